@@ -1,0 +1,98 @@
+//! One line of the log. It holds ids, verdicts and digests; all free text is in its payload.
+
+use serde::{Deserialize, Serialize};
+
+use crate::contract::{Identity, Seam, Verdict};
+
+pub(crate) const FORMAT_VERSION: u32 = 1;
+
+/// An [`Entry`] with its place in the chain.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub v: u32,
+    pub seq: u64,
+    /// The previous record's hash, in lower-case hex.
+    pub prev: String,
+    /// RFC 3339, UTC.
+    pub time: String,
+    #[serde(flatten)]
+    pub entry: Entry,
+    /// The [`commitment`] to this record's payload.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub payload: Option<String>,
+}
+
+/// What a record says.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Entry {
+    pub kind: Kind,
+    /// The keyed pseudonym of whoever acted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub principal: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub identity: Option<Identity>,
+    /// A keyed pseudonym too, because users choose session names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Option<String>,
+    /// Only ever a declared tool: a name that the model made up is free text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seam: Option<Seam>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
+    /// The ids of the rules that decided.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<String>,
+    /// The SHA-256 of the policy bundle in force.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<Mode>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<String>,
+    /// One word from a fixed list for each kind, such as `dispatch` or `unknown`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Kind {
+    /// A run started, resumed or stopped.
+    Run,
+    /// The chain's verdict at a seam.
+    Decision,
+    /// What became of a dispatched call.
+    Outcome,
+    /// A request for approval was opened, voted on or closed.
+    Approval,
+    /// An `on_event` rule fired or failed.
+    Alert,
+    /// The kill switch was set or lifted.
+    Halt,
+    /// A kind from a later version. It still chains.
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+/// Whether the gate applied a verdict itself, or trusted a host to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Mode {
+    Enforced,
+    Delegated,
+}
+
+/// Binds a payload to its record. The salt keeps a short payload from being guessed once erased.
+pub(crate) fn commitment(salt: &[u8; 32], payload: &[u8]) -> String {
+    blake3::keyed_hash(salt, payload).to_hex().to_string()
+}

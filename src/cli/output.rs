@@ -1,0 +1,75 @@
+//! What commands print: results on stdout, diagnostics on stderr, and exit codes.
+
+use std::fmt::Display;
+use std::io::Write;
+
+use anstyle::{AnsiColor, Style};
+use serde::Serialize;
+
+use crate::contract::text::printable;
+use crate::contract::{Error, ErrorKind, Verdict, json};
+
+pub(super) const PLAIN: Style = Style::new();
+pub(super) const BOLD: Style = Style::new().bold();
+pub(super) const DIM: Style = Style::new().dimmed();
+pub(super) const GOOD: Style = AnsiColor::Green.on_default().bold();
+pub(super) const WAIT: Style = AnsiColor::Yellow.on_default().bold();
+pub(super) const BAD: Style = AnsiColor::Red.on_default().bold();
+pub(super) const NAME: Style = AnsiColor::Cyan.on_default();
+
+/// The exit codes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Exit {
+    Success = 0,
+    Failed = 1,
+    Usage = 2,
+    Denied = 3,
+    Paused = 4,
+    Unknown = 5,
+}
+
+impl From<&Error> for Exit {
+    fn from(error: &Error) -> Self {
+        match error.kind() {
+            ErrorKind::Config | ErrorKind::Usage => Self::Usage,
+            ErrorKind::Forbidden => Self::Denied,
+            ErrorKind::Failed => Self::Failed,
+        }
+    }
+}
+
+/// `text` in `style`. Whatever came from outside the program reaches the terminal through here.
+pub(super) fn paint(style: Style, text: impl Display) -> String {
+    format!("{style}{}{style:#}", printable(&text.to_string()))
+}
+
+pub(super) fn verdict_style(verdict: Verdict) -> Style {
+    match verdict {
+        Verdict::Allow => GOOD,
+        Verdict::Pause => WAIT,
+        Verdict::Deny => BAD,
+    }
+}
+
+// A closed pipe must not stop a governed run halfway, so write errors are dropped.
+
+/// Prints to stdout, with no line ending.
+pub(super) fn write(text: impl Display) {
+    let mut stdout = anstream::stdout();
+    let _ = stdout.write_all(text.to_string().as_bytes()).and_then(|()| stdout.flush());
+}
+
+/// Prints a line for people to stdout.
+pub(super) fn say(line: impl Display) {
+    write(format!("{line}\n"));
+}
+
+/// Prints a line for programs to stdout.
+pub(super) fn say_json(value: &impl Serialize) {
+    let _ = writeln!(std::io::stdout(), "{}", json::of(value));
+}
+
+/// Prints a diagnostic, such as a `note` or a `warning`, to stderr.
+pub(super) fn diagnose(style: Style, label: &str, message: impl Display) {
+    let _ = writeln!(anstream::stderr(), "{}: {}", paint(style, label), paint(PLAIN, message));
+}

@@ -1,0 +1,51 @@
+use std::fmt::Display;
+
+/// Why something could not be done. The text names the cause and, where there is one, the remedy.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// Whose fault an [`Error`] is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The configuration or a policy is wrong.
+    Config,
+    /// The request is malformed, or names something that does not exist.
+    Usage,
+    /// The request is well formed, but this principal may not make it.
+    Forbidden,
+    /// The store, a file or another system failed, or is in the wrong state.
+    Failed,
+}
+
+impl Error {
+    /// Whose fault this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn config(message: impl Display) -> Self {
+        Self::new(ErrorKind::Config, message)
+    }
+
+    pub(crate) fn usage(message: impl Display) -> Self {
+        Self::new(ErrorKind::Usage, message)
+    }
+
+    pub(crate) fn forbidden(message: impl Display) -> Self {
+        Self::new(ErrorKind::Forbidden, message)
+    }
+
+    pub(crate) fn failed(message: impl Display) -> Self {
+        Self::new(ErrorKind::Failed, message)
+    }
+
+    fn new(kind: ErrorKind, message: impl Display) -> Self {
+        let message = message.to_string();
+        Self { kind, message }
+    }
+}

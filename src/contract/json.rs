@@ -1,0 +1,174 @@
+//! Strict JSON: text that two parsers could read differently is refused.
+
+use std::fmt;
+
+use serde::de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
+use serde::{Deserializer, Serialize};
+use serde_json::{Map, Number, Value};
+
+use super::limits::JSON_DEPTH;
+
+/// 2^63. Past it, a whole number may already have been rounded by the parser.
+const INEXACT_FROM: f64 = 9_223_372_036_854_775_808.0;
+
+/// Parses `text`, refusing duplicate keys, deep nesting and numbers that would be rounded.
+pub(crate) fn parse(text: &str) -> Result<Value, serde_json::Error> {
+    read(text, Strict { depth: 0, exact: true })
+}
+
+/// Like [`parse`], for values that are inspected but not forwarded, where rounding does no harm.
+pub(crate) fn parse_rounding(text: &str) -> Result<Value, serde_json::Error> {
+    read(text, Strict { depth: 0, exact: false })
+}
+
+fn read(text: &str, strict: Strict) -> Result<Value, serde_json::Error> {
+    let mut parser = serde_json::Deserializer::from_str(text);
+    let value = strict.deserialize(&mut parser)?;
+    parser.end()?;
+    Ok(value)
+}
+
+/// The JSON form of one of our own types. They have string keys only, so this cannot fail.
+pub(crate) fn of(value: &impl Serialize) -> Value {
+    serde_json::to_value(value).unwrap_or_default()
+}
+
+/// One spelling for each value: sorted keys, no spaces, and `1.0` as `1`.
+pub(crate) fn canonical(value: &Value) -> String {
+    normalised(value).to_string()
+}
+
+fn normalised(value: &Value) -> Value {
+    match value {
+        Value::Number(number) => match number.as_f64() {
+            Some(float) if number.is_f64() && float.fract() == 0.0 && float.abs() < INEXACT_FROM => {
+                Value::from(float as i64)
+            }
+            _ => value.clone(),
+        },
+        Value::Array(items) => items.iter().map(normalised).collect(),
+        Value::Object(fields) => {
+            // Another crate in the user's build may turn on serde_json's `preserve_order`.
+            let mut sorted: Vec<_> = fields.iter().collect();
+            sorted.sort_by_key(|(key, _)| *key);
+            sorted.into_iter().map(|(key, field)| (key.clone(), normalised(field))).collect()
+        }
+        _ => value.clone(),
+    }
+}
+
+/// The name of a value's type, with its article, for messages.
+pub(crate) fn type_name(value: &Value) -> &'static str {
+    match value {
+        Value::Null => "null",
+        Value::Bool(_) => "a boolean",
+        Value::Number(_) => "a number",
+        Value::String(_) => "a string",
+        Value::Array(_) => "an array",
+        Value::Object(_) => "an object",
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Strict {
+    depth: usize,
+    exact: bool,
+}
+
+impl Strict {
+    fn deeper<E: Error>(self) -> Result<Self, E> {
+        if self.depth >= JSON_DEPTH {
+            return Err(E::custom(format!("nested deeper than {JSON_DEPTH} levels")));
+        }
+        Ok(Self { depth: self.depth + 1, ..self })
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Strict {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Value, D::Error> {
+        parser.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Strict {
+    type Value = Value;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a JSON value")
+    }
+
+    fn visit_unit<E: Error>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E: Error>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i64<E: Error>(self, value: i64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_u64<E: Error>(self, value: u64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_f64<E: Error>(self, value: f64) -> Result<Value, E> {
+        Number::from_f64(value)
+            .filter(|_| !self.exact || value.abs() < INEXACT_FROM)
+            .map(Value::Number)
+            .ok_or_else(|| E::custom("a number is too large to be exact (send it as a string)"))
+    }
+
+    fn visit_str<E: Error>(self, value: &str) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
+        let inner = self.deeper()?;
+        let mut items = Vec::new();
+        while let Some(item) = access.next_element_seed(inner)? {
+            items.push(item);
+        }
+        Ok(Value::Array(items))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
+        let inner = self.deeper()?;
+        let mut fields = Map::new();
+        while let Some(key) = access.next_key::<String>()? {
+            if fields.contains_key(&key) {
+                return Err(A::Error::custom(format!("duplicate key {key:?}")));
+            }
+            fields.insert(key, access.next_value_seed(inner)?);
+        }
+        Ok(Value::Object(fields))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ambiguous_text_is_refused() {
+        let deep = format!("{}{}", "[".repeat(65), "]".repeat(65));
+        for (text, cause) in [
+            (r#"{"a":{"b":1,"\u0062":2}}"#, "duplicate key"),
+            ("123456789012345678901234567890", "too large"),
+            ("{} {}", "trailing"),
+            (deep.as_str(), "nested deeper"),
+        ] {
+            let error = parse(text).unwrap_err().to_string();
+            assert!(error.contains(cause), "{text}: {error}");
+        }
+    }
+
+    #[test]
+    fn equal_values_have_one_spelling() {
+        let value = parse(r#"{ "b": [4200.0, 0.1], "a": 1e2 }"#).unwrap();
+        assert_eq!(canonical(&value), r#"{"a":100,"b":[4200,0.1]}"#);
+    }
+}

@@ -1,0 +1,18 @@
+//! The vocabulary that every other module shares. Nothing here does I/O.
+
+mod error;
+pub(crate) mod json;
+pub(crate) mod limits;
+mod message;
+mod principal;
+mod seam;
+pub(crate) mod text;
+mod tool;
+
+pub use error::{Error, ErrorKind};
+pub use message::{Message, Reply, ToolCall, Usage};
+pub use principal::{Identity, Principal};
+pub use seam::{Seam, Verdict};
+pub use tool::{Effect, ToolError, ToolResult, ToolSpec};
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;

@@ -1,0 +1,114 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::json;
+
+/// What running a tool twice would do. It decides what happens after a crash.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Effect {
+    /// Changes nothing, so it simply runs again.
+    Read,
+    /// Honours the idempotency key, so it is sent again under the same one.
+    Idempotent,
+    /// May change something each time, so it waits for a probe or a person.
+    #[default]
+    Write,
+}
+
+/// A tool's definition: what the model is told, and what the gate enforces.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ToolSpec {
+    /// The name that models and policies use.
+    pub name: String,
+    /// What the tool does, for the model.
+    pub description: String,
+    /// The JSON Schema of its arguments, if it has one.
+    pub parameters: Option<Value>,
+    /// What running it twice would do.
+    pub effect: Effect,
+    /// The arguments that form its business key.
+    pub key: Vec<String>,
+    /// For each argument that is parsed for policies, the parser, such as `sql:sqlite`.
+    pub facts: BTreeMap<String, String>,
+    /// Where the call goes, such as a command line or URL. An approval is bound to it.
+    pub(crate) target: String,
+}
+
+/// What a tool returned.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolResult {
+    /// What the model reads.
+    pub text: String,
+    /// Whether the tool ran to its end and reports a failure.
+    pub is_error: bool,
+    /// The parsed text if it is a JSON object or array, and null otherwise.
+    pub json: Value,
+}
+
+impl ToolResult {
+    /// A successful result.
+    pub fn new(text: impl Into<String>) -> Self {
+        let text = text.into();
+        let structured = text.trim_start().starts_with(['{', '[']);
+        let json = structured.then(|| json::parse_rounding(&text).ok()).flatten();
+        Self { text, is_error: false, json: json.unwrap_or_default() }
+    }
+
+    /// The result of a tool that ran to its end and has bad news, such as failing tests.
+    pub fn error(text: impl Into<String>) -> Self {
+        Self { is_error: true, ..Self::new(text) }
+    }
+}
+
+impl From<String> for ToolResult {
+    fn from(text: String) -> Self {
+        Self::new(text)
+    }
+}
+
+impl From<&str> for ToolResult {
+    fn from(text: &str) -> Self {
+        Self::new(text)
+    }
+}
+
+impl From<Value> for ToolResult {
+    fn from(value: Value) -> Self {
+        match value {
+            Value::String(text) => Self::new(text),
+            other => Self::new(other.to_string()),
+        }
+    }
+}
+
+/// A tool's failure. Any error converts with `?`, and then means that the outcome is unknown.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ToolError {
+    pub(crate) message: String,
+    pub(crate) did_not_happen: bool,
+}
+
+impl ToolError {
+    /// The call may or may not have taken effect.
+    pub fn unknown(message: impl Into<String>) -> Self {
+        Self { message: message.into(), did_not_happen: false }
+    }
+
+    /// The call certainly had no effect, so its budget and business key are given back.
+    pub fn did_not_happen(message: impl Into<String>) -> Self {
+        Self { message: message.into(), did_not_happen: true }
+    }
+}
+
+impl<E: std::error::Error> From<E> for ToolError {
+    fn from(error: E) -> Self {
+        Self::unknown(error.to_string())
+    }
+}

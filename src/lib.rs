@@ -1,0 +1,17 @@
+//! A governance-first harness for AI agents. A model proposes; the harness disposes.
+
+mod audit;
+#[doc(hidden)]
+pub mod cli;
+mod contract;
+mod model;
+mod net;
+mod store;
+
+pub use async_trait::async_trait;
+
+pub use contract::{
+    Effect, Error, ErrorKind, Identity, Message, Principal, Reply, Seam, ToolCall, ToolError, ToolResult,
+    ToolSpec, Usage, Verdict,
+};
+pub use model::{Delta, DeltaSink, Model, ModelError, ModelOptions, ModelRequest, Thinking};

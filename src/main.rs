@@ -1,0 +1,5 @@
+//! The `seamgate` command.
+
+fn main() -> std::process::ExitCode {
+    seamgate::cli::main()
+}

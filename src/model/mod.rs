@@ -1,0 +1,86 @@
+//! The boundary to language models.
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use crate::contract::{Message, Reply, ToolSpec};
+
+/// A language model. Implement it, with [`async_trait`](crate::async_trait), to bring your own.
+///
+/// The runtime cancels a request by dropping its future.
+#[async_trait]
+pub trait Model: Send + Sync + 'static {
+    /// The name that policies and the price table know the model by.
+    fn name(&self) -> &str;
+
+    /// Answers one request, passing text to `stream` as it arrives.
+    ///
+    /// A tool call that the model may not have finished must be marked `incomplete`.
+    async fn reply(&self, request: &ModelRequest<'_>, stream: &DeltaSink<'_>) -> Result<Reply, ModelError>;
+}
+
+/// Receives the pieces of a reply as they arrive.
+pub type DeltaSink<'a> = dyn Fn(Delta<'_>) + Send + Sync + 'a;
+
+/// A piece of a reply.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Delta<'a> {
+    /// More of what the model says.
+    Text(&'a str),
+    /// More of its reasoning.
+    Thinking(&'a str),
+}
+
+/// Everything that a model is given for one step.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct ModelRequest<'a> {
+    /// The system prompt, which may be empty.
+    pub system: &'a str,
+    /// The conversation so far. Every call is followed by its result.
+    pub messages: &'a [Message],
+    /// The tools that it may ask for.
+    pub tools: &'a [ToolSpec],
+    /// How to answer.
+    pub options: ModelOptions,
+}
+
+/// Settings that apply to any provider. What is `None` is left to the provider.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[non_exhaustive]
+pub struct ModelOptions {
+    /// The sampling temperature.
+    pub temperature: Option<f64>,
+    /// The most tokens in one reply.
+    pub max_output_tokens: Option<u32>,
+    /// How much to reason before answering.
+    pub thinking: Option<Thinking>,
+}
+
+/// How much a model reasons before it answers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Thinking {
+    /// Not at all.
+    Off,
+    /// A little.
+    Low,
+    /// A moderate amount.
+    Medium,
+    /// A lot.
+    High,
+}
+
+/// Why a model gave no reply. The text goes to the operator, so it must hold no credential.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{0}")]
+pub struct ModelError(String);
+
+impl ModelError {
+    /// An error that says `message`.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}

@@ -1,0 +1,32 @@
+//! The one HTTP client set-up that models, tools and notifications share.
+
+use std::error::Error as _;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use crate::contract::{Error, Result};
+
+/// A client that follows no redirect, since one could carry a credential to another host.
+pub(crate) fn client() -> Result<reqwest::Client> {
+    static CLIENT: OnceLock<Result<reqwest::Client>> = OnceLock::new();
+    CLIENT
+        .get_or_init(|| {
+            // Fails only if the host program has chosen a provider already, which then stands.
+            let _ = rustls::crypto::ring::default_provider().install_default();
+            reqwest::Client::builder()
+                .user_agent(concat!("seamgate/", env!("CARGO_PKG_VERSION")))
+                .redirect(reqwest::redirect::Policy::none())
+                .retry(reqwest::retry::never())
+                .connect_timeout(Duration::from_secs(10))
+                .build()
+                .map_err(|error| Error::failed(format!("cannot set up HTTP: {}", cause(error))))
+        })
+        .clone()
+}
+
+/// The root cause of `error`, without the URL, which may hold a credential.
+pub(crate) fn cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
+    root.map_or_else(|| error.to_string(), ToString::to_string)
+}

@@ -1,0 +1,24 @@
+//! Durable state. The log and the ledger share one database, so they commit together.
+
+mod lease;
+mod log;
+mod schema;
+mod sqlite;
+
+pub(crate) use lease::Lease;
+pub(crate) use log::{Head, Logged, Payload};
+pub(crate) use sqlite::{Row, Store, Tx, params};
+
+use crate::contract::{Error, Result};
+
+pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| Error::failed(format!("the system gave no random bytes: {error}")))?;
+    Ok(bytes)
+}
+
+/// A fresh id such as `run_5f0c…`.
+pub(crate) fn new_id(prefix: &str) -> Result<String> {
+    Ok(format!("{prefix}_{}", hex::encode(random::<8>()?)))
+}

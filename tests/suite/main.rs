@@ -1,0 +1,2 @@
+//! The integration tests, in one binary so that they link once.
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
