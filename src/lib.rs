@@ -3,7 +3,12 @@
 mod audit;
 #[doc(hidden)]
 pub mod cli;
+mod chain;
 mod contract;
+mod facts;
+mod gate;
+mod ledger;
+mod policy;
 mod model;
 mod net;
 mod store;

@@ -33,6 +33,11 @@ pub(crate) fn of(value: &impl Serialize) -> Value {
     serde_json::to_value(value).unwrap_or_default()
 }
 
+/// The word that a plain enum is written as, such as `in_flight`.
+pub(crate) fn word(value: &impl Serialize) -> String {
+    of(value).as_str().unwrap_or_default().into()
+}
+
 /// One spelling for each value: sorted keys, no spaces, and `1.0` as `1`.
 pub(crate) fn canonical(value: &Value) -> String {
     normalised(value).to_string()

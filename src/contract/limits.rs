@@ -17,3 +17,7 @@ pub(crate) const FILE_BYTES: usize = 16 * MIB;
 /// Arrays and objects inside one another. Half of what `serde_json` reads, so that an accepted
 /// value can still be read back from inside a stored document.
 pub(crate) const JSON_DEPTH: usize = 64;
+/// One value that a policy remembers.
+pub(crate) const REMEMBERED_BYTES: usize = MIB;
+/// How many of the user's latest messages policies can read.
+pub(crate) const USER_MESSAGES: usize = 20;

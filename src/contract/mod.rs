@@ -4,6 +4,7 @@ mod error;
 pub(crate) mod json;
 pub(crate) mod limits;
 mod message;
+pub(crate) mod pattern;
 mod principal;
 mod seam;
 pub(crate) mod text;

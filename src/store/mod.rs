@@ -1,12 +1,19 @@
 //! Durable state. The log and the ledger share one database, so they commit together.
 
+mod approvals;
+mod calls;
+mod charges;
+mod halts;
 mod lease;
 mod log;
 mod schema;
+mod sessions;
 mod sqlite;
 
+pub(crate) use charges::Account;
 pub(crate) use lease::Lease;
 pub(crate) use log::{Head, Logged, Payload};
+pub(crate) use sessions::Owner;
 pub(crate) use sqlite::{Row, Store, Tx, params};
 
 use crate::contract::{Error, Result};

@@ -9,3 +9,47 @@ CREATE TABLE records (seq INTEGER PRIMARY KEY, line BLOB NOT NULL, run TEXT);
 CREATE INDEX records_by_run ON records (run) WHERE run IS NOT NULL;
 CREATE TABLE payloads (seq INTEGER PRIMARY KEY, salt BLOB NOT NULL, body BLOB NOT NULL);
 CREATE TABLE bundles (digest TEXT PRIMARY KEY, source TEXT NOT NULL);
+
+-- `key` is the business key while the call stands. Its uniqueness is the last line of defence.
+CREATE TABLE calls (
+    id TEXT PRIMARY KEY, state TEXT NOT NULL, key TEXT, request TEXT NOT NULL,
+    principal TEXT NOT NULL, run TEXT, call TEXT NOT NULL, body TEXT
+);
+CREATE UNIQUE INDEX calls_by_key ON calls (key) WHERE key IS NOT NULL;
+CREATE INDEX calls_unsettled ON calls (request) WHERE state IN ('in_flight', 'unknown');
+-- A request that was answered by an earlier call, so that it finds that call again after a crash.
+CREATE TABLE call_aliases (id TEXT PRIMARY KEY, call TEXT NOT NULL);
+
+CREATE TABLE approvals (
+    id TEXT PRIMARY KEY, seq INTEGER NOT NULL, status TEXT NOT NULL, request TEXT NOT NULL, place TEXT,
+    announced INTEGER NOT NULL DEFAULT 0, principal TEXT NOT NULL, run TEXT, body TEXT NOT NULL
+);
+CREATE INDEX approvals_by_request ON approvals (request, seq);
+CREATE INDEX approvals_by_place ON approvals (place, seq) WHERE place IS NOT NULL;
+CREATE INDEX approvals_open ON approvals (seq) WHERE status IN ('pending', 'approved');
+
+-- `total` runs from an account's first charge, so any window's use is the difference of two rows.
+CREATE TABLE charges (
+    account TEXT NOT NULL, at INTEGER NOT NULL, call TEXT, amount TEXT NOT NULL, total TEXT NOT NULL,
+    PRIMARY KEY (account, at)
+);
+CREATE INDEX charges_by_call ON charges (call) WHERE call IS NOT NULL;
+CREATE TABLE accounts (id TEXT PRIMARY KEY, budget TEXT NOT NULL, scope TEXT NOT NULL, principal TEXT, body TEXT);
+
+CREATE TABLE halts (target TEXT PRIMARY KEY, body TEXT NOT NULL);
+
+-- What policies remember. `collection` and `key` are keyed digests.
+CREATE TABLE session_state (
+    session TEXT NOT NULL, part TEXT NOT NULL, collection TEXT NOT NULL, key TEXT NOT NULL,
+    principal TEXT NOT NULL, run TEXT, body TEXT NOT NULL,
+    PRIMARY KEY (session, part, collection, key)
+);
+
+CREATE TABLE runs (
+    id TEXT PRIMARY KEY, seq INTEGER NOT NULL, session TEXT NOT NULL, principal TEXT NOT NULL, body TEXT NOT NULL
+);
+CREATE INDEX runs_by_session ON runs (session, seq);
+CREATE TABLE messages (
+    session TEXT NOT NULL, position INTEGER NOT NULL, principal TEXT NOT NULL, run TEXT NOT NULL, body TEXT NOT NULL,
+    PRIMARY KEY (session, position)
+);

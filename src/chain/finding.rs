@@ -1,0 +1,213 @@
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::contract::{Seam, json};
+
+/// The policy name on the gate's own objections, such as a spent budget.
+pub(crate) const GATE: &str = "seamgate";
+
+/// One thing that one rule says about one input.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The policy that said it.
+    pub policy: String,
+    /// The rule that said it: a file and line for Rego.
+    pub rule: String,
+    /// What it said.
+    #[serde(flatten)]
+    pub claim: Claim,
+    /// Whether the rule runs in shadow mode, where it is recorded and has no effect.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shadow: bool,
+    /// A digest of a Rego pause rule's text, so that an approval outlives a change of line number.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(crate) fingerprint: String,
+}
+
+/// What a [`Finding`] says.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Claim {
+    /// The call is granted.
+    Allow,
+    /// It must not go ahead. The model reads `reason`.
+    #[non_exhaustive]
+    Deny { reason: String },
+    /// It needs a person.
+    Pause(Pause),
+    /// The call draws `amount` from `budget`.
+    #[non_exhaustive]
+    Charge { budget: String, amount: Value },
+    /// Later decisions in the session see `value` at `input.session.state[collection][key]`.
+    #[non_exhaustive]
+    Remember { collection: String, key: String, value: Value },
+    /// An operator should know.
+    #[non_exhaustive]
+    Alert { message: String },
+    /// The policy failed, or `overran` its time. Only the operator reads `detail`.
+    #[non_exhaustive]
+    Fault { detail: String, overran: bool },
+}
+
+/// A demand for approval.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Pause {
+    /// What the approver and the model are told.
+    pub reason: String,
+    /// An approver needs one of these. If there are none, the configured roles apply.
+    #[serde(default)]
+    pub roles: Vec<String>,
+    /// How many different people must approve.
+    #[serde(default = "one")]
+    pub quorum: u32,
+    /// Whether the requester's own confirmation is enough.
+    #[serde(default)]
+    pub confirm: bool,
+}
+
+fn one() -> u32 {
+    1
+}
+
+impl Pause {
+    /// Asks for one person other than the requester.
+    pub fn new(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), roles: Vec::new(), quorum: 1, confirm: false }
+    }
+
+    /// Asks only for the requester's own confirmation.
+    pub fn confirm(reason: impl Into<String>) -> Self {
+        Self { confirm: true, ..Self::new(reason) }
+    }
+
+    /// Adds a role that may approve.
+    pub fn role(mut self, role: impl Into<String>) -> Self {
+        self.roles.push(role.into());
+        self
+    }
+
+    /// Asks for `people` different approvers.
+    pub fn quorum(self, people: u32) -> Self {
+        Self { quorum: people, ..self }
+    }
+}
+
+impl<T: Into<String>> From<T> for Pause {
+    fn from(reason: T) -> Self {
+        Self::new(reason)
+    }
+}
+
+impl Finding {
+    /// Grants a tool call. Only at `before_tool`.
+    pub fn allow() -> Self {
+        Claim::Allow.into()
+    }
+
+    /// Refuses, whatever other policies say.
+    pub fn deny(reason: impl Into<String>) -> Self {
+        Claim::Deny { reason: reason.into() }.into()
+    }
+
+    /// Asks for approval, given a reason or a [`Pause`].
+    pub fn pause(pause: impl Into<Pause>) -> Self {
+        Claim::Pause(pause.into()).into()
+    }
+
+    /// Reserves `amount`, a number, from a budget before the call runs. Only at `before_tool`.
+    pub fn charge(budget: impl Into<String>, amount: impl Into<Value>) -> Self {
+        Claim::Charge { budget: budget.into(), amount: amount.into() }.into()
+    }
+
+    /// Keeps `value` for [`Input::recall`](super::Input::recall), if the verdict is allow.
+    pub fn remember(collection: impl Into<String>, key: impl Into<String>, value: impl Into<Value>) -> Self {
+        Claim::Remember { collection: collection.into(), key: key.into(), value: value.into() }.into()
+    }
+
+    /// Raises an alert. Only at `on_event`.
+    pub fn alert(message: impl Into<String>) -> Self {
+        Claim::Alert { message: message.into() }.into()
+    }
+
+    /// Names the rule. The name goes into audit records, so keep input out of it.
+    pub fn rule(self, name: impl Into<String>) -> Self {
+        Self { rule: name.into(), ..self }
+    }
+
+    pub(crate) fn fault(detail: impl ToString) -> Self {
+        Claim::Fault { detail: detail.to_string(), overran: false }.into()
+    }
+
+    pub(crate) fn overran(limit: std::time::Duration) -> Self {
+        let detail = format!("it ran for longer than {limit:?}; simplify it, or raise `policy.time_limit`");
+        Claim::Fault { detail, overran: true }.into()
+    }
+
+    /// A denial by the gate itself.
+    pub(crate) fn refusal(rule: &str, reason: impl Into<String>) -> Self {
+        Self::deny(reason).rule(format!("{GATE}:{rule}")).signed(GATE)
+    }
+
+    pub(crate) fn signed(mut self, policy: &str) -> Self {
+        self.policy = policy.into();
+        if self.rule.is_empty() {
+            self.rule = policy.into();
+        }
+        self
+    }
+
+    /// What an approval of this finding is bound to, if it is a pause: the rule and its demands.
+    /// The reason may quote arguments that an approver edits, so it counts only for unnamed rules.
+    pub(crate) fn pause_key(&self) -> Option<String> {
+        let Claim::Pause(pause) = &self.claim else { return None };
+        let rule = match &self.fingerprint {
+            fingerprint if !fingerprint.is_empty() => fingerprint,
+            _ if self.rule != self.policy => &self.rule,
+            _ => &pause.reason,
+        };
+        let bound = json::of(&(&self.policy, rule, &pause.roles, pause.quorum, pause.confirm));
+        Some(blake3::hash(bound.to_string().as_bytes()).to_hex().chars().take(32).collect())
+    }
+}
+
+impl From<Claim> for Finding {
+    fn from(claim: Claim) -> Self {
+        Self { policy: String::new(), rule: String::new(), claim, shadow: false, fingerprint: String::new() }
+    }
+}
+
+impl Claim {
+    /// What the claim says, for an operator.
+    pub(crate) fn text(&self) -> String {
+        match self {
+            Self::Allow => "allowed".into(),
+            Self::Deny { reason: text } | Self::Alert { message: text } | Self::Fault { detail: text, .. } => text.clone(),
+            Self::Pause(pause) => pause.reason.clone(),
+            Self::Charge { budget, amount } => format!("{amount} to the budget {budget}"),
+            Self::Remember { collection, key, .. } => format!("{key} in {collection}"),
+        }
+    }
+
+    /// Why this claim makes no sense at `seam`. Ignoring it would leave its author misled.
+    pub(crate) fn flaw(&self, seam: Seam) -> Option<String> {
+        let (name, fits) = match self {
+            Self::Pause(pause) if pause.quorum == 0 => return Some("a pause needs a quorum of at least 1".into()),
+            Self::Pause(pause) if pause.confirm && (pause.quorum > 1 || !pause.roles.is_empty()) => {
+                return Some("a pause with `confirm` cannot also have `roles` or a `quorum`".into());
+            }
+            Self::Fault { .. } => return None,
+            Self::Allow => ("allow", seam == Seam::BeforeTool),
+            Self::Charge { .. } => ("charge", seam == Seam::BeforeTool),
+            Self::Deny { .. } => ("deny", seam != Seam::OnEvent),
+            Self::Pause(_) => ("pause", seam != Seam::OnEvent),
+            Self::Remember { .. } => ("remember", seam != Seam::OnEvent),
+            Self::Alert { .. } => ("alert", seam == Seam::OnEvent),
+        };
+        (!fits).then(|| format!("`{name}` has no meaning at {seam}"))
+    }
+}

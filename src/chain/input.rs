@@ -1,0 +1,108 @@
+use std::any::Any;
+use std::collections::BTreeSet;
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::contract::{Principal, Seam};
+
+/// What a policy is shown: the document that Rego knows as `input`.
+///
+/// An accessor for something that this seam does not have gives null, or an empty string.
+#[derive(Debug)]
+pub struct Input {
+    seam: Seam,
+    principal: Principal,
+    document: Value,
+    wants: Mutex<BTreeSet<Want>>,
+    converted: OnceLock<Box<dyn Any + Send + Sync>>,
+}
+
+/// A part of `input.session` that a policy read. The session is not loaded whole, since it grows:
+/// the gate adds the parts that were wanted, and asks again.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Want {
+    Tools,
+    UserMessages,
+    State,
+    Collection(String),
+    Entry(String, String),
+}
+
+impl Input {
+    pub(crate) fn new(seam: Seam, document: Value) -> Self {
+        let principal = document.get("principal").and_then(|principal| Principal::deserialize(principal).ok());
+        let principal = principal.unwrap_or_else(|| Principal::new(""));
+        Self { seam, principal, document, wants: Mutex::default(), converted: OnceLock::new() }
+    }
+
+    /// The seam that is asking.
+    pub fn seam(&self) -> Seam {
+        self.seam
+    }
+
+    /// Whom the agent acts for.
+    pub fn principal(&self) -> &Principal {
+        &self.principal
+    }
+
+    /// The tool's name, at the tool seams.
+    pub fn tool(&self) -> &str {
+        self.get("/tool/name").as_str().unwrap_or_default()
+    }
+
+    /// The call's arguments, at the tool seams.
+    pub fn args(&self) -> &Value {
+        self.get("/args")
+    }
+
+    /// Any part of the document, by JSON Pointer, such as `/result/text`.
+    pub fn get(&self, pointer: &str) -> &Value {
+        let mut parts = pointer.split('/').skip(1).map(|part| part.replace("~1", "/").replace("~0", "~"));
+        if pointer.is_empty() || parts.next().as_deref() == Some("session") {
+            let path: Vec<_> = parts.take(3).collect();
+            Want::under(&path).into_iter().for_each(|want| self.want(want));
+        }
+        self.document.pointer(pointer).unwrap_or(&Value::Null)
+    }
+
+    /// What a policy remembered earlier in this session.
+    pub fn recall(&self, collection: &str, key: &str) -> Option<&Value> {
+        self.want(Want::Entry(collection.into(), key.into()));
+        self.document.get("session")?.get("state")?.get(collection)?.get(key)
+    }
+
+    pub(crate) fn json(&self) -> &Value {
+        &self.document
+    }
+
+    pub(crate) fn want(&self, want: Want) {
+        self.wants.lock().unwrap_or_else(PoisonError::into_inner).insert(want);
+    }
+
+    pub(crate) fn take_wants(&self) -> BTreeSet<Want> {
+        std::mem::take(&mut self.wants.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// The document in a policy engine's own form, made once for all of that engine's policies.
+    pub(crate) fn converted<T: Any + Clone + Send + Sync>(&self, convert: impl Fn(&Value) -> T) -> T {
+        let cached = self.converted.get_or_init(|| Box::new(convert(&self.document)));
+        cached.downcast_ref().cloned().unwrap_or_else(|| convert(&self.document))
+    }
+}
+
+impl Want {
+    /// What must be loaded to read `path` below `input.session`.
+    pub(crate) fn under(path: &[String]) -> Vec<Self> {
+        match path {
+            [] => vec![Self::Tools, Self::UserMessages, Self::State],
+            [part, ..] if part == "tools" => vec![Self::Tools],
+            [part, ..] if part == "user_messages" => vec![Self::UserMessages],
+            [part] if part == "state" => vec![Self::State],
+            [part, collection] if part == "state" => vec![Self::Collection(collection.clone())],
+            [part, collection, key, ..] if part == "state" => vec![Self::Entry(collection.clone(), key.clone())],
+            _ => Vec::new(),
+        }
+    }
+}

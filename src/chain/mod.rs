@@ -1,0 +1,106 @@
+//! The five seams as one chain: every policy is asked, and one function combines the answers.
+
+mod combine;
+mod edit;
+mod finding;
+mod input;
+mod merge;
+mod policy;
+#[cfg(test)]
+mod properties;
+
+use std::sync::Arc;
+
+pub use combine::Decision;
+pub(crate) use combine::combine;
+pub use edit::Edit;
+pub(crate) use edit::{Change, EditNote, editable};
+pub(crate) use finding::GATE;
+pub use finding::{Claim, Finding, Pause};
+pub use input::Input;
+pub(crate) use input::Want;
+pub(crate) use policy::{Answer, Mounted, Phase, RuleFault};
+pub use policy::{Findings, Policy, PolicyError};
+use serde_json::Value;
+
+use crate::contract::Seam;
+
+/// Asks policies in turn. The gate's runner adds a deadline, which this level has no clock for.
+pub(crate) trait Runner {
+    fn ask(&self, policies: Vec<Arc<Mounted>>, phase: Phase, input: &Arc<Input>) -> Vec<Answer>;
+}
+
+/// Asks on the caller's thread, for as long as it takes.
+pub(crate) struct Inline;
+
+impl Runner for Inline {
+    fn ask(&self, policies: Vec<Arc<Mounted>>, phase: Phase, input: &Arc<Input>) -> Vec<Answer> {
+        policies.iter().map(|policy| policy.ask(phase, input)).collect()
+    }
+}
+
+/// The outcome of the rewriting phase.
+pub(crate) enum Rewritten {
+    Unchanged,
+    Changed { document: Value, edits: Vec<EditNote> },
+    /// A rewriter failed, or two disagreed. Nobody knows what should have been masked.
+    Failed(Vec<Finding>),
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Chain {
+    policies: Vec<Arc<Mounted>>,
+}
+
+impl Chain {
+    pub(crate) fn new(policies: impl IntoIterator<Item = Mounted>) -> Self {
+        Self { policies: policies.into_iter().map(Arc::new).collect() }
+    }
+
+    /// Whether any policy has a say at `seam`.
+    pub(crate) fn watches(&self, seam: Seam) -> bool {
+        self.policies.iter().any(|policy| policy.acts(Phase::Judge, seam))
+    }
+
+    pub(crate) fn rewrites(&self, seam: Seam) -> bool {
+        self.policies.iter().any(|policy| policy.acts(Phase::Rewrite, seam))
+    }
+
+    /// Shows every rewriter the same original, and merges their edits.
+    pub(crate) fn rewrite(&self, runner: &dyn Runner, input: &Arc<Input>) -> Rewritten {
+        let Answer { findings, edits } = self.ask(runner, Phase::Rewrite, input);
+        if !findings.is_empty() {
+            return Rewritten::Failed(findings);
+        }
+        if edits.is_empty() {
+            return Rewritten::Unchanged;
+        }
+        match merge::apply(input.json(), &edits) {
+            Ok(document) if &document == input.json() => Rewritten::Unchanged,
+            Ok(document) => {
+                let mut edits: Vec<_> = edits.iter().map(Edit::note).collect();
+                edits.sort();
+                edits.dedup();
+                Rewritten::Changed { document, edits }
+            }
+            Err(faults) => Rewritten::Failed(faults),
+        }
+    }
+
+    /// What every policy finds in the final value.
+    pub(crate) fn judge(&self, runner: &dyn Runner, input: &Arc<Input>) -> Vec<Finding> {
+        self.ask(runner, Phase::Judge, input).findings
+    }
+
+    fn ask(&self, runner: &dyn Runner, phase: Phase, input: &Arc<Input>) -> Answer {
+        let acting: Vec<_> = self.policies.iter().filter(|policy| policy.acts(phase, input.seam())).cloned().collect();
+        let mut all = Answer::default();
+        if !acting.is_empty() {
+            for answer in runner.ask(acting, phase, input) {
+                all.findings.extend(answer.findings);
+                all.edits.extend(answer.edits);
+            }
+        }
+        all
+    }
+}

@@ -1,0 +1,152 @@
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use super::{Claim, Edit, Finding, Input, editable};
+use crate::contract::Seam;
+
+/// Any error. Returning one denies.
+pub type PolicyError = Box<dyn std::error::Error + Send + Sync>;
+
+/// What a policy finds at a seam. An empty list is no opinion.
+pub type Findings = Result<Vec<Finding>, PolicyError>;
+
+/// A set of rules, mounted on any of the five seams.
+///
+/// A policy must give the same findings for the same input: no I/O, clock or randomness. It may be
+/// asked more than once for one decision, and in any order among the others. If it returns an
+/// error, panics or overruns the time limit, the decision is a denial that names it.
+#[allow(unused_variables)]
+pub trait Policy: Send + Sync + 'static {
+    /// The name that the log and `policy error in …` use.
+    fn name(&self) -> &str;
+
+    /// Judges a request to the model.
+    fn before_model(&self, input: &Input) -> Findings {
+        Ok(Vec::new())
+    }
+
+    /// Judges the model's reply.
+    fn after_model(&self, input: &Input) -> Findings {
+        Ok(Vec::new())
+    }
+
+    /// Judges a tool call. It runs only if some policy allows it and none objects.
+    fn before_tool(&self, input: &Input) -> Findings {
+        Ok(Vec::new())
+    }
+
+    /// Judges a tool's result.
+    fn after_tool(&self, input: &Input) -> Findings {
+        Ok(Vec::new())
+    }
+
+    /// Sees each record as it is written, and may raise alerts.
+    fn on_event(&self, input: &Input) -> Findings {
+        Ok(Vec::new())
+    }
+
+    /// Proposes edits at [`Input::seam`], before anything is judged there.
+    fn rewrite(&self, input: &Input) -> Result<Vec<Edit>, PolicyError> {
+        Ok(Vec::new())
+    }
+
+    /// The seams at which the policy is asked at all. Leave out [`Seam::AfterModel`] to let the
+    /// model's text stream, rather than wait to be judged.
+    fn seams(&self) -> &[Seam] {
+        &Seam::ALL
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Rewrite,
+    Judge,
+}
+
+/// A [`PolicyError`] that knows which rule failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{} failed", .0.rule)]
+pub(crate) struct RuleFault(pub Box<Finding>);
+
+#[derive(Default)]
+pub(crate) struct Answer {
+    pub findings: Vec<Finding>,
+    pub edits: Vec<Edit>,
+}
+
+/// A policy in a chain. Whatever the policy does, asking it gives an answer.
+pub(crate) struct Mounted {
+    policy: Arc<dyn Policy>,
+    name: String,
+    seams: Vec<Seam>,
+    rewrites: bool,
+}
+
+impl Mounted {
+    pub(crate) fn new(policy: Arc<dyn Policy>) -> Self {
+        Self { name: policy.name().into(), seams: policy.seams().into(), rewrites: true, policy }
+    }
+
+    /// Spares the chain the rewriting phase, for a policy that is known to propose no edits.
+    pub(crate) fn rewrites(self, rewrites: bool) -> Self {
+        Self { rewrites, ..self }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(super) fn acts(&self, phase: Phase, seam: Seam) -> bool {
+        self.seams.contains(&seam) && (phase == Phase::Judge || (self.rewrites && seam != Seam::OnEvent))
+    }
+
+    pub(crate) fn ask(&self, phase: Phase, input: &Input) -> Answer {
+        let asked = catch_unwind(AssertUnwindSafe(|| match phase {
+            Phase::Rewrite => self.edits(input),
+            Phase::Judge => self.findings(input),
+        }.map_err(|error| match error.downcast::<RuleFault>() {
+            Ok(fault) => *fault.0,
+            Err(error) => Finding::fault(error),
+        })));
+        match asked {
+            Ok(Ok(answer)) => answer,
+            Ok(Err(fault)) => self.faulted(fault),
+            Err(panic) => {
+                let text = panic.downcast_ref::<String>().map(String::as_str);
+                let text = text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+                self.faulted(Finding::fault(format!("it panicked: {text}")))
+            }
+        }
+    }
+
+    pub(crate) fn faulted(&self, fault: Finding) -> Answer {
+        Answer { findings: vec![fault.signed(&self.name)], edits: Vec::new() }
+    }
+
+    fn findings(&self, input: &Input) -> Result<Answer, PolicyError> {
+        let seam = input.seam();
+        let findings = match seam {
+            Seam::BeforeModel => self.policy.before_model(input),
+            Seam::AfterModel => self.policy.after_model(input),
+            Seam::BeforeTool => self.policy.before_tool(input),
+            Seam::AfterTool => self.policy.after_tool(input),
+            Seam::OnEvent => self.policy.on_event(input),
+        }?;
+        let checked = |mut finding: Finding| {
+            if let Some(detail) = finding.claim.flaw(seam) {
+                finding.claim = Claim::Fault { detail, overran: false };
+            }
+            finding.signed(&self.name)
+        };
+        Ok(Answer { findings: findings.into_iter().map(checked).collect(), edits: Vec::new() })
+    }
+
+    fn edits(&self, input: &Input) -> Result<Answer, PolicyError> {
+        let mut edits = self.policy.rewrite(input)?;
+        for edit in &mut edits {
+            editable(input.seam(), &edit.path)?;
+            edit.sign(&self.name);
+        }
+        Ok(Answer { findings: Vec::new(), edits })
+    }
+}

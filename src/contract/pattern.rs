@@ -1,0 +1,64 @@
+//! Regular expressions as policy authors mean them.
+
+use std::collections::HashMap;
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use regex::Regex;
+
+/// How many compiled patterns are kept. Patterns may come from input, so there must be a bound.
+const CACHED: usize = 512;
+
+/// Compiles `pattern` with ASCII `\w`, `\d`, `\s` and `\b`, which is what they mean in Rego.
+pub(crate) fn compile(pattern: &str) -> Result<Regex, String> {
+    static CACHE: LazyLock<Mutex<HashMap<String, Regex>>> = LazyLock::new(Mutex::default);
+    let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(compiled) = cache().get(pattern) {
+        return Ok(compiled.clone());
+    }
+    let compiled = Regex::new(&with_ascii_classes(pattern)).map_err(|error| {
+        // Only the last line: the others quote the pattern, which may be a secret to be masked.
+        let text = error.to_string();
+        format!("invalid regular expression: {}", text.lines().last().unwrap_or_default().trim_start_matches("error: "))
+    })?;
+    let mut cache = cache();
+    if cache.len() >= CACHED {
+        cache.clear();
+    }
+    cache.insert(pattern.into(), compiled.clone());
+    Ok(compiled)
+}
+
+fn with_ascii_classes(pattern: &str) -> String {
+    let mut translated = String::with_capacity(pattern.len());
+    let mut characters = pattern.chars();
+    while let Some(character) = characters.next() {
+        if character != '\\' {
+            translated.push(character);
+            continue;
+        }
+        // The regex crate lets classes nest, so these are right inside brackets too.
+        match characters.next() {
+            Some('w') => translated.push_str("[0-9A-Za-z_]"),
+            Some('W') => translated.push_str("[^0-9A-Za-z_]"),
+            Some('d') => translated.push_str("[0-9]"),
+            Some('D') => translated.push_str("[^0-9]"),
+            Some('s') => translated.push_str(r"[\t\n\f\r\x20]"),
+            Some('S') => translated.push_str(r"[^\t\n\f\r\x20]"),
+            Some('b') => translated.push_str(r"(?-u:\b)"),
+            other => translated.extend(['\\'].into_iter().chain(other)),
+        }
+    }
+    translated
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn classes_are_ascii_inside_and_outside_brackets() {
+        assert!(compile(r"^sk-\w{20,}$").unwrap().is_match("sk-abcdefghij0123456789"));
+        assert!(compile(r"^[\w.-]+\\d$").unwrap().is_match(r"a.b-c\d"));
+        assert!(!compile(r"\d").unwrap().is_match("٣"));
+    }
+}

@@ -1,0 +1,135 @@
+//! The declared tools, and the one place where a call's arguments are parsed and validated.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jsonschema::Validator;
+use serde_json::{Value, json};
+
+use crate::chain::Finding;
+use crate::contract::limits::ARGUMENT_BYTES;
+use crate::contract::text::{clipped, did_you_mean};
+use crate::contract::{Error, Result, ToolSpec, json};
+use crate::facts::Parser;
+
+/// More would only bury the first ones.
+const SCHEMA_ERRORS_SHOWN: usize = 5;
+
+#[derive(Clone, Default)]
+pub(crate) struct Catalog {
+    tools: BTreeMap<String, Arc<Declared>>,
+    /// Whether a tool that was not declared is taken as one with no schema.
+    open: bool,
+}
+
+pub(super) struct Declared {
+    pub spec: ToolSpec,
+    /// A digest of the whole definition, which approvals are bound to.
+    pub definition: String,
+    validator: Option<Validator>,
+    parsers: Vec<(String, Parser)>,
+}
+
+impl Catalog {
+    pub(crate) fn new(specs: impl IntoIterator<Item = ToolSpec>) -> Result<Self> {
+        let mut tools = BTreeMap::new();
+        for spec in specs {
+            let name = spec.name.clone();
+            let declared = Declared::new(spec).map_err(|problem| Error::config(format!("the tool `{name}` {problem}")))?;
+            if tools.insert(name.clone(), Arc::new(declared)).is_some() {
+                return Err(Error::config(format!("two tools are called `{name}`; rename one")));
+            }
+        }
+        Ok(Self { tools, open: false })
+    }
+
+    /// For judging calls that will not run, in a project that declares no tools at all.
+    pub(crate) fn open_if_empty(self) -> Self {
+        Self { open: self.tools.is_empty(), ..self }
+    }
+
+    pub(crate) fn specs(&self) -> impl Iterator<Item = &ToolSpec> {
+        self.tools.values().map(|tool| &tool.spec)
+    }
+
+    pub(super) fn find(&self, name: &str) -> Result<Arc<Declared>, Box<Finding>> {
+        let undeclared = || Declared::new(ToolSpec { name: name.into(), ..ToolSpec::default() }).ok().map(Arc::new);
+        self.tools.get(name).cloned().or_else(|| self.open.then(undeclared).flatten()).ok_or_else(|| {
+            let hint = did_you_mean(name, self.tools.keys().map(String::as_str));
+            Box::new(Finding::refusal("unknown_tool", format!("unknown tool {}{hint}", clipped(name, 80))))
+        })
+    }
+}
+
+impl Declared {
+    fn new(spec: ToolSpec) -> Result<Self, String> {
+        let allowed = |character: char| character.is_ascii_alphanumeric() || "_-.".contains(character);
+        if !(1..=128).contains(&spec.name.len()) || !spec.name.chars().all(allowed) {
+            return Err("needs a name of up to 128 letters, digits, `_`, `-` and `.`".into());
+        }
+        let validator = spec.parameters.as_ref().map(jsonschema::validator_for).transpose();
+        let validator = validator.map_err(|error| format!("has an invalid JSON Schema: {error} (at `{}`)", error.instance_path()))?;
+        if let Some(known) = spec.parameters.as_ref().and_then(|schema| schema.get("properties")?.as_object())
+            && let Some(name) = spec.key.iter().chain(spec.facts.keys()).find(|name| !known.contains_key(*name))
+        {
+            let hint = did_you_mean(name, known.keys().map(String::as_str));
+            return Err(format!("names `{name}` in its `key` or `facts`, but has no such parameter{hint}"));
+        }
+        let parser = |(argument, name): (&String, &String)| Ok((argument.clone(), name.parse()?));
+        let parsers = spec.facts.iter().map(parser).collect::<Result<_, String>>();
+        let parsers = parsers.map_err(|problem| format!("asks for facts that cannot be had: {problem}"))?;
+        let definition = blake3::hash(json::canonical(&json::of(&spec)).as_bytes()).to_hex().to_string();
+        Ok(Self { spec, definition, validator, parsers })
+    }
+
+    pub(super) fn parse(&self, arguments: &str) -> Result<Value, Box<Finding>> {
+        let parsed = match arguments.trim() {
+            "" => Ok(json!({})),
+            text if text.len() > ARGUMENT_BYTES => Err(format!("they are larger than {ARGUMENT_BYTES} bytes")),
+            text => json::parse(text).map_err(|error| format!("they are not valid JSON: {}", clipped(&error.to_string(), 200))),
+        };
+        let args = parsed.map_err(|problem| self.invalid(&problem))?;
+        self.validate(&args)?;
+        Ok(args)
+    }
+
+    pub(super) fn validate(&self, args: &Value) -> Result<(), Box<Finding>> {
+        if !args.is_object() {
+            return Err(self.invalid(&format!("they must be an object, not {}", json::type_name(args))));
+        }
+        let errors = self.validator.iter().flat_map(|validator| validator.iter_errors(args)).take(SCHEMA_ERRORS_SHOWN);
+        let mut problems: Vec<_> = errors
+            .map(|error| {
+                let path = error.instance_path().to_string();
+                let subject = if path.is_empty() { "the arguments".into() } else { format!("`{}`", path.trim_start_matches('/')) };
+                clipped(&error.masked_with(subject).to_string(), 300)
+            })
+            .collect();
+        let missing_key = self.spec.key.iter().find(|name| args.get(name).is_none_or(|value| value.is_null() || value == ""));
+        if let Some(name) = missing_key.filter(|_| problems.is_empty()) {
+            problems.push(format!("`{name}` is required, because it is part of the business key"));
+        }
+        problems.sort();
+        if problems.is_empty() { Ok(()) } else { Err(self.invalid(&problems.join(", and "))) }
+    }
+
+    fn invalid(&self, problem: &str) -> Box<Finding> {
+        Box::new(Finding::refusal("arguments", format!("invalid arguments for {}: {problem}", self.spec.name)))
+    }
+
+    /// The part of a policy's input that describes a call of this tool.
+    pub(super) fn describe(&self, args: &Value) -> Value {
+        let facts = self.parsers.iter().map(|(argument, parser)| (argument.clone(), parser.facts(args.get(argument))));
+        json!({"tool": {"name": self.spec.name, "effect": self.spec.effect}, "args": args, "facts": facts.collect::<Value>()})
+    }
+
+    /// The business key's values, with `7` and `"7"` taken as the same.
+    pub(super) fn key_of(&self, args: &Value) -> Option<String> {
+        let text = |name| match args.get(name) {
+            Some(Value::String(text)) => text.clone(),
+            other => json::canonical(other.unwrap_or(&Value::Null)),
+        };
+        let values: BTreeMap<_, _> = self.spec.key.iter().map(|name| (name, text(name))).collect();
+        (!values.is_empty()).then(|| json::canonical(&json::of(&values)))
+    }
+}

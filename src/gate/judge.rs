@@ -1,0 +1,163 @@
+//! One decision at any of the four deciding seams: rewrite, judge, record.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::memory::{self, put, with_session};
+use super::rule::Ruling;
+use super::{Gate, Scope, Work};
+use crate::audit::{Entry, Kind, Mode};
+use crate::chain::{EditNote, Finding, Input, Rewritten};
+use crate::contract::{Result, Seam, json};
+
+/// The value to be judged, after rewriting.
+pub(super) struct Subject {
+    pub seam: Seam,
+    /// The fields of the input that are particular to the seam.
+    pub fields: Value,
+    pub edits: Vec<EditNote>,
+    /// Why it cannot be judged at all. It is then denied without asking any policy.
+    pub refusals: Vec<Finding>,
+}
+
+/// What the policies found, and the input that they found it in.
+pub(super) struct Judged {
+    pub findings: Vec<Finding>,
+    pub input: Arc<Input>,
+    edits: Vec<EditNote>,
+    /// Whether any policy was asked.
+    asked: bool,
+}
+
+/// The payload of a `decision` record.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct DecisionPayload {
+    pub input: Value,
+    /// Whether the policies were asked. If not, `findings` says what stopped the decision first.
+    pub asked: bool,
+    pub edits: Vec<EditNote>,
+    pub findings: Vec<Finding>,
+    /// The keys of the pauses that did not count.
+    pub approved: BTreeSet<String>,
+    pub reasons: Vec<String>,
+}
+
+impl Subject {
+    pub(super) fn refused(seam: Seam, fields: Value, refusal: Finding) -> Self {
+        Self { seam, fields, edits: Vec::new(), refusals: vec![refusal] }
+    }
+
+    pub(super) fn get(&self, pointer: &str) -> &Value {
+        self.fields.pointer(pointer).unwrap_or(&Value::Null)
+    }
+
+    /// The rewritten value at `pointer`. If the edits have spoilt its shape, the subject is refused.
+    pub(super) fn read<T: DeserializeOwned>(&mut self, pointer: &str) -> Option<T> {
+        let read = T::deserialize(self.get(pointer));
+        if read.is_err() && self.refusals.is_empty() {
+            let fault = |edit: &EditNote| {
+                let detail = format!("after the edits, `{}` is missing a field or has one of the wrong type", held_field(self.seam));
+                Finding::fault(detail).rule(&edit.rule).signed(&edit.policy)
+            };
+            self.refusals.extend(self.edits.iter().map(fault));
+        }
+        read.ok()
+    }
+}
+
+/// The field of the input that policies may rewrite at `seam`, and that a pause there holds back.
+pub(super) fn held_field(seam: Seam) -> &'static str {
+    match seam {
+        Seam::BeforeModel => "request",
+        Seam::AfterModel => "response",
+        Seam::BeforeTool => "args",
+        Seam::AfterTool => "result",
+        Seam::OnEvent => "event",
+    }
+}
+
+impl Gate {
+    /// Applies the policies' edits. It runs outside the store's lock.
+    pub(super) fn rewrite(&self, scope: &Scope, seam: Seam, mut fields: Value) -> Result<Subject> {
+        let (mut edits, mut refusals) = (Vec::new(), Vec::new());
+        if self.rules.chain.rewrites(seam) {
+            let session = scope.session_key(&self.store);
+            let (rewritten, _) = with_session(
+                seam,
+                self.document(scope, self.store.now(), fields.clone()),
+                |input| self.rules.chain.rewrite(&*self.watchdog, input),
+                |wants, known| self.store.read(|tx| memory::load(tx, session.as_deref(), wants, known)),
+            )?;
+            let held = held_field(seam);
+            match rewritten.unwrap_or_else(|| Rewritten::Failed(vec![memory::endless_lookups()])) {
+                Rewritten::Unchanged => {}
+                Rewritten::Changed { mut document, edits: made } => {
+                    put(&mut fields, &[held], document.get_mut(held).map(Value::take).unwrap_or_default());
+                    edits = made;
+                }
+                Rewritten::Failed(faults) => {
+                    // It may hold the very thing that was to be masked.
+                    put(&mut fields, &[held], Value::Null);
+                    refusals = faults;
+                }
+            }
+        }
+        Ok(Subject { seam, fields, edits, refusals })
+    }
+}
+
+impl Work<'_> {
+    /// Every policy's findings on `document`, with the session as it is under the lock.
+    pub(super) fn consult(&self, seam: Seam, document: Value) -> Result<(Vec<Finding>, Arc<Input>)> {
+        let session = self.scope.session_key(self.tx.store);
+        let (findings, input) = with_session(
+            seam,
+            document,
+            |input| self.gate.rules.chain.judge(&*self.gate.watchdog, input),
+            |wants, known| memory::load(self.tx, session.as_deref(), wants, known),
+        )?;
+        Ok((findings.unwrap_or_else(|| vec![memory::endless_lookups()]), input))
+    }
+
+    pub(super) fn judge(&self, subject: &Subject) -> Result<Judged> {
+        let document = self.gate.document(self.scope, self.tx.now, subject.fields.clone());
+        let asked = subject.refusals.is_empty();
+        let (mut findings, input) = match asked {
+            true => self.consult(subject.seam, document)?,
+            false => (subject.refusals.clone(), Arc::new(Input::new(subject.seam, document))),
+        };
+        findings.extend(memory::objections(&findings));
+        Ok(Judged { findings, input, edits: subject.edits.clone(), asked })
+    }
+
+    /// Records a decision with all that is needed to make it again. `about` names the call, if any.
+    pub(super) fn log_decision(&self, judged: &Judged, ruling: &Ruling, about: Entry) -> Result<()> {
+        let Ruling { decision, approved, approval } = ruling;
+        let entry = Entry {
+            call: about.call,
+            tool: about.tool,
+            status: about.status,
+            seam: Some(decision.seam),
+            verdict: Some(decision.verdict),
+            rules: decision.rules.clone(),
+            bundle: Some(self.gate.rules.digest.clone()),
+            mode: Some(Mode::Enforced),
+            approval: approval.as_ref().map(|approval| approval.id.clone()),
+            ..self.scope.entry(self.tx.store, Kind::Decision)
+        };
+        let payload = json::of(&DecisionPayload {
+            input: judged.input.json().clone(),
+            asked: judged.asked,
+            edits: judged.edits.clone(),
+            findings: decision.findings.clone(),
+            approved: approved.clone(),
+            reasons: decision.reasons.clone(),
+        });
+        self.trace.borrow_mut().decisions.push(decision.clone());
+        self.record(entry, &payload)
+    }
+}

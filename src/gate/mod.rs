@@ -1,0 +1,119 @@
+//! The one gate behind every front door: it admits, settles and approves, and records all of it.
+
+mod admit;
+mod approve;
+mod budgets;
+mod catalog;
+mod effects;
+mod halt;
+mod judge;
+mod memory;
+mod model;
+mod outcome;
+mod permit;
+mod release;
+mod request;
+mod rule;
+mod watchdog;
+mod work;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use catalog::Catalog;
+pub use effects::{Resolution, UnknownEffect};
+pub(crate) use judge::DecisionPayload;
+pub(crate) use model::{Passage, Prompt, Released};
+pub use outcome::{Alert, CallResult, CallStatus};
+pub(crate) use outcome::Trace;
+pub use permit::{Admission, Dispatch, Permit, Ticket};
+pub use request::CallRequest;
+pub(crate) use request::Scope;
+pub(crate) use work::Work;
+
+use crate::chain::{Chain, Mounted, Policy};
+use crate::contract::{Error, Result, Seam};
+use crate::ledger::{ApprovalRules, Budget, Price};
+use crate::policy::{self, Bundle};
+use crate::store::Store;
+use watchdog::Watchdog;
+
+/// Decides what may happen, and keeps the record. Cheap to clone, and safe to share.
+///
+/// Its methods wait for the store, so call them from a blocking task in async code.
+#[derive(Clone)]
+pub struct Gate {
+    store: Arc<Store>,
+    rules: Arc<Rules>,
+    settings: Arc<Settings>,
+    watchdog: Arc<Watchdog>,
+}
+
+/// What the gate enforces, apart from policies.
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub agent: String,
+    pub approvals: ApprovalRules,
+    pub budgets: BTreeMap<String, Budget>,
+    pub prices: BTreeMap<String, Price>,
+    /// How long one policy may take over one input.
+    pub time_limit: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            agent: "agent".into(),
+            approvals: ApprovalRules::default(),
+            budgets: BTreeMap::new(),
+            prices: BTreeMap::new(),
+            time_limit: Duration::from_secs(2),
+        }
+    }
+}
+
+/// The policies in force, and the tools that they were checked against.
+pub(crate) struct Rules {
+    chain: Chain,
+    catalog: Catalog,
+    digest: String,
+    bundle: String,
+}
+
+impl Rules {
+    pub(crate) fn new(mut bundle: Bundle, native: &[Arc<dyn Policy>], catalog: Catalog, settings: &Settings) -> Result<Self> {
+        catalog.specs().for_each(|tool| bundle.declare(tool));
+        bundle.budgets = settings.budgets.keys().cloned().collect();
+        bundle.native = native.iter().map(|policy| policy.name().into()).collect();
+        let rego = policy::compile(&bundle, settings.time_limit).map_err(|problems| {
+            Error::config(problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n\nerror: "))
+        })?;
+        let chain = Chain::new(rego.into_iter().chain(native.iter().cloned().map(Mounted::new)));
+        let (digest, bundle) = bundle.sealed();
+        Ok(Self { chain, catalog, digest, bundle })
+    }
+}
+
+impl Gate {
+    pub(crate) fn new(store: Arc<Store>, rules: Arc<Rules>, settings: Settings) -> Self {
+        let watchdog = Arc::new(Watchdog::new(settings.time_limit));
+        Self { store, rules, settings: Arc::new(settings), watchdog }
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Whether any policy could hold back or change what passes `seam`.
+    pub(crate) fn watches(&self, seam: Seam) -> bool {
+        self.rules.chain.watches(seam)
+    }
+
+    /// Runs `work` on a thread where it may wait for the store.
+    pub(crate) async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> T + Send + 'static) -> Result<T> {
+        let gate = self.clone();
+        let done = tokio::task::spawn_blocking(move || work(&gate)).await;
+        done.map_err(|error| Error::failed(format!("the gate was interrupted: {error}")))
+    }
+}

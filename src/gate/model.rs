@@ -1,0 +1,144 @@
+//! `before_model` and `after_model`.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::judge::Subject;
+use super::rule::Hold;
+use super::{CallResult, Gate, Scope, Trace, Work};
+use crate::audit::Entry;
+use crate::chain::Finding;
+use crate::contract::{Message, Reply, Result, Seam, Verdict, json};
+use crate::ledger::Binding;
+
+/// The part of a model request that has not been judged before.
+#[derive(Debug, Clone)]
+pub(crate) struct Prompt {
+    pub system: String,
+    /// What was added since the model's last reply. Earlier messages were judged in their turn.
+    pub messages: Vec<Message>,
+    pub tools: Vec<String>,
+    pub temperature: Option<f64>,
+    pub max_output_tokens: Option<u32>,
+}
+
+/// A value that the chain has let through. Only the gate makes one.
+pub(crate) struct Released<T>(T);
+
+impl<T> Released<T> {
+    pub(crate) fn into_inner(self) -> T {
+        self.0
+    }
+}
+
+pub(crate) enum Passage<T> {
+    Released(Released<T>),
+    /// `held` has been rewritten, and may be stored but not shown.
+    Paused { held: T, approval: String, message: String },
+    Denied { message: String },
+}
+
+/// `input.request`.
+#[derive(Serialize, Deserialize)]
+struct Request {
+    system: String,
+    messages: Vec<Shown>,
+    tools: Vec<String>,
+    temperature: Option<f64>,
+    max_output_tokens: Option<u32>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Shown {
+    role: String,
+    tool: String,
+    text: String,
+}
+
+/// The editable part of `input.response`.
+#[derive(Deserialize)]
+struct Response {
+    text: String,
+    thinking: String,
+}
+
+impl Gate {
+    pub(crate) fn before_model(&self, scope: &Scope, model: &str, prompt: Prompt) -> Result<(Passage<Prompt>, Trace)> {
+        let Prompt { system, mut messages, tools, temperature, max_output_tokens } = prompt;
+        let show = |message: &Message| {
+            let (role, tool) = if let Message::Tool { tool, .. } = message { ("tool", tool.as_str()) } else { ("user", "") };
+            Shown { role: role.into(), tool: tool.into(), text: message.text().into() }
+        };
+        let request = Request { system, messages: messages.iter().map(show).collect(), tools, temperature, max_output_tokens };
+        let mut subject = self.rewrite(scope, Seam::BeforeModel, json!({"model": {"name": model}, "request": request}))?;
+        let prompt = subject.read::<Request>("/request").map(|edited| {
+            for (message, shown) in messages.iter_mut().zip(edited.messages) {
+                if let Message::User { text } | Message::Tool { text, .. } = message {
+                    *text = shown.text;
+                }
+            }
+            let Request { system, tools, temperature, max_output_tokens, .. } = edited;
+            Prompt { system, messages, tools, temperature, max_output_tokens }
+        });
+        self.transact(scope, |work| {
+            let refusals = [work.halts(None)?, work.model_budgets(model)?].concat();
+            work.pass(&subject, "/request", refusals, prompt)
+        })
+    }
+
+    /// `fresh` is false for a reply that was held by a pause, and has been paid for already.
+    pub(crate) fn after_model(&self, scope: &Scope, model: &str, reply: Reply, fresh: bool) -> Result<(Passage<Reply>, Trace)> {
+        let calls: Vec<_> =
+            reply.calls.iter().map(|call| json!({"name": call.name, "args": json::parse(&call.arguments).unwrap_or_default()})).collect();
+        let Reply { text, thinking, usage, truncated, .. } = &reply;
+        let usage = *usage;
+        let response = json!({"text": text, "thinking": thinking, "tool_calls": calls, "usage": usage, "truncated": truncated});
+        let mut subject = self.rewrite(scope, Seam::AfterModel, json!({"model": {"name": model}, "response": response}))?;
+        let reply = subject.read::<Response>("/response").map(|Response { text, thinking }| {
+            // The provider's own copy of the thinking still holds what was masked.
+            let opaque = if thinking == reply.thinking { reply.opaque } else { Value::Null };
+            Reply { text, thinking, opaque, ..reply }
+        });
+        self.transact(scope, |work| {
+            if fresh {
+                work.charge_usage(model, usage)?;
+            }
+            work.pass(&subject, "/response", Vec::new(), reply)
+        })
+    }
+
+    /// Closes the requests for approval at the model seams of a step that will not go on.
+    pub(crate) fn abandon_step(&self, scope: &Scope) -> Result<()> {
+        let close = |work: &Work<'_>| [Seam::BeforeModel, Seam::AfterModel].iter().try_for_each(|seam| work.abandon_place(&scope.place(seam.name())));
+        self.transact(scope, close).map(drop)
+    }
+}
+
+impl Work<'_> {
+    fn pass<T>(&self, subject: &Subject, pointer: &str, refusals: Vec<Finding>, value: Option<T>) -> Result<Passage<T>> {
+        let digest = self.tx.store.keyed("model", &[&json::canonical(subject.get(pointer))]);
+        let bound = Binding {
+            request: self.scope.request_key(self.tx.store, subject.seam, &digest),
+            place: Some(self.scope.place(subject.seam.name())),
+            definition: subject.get("/model/name").to_string(),
+            value: digest,
+            call: None,
+        };
+        let existing = self.find_approval(&bound)?;
+        let mut judged = self.judge(subject)?;
+        judged.findings.extend(refusals);
+        let ruling = self.rule(&judged, Some(Hold { bound, existing, waived: Default::default() }))?;
+        self.log_decision(&judged, &ruling, Entry::default())?;
+        Ok(match (ruling.decision.verdict, value, &ruling.approval) {
+            (Verdict::Allow, Some(value), _) => {
+                self.remember(&ruling.decision)?;
+                Passage::Released(Released(value))
+            }
+            (Verdict::Pause, Some(held), Some(approval)) => {
+                let message = CallResult::paused(&ruling.decision, approval).message;
+                Passage::Paused { held, approval: approval.id.clone(), message }
+            }
+            _ => Passage::Denied { message: ruling.decision.denial() },
+        })
+    }
+}

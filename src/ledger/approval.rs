@@ -1,0 +1,298 @@
+//! A request for approval, from the pause that opens it to the one call that uses it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::chain::{Claim, Finding, Pause};
+use crate::contract::{Error, Identity, Principal, Result, Seam, json};
+
+/// Who may approve, and for how long a request lasts.
+#[derive(Debug, Clone)]
+pub struct ApprovalRules {
+    pub(crate) roles: Vec<String>,
+    pub(crate) expires_after: Option<Duration>,
+    pub(crate) allow_asserted: bool,
+}
+
+impl Default for ApprovalRules {
+    /// Anyone but the requester may approve, within 24 hours.
+    fn default() -> Self {
+        Self { roles: Vec::new(), expires_after: Some(Duration::from_secs(24 * 3600)), allow_asserted: true }
+    }
+}
+
+impl ApprovalRules {
+    /// Adds a role that may approve, where the pausing rule names none.
+    pub fn role(mut self, role: impl Into<String>) -> Self {
+        self.roles.push(role.into());
+        self
+    }
+
+    /// How long after it is opened a request can be approved and used. `None` is for ever.
+    pub fn expires_after(self, expires_after: Option<Duration>) -> Self {
+        Self { expires_after, ..self }
+    }
+
+    /// Whether someone whose identity is only asserted may approve, reject or resolve.
+    pub fn allow_asserted(self, allow_asserted: bool) -> Self {
+        Self { allow_asserted, ..self }
+    }
+
+    pub(crate) fn check_identity(&self, person: &Principal) -> Result<()> {
+        if self.allow_asserted || person.identity != Identity::Asserted {
+            return Ok(());
+        }
+        Err(Error::forbidden(format!(
+            "the identity of {} is only asserted, and `approvals.allow_asserted` is false; use a door that authenticates",
+            person.id
+        )))
+    }
+
+    /// What `finding` demands, if it is a pause.
+    pub(crate) fn demand(&self, finding: &Finding) -> Option<Demand> {
+        let Claim::Pause(pause) = &finding.claim else { return None };
+        let roles = if pause.roles.is_empty() { &self.roles } else { &pause.roles };
+        Some(Demand {
+            rule: finding.rule.clone(),
+            reason: pause.reason.clone(),
+            roles: roles.clone(),
+            quorum: pause.quorum,
+            confirm: pause.confirm,
+            key: finding.pause_key()?,
+        })
+    }
+}
+
+/// Where a request for approval stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ApprovalStatus {
+    /// Waiting for people.
+    Pending,
+    /// Waiting for the call to be resumed or repeated.
+    Approved,
+    /// Refused, for good.
+    Rejected,
+    /// Spent on its one call.
+    Used,
+    /// Not used in time.
+    Expired,
+    /// Overtaken: the call was denied, abandoned, or no longer the same.
+    Closed,
+}
+
+/// What one pausing rule asks for.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Demand {
+    /// The rule.
+    pub rule: String,
+    /// Why it paused.
+    pub reason: String,
+    /// An approver needs one of these, if there are any.
+    pub roles: Vec<String>,
+    /// How many different people must approve.
+    pub quorum: u32,
+    /// Whether the requester's own confirmation is enough.
+    pub confirm: bool,
+    pub(crate) key: String,
+}
+
+/// One person's answer.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Vote {
+    /// Who gave it.
+    pub by: Principal,
+    /// When.
+    pub at: DateTime<Utc>,
+    /// Why, or an empty string.
+    pub reason: String,
+}
+
+/// A request for approval.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Approval {
+    /// What `approve` and `reject` take.
+    pub id: String,
+    /// Where it stands.
+    pub status: ApprovalStatus,
+    /// Where the pause was.
+    pub seam: Seam,
+    /// Who asked.
+    pub principal: Principal,
+    /// The tool, at the tool seams.
+    pub tool: Option<String>,
+    /// The arguments that were asked for, after any rewriting by policy. Null at the model seams.
+    pub args: Value,
+    /// The arguments that will run instead, if an approver changed them.
+    pub edited_args: Option<Value>,
+    /// The request, reply or result that is held back, at the other seams.
+    pub held: Value,
+    /// What the pausing rules ask for.
+    pub demands: Vec<Demand>,
+    /// Who has approved so far.
+    pub votes: Vec<Vote>,
+    /// Who refused.
+    pub rejection: Option<Vote>,
+    /// The run that waits for it.
+    pub run: Option<String>,
+    /// The session that it belongs to.
+    pub session: Option<String>,
+    /// When it was opened.
+    pub created: DateTime<Utc>,
+    /// When it lapses.
+    pub expires: Option<DateTime<Utc>>,
+    pub(crate) bound: Binding,
+}
+
+/// The digests that tie an approval to one call.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Binding {
+    /// The principal, session, seam, tool and original arguments: how a retry finds its request.
+    pub request: String,
+    /// The call, or the step of a run, that paused. Outside a run a retry has no such identity.
+    pub place: Option<String>,
+    /// The tool's definition.
+    pub definition: String,
+    /// The value that was judged and shown.
+    pub value: String,
+    /// The finished call whose result is held, at `after_tool`.
+    pub call: Option<String>,
+}
+
+impl Demand {
+    fn accepts(&self, person: &Principal, requester: &Principal) -> bool {
+        if person.is(requester) {
+            return self.confirm;
+        }
+        person.tenant == requester.tenant && (self.roles.is_empty() || self.roles.iter().any(|role| person.has_role(role)))
+    }
+
+    fn same_terms(&self, other: &Self) -> bool {
+        self.key == other.key && self.roles == other.roles
+    }
+
+    /// Who can meet it, in words.
+    pub(crate) fn needs(&self) -> String {
+        let people = if self.quorum == 1 { "someone else".into() } else { format!("{} other people", self.quorum) };
+        match self.roles.as_slice() {
+            _ if self.confirm => "the requester's confirmation".into(),
+            [] => people,
+            roles => format!("{people} with the role {}", roles.join(" or ")),
+        }
+    }
+
+    /// The pause that keeps a call waiting for this demand when no rule makes it any more.
+    pub(crate) fn reminder(&self) -> Finding {
+        Finding::pause(Pause::new(&self.reason)).rule(&self.rule).signed(crate::chain::GATE)
+    }
+}
+
+impl Approval {
+    pub(crate) fn is_open(&self) -> bool {
+        matches!(self.status, ApprovalStatus::Pending | ApprovalStatus::Approved)
+    }
+
+    pub(crate) fn has_lapsed(&self, now: DateTime<Utc>) -> bool {
+        self.expires.is_some_and(|expires| now >= expires)
+    }
+
+    /// The request as it stands at `now`. Nothing has to run for a request to expire.
+    pub(crate) fn at(mut self, now: DateTime<Utc>) -> Self {
+        if self.is_open() && self.has_lapsed(now) {
+            self.status = ApprovalStatus::Expired;
+        }
+        self
+    }
+
+    /// Whether this request asks for all of `demands`, for this very value and tool definition.
+    pub(crate) fn covers(&self, bound: &Binding, demands: &[Demand]) -> bool {
+        self.bound.definition == bound.definition
+            && (self.edited_args.is_some() || self.bound.value == bound.value)
+            && demands.iter().all(|demand| self.demands.iter().any(|own| own.same_terms(demand)))
+    }
+
+    pub(crate) fn pause_keys(&self) -> BTreeSet<String> {
+        self.demands.iter().map(|demand| demand.key.clone()).collect()
+    }
+
+    /// The demands that the votes so far do not meet.
+    pub(crate) fn unmet(&self) -> impl Iterator<Item = &Demand> {
+        self.demands.iter().filter(|demand| {
+            let votes = self.votes.iter().filter(|vote| demand.accepts(&vote.by, &self.principal));
+            votes.count() < demand.quorum as usize
+        })
+    }
+
+    pub(crate) fn approve(&mut self, vote: Vote, edit: Option<Value>) -> Result<()> {
+        self.require(self.status == ApprovalStatus::Pending, "approved")?;
+        self.check_standing(&vote.by)?;
+        let shown = json::canonical(self.edited_args.as_ref().unwrap_or(&self.args));
+        if let Some(args) = edit.filter(|args| json::canonical(args) != shown) {
+            // The earlier votes were for another value.
+            self.votes.clear();
+            self.edited_args = Some(args);
+        }
+        if self.votes.iter().any(|earlier| earlier.by.is(&vote.by)) {
+            return Err(Error::forbidden(format!("{} has already approved {}; it needs {}", vote.by.id, self.id, self.needs())));
+        }
+        self.votes.push(vote);
+        if self.unmet().next().is_none() {
+            self.status = ApprovalStatus::Approved;
+        }
+        Ok(())
+    }
+
+    /// Anyone who could approve may reject, and the requester may withdraw.
+    pub(crate) fn reject(&mut self, vote: Vote) -> Result<()> {
+        self.require(self.is_open(), "rejected")?;
+        if !vote.by.is(&self.principal) {
+            self.check_standing(&vote.by)?;
+        }
+        self.rejection = Some(vote);
+        self.status = ApprovalStatus::Rejected;
+        Ok(())
+    }
+
+    /// What the model is told of a rejection.
+    pub(crate) fn refusal(&self) -> Option<String> {
+        self.rejection.as_ref().map(|vote| match vote.reason.as_str() {
+            "" => "a person rejected this request".into(),
+            reason => format!("a person rejected this request: {reason}"),
+        })
+    }
+
+    /// Who must still approve, in words.
+    pub(crate) fn needs(&self) -> String {
+        let needs: BTreeSet<_> = self.unmet().map(Demand::needs).collect();
+        needs.into_iter().collect::<Vec<_>>().join(", and ")
+    }
+
+    fn require(&self, possible: bool, verb: &str) -> Result<()> {
+        if possible {
+            return Ok(());
+        }
+        Err(Error::failed(format!("{} cannot be {verb}: it is already {}", self.id, json::word(&self.status))))
+    }
+
+    fn check_standing(&self, person: &Principal) -> Result<()> {
+        if self.demands.iter().any(|demand| demand.accepts(person, &self.principal)) {
+            return Ok(());
+        }
+        let cause = if person.is(&self.principal) {
+            "nobody approves their own request".into()
+        } else if person.tenant == self.principal.tenant {
+            format!("{} has none of the roles that may answer it", person.id)
+        } else {
+            format!("{} belongs to another tenant", person.id)
+        };
+        Err(Error::forbidden(format!("{cause}; {} needs {}", self.id, self.needs())))
+    }
+}

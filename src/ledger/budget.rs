@@ -1,0 +1,231 @@
+//! Caps on what agents spend, in exact decimals.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Datelike, Days, NaiveTime, TimeDelta, TimeZone, Timelike, Utc};
+use chrono_tz::Tz;
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::contract::{Error, Result, Usage, json};
+
+/// A cap shared by every process that uses the store.
+#[derive(Debug, Clone)]
+pub struct Budget {
+    pub(crate) limit: Decimal,
+    pub(crate) window: Window,
+    pub(crate) zone: Tz,
+    pub(crate) scope: BudgetScope,
+    pub(crate) counts: Counts,
+}
+
+/// The period over which a budget is added up.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Window {
+    /// It never starts afresh.
+    Ever,
+    /// The clock hour.
+    Hour,
+    /// The calendar day.
+    Day,
+    /// The week, from Monday.
+    Week,
+    /// The calendar month.
+    Month,
+    /// The calendar year.
+    Year,
+    /// However long ago from now.
+    Rolling(Duration),
+}
+
+/// Who shares one budget.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum BudgetScope {
+    /// Everyone.
+    #[default]
+    Global,
+    /// Each tenant has its own.
+    Tenant,
+    /// Each principal has their own.
+    Principal,
+    /// Each session has its own. A principal's calls outside any session share one.
+    Session,
+    /// Each run has its own. Calls outside any run share their session's.
+    Run,
+}
+
+/// What draws on a budget, besides `charge` rules.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Counts {
+    Charges,
+    Tokens,
+    Cost,
+    /// Each call of these tools, or of any tool if none is named.
+    Calls(Vec<String>),
+}
+
+/// What a model costs for a million tokens.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Price {
+    pub input: Decimal,
+    pub output: Decimal,
+}
+
+/// How much of a budget one holder has used in the current window. Amounts are exact decimals.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct BudgetUse {
+    /// The budget's name.
+    pub budget: String,
+    /// Who shares it.
+    pub scope: BudgetScope,
+    /// The tenant, principal, session or run, or an empty string.
+    pub holder: String,
+    /// The window, in words.
+    pub per: String,
+    /// What is spent or reserved.
+    pub used: String,
+    /// The cap.
+    pub limit: String,
+    /// What is left.
+    pub remaining: String,
+}
+
+impl Budget {
+    /// A global budget that `charge` rules draw on, and that never starts afresh.
+    pub fn new(limit: impl Into<Value>) -> Result<Self> {
+        let limit = exact(&limit.into()).map_err(|problem| Error::config(format!("a budget's limit {problem}")))?;
+        Ok(Self { limit, window: Window::Ever, zone: Tz::UTC, scope: BudgetScope::Global, counts: Counts::Charges })
+    }
+
+    /// Sets the period.
+    pub fn per(self, window: Window) -> Self {
+        Self { window, ..self }
+    }
+
+    /// Sets who shares it.
+    pub fn scope(self, scope: BudgetScope) -> Self {
+        Self { scope, ..self }
+    }
+
+    /// Sets the time zone of a calendar window, such as `Europe/Paris`. The default is UTC.
+    pub fn zone(self, name: &str) -> Result<Self> {
+        let zone = name.parse().map_err(|_| {
+            let hint = crate::contract::text::did_you_mean(name, chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name()));
+            Error::config(format!("`{name}` is not a time zone such as `Europe/Paris`{hint}"))
+        })?;
+        Ok(Self { zone, ..self })
+    }
+
+    /// Counts the tokens that models read and write.
+    pub fn counting_tokens(self) -> Self {
+        Self { counts: Counts::Tokens, ..self }
+    }
+
+    /// Counts what models cost, by the price table.
+    pub fn counting_cost(self) -> Self {
+        Self { counts: Counts::Cost, ..self }
+    }
+
+    /// Counts each call of `tools`, or of any tool if there are none.
+    pub fn counting_calls(self, tools: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { counts: Counts::Calls(tools.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// When the window that holds `now` began, or `None` if it has no beginning.
+    pub(crate) fn window_start(&self, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
+        let local = now.with_timezone(&self.zone);
+        let today = local.date_naive();
+        let first_day = match self.window {
+            Window::Ever => return None,
+            Window::Rolling(length) => return now.checked_sub_signed(TimeDelta::from_std(length).ok()?),
+            Window::Hour => {
+                let past = TimeDelta::new(i64::from(local.minute() * 60 + local.second()), local.nanosecond())?;
+                return now.checked_sub_signed(past);
+            }
+            Window::Day => today,
+            Window::Week => today.checked_sub_days(Days::new(today.weekday().num_days_from_monday().into()))?,
+            Window::Month => today.with_day(1)?,
+            Window::Year => today.with_ordinal(1)?,
+        };
+        // Where the clocks go forward at midnight, the day starts later.
+        let starts = (0..24).filter_map(|hour| NaiveTime::from_hms_opt(hour, 0, 0));
+        let mut starts = starts.filter_map(|time| self.zone.from_local_datetime(&first_day.and_time(time)).earliest());
+        starts.next().map(|start| start.to_utc())
+    }
+
+    /// The window in words: "per day", "in any 24h", "in all".
+    pub(crate) fn period(&self) -> String {
+        match self.window {
+            Window::Ever => "in all".into(),
+            Window::Hour => "per hour".into(),
+            Window::Day => "per day".into(),
+            Window::Week => "per week".into(),
+            Window::Month => "per month".into(),
+            Window::Year => "per year".into(),
+            Window::Rolling(length) => format!("in any {}", humantime::format_duration(length)),
+        }
+    }
+
+    pub(crate) fn remaining(&self, used: Decimal) -> Decimal {
+        self.limit.saturating_sub(used).max(Decimal::ZERO).normalize()
+    }
+}
+
+impl Price {
+    pub(crate) fn of(self, usage: Usage) -> Decimal {
+        let cost = |price: Decimal, tokens: u64| price.saturating_mul(tokens.into()) / Decimal::from(1_000_000);
+        cost(self.input, usage.input_tokens).saturating_add(cost(self.output, usage.output_tokens))
+    }
+}
+
+/// A JSON number as the decimal that it was written as. The error completes a sentence.
+pub(crate) fn exact(amount: &Value) -> Result<Decimal, String> {
+    let Value::Number(number) = amount else {
+        return Err(format!("must be a number, not {}", json::type_name(amount)));
+    };
+    let text = number.to_string();
+    let parsed = if text.contains(['e', 'E']) { Decimal::from_scientific(&text) } else { Decimal::from_str_exact(&text) };
+    match parsed {
+        Ok(decimal) if decimal < Decimal::ZERO => Err("must not be negative".into()),
+        Ok(decimal) => Ok(decimal.normalize()),
+        Err(_) => Err("has more than the 28 digits that can be added exactly".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn amounts_add_exactly() {
+        assert_eq!(exact(&json!(0.1)).unwrap() + exact(&json!(0.2)).unwrap(), exact(&json!(0.3)).unwrap());
+        assert_eq!(exact(&json!(1e-7)).unwrap().to_string(), "0.0000001");
+        for bad in [json!(-1), json!("60"), json!(null), json!(1e300)] {
+            assert!(exact(&bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn windows_start_where_the_zone_says() {
+        for (window, zone, now, start) in [
+            (Window::Day, "UTC", "2026-03-04T23:59:59Z", "2026-03-04T00:00:00Z"),
+            (Window::Day, "Asia/Tokyo", "2026-03-04T23:59:59Z", "2026-03-04T15:00:00Z"),
+            (Window::Day, "America/Havana", "2026-03-08T12:00:00Z", "2026-03-08T05:00:00Z"),
+            (Window::Hour, "Asia/Kolkata", "2026-03-04T10:15:00Z", "2026-03-04T09:30:00Z"),
+            (Window::Week, "UTC", "2026-03-01T12:00:00Z", "2026-02-23T00:00:00Z"),
+            (Window::Month, "UTC", "2026-03-31T12:00:00Z", "2026-03-01T00:00:00Z"),
+            (Window::Year, "UTC", "2026-03-31T12:00:00Z", "2026-01-01T00:00:00Z"),
+            (Window::Rolling(Duration::from_secs(90)), "UTC", "2026-03-04T00:00:00Z", "2026-03-03T23:58:30Z"),
+        ] {
+            let budget = Budget::new(1).unwrap().per(window).zone(zone).unwrap();
+            assert_eq!(budget.window_start(now.parse().unwrap()), start.parse().ok(), "{window:?} {zone}");
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Approvals, budgets and effects as plain state machines. The store keeps them; the gate drives them.
+
+mod approval;
+mod budget;
+mod call;
+mod halt;
+
+pub use approval::{Approval, ApprovalRules, ApprovalStatus, Demand, Vote};
+pub(crate) use approval::Binding;
+pub use budget::{Budget, BudgetScope, BudgetUse, Window};
+pub(crate) use budget::{Counts, Price, exact};
+pub(crate) use call::{Call, CallBody, CallState, Plan};
+pub use halt::{Halt, HaltTarget};

@@ -1,0 +1,59 @@
+//! Everything that verdicts depend on besides their input, kept in the store under its digest.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
+
+use crate::contract::text::without_bom;
+use crate::contract::{ToolSpec, json};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Bundle {
+    pub sources: Vec<Source>,
+    /// What Rego sees under `data`.
+    pub data: Map<String, Value>,
+    pub tools: BTreeMap<String, ToolShape>,
+    pub budgets: Vec<String>,
+    /// The names of the Rust policies, whose code cannot be kept.
+    pub native: Vec<String>,
+}
+
+/// One Rego file.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Source {
+    pub path: String,
+    pub text: String,
+}
+
+/// The part of a tool's definition that shapes a policy's input.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ToolShape {
+    pub parameters: Option<Value>,
+    pub facts: BTreeMap<String, String>,
+}
+
+impl Source {
+    /// However an editor saved it, a file has one text and so one digest.
+    pub(crate) fn new(path: impl Into<String>, text: &str) -> Self {
+        Self { path: path.into(), text: without_bom(text).replace("\r\n", "\n") }
+    }
+}
+
+impl Bundle {
+    pub(crate) fn declare(&mut self, tool: &ToolSpec) {
+        let shape = ToolShape { parameters: tool.parameters.clone(), facts: tool.facts.clone() };
+        self.tools.insert(tool.name.clone(), shape);
+    }
+
+    /// The SHA-256 of the bundle's text, and that text.
+    pub(crate) fn sealed(&self) -> (String, String) {
+        let mut sorted = self.clone();
+        sorted.sources.sort();
+        sorted.native.sort();
+        let text = json::canonical(&json::of(&sorted));
+        (hex::encode(Sha256::digest(&text)), text)
+    }
+}

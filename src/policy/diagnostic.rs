@@ -1,0 +1,72 @@
+//! A problem in a policy file, shown with its line and a caret.
+
+use std::fmt;
+
+use regorus::unstable::Span;
+use serde::Serialize;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(crate) struct Diagnostic {
+    pub file: String,
+    pub line: u32,
+    pub column: u32,
+    pub message: String,
+    #[serde(skip)]
+    source_line: String,
+    #[serde(skip)]
+    width: usize,
+}
+
+impl Diagnostic {
+    pub(super) fn at(span: &Span, message: impl Into<String>) -> Self {
+        let text = span.source.contents();
+        let (before, after) = text.split_at_checked(span.start as usize).unwrap_or((text, ""));
+        let lead = before.rsplit('\n').next().unwrap_or_default();
+        Self {
+            file: span.source.file().clone(),
+            line: before.matches('\n').count() as u32 + 1,
+            column: lead.chars().count() as u32 + 1,
+            message: message.into(),
+            source_line: format!("{lead}{}", after.lines().next().unwrap_or_default()),
+            width: span.text().lines().next().map_or(1, |line| line.chars().count()),
+        }
+    }
+
+    /// Recovers the place and the cause from an error that regorus has already laid out as text.
+    pub(super) fn from_engine(file: &str, error: &impl fmt::Display) -> Self {
+        let text = error.to_string();
+        let mut lines = text.lines().skip_while(|line| !line.starts_with("--> "));
+        let mut place = lines.next().unwrap_or_default().trim_start_matches("--> ").rsplitn(3, ':');
+        let mut number = || place.next().and_then(|part| part.parse().ok()).unwrap_or(0);
+        let (column, line) = (number(), number());
+        let source_line = lines.nth(1).and_then(|line| line.split_once("| ")).map_or("", |(_, code)| code);
+        let message = text.rsplit_once("\nerror: ").map_or(text.as_str(), |(_, cause)| cause);
+        Self {
+            file: place.next().unwrap_or(file).into(),
+            line,
+            column,
+            message: message.trim().into(),
+            source_line: source_line.replace('\t', "    "),
+            width: 1,
+        }
+    }
+
+    /// The place and the cause on one line.
+    pub(super) fn brief(&self) -> String {
+        format!("{}:{}: {}", self.file, self.line, self.message)
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { file, line, column, message, source_line, width } = self;
+        if *line == 0 {
+            return write!(formatter, "{file}: {message}");
+        }
+        let gutter = " ".repeat(line.to_string().len());
+        let lead: String = source_line.chars().take(column.saturating_sub(1) as usize).collect();
+        let indent = " ".repeat(lead.replace('\t', "    ").chars().count());
+        let (code, carets) = (source_line.replace('\t', "    "), "^".repeat((*width).max(1)));
+        write!(formatter, "{message}\n{gutter}--> {file}:{line}:{column}\n{line} | {code}\n{gutter} | {indent}{carets}")
+    }
+}

@@ -1,0 +1,72 @@
+//! Requests for approval.
+
+use super::{Tx, params};
+use crate::contract::{Result, json};
+use crate::ledger::{Approval, ApprovalStatus};
+
+const OPEN: &str = "status IN ('pending', 'approved')";
+
+impl Tx<'_> {
+    pub(crate) fn save_approval(&self, approval: &Approval) -> Result<()> {
+        let sql = "INSERT INTO approvals (id, seq, status, request, place, principal, run, body)
+                   VALUES (?1, (SELECT size FROM head), ?2, ?3, ?4, ?5, ?6, ?7)
+                   ON CONFLICT (id) DO UPDATE SET status = excluded.status, body = excluded.body";
+        let (status, body) = (json::word(&approval.status), json::of(approval).to_string());
+        let (bound, principal) = (&approval.bound, self.store.pseudonym(&approval.principal));
+        self.execute(sql, params![approval.id, status, bound.request, bound.place, principal, approval.run, body]).map(drop)
+    }
+
+    pub(crate) fn approval(&self, id: &str) -> Result<Option<Approval>> {
+        Ok(self.approvals("id = ?1", params![id])?.pop())
+    }
+
+    /// The latest request that was opened at one place in a run.
+    pub(crate) fn approval_at(&self, place: &str) -> Result<Option<Approval>> {
+        Ok(self.approvals("place = ?1 ORDER BY seq DESC LIMIT 1", params![place])?.pop())
+    }
+
+    /// The latest open request that a retry from outside any run matches.
+    pub(crate) fn approval_for(&self, request: &str) -> Result<Option<Approval>> {
+        let filter = format!("request = ?1 AND place IS NULL AND {OPEN} ORDER BY seq DESC LIMIT 1");
+        Ok(self.approvals(&filter, params![request])?.pop())
+    }
+
+    /// The call whose result a retry from outside any run is waiting for. Its request may have
+    /// expired, which must not make the retry run the tool again.
+    pub(crate) fn held_result(&self, request: &str) -> Result<Option<String>> {
+        let latest = self.approvals("request = ?1 AND place IS NULL ORDER BY seq DESC LIMIT 1", params![request])?.pop();
+        let waiting = |approval: &Approval| match approval.status {
+            ApprovalStatus::Used | ApprovalStatus::Closed => false,
+            ApprovalStatus::Rejected => !approval.has_lapsed(self.now),
+            _ => true,
+        };
+        Ok(latest.filter(waiting).and_then(|approval| approval.bound.call))
+    }
+
+    pub(crate) fn last_rejection(&self, request: &str) -> Result<Option<Approval>> {
+        Ok(self.approvals("request = ?1 AND status = 'rejected' ORDER BY seq DESC LIMIT 1", params![request])?.pop())
+    }
+
+    pub(crate) fn open_approvals(&self) -> Result<Vec<Approval>> {
+        let mut open = self.approvals(&format!("{OPEN} ORDER BY seq"), &[])?;
+        open.retain(Approval::is_open);
+        Ok(open)
+    }
+
+    pub(crate) fn all_approvals(&self) -> Result<Vec<Approval>> {
+        self.approvals("1 = 1 ORDER BY seq", &[])
+    }
+
+    pub(crate) fn unannounced_approvals(&self) -> Result<Vec<Approval>> {
+        self.approvals(&format!("{OPEN} AND announced = 0 ORDER BY seq"), &[])
+    }
+
+    pub(crate) fn mark_announced(&self, id: &str) -> Result<()> {
+        self.execute("UPDATE approvals SET announced = 1 WHERE id = ?1", params![id]).map(drop)
+    }
+
+    fn approvals(&self, filter: &str, values: &[&dyn rusqlite::ToSql]) -> Result<Vec<Approval>> {
+        let sql = format!("SELECT body FROM approvals WHERE {filter}");
+        self.all(&sql, values, |row| Ok(row.json::<Approval>(0)?.at(self.now)))
+    }
+}
