@@ -19,4 +19,4 @@ pub use contract::{
     Effect, Error, ErrorKind, Identity, Message, Principal, Reply, Seam, ToolCall, ToolError, ToolResult,
     ToolSpec, Usage, Verdict,
 };
-pub use model::{Delta, DeltaSink, Model, ModelError, ModelOptions, ModelRequest, Thinking};
+pub use model::{Delta, DeltaSink, Echo, Model, ModelError, ModelOptions, ModelRequest, Script, Thinking};

@@ -1,9 +1,15 @@
 //! The boundary to language models.
 
+mod echo;
+mod script;
+
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use crate::contract::{Message, Reply, ToolSpec};
+
+pub use echo::Echo;
+pub use script::Script;
 
 /// A language model. Implement it, with [`async_trait`](crate::async_trait), to bring your own.
 ///
