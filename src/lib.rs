@@ -19,4 +19,7 @@ pub use contract::{
     Effect, Error, ErrorKind, Identity, Message, Principal, Reply, Seam, ToolCall, ToolError, ToolResult,
     ToolSpec, Usage, Verdict,
 };
-pub use model::{Delta, DeltaSink, Echo, Model, ModelError, ModelOptions, ModelRequest, Script, Thinking};
+pub use model::{
+    Anthropic, Delta, DeltaSink, Echo, Model, ModelError, ModelOptions, ModelRequest, OpenAi, Script,
+    Thinking,
+};

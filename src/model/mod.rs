@@ -1,6 +1,14 @@
 //! The boundary to language models.
 
+mod anthropic;
+mod calls;
+mod decode;
 mod echo;
+mod endpoint;
+mod fault;
+mod fields;
+mod openai;
+mod retry;
 mod script;
 
 use async_trait::async_trait;
@@ -8,7 +16,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::contract::{Message, Reply, ToolSpec};
 
+pub use anthropic::Anthropic;
 pub use echo::Echo;
+pub use openai::OpenAi;
 pub use script::Script;
 
 /// A language model. Implement it, with [`async_trait`](crate::async_trait), to bring your own.

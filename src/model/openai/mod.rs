@@ -1,0 +1,96 @@
+//! OpenAI's chat completions API, and the servers that imitate it.
+
+mod fragments;
+mod request;
+mod stream;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use super::endpoint::{Api, Endpoint};
+use super::{DeltaSink, Model, ModelError, ModelRequest};
+use crate::contract::Reply;
+
+const DEFAULT_URL: &str = "https://api.openai.com/v1";
+/// The member of an `opaque` value that belongs to this API.
+const OPAQUE: &str = "openai";
+
+/// A model behind an OpenAI-compatible chat completions API.
+///
+/// ```
+/// let model = seamgate::OpenAi::new("some-model").base_url("http://127.0.0.1:8080/v1").retries(4);
+/// ```
+#[derive(Debug)]
+pub struct OpenAi {
+    endpoint: Endpoint,
+    refuses_max_tokens: AtomicBool,
+    refuses_stream_options: AtomicBool,
+}
+
+impl OpenAi {
+    /// The model called `name`, at OpenAI unless [`base_url`](Self::base_url) says otherwise.
+    pub fn new(name: impl Into<String>) -> Self {
+        let endpoint = Endpoint::new(name.into(), DEFAULT_URL);
+        Self { endpoint, refuses_max_tokens: false.into(), refuses_stream_options: false.into() }
+    }
+
+    /// The URL that `/chat/completions` is added to. It usually ends in `/v1`.
+    pub fn base_url(mut self, url: impl Into<String>) -> Self {
+        self.endpoint.base_url = url.into();
+        self
+    }
+
+    /// Sends this key with every request. It never appears in an error or in `Debug` output.
+    pub fn api_key(mut self, key: impl Into<String>) -> Self {
+        self.endpoint.set_key(&key.into());
+        self
+    }
+
+    /// How often to try again after a passing failure. The default is 2.
+    pub fn retries(mut self, retries: u32) -> Self {
+        self.endpoint.retries = retries;
+        self
+    }
+}
+
+#[async_trait]
+impl Model for OpenAi {
+    fn name(&self) -> &str {
+        &self.endpoint.model
+    }
+
+    async fn reply(&self, request: &ModelRequest<'_>, stream: &DeltaSink<'_>) -> Result<Reply, ModelError> {
+        self.endpoint.reply(self, request, stream).await
+    }
+}
+
+impl Api for OpenAi {
+    type Assembler = stream::Completion;
+
+    fn path(base: &str) -> String {
+        format!("{}/chat/completions", base.trim_end_matches("/chat/completions"))
+    }
+
+    fn headers(key: Option<&str>) -> Vec<(&'static str, String)> {
+        key.map(|key| ("authorization", format!("Bearer {key}"))).into_iter().collect()
+    }
+
+    fn body(&self, request: &ModelRequest<'_>) -> Value {
+        // The older name goes first elsewhere: a server that does not know the newer one may
+        // ignore it, and the limit with it, whereas one that wants the newer one says so.
+        let newer_limit = self.endpoint.base_url == DEFAULT_URL || self.refuses_max_tokens.load(Relaxed);
+        let dialect = request::Dialect {
+            limit: if newer_limit { "max_completion_tokens" } else { "max_tokens" },
+            asks_for_usage: !self.refuses_stream_options.load(Relaxed),
+        };
+        request::body(&self.endpoint.model, request, &dialect)
+    }
+
+    fn adapt(&self, complaint: &str) {
+        let names_both = complaint.contains("max_tokens") && complaint.contains("max_completion_tokens");
+        self.refuses_max_tokens.fetch_or(names_both, Relaxed);
+        self.refuses_stream_options.fetch_or(complaint.contains("stream_options"), Relaxed);
+    }
+}
