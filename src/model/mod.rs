@@ -3,6 +3,8 @@
 mod anthropic;
 mod calls;
 mod decode;
+#[cfg(test)]
+mod decode_tests;
 mod echo;
 mod endpoint;
 mod fault;
