@@ -1,6 +1,7 @@
 //! A governance-first harness for AI agents. A model proposes; the harness disposes.
 
 mod audit;
+mod auditor;
 #[doc(hidden)]
 pub mod cli;
 mod chain;
@@ -15,6 +16,7 @@ mod store;
 
 pub use async_trait::async_trait;
 
+pub use audit::{Damage, DamageKind, Verification};
 pub use contract::{
     Effect, Error, ErrorKind, Identity, Message, Principal, Reply, Seam, ToolCall, ToolError, ToolResult,
     ToolSpec, Usage, Verdict,

@@ -1,7 +1,24 @@
 //! The audit format: records, the tree over them, and their verification. No I/O of its own.
 
+mod checkpoint;
+mod damage;
+mod lines;
+mod manifest;
+mod note;
+pub(crate) mod payload;
 mod record;
+mod report;
 mod tree;
+mod verifier;
+mod walk;
 
+pub(crate) use checkpoint::{Checkpoint, SignedCheckpoint};
+pub use damage::{Damage, DamageKind};
+pub(crate) use lines::{DOCUMENT_BYTES, Line, Lines, PAYLOAD_BYTES, RECORD_BYTES, as_written};
+pub(crate) use manifest::{Manifest, Start};
+pub(crate) use note::{SigningKey, VerifierKey};
 pub(crate) use record::{Entry, FORMAT_VERSION, Kind, Mode, Record, commitment};
-pub(crate) use tree::{Hash, Tree, leaf_hash};
+pub use report::Verification;
+pub(crate) use tree::{Hash, Tree, from_hex, leaf_hash};
+pub(crate) use verifier::{Claims, Trust, Verifier};
+pub(crate) use walk::Links;

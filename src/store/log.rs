@@ -1,12 +1,16 @@
 //! The hash chain, and the payloads and policy bundles that it commits to.
 
+use std::path::PathBuf;
+
 use chrono::SecondsFormat;
 use serde_json::Value;
 
-use super::sqlite::damaged;
+use super::sqlite::{beside, damaged};
 use super::{Row, Store, Tx, params, random};
-use crate::audit::{Entry, FORMAT_VERSION, Hash, Record, Tree, commitment, leaf_hash};
-use crate::contract::{Principal, Result};
+use crate::audit::{
+    Entry, FORMAT_VERSION, Hash, PAYLOAD_BYTES, RECORD_BYTES, Record, Tree, commitment, leaf_hash,
+};
+use crate::contract::{Error, Principal, Result};
 
 /// The end of the log.
 pub(crate) struct Head {
@@ -34,6 +38,11 @@ impl Store {
     /// How the log names a principal.
     pub(crate) fn pseudonym(&self, principal: &Principal) -> String {
         self.keyed("principal", &[&principal.tenant, &principal.id])
+    }
+
+    /// Where the log's signing key is kept, unless the store is in memory.
+    pub(crate) fn key_path(&self) -> Option<PathBuf> {
+        self.path().map(|path| beside(path, "key"))
     }
 }
 
@@ -63,6 +72,7 @@ impl Tx<'_> {
         };
         if !payload.is_null() {
             let (salt, body) = (random::<32>()?, payload.to_string().into_bytes());
+            within("payload", &body, PAYLOAD_BYTES)?;
             record.payload = Some(commitment(&salt, &body));
             self.execute(
                 "INSERT INTO payloads (seq, salt, body) VALUES (?1, ?2, ?3)",
@@ -70,6 +80,7 @@ impl Tx<'_> {
             )?;
         }
         let line = serde_json::to_vec(&record).map_err(damaged)?;
+        within("record", &line, RECORD_BYTES)?;
         let hash = leaf_hash(&line);
         tree.push(hash);
         self.execute(
@@ -110,7 +121,41 @@ impl Tx<'_> {
     /// Keeps a policy bundle. `digest` is the SHA-256 of `source`, in hex.
     pub(crate) fn save_bundle(&self, digest: &str, source: &str) -> Result<()> {
         let sql = "INSERT INTO bundles (digest, source) VALUES (?1, ?2) ON CONFLICT (digest) DO NOTHING";
+        within("policy bundle", source.as_bytes(), PAYLOAD_BYTES)?;
         self.execute(sql, params![digest, source]).map(drop)
+    }
+
+    pub(crate) fn bundle_bytes(&self, digest: &str) -> Result<Option<Vec<u8>>> {
+        let read = |row: Row<'_>| Ok(row.bytes(0)?.unwrap_or_default().to_vec());
+        self.first("SELECT source FROM bundles WHERE digest = ?1", params![digest], read)
+    }
+
+    /// The keys that have signed for this log, oldest first.
+    pub(crate) fn verifier_keys(&self) -> Result<Vec<String>> {
+        Ok(self.meta("verifier_keys")?.unwrap_or_default().lines().map(String::from).collect())
+    }
+
+    pub(crate) fn add_verifier_key(&self, key: &str) -> Result<()> {
+        self.set_meta("verifier_keys", &format!("{}{key}\n", self.meta("verifier_keys")?.unwrap_or_default()))
+    }
+
+    /// The latest signed checkpoint.
+    pub(crate) fn checkpoint(&self) -> Result<Option<String>> {
+        self.meta("checkpoint")
+    }
+
+    pub(crate) fn set_checkpoint(&self, note: &str) -> Result<()> {
+        self.set_meta("checkpoint", note)
+    }
+}
+
+/// The log takes nothing that a verifier would refuse to read.
+fn within(what: &str, bytes: &[u8], limit: usize) -> Result<()> {
+    match bytes.len() {
+        size if size > limit => {
+            Err(Error::failed(format!("cannot log a {what} of {size} bytes; the limit is {limit}")))
+        }
+        _ => Ok(()),
     }
 }
 

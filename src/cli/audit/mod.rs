@@ -1,12 +1,56 @@
 //! `seamgate audit`.
 
+mod export;
+mod progress;
+mod verify;
+
+use serde_json::json;
+
 use super::Context;
-use super::output::Exit;
+use super::output::{Exit, PLAIN, paint, say, say_json, write};
+use crate::auditor;
 use crate::contract::Result;
 
 #[derive(clap::Subcommand)]
-pub(super) enum Command {}
+pub(super) enum Command {
+    /// Write the log and a signed checkpoint to a new folder
+    Export(export::Args),
+    /// Check the store, or an export, and say what that proves
+    Verify(verify::Args),
+    /// Print the verifier key, for `audit verify --key`
+    Key,
+    /// Print a signed checkpoint, to keep where the agent cannot write
+    Checkpoint,
+}
 
-pub(super) fn run(_context: &Context, command: Command) -> Result<Exit> {
-    match command {}
+pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
+    match command {
+        Command::Export(args) => export::run(context, &args),
+        Command::Verify(args) => verify::run(context, &args),
+        Command::Key => key(context),
+        Command::Checkpoint => checkpoint(context),
+    }
+}
+
+fn key(context: &Context) -> Result<Exit> {
+    let store = context.existing_store()?;
+    let key = auditor::verifier_key(&store)?;
+    if context.json {
+        say_json(&json!({"key": key.to_string(), "origin": key.name()}));
+    } else {
+        say(paint(PLAIN, key));
+    }
+    Ok(Exit::Success)
+}
+
+fn checkpoint(context: &Context) -> Result<Exit> {
+    let store = context.existing_store()?;
+    let signed = auditor::checkpoint(&store)?;
+    if context.json {
+        let (size, root) = (signed.tree.size(), hex::encode(signed.tree.root()));
+        say_json(&json!({"checkpoint": signed.text, "size": size, "root": root}));
+    } else {
+        write(signed.text);
+    }
+    Ok(Exit::Success)
 }

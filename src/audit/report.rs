@@ -1,0 +1,149 @@
+//! The result of verification: what was proved, and what was not.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::Damage;
+use crate::contract::text::counted;
+
+/// What verifying a store or an export showed. `Display` tells it to people.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Verification {
+    /// The log is consistent with itself, and with any key and checkpoint given.
+    pub ok: bool,
+    /// It is `ok`, and the key given has signed every record.
+    pub trusted: bool,
+    /// How many records were checked; on failure, how many came before the damage.
+    pub records: u64,
+    /// The first record's `seq`: 0, except in an incremental export.
+    pub first: u64,
+    /// The size of the log's checkpoint. Records from this `seq` on are not signed.
+    pub signed: u64,
+    /// The log's name, once it has a checkpoint.
+    pub origin: Option<String>,
+    /// The size of the checkpoint given, which the log was shown to continue.
+    pub continues: Option<u64>,
+    /// How many payloads were checked, unless they were left out.
+    pub payloads: Option<u64>,
+    /// How many policy bundles were checked, unless they were left out.
+    pub bundles: Option<u64>,
+    /// What is wrong, unless it is `ok`.
+    #[serde(flatten)]
+    pub damage: Option<Damage>,
+    /// What was shown, in words.
+    pub proved: Vec<String>,
+    /// What was not, in words.
+    pub not_proved: Vec<String>,
+    /// Oddities that are not damage.
+    pub notices: Vec<String>,
+    #[serde(skip)]
+    pub(super) key_given: bool,
+}
+
+impl Verification {
+    pub(super) fn blank() -> Self {
+        Self {
+            ok: false,
+            trusted: false,
+            records: 0,
+            first: 0,
+            signed: 0,
+            origin: None,
+            continues: None,
+            payloads: None,
+            bundles: None,
+            damage: None,
+            proved: Vec::new(),
+            not_proved: Vec::new(),
+            notices: Vec::new(),
+            key_given: false,
+        }
+    }
+
+    pub(crate) fn damaged(damage: Damage) -> Self {
+        let not_proved = vec!["anything else: verification stops at the first damage".into()];
+        Self { damage: Some(damage), not_proved, ..Self::blank() }
+    }
+
+    /// Concludes a verification that found no damage.
+    pub(super) fn sound(mut self) -> Self {
+        let size = self.first.saturating_add(self.records);
+        let unsigned = size.saturating_sub(self.signed);
+        (self.ok, self.trusted) = (true, self.key_given && unsigned == 0);
+        let (proved, not_proved) = (&mut self.proved, &mut self.not_proved);
+
+        match self.records {
+            0 => self.notices.push("there are no records".into()),
+            _ => proved.push(format!("records {} to {} form one unbroken chain", self.first, size - 1)),
+        }
+        if self.first > 0 {
+            let earlier = counted(self.first, "record");
+            not_proved.push(format!("the content of the first {earlier}, which this export leaves out"));
+        }
+        if self.origin.is_some() {
+            let signer = if self.key_given { "the key given" } else { "the log's own key" };
+            proved.push(format!(
+                "{signer} signed a checkpoint of the first {}",
+                counted(self.signed, "record")
+            ));
+        }
+        if !self.key_given {
+            not_proved.push("who wrote the log: no trusted key was given (--key)".into());
+        }
+        if unsigned > 0 {
+            let tail = counted(unsigned, "record");
+            not_proved.push(format!(
+                "the last {tail}, which no checkpoint covers yet (`audit checkpoint` signs one)"
+            ));
+        }
+        match self.continues {
+            Some(held) => {
+                proved
+                    .push(format!("the log continues the checkpoint given, of {}", counted(held, "record")));
+                not_proved.push("that the key's holder has not rewritten or dropped later records".into());
+            }
+            None => not_proved.push(
+                "that the key's holder has not rewritten or shortened the log: no checkpoint held elsewhere \
+                 was given (--checkpoint)"
+                    .into(),
+            ),
+        }
+        match self.payloads.zip(self.bundles) {
+            Some((payloads, bundles)) => proved.push(format!(
+                "{} and {} match their records",
+                counted(payloads, "payload"),
+                counted(bundles, "policy bundle")
+            )),
+            None => not_proved.push("payloads and policy bundles, which this export leaves out".into()),
+        }
+        not_proved.push("that each verdict follows from its policies".into());
+        self
+    }
+
+    /// The result in one line.
+    pub fn summary(&self) -> String {
+        let records = counted(self.records, "record");
+        match &self.damage {
+            Some(damage) => format!("FAILED: {damage}"),
+            None if self.trusted => format!("OK: {records}, consistent and signed by the key given"),
+            None if self.key_given => format!("OK: {records}, consistent but not all signed"),
+            None => format!("OK: {records}, consistent"),
+        }
+    }
+
+    /// The lines that follow the summary, each with its label.
+    pub(crate) fn details(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        [("proved", &self.proved), ("not proved", &self.not_proved), ("notice", &self.notices)]
+            .into_iter()
+            .flat_map(|(label, lines)| lines.iter().map(move |line| (label, line)))
+    }
+}
+
+impl fmt::Display for Verification {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.summary())?;
+        self.details().try_for_each(|(label, line)| write!(formatter, "\n  {label}: {line}"))
+    }
+}

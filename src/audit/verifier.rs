@@ -1,0 +1,226 @@
+//! Decides what a log proves. A store and an export are both fed through here.
+
+use std::collections::HashSet;
+
+use sha2::{Digest, Sha256};
+
+use super::walk::{End, Walk};
+use super::{
+    Checkpoint, Damage, DamageKind, Hash, Line, Links, SignedCheckpoint, Start, Tree, Verification,
+    VerifierKey, from_hex,
+};
+use crate::contract::Result;
+use crate::contract::text::counted;
+
+/// What the auditor brings from elsewhere.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Trust {
+    pub key: Option<VerifierKey>,
+    pub checkpoint: Option<SignedCheckpoint>,
+}
+
+/// What a log says about itself.
+pub(crate) struct Claims {
+    pub keys: Vec<VerifierKey>,
+    /// An export's checkpoint, or the last that a store signed.
+    pub checkpoint: Option<SignedCheckpoint>,
+    /// A store's tree and last hash, which may be ahead of its checkpoint.
+    pub head: Option<(Tree, Hash)>,
+    pub start: Option<Start>,
+    /// Whether payloads and bundles are there to be checked.
+    pub contents: bool,
+}
+
+/// A checkpoint that the log must pass through.
+struct Waypoint {
+    checkpoint: Checkpoint,
+    source: &'static str,
+    passed: bool,
+}
+
+pub(crate) struct Verifier {
+    walk: Walk,
+    size: u64,
+    waypoints: Vec<Waypoint>,
+    /// Held back until the chain has vouched for the record: its commitment may be what was edited.
+    content_damage: Option<Damage>,
+    payloads: u64,
+    bundles: HashSet<Hash>,
+    /// What to report if nothing turns out to be damaged.
+    report: Verification,
+}
+
+impl Verifier {
+    /// Checks the signatures, and makes ready for the records.
+    pub(crate) fn new(claims: Claims, trust: &Trust) -> Result<Self, Damage> {
+        check_signatures(&claims, trust)?;
+        let own = claims.checkpoint.map(|signed| signed.body);
+        let held = trust.checkpoint.as_ref().map(|signed| signed.body.clone());
+        let end = match (&claims.head, &own) {
+            (Some((tree, last)), _) => {
+                End { size: tree.size(), root: tree.root(), last: Some(*last), source: "the store's head" }
+            }
+            (None, Some(own)) => End { size: own.size, root: own.root, last: None, source: "its checkpoint" },
+            (None, None) => {
+                return Err(Damage::overall(DamageKind::BadCheckpoint, "the checkpoint is missing"));
+            }
+        };
+        let report = Verification {
+            origin: own.as_ref().map(|own| own.origin.clone()),
+            first: claims.start.as_ref().map_or(0, |start| start.tree().size()),
+            signed: own.as_ref().map_or(0, |own| own.size),
+            continues: held.as_ref().map(|held| held.size),
+            payloads: claims.contents.then_some(0),
+            key_given: trust.key.is_some(),
+            ..Verification::blank()
+        };
+        let waypoints = [(held, "the checkpoint given"), (own, "its last checkpoint")]
+            .into_iter()
+            .filter_map(|(checkpoint, source)| {
+                Some(Waypoint { checkpoint: checkpoint?, source, passed: false })
+            })
+            .collect();
+        let mut verifier = Self {
+            size: end.size,
+            walk: Walk::new(claims.start.as_ref(), end),
+            waypoints,
+            content_damage: None,
+            payloads: 0,
+            bundles: HashSet::new(),
+            report,
+        };
+        verifier.pass_waypoints();
+        Ok(verifier)
+    }
+
+    /// How many records have chained, and how many should.
+    pub(crate) fn progress(&self) -> (u64, u64) {
+        (
+            self.walk.tree().size().saturating_sub(self.report.first),
+            self.size.saturating_sub(self.report.first),
+        )
+    }
+
+    pub(crate) fn wants_more(&self) -> bool {
+        self.walk.wants_more()
+    }
+
+    /// Takes the next line. Returns its links if its payload and bundle should now be checked.
+    pub(crate) fn record<'a>(&mut self, line: Line<'a>) -> Option<Links<'a>> {
+        let links = self.walk.push(line)?;
+        self.pass_waypoints();
+        self.payloads += u64::from(links.payload.is_some());
+        self.content_damage.is_none().then_some(links)
+    }
+
+    fn pass_waypoints(&mut self) {
+        let tree = self.walk.tree();
+        for waypoint in self.waypoints.iter_mut().filter(|waypoint| waypoint.checkpoint.size == tree.size()) {
+            waypoint.passed = waypoint.checkpoint.root == tree.root();
+        }
+    }
+
+    /// Takes the result of checking a payload.
+    pub(crate) fn payload(&mut self, checked: Result<(), Damage>) {
+        self.content_damage = self.content_damage.take().or(checked.err());
+    }
+
+    /// Checks the bundle that a record names, the first time that it is named. `load` is only ever
+    /// given 64 hex digits, and returns each spelling of the bundle that would do: none if it is gone.
+    pub(crate) fn bundle(
+        &mut self,
+        links: &Links<'_>,
+        load: impl FnOnce(&str) -> Result<Vec<Vec<u8>>>,
+    ) -> Result<()> {
+        let (seq, Some(name)) = (links.seq, links.bundle) else { return Ok(()) };
+        let (kind, fate) = match from_hex(name.as_bytes()) {
+            Some(digest) if !self.bundles.insert(digest) => return Ok(()),
+            Some(digest) => match load(name)?.as_slice() {
+                [] => (DamageKind::BundleMissing, format!("is missing ({name})")),
+                found if found.iter().any(|bytes| Hash::from(Sha256::digest(bytes)) == digest) => {
+                    return Ok(());
+                }
+                _ => (DamageKind::BundleChanged, format!("was changed ({name})")),
+            },
+            None => (DamageKind::BundleMissing, "is not named by a SHA-256 digest".into()),
+        };
+        let message = format!("the policy bundle of record {seq} {fate}");
+        self.content_damage.get_or_insert(Damage::at(kind, seq, message));
+        Ok(())
+    }
+
+    pub(crate) fn finish(self) -> Verification {
+        let (records, _) = self.progress();
+        let chain_damage = self.walk.finish().and_then(|()| self.check_waypoints()).err();
+        // The earliest wins, and on a tie the chain's.
+        match chain_damage.into_iter().chain(self.content_damage).min_by_key(|damage| damage.seq) {
+            Some(damage) => {
+                let sound = damage.seq.map_or(records, |seq| seq.saturating_sub(self.report.first));
+                let Verification { origin, first, .. } = self.report;
+                Verification { origin, first, records: sound.min(records), ..Verification::damaged(damage) }
+            }
+            None => Verification {
+                records,
+                payloads: self.report.payloads.map(|_| self.payloads),
+                bundles: self.report.payloads.map(|_| self.bundles.len() as u64),
+                ..self.report
+            }
+            .sound(),
+        }
+    }
+
+    fn check_waypoints(&self) -> Result<(), Damage> {
+        let Some(Waypoint { checkpoint, source, .. }) = self.waypoints.iter().find(|point| !point.passed)
+        else {
+            return Ok(());
+        };
+        let (size, covered) = (self.size, counted(checkpoint.size, "record"));
+        Err(if checkpoint.size > size {
+            let message = format!(
+                "the log was cut short, or is an older copy: it has {size}, and {source} covers {covered}"
+            );
+            Damage::at(DamageKind::CutShort, size, message)
+        } else {
+            let message =
+                format!("the log has forked from {source}: something in the first {covered} was rewritten");
+            Damage::overall(DamageKind::Forked, message)
+        })
+    }
+}
+
+fn check_signatures(claims: &Claims, trust: &Trust) -> Result<(), Damage> {
+    let fail = |kind, message: &str| Err(Damage::overall(kind, message));
+    let by_the_log = |signed: &SignedCheckpoint| claims.keys.iter().any(|key| signed.is_signed_by(key));
+    let Some(own) = &claims.checkpoint else {
+        return match (claims.keys.as_slice(), trust) {
+            ([], Trust { key: None, checkpoint: None }) if claims.head.is_some() => Ok(()),
+            ([], Trust { key: Some(_), .. }) if claims.head.is_some() => fail(
+                DamageKind::WrongKey,
+                "wrong key: this log has never been signed, by that key or any other",
+            ),
+            ([], _) if claims.head.is_some() => fail(
+                DamageKind::Forked,
+                "the log has forked from the checkpoint given: it has never signed one",
+            ),
+            _ => fail(DamageKind::BadCheckpoint, "the checkpoint is missing"),
+        };
+    };
+    if !by_the_log(own) {
+        return fail(
+            DamageKind::BadCheckpoint,
+            "the checkpoint was changed: none of the log's keys signed it",
+        );
+    }
+    if trust.key.as_ref().is_some_and(|key| !own.is_signed_by(key)) {
+        return fail(DamageKind::WrongKey, "wrong key: the log is signed, but not by the key given");
+    }
+    match &trust.checkpoint {
+        Some(held) if held.body.origin != own.body.origin => {
+            fail(DamageKind::Forked, "the log has forked from the checkpoint given, which names another log")
+        }
+        Some(held) if !by_the_log(held) => {
+            fail(DamageKind::WrongKey, "wrong key: none of the log's keys signed the checkpoint given")
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,63 @@
+//! The files of an export, and bounded reads of files that others wrote.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use crate::audit::{DOCUMENT_BYTES, SignedCheckpoint, as_written};
+use crate::contract::{Error, Result};
+
+pub(super) const RECORDS: &str = "records.jsonl";
+pub(super) const PAYLOADS: &str = "payloads.jsonl";
+pub(super) const BUNDLES: &str = "bundles";
+pub(super) const CHECKPOINT: &str = "checkpoint";
+pub(super) const MANIFEST: &str = "manifest.json";
+
+pub(super) const BUFFER_BYTES: usize = 256 * 1024;
+
+pub(super) fn bundle_path(folder: &Path, digest: &str) -> PathBuf {
+    folder.join(BUNDLES).join(format!("{digest}.json"))
+}
+
+/// `None` unless `path` is a regular file: a pipe or a device in an export might never end.
+pub(super) fn open(path: &Path) -> Result<Option<File>> {
+    match path.metadata() {
+        Ok(metadata) if metadata.is_file() => File::open(path).map(Some).map_err(cannot("read", path)),
+        Err(error) if !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            Err(cannot("read", path)(error))
+        }
+        _ => Ok(None),
+    }
+}
+
+/// The start of a regular file. A longer one comes back cut, and so fails whatever check follows.
+pub(super) fn read(path: &Path, limit: usize) -> Result<Option<Vec<u8>>> {
+    open(path)?.map(|file| read_up_to(file, limit).map_err(cannot("read", path))).transpose()
+}
+
+fn read_up_to(file: File, limit: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Reads a checkpoint that the user named.
+pub(crate) fn read_checkpoint(path: &Path) -> Result<SignedCheckpoint> {
+    let bytes = File::open(path).and_then(|file| read_up_to(file, DOCUMENT_BYTES));
+    let bytes = bytes.map_err(|error| Error::usage(cannot("read the checkpoint", path)(error)))?;
+    SignedCheckpoint::parse(&as_written(&bytes)).map_err(|cause| {
+        let path = path.display();
+        Error::usage(format!(
+            "{path} is not a checkpoint: {cause}; use the output of `seamgate audit checkpoint`"
+        ))
+    })
+}
+
+/// Makes a folder's entries durable.
+pub(super) fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
+pub(super) fn cannot(verb: &str, path: &Path) -> impl Fn(io::Error) -> Error {
+    move |error| Error::failed(format!("cannot {verb} {}: {error}", path.display()))
+}

@@ -1,0 +1,103 @@
+//! The signing key. It lives beside the store, so that a copy of the store cannot sign.
+
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use super::files::{self, cannot};
+use super::sign::sign_head;
+use crate::audit::{DOCUMENT_BYTES, SigningKey, VerifierKey};
+use crate::contract::{Error, Result};
+use crate::store::{Store, Tx, random};
+
+/// The key that checks this log's checkpoints. Once it exists, this only reads the store.
+pub(crate) fn verifier_key(store: &Store) -> Result<VerifierKey> {
+    match store.read(verifier_keys)?.pop() {
+        Some(key) => Ok(key),
+        None => Ok(signing_key(store)?.public().clone()),
+    }
+}
+
+/// Every key that has signed for this log, oldest first.
+pub(super) fn verifier_keys(tx: &Tx<'_>) -> Result<Vec<VerifierKey>> {
+    tx.verifier_keys()?.iter().map(|key| key.parse()).collect::<Result<_, _>>().map_err(|cause| {
+        Error::failed(format!("a verifier key in the store is damaged ({cause}); restore it from a backup"))
+    })
+}
+
+/// The current key, made now if the log has never had one.
+pub(super) fn signing_key(store: &Store) -> Result<SigningKey> {
+    if let Some(current) = store.read(verifier_keys)?.pop() {
+        return load(store, &current);
+    }
+    // The store's write lock settles a race between processes.
+    store.write(|tx| {
+        if let Some(current) = verifier_keys(tx)?.pop() {
+            return load(store, &current);
+        }
+        let key = match store.key_path() {
+            Some(path) => adopt_or_create(&path, &origin(store))?,
+            None => ephemeral(store),
+        };
+        tx.add_verifier_key(&key.public().to_string())?;
+        // A log with a key always has a checkpoint, so a lost one shows.
+        tx.set_checkpoint(&sign_head(tx, &key)?.text)?;
+        Ok(key)
+    })
+}
+
+/// The log's name. It comes from the store's random secret, so no other log has it.
+fn origin(store: &Store) -> String {
+    format!("seamgate/{}", store.keyed("origin", &[]))
+}
+
+/// The key of a store in memory, which lasts as long as the store's secret does.
+fn ephemeral(store: &Store) -> SigningKey {
+    SigningKey::from_seed(&origin(store), blake3::hash(store.keyed("signing key", &[]).as_bytes()).as_bytes())
+}
+
+fn load(store: &Store, current: &VerifierKey) -> Result<SigningKey> {
+    let Some(path) = store.key_path() else { return Ok(ephemeral(store)) };
+    let problem = match read(&path)? {
+        Some(key) if key.public() == current => return Ok(key),
+        Some(_) => "is not the one that this log is signed with",
+        None => "is missing",
+    };
+    Err(Error::failed(format!("the signing key at {} {problem}; restore it from a backup", path.display())))
+}
+
+fn adopt_or_create(path: &Path, origin: &str) -> Result<SigningKey> {
+    match read(path)? {
+        // An earlier attempt wrote the file, and died before it could commit.
+        Some(key) if key.public().name() == origin => Ok(key),
+        Some(_) => Err(Error::failed(format!(
+            "the signing key at {} belongs to another store; move it away, and a new one will be made",
+            path.display()
+        ))),
+        None => {
+            let key = SigningKey::from_seed(origin, &random()?);
+            write(path, &key).map_err(cannot("write the signing key", path))?;
+            Ok(key)
+        }
+    }
+}
+
+fn read(path: &Path) -> Result<Option<SigningKey>> {
+    let Some(bytes) = files::read(path, DOCUMENT_BYTES)? else { return Ok(None) };
+    let refuse = |problem: &str| Error::failed(format!("the signing key at {} {problem}", path.display()));
+    if path.metadata().map_err(cannot("read", path))?.permissions().mode() & 0o077 != 0 {
+        return Err(refuse("is open to other users; run `chmod 600` on it"));
+    }
+    let key = str::from_utf8(&bytes).ok().and_then(|text| SigningKey::parse(text.trim()));
+    key.map(Some).ok_or_else(|| refuse("is damaged; restore it from a backup"))
+}
+
+/// The file appears whole or not at all, and is its owner's alone from the start.
+fn write(path: &Path, key: &SigningKey) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    writeln!(file, "{}", key.reveal())?;
+    file.as_file().sync_all()?;
+    file.persist_noclobber(path)?;
+    files::sync_folder(folder)
+}

@@ -1,0 +1,27 @@
+//! The log as an auditor meets it: its signing key, checkpoints, exports and verification.
+
+mod export;
+mod files;
+mod key;
+mod sign;
+#[cfg(test)]
+mod tests;
+mod verify;
+
+pub(crate) use export::{ExportOptions, export};
+pub(crate) use files::read_checkpoint;
+pub(crate) use key::verifier_key;
+pub(crate) use sign::checkpoint;
+pub(crate) use verify::{VerifyOptions, verify_export, verify_store};
+
+/// Told now and then how many records are done, and how many there are.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Progress<'a>(pub Option<&'a dyn Fn(u64, u64)>);
+
+impl Progress<'_> {
+    fn tell(self, (done, total): (u64, u64)) {
+        if let Some(listener) = self.0.filter(|_| done.is_multiple_of(4096)) {
+            listener(done, total);
+        }
+    }
+}

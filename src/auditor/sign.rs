@@ -1,0 +1,73 @@
+//! Signing the head of the log.
+
+use super::key::signing_key;
+use crate::audit::{Checkpoint, Hash, SignedCheckpoint, SigningKey, Tree, leaf_hash};
+use crate::contract::{Error, Result};
+use crate::store::{Head, Store, Tx};
+
+/// A checkpoint that was just signed.
+pub(crate) struct Signed {
+    /// The signed note.
+    pub text: String,
+    pub tree: Tree,
+}
+
+/// Signs the log as it is now. The store keeps the latest checkpoint.
+pub(crate) fn checkpoint(store: &Store) -> Result<Signed> {
+    let key = signing_key(store)?;
+    let signed = store.read(|tx| sign_head(tx, &key))?;
+    remember(store, &signed)?;
+    Ok(signed)
+}
+
+pub(super) fn sign_head(tx: &Tx<'_>, key: &SigningKey) -> Result<Signed> {
+    let Head { last, tree } = tx.head()?;
+    let refuse = |why: &str| {
+        Err(Error::failed(format!("the log cannot be signed, because {why}; run `seamgate audit verify`")))
+    };
+    // Reading on from the last record also finds any that lie beyond the head.
+    let mut tail = Vec::new();
+    tx.records_from(tree.size().saturating_sub(1), |record| {
+        tail.push((record.seq, leaf_hash(record.line)));
+        Ok(tail.len() < 2)
+    })?;
+    let agrees = match tree.size().checked_sub(1) {
+        None => tail.is_empty() && last == Hash::default(),
+        Some(seq) => tail == [(seq, last)] && tree.edge().last() == Some(&last_subtree(tx, tree.size())?),
+    };
+    if !agrees {
+        return refuse("its head disagrees with its last records");
+    }
+    if let Some(before) = latest(tx)?
+        && (before.size > tree.size() || (before.size == tree.size() && before.root != tree.root()))
+    {
+        return refuse("it does not continue its last checkpoint");
+    }
+    Ok(Signed { text: Checkpoint::sign(&tree, key), tree })
+}
+
+/// The root of the smallest complete subtree, which is the one that holds the last record.
+fn last_subtree(tx: &Tx<'_>, size: u64) -> Result<Hash> {
+    let mut subtree = Tree::default();
+    tx.records_from(size & size.saturating_sub(1), |record| {
+        subtree.push(leaf_hash(record.line));
+        Ok(true)
+    })?;
+    Ok(subtree.root())
+}
+
+/// Keeps `signed`, unless another process has meanwhile kept a later one.
+pub(super) fn remember(store: &Store, signed: &Signed) -> Result<()> {
+    let is_news = |tx: &Tx<'_>| Ok(latest(tx)?.is_none_or(|kept| kept.size < signed.tree.size()));
+    if !store.read(is_news)? {
+        return Ok(());
+    }
+    store.write(|tx| if is_news(tx)? { tx.set_checkpoint(&signed.text) } else { Ok(()) })
+}
+
+fn latest(tx: &Tx<'_>) -> Result<Option<Checkpoint>> {
+    let kept = tx.checkpoint()?.map(|text| SignedCheckpoint::parse(text.as_bytes())).transpose();
+    kept.map(|kept| kept.map(|signed| signed.body)).map_err(|cause| {
+        Error::failed(format!("the store's last checkpoint is damaged ({cause}); restore it from a backup"))
+    })
+}

@@ -1,0 +1,206 @@
+//! Feeding a store, or an export, to the verifier. Damage is a report; `Err` means that the check
+//! could not be made.
+
+use std::fs::File;
+use std::io::{self, BufReader};
+use std::path::Path;
+
+use super::Progress;
+use super::files::{self, BUFFER_BYTES, BUNDLES, CHECKPOINT, MANIFEST, PAYLOADS, RECORDS, cannot};
+use crate::audit::{
+    Claims, DOCUMENT_BYTES, Damage, DamageKind, Line, Lines, Manifest, PAYLOAD_BYTES, RECORD_BYTES,
+    SignedCheckpoint, Trust, Verification, Verifier, as_written, payload,
+};
+use crate::contract::{Error, Result};
+use crate::store::{Head, Store};
+
+#[derive(Default)]
+pub(crate) struct VerifyOptions<'a> {
+    pub trust: Trust,
+    pub progress: Progress<'a>,
+}
+
+/// Verifies one snapshot of the store. It writes nothing, and needs no private key.
+pub(crate) fn verify_store(store: &Store, options: &VerifyOptions<'_>) -> Result<Verification> {
+    store.read(|tx| {
+        let claims = store_claims(tx.head()?, &tx.verifier_keys()?, tx.checkpoint()?);
+        let mut verifier = match claims.and_then(|claims| Verifier::new(claims, &options.trust)) {
+            Ok(verifier) => verifier,
+            Err(damage) => return Ok(Verification::damaged(damage)),
+        };
+        tx.records_from(0, |record| {
+            if let Some(links) = verifier.record(Line::Whole(record.line)) {
+                let found = record.payload.map(|found| (found.salt, found.body));
+                verifier.payload(payload::check(links.seq, links.payload, found));
+                verifier.bundle(&links, |digest| Ok(tx.bundle_bytes(digest)?.into_iter().collect()))?;
+            }
+            options.progress.tell(verifier.progress());
+            Ok(verifier.wants_more())
+        })?;
+        Ok(verifier.finish())
+    })
+}
+
+fn store_claims(head: Head, keys: &[String], checkpoint: Option<String>) -> Result<Claims, Damage> {
+    let keys = keys.iter().map(|key| key.parse()).collect::<Result<_, _>>().map_err(|cause| {
+        Damage::overall(DamageKind::BadMetadata, format!("a verifier key in the store is damaged: {cause}"))
+    })?;
+    let checkpoint = checkpoint.map(|text| parse_checkpoint(text.as_bytes())).transpose()?;
+    Ok(Claims { keys, checkpoint, head: Some((head.tree, head.last)), start: None, contents: true })
+}
+
+fn parse_checkpoint(bytes: &[u8]) -> Result<SignedCheckpoint, Damage> {
+    SignedCheckpoint::parse(bytes).map_err(|cause| {
+        Damage::overall(DamageKind::BadCheckpoint, format!("the checkpoint is damaged: {cause}"))
+    })
+}
+
+/// Verifies the export in `folder`, using nothing else.
+pub(crate) fn verify_export(folder: &Path, options: &VerifyOptions<'_>) -> Result<Verification> {
+    if ![RECORDS, CHECKPOINT, MANIFEST].iter().any(|name| folder.join(name).exists()) {
+        let folder = folder.display();
+        return Err(Error::usage(format!(
+            "there is no export in {folder}; name the folder that holds {RECORDS}"
+        )));
+    }
+    let mut export = Export { folder, converted: false };
+    let mut report = export.verify(options)?;
+    if export.converted {
+        let notice =
+            "the export has Windows line endings (CRLF) or a byte-order mark (BOM), which were ignored";
+        report.notices.push(notice.into());
+    }
+    Ok(report)
+}
+
+type FileLines = Lines<BufReader<File>>;
+
+struct Export<'a> {
+    folder: &'a Path,
+    /// Whether any file had passed through Windows.
+    converted: bool,
+}
+
+impl Export<'_> {
+    fn verify(&mut self, options: &VerifyOptions<'_>) -> Result<Verification> {
+        let claims = match self.claims()? {
+            Ok(claims) => claims,
+            Err(damage) => return Ok(Verification::damaged(damage)),
+        };
+        let first = claims.start.as_ref().map_or(0, |start| start.tree().size());
+        let contents = claims.contents;
+        let mut verifier = match Verifier::new(claims, &options.trust) {
+            Ok(verifier) => verifier,
+            Err(damage) => return Ok(Verification::damaged(damage)),
+        };
+        if let Some(held) = options.trust.checkpoint.as_ref().filter(|held| held.body.size < first) {
+            return Err(Error::usage(format!(
+                "this export starts at record {first}, after the checkpoint given (size {}); give the \
+                 checkpoint of the export before it",
+                held.body.size
+            )));
+        }
+
+        let failed = cannot("read the export in", self.folder);
+        let Some(mut records) = self.lines(RECORDS, RECORD_BYTES)? else {
+            return Ok(Verification::damaged(lost_file(DamageKind::CutShort, RECORDS)));
+        };
+        let limit = PAYLOAD_BYTES + payload::FRAME_BYTES;
+        let mut payloads = if contents { self.lines(PAYLOADS, limit)? } else { None };
+        while verifier.wants_more()
+            && let Some(line) = records.read().map_err(&failed)?
+        {
+            if let Some(links) = verifier.record(line).filter(|_| contents) {
+                if let Some(committed) = links.payload {
+                    let line = next_line(&mut payloads).map_err(&failed)?;
+                    verifier.payload(check_payload(links.seq, committed, line));
+                }
+                verifier.bundle(&links, |digest| self.bundle(digest))?;
+            }
+            options.progress.tell(verifier.progress());
+        }
+        let left_over = next_line(&mut payloads).map_err(&failed)?.is_some();
+        self.converted |= records.converted() || payloads.as_ref().is_some_and(Lines::converted);
+
+        Ok(match verifier.finish() {
+            report if report.ok && left_over => {
+                let message =
+                    format!("a payload was added: {PAYLOADS} ends with a line that no record commits to");
+                Verification::damaged(Damage::overall(DamageKind::PayloadChanged, message))
+            }
+            report => report,
+        })
+    }
+
+    fn claims(&mut self) -> Result<Result<Claims, Damage>> {
+        let (manifest, checkpoint) = (self.document(MANIFEST)?, self.document(CHECKPOINT)?);
+        let has_contents = [PAYLOADS, BUNDLES].iter().any(|name| self.folder.join(name).exists());
+        Ok(export_claims(manifest, checkpoint, has_contents))
+    }
+
+    fn document(&mut self, name: &str) -> Result<Option<Vec<u8>>> {
+        Ok(files::read(&self.folder.join(name), DOCUMENT_BYTES)?.map(|bytes| {
+            let written = as_written(&bytes);
+            self.converted |= written != bytes;
+            written
+        }))
+    }
+
+    fn lines(&self, name: &str, limit: usize) -> Result<Option<FileLines>> {
+        let file = files::open(&self.folder.join(name))?;
+        Ok(file.map(|file| Lines::new(BufReader::with_capacity(BUFFER_BYTES, file), limit)))
+    }
+
+    /// The bundle as found, and as it may have been before it passed through Windows.
+    fn bundle(&mut self, digest: &str) -> Result<Vec<Vec<u8>>> {
+        let Some(found) = files::read(&files::bundle_path(self.folder, digest), PAYLOAD_BYTES)? else {
+            return Ok(Vec::new());
+        };
+        let written = as_written(&found);
+        self.converted |= written != found;
+        // Tools that convert line by line also end a last line that had no ending.
+        let unended = found.strip_suffix(b"\r\n").map(as_written);
+        Ok([found, written].into_iter().chain(unended).collect())
+    }
+}
+
+fn export_claims(
+    manifest: Option<Vec<u8>>,
+    checkpoint: Option<Vec<u8>>,
+    has_contents: bool,
+) -> Result<Claims, Damage> {
+    let damaged =
+        |cause: &str| Damage::overall(DamageKind::BadMetadata, format!("{MANIFEST} is damaged: {cause}"));
+    let manifest = manifest.ok_or_else(|| lost_file(DamageKind::BadMetadata, MANIFEST))?;
+    let Manifest { keys, payloads, start } = Manifest::parse(&manifest).map_err(|cause| damaged(&cause))?;
+    if has_contents && !payloads {
+        return Err(damaged("it says that payloads and bundles were left out, but they are here"));
+    }
+    let checkpoint = checkpoint.as_deref().map(parse_checkpoint).transpose()?;
+    Ok(Claims { keys, checkpoint, head: None, start, contents: payloads })
+}
+
+fn lost_file(kind: DamageKind, name: &str) -> Damage {
+    Damage::overall(kind, format!("{name} is missing: it was removed, or the export never finished"))
+}
+
+fn next_line(lines: &mut Option<FileLines>) -> io::Result<Option<Line<'_>>> {
+    lines.as_mut().map_or(Ok(None), Lines::read)
+}
+
+/// Payloads come in the order of their records, so `line` should be that of record `seq`.
+fn check_payload(seq: u64, committed: &str, line: Option<Line<'_>>) -> Result<(), Damage> {
+    let parts = match line {
+        None => return payload::check(seq, Some(committed), None),
+        Some(Line::Unfinished) => return Err(payload::changed(seq, "was cut short mid-line")),
+        Some(Line::TooLong) => None,
+        Some(Line::Whole(line)) => payload::split(line),
+    };
+    let (found, salt, body) =
+        parts.ok_or_else(|| payload::changed(seq, "was changed: its line is malformed"))?;
+    match payload::check(seq, Some(committed), Some((&salt, body))) {
+        Ok(()) if found != seq => Err(payload::changed(seq, "was changed: its `seq` is wrong")),
+        Err(_) if found > seq => payload::check(seq, Some(committed), None),
+        checked => checked,
+    }
+}
