@@ -1,27 +1,72 @@
 //! A governance-first harness for AI agents. A model proposes; the harness disposes.
+//!
+//! A [`Harness`] joins a [`Model`] and its [`Tool`]s through a [`Gate`]. At five seams, every
+//! [`Policy`], in Rego or in Rust, has its say. The strictest verdict wins, and each step becomes a
+//! record in one hash chain.
+//!
+//! ```
+//! use seamgate::{CallRequest, CallStatus, Harness, Principal, Tool};
+//! use serde_json::{Value, json};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), seamgate::Error> {
+//! let policy = r#"
+//!     package seamgate.before_tool.greetings
+//!
+//!     allow if "staff" in input.principal.roles
+//! "#;
+//! let harness = Harness::builder()
+//!     .tool(Tool::new("greet", "Say hello", |_: Value, _| async { Ok("hello") }))
+//!     .rego("greetings.rego", policy)
+//!     .store_in_memory()
+//!     .build()?;
+//!
+//! let stranger = harness.call(CallRequest::new(Principal::new("sam"), "greet", json!({}))).await;
+//! assert_eq!(stranger.message, "DENIED by policy: no policy allows greet");
+//!
+//! let alice = Principal::new("alice").role("staff");
+//! assert_eq!(harness.call(CallRequest::new(alice, "greet", json!({}))).await.status, CallStatus::Done);
+//! assert!(harness.verify()?.ok);
+//! # Ok(()) }
+//! ```
 
+mod agent;
 mod audit;
 mod auditor;
+mod chain;
 #[doc(hidden)]
 pub mod cli;
-mod chain;
 mod contract;
 mod facts;
 mod gate;
+mod harness;
 mod ledger;
-mod policy;
 mod model;
 mod net;
+mod outbox;
+mod policy;
 mod store;
+mod tool;
 
+pub use agent::{AbortHandle, Event, Run, RunResult, RunStatus, Step, StopReason, Task};
 pub use async_trait::async_trait;
-
 pub use audit::{Damage, DamageKind, Verification};
+pub use chain::{Claim, Decision, Edit, Finding, Findings, Input, Pause, Policy, PolicyError};
 pub use contract::{
     Effect, Error, ErrorKind, Identity, Message, Principal, Reply, Seam, ToolCall, ToolError, ToolResult,
     ToolSpec, Usage, Verdict,
+};
+pub use gate::{
+    Admission, Alert, CallRequest, CallResult, CallStatus, Dispatch, Gate, Permit, Resolution, Ticket,
+    UnknownEffect,
+};
+pub use harness::{Harness, HarnessBuilder};
+pub use ledger::{
+    Approval, ApprovalRules, ApprovalStatus, Budget, BudgetScope, BudgetUse, Demand, Halt, HaltTarget, Vote,
+    Window,
 };
 pub use model::{
     Anthropic, Delta, DeltaSink, Echo, Model, ModelError, ModelOptions, ModelRequest, OpenAi, Script,
     Thinking,
 };
+pub use outbox::Sink;
+pub use tool::{CommandTool, HttpTool, SqliteTool, Tool};

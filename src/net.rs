@@ -11,8 +11,6 @@ pub(crate) fn client() -> Result<reqwest::Client> {
     static CLIENT: OnceLock<Result<reqwest::Client>> = OnceLock::new();
     CLIENT
         .get_or_init(|| {
-            // Fails only if the host program has chosen a provider already, which then stands.
-            let _ = rustls::crypto::ring::default_provider().install_default();
             reqwest::Client::builder()
                 .user_agent(concat!("seamgate/", env!("CARGO_PKG_VERSION")))
                 .redirect(reqwest::redirect::Policy::none())

@@ -4,6 +4,7 @@ mod export;
 mod files;
 mod key;
 mod sign;
+mod story;
 #[cfg(test)]
 mod tests;
 mod verify;
@@ -12,6 +13,7 @@ pub(crate) use export::{ExportOptions, export};
 pub(crate) use files::read_checkpoint;
 pub(crate) use key::verifier_key;
 pub(crate) use sign::checkpoint;
+pub(crate) use story::Told;
 pub(crate) use verify::{VerifyOptions, verify_export, verify_store};
 
 /// Told now and then how many records are done, and how many there are.

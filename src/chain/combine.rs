@@ -28,7 +28,9 @@ impl Decision {
     pub(crate) fn denial(&self) -> String {
         let reasons = self.reasons.join("; ");
         match self.seam {
-            Seam::AfterTool => format!("DENIED by policy: {reasons}. The tool ran, and its result is withheld."),
+            Seam::AfterTool => {
+                format!("DENIED by policy: {reasons}. The tool ran, and its result is withheld.")
+            }
             _ => format!("DENIED by policy: {reasons}"),
         }
     }
@@ -47,15 +49,23 @@ impl Decision {
 /// | none          | none                       |                  | deny    |
 /// | none          | some                       | any              | pause   |
 /// | none          | some                       | none             | allow   |
-pub(crate) fn combine(seam: Seam, tool: &str, mut findings: Vec<Finding>, approved: &BTreeSet<String>) -> Decision {
+pub(crate) fn combine(
+    seam: Seam,
+    tool: &str,
+    mut findings: Vec<Finding>,
+    approved: &BTreeSet<String>,
+) -> Decision {
     findings.sort_by_cached_key(|finding| json::canonical(&json::of(finding)));
 
-    let (mut objections, mut pauses, mut grants) = (Grounds::default(), Grounds::default(), Grounds::default());
+    let (mut objections, mut pauses, mut grants) =
+        (Grounds::default(), Grounds::default(), Grounds::default());
     let mut granted = seam != Seam::BeforeTool;
     for finding in findings.iter().filter(|finding| !finding.shadow) {
         match &finding.claim {
             Claim::Deny { reason } => objections.add(finding, Some(reason.clone())),
-            Claim::Fault { .. } => objections.add(finding, Some(format!("policy error in {}", finding.policy))),
+            Claim::Fault { .. } => {
+                objections.add(finding, Some(format!("policy error in {}", finding.policy)))
+            }
             Claim::Pause(_) if finding.pause_key().is_some_and(|key| approved.contains(&key)) => {
                 grants.add(finding, None);
             }
@@ -71,7 +81,10 @@ pub(crate) fn combine(seam: Seam, tool: &str, mut findings: Vec<Finding>, approv
     let (verdict, grounds) = if !objections.rules.is_empty() {
         (Verdict::Deny, objections)
     } else if !granted {
-        (Verdict::Deny, Grounds { reasons: [format!("no policy allows {tool}")].into(), ..Grounds::default() })
+        (
+            Verdict::Deny,
+            Grounds { reasons: [format!("no policy allows {tool}")].into(), ..Grounds::default() },
+        )
     } else if !pauses.rules.is_empty() {
         (Verdict::Pause, pauses)
     } else {

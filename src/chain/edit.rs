@@ -87,7 +87,12 @@ impl Edit {
             Change::Cap(_) => "cap",
             Change::Set(_) => "set",
         };
-        EditNote { change: change.into(), path: self.path.join("."), policy: self.policy.clone(), rule: self.rule.clone() }
+        EditNote {
+            change: change.into(),
+            path: self.path.join("."),
+            policy: self.policy.clone(),
+            rule: self.rule.clone(),
+        }
     }
 }
 
@@ -113,5 +118,9 @@ pub(crate) fn editable(seam: Seam, path: &[String]) -> Result<(), String> {
     if roots.iter().any(within) {
         return Ok(());
     }
-    Err(format!("`{}` cannot be edited at {seam}; a path there starts with `{}`", path.join("."), roots.join("`, `")))
+    Err(format!(
+        "`{}` cannot be edited at {seam}; a path there starts with `{}`",
+        path.join("."),
+        roots.join("`, `")
+    ))
 }

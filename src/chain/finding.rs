@@ -186,7 +186,9 @@ impl Claim {
     pub(crate) fn text(&self) -> String {
         match self {
             Self::Allow => "allowed".into(),
-            Self::Deny { reason: text } | Self::Alert { message: text } | Self::Fault { detail: text, .. } => text.clone(),
+            Self::Deny { reason: text }
+            | Self::Alert { message: text }
+            | Self::Fault { detail: text, .. } => text.clone(),
             Self::Pause(pause) => pause.reason.clone(),
             Self::Charge { budget, amount } => format!("{amount} to the budget {budget}"),
             Self::Remember { collection, key, .. } => format!("{key} in {collection}"),
@@ -196,7 +198,9 @@ impl Claim {
     /// Why this claim makes no sense at `seam`. Ignoring it would leave its author misled.
     pub(crate) fn flaw(&self, seam: Seam) -> Option<String> {
         let (name, fits) = match self {
-            Self::Pause(pause) if pause.quorum == 0 => return Some("a pause needs a quorum of at least 1".into()),
+            Self::Pause(pause) if pause.quorum == 0 => {
+                return Some("a pause needs a quorum of at least 1".into());
+            }
             Self::Pause(pause) if pause.confirm && (pause.quorum > 1 || !pause.roles.is_empty()) => {
                 return Some("a pause with `confirm` cannot also have `roles` or a `quorum`".into());
             }

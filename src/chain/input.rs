@@ -32,7 +32,8 @@ pub(crate) enum Want {
 
 impl Input {
     pub(crate) fn new(seam: Seam, document: Value) -> Self {
-        let principal = document.get("principal").and_then(|principal| Principal::deserialize(principal).ok());
+        let principal =
+            document.get("principal").and_then(|principal| Principal::deserialize(principal).ok());
         let principal = principal.unwrap_or_else(|| Principal::new(""));
         Self { seam, principal, document, wants: Mutex::default(), converted: OnceLock::new() }
     }
@@ -101,7 +102,9 @@ impl Want {
             [part, ..] if part == "user_messages" => vec![Self::UserMessages],
             [part] if part == "state" => vec![Self::State],
             [part, collection] if part == "state" => vec![Self::Collection(collection.clone())],
-            [part, collection, key, ..] if part == "state" => vec![Self::Entry(collection.clone(), key.clone())],
+            [part, collection, key, ..] if part == "state" => {
+                vec![Self::Entry(collection.clone(), key.clone())]
+            }
             _ => Vec::new(),
         }
     }

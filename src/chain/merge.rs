@@ -28,7 +28,11 @@ impl Descending<'_> {
 pub(super) fn apply(document: &Value, edits: &[Edit]) -> Result<Value, Vec<Finding>> {
     let mut merge = Merge::default();
     let finders: Vec<_> = edits.iter().map(|edit| merge.finder(edit)).collect();
-    let all = edits.iter().zip(&finders).map(|(edit, finder)| Descending { edit, rest: &edit.path, finder: finder.as_ref() });
+    let all = edits.iter().zip(&finders).map(|(edit, finder)| Descending {
+        edit,
+        rest: &edit.path,
+        finder: finder.as_ref(),
+    });
 
     // A structured result is there twice, as `json` and as `text`, and the two must not disagree.
     let (mut in_json, elsewhere): (Vec<_>, Vec<_>) = all.partition(|edit| edit.is_in_result("json"));
@@ -50,7 +54,8 @@ pub(super) fn apply(document: &Value, edits: &[Edit]) -> Result<Value, Vec<Findi
 }
 
 fn changed(before: &Value, after: &Value, pointer: &str) -> Option<Value> {
-    (before.pointer(pointer) != after.pointer(pointer)).then(|| after.pointer(pointer).cloned().unwrap_or_default())
+    (before.pointer(pointer) != after.pointer(pointer))
+        .then(|| after.pointer(pointer).cloned().unwrap_or_default())
 }
 
 fn put(document: &mut Value, pointer: &str, value: Value) {
@@ -104,7 +109,9 @@ impl Merge {
             }
             Value::Array(items) => {
                 let mut indexes = 0_usize..;
-                items.retain_mut(|item| self.visit(item, &below(edits, &indexes.next().unwrap_or_default().to_string())));
+                items.retain_mut(|item| {
+                    self.visit(item, &below(edits, &indexes.next().unwrap_or_default().to_string()))
+                });
             }
             _ => {
                 for edit in edits.iter().filter(|edit| is_set(edit) && !edit.rest.is_empty()) {
@@ -125,7 +132,8 @@ impl Merge {
 
     /// Applies a `set` of this very value. False if edits conflict here.
     fn set(&mut self, value: &mut Value, edits: &[Descending<'_>]) -> bool {
-        let structural: Vec<_> = edits.iter().filter(|edit| is_set(edit) || edit.edit.change == Change::Remove).collect();
+        let structural: Vec<_> =
+            edits.iter().filter(|edit| is_set(edit) || edit.edit.change == Change::Remove).collect();
         let Some(whole) = structural.iter().find(|edit| edit.rest.is_empty()) else { return true };
         if !structural.iter().any(|edit| is_set(edit)) {
             return true;
@@ -165,7 +173,8 @@ fn mask(value: &mut Value, edits: &[&Descending<'_>]) {
         return;
     }
     let matches = edits.iter().filter_map(|edit| edit.finder).flat_map(|finder| finder.find_iter(&text));
-    let mut ranges: Vec<Range<usize>> = matches.filter(|found| !found.is_empty()).map(|found| found.range()).collect();
+    let mut ranges: Vec<Range<usize>> =
+        matches.filter(|found| !found.is_empty()).map(|found| found.range()).collect();
     if ranges.is_empty() {
         return;
     }
@@ -218,14 +227,20 @@ mod tests {
             Edit::remove("args.to.1"),
             Edit::set("args.options.dry_run", true),
         ];
-        let expected = json!({"note": "key [masked] end", "amount": 100, "to": ["c"], "options": {"dry_run": true}});
+        let expected =
+            json!({"note": "key [masked] end", "amount": 100, "to": ["c"], "options": {"dry_run": true}});
         assert_eq!(apply(&document, &edits).unwrap()["args"], expected);
     }
 
     #[test]
     fn edits_that_disagree_fault_both_rules() {
         let document = json!({"args": {"a": {"b": 1}}});
-        for other in [Edit::set("args.a.b", 3), Edit::remove("args.a"), Edit::set("args.a", 1), Edit::remove("args.*.b")] {
+        for other in [
+            Edit::set("args.a.b", 3),
+            Edit::remove("args.a"),
+            Edit::set("args.a", 1),
+            Edit::remove("args.*.b"),
+        ] {
             assert_eq!(apply(&document, &[Edit::set("args.a.b", 2), other]).unwrap_err().len(), 2);
         }
     }

@@ -42,7 +42,10 @@ impl Runner for Inline {
 /// The outcome of the rewriting phase.
 pub(crate) enum Rewritten {
     Unchanged,
-    Changed { document: Value, edits: Vec<EditNote> },
+    Changed {
+        document: Value,
+        edits: Vec<EditNote>,
+    },
     /// A rewriter failed, or two disagreed. Nobody knows what should have been masked.
     Failed(Vec<Finding>),
 }
@@ -93,7 +96,8 @@ impl Chain {
     }
 
     fn ask(&self, runner: &dyn Runner, phase: Phase, input: &Arc<Input>) -> Answer {
-        let acting: Vec<_> = self.policies.iter().filter(|policy| policy.acts(phase, input.seam())).cloned().collect();
+        let acting: Vec<_> =
+            self.policies.iter().filter(|policy| policy.acts(phase, input.seam())).cloned().collect();
         let mut all = Answer::default();
         if !acting.is_empty() {
             for answer in runner.ask(acting, phase, input) {

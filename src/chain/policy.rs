@@ -101,13 +101,16 @@ impl Mounted {
     }
 
     pub(crate) fn ask(&self, phase: Phase, input: &Input) -> Answer {
-        let asked = catch_unwind(AssertUnwindSafe(|| match phase {
-            Phase::Rewrite => self.edits(input),
-            Phase::Judge => self.findings(input),
-        }.map_err(|error| match error.downcast::<RuleFault>() {
-            Ok(fault) => *fault.0,
-            Err(error) => Finding::fault(error),
-        })));
+        let asked = catch_unwind(AssertUnwindSafe(|| {
+            match phase {
+                Phase::Rewrite => self.edits(input),
+                Phase::Judge => self.findings(input),
+            }
+            .map_err(|error| match error.downcast::<RuleFault>() {
+                Ok(fault) => *fault.0,
+                Err(error) => Finding::fault(error),
+            })
+        }));
         match asked {
             Ok(Ok(answer)) => answer,
             Ok(Err(fault)) => self.faulted(fault),

@@ -27,7 +27,9 @@ impl Generated {
     fn answer(&self, input: &Input) -> Findings {
         match &self.1 {
             Behaviour::Finds(finding) => Ok(vec![finding.clone()]),
-            Behaviour::DeniesOver(max) if input.args()["amount"].as_i64() > Some(*max) => Ok(vec![Finding::deny("too much")]),
+            Behaviour::DeniesOver(max) if input.args()["amount"].as_i64() > Some(*max) => {
+                Ok(vec![Finding::deny("too much")])
+            }
             Behaviour::Errs => Err("broken".into()),
             // Unwinds without the panic hook's noise.
             Behaviour::Panics => std::panic::resume_unwind(Box::new("broken")),
@@ -55,7 +57,14 @@ impl Policy for Generated {
 }
 
 fn edit() -> impl Strategy<Value = Edit> {
-    let path = prop::sample::select(vec!["args.amount", "args.note", "args.to", "args.to.0", "args.to.*", "args.new"]);
+    let path = prop::sample::select(vec![
+        "args.amount",
+        "args.note",
+        "args.to",
+        "args.to.0",
+        "args.to.*",
+        "args.new",
+    ]);
     (path, 0..5, 0..4, "[a-d]{1,2}").prop_map(|(path, change, size, text)| match change {
         0 => Edit::mask(path),
         1 => Edit::mask_text(path, text),
@@ -91,8 +100,9 @@ fn policies() -> impl Strategy<Value = Vec<Generated>> {
         8 => edit().prop_map(Behaviour::Edits),
         1 => fault(),
     ];
-    prop::collection::vec(behaviour, 0..8)
-        .prop_map(|all| all.into_iter().enumerate().map(|(n, behaviour)| Generated(format!("p{n}"), behaviour)).collect())
+    prop::collection::vec(behaviour, 0..8).prop_map(|all| {
+        all.into_iter().enumerate().map(|(n, behaviour)| Generated(format!("p{n}"), behaviour)).collect()
+    })
 }
 
 fn decide(policies: &[Generated]) -> (Decision, Value) {

@@ -1,17 +1,34 @@
 //! The commands. They print what the library tells them, and own no runtime logic.
 
+mod approvals;
 mod audit;
+mod budgets;
+mod call;
+mod context;
+mod demo;
+mod effects;
+mod halt;
+mod init;
+mod narrate;
 mod output;
+mod policy;
+mod run;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-
-use crate::contract::Result;
-use crate::store::Store;
+use context::Context;
 use output::{BAD, Exit, diagnose};
 
+use crate::contract::{Error, Result};
+
+/// Govern AI agents: wrap an agent, write policy files, verify audit chains
 #[derive(Parser)]
+#[command(
+    name = "seamgate",
+    version,
+    after_help = "Exit codes: 0 success, 1 a check or run failed, 2 usage, configuration or policy error, 3 denied, 4 paused, 5 outcome unknown"
+)]
 struct Cli {
     #[command(flatten)]
     context: Context,
@@ -19,22 +36,33 @@ struct Cli {
     command: Command,
 }
 
-#[derive(clap::Args)]
-struct Context {
-    /// Print one JSON object per line
-    #[arg(long, global = true)]
-    json: bool,
-}
-
-impl Context {
-    /// The configured store, which must already exist.
-    fn existing_store(&self) -> Result<Store> {
-        Store::open(".seamgate/store.db".as_ref())
-    }
-}
-
 #[derive(Subcommand)]
 enum Command {
+    /// Watch three incidents being stopped, offline, in a temporary folder
+    Demo(demo::Args),
+    /// Create a working project
+    Init(init::Args),
+    /// Give the agent a task
+    Run(run::RunArgs),
+    /// Carry on a run that paused, failed or lost its process
+    Resume(run::ResumeArgs),
+    /// Make one governed tool call. Repeating an approved call runs it
+    Call(call::Args),
+    /// List, inspect and answer requests for approval
+    #[command(subcommand)]
+    Approvals(approvals::Command),
+    /// List and resolve calls whose outcome is unknown
+    #[command(subcommand)]
+    Effects(effects::Command),
+    /// Show what has been used of each budget
+    Budgets,
+    /// Stop everything, or one agent, principal or tool, in every process
+    Halt(halt::HaltArgs),
+    /// Lift a halt
+    Unhalt(halt::Target),
+    /// Try out policies
+    #[command(subcommand)]
+    Policy(policy::Command),
     /// Export, verify and read the audit log
     #[command(subcommand)]
     Audit(audit::Command),
@@ -42,10 +70,33 @@ enum Command {
 
 /// Runs the command line.
 pub fn main() -> ExitCode {
-    let Cli { context, command: Command::Audit(command) } = Cli::parse();
-    let exit = audit::run(&context, command).unwrap_or_else(|error| {
+    let Cli { context, command } = Cli::parse();
+    let exit = dispatch(&context, command).unwrap_or_else(|error| {
         diagnose(BAD, "error", &error);
         Exit::from(&error)
     });
     ExitCode::from(exit as u8)
+}
+
+fn dispatch(context: &Context, command: Command) -> Result<Exit> {
+    match command {
+        Command::Demo(args) => demo::run(context, &args),
+        Command::Init(args) => init::run(context, &args),
+        Command::Run(args) => run::start(context, args),
+        Command::Resume(args) => run::resume(context, &args),
+        Command::Call(args) => call::run(context, args),
+        Command::Approvals(command) => approvals::run(context, command),
+        Command::Effects(command) => effects::run(context, command),
+        Command::Budgets => budgets::run(context),
+        Command::Halt(args) => halt::halt(context, args),
+        Command::Unhalt(target) => halt::unhalt(context, target),
+        Command::Policy(command) => policy::run(context, command),
+        Command::Audit(command) => audit::run(context, command),
+    }
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::failed)?;
+    runtime.block_on(work)
 }

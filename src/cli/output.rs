@@ -4,9 +4,10 @@ use std::fmt::Display;
 use std::io::Write;
 
 use anstyle::{AnsiColor, Style};
+use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use crate::contract::text::printable;
+use crate::contract::text::{clipped, printable};
 use crate::contract::{Error, ErrorKind, Verdict, json};
 
 pub(super) const PLAIN: Style = Style::new();
@@ -16,6 +17,9 @@ pub(super) const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub(super) const WAIT: Style = AnsiColor::Yellow.on_default().bold();
 pub(super) const BAD: Style = AnsiColor::Red.on_default().bold();
 pub(super) const NAME: Style = AnsiColor::Cyan.on_default();
+
+/// The width of the labels at the start of lines.
+pub(super) const MARGIN: usize = 10;
 
 /// The exit codes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,6 +47,22 @@ pub(super) fn paint(style: Style, text: impl Display) -> String {
     format!("{style}{}{style:#}", printable(&text.to_string()))
 }
 
+/// `text` on one line, of at most `chars` characters.
+pub(super) fn one_line(text: impl Display, chars: usize) -> String {
+    clipped(text.to_string().trim(), chars).replace(['\n', '\r'], " ")
+}
+
+pub(super) fn moment(time: DateTime<Utc>) -> String {
+    time.format("%Y-%m-%d %H:%M UTC").to_string()
+}
+
+/// `word` as it would be typed into a shell.
+pub(super) fn shell_word(word: &str) -> String {
+    let bare = !word.is_empty()
+        && word.chars().all(|character| character.is_alphanumeric() || "-_./".contains(character));
+    if bare { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
 pub(super) fn verdict_style(verdict: Verdict) -> Style {
     match verdict {
         Verdict::Allow => GOOD,
@@ -62,6 +82,17 @@ pub(super) fn write(text: impl Display) {
 /// Prints a line for people to stdout.
 pub(super) fn say(line: impl Display) {
     write(format!("{line}\n"));
+}
+
+/// Prints a labelled value. Its later lines are indented, so none can pose as another label.
+pub(super) fn field(label: &str, value: impl Display) {
+    let value = value.to_string().replace('\n', &format!("\n{:MARGIN$}  ", ""));
+    say(format!("{}  {}", paint(DIM, format!("{label:>MARGIN$}")), paint(PLAIN, value)));
+}
+
+/// Prints to stderr, with no line ending.
+pub(super) fn write_aside(text: impl Display) {
+    let _ = anstream::stderr().write_all(text.to_string().as_bytes());
 }
 
 /// Prints a line for programs to stdout.

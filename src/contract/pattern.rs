@@ -18,7 +18,10 @@ pub(crate) fn compile(pattern: &str) -> Result<Regex, String> {
     let compiled = Regex::new(&with_ascii_classes(pattern)).map_err(|error| {
         // Only the last line: the others quote the pattern, which may be a secret to be masked.
         let text = error.to_string();
-        format!("invalid regular expression: {}", text.lines().last().unwrap_or_default().trim_start_matches("error: "))
+        format!(
+            "invalid regular expression: {}",
+            text.lines().last().unwrap_or_default().trim_start_matches("error: ")
+        )
     })?;
     let mut cache = cache();
     if cache.len() >= CACHED {

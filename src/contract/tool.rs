@@ -105,6 +105,11 @@ impl ToolError {
     pub fn did_not_happen(message: impl Into<String>) -> Self {
         Self { message: message.into(), did_not_happen: true }
     }
+
+    /// A failure from before anything was sent.
+    pub(crate) fn never_sent(error: impl ToString) -> Self {
+        Self::did_not_happen(error.to_string())
+    }
 }
 
 impl<E: std::error::Error> From<E> for ToolError {

@@ -28,7 +28,9 @@ impl FromStr for Parser {
     fn from_str(name: &str) -> Result<Self, String> {
         let names = PARSERS.map(|(name, _)| name);
         let found = PARSERS.iter().find(|(known, _)| *known == name).map(|(_, parser)| *parser);
-        found.ok_or_else(|| format!("`{name}` is not one of {}{}", names.join(", "), did_you_mean(name, names)))
+        found.ok_or_else(|| {
+            format!("`{name}` is not one of {}{}", names.join(", "), did_you_mean(name, names))
+        })
     }
 }
 

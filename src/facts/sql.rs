@@ -39,7 +39,8 @@ pub(super) fn facts(dialect: Dialect, sql: Option<&str>) -> SqlFacts {
         return SqlFacts::default();
     };
     std::thread::scope(|scope| {
-        let parsing = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || parse(dialect, sql));
+        let parsing =
+            std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || parse(dialect, sql));
         parsing.ok()?.join().ok()?
     })
     .unwrap_or_default()
@@ -53,7 +54,13 @@ fn parse(dialect: Dialect, sql: &str) -> Option<SqlFacts> {
         Dialect::TSql => Parser::parse_sql(&MsSqlDialect {}, sql),
     };
     let describe = |statement: &Statement| StatementFacts {
-        kind: statement.to_string().chars().skip_while(|c| *c == '(').take_while(char::is_ascii_alphabetic).collect::<String>().to_lowercase(),
+        kind: statement
+            .to_string()
+            .chars()
+            .skip_while(|c| *c == '(')
+            .take_while(char::is_ascii_alphabetic)
+            .collect::<String>()
+            .to_lowercase(),
         read_only: statement.visit(&mut FindWrite).is_continue(),
     };
     let statements: Vec<_> = statements.ok()?.iter().map(describe).collect();

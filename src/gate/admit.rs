@@ -64,9 +64,13 @@ impl Gate {
                     args = instead;
                     continue;
                 }
-                Step::Run(call, lease) => {
-                    Permit::issue(Ticket { request: request.clone(), call, described: subject.fields, trace, _lease: lease })
-                }
+                Step::Run(call, lease) => Permit::issue(Ticket {
+                    request: request.clone(),
+                    call,
+                    described: subject.fields,
+                    trace,
+                    lease: Arc::new(lease),
+                }),
                 Step::Repeat(call) => Admission::Answered(self.release_stored(&parsed, &call)?.after(trace)),
                 Step::InFlight(call) => Admission::InFlight(CallResult::in_flight(&call).after(trace)),
                 Step::Answer(result) => Admission::Answered(result.after(trace)),
@@ -91,8 +95,13 @@ impl Gate {
     fn refuse(&self, request: &CallRequest, refusal: Finding) -> Result<CallResult> {
         let name = &request.call.name;
         // No rewriter has seen the arguments, so they are kept only where none could have masked them.
-        let text = (!self.rules.chain.rewrites(Seam::BeforeTool)).then(|| clipped(&request.call.arguments, MALFORMED_CHARS_KEPT));
-        let subject = Subject::refused(Seam::BeforeTool, json!({"tool": {"name": clipped(name, 128)}, "args": text}), refusal);
+        let text = (!self.rules.chain.rewrites(Seam::BeforeTool))
+            .then(|| clipped(&request.call.arguments, MALFORMED_CHARS_KEPT));
+        let subject = Subject::refused(
+            Seam::BeforeTool,
+            json!({"tool": {"name": clipped(name, 128)}, "args": text}),
+            refusal,
+        );
         let tool = self.rules.catalog.find(name).ok().map(|_| name.clone());
         let (result, trace) = self.transact(&request.scope, |work| {
             // The tool's definition may have changed since this very call was dispatched or paused.
@@ -102,7 +111,11 @@ impl Gate {
             work.abandon_approvals(request)?;
             let judged = work.judge(&subject)?;
             let ruling = work.rule(&judged, None)?;
-            work.log_decision(&judged, &ruling, Entry { call: Some(request.id.clone()), tool, ..Entry::default() })?;
+            work.log_decision(
+                &judged,
+                &ruling,
+                Entry { call: Some(request.id.clone()), tool, ..Entry::default() },
+            )?;
             Ok(CallResult::denied(&ruling.decision))
         })?;
         Ok(result.after(trace))
@@ -110,7 +123,8 @@ impl Gate {
 
     /// Gathers facts and rewrites, before the lock is taken.
     fn prepare(&self, parsed: &Parsed<'_>, args: &Value) -> Result<Subject> {
-        let mut subject = self.rewrite(&parsed.request.scope, Seam::BeforeTool, parsed.tool.describe(args))?;
+        let mut subject =
+            self.rewrite(&parsed.request.scope, Seam::BeforeTool, parsed.tool.describe(args))?;
         let rewritten = subject.get("/args").clone();
         if !subject.refusals.is_empty() {
             put(&mut subject.fields, &["facts"], Value::Null);
@@ -154,7 +168,9 @@ impl Work<'_> {
             return Ok(Step::Rejudge(wanted.clone()));
         }
 
-        let key = tool.key_of(args).map(|key| store.keyed("key", &[&self.scope.principal.tenant, &tool.spec.name, &key]));
+        let key = tool
+            .key_of(args)
+            .map(|key| store.keyed("key", &[&self.scope.principal.tenant, &tool.spec.name, &key]));
         let earlier = match (earlier, &key) {
             (None, Some(key)) => self.tx.call_by_key(key)?.map(|call| self.check_alive(call)).transpose()?,
             (earlier, _) => earlier,
@@ -178,10 +194,16 @@ impl Work<'_> {
             }
             Plan::Resend => {}
             Plan::Conflict => {
-                let reason = format!("{} was already called with this {} and other arguments", tool.spec.name, tool.spec.key.join(" and "));
+                let reason = format!(
+                    "{} was already called with this {} and other arguments",
+                    tool.spec.name,
+                    tool.spec.key.join(" and ")
+                );
                 judged.findings.push(Finding::refusal("business_key", reason));
             }
-            Plan::Repeat | Plan::InFlight | Plan::Unknown => waived = judged.findings.iter().filter_map(Finding::pause_key).collect(),
+            Plan::Repeat | Plan::InFlight | Plan::Unknown => {
+                waived = judged.findings.iter().filter_map(Finding::pause_key).collect()
+            }
         }
         let ruling = self.rule(&judged, Some(Hold { bound, existing, waived }))?;
 
@@ -204,7 +226,11 @@ impl Work<'_> {
                 if call.id != request.id {
                     self.tx.alias_call(&request.id, &call.id)?;
                 }
-                if plan.runs() { self.launch(Call { resent: true, ..call }) } else { Ok(self.stand_in(plan, call)) }
+                if plan.runs() {
+                    self.launch(Call { resent: true, ..call })
+                } else {
+                    Ok(self.stand_in(plan, call))
+                }
             }
             (_, None) => {
                 self.reserve(&charges, Some(&request.id))?;
@@ -242,9 +268,15 @@ impl Work<'_> {
     }
 
     fn launch(&self, call: Call) -> Result<Step> {
-        let call = Call { state: CallState::InFlight, attempt: call.attempt.saturating_add(1), ..call };
+        let call = Call {
+            state: CallState::InFlight,
+            attempt: call.attempt.saturating_add(1),
+            started: self.tx.now,
+            ..call
+        };
         let lease = self.tx.store.try_lease(&call.lease())?;
-        let lease = lease.ok_or_else(|| Error::failed(format!("another process holds the lease of {}", call.id)))?;
+        let lease =
+            lease.ok_or_else(|| Error::failed(format!("another process holds the lease of {}", call.id)))?;
         self.tx.save_call(&call)?;
         Ok(Step::Run(call, lease))
     }

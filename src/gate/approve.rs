@@ -35,7 +35,13 @@ impl Gate {
         self.answer(id, by, reason, |approval, vote| approval.reject(vote))
     }
 
-    pub(crate) fn approve_with(&self, id: &str, by: &Principal, edit: Option<&str>, reason: &str) -> Result<Approval> {
+    pub(crate) fn approve_with(
+        &self,
+        id: &str,
+        by: &Principal,
+        edit: Option<&str>,
+        reason: &str,
+    ) -> Result<Approval> {
         self.answer(id, by, reason, |approval, vote| {
             let edit = edit.map(|arguments| self.parse_edit(approval, arguments)).transpose()?;
             approval.approve(vote, edit)
@@ -44,13 +50,22 @@ impl Gate {
 
     fn parse_edit(&self, approval: &Approval, arguments: &str) -> Result<Value> {
         let tool = approval.tool.as_ref().filter(|_| approval.seam == Seam::BeforeTool).ok_or_else(|| {
-            Error::usage(format!("{} is a pause at {}, so it has no arguments to edit", approval.id, approval.seam))
+            Error::usage(format!(
+                "{} is a pause at {}, so it has no arguments to edit",
+                approval.id, approval.seam
+            ))
         })?;
         let parsed = self.rules.catalog.find(tool).and_then(|tool| tool.parse(arguments));
         parsed.map_err(|refusal| Error::usage(refusal.claim.text()))
     }
 
-    fn answer(&self, id: &str, by: &Principal, reason: &str, apply: impl FnOnce(&mut Approval, Vote) -> Result<()>) -> Result<Approval> {
+    fn answer(
+        &self,
+        id: &str,
+        by: &Principal,
+        reason: &str,
+        apply: impl FnOnce(&mut Approval, Vote) -> Result<()>,
+    ) -> Result<Approval> {
         self.settings.approvals.check_identity(by)?;
         let answered = self.transact(&Scope::of(by.clone()), |work| {
             let mut approval = find(work.tx, id)?;
@@ -69,6 +84,7 @@ impl Gate {
 }
 
 fn find(tx: &Tx<'_>, id: &str) -> Result<Approval> {
-    let missing = || Error::usage(format!("there is no request {id}; `seamgate approvals list` shows the open ones"));
+    let missing =
+        || Error::usage(format!("there is no request {id}; `seamgate approvals list` shows the open ones"));
     tx.approval(id)?.ok_or_else(missing)
 }

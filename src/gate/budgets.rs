@@ -22,7 +22,9 @@ impl Gate {
                 let mut holders = Vec::new();
                 for (account, holder) in tx.accounts(name, &json::word(&budget.scope))? {
                     let used = tx.used(&account, budget.window_start(tx.now))?;
-                    holders.extend((!used.is_zero()).then(|| (holder.unwrap_or_else(|| "(erased)".into()), used)));
+                    holders.extend(
+                        (!used.is_zero()).then(|| (holder.unwrap_or_else(|| "(erased)".into()), used)),
+                    );
                 }
                 if holders.is_empty() {
                     holders.push((String::new(), Decimal::ZERO));
@@ -47,8 +49,11 @@ impl Work<'_> {
     pub(super) fn price_call(&self, tool: &str, findings: &mut Vec<Finding>) -> Result<Charges> {
         let budgets = &self.gate.settings.budgets;
         let counted = |budget: &Budget| matches!(&budget.counts, Counts::Calls(tools) if tools.is_empty() || tools.iter().any(|name| name == tool));
-        let mut totals: BTreeMap<&str, Decimal> =
-            budgets.iter().filter(|(_, budget)| counted(budget)).map(|(name, _)| (name.as_str(), Decimal::ONE)).collect();
+        let mut totals: BTreeMap<&str, Decimal> = budgets
+            .iter()
+            .filter(|(_, budget)| counted(budget))
+            .map(|(name, _)| (name.as_str(), Decimal::ONE))
+            .collect();
         let mut refusals = Vec::new();
         for finding in findings.iter().filter(|finding| !finding.shadow) {
             let Claim::Charge { budget, amount } = &finding.claim else { continue };
@@ -57,7 +62,9 @@ impl Work<'_> {
                     let total = totals.entry(name).or_default();
                     *total = total.saturating_add(amount);
                 }
-                (Some(_), Err(problem)) => refusals.push(refusal(budget, format!("a charge to the budget {budget} {problem}"))),
+                (Some(_), Err(problem)) => {
+                    refusals.push(refusal(budget, format!("a charge to the budget {budget} {problem}")))
+                }
                 (None, _) => {
                     let hint = did_you_mean(budget, budgets.keys().map(String::as_str));
                     let detail = format!("there is no budget `{budget}`{hint}");
@@ -71,7 +78,10 @@ impl Work<'_> {
             let (account, left) = self.balance(name, budget)?;
             if amount > left {
                 let (limit, period) = (budget.limit, budget.period());
-                refusals.push(refusal(name, format!("the budget {name} has {left} left of {limit} {period}, and this needs {amount}")));
+                refusals.push(refusal(
+                    name,
+                    format!("the budget {name} has {left} left of {limit} {period}, and this needs {amount}"),
+                ));
             }
             charges.push((account, amount));
         }
@@ -80,7 +90,10 @@ impl Work<'_> {
     }
 
     pub(super) fn reserve(&self, charges: &Charges, call: Option<&str>) -> Result<()> {
-        charges.iter().filter(|(_, amount)| !amount.is_zero()).try_for_each(|(account, amount)| self.tx.charge(account, call, *amount))
+        charges
+            .iter()
+            .filter(|(_, amount)| !amount.is_zero())
+            .try_for_each(|(account, amount)| self.tx.charge(account, call, *amount))
     }
 
     /// A refusal for each budget of tokens or cost that `model` can no longer draw on.
@@ -88,9 +101,17 @@ impl Work<'_> {
         let mut refusals = Vec::new();
         for (name, budget) in &self.gate.settings.budgets {
             if budget.counts == Counts::Cost && !self.gate.settings.prices.contains_key(model) {
-                refusals.push(refusal(name, format!("the budget {name} counts cost, and the model {model} has no price")));
-            } else if matches!(budget.counts, Counts::Tokens | Counts::Cost) && self.balance(name, budget)?.1.is_zero() {
-                refusals.push(refusal(name, format!("the budget {name} of {} {} is spent", budget.limit, budget.period())));
+                refusals.push(refusal(
+                    name,
+                    format!("the budget {name} counts cost, and the model {model} has no price"),
+                ));
+            } else if matches!(budget.counts, Counts::Tokens | Counts::Cost)
+                && self.balance(name, budget)?.1.is_zero()
+            {
+                refusals.push(refusal(
+                    name,
+                    format!("the budget {name} of {} {} is spent", budget.limit, budget.period()),
+                ));
             }
         }
         Ok(refusals)

@@ -35,7 +35,8 @@ impl Catalog {
         let mut tools = BTreeMap::new();
         for spec in specs {
             let name = spec.name.clone();
-            let declared = Declared::new(spec).map_err(|problem| Error::config(format!("the tool `{name}` {problem}")))?;
+            let declared = Declared::new(spec)
+                .map_err(|problem| Error::config(format!("the tool `{name}` {problem}")))?;
             if tools.insert(name.clone(), Arc::new(declared)).is_some() {
                 return Err(Error::config(format!("two tools are called `{name}`; rename one")));
             }
@@ -53,7 +54,8 @@ impl Catalog {
     }
 
     pub(super) fn find(&self, name: &str) -> Result<Arc<Declared>, Box<Finding>> {
-        let undeclared = || Declared::new(ToolSpec { name: name.into(), ..ToolSpec::default() }).ok().map(Arc::new);
+        let undeclared =
+            || Declared::new(ToolSpec { name: name.into(), ..ToolSpec::default() }).ok().map(Arc::new);
         self.tools.get(name).cloned().or_else(|| self.open.then(undeclared).flatten()).ok_or_else(|| {
             let hint = did_you_mean(name, self.tools.keys().map(String::as_str));
             Box::new(Finding::refusal("unknown_tool", format!("unknown tool {}{hint}", clipped(name, 80))))
@@ -68,9 +70,12 @@ impl Declared {
             return Err("needs a name of up to 128 letters, digits, `_`, `-` and `.`".into());
         }
         let validator = spec.parameters.as_ref().map(jsonschema::validator_for).transpose();
-        let validator = validator.map_err(|error| format!("has an invalid JSON Schema: {error} (at `{}`)", error.instance_path()))?;
+        let validator = validator.map_err(|error| {
+            format!("has an invalid JSON Schema: {error} (at `{}`)", error.instance_path())
+        })?;
         if let Some(known) = spec.parameters.as_ref().and_then(|schema| schema.get("properties")?.as_object())
-            && let Some(name) = spec.key.iter().chain(spec.facts.keys()).find(|name| !known.contains_key(*name))
+            && let Some(name) =
+                spec.key.iter().chain(spec.facts.keys()).find(|name| !known.contains_key(*name))
         {
             let hint = did_you_mean(name, known.keys().map(String::as_str));
             return Err(format!("names `{name}` in its `key` or `facts`, but has no such parameter{hint}"));
@@ -85,8 +90,11 @@ impl Declared {
     pub(super) fn parse(&self, arguments: &str) -> Result<Value, Box<Finding>> {
         let parsed = match arguments.trim() {
             "" => Ok(json!({})),
-            text if text.len() > ARGUMENT_BYTES => Err(format!("they are larger than {ARGUMENT_BYTES} bytes")),
-            text => json::parse(text).map_err(|error| format!("they are not valid JSON: {}", clipped(&error.to_string(), 200))),
+            text if text.len() > ARGUMENT_BYTES => {
+                Err(format!("they are larger than {ARGUMENT_BYTES} bytes"))
+            }
+            text => json::parse(text)
+                .map_err(|error| format!("they are not valid JSON: {}", clipped(&error.to_string(), 200))),
         };
         let args = parsed.map_err(|problem| self.invalid(&problem))?;
         self.validate(&args)?;
@@ -97,15 +105,24 @@ impl Declared {
         if !args.is_object() {
             return Err(self.invalid(&format!("they must be an object, not {}", json::type_name(args))));
         }
-        let errors = self.validator.iter().flat_map(|validator| validator.iter_errors(args)).take(SCHEMA_ERRORS_SHOWN);
+        let errors =
+            self.validator.iter().flat_map(|validator| validator.iter_errors(args)).take(SCHEMA_ERRORS_SHOWN);
         let mut problems: Vec<_> = errors
             .map(|error| {
                 let path = error.instance_path().to_string();
-                let subject = if path.is_empty() { "the arguments".into() } else { format!("`{}`", path.trim_start_matches('/')) };
+                let subject = if path.is_empty() {
+                    "the arguments".into()
+                } else {
+                    format!("`{}`", path.trim_start_matches('/'))
+                };
                 clipped(&error.masked_with(subject).to_string(), 300)
             })
             .collect();
-        let missing_key = self.spec.key.iter().find(|name| args.get(name).is_none_or(|value| value.is_null() || value == ""));
+        let missing_key = self
+            .spec
+            .key
+            .iter()
+            .find(|name| args.get(name).is_none_or(|value| value.is_null() || value == ""));
         if let Some(name) = missing_key.filter(|_| problems.is_empty()) {
             problems.push(format!("`{name}` is required, because it is part of the business key"));
         }
@@ -114,12 +131,18 @@ impl Declared {
     }
 
     fn invalid(&self, problem: &str) -> Box<Finding> {
-        Box::new(Finding::refusal("arguments", format!("invalid arguments for {}: {problem}", self.spec.name)))
+        Box::new(Finding::refusal(
+            "arguments",
+            format!("invalid arguments for {}: {problem}", self.spec.name),
+        ))
     }
 
     /// The part of a policy's input that describes a call of this tool.
     pub(super) fn describe(&self, args: &Value) -> Value {
-        let facts = self.parsers.iter().map(|(argument, parser)| (argument.clone(), parser.facts(args.get(argument))));
+        let facts = self
+            .parsers
+            .iter()
+            .map(|(argument, parser)| (argument.clone(), parser.facts(args.get(argument))));
         json!({"tool": {"name": self.spec.name, "effect": self.spec.effect}, "args": args, "facts": facts.collect::<Value>()})
     }
 

@@ -27,7 +27,7 @@ pub struct UnknownEffect {
     pub failure: Option<String>,
     /// The run that made it.
     pub run: Option<String>,
-    /// When it was first admitted.
+    /// When it was last sent.
     pub started: DateTime<Utc>,
     #[serde(skip)]
     attempt: u32,
@@ -45,7 +45,8 @@ pub enum Resolution {
 
 impl UnknownEffect {
     fn of(call: Call) -> Self {
-        let (args, principal, failure) = call.body.map_or((Value::Null, None, None), |body| (body.args, Some(body.principal), body.text));
+        let (args, principal, failure) =
+            call.body.map_or((Value::Null, None, None), |body| (body.args, Some(body.principal), body.text));
         let Call { id, tool, idempotency_key, run, started, attempt, .. } = call;
         Self { id, tool, args, principal, idempotency_key, failure, run, started, attempt }
     }
@@ -81,13 +82,19 @@ impl Gate {
     }
 
     /// Records a probe's answer, unless the call has been sent again since the probe was asked.
-    pub(crate) fn reconcile(&self, effect: &UnknownEffect, resolution: Resolution, scope: &Scope) -> Result<()> {
+    pub(crate) fn reconcile(
+        &self,
+        effect: &UnknownEffect,
+        resolution: Resolution,
+        scope: &Scope,
+    ) -> Result<()> {
         self.conclude(&effect.id, Some(effect.attempt), resolution, scope)
     }
 
     /// Whether a live process is still working on the call.
     pub(crate) fn is_in_flight(&self, id: &str, scope: &Scope) -> Result<bool> {
-        let checked = self.transact(scope, |work| work.tx.call(id)?.map(|call| work.check_alive(call)).transpose())?;
+        let checked =
+            self.transact(scope, |work| work.tx.call(id)?.map(|call| work.check_alive(call)).transpose())?;
         Ok(checked.0.is_some_and(|call| call.state == CallState::InFlight))
     }
 
@@ -101,20 +108,41 @@ impl Gate {
         Ok(result.after(trace))
     }
 
-    fn conclude(&self, id: &str, probed_attempt: Option<u32>, resolution: Resolution, scope: &Scope) -> Result<()> {
+    fn conclude(
+        &self,
+        id: &str,
+        probed_attempt: Option<u32>,
+        resolution: Resolution,
+        scope: &Scope,
+    ) -> Result<()> {
         // Masked before it is stored, like any result.
         let text = match &resolution {
             Resolution::Happened(result) => self.mask_late_result(id, result)?,
             Resolution::DidNotHappen => None,
         };
         let concluded = self.transact(scope, |work| {
-            let missing = || Error::usage(format!("there is no call {id}; `seamgate effects list` shows those to resolve"));
+            let missing = || {
+                Error::usage(format!("there is no call {id}; `seamgate effects list` shows those to resolve"))
+            };
             let mut call = work.check_alive(work.tx.call(id)?.ok_or_else(missing)?)?;
-            if call.state != CallState::Unknown || probed_attempt.is_some_and(|attempt| attempt != call.attempt) {
+            if call.state != CallState::Unknown
+                || probed_attempt.is_some_and(|attempt| attempt != call.attempt)
+            {
                 let state = json::word(&call.state).replace('_', " ");
-                return Err(Error::failed(format!("{id} cannot be resolved: its state is \"{state}\", not \"unknown\"")));
+                return Err(Error::failed(format!(
+                    "{id} cannot be resolved: its state is \"{state}\", not \"unknown\""
+                )));
             }
-            call.state = if resolution == Resolution::DidNotHappen { CallState::DidNotHappen } else { CallState::Done };
+            if resolution == Resolution::DidNotHappen && work.tx.store.try_lease(&call.lease())?.is_none() {
+                return Err(Error::failed(format!(
+                    "{id} is still running, and may yet happen; try again when it has stopped"
+                )));
+            }
+            call.state = if resolution == Resolution::DidNotHappen {
+                CallState::DidNotHappen
+            } else {
+                CallState::Done
+            };
             if let Some(body) = &mut call.body {
                 (body.text, body.is_error) = (text, false);
             }
@@ -122,9 +150,11 @@ impl Gate {
             work.log_outcome(&call, Some(json!({"source": source, "by": scope.principal})))?;
             work.tx.save_call(&call)?;
             match call.approval.as_deref().map(|id| work.tx.approval(id)).transpose()?.flatten() {
-                Some(spent) if !call.stands() && spent.status == ApprovalStatus::Used => {
-                    work.log_approval(&Approval { status: ApprovalStatus::Approved, ..spent }, "restored", Value::Null)
-                }
+                Some(spent) if !call.stands() && spent.status == ApprovalStatus::Used => work.log_approval(
+                    &Approval { status: ApprovalStatus::Approved, ..spent },
+                    "restored",
+                    Value::Null,
+                ),
                 _ => Ok(()),
             }
         });
@@ -132,9 +162,16 @@ impl Gate {
     }
 
     fn mask_late_result(&self, id: &str, result: &ToolResult) -> Result<Option<String>> {
-        let Some(Call { tool, body: Some(body), .. }) = self.store.read(|tx| tx.call(id))? else { return Ok(None) };
+        let Some(Call { tool, body: Some(body), .. }) = self.store.read(|tx| tx.call(id))? else {
+            return Ok(None);
+        };
         let Ok(declared) = self.rules.catalog.find(&tool) else { return Ok(None) };
-        let subject = self.rewrite_result(&Scope::of(body.principal), declared.describe(&body.args), result.text.clone(), false)?;
+        let subject = self.rewrite_result(
+            &Scope::of(body.principal),
+            declared.describe(&body.args),
+            result.text.clone(),
+            false,
+        )?;
         Ok(subject.get("/result/text").as_str().map(String::from))
     }
 }
@@ -169,7 +206,11 @@ impl Work<'_> {
             ..self.entry(Kind::Outcome, &json::word(&call.state))
         };
         // Whoever notices that a process has died has no part in its call.
-        if by_actor { entry } else { Entry { principal: Some(call.principal.clone()), identity: None, ..entry } }
+        if by_actor {
+            entry
+        } else {
+            Entry { principal: Some(call.principal.clone()), identity: None, ..entry }
+        }
     }
 
     /// Closes the requests for approval of a call in a run, or of its result.

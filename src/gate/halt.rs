@@ -14,7 +14,10 @@ impl Gate {
         let halted = self.transact(&Scope::of(by.clone()), |work| {
             let halt = Halt { target, by: by.id.clone(), at: work.tx.now, reason: reason.into() };
             work.tx.save_halt(&halt)?;
-            work.record(work.entry(Kind::Halt, "halted"), &json!({"target": halt.target, "by": by, "reason": reason}))
+            work.record(
+                work.entry(Kind::Halt, "halted"),
+                &json!({"target": halt.target, "by": by, "reason": reason}),
+            )
         });
         halted.map(drop)
     }
@@ -23,7 +26,9 @@ impl Gate {
     pub fn unhalt(&self, target: HaltTarget, by: &Principal) -> Result<()> {
         let lifted = self.transact(&Scope::of(by.clone()), |work| {
             if !work.tx.lift_halt(&target)? {
-                return Err(Error::failed(format!("there is no halt of {target}; `seamgate halt --list` shows what is halted")));
+                return Err(Error::failed(format!(
+                    "there is no halt of {target}; `seamgate halt --list` shows what is halted"
+                )));
             }
             work.record(work.entry(Kind::Halt, "lifted"), &json!({"target": target, "by": by}))
         });
@@ -46,6 +51,8 @@ impl Work<'_> {
             HaltTarget::Tool(name) => Some(name.as_str()) == tool,
         };
         let halts = self.tx.halts()?.into_iter().filter(applies);
-        Ok(halts.map(|halt| Finding::refusal("halt", format!("an operator has halted {}", halt.target))).collect())
+        Ok(halts
+            .map(|halt| Finding::refusal("halt", format!("an operator has halted {}", halt.target)))
+            .collect())
     }
 }

@@ -60,7 +60,10 @@ impl Subject {
         let read = T::deserialize(self.get(pointer));
         if read.is_err() && self.refusals.is_empty() {
             let fault = |edit: &EditNote| {
-                let detail = format!("after the edits, `{}` is missing a field or has one of the wrong type", held_field(self.seam));
+                let detail = format!(
+                    "after the edits, `{}` is missing a field or has one of the wrong type",
+                    held_field(self.seam)
+                );
                 Finding::fault(detail).rule(&edit.rule).signed(&edit.policy)
             };
             self.refusals.extend(self.edits.iter().map(fault));

@@ -48,11 +48,19 @@ pub(super) fn with_session<T>(
 }
 
 pub(super) fn endless_lookups() -> Finding {
-    Finding::refusal("state", format!("the policies follow more than {MAX_ROUNDS} remembered values, one from another"))
+    Finding::refusal(
+        "state",
+        format!("the policies follow more than {MAX_ROUNDS} remembered values, one from another"),
+    )
 }
 
 /// Adds the wanted parts of the session called `key` to `session`.
-pub(super) fn load(tx: &Tx<'_>, key: Option<&str>, wants: &BTreeSet<Want>, session: &mut Value) -> Result<()> {
+pub(super) fn load(
+    tx: &Tx<'_>,
+    key: Option<&str>,
+    wants: &BTreeSet<Want>,
+    session: &mut Value,
+) -> Result<()> {
     let Some(key) = key else { return Ok(()) };
     for want in wants {
         let (part, narrowed): (_, &[&str]) = match want {
@@ -76,7 +84,9 @@ pub(super) fn load(tx: &Tx<'_>, key: Option<&str>, wants: &BTreeSet<Want>, sessi
 pub(super) fn put(target: &mut Value, path: &[&str], value: Value) {
     match (path, target) {
         ([], target) => *target = value,
-        ([name, rest @ ..], Value::Object(fields)) => put(fields.entry(*name).or_insert_with(|| json!({})), rest, value),
+        ([name, rest @ ..], Value::Object(fields)) => {
+            put(fields.entry(*name).or_insert_with(|| json!({})), rest, value)
+        }
         _ => {}
     }
 }
@@ -95,7 +105,9 @@ pub(super) fn objections(findings: &[Finding]) -> Vec<Finding> {
             let problem = if claims.iter().any(|(_, other)| other != value) {
                 format!("two different values are remembered under one key of `{collection}`")
             } else if value.len() > REMEMBERED_BYTES || json::parse_rounding(value).is_err() {
-                format!("a value for `{collection}` is too deep, or larger than {REMEMBERED_BYTES} bytes; remember less")
+                format!(
+                    "a value for `{collection}` is too deep, or larger than {REMEMBERED_BYTES} bytes; remember less"
+                )
             } else {
                 continue;
             };
@@ -134,7 +146,8 @@ impl Work<'_> {
 
     fn update_history(&self, name: &str, empty: Value, change: impl FnOnce(&mut Value)) -> Result<()> {
         let Some(session) = self.scope.session_key(self.tx.store) else { return Ok(()) };
-        let mut value = self.tx.state(&session, HISTORY, &["", name])?.pop().map_or(empty, |(_, _, value)| value);
+        let mut value =
+            self.tx.state(&session, HISTORY, &["", name])?.pop().map_or(empty, |(_, _, value)| value);
         change(&mut value);
         self.keep(HISTORY, "", name, value)
     }

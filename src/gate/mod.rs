@@ -23,10 +23,9 @@ use std::time::Duration;
 
 pub(crate) use catalog::Catalog;
 pub use effects::{Resolution, UnknownEffect};
-pub(crate) use judge::DecisionPayload;
-pub(crate) use model::{Passage, Prompt, Released};
-pub use outcome::{Alert, CallResult, CallStatus};
+pub(crate) use model::{Passage, Prompt};
 pub(crate) use outcome::Trace;
+pub use outcome::{Alert, CallResult, CallStatus};
 pub use permit::{Admission, Dispatch, Permit, Ticket};
 pub use request::CallRequest;
 pub(crate) use request::Scope;
@@ -82,7 +81,12 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
-    pub(crate) fn new(mut bundle: Bundle, native: &[Arc<dyn Policy>], catalog: Catalog, settings: &Settings) -> Result<Self> {
+    pub(crate) fn new(
+        mut bundle: Bundle,
+        native: &[Arc<dyn Policy>],
+        catalog: Catalog,
+        settings: &Settings,
+    ) -> Result<Self> {
         catalog.specs().for_each(|tool| bundle.declare(tool));
         bundle.budgets = settings.budgets.keys().cloned().collect();
         bundle.native = native.iter().map(|policy| policy.name().into()).collect();
@@ -111,7 +115,10 @@ impl Gate {
     }
 
     /// Runs `work` on a thread where it may wait for the store.
-    pub(crate) async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> T + Send + 'static) -> Result<T> {
+    pub(crate) async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> Result<T> {
         let gate = self.clone();
         let done = tokio::task::spawn_blocking(move || work(&gate)).await;
         done.map_err(|error| Error::failed(format!("the gate was interrupted: {error}")))

@@ -34,8 +34,14 @@ impl<T> Released<T> {
 pub(crate) enum Passage<T> {
     Released(Released<T>),
     /// `held` has been rewritten, and may be stored but not shown.
-    Paused { held: T, approval: String, message: String },
-    Denied { message: String },
+    Paused {
+        held: T,
+        approval: String,
+        message: String,
+    },
+    Denied {
+        message: String,
+    },
 }
 
 /// `input.request`.
@@ -63,14 +69,27 @@ struct Response {
 }
 
 impl Gate {
-    pub(crate) fn before_model(&self, scope: &Scope, model: &str, prompt: Prompt) -> Result<(Passage<Prompt>, Trace)> {
+    pub(crate) fn before_model(
+        &self,
+        scope: &Scope,
+        model: &str,
+        prompt: Prompt,
+    ) -> Result<(Passage<Prompt>, Trace)> {
         let Prompt { system, mut messages, tools, temperature, max_output_tokens } = prompt;
         let show = |message: &Message| {
-            let (role, tool) = if let Message::Tool { tool, .. } = message { ("tool", tool.as_str()) } else { ("user", "") };
+            let (role, tool) =
+                if let Message::Tool { tool, .. } = message { ("tool", tool.as_str()) } else { ("user", "") };
             Shown { role: role.into(), tool: tool.into(), text: message.text().into() }
         };
-        let request = Request { system, messages: messages.iter().map(show).collect(), tools, temperature, max_output_tokens };
-        let mut subject = self.rewrite(scope, Seam::BeforeModel, json!({"model": {"name": model}, "request": request}))?;
+        let request = Request {
+            system,
+            messages: messages.iter().map(show).collect(),
+            tools,
+            temperature,
+            max_output_tokens,
+        };
+        let mut subject =
+            self.rewrite(scope, Seam::BeforeModel, json!({"model": {"name": model}, "request": request}))?;
         let prompt = subject.read::<Request>("/request").map(|edited| {
             for (message, shown) in messages.iter_mut().zip(edited.messages) {
                 if let Message::User { text } | Message::Tool { text, .. } = message {
@@ -87,13 +106,23 @@ impl Gate {
     }
 
     /// `fresh` is false for a reply that was held by a pause, and has been paid for already.
-    pub(crate) fn after_model(&self, scope: &Scope, model: &str, reply: Reply, fresh: bool) -> Result<(Passage<Reply>, Trace)> {
-        let calls: Vec<_> =
-            reply.calls.iter().map(|call| json!({"name": call.name, "args": json::parse(&call.arguments).unwrap_or_default()})).collect();
+    pub(crate) fn after_model(
+        &self,
+        scope: &Scope,
+        model: &str,
+        reply: Reply,
+        fresh: bool,
+    ) -> Result<(Passage<Reply>, Trace)> {
+        let calls: Vec<_> = reply
+            .calls
+            .iter()
+            .map(|call| json!({"name": call.name, "args": json::parse(&call.arguments).unwrap_or_default()}))
+            .collect();
         let Reply { text, thinking, usage, truncated, .. } = &reply;
         let usage = *usage;
         let response = json!({"text": text, "thinking": thinking, "tool_calls": calls, "usage": usage, "truncated": truncated});
-        let mut subject = self.rewrite(scope, Seam::AfterModel, json!({"model": {"name": model}, "response": response}))?;
+        let mut subject =
+            self.rewrite(scope, Seam::AfterModel, json!({"model": {"name": model}, "response": response}))?;
         let reply = subject.read::<Response>("/response").map(|Response { text, thinking }| {
             // The provider's own copy of the thinking still holds what was masked.
             let opaque = if thinking == reply.thinking { reply.opaque } else { Value::Null };
@@ -109,13 +138,23 @@ impl Gate {
 
     /// Closes the requests for approval at the model seams of a step that will not go on.
     pub(crate) fn abandon_step(&self, scope: &Scope) -> Result<()> {
-        let close = |work: &Work<'_>| [Seam::BeforeModel, Seam::AfterModel].iter().try_for_each(|seam| work.abandon_place(&scope.place(seam.name())));
+        let close = |work: &Work<'_>| {
+            [Seam::BeforeModel, Seam::AfterModel]
+                .iter()
+                .try_for_each(|seam| work.abandon_place(&scope.place(seam.name())))
+        };
         self.transact(scope, close).map(drop)
     }
 }
 
 impl Work<'_> {
-    fn pass<T>(&self, subject: &Subject, pointer: &str, refusals: Vec<Finding>, value: Option<T>) -> Result<Passage<T>> {
+    fn pass<T>(
+        &self,
+        subject: &Subject,
+        pointer: &str,
+        refusals: Vec<Finding>,
+        value: Option<T>,
+    ) -> Result<Passage<T>> {
         let digest = self.tx.store.keyed("model", &[&json::canonical(subject.get(pointer))]);
         let bound = Binding {
             request: self.scope.request_key(self.tx.store, subject.seam, &digest),

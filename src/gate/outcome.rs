@@ -41,6 +41,8 @@ pub struct CallResult {
     pub decisions: Vec<Decision>,
     /// The alerts that it raised.
     pub alerts: Vec<Alert>,
+    /// What went wrong around it, such as a webhook or a probe, for the operator.
+    pub warnings: Vec<String>,
     /// Why nothing could be recorded, if the store failed.
     #[serde(skip)]
     pub(crate) store_failure: Option<String>,
@@ -63,6 +65,13 @@ pub(crate) struct Trace {
     pub alerts: Vec<Alert>,
 }
 
+impl Trace {
+    /// The decisions so far, followed by `later`.
+    pub(crate) fn and(&self, later: &[Decision]) -> Self {
+        Self { decisions: [&self.decisions, later].concat(), alerts: Vec::new() }
+    }
+}
+
 impl CallResult {
     pub(super) fn new(status: CallStatus, message: impl Into<String>) -> Self {
         Self {
@@ -73,6 +82,7 @@ impl CallResult {
             repeat: false,
             decisions: Vec::new(),
             alerts: Vec::new(),
+            warnings: Vec::new(),
             store_failure: None,
         }
     }
@@ -82,7 +92,8 @@ impl CallResult {
     }
 
     pub(super) fn paused(decision: &Decision, approval: &Approval) -> Self {
-        let ran = if decision.seam == Seam::AfterTool { ". The tool ran, and its result is held." } else { "" };
+        let ran =
+            if decision.seam == Seam::AfterTool { ". The tool ran, and its result is held." } else { "" };
         let message = format!("PAUSED for approval {}: {}{ran}", approval.id, decision.reasons.join("; "));
         Self { approval: Some(approval.id.clone()), ..Self::new(CallStatus::Paused, message) }
     }
@@ -90,17 +101,22 @@ impl CallResult {
     pub(super) fn unknown(call: &Call, cause: &str) -> Self {
         let Call { id, tool, .. } = call;
         let advice = match call.effect {
-            crate::contract::Effect::Write => "Do not try it another way. It will not be sent again until someone has checked.",
+            crate::contract::Effect::Write => {
+                "Do not try it another way. It will not be sent again until someone has checked."
+            }
             _ => "Repeating it with the same arguments is safe.",
         };
         let cause = cause.trim_end().trim_end_matches('.');
-        let message = format!("OUTCOME UNKNOWN for {id}: {tool} may or may not have taken effect ({cause}). {advice}");
+        let message =
+            format!("OUTCOME UNKNOWN for {id}: {tool} may or may not have taken effect ({cause}). {advice}");
         Self::new(CallStatus::Unknown, message).of(call)
     }
 
     pub(super) fn in_flight(call: &Call) -> Self {
         let Call { id, tool, .. } = call;
-        let message = format!("OUTCOME UNKNOWN for {id}: this {tool} call is still in progress elsewhere, and was not sent again.");
+        let message = format!(
+            "OUTCOME UNKNOWN for {id}: this {tool} call is still in progress elsewhere, and was not sent again."
+        );
         Self::new(CallStatus::Unknown, message).of(call)
     }
 
@@ -109,7 +125,11 @@ impl CallResult {
         let refusal = Finding::refusal("store", "the audit record could not be written");
         let mut decision = combine(Seam::BeforeTool, tool, vec![refusal], &Default::default());
         decision.findings.push(Finding::fault(error).signed(GATE));
-        Self { store_failure: Some(error.to_string()), decisions: vec![decision.clone()], ..Self::denied(&decision) }
+        Self {
+            store_failure: Some(error.to_string()),
+            decisions: vec![decision.clone()],
+            ..Self::denied(&decision)
+        }
     }
 
     pub(super) fn of(self, call: &Call) -> Self {
@@ -117,7 +137,7 @@ impl CallResult {
     }
 
     /// Puts `trace` before what the result already tells.
-    pub(super) fn after(mut self, trace: Trace) -> Self {
+    pub(crate) fn after(mut self, trace: Trace) -> Self {
         self.decisions.splice(..0, trace.decisions);
         self.alerts.splice(..0, trace.alerts);
         self

@@ -1,6 +1,6 @@
 //! The proof that a call was allowed and recorded. Nothing outside the gate can make one.
 
-use std::fs::File;
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -29,7 +29,7 @@ pub enum Admission {
 ///
 /// ```compile_fail,E0451
 /// fn forge(dispatch: seamgate::Dispatch) -> seamgate::Permit {
-///     seamgate::Permit { dispatch, lease: None }
+///     seamgate::Permit { dispatch, lease: todo!() }
 /// }
 /// ```
 ///
@@ -72,7 +72,7 @@ pub enum Admission {
 #[derive(Debug)]
 pub struct Permit {
     dispatch: Dispatch,
-    lease: Option<File>,
+    lease: Arc<Lease>,
 }
 
 /// The call that a permit is for. Every field comes from the gate, and none from the model's word.
@@ -99,7 +99,7 @@ pub struct Ticket {
     /// The part of the input that describes the call, so that its facts are not gathered twice.
     pub(super) described: Value,
     pub(super) trace: Trace,
-    pub(super) _lease: Lease,
+    pub(super) lease: Arc<Lease>,
 }
 
 impl Permit {
@@ -112,7 +112,7 @@ impl Permit {
             principal: ticket.request.scope.principal.clone(),
             idempotency_key: ticket.call.idempotency_key.clone(),
         };
-        Admission::Permitted(Self { dispatch, lease: ticket._lease.share() }, Box::new(ticket))
+        Admission::Permitted(Self { dispatch, lease: Arc::clone(&ticket.lease) }, Box::new(ticket))
     }
 
     /// The call that this permit is for.
@@ -120,8 +120,8 @@ impl Permit {
         &self.dispatch
     }
 
-    /// The call, and a handle that keeps it in flight for as long as any process holds that.
-    pub(crate) fn spend(self) -> (Dispatch, Option<File>) {
+    /// The call, and the lease to keep for as long as it could still take effect.
+    pub(crate) fn spend(self) -> (Dispatch, Arc<Lease>) {
         (self.dispatch, self.lease)
     }
 }

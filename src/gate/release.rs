@@ -15,7 +15,7 @@ use crate::ledger::{Binding, Call, CallBody, CallState};
 impl Gate {
     /// Records what became of a permitted call, and returns what the model may be told.
     pub fn settle(&self, ticket: Box<Ticket>, outcome: Result<ToolResult, ToolError>) -> CallResult {
-        let Ticket { request, call, described, trace, _lease } = *ticket;
+        let Ticket { request, call, described, trace, lease: _held } = *ticket;
         let settled = self.try_settle(&request, call.clone(), described, outcome).unwrap_or_else(|error| {
             let unknown = CallResult::unknown(&call, "its outcome could not be recorded");
             CallResult { store_failure: Some(error.to_string()), ..unknown }
@@ -23,16 +23,28 @@ impl Gate {
         settled.after(trace)
     }
 
-    fn try_settle(&self, request: &CallRequest, mut call: Call, described: Value, outcome: Result<ToolResult, ToolError>) -> Result<CallResult> {
+    fn try_settle(
+        &self,
+        request: &CallRequest,
+        mut call: Call,
+        described: Value,
+        outcome: Result<ToolResult, ToolError>,
+    ) -> Result<CallResult> {
         let (state, mut result) = match outcome {
             Ok(result) => (CallState::Done, result),
             // That this attempt had no effect says nothing about the one before it.
-            Err(error) if error.did_not_happen && !call.resent => (CallState::DidNotHappen, ToolResult::error(error.message)),
-            Err(error) if call.effect == Effect::Read => (CallState::Failed, ToolResult::error(error.message)),
+            Err(error) if error.did_not_happen && !call.resent => {
+                (CallState::DidNotHappen, ToolResult::error(error.message))
+            }
+            Err(error) if call.effect == Effect::Read => {
+                (CallState::Failed, ToolResult::error(error.message))
+            }
             Err(error) => (CallState::Unknown, ToolResult::error(error.message)),
         };
         if result.text.len() > RESULT_BYTES {
-            let text = format!("The tool ran, but its output is larger than {RESULT_BYTES} bytes and was dropped. Ask for less.");
+            let text = format!(
+                "The tool ran, but its output is larger than {RESULT_BYTES} bytes and was dropped. Ask for less."
+            );
             result = ToolResult::error(text);
         }
         let subject = self.rewrite_result(&request.scope, described, result.text, result.is_error)?;
@@ -60,16 +72,26 @@ impl Gate {
         if call.released && call.id == request.id {
             return Ok(tell(call, text, false));
         }
-        let subject = self.rewrite_result(&request.scope, parsed.tool.describe(args), text.clone(), *is_error)?;
+        let subject =
+            self.rewrite_result(&request.scope, parsed.tool.describe(args), text.clone(), *is_error)?;
         let (released, trace) = self.transact(&request.scope, |work| {
             // Read again under the lock, since it may have been erased meanwhile.
-            let call = work.tx.call(&call.id)?.ok_or_else(|| Error::failed(format!("{} is no longer in the store", call.id)))?;
+            let call = work
+                .tx
+                .call(&call.id)?
+                .ok_or_else(|| Error::failed(format!("{} is no longer in the store", call.id)))?;
             work.release(request, &parsed.digest, call, &subject, true)
         })?;
         Ok(released.after(trace))
     }
 
-    pub(super) fn rewrite_result(&self, scope: &Scope, mut described: Value, text: String, is_error: bool) -> Result<Subject> {
+    pub(super) fn rewrite_result(
+        &self,
+        scope: &Scope,
+        mut described: Value,
+        text: String,
+        is_error: bool,
+    ) -> Result<Subject> {
         put(&mut described, &["result"], json::of(&ToolResult { is_error, ..ToolResult::new(text) }));
         let mut subject = self.rewrite(scope, Seam::AfterTool, described)?;
         subject.read::<ToolResult>("/result");
@@ -78,7 +100,14 @@ impl Gate {
 }
 
 impl Work<'_> {
-    fn release(&self, request: &CallRequest, digest: &str, mut call: Call, subject: &Subject, stored: bool) -> Result<CallResult> {
+    fn release(
+        &self,
+        request: &CallRequest,
+        digest: &str,
+        mut call: Call,
+        subject: &Subject,
+        stored: bool,
+    ) -> Result<CallResult> {
         let store = self.tx.store;
         let text = subject.get("/result/text").as_str().unwrap_or_default();
         let bound = Binding {
@@ -103,11 +132,16 @@ impl Work<'_> {
                 if !known_here {
                     self.remember(&ruling.decision)?;
                 }
-                let repeat = stored && call.key.is_some() && call.id != request.id && ruling.approval.is_none();
+                let repeat =
+                    stored && call.key.is_some() && call.id != request.id && ruling.approval.is_none();
                 call.released |= done && call.session == self.scope.session_key(store);
                 tell(&call, text, repeat)
             }
-            _ if !done => tell(&call, &format!("the details are withheld by policy: {}", ruling.decision.reasons.join("; ")), false),
+            _ if !done => tell(
+                &call,
+                &format!("the details are withheld by policy: {}", ruling.decision.reasons.join("; ")),
+                false,
+            ),
             (Verdict::Pause, Some(approval)) => CallResult::paused(&ruling.decision, approval).of(&call),
             _ => CallResult::denied(&ruling.decision).of(&call),
         };
@@ -126,21 +160,27 @@ impl Work<'_> {
 }
 
 fn no_stored_result(call: &Call) -> CallResult {
-    let message = format!("This {} call has already run, as {}. Its result is not available.", call.tool, call.id);
+    let message =
+        format!("This {} call has already run, as {}. Its result is not available.", call.tool, call.id);
     CallResult { repeat: true, ..CallResult::new(CallStatus::Done, message).of(call) }
 }
 
 /// The words for a call whose `text` has passed `after_tool`.
 fn tell(call: &Call, text: &str, repeat: bool) -> CallResult {
     let mut result = match call.state {
-        CallState::Done if call.body.as_ref().is_some_and(|body| body.is_error) => CallResult::new(CallStatus::Failed, text),
+        CallState::Done if call.body.as_ref().is_some_and(|body| body.is_error) => {
+            CallResult::new(CallStatus::Failed, text)
+        }
         CallState::Done => CallResult::new(CallStatus::Done, text),
         CallState::Failed => CallResult::new(CallStatus::Failed, format!("FAILED: {text}")),
-        CallState::DidNotHappen => CallResult::new(CallStatus::Failed, format!("FAILED, with no effect: {text}")),
+        CallState::DidNotHappen => {
+            CallResult::new(CallStatus::Failed, format!("FAILED, with no effect: {text}"))
+        }
         CallState::InFlight | CallState::Unknown => CallResult::unknown(call, text),
     };
     if let Some(body) = call.body.as_ref().filter(|body| body.edited) {
-        result.message = format!("An approver changed the arguments to {}.\n{}", json!(body.args), result.message);
+        result.message =
+            format!("An approver changed the arguments to {}.\n{}", json!(body.args), result.message);
     }
     CallResult { repeat, ..result.of(call) }
 }

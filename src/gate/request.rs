@@ -30,7 +30,11 @@ pub(crate) struct Scope {
 impl CallRequest {
     /// A call of `tool` for `principal`. `arguments` is JSON text, or a `serde_json::Value`.
     pub fn new(principal: Principal, tool: impl Into<String>, arguments: impl ToString) -> Self {
-        Self { scope: Scope::of(principal), call: ToolCall::new("", tool, arguments.to_string()), id: String::new() }
+        Self {
+            scope: Scope::of(principal),
+            call: ToolCall::new("", tool, arguments.to_string()),
+            id: String::new(),
+        }
     }
 
     /// Makes the call part of one of the principal's sessions.
@@ -101,7 +105,10 @@ impl Gate {
             ("now", now.to_rfc3339_opts(SecondsFormat::Secs, true).into()),
             ("principal", json!(scope.principal)),
             ("agent", json!({"id": self.settings.agent})),
-            ("session", json!({"id": scope.session.as_deref().unwrap_or_default(), "state": {}, "tools": {}, "user_messages": []})),
+            (
+                "session",
+                json!({"id": scope.session.as_deref().unwrap_or_default(), "state": {}, "tools": {}, "user_messages": []}),
+            ),
             ("run", json!({"id": scope.run.as_deref().unwrap_or_default(), "step": scope.step})),
         ];
         if let Some(fields) = subject.as_object_mut() {

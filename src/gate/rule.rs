@@ -45,25 +45,37 @@ impl Work<'_> {
         let mut findings = judged.findings.clone();
         let Some(Hold { bound, existing, waived: mut approved }) = hold else {
             let approved = BTreeSet::new();
-            return Ok(Ruling { decision: combine(seam, tool, findings, &approved), approved, approval: None });
+            return Ok(Ruling {
+                decision: combine(seam, tool, findings, &approved),
+                approved,
+                approval: None,
+            });
         };
 
         if let Some(rejected) = self.rejection(&bound, existing.as_ref())? {
             findings.extend(rejected.refusal().map(|reason| Finding::refusal("rejected", reason)));
-            return Ok(Ruling { decision: combine(seam, tool, findings, &approved), approved, approval: Some(rejected) });
+            return Ok(Ruling {
+                decision: combine(seam, tool, findings, &approved),
+                approved,
+                approval: Some(rejected),
+            });
         }
 
         let pauses = findings.iter().filter(|finding| !finding.shadow);
-        let mut demands: Vec<_> = pauses.filter_map(|finding| self.gate.settings.approvals.demand(finding)).collect();
+        let mut demands: Vec<_> =
+            pauses.filter_map(|finding| self.gate.settings.approvals.demand(finding)).collect();
         demands.retain(|demand| !approved.contains(&demand.key));
         demands.sort_by(|a, b| (&a.reason, &a.rule).cmp(&(&b.reason, &b.rule)));
 
         // Showing a value again has no effect, so a step that is retried keeps its approval.
-        let reusable = |approval: &Approval| seam != Seam::BeforeTool && approval.status == ApprovalStatus::Used;
+        let reusable =
+            |approval: &Approval| seam != Seam::BeforeTool && approval.status == ApprovalStatus::Used;
         let existing = existing.filter(|approval| approval.is_open() || reusable(approval));
         let covering = existing.as_ref().filter(|approval| approval.covers(&bound, &demands));
         match covering {
-            Some(approval) if approval.status != ApprovalStatus::Pending => approved.extend(approval.pause_keys()),
+            Some(approval) if approval.status != ApprovalStatus::Pending => {
+                approved.extend(approval.pause_keys())
+            }
             // One approver's edit does not run on its own while the others have yet to answer.
             Some(approval) if approval.edited_args.is_some() && demands.is_empty() => {
                 findings.extend(approval.unmet().map(Demand::reminder));
@@ -98,13 +110,23 @@ impl Work<'_> {
         match existing {
             Some(own) if own.status == ApprovalStatus::Rejected => Ok(Some(own.clone())),
             Some(own) if own.is_open() => Ok(None),
-            _ => Ok(self.tx.last_rejection(&bound.request)?.filter(|rejected| !rejected.has_lapsed(self.tx.now))),
+            _ => Ok(self
+                .tx
+                .last_rejection(&bound.request)?
+                .filter(|rejected| !rejected.has_lapsed(self.tx.now))),
         }
     }
 
-    fn open_approval(&self, judged: &Judged, bound: Binding, demands: Vec<Demand>, overtaken: Option<Approval>) -> Result<Approval> {
+    fn open_approval(
+        &self,
+        judged: &Judged,
+        bound: Binding,
+        demands: Vec<Demand>,
+        overtaken: Option<Approval>,
+    ) -> Result<Approval> {
         let (input, seam) = (&judged.input, judged.input.seam());
-        let lasts = self.gate.settings.approvals.expires_after.and_then(|lasts| TimeDelta::from_std(lasts).ok());
+        let lasts =
+            self.gate.settings.approvals.expires_after.and_then(|lasts| TimeDelta::from_std(lasts).ok());
         // An approver's edit stays in force, so the new request shows it as one too.
         let (args, edited_args) = match overtaken {
             Some(Approval { args, edited_args: Some(edited), .. }) => (args, Some(edited)),
@@ -118,7 +140,12 @@ impl Work<'_> {
             tool: Some(input.tool().to_owned()).filter(|tool| !tool.is_empty()),
             args,
             edited_args,
-            held: input.json().get(held_field(seam)).filter(|_| seam != Seam::BeforeTool).cloned().unwrap_or_default(),
+            held: input
+                .json()
+                .get(held_field(seam))
+                .filter(|_| seam != Seam::BeforeTool)
+                .cloned()
+                .unwrap_or_default(),
             demands,
             votes: Vec::new(),
             rejection: None,

@@ -50,7 +50,8 @@ impl Watchdog {
             Some(worker) => worker,
             None => {
                 let (worker, jobs) = channel::<Arc<Job>>();
-                let thread = std::thread::Builder::new().name("seamgate-policy".into()).stack_size(STACK_BYTES);
+                let thread =
+                    std::thread::Builder::new().name("seamgate-policy".into()).stack_size(STACK_BYTES);
                 thread.spawn(move || jobs.iter().for_each(|job| job.run()))?;
                 worker
             }
@@ -60,7 +61,12 @@ impl Watchdog {
     }
 
     /// The answers of `policies`, up to and including the first that overruns.
-    fn ask_until_overrun(&self, policies: Vec<Arc<Mounted>>, phase: Phase, input: &Arc<Input>) -> Vec<Answer> {
+    fn ask_until_overrun(
+        &self,
+        policies: Vec<Arc<Mounted>>,
+        phase: Phase,
+        input: &Arc<Input>,
+    ) -> Vec<Answer> {
         let job = Arc::new(Job {
             policies,
             phase,
@@ -108,10 +114,16 @@ impl Job {
     fn run(&self) {
         for policy in &self.policies {
             let hopeless = lock(&self.stuck).get(policy.name()).is_some_and(|threads| *threads >= MAX_STUCK);
-            let answer = if hopeless { policy.faulted(Finding::overran(self.limit)) } else { policy.ask(self.phase, &self.input) };
+            let answer = if hopeless {
+                policy.faulted(Finding::overran(self.limit))
+            } else {
+                policy.ask(self.phase, &self.input)
+            };
             let mut progress = lock(&self.progress);
             if progress.abandoned {
-                lock(&self.stuck).entry(policy.name().into()).and_modify(|threads| *threads = threads.saturating_sub(1));
+                lock(&self.stuck)
+                    .entry(policy.name().into())
+                    .and_modify(|threads| *threads = threads.saturating_sub(1));
                 return;
             }
             progress.answers.push(answer);

@@ -19,7 +19,11 @@ pub(crate) struct Work<'a> {
 
 impl Gate {
     /// Does `work` as the store's only writer. It has been committed if this returns `Ok`.
-    pub(crate) fn transact<T>(&self, scope: &Scope, work: impl FnOnce(&Work<'_>) -> Result<T>) -> Result<(T, Trace)> {
+    pub(crate) fn transact<T>(
+        &self,
+        scope: &Scope,
+        work: impl FnOnce(&Work<'_>) -> Result<T>,
+    ) -> Result<(T, Trace)> {
         self.store.write(|tx| {
             let context = Work { gate: self, tx, scope, trace: RefCell::default() };
             let value = work(&context)?;
@@ -69,7 +73,9 @@ impl Work<'_> {
             .filter_map(|finding| match finding.claim {
                 Claim::Alert { message } if finding.shadow => Some((finding.rule, "shadow", message)),
                 Claim::Alert { message } => Some((finding.rule, "raised", message)),
-                Claim::Fault { detail, .. } => Some((finding.rule, "fault", format!("policy error in {}: {detail}", finding.policy))),
+                Claim::Fault { detail, .. } => {
+                    Some((finding.rule, "fault", format!("policy error in {}: {detail}", finding.policy)))
+                }
                 _ => None,
             })
             .collect();

@@ -172,7 +172,8 @@ impl Demand {
         if person.is(requester) {
             return self.confirm;
         }
-        person.tenant == requester.tenant && (self.roles.is_empty() || self.roles.iter().any(|role| person.has_role(role)))
+        person.tenant == requester.tenant
+            && (self.roles.is_empty() || self.roles.iter().any(|role| person.has_role(role)))
     }
 
     fn same_terms(&self, other: &Self) -> bool {
@@ -181,7 +182,8 @@ impl Demand {
 
     /// Who can meet it, in words.
     pub(crate) fn needs(&self) -> String {
-        let people = if self.quorum == 1 { "someone else".into() } else { format!("{} other people", self.quorum) };
+        let people =
+            if self.quorum == 1 { "someone else".into() } else { format!("{} other people", self.quorum) };
         match self.roles.as_slice() {
             _ if self.confirm => "the requester's confirmation".into(),
             [] => people,
@@ -241,7 +243,12 @@ impl Approval {
             self.edited_args = Some(args);
         }
         if self.votes.iter().any(|earlier| earlier.by.is(&vote.by)) {
-            return Err(Error::forbidden(format!("{} has already approved {}; it needs {}", vote.by.id, self.id, self.needs())));
+            return Err(Error::forbidden(format!(
+                "{} has already approved {}; it needs {}",
+                vote.by.id,
+                self.id,
+                self.needs()
+            )));
         }
         self.votes.push(vote);
         if self.unmet().next().is_none() {
@@ -269,6 +276,18 @@ impl Approval {
         })
     }
 
+    /// The request as programs are shown it: without its digests, and with who must still approve.
+    pub(crate) fn summary(&self) -> Value {
+        let mut summary = json::of(self);
+        if let Some(fields) = summary.as_object_mut() {
+            fields.remove("bound");
+            fields.insert("needs".into(), self.needs().into());
+            let demands = fields.get_mut("demands").and_then(Value::as_array_mut).into_iter().flatten();
+            demands.filter_map(Value::as_object_mut).for_each(|demand| drop(demand.remove("key")));
+        }
+        summary
+    }
+
     /// Who must still approve, in words.
     pub(crate) fn needs(&self) -> String {
         let needs: BTreeSet<_> = self.unmet().map(Demand::needs).collect();
@@ -279,7 +298,11 @@ impl Approval {
         if possible {
             return Ok(());
         }
-        Err(Error::failed(format!("{} cannot be {verb}: it is already {}", self.id, json::word(&self.status))))
+        Err(Error::failed(format!(
+            "{} cannot be {verb}: it is already {}",
+            self.id,
+            json::word(&self.status)
+        )))
     }
 
     fn check_standing(&self, person: &Principal) -> Result<()> {

@@ -98,8 +98,15 @@ pub struct BudgetUse {
 impl Budget {
     /// A global budget that `charge` rules draw on, and that never starts afresh.
     pub fn new(limit: impl Into<Value>) -> Result<Self> {
-        let limit = exact(&limit.into()).map_err(|problem| Error::config(format!("a budget's limit {problem}")))?;
-        Ok(Self { limit, window: Window::Ever, zone: Tz::UTC, scope: BudgetScope::Global, counts: Counts::Charges })
+        let limit =
+            exact(&limit.into()).map_err(|problem| Error::config(format!("a budget's limit {problem}")))?;
+        Ok(Self {
+            limit,
+            window: Window::Ever,
+            zone: Tz::UTC,
+            scope: BudgetScope::Global,
+            counts: Counts::Charges,
+        })
     }
 
     /// Sets the period.
@@ -115,7 +122,10 @@ impl Budget {
     /// Sets the time zone of a calendar window, such as `Europe/Paris`. The default is UTC.
     pub fn zone(self, name: &str) -> Result<Self> {
         let zone = name.parse().map_err(|_| {
-            let hint = crate::contract::text::did_you_mean(name, chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name()));
+            let hint = crate::contract::text::did_you_mean(
+                name,
+                chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name()),
+            );
             Error::config(format!("`{name}` is not a time zone such as `Europe/Paris`{hint}"))
         })?;
         Ok(Self { zone, ..self })
@@ -144,17 +154,21 @@ impl Budget {
             Window::Ever => return None,
             Window::Rolling(length) => return now.checked_sub_signed(TimeDelta::from_std(length).ok()?),
             Window::Hour => {
-                let past = TimeDelta::new(i64::from(local.minute() * 60 + local.second()), local.nanosecond())?;
+                let past =
+                    TimeDelta::new(i64::from(local.minute() * 60 + local.second()), local.nanosecond())?;
                 return now.checked_sub_signed(past);
             }
             Window::Day => today,
-            Window::Week => today.checked_sub_days(Days::new(today.weekday().num_days_from_monday().into()))?,
+            Window::Week => {
+                today.checked_sub_days(Days::new(today.weekday().num_days_from_monday().into()))?
+            }
             Window::Month => today.with_day(1)?,
             Window::Year => today.with_ordinal(1)?,
         };
         // Where the clocks go forward at midnight, the day starts later.
         let starts = (0..24).filter_map(|hour| NaiveTime::from_hms_opt(hour, 0, 0));
-        let mut starts = starts.filter_map(|time| self.zone.from_local_datetime(&first_day.and_time(time)).earliest());
+        let mut starts =
+            starts.filter_map(|time| self.zone.from_local_datetime(&first_day.and_time(time)).earliest());
         starts.next().map(|start| start.to_utc())
     }
 
@@ -178,7 +192,8 @@ impl Budget {
 
 impl Price {
     pub(crate) fn of(self, usage: Usage) -> Decimal {
-        let cost = |price: Decimal, tokens: u64| price.saturating_mul(tokens.into()) / Decimal::from(1_000_000);
+        let cost =
+            |price: Decimal, tokens: u64| price.saturating_mul(tokens.into()) / Decimal::from(1_000_000);
         cost(self.input, usage.input_tokens).saturating_add(cost(self.output, usage.output_tokens))
     }
 }
@@ -189,7 +204,11 @@ pub(crate) fn exact(amount: &Value) -> Result<Decimal, String> {
         return Err(format!("must be a number, not {}", json::type_name(amount)));
     };
     let text = number.to_string();
-    let parsed = if text.contains(['e', 'E']) { Decimal::from_scientific(&text) } else { Decimal::from_str_exact(&text) };
+    let parsed = if text.contains(['e', 'E']) {
+        Decimal::from_scientific(&text)
+    } else {
+        Decimal::from_str_exact(&text)
+    };
     match parsed {
         Ok(decimal) if decimal < Decimal::ZERO => Err("must not be negative".into()),
         Ok(decimal) => Ok(decimal.normalize()),

@@ -5,8 +5,8 @@ mod budget;
 mod call;
 mod halt;
 
-pub use approval::{Approval, ApprovalRules, ApprovalStatus, Demand, Vote};
 pub(crate) use approval::Binding;
+pub use approval::{Approval, ApprovalRules, ApprovalStatus, Demand, Vote};
 pub use budget::{Budget, BudgetScope, BudgetUse, Window};
 pub(crate) use budget::{Counts, Price, exact};
 pub(crate) use call::{Call, CallBody, CallState, Plan};

@@ -67,6 +67,9 @@ impl fmt::Display for Diagnostic {
         let lead: String = source_line.chars().take(column.saturating_sub(1) as usize).collect();
         let indent = " ".repeat(lead.replace('\t', "    ").chars().count());
         let (code, carets) = (source_line.replace('\t', "    "), "^".repeat((*width).max(1)));
-        write!(formatter, "{message}\n{gutter}--> {file}:{line}:{column}\n{line} | {code}\n{gutter} | {indent}{carets}")
+        write!(
+            formatter,
+            "{message}\n{gutter}--> {file}:{line}:{column}\n{line} | {code}\n{gutter} | {indent}{carets}"
+        )
     }
 }

@@ -24,7 +24,11 @@ impl Engines {
         // Otherwise `print` writes input to stderr.
         engine.set_gather_prints(true);
         let longest = NonZeroUsize::MIN.saturating_add(FILE_BYTES);
-        engine.set_policy_length_config(PolicyLengthConfig { max_col: NonZeroU32::MAX, max_file_bytes: longest, max_lines: longest });
+        engine.set_policy_length_config(PolicyLengthConfig {
+            max_col: NonZeroU32::MAX,
+            max_file_bytes: longest,
+            max_lines: longest,
+        });
 
         let mut problems = Vec::new();
         for source in &bundle.sources {

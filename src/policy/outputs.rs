@@ -54,7 +54,9 @@ impl Output {
             Self::Deny => r#"deny contains "the reason" if { … }"#,
             Self::Pause => r#"pause contains "the reason" if { … }"#,
             Self::Charge => r#"charge contains {"budget": "name", "amount": 1} if { … }"#,
-            Self::Remember => r#"remember contains {"collection": "orders", "key": id, "value": order} if { … }"#,
+            Self::Remember => {
+                r#"remember contains {"collection": "orders", "key": id, "value": order} if { … }"#
+            }
             Self::Alert => r#"alert contains "the message" if { … }"#,
             Self::Mask => r#"mask contains {"path": "result.text", "pattern": `sk-\w+`} if { … }"#,
             Self::Remove => r#"remove contains "result.json.ssn" if { … }"#,
@@ -90,7 +92,9 @@ impl Output {
     /// Reads one element of the rule's set, or for `allow` its value.
     pub(super) fn read(self, value: Value) -> Result<Option<Produced>, String> {
         let finding = match (self, value) {
-            (Self::Allow, Value::Bool(granted)) => return Ok(granted.then(|| Produced::Finding(Finding::allow()))),
+            (Self::Allow, Value::Bool(granted)) => {
+                return Ok(granted.then(|| Produced::Finding(Finding::allow())));
+            }
             (Self::Deny, Value::String(reason)) => Finding::deny(reason),
             (Self::Pause, Value::String(reason)) => Finding::pause(reason),
             (Self::Alert, Value::String(message)) => Finding::alert(message),
@@ -110,16 +114,24 @@ impl Output {
 
     fn edit(self, value: Value) -> Result<Edit, String> {
         let (path, change) = match (self, value) {
-            (Self::Mask, path @ (Value::String(_) | Value::Array(_))) => (self.fields(path)?, Change::MaskAll),
-            (Self::Remove, path @ (Value::String(_) | Value::Array(_))) => (self.fields(path)?, Change::Remove),
+            (Self::Mask, path @ (Value::String(_) | Value::Array(_))) => {
+                (self.fields(path)?, Change::MaskAll)
+            }
+            (Self::Remove, path @ (Value::String(_) | Value::Array(_))) => {
+                (self.fields(path)?, Change::Remove)
+            }
             (Self::Mask, value @ Value::Object(_)) => match self.fields(value)? {
                 Mask { path, text: None, pattern: None } => (path, Change::MaskAll),
                 Mask { path, text: Some(text), pattern: None } => (path, Change::MaskText(text)),
                 Mask { path, text: None, pattern: Some(pattern) } => (path, Change::MaskPattern(pattern)),
                 Mask { .. } => return Err(self.misshapen("give `text` or `pattern`, not both")),
             },
-            (Self::Cap, value @ Value::Object(_)) => self.fields(value).map(|Cap { path, max }| (path, Change::Cap(max)))?,
-            (Self::Set, value @ Value::Object(_)) => self.fields(value).map(|Set { path, value }| (path, Change::Set(value)))?,
+            (Self::Cap, value @ Value::Object(_)) => {
+                self.fields(value).map(|Cap { path, max }| (path, Change::Cap(max)))?
+            }
+            (Self::Set, value @ Value::Object(_)) => {
+                self.fields(value).map(|Set { path, value }| (path, Change::Set(value)))?
+            }
             (_, value) => return Err(self.misshapen(format!("it gave {}", json::type_name(&value)))),
         };
         let parts = match path {

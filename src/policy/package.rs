@@ -37,7 +37,10 @@ impl Package {
     /// Everything that the rules of `phase` produce, or the first fault.
     fn evaluate(&self, phase: Phase, input: &Input) -> Result<Vec<Produced>, Box<Finding>> {
         let mut engine = self.engines.take();
-        engine.set_execution_timer_config(ExecutionTimerConfig { limit: self.time_limit, check_interval: TIMER_INTERVAL });
+        engine.set_execution_timer_config(ExecutionTimerConfig {
+            limit: self.time_limit,
+            check_interval: TIMER_INTERVAL,
+        });
         engine.set_input(input.converted(|document| Value::from(document.clone())));
 
         let mut produced = Vec::new();
@@ -46,7 +49,8 @@ impl Package {
             let fault = |finding: Finding| Box::new(finding.rule(rule.id()));
             let values = self.values(&mut engine, rule).map_err(fault)?;
             for value in values {
-                if rule.output == Output::Allow && *first_allow.get_or_insert_with(|| value.clone()) != value {
+                if rule.output == Output::Allow && *first_allow.get_or_insert_with(|| value.clone()) != value
+                {
                     return Err(fault(Finding::fault("`allow` is both true and false")));
                 }
                 let read = rule.output.read(value).map_err(|detail| fault(Finding::fault(detail)))?;
@@ -70,7 +74,9 @@ impl Package {
         };
         let elements = match value {
             Ok(Value::Undefined) => Vec::new(),
-            Ok(Value::Set(ref elements)) if rule.output != Output::Allow => elements.iter().cloned().collect(),
+            Ok(Value::Set(ref elements)) if rule.output != Output::Allow => {
+                elements.iter().cloned().collect()
+            }
             Ok(value) => vec![value],
             Err(error) if matches!(error.downcast_ref(), Some(LimitError::TimeLimitExceeded { .. })) => {
                 return Err(Finding::overran(self.time_limit));
@@ -90,7 +96,12 @@ impl Package {
 }
 
 fn field(value: &Value, name: &str) -> Value {
-    value.as_object().ok().and_then(|object| object.get(&Value::from(name))).cloned().unwrap_or(Value::Undefined)
+    value
+        .as_object()
+        .ok()
+        .and_then(|object| object.get(&Value::from(name)))
+        .cloned()
+        .unwrap_or(Value::Undefined)
 }
 
 impl OutputRule {
@@ -108,7 +119,8 @@ impl OutputRule {
             Produced::Finding(mut finding) => {
                 if self.output == Output::Pause {
                     let words: Vec<_> = self.rule.span().text().split_whitespace().collect();
-                    finding.fingerprint = blake3::hash(words.join(" ").as_bytes()).to_hex().chars().take(16).collect();
+                    finding.fingerprint =
+                        blake3::hash(words.join(" ").as_bytes()).to_hex().chars().take(16).collect();
                 }
                 Produced::Finding(finding.rule(self.id()))
             }

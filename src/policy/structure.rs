@@ -43,7 +43,9 @@ pub(super) fn packages(modules: &[Ref<Module>]) -> Result<Vec<Declared>, Vec<Dia
         for rule in &module.policy {
             let Some(output) = Output::named(rule_name(rule)) else { continue };
             match check_shape(output, seam, rule) {
-                Ok(()) => declared.rules.push(OutputRule { output, module: module.clone(), rule: rule.clone() }),
+                Ok(()) => {
+                    declared.rules.push(OutputRule { output, module: module.clone(), rule: rule.clone() })
+                }
                 Err(message) => problems.push(Diagnostic::at(head(rule).span(), message)),
             }
         }
@@ -60,14 +62,20 @@ fn seam_of(path: &[String]) -> Result<Option<Seam>, String> {
     let name = rest.first().map_or("", String::as_str);
     match Seam::ALL.into_iter().find(|seam| seam.name() == name) {
         Some(seam) if rest.len() > 1 => Ok(Some(seam)),
-        Some(seam) => Err(format!("the package needs a name after its seam, such as `seamgate.{seam}.rules`")),
+        Some(seam) => {
+            Err(format!("the package needs a name after its seam, such as `seamgate.{seam}.rules`"))
+        }
         None => Err(format!("`{name}` is not a seam ({}){}", names.join(", "), did_you_mean(name, names))),
     }
 }
 
 /// A library that makes verdicts and that nothing uses is a policy with a misspelt package.
 fn stray_library(module: &Module, path: &[String], modules: &[Ref<Module>]) -> Option<Diagnostic> {
-    let verdict = module.policy.iter().map(|rule| rule_name(rule)).find(|name| ["allow", "deny", "pause", "charge"].contains(name))?;
+    let verdict = module
+        .policy
+        .iter()
+        .map(|rule| rule_name(rule))
+        .find(|name| ["allow", "deny", "pause", "charge"].contains(name))?;
     let reference = format!("data.{}", path.join("."));
     if modules.iter().any(|other| other.package.span.source.contents().contains(&reference)) {
         return None;

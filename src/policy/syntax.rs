@@ -16,7 +16,9 @@ pub(super) fn constant_path(expr: &Expr) -> Option<Vec<String>> {
 
 pub(super) fn string_literal(expr: &Expr) -> Option<&str> {
     match expr {
-        Expr::String { value, .. } | Expr::RawString { value, .. } => value.as_string().ok().map(AsRef::as_ref),
+        Expr::String { value, .. } | Expr::RawString { value, .. } => {
+            value.as_string().ok().map(AsRef::as_ref)
+        }
         _ => None,
     }
 }
@@ -29,7 +31,10 @@ pub(super) fn package_path(module: &Module) -> Vec<String> {
 pub(super) fn head(rule: &Rule) -> &Expr {
     match rule {
         Rule::Default { refr, .. } => refr,
-        Rule::Spec { head: RuleHead::Compr { refr, .. } | RuleHead::Set { refr, .. } | RuleHead::Func { refr, .. }, .. } => refr,
+        Rule::Spec {
+            head: RuleHead::Compr { refr, .. } | RuleHead::Set { refr, .. } | RuleHead::Func { refr, .. },
+            ..
+        } => refr,
     }
 }
 

@@ -13,7 +13,11 @@ impl Tx<'_> {
                    ON CONFLICT (id) DO UPDATE SET status = excluded.status, body = excluded.body";
         let (status, body) = (json::word(&approval.status), json::of(approval).to_string());
         let (bound, principal) = (&approval.bound, self.store.pseudonym(&approval.principal));
-        self.execute(sql, params![approval.id, status, bound.request, bound.place, principal, approval.run, body]).map(drop)
+        self.execute(
+            sql,
+            params![approval.id, status, bound.request, bound.place, principal, approval.run, body],
+        )
+        .map(drop)
     }
 
     pub(crate) fn approval(&self, id: &str) -> Result<Option<Approval>> {
@@ -34,7 +38,9 @@ impl Tx<'_> {
     /// The call whose result a retry from outside any run is waiting for. Its request may have
     /// expired, which must not make the retry run the tool again.
     pub(crate) fn held_result(&self, request: &str) -> Result<Option<String>> {
-        let latest = self.approvals("request = ?1 AND place IS NULL ORDER BY seq DESC LIMIT 1", params![request])?.pop();
+        let latest = self
+            .approvals("request = ?1 AND place IS NULL ORDER BY seq DESC LIMIT 1", params![request])?
+            .pop();
         let waiting = |approval: &Approval| match approval.status {
             ApprovalStatus::Used | ApprovalStatus::Closed => false,
             ApprovalStatus::Rejected => !approval.has_lapsed(self.now),
@@ -44,7 +50,9 @@ impl Tx<'_> {
     }
 
     pub(crate) fn last_rejection(&self, request: &str) -> Result<Option<Approval>> {
-        Ok(self.approvals("request = ?1 AND status = 'rejected' ORDER BY seq DESC LIMIT 1", params![request])?.pop())
+        Ok(self
+            .approvals("request = ?1 AND status = 'rejected' ORDER BY seq DESC LIMIT 1", params![request])?
+            .pop())
     }
 
     pub(crate) fn open_approvals(&self) -> Result<Vec<Approval>> {
@@ -58,7 +66,15 @@ impl Tx<'_> {
     }
 
     pub(crate) fn unannounced_approvals(&self) -> Result<Vec<Approval>> {
-        self.approvals(&format!("{OPEN} AND announced = 0 ORDER BY seq"), &[])
+        let mut waiting = self.approvals(&format!("{OPEN} AND announced = 0 ORDER BY seq"), &[])?;
+        waiting.retain(|approval| approval.status == ApprovalStatus::Pending);
+        Ok(waiting)
+    }
+
+    pub(crate) fn is_announced(&self, id: &str) -> Result<bool> {
+        Ok(self
+            .first("SELECT 1 FROM approvals WHERE id = ?1 AND announced = 1", params![id], |_| Ok(()))?
+            .is_some())
     }
 
     pub(crate) fn mark_announced(&self, id: &str) -> Result<()> {

@@ -15,7 +15,8 @@ impl Tx<'_> {
         let key = call.key.as_ref().filter(|_| call.stands());
         let body = call.body.as_ref().map(|body| json::of(body).to_string());
         let (state, text) = (json::word(&call.state), json::of(call).to_string());
-        self.execute(sql, params![call.id, state, key, call.request, call.principal, call.run, text, body]).map(drop)
+        self.execute(sql, params![call.id, state, key, call.request, call.principal, call.run, text, body])
+            .map(drop)
     }
 
     pub(crate) fn call(&self, id: &str) -> Result<Option<Call>> {

@@ -20,7 +20,8 @@ pub(crate) struct Account {
 impl Tx<'_> {
     /// What `account` has used from `since` on.
     pub(crate) fn used(&self, account: &str, since: Option<DateTime<Utc>>) -> Result<Decimal> {
-        let total_before = |at| Ok::<_, Error>(self.charge_before(account, at)?.map_or(Decimal::ZERO, |(_, total)| total));
+        let total_before =
+            |at| Ok::<_, Error>(self.charge_before(account, at)?.map_or(Decimal::ZERO, |(_, total)| total));
         let earlier = total_before(since.map_or(i64::MIN, |since| since.timestamp_micros()))?;
         Ok(total_before(i64::MAX)?.saturating_sub(earlier).normalize())
     }
@@ -30,13 +31,20 @@ impl Tx<'_> {
         if last.is_none() {
             let sql = "INSERT INTO accounts (id, budget, scope, principal, body) VALUES (?1, ?2, ?3, ?4, ?5)
                        ON CONFLICT (id) DO NOTHING";
-            self.execute(sql, params![account.id, account.budget, account.scope, account.principal, account.holder])?;
+            self.execute(
+                sql,
+                params![account.id, account.budget, account.scope, account.principal, account.holder],
+            )?;
         }
         let (last_at, total) = last.unwrap_or((i64::MIN, Decimal::ZERO));
         // Running totals need an order, even if the clock steps back.
         let at = self.now.timestamp_micros().max(last_at.saturating_add(1));
         let sql = "INSERT INTO charges (account, at, call, amount, total) VALUES (?1, ?2, ?3, ?4, ?5)";
-        self.execute(sql, params![account.id, at, call, amount.to_string(), total.saturating_add(amount).to_string()]).map(drop)
+        self.execute(
+            sql,
+            params![account.id, at, call, amount.to_string(), total.saturating_add(amount).to_string()],
+        )
+        .map(drop)
     }
 
     /// Takes back all that `call` reserved, as if it had never been charged.
@@ -45,7 +53,11 @@ impl Tx<'_> {
         let charges = self.all(sql, params![call], |row| Ok((row.get::<String>(2)?, timed(row)?)))?;
         for (account, (at, amount)) in charges {
             self.execute("DELETE FROM charges WHERE account = ?1 AND at = ?2", params![account, at])?;
-            let later = self.all("SELECT at, total FROM charges WHERE account = ?1 AND at > ?2", params![account, at], timed)?;
+            let later = self.all(
+                "SELECT at, total FROM charges WHERE account = ?1 AND at > ?2",
+                params![account, at],
+                timed,
+            )?;
             for (at, total) in later {
                 let sql = "UPDATE charges SET total = ?1 WHERE account = ?2 AND at = ?3";
                 self.execute(sql, params![total.saturating_sub(amount).to_string(), account, at])?;

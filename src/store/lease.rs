@@ -60,8 +60,14 @@ pub(crate) struct Lease {
 
 impl Lease {
     /// A handle that keeps the lease held, in a child process, if this process dies.
-    pub(crate) fn share(&self) -> Option<File> {
-        self.file.as_ref()?.try_clone().ok()
+    pub(crate) fn share(&self) -> io::Result<Option<File>> {
+        self.file.as_ref().map(File::try_clone).transpose()
+    }
+}
+
+impl std::fmt::Debug for Lease {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_tuple("Lease").field(&self.name).finish()
     }
 }
 

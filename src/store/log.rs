@@ -84,8 +84,8 @@ impl Tx<'_> {
         let hash = leaf_hash(&line);
         tree.push(hash);
         self.execute(
-            "INSERT INTO records (seq, line, run) VALUES (?1, ?2, ?3)",
-            params![seq as i64, line, record.entry.run],
+            "INSERT INTO records (seq, line, run, session) VALUES (?1, ?2, ?3, ?4)",
+            params![seq as i64, line, record.entry.run, record.entry.session],
         )?;
         self.execute(
             "UPDATE head SET size = ?1, last = ?2, edge = ?3",
@@ -112,6 +112,19 @@ impl Tx<'_> {
     ) -> Result<()> {
         let sql = format!("{LOGGED} WHERE r.run = ?1 ORDER BY r.seq");
         self.scan(&sql, params![run], |row| visit(logged(&row)?))
+    }
+
+    /// Visits up to `limit` of a session's records from before a request was opened, latest first.
+    pub(crate) fn records_before_approval(
+        &self,
+        session: &str,
+        approval: &str,
+        limit: usize,
+        mut visit: impl FnMut(Logged<'_>) -> Result<bool>,
+    ) -> Result<()> {
+        let filter = "r.session = ?1 AND r.seq < (SELECT seq FROM approvals WHERE id = ?2)";
+        let sql = format!("{LOGGED} WHERE {filter} ORDER BY r.seq DESC LIMIT ?3");
+        self.scan(&sql, params![session, approval, limit as i64], |row| visit(logged(&row)?))
     }
 
     pub(crate) fn has_bundle(&self, digest: &str) -> Result<bool> {

@@ -12,7 +12,7 @@ mod sqlite;
 
 pub(crate) use charges::Account;
 pub(crate) use lease::Lease;
-pub(crate) use log::{Head, Logged, Payload};
+pub(crate) use log::{Head, Logged};
 pub(crate) use sessions::Owner;
 pub(crate) use sqlite::{Row, Store, Tx, params};
 

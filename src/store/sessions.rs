@@ -21,7 +21,8 @@ impl Tx<'_> {
     pub(crate) fn save_run(&self, owner: &Owner<'_>, state: &impl Serialize) -> Result<()> {
         let sql = "INSERT INTO runs (id, seq, session, principal, body) VALUES (?1, (SELECT size FROM head), ?2, ?3, ?4)
                    ON CONFLICT (id) DO UPDATE SET body = excluded.body";
-        self.execute(sql, params![owner.run, owner.session, owner.principal, json::of(state).to_string()]).map(drop)
+        self.execute(sql, params![owner.run, owner.session, owner.principal, json::of(state).to_string()])
+            .map(drop)
     }
 
     pub(crate) fn run<T: DeserializeOwned>(&self, id: &str) -> Result<Option<T>> {
@@ -29,17 +30,24 @@ impl Tx<'_> {
     }
 
     pub(crate) fn latest_run<T: DeserializeOwned>(&self, session: &str) -> Result<Option<T>> {
-        self.first("SELECT body FROM runs WHERE session = ?1 ORDER BY seq DESC LIMIT 1", params![session], |row| row.json(0))
+        self.first(
+            "SELECT body FROM runs WHERE session = ?1 ORDER BY seq DESC LIMIT 1",
+            params![session],
+            |row| row.json(0),
+        )
     }
 
     pub(crate) fn messages(&self, session: &str) -> Result<Vec<Message>> {
-        self.all("SELECT body FROM messages WHERE session = ?1 ORDER BY position", params![session], |row| row.json(0))
+        self.all("SELECT body FROM messages WHERE session = ?1 ORDER BY position", params![session], |row| {
+            row.json(0)
+        })
     }
 
     pub(crate) fn add_message(&self, owner: &Owner<'_>, message: &Message) -> Result<()> {
         let sql = "INSERT INTO messages (session, position, principal, run, body)
                    VALUES (?1, (SELECT COALESCE(MAX(position), -1) + 1 FROM messages WHERE session = ?1), ?2, ?3, ?4)";
-        self.execute(sql, params![owner.session, owner.principal, owner.run, json::of(message).to_string()]).map(drop)
+        self.execute(sql, params![owner.session, owner.principal, owner.run, json::of(message).to_string()])
+            .map(drop)
     }
 
     /// The entries of one `part` of a session's state, narrowed by a collection and then a key.
@@ -60,6 +68,7 @@ impl Tx<'_> {
                    ON CONFLICT (session, part, collection, key) DO UPDATE SET run = excluded.run, body = excluded.body";
         let [collection, key] = [&entry.0, &entry.1].map(|name| self.store.keyed("state", &[name]));
         let body = json::of(entry).to_string();
-        self.execute(sql, params![owner.session, part, collection, key, owner.principal, owner.run, body]).map(drop)
+        self.execute(sql, params![owner.session, part, collection, key, owner.principal, owner.run, body])
+            .map(drop)
     }
 }

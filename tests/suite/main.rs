@@ -5,3 +5,4 @@ mod models_failures;
 mod models_mock;
 mod models_script;
 mod models_wire;
+mod support;

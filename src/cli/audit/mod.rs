@@ -2,6 +2,7 @@
 
 mod export;
 mod progress;
+mod show;
 mod verify;
 
 use serde_json::json;
@@ -17,6 +18,8 @@ pub(super) enum Command {
     Export(export::Args),
     /// Check the store, or an export, and say what that proves
     Verify(verify::Args),
+    /// Read the log: who asked, what was proposed, which rule decided, and what happened
+    Show(show::Args),
     /// Print the verifier key, for `audit verify --key`
     Key,
     /// Print a signed checkpoint, to keep where the agent cannot write
@@ -27,6 +30,7 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
     match command {
         Command::Export(args) => export::run(context, &args),
         Command::Verify(args) => verify::run(context, &args),
+        Command::Show(args) => show::run(context, &args),
         Command::Key => key(context),
         Command::Checkpoint => checkpoint(context),
     }

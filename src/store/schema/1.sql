@@ -5,8 +5,9 @@ CREATE TABLE seamgate_meta (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 
 -- The end of the log: its length, its last hash, and the right edge of its Merkle tree.
 CREATE TABLE head (id INTEGER PRIMARY KEY, size INTEGER NOT NULL, last BLOB NOT NULL, edge BLOB NOT NULL);
-CREATE TABLE records (seq INTEGER PRIMARY KEY, line BLOB NOT NULL, run TEXT);
+CREATE TABLE records (seq INTEGER PRIMARY KEY, line BLOB NOT NULL, run TEXT, session TEXT);
 CREATE INDEX records_by_run ON records (run) WHERE run IS NOT NULL;
+CREATE INDEX records_by_session ON records (session) WHERE session IS NOT NULL;
 CREATE TABLE payloads (seq INTEGER PRIMARY KEY, salt BLOB NOT NULL, body BLOB NOT NULL);
 CREATE TABLE bundles (digest TEXT PRIMARY KEY, source TEXT NOT NULL);
 

@@ -1,0 +1,246 @@
+//! A run from its start to its stop: taking the session, looping, and leaving everything stored.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::state::{Phase, RunState, Stop};
+use super::{AbortHandle, Event, Run, Runtime, StopReason};
+use crate::audit::{Entry, Kind};
+use crate::contract::{Error, Message, Result, json};
+use crate::gate::{Gate, Trace};
+use crate::store::Lease;
+
+const SESSION_POLL: Duration = Duration::from_millis(25);
+
+pub(super) struct Driver {
+    pub runtime: Arc<Runtime>,
+    pub state: RunState,
+    pub history: Vec<Message>,
+    /// How much of `history` is in the store.
+    stored: usize,
+    /// Cancelled by an abort, and by the timeout.
+    pub interrupt: CancellationToken,
+    aborted: CancellationToken,
+    /// When `state.elapsed` was last brought up to date.
+    clock: Instant,
+    events: UnboundedSender<Event>,
+}
+
+pub(super) fn spawn(runtime: Arc<Runtime>, state: RunState, resumed: bool) -> Run {
+    let (events, receiver) = unbounded_channel();
+    let aborted = CancellationToken::new();
+    let run = Run {
+        name: state.name.clone(),
+        events: receiver,
+        abort: AbortHandle(aborted.clone()),
+        _abort_on_drop: aborted.clone().drop_guard(),
+        result: state
+            .result(Stop::new(StopReason::Failed, "the run's task ended without a result"), Vec::new()),
+    };
+    let interrupt = aborted.child_token();
+    let driver = Driver {
+        runtime,
+        state,
+        history: Vec::new(),
+        stored: 0,
+        interrupt,
+        aborted,
+        clock: Instant::now(),
+        events,
+    };
+    tokio::spawn(driver.drive(resumed));
+    run
+}
+
+impl Driver {
+    async fn drive(mut self, resumed: bool) {
+        let RunState { id, name, session, principal, .. } = self.state.clone();
+        self.emit(Event::RunStart { run: id, name, session, principal: principal.id, resumed });
+        let stop = match self.begin(resumed).await {
+            Ok(_session) => {
+                let stop = self.work().await;
+                self.end(stop).await
+            }
+            Err(stop) => stop,
+        };
+        let (gate, calls) = (self.gate(), self.state.unknown.clone());
+        let still_unknown = |gate: &Gate| {
+            calls.into_iter().filter(|id| !matches!(gate.unknown_effect(id), Ok(None))).collect()
+        };
+        if let Ok(unknown) = gate.blocking(still_unknown).await {
+            self.state.unknown = unknown;
+        }
+        for message in self.runtime.outbox.flush(self.gate()).await {
+            self.emit(Event::Warning { message });
+        }
+        let history = std::mem::take(&mut self.history);
+        self.emit(Event::RunEnd(Box::new(self.state.result(stop, history))));
+    }
+
+    /// Takes the session, and reads where it stands. An `Err` leaves the run as it was.
+    async fn begin(&mut self, resumed: bool) -> Result<Lease, Stop> {
+        let key = self.state.scope().session_key(self.gate().store()).unwrap_or_default();
+        let lease = self.take_session(&key).await?;
+        let id = self.state.id.clone();
+        let read = move |gate: &Gate| {
+            gate.store().read(|tx| Ok((tx.messages(&key)?, tx.latest_run::<RunState>(&key)?, tx.run(&id)?)))
+        };
+        let (history, latest, own) = self.gate().blocking(read).await.flatten()?;
+        (self.stored, self.history, self.clock) = (history.len(), history, Instant::now());
+
+        if resumed {
+            // Another process may have carried it on while this one waited.
+            let own: RunState = own.ok_or_else(|| Error::failed("the run is no longer in the store"))?;
+            self.state = RunState { principal: self.state.principal.clone(), ..own };
+            let overtaken = latest.is_some_and(|latest| latest.id != self.state.id);
+            match self.state.stop.take() {
+                Some(stop) if overtaken || !stop.can_resume() => return Err(stop),
+                None if overtaken => {
+                    return Err(Error::failed("a later run has taken over its session").into());
+                }
+                _ => {}
+            }
+        } else if let Some(previous) = latest {
+            let own = std::mem::replace(&mut self.state, previous);
+            let taken_over = self.take_over().await;
+            let previous = std::mem::replace(&mut self.state, own);
+            taken_over?;
+            self.state.pending.splice(..0, previous.pending);
+        }
+        self.save(Some(if resumed { "resumed" } else { "started" })).await?;
+        Ok(lease)
+    }
+
+    /// One run at a time works in a session. Others queue, for as long as a run may take.
+    async fn take_session(&self, key: &str) -> Result<Lease, Stop> {
+        let started = Instant::now();
+        loop {
+            if let Some(lease) = self.gate().store().try_lease(&format!("session_{key}"))? {
+                return Ok(lease);
+            }
+            if started.elapsed() > self.runtime.profile.timeout {
+                return Err(Error::failed(
+                    "another run is still working in this session; try again when it has stopped",
+                )
+                .into());
+            }
+            self.interrupt
+                .run_until_cancelled(tokio::time::sleep(SESSION_POLL))
+                .await
+                .ok_or_else(|| self.interruption())?;
+        }
+    }
+
+    /// Ends the session's previous run, which `self.state` is for the moment, if it has not ended.
+    async fn take_over(&mut self) -> Result<()> {
+        if self.state.stop.as_ref().is_some_and(|stop| !stop.can_resume()) {
+            return Ok(());
+        }
+        let why = "the user sent a new message first";
+        self.close_step(why).await?;
+        self.state.stop = Some(Stop::new(StopReason::Aborted, why));
+        self.save(Some("aborted")).await
+    }
+
+    async fn work(&mut self) -> Stop {
+        let (interrupt, left) =
+            (self.interrupt.clone(), self.runtime.profile.timeout.saturating_sub(self.state.elapsed));
+        let _timer = AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::time::sleep(left).await;
+            interrupt.cancel();
+        }));
+        loop {
+            let advanced = match self.state.phase.clone() {
+                _ if self.interrupt.is_cancelled() => Err(self.interruption()),
+                Phase::Ask => self.ask().await,
+                Phase::Review(reply) => self.review(reply, false).await,
+                Phase::Act(slots) => self.act(slots).await,
+            };
+            if let Err(stop) = advanced {
+                return stop;
+            }
+        }
+    }
+
+    async fn end(&mut self, stop: Stop) -> Stop {
+        let ended = async {
+            // A paused or failed run is picked up exactly where it is.
+            if !matches!(stop.reason, StopReason::Paused | StopReason::Failed | StopReason::Finished) {
+                self.close_step(&stop.text).await?;
+            }
+            self.state.stop = Some(stop.clone());
+            self.save(Some(&json::word(&stop.reason))).await
+        };
+        match ended.await {
+            Err(error) if stop.reason != StopReason::Failed => error.into(),
+            _ => stop,
+        }
+    }
+
+    pub(super) fn interruption(&self) -> Stop {
+        if self.aborted.is_cancelled() {
+            return Stop::new(StopReason::Aborted, "the run was aborted");
+        }
+        Stop::new(
+            StopReason::Timeout,
+            format!(
+                "the run reached its time limit of {}",
+                humantime::format_duration(self.runtime.profile.timeout)
+            ),
+        )
+    }
+
+    /// Stores the run and its new messages in one commit, with a `run` record if there is a `status`.
+    pub(super) async fn save(&mut self, status: Option<&str>) -> Result<()> {
+        self.state.elapsed += std::mem::replace(&mut self.clock, Instant::now()).elapsed();
+        let (state, status) = (self.state.clone(), status.map(String::from));
+        let added: Vec<_> = self.history.iter().skip(self.stored).cloned().collect();
+        let save = move |gate: &Gate| {
+            gate.transact(&state.scope(), |work| {
+                if state.task.is_some() {
+                    work.as_owner(|owner| work.tx.save_run(owner, &state))?;
+                }
+                for message in &added {
+                    work.as_owner(|owner| work.tx.add_message(owner, message))?;
+                    if let Message::User { text } = message {
+                        work.note_user_said(text)?;
+                    }
+                }
+                status.map_or(Ok(()), |status| {
+                    work.record(Entry { step: None, ..work.entry(Kind::Run, &status) }, &summary(&state))
+                })
+            })
+        };
+        let ((), trace) = self.gate().blocking(save).await.flatten()?;
+        self.stored = self.history.len();
+        self.narrate(&trace, None);
+        Ok(())
+    }
+
+    pub(super) fn gate(&self) -> &Gate {
+        &self.runtime.toolbox.gate
+    }
+
+    pub(super) fn emit(&self, event: Event) {
+        // Nobody need be listening.
+        let _ = self.events.send(event);
+    }
+
+    pub(super) fn narrate(&self, trace: &Trace, position: Option<usize>) {
+        for decision in &trace.decisions {
+            self.emit(Event::Decision { step: self.state.step(), position, decision: decision.clone() });
+        }
+        trace.alerts.iter().cloned().for_each(|alert| self.emit(Event::Alert(alert)));
+    }
+}
+
+/// The payload of a `run` record.
+fn summary(state: &RunState) -> Value {
+    let message = state.stop.as_ref().map(|stop| &stop.text);
+    json!({"name": state.name, "principal": state.principal, "session": state.session, "message": message, "usage": state.usage})
+}

@@ -1,0 +1,76 @@
+//! The agent loop. A runtime is built once and runs many tasks; every step goes through the gate.
+
+mod calls;
+mod driver;
+mod event;
+mod run;
+mod state;
+mod step;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use event::Event;
+pub use run::{AbortHandle, Run, RunResult, RunStatus, Step, StopReason, Task};
+pub(crate) use state::RunState;
+
+use crate::contract::{Error, Principal, Result, ToolSpec};
+use crate::model::{Model, ModelOptions};
+use crate::outbox::Outbox;
+use crate::store::new_id;
+use crate::tool::Toolbox;
+
+pub(crate) struct Runtime {
+    pub model: Arc<dyn Model>,
+    pub toolbox: Toolbox,
+    pub offered: Vec<ToolSpec>,
+    pub outbox: Outbox,
+    pub profile: Profile,
+}
+
+/// How the agent is prompted, and when it stops.
+#[derive(Debug, Clone)]
+pub(crate) struct Profile {
+    pub system_prompt: String,
+    pub options: ModelOptions,
+    pub parallel_tools: bool,
+    pub max_steps: u32,
+    pub timeout: Duration,
+    /// Steps in a row with the same calls and the same results.
+    pub max_repeats: u32,
+    /// Steps in a row in which every call was denied.
+    pub max_denials: u32,
+}
+
+impl Default for Profile {
+    fn default() -> Self {
+        Self {
+            system_prompt: String::new(),
+            options: ModelOptions::default(),
+            parallel_tools: false,
+            max_steps: 20,
+            timeout: Duration::from_secs(120),
+            max_repeats: 10,
+            max_denials: 5,
+        }
+    }
+}
+
+impl Runtime {
+    pub(crate) fn start(self: &Arc<Self>, task: Task) -> Result<Run> {
+        task.check()?;
+        let state = RunState::new(new_id("run")?, new_id("session")?, task);
+        Ok(driver::spawn(Arc::clone(self), state, false))
+    }
+
+    /// `principal` must be the run's own, with whatever roles they have today.
+    pub(crate) fn resume(self: &Arc<Self>, id: &str, principal: Principal) -> Result<Run> {
+        let state = RunState::load(self.toolbox.gate.store(), id)?;
+        if !state.principal.is(&principal) {
+            return Err(Error::forbidden(format!(
+                "{id} belongs to another principal, and can only be resumed for them"
+            )));
+        }
+        Ok(driver::spawn(Arc::clone(self), RunState { principal, ..state }, true))
+    }
+}

@@ -1,0 +1,142 @@
+//! All that another process needs to carry a run on.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{RunResult, StopReason, Task};
+use crate::contract::{Error, Message, Principal, Reply, Result, ToolCall, Usage};
+use crate::gate::Scope;
+use crate::store::Store;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct RunState {
+    pub id: String,
+    pub name: String,
+    pub principal: Principal,
+    pub session: String,
+    /// The task as `before_model` left it. Until then it is unmasked, so the state is not stored.
+    pub task: Option<String>,
+    /// `None` while it runs.
+    pub(super) stop: Option<Stop>,
+    pub(super) phase: Phase,
+    /// Messages that the model has not answered yet, and that are not in the session's history.
+    pub(super) pending: Vec<Message>,
+    pub(super) replies: u32,
+    pub(super) usage: Usage,
+    /// Time spent running. Time spent paused is no part of it.
+    pub(super) elapsed: Duration,
+    pub(super) unknown: Vec<String>,
+    pub(super) streak: Streak,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Phase {
+    /// The model is to be asked.
+    Ask,
+    /// Its reply is held at `after_model`.
+    Review(Reply),
+    /// Its reply is in the history, and its calls are to be answered.
+    Act(Vec<Slot>),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Slot {
+    pub call: ToolCall,
+    /// Only a result that cannot change. For any other the gate is asked again.
+    pub result: Option<Message>,
+    pub denied: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Stop {
+    pub reason: StopReason,
+    /// The answer, or why there is none.
+    pub text: String,
+    pub approvals: Vec<String>,
+}
+
+/// How long the agent has been getting nowhere.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct Streak {
+    /// A digest of the last step's calls and results.
+    pub last: String,
+    pub repeats: u32,
+    pub denials: u32,
+}
+
+impl Stop {
+    pub(super) fn new(reason: StopReason, text: impl ToString) -> Self {
+        Self { reason, text: text.to_string(), approvals: Vec::new() }
+    }
+
+    pub(super) fn can_resume(&self) -> bool {
+        matches!(self.reason, StopReason::Paused | StopReason::Aborted | StopReason::Failed)
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::new(StopReason::Failed, error)
+    }
+}
+
+impl RunState {
+    pub(super) fn new(id: String, fresh_session: String, task: Task) -> Self {
+        Self {
+            name: task.name.unwrap_or_else(|| id.clone()),
+            id,
+            principal: task.principal,
+            session: task.session.unwrap_or(fresh_session),
+            task: None,
+            stop: None,
+            phase: Phase::Ask,
+            pending: vec![Message::user(task.text)],
+            replies: 0,
+            usage: Usage::default(),
+            elapsed: Duration::ZERO,
+            unknown: Vec::new(),
+            streak: Streak::default(),
+        }
+    }
+
+    pub(crate) fn load(store: &Store, id: &str) -> Result<Self> {
+        let missing = || {
+            Error::usage(format!("there is no run {id} to resume; `seamgate audit show` lists what has run"))
+        };
+        store.read(|tx| tx.run(id))?.ok_or_else(missing)
+    }
+
+    /// The step that the run is in, from 1.
+    pub(super) fn step(&self) -> u32 {
+        self.replies.saturating_add(matches!(self.phase, Phase::Ask).into())
+    }
+
+    pub(super) fn scope(&self) -> Scope {
+        Scope {
+            principal: self.principal.clone(),
+            session: Some(self.session.clone()),
+            run: Some(self.id.clone()),
+            step: self.step(),
+        }
+    }
+
+    pub(super) fn result(&self, stop: Stop, mut history: Vec<Message>) -> RunResult {
+        history.extend(self.pending.iter().filter(|_| self.task.is_some()).cloned());
+        let finished = stop.reason == StopReason::Finished;
+        RunResult {
+            run: self.id.clone(),
+            session: self.session.clone(),
+            status: stop.reason.status(),
+            stop_reason: stop.reason,
+            answer: finished.then(|| stop.text.clone()),
+            message: (!finished).then_some(stop.text),
+            iterations: self.replies,
+            usage: self.usage,
+            approvals: stop.approvals,
+            unknown: self.unknown.clone(),
+            history,
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! The model's half of a step. An `Err` stops the run.
+
+use std::panic::AssertUnwindSafe;
+
+use futures_util::FutureExt;
+
+use super::driver::Driver;
+use super::state::{Phase, Slot, Stop};
+use super::{Event, StopReason};
+use crate::contract::text::counted;
+use crate::contract::{Message, Reply, Seam};
+use crate::gate::{Gate, Passage, Prompt};
+use crate::model::{Delta, ModelOptions, ModelRequest};
+
+impl Driver {
+    pub(super) async fn ask(&mut self) -> Result<(), Stop> {
+        let max_steps = self.runtime.profile.max_steps;
+        if self.state.replies >= max_steps {
+            return Err(Stop::new(
+                StopReason::MaxSteps,
+                format!("the run reached its limit of {}", counted(max_steps, "step")),
+            ));
+        }
+        self.emit(Event::StepStart { step: self.state.step() });
+        let prompt = self.judge_prompt().await?;
+        self.save(None).await?;
+        let reply = self.request(&prompt).await?;
+        self.state.replies += 1;
+        self.state.usage += reply.usage;
+        self.history.append(&mut self.state.pending);
+        // The reply itself is stored only once it has been rewritten.
+        self.state.phase = Phase::Act(Vec::new());
+        self.review(reply, true).await
+    }
+
+    async fn judge_prompt(&mut self) -> Result<Prompt, Stop> {
+        let (profile, scope, model) =
+            (&self.runtime.profile, self.state.scope(), self.runtime.model.name().to_owned());
+        let prompt = Prompt {
+            system: profile.system_prompt.clone(),
+            messages: self.state.pending.clone(),
+            tools: self.runtime.offered.iter().map(|tool| tool.name.clone()).collect(),
+            temperature: profile.options.temperature,
+            max_output_tokens: profile.options.max_output_tokens,
+        };
+        let (passage, trace) =
+            self.gate().blocking(move |gate| gate.before_model(&scope, &model, prompt)).await.flatten()?;
+        self.narrate(&trace, None);
+        let (prompt, stop) = match passage {
+            Passage::Released(prompt) => (prompt.into_inner(), None),
+            Passage::Paused { held, approval, message } => (held, Some(paused(approval, message))),
+            Passage::Denied { message } => {
+                // The session may go on, without what was refused and with every call answered.
+                self.state.pending.retain_mut(|pending| match pending {
+                    Message::Tool { text, is_error, .. } => {
+                        (*text, *is_error) = (format!("{message}. The result is withheld."), true);
+                        true
+                    }
+                    _ => false,
+                });
+                return Err(Stop::new(StopReason::Denied, message));
+            }
+        };
+        self.state.pending.clone_from(&prompt.messages);
+        self.state
+            .task
+            .get_or_insert_with(|| prompt.messages.last().map(Message::text).unwrap_or_default().into());
+        stop.map_or(Ok(prompt), Err)
+    }
+
+    async fn request(&mut self, prompt: &Prompt) -> Result<Reply, Stop> {
+        let known = self.history.len();
+        self.history.extend(prompt.messages.iter().cloned());
+        let tools: Vec<_> =
+            self.runtime.offered.iter().filter(|tool| prompt.tools.contains(&tool.name)).cloned().collect();
+        let options = ModelOptions {
+            temperature: prompt.temperature,
+            max_output_tokens: prompt.max_output_tokens,
+            ..self.runtime.profile.options
+        };
+        let request =
+            ModelRequest { system: &prompt.system, messages: &self.history, tools: &tools, options };
+        let live = streams(self.gate());
+        let sink = |delta: Delta<'_>| {
+            if live {
+                self.show(delta);
+            }
+        };
+        let replying =
+            AssertUnwindSafe(async { self.runtime.model.reply(&request, &sink).await }).catch_unwind();
+        let replied = self.interrupt.run_until_cancelled(replying).await;
+        self.history.truncate(known);
+        match replied {
+            Some(Ok(reply)) => reply.map_err(|error| Stop::new(StopReason::Failed, error)),
+            Some(Err(_)) => Err(Stop::new(StopReason::Failed, "the model panicked")),
+            None => Err(self.interruption()),
+        }
+    }
+
+    pub(super) async fn review(&mut self, reply: Reply, fresh: bool) -> Result<(), Stop> {
+        let (scope, model) = (self.state.scope(), self.runtime.model.name().to_owned());
+        let (passage, trace) = self
+            .gate()
+            .blocking(move |gate| gate.after_model(&scope, &model, reply, fresh))
+            .await
+            .flatten()?;
+        let reply = match passage {
+            Passage::Released(reply) => Ok(reply.into_inner()),
+            Passage::Paused { held, approval, message } => {
+                self.state.phase = Phase::Review(held);
+                Err(paused(approval, message))
+            }
+            Passage::Denied { message } => Err(Stop::new(StopReason::Denied, message)),
+        };
+        self.narrate(&trace, None);
+        let reply = reply?;
+        if !(fresh && streams(self.gate())) {
+            self.show(Delta::Thinking(&reply.thinking));
+            self.show(Delta::Text(&reply.text));
+        }
+        self.emit(Event::Reply {
+            step: self.state.step(),
+            text: reply.text.clone(),
+            usage: reply.usage,
+            truncated: reply.truncated,
+        });
+        self.state.phase = Phase::Act(
+            reply.calls.iter().map(|call| Slot { call: call.clone(), result: None, denied: false }).collect(),
+        );
+        self.history.push(Message::Assistant(reply.clone()));
+        if reply.calls.is_empty() {
+            if reply.truncated {
+                self.emit(Event::Warning {
+                    message: "the answer was cut off; a higher `model.max_output_tokens` may help".into(),
+                });
+            }
+            return Err(Stop::new(StopReason::Finished, reply.text));
+        }
+        // A call's identity is its place in this reply, so the reply is stored before any is admitted.
+        Ok(self.save(None).await?)
+    }
+
+    fn show(&self, delta: Delta<'_>) {
+        match delta {
+            Delta::Text("") | Delta::Thinking("") => {}
+            Delta::Text(text) => self.emit(Event::TextDelta { text: text.into() }),
+            Delta::Thinking(text) => self.emit(Event::ThinkingDelta { text: text.into() }),
+        }
+    }
+}
+
+/// Text may be shown as it comes only if nothing could hold it back afterwards.
+fn streams(gate: &Gate) -> bool {
+    !gate.watches(Seam::AfterModel)
+}
+
+fn paused(approval: String, message: String) -> Stop {
+    Stop { approvals: vec![approval], ..Stop::new(StopReason::Paused, message) }
+}

@@ -1,0 +1,132 @@
+//! The log as people read it: each record with its payload, and a sentence that tells it.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::audit::{Kind, Record};
+use crate::contract::{Error, Result, Seam, json};
+use crate::store::Logged;
+
+/// A record and its payload.
+#[derive(Serialize)]
+pub(crate) struct Told {
+    #[serde(flatten)]
+    pub record: Record,
+    /// The payload: null if there is none, or it has been erased.
+    pub body: Value,
+}
+
+impl Told {
+    pub(crate) fn read(logged: &Logged<'_>) -> Result<Self> {
+        let unreadable = |error| {
+            Error::failed(format!(
+                "record {} cannot be read ({error}); run `seamgate audit verify`",
+                logged.seq
+            ))
+        };
+        let body =
+            logged.payload.as_ref().map_or(Ok(Value::Null), |payload| serde_json::from_slice(payload.body));
+        Ok(Self {
+            record: serde_json::from_slice(logged.line).map_err(unreadable)?,
+            body: body.map_err(unreadable)?,
+        })
+    }
+
+    pub(crate) fn is_decision_at(&self, seam: Seam) -> bool {
+        self.record.entry.kind == Kind::Decision && self.record.entry.seam == Some(seam)
+    }
+
+    /// Who acted, by name if the payload says.
+    pub(crate) fn actor(&self) -> Option<&str> {
+        let places = ["/by/id", "/input/principal/id", "/principal/id", "/approval/principal/id"];
+        places.into_iter().find_map(|pointer| self.body.pointer(pointer)?.as_str())
+    }
+
+    /// Where in the run it happened, and what came of it.
+    pub(crate) fn heading(&self) -> (String, String) {
+        let entry = &self.record.entry;
+        match (entry.kind, entry.seam, entry.verdict) {
+            (Kind::Decision, Some(seam), Some(verdict)) => (seam.to_string(), verdict.to_string()),
+            (kind, ..) => (json::word(&kind), entry.status.clone().unwrap_or_default()),
+        }
+    }
+
+    pub(crate) fn sentence(&self) -> String {
+        let entry = &self.record.entry;
+        let (tool, actor) = (entry.tool.as_deref().unwrap_or_default(), self.actor().unwrap_or_default());
+        let [call, approval, run] =
+            [&entry.call, &entry.approval, &entry.run].map(|id| id.as_deref().unwrap_or_default());
+        let parts = match entry.kind {
+            _ if self.body.is_null() && self.record.payload.is_some() => vec![tool.into(), "(erased)".into()],
+            Kind::Decision => self.decision(),
+            Kind::Run => vec![format!("{run} for {actor}"), self.text("/message")],
+            Kind::Outcome => vec![format!("{tool} {call}"), self.source(actor)],
+            Kind::Approval => {
+                let by = if actor.is_empty() { String::new() } else { format!("by {actor}") };
+                let edited = self
+                    .body
+                    .get("edited_args")
+                    .filter(|args| !args.is_null())
+                    .map(|args| format!("as {args}"));
+                vec![format!("{approval} {tool}"), by, edited.unwrap_or_default(), self.text("/reason")]
+            }
+            Kind::Halt => vec![
+                format!("{} {}", self.text("/target/scope"), self.text("/target/name")),
+                format!("by {actor}"),
+                self.text("/reason"),
+            ],
+            Kind::Alert | Kind::Other => vec![self.text("/message"), entry.rules.join(", ")],
+        };
+        parts.iter().map(|part| part.trim()).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" · ")
+    }
+
+    fn decision(&self) -> Vec<String> {
+        let entry = &self.record.entry;
+        let list = |pointer| self.body.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
+        let tool = self.text("/input/tool/name");
+        let subject = match entry.seam {
+            Some(Seam::BeforeModel) => {
+                let asked = list("/input/request/messages")
+                    .filter(|message| message.get("role").is_some_and(|role| role == "user"));
+                asked
+                    .filter_map(|message| {
+                        Some(format!("{} asks: {}", self.actor()?, message.get("text")?.as_str()?))
+                    })
+                    .collect()
+            }
+            Some(Seam::AfterModel) => self.text("/input/response/text"),
+            Some(Seam::AfterTool) => format!("{tool} gave {}", self.text("/input/result/text")),
+            _ => format!("{tool} {}", self.text("/input/args")),
+        };
+        let reasons = list("/reasons").filter_map(Value::as_str).collect::<Vec<_>>().join("; ");
+        let plan = entry
+            .status
+            .clone()
+            .filter(|plan| plan != "dispatch")
+            .map(|plan| format!("not sent anew: {plan}"));
+        vec![
+            subject,
+            reasons,
+            entry.rules.join(", "),
+            entry.approval.clone().unwrap_or_default(),
+            plan.unwrap_or_default(),
+        ]
+    }
+
+    fn source(&self, actor: &str) -> String {
+        match self.text("/source").as_str() {
+            "lease" => "its process died".into(),
+            "probe" => "says its reconcile probe".into(),
+            "person" => format!("says {actor}"),
+            _ => String::new(),
+        }
+    }
+
+    fn text(&self, pointer: &str) -> String {
+        match self.body.pointer(pointer) {
+            None | Some(Value::Null) => String::new(),
+            Some(Value::String(text)) => text.clone(),
+            Some(other) => other.to_string(),
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! `seamgate approvals`.
+
+use serde_json::{Value, json};
+
+use super::context::flush;
+use super::output::{
+    BAD, BOLD, DIM, Exit, GOOD, NAME, PLAIN, WAIT, field, moment, one_line, paint, say, say_json,
+};
+use super::{Context, block_on};
+use crate::agent::RunState;
+use crate::auditor::Told;
+use crate::contract::text::counted;
+use crate::contract::{Result, Seam, json};
+use crate::gate::{Gate, Scope};
+use crate::ledger::{Approval, ApprovalStatus};
+
+/// How many of the calls that led up to a request are shown.
+const STEPS_SHOWN: usize = 20;
+/// How many of the session's latest records are searched for them.
+const RECORDS_SEARCHED: usize = 400;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// List the requests that wait for people
+    List {
+        /// Also those that are approved, rejected, used, expired or closed
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show what a person needs to decide one: who, what, why, and the steps before
+    Show { id: String },
+    /// Approve a request. It runs when its run is resumed, or its call repeated
+    Approve {
+        id: String,
+        /// Approve these arguments instead. They are judged again before they run
+        #[arg(long, value_name = "JSON")]
+        args: Option<String>,
+        /// A note for the log
+        #[arg(long, default_value = "", hide_default_value = true)]
+        reason: String,
+    },
+    /// Reject a request, for good
+    Reject {
+        id: String,
+        /// What the model is told
+        #[arg(long, default_value = "", hide_default_value = true)]
+        reason: String,
+    },
+    /// Send the announcements that have failed so far
+    Announce,
+}
+
+pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
+    let (project, harness) = context.operate()?;
+    let gate = harness.gate();
+    let answered = match command {
+        Command::List { all } => return list(context, gate, all),
+        Command::Show { id } => return show(context, gate, &gate.approval(&id)?),
+        Command::Announce => {
+            let announced = block_on(harness.announce())?;
+            if context.json {
+                say_json(&json!({"announced": announced}))
+            } else {
+                say(format!("Announced {}.", counted(announced, "request")))
+            }
+            return Ok(Exit::Success);
+        }
+        Command::Approve { id, args, reason } => {
+            gate.approve_with(&id, &context.principal(&project)?, args.as_deref(), &reason)?
+        }
+        Command::Reject { id, reason } => gate.reject(&id, &context.principal(&project)?, &reason)?,
+    };
+    confirm(context, &answered);
+    flush(&harness)?;
+    Ok(Exit::Success)
+}
+
+fn list(context: &Context, gate: &Gate, all: bool) -> Result<Exit> {
+    let approvals = if all { gate.store().read(|tx| tx.all_approvals())? } else { gate.pending_approvals()? };
+    if approvals.is_empty() && !context.json {
+        say("Nothing waits for approval.");
+    }
+    for approval in approvals {
+        if context.json {
+            say_json(&approval.summary());
+            continue;
+        }
+        let asked = one_line(format!("{} asks for {}", approval.principal.id, subject(&approval)), 160);
+        say(format!("{}  {}  {}", paint(NAME, &approval.id), status(&approval), paint(PLAIN, asked)));
+        let reasons: Vec<_> = approval.demands.iter().map(|demand| demand.reason.as_str()).collect();
+        say(paint(DIM, format!("    {} · {}", moment(approval.created), one_line(reasons.join("; "), 160))));
+    }
+    Ok(Exit::Success)
+}
+
+fn show(context: &Context, gate: &Gate, approval: &Approval) -> Result<Exit> {
+    let task = approval.run.as_ref().and_then(|run| RunState::load(gate.store(), run).ok()?.task);
+    let steps = steps_before(gate, approval)?;
+    if context.json {
+        let step = |told: &Told| json!({"seq": told.record.seq, "seam": told.record.entry.seam, "verdict": told.record.entry.verdict, "tool": told.body.pointer("/input/tool/name"), "args": told.body.pointer("/input/args"), "result": told.body.pointer("/input/result/text")});
+        let mut shown = approval.summary();
+        shown.as_object_mut().into_iter().for_each(|fields| {
+            fields.extend([("task".into(), json!(task)), ("steps".into(), steps.iter().map(step).collect())])
+        });
+        say_json(&shown);
+        return Ok(Exit::Success);
+    }
+    say(format!("{}  {}", paint(NAME, &approval.id), status(approval)));
+    let principal = &approval.principal;
+    let roles = if principal.roles.is_empty() { "no roles".into() } else { principal.roles.join(", ") };
+    field("who", format!("{} ({roles}; {})", principal.id, json::word(&principal.identity)));
+    task.iter().for_each(|task| field("task", task));
+    // Never shortened: an approver must see all that they approve.
+    let whole =
+        |value: &Value| if value.to_string().len() <= 80 { value.to_string() } else { format!("{value:#}") };
+    approval.tool.iter().for_each(|tool| field("what", format!("{tool} {}", whole(&approval.args))));
+    approval.edited_args.iter().for_each(|args| field("edited to", whole(args)));
+    if approval.seam != Seam::BeforeTool {
+        field("held", format!("at {}: {}", approval.seam, whole(&approval.held)));
+    }
+    approval.demands.iter().for_each(|demand| field("why", format!("{} ({})", demand.reason, demand.rule)));
+    for (label, vote) in approval
+        .votes
+        .iter()
+        .map(|vote| ("approved", vote))
+        .chain(approval.rejection.iter().map(|vote| ("rejected", vote)))
+    {
+        field(label, format!("by {}, {} {}", vote.by.id, moment(vote.at), vote.reason).trim_end());
+    }
+    field(
+        "opened",
+        format!(
+            "{}; expires {}",
+            moment(approval.created),
+            approval.expires.map_or_else(|| "never".into(), moment)
+        ),
+    );
+    for (index, told) in steps.iter().enumerate() {
+        field(
+            if index == 0 { "before" } else { "" },
+            one_line(format!("{}: {}", told.heading().1, told.sentence()), 200),
+        );
+    }
+    if approval.status == ApprovalStatus::Pending {
+        field("needs", approval.needs());
+        if !context.in_demo {
+            field(
+                "next",
+                format!(
+                    "seamgate approvals approve {0} --as NAME\nseamgate approvals reject {0} --as NAME --reason TEXT",
+                    approval.id
+                ),
+            );
+        }
+    }
+    Ok(Exit::Success)
+}
+
+/// The decisions at the tool seams of the request's session, before it was opened.
+fn steps_before(gate: &Gate, approval: &Approval) -> Result<Vec<Told>> {
+    let scope = Scope { session: approval.session.clone(), ..Scope::of(approval.principal.clone()) };
+    let Some(session) = scope.session_key(gate.store()) else { return Ok(Vec::new()) };
+    let mut steps = Vec::new();
+    gate.store().read(|tx| {
+        tx.records_before_approval(&session, &approval.id, RECORDS_SEARCHED, |logged| {
+            let told = Told::read(&logged)?;
+            steps.extend(
+                (told.is_decision_at(Seam::BeforeTool) || told.is_decision_at(Seam::AfterTool))
+                    .then_some(told),
+            );
+            Ok(steps.len() < STEPS_SHOWN)
+        })
+    })?;
+    steps.reverse();
+    Ok(steps)
+}
+
+fn confirm(context: &Context, approval: &Approval) {
+    if context.json {
+        return say_json(&approval.summary());
+    }
+    say(format!(
+        "{}  {}  {}",
+        paint(NAME, &approval.id),
+        status(approval),
+        paint(PLAIN, one_line(subject(approval), 160))
+    ));
+    match (approval.status, &approval.run) {
+        _ if context.in_demo => {}
+        (ApprovalStatus::Pending, _) => field("needs", approval.needs()),
+        (_, Some(run)) => field("next", format!("seamgate resume {run}")),
+        (ApprovalStatus::Approved, None) => {
+            field("next", format!("{} repeats the original call, and it goes ahead", approval.principal.id))
+        }
+        _ => {}
+    }
+}
+
+fn subject(approval: &Approval) -> String {
+    let args = approval.edited_args.as_ref().unwrap_or(&approval.args);
+    match (&approval.tool, approval.seam) {
+        (Some(tool), Seam::BeforeTool) => format!("{tool} {args}"),
+        (Some(tool), _) => format!("the result of {tool} {args}"),
+        (None, Seam::BeforeModel) => "a request to the model".into(),
+        (None, _) => "the model's reply".into(),
+    }
+}
+
+fn status(approval: &Approval) -> String {
+    let style = match approval.status {
+        ApprovalStatus::Pending => WAIT,
+        ApprovalStatus::Approved => GOOD,
+        ApprovalStatus::Rejected => BAD,
+        _ => BOLD,
+    };
+    paint(style, json::word(&approval.status))
+}

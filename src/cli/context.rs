@@ -1,0 +1,123 @@
+//! The flags that every command takes, and what they lead to.
+
+use std::io::Read;
+use std::path::PathBuf;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::block_on;
+use super::output::{WAIT, diagnose};
+use crate::contract::text::{did_you_mean, without_bom};
+use crate::contract::{Error, Principal, Result};
+use crate::harness::Harness;
+use crate::harness::config::Project;
+use crate::store::Store;
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Common options")]
+pub(super) struct Context {
+    /// The configuration [default: the nearest seamgate.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The principal to act as [default: the operating-system user]
+    #[arg(long = "as", global = true, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub principal: Option<String>,
+    /// Print one JSON object per line
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Whether the demo is running the command, and tells the reader itself what comes next.
+    #[arg(skip)]
+    pub in_demo: bool,
+}
+
+impl Context {
+    pub(super) fn project(&self) -> Result<Project> {
+        self.config.as_deref().map_or_else(Project::find, Project::load)
+    }
+
+    pub(super) fn principal(&self, project: &Project) -> Result<Principal> {
+        let Some(name) = &self.principal else { return Ok(project.principal(&user_name()?)) };
+        if project.principal_names().next().is_some() && !project.principal_names().any(|known| known == name)
+        {
+            diagnose(
+                WAIT,
+                "note",
+                format!(
+                    "`{name}` is not in `[principals]`, and so has no roles{}",
+                    did_you_mean(name, project.principal_names())
+                ),
+            );
+        }
+        Ok(project.principal(name))
+    }
+
+    /// The configured store, which must already exist.
+    pub(super) fn existing_store(&self) -> Result<Store> {
+        let path = self.project()?.store_path()?;
+        if !path.exists() {
+            return Err(Error::failed(format!(
+                "there is no store at {}: nothing has run yet, or it was removed",
+                path.display()
+            )));
+        }
+        Store::open(&path)
+    }
+
+    /// A harness for an operator's command. A policy that does not load must not disable the kill
+    /// switch or the queue, so it is left out here; calls still cannot be made.
+    pub(super) fn operate(&self) -> Result<(Project, Harness)> {
+        let project = self.project()?;
+        let harness = match project.builder()?.build() {
+            Err(error) if error.kind() == crate::contract::ErrorKind::Config => {
+                diagnose(WAIT, "warning", format!("going on without the policies: {error}"));
+                let mut builder = project.builder()?;
+                builder.policy_paths.clear();
+                builder.build()
+            }
+            built => built,
+        };
+        Ok((project, harness?))
+    }
+}
+
+pub(super) fn user_name() -> Result<String> {
+    whoami::username().map_err(|error| {
+        Error::usage(format!("cannot tell who you are ({error}); name a principal with --as"))
+    })
+}
+
+/// Announces and signs what a command has recorded.
+pub(super) fn flush(harness: &Harness) -> Result<()> {
+    block_on(async {
+        harness.flush().await.into_iter().for_each(|warning| diagnose(WAIT, "warning", warning));
+        Ok(())
+    })
+}
+
+/// Calls `stop` at the first Ctrl-C or termination signal, and exits at the second.
+pub(super) fn on_interrupt(stop: impl FnOnce() + Send + 'static) -> Result<AbortOnDropHandle<()>> {
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::failed)?;
+    let mut terminate = signal(SignalKind::terminate()).map_err(Error::failed)?;
+    Ok(AbortOnDropHandle::new(tokio::spawn(async move {
+        let mut next = async || tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () };
+        next().await;
+        stop();
+        next().await;
+        std::process::exit(130);
+    })))
+}
+
+/// `text`, or for `-` what is on stdin.
+pub(super) fn or_stdin(text: String, limit: usize) -> Result<String> {
+    if text != "-" {
+        return Ok(text);
+    }
+    let mut bytes = Vec::new();
+    std::io::stdin().take(limit as u64 + 1).read_to_end(&mut bytes).map_err(Error::usage)?;
+    if bytes.len() > limit {
+        return Err(Error::usage(format!("stdin holds more than {limit} bytes; send less")));
+    }
+    let text = String::from_utf8(bytes).map_err(|_| Error::usage("stdin is not UTF-8 text"))?;
+    Ok(without_bom(&text).into())
+}

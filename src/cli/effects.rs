@@ -1,0 +1,76 @@
+//! `seamgate effects`.
+
+use serde_json::json;
+
+use super::Context;
+use super::context::flush;
+use super::output::{Exit, NAME, PLAIN, field, moment, one_line, paint, say, say_json};
+use crate::contract::Result;
+use crate::gate::{Resolution, UnknownEffect};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// List the calls that may or may not have taken effect
+    List,
+    /// Say what became of one, after looking in the other system
+    #[command(group = clap::ArgGroup::new("outcome").required(true))]
+    Resolve {
+        id: String,
+        /// It took effect, so it is never sent again
+        #[arg(long, group = "outcome")]
+        happened: bool,
+        /// It did not and never will, so its budget, key and approval are given back
+        #[arg(long, group = "outcome")]
+        did_not_happen: bool,
+        /// With --happened, what a repeat of the call is told
+        #[arg(long, value_name = "TEXT", conflicts_with = "did_not_happen")]
+        result: Option<String>,
+    },
+}
+
+pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
+    let (project, harness) = context.operate()?;
+    match command {
+        Command::List => {
+            let effects = harness.gate().unknown_effects()?;
+            if effects.is_empty() && !context.json {
+                say("No call has an unknown outcome.");
+            }
+            effects.iter().for_each(|effect| if context.json { say_json(effect) } else { describe(effect) });
+        }
+        Command::Resolve { id, happened, result, .. } => {
+            let result =
+                result.unwrap_or_else(|| "A person has confirmed that this call took effect.".into());
+            let resolution =
+                if happened { Resolution::Happened(result.into()) } else { Resolution::DidNotHappen };
+            harness.gate().resolve(&id, resolution, &context.principal(&project)?)?;
+            let tool = harness.gate().store().read(|tx| tx.call(&id))?.map(|call| call.tool);
+            match happened {
+                _ if context.json => say_json(&json!({"id": id, "tool": tool, "happened": happened})),
+                true => say(format!("{} happened. It will not be sent again.", paint(NAME, &id))),
+                false => say(format!("{} did not happen. It may be tried again.", paint(NAME, &id))),
+            }
+        }
+    }
+    flush(&harness)?;
+    Ok(Exit::Success)
+}
+
+fn describe(effect: &UnknownEffect) {
+    say(format!(
+        "{}  {}",
+        paint(NAME, &effect.id),
+        paint(PLAIN, one_line(format!("{} {}", effect.tool, effect.args), 400))
+    ));
+    let principal = effect.principal.as_ref().map_or("(erased)", |principal| &principal.id);
+    field(
+        "sent",
+        format!(
+            "{} for {principal}, with the idempotency key {}",
+            moment(effect.started),
+            effect.idempotency_key
+        ),
+    );
+    field("cause", one_line(effect.failure.as_deref().unwrap_or("its process died"), 400));
+    field("next", format!("seamgate effects resolve {} --happened (or --did-not-happen)", effect.id));
+}

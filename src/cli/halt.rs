@@ -1,0 +1,101 @@
+//! `seamgate halt` and `seamgate unhalt`.
+
+use super::Context;
+use super::context::flush;
+use super::output::{BAD, Exit, PLAIN, WAIT, diagnose, moment, paint, say, say_json};
+use crate::contract::Result;
+use crate::contract::text::did_you_mean;
+use crate::harness::Harness;
+use crate::harness::config::Project;
+use crate::ledger::HaltTarget;
+
+#[derive(clap::Args)]
+pub(super) struct HaltArgs {
+    #[command(flatten)]
+    target: Target,
+    /// Why, for the log. The model is not told
+    #[arg(long, default_value = "", hide_default_value = true)]
+    reason: String,
+    /// Only show what is halted
+    #[arg(long, conflicts_with_all = ["Target", "reason"])]
+    list: bool,
+}
+
+#[derive(clap::Args)]
+#[group(multiple = false)]
+pub(super) struct Target {
+    /// Only the agent with this id
+    #[arg(long, value_name = "ID")]
+    agent: Option<String>,
+    /// Only this principal
+    #[arg(long = "principal", id = "halted_principal", value_name = "NAME")]
+    principal: Option<String>,
+    /// Only this tool
+    #[arg(long, value_name = "NAME")]
+    tool: Option<String>,
+}
+
+impl From<Target> for HaltTarget {
+    fn from(Target { agent, principal, tool }: Target) -> Self {
+        agent
+            .map(Self::Agent)
+            .or(principal.map(Self::Principal))
+            .or(tool.map(Self::Tool))
+            .unwrap_or(Self::All)
+    }
+}
+
+pub(super) fn halt(context: &Context, args: HaltArgs) -> Result<Exit> {
+    let (project, harness) = context.operate()?;
+    if !args.list {
+        let target = args.target.into();
+        warn_if_unknown(&project, &target)?;
+        harness.gate().halt(target, &context.principal(&project)?, &args.reason)?;
+        flush(&harness)?;
+    }
+    list(context, &harness)
+}
+
+pub(super) fn unhalt(context: &Context, target: Target) -> Result<Exit> {
+    let (project, harness) = context.operate()?;
+    harness.gate().unhalt(target.into(), &context.principal(&project)?)?;
+    flush(&harness)?;
+    list(context, &harness)
+}
+
+/// Another project on the same store may know the name, so it is halted all the same.
+fn warn_if_unknown(project: &Project, target: &HaltTarget) -> Result<()> {
+    let builder = project.builder()?;
+    let (name, known): (_, Vec<&str>) = match target {
+        HaltTarget::All => return Ok(()),
+        HaltTarget::Agent(id) => (id, vec![&builder.settings.agent]),
+        HaltTarget::Principal(id) => (id, project.principal_names().collect()),
+        HaltTarget::Tool(name) => {
+            (name, builder.tools.iter().map(|tool| tool.spec().name.as_str()).collect())
+        }
+    };
+    if !known.contains(&name.as_str()) {
+        diagnose(
+            WAIT,
+            "warning",
+            format!("{target} is not in this configuration{}", did_you_mean(name, known)),
+        );
+    }
+    Ok(())
+}
+
+fn list(context: &Context, harness: &Harness) -> Result<Exit> {
+    let halts = harness.gate().halts()?;
+    if halts.is_empty() && !context.json {
+        say("Nothing is halted.");
+    }
+    for halt in halts {
+        if context.json {
+            say_json(&halt);
+        } else {
+            let told = format!("{}, by {} since {} {}", halt.target, halt.by, moment(halt.at), halt.reason);
+            say(format!("{}  {}", paint(BAD, "halted"), paint(PLAIN, told.trim_end())));
+        }
+    }
+    Ok(Exit::Success)
+}

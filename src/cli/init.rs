@@ -1,0 +1,128 @@
+//! `seamgate init`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::Context;
+use super::context::user_name;
+use super::output::{BOLD, Exit, PLAIN, paint, say, say_json};
+use crate::contract::{Error, Result, json};
+use crate::harness::config::FILE_NAME;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Where to create it
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    /// The kind of project
+    #[arg(long, value_enum, default_value_t = Template::Support)]
+    template: Template,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Template {
+    /// An agent in front of an orders database, with refunds that need approval
+    Support,
+    /// An agent that pays invoices, once each, whatever crashes
+    Payables,
+}
+
+/// A template's own files, and those of its policy pack.
+macro_rules! files {
+    ($name:literal, [$($own:literal),*], [$($policy:literal),*]) => {
+        &[
+            $(($own, include_str!(concat!("../../templates/", $name, "/", $own))),)*
+            $((concat!("policies/", $policy), include_str!(concat!("../../policies/", $name, "/", $policy))),)*
+        ]
+    };
+}
+
+impl Template {
+    /// Each file's path and text. A `.sql` file becomes the database that it describes.
+    fn files(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::Support => files!(
+                "support",
+                ["seamgate.toml", "script.json", "orders.sql", "documents.sql"],
+                ["access.rego", "database.rego", "documents.rego", "refunds.rego"]
+            ),
+            Self::Payables => files!(
+                "payables",
+                ["seamgate.toml", "script.json", "bank/pay.sh", "bank/find.sh", "bank/payments.log"],
+                ["payments.rego"]
+            ),
+        }
+    }
+
+    /// The role that whoever makes the project gets, and their first task.
+    fn first_use(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Support => ("support", "Order 1042 was charged twice"),
+            Self::Payables => ("payables", "Pay INV-2041"),
+        }
+    }
+
+    /// Writes the project, or nothing if any of its files is there already.
+    pub(super) fn write(self, folder: &Path) -> Result<Vec<PathBuf>> {
+        let target = |name: &str| {
+            folder.join(name.strip_suffix(".sql").map_or_else(|| name.into(), |stem| format!("{stem}.db")))
+        };
+        let paths: Vec<_> = self.files().iter().map(|(name, _)| target(name)).collect();
+        if let Some(taken) = paths.iter().find(|path| path.symlink_metadata().is_ok()) {
+            return Err(Error::usage(format!(
+                "{} exists, and `init` overwrites nothing; choose another folder",
+                taken.display()
+            )));
+        }
+        for (path, (name, text)) in paths.iter().zip(self.files()) {
+            let failed = |cause: &dyn std::fmt::Display| {
+                Error::failed(format!("cannot write {}: {cause}", path.display()))
+            };
+            fs::create_dir_all(path.parent().unwrap_or(folder)).map_err(|error| failed(&error))?;
+            match *name {
+                _ if name.ends_with(".sql") => rusqlite::Connection::open(path)
+                    .and_then(|database| database.execute_batch(text))
+                    .map_err(|error| failed(&error))?,
+                FILE_NAME => {
+                    fs::write(path, self.with_own_principal(text)).map_err(|error| failed(&error))?
+                }
+                _ => fs::write(path, text).map_err(|error| failed(&error))?,
+            }
+        }
+        Ok(paths)
+    }
+
+    /// So that the first command needs no `--as`.
+    fn with_own_principal(self, config: &str) -> String {
+        let Some(user) = user_name().ok().filter(|user| !config.contains(&format!("[principals.{user}]")))
+        else {
+            return config.into();
+        };
+        let own = format!(
+            "# You, when you leave out --as.\n[principals.{}]\nroles = [\"{}\"]\n\n[principals.",
+            json!(user),
+            self.first_use().0
+        );
+        config.replacen("[principals.", &own, 1)
+    }
+}
+
+pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
+    let paths = args.template.write(&args.dir)?;
+    if context.json {
+        let files: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+        say_json(&json!({"template": args.template, "files": files}));
+        return Ok(Exit::Success);
+    }
+    say(format!("Created a {} project:", json::word(&args.template)));
+    paths.iter().for_each(|path| say(paint(PLAIN, format!("  {}", path.display()))));
+    say("\nTry it:");
+    if args.dir != Path::new(".") {
+        say(paint(BOLD, format!("  cd {}", super::output::shell_word(&args.dir.display().to_string()))));
+    }
+    say(paint(BOLD, format!("  seamgate run \"{}\"", args.template.first_use().1)));
+    Ok(Exit::Success)
+}

@@ -1,0 +1,126 @@
+//! `seamgate policy eval`.
+
+use std::io::{BufRead, BufReader, Read};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use crate::chain::Decision;
+use crate::cli::Context;
+use crate::cli::narrate::Narrator;
+use crate::cli::output::{BAD, Exit, NAME, PLAIN, diagnose, field, one_line, paint, say, say_json};
+use crate::contract::limits::ARGUMENT_BYTES;
+use crate::contract::text::without_bom;
+use crate::contract::{Error, Result, Verdict};
+use crate::gate::{Admission, CallRequest, Gate};
+use crate::store::Store;
+
+/// Room for the largest arguments, and the rest of the line.
+const LINE_BYTES: u64 = 2 * ARGUMENT_BYTES as u64;
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Args {
+    /// One JSON object per line [default: stdin]
+    file: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Line {
+    tool: String,
+    /// Kept as text, so that the gate sees what a model would have sent.
+    args: Option<Box<RawValue>>,
+    principal: Option<String>,
+}
+
+pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
+    let project = context.project()?;
+    let builder = project.builder()?;
+    let rules = Arc::new(builder.rules(builder.catalog()?.open_if_empty())?);
+    let mut input: Box<dyn BufRead> = match args.file.as_ref().filter(|file| file.as_os_str() != "-") {
+        Some(file) => Box::new(BufReader::new(
+            std::fs::File::open(file)
+                .map_err(|error| Error::usage(format!("cannot read {}: {error}", file.display())))?,
+        )),
+        None => Box::new(std::io::stdin().lock()),
+    };
+    let mut exit = Exit::Success;
+    for number in 1_u64.. {
+        let mut text = String::new();
+        let read = input
+            .by_ref()
+            .take(LINE_BYTES)
+            .read_line(&mut text)
+            .map_err(|error| Error::usage(format!("line {number} cannot be read: {error}")))?;
+        match without_bom(&text).trim() {
+            _ if read == 0 => break,
+            _ if read as u64 == LINE_BYTES => {
+                return Err(Error::usage(format!("line {number} is longer than {LINE_BYTES} bytes")));
+            }
+            "" => {}
+            text => match serde_json::from_str::<Line>(text) {
+                Ok(line) => {
+                    let principal = Context {
+                        principal: line.principal.or_else(|| context.principal.clone()),
+                        ..context.clone()
+                    }
+                    .principal(&project)?;
+                    let arguments = line.args.as_ref().map_or("{}", |args| args.get());
+                    // A store of its own, so that no line sees another's budget or approval.
+                    let gate = Gate::new(
+                        Arc::new(Store::in_memory()?),
+                        Arc::clone(&rules),
+                        builder.settings.clone(),
+                    );
+                    report(
+                        context,
+                        &line.tool,
+                        arguments,
+                        &decide(&gate, CallRequest::new(principal, &line.tool, arguments))?,
+                    );
+                }
+                Err(error) => {
+                    let message = format!(
+                        r#"line {number} is not like {{"tool": "refund", "args": {{}}, "principal": "alice"}}: {error}"#
+                    );
+                    if context.json {
+                        say_json(&json!({"verdict": Verdict::Deny, "message": message, "findings": []}));
+                    }
+                    diagnose(BAD, "error", message);
+                    exit = Exit::Usage;
+                }
+            },
+        }
+    }
+    Ok(exit)
+}
+
+fn decide(gate: &Gate, request: CallRequest) -> Result<Decision> {
+    let decision = match gate.admit(request) {
+        Admission::Permitted(_, ticket) => ticket.decisions().first().cloned(),
+        Admission::InFlight(result) | Admission::Answered(result) => result.decisions.into_iter().next(),
+    };
+    decision.ok_or_else(|| Error::failed("the gate made no decision"))
+}
+
+fn report(context: &Context, tool: &str, arguments: &str, decision: &Decision) {
+    let message = match decision.verdict {
+        Verdict::Allow => String::new(),
+        Verdict::Pause => format!("PAUSED for approval: {}", decision.reasons.join("; ")),
+        Verdict::Deny => decision.denial(),
+    };
+    if context.json {
+        let Decision { verdict, reasons, rules, findings, .. } = decision;
+        return say_json(
+            &json!({"tool": tool, "verdict": verdict, "message": message, "reasons": reasons, "rules": rules, "findings": findings}),
+        );
+    }
+    say(format!("{} {}", paint(NAME, one_line(tool, 80)), paint(PLAIN, one_line(arguments, 200))));
+    Narrator::new(false, false).decision(decision);
+    if !message.is_empty() {
+        field("", message);
+    }
+}

@@ -1,0 +1,70 @@
+//! `seamgate run` and `seamgate resume`.
+
+use std::io::IsTerminal;
+
+use super::context::{on_interrupt, or_stdin};
+use super::narrate::Narrator;
+use super::output::{Exit, PLAIN, paint, say, say_json};
+use super::{Context, block_on};
+use crate::agent::{Event, Run, RunResult, RunState, StopReason, Task};
+use crate::contract::Result;
+use crate::contract::limits::TASK_BYTES;
+
+#[derive(clap::Args)]
+pub(super) struct RunArgs {
+    /// What the agent should do, or - to read that from stdin
+    task: String,
+    /// Continue, or start, the session with this name
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct ResumeArgs {
+    /// The run's id. It goes on as its own principal, whoever resumes it
+    run: String,
+}
+
+pub(super) fn start(context: &Context, args: RunArgs) -> Result<Exit> {
+    let project = context.project()?;
+    let harness = project.builder()?.build()?;
+    let task = Task::new(context.principal(&project)?, or_stdin(args.task, TASK_BYTES)?);
+    let task = args.session.into_iter().fold(task, Task::session);
+    block_on(async { follow(context, harness.run(task)?).await })
+}
+
+pub(super) fn resume(context: &Context, args: &ResumeArgs) -> Result<Exit> {
+    let project = context.project()?;
+    let harness = project.builder()?.build()?;
+    let owner = RunState::load(harness.gate().store(), &args.run)?.principal;
+    block_on(async { follow(context, harness.resume(&args.run, project.principal(&owner.id))?).await })
+}
+
+async fn follow(context: &Context, mut run: Run) -> Result<Exit> {
+    let abort = run.abort_handle();
+    let _signals = on_interrupt(move || abort.abort())?;
+    // In a pipe, stdout carries the answer alone.
+    let piped = !context.in_demo && !std::io::stdout().is_terminal();
+    let mut narrator = Narrator::new(piped, !context.in_demo);
+    while let Some(event) = run.next_event().await {
+        match &event {
+            _ if context.json => say_json(&event),
+            Event::RunEnd(result) if piped => {
+                narrator.tell(&event);
+                result.answer.iter().for_each(|answer| say(paint(PLAIN, answer)));
+            }
+            _ => narrator.tell(&event),
+        }
+    }
+    Ok(exit(&run.finish().await))
+}
+
+fn exit(result: &RunResult) -> Exit {
+    match result.stop_reason {
+        StopReason::Paused => Exit::Paused,
+        StopReason::Finished if result.unknown.is_empty() => Exit::Success,
+        StopReason::Finished => Exit::Unknown,
+        StopReason::Denied => Exit::Denied,
+        StopReason::MaxSteps | StopReason::Timeout | StopReason::Aborted | StopReason::Failed => Exit::Failed,
+    }
+}

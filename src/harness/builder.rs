@@ -1,0 +1,239 @@
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::config::Project;
+use super::{Harness, files};
+use crate::agent::{Profile, Runtime};
+use crate::chain::Policy;
+use crate::contract::text::did_you_mean;
+use crate::contract::{Error, Result};
+use crate::gate::{Catalog, Gate, Rules, Settings};
+use crate::ledger::{ApprovalRules, Budget, Counts, Price, exact};
+use crate::model::{Model, Thinking};
+use crate::outbox::{Outbox, Sink};
+use crate::policy::{Bundle, Source};
+use crate::store::Store;
+use crate::tool::{Tool, Toolbox};
+
+pub(crate) const DEFAULT_STORE: &str = ".seamgate/store.db";
+
+/// Assembles a [`Harness`]. Mistakes are reported by [`build`](Self::build).
+#[must_use]
+pub struct HarnessBuilder {
+    pub(crate) model: Result<Arc<dyn Model>>,
+    pub(crate) tools: Vec<Tool>,
+    pub(crate) native: Vec<Arc<dyn Policy>>,
+    pub(crate) bundle: Bundle,
+    /// Each with the folder that its files are named from.
+    pub(crate) policy_paths: Vec<(PathBuf, PathBuf)>,
+    /// `None` for a store in memory.
+    pub(crate) store: Option<PathBuf>,
+    pub(crate) settings: Settings,
+    pub(crate) profile: Profile,
+    pub(crate) outbox: Outbox,
+    mistake: Option<Error>,
+}
+
+impl Default for HarnessBuilder {
+    fn default() -> Self {
+        Self {
+            model: Err(Error::config(
+                "there is no model; add a `[model]` section, or call `HarnessBuilder::model`",
+            )),
+            tools: Vec::new(),
+            native: Vec::new(),
+            bundle: Bundle::default(),
+            policy_paths: Vec::new(),
+            store: Some(DEFAULT_STORE.into()),
+            settings: Settings::default(),
+            profile: Profile::default(),
+            outbox: Outbox::default(),
+            mistake: None,
+        }
+    }
+}
+
+impl HarnessBuilder {
+    /// A builder with all that a `seamgate.toml` says, to which more can be added.
+    pub fn from_config(path: impl AsRef<Path>) -> Result<Self> {
+        Project::load(path.as_ref())?.builder()
+    }
+
+    /// Sets the model.
+    pub fn model(self, model: impl Model) -> Self {
+        Self { model: Ok(Arc::new(model)), ..self }
+    }
+
+    /// Adds a tool. It cannot be called until a policy allows it.
+    pub fn tool(mut self, tool: Tool) -> Self {
+        self.tools.push(tool);
+        self
+    }
+
+    /// Mounts a policy written in Rust.
+    pub fn policy(mut self, policy: impl Policy) -> Self {
+        self.native.push(Arc::new(policy));
+        self
+    }
+
+    /// Mounts a Rego file, or every one in a folder and below.
+    pub fn policies(mut self, path: impl Into<PathBuf>) -> Self {
+        let path = path.into();
+        self.policy_paths.push((path.parent().unwrap_or(&path).into(), path));
+        self
+    }
+
+    /// Mounts Rego text. Errors and records name it `file`.
+    pub fn rego(mut self, file: impl Into<String>, text: &str) -> Self {
+        self.bundle.sources.push(Source::new(file, text));
+        self
+    }
+
+    /// Sets how long one policy may take over one input. The default is 2 seconds.
+    pub fn policy_time_limit(mut self, limit: Duration) -> Self {
+        self.settings.time_limit = limit;
+        self
+    }
+
+    /// Sets the SQLite file of the store. The default is `.seamgate/store.db`.
+    pub fn store(self, path: impl Into<PathBuf>) -> Self {
+        Self { store: Some(path.into()), ..self }
+    }
+
+    /// Keeps the store in memory, where nothing survives the process. For tests.
+    pub fn store_in_memory(self) -> Self {
+        Self { store: None, ..self }
+    }
+
+    /// Sets the id that policies and halts know the agent by.
+    pub fn agent(mut self, id: impl Into<String>) -> Self {
+        self.settings.agent = id.into();
+        self
+    }
+
+    /// Sets the system prompt. It guides the model, and enforces nothing.
+    pub fn system_prompt(mut self, prompt: impl Into<String>) -> Self {
+        self.profile.system_prompt = prompt.into();
+        self
+    }
+
+    /// Sets the sampling temperature.
+    pub fn temperature(mut self, temperature: f64) -> Self {
+        self.profile.options.temperature = Some(temperature);
+        self
+    }
+
+    /// Sets the most tokens in one reply.
+    pub fn max_output_tokens(mut self, tokens: u32) -> Self {
+        self.profile.options.max_output_tokens = Some(tokens);
+        self
+    }
+
+    /// Sets how much the model reasons.
+    pub fn thinking(mut self, level: Thinking) -> Self {
+        self.profile.options.thinking = Some(level);
+        self
+    }
+
+    /// Runs the calls of one reply at the same time, rather than in sequence.
+    pub fn parallel_tools(mut self, parallel: bool) -> Self {
+        self.profile.parallel_tools = parallel;
+        self
+    }
+
+    /// Sets how many replies one run may take. The default is 20.
+    pub fn max_steps(mut self, steps: u32) -> Self {
+        self.profile.max_steps = steps;
+        self
+    }
+
+    /// Sets how long one run may take, time spent paused aside. The default is 120 seconds.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.profile.timeout = timeout;
+        self
+    }
+
+    /// Stops a run that goes past this many steps in a row with the same calls and results. The default is 10.
+    pub fn max_repeats(mut self, steps: u32) -> Self {
+        self.profile.max_repeats = steps;
+        self
+    }
+
+    /// Stops a run after this many steps in a row in which every call was denied. The default is 5.
+    pub fn max_denials(mut self, steps: u32) -> Self {
+        self.profile.max_denials = steps;
+        self
+    }
+
+    /// Sets who may approve, and for how long.
+    pub fn approvals(mut self, rules: ApprovalRules) -> Self {
+        self.settings.approvals = rules;
+        self
+    }
+
+    /// Announces each new request for approval to `sink`.
+    pub fn announce_approvals(mut self, sink: Sink) -> Self {
+        self.outbox.approvals = Some(sink);
+        self
+    }
+
+    /// Adds a budget.
+    pub fn budget(mut self, name: impl Into<String>, budget: Budget) -> Self {
+        self.settings.budgets.insert(name.into(), budget);
+        self
+    }
+
+    /// Sets what a model costs for a million tokens read, and a million written.
+    pub fn price(
+        mut self,
+        model: impl Into<String>,
+        input: impl Into<Value>,
+        output: impl Into<Value>,
+    ) -> Self {
+        let model = model.into();
+        match exact(&input.into()).and_then(|input| Ok(Price { input, output: exact(&output.into())? })) {
+            Ok(price) => drop(self.settings.prices.insert(model, price)),
+            Err(problem) => self.mistake = Some(Error::config(format!("the price of `{model}` {problem}"))),
+        }
+        self
+    }
+
+    /// Loads and checks the policies, and opens the store, creating it if need be.
+    pub fn build(self) -> Result<Harness> {
+        let rules = Arc::new(self.rules(self.catalog()?)?);
+        let store = self.store.as_deref().map_or_else(Store::in_memory, Store::open)?;
+        let toolbox = Toolbox::new(Gate::new(Arc::new(store), rules, self.settings), self.tools);
+        let runtime = self.model.map(|model| {
+            let (toolbox, outbox) = (toolbox.clone(), self.outbox.clone());
+            Arc::new(Runtime { model, offered: toolbox.offered(), toolbox, outbox, profile: self.profile })
+        });
+        Ok(Harness { toolbox: Arc::new(toolbox), outbox: self.outbox, runtime })
+    }
+
+    pub(crate) fn catalog(&self) -> Result<Catalog> {
+        let names = || self.tools.iter().map(|tool| tool.spec().name.as_str());
+        for (name, budget) in &self.settings.budgets {
+            if let Counts::Calls(tools) = &budget.counts
+                && let Some(unknown) = tools.iter().find(|tool| !names().any(|known| known == *tool))
+            {
+                return Err(Error::config(format!(
+                    "the budget `{name}` counts calls of `{unknown}`, which is not a tool{}",
+                    did_you_mean(unknown, names())
+                )));
+            }
+        }
+        Catalog::new(self.tools.iter().map(|tool| tool.spec().clone()))
+    }
+
+    pub(crate) fn rules(&self, catalog: Catalog) -> Result<Rules> {
+        self.mistake.clone().map_or(Ok(()), Err)?;
+        let mut bundle = self.bundle.clone();
+        for (base, path) in &self.policy_paths {
+            files::load_policies(base, path, &mut bundle)?;
+        }
+        Rules::new(bundle, &self.native, catalog, &self.settings)
+    }
+}

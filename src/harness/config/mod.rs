@@ -1,0 +1,160 @@
+//! `seamgate.toml`: finding it, reading it, and turning it into a builder.
+
+mod budgets;
+mod model;
+mod schema;
+mod tools;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use schema::{Config, SinkSection};
+
+use super::builder::DEFAULT_STORE;
+use super::{HarnessBuilder, files};
+use crate::contract::text::did_you_mean;
+use crate::contract::{Error, Principal, Result};
+use crate::ledger::ApprovalRules;
+use crate::outbox::Sink;
+
+pub(crate) const FILE_NAME: &str = "seamgate.toml";
+
+/// A configuration file, and the folder that its paths start from.
+pub(crate) struct Project {
+    pub folder: PathBuf,
+    file: PathBuf,
+    config: Config,
+}
+
+impl Project {
+    /// The nearest configuration at or above the working folder.
+    pub(crate) fn find() -> Result<Self> {
+        let here = std::env::current_dir()
+            .map_err(|error| Error::config(format!("cannot tell the working folder: {error}")))?;
+        let found = here
+            .ancestors()
+            .map(|folder| folder.join(FILE_NAME))
+            .find_map(|file| Some((file.metadata().ok()?.uid(), file)));
+        let (owner, file) = found.ok_or_else(|| {
+            Error::config(format!("there is no {FILE_NAME} here or in a parent folder; run `seamgate init`, or name one with --config"))
+        })?;
+        if owner != 0 && owner != rustix::process::geteuid().as_raw() {
+            return Err(Error::config(format!(
+                "{} belongs to another user; if you trust it, name it with --config",
+                file.display()
+            )));
+        }
+        Self::load(&file)
+    }
+
+    pub(crate) fn load(file: &Path) -> Result<Self> {
+        let text = files::read_text(file)?;
+        let config = toml::from_str(&text).map_err(|error| explain(file, &text, &error))?;
+        let absolute = std::path::absolute(file).map_err(Error::config)?;
+        Ok(Self { folder: absolute.parent().unwrap_or(&absolute).into(), file: file.into(), config })
+    }
+
+    /// The principal called `name`. One that is not declared has no roles.
+    pub(crate) fn principal(&self, name: &str) -> Principal {
+        let mut principal = Principal::new(name);
+        if let Some(declared) = self.config.principals.get(name) {
+            principal.roles.clone_from(&declared.roles);
+            principal.attrs.clone_from(&declared.attrs);
+            principal.tenant = declared.tenant.clone().unwrap_or(principal.tenant);
+        }
+        principal
+    }
+
+    pub(crate) fn principal_names(&self) -> impl Iterator<Item = &str> {
+        self.config.principals.keys().map(String::as_str)
+    }
+
+    pub(crate) fn store_path(&self) -> Result<PathBuf> {
+        let Some(url) = &self.config.store.url else { return Ok(self.folder.join(DEFAULT_STORE)) };
+        // The URL is not quoted, since another database's may hold a password.
+        let path = url
+            .strip_prefix("sqlite://")
+            .or_else(|| url.strip_prefix("sqlite:"))
+            .filter(|path| !path.is_empty() && *path != ":memory:");
+        path.map(|path| self.folder.join(path)).ok_or_else(|| {
+            self.mistake("store.url", format!("it must name a file, like `sqlite:{DEFAULT_STORE}`"))
+        })
+    }
+
+    pub(crate) fn builder(&self) -> Result<HarnessBuilder> {
+        let Config { agent, policy, approvals, .. } = &self.config;
+        let mut builder = HarnessBuilder::default().store(self.store_path()?);
+
+        let profile = &mut builder.profile;
+        profile.system_prompt.clone_from(&agent.system_prompt);
+        profile.parallel_tools = agent.parallel_tools;
+        profile.max_steps = agent.max_steps.map_or(profile.max_steps, Into::into);
+        profile.max_repeats = agent.max_repeats.map_or(profile.max_repeats, Into::into);
+        profile.max_denials = agent.max_denials.map_or(profile.max_denials, Into::into);
+        profile.timeout = agent.timeout.map_or(profile.timeout, Into::into);
+
+        let settings = &mut builder.settings;
+        settings.agent = agent.id.clone().unwrap_or_else(|| settings.agent.clone());
+        settings.time_limit = policy.time_limit.map_or(settings.time_limit, Into::into);
+        settings.approvals = ApprovalRules {
+            roles: approvals.roles.clone(),
+            expires_after: approvals
+                .expires_after
+                .map_or(settings.approvals.expires_after, |expiry| expiry.0),
+            allow_asserted: approvals.allow_asserted.unwrap_or(true),
+        };
+        builder.outbox.approvals =
+            approvals.notify.as_ref().map(|sink| self.sink("approvals.notify", sink)).transpose()?;
+
+        // A project with no policies is valid, and can call nothing.
+        let default = self.folder.join("policies").exists().then(|| "policies".into());
+        let paths = policy.paths.clone().unwrap_or_else(|| default.into_iter().collect());
+        builder.policy_paths =
+            paths.iter().map(|path| (self.folder.clone(), self.folder.join(path))).collect();
+
+        for (name, tool) in &self.config.tools {
+            builder = builder
+                .tool(self.tool(name, tool).map_err(|error| self.mistake(&format!("tools.{name}"), error))?);
+        }
+        Ok(self.add_model(self.add_budgets(builder)?))
+    }
+
+    fn sink(&self, key: &str, sink: &SinkSection) -> Result<Sink> {
+        match (&sink.url, &sink.command) {
+            (Some(url), None) => Ok(Sink::webhook(url, sink.headers.clone())),
+            (None, Some(argv)) => Ok(Sink::command(
+                self.command(argv, &sink.secrets).map_err(|error| self.mistake(key, error))?,
+            )),
+            _ => Err(self.mistake(key, "give either `url` or `command`")),
+        }
+    }
+
+    fn mistake(&self, key: &str, problem: impl std::fmt::Display) -> Error {
+        Error::config(format!("{}: `{key}`: {problem}", self.file.display()))
+    }
+}
+
+/// Says where and what, with the nearest key for an unknown one. The line itself is not shown,
+/// because a mistaken key such as `api_key` tends to have a secret beside it.
+fn explain(file: &Path, text: &str, error: &toml::de::Error) -> Error {
+    let line = error
+        .span()
+        .and_then(|span| text.get(..span.start))
+        .map_or(1, |before| before.matches('\n').count() + 1);
+    let message = error
+        .message()
+        .trim()
+        .replace("unknown field", "unknown key")
+        .replace("unknown variant", "unknown value");
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let hint = match quoted.next() {
+        Some(word) if message.starts_with("unknown") => did_you_mean(word, quoted),
+        _ => String::new(),
+    };
+    let message = if hint.is_empty() {
+        message.as_str()
+    } else {
+        message.split(", expected").next().unwrap_or_default()
+    };
+    Error::config(format!("{}:{line}: {message}{hint}", file.display()))
+}

@@ -1,0 +1,63 @@
+//! `[model]`.
+
+use std::sync::Arc;
+
+use super::Project;
+use super::schema::{ModelSection, Provider};
+use crate::contract::{Error, Result};
+use crate::harness::{HarnessBuilder, files};
+use crate::model::{Anthropic, Echo, Model, ModelOptions, OpenAi, Script};
+
+impl Project {
+    /// A model that cannot be made, say for want of its key, is an error only for `run` and `resume`.
+    pub(super) fn add_model(&self, mut builder: HarnessBuilder) -> HarnessBuilder {
+        if let Some(section) = &self.config.model {
+            let ModelSection { temperature, thinking, max_output_tokens, .. } = *section;
+            builder.profile.options =
+                ModelOptions { temperature, thinking, max_output_tokens: max_output_tokens.map(Into::into) };
+            builder.model = self.model(section).map_err(|error| self.mistake("model", error));
+        }
+        builder
+    }
+
+    fn model(&self, section: &ModelSection) -> Result<Arc<dyn Model>> {
+        let name =
+            || section.name.clone().ok_or_else(|| Error::config("this provider needs the model's `name`"));
+        Ok(match section.provider {
+            Provider::Echo => Arc::new(Echo::new()),
+            Provider::Script => {
+                let file = section
+                    .script
+                    .as_ref()
+                    .ok_or_else(|| Error::config("this provider needs a `script` file"))?;
+                Arc::new(Script::from_json(&files::read_text(&self.folder.join(file))?)?)
+            }
+            Provider::OpenAi => {
+                let model = section.base_url.iter().fold(OpenAi::new(name()?), OpenAi::base_url);
+                let model = api_key(section)?.into_iter().fold(model, OpenAi::api_key);
+                Arc::new(section.retries.into_iter().fold(model, OpenAi::retries))
+            }
+            Provider::Anthropic => {
+                let model = section.base_url.iter().fold(Anthropic::new(name()?), Anthropic::base_url);
+                let model = api_key(section)?.into_iter().fold(model, Anthropic::api_key);
+                Arc::new(section.retries.into_iter().fold(model, Anthropic::retries))
+            }
+        })
+    }
+}
+
+fn api_key(section: &ModelSection) -> Result<Option<String>> {
+    let Some(variable) = &section.api_key_env else { return Ok(None) };
+    if !variable.chars().all(|character| character.is_ascii_alphanumeric() || character == '_') {
+        return Err(Error::config(
+            "`api_key_env` must be the name of an environment variable, not the key itself",
+        ));
+    }
+    let key = std::env::var(variable).ok().filter(|key| !key.trim().is_empty());
+    let unset = || {
+        Error::config(format!(
+            "the environment variable {variable} is not set; set it, or remove `api_key_env` for a server that needs no key"
+        ))
+    };
+    key.map(Some).ok_or_else(unset)
+}

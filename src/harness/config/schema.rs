@@ -1,0 +1,211 @@
+//! The keys of `seamgate.toml`. `docs/configuration.md` describes each.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::contract::Effect;
+use crate::ledger::BudgetScope;
+use crate::model::Thinking;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Config {
+    pub agent: AgentSection,
+    pub model: Option<ModelSection>,
+    pub policy: PolicySection,
+    pub store: StoreSection,
+    pub principals: BTreeMap<String, PrincipalSection>,
+    pub approvals: ApprovalsSection,
+    pub tools: BTreeMap<String, ToolSection>,
+    pub budgets: BTreeMap<String, BudgetSection>,
+    pub prices: BTreeMap<String, PriceSection>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct AgentSection {
+    pub id: Option<String>,
+    pub system_prompt: String,
+    pub max_steps: Option<NonZeroU32>,
+    pub timeout: Option<Span>,
+    pub parallel_tools: bool,
+    pub max_repeats: Option<NonZeroU32>,
+    pub max_denials: Option<NonZeroU32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ModelSection {
+    pub provider: Provider,
+    pub name: Option<String>,
+    pub base_url: Option<String>,
+    pub api_key_env: Option<String>,
+    pub temperature: Option<f64>,
+    pub max_output_tokens: Option<NonZeroU32>,
+    pub thinking: Option<Thinking>,
+    pub retries: Option<u32>,
+    pub script: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Provider {
+    OpenAi,
+    Anthropic,
+    Script,
+    Echo,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct PolicySection {
+    pub paths: Option<Vec<PathBuf>>,
+    pub time_limit: Option<Span>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct StoreSection {
+    pub url: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct PrincipalSection {
+    pub roles: Vec<String>,
+    pub tenant: Option<String>,
+    pub attrs: Map<String, Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ApprovalsSection {
+    pub roles: Vec<String>,
+    pub expires_after: Option<Expiry>,
+    pub allow_asserted: Option<bool>,
+    pub notify: Option<SinkSection>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct SinkSection {
+    pub url: Option<String>,
+    pub headers: BTreeMap<String, String>,
+    pub command: Option<Vec<String>>,
+    pub secrets: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ToolSection {
+    pub description: String,
+    pub parameters: Option<Value>,
+    pub effect: Effect,
+    pub key: Vec<String>,
+    pub facts: BTreeMap<String, String>,
+    pub timeout: Option<Span>,
+    pub command: Option<Vec<String>>,
+    pub http: Option<HttpSection>,
+    pub sqlite: Option<SqliteSection>,
+    pub env: BTreeMap<String, String>,
+    pub secrets: Vec<String>,
+    pub max_output_bytes: Option<usize>,
+    /// Exit codes, or HTTP statuses.
+    pub did_not_happen: Vec<u16>,
+    pub reconcile: Option<Vec<String>>,
+    pub reconcile_after: Option<Span>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct HttpSection {
+    pub method: Option<String>,
+    pub url: String,
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SqliteSection {
+    pub path: PathBuf,
+    pub statement: Option<String>,
+    pub argument: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct BudgetSection {
+    pub limit: Value,
+    pub per: Option<String>,
+    pub zone: Option<String>,
+    #[serde(default)]
+    pub scope: BudgetScope,
+    pub counts: Option<Counted>,
+    #[serde(default)]
+    pub tools: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Counted {
+    Charges,
+    Tokens,
+    Cost,
+    Calls,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PriceSection {
+    pub input: Value,
+    pub output: Value,
+}
+
+/// A length of time, written like `90s`.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Span(Duration);
+
+impl TryFrom<Value> for Span {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let parsed = value
+            .as_str()
+            .and_then(|text| humantime::parse_duration(text).ok())
+            .filter(|length| !length.is_zero());
+        parsed
+            .map(Self)
+            .ok_or_else(|| format!(r#"{value} is not a length of time; write it like "90s", "15m" or "24h""#))
+    }
+}
+
+impl From<Span> for Duration {
+    fn from(span: Span) -> Self {
+        span.0
+    }
+}
+
+/// A [`Span`], or `never`.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Expiry(pub Option<Duration>);
+
+impl TryFrom<Value> for Expiry {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        if value == "never" {
+            return Ok(Self(None));
+        }
+        Span::try_from(value)
+            .map(|span| Self(Some(span.0)))
+            .map_err(|problem| format!(r#"{problem}, or "never""#))
+    }
+}

@@ -1,0 +1,93 @@
+//! `[tools.*]`.
+
+use serde_json::Value;
+
+use super::Project;
+use super::schema::{HttpSection, SqliteSection, ToolSection};
+use crate::contract::{Effect, Error, Result};
+use crate::harness::files;
+use crate::tool::{CommandTool, HttpTool, SqliteTool, Tool};
+
+impl Project {
+    pub(super) fn tool(&self, name: &str, section: &ToolSection) -> Result<Tool> {
+        let description = &section.description;
+        let command = |argv| {
+            let command =
+                section.env.iter().fold(self.command(argv, &section.secrets)?, |command, (name, value)| {
+                    command.env(name, value)
+                });
+            Ok::<_, Error>(section.max_output_bytes.into_iter().fold(command, CommandTool::max_output_bytes))
+        };
+        let mut tool = match (&section.command, &section.http, &section.sqlite) {
+            (None, None, None) => Tool::declared(name, description),
+            (Some(argv), None, None) => {
+                if section.did_not_happen.iter().any(|code| !(1..=125).contains(code)) {
+                    return Err(Error::config(
+                        "`did_not_happen` takes exit codes from 1 to 125; higher ones may stand for a signal",
+                    ));
+                }
+                let codes = section.did_not_happen.iter().map(|code| i32::from(*code));
+                Tool::command(name, description, codes.fold(command(argv)?, CommandTool::did_not_happen))
+            }
+            (None, Some(http), None) => Tool::http(name, description, endpoint(http, section)?),
+            (None, None, Some(sqlite)) => {
+                Tool::sqlite(name, description, self.database(sqlite, section.effect)?)
+            }
+            _ => return Err(Error::config("give only one of `command`, `http` and `sqlite`")),
+        };
+        tool = tool.effect(section.effect).key(&section.key);
+        tool = section.facts.iter().fold(tool, |tool, (argument, parser)| tool.fact(argument, parser));
+        tool = section.timeout.into_iter().map(Into::into).fold(tool, Tool::timeout);
+        tool = section.reconcile_after.into_iter().map(Into::into).fold(tool, Tool::reconcile_after);
+        if let Some(argv) = &section.reconcile {
+            tool = tool.reconcile_command(command(argv)?);
+        }
+        Ok(match &section.parameters {
+            None => tool,
+            Some(Value::String(file)) => tool.parameters(files::read_json(&self.folder.join(file))?),
+            Some(schema @ Value::Object(_)) => tool.parameters(schema.clone()),
+            Some(_) => {
+                return Err(Error::config(
+                    "`parameters` must be a JSON Schema: the name of a file, or a table",
+                ));
+            }
+        })
+    }
+
+    pub(super) fn command(&self, argv: &[String], secrets: &[String]) -> Result<CommandTool> {
+        if argv.is_empty() {
+            return Err(Error::config(r#"a command needs a program, like ["./refund.sh"]"#));
+        }
+        Ok(secrets.iter().fold(CommandTool::new(argv).folder(&self.folder), CommandTool::secret))
+    }
+
+    fn database(&self, section: &SqliteSection, effect: Effect) -> Result<SqliteTool> {
+        let path = self.folder.join(&section.path);
+        let tool = match (&section.statement, &section.argument) {
+            (Some(sql), None) => SqliteTool::statement(path, sql),
+            (None, Some(argument)) => SqliteTool::any_statement(path, argument),
+            _ => {
+                return Err(Error::config(
+                    "`sqlite` needs either a fixed `statement`, or the `argument` that holds one",
+                ));
+            }
+        };
+        Ok(if effect == Effect::Read { tool.read_only() } else { tool })
+    }
+}
+
+fn endpoint(http: &HttpSection, section: &ToolSection) -> Result<HttpTool> {
+    if section.did_not_happen.iter().any(|status| !(300..600).contains(status) || [408, 504].contains(status))
+    {
+        return Err(Error::config(
+            "`did_not_happen` takes HTTP error statuses, but not the timeouts 408 and 504",
+        ));
+    }
+    let method =
+        http.method.as_deref().unwrap_or(if section.effect == Effect::Read { "GET" } else { "POST" });
+    let tool = http
+        .headers
+        .iter()
+        .fold(HttpTool::new(method, &http.url)?, |tool, (name, value)| tool.header(name, value));
+    Ok(section.did_not_happen.iter().copied().fold(tool, HttpTool::did_not_happen))
+}

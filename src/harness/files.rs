@@ -1,0 +1,69 @@
+//! Reading the files that people write.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::contract::limits::FILE_BYTES;
+use crate::contract::text::without_bom;
+use crate::contract::{Error, Result, json};
+use crate::policy::{Bundle, Source};
+
+/// Deeper than this, folders are taken to be a loop of links.
+const MAX_FOLDER_DEPTH: usize = 32;
+
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    let problem =
+        |cause: &dyn std::fmt::Display| Error::config(format!("cannot read {}: {cause}", path.display()));
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| problem(&error))?;
+    if bytes.len() > FILE_BYTES {
+        return Err(problem(&format!("it is larger than {FILE_BYTES} bytes; split it")));
+    }
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    let text = text.ok_or_else(|| problem(&"it is not UTF-8 text; save it again as UTF-8"))?;
+    Ok(without_bom(&text).replace("\r\n", "\n"))
+}
+
+pub(crate) fn read_json(path: &Path) -> Result<Value> {
+    json::parse_rounding(&read_text(path)?)
+        .map_err(|error| Error::config(format!("{} is not valid JSON: {error}", path.display())))
+}
+
+/// Adds the Rego at or below `path` to `bundle`, named from `base`.
+pub(crate) fn load_policies(base: &Path, path: &Path, bundle: &mut Bundle) -> Result<()> {
+    for file in files_under(path, 0)? {
+        let name = file.strip_prefix(base).unwrap_or(&file).display().to_string();
+        let is_rego = file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("rego"));
+        if (is_rego || file == path) && !bundle.sources.iter().any(|source| source.path == name) {
+            bundle.sources.push(Source::new(name, &read_text(&file)?));
+        }
+    }
+    Ok(())
+}
+
+/// Every file at or below `path`, in order, but for hidden ones.
+pub(crate) fn files_under(path: &Path, depth: usize) -> Result<Vec<PathBuf>> {
+    let problem = |cause: &dyn std::fmt::Display| {
+        Error::config(format!("cannot read the policies at {}: {cause}", path.display()))
+    };
+    if !fs::metadata(path).map_err(|error| problem(&error))?.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    if depth > MAX_FOLDER_DEPTH {
+        return Err(problem(&"the folders nest too deeply; is there a link to a parent?"));
+    }
+    let mut entries: Vec<_> =
+        fs::read_dir(path).and_then(Iterator::collect::<Result<_, _>>).map_err(|error| problem(&error))?;
+    entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    entries.sort_by_key(fs::DirEntry::file_name);
+    Ok(entries
+        .iter()
+        .map(|entry| files_under(&entry.path(), depth + 1))
+        .collect::<Result<Vec<_>>>()?
+        .concat())
+}

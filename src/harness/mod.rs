@@ -1,0 +1,77 @@
+//! Configuration and assembly: the library's entry point.
+
+mod builder;
+pub(crate) mod config;
+pub(crate) mod files;
+
+use std::sync::Arc;
+
+pub use builder::HarnessBuilder;
+use tokio_util::sync::CancellationToken;
+
+use crate::agent::{Run, Runtime, Task};
+use crate::audit::Verification;
+use crate::auditor::{self, VerifyOptions};
+use crate::contract::{Principal, Result};
+use crate::gate::{CallRequest, CallResult, CallStatus, Gate};
+use crate::outbox::Outbox;
+use crate::tool::Toolbox;
+
+/// A model, its tools and the gate between them. Built once, it runs any number of tasks, also at
+/// the same time. Cheap to clone.
+#[derive(Clone)]
+pub struct Harness {
+    toolbox: Arc<Toolbox>,
+    outbox: Outbox,
+    /// An error if there is no usable model, which matters only to those who run an agent.
+    runtime: Result<Arc<Runtime>>,
+}
+
+impl Harness {
+    /// A builder with no tools and no policies, and so able to call nothing.
+    pub fn builder() -> HarnessBuilder {
+        HarnessBuilder::default()
+    }
+
+    /// Starts a run on the current Tokio runtime.
+    pub fn run(&self, task: Task) -> Result<Run> {
+        self.runtime.clone()?.start(task)
+    }
+
+    /// Carries on a run that paused, failed, was aborted or lost its process. `principal` is the
+    /// run's own, with the roles that they have now. A run that has ended just gives its result.
+    pub fn resume(&self, run: &str, principal: Principal) -> Result<Run> {
+        self.runtime.clone()?.resume(run, principal)
+    }
+
+    /// Makes one governed tool call, with no model. Repeating a paused call once it is approved runs it.
+    pub async fn call(&self, request: CallRequest) -> CallResult {
+        let mut result = self.call_until(request, &CancellationToken::new()).await;
+        if result.status == CallStatus::Paused {
+            result.warnings.extend(self.announce().await.err().map(|error| error.to_string()));
+        }
+        result
+    }
+
+    /// The gate, for approvals, effects, budgets and halts, and for wrapping a loop of your own.
+    pub fn gate(&self) -> &Gate {
+        &self.toolbox.gate
+    }
+
+    /// Checks the whole log in the store. Damage is a report that is not `ok`, rather than an error.
+    pub fn verify(&self) -> Result<Verification> {
+        auditor::verify_store(self.gate().store(), &VerifyOptions::default())
+    }
+
+    pub(crate) async fn call_until(&self, request: CallRequest, cancel: &CancellationToken) -> CallResult {
+        self.toolbox.call(request, cancel, &|_| {}).await
+    }
+
+    pub(crate) async fn announce(&self) -> Result<usize> {
+        self.outbox.announce(self.gate()).await
+    }
+
+    pub(crate) async fn flush(&self) -> Vec<String> {
+        self.outbox.flush(self.gate()).await
+    }
+}

@@ -1,0 +1,215 @@
+//! Tools that run a program.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::Arc;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::process::{Child, Command};
+
+use super::Outcome;
+use super::secrets::Secrets;
+use crate::contract::limits::RESULT_BYTES;
+use crate::contract::{ToolError, ToolResult, json};
+use crate::gate::Dispatch;
+use crate::store::Lease;
+
+/// A program that reads its arguments as JSON on stdin, and prints its result on stdout.
+///
+/// No shell interprets it. It sees `PATH`, the variables named here, and `SEAMGATE_CALL`,
+/// `SEAMGATE_TOOL`, `SEAMGATE_IDEMPOTENCY_KEY`, `SEAMGATE_PRINCIPAL`, `SEAMGATE_TENANT` and
+/// `SEAMGATE_ROLES`. Its process group is killed when it exits, times out or is cancelled, and
+/// when the harness dies.
+#[derive(Debug, Clone)]
+pub struct CommandTool {
+    argv: Vec<String>,
+    folder: Option<PathBuf>,
+    env: BTreeMap<String, String>,
+    secrets: Vec<String>,
+    did_not_happen: Vec<i32>,
+    max_output: usize,
+}
+
+impl CommandTool {
+    /// The program and its fixed arguments.
+    pub fn new(argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            argv: argv.into_iter().map(Into::into).collect(),
+            folder: None,
+            env: BTreeMap::new(),
+            secrets: Vec::new(),
+            did_not_happen: Vec::new(),
+            max_output: RESULT_BYTES,
+        }
+    }
+
+    /// Sets the folder that it runs in, and that a path such as `./pay.sh` starts from.
+    pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { folder: Some(folder.into()), ..self }
+    }
+
+    /// Sets an environment variable that is no secret.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.insert(name.into(), value.into());
+        self
+    }
+
+    /// Passes on one of this process's environment variables, and masks its value in the output.
+    pub fn secret(mut self, name: impl Into<String>) -> Self {
+        self.secrets.push(name.into());
+        self
+    }
+
+    /// Declares an exit code by which the program says that it had no effect.
+    pub fn did_not_happen(mut self, exit_code: i32) -> Self {
+        self.did_not_happen.push(exit_code);
+        self
+    }
+
+    /// Kills the program if it prints more than this. The default, and the most, is 4 MiB.
+    pub fn max_output_bytes(self, bytes: usize) -> Self {
+        Self { max_output: bytes.min(RESULT_BYTES), ..self }
+    }
+
+    pub(super) fn target(&self) -> String {
+        json::of(&(&self.argv, &self.env, &self.secrets)).to_string()
+    }
+
+    pub(super) async fn call(self, dispatch: Dispatch, lease: Option<Arc<Lease>>) -> Outcome {
+        let principal = dispatch.principal;
+        let tool = self
+            .env("SEAMGATE_CALL", dispatch.id)
+            .env("SEAMGATE_TOOL", dispatch.tool)
+            .env("SEAMGATE_IDEMPOTENCY_KEY", dispatch.idempotency_key)
+            .env("SEAMGATE_ROLES", json::of(&principal.roles).to_string())
+            .env("SEAMGATE_PRINCIPAL", principal.id)
+            .env("SEAMGATE_TENANT", principal.tenant);
+        tool.run(&format!("{}\n", dispatch.args), lease).await
+    }
+
+    /// Runs the program with `input` on its stdin.
+    pub(crate) async fn run(&self, input: &str, lease: Option<Arc<Lease>>) -> Outcome {
+        let mut secrets = Secrets::default();
+        let outcome = async {
+            let mut command = self.command(&mut secrets)?;
+            let (child, group) = Group::spawn(&mut command, lease).map_err(|error| {
+                ToolError::did_not_happen(format!(
+                    "`{}` could not be started: {error}",
+                    self.argv.first().map_or("", String::as_str)
+                ))
+            })?;
+            self.converse(child, &group, input).await
+        };
+        let outcome = outcome.await;
+        secrets.scrub(outcome)
+    }
+
+    fn command(&self, secrets: &mut Secrets) -> Result<Command, ToolError> {
+        let (program, arguments) =
+            self.argv.split_first().ok_or_else(|| ToolError::did_not_happen("the command is empty"))?;
+        let folder = std::path::absolute(self.folder.as_deref().unwrap_or(".".as_ref()))
+            .map_err(ToolError::never_sent)?;
+        let mut command =
+            Command::new(if program.contains('/') { folder.join(program) } else { program.into() });
+        command.args(arguments).current_dir(folder).env_clear();
+        command.envs(std::env::var_os("PATH").map(|path| ("PATH", path))).envs(&self.env);
+        for name in &self.secrets {
+            command.env(name, secrets.read(name)?);
+        }
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Ok(command)
+    }
+
+    async fn converse(&self, mut child: Child, group: &Group, input: &str) -> Outcome {
+        let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        let feed = async {
+            // A program may well exit without reading its input.
+            if let Some(mut stdin) = stdin {
+                let _ = stdin.write_all(input.as_bytes()).await;
+            }
+            Ok(())
+        };
+        let exit = async {
+            let status = child.wait().await?;
+            // Whatever it left running would hold the pipes open, and could act after we settle.
+            group.kill();
+            Ok::<_, ToolError>(status)
+        };
+        let ((), output, errors, status) =
+            tokio::try_join!(feed, self.collect(stdout), self.collect(stderr), exit)?;
+        let said = [errors.trim(), output.trim()]
+            .into_iter()
+            .filter(|text| !text.is_empty())
+            .collect::<Vec<_>>()
+            .join("\n");
+        let said = if said.is_empty() { said } else { format!(": {said}") };
+        match status.code() {
+            Some(0) => Ok(ToolResult::new(output.strip_suffix('\n').unwrap_or(&output))),
+            Some(code) if self.did_not_happen.contains(&code) => {
+                Err(ToolError::did_not_happen(format!("exit code {code}{said}")))
+            }
+            Some(code) => Err(ToolError::unknown(format!("exit code {code}{said}"))),
+            None => Err(ToolError::unknown(format!("it was killed by {status}{said}"))),
+        }
+    }
+
+    async fn collect(&self, pipe: Option<impl AsyncRead + Unpin>) -> Result<String, ToolError> {
+        let mut bytes = Vec::new();
+        if let Some(pipe) = pipe {
+            pipe.take(self.max_output as u64 + 1).read_to_end(&mut bytes).await?;
+        }
+        if bytes.len() > self.max_output {
+            return Err(ToolError::unknown(format!(
+                "it printed more than {} bytes, and was stopped",
+                self.max_output
+            )));
+        }
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+}
+
+/// A process group that does not outlive this value, nor this process.
+///
+/// Its leader is a reaper that waits on a pipe from us, and kills the group when the pipe closes.
+/// The reaper also holds the call's lease. So if we are killed, nobody can conclude that the call
+/// did not happen while an orphan is still about to make it happen.
+struct Group {
+    id: Option<Pid>,
+    _reaper: Child,
+    _lease: Option<Arc<Lease>>,
+}
+
+impl Group {
+    fn spawn(command: &mut Command, lease: Option<Arc<Lease>>) -> std::io::Result<(Child, Self)> {
+        let held = lease.as_deref().map(Lease::share).transpose()?.flatten();
+        let reaper = Command::new("/bin/sh")
+            .args(["-c", "trap '' HUP INT TERM; read -r closed; kill -s KILL 0", "seamgate-reaper"])
+            .env_clear()
+            .stdin(Stdio::piped())
+            .stdout(held.map_or_else(Stdio::null, Stdio::from))
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()?;
+        let id = reaper
+            .id()
+            .and_then(|id| i32::try_from(id).ok())
+            .ok_or_else(|| std::io::Error::other("no process id"))?;
+        let group = Self { id: Pid::from_raw(id), _reaper: reaper, _lease: lease };
+        Ok((command.process_group(id).kill_on_drop(true).spawn()?, group))
+    }
+
+    /// The reaper is not waited for until we are dropped, so the id cannot have been reused.
+    fn kill(&self) {
+        if let Some(id) = self.id {
+            let _ = kill_process_group(id, Signal::KILL);
+        }
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

@@ -1,0 +1,160 @@
+//! One governed call from start to end: admit, run with no lock held, settle.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use super::{DEFAULT_TIMEOUT, Tool};
+use crate::contract::{Result, ToolError, ToolSpec};
+use crate::gate::{Admission, CallRequest, CallResult, CallStatus, Gate, Resolution, Trace};
+
+const POLL: Duration = Duration::from_millis(25);
+/// Each round after the first follows a wait for another process, or a probe's answer.
+const MAX_ROUNDS: usize = 8;
+
+/// The tools, behind their gate.
+#[derive(Clone)]
+pub(crate) struct Toolbox {
+    pub gate: Gate,
+    tools: BTreeMap<String, Tool>,
+}
+
+impl Toolbox {
+    pub(crate) fn new(gate: Gate, tools: Vec<Tool>) -> Self {
+        Self { gate, tools: tools.into_iter().map(|tool| (tool.spec.name.clone(), tool)).collect() }
+    }
+
+    /// The tools that can be run here, and so are offered to the model.
+    pub(crate) fn offered(&self) -> Vec<ToolSpec> {
+        self.tools.values().filter(|tool| tool.handler.is_some()).map(|tool| tool.spec.clone()).collect()
+    }
+
+    /// `admitted` is told of the decisions before the tool starts; the result has them all.
+    pub(crate) async fn call(
+        &self,
+        request: CallRequest,
+        cancel: &CancellationToken,
+        admitted: &(dyn Fn(&Trace) + Sync),
+    ) -> CallResult {
+        let tool = request.call.name.clone();
+        let attempts = async { self.attempts(request.identified()?, cancel, admitted).await };
+        attempts.await.unwrap_or_else(|error| CallResult::unrecorded(&tool, &error))
+    }
+
+    async fn attempts(
+        &self,
+        request: CallRequest,
+        cancel: &CancellationToken,
+        admitted: &(dyn Fn(&Trace) + Sync),
+    ) -> Result<CallResult> {
+        let tool = self.tools.get(&request.call.name);
+        let (mut trace, mut dispatched, mut rounds) = (Trace::default(), false, 0);
+        loop {
+            let asked = request.clone();
+            let (mut result, again) = match self.gate.blocking(|gate| gate.admit(asked)).await? {
+                Admission::Answered(result) => (result, None),
+                Admission::InFlight(result) => {
+                    let ended = self
+                        .wait_for(
+                            &result,
+                            &request,
+                            tool.map_or(DEFAULT_TIMEOUT, |tool| tool.timeout),
+                            cancel,
+                        )
+                        .await;
+                    (result, Some(ended))
+                }
+                Admission::Permitted(permit, ticket) => {
+                    admitted(&trace.and(ticket.decisions()));
+                    let outcome = match tool {
+                        _ if cancel.is_cancelled() => {
+                            Err(ToolError::did_not_happen("it was cancelled before it started"))
+                        }
+                        Some(tool) => cancel
+                            .run_until_cancelled(tool.call(permit))
+                            .await
+                            .unwrap_or_else(|| Err(ToolError::unknown("it was interrupted"))),
+                        None => Err(ToolError::did_not_happen("there is no such tool to run")),
+                    };
+                    dispatched = true;
+                    (self.gate.blocking(|gate| gate.settle(ticket, outcome)).await?, None)
+                }
+            };
+            result = result.after(trace);
+            rounds += 1;
+            let again = match (again, tool) {
+                (Some(again), _) => again,
+                (None, Some(tool)) if result.status == CallStatus::Unknown => cancel
+                    .run_until_cancelled(self.reconcile(tool, &mut result, &request, dispatched))
+                    .await
+                    .unwrap_or(false),
+                _ => false,
+            };
+            if !again || rounds == MAX_ROUNDS {
+                return Ok(result);
+            }
+            trace = Trace { decisions: result.decisions, alerts: result.alerts };
+        }
+    }
+
+    /// Waits for another process's call of the same effect. False if it is still going.
+    async fn wait_for(
+        &self,
+        other: &CallResult,
+        request: &CallRequest,
+        patience: Duration,
+        cancel: &CancellationToken,
+    ) -> bool {
+        let poll = async {
+            loop {
+                tokio::time::sleep(POLL).await;
+                let (id, scope) = (other.call.clone().unwrap_or_default(), request.scope.clone());
+                match self.gate.blocking(move |gate| gate.is_in_flight(&id, &scope)).await.flatten() {
+                    Ok(true) => {}
+                    ended => return ended.is_ok(),
+                }
+            }
+        };
+        matches!(cancel.run_until_cancelled(tokio::time::timeout(patience, poll)).await, Some(Ok(true)))
+    }
+
+    /// Asks the tool's probe about an unknown outcome. True if that is worth admitting again.
+    async fn reconcile(
+        &self,
+        tool: &Tool,
+        result: &mut CallResult,
+        request: &CallRequest,
+        just_sent: bool,
+    ) -> bool {
+        let id = result.call.clone().unwrap_or_default();
+        if tool.probe.is_none() {
+            return false;
+        }
+        let effect = match self.gate.blocking(move |gate| gate.unknown_effect(&id)).await.flatten() {
+            Ok(Some(effect)) => effect,
+            // Someone else has just settled it.
+            Ok(None) => return !just_sent,
+            Err(_) => return false,
+        };
+        let Some(dispatch) = effect.dispatch() else { return false };
+        let age = (self.gate.store().now() - effect.started).to_std().unwrap_or_default();
+        let resolution = match tool.probe(dispatch).await {
+            // The other system may not have caught up with a request that has only just failed.
+            Some(Ok(Resolution::DidNotHappen)) if just_sent || age < tool.probe_after => return false,
+            Some(Ok(resolution)) => resolution,
+            Some(Err(error)) => {
+                result.warnings.push(format!(
+                    "the reconcile probe of {} could not tell: {}",
+                    effect.tool, error.message
+                ));
+                return false;
+            }
+            None => return false,
+        };
+        let scope = request.scope.clone();
+        let recorded =
+            self.gate.blocking(move |gate| gate.reconcile(&effect, resolution, &scope)).await.flatten();
+        recorded.is_ok() || !just_sent
+    }
+}

@@ -1,0 +1,249 @@
+//! The boundary to the systems that agents act on. A tool runs only with a [`Permit`].
+
+mod command;
+mod execute;
+mod http;
+mod secrets;
+mod sqlite;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use command::CommandTool;
+pub(crate) use execute::Toolbox;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+pub use http::HttpTool;
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+pub(crate) use secrets::Secrets;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+pub use sqlite::SqliteTool;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::contract::text::clipped;
+use crate::contract::{Effect, ToolError, ToolResult, ToolSpec, json};
+use crate::gate::{Dispatch, Permit, Resolution};
+use crate::store::Lease;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+/// How much of a failure's own words is passed on.
+const FAILURE_CHARS: usize = 4000;
+
+type Outcome = Result<ToolResult, ToolError>;
+/// The lease is kept for as long as the effect could still happen.
+type Handler = Arc<dyn Fn(Dispatch, Arc<Lease>) -> BoxFuture<'static, Outcome> + Send + Sync>;
+type Probe = Arc<dyn Fn(Dispatch) -> BoxFuture<'static, Result<Resolution, ToolError>> + Send + Sync>;
+
+/// Something that an agent can ask for. Registering it authorises nothing.
+#[derive(Clone)]
+pub struct Tool {
+    spec: ToolSpec,
+    handler: Option<Handler>,
+    probe: Option<Probe>,
+    probe_after: Duration,
+    timeout: Duration,
+}
+
+impl Tool {
+    /// A tool written in Rust. Its JSON Schema is derived from the type of its arguments.
+    pub fn new<Args, Output, Running>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        run: impl Fn(Args, Dispatch) -> Running + Send + Sync + 'static,
+    ) -> Self
+    where
+        Args: DeserializeOwned + JsonSchema,
+        Output: Into<ToolResult>,
+        Running: Future<Output = Result<Output, ToolError>> + Send + 'static,
+    {
+        let settings = SchemaSettings::default()
+            .with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
+        let schema = settings.into_generator().into_root_schema_for::<Args>().to_value();
+        let handler: Handler = Arc::new(move |dispatch, lease| match Args::deserialize(&dispatch.args) {
+            Ok(args) => run(args, dispatch).map(move |outcome| (outcome.map(Into::into), lease).0).boxed(),
+            Err(error) => {
+                std::future::ready(Err(ToolError::did_not_happen(format!("invalid arguments: {error}"))))
+                    .boxed()
+            }
+        });
+        let mut tool = Self::with_handler(name, description, String::new(), handler);
+        // `serde_json::Value` as the type of the arguments says nothing about them.
+        tool.spec.parameters = schema.get("type").is_some().then_some(schema);
+        tool
+    }
+
+    /// A tool that runs a program.
+    pub fn command(name: impl Into<String>, description: impl Into<String>, command: CommandTool) -> Self {
+        let target = command.target();
+        Self::with_handler(
+            name,
+            description,
+            target,
+            Arc::new(move |dispatch, lease| command.clone().call(dispatch, Some(lease)).boxed()),
+        )
+    }
+
+    /// A tool that makes an HTTP request.
+    pub fn http(name: impl Into<String>, description: impl Into<String>, http: HttpTool) -> Self {
+        let target = http.target();
+        Self::with_handler(
+            name,
+            description,
+            target,
+            Arc::new(move |dispatch, _| http.clone().call(dispatch).boxed()),
+        )
+    }
+
+    /// A tool that runs SQL on a SQLite file.
+    pub fn sqlite(name: impl Into<String>, description: impl Into<String>, sqlite: SqliteTool) -> Self {
+        let target = sqlite.target();
+        Self::with_handler(
+            name,
+            description,
+            target,
+            Arc::new(move |dispatch, lease| sqlite.clone().call(dispatch, lease).boxed()),
+        )
+    }
+
+    /// A tool that the gate knows of, and that something else runs.
+    pub fn declared(name: impl Into<String>, description: impl Into<String>) -> Self {
+        let spec = ToolSpec { name: name.into(), description: description.into(), ..ToolSpec::default() };
+        Self { spec, handler: None, probe: None, probe_after: Duration::ZERO, timeout: DEFAULT_TIMEOUT }
+    }
+
+    fn with_handler(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        target: String,
+        handler: Handler,
+    ) -> Self {
+        let mut tool = Self::declared(name, description);
+        (tool.spec.target, tool.handler) = (target, Some(handler));
+        tool
+    }
+
+    /// Sets the JSON Schema that arguments must satisfy.
+    pub fn parameters(mut self, schema: Value) -> Self {
+        self.spec.parameters = Some(schema);
+        self
+    }
+
+    /// Says what running the tool twice would do. The default is [`Effect::Write`].
+    pub fn effect(mut self, effect: Effect) -> Self {
+        self.spec.effect = effect;
+        self
+    }
+
+    /// Names the arguments that form a business key: one effect for each value, tool and tenant.
+    pub fn key(mut self, arguments: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.spec.key = arguments.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Has `argument` parsed by `parser`, such as `sql:postgres`, into `input.facts.<argument>`.
+    pub fn fact(mut self, argument: impl Into<String>, parser: impl Into<String>) -> Self {
+        self.spec.facts.insert(argument.into(), parser.into());
+        self
+    }
+
+    /// Sets how long one call, or one probe, may take. The default is 60 seconds.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Sets the probe that asks the other system about a call whose outcome is unknown.
+    ///
+    /// It must answer [`Resolution::DidNotHappen`] only if the call can no longer happen, and
+    /// return an error when it cannot tell.
+    pub fn reconcile<Asking>(self, probe: impl Fn(Dispatch) -> Asking + Send + Sync + 'static) -> Self
+    where
+        Asking: Future<Output = Result<Resolution, ToolError>> + Send + 'static,
+    {
+        Self { probe: Some(Arc::new(move |dispatch| probe(dispatch).boxed())), ..self }
+    }
+
+    /// Sets a program as the probe. It is run like the tool, and prints `{"happened": false}` or
+    /// `{"happened": true, "result": …}`.
+    pub fn reconcile_command(self, command: CommandTool) -> Self {
+        self.reconcile(move |dispatch| {
+            command.clone().call(dispatch, None).map(|printed| read_probe(&printed?.text))
+        })
+    }
+
+    /// Disbelieves a probe's "did not happen" until the call is this old, for a system that may
+    /// still be working on a request whose sender has gone.
+    pub fn reconcile_after(self, probe_after: Duration) -> Self {
+        Self { probe_after, ..self }
+    }
+
+    /// The tool's definition.
+    pub fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    /// Runs the call that `permit` is for. Dropping the future cancels it.
+    pub async fn call(&self, permit: Permit) -> Result<ToolResult, ToolError> {
+        let (dispatch, lease) = permit.spend();
+        let name = &self.spec.name;
+        if dispatch.tool != *name {
+            return Err(ToolError::did_not_happen(format!(
+                "a permit for {} cannot run {name}",
+                dispatch.tool
+            )));
+        }
+        let Some(handler) = self.handler.clone() else {
+            return Err(ToolError::did_not_happen(format!(
+                "{name} is only declared; it has no `command`, `http` or `sqlite` to run"
+            )));
+        };
+        self.guarded(async move { handler(dispatch, lease).await }).await
+    }
+
+    async fn probe(&self, dispatch: Dispatch) -> Option<Result<Resolution, ToolError>> {
+        let probe = self.probe.clone()?;
+        Some(self.guarded(async move { probe(dispatch).await }).await)
+    }
+
+    /// Runs users' code on a task of its own, so that it cannot block the timeout or panic through.
+    async fn guarded<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, ToolError>> + Send + 'static,
+    ) -> Result<T, ToolError> {
+        let task = AbortOnDropHandle::new(tokio::spawn(work));
+        match tokio::time::timeout(self.timeout, task).await {
+            Ok(Ok(outcome)) => outcome
+                .map_err(|error| ToolError { message: clipped(&error.message, FAILURE_CHARS), ..error }),
+            Ok(Err(_)) => Err(ToolError::unknown("it panicked")),
+            Err(_) => Err(ToolError::unknown(format!(
+                "it timed out after {}",
+                humantime::format_duration(self.timeout)
+            ))),
+        }
+    }
+}
+
+impl std::fmt::Debug for Tool {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Tool").field("name", &self.spec.name).finish_non_exhaustive()
+    }
+}
+
+fn read_probe(printed: &str) -> Result<Resolution, ToolError> {
+    #[derive(Deserialize)]
+    struct Answer {
+        happened: bool,
+        result: Option<Value>,
+    }
+    let answer = json::parse_rounding(printed).and_then(Answer::deserialize).map_err(|error| {
+        ToolError::unknown(format!(r#"it must print {{"happened": true}} or {{"happened": false}}: {error}"#))
+    })?;
+    Ok(match answer {
+        Answer { happened: false, .. } => Resolution::DidNotHappen,
+        Answer { result, .. } => {
+            Resolution::Happened(result.unwrap_or_else(|| "The call took effect.".into()).into())
+        }
+    })
+}

@@ -1,0 +1,48 @@
+//! Credentials: read from the environment when a call runs, and struck from whatever comes back.
+
+use super::Outcome;
+use crate::contract::{ToolError, ToolResult};
+
+#[derive(Default)]
+pub(crate) struct Secrets {
+    values: Vec<String>,
+}
+
+impl Secrets {
+    pub(crate) fn read(&mut self, variable: &str) -> Result<String, ToolError> {
+        let value = std::env::var(variable).ok().filter(|value| !value.is_empty());
+        let value = value.ok_or_else(|| {
+            ToolError::did_not_happen(format!("the environment variable {variable} is not set"))
+        })?;
+        let quoted = serde_json::Value::from(value.trim()).to_string();
+        let in_json = quoted.get(1..quoted.len() - 1).unwrap_or_default();
+        let in_url: String = url::form_urlencoded::byte_serialize(value.trim().as_bytes()).collect();
+        self.values.extend([value.trim().into(), in_json.into(), in_json.replace('/', "\\/"), in_url]);
+        // Longest first, so that a secret inside another leaves nothing of the outer one.
+        self.values.sort_by_key(|value| std::cmp::Reverse(value.len()));
+        Ok(value)
+    }
+
+    /// `template` with each `${NAME}` replaced by that variable.
+    pub(crate) fn expand(&mut self, template: &str) -> Result<String, ToolError> {
+        let (mut expanded, mut rest) = (String::new(), template);
+        while let Some((before, (name, after))) =
+            rest.split_once("${").and_then(|(before, open)| Some((before, open.split_once('}')?)))
+        {
+            expanded.push_str(before);
+            expanded.push_str(&self.read(name)?);
+            rest = after;
+        }
+        Ok(expanded + rest)
+    }
+
+    pub(super) fn scrub(&self, outcome: Outcome) -> Outcome {
+        let known = || self.values.iter().filter(|value| !value.is_empty());
+        let scrub = |text: String| known().fold(text, |text, value| text.replace(value, "[masked]"));
+        match outcome {
+            Ok(result) if self.values.is_empty() => Ok(result),
+            Ok(result) => Ok(ToolResult { is_error: result.is_error, ..ToolResult::new(scrub(result.text)) }),
+            Err(error) => Err(ToolError { message: scrub(error.message), ..error }),
+        }
+    }
+}

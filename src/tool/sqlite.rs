@@ -1,0 +1,175 @@
+//! Tools that run SQL on a SQLite file.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rusqlite::limits::Limit;
+use rusqlite::types::{Value as Sql, ValueRef};
+use rusqlite::{Connection, OpenFlags, Statement, TransactionBehavior};
+use serde_json::{Map, Value, json};
+use tokio_util::sync::CancellationToken;
+
+use super::Outcome;
+use crate::contract::limits::RESULT_BYTES;
+use crate::contract::{ToolError, ToolResult};
+use crate::gate::Dispatch;
+use crate::store::Lease;
+
+const MAX_ROWS: usize = 1000;
+/// How many of SQLite's instructions run between two looks at whether the call was cancelled.
+const CANCEL_INTERVAL: i32 = 1000;
+
+/// One statement on a SQLite file, in a transaction of its own.
+///
+/// The result is `{"rows": [...], "truncated": false}`, with at most 1,000 rows, or for a statement
+/// that returns none `{"changed": n}`. A statement that fails is rolled back, so it did not happen.
+#[derive(Debug, Clone)]
+pub struct SqliteTool {
+    path: PathBuf,
+    source: SqlSource,
+    read_only: bool,
+}
+
+#[derive(Debug, Clone)]
+enum SqlSource {
+    Fixed(String),
+    Argument(String),
+}
+
+impl SqliteTool {
+    /// Runs a fixed statement. `:name` is bound to that argument; `@principal`, `@tenant` and
+    /// `@idempotency_key` are bound by the gate.
+    pub fn statement(path: impl Into<PathBuf>, sql: impl Into<String>) -> Self {
+        Self { path: path.into(), source: SqlSource::Fixed(sql.into()), read_only: false }
+    }
+
+    /// Runs whatever statement the model writes in `argument`.
+    pub fn any_statement(path: impl Into<PathBuf>, argument: impl Into<String>) -> Self {
+        Self { path: path.into(), source: SqlSource::Argument(argument.into()), read_only: false }
+    }
+
+    /// Opens the file read-only, so that SQLite itself refuses to write.
+    pub fn read_only(self) -> Self {
+        Self { read_only: true, ..self }
+    }
+
+    pub(super) fn target(&self) -> String {
+        let (SqlSource::Fixed(sql) | SqlSource::Argument(sql)) = &self.source;
+        format!("{} {sql}", self.path.file_name().unwrap_or_default().display())
+    }
+
+    pub(super) async fn call(self, dispatch: Dispatch, lease: Arc<Lease>) -> Outcome {
+        let cancelled = CancellationToken::new();
+        let _cancel_on_drop = cancelled.clone().drop_guard();
+        tokio::task::spawn_blocking(move || (self.transact(&dispatch, cancelled), lease).0).await?
+    }
+
+    fn transact(&self, dispatch: &Dispatch, cancelled: CancellationToken) -> Outcome {
+        let mut connection = self
+            .open(cancelled)
+            .map_err(|error| ToolError::did_not_happen(format!("cannot open the database: {error}")))?;
+        let behaviour =
+            if self.read_only { TransactionBehavior::Deferred } else { TransactionBehavior::Immediate };
+        let transaction = connection.transaction_with_behavior(behaviour).map_err(ToolError::never_sent)?;
+        let result =
+            self.execute(&transaction, dispatch).map_err(|error| ToolError::did_not_happen(error.message))?;
+        transaction.commit()?;
+        Ok(ToolResult::from(result))
+    }
+
+    fn open(&self, cancelled: CancellationToken) -> rusqlite::Result<Connection> {
+        let access =
+            if self.read_only { OpenFlags::SQLITE_OPEN_READ_ONLY } else { OpenFlags::SQLITE_OPEN_READ_WRITE };
+        let mut connection = Connection::open_with_flags(&self.path, access)?;
+        connection.busy_timeout(Duration::from_secs(5))?;
+        // ATTACH and VACUUM INTO would reach other files, the store among them.
+        connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
+        connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, RESULT_BYTES as i32)?;
+        connection.progress_handler(CANCEL_INTERVAL, Some(move || cancelled.is_cancelled()))?;
+        Ok(connection)
+    }
+
+    fn execute(&self, connection: &Connection, dispatch: &Dispatch) -> Result<Value, ToolError> {
+        let sql = match &self.source {
+            SqlSource::Fixed(sql) => sql,
+            SqlSource::Argument(name) => dispatch
+                .args
+                .get(name)
+                .and_then(Value::as_str)
+                .ok_or_else(|| ToolError::unknown(format!("`{name}` must be a string of SQL")))?,
+        };
+        let mut statement = connection.prepare(sql)?;
+        bind(&mut statement, dispatch)?;
+        let columns = distinct(statement.column_names().collect());
+        if columns.is_empty() {
+            return Ok(json!({"changed": statement.raw_execute()?}));
+        }
+        let (mut cursor, mut rows, mut bytes) = (statement.raw_query(), Vec::new(), 0);
+        while let Some(row) = cursor.next()? {
+            let cell = |(index, name): (usize, &String)| Ok((name.clone(), to_json(row.get_ref(index)?)));
+            let row =
+                Value::Object(columns.iter().enumerate().map(cell).collect::<rusqlite::Result<Map<_, _>>>()?);
+            bytes += row.to_string().len();
+            if rows.len() == MAX_ROWS || bytes > RESULT_BYTES / 2 {
+                return Ok(json!({"rows": rows, "truncated": true}));
+            }
+            rows.push(row);
+        }
+        Ok(json!({"rows": rows, "truncated": false}))
+    }
+}
+
+fn bind(statement: &mut Statement<'_>, dispatch: &Dispatch) -> Result<(), ToolError> {
+    for index in 1..=statement.parameter_count() {
+        let name = statement.parameter_name(index).unwrap_or("?");
+        let value = match (name, name.strip_prefix(':')) {
+            ("@principal", _) => Sql::Text(dispatch.principal.id.clone()),
+            ("@tenant", _) => Sql::Text(dispatch.principal.tenant.clone()),
+            ("@idempotency_key", _) => Sql::Text(dispatch.idempotency_key.clone()),
+            (_, Some(argument)) => to_sql(dispatch.args.get(argument).unwrap_or(&Value::Null)),
+            _ => {
+                return Err(ToolError::unknown(format!(
+                    "nothing is bound to `{name}`; use `:argument`, `@principal`, `@tenant` or `@idempotency_key`"
+                )));
+            }
+        };
+        statement.raw_bind_parameter(index, value)?;
+    }
+    Ok(())
+}
+
+/// A join can name two columns alike, and an object can hold only one of them.
+fn distinct(names: Vec<&str>) -> Vec<String> {
+    let mut columns = Vec::new();
+    for name in names {
+        let mut column = name.to_owned();
+        while columns.contains(&column) {
+            column.push('_');
+        }
+        columns.push(column);
+    }
+    columns
+}
+
+fn to_sql(value: &Value) -> Sql {
+    match value {
+        Value::Null => Sql::Null,
+        Value::Bool(flag) => Sql::Integer((*flag).into()),
+        Value::Number(number) => {
+            number.as_i64().map(Sql::Integer).or(number.as_f64().map(Sql::Real)).unwrap_or(Sql::Null)
+        }
+        Value::String(text) => Sql::Text(text.clone()),
+        structured => Sql::Text(structured.to_string()),
+    }
+}
+
+fn to_json(cell: ValueRef<'_>) -> Value {
+    match cell {
+        ValueRef::Null => Value::Null,
+        ValueRef::Integer(number) => number.into(),
+        ValueRef::Real(number) => number.into(),
+        ValueRef::Text(bytes) => String::from_utf8_lossy(bytes).into(),
+        ValueRef::Blob(bytes) => format!("x'{}'", hex::encode(bytes)).into(),
+    }
+}
