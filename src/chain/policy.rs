@@ -80,16 +80,28 @@ pub(crate) struct Mounted {
     name: String,
     seams: Vec<Seam>,
     rewrites: bool,
+    shadow: bool,
 }
 
 impl Mounted {
     pub(crate) fn new(policy: Arc<dyn Policy>) -> Self {
-        Self { name: policy.name().into(), seams: policy.seams().into(), rewrites: true, policy }
+        Self {
+            name: policy.name().into(),
+            seams: policy.seams().into(),
+            rewrites: true,
+            shadow: false,
+            policy,
+        }
     }
 
     /// Spares the chain the rewriting phase, for a policy that is known to propose no edits.
     pub(crate) fn rewrites(self, rewrites: bool) -> Self {
         Self { rewrites, ..self }
+    }
+
+    /// In shadow mode a policy's findings are recorded and have no effect, and it edits nothing.
+    pub(crate) fn shadow(self, shadow: bool) -> Self {
+        Self { shadow, rewrites: self.rewrites && !shadow, ..self }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -107,13 +119,13 @@ impl Mounted {
                 Phase::Judge => self.findings(input),
             }
             .map_err(|error| match error.downcast::<RuleFault>() {
-                Ok(fault) => *fault.0,
-                Err(error) => Finding::fault(error),
+                Ok(fault) => fault.0,
+                Err(error) => Box::new(Finding::fault(error)),
             })
         }));
         match asked {
             Ok(Ok(answer)) => answer,
-            Ok(Err(fault)) => self.faulted(fault),
+            Ok(Err(fault)) => self.faulted(*fault),
             Err(panic) => {
                 let text = panic.downcast_ref::<String>().map(String::as_str);
                 let text = text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
@@ -123,7 +135,11 @@ impl Mounted {
     }
 
     pub(crate) fn faulted(&self, fault: Finding) -> Answer {
-        Answer { findings: vec![fault.signed(&self.name)], edits: Vec::new() }
+        Answer { findings: vec![self.sign(fault)], edits: Vec::new() }
+    }
+
+    fn sign(&self, finding: Finding) -> Finding {
+        Finding { shadow: self.shadow, ..finding.signed(&self.name) }
     }
 
     fn findings(&self, input: &Input) -> Result<Answer, PolicyError> {
@@ -139,7 +155,7 @@ impl Mounted {
             if let Some(detail) = finding.claim.flaw(seam) {
                 finding.claim = Claim::Fault { detail, overran: false };
             }
-            finding.signed(&self.name)
+            self.sign(finding)
         };
         Ok(Answer { findings: findings.into_iter().map(checked).collect(), edits: Vec::new() })
     }

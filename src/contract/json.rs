@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
 use serde::de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserializer, Serialize};
 use serde_json::{Map, Number, Value};
@@ -31,6 +33,13 @@ fn read(text: &str, strict: Strict) -> Result<Value, serde_json::Error> {
 /// The JSON form of one of our own types. They have string keys only, so this cannot fail.
 pub(crate) fn of(value: &impl Serialize) -> Value {
     serde_json::to_value(value).unwrap_or_default()
+}
+
+/// The JSON Schema of a type, in one piece, since not every provider follows a `$ref`.
+pub(crate) fn schema_of<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::default()
+        .with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
+    settings.into_generator().into_root_schema_for::<T>().to_value()
 }
 
 /// The word that a plain enum is written as, such as `in_flight`.

@@ -35,6 +35,13 @@ impl FromStr for Parser {
 }
 
 impl Parser {
+    /// The JSON Schema of what [`Self::facts`] gives.
+    pub(crate) fn schema(self) -> Value {
+        match self {
+            Self::Sql(_) => json::schema_of::<sql::SqlFacts>(),
+        }
+    }
+
     /// The facts about an argument. One that is missing or not text is like one that does not parse.
     pub(crate) fn facts(self, argument: Option<&Value>) -> Value {
         match self {

@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use sqlparser::ast::{Query, Select, Statement, Visit, Visitor};
 use sqlparser::dialect::{MsSqlDialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
@@ -20,14 +21,14 @@ pub(crate) enum Dialect {
     TSql,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
 pub(super) struct SqlFacts {
     parsed: bool,
     read_only: bool,
     statements: Vec<StatementFacts>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 struct StatementFacts {
     /// The first keyword, in lower case.
     kind: String,

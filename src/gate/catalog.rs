@@ -11,6 +11,7 @@ use crate::contract::limits::ARGUMENT_BYTES;
 use crate::contract::text::{clipped, did_you_mean};
 use crate::contract::{Error, Result, ToolSpec, json};
 use crate::facts::Parser;
+use crate::policy::ToolShape;
 
 /// More would only bury the first ones.
 const SCHEMA_ERRORS_SHOWN: usize = 5;
@@ -49,8 +50,17 @@ impl Catalog {
         Self { open: self.tools.is_empty(), ..self }
     }
 
-    pub(crate) fn specs(&self) -> impl Iterator<Item = &ToolSpec> {
-        self.tools.values().map(|tool| &tool.spec)
+    /// What each tool puts into a policy's input.
+    pub(crate) fn shapes(&self) -> BTreeMap<String, ToolShape> {
+        let shape = |tool: &Declared| ToolShape {
+            parameters: tool.spec.parameters.clone(),
+            facts: tool
+                .parsers
+                .iter()
+                .map(|(argument, parser)| (argument.clone(), parser.schema()))
+                .collect(),
+        };
+        self.tools.iter().map(|(name, tool)| (name.clone(), shape(tool))).collect()
     }
 
     pub(super) fn find(&self, name: &str) -> Result<Arc<Declared>, Box<Finding>> {

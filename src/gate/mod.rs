@@ -14,6 +14,7 @@ mod permit;
 mod release;
 mod request;
 mod rule;
+mod rules;
 mod watchdog;
 mod work;
 
@@ -31,11 +32,10 @@ pub use request::CallRequest;
 pub(crate) use request::Scope;
 pub(crate) use work::Work;
 
-use crate::chain::{Chain, Mounted, Policy};
 use crate::contract::{Error, Result, Seam};
 use crate::ledger::{ApprovalRules, Budget, Price};
-use crate::policy::{self, Bundle};
 use crate::store::Store;
+pub(crate) use rules::Rules;
 use watchdog::Watchdog;
 
 /// Decides what may happen, and keeps the record. Cheap to clone, and safe to share.
@@ -69,33 +69,6 @@ impl Default for Settings {
             prices: BTreeMap::new(),
             time_limit: Duration::from_secs(2),
         }
-    }
-}
-
-/// The policies in force, and the tools that they were checked against.
-pub(crate) struct Rules {
-    chain: Chain,
-    catalog: Catalog,
-    digest: String,
-    bundle: String,
-}
-
-impl Rules {
-    pub(crate) fn new(
-        mut bundle: Bundle,
-        native: &[Arc<dyn Policy>],
-        catalog: Catalog,
-        settings: &Settings,
-    ) -> Result<Self> {
-        catalog.specs().for_each(|tool| bundle.declare(tool));
-        bundle.budgets = settings.budgets.keys().cloned().collect();
-        bundle.native = native.iter().map(|policy| policy.name().into()).collect();
-        let rego = policy::compile(&bundle, settings.time_limit).map_err(|problems| {
-            Error::config(problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n\nerror: "))
-        })?;
-        let chain = Chain::new(rego.into_iter().chain(native.iter().cloned().map(Mounted::new)));
-        let (digest, bundle) = bundle.sealed();
-        Ok(Self { chain, catalog, digest, bundle })
     }
 }
 

@@ -229,11 +229,16 @@ impl HarnessBuilder {
     }
 
     pub(crate) fn rules(&self, catalog: Catalog) -> Result<Rules> {
+        Rules::new(self.bundle(&catalog)?, &self.native, catalog, &self.settings)
+    }
+
+    /// The policies and their data as they are on disk now, tests included.
+    pub(crate) fn bundle(&self, catalog: &Catalog) -> Result<Bundle> {
         self.mistake.clone().map_or(Ok(()), Err)?;
         let mut bundle = self.bundle.clone();
         for (base, path) in &self.policy_paths {
             files::load_policies(base, path, &mut bundle)?;
         }
-        Rules::new(bundle, &self.native, catalog, &self.settings)
+        Ok(bundle.for_gate(&self.native, catalog, &self.settings))
     }
 }

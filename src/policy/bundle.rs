@@ -1,13 +1,13 @@
 //! Everything that verdicts depend on besides their input, kept in the store under its digest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
+use crate::contract::json;
 use crate::contract::text::without_bom;
-use crate::contract::{ToolSpec, json};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -17,6 +17,11 @@ pub(crate) struct Bundle {
     pub data: Map<String, Value>,
     pub tools: BTreeMap<String, ToolShape>,
     pub budgets: Vec<String>,
+    /// The roles, and the names of the attributes, that declared principals have.
+    pub roles: BTreeSet<String>,
+    pub attrs: BTreeSet<String>,
+    /// The policies that are recorded but not enforced.
+    pub shadow: BTreeSet<String>,
     /// The names of the Rust policies, whose code cannot be kept.
     pub native: Vec<String>,
 }
@@ -32,7 +37,8 @@ pub(crate) struct Source {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ToolShape {
     pub parameters: Option<Value>,
-    pub facts: BTreeMap<String, String>,
+    /// The JSON Schema of the facts about each argument.
+    pub facts: BTreeMap<String, Value>,
 }
 
 impl Source {
@@ -40,14 +46,14 @@ impl Source {
     pub(crate) fn new(path: impl Into<String>, text: &str) -> Self {
         Self { path: path.into(), text: without_bom(text).replace("\r\n", "\n") }
     }
+
+    /// Whether only `policy test` and `policy check` load it.
+    pub(crate) fn is_test(&self) -> bool {
+        self.path.ends_with("_test.rego")
+    }
 }
 
 impl Bundle {
-    pub(crate) fn declare(&mut self, tool: &ToolSpec) {
-        let shape = ToolShape { parameters: tool.parameters.clone(), facts: tool.facts.clone() };
-        self.tools.insert(tool.name.clone(), shape);
-    }
-
     /// The SHA-256 of the bundle's text, and that text.
     pub(crate) fn sealed(&self) -> (String, String) {
         let mut sorted = self.clone();

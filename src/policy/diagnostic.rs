@@ -5,16 +5,28 @@ use std::fmt;
 use regorus::unstable::Span;
 use serde::Serialize;
 
+use super::Source;
+use crate::contract::Error;
+
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(crate) struct Diagnostic {
     pub file: String,
     pub line: u32,
     pub column: u32,
     pub message: String,
+    pub severity: Severity,
     #[serde(skip)]
     source_line: String,
     #[serde(skip)]
     width: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Severity {
+    /// The policies do not load.
+    Error,
+    Warning,
 }
 
 impl Diagnostic {
@@ -27,6 +39,7 @@ impl Diagnostic {
             line: before.matches('\n').count() as u32 + 1,
             column: lead.chars().count() as u32 + 1,
             message: message.into(),
+            severity: Severity::Error,
             source_line: format!("{lead}{}", after.lines().next().unwrap_or_default()),
             width: span.text().lines().next().map_or(1, |line| line.chars().count()),
         }
@@ -46,8 +59,41 @@ impl Diagnostic {
             line,
             column,
             message: message.trim().into(),
+            severity: Severity::Error,
             source_line: source_line.replace('\t', "    "),
             width: 1,
+        }
+    }
+
+    pub(super) fn into_warning(self) -> Self {
+        Self { severity: Severity::Warning, ..self }
+    }
+
+    pub(crate) fn is_warning(&self) -> bool {
+        self.severity == Severity::Warning
+    }
+
+    /// The errors among `problems`, as one.
+    pub(crate) fn refusal(problems: Vec<Self>) -> Error {
+        let errors: Vec<_> =
+            problems.iter().filter(|problem| !problem.is_warning()).map(ToString::to_string).collect();
+        Error::config(errors.join("\n\nerror: "))
+    }
+
+    /// A problem that was found in a hardened file, shown on the line that its author wrote.
+    pub(super) fn quoting(self, sources: &[Source]) -> Self {
+        let source = sources.iter().find(|source| source.path == self.file);
+        let Some(line) =
+            source.and_then(|source| source.text.lines().nth(self.line.checked_sub(1)? as usize))
+        else {
+            return self;
+        };
+        let indent = line.chars().take_while(|character| character.is_whitespace()).count();
+        Self {
+            column: indent as u32 + 1,
+            width: line.trim().chars().count(),
+            source_line: line.into(),
+            ..self
         }
     }
 
@@ -59,7 +105,7 @@ impl Diagnostic {
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { file, line, column, message, source_line, width } = self;
+        let Self { file, line, column, message, source_line, width, .. } = self;
         if *line == 0 {
             return write!(formatter, "{file}: {message}");
         }

@@ -1,14 +1,41 @@
 //! The regorus interpreter, set up strictly. Its faster VM turns errors into rules that do not fire.
 
 use std::num::{NonZeroU32, NonZeroUsize};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use regorus::unstable::{Module, Ref};
-use regorus::{Engine, PolicyLengthConfig};
-use serde_json::Value;
+use regorus::utils::limits::ExecutionTimerConfig;
+use regorus::{Engine, PolicyLengthConfig, Value};
 
-use super::{Bundle, Diagnostic};
-use crate::contract::limits::FILE_BYTES;
+use super::guards::{Guards, child};
+use super::{Bundle, Diagnostic, Source, builtins};
+
+/// Reading the clock this rarely costs nothing that can be measured.
+const TIMER_INTERVAL: NonZeroU32 = NonZeroU32::MIN.saturating_add(31);
+
+/// An engine that has read `sources`, and done nothing else.
+pub(super) fn parse(sources: &[Source]) -> Result<Engine, Vec<Diagnostic>> {
+    let mut engine = Engine::new();
+    engine.set_strict_builtin_errors(true);
+    // Otherwise `print` writes input to stderr.
+    engine.set_gather_prints(true);
+    // Files are bounded when they are read, and hardening makes their lines longer.
+    let longest = NonZeroUsize::MIN.saturating_add(u32::MAX as usize / 2);
+    engine.set_policy_length_config(PolicyLengthConfig {
+        max_col: NonZeroU32::MAX,
+        max_file_bytes: longest,
+        max_lines: longest,
+    });
+    let add = |source: &Source| {
+        Some(Diagnostic::from_engine(
+            &source.path,
+            &engine.add_policy(source.path.clone(), source.text.clone()).err()?,
+        ))
+    };
+    let problems: Vec<_> = sources.iter().filter_map(add).collect();
+    if problems.is_empty() { Ok(engine) } else { Err(problems) }
+}
 
 /// Prepared engines for one bundle. An engine serves one evaluation at a time.
 pub(super) struct Engines {
@@ -18,46 +45,46 @@ pub(super) struct Engines {
 }
 
 impl Engines {
-    pub(super) fn new(bundle: &Bundle) -> Result<Self, Vec<Diagnostic>> {
-        let mut engine = Engine::new();
-        engine.set_strict_builtin_errors(true);
-        // Otherwise `print` writes input to stderr.
-        engine.set_gather_prints(true);
-        let longest = NonZeroUsize::MIN.saturating_add(FILE_BYTES);
-        engine.set_policy_length_config(PolicyLengthConfig {
-            max_col: NonZeroU32::MAX,
-            max_file_bytes: longest,
-            max_lines: longest,
-        });
-
-        let mut problems = Vec::new();
-        for source in &bundle.sources {
-            if let Err(error) = engine.add_policy(source.path.clone(), source.text.clone()) {
-                problems.push(Diagnostic::from_engine(&source.path, &error));
-            }
-        }
-        if !problems.is_empty() {
-            return Err(problems);
-        }
-        engine
-            .add_data(Value::Object(bundle.data.clone()).into())
+    /// `hardened` has a file for each of the bundle's, with the same rules on the same lines.
+    pub(super) fn new(bundle: &Bundle, hardened: &[Source], guards: Guards) -> Result<Self, Vec<Diagnostic>> {
+        let as_written = |problems: Vec<Diagnostic>| {
+            problems.into_iter().map(|problem| problem.quoting(&bundle.sources)).collect::<Vec<_>>()
+        };
+        let mut engine = parse(hardened).map_err(as_written)?;
+        builtins::install(&mut engine)
+            .and_then(|()| Arc::new(guards).install(&mut engine))
+            .and_then(|()| engine.add_data(serde_json::Value::Object(bundle.data.clone()).into()))
             .and_then(|()| engine.eval_query("true".into(), false))
-            .map_err(|error| vec![Diagnostic::from_engine("the policies", &error)])?;
+            .map_err(|error| as_written(vec![Diagnostic::from_engine("the policies", &error)]))?;
         Ok(Self { modules: engine.get_modules().clone(), prepared: engine, idle: Mutex::default() })
     }
 
-    pub(super) fn modules(&self) -> &[Ref<Module>] {
-        &self.modules
+    pub(super) fn take(&self, limit: Duration, input: Value) -> Engine {
+        let idle = self.idle().pop();
+        let mut engine = idle.unwrap_or_else(|| self.prepared.clone());
+        engine.set_execution_timer_config(ExecutionTimerConfig { limit, check_interval: TIMER_INTERVAL });
+        engine.set_input(input);
+        engine
     }
 
-    pub(super) fn take(&self) -> Engine {
-        self.idle().pop().unwrap_or_else(|| self.prepared.clone())
+    /// The value at `path` that the rule at `index` of a file gives, on its own.
+    pub(super) fn evaluate(
+        &self,
+        engine: &mut Engine,
+        file: usize,
+        index: usize,
+        path: &[String],
+    ) -> anyhow::Result<Value> {
+        let rule = self.modules.get(file).and_then(|module| Some((module, module.policy.get(index)?)));
+        let (module, rule) = rule.ok_or_else(|| anyhow::anyhow!("the rule was lost in hardening"))?;
+        let data = engine.eval_rule_in_module(module, rule, false)?;
+        Ok(path.iter().fold(data, |value, name| child(&value, &name.as_str().into())))
     }
 
     /// Only for an engine that met no error, which can leave it halfway through a `with`.
     pub(super) fn give_back(&self, mut engine: Engine) {
         let _ = engine.take_prints();
-        engine.set_input(regorus::Value::Undefined);
+        engine.set_input(Value::Undefined);
         self.idle().push(engine);
     }
 

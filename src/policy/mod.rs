@@ -1,31 +1,119 @@
-//! Rego policies: loading a bundle, checking it, and mounting its packages on the chain.
+//! Rego policies: checking a bundle, hardening it, and mounting its packages on the chain.
 
+mod builtins;
 mod bundle;
+mod check;
 mod diagnostic;
 mod engine;
+mod explain;
+mod guards;
+mod harden;
+mod input;
 mod outputs;
 mod package;
+mod program;
 mod structure;
 mod syntax;
+mod testing;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use bundle::{Bundle, Source};
+pub(crate) use bundle::{Bundle, Source, ToolShape};
 pub(crate) use diagnostic::Diagnostic;
+use engine::Engines;
+pub(crate) use explain::Explainer;
+pub(crate) use input::input_schema;
+use package::Package;
+use program::{Program, rule_id};
+use structure::Declared;
+pub(crate) use testing::run_unit_tests;
 
 use crate::chain::Mounted;
-use engine::Engines;
-use package::Package;
 
-/// Turns a bundle's Rego into policies, one for each package that names a seam.
-pub(crate) fn compile(bundle: &Bundle, time_limit: Duration) -> Result<Vec<Mounted>, Vec<Diagnostic>> {
-    let engines = Arc::new(Engines::new(bundle)?);
-    let packages = structure::packages(engines.modules())?;
-    let mount = |declared| {
+/// Parsing, checking and evaluating all recurse, most deeply when they are built without optimisation.
+pub(crate) const STACK_BYTES: usize = 64 * 1024 * 1024;
+
+/// A bundle's Rego, ready to decide.
+pub(crate) struct Compiled {
+    /// One for each package that names a seam.
+    pub policies: Vec<Mounted>,
+    /// Every rule that the chain reads.
+    pub rules: Vec<RuleInfo>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct RuleInfo {
+    pub id: String,
+    pub policy: String,
+    /// Its first line.
+    pub head: String,
+}
+
+/// The error holds the warnings too.
+pub(crate) fn compile(bundle: &Bundle, time_limit: Duration) -> Result<Compiled, Vec<Diagnostic>> {
+    let Loaded { packages, engines, warnings, .. } = Loaded::new(bundle, false)?;
+    let engines = Arc::new(engines);
+    let mut rules = Vec::new();
+    let mut policies = Vec::new();
+    for declared in packages {
+        let written = declared
+            .rules
+            .iter()
+            .map(|output| &output.at.rule)
+            .filter(|rule| matches!(***rule, regorus::unstable::Rule::Spec { .. }));
+        rules.extend(written.map(|rule| RuleInfo {
+            id: rule_id(rule),
+            policy: declared.path.join("."),
+            head: rule.span().text().lines().next().unwrap_or_default().into(),
+        }));
         let package = Package::new(declared, Arc::clone(&engines), time_limit);
         let rewrites = package.rewrites();
-        Mounted::new(Arc::new(package)).rewrites(rewrites)
-    };
-    Ok(packages.into_iter().map(mount).collect())
+        policies.push(Mounted::new(Arc::new(package)).rewrites(rewrites));
+    }
+    Ok(Compiled { policies, rules, warnings })
+}
+
+struct Loaded {
+    program: Program,
+    packages: Vec<Declared>,
+    engines: Engines,
+    warnings: Vec<Diagnostic>,
+}
+
+impl Loaded {
+    fn new(bundle: &Bundle, trace_rules: bool) -> Result<Self, Vec<Diagnostic>> {
+        let failed = |cause: &str| {
+            vec![Diagnostic::from_engine("the policies", &format!("they could not be checked: {cause}"))]
+        };
+        std::thread::scope(|scope| {
+            let loading = std::thread::Builder::new()
+                .stack_size(STACK_BYTES)
+                .spawn_scoped(scope, || Self::load(bundle, trace_rules));
+            loading
+                .map_err(|error| failed(&error.to_string()))?
+                .join()
+                .map_err(|_| failed("the Rego engine panicked"))?
+        })
+    }
+
+    fn load(bundle: &Bundle, trace_rules: bool) -> Result<Self, Vec<Diagnostic>> {
+        let program = Program::parse(&bundle.sources)?;
+        let packages = structure::packages(&program, bundle)?;
+        let analysis = check::analyse(&program, bundle);
+        let problems: Vec<_> = analysis.problems.iter().cloned().collect();
+        if problems.iter().any(|problem| !problem.is_warning()) {
+            return Err(problems);
+        }
+        let harden = |(file, source): (_, &Source)| Source {
+            path: source.path.clone(),
+            text: harden::harden(file, &analysis, trace_rules),
+        };
+        let hardened: Vec<_> = program.files.iter().zip(&bundle.sources).map(harden).collect();
+        let engines = Engines::new(bundle, &hardened, analysis.guards)?;
+        Ok(Self { program, packages, engines, warnings: problems })
+    }
 }

@@ -1,22 +1,19 @@
 //! A Rego package as a [`Policy`]. Each rule is evaluated on its own, so a finding names its line.
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
 use regorus::unstable::Rule;
-use regorus::utils::limits::ExecutionTimerConfig;
 use regorus::{Engine, LimitError, Value};
 
 use super::Diagnostic;
 use super::engine::Engines;
+use super::guards::take_traces;
 use super::outputs::{Output, Produced};
+use super::program::rule_id;
 use super::structure::{Declared, OutputRule};
 use crate::chain::{Edit, Finding, Findings, Input, Phase, Policy, PolicyError, RuleFault};
 use crate::contract::Seam;
-
-/// Reading the clock this rarely costs nothing that can be measured.
-const TIMER_INTERVAL: NonZeroU32 = NonZeroU32::MIN.saturating_add(31);
 
 pub(super) struct Package {
     name: String,
@@ -34,95 +31,84 @@ impl Package {
         self.declared.rules.iter().any(|rule| rule.output.phase() == Phase::Rewrite)
     }
 
-    /// Everything that the rules of `phase` produce, or the first fault.
-    fn evaluate(&self, phase: Phase, input: &Input) -> Result<Vec<Produced>, Box<Finding>> {
-        let mut engine = self.engines.take();
-        engine.set_execution_timer_config(ExecutionTimerConfig {
-            limit: self.time_limit,
-            check_interval: TIMER_INTERVAL,
-        });
-        engine.set_input(input.converted(|document| Value::from(document.clone())));
-
-        let mut produced = Vec::new();
-        let mut first_allow = None;
+    /// Everything that the rules of `phase` produce. One that fails gives a fault, and the others still count.
+    fn evaluate(&self, phase: Phase, input: &Input) -> Vec<Produced> {
+        let fresh_engine =
+            || self.engines.take(self.time_limit, input.converted(|document| Value::from(document.clone())));
+        let mut engine = fresh_engine();
+        let (mut produced, mut allow) = (Vec::new(), None);
         for rule in self.declared.rules.iter().filter(|rule| rule.output.phase() == phase) {
-            let fault = |finding: Finding| Box::new(finding.rule(rule.id()));
-            let values = self.values(&mut engine, rule).map_err(fault)?;
-            for value in values {
-                if rule.output == Output::Allow && *first_allow.get_or_insert_with(|| value.clone()) != value
-                {
-                    return Err(fault(Finding::fault("`allow` is both true and false")));
+            match self.produce(&mut engine, rule, &mut allow) {
+                Ok(items) => produced.extend(items.into_iter().map(|item| rule.attribute(item))),
+                Err(fault) => {
+                    produced.push(rule.attribute(Produced::Finding(*fault)));
+                    engine = fresh_engine();
                 }
-                let read = rule.output.read(value).map_err(|detail| fault(Finding::fault(detail)))?;
-                produced.extend(read.map(|item| rule.attribute(item)));
             }
         }
         self.engines.give_back(engine);
-        Ok(produced)
+        take_traces().wants.into_iter().for_each(|want| input.want(want));
+        produced
     }
 
-    fn values(&self, engine: &mut Engine, rule: &OutputRule) -> Result<Vec<serde_json::Value>, Finding> {
-        let name = rule.output.name();
-        let value = match &*rule.rule {
+    /// `allow` is the value that an earlier `allow` rule gave, which Rego does not let another contradict.
+    fn produce(
+        &self,
+        engine: &mut Engine,
+        rule: &OutputRule,
+        allow: &mut Option<Value>,
+    ) -> Result<Vec<Produced>, Box<Finding>> {
+        let path = [self.declared.path.as_slice(), &[rule.output.name().into()]].concat();
+        let value = match &*rule.at.rule {
             // A default only counts when no other rule does, so the whole of `allow` is asked.
             Rule::Default { value, .. } if value.span().text() == "false" => Ok(Value::Undefined),
-            Rule::Default { .. } => engine.eval_rule(format!("data.{}.{name}", self.name)),
-            Rule::Spec { .. } => engine.eval_rule_in_module(&rule.module, &rule.rule, false).map(|data| {
-                let path = self.declared.path.iter().map(String::as_str).chain([name]);
-                path.fold(data, |value, part| field(&value, part))
-            }),
+            Rule::Default { .. } => engine.eval_rule(format!("data.{}", path.join("."))),
+            Rule::Spec { .. } => self.engines.evaluate(engine, rule.at.file, rule.at.index, &path),
         };
         let elements = match value {
             Ok(Value::Undefined) => Vec::new(),
             Ok(Value::Set(ref elements)) if rule.output != Output::Allow => {
                 elements.iter().cloned().collect()
             }
-            Ok(value) => vec![value],
+            Ok(value) if *allow.get_or_insert_with(|| value.clone()) == value => vec![value],
+            Ok(_) => return Err(Finding::fault("`allow` is both true and false").into()),
             Err(error) if matches!(error.downcast_ref(), Some(LimitError::TimeLimitExceeded { .. })) => {
-                return Err(Finding::overran(self.time_limit));
+                return Err(Finding::overran(self.time_limit).into());
             }
-            Err(error) => return Err(Finding::fault(Diagnostic::from_engine(rule.file(), &error).brief())),
+            Err(error) => {
+                return Err(Finding::fault(
+                    Diagnostic::from_engine(rule.at.rule.span().source.file(), &error).brief(),
+                )
+                .into());
+            }
         };
-        elements.iter().map(|element| serde_json::to_value(element).map_err(Finding::fault)).collect()
+        let read = |element: &Value| {
+            rule.output.read(serde_json::to_value(element).map_err(|error| error.to_string())?)
+        };
+        elements
+            .iter()
+            .filter_map(|element| read(element).transpose())
+            .collect::<Result<_, _>>()
+            .map_err(|detail| Finding::fault(detail).into())
     }
 
     fn judge(&self, input: &Input) -> Findings {
         let finding = |item| if let Produced::Finding(finding) = item { Some(finding) } else { None };
-        Ok(match self.evaluate(Phase::Judge, input) {
-            Ok(produced) => produced.into_iter().filter_map(finding).collect(),
-            Err(fault) => vec![*fault],
-        })
+        Ok(self.evaluate(Phase::Judge, input).into_iter().filter_map(finding).collect())
     }
-}
-
-fn field(value: &Value, name: &str) -> Value {
-    value
-        .as_object()
-        .ok()
-        .and_then(|object| object.get(&Value::from(name)))
-        .cloned()
-        .unwrap_or(Value::Undefined)
 }
 
 impl OutputRule {
-    fn file(&self) -> &str {
-        self.rule.span().source.file()
-    }
-
-    fn id(&self) -> String {
-        format!("{}:{}", self.file(), self.rule.span().line)
-    }
-
     fn attribute(&self, item: Produced) -> Produced {
         match item {
-            Produced::Edit(edit) => Produced::Edit(Edit { rule: self.id(), ..edit }),
+            Produced::Edit(edit) => Produced::Edit(Edit { rule: rule_id(&self.at.rule), ..edit }),
             Produced::Finding(mut finding) => {
                 if self.output == Output::Pause {
-                    let words: Vec<_> = self.rule.span().text().split_whitespace().collect();
+                    let words: Vec<_> = self.at.rule.span().text().split_whitespace().collect();
                     finding.fingerprint =
                         blake3::hash(words.join(" ").as_bytes()).to_hex().chars().take(16).collect();
                 }
-                Produced::Finding(finding.rule(self.id()))
+                Produced::Finding(finding.rule(rule_id(&self.at.rule)))
             }
         }
     }
@@ -158,7 +144,10 @@ impl Policy for Package {
     }
 
     fn rewrite(&self, input: &Input) -> Result<Vec<Edit>, PolicyError> {
-        let edit = |item| if let Produced::Edit(edit) = item { Some(edit) } else { None };
-        Ok(self.evaluate(Phase::Rewrite, input).map_err(RuleFault)?.into_iter().filter_map(edit).collect())
+        let edit = |item| match item {
+            Produced::Edit(edit) => Ok(edit),
+            Produced::Finding(fault) => Err(RuleFault(Box::new(fault)).into()),
+        };
+        self.evaluate(Phase::Rewrite, input).into_iter().map(edit).collect()
     }
 }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use regorus::unstable::{Expr, Module, Ref, Rule, RuleHead};
+use regorus::unstable::{Expr, Rule, RuleHead};
 
-use super::Diagnostic;
 use super::outputs::Output;
-use super::syntax::{head, package_path, rule_name};
+use super::program::{File, Program, RuleAt};
+use super::syntax::{head, rule_name};
+use super::{Bundle, Diagnostic};
 use crate::contract::Seam;
 use crate::contract::text::did_you_mean;
 
@@ -19,41 +20,58 @@ pub(super) struct Declared {
 
 pub(super) struct OutputRule {
     pub output: Output,
-    pub module: Ref<Module>,
-    pub rule: Ref<Rule>,
+    pub at: RuleAt,
 }
 
-pub(super) fn packages(modules: &[Ref<Module>]) -> Result<Vec<Declared>, Vec<Diagnostic>> {
+pub(super) fn packages(program: &Program, bundle: &Bundle) -> Result<Vec<Declared>, Vec<Diagnostic>> {
     let mut packages = BTreeMap::new();
     let mut problems = Vec::new();
-    for module in modules {
-        let path = package_path(module);
-        let seam = match seam_of(&path) {
+    for (number, file) in program.files.iter().enumerate() {
+        problems.extend(file.module.policy.iter().filter_map(|rule| clash(file, rule, bundle)));
+        let seam = match seam_of(&file.package) {
             Ok(Some(seam)) => seam,
-            Ok(None) => {
-                problems.extend(stray_library(module, &path, modules));
+            Err(message) if !file.is_test => {
+                problems.push(Diagnostic::at(file.module.package.refr.span(), message));
                 continue;
             }
-            Err(message) => {
-                problems.push(Diagnostic::at(module.package.refr.span(), message));
-                continue;
-            }
+            _ => continue,
         };
-        let declared = packages.entry(path.clone()).or_insert(Declared { path, seam, rules: Vec::new() });
-        for rule in &module.policy {
+        for (index, rule) in file.module.policy.iter().enumerate() {
             let Some(output) = Output::named(rule_name(rule)) else { continue };
-            match check_shape(output, seam, rule) {
-                Ok(()) => {
-                    declared.rules.push(OutputRule { output, module: module.clone(), rule: rule.clone() })
-                }
-                Err(message) => problems.push(Diagnostic::at(head(rule).span(), message)),
-            }
+            let checked = match file.is_test {
+                true => Err(format!(
+                    "a test file is not loaded for decisions, so this `{}` would never apply; move it",
+                    output.name()
+                )),
+                false => check_shape(output, seam, rule),
+            };
+            problems.extend(checked.err().map(|message| Diagnostic::at(head(rule).span(), message)));
+            let declared = || Declared { path: file.package.clone(), seam, rules: Vec::new() };
+            let at = RuleAt { file: number, index, rule: rule.clone() };
+            packages.entry(&file.package).or_insert_with(declared).rules.push(OutputRule { output, at });
         }
     }
     if problems.is_empty() { Ok(packages.into_values().collect()) } else { Err(problems) }
 }
 
-fn seam_of(path: &[String]) -> Result<Option<Seam>, String> {
+/// A rule whose name is taken, by a guard or by a data file.
+fn clash(file: &File, rule: &Rule, bundle: &Bundle) -> Option<Diagnostic> {
+    let path = file.path_of(rule);
+    let (first, rest) = path.split_first()?;
+    let in_data = || {
+        rest.iter().try_fold(bundle.data.get(first)?, |value, name| {
+            if value.is_object() { value.get(name) } else { Some(value) }
+        })
+    };
+    let message = match rule_name(rule).starts_with("__") {
+        true => "names that start with `__` are reserved; rename this rule".into(),
+        false => in_data()
+            .map(|_| format!("a data file defines `data.{}` too; rename one of them", path.join(".")))?,
+    };
+    Some(Diagnostic::at(head(rule).span(), message))
+}
+
+pub(super) fn seam_of(path: &[String]) -> Result<Option<Seam>, String> {
     let [root, rest @ ..] = path else { return Ok(None) };
     if root != "seamgate" {
         return Ok(None);
@@ -67,23 +85,6 @@ fn seam_of(path: &[String]) -> Result<Option<Seam>, String> {
         }
         None => Err(format!("`{name}` is not a seam ({}){}", names.join(", "), did_you_mean(name, names))),
     }
-}
-
-/// A library that makes verdicts and that nothing uses is a policy with a misspelt package.
-fn stray_library(module: &Module, path: &[String], modules: &[Ref<Module>]) -> Option<Diagnostic> {
-    let verdict = module
-        .policy
-        .iter()
-        .map(|rule| rule_name(rule))
-        .find(|name| ["allow", "deny", "pause", "charge"].contains(name))?;
-    let reference = format!("data.{}", path.join("."));
-    if modules.iter().any(|other| other.package.span.source.contents().contains(&reference)) {
-        return None;
-    }
-    let message = format!(
-        "this package defines `{verdict}`, but is not under `seamgate.<seam>.` and nothing refers to it, so it would never run"
-    );
-    Some(Diagnostic::at(module.package.refr.span(), message))
 }
 
 fn check_shape(output: Output, seam: Seam, rule: &Rule) -> Result<(), String> {

@@ -1,6 +1,8 @@
 //! Reading regorus's syntax tree.
 
-use regorus::unstable::{Expr, Module, Rule, RuleHead};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use regorus::unstable::{Expr, Module, Ref, Rule, RuleHead, Span};
 
 /// The parts of a reference with no variable in it, such as `a.b["c"]`.
 pub(super) fn constant_path(expr: &Expr) -> Option<Vec<String>> {
@@ -38,14 +40,84 @@ pub(super) fn head(rule: &Rule) -> &Expr {
     }
 }
 
-/// The variable at the start of a reference.
-pub(super) fn root(mut expr: &Expr) -> &Expr {
-    while let Expr::RefDot { refr, .. } | Expr::RefBrack { refr, .. } = expr {
-        expr = refr;
-    }
-    expr
+/// What a reference starts from.
+pub(super) fn root(expr: &Expr) -> &Expr {
+    steps(expr).0
 }
 
 pub(super) fn rule_name(rule: &Rule) -> &str {
     root(head(rule)).span().text()
+}
+
+/// A reference as its root, and each `.field` or `[index]` after it.
+pub(super) fn steps(mut expr: &Expr) -> (&Expr, Vec<&Expr>) {
+    let mut steps = Vec::new();
+    while let Expr::RefDot { refr, .. } | Expr::RefBrack { refr, .. } = expr {
+        steps.push(expr);
+        expr = refr;
+    }
+    steps.reverse();
+    (expr, steps)
+}
+
+/// The name that a step reads, and where it is written, if it is a constant.
+pub(super) fn step_name(step: &Expr) -> Option<(&str, &Span)> {
+    match step {
+        Expr::RefDot { field, .. } => Some((field.0.text(), &field.0)),
+        Expr::RefBrack { index, .. } => Some((string_literal(index)?, index.span())),
+        _ => None,
+    }
+}
+
+/// The parts of a reference up to the first that is not a constant.
+pub(super) fn constant_prefix(expr: &Expr) -> Vec<String> {
+    let (root, steps) = steps(expr);
+    let names = steps.into_iter().map_while(|step| Some(step_name(step)?.0));
+    [root.span().text()].into_iter().chain(names).map(String::from).collect()
+}
+
+/// The expressions directly inside `expr`, but for a callee and a comprehension's body.
+pub(super) fn children(expr: &Expr) -> Vec<&Expr> {
+    let nested: Vec<&Ref<Expr>> = match expr {
+        Expr::Array { items, .. } | Expr::Set { items, .. } | Expr::Call { params: items, .. } => {
+            items.iter().collect()
+        }
+        Expr::Object { fields, .. } => fields.iter().flat_map(|(_, key, value)| [key, value]).collect(),
+        Expr::UnaryExpr { expr: inner, .. } | Expr::RefDot { refr: inner, .. } => vec![inner],
+        Expr::RefBrack { refr: lhs, index: rhs, .. }
+        | Expr::BinExpr { lhs, rhs, .. }
+        | Expr::BoolExpr { lhs, rhs, .. }
+        | Expr::ArithExpr { lhs, rhs, .. }
+        | Expr::AssignExpr { lhs, rhs, .. } => vec![lhs, rhs],
+        Expr::Membership { key, value, collection, .. } => key.iter().chain([value, collection]).collect(),
+        _ => Vec::new(),
+    };
+    nested.into_iter().map(AsRef::as_ref).collect()
+}
+
+/// The variables that `pattern` would bind.
+pub(super) fn pattern_variables(pattern: &Expr) -> Vec<&Span> {
+    match pattern {
+        Expr::Var { span, .. } => vec![span],
+        Expr::Array { items, .. } => items.iter().flat_map(|item| pattern_variables(item)).collect(),
+        Expr::Object { fields, .. } => {
+            fields.iter().flat_map(|(_, _, value)| pattern_variables(value)).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// One expression in the parsed program, for as long as that lives.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Node(usize, u64);
+
+impl Node {
+    pub(super) fn of(expr: &Expr) -> Self {
+        Self(std::ptr::from_ref(expr).addr(), 0)
+    }
+
+    /// One of several names that this expression stands for, such as the parts of an edit's path.
+    pub(super) fn part(self, name: &str) -> Self {
+        Self(self.0, BuildHasherDefault::<DefaultHasher>::default().hash_one((self.1, name)))
+    }
 }

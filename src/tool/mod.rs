@@ -15,7 +15,6 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 pub use http::HttpTool;
 use schemars::JsonSchema;
-use schemars::generate::SchemaSettings;
 pub(crate) use secrets::Secrets;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -59,9 +58,7 @@ impl Tool {
         Output: Into<ToolResult>,
         Running: Future<Output = Result<Output, ToolError>> + Send + 'static,
     {
-        let settings = SchemaSettings::default()
-            .with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
-        let schema = settings.into_generator().into_root_schema_for::<Args>().to_value();
+        let schema = json::schema_of::<Args>();
         let handler: Handler = Arc::new(move |dispatch, lease| match Args::deserialize(&dispatch.args) {
             Ok(args) => run(args, dispatch).map(move |outcome| (outcome.map(Into::into), lease).0).boxed(),
             Err(error) => {

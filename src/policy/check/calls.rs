@@ -1,0 +1,190 @@
+//! Calls of the bundle's own functions, and of builtins.
+
+use std::rc::Rc;
+
+use regorus::unstable::{BUILTINS, Expr, Ref};
+
+use super::expressions::made_of;
+use super::notes::{Known, Note, Use};
+use super::types::{Kinds, Literal, Names, Origin, Type};
+use super::walk::Walk;
+use crate::contract::pattern;
+use crate::contract::text::{counted, did_you_mean};
+use crate::policy::builtins::{self, UNREPEATABLE};
+use crate::policy::program::parameters;
+use crate::policy::syntax::{constant_path, string_literal};
+
+const NUMBERS: [&str; 9] =
+    ["abs", "ceil", "count", "floor", "indexof", "round", "sum", "time.parse_rfc3339_ns", "to_number"];
+const STRINGS: [&str; 8] =
+    ["concat", "lower", "replace", "sprintf", "substring", "trim", "trim_space", "upper"];
+
+pub(super) fn is_builtin(name: &str) -> bool {
+    BUILTINS.contains_key(name)
+}
+
+pub(super) fn is_type_test(name: &str) -> bool {
+    name.starts_with("is_") && is_builtin(name)
+}
+
+impl Walk<'_> {
+    pub(super) fn call(&mut self, site: &Expr, callee: &Expr, params: &[Ref<Expr>]) -> Known {
+        let name = constant_path(callee).unwrap_or_default().join(".");
+        let own = self.frame.file.and_then(|file| self.setting.program.function(file, callee));
+        let arity = match &own {
+            Some(path) => {
+                self.setting.program.rules(path).iter().find_map(|at| parameters(&at.rule)).map(<[_]>::len)
+            }
+            None if name == "print" => Some(params.len()),
+            None if UNREPEATABLE.iter().any(|(refused, _)| *refused == name) => None,
+            None => BUILTINS.get(name.as_str()).map(|(_, arity)| usize::from(*arity)),
+        };
+        // One more parameter takes the result, but only a variable can be meant that way.
+        let (inputs, output) = match params.split_last() {
+            Some((last, inputs)) if Some(inputs.len()) == arity && (self.binds(last) || name == "walk") => {
+                (inputs, Some(last))
+            }
+            _ => (params, None),
+        };
+        let arguments: Vec<_> = inputs.iter().map(|input| self.expr(input)).collect();
+        let known = match (arity, own) {
+            (None, _) => return self.unknown_function(&name, callee),
+            (Some(arity), _) if arity != inputs.len() => {
+                self.error(
+                    site.span(),
+                    format!("`{name}` takes {}, not {}", counted(arity, "argument"), inputs.len()),
+                );
+                return Type::any(Origin::Ours).into();
+            }
+            (_, Some(path)) => {
+                // A function is not called at all without its arguments, whatever it does with them.
+                arguments.iter().for_each(|argument| self.consume(argument, Use::Match));
+                let mut result = self.refer(&path, Some(&arguments), site);
+                result.gaps.retain(|_| output.is_none());
+                result.gaps.extend(arguments.into_iter().flat_map(|argument| argument.gaps));
+                result
+            }
+            (_, None) => self.builtin(&name, inputs, arguments),
+        };
+        let Some(output) = output else { return known };
+        self.bind(output, known, false);
+        Type::of(Kinds::BOOLEAN).into()
+    }
+
+    fn unknown_function(&mut self, name: &str, callee: &Expr) -> Known {
+        let message = match UNREPEATABLE.iter().find(|(refused, _)| *refused == name) {
+            Some((_, instead)) => format!(
+                "`{name}` can answer differently each time, so a verdict could not be replayed; {instead}"
+            ),
+            None => {
+                let program = self.setting.program;
+                let (prefix, _) = name.rsplit_once('.').unwrap_or_default();
+                let mut parts = prefix.split('.').filter(|part| !part.is_empty()).map(String::from);
+                let package = self.frame.file.and_then(|file| match parts.next() {
+                    Some(root) => {
+                        Some(program.resolve(file, &root)?.into_iter().skip(1).chain(parts).collect())
+                    }
+                    None => Some(file.package.clone()),
+                });
+                let package = package.unwrap_or_default();
+                let own: Vec<_> = program
+                    .children(&package)
+                    .into_iter()
+                    .map(|child| format!("{prefix}.{child}").trim_start_matches('.').to_owned())
+                    .collect();
+                let known = own
+                    .iter()
+                    .map(String::as_str)
+                    .filter(|other| *other != name)
+                    .chain(BUILTINS.keys().copied());
+                format!("there is no function `{name}`{}", did_you_mean(name, known))
+            }
+        };
+        self.error(callee.span(), message);
+        Type::any(Origin::Ours).into()
+    }
+
+    fn builtin(&mut self, name: &str, params: &[Ref<Expr>], arguments: Vec<Known>) -> Known {
+        self.check_literal_arguments(name, params, &arguments);
+        if is_type_test(name) || name == "print" {
+            return Type::of(Kinds::BOOLEAN).into();
+        }
+        if let ("object.get", [object, _, default], [_, key, _]) = (name, arguments.as_slice(), params) {
+            self.consume(object, Use::Match);
+            let ty = self.gettable(object, key).or(&default.ty);
+            return made_of(Type { literals: None, names: Names::Nothing, ..ty }, arguments);
+        }
+        // A message with a hole in it would take its denial with it.
+        let usage = if name == "sprintf" { Use::Strict } else { Use::Match };
+        arguments.iter().for_each(|argument| self.consume(argument, usage));
+        let ty = match (name, arguments.as_slice()) {
+            ("object.keys", [object]) if !object.ty.open && object.ty.rest.is_none() => {
+                let keys =
+                    Type::union(object.ty.fields.keys().map(|key| Type::literal(key.as_str().into(), None)));
+                let names =
+                    if object.ty.origin == Origin::Arguments { Names::Choice } else { Names::Nothing };
+                Type::holding(Kinds::SET, Type { names, ..keys })
+            }
+            ("array.concat", [front, back]) => Type::clone(&front.ty).or(&back.ty),
+            ("array.slice" | "array.reverse" | "sort", [list, ..]) => {
+                Type::holding(Kinds::ARRAY, Type::clone(&list.ty.element()))
+            }
+            ("json.unmarshal" | "yaml.unmarshal", _) => Type::any(Origin::Outside),
+            _ if NUMBERS.contains(&name) => Type::of(Kinds::NUMBER),
+            _ if STRINGS.contains(&name) => Type::of(Kinds::STRING),
+            _ => Type::any(Origin::Ours),
+        };
+        made_of(ty, arguments)
+    }
+
+    /// What `object.get` may find under `key`, which is a name or a path of names.
+    fn gettable(&mut self, object: &Known, key: &Expr) -> Type {
+        let path: Vec<&Expr> = if let Expr::Array { items, .. } = key {
+            items.iter().map(AsRef::as_ref).collect()
+        } else {
+            vec![key]
+        };
+        let mut ty = Rc::clone(&object.ty);
+        for part in path {
+            let written_here =
+                ty.origin == Origin::Ours && ty.fields.values().any(|field| field.ty.literals.is_some());
+            ty = match string_literal(part) {
+                Some(name) if !written_here || ty.fields.contains_key(name) => {
+                    self.frame.notes.push(Note::Tested(name.into()));
+                    self.member(&Known { ty, ..Known::default() }, name, part.span(), part).ty
+                }
+                _ => ty.element(),
+            };
+        }
+        Type::clone(&ty)
+    }
+
+    /// Patterns and time zones that would fail only when a call reached them.
+    fn check_literal_arguments(&mut self, name: &str, params: &[Ref<Expr>], arguments: &[Known]) {
+        for (position, (param, argument)) in params.iter().zip(arguments).enumerate() {
+            let zoned = name.starts_with("time.") && argument.ty.kinds == Kinds::ARRAY;
+            let ty = if zoned { argument.ty.element() } else { Rc::clone(&argument.ty) };
+            let zone =
+                if let (true, Expr::Array { items, .. }) = (zoned, &**param) { items.get(1) } else { None };
+            let written = zone.and_then(|zone| {
+                Some(Literal { value: string_literal(zone)?.into(), span: Some(zone.span().clone()) })
+            });
+            for Literal { value, span } in ty.literals.iter().flatten().chain(&written) {
+                let Some(text) = value.as_str().filter(|_| ty.names == Names::Nothing) else { continue };
+                let problem = match (name, position) {
+                    (
+                        "regex.match" | "regex.find_n" | "regex.split" | "regex.find_all_string_submatch_n",
+                        0,
+                    )
+                    | ("regex.replace", 1) => pattern::compile(text).err(),
+                    ("glob.match", 0) => builtins::glob_problem(text),
+                    _ if zoned && text == "Local" => Some(builtins::LOCAL_ZONE.into()),
+                    _ => None,
+                };
+                if let Some(problem) = problem {
+                    self.error(span.as_ref().unwrap_or(param.span()), problem);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,286 @@
+//! Literals, operators and comprehensions, and the names that they compare.
+
+use std::rc::Rc;
+
+use regorus::unstable::{BoolOp, Expr, Query, Ref, Span};
+use serde_json::Value;
+
+use super::notes::{Known, Note, Sighting, Use};
+use super::references::{advice, strictness};
+use super::types::{Field, Kinds, Literal, Names, Origin, Type};
+use super::walk::Walk;
+use crate::contract::json;
+use crate::contract::text::nearest;
+use crate::policy::Diagnostic;
+use crate::policy::guards::{Guard, Strictness};
+use crate::policy::syntax::{Node, string_literal};
+
+impl Walk<'_> {
+    pub(super) fn expr(&mut self, expr: &Expr) -> Known {
+        match expr {
+            Expr::String { span, value, .. }
+            | Expr::RawString { span, value, .. }
+            | Expr::Number { span, value, .. }
+            | Expr::Bool { span, value, .. }
+            | Expr::Null { span, value, .. } => Type::literal(json::of(value), Some(span.clone())).into(),
+            Expr::Var { .. } | Expr::RefDot { .. } | Expr::RefBrack { .. } => self.reference(expr),
+            Expr::Array { items, .. } => self.list(Kinds::ARRAY, items),
+            Expr::Set { items, .. } => self.list(Kinds::SET, items),
+            Expr::Object { fields, .. } => self.object(fields),
+            Expr::ArrayCompr { term, query, .. } => self.comprehension(Kinds::ARRAY, None, term, query),
+            Expr::SetCompr { term, query, .. } => self.comprehension(Kinds::SET, None, term, query),
+            Expr::ObjectCompr { key, value, query, .. } => {
+                self.comprehension(Kinds::OBJECT, Some(key), value, query)
+            }
+            Expr::Call { fcn, params, .. } => self.call(expr, fcn, params),
+            Expr::UnaryExpr { expr: operand, .. } => self.arithmetic(&[operand]),
+            Expr::ArithExpr { lhs, rhs, .. } | Expr::BinExpr { lhs, rhs, .. } => self.arithmetic(&[lhs, rhs]),
+            Expr::BoolExpr { op: op @ (BoolOp::Eq | BoolOp::Ne), lhs, rhs, .. } => {
+                self.equality(lhs, rhs, Some((expr, op)))
+            }
+            Expr::BoolExpr { lhs, rhs, .. } => self.ordering(expr, lhs, rhs),
+            Expr::AssignExpr { lhs, rhs, .. } => self.equality(lhs, rhs, None),
+            Expr::Membership { key, value, collection, .. } => {
+                self.membership(expr, key.as_deref(), value, collection)
+            }
+        }
+    }
+
+    fn list(&mut self, kinds: Kinds, items: &[Ref<Expr>]) -> Known {
+        let items: Vec<_> = items.iter().map(|item| self.expr(item)).collect();
+        let element = items.iter().fold(Type::default(), |all, item| all.or(&item.ty));
+        let exact = items.iter().all(|item| item.ty.constant().is_some());
+        made_of(Type { exact, ..Type::holding(kinds, element) }, items)
+    }
+
+    fn object(&mut self, fields: &[(Span, Ref<Expr>, Ref<Expr>)]) -> Known {
+        let (mut ty, mut parts) = (Type::record([]), Vec::new());
+        for (_, key, value) in fields {
+            let value = self.expr(value);
+            match string_literal(key) {
+                Some(name) => {
+                    drop(ty.fields.insert(name.into(), Field { ty: Rc::clone(&value.ty), optional: false }))
+                }
+                None => {
+                    parts.push(self.expr(key));
+                    ty.rest = Some(Rc::new(Type::clone(&value.ty).or(&ty.rest.take().unwrap_or_default())));
+                }
+            }
+            parts.push(value);
+        }
+        made_of(ty, parts)
+    }
+
+    fn comprehension(&mut self, kinds: Kinds, key: Option<&Expr>, term: &Expr, query: &Query) -> Known {
+        let element = self.nested(|walk| {
+            walk.statements(query);
+            let mut element = Rc::default();
+            for part in key.into_iter().chain([term]) {
+                if !walk.is_skipped() {
+                    let known = walk.expr(part);
+                    walk.consume(&known, Use::Match);
+                    element = known.ty;
+                }
+            }
+            element
+        });
+        Type::holding(kinds, Rc::unwrap_or_clone(element.unwrap_or_default())).into()
+    }
+
+    /// Arithmetic, or an operation on sets. The interpreter itself refuses the wrong types.
+    fn arithmetic(&mut self, operands: &[&Expr]) -> Known {
+        let operands: Vec<_> = operands.iter().map(|operand| self.expr(operand)).collect();
+        let sets: Vec<_> = operands.iter().filter(|operand| operand.ty.kinds == Kinds::SET).collect();
+        let ty = match sets.as_slice() {
+            [] if operands.iter().any(|operand| operand.ty.kinds == Kinds::NUMBER) => Type::of(Kinds::NUMBER),
+            [lhs, rhs] => Type::clone(&lhs.ty).or(&rhs.ty),
+            _ => Type::of(Kinds::NUMBER.or(Kinds::SET)),
+        };
+        operands.iter().for_each(|operand| self.consume(operand, Use::Strict));
+        ty.into()
+    }
+
+    fn ordering(&mut self, expr: &Expr, lhs: &Expr, rhs: &Expr) -> Known {
+        let (left, right) = (self.expr(lhs), self.expr(rhs));
+        self.consume(&left, Use::Strict);
+        self.consume(&right, Use::Strict);
+        self.check_comparable(expr, &left.ty, &right.ty);
+        if !same_scalar(&left.ty, &right.ty) {
+            self.frame.notes.push(Note::Typed(
+                Node::of(expr),
+                expr.span().clone(),
+                Guard::Operands,
+                Strictness::Always,
+            ));
+        }
+        Type::of(Kinds::BOOLEAN).into()
+    }
+
+    /// `==` or `!=`, written as `operation`, or else a unification.
+    pub(super) fn equality(&mut self, lhs: &Expr, rhs: &Expr, operation: Option<(&Expr, &BoolOp)>) -> Known {
+        let (left, right) = (self.expr(lhs), self.expr(rhs));
+        if [lhs, rhs].into_iter().any(|side| matches!(side, Expr::Null { .. })) {
+            [&left, &right].into_iter().for_each(|side| self.consume(side, Use::Truth));
+            return Type::of(Kinds::BOOLEAN).into();
+        }
+        let differs = operation.is_some_and(|(_, op)| *op == BoolOp::Ne);
+        [&left, &right]
+            .into_iter()
+            .for_each(|side| self.consume(side, if differs { Use::Strict } else { Use::Match }));
+        self.compare_names(&left.ty, &right.ty, rhs, rhs.span());
+        self.compare_names(&right.ty, &left.ty, lhs, lhs.span());
+        if let Some((expr, _)) = operation {
+            self.check_comparable(expr, &left.ty, &right.ty);
+            let nullable_argument =
+                |ty: &Type| differs && ty.origin == Origin::Arguments && ty.kinds.meets(Kinds::NULL);
+            let doubted =
+                [&left.ty, &right.ty].into_iter().filter(|ty| ty.is_unchecked() || nullable_argument(ty));
+            let checks = doubted.map(|ty| if differs { Strictness::Always } else { strictness(ty) });
+            self.frame.notes.extend(checks.map(|strictness| {
+                Note::Typed(Node::of(expr), expr.span().clone(), Guard::Operands, strictness)
+            }));
+        }
+        let equal = left
+            .ty
+            .constant()
+            .zip(right.ty.constant())
+            .map(|(left, right)| json::canonical(left) == json::canonical(right));
+        let names_tool = !differs && [&left, &right].into_iter().any(|side| side.ty.names == Names::Tool);
+        let sure = left.gaps.is_empty() && right.gaps.is_empty() && !left.conditional && !right.conditional;
+        verdict(equal.map(|equal| equal != differs), sure, names_tool)
+    }
+
+    fn membership(&mut self, expr: &Expr, key: Option<&Expr>, value: &Expr, collection: &Expr) -> Known {
+        let key = key.map(|key| self.expr(key));
+        let (needle, haystack) = (self.expr(value), self.expr(collection));
+        key.iter().chain([&needle]).for_each(|known| self.consume(known, Use::Match));
+        let element = self.iterate(collection, &haystack).ty;
+        self.frame.notes.extend(string_literal(value).map(|name| Note::Tested(name.into())));
+        self.compare_names(&needle.ty, &element, collection, collection.span());
+        self.compare_names(&element, &needle.ty, value, value.span());
+        self.check_comparable(expr, &needle.ty, &element);
+        if needle.ty.is_unchecked() && key.is_none() {
+            self.frame.notes.push(Note::Typed(
+                Node::of(expr),
+                expr.span().clone(),
+                Guard::Operands,
+                strictness(&needle.ty),
+            ));
+        }
+        let listed =
+            element.literals.as_ref().filter(|_| key.is_none() && !element.kinds.meets(Kinds::COLLECTION));
+        let found = needle
+            .ty
+            .constant()
+            .and_then(Value::as_str)
+            .zip(listed)
+            .map(|(needle, listed)| listed.iter().any(|literal| literal.value == needle));
+        let sure = haystack.ty.exact && haystack.gaps.is_empty() && needle.gaps.is_empty();
+        verdict(found.filter(|_| !haystack.ty.is_never()), sure, needle.ty.names == Names::Tool)
+    }
+
+    fn check_comparable(&mut self, expr: &Expr, left: &Type, right: &Type) {
+        if left.is_never() || right.is_never() {
+            return;
+        }
+        let sighting = if left.kinds.meets(right.kinds) {
+            Sighting::Declared
+        } else {
+            let message = format!(
+                "this compares {} with {}, which is never meant",
+                left.kinds.words(),
+                right.kinds.words()
+            );
+            Sighting::Refused(Rc::new(Diagnostic::at(expr.span(), message)), true)
+        };
+        self.frame.notes.push(Note::Looked(Node::of(expr), sighting));
+    }
+
+    /// Checks the strings that `named`, such as a tool's name, is compared with.
+    pub(super) fn compare_names(&mut self, named: &Type, written: &Type, site: &Expr, fallback: &Span) {
+        let literals = written.literals.iter().flatten().filter(|_| written.names == Names::Nothing);
+        for Literal { value, span } in literals {
+            let (Some(name), span) = (value.as_str(), span.as_ref().unwrap_or(fallback)) else { continue };
+            match named.names {
+                Names::Nothing => return,
+                Names::Tool => self.check_tool(name, span),
+                Names::Role => self.check_role(name, span),
+                Names::Choice => {
+                    let Some(choices) = &named.literals else { return };
+                    let choices: Vec<_> = choices.iter().filter_map(|choice| choice.value.as_str()).collect();
+                    // A list may cover values that this schema does not allow, but not misspell them.
+                    let wrong = !choices.contains(&name)
+                        && (written.constant().is_some()
+                            || nearest(name, choices.iter().copied()).is_some() && name.len() > 3);
+                    let refusal = || {
+                        Diagnostic::at(
+                            span,
+                            format!("this value is never `{name}`{}", advice(name, choices.clone())),
+                        )
+                    };
+                    let sighting =
+                        if wrong { Sighting::Refused(Rc::new(refusal()), true) } else { Sighting::Declared };
+                    self.frame.notes.push(Note::Looked(Node::of(site).part(name), sighting));
+                }
+            }
+        }
+    }
+
+    fn check_tool(&mut self, name: &str, span: &Span) {
+        let tools = &self.setting.bundle.tools;
+        if !tools.is_empty() && !name.is_empty() && !tools.contains_key(name) {
+            self.error(
+                span,
+                format!(
+                    "there is no tool `{name}`{}",
+                    advice(name, tools.keys().map(String::as_str).collect())
+                ),
+            );
+        }
+    }
+
+    /// Roles can come from outside the configuration, so a doubtful one is only a warning.
+    pub(super) fn check_role(&mut self, name: &str, span: &Span) {
+        let roles = &self.setting.bundle.roles;
+        if let Some(close) = nearest(name, roles.iter().map(String::as_str)).filter(|_| !roles.contains(name))
+        {
+            self.gathered.problems.insert(
+                Diagnostic::at(span, format!("no principal has the role `{name}`; did you mean `{close}`?"))
+                    .into_warning(),
+            );
+        }
+    }
+
+    /// The keys of a table that is looked up by tool. It may have others too, such as `default`.
+    pub(super) fn check_tool_keys(&mut self, table: &Type, span: &Span) {
+        let tools = &self.setting.bundle.tools;
+        for key in table.fields.keys().filter(|key| !tools.contains_key(*key)) {
+            if let Some(close) = nearest(key, tools.keys().map(String::as_str)) {
+                self.error(
+                    span,
+                    format!("this table has the key `{key}`, which is no tool; did you mean `{close}`?"),
+                );
+            }
+        }
+    }
+}
+
+/// A value of type `ty` that is undefined if any of its parts is.
+pub(super) fn made_of(ty: Type, parts: Vec<Known>) -> Known {
+    Known { gaps: parts.into_iter().flat_map(|part| part.gaps).collect(), ..ty.into() }
+}
+
+fn same_scalar(left: &Type, right: &Type) -> bool {
+    left.kinds == right.kinds
+        && [Kinds::NUMBER, Kinds::STRING].contains(&left.kinds)
+        && !left.is_unchecked()
+        && !right.is_unchecked()
+}
+
+/// A test's result. False can be relied on at once; true only if its operands are `sure` to be there.
+fn verdict(holds: Option<bool>, sure: bool, names_tool: bool) -> Known {
+    let ty = holds
+        .filter(|holds| sure || !holds)
+        .map_or_else(|| Type::of(Kinds::BOOLEAN), |holds| Type::literal(holds.into(), None));
+    Known { names_tool, ..ty.into() }
+}

@@ -1,0 +1,182 @@
+//! Finds, before any call is made, the mistakes that Rego would turn into a rule that never fires.
+//!
+//! Each rule is walked once knowing nothing, and then once for each tool with that tool's schema. A
+//! name that no schema knows is an error. A value that may be missing or mistyped when a call comes
+//! gets a guard, which [`harden`](super::harden) writes into the rule.
+
+mod calls;
+mod expressions;
+mod notes;
+mod outputs;
+mod references;
+mod schema;
+mod types;
+mod unused;
+mod walk;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::rc::Rc;
+
+use notes::Tally;
+use serde_json::Value;
+use types::{Field, Kinds, Names, Origin, Type};
+use walk::Walk;
+
+use super::guards::Guards;
+use super::outputs::Output;
+use super::program::{Path, Program};
+use super::structure::seam_of;
+use super::syntax::Node;
+use super::{Bundle, Diagnostic, input_schema};
+use crate::contract::Seam;
+
+/// What hardening needs to know.
+pub(super) struct Analysis {
+    pub guards: Guards,
+    /// The `[index]` steps that look one key up, rather than iterate.
+    pub lookups: HashSet<Node>,
+    /// The variables that stand for `input` or a part of it, with the path to that part.
+    pub inputs: HashMap<Node, Vec<String>>,
+    /// The references that end in a rule.
+    pub rules: HashSet<Node>,
+    pub problems: BTreeSet<Diagnostic>,
+}
+
+struct Setting<'a> {
+    program: &'a Program,
+    bundle: &'a Bundle,
+    data: Rc<Type>,
+}
+
+/// What holds whichever tool is called.
+#[derive(Default)]
+struct Gathered {
+    problems: BTreeSet<Diagnostic>,
+    lookups: HashSet<Node>,
+    inputs: HashMap<Node, Vec<String>>,
+    rules: HashSet<Node>,
+    /// The definitions that another rule refers to.
+    used: BTreeSet<Path>,
+    used_by_tests: BTreeSet<Path>,
+    /// The definitions that a policy's rules lead to.
+    reached: BTreeSet<Path>,
+    /// Every variable's name, for suggestions.
+    variables: BTreeSet<String>,
+    cycles: BTreeSet<BTreeSet<String>>,
+    /// The values of each collection that a rule remembers.
+    remembered: BTreeMap<String, Type>,
+    /// Whether some collection's name is not known until run time.
+    remembers_anything: bool,
+}
+
+pub(super) fn analyse(program: &Program, bundle: &Bundle) -> Analysis {
+    let setting =
+        Setting { program, bundle, data: Rc::new(Type::of_data(&Value::Object(bundle.data.clone()))) };
+    let mut gathered = Gathered { remembers_anything: !bundle.native.is_empty(), ..Gathered::default() };
+    survey(&setting, &mut gathered);
+    // What is read from the state has the type of what is put there, so that must be found first.
+    let mut state = Type::holding(Kinds::OBJECT, Type::holding(Kinds::OBJECT, Type::any(Origin::Outside)));
+    if !gathered.remembered.is_empty() {
+        walk_policies(&setting, &mut gathered, &state);
+    }
+    let collection = |(name, value): (&String, &Type)| {
+        let value = if value.is_never() || gathered.remembers_anything {
+            Type::any(Origin::Outside)
+        } else {
+            value.clone()
+        };
+        (name.clone(), Field::required(Type::holding(Kinds::OBJECT, value)))
+    };
+    state.fields = gathered.remembered.iter().map(collection).collect();
+    state.rest.take_if(|_| !gathered.remembers_anything);
+
+    let tally = walk_policies(&setting, &mut gathered, &state);
+    let unused = unused::problems(&setting, &gathered);
+    let Gathered { mut problems, lookups, inputs, rules, .. } = gathered;
+    problems.extend(unused);
+    Analysis { guards: tally.conclude(&mut problems), lookups, inputs, rules, problems }
+}
+
+/// Walks every rule and import, used or not, for the mistakes that do not depend on the input.
+fn survey(setting: &Setting<'_>, gathered: &mut Gathered) {
+    let mut walk = Walk::new(setting, gathered, Type::any(Origin::Ours), None);
+    policy_rules(setting, None).for_each(|path| walk.start_at(path));
+    walk.gathered.reached = walk.gathered.used.clone();
+    setting.program.under(&[]).for_each(|(path, _)| walk.start_at(path));
+    for (path, span) in setting.program.files.iter().flat_map(|file| file.imports.values()) {
+        if let Some(path) = path
+            .strip_prefix(&["data".to_owned()])
+            .filter(|path| setting.program.under(path).next().is_none())
+        {
+            walk.data_file(path, span);
+        }
+    }
+}
+
+/// The definitions in the policies of one seam, or of all.
+fn policy_rules<'a>(setting: &Setting<'a>, seam: Option<Seam>) -> impl Iterator<Item = &'a Path> {
+    let program = setting.program;
+    let in_policy = move |at: &super::program::RuleAt| {
+        program.files.get(at.file).is_some_and(|file| {
+            !file.is_for_tests(&at.rule)
+                && seam_of(&file.package)
+                    .ok()
+                    .flatten()
+                    .is_some_and(|own| seam.is_none_or(|seam| seam == own))
+        })
+    };
+    program.under(&[]).filter(move |(_, rules)| rules.iter().any(in_policy)).map(|(path, _)| path)
+}
+
+fn walk_policies(setting: &Setting<'_>, gathered: &mut Gathered, state: &Type) -> Tally {
+    let mut tally = Tally::default();
+    for seam in Seam::ALL {
+        // A helper is checked where it is used, since that is what says which tools it is for.
+        let is_root = |path: &&Path| {
+            path.last().and_then(|name| Output::named(name)).is_some() || !gathered.used.contains(*path)
+        };
+        let roots: Vec<_> = policy_rules(setting, Some(seam)).filter(is_root).collect();
+        if roots.is_empty() {
+            continue;
+        }
+        for (tool, input) in inputs(setting.bundle, seam, state) {
+            let mut walk = Walk::new(setting, gathered, input, Some(tool));
+            roots.iter().for_each(|path| walk.start_at(path));
+            tally.add(tool, &walk.frame.notes);
+        }
+    }
+    tally
+}
+
+/// The type of `input` for each tool, or where there is no tool to tell apart, for the empty name.
+fn inputs<'a>(bundle: &'a Bundle, seam: Seam, state: &Type) -> Vec<(&'a str, Type)> {
+    let mut common =
+        schema::type_of(&input_schema(seam, None), Origin::Ours).with(&["session", "state"], state.clone());
+    let attribute = |name: &String| (name.clone(), Field::optional(Type::any(Origin::Outside)));
+    let attrs =
+        Type { open: true, origin: Origin::Outside, ..Type::record(bundle.attrs.iter().map(attribute)) };
+    common = common.with(&["principal", "attrs"], attrs);
+    let any_arguments = Type { origin: Origin::Arguments, ..Type::of(Kinds::OBJECT) };
+    if bundle.tools.is_empty() {
+        return vec![("", common.with(&["args"], any_arguments))];
+    }
+    let counts = bundle.tools.keys().map(|name| (name.clone(), Field::optional(Type::of(Kinds::NUMBER))));
+    common = common.with(&["session", "tools"], Type::record(counts));
+    if ![Seam::BeforeTool, Seam::AfterTool].contains(&seam) {
+        return vec![("", common)];
+    }
+    let of_tool = |(name, tool): (&'a String, &super::bundle::ToolShape)| {
+        let declared = tool.parameters.as_ref().map(|schema| schema::type_of(schema, Origin::Arguments));
+        let args =
+            declared.map_or_else(|| any_arguments.clone(), |args| Type { kinds: Kinds::OBJECT, ..args });
+        let facts = tool.facts.iter().map(|(argument, schema)| {
+            (argument.clone(), Field::required(schema::type_of(schema, Origin::Ours)))
+        });
+        let named = Type { names: Names::Tool, ..Type::literal(name.as_str().into(), None) };
+        (
+            name.as_str(),
+            common.with(&["tool", "name"], named).with(&["args"], args).with(&["facts"], Type::record(facts)),
+        )
+    };
+    bundle.tools.iter().map(of_tool).collect()
+}

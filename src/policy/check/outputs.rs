@@ -1,0 +1,132 @@
+//! The values of `deny`, `charge` and the other rules that the chain reads.
+
+use std::rc::Rc;
+
+use regorus::unstable::{Expr, Span};
+
+use super::notes::{Known, Use};
+use super::references::advice;
+use super::types::{Kinds, Literal, Type};
+use super::walk::Walk;
+use crate::chain::editable;
+use crate::contract::pattern;
+use crate::policy::outputs::Output;
+use crate::policy::program::RuleAt;
+use crate::policy::structure::seam_of;
+use crate::policy::syntax::rule_name;
+
+impl Walk<'_> {
+    /// Checks the value that the rule `at` gives, if it is an output. It is written as `site`.
+    pub(super) fn check_output(&mut self, at: &RuleAt, known: &Known, site: &Expr) {
+        let seam = self.frame.file.and_then(|file| seam_of(&file.package).ok().flatten());
+        let Some((output, seam)) = Output::named(rule_name(&at.rule)).zip(seam) else { return };
+        // `deny contains reason`, where `reason` is a conditional rule, is meant not to fire.
+        if !known.conditional && output != Output::Allow {
+            self.consume(known, Use::Strict);
+        }
+        let (ty, span) = (&known.ty, site.span());
+        let (kinds, required, optional) = shape(output);
+        if !ty.is_never() && !ty.kinds.meets(kinds) {
+            return self.error(
+                span,
+                format!("`{}` cannot be {}; write `{}`", output.name(), ty.kinds.words(), output.example()),
+            );
+        }
+        if ty.kinds == Kinds::OBJECT && !ty.open && ty.rest.is_none() {
+            let keys = [required, optional].concat();
+            if let Some(key) = ty.fields.keys().find(|key| !keys.contains(&key.as_str())) {
+                return self
+                    .error(span, format!("`{}` has no key `{key}`{}", output.name(), advice(key, keys)));
+            }
+            if let Some(key) = required.iter().find(|key| !ty.fields.contains_key(**key)) {
+                return self.error(
+                    span,
+                    format!("`{}` needs the key `{key}`; write `{}`", output.name(), output.example()),
+                );
+            }
+        }
+        let field = |name: &str| ty.fields.get(name).map_or_else(Rc::default, |field| Rc::clone(&field.ty));
+        match output {
+            Output::Charge => {
+                strings(&field("budget"), span).for_each(|(name, span)| self.check_budget(name, span))
+            }
+            Output::Pause => {
+                strings(&field("roles").element(), span).for_each(|(name, span)| self.check_role(name, span))
+            }
+            Output::Remember => self.note_remembered(&field("collection"), &field("value")),
+            Output::Mask | Output::Remove | Output::Cap | Output::Set => {
+                for (text, span) in strings(&field("pattern"), span) {
+                    pattern::compile(text).err().into_iter().for_each(|problem| self.error(span, problem));
+                }
+                for (path, span) in strings(ty, span).chain(strings(&field("path"), span)) {
+                    let parts: Vec<_> = path.split('.').map(String::from).collect();
+                    match editable(seam, &parts) {
+                        Ok(()) => self.check_edited_path(&parts, span, site),
+                        Err(problem) => self.error(span, problem),
+                    }
+                }
+            }
+            Output::Allow | Output::Deny | Output::Alert => {}
+        }
+    }
+
+    fn check_budget(&mut self, name: &str, span: &Span) {
+        let budgets = &self.setting.bundle.budgets;
+        if !budgets.iter().any(|known| known == name) {
+            let hint = advice(name, budgets.iter().map(String::as_str).collect());
+            let hint =
+                if hint.is_empty() { format!("; add `[budgets.{name}]` to the configuration") } else { hint };
+            self.error(span, format!("there is no budget `{name}`{hint}"));
+        }
+    }
+
+    /// An edit of a field that is not there does nothing, so a misspelt one must be caught here.
+    fn check_edited_path(&mut self, path: &[String], span: &Span, site: &Expr) {
+        let mut known = Known { ty: Rc::clone(&self.input), ..Known::default() };
+        for part in path {
+            let is_index = part == "*" || part.parse::<usize>().is_ok();
+            known = if is_index {
+                Known { ty: known.ty.element(), ..Known::default() }
+            } else {
+                self.member(&known, part, span, site)
+            };
+        }
+    }
+
+    fn note_remembered(&mut self, collection: &Type, value: &Type) {
+        let Some(names) = &collection.literals else {
+            self.gathered.remembers_anything |= self.tool.is_some() && !collection.is_never();
+            return;
+        };
+        for name in names.iter().filter_map(|name| name.value.as_str()) {
+            let known = self.gathered.remembered.entry(name.into()).or_default();
+            if self.tool.is_some() {
+                *known = std::mem::take(known).or(&value.as_remembered());
+            }
+        }
+    }
+}
+
+/// The types that an output can have, and as an object its required and optional keys.
+fn shape(output: Output) -> (Kinds, &'static [&'static str], &'static [&'static str]) {
+    let path = Kinds::STRING.or(Kinds::ARRAY);
+    match output {
+        Output::Allow => (Kinds::BOOLEAN, &[], &[]),
+        Output::Deny | Output::Alert => (Kinds::STRING, &[], &[]),
+        Output::Pause => (Kinds::STRING.or(Kinds::OBJECT), &["reason"], &["roles", "quorum", "confirm"]),
+        Output::Charge => (Kinds::OBJECT, &["budget", "amount"], &["item"]),
+        Output::Remember => (Kinds::OBJECT, &["collection", "key", "value"], &[]),
+        Output::Mask => (path.or(Kinds::OBJECT), &["path"], &["text", "pattern"]),
+        Output::Remove => (path, &[], &[]),
+        Output::Cap => (Kinds::OBJECT, &["path", "max"], &[]),
+        Output::Set => (Kinds::OBJECT, &["path", "value"], &[]),
+    }
+}
+
+/// The strings that `ty` is known to be, each with where it is written.
+fn strings<'a>(ty: &'a Type, fallback: &'a Span) -> impl Iterator<Item = (&'a str, &'a Span)> {
+    ty.literals
+        .iter()
+        .flatten()
+        .filter_map(move |Literal { value, span }| Some((value.as_str()?, span.as_ref().unwrap_or(fallback))))
+}

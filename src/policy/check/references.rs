@@ -1,0 +1,292 @@
+//! References: through variables, imports, rules and data, to the field that they end in.
+
+use std::rc::Rc;
+
+use regorus::unstable::{Expr, Span};
+
+use super::notes::{Absence, Gap, Known, Note, Sighting, Use};
+use super::types::{Kinds, Names, Origin, Type};
+use super::walk::Walk;
+use crate::contract::Seam;
+use crate::contract::text::{did_you_mean, nearest};
+use crate::policy::guards::{Guard, Strictness};
+use crate::policy::program::{Path, parameters};
+use crate::policy::syntax::{Node, step_name, steps};
+use crate::policy::{Diagnostic, input_schema};
+
+/// A longer list of what is there would not be read.
+const NAMES_LISTED: usize = 12;
+
+impl Walk<'_> {
+    pub(super) fn reference(&mut self, expr: &Expr) -> Known {
+        let (root, all) = steps(expr);
+        let mut steps = all.as_slice();
+        let mut known = match root {
+            Expr::Var { span, .. } => self.variable(root, span, &mut steps),
+            other => self.expr(other),
+        };
+        let mut base = all.iter().rev().nth(steps.len()).copied().unwrap_or(root);
+        for step in steps {
+            known = self.step(base, &known, step);
+            base = step;
+        }
+        known
+    }
+
+    /// The value that a reference starts from. Uses up the steps that only name a package.
+    fn variable<'e>(&mut self, root: &'e Expr, name: &Span, steps: &mut &[&'e Expr]) -> Known {
+        let local = self.frame.variables.get(name.text()).cloned();
+        let global = self.frame.file.and_then(|file| self.setting.program.resolve(file, name.text()));
+        match (local, global.as_deref()) {
+            (Some(local), _) => local.or_anything(),
+            (None, Some([first, path @ ..])) if first == "input" => self.imported_input(root, name, path),
+            (None, Some([_, path @ ..])) => self.data(root, path.into(), steps),
+            _ => {
+                self.frame.unbound.extend((name.text() != "_").then(|| name.clone()));
+                Type::any(Origin::Ours).into()
+            }
+        }
+    }
+
+    /// `input`, or the part of it that an import stands for.
+    fn imported_input(&mut self, root: &Expr, alias: &Span, path: &[String]) -> Known {
+        self.gathered.inputs.insert(Node::of(root), path.into());
+        let written = self
+            .frame
+            .file
+            .and_then(|file| file.imports.get(alias.text()))
+            .map_or(alias, |(_, span)| span)
+            .clone();
+        let mut known = Known { ty: Rc::clone(&self.input), ..Known::default() };
+        for name in path {
+            known = self.member(&known, name, &written, root);
+        }
+        known
+    }
+
+    fn data<'e>(&mut self, mut site: &'e Expr, mut path: Path, steps: &mut &[&'e Expr]) -> Known {
+        let program = self.setting.program;
+        let mut written = site.span();
+        while program.rules(&path).is_empty() && (path.is_empty() || program.under(&path).next().is_some()) {
+            let Some((step, (name, span))) = steps.first().and_then(|step| Some((*step, step_name(step)?)))
+            else {
+                break;
+            };
+            path.push(name.into());
+            (site, written, *steps) = (step, span, steps.get(1..).unwrap_or_default());
+        }
+        let below: Vec<_> = program
+            .under(&path)
+            .filter(|(_, rules)| rules.iter().all(|at| parameters(&at.rule).is_none_or(<[_]>::is_empty)))
+            .collect();
+        match below.as_slice() {
+            [(only, _)] if **only == path => {
+                self.gathered.rules.insert(Node::of(site));
+                self.refer(&path, None, site)
+            }
+            [] if !program.rules(&path).is_empty() => {
+                self.error(
+                    site.span(),
+                    format!("`{}` is a function, so it needs arguments", site.span().text()),
+                );
+                Type::any(Origin::Ours).into()
+            }
+            [] => self.data_file(&path, written),
+            several => {
+                several.iter().for_each(|(path, _)| drop(self.refer(path, None, site)));
+                Type::any(Origin::Ours).into()
+            }
+        }
+    }
+
+    /// A path that no rule defines, so a data file must.
+    pub(super) fn data_file(&mut self, path: &[String], written: &Span) -> Known {
+        let mut ty = Some(Rc::clone(&self.setting.data));
+        for (depth, name) in path.iter().enumerate() {
+            let prefix = path.get(..depth).unwrap_or_default();
+            let packages = self.setting.program.children(prefix);
+            let next = ty.as_ref().and_then(|ty| ty.fields.get(name)).map(|field| Rc::clone(&field.ty));
+            if next.is_none() && !packages.contains(name.as_str()) && !self.frame.in_test {
+                let names = packages
+                    .into_iter()
+                    .chain(ty.iter().flat_map(|ty| ty.fields.keys()).map(String::as_str))
+                    .collect();
+                let place = ["data".into()].iter().chain(prefix).cloned().collect::<Vec<_>>().join(".");
+                self.error(
+                    written,
+                    format!("no rule or data file defines `{place}.{name}`{}", advice(name, names)),
+                );
+                break;
+            }
+            ty = next;
+            if let Some(ty) = ty.clone().filter(|_| depth + 1 == path.len()) {
+                return Known { ty, ..Known::default() };
+            }
+        }
+        Type::any(Origin::Ours).into()
+    }
+
+    fn step(&mut self, base: &Expr, known: &Known, step: &Expr) -> Known {
+        let index = match (step_name(step), step) {
+            (Some((name, span)), _) => return self.member(known, name, span, step),
+            (None, Expr::RefBrack { index, .. }) => index,
+            _ => return known.clone(),
+        };
+        if self.binds(index) {
+            let element = self.iterate(base, known);
+            // Iterating over a set binds its elements; over anything else, keys.
+            let key =
+                if known.ty.kinds == Kinds::SET { element.clone() } else { Type::any(Origin::Ours).into() };
+            self.bind(index, key, false);
+            return Known { conditional: true, ..element };
+        }
+        self.gathered.lookups.insert(Node::of(step));
+        let key = self.expr(index);
+        self.consume(&key, Use::Match);
+        if key.ty.names == Names::Tool {
+            self.check_tool_keys(&known.ty, base.span());
+        }
+        let field = key
+            .ty
+            .constant()
+            .and_then(|key| key.as_str())
+            .filter(|_| !known.ty.open && known.ty.rest.is_none())
+            .map(|key| known.ty.fields.get(key));
+        let (ty, optional) = match field {
+            Some(field) if key.ty.names == Names::Tool => {
+                field.map_or((Rc::default(), true), |field| (Rc::clone(&field.ty), field.optional))
+            }
+            _ if known.ty.is_never() => (Rc::default(), true),
+            _ => (Known { ty: known.ty.element(), ..Known::default() }.or_anything().ty, true),
+        };
+        let mut gaps = [known.gaps.clone(), key.gaps].concat();
+        gaps.extend(optional.then(|| gap(step, Absence::Optional(Origin::Ours))));
+        if known.ty.kinds == Kinds::SET {
+            self.compare_names(&key.ty, &ty, step, index.span());
+        }
+        Known { ty, gaps, conditional: true, names_tool: false }
+    }
+
+    /// What iterating over `collection`, written as `expr`, gives.
+    pub(super) fn iterate(&mut self, expr: &Expr, collection: &Known) -> Known {
+        self.consume(collection, Use::Match);
+        if !collection.ty.kinds.within(Kinds::COLLECTION.or(Kinds::NULL)) {
+            self.frame.notes.push(Note::Typed(
+                Node::of(expr),
+                expr.span().clone(),
+                Guard::Collection,
+                strictness(&collection.ty),
+            ));
+        }
+        Known { ty: collection.ty.element(), ..Known::default() }.or_anything()
+    }
+
+    /// The field `name` of `known`. It is written at `written`, and read by the expression `site`.
+    pub(super) fn member(&mut self, known: &Known, name: &str, written: &Span, site: &Expr) -> Known {
+        let (ty, node) = (&known.ty, Node::of(site).part(name));
+        let maybe_no_object = !ty.kinds.within(Kinds::OBJECT);
+        let (member, absence, sighting) = match (ty.fields.get(name), &ty.rest) {
+            _ if ty.is_never() => return known.clone(),
+            (Some(field), _) => {
+                let absence = (field.optional || maybe_no_object).then_some(Absence::Optional(ty.origin));
+                (Rc::clone(&field.ty), absence, Sighting::Declared)
+            }
+            (None, _) if ty.open && ty.kinds.meets(Kinds::OBJECT.or(Kinds::SET)) => {
+                let absence = if ty.origin == Origin::Ours {
+                    Absence::Optional(ty.origin)
+                } else {
+                    Absence::Unchecked(ty.origin)
+                };
+                let close = nearest(name, ty.fields.keys().map(String::as_str)).is_some();
+                let sighting =
+                    if close { self.refusal(ty, name, written, site) } else { Sighting::Unchecked };
+                (Rc::new(Type::any(ty.origin)), Some(absence), sighting)
+            }
+            (None, Some(rest)) if ty.kinds.meets(Kinds::OBJECT.or(Kinds::SET)) => {
+                let absence = if ty.origin == Origin::Arguments {
+                    Absence::Unchecked(ty.origin)
+                } else {
+                    Absence::Optional(ty.origin)
+                };
+                (
+                    Known { ty: Rc::clone(rest), ..Known::default() }.or_anything().ty,
+                    Some(absence),
+                    Sighting::Declared,
+                )
+            }
+            _ => (
+                Rc::new(Type::any(ty.origin)),
+                Some(Absence::Foreign(node)),
+                self.refusal(ty, name, written, site),
+            ),
+        };
+        self.frame.notes.push(Note::Looked(node, sighting));
+        let mut gaps = known.gaps.clone();
+        // Below a field that this tool does not have, everything is missing for the same reason.
+        let foreign =
+            gaps.iter().any(|gap| matches!(gap.absence, Absence::Foreign(_))) && ty.kinds == Kinds::ANY;
+        gaps.extend(absence.filter(|_| !foreign).map(|absence| gap(site, absence)));
+        if foreign {
+            self.frame.notes.pop();
+        }
+        if self.frame.tested.iter().any(|tested| tested == site.span().text()) {
+            gaps.clear();
+        }
+        let conditional =
+            known.conditional && absence.is_none_or(|absence| !matches!(absence, Absence::Unchecked(_)));
+        Known { ty: member, gaps, conditional, names_tool: false }
+    }
+
+    fn refusal(&self, ty: &Type, name: &str, written: &Span, site: &Expr) -> Sighting {
+        let holder = match site {
+            Expr::RefDot { refr, .. } | Expr::RefBrack { refr, .. } => format!("`{}`", refr.span().text()),
+            _ => "this".into(),
+        };
+        let names: Vec<_> = ty.fields.keys().map(String::as_str).collect();
+        let close = nearest(name, names.iter().copied()).is_some();
+        let has_field = |seam: &Seam| {
+            input_schema(*seam, None).get("properties").is_some_and(|fields| fields.get(name).is_some())
+        };
+        let tool = self.tool.unwrap_or_default();
+        let message = match Seam::ALL.into_iter().find(has_field) {
+            Some(seam) if std::ptr::eq(ty, Rc::as_ptr(&self.input)) => {
+                format!("`input.{name}` does not exist at this seam; it does at {seam}")
+            }
+            _ if !ty.kinds.meets(Kinds::OBJECT) => {
+                format!("{holder} is {}, so it has no field `{name}`", ty.kinds.words())
+            }
+            _ if ty.origin == Origin::Arguments => {
+                format!("the schema of `{tool}` has no `{name}` in {holder}{}", advice(name, names))
+            }
+            _ if holder == "`input.facts`" => format!(
+                "`{tool}` has no facts about `{name}`; declare them in its `facts`{}",
+                did_you_mean(name, names)
+            ),
+            _ => format!("{holder} has no field `{name}`{}", advice(name, names)),
+        };
+        Sighting::Refused(Rc::new(Diagnostic::at(written, message)), close)
+    }
+}
+
+fn gap(site: &Expr, absence: Absence) -> Gap {
+    Gap { node: Node::of(site), span: site.span().clone(), absence }
+}
+
+/// A null in a result is an empty cell. From the model, it is a way round a rule.
+pub(super) fn strictness(ty: &Type) -> Strictness {
+    if ty.origin == Origin::Arguments && ty.is_unchecked() {
+        Strictness::Always
+    } else {
+        Strictness::UnlessNull
+    }
+}
+
+/// The nearest of `names`, or else all of them.
+pub(super) fn advice(name: &str, names: Vec<&str>) -> String {
+    match did_you_mean(name, names.iter().copied()) {
+        hint if hint.is_empty() && (1..=NAMES_LISTED).contains(&names.len()) => {
+            format!("; there is only `{}`", names.join("`, `"))
+        }
+        hint => hint,
+    }
+}

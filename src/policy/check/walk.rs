@@ -1,0 +1,451 @@
+//! Evaluates rules with types in place of values. With one tool's name as a constant, a body that
+//! is meant for another tool is seen not to hold, however many helpers lie in between.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use regorus::unstable::{AssignOp, Expr, Literal, LiteralStmt, Query, Ref, Rule, RuleBody, RuleHead, Span};
+
+use super::notes::{Absence, Gap, Known, Note, Use};
+use super::types::{Kinds, Origin, Type};
+use super::{Gathered, Setting};
+use crate::contract::text::did_you_mean;
+use crate::policy::Diagnostic;
+use crate::policy::program::{File, Path, RuleAt, parameters};
+use crate::policy::syntax::{Node, constant_path, head, pattern_variables, step_name, steps, string_literal};
+
+/// Well past the depth at which the interpreter gives up, and well short of our own stack.
+const MAX_NESTING: usize = 32;
+/// Functions are walked anew for each call, so their calls of one another can multiply.
+const MAX_WALKS: usize = 200_000;
+
+pub(super) struct Walk<'a> {
+    pub setting: &'a Setting<'a>,
+    pub gathered: &'a mut Gathered,
+    pub input: Rc<Type>,
+    /// `None` on the first walk, which sees every rule and knows nothing of the input.
+    pub tool: Option<&'a str>,
+    pub frame: Frame<'a>,
+    values: HashMap<Path, (Known, Rc<Vec<Note>>)>,
+    active: Vec<Path>,
+    walks: usize,
+}
+
+/// The body that is being walked.
+#[derive(Clone, Default)]
+pub(super) struct Frame<'a> {
+    pub file: Option<&'a File>,
+    pub variables: HashMap<String, Known>,
+    /// The references that an earlier statement has shown to be there.
+    pub tested: Vec<String>,
+    pub notes: Vec<Note>,
+    /// Variables that were read before anything bound them. Rego allows that, if something does.
+    pub unbound: Vec<Span>,
+    names_tool: bool,
+    /// Whether some statement can never hold.
+    dead: bool,
+    /// Whether some statement may not hold.
+    doubtful: bool,
+    pub in_test: bool,
+}
+
+impl<'a> Walk<'a> {
+    pub(super) fn new(
+        setting: &'a Setting<'a>,
+        gathered: &'a mut Gathered,
+        input: Type,
+        tool: Option<&'a str>,
+    ) -> Self {
+        let (frame, values) = (Frame::default(), HashMap::new());
+        Self { setting, gathered, input: Rc::new(input), tool, frame, values, active: Vec::new(), walks: 0 }
+    }
+
+    pub(super) fn error(&mut self, span: &Span, message: impl Into<String>) {
+        self.gathered.problems.insert(Diagnostic::at(span, message));
+    }
+
+    pub(super) fn consume(&mut self, known: &Known, usage: Use) {
+        self.frame.notes.extend(known.gaps.iter().map(|gap| Note::Used(gap.clone(), usage)));
+    }
+
+    /// Walks the definition at `path` for its own sake.
+    pub(super) fn start_at(&mut self, path: &Path) {
+        let Some(first) = self.setting.program.rules(path).first() else { return };
+        let arguments =
+            parameters(&first.rule).map(|names| vec![Type::any(Origin::Ours).into(); names.len()]);
+        self.walks = 0;
+        self.definition(path, arguments.as_deref(), head(&first.rule));
+    }
+
+    /// The value of a rule, or of a function for `arguments`, as it is referred to at `site`.
+    pub(super) fn refer(&mut self, path: &Path, arguments: Option<&[Known]>, site: &Expr) -> Known {
+        if self.tool.is_none() {
+            let users =
+                if self.frame.in_test { &mut self.gathered.used_by_tests } else { &mut self.gathered.used };
+            users.insert(path.clone());
+        }
+        self.definition(path, arguments, site)
+    }
+
+    fn definition(&mut self, path: &Path, arguments: Option<&[Known]>, site: &Expr) -> Known {
+        let memo = self.values.get(path).filter(|_| arguments.is_none()).cloned();
+        let Some((known, notes)) = memo.or_else(|| self.evaluate(path, arguments, site.span())) else {
+            return Type::any(Origin::Ours).into();
+        };
+        self.frame.notes.push(Note::Body { names_tool: false, notes });
+        // Others use the same rule in other ways, so what is missing inside it is a gap of this reference.
+        let gaps = known.gaps.iter().map(|gap| Gap {
+            node: Node::of(site),
+            span: site.span().clone(),
+            absence: gap.absence,
+        });
+        Known { gaps: gaps.collect(), ..known }
+    }
+
+    fn evaluate(
+        &mut self,
+        path: &Path,
+        arguments: Option<&[Known]>,
+        site: &Span,
+    ) -> Option<(Known, Rc<Vec<Note>>)> {
+        self.walks += 1;
+        if let Some(start) = self.active.iter().position(|active| active == path) {
+            let names: Vec<_> = self
+                .active
+                .iter()
+                .skip(start)
+                .chain([path])
+                .filter_map(|path| path.last().cloned())
+                .collect();
+            if self.tool.is_none() && self.gathered.cycles.insert(names.iter().cloned().collect()) {
+                self.error(site, format!("Rego has no recursion, and this is one: {}", names.join(" → ")));
+            }
+            return None;
+        }
+        if self.active.len() >= MAX_NESTING || self.walks > MAX_WALKS {
+            self.error(
+                site,
+                "these rules call one another too deeply, or too often, to be checked; flatten them",
+            );
+            return None;
+        }
+        self.active.push(path.clone());
+        let outer = std::mem::take(&mut self.frame);
+        let mut alternatives = Vec::new();
+        for at in self.setting.program.rules(path) {
+            self.rule(at, arguments.unwrap_or_default(), &mut alternatives);
+        }
+        let notes = Rc::new(std::mem::replace(&mut self.frame, outer).notes);
+        self.active.pop();
+        let evaluated = (either(alternatives), notes);
+        if arguments.is_none() {
+            self.values.insert(path.clone(), evaluated.clone());
+        }
+        Some(evaluated)
+    }
+
+    /// Adds each value that one rule can give.
+    fn rule(&mut self, at: &'a RuleAt, arguments: &[Known], alternatives: &mut Vec<Known>) {
+        let Some(file) = self.setting.program.files.get(at.file) else { return };
+        (self.frame.file, self.frame.in_test) = (Some(file), file.is_for_tests(&at.rule));
+        let (rule_head, bodies): (_, &[RuleBody]) = match &*at.rule {
+            Rule::Default { value, .. } => return alternatives.push(self.expr(value)),
+            Rule::Spec { head, bodies, .. } => (head, bodies),
+        };
+        let keys: Vec<_> =
+            steps(head(&at.rule)).1.into_iter().skip_while(|step| step_name(step).is_some()).collect();
+        if let RuleHead::Set { .. } = rule_head {
+            alternatives.push(
+                Type::holding(if keys.is_empty() { Kinds::SET } else { Kinds::OBJECT }, Type::default())
+                    .into(),
+            );
+        } else if !keys.is_empty() {
+            alternatives.push(Type::holding(Kinds::OBJECT, Type::default()).into());
+        }
+        for body in bodies.iter().map(Some).chain(bodies.is_empty().then_some(None)) {
+            let walk_body = |walk: &mut Self| {
+                for (pattern, argument) in parameters(&at.rule).unwrap_or_default().iter().zip(arguments) {
+                    walk.frame.doubtful |= !matches!(**pattern, Expr::Var { .. });
+                    walk.bind(pattern, argument.clone(), true);
+                }
+                body.into_iter().for_each(|body| walk.statements(&body.query));
+                (!walk.is_skipped()).then(|| walk.head_value(at, rule_head, body, &keys))
+            };
+            alternatives.extend(self.nested(walk_body).flatten());
+            for variable in std::mem::take(&mut self.frame.unbound) {
+                let rules = self.setting.program.children(&file.package);
+                let known =
+                    rules.into_iter().chain(file.imports.keys().map(String::as_str)).chain(["input", "data"]);
+                let hint = did_you_mean(
+                    variable.text(),
+                    known.chain(self.gathered.variables.iter().map(String::as_str)),
+                );
+                self.error(&variable, format!("`{}` is not defined{hint}", variable.text()));
+            }
+        }
+    }
+
+    fn head_value(
+        &mut self,
+        at: &RuleAt,
+        rule_head: &RuleHead,
+        body: Option<&RuleBody>,
+        keys: &[&Expr],
+    ) -> Known {
+        for key in keys {
+            if let Expr::RefBrack { index, .. } = key {
+                let key = self.expr(index);
+                self.consume(&key, Use::Match);
+            }
+        }
+        let written = match (body.filter(|body| body.is_else), rule_head) {
+            (Some(body), _) => body.assign.as_ref().map(|assign| &assign.value),
+            (None, RuleHead::Set { key, .. }) => key.as_ref(),
+            (None, RuleHead::Compr { assign, .. } | RuleHead::Func { assign, .. }) => {
+                assign.as_ref().map(|assign| &assign.value)
+            }
+        };
+        let mut known =
+            written.map_or_else(|| Type::literal(true.into(), None).into(), |value| self.expr(value));
+        self.check_output(at, &known, written.map_or(head(&at.rule), AsRef::as_ref));
+        let is_set = matches!(rule_head, RuleHead::Set { .. });
+        if is_set || !keys.is_empty() {
+            self.consume(&known, Use::Match);
+            let kinds = keys.iter().map(|_| Kinds::OBJECT).chain(is_set.then_some(Kinds::SET));
+            return kinds
+                .rev()
+                .fold(Type::clone(&known.ty), |element, kinds| Type::holding(kinds, element))
+                .into();
+        }
+        if self.frame.doubtful {
+            let site = head(&at.rule);
+            known.gaps.push(Gap {
+                node: Node::of(site),
+                span: site.span().clone(),
+                absence: Absence::Optional(Origin::Ours),
+            });
+            known.conditional = true;
+        }
+        Known { names_tool: known.names_tool || self.frame.names_tool, ..known }
+    }
+
+    /// Walks a body with variables of its own. `None` if it can never hold.
+    pub(super) fn nested<T>(&mut self, inside: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        let (notes, unbound) =
+            (std::mem::take(&mut self.frame.notes), std::mem::take(&mut self.frame.unbound));
+        let inner = Frame { names_tool: false, dead: false, doubtful: false, ..self.frame.clone() };
+        let outer = std::mem::replace(&mut self.frame, inner);
+        let value = inside(self);
+        let skipped = self.is_skipped();
+        let inner = std::mem::replace(&mut self.frame, Frame { notes, unbound, ..outer });
+        self.frame.unbound.extend(
+            inner
+                .unbound
+                .into_iter()
+                .filter(|variable| !skipped && !inner.variables.contains_key(variable.text())),
+        );
+        if !inner.dead {
+            self.frame.notes.push(Note::Body { names_tool: inner.names_tool, notes: Rc::new(inner.notes) });
+        }
+        (!inner.dead).then_some(value)
+    }
+
+    /// Whether the rest of this body can be left out. The first walk leaves out nothing.
+    pub(super) fn is_skipped(&self) -> bool {
+        self.frame.dead && self.tool.is_some()
+    }
+
+    pub(super) fn statements(&mut self, query: &Query) {
+        for statement in &query.stmts {
+            if self.is_skipped() {
+                return;
+            }
+            self.statement(statement);
+        }
+    }
+
+    fn statement(&mut self, statement: &LiteralStmt) {
+        if statement.with_mods.is_empty() {
+            return self.literal(&statement.literal);
+        }
+        for modifier in &statement.with_mods {
+            let mock = self.frame.file.and_then(|file| self.setting.program.function(file, &modifier.r#as));
+            match mock {
+                Some(function) => drop(self.gathered.used.insert(function)),
+                None if constant_path(&modifier.r#as)
+                    .is_some_and(|name| super::calls::is_builtin(&name.join("."))) => {}
+                None => drop(self.expr(&modifier.r#as)),
+            }
+        }
+        // Under `with`, what is known of the input and of every rule may no longer be true.
+        let replaced = (
+            std::mem::replace(&mut self.input, Rc::new(Type::any(Origin::Outside))),
+            std::mem::take(&mut self.values),
+        );
+        let dead = self.frame.dead;
+        self.literal(&statement.literal);
+        (self.input, self.values) = replaced;
+        (self.frame.dead, self.frame.doubtful) = (dead, true);
+    }
+
+    fn literal(&mut self, literal: &Literal) {
+        match literal {
+            Literal::SomeVars { vars, .. } => vars.iter().for_each(|name| self.declare(name)),
+            Literal::SomeIn { key, value, collection, .. } => {
+                let collection = self.expr(collection);
+                self.consume(&collection, Use::Match);
+                key.iter().for_each(|key| self.bind(key, Type::any(Origin::Ours).into(), true));
+                self.bind(
+                    value,
+                    Known { ty: collection.ty.element(), ..Known::default() }.or_anything(),
+                    true,
+                );
+                self.frame.dead |= collection.ty.is_never();
+                self.frame.doubtful = true;
+            }
+            Literal::Every { key, value, domain, query, .. } => {
+                let collection = self.expr(domain);
+                let element = self.iterate(domain, &collection);
+                self.nested(|walk| {
+                    key.iter().for_each(|key| walk.assign(key, Type::any(Origin::Ours).into()));
+                    walk.assign(value, element);
+                    walk.statements(query);
+                });
+                self.frame.doubtful = true;
+            }
+            Literal::Expr { expr, .. } => match &**expr {
+                Expr::AssignExpr { op, lhs, rhs, .. } => self.assignment(op, lhs, rhs),
+                condition => self.condition(condition, true),
+            },
+            Literal::NotExpr { expr, .. } => self.condition(expr, false),
+        }
+    }
+
+    fn condition(&mut self, condition: &Expr, expected: bool) {
+        let known = self.expr(condition);
+        if matches!(condition, Expr::Var { .. } | Expr::RefDot { .. } | Expr::RefBrack { .. }) {
+            self.consume(&known, Use::Truth);
+        }
+        if let Some(subject) = presence_test(condition) {
+            self.frame.notes.extend(step_name(subject).map(|(name, _)| Note::Tested(name.into())));
+            if expected {
+                self.frame.tested.push(subject.span().text().into());
+                self.frame
+                    .variables
+                    .entry(subject.span().text().into())
+                    .and_modify(|variable| variable.gaps.clear());
+            }
+        }
+        let holds = match known.ty.constant() {
+            _ if known.ty.is_never() => Some(false),
+            Some(value) if value == false => Some(false),
+            Some(_) if known.gaps.is_empty() && !known.conditional => Some(true),
+            _ => None,
+        };
+        self.frame.dead |= holds == Some(!expected);
+        self.frame.doubtful |= holds.is_none();
+        self.frame.names_tool |= expected && known.names_tool;
+    }
+
+    fn assignment(&mut self, op: &AssignOp, lhs: &Ref<Expr>, rhs: &Ref<Expr>) {
+        let declares = *op == AssignOp::ColEq;
+        let (pattern, value) = match (declares || self.binds(lhs), self.binds(rhs)) {
+            (true, _) => (lhs, rhs),
+            (false, true) => (rhs, lhs),
+            (false, false) => {
+                let equal = self.equality(lhs, rhs, None);
+                self.frame.dead |= equal.ty.constant().is_some_and(|holds| holds == false);
+                (self.frame.doubtful, self.frame.names_tool) =
+                    (true, self.frame.names_tool || equal.names_tool);
+                return;
+            }
+        };
+        let mut known = self.expr(value);
+        self.frame.dead |= known.ty.is_never();
+        self.frame.doubtful |= known.conditional || !matches!(**pattern, Expr::Var { .. });
+        if known.conditional {
+            known.gaps.clear();
+        }
+        // A misspelt name must not get away just because its variable is only tested, or never read.
+        self.consume(&known, Use::Truth);
+        self.bind(pattern, Known { conditional: false, ..known }.or_anything(), declares);
+    }
+
+    /// Whether `pattern` has a variable that nothing has bound yet.
+    pub(super) fn binds(&self, pattern: &Expr) -> bool {
+        pattern_variables(pattern).into_iter().any(|variable| self.is_free(variable.text()))
+    }
+
+    fn is_free(&self, name: &str) -> bool {
+        match self.frame.variables.get(name) {
+            Some(declared) => declared.ty.is_never(),
+            None => self.frame.file.and_then(|file| self.setting.program.resolve(file, name)).is_none(),
+        }
+    }
+
+    /// Gives the variables of `pattern` their parts of `known`. With `declares`, they hide any other.
+    pub(super) fn bind(&mut self, pattern: &Expr, known: Known, declares: bool) {
+        let part = |ty: Rc<Type>| Known { ty, ..known.clone() }.or_anything();
+        match pattern {
+            Expr::Var { span, .. } if declares || self.is_free(span.text()) => {
+                self.assign(span, known.or_anything())
+            }
+            Expr::Array { items, .. } => items.iter().for_each(|item| {
+                self.bind(item, part(Rc::new(Type::any(known.ty.element().origin))), declares)
+            }),
+            Expr::Object { fields, .. } => {
+                for (_, key, value) in fields {
+                    let field = string_literal(key).map(|name| self.member(&known, name, key.span(), key).ty);
+                    self.bind(value, part(field.unwrap_or_else(|| known.ty.element())), declares);
+                }
+            }
+            constant => drop(self.expr(constant)),
+        }
+    }
+
+    /// `some x`: it hides any rule of that name, and has no value yet.
+    fn declare(&mut self, name: &Span) {
+        self.frame.variables.insert(name.text().into(), Known::default());
+    }
+
+    fn assign(&mut self, name: &Span, known: Known) {
+        if name.text() != "_" {
+            self.frame.variables.insert(name.text().into(), known);
+            if self.tool.is_none() {
+                self.gathered.variables.insert(name.text().into());
+            }
+        }
+    }
+}
+
+impl Known {
+    /// A variable of no possible value would look like one that is not bound.
+    pub(super) fn or_anything(self) -> Self {
+        if self.ty.is_never() { Self { ty: Rc::new(Type::any(Origin::Ours)), ..self } } else { self }
+    }
+}
+
+/// What is known of a rule that gives any of `alternatives`.
+fn either(alternatives: Vec<Known>) -> Known {
+    let certain =
+        alternatives.iter().any(|known| known.gaps.is_empty() && !known.conditional && !known.ty.is_never());
+    let gaps = alternatives.iter().flat_map(|known| &known.gaps);
+    Known {
+        ty: Rc::new(alternatives.iter().fold(Type::default(), |all, next| all.or(&next.ty))),
+        gaps: gaps.max_by_key(|gap| gap.absence).filter(|_| !certain).cloned().into_iter().collect(),
+        conditional: !certain && alternatives.iter().any(|known| known.conditional),
+        names_tool: alternatives.iter().any(|known| known.names_tool),
+    }
+}
+
+/// What `condition` shows to be there: `x`, `x != null` and `is_number(x)` all test `x`.
+fn presence_test(condition: &Expr) -> Option<&Expr> {
+    match condition {
+        Expr::Var { .. } | Expr::RefDot { .. } | Expr::RefBrack { .. } => Some(condition),
+        Expr::BoolExpr { lhs, rhs, .. } if matches!(**rhs, Expr::Null { .. }) => Some(lhs),
+        Expr::Call { fcn, params, .. } if super::calls::is_type_test(fcn.span().text()) => {
+            params.first().map(AsRef::as_ref)
+        }
+        _ => None,
+    }
+}

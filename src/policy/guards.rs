@@ -1,0 +1,240 @@
+//! The checks that hardened rules make at run time, where Rego alone would let a rule not fire.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, bail};
+use regorus::unstable::{BoolOp, Span, comparison};
+use regorus::{Engine, Value};
+
+use super::syntax::Node;
+use crate::chain::Want;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Guard {
+    /// The expression must be defined.
+    Present,
+    /// The two sides of a comparison, or of `in`, must be of one type.
+    Operands,
+    /// What is iterated over must be an array, a set or an object.
+    Collection,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Strictness {
+    /// Null is taken as "there is nothing here", as in an unstructured result's `json`.
+    UnlessNull,
+    Always,
+}
+
+#[derive(Default)]
+pub(super) struct Guards {
+    ids: HashMap<(Node, Guard), usize>,
+    sites: Vec<Site>,
+}
+
+struct Site {
+    text: String,
+    /// By tool, or by the empty name where there is none. For other tools the rule is plain Rego.
+    strictness: BTreeMap<String, Strictness>,
+}
+
+/// What an evaluation on this thread has done besides giving values.
+#[derive(Default)]
+pub(super) struct Traces {
+    pub wants: Vec<Want>,
+    /// Under `policy test`, the rules that gave a value.
+    pub fired: BTreeSet<String>,
+}
+
+thread_local! {
+    static TRACES: RefCell<Traces> = RefCell::default();
+}
+
+pub(super) fn take_traces() -> Traces {
+    TRACES.take()
+}
+
+impl Guards {
+    pub(super) fn require(
+        &mut self,
+        node: Node,
+        guard: Guard,
+        span: &Span,
+        tool: &str,
+        strictness: Strictness,
+    ) {
+        let id = *self.ids.entry((node, guard)).or_insert_with(|| {
+            self.sites.push(Site {
+                text: span.text().split_whitespace().collect::<Vec<_>>().join(" "),
+                strictness: BTreeMap::new(),
+            });
+            self.sites.len() - 1
+        });
+        if let Some(site) = self.sites.get_mut(id) {
+            let held = site.strictness.entry(tool.into()).or_insert(strictness);
+            *held = strictness.max(*held);
+        }
+    }
+
+    pub(super) fn id(&self, node: Node, guard: Guard) -> Option<usize> {
+        self.ids.get(&(node, guard)).copied()
+    }
+
+    /// Gives `engine` the functions that hardened rules call. A guard's first two arguments are its
+    /// id, and an array that starts with `input`.
+    pub(super) fn install(self: &Arc<Self>, engine: &mut Engine) -> Result<()> {
+        type Check = fn(&Site, Option<Strictness>, &[Value]) -> Result<Value>;
+        let checks: [(&str, u8, Check); 5] = [
+            ("__field", 4, field),
+            ("__defined", 3, defined),
+            ("__compare", 5, compare),
+            ("__member", 4, member),
+            ("__collection", 3, collection),
+        ];
+        for (name, arity, check) in checks {
+            let guards = Arc::clone(self);
+            let function = move |arguments: Vec<Value>| {
+                let [id, context, operands @ ..] = arguments.as_slice() else { bail!(MISCALLED) };
+                let site = guards.sites.get(id.as_u32()? as usize).ok_or_else(|| anyhow!(MISCALLED))?;
+                let tool = ["tool", "name"]
+                    .into_iter()
+                    .fold(child(context, &Value::from(0)), |value, name| child(&value, &name.into()));
+                let strictness = tool
+                    .as_string()
+                    .ok()
+                    .and_then(|tool| site.strictness.get(&**tool))
+                    .or(site.strictness.get(""));
+                check(site, strictness.copied(), operands)
+            };
+            engine.add_extension(name.into(), arity, Box::new(function))?;
+        }
+        engine.add_extension("__session".into(), 2, Box::new(session))?;
+        engine.add_extension("__fired".into(), 2, Box::new(fired))
+    }
+}
+
+const MISCALLED: &str = "names that start with `__` are reserved";
+
+/// `value[key]`, as Rego means it.
+pub(super) fn child(value: &Value, key: &Value) -> Value {
+    let found = match value {
+        Value::Object(fields) => fields.get(key),
+        Value::Array(items) => key.as_u32().ok().and_then(|index| items.get(index as usize)),
+        Value::Set(elements) => elements.contains(key).then_some(key),
+        _ => None,
+    };
+    found.cloned().unwrap_or(Value::Undefined)
+}
+
+fn objects_to(strictness: Option<Strictness>, values: &[&Value]) -> bool {
+    strictness == Some(Strictness::Always) || (strictness.is_some() && !values.contains(&&Value::Null))
+}
+
+fn missing(site: &Site) -> anyhow::Error {
+    anyhow!("`{}` is missing; if it may be, test that it is there first", site.text)
+}
+
+fn field(site: &Site, strictness: Option<Strictness>, operands: &[Value]) -> Result<Value> {
+    let [holder, key] = operands else { bail!(MISCALLED) };
+    match child(holder, key) {
+        Value::Undefined if objects_to(strictness, &[holder]) => Err(missing(site)),
+        value => Ok(value),
+    }
+}
+
+/// Takes a comprehension of the expression, since no function is called with an undefined argument.
+fn defined(site: &Site, strictness: Option<Strictness>, operands: &[Value]) -> Result<Value> {
+    let [values] = operands else { bail!(MISCALLED) };
+    match child(values, &Value::from(0)) {
+        Value::Undefined if strictness == Some(Strictness::Always) => Err(missing(site)),
+        value => Ok(value),
+    }
+}
+
+fn compare(site: &Site, strictness: Option<Strictness>, operands: &[Value]) -> Result<Value> {
+    let [operator, left, right] = operands else { bail!(MISCALLED) };
+    let operator = match &**operator.as_string()? {
+        "==" => BoolOp::Eq,
+        "!=" => BoolOp::Ne,
+        "<" => BoolOp::Lt,
+        "<=" => BoolOp::Le,
+        ">" => BoolOp::Gt,
+        _ => BoolOp::Ge,
+    };
+    let unordered =
+        !matches!(operator, BoolOp::Eq | BoolOp::Ne) && matches!(left, Value::Null | Value::Bool(_));
+    if (kind(left) != kind(right) || unordered) && objects_to(strictness, &[left, right]) {
+        bail!("`{}` compares {} with {}", site.text, kind(left), kind(right));
+    }
+    comparison::compare(&operator, left, right)
+}
+
+fn member(site: &Site, strictness: Option<Strictness>, operands: &[Value]) -> Result<Value> {
+    let [needle, haystack] = operands else { bail!(MISCALLED) };
+    let mut elements: Box<dyn Iterator<Item = &Value>> = match haystack {
+        Value::Set(elements) if elements.contains(needle) => return Ok(true.into()),
+        Value::Set(elements) => Box::new(elements.iter()),
+        Value::Array(items) => Box::new(items.iter()),
+        Value::Object(fields) => Box::new(fields.iter().map(|(_, value)| value)),
+        _ => return Ok(false.into()),
+    };
+    let (mut other_kind, mut same_kind) = (None, false);
+    let found = elements.any(|element| {
+        if kind(element) == kind(needle) {
+            same_kind = true
+        } else {
+            other_kind = Some(kind(element))
+        }
+        element == needle
+    });
+    match other_kind {
+        Some(other) if !same_kind && objects_to(strictness, &[needle]) => {
+            bail!("`{}` compares {} with {other}", site.text, kind(needle))
+        }
+        _ => Ok(found.into()),
+    }
+}
+
+fn collection(site: &Site, strictness: Option<Strictness>, operands: &[Value]) -> Result<Value> {
+    let [value] = operands else { bail!(MISCALLED) };
+    if !matches!(value, Value::Array(_) | Value::Set(_) | Value::Object(_))
+        && objects_to(strictness, &[value])
+    {
+        bail!("`{}` is {}, not a collection", site.text, kind(value));
+    }
+    Ok(value.clone())
+}
+
+/// The part of the input at a path, with a note of what the gate must load for that to be whole.
+fn session(arguments: Vec<Value>) -> Result<Value> {
+    let [input, path] = arguments.as_slice() else { bail!(MISCALLED) };
+    // A key is remembered as text, even if it was a number.
+    let text = |part: &Value| part.as_string().map_or_else(|_| part.to_string(), ToString::to_string);
+    let path: Vec<_> = path.as_array()?.iter().map(text).collect();
+    TRACES.with_borrow_mut(|traces| traces.wants.extend(Want::under(path.get(1..).unwrap_or_default())));
+    let value = path.iter().fold(input.clone(), |value, part| child(&value, &part.as_str().into()));
+    let empty_collection =
+        value == Value::Undefined && matches!(path.as_slice(), [_, part, _] if part == "state");
+    Ok(if empty_collection { Value::new_object() } else { value })
+}
+
+fn fired(arguments: Vec<Value>) -> Result<Value> {
+    let [rule, value] = arguments.as_slice() else { bail!(MISCALLED) };
+    let rule = rule.as_string()?.to_string();
+    TRACES.with_borrow_mut(|traces| traces.fired.extend((*value != Value::Bool(false)).then_some(rule)));
+    Ok(value.clone())
+}
+
+pub(super) fn kind(value: &Value) -> &'static str {
+    match value {
+        Value::Null | Value::Undefined => "null",
+        Value::Bool(_) => "a boolean",
+        Value::Number(_) => "a number",
+        Value::String(_) => "a string",
+        Value::Array(_) => "an array",
+        Value::Set(_) => "a set",
+        Value::Object(_) => "an object",
+    }
+}

@@ -1,0 +1,337 @@
+//! Prints a module again with its guards written in. Each rule and statement stays on its line.
+
+use regorus::unstable::{
+    ArithOp, AssignOp, BinOp, BoolOp, Expr, Literal, LiteralStmt, Query, Ref, Rule, RuleAssign, RuleHead,
+    Span,
+};
+
+use super::check::Analysis;
+use super::guards::Guard;
+use super::outputs::Output;
+use super::program::{File, rule_id};
+use super::syntax::{Node, children, pattern_variables, rule_name, step_name, steps};
+use crate::contract::json;
+
+/// With `trace_rules`, each output rule also reports when it fires.
+pub(super) fn harden(file: &File, analysis: &Analysis, trace_rules: bool) -> String {
+    let module = &file.module;
+    let mut printer = Printer { analysis, declared: Vec::new(), line: 1 };
+    let mut text = printer.line_of(&module.package.span) + module.package.span.text();
+    for import in &module.imports {
+        text += &printer.line_of(&import.span);
+        text += &format!("import {}", import.refr.span().text());
+        text += &import.r#as.as_ref().map(|alias| format!(" as {}", alias.text())).unwrap_or_default();
+    }
+    for rule in &module.policy {
+        text += &printer.line_of(rule.span());
+        text += &printer.rule(rule, trace_rules && Output::named(rule_name(rule)).is_some());
+    }
+    text + "\n"
+}
+
+struct Printer<'a> {
+    analysis: &'a Analysis,
+    /// The variables that earlier statements have declared.
+    declared: Vec<String>,
+    line: u32,
+}
+
+impl Printer<'_> {
+    fn line_of(&mut self, span: &Span) -> String {
+        let behind = span.line.saturating_sub(self.line);
+        self.line += behind;
+        if behind == 0 { " ".into() } else { "\n".repeat(behind as usize) }
+    }
+
+    fn rule(&mut self, rule: &Rule, traced: bool) -> String {
+        let trace = |value: String| {
+            if traced { format!("__fired({}, {value})", json::of(&rule_id(rule))) } else { value }
+        };
+        let value = |printer: &mut Self, assign: &Option<RuleAssign>| match assign {
+            Some(assign) => format!(" := {}", trace(printer.operand(&assign.value))),
+            None if traced => format!(" := {}", trace("true".into())),
+            None => String::new(),
+        };
+        let (head, bodies) = match rule {
+            Rule::Default { refr, args, value, .. } => {
+                let parameters =
+                    if args.is_empty() { String::new() } else { format!("({})", self.list(args)) };
+                return format!("default {}{parameters} := {}", self.expr(refr), self.operand(value));
+            }
+            Rule::Spec { head, bodies, .. } => (head, bodies),
+        };
+        let mut text = match head {
+            RuleHead::Compr { refr, assign, .. } => self.expr(refr) + &value(self, assign),
+            RuleHead::Func { refr, args, assign, .. } => {
+                format!("{}({}){}", self.expr(refr), self.list(args), value(self, assign))
+            }
+            RuleHead::Set { refr, key: Some(key), .. } => {
+                format!("{} contains {}", self.expr(refr), trace(self.operand(key)))
+            }
+            RuleHead::Set { refr, key: None, .. } => self.expr(refr),
+        };
+        for (index, body) in bodies.iter().enumerate() {
+            if body.is_else {
+                text += &format!(" else{}", value(self, &body.assign));
+            }
+            if !body.query.stmts.is_empty() {
+                text += &format!(
+                    "{} {{{} }}",
+                    if index == 0 || body.is_else { " if" } else { "" },
+                    self.query(&body.query, true)
+                );
+            }
+        }
+        text
+    }
+
+    fn query(&mut self, query: &Query, keep_lines: bool) -> String {
+        let outer = self.declared.len();
+        // Unification can bind a variable after its use, and then written order cannot be kept.
+        let in_order =
+            !query.stmts.iter().any(|statement| matches!(assignment(statement), Some((AssignOp::Eq, _))));
+        let mut statements = Vec::new();
+        for statement in &query.stmts {
+            let start = if keep_lines { self.line_of(&statement.span) } else { " ".into() };
+            statements.push(start + &self.statement(statement));
+            let patterns = match &statement.literal {
+                Literal::SomeIn { key, value, .. } => key.iter().chain([value]).collect(),
+                _ => assignment(statement).map(|(_, pattern)| pattern).into_iter().collect::<Vec<_>>(),
+            };
+            let variables =
+                patterns.into_iter().flat_map(|pattern| pattern_variables(pattern)).map(Span::text);
+            self.declared.extend(variables.filter(|name| in_order && *name != "_").map(String::from));
+        }
+        self.declared.truncate(outer);
+        statements.join(";")
+    }
+
+    fn statement(&mut self, statement: &LiteralStmt) -> String {
+        let mut text = match &statement.literal {
+            Literal::SomeVars { vars, .. } => {
+                format!("some {}", vars.iter().map(Span::text).collect::<Vec<_>>().join(", "))
+            }
+            Literal::SomeIn { key, value, collection, .. } => {
+                format!("some {}{} in {}", self.key(key), self.operand(value), self.operand(collection))
+            }
+            Literal::Expr { expr, .. } => self.expr(expr),
+            Literal::NotExpr { expr, .. } => format!("not {}", self.expr(expr)),
+            Literal::Every { key, value, domain, query, .. } => {
+                let key = key.as_ref().map(|key| format!("{}, ", key.text())).unwrap_or_default();
+                format!(
+                    "every {key}{} in {} {{{} }}",
+                    value.text(),
+                    self.iterated(domain),
+                    self.query(query, false)
+                )
+            }
+        };
+        for modifier in &statement.with_mods {
+            text += &format!(" with {} as {}", modifier.refr.span().text(), self.operand(&modifier.r#as));
+        }
+        text
+    }
+
+    fn key(&mut self, key: &Option<Ref<Expr>>) -> String {
+        key.as_ref().map(|key| format!("{}, ", self.operand(key))).unwrap_or_default()
+    }
+
+    fn list(&mut self, items: &[Ref<Expr>]) -> String {
+        items.iter().map(|item| self.operand(item)).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The start of a call of the guard on `expr`, if it has one.
+    ///
+    /// The interpreter orders statements by the variables that they read. Naming the earlier ones
+    /// keeps a guard behind the tests that its author wrote before it.
+    fn guard(&self, function: &str, expr: &Expr, guard: Guard) -> Option<String> {
+        let id = self.analysis.guards.id(Node::of(expr), guard)?;
+        Some(format!(
+            "{function}({id}, [{}], ",
+            ["input".into()].iter().chain(&self.declared).cloned().collect::<Vec<_>>().join(", ")
+        ))
+    }
+
+    fn iterated(&mut self, expr: &Expr) -> String {
+        let text = self.operand(expr);
+        self.guard("__collection", expr, Guard::Collection)
+            .map_or_else(|| text.clone(), |guard| format!("{guard}{text})"))
+    }
+
+    fn operand(&mut self, expr: &Expr) -> String {
+        let text = self.expr(expr);
+        let is_operation = matches!(
+            expr,
+            Expr::BinExpr { .. }
+                | Expr::BoolExpr { .. }
+                | Expr::ArithExpr { .. }
+                | Expr::Membership { .. }
+                | Expr::UnaryExpr { .. }
+        );
+        if is_operation { format!("({text})") } else { text }
+    }
+
+    fn expr(&mut self, expr: &Expr) -> String {
+        match expr {
+            Expr::String { value, .. } | Expr::RawString { value, .. } => json::of(value).to_string(),
+            Expr::Number { span, .. } | Expr::Bool { span, .. } | Expr::Null { span, .. } => {
+                span.text().into()
+            }
+            Expr::Var { .. } | Expr::RefDot { .. } | Expr::RefBrack { .. } => self.reference(expr),
+            Expr::Array { items, .. } => format!("[{}]", self.list(items)),
+            Expr::Set { items, .. } if items.is_empty() => "set()".into(),
+            Expr::Set { items, .. } => format!("{{{}}}", self.list(items)),
+            Expr::Object { fields, .. } => {
+                let fields: Vec<_> = fields
+                    .iter()
+                    .map(|(_, key, value)| format!("{}: {}", self.operand(key), self.operand(value)))
+                    .collect();
+                format!("{{{}}}", fields.join(", "))
+            }
+            Expr::ArrayCompr { term, query, .. } => {
+                format!("[{} |{}]", self.operand(term), self.query(query, false))
+            }
+            Expr::SetCompr { term, query, .. } => {
+                format!("{{{} |{}}}", self.operand(term), self.query(query, false))
+            }
+            Expr::ObjectCompr { key, value, query, .. } => {
+                format!("{{{}: {} |{}}}", self.operand(key), self.operand(value), self.query(query, false))
+            }
+            Expr::Call { fcn, params, .. } => {
+                let call = format!("{}({})", fcn.span().text(), self.list(params));
+                self.defined(expr, call)
+            }
+            Expr::UnaryExpr { expr: operand, .. } => format!("-{}", self.operand(operand)),
+            Expr::BinExpr { op, lhs, rhs, .. } => {
+                self.infix(lhs, if *op == BinOp::Union { "|" } else { "&" }, rhs)
+            }
+            Expr::ArithExpr { op, lhs, rhs, .. } => self.infix(lhs, arithmetic(op), rhs),
+            Expr::AssignExpr { op, lhs, rhs, .. } => {
+                self.infix(lhs, if *op == AssignOp::Eq { "=" } else { ":=" }, rhs)
+            }
+            Expr::BoolExpr { op, lhs, rhs, .. } => match self.guard("__compare", expr, Guard::Operands) {
+                Some(guard) => {
+                    format!("{guard}\"{}\", {}, {})", comparison(op), self.operand(lhs), self.operand(rhs))
+                }
+                None => self.infix(lhs, comparison(op), rhs),
+            },
+            Expr::Membership { key, value, collection, .. } => {
+                match self.guard("__member", expr, Guard::Operands) {
+                    Some(guard) => format!("{guard}{}, {})", self.operand(value), self.iterated(collection)),
+                    None => {
+                        format!("{}{} in {}", self.key(key), self.operand(value), self.iterated(collection))
+                    }
+                }
+            }
+        }
+    }
+
+    fn infix(&mut self, lhs: &Expr, operator: &str, rhs: &Expr) -> String {
+        format!("{} {operator} {}", self.operand(lhs), self.operand(rhs))
+    }
+
+    /// `text`, which stands for `expr`, made to fault if it is undefined.
+    fn defined(&self, expr: &Expr, text: String) -> String {
+        match self.guard("__defined", expr, Guard::Present).filter(|_| !self.iterates(expr)) {
+            Some(guard) => format!("{guard}[__v{0} | __v{0} := {text}])", expr.eidx()),
+            None => text,
+        }
+    }
+
+    /// Whether `expr` has a value for each element of something, which a comprehension would capture.
+    fn iterates(&self, expr: &Expr) -> bool {
+        let loops = matches!(expr, Expr::RefBrack { .. })
+            && step_name(expr).is_none()
+            && !self.analysis.lookups.contains(&Node::of(expr));
+        loops || children(expr).into_iter().any(|child| self.iterates(child))
+    }
+
+    fn reference(&mut self, expr: &Expr) -> String {
+        if let Some(text) = self.session(expr) {
+            return self.defined(expr, text);
+        }
+        let (holder, key) = match expr {
+            Expr::RefDot { refr, field, .. } => (refr, json::of(&field.0.text()).to_string()),
+            Expr::RefBrack { refr, index, .. } => (refr, self.operand(index)),
+            _ => return self.defined(expr, expr.span().text().into()),
+        };
+        let of_rule = self.analysis.rules.contains(&Node::of(expr));
+        let text = match (self.guard("__field", expr, Guard::Present).filter(|_| !of_rule), expr) {
+            (Some(guard), _) => return format!("{guard}{}, {key})", self.holder(holder, expr)),
+            (None, Expr::RefDot { field, .. }) => format!("{}.{}", self.holder(holder, expr), field.0.text()),
+            (None, _) => format!("{}[{key}]", self.holder(holder, expr)),
+        };
+        if of_rule { self.defined(expr, text) } else { text }
+    }
+
+    /// What `step` is taken from. `input` before a constant is not all of the input being read.
+    fn holder(&mut self, expr: &Expr, step: &Expr) -> String {
+        match self.input_path(expr).filter(|_| step_name(step).is_some()) {
+            Some(path) if path.is_empty() => "input".into(),
+            _ => self.iterated(expr),
+        }
+    }
+
+    /// The keys from `input` down to `expr`, if `expr` is such a path and iterates over none of them.
+    fn input_path(&mut self, expr: &Expr) -> Option<Vec<String>> {
+        let (root, steps) = steps(expr);
+        let mut path: Vec<_> = self
+            .analysis
+            .inputs
+            .get(&Node::of(root))?
+            .iter()
+            .map(|name| json::of(name).to_string())
+            .collect();
+        for step in steps {
+            path.push(match (step_name(step), step) {
+                (Some((name, _)), _) => json::of(&name).to_string(),
+                (None, Expr::RefBrack { index, .. })
+                    if path.len() == 3 && self.analysis.lookups.contains(&Node::of(step)) =>
+                {
+                    self.operand(index)
+                }
+                _ => return None,
+            });
+        }
+        Some(path)
+    }
+
+    /// A read of the session, or of all the input, as a call that tells the gate what to load.
+    fn session(&mut self, expr: &Expr) -> Option<String> {
+        let path = self.input_path(expr)?;
+        let names: Vec<_> = path.iter().map(|part| part.trim_matches('"')).collect();
+        let is_read = match names.as_slice() {
+            [] | ["session"] | ["session", _] | ["session", "state", _] | ["session", "state", _, _] => true,
+            // Anything deeper is a step from one of those, unless an import has gone straight there.
+            deeper => matches!(expr, Expr::Var { .. }) && deeper.first() == Some(&"session"),
+        };
+        is_read.then(|| format!("__session(input, [{}])", path.join(", ")))
+    }
+}
+
+/// The operator and the left side of a statement that is an assignment.
+fn assignment(statement: &LiteralStmt) -> Option<(&AssignOp, &Ref<Expr>)> {
+    let Literal::Expr { expr, .. } = &statement.literal else { return None };
+    if let Expr::AssignExpr { op, lhs, .. } = &**expr { Some((op, lhs)) } else { None }
+}
+
+fn arithmetic(op: &ArithOp) -> &'static str {
+    match op {
+        ArithOp::Add => "+",
+        ArithOp::Sub => "-",
+        ArithOp::Mul => "*",
+        ArithOp::Div => "/",
+        ArithOp::Mod => "%",
+    }
+}
+
+fn comparison(op: &BoolOp) -> &'static str {
+    match op {
+        BoolOp::Lt => "<",
+        BoolOp::Le => "<=",
+        BoolOp::Eq => "==",
+        BoolOp::Ge => ">=",
+        BoolOp::Gt => ">",
+        BoolOp::Ne => "!=",
+    }
+}
