@@ -28,8 +28,8 @@ pub enum Admission {
 /// It cannot be built,
 ///
 /// ```compile_fail,E0451
-/// fn forge(dispatch: seamgate::Dispatch) -> seamgate::Permit {
-///     seamgate::Permit { dispatch, lease: todo!() }
+/// fn forge(dispatch: seamgate::Dispatch, other: seamgate::Permit) -> seamgate::Permit {
+///     seamgate::Permit { dispatch, ..other }
 /// }
 /// ```
 ///
