@@ -18,7 +18,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "JSON", default_value = "{}")]
     args: String,
     /// Make the call in the session with this name
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     session: Option<String>,
 }
 

@@ -150,7 +150,9 @@ impl Narrator {
         for call in &result.unknown {
             self.advice(format!("seamgate effects resolve {call} --happened (or --did-not-happen)"));
         }
-        if result.stop_reason == StopReason::Paused {
+        // A run that was cut short before any reply may as well be started again.
+        let cut_short = matches!(result.stop_reason, StopReason::Aborted | StopReason::Failed);
+        if result.stop_reason == StopReason::Paused || (cut_short && result.iterations > 0) {
             self.advice(format!("seamgate resume {run}"));
         }
     }

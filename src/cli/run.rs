@@ -15,7 +15,7 @@ pub(super) struct RunArgs {
     /// What the agent should do, or - to read that from stdin
     task: String,
     /// Continue, or start, the session with this name
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     session: Option<String>,
 }
 

@@ -35,6 +35,9 @@ impl HttpTool {
             .to_uppercase()
             .parse()
             .map_err(|_| Error::config(format!("`{method}` is not an HTTP method")))?;
+        if url.contains("${") {
+            return Err(Error::config("${NAME} works only in `headers`, because URLs end up in logs"));
+        }
         let url = Url::parse(url).map_err(|error| Error::config(format!("the URL is invalid: {error}")))?;
         let outside_path = [url.host_str(), url.query()].into_iter().flatten().any(|part| part.contains('{'));
         if !["http", "https"].contains(&url.scheme()) || outside_path {
@@ -87,7 +90,10 @@ impl HttpTool {
         }
         let mut request = net::client().map_err(ToolError::never_sent)?.request(self.method.clone(), url);
         if !in_query {
-            request = request.header(CONTENT_TYPE, "application/json").body(Value::Object(args).to_string());
+            request = request.body(Value::Object(args).to_string());
+            if !self.headers.keys().any(|name| CONTENT_TYPE == name.as_str()) {
+                request = request.header(CONTENT_TYPE, "application/json");
+            }
         }
         for (name, template) in &self.headers {
             let mut value =

@@ -1,6 +1,7 @@
 //! `seamgate.toml`: finding it, reading it, and turning it into a builder.
 
 mod budgets;
+mod explain;
 mod model;
 mod schema;
 mod tools;
@@ -8,11 +9,11 @@ mod tools;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use explain::explain;
 use schema::{Config, SinkSection};
 
 use super::builder::DEFAULT_STORE;
 use super::{HarnessBuilder, files};
-use crate::contract::text::did_you_mean;
 use crate::contract::{Error, Principal, Result};
 use crate::ledger::ApprovalRules;
 use crate::outbox::Sink;
@@ -132,29 +133,4 @@ impl Project {
     fn mistake(&self, key: &str, problem: impl std::fmt::Display) -> Error {
         Error::config(format!("{}: `{key}`: {problem}", self.file.display()))
     }
-}
-
-/// Says where and what, with the nearest key for an unknown one. The line itself is not shown,
-/// because a mistaken key such as `api_key` tends to have a secret beside it.
-fn explain(file: &Path, text: &str, error: &toml::de::Error) -> Error {
-    let line = error
-        .span()
-        .and_then(|span| text.get(..span.start))
-        .map_or(1, |before| before.matches('\n').count() + 1);
-    let message = error
-        .message()
-        .trim()
-        .replace("unknown field", "unknown key")
-        .replace("unknown variant", "unknown value");
-    let mut quoted = message.split('`').skip(1).step_by(2);
-    let hint = match quoted.next() {
-        Some(word) if message.starts_with("unknown") => did_you_mean(word, quoted),
-        _ => String::new(),
-    };
-    let message = if hint.is_empty() {
-        message.as_str()
-    } else {
-        message.split(", expected").next().unwrap_or_default()
-    };
-    Error::config(format!("{}:{line}: {message}{hint}", file.display()))
 }

@@ -21,6 +21,9 @@ impl Project {
     }
 
     fn model(&self, section: &ModelSection) -> Result<Arc<dyn Model>> {
+        if section.temperature.is_some_and(|temperature| !(0.0..f64::INFINITY).contains(&temperature)) {
+            return Err(Error::config("`temperature` must be a number, 0 or more"));
+        }
         let name =
             || section.name.clone().ok_or_else(|| Error::config("this provider needs the model's `name`"));
         Ok(match section.provider {
@@ -55,6 +58,9 @@ fn api_key(section: &ModelSection) -> Result<Option<String>> {
     }
     let key = std::env::var(variable).ok().filter(|key| !key.trim().is_empty());
     let unset = || {
+        // Some providers' keys are valid names too, but they are not in capitals.
+        let variable =
+            if variable.contains(char::is_lowercase) { "that `api_key_env` names" } else { variable };
         Error::config(format!(
             "the environment variable {variable} is not set; set it, or remove `api_key_env` for a server that needs no key"
         ))

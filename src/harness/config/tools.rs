@@ -10,6 +10,7 @@ use crate::tool::{CommandTool, HttpTool, SqliteTool, Tool};
 
 impl Project {
     pub(super) fn tool(&self, name: &str, section: &ToolSection) -> Result<Tool> {
+        check_keys_apply(section)?;
         let description = &section.description;
         let command = |argv| {
             let command =
@@ -74,6 +75,26 @@ impl Project {
         };
         Ok(if effect == Effect::Read { tool.read_only() } else { tool })
     }
+}
+
+/// A key that would do nothing leaves its author believing that it does.
+fn check_keys_apply(section: &ToolSection) -> Result<()> {
+    let program = section.command.is_some() || section.reconcile.is_some();
+    let has_codes = section.command.is_some() || section.http.is_some();
+    let idle = [
+        (!program && !section.env.is_empty(), "`env` needs a `command`"),
+        (
+            !program && !section.secrets.is_empty(),
+            "`secrets` needs a `command`; an `http` tool takes ${NAME} in its `headers`",
+        ),
+        (!program && section.max_output_bytes.is_some(), "`max_output_bytes` needs a `command`"),
+        (!has_codes && !section.did_not_happen.is_empty(), "`did_not_happen` needs a `command` or `http`"),
+        (
+            section.reconcile.is_none() && section.reconcile_after.is_some(),
+            "`reconcile_after` needs a `reconcile` probe",
+        ),
+    ];
+    idle.into_iter().find(|(idle, _)| *idle).map_or(Ok(()), |(_, problem)| Err(Error::config(problem)))
 }
 
 fn endpoint(http: &HttpSection, section: &ToolSection) -> Result<HttpTool> {
