@@ -1,0 +1,107 @@
+//! A module imports only from lower levels, and the levels that decide touch nothing outside.
+//!
+//! This reads the source as text. It catches slips, and is no defence against a disguise.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use regex::Regex;
+
+/// Every top-level module, lowest level first.
+const LEVELS: [&[&str]; 10] = [
+    &["contract"],
+    &["chain", "audit", "net"],
+    &["policy", "ledger"],
+    &["store", "facts"],
+    &["gate", "auditor", "replay"],
+    &["tool", "model"],
+    &["outbox"],
+    &["agent"],
+    &["harness"],
+    &["cli"],
+];
+/// The only imports within a level.
+const SIDEWAYS: [(&str, &str); 2] = [("auditor", "gate"), ("replay", "gate")];
+/// Up to here, `net` aside, the same input always gives the same decision.
+const LAST_PURE_LEVEL: usize = 2;
+const IMPURE: &str = concat!(
+    r"\b(fs|net|env|process|thread)::|\bstd::(\{[^;]*\b)?(fs|net|env|process|thread|os)\b",
+    r"|\b(File|Instant|SystemTime|RandomState|stdin|stdout|stderr)\b|\b(Utc|Local)::now\b|\be?print(ln)?!",
+    r"|\b(tokio|tokio_util|reqwest|rusqlite|rustix|tempfile|whoami|getrandom|rand)::|_from_file\b",
+);
+
+fn level(module: &str) -> Option<usize> {
+    LEVELS.iter().position(|level| level.contains(&module))
+}
+
+/// What is wrong with `source`, as the file at `path` below `src`.
+fn violations(path: &str, source: &str) -> Vec<String> {
+    let module = path.split(['/', '.']).next().unwrap();
+    let Some(own) = level(module) else { return vec![format!("{path}: `{module}` has no level")] };
+    let shipped = source.split("#[cfg(test)]\nmod tests {").next().unwrap();
+    let code: Vec<_> = shipped.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
+    let code = code.join("\n");
+
+    // So many `super`s lead to the crate's root too.
+    let depth = path.trim_end_matches("/mod.rs").split('/').count();
+    let imports = Regex::new(&format!(r"\b(?:crate::|(?:super::){{{depth}}})(\w+|.)")).unwrap();
+    let mut found = Vec::new();
+    for import in imports.captures_iter(&code) {
+        let target = &import[1];
+        // A re-export, a group or a glob would hide the module, and so has no level.
+        let lower = level(target).is_some_and(|level| level < own);
+        if !(lower || target == module || SIDEWAYS.contains(&(module, target))) {
+            found.push(format!("{path}: `{module}` may not use `{}`", &import[0]));
+        }
+    }
+    if own <= LAST_PURE_LEVEL && module != "net" {
+        let impure = Regex::new(IMPURE).unwrap();
+        found.extend(impure.find_iter(&code).map(|used| format!("{path}: `{}` is not pure", used.as_str())));
+    }
+    found
+}
+
+fn files(path: PathBuf) -> Vec<PathBuf> {
+    match path.read_dir() {
+        Ok(entries) => entries.flat_map(|entry| files(entry.unwrap().path())).collect(),
+        Err(_) => vec![path],
+    }
+}
+
+#[test]
+fn the_source_keeps_to_its_levels() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let (mut found, mut checked) = (Vec::new(), 0);
+    for file in files(root.clone()) {
+        let path = file.strip_prefix(&root).unwrap().to_str().unwrap();
+        if path.ends_with(".rs") && !path.ends_with("tests.rs") && !["lib.rs", "main.rs"].contains(&path) {
+            found.extend(violations(path, &fs::read_to_string(&file).unwrap()));
+            checked += 1;
+        }
+    }
+    assert!(checked > LEVELS.len() && found.is_empty(), "{}", found.join("\n"));
+}
+
+#[test]
+fn the_check_can_fail() {
+    for (path, source, allowed) in [
+        ("gate/admit.rs", "use crate::store::Store;", true),
+        ("gate/admit.rs", "use super::Gate; // std::fs", true),
+        ("auditor/mod.rs", "use crate::gate::Gate;", true),
+        ("net.rs", "use reqwest::Client;", true),
+        ("gate/admit.rs", "use crate::tool::Tool;", false),
+        ("gate/admit.rs", "fn f() { crate::auditor::sign() }", false),
+        ("gate/admit.rs", "use super::super::cli;", false),
+        ("gate/mod.rs", "use super::cli;", false),
+        ("gate/mod.rs", "use crate::Harness;", false),
+        ("gate/mod.rs", "use crate::{cli, store};", false),
+        ("tool/mod.rs", "use crate::model::Model;", false),
+        ("newcomer/mod.rs", "", false),
+        ("chain/mod.rs", "use std::{fmt, fs};", false),
+        ("policy/mod.rs", "use crate::net;\nnet::client();", false),
+        ("ledger/mod.rs", "let now = Utc::now();", false),
+        ("contract/mod.rs", "getrandom::fill(&mut id);", false),
+    ] {
+        assert_eq!(violations(path, source).is_empty(), allowed, "{path}: {source}");
+    }
+}
