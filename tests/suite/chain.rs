@@ -67,7 +67,8 @@ async fn rego_and_rust_share_one_verdict() {
 
 #[tokio::test]
 async fn a_faulty_policy_denies_and_only_the_operator_learns_why() {
-    let faults: [(fn(&Input) -> Findings, &str); 3] = [
+    type Judge = fn(&Input) -> Findings;
+    let faults: [(Judge, &str); 3] = [
         (|_| Err("the detail".into()), "the detail"),
         (|_| panic!("the detail"), "it panicked: the detail"),
         (|_| Ok(vec![Finding::alert("misplaced")]), "has no meaning"),
