@@ -264,7 +264,7 @@ fn damage_to_the_store_is_named_and_a_bad_head_is_not_signed() {
         ("DELETE FROM records WHERE seq = 2".into(), (Missing, Some(2)), true),
         ("DELETE FROM records WHERE seq = 5".into(), (CutShort, Some(5)), false),
         (
-            "INSERT INTO records SELECT 6, line, run FROM records WHERE seq = 5".into(),
+            "INSERT INTO records (seq, line, run) SELECT 6, line, run FROM records WHERE seq = 5".into(),
             (Added, Some(6)),
             false,
         ),
