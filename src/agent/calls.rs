@@ -49,6 +49,11 @@ impl Driver {
             let approvals = waits.into_iter().filter_map(|result| result.approval).collect();
             return Err(Stop { approvals, ..Stop::new(StopReason::Paused, text) });
         }
+        // The run will not come back to a call whose outcome is unknown, so nobody need approve it.
+        for (position, slot) in slots.iter().enumerate().filter(|(_, slot)| slot.result.is_none()) {
+            let request = CallRequest::in_run(self.state.scope(), position, slot.call.clone());
+            self.gate().blocking(move |gate| gate.abandon(&request, "")).await.flatten()?;
+        }
         let mut provisional = provisional.into_iter();
         self.state
             .pending

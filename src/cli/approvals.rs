@@ -143,17 +143,26 @@ fn show(context: &Context, gate: &Gate, approval: &Approval) -> Result<Exit> {
     }
     if approval.status == ApprovalStatus::Pending {
         field("needs", approval.needs());
-        if !context.in_demo {
-            field(
-                "next",
-                format!(
-                    "seamgate approvals approve {0} --as NAME\nseamgate approvals reject {0} --as NAME --reason TEXT",
-                    approval.id
-                ),
-            );
-        }
+    }
+    if approval.is_open() && !context.in_demo {
+        next_step(approval);
     }
     Ok(Exit::Success)
+}
+
+fn next_step(Approval { id, status, run, principal, session, .. }: &Approval) {
+    let next = match (status, run) {
+        (ApprovalStatus::Pending, _) => format!(
+            "seamgate approvals approve {id} --as NAME\nseamgate approvals reject {id} --as NAME --reason TEXT"
+        ),
+        (_, Some(run)) => format!("seamgate resume {run}"),
+        (ApprovalStatus::Approved, None) => {
+            let place = session.as_ref().map(|name| format!(" in the session {name}")).unwrap_or_default();
+            format!("{} repeats the original call{place}, and it goes ahead", principal.id)
+        }
+        _ => return,
+    };
+    field("next", next);
 }
 
 /// The decisions at the tool seams of the request's session, before it was opened.
@@ -185,14 +194,10 @@ fn confirm(context: &Context, approval: &Approval) {
         status(approval),
         paint(PLAIN, one_line(subject(approval), 160))
     ));
-    match (approval.status, &approval.run) {
+    match approval.status {
         _ if context.in_demo => {}
-        (ApprovalStatus::Pending, _) => field("needs", approval.needs()),
-        (_, Some(run)) => field("next", format!("seamgate resume {run}")),
-        (ApprovalStatus::Approved, None) => {
-            field("next", format!("{} repeats the original call, and it goes ahead", approval.principal.id))
-        }
-        _ => {}
+        ApprovalStatus::Pending => field("needs", approval.needs()),
+        _ => next_step(approval),
     }
 }
 

@@ -44,9 +44,14 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
             let resolution =
                 if happened { Resolution::Happened(result.into()) } else { Resolution::DidNotHappen };
             harness.gate().resolve(&id, resolution, &context.principal(&project)?)?;
-            let tool = harness.gate().store().read(|tx| tx.call(&id))?.map(|call| call.tool);
+            let call = harness.gate().store().read(|tx| tx.call(&id))?;
+            let (tool, key) = call.map(|call| (call.tool, call.key)).unzip();
             match happened {
                 _ if context.json => say_json(&json!({"id": id, "tool": tool, "happened": happened})),
+                true if key.flatten().is_none() => say(format!(
+                    "{} happened. Its tool has no business key, so a new call like it would run again.",
+                    paint(NAME, &id)
+                )),
                 true => say(format!("{} happened. It will not be sent again.", paint(NAME, &id))),
                 false => say(format!("{} did not happen. It may be tried again.", paint(NAME, &id))),
             }

@@ -46,10 +46,10 @@ impl From<Target> for HaltTarget {
 }
 
 pub(super) fn halt(context: &Context, args: HaltArgs) -> Result<Exit> {
-    let (project, harness) = context.operate()?;
+    let (project, harness) = open(context)?;
     if !args.list {
         let target = args.target.into();
-        warn_if_unknown(&project, &target)?;
+        warn_if_unknown(&project, &target);
         harness.gate().halt(target, &context.principal(&project)?, &args.reason)?;
         flush(&harness)?;
     }
@@ -57,17 +57,27 @@ pub(super) fn halt(context: &Context, args: HaltArgs) -> Result<Exit> {
 }
 
 pub(super) fn unhalt(context: &Context, target: Target) -> Result<Exit> {
-    let (project, harness) = context.operate()?;
+    let (project, harness) = open(context)?;
     harness.gate().unhalt(target.into(), &context.principal(&project)?)?;
     flush(&harness)?;
     list(context, &harness)
 }
 
+/// The kill switch needs only the store, so nothing else that is broken may disable it.
+fn open(context: &Context) -> Result<(Project, Harness)> {
+    context.operate().or_else(|error| {
+        let project = context.project()?;
+        let harness = Harness::builder().store(project.store_path()?).build()?;
+        diagnose(WAIT, "warning", format!("going on with the store alone: {error}"));
+        Ok((project, harness))
+    })
+}
+
 /// Another project on the same store may know the name, so it is halted all the same.
-fn warn_if_unknown(project: &Project, target: &HaltTarget) -> Result<()> {
-    let builder = project.builder()?;
+fn warn_if_unknown(project: &Project, target: &HaltTarget) {
+    let Ok(builder) = project.builder() else { return };
     let (name, known): (_, Vec<&str>) = match target {
-        HaltTarget::All => return Ok(()),
+        HaltTarget::All => return,
         HaltTarget::Agent(id) => (id, vec![&builder.settings.agent]),
         HaltTarget::Principal(id) => (id, project.principal_names().collect()),
         HaltTarget::Tool(name) => {
@@ -81,7 +91,6 @@ fn warn_if_unknown(project: &Project, target: &HaltTarget) -> Result<()> {
             format!("{target} is not in this configuration{}", did_you_mean(name, known)),
         );
     }
-    Ok(())
 }
 
 fn list(context: &Context, harness: &Harness) -> Result<Exit> {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{CallRequest, CallResult, CallStatus, Dispatch, Gate, Scope, Work};
 use crate::audit::{Entry, Kind};
 use crate::contract::{Effect, Error, Principal, Result, ToolResult, json};
-use crate::ledger::{Approval, ApprovalStatus, Call, CallState};
+use crate::ledger::{Approval, Call, CallState};
 
 /// A call that may or may not have taken effect.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -81,6 +81,15 @@ impl Gate {
         Ok(call.filter(|call| call.state == CallState::Unknown).map(UnknownEffect::of))
     }
 
+    /// Whether nothing of ours is still working on the attempt, as a tool that timed out may be.
+    pub(crate) fn has_stopped(&self, effect: &UnknownEffect) -> Result<bool> {
+        // As a writer, so that this brief hold of the lease is not mistaken for the tool's.
+        self.store.write(|tx| {
+            let call = tx.call(&effect.id)?.filter(|call| call.attempt == effect.attempt);
+            call.map_or(Ok(true), |call| Ok(tx.store.try_lease(&call.lease())?.is_some()))
+        })
+    }
+
     /// Records a probe's answer, unless the call has been sent again since the probe was asked.
     pub(crate) fn reconcile(
         &self,
@@ -149,14 +158,12 @@ impl Gate {
             let source = if probed_attempt.is_some() { "probe" } else { "person" };
             work.log_outcome(&call, Some(json!({"source": source, "by": scope.principal})))?;
             work.tx.save_call(&call)?;
-            match call.approval.as_deref().map(|id| work.tx.approval(id)).transpose()?.flatten() {
-                Some(spent) if !call.stands() && spent.status == ApprovalStatus::Used => work.log_approval(
-                    &Approval { status: ApprovalStatus::Approved, ..spent },
-                    "restored",
-                    Value::Null,
-                ),
-                _ => Ok(()),
+            if !call.stands() {
+                work.restore_approval(&call, probed_attempt.is_none().then_some(&scope.principal))?;
+            } else if call.session == scope.session_key(work.tx.store) {
+                work.note_tool_ran(&call.tool)?;
             }
+            Ok(())
         });
         concluded.map(drop)
     }

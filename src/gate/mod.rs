@@ -4,6 +4,7 @@ mod admit;
 mod approve;
 mod budgets;
 mod catalog;
+mod claim;
 mod effects;
 mod halt;
 mod judge;

@@ -132,7 +132,7 @@ impl Gate {
             if fresh {
                 work.charge_usage(model, usage)?;
             }
-            work.pass(&subject, "/response", Vec::new(), reply)
+            work.pass(&subject, "/response", work.halts(None)?, reply)
         })
     }
 
@@ -162,6 +162,7 @@ impl Work<'_> {
             definition: subject.get("/model/name").to_string(),
             value: digest,
             call: None,
+            restored: false,
         };
         let existing = self.find_approval(&bound)?;
         let mut judged = self.judge(subject)?;

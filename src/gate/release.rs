@@ -55,8 +55,10 @@ impl Gate {
         }
         let (released, trace) = self.transact(&request.scope, |work| {
             work.log_outcome(&call, None)?;
-            if state == CallState::Done {
-                work.note_tool_ran(&call.tool)?;
+            match state {
+                CallState::Done => work.note_tool_ran(&call.tool)?,
+                CallState::DidNotHappen => work.restore_approval(&call, None)?,
+                _ => {}
             }
             work.release(request, &call.request.clone(), call, &subject, false)
         })?;
@@ -116,6 +118,7 @@ impl Work<'_> {
             definition: call.id.clone(),
             value: store.keyed("result", &[text]),
             call: Some(call.id.clone()),
+            restored: false,
         };
         // The text of a failure is not worth a person's time, so a pause just withholds it.
         let done = call.state == CallState::Done;

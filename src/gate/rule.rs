@@ -9,8 +9,8 @@ use super::judge::{Judged, held_field};
 use super::{Scope, Work};
 use crate::audit::{Entry, Kind};
 use crate::chain::{Decision, Finding, combine};
-use crate::contract::{Result, Seam, Verdict};
-use crate::ledger::{Approval, ApprovalStatus, Binding, Demand};
+use crate::contract::{Principal, Result, Seam, Verdict};
+use crate::ledger::{Approval, ApprovalStatus, Binding, Call, Demand};
 use crate::store::new_id;
 
 /// What an approval for this decision would be bound to, and the one that may exist already.
@@ -32,9 +32,10 @@ pub(super) struct Ruling {
 impl Work<'_> {
     /// The approval that was opened at `bound`'s place in a run, or that a retry matches.
     pub(super) fn find_approval(&self, bound: &Binding) -> Result<Option<Approval>> {
-        match &bound.place {
-            Some(place) => self.tx.approval_at(place),
-            None => self.tx.approval_for(&bound.request),
+        let Some(place) = &bound.place else { return self.tx.approval_for(&bound.request) };
+        match self.tx.approval_at(place)? {
+            None => self.tx.restored_approval(&bound.request),
+            own => Ok(own),
         }
     }
 
@@ -161,6 +162,20 @@ impl Work<'_> {
 
     pub(super) fn close_approval(&self, approval: Approval) -> Result<()> {
         self.log_approval(&Approval { status: ApprovalStatus::Closed, ..approval }, "closed", Value::Null)
+    }
+
+    /// Gives back the approval of a `call` that had no effect. If that is only the word of
+    /// `witness`, it must not be the requester's, who could have one approval pay many times.
+    pub(super) fn restore_approval(&self, call: &Call, witness: Option<&Principal>) -> Result<()> {
+        let spent = call.approval.as_deref().map(|id| self.tx.approval(id)).transpose()?.flatten();
+        let Some(mut approval) = spent.filter(|spent| spent.status == ApprovalStatus::Used) else {
+            return Ok(());
+        };
+        if approval.needs_another_person() && witness.is_some_and(|witness| witness.is(&approval.principal)) {
+            return Ok(());
+        }
+        (approval.status, approval.bound.restored) = (ApprovalStatus::Approved, true);
+        self.log_approval(&approval, "restored", Value::Null)
     }
 
     /// Saves `approval`, with the record of what has just happened to it.

@@ -165,6 +165,8 @@ pub(crate) struct Binding {
     pub value: String,
     /// The finished call whose result is held, at `after_tool`.
     pub call: Option<String>,
+    /// Whether it was spent on a call that had no effect. A retry at a later place may then use it.
+    pub restored: bool,
 }
 
 impl Demand {
@@ -221,6 +223,10 @@ impl Approval {
             && demands.iter().all(|demand| self.demands.iter().any(|own| own.same_terms(demand)))
     }
 
+    pub(crate) fn needs_another_person(&self) -> bool {
+        self.demands.iter().any(|demand| !demand.confirm)
+    }
+
     pub(crate) fn pause_keys(&self) -> BTreeSet<String> {
         self.demands.iter().map(|demand| demand.key.clone()).collect()
     }
@@ -238,6 +244,13 @@ impl Approval {
         self.check_standing(&vote.by)?;
         let shown = json::canonical(self.edited_args.as_ref().unwrap_or(&self.args));
         if let Some(args) = edit.filter(|args| json::canonical(args) != shown) {
+            // Or what a second person approves could change between their look and their answer.
+            if vote.by.is(&self.principal) && self.needs_another_person() {
+                return Err(Error::forbidden(format!(
+                    "the requester cannot edit {}, which someone else must approve; reject it and ask again",
+                    self.id
+                )));
+            }
             // The earlier votes were for another value.
             self.votes.clear();
             self.edited_args = Some(args);

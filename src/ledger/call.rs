@@ -27,6 +27,8 @@ pub(crate) enum CallState {
 pub(crate) struct Call {
     pub id: String,
     pub tool: String,
+    /// A digest of the definition that it was last sent to.
+    pub definition: String,
     pub effect: Effect,
     pub state: CallState,
     /// How many times it has been dispatched.

@@ -2,12 +2,15 @@
 
 mod sink;
 
+use std::time::Instant;
+
 use serde_json::json;
 pub use sink::Sink;
 
 use crate::auditor;
 use crate::contract::{Error, Result};
 use crate::gate::Gate;
+use crate::ledger::Approval;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Outbox {
@@ -19,28 +22,18 @@ impl Outbox {
     /// Announces the requests that have not been announced yet, and says how many there were.
     pub(crate) async fn announce(&self, gate: &Gate) -> Result<usize> {
         let Some(sink) = &self.approvals else { return Ok(0) };
-        let mut announced = 0;
-        for approval in
-            gate.blocking(|gate| gate.store().read(|tx| tx.unannounced_approvals())).await.flatten()?
-        {
-            // Another process may be at it, or have finished since the list was read.
-            let Some(_lease) = gate.store().try_lease(&approval.id)? else { continue };
-            let id = approval.id.clone();
-            let asked = id.clone();
-            if gate.blocking(move |gate| gate.store().read(|tx| tx.is_announced(&asked))).await.flatten()? {
-                continue;
+        let waiting =
+            gate.blocking(|gate| gate.store().read(|tx| tx.unannounced_approvals())).await.flatten()?;
+        let (started, mut announced, mut failure) = (Instant::now(), 0, None);
+        for approval in waiting {
+            // One that the receiver refuses must not hold up the rest, nor a silent receiver the command.
+            match announce_one(gate, sink, approval).await {
+                Ok(sent) => announced += usize::from(sent),
+                Err(error) if started.elapsed() >= sink::TIMEOUT => return Err(error),
+                Err(error) => failure = Some(error),
             }
-            let mut body = approval.summary();
-            body.as_object_mut().map(|fields| fields.insert("type".into(), json!("approval_requested")));
-            sink.send(&format!("{body}\n"), "application/json").await.map_err(|cause| {
-                Error::failed(format!(
-                    "{id} could not be announced: {cause}. It is still in `seamgate approvals list`, and `seamgate approvals announce` tries again"
-                ))
-            })?;
-            gate.blocking(move |gate| gate.store().write(|tx| tx.mark_announced(&id))).await.flatten()?;
-            announced += 1;
         }
-        Ok(announced)
+        failure.map_or(Ok(announced), Err)
     }
 
     /// Announces, and signs a checkpoint over all that has been recorded. Returns what went wrong.
@@ -49,4 +42,22 @@ impl Outbox {
         let signed = gate.blocking(|gate| auditor::checkpoint(gate.store())).await.flatten().map(drop);
         [announced, signed].into_iter().filter_map(Result::err).map(|error| error.to_string()).collect()
     }
+}
+
+/// False if another process is at it, or has finished since the list was read.
+async fn announce_one(gate: &Gate, sink: &Sink, approval: Approval) -> Result<bool> {
+    let (id, asked) = (approval.id.clone(), approval.id.clone());
+    let Some(_lease) = gate.store().try_lease(&id)? else { return Ok(false) };
+    if gate.blocking(move |gate| gate.store().read(|tx| tx.is_announced(&asked))).await.flatten()? {
+        return Ok(false);
+    }
+    let mut body = approval.summary();
+    body.as_object_mut().map(|fields| fields.insert("type".into(), json!("approval_requested")));
+    sink.send(&format!("{body}\n"), "application/json").await.map_err(|cause| {
+        Error::failed(format!(
+            "{id} could not be announced: {cause}. It is still in `seamgate approvals list`, and `seamgate approvals announce` tries again"
+        ))
+    })?;
+    gate.blocking(move |gate| gate.store().write(|tx| tx.mark_announced(&id))).await.flatten()?;
+    Ok(true)
 }

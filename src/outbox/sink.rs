@@ -6,7 +6,7 @@ use reqwest::header::CONTENT_TYPE;
 use crate::net;
 use crate::tool::{CommandTool, Secrets};
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Somewhere outside the store to send a message to.
 #[derive(Debug, Clone)]

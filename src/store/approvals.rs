@@ -35,6 +35,13 @@ impl Tx<'_> {
         Ok(self.approvals(&filter, params![request])?.pop())
     }
 
+    /// An approval for `request` that was given back, because its call had no effect.
+    pub(crate) fn restored_approval(&self, request: &str) -> Result<Option<Approval>> {
+        let approved =
+            self.approvals("request = ?1 AND status = 'approved' ORDER BY seq", params![request])?;
+        Ok(approved.into_iter().find(|approval| approval.bound.restored && approval.is_open()))
+    }
+
     /// The call whose result a retry from outside any run is waiting for. Its request may have
     /// expired, which must not make the retry run the tool again.
     pub(crate) fn held_result(&self, request: &str) -> Result<Option<String>> {

@@ -50,6 +50,7 @@ impl Toolbox {
     ) -> Result<CallResult> {
         let tool = self.tools.get(&request.call.name);
         let (mut trace, mut dispatched, mut rounds) = (Trace::default(), false, 0);
+        let mut last: Option<CallResult> = None;
         loop {
             let asked = request.clone();
             let (mut result, again) = match self.gate.blocking(|gate| gate.admit(asked)).await? {
@@ -81,6 +82,10 @@ impl Toolbox {
                     (self.gate.blocking(|gate| gate.settle(ticket, outcome)).await?, None)
                 }
             };
+            // A denial for want of a record would say that a call which was sent had not run.
+            if let Some(last) = last.filter(|_| result.store_failure.is_some() && result.call.is_none()) {
+                return Ok(CallResult { store_failure: result.store_failure, ..last });
+            }
             result = result.after(trace);
             rounds += 1;
             let again = match (again, tool) {
@@ -94,7 +99,8 @@ impl Toolbox {
             if !again || rounds == MAX_ROUNDS {
                 return Ok(result);
             }
-            trace = Trace { decisions: result.decisions, alerts: result.alerts };
+            trace = Trace { decisions: result.decisions.clone(), alerts: result.alerts.clone() };
+            last = Some(result);
         }
     }
 
@@ -139,9 +145,13 @@ impl Toolbox {
         };
         let Some(dispatch) = effect.dispatch() else { return false };
         let age = (self.gate.store().now() - effect.started).to_std().unwrap_or_default();
+        let asked = effect.clone();
+        let stopped =
+            self.gate.blocking(move |gate| gate.has_stopped(&asked)).await.flatten().unwrap_or(false);
+        // A call that is still running, or has only just failed, may land after the probe has looked.
+        let too_early = !stopped || just_sent || age < tool.probe_after;
         let resolution = match tool.probe(dispatch).await {
-            // The other system may not have caught up with a request that has only just failed.
-            Some(Ok(Resolution::DidNotHappen)) if just_sent || age < tool.probe_after => return false,
+            Some(Ok(Resolution::DidNotHappen)) if too_early => return false,
             Some(Ok(resolution)) => resolution,
             Some(Err(error)) => {
                 result.warnings.push(format!(
