@@ -125,7 +125,8 @@ fn show(context: &Context, gate: &Gate, approval: &Approval) -> Result<Exit> {
         .map(|vote| ("approved", vote))
         .chain(approval.rejection.iter().map(|vote| ("rejected", vote)))
     {
-        field(label, format!("by {}, {} {}", vote.by.id, moment(vote.at), vote.reason).trim_end());
+        let reason = if vote.reason.is_empty() { String::new() } else { format!(" · {}", vote.reason) };
+        field(label, format!("by {}, {}{reason}", vote.by.id, moment(vote.at)));
     }
     field(
         "opened",

@@ -1,5 +1,7 @@
 //! `seamgate halt` and `seamgate unhalt`.
 
+use clap::builder::NonEmptyStringValueParser;
+
 use super::Context;
 use super::context::flush;
 use super::output::{BAD, Exit, PLAIN, WAIT, diagnose, moment, paint, say, say_json};
@@ -25,13 +27,13 @@ pub(super) struct HaltArgs {
 #[group(multiple = false)]
 pub(super) struct Target {
     /// Only the agent with this id
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     agent: Option<String>,
     /// Only this principal
-    #[arg(long = "principal", id = "halted_principal", value_name = "NAME")]
+    #[arg(long = "principal", id = "halted_principal", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     principal: Option<String>,
     /// Only this tool
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     tool: Option<String>,
 }
 
@@ -102,8 +104,9 @@ fn list(context: &Context, harness: &Harness) -> Result<Exit> {
         if context.json {
             say_json(&halt);
         } else {
-            let told = format!("{}, by {} since {} {}", halt.target, halt.by, moment(halt.at), halt.reason);
-            say(format!("{}  {}", paint(BAD, "halted"), paint(PLAIN, told.trim_end())));
+            let reason = if halt.reason.is_empty() { String::new() } else { format!(" · {}", halt.reason) };
+            let told = format!("{}, by {} since {}{reason}", halt.target, halt.by, moment(halt.at));
+            say(format!("{}  {}", paint(BAD, "halted"), paint(PLAIN, told)));
         }
     }
     Ok(Exit::Success)

@@ -182,10 +182,14 @@ impl Demand {
         self.key == other.key && self.roles == other.roles
     }
 
-    /// Who can meet it, in words.
-    pub(crate) fn needs(&self) -> String {
-        let people =
-            if self.quorum == 1 { "someone else".into() } else { format!("{} other people", self.quorum) };
+    /// Who can meet it, in words, when it has `votes` already.
+    fn needs(&self, votes: usize) -> String {
+        let people = match ((self.quorum as usize).saturating_sub(votes), votes) {
+            (1, 0) => "someone else".into(),
+            (1, _) => "one more person".into(),
+            (missing, 0) => format!("{missing} other people"),
+            (missing, _) => format!("{missing} more people"),
+        };
         match self.roles.as_slice() {
             _ if self.confirm => "the requester's confirmation".into(),
             [] => people,
@@ -233,10 +237,11 @@ impl Approval {
 
     /// The demands that the votes so far do not meet.
     pub(crate) fn unmet(&self) -> impl Iterator<Item = &Demand> {
-        self.demands.iter().filter(|demand| {
-            let votes = self.votes.iter().filter(|vote| demand.accepts(&vote.by, &self.principal));
-            votes.count() < demand.quorum as usize
-        })
+        self.demands.iter().filter(|demand| self.votes_for(demand) < demand.quorum as usize)
+    }
+
+    fn votes_for(&self, demand: &Demand) -> usize {
+        self.votes.iter().filter(|vote| demand.accepts(&vote.by, &self.principal)).count()
     }
 
     pub(crate) fn approve(&mut self, vote: Vote, edit: Option<Value>) -> Result<()> {
@@ -303,7 +308,7 @@ impl Approval {
 
     /// Who must still approve, in words.
     pub(crate) fn needs(&self) -> String {
-        let needs: BTreeSet<_> = self.unmet().map(Demand::needs).collect();
+        let needs: BTreeSet<_> = self.unmet().map(|demand| demand.needs(self.votes_for(demand))).collect();
         needs.into_iter().collect::<Vec<_>>().join(", and ")
     }
 
