@@ -1,9 +1,14 @@
 //! The integration tests, in one binary so that they link once.
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+mod approvals;
+mod approvals_cases;
+mod budgets;
 mod chain;
 mod cli;
 mod cli_config;
+mod crash;
+mod effects;
 mod layering;
 mod models_failures;
 mod models_mock;
@@ -12,5 +17,7 @@ mod models_wire;
 mod puppets;
 mod runtime;
 mod runtime_providers;
+mod shop;
+mod soak;
 mod support;
 mod tools;
