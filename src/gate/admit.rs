@@ -50,12 +50,13 @@ impl Gate {
                     args = instead;
                     continue;
                 }
-                Step::Run(call, lease) => Permit::issue(Ticket {
+                Step::Run { call, lease, settler } => Permit::issue(Ticket {
                     request: request.clone(),
                     call,
                     described: subject.fields,
                     trace,
                     lease: Arc::new(lease),
+                    settler,
                 }),
                 Step::Repeat(call) => Admission::Answered(self.release_stored(&parsed, &call)?.after(trace)),
                 Step::InFlight(call) => Admission::InFlight(CallResult::in_flight(&call).after(trace)),

@@ -18,7 +18,11 @@ use crate::store::Lease;
 pub(super) enum Step {
     /// The arguments to judge are not those that were prepared.
     Rejudge(Value),
-    Run(Call, Lease),
+    Run {
+        call: Call,
+        lease: Lease,
+        settler: Option<Lease>,
+    },
     /// The call is done, and its result goes through `after_tool`.
     Repeat(Call),
     InFlight(Call),
@@ -232,11 +236,13 @@ impl Work<'_> {
             started: self.tx.now,
             ..call
         };
-        let lease = self.tx.store.try_lease(&call.lease())?;
-        let lease =
-            lease.ok_or_else(|| Error::failed(format!("another process holds the lease of {}", call.id)))?;
+        let take = |name: String| {
+            let held = || Error::failed(format!("another process holds the lease of {}", call.id));
+            self.tx.store.try_lease(&name)?.ok_or_else(held)
+        };
+        let (lease, settler) = (take(call.lease())?, call.settler_lease().map(take).transpose()?);
         self.tx.save_call(&call)?;
-        Ok(Step::Run(call, lease))
+        Ok(Step::Run { call, lease, settler })
     }
 
     /// Answers a request with the earlier call that stands for it.
@@ -257,12 +263,12 @@ impl Work<'_> {
         own.map(|call| self.check_alive(call)).transpose()
     }
 
-    /// An identical call whose outcome is unknown, or whose result was held for approval. Equal
-    /// arguments are otherwise no duplicate: two `git status` calls are both meant.
+    /// An identical call whose outcome is or will be unknown, or whose result was held for approval.
+    /// Equal arguments are otherwise no duplicate: two `git status` calls are both meant.
     fn unfinished_twin(&self, parsed: &Parsed<'_>) -> Result<Option<Call>> {
         for call in self.tx.unsettled_calls_for(&parsed.digest)? {
             let call = self.check_alive(call)?;
-            if call.state == CallState::Unknown {
+            if call.state == CallState::Unknown || self.is_orphan(&call)? {
                 return Ok(Some(call));
             }
         }

@@ -187,11 +187,18 @@ impl Work<'_> {
     /// The call, marked unknown if it is in flight and nobody holds its lease.
     pub(super) fn check_alive(&self, mut call: Call) -> Result<Call> {
         if call.state == CallState::InFlight && self.tx.store.try_lease(&call.lease())?.is_some() {
+            // Taking the other lease also removes the file that the dead process left.
+            self.is_orphan(&call)?;
             call.state = CallState::Unknown;
             self.tx.save_call(&call)?;
             self.record(self.outcome_entry(&call, false), &json!({"source": "lease"}))?;
         }
         Ok(call)
+    }
+
+    /// Whether nobody is left to settle the call.
+    pub(super) fn is_orphan(&self, call: &Call) -> Result<bool> {
+        call.settler_lease().map_or(Ok(false), |name| Ok(self.tx.store.try_lease(&name)?.is_some()))
     }
 
     /// Records the state that `call` has reached, and gives back the budget of one that had no

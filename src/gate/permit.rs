@@ -100,6 +100,7 @@ pub struct Ticket {
     pub(super) described: Value,
     pub(super) trace: Trace,
     pub(super) lease: Arc<Lease>,
+    pub(super) settler: Option<Lease>,
 }
 
 impl Permit {

@@ -15,7 +15,7 @@ use crate::ledger::{Binding, Call, CallBody, CallState};
 impl Gate {
     /// Records what became of a permitted call, and returns what the model may be told.
     pub fn settle(&self, ticket: Box<Ticket>, outcome: Result<ToolResult, ToolError>) -> CallResult {
-        let Ticket { request, call, described, trace, lease: _held } = *ticket;
+        let Ticket { request, call, described, trace, lease: _held, settler: _also_held } = *ticket;
         let settled = self.try_settle(&request, call.clone(), described, outcome).unwrap_or_else(|error| {
             let unknown = CallResult::unknown(&call, "its outcome could not be recorded");
             CallResult { store_failure: Some(error.to_string()), ..unknown }

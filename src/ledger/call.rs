@@ -96,6 +96,13 @@ impl Call {
         format!("{}.{}", self.id, self.attempt)
     }
 
+    /// The name of a second lease, held only by whoever is to settle this attempt. A tool keeps the
+    /// first for a moment after its harness dies, and a retry in that moment is no new call.
+    /// A call with a business key needs none, and nor does a read.
+    pub(crate) fn settler_lease(&self) -> Option<String> {
+        (self.key.is_none() && self.effect != Effect::Read).then(|| format!("{}.settler", self.lease()))
+    }
+
     /// Whether the call has happened or still might have.
     pub(crate) fn stands(&self) -> bool {
         !matches!(self.state, CallState::DidNotHappen | CallState::Failed)

@@ -111,6 +111,22 @@ fn a_dropped_permit_is_unknown_and_the_next_has_its_key() {
     assert_eq!(harness.gate().unknown_effects().unwrap()[0].idempotency_key, key());
 }
 
+/// A tool outlives its killed harness by a moment. A permit without its ticket is the same state.
+#[test]
+fn a_retry_is_no_new_call_while_an_orphaned_tool_is_still_stopping() {
+    let shop = shop();
+    let harness = HarnessBuilder::from_config(shop.path("seamgate.toml")).unwrap().build().unwrap();
+    let request = || CallRequest::new(Principal::new("alice").role("support"), "pay", amount(1));
+    let admit = || harness.gate().admit(request());
+    let Admission::Permitted(permit, ticket) = admit() else { panic!("not permitted") };
+    let Admission::Permitted(_, beside) = admit() else { panic!("equal calls are both meant") };
+    assert_eq!(harness.gate().settle(beside, Ok("ok".into())).status, CallStatus::Done);
+    drop(ticket);
+    assert!(matches!(admit(), Admission::InFlight(_)));
+    drop(permit);
+    assert!(matches!(admit(), Admission::Answered(result) if result.status == CallStatus::Unknown));
+}
+
 #[test]
 fn a_business_key_has_one_effect_across_runs_sessions_and_principals_but_not_tenants() {
     let shop = shop();
