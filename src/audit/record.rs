@@ -48,6 +48,9 @@ pub(crate) struct Entry {
     pub seam: Option<Seam>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verdict: Option<Verdict>,
+    /// The other verdict that policies in shadow mode would have led to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shadow: Option<Verdict>,
     /// The ids of the rules that decided.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<String>,

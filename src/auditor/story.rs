@@ -110,6 +110,7 @@ impl Told {
             entry.rules.join(", "),
             entry.approval.clone().unwrap_or_default(),
             plan.unwrap_or_default(),
+            entry.shadow.map(|verdict| format!("in shadow: {verdict}")).unwrap_or_default(),
         ]
     }
 

@@ -15,6 +15,8 @@ pub struct Decision {
     pub seam: Seam,
     /// What was decided.
     pub verdict: Verdict,
+    /// The verdict that policies in shadow mode would have led to, if that is another.
+    pub shadow: Option<Verdict>,
     /// Why it is a denial or a pause, sorted. Safe to show to the model.
     pub reasons: Vec<String>,
     /// The rules that decided, sorted.
@@ -91,7 +93,12 @@ pub(crate) fn combine(
         (Verdict::Allow, grants)
     };
     let (reasons, rules) = (grounds.reasons.into_iter().collect(), grounds.rules.into_iter().collect());
-    Decision { seam, verdict, reasons, rules, findings }
+    let enforced = || findings.iter().map(|finding| Finding { shadow: false, ..finding.clone() }).collect();
+    let shadow = findings
+        .iter()
+        .any(|finding| finding.shadow)
+        .then(|| combine(seam, tool, enforced(), approved).verdict);
+    Decision { seam, verdict, shadow: shadow.filter(|shadow| *shadow != verdict), reasons, rules, findings }
 }
 
 #[derive(Default)]

@@ -106,7 +106,7 @@ pub(crate) fn editable(seam: Seam, path: &[String]) -> Result<(), String> {
             "request.temperature",
             "request.max_output_tokens",
         ],
-        Seam::AfterModel => &["response.text", "response.thinking"],
+        Seam::AfterModel => &["response.text", "response.thinking", "response.tool_calls.*.args"],
         Seam::BeforeTool => &["args"],
         Seam::AfterTool => &["result.text", "result.json"],
         Seam::OnEvent => &[],

@@ -72,7 +72,7 @@ impl Context {
             Err(error) if error.kind() == crate::contract::ErrorKind::Config => {
                 diagnose(WAIT, "warning", format!("going on without the policies: {error}"));
                 let mut builder = project.builder()?;
-                builder.policy_paths.clear();
+                builder.policies = Default::default();
                 builder.build()
             }
             built => built,

@@ -60,7 +60,7 @@ enum Command {
     Halt(halt::HaltArgs),
     /// Lift a halt
     Unhalt(halt::Target),
-    /// Try out policies
+    /// Check, test and try out policies
     #[command(subcommand)]
     Policy(policy::Command),
     /// Export, verify and read the audit log

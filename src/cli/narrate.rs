@@ -101,7 +101,9 @@ impl Narrator {
         for finding in &decision.findings {
             let text = format!("{} ({})", finding.claim.text(), finding.rule);
             match finding.claim {
-                Claim::Deny { .. } | Claim::Pause(_) | Claim::Fault { .. } if finding.shadow => {
+                Claim::Allow | Claim::Deny { .. } | Claim::Pause(_) | Claim::Fault { .. }
+                    if finding.shadow =>
+                {
                     self.line(
                         DIM,
                         "shadow",

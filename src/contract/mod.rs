@@ -7,6 +7,7 @@ mod message;
 pub(crate) mod pattern;
 mod principal;
 mod seam;
+pub(crate) mod stack;
 pub(crate) mod text;
 mod tool;
 

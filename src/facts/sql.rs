@@ -8,10 +8,10 @@ use sqlparser::ast::{Query, Select, Statement, Visit, Visitor};
 use sqlparser::dialect::{MsSqlDialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
 use sqlparser::parser::Parser;
 
+use crate::contract::stack::on_deep_stack;
+
 /// Longer SQL is not parsed, and so is not read-only.
 const MAX_BYTES: usize = 256 * 1024;
-/// A chain like `1+1+…` nests once per operator, and the parser's tree is dropped recursively.
-const STACK_BYTES: usize = 256 * 1024 * 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Dialect {
@@ -39,12 +39,8 @@ pub(super) fn facts(dialect: Dialect, sql: Option<&str>) -> SqlFacts {
     let Some(sql) = sql.filter(|sql| sql.len() <= MAX_BYTES) else {
         return SqlFacts::default();
     };
-    std::thread::scope(|scope| {
-        let parsing =
-            std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || parse(dialect, sql));
-        parsing.ok()?.join().ok()?
-    })
-    .unwrap_or_default()
+    // A chain like `1+1+…` nests once per operator, and the parser's tree is dropped recursively.
+    on_deep_stack(|| parse(dialect, sql)).flatten().unwrap_or_default()
 }
 
 fn parse(dialect: Dialect, sql: &str) -> Option<SqlFacts> {

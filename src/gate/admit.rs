@@ -32,7 +32,7 @@ impl Gate {
     /// Decides whether a call may run.
     pub fn admit(&self, request: CallRequest) -> Admission {
         let tool = request.call.name.clone();
-        let admitted = request.identified().and_then(|request| self.try_admit(&request));
+        let admitted = request.identified().and_then(|request| self.pin().try_admit(&request));
         admitted.unwrap_or_else(|error| Admission::Answered(CallResult::unrecorded(&tool, &error)))
     }
 
@@ -71,7 +71,7 @@ impl Gate {
             let reason = "the call was cut off before it was complete; send it again, shorter if need be";
             return Err(Box::new(Finding::refusal("incomplete", reason)));
         }
-        let tool = self.rules.catalog.find(&request.call.name)?;
+        let tool = self.rules().catalog.find(&request.call.name)?;
         let args = tool.parse(&request.call.arguments)?;
         let principal = self.store.pseudonym(&request.scope.principal);
         let digest = self.store.keyed("call", &[&principal, &tool.spec.name, &json::canonical(&args)]);
@@ -82,14 +82,14 @@ impl Gate {
     fn refuse(&self, request: &CallRequest, refusal: Finding) -> Result<CallResult> {
         let name = &request.call.name;
         // No rewriter has seen the arguments, so they are kept only where none could have masked them.
-        let text = (!self.rules.chain.rewrites(Seam::BeforeTool))
+        let text = (!self.rules().chain.rewrites(Seam::BeforeTool))
             .then(|| clipped(&request.call.arguments, MALFORMED_CHARS_KEPT));
         let subject = Subject::refused(
             Seam::BeforeTool,
             json!({"tool": {"name": clipped(name, 128)}, "args": text}),
             refusal,
         );
-        let tool = self.rules.catalog.find(name).ok().map(|_| name.clone());
+        let tool = self.rules().catalog.find(name).ok().map(|_| name.clone());
         let (result, trace) = self.transact(&request.scope, |work| {
             // The tool's definition may have changed since this very call was dispatched or paused.
             if let Some(call) = work.own_call(request)? {

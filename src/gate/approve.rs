@@ -55,7 +55,7 @@ impl Gate {
                 approval.id, approval.seam
             ))
         })?;
-        let parsed = self.rules.catalog.find(tool).and_then(|tool| tool.parse(arguments));
+        let parsed = self.rules().catalog.find(tool).and_then(|tool| tool.parse(arguments));
         parsed.map_err(|refusal| Error::usage(refusal.claim.text()))
     }
 

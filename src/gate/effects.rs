@@ -172,7 +172,7 @@ impl Gate {
         let Some(Call { tool, body: Some(body), .. }) = self.store.read(|tx| tx.call(id))? else {
             return Ok(None);
         };
-        let Ok(declared) = self.rules.catalog.find(&tool) else { return Ok(None) };
+        let Ok(declared) = self.rules().catalog.find(&tool) else { return Ok(None) };
         let subject = self.rewrite_result(
             &Scope::of(body.principal),
             declared.describe(&body.args),

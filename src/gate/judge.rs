@@ -87,12 +87,12 @@ impl Gate {
     /// Applies the policies' edits. It runs outside the store's lock.
     pub(super) fn rewrite(&self, scope: &Scope, seam: Seam, mut fields: Value) -> Result<Subject> {
         let (mut edits, mut refusals) = (Vec::new(), Vec::new());
-        if self.rules.chain.rewrites(seam) {
+        if self.rules().chain.rewrites(seam) {
             let session = scope.session_key(&self.store);
             let (rewritten, _) = with_session(
                 seam,
                 self.document(scope, self.store.now(), fields.clone()),
-                |input| self.rules.chain.rewrite(&*self.watchdog, input),
+                |input| self.rules().chain.rewrite(&*self.watchdog, input),
                 |wants, known| self.store.read(|tx| memory::load(tx, session.as_deref(), wants, known)),
             )?;
             let held = held_field(seam);
@@ -120,7 +120,7 @@ impl Work<'_> {
         let (findings, input) = with_session(
             seam,
             document,
-            |input| self.gate.rules.chain.judge(&*self.gate.watchdog, input),
+            |input| self.gate.rules().chain.judge(&*self.gate.watchdog, input),
             |wants, known| memory::load(self.tx, session.as_deref(), wants, known),
         )?;
         Ok((findings.unwrap_or_else(|| vec![memory::endless_lookups()]), input))
@@ -146,8 +146,9 @@ impl Work<'_> {
             status: about.status,
             seam: Some(decision.seam),
             verdict: Some(decision.verdict),
+            shadow: decision.shadow,
             rules: decision.rules.clone(),
-            bundle: Some(self.gate.rules.digest.clone()),
+            bundle: Some(self.gate.rules().digest.clone()),
             mode: Some(Mode::Enforced),
             approval: approval.as_ref().map(|approval| approval.id.clone()),
             ..self.scope.entry(self.tx.store, Kind::Decision)

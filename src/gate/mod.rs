@@ -20,7 +20,7 @@ mod watchdog;
 mod work;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 pub(crate) use catalog::Catalog;
@@ -45,7 +45,9 @@ use watchdog::Watchdog;
 #[derive(Clone)]
 pub struct Gate {
     store: Arc<Store>,
-    rules: Arc<Rules>,
+    in_force: Arc<RwLock<Arc<Rules>>>,
+    /// The rules that a decision under way has started with, whatever is reloaded meanwhile.
+    pinned: Option<Arc<Rules>>,
     settings: Arc<Settings>,
     watchdog: Arc<Watchdog>,
 }
@@ -76,7 +78,29 @@ impl Default for Settings {
 impl Gate {
     pub(crate) fn new(store: Arc<Store>, rules: Arc<Rules>, settings: Settings) -> Self {
         let watchdog = Arc::new(Watchdog::new(settings.time_limit));
-        Self { store, rules, settings: Arc::new(settings), watchdog }
+        Self {
+            store,
+            in_force: Arc::new(RwLock::new(rules)),
+            pinned: None,
+            settings: Arc::new(settings),
+            watchdog,
+        }
+    }
+
+    /// Puts `rules` in force for every decision that has not started yet.
+    pub(crate) fn enforce(&self, rules: Rules) {
+        *self.in_force.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(rules);
+    }
+
+    fn rules(&self) -> Arc<Rules> {
+        self.pinned
+            .clone()
+            .unwrap_or_else(|| Arc::clone(&self.in_force.read().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// This gate, with the rules that are in force now for as long as the copy lives.
+    fn pin(&self) -> Self {
+        Self { pinned: Some(self.rules()), ..self.clone() }
     }
 
     pub(crate) fn store(&self) -> &Store {
@@ -85,15 +109,15 @@ impl Gate {
 
     /// Whether any policy could hold back or change what passes `seam`.
     pub(crate) fn watches(&self, seam: Seam) -> bool {
-        self.rules.chain.watches(seam)
+        self.rules().chain.watches(seam)
     }
 
-    /// Runs `work` on a thread where it may wait for the store.
+    /// Runs `work` on a thread where it may wait for the store, under one set of rules.
     pub(crate) async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> Result<T> {
-        let gate = self.clone();
+        let gate = self.pin();
         let done = tokio::task::spawn_blocking(move || work(&gate)).await;
         done.map_err(|error| Error::failed(format!("the gate was interrupted: {error}")))
     }

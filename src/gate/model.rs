@@ -66,6 +66,12 @@ struct Shown {
 struct Response {
     text: String,
     thinking: String,
+    tool_calls: Vec<Asked>,
+}
+
+#[derive(Deserialize)]
+struct Asked {
+    args: Value,
 }
 
 impl Gate {
@@ -110,7 +116,7 @@ impl Gate {
         &self,
         scope: &Scope,
         model: &str,
-        reply: Reply,
+        mut reply: Reply,
         fresh: bool,
     ) -> Result<(Passage<Reply>, Trace)> {
         let calls: Vec<_> = reply
@@ -123,7 +129,13 @@ impl Gate {
         let response = json!({"text": text, "thinking": thinking, "tool_calls": calls, "usage": usage, "truncated": truncated});
         let mut subject =
             self.rewrite(scope, Seam::AfterModel, json!({"model": {"name": model}, "response": response}))?;
-        let reply = subject.read::<Response>("/response").map(|Response { text, thinking }| {
+        let reply = subject.read::<Response>("/response").map(|Response { text, thinking, tool_calls }| {
+            for (call, Asked { args }) in reply.calls.iter_mut().zip(tool_calls) {
+                // Arguments that did not parse stay as they are, to be refused.
+                if json::parse(&call.arguments).is_ok_and(|written| written != args) {
+                    call.arguments = args.to_string();
+                }
+            }
             // The provider's own copy of the thinking still holds what was masked.
             let opaque = if thinking == reply.thinking { reply.opaque } else { Value::Null };
             Reply { text, thinking, opaque, ..reply }

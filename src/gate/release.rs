@@ -16,10 +16,11 @@ impl Gate {
     /// Records what became of a permitted call, and returns what the model may be told.
     pub fn settle(&self, ticket: Box<Ticket>, outcome: Result<ToolResult, ToolError>) -> CallResult {
         let Ticket { request, call, described, trace, lease: _held, settler: _also_held } = *ticket;
-        let settled = self.try_settle(&request, call.clone(), described, outcome).unwrap_or_else(|error| {
-            let unknown = CallResult::unknown(&call, "its outcome could not be recorded");
-            CallResult { store_failure: Some(error.to_string()), ..unknown }
-        });
+        let settled =
+            self.pin().try_settle(&request, call.clone(), described, outcome).unwrap_or_else(|error| {
+                let unknown = CallResult::unknown(&call, "its outcome could not be recorded");
+                CallResult { store_failure: Some(error.to_string()), ..unknown }
+            });
         settled.after(trace)
     }
 

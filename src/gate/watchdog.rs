@@ -6,8 +6,9 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::chain::{Answer, Finding, Input, Mounted, Phase, Runner};
-use crate::policy::STACK_BYTES;
 
+/// The Rego interpreter recurses deeply, most of all when it is built without optimisation.
+const STACK_BYTES: usize = 32 * 1024 * 1024;
 /// A thread cannot be killed. A policy with this many still running is not started again.
 const MAX_STUCK: usize = 8;
 

@@ -24,8 +24,9 @@ impl Gate {
         scope: &Scope,
         work: impl FnOnce(&Work<'_>) -> Result<T>,
     ) -> Result<(T, Trace)> {
+        let gate = &self.pin();
         self.store.write(|tx| {
-            let context = Work { gate: self, tx, scope, trace: RefCell::default() };
+            let context = Work { gate, tx, scope, trace: RefCell::default() };
             let value = work(&context)?;
             Ok((value, context.trace.into_inner()))
         })
@@ -51,7 +52,7 @@ impl Work<'_> {
         if let Some(digest) = &entry.bundle
             && !self.tx.has_bundle(digest)?
         {
-            self.tx.save_bundle(digest, &self.gate.rules.bundle)?;
+            self.tx.save_bundle(digest, &self.gate.rules().bundle)?;
         }
         self.tx.append(entry, payload).map(drop)
     }
@@ -85,7 +86,7 @@ impl Work<'_> {
                 call: cause.call.clone(),
                 tool: cause.tool.clone(),
                 rules: vec![rule.clone()],
-                bundle: Some(self.gate.rules.digest.clone()),
+                bundle: Some(self.gate.rules().digest.clone()),
                 ..self.entry(Kind::Alert, status)
             };
             self.append(entry, &json!({"message": message}))?;

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::Harness;
 use super::config::Project;
-use super::{Harness, files};
+use super::reload::{PolicySources, Reloader};
 use crate::agent::{Profile, Runtime};
 use crate::chain::Policy;
 use crate::contract::text::did_you_mean;
@@ -25,10 +26,7 @@ pub(crate) const DEFAULT_STORE: &str = ".seamgate/store.db";
 pub struct HarnessBuilder {
     pub(crate) model: Result<Arc<dyn Model>>,
     pub(crate) tools: Vec<Tool>,
-    pub(crate) native: Vec<Arc<dyn Policy>>,
-    pub(crate) bundle: Bundle,
-    /// Each with the folder that its files are named from.
-    pub(crate) policy_paths: Vec<(PathBuf, PathBuf)>,
+    pub(crate) policies: PolicySources,
     /// `None` for a store in memory.
     pub(crate) store: Option<PathBuf>,
     pub(crate) settings: Settings,
@@ -44,9 +42,7 @@ impl Default for HarnessBuilder {
                 "there is no model; add a `[model]` section, or call `HarnessBuilder::model`",
             )),
             tools: Vec::new(),
-            native: Vec::new(),
-            bundle: Bundle::default(),
-            policy_paths: Vec::new(),
+            policies: PolicySources::default(),
             store: Some(DEFAULT_STORE.into()),
             settings: Settings::default(),
             profile: Profile::default(),
@@ -75,20 +71,26 @@ impl HarnessBuilder {
 
     /// Mounts a policy written in Rust.
     pub fn policy(mut self, policy: impl Policy) -> Self {
-        self.native.push(Arc::new(policy));
+        self.policies.native.push(Arc::new(policy));
         self
     }
 
-    /// Mounts a Rego file, or every one in a folder and below.
+    /// Mounts a Rego file, or a folder of them with their JSON and YAML data.
     pub fn policies(mut self, path: impl Into<PathBuf>) -> Self {
         let path = path.into();
-        self.policy_paths.push((path.parent().unwrap_or(&path).into(), path));
+        self.policies.paths.push((path.parent().unwrap_or(&path).into(), path));
         self
     }
 
     /// Mounts Rego text. Errors and records name it `file`.
     pub fn rego(mut self, file: impl Into<String>, text: &str) -> Self {
-        self.bundle.sources.push(Source::new(file, text));
+        self.policies.given.sources.push(Source::new(file, text));
+        self
+    }
+
+    /// Runs the policy called `name` in shadow mode: what it finds is recorded, and has no effect.
+    pub fn shadow(mut self, name: impl Into<String>) -> Self {
+        self.policies.given.shadow.insert(name.into());
         self
     }
 
@@ -203,14 +205,23 @@ impl HarnessBuilder {
 
     /// Loads and checks the policies, and opens the store, creating it if need be.
     pub fn build(self) -> Result<Harness> {
-        let rules = Arc::new(self.rules(self.catalog()?)?);
+        let catalog = self.catalog()?;
+        let bundle = self.bundle(&catalog)?;
+        let rules =
+            Arc::new(Rules::new(bundle.clone(), &self.policies.native, catalog.clone(), &self.settings)?);
+        let reloader = Reloader {
+            sources: self.policies,
+            catalog,
+            settings: self.settings.clone(),
+            loaded: bundle.into(),
+        };
         let store = self.store.as_deref().map_or_else(Store::in_memory, Store::open)?;
         let toolbox = Toolbox::new(Gate::new(Arc::new(store), rules, self.settings), self.tools);
         let runtime = self.model.map(|model| {
             let (toolbox, outbox) = (toolbox.clone(), self.outbox.clone());
             Arc::new(Runtime { model, offered: toolbox.offered(), toolbox, outbox, profile: self.profile })
         });
-        Ok(Harness { toolbox: Arc::new(toolbox), outbox: self.outbox, runtime })
+        Ok(Harness { toolbox: Arc::new(toolbox), outbox: self.outbox, reloader: Arc::new(reloader), runtime })
     }
 
     pub(crate) fn catalog(&self) -> Result<Catalog> {
@@ -229,16 +240,12 @@ impl HarnessBuilder {
     }
 
     pub(crate) fn rules(&self, catalog: Catalog) -> Result<Rules> {
-        Rules::new(self.bundle(&catalog)?, &self.native, catalog, &self.settings)
+        Rules::new(self.bundle(&catalog)?, &self.policies.native, catalog, &self.settings)
     }
 
     /// The policies and their data as they are on disk now, tests included.
     pub(crate) fn bundle(&self, catalog: &Catalog) -> Result<Bundle> {
         self.mistake.clone().map_or(Ok(()), Err)?;
-        let mut bundle = self.bundle.clone();
-        for (base, path) in &self.policy_paths {
-            files::load_policies(base, path, &mut bundle)?;
-        }
-        Ok(bundle.for_gate(&self.native, catalog, &self.settings))
+        self.policies.read(catalog, &self.settings)
     }
 }

@@ -9,7 +9,6 @@ use serde_json::Value;
 use crate::contract::limits::FILE_BYTES;
 use crate::contract::text::without_bom;
 use crate::contract::{Error, Result, json};
-use crate::policy::{Bundle, Source};
 
 /// Deeper than this, folders are taken to be a loop of links.
 const MAX_FOLDER_DEPTH: usize = 32;
@@ -34,16 +33,19 @@ pub(crate) fn read_json(path: &Path) -> Result<Value> {
         .map_err(|error| Error::config(format!("{} is not valid JSON: {error}", path.display())))
 }
 
-/// Adds the Rego at or below `path` to `bundle`, named from `base`.
-pub(crate) fn load_policies(base: &Path, path: &Path, bundle: &mut Bundle) -> Result<()> {
-    for file in files_under(path, 0)? {
-        let name = file.strip_prefix(base).unwrap_or(&file).display().to_string();
-        let is_rego = file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("rego"));
-        if (is_rego || file == path) && !bundle.sources.iter().any(|source| source.path == name) {
-            bundle.sources.push(Source::new(name, &read_text(&file)?));
-        }
+/// A JSON file, or a YAML one.
+pub(crate) fn read_document(path: &Path) -> Result<Value> {
+    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
+        return read_json(path);
     }
-    Ok(())
+    let invalid = |cause: &dyn std::fmt::Display| {
+        Error::config(format!("{} is not valid YAML: {cause}", path.display()))
+    };
+    let mut yaml: yaml_serde::Value =
+        yaml_serde::from_str(&read_text(path)?).map_err(|error| invalid(&error))?;
+    yaml.apply_merge().map_err(|error| invalid(&error))?;
+    // Through text, so that `1` and `"1"` as keys collide, and nesting is bounded, as in JSON.
+    serde_json::to_string(&yaml).and_then(|text| json::parse_rounding(&text)).map_err(|error| invalid(&error))
 }
 
 /// Every file at or below `path`, in order, but for hidden ones.

@@ -3,6 +3,8 @@
 mod builder;
 pub(crate) mod config;
 pub(crate) mod files;
+pub(crate) mod policies;
+mod reload;
 
 use std::sync::Arc;
 
@@ -23,6 +25,7 @@ use crate::tool::Toolbox;
 pub struct Harness {
     toolbox: Arc<Toolbox>,
     outbox: Outbox,
+    reloader: Arc<reload::Reloader>,
     /// An error if there is no usable model, which matters only to those who run an agent.
     runtime: Result<Arc<Runtime>>,
 }

@@ -8,7 +8,7 @@ use regorus::unstable::{Expr, Literal, Query, Rule, RuleHead};
 use serde::Serialize;
 
 use super::guards::child;
-use super::program::{File, Path, parameters, rule_id};
+use super::program::{Path, Unit, parameters, rule_id};
 use super::syntax::{children, constant_prefix, root};
 use super::{Bundle, Diagnostic, Loaded};
 use crate::contract::json;
@@ -59,7 +59,7 @@ impl Explainer {
     }
 
     /// Adds each reference in `rule`, and in the helpers that it uses, with its path from the root.
-    fn gather(&self, file: &File, rule: &Rule, read: &mut BTreeMap<String, Path>, visited: &mut Vec<Path>) {
+    fn gather(&self, file: &Unit, rule: &Rule, read: &mut BTreeMap<String, Path>, visited: &mut Vec<Path>) {
         let program = &self.loaded.program;
         let mut pending = expressions(rule);
         while let Some(expr) = pending.pop() {

@@ -86,7 +86,8 @@ impl Guards {
     /// id, and an array that starts with `input`.
     pub(super) fn install(self: &Arc<Self>, engine: &mut Engine) -> Result<()> {
         type Check = fn(&Site, Option<Strictness>, &[Value]) -> Result<Value>;
-        let checks: [(&str, u8, Check); 5] = [
+        let checks: [(&str, u8, Check); 6] = [
+            ("__holder", 4, holder),
             ("__field", 4, field),
             ("__defined", 3, defined),
             ("__compare", 5, compare),
@@ -142,6 +143,12 @@ fn field(site: &Site, strictness: Option<Strictness>, operands: &[Value]) -> Res
         Value::Undefined if objects_to(strictness, &[holder]) => Err(missing(site)),
         value => Ok(value),
     }
+}
+
+/// For a pattern that takes an object apart: the object, once it is known to have the field.
+fn holder(site: &Site, strictness: Option<Strictness>, operands: &[Value]) -> Result<Value> {
+    field(site, strictness, operands)?;
+    operands.first().cloned().ok_or_else(|| anyhow!(MISCALLED))
 }
 
 /// Takes a comprehension of the expression, since no function is called with an undefined argument.

@@ -8,12 +8,12 @@ use regorus::unstable::{
 use super::check::Analysis;
 use super::guards::Guard;
 use super::outputs::Output;
-use super::program::{File, rule_id};
+use super::program::{Unit, rule_id};
 use super::syntax::{Node, children, pattern_variables, rule_name, step_name, steps};
 use crate::contract::json;
 
 /// With `trace_rules`, each output rule also reports when it fires.
-pub(super) fn harden(file: &File, analysis: &Analysis, trace_rules: bool) -> String {
+pub(super) fn harden(file: &Unit, analysis: &Analysis, trace_rules: bool) -> String {
     let module = &file.module;
     let mut printer = Printer { analysis, declared: Vec::new(), line: 1 };
     let mut text = printer.line_of(&module.package.span) + module.package.span.text();
@@ -207,7 +207,15 @@ impl Printer<'_> {
             }
             Expr::ArithExpr { op, lhs, rhs, .. } => self.infix(lhs, arithmetic(op), rhs),
             Expr::AssignExpr { op, lhs, rhs, .. } => {
-                self.infix(lhs, if *op == AssignOp::Eq { "=" } else { ":=" }, rhs)
+                let (pattern, mut value) = (self.operand(lhs), self.operand(rhs));
+                for (_, key, _) in
+                    if let Expr::Object { fields, .. } = &**lhs { fields.as_slice() } else { &[] }
+                {
+                    if let Some(guard) = self.guard("__holder", key, Guard::Present) {
+                        value = format!("{guard}{value}, {})", self.operand(key));
+                    }
+                }
+                format!("{pattern} {} {value}", if *op == AssignOp::Eq { "=" } else { ":=" })
             }
             Expr::BoolExpr { op, lhs, rhs, .. } => match self.guard("__compare", expr, Guard::Operands) {
                 Some(guard) => {

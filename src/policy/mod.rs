@@ -24,7 +24,7 @@ use std::time::Duration;
 pub(crate) use bundle::{Bundle, Source, ToolShape};
 pub(crate) use diagnostic::Diagnostic;
 use engine::Engines;
-pub(crate) use explain::Explainer;
+pub(crate) use explain::{Explainer, Explanation};
 pub(crate) use input::input_schema;
 use package::Package;
 use program::{Program, rule_id};
@@ -32,9 +32,7 @@ use structure::Declared;
 pub(crate) use testing::run_unit_tests;
 
 use crate::chain::Mounted;
-
-/// Parsing, checking and evaluating all recurse, most deeply when they are built without optimisation.
-pub(crate) const STACK_BYTES: usize = 64 * 1024 * 1024;
+use crate::contract::stack::on_deep_stack;
 
 /// A bundle's Rego, ready to decide.
 pub(crate) struct Compiled {
@@ -86,18 +84,9 @@ struct Loaded {
 
 impl Loaded {
     fn new(bundle: &Bundle, trace_rules: bool) -> Result<Self, Vec<Diagnostic>> {
-        let failed = |cause: &str| {
-            vec![Diagnostic::from_engine("the policies", &format!("they could not be checked: {cause}"))]
-        };
-        std::thread::scope(|scope| {
-            let loading = std::thread::Builder::new()
-                .stack_size(STACK_BYTES)
-                .spawn_scoped(scope, || Self::load(bundle, trace_rules));
-            loading
-                .map_err(|error| failed(&error.to_string()))?
-                .join()
-                .map_err(|_| failed("the Rego engine panicked"))?
-        })
+        let crashed =
+            || vec![Diagnostic::from_engine("the policies", &"the Rego engine could not check them")];
+        on_deep_stack(|| Self::load(bundle, trace_rules)).ok_or_else(crashed)?
     }
 
     fn load(bundle: &Bundle, trace_rules: bool) -> Result<Self, Vec<Diagnostic>> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use regorus::unstable::{Expr, Rule, RuleHead};
 
 use super::outputs::Output;
-use super::program::{File, Program, RuleAt};
+use super::program::{Program, RuleAt, Unit};
 use super::syntax::{head, rule_name};
 use super::{Bundle, Diagnostic};
 use crate::contract::Seam;
@@ -55,7 +55,7 @@ pub(super) fn packages(program: &Program, bundle: &Bundle) -> Result<Vec<Declare
 }
 
 /// A rule whose name is taken, by a guard or by a data file.
-fn clash(file: &File, rule: &Rule, bundle: &Bundle) -> Option<Diagnostic> {
+fn clash(file: &Unit, rule: &Rule, bundle: &Bundle) -> Option<Diagnostic> {
     let path = file.path_of(rule);
     let (first, rest) = path.split_first()?;
     let in_data = || {

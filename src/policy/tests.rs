@@ -79,7 +79,7 @@ fn expect(cases: Vec<(String, &'static str, Value, &'static str)>) {
         });
         differing.collect::<String>()
     };
-    let wrong = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(check).unwrap().join().unwrap();
+    let wrong = on_deep_stack(check).unwrap();
     assert!(wrong.is_empty(), "{wrong}");
 }
 
@@ -367,7 +367,7 @@ test_sets if { ({1} | {2}) & {2, 3} == {2}; {1, 2} - {1} == {2}; count(set()) ==
 test_strings if { `a\b` == "a\\b"; "é\n\"" == concat("", ["\u00e9", "\n", `"`]); count(`two
 lines`) == 9 }
 test_comprehensions if {
-    [x * 2 | some x in [1, 2]
+    [(x * 2) | some x in [1, 2]
         x > 1] == [4]
     {k: v | some k, v in {"a": 1}} == {"a": 1}
     {x | x := [1, 1][_]} == {1}
@@ -385,7 +385,7 @@ test_fails if 1 == 2
         run_unit_tests(&bundle(Seam::BeforeTool, rules), LIMIT)
             .unwrap_or_else(|problems| panic!("{}", shown(&problems)))
     };
-    let tests = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(run).unwrap().join().unwrap();
+    let tests = on_deep_stack(run).unwrap();
     let failed: Vec<_> =
         tests.iter().filter_map(|test| Some(format!("{}: {}", test.name, test.failure.as_ref()?))).collect();
     assert_eq!(failed, ["seamgate.before_tool.p.test_fails: its body does not hold"]);

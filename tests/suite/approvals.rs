@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use crate::shop::{amount, count, finish, order, shop, text, wait_until};
 
-const QUORUM: &str = r#"pause contains {"reason": "big", "quorum": 2} if input.args.amount > 100"#;
+const QUORUM: &str =
+    r#"pause contains {"reason": "big", "quorum": 2} if object.get(input.args, "amount", 0) > 100"#;
 const CONFIRM: &str = r#"pause contains {"reason": "sure?", "confirm": true} if true"#;
 
 #[test]
@@ -142,7 +143,11 @@ fn one_approval_lets_one_of_eight_racing_processes_through() {
 #[test]
 fn an_edit_is_validated_and_judged() {
     let shop = shop();
-    shop.policy("before_tool", "cap", r#"deny contains "too big" if input.args.amount > 900"#);
+    shop.policy(
+        "before_tool",
+        "cap",
+        r#"deny contains "too big" if object.get(input.args, "amount", 0) > 900"#,
+    );
     let id = shop.ask("refund", &order("A", 500));
     shop.edit(&id, "maria", &amount(50)).exits(2).says("`order` is required");
     shop.edit(&id, "maria", &order("A", 1000)).exits(0);

@@ -58,7 +58,8 @@ esac
 
 pub(crate) const GRANT: &str = r#"allow if "support" in input.principal.roles
 charge contains {"budget": "refunds", "amount": input.args.amount} if input.args.amount"#;
-pub(crate) const OVER_100: &str = r#"pause contains "over $100" if input.args.amount > 100"#;
+pub(crate) const OVER_100: &str =
+    r#"pause contains "over $100" if object.get(input.args, "amount", 0) > 100"#;
 pub(crate) const WITH_PROBE: &str = r#"reconcile = ["sh", "probe.sh"]"#;
 
 /// One line of `effects.log`.

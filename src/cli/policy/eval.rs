@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
+use super::explain;
 use crate::chain::Decision;
 use crate::cli::Context;
 use crate::cli::narrate::Narrator;
@@ -16,6 +17,7 @@ use crate::contract::limits::ARGUMENT_BYTES;
 use crate::contract::text::without_bom;
 use crate::contract::{Error, Result, Verdict};
 use crate::gate::{Admission, CallRequest, Gate};
+use crate::policy::{Diagnostic, Explainer, Explanation};
 use crate::store::Store;
 
 /// Room for the largest arguments, and the rest of the line.
@@ -25,6 +27,9 @@ const LINE_BYTES: u64 = 2 * ARGUMENT_BYTES as u64;
 pub(in crate::cli) struct Args {
     /// One JSON object per line [default: stdin]
     file: Option<PathBuf>,
+    /// Show each rule that decided, with its source and the values that it saw
+    #[arg(long)]
+    explain: bool,
 }
 
 #[derive(Deserialize)]
@@ -39,7 +44,12 @@ struct Line {
 pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     let project = context.project()?;
     let builder = project.builder()?;
-    let rules = Arc::new(builder.rules(builder.catalog()?.open_if_empty())?);
+    let catalog = builder.catalog()?.open_if_empty();
+    let rules = Arc::new(builder.rules(catalog.clone())?);
+    let explainer = || {
+        Explainer::new(&builder.bundle(&catalog)?, builder.settings.time_limit).map_err(Diagnostic::refusal)
+    };
+    let explainer = args.explain.then(explainer).transpose()?;
     let mut input: Box<dyn BufRead> = match args.file.as_ref().filter(|file| file.as_os_str() != "-") {
         Some(file) => Box::new(BufReader::new(
             std::fs::File::open(file)
@@ -75,12 +85,11 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
                         Arc::clone(&rules),
                         builder.settings.clone(),
                     );
-                    report(
-                        context,
-                        &line.tool,
-                        arguments,
-                        &decide(&gate, CallRequest::new(principal, &line.tool, arguments))?,
-                    );
+                    let decision = decide(&gate, CallRequest::new(principal, &line.tool, arguments))?;
+                    let explained = explainer
+                        .as_ref()
+                        .map(|explainer| explain::gather(explainer, gate.store(), &decision));
+                    report(context, &line.tool, arguments, &decision, explained.transpose()?.as_deref());
                 }
                 Err(error) => {
                     let message = format!(
@@ -106,21 +115,29 @@ fn decide(gate: &Gate, request: CallRequest) -> Result<Decision> {
     decision.ok_or_else(|| Error::failed("the gate made no decision"))
 }
 
-fn report(context: &Context, tool: &str, arguments: &str, decision: &Decision) {
+fn report(
+    context: &Context,
+    tool: &str,
+    arguments: &str,
+    decision: &Decision,
+    explained: Option<&[Explanation]>,
+) {
     let message = match decision.verdict {
         Verdict::Allow => String::new(),
         Verdict::Pause => format!("PAUSED for approval: {}", decision.reasons.join("; ")),
         Verdict::Deny => decision.denial(),
     };
     if context.json {
-        let Decision { verdict, reasons, rules, findings, .. } = decision;
-        return say_json(
-            &json!({"tool": tool, "verdict": verdict, "message": message, "reasons": reasons, "rules": rules, "findings": findings}),
-        );
+        let Decision { verdict, shadow, reasons, rules, findings, .. } = decision;
+        return say_json(&json!({
+            "tool": tool, "verdict": verdict, "message": message, "reasons": reasons, "rules": rules,
+            "shadow": shadow, "findings": findings, "explain": explained,
+        }));
     }
     say(format!("{} {}", paint(NAME, one_line(tool, 80)), paint(PLAIN, one_line(arguments, 200))));
     Narrator::new(false, false).decision(decision);
     if !message.is_empty() {
         field("", message);
     }
+    explain::show(decision, explained.unwrap_or_default());
 }

@@ -1,6 +1,9 @@
 //! `seamgate policy`.
 
+mod check;
 mod eval;
+mod explain;
+mod schema;
 
 use super::Context;
 use super::output::Exit;
@@ -8,12 +11,18 @@ use crate::contract::Result;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
+    /// Find mistakes in the policies, as every load does, and show warnings too
+    Check(check::Args),
+    /// Print the JSON Schema of `input` at a seam, for editors
+    Schema(schema::Args),
     /// Decide lines of {"tool", "args", "principal"}, and change nothing
     Eval(eval::Args),
 }
 
 pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
     match command {
+        Command::Check(args) => check::run(context, &args),
+        Command::Schema(args) => schema::run(context, &args),
         Command::Eval(args) => eval::run(context, &args),
     }
 }

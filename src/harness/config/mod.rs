@@ -110,7 +110,11 @@ impl Project {
         // A project with no policies is valid, and can call nothing.
         let default = self.folder.join("policies").exists().then(|| "policies".into());
         let paths = policy.paths.clone().unwrap_or_else(|| default.into_iter().collect());
-        builder.policy_paths =
+        let (given, principals) = (&mut builder.policies.given, self.config.principals.values());
+        given.shadow.clone_from(&policy.shadow);
+        given.roles = principals.clone().flat_map(|principal| principal.roles.clone()).collect();
+        given.attrs = principals.flat_map(|principal| principal.attrs.keys().cloned()).collect();
+        builder.policies.paths =
             paths.iter().map(|path| (self.folder.clone(), self.folder.join(path))).collect();
 
         for (name, tool) in &self.config.tools {

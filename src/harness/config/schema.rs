@@ -1,6 +1,6 @@
 //! The keys of `seamgate.toml`. `docs/configuration.md` describes each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -65,6 +65,7 @@ pub(super) enum Provider {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct PolicySection {
     pub paths: Option<Vec<PathBuf>>,
+    pub shadow: BTreeSet<String>,
     pub time_limit: Option<Span>,
 }
 

@@ -5,7 +5,7 @@ use crate::contract::Seam;
 use crate::contract::text::nearest;
 use crate::policy::Diagnostic;
 use crate::policy::outputs::Output;
-use crate::policy::program::File;
+use crate::policy::program::Unit;
 use crate::policy::structure::seam_of;
 use crate::policy::syntax::{head, rule_name};
 
@@ -28,14 +28,14 @@ const SYNONYMS: [(&str, &str); 14] = [
 ];
 
 pub(super) fn problems(setting: &Setting<'_>, gathered: &Gathered) -> Vec<Diagnostic> {
-    let check = |file: &File| match seam_of(&file.package) {
+    let check = |file: &Unit| match seam_of(&file.package) {
         Ok(Some(_)) => unread_rules(setting, gathered, file),
         _ => stray_library(gathered, file).into_iter().collect(),
     };
     setting.program.files.iter().filter(|file| !file.is_test).flat_map(check).collect()
 }
 
-fn unread_rules(setting: &Setting<'_>, gathered: &Gathered, file: &File) -> Vec<Diagnostic> {
+fn unread_rules(setting: &Setting<'_>, gathered: &Gathered, file: &Unit) -> Vec<Diagnostic> {
     let mut problems = Vec::new();
     for rule in file.module.policy.iter().filter(|rule| !file.is_for_tests(rule)) {
         let (name, path) = (rule_name(rule), file.path_of(rule));
@@ -75,7 +75,7 @@ fn meant_output(name: &str) -> Option<&'static str> {
 }
 
 /// A library that makes verdicts and that nothing uses is a policy with a misspelt package.
-fn stray_library(gathered: &Gathered, file: &File) -> Option<Diagnostic> {
+fn stray_library(gathered: &Gathered, file: &Unit) -> Option<Diagnostic> {
     let names_a_seam = file.package.iter().any(|part| Seam::ALL.iter().any(|seam| seam.name() == part));
     let is_verdict = |output: Output| {
         names_a_seam || [Output::Allow, Output::Deny, Output::Pause, Output::Charge].contains(&output)

@@ -11,7 +11,7 @@ use super::types::{Kinds, Origin, Type};
 use super::{Gathered, Setting};
 use crate::contract::text::did_you_mean;
 use crate::policy::Diagnostic;
-use crate::policy::program::{File, Path, RuleAt, parameters};
+use crate::policy::program::{Path, RuleAt, Unit, parameters};
 use crate::policy::syntax::{Node, constant_path, head, pattern_variables, step_name, steps, string_literal};
 
 /// Well past the depth at which the interpreter gives up, and well short of our own stack.
@@ -34,7 +34,7 @@ pub(super) struct Walk<'a> {
 /// The body that is being walked.
 #[derive(Clone, Default)]
 pub(super) struct Frame<'a> {
-    pub file: Option<&'a File>,
+    pub file: Option<&'a Unit>,
     pub variables: HashMap<String, Known>,
     /// The references that an earlier statement has shown to be there.
     pub tested: Vec<String>,
@@ -292,14 +292,13 @@ impl<'a> Walk<'a> {
         match literal {
             Literal::SomeVars { vars, .. } => vars.iter().for_each(|name| self.declare(name)),
             Literal::SomeIn { key, value, collection, .. } => {
+                let written_out = matches!(**collection, Expr::Array { .. } | Expr::Set { .. });
                 let collection = self.expr(collection);
                 self.consume(&collection, Use::Match);
                 key.iter().for_each(|key| self.bind(key, Type::any(Origin::Ours).into(), true));
-                self.bind(
-                    value,
-                    Known { ty: collection.ty.element(), ..Known::default() }.or_anything(),
-                    true,
-                );
+                // The elements of `[a, b]` are missing if `a` is. Those of a missing list are just none.
+                let gaps = if written_out { collection.gaps.clone() } else { Vec::new() };
+                self.bind(value, Known { ty: collection.ty.element(), gaps, ..Known::default() }, true);
                 self.frame.dead |= collection.ty.is_never();
                 self.frame.doubtful = true;
             }
@@ -366,8 +365,6 @@ impl<'a> Walk<'a> {
         if known.conditional {
             known.gaps.clear();
         }
-        // A misspelt name must not get away just because its variable is only tested, or never read.
-        self.consume(&known, Use::Truth);
         self.bind(pattern, Known { conditional: false, ..known }.or_anything(), declares);
     }
 
@@ -395,8 +392,8 @@ impl<'a> Walk<'a> {
             }),
             Expr::Object { fields, .. } => {
                 for (_, key, value) in fields {
-                    let field = string_literal(key).map(|name| self.member(&known, name, key.span(), key).ty);
-                    self.bind(value, part(field.unwrap_or_else(|| known.ty.element())), declares);
+                    let field = string_literal(key).map(|name| self.member(&known, name, key.span(), key));
+                    self.bind(value, field.unwrap_or_else(|| part(known.ty.element())), declares);
                 }
             }
             constant => drop(self.expr(constant)),

@@ -1,0 +1,85 @@
+//! Changing the policies of a harness that is running.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use super::{Harness, policies};
+use crate::chain::Policy;
+use crate::contract::Result;
+use crate::gate::{Catalog, Rules, Settings};
+use crate::policy::Bundle;
+
+/// Where the policies come from.
+#[derive(Clone, Default)]
+pub(crate) struct PolicySources {
+    pub native: Vec<Arc<dyn Policy>>,
+    /// What was given as text or settings, rather than as files.
+    pub given: Bundle,
+    /// Each with the folder that its files are named from.
+    pub paths: Vec<(PathBuf, PathBuf)>,
+}
+
+impl PolicySources {
+    /// The policies and their data as they are on disk now, tests included.
+    pub(crate) fn read(&self, catalog: &Catalog, settings: &Settings) -> Result<Bundle> {
+        let mut bundle = self.given.clone();
+        self.paths.iter().try_for_each(|(base, path)| policies::load(base, path, &mut bundle))?;
+        Ok(bundle.for_gate(&self.native, catalog, settings))
+    }
+}
+
+pub(super) struct Reloader {
+    pub sources: PolicySources,
+    pub catalog: Catalog,
+    pub settings: Settings,
+    /// What is in force. The lock also keeps an older read from being put in force after a newer.
+    pub loaded: Mutex<Bundle>,
+}
+
+impl Harness {
+    /// Reads the policy files again, and says whether they had changed.
+    ///
+    /// Each decision uses either all of the old policies or all of the new. If the new ones do not
+    /// load, the old ones stay in force and the error says why.
+    pub fn reload_policies(&self) -> Result<bool> {
+        self.reload_if(|_| true)
+    }
+
+    /// Reloads the policies whenever their files have changed, for as long as the future is polled.
+    ///
+    /// The files must read the same twice, `interval` apart, so that a half-copied folder is not
+    /// put in force. `report` is told of each reload, and of each new reason why one failed.
+    pub async fn watch_policies(&self, interval: Duration, report: impl Fn(Result<()>)) {
+        let (mut last_read, mut last_failure) = (None, None);
+        loop {
+            tokio::time::sleep(interval).await;
+            let harness = self.clone();
+            let reload = move |_: &_| {
+                let reloaded =
+                    harness.reload_if(|read| last_read.replace(read.clone()).as_ref() == Some(read));
+                (reloaded, last_read)
+            };
+            let reloaded;
+            (reloaded, last_read) =
+                self.gate().blocking(reload).await.unwrap_or_else(|error| (Err(error), None));
+            let failure = reloaded.as_ref().err().map(ToString::to_string);
+            if matches!(reloaded, Ok(true)) || (failure.is_some() && failure != last_failure) {
+                report(reloaded.map(drop));
+            }
+            last_failure = failure;
+        }
+    }
+
+    fn reload_if(&self, is_settled: impl FnOnce(&Bundle) -> bool) -> Result<bool> {
+        let Reloader { sources, catalog, settings, loaded } = &*self.reloader;
+        let mut loaded = loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        let bundle = sources.read(catalog, settings)?;
+        if !is_settled(&bundle) || bundle == *loaded {
+            return Ok(false);
+        }
+        self.gate().enforce(Rules::new(bundle.clone(), &sources.native, catalog.clone(), settings)?);
+        *loaded = bundle;
+        Ok(true)
+    }
+}
