@@ -99,7 +99,8 @@ impl Narrator {
             );
         }
         for finding in &decision.findings {
-            let text = format!("{} ({})", finding.claim.text(), finding.rule);
+            let (said, rule) = (finding.claim.text(), &finding.rule);
+            let text = if said.starts_with(&format!("{rule}:")) { said } else { format!("{said} ({rule})") };
             match finding.claim {
                 Claim::Allow | Claim::Deny { .. } | Claim::Pause(_) | Claim::Fault { .. }
                     if finding.shadow =>

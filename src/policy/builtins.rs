@@ -34,7 +34,9 @@ const MAX_DIGITS: usize = 400;
 type Bound = fn(&[Value]) -> Result<()>;
 type Replacement = fn(&[Value]) -> Result<Value>;
 
-const BOUNDED: [(&str, Bound); 28] = [
+const BOUNDED: [(&str, Bound); 30] = [
+    ("max", alike),
+    ("min", alike),
     ("numbers.range", range),
     ("numbers.range_step", range),
     ("to_number", number),
@@ -177,6 +179,18 @@ fn number(args: &[Value]) -> Result<()> {
         bail!("expected a number or a string, not {}", kind(other));
     }
     within("the number's length", text(args, 0).len(), MAX_DIGITS).and_then(|()| exponents(args))
+}
+
+/// Rego orders null below every number, so the largest of several amounts would pass over it.
+fn alike(args: &[Value]) -> Result<()> {
+    let values = elements(args, 0);
+    match values
+        .windows(2)
+        .find_map(|pair| pair.first().zip(pair.last()).filter(|(one, next)| kind(one) != kind(next)))
+    {
+        Some((one, next)) => bail!("it compares {} with {}", kind(one), kind(next)),
+        None => Ok(()),
+    }
 }
 
 fn exponents(args: &[Value]) -> Result<()> {

@@ -58,7 +58,7 @@ impl Diagnostic {
             file: place.next().unwrap_or(file).into(),
             line,
             column,
-            message: message.trim().into(),
+            message: message.trim().split("\n--> ").next().unwrap_or_default().into(),
             severity: Severity::Error,
             source_line: source_line.replace('\t', "    "),
             width: 1,

@@ -10,9 +10,10 @@ use super::types::{Kinds, Literal, Names, Origin, Type};
 use super::walk::Walk;
 use crate::contract::pattern;
 use crate::contract::text::{counted, did_you_mean};
+use crate::policy::Diagnostic;
 use crate::policy::builtins::{self, UNREPEATABLE};
 use crate::policy::program::parameters;
-use crate::policy::syntax::{constant_path, string_literal};
+use crate::policy::syntax::{Node, constant_path, string_literal};
 
 const NUMBERS: [&str; 9] =
     ["abs", "ceil", "count", "floor", "indexof", "round", "sum", "time.parse_rfc3339_ns", "to_number"];
@@ -114,17 +115,14 @@ impl Walk<'_> {
             let ty = self.gettable(object, key).or(&default.ty);
             return made_of(Type { literals: None, names: Names::Nothing, ..ty }, arguments);
         }
+        if let Some(known) = self.tool_test(name, params, &arguments) {
+            return known;
+        }
         // A message with a hole in it would take its denial with it.
         let usage = if name == "sprintf" { Use::Strict } else { Use::Match };
         arguments.iter().for_each(|argument| self.consume(argument, usage));
         let ty = match (name, arguments.as_slice()) {
-            ("object.keys", [object]) if !object.ty.open && object.ty.rest.is_none() => {
-                let keys =
-                    Type::union(object.ty.fields.keys().map(|key| Type::literal(key.as_str().into(), None)));
-                let names =
-                    if object.ty.origin == Origin::Arguments { Names::Choice } else { Names::Nothing };
-                Type::holding(Kinds::SET, Type { names, ..keys })
-            }
+            ("object.keys", [object]) => Type::holding(Kinds::SET, object.ty.key()),
             ("array.concat", [front, back]) => Type::clone(&front.ty).or(&back.ty),
             ("array.slice" | "array.reverse" | "sort", [list, ..]) => {
                 Type::holding(Kinds::ARRAY, Type::clone(&list.ty.element()))
@@ -135,6 +133,34 @@ impl Walk<'_> {
             _ => Type::any(Origin::Ours),
         };
         made_of(ty, arguments)
+    }
+
+    /// `startswith(input.tool.name, "mcp__")` and its like, which pick tools just as `==` does.
+    fn tool_test(&mut self, name: &str, params: &[Ref<Expr>], arguments: &[Known]) -> Option<Known> {
+        let ([first, second], [before, after]) = (arguments, params) else { return None };
+        let (tool, pattern, written) =
+            if name == "regex.match" { (second, first, before) } else { (first, second, after) };
+        let text = tool.ty.constant().filter(|_| tool.ty.names == Names::Tool)?.as_str()?;
+        let part = pattern
+            .ty
+            .constant()
+            .filter(|_| pattern.gaps.is_empty() && pattern.ty.names == Names::Nothing)?
+            .as_str()?;
+        let holds = match name {
+            "startswith" => text.starts_with(part),
+            "endswith" => text.ends_with(part),
+            "contains" => text.contains(part),
+            "regex.match" => pattern::compile(part).ok()?.is_match(text),
+            _ => return None,
+        };
+        // A rule may be there for tools that are yet to be added, so this is no error.
+        let matches_none = || Diagnostic::at(written.span(), "no tool's name matches this").into_warning();
+        self.gathered
+            .tool_patterns
+            .entry(Node::of(written))
+            .or_insert_with(|| Some(matches_none()))
+            .take_if(|_| holds);
+        Some(Known { names_tool: true, ..Type::literal(holds.into(), None).into() })
     }
 
     /// What `object.get` may find under `key`, which is a name or a path of names.

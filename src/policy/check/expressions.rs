@@ -38,7 +38,7 @@ impl Walk<'_> {
             Expr::BoolExpr { op: op @ (BoolOp::Eq | BoolOp::Ne), lhs, rhs, .. } => {
                 self.equality(lhs, rhs, Some((expr, op)))
             }
-            Expr::BoolExpr { lhs, rhs, .. } => self.ordering(expr, lhs, rhs),
+            Expr::BoolExpr { op, lhs, rhs, .. } => self.ordering(expr, op, lhs, rhs),
             Expr::AssignExpr { lhs, rhs, .. } => self.equality(lhs, rhs, None),
             Expr::Membership { key, value, collection, .. } => {
                 self.membership(expr, key.as_deref(), value, collection)
@@ -100,9 +100,14 @@ impl Walk<'_> {
         ty.into()
     }
 
-    fn ordering(&mut self, expr: &Expr, lhs: &Expr, rhs: &Expr) -> Known {
+    fn ordering(&mut self, expr: &Expr, op: &BoolOp, lhs: &Expr, rhs: &Expr) -> Known {
         let (left, right) = (self.expr(lhs), self.expr(rhs));
-        self.consume(&left, Use::Strict);
+        // A list that was left out is not too long, any more than an empty one is.
+        let is_count = matches!(lhs, Expr::Call { fcn, .. } if fcn.span().text() == "count");
+        let most = right.ty.constant().and_then(Value::as_f64).filter(|_| is_count);
+        let too_long =
+            most.is_some_and(|most| (*op == BoolOp::Gt && most >= 0.0) || (*op == BoolOp::Ge && most > 0.0));
+        self.consume(&left, if too_long { Use::Match } else { Use::Strict });
         self.consume(&right, Use::Strict);
         self.check_comparable(expr, &left.ty, &right.ty);
         if !same_scalar(&left.ty, &right.ty) {
@@ -167,8 +172,9 @@ impl Walk<'_> {
                 strictness(&needle.ty),
             ));
         }
-        let listed =
-            element.literals.as_ref().filter(|_| key.is_none() && !element.kinds.meets(Kinds::COLLECTION));
+        let listed = element.literals.as_ref().filter(|_| {
+            key.is_none() && !element.kinds.meets(Kinds::COLLECTION) && element.origin == Origin::Ours
+        });
         let found = needle
             .ty
             .constant()

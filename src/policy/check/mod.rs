@@ -10,6 +10,7 @@ mod notes;
 mod outputs;
 mod references;
 mod schema;
+mod statements;
 mod types;
 mod unused;
 mod walk;
@@ -62,6 +63,8 @@ struct Gathered {
     reached: BTreeSet<Path>,
     /// Every variable's name, for suggestions.
     variables: BTreeSet<String>,
+    /// For each pattern that tools' names are tested against, a warning until one matches.
+    tool_patterns: HashMap<Node, Option<Diagnostic>>,
     cycles: BTreeSet<BTreeSet<String>>,
     /// The values of each collection that a rule remembers.
     remembered: BTreeMap<String, Type>,
@@ -92,8 +95,8 @@ pub(super) fn analyse(program: &Program, bundle: &Bundle) -> Analysis {
 
     let tally = walk_policies(&setting, &mut gathered, &state);
     let unused = unused::problems(&setting, &gathered);
-    let Gathered { mut problems, lookups, inputs, rules, .. } = gathered;
-    problems.extend(unused);
+    let Gathered { mut problems, lookups, inputs, rules, tool_patterns, .. } = gathered;
+    problems.extend(unused.into_iter().chain(tool_patterns.into_values().flatten()));
     Analysis { guards: tally.conclude(&mut problems), lookups, inputs, rules, problems }
 }
 

@@ -152,7 +152,9 @@ impl Type {
     /// Its one possible value.
     pub(super) fn constant(&self) -> Option<&Value> {
         match self.literals.as_deref() {
-            Some([only]) if !self.kinds.meets(Kinds::COLLECTION) => Some(&only.value),
+            Some([only]) if !self.kinds.meets(Kinds::COLLECTION) && self.origin == Origin::Ours => {
+                Some(&only.value)
+            }
             _ => None,
         }
     }
@@ -171,6 +173,19 @@ impl Type {
             })
         };
         Rc::clone(self.element.get_or_init(|| Rc::new(all())))
+    }
+
+    /// Whatever its keys can be.
+    pub(super) fn key(&self) -> Self {
+        if self.kinds != Kinds::OBJECT || self.open || self.rest.is_some() {
+            return Self::any(Origin::Ours);
+        }
+        let keys = Self::union(self.fields.keys().map(|key| Self::literal(key.as_str().into(), None)));
+        match self.origin {
+            Origin::Ours => keys,
+            // A schema may let through other fields than those that it names.
+            _ => Self { names: Names::Choice, origin: Origin::Arguments, ..keys },
+        }
     }
 
     /// The type of a value that is either this or `other`.

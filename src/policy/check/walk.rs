@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use regorus::unstable::{AssignOp, Expr, Literal, LiteralStmt, Query, Ref, Rule, RuleBody, RuleHead, Span};
+use regorus::unstable::{Expr, Rule, RuleBody, RuleHead, Span};
 
 use super::notes::{Absence, Gap, Known, Note, Use};
 use super::types::{Kinds, Origin, Type};
@@ -12,7 +12,7 @@ use super::{Gathered, Setting};
 use crate::contract::text::did_you_mean;
 use crate::policy::Diagnostic;
 use crate::policy::program::{Path, RuleAt, Unit, parameters};
-use crate::policy::syntax::{Node, constant_path, head, pattern_variables, step_name, steps, string_literal};
+use crate::policy::syntax::{Node, head, step_name, steps};
 
 /// Well past the depth at which the interpreter gives up, and well short of our own stack.
 const MAX_NESTING: usize = 32;
@@ -26,7 +26,7 @@ pub(super) struct Walk<'a> {
     /// `None` on the first walk, which sees every rule and knows nothing of the input.
     pub tool: Option<&'a str>,
     pub frame: Frame<'a>,
-    values: HashMap<Path, (Known, Rc<Vec<Note>>)>,
+    pub values: HashMap<Path, (Known, Rc<Vec<Note>>)>,
     active: Vec<Path>,
     walks: usize,
 }
@@ -41,11 +41,11 @@ pub(super) struct Frame<'a> {
     pub notes: Vec<Note>,
     /// Variables that were read before anything bound them. Rego allows that, if something does.
     pub unbound: Vec<Span>,
-    names_tool: bool,
+    pub names_tool: bool,
     /// Whether some statement can never hold.
-    dead: bool,
+    pub dead: bool,
     /// Whether some statement may not hold.
-    doubtful: bool,
+    pub doubtful: bool,
     pub in_test: bool,
 }
 
@@ -254,165 +254,6 @@ impl<'a> Walk<'a> {
     pub(super) fn is_skipped(&self) -> bool {
         self.frame.dead && self.tool.is_some()
     }
-
-    pub(super) fn statements(&mut self, query: &Query) {
-        for statement in &query.stmts {
-            if self.is_skipped() {
-                return;
-            }
-            self.statement(statement);
-        }
-    }
-
-    fn statement(&mut self, statement: &LiteralStmt) {
-        if statement.with_mods.is_empty() {
-            return self.literal(&statement.literal);
-        }
-        for modifier in &statement.with_mods {
-            let mock = self.frame.file.and_then(|file| self.setting.program.function(file, &modifier.r#as));
-            match mock {
-                Some(function) => drop(self.gathered.used.insert(function)),
-                None if constant_path(&modifier.r#as)
-                    .is_some_and(|name| super::calls::is_builtin(&name.join("."))) => {}
-                None => drop(self.expr(&modifier.r#as)),
-            }
-        }
-        // Under `with`, what is known of the input and of every rule may no longer be true.
-        let replaced = (
-            std::mem::replace(&mut self.input, Rc::new(Type::any(Origin::Outside))),
-            std::mem::take(&mut self.values),
-        );
-        let dead = self.frame.dead;
-        self.literal(&statement.literal);
-        (self.input, self.values) = replaced;
-        (self.frame.dead, self.frame.doubtful) = (dead, true);
-    }
-
-    fn literal(&mut self, literal: &Literal) {
-        match literal {
-            Literal::SomeVars { vars, .. } => vars.iter().for_each(|name| self.declare(name)),
-            Literal::SomeIn { key, value, collection, .. } => {
-                let written_out = matches!(**collection, Expr::Array { .. } | Expr::Set { .. });
-                let collection = self.expr(collection);
-                self.consume(&collection, Use::Match);
-                key.iter().for_each(|key| self.bind(key, Type::any(Origin::Ours).into(), true));
-                // The elements of `[a, b]` are missing if `a` is. Those of a missing list are just none.
-                let gaps = if written_out { collection.gaps.clone() } else { Vec::new() };
-                self.bind(value, Known { ty: collection.ty.element(), gaps, ..Known::default() }, true);
-                self.frame.dead |= collection.ty.is_never();
-                self.frame.doubtful = true;
-            }
-            Literal::Every { key, value, domain, query, .. } => {
-                let collection = self.expr(domain);
-                let element = self.iterate(domain, &collection);
-                self.nested(|walk| {
-                    key.iter().for_each(|key| walk.assign(key, Type::any(Origin::Ours).into()));
-                    walk.assign(value, element);
-                    walk.statements(query);
-                });
-                self.frame.doubtful = true;
-            }
-            Literal::Expr { expr, .. } => match &**expr {
-                Expr::AssignExpr { op, lhs, rhs, .. } => self.assignment(op, lhs, rhs),
-                condition => self.condition(condition, true),
-            },
-            Literal::NotExpr { expr, .. } => self.condition(expr, false),
-        }
-    }
-
-    fn condition(&mut self, condition: &Expr, expected: bool) {
-        let known = self.expr(condition);
-        if matches!(condition, Expr::Var { .. } | Expr::RefDot { .. } | Expr::RefBrack { .. }) {
-            self.consume(&known, Use::Truth);
-        }
-        if let Some(subject) = presence_test(condition) {
-            self.frame.notes.extend(step_name(subject).map(|(name, _)| Note::Tested(name.into())));
-            if expected {
-                self.frame.tested.push(subject.span().text().into());
-                self.frame
-                    .variables
-                    .entry(subject.span().text().into())
-                    .and_modify(|variable| variable.gaps.clear());
-            }
-        }
-        let holds = match known.ty.constant() {
-            _ if known.ty.is_never() => Some(false),
-            Some(value) if value == false => Some(false),
-            Some(_) if known.gaps.is_empty() && !known.conditional => Some(true),
-            _ => None,
-        };
-        self.frame.dead |= holds == Some(!expected);
-        self.frame.doubtful |= holds.is_none();
-        self.frame.names_tool |= expected && known.names_tool;
-    }
-
-    fn assignment(&mut self, op: &AssignOp, lhs: &Ref<Expr>, rhs: &Ref<Expr>) {
-        let declares = *op == AssignOp::ColEq;
-        let (pattern, value) = match (declares || self.binds(lhs), self.binds(rhs)) {
-            (true, _) => (lhs, rhs),
-            (false, true) => (rhs, lhs),
-            (false, false) => {
-                let equal = self.equality(lhs, rhs, None);
-                self.frame.dead |= equal.ty.constant().is_some_and(|holds| holds == false);
-                (self.frame.doubtful, self.frame.names_tool) =
-                    (true, self.frame.names_tool || equal.names_tool);
-                return;
-            }
-        };
-        let mut known = self.expr(value);
-        self.frame.dead |= known.ty.is_never();
-        self.frame.doubtful |= known.conditional || !matches!(**pattern, Expr::Var { .. });
-        if known.conditional {
-            known.gaps.clear();
-        }
-        self.bind(pattern, Known { conditional: false, ..known }.or_anything(), declares);
-    }
-
-    /// Whether `pattern` has a variable that nothing has bound yet.
-    pub(super) fn binds(&self, pattern: &Expr) -> bool {
-        pattern_variables(pattern).into_iter().any(|variable| self.is_free(variable.text()))
-    }
-
-    fn is_free(&self, name: &str) -> bool {
-        match self.frame.variables.get(name) {
-            Some(declared) => declared.ty.is_never(),
-            None => self.frame.file.and_then(|file| self.setting.program.resolve(file, name)).is_none(),
-        }
-    }
-
-    /// Gives the variables of `pattern` their parts of `known`. With `declares`, they hide any other.
-    pub(super) fn bind(&mut self, pattern: &Expr, known: Known, declares: bool) {
-        let part = |ty: Rc<Type>| Known { ty, ..known.clone() }.or_anything();
-        match pattern {
-            Expr::Var { span, .. } if declares || self.is_free(span.text()) => {
-                self.assign(span, known.or_anything())
-            }
-            Expr::Array { items, .. } => items.iter().for_each(|item| {
-                self.bind(item, part(Rc::new(Type::any(known.ty.element().origin))), declares)
-            }),
-            Expr::Object { fields, .. } => {
-                for (_, key, value) in fields {
-                    let field = string_literal(key).map(|name| self.member(&known, name, key.span(), key));
-                    self.bind(value, field.unwrap_or_else(|| part(known.ty.element())), declares);
-                }
-            }
-            constant => drop(self.expr(constant)),
-        }
-    }
-
-    /// `some x`: it hides any rule of that name, and has no value yet.
-    fn declare(&mut self, name: &Span) {
-        self.frame.variables.insert(name.text().into(), Known::default());
-    }
-
-    fn assign(&mut self, name: &Span, known: Known) {
-        if name.text() != "_" {
-            self.frame.variables.insert(name.text().into(), known);
-            if self.tool.is_none() {
-                self.gathered.variables.insert(name.text().into());
-            }
-        }
-    }
 }
 
 impl Known {
@@ -432,17 +273,5 @@ fn either(alternatives: Vec<Known>) -> Known {
         gaps: gaps.max_by_key(|gap| gap.absence).filter(|_| !certain).cloned().into_iter().collect(),
         conditional: !certain && alternatives.iter().any(|known| known.conditional),
         names_tool: alternatives.iter().any(|known| known.names_tool),
-    }
-}
-
-/// What `condition` shows to be there: `x`, `x != null` and `is_number(x)` all test `x`.
-fn presence_test(condition: &Expr) -> Option<&Expr> {
-    match condition {
-        Expr::Var { .. } | Expr::RefDot { .. } | Expr::RefBrack { .. } => Some(condition),
-        Expr::BoolExpr { lhs, rhs, .. } if matches!(**rhs, Expr::Null { .. }) => Some(lhs),
-        Expr::Call { fcn, params, .. } if super::calls::is_type_test(fcn.span().text()) => {
-            params.first().map(AsRef::as_ref)
-        }
-        _ => None,
     }
 }
