@@ -44,6 +44,7 @@ mod model;
 mod net;
 mod outbox;
 mod policy;
+mod replay;
 mod store;
 mod tool;
 

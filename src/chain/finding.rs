@@ -153,6 +153,22 @@ impl Finding {
         Self::deny(reason).rule(format!("{GATE}:{rule}")).signed(GATE)
     }
 
+    /// A denial by the budget called `name`.
+    pub(crate) fn over_budget(name: &str, reason: String) -> Self {
+        Self::refusal(&format!("budget:{name}"), reason)
+    }
+
+    pub(crate) fn is_of_a_budget(&self) -> bool {
+        self.policy == GATE && self.rule.starts_with(&format!("{GATE}:budget:"))
+    }
+
+    /// Whether it names a Rego package, all of which are below `seamgate.<seam>`.
+    pub(crate) fn is_of_rego(&self) -> bool {
+        let mut path = self.policy.split('.');
+        path.next() == Some(GATE)
+            && path.next().is_some_and(|word| Seam::ALL.iter().any(|seam| seam.name() == word))
+    }
+
     pub(crate) fn signed(mut self, policy: &str) -> Self {
         self.policy = policy.into();
         if self.rule.is_empty() {

@@ -65,6 +65,10 @@ impl Chain {
         self.policies.iter().any(|policy| policy.acts(Phase::Judge, seam))
     }
 
+    pub(crate) fn mounts(&self, name: &str) -> bool {
+        self.policies.iter().any(|policy| policy.name() == name)
+    }
+
     pub(crate) fn rewrites(&self, seam: Seam) -> bool {
         self.policies.iter().any(|policy| policy.acts(Phase::Rewrite, seam))
     }

@@ -13,6 +13,7 @@ mod narrate;
 mod output;
 mod policy;
 mod run;
+mod when;
 
 use std::process::ExitCode;
 

@@ -62,9 +62,8 @@ impl Work<'_> {
                     let total = totals.entry(name).or_default();
                     *total = total.saturating_add(amount);
                 }
-                (Some(_), Err(problem)) => {
-                    refusals.push(refusal(budget, format!("a charge to the budget {budget} {problem}")))
-                }
+                (Some(_), Err(problem)) => refusals
+                    .push(Finding::over_budget(budget, format!("a charge to the budget {budget} {problem}"))),
                 (None, _) => {
                     let hint = did_you_mean(budget, budgets.keys().map(String::as_str));
                     let detail = format!("there is no budget `{budget}`{hint}");
@@ -78,7 +77,7 @@ impl Work<'_> {
             let (account, left) = self.balance(name, budget)?;
             if amount > left {
                 let (limit, period) = (budget.limit, budget.period());
-                refusals.push(refusal(
+                refusals.push(Finding::over_budget(
                     name,
                     format!("the budget {name} has {left} left of {limit} {period}, and this needs {amount}"),
                 ));
@@ -101,14 +100,14 @@ impl Work<'_> {
         let mut refusals = Vec::new();
         for (name, budget) in &self.gate.settings.budgets {
             if budget.counts == Counts::Cost && !self.gate.settings.prices.contains_key(model) {
-                refusals.push(refusal(
+                refusals.push(Finding::over_budget(
                     name,
                     format!("the budget {name} counts cost, and the model {model} has no price"),
                 ));
             } else if matches!(budget.counts, Counts::Tokens | Counts::Cost)
                 && self.balance(name, budget)?.1.is_zero()
             {
-                refusals.push(refusal(
+                refusals.push(Finding::over_budget(
                     name,
                     format!("the budget {name} of {} {} is spent", budget.limit, budget.period()),
                 ));
@@ -157,8 +156,4 @@ impl Work<'_> {
             holder: holder.join("/").trim_start_matches("default/").trim_end_matches('/').into(),
         }
     }
-}
-
-fn refusal(budget: &str, reason: String) -> Finding {
-    Finding::refusal(&format!("budget:{budget}"), reason)
 }

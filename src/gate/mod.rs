@@ -1,6 +1,7 @@
 //! The one gate behind every front door: it admits, settles and approves, and records all of it.
 
 mod admit;
+mod again;
 mod approve;
 mod budgets;
 mod catalog;
@@ -23,8 +24,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
+pub(crate) use again::Past;
 pub(crate) use catalog::Catalog;
 pub use effects::{Resolution, UnknownEffect};
+pub(crate) use judge::DecisionPayload;
 pub(crate) use model::{Passage, Prompt};
 pub(crate) use outcome::Trace;
 pub use outcome::{Alert, CallResult, CallStatus};
@@ -110,6 +113,11 @@ impl Gate {
     /// Whether any policy could hold back or change what passes `seam`.
     pub(crate) fn watches(&self, seam: Seam) -> bool {
         self.rules().chain.watches(seam)
+    }
+
+    /// Whether the policy called `name` is in force here.
+    pub(crate) fn mounts(&self, name: &str) -> bool {
+        self.rules().chain.mounts(name)
     }
 
     /// Runs `work` on a thread where it may wait for the store, under one set of rules.

@@ -79,6 +79,11 @@ impl Scope {
         self.session.as_ref().map(|session| store.keyed("session", &[tenant, id, session]))
     }
 
+    /// `input.session`, before any policy has asked for a part of it.
+    pub(super) fn unloaded_session(&self) -> Value {
+        json!({"id": self.session.as_deref().unwrap_or_default(), "state": {}, "tools": {}, "user_messages": []})
+    }
+
     /// How an approval is matched to a retry that has no identity.
     pub(super) fn request_key(&self, store: &Store, seam: Seam, subject: &str) -> String {
         let session = self.session_key(store).unwrap_or_default();
@@ -105,10 +110,7 @@ impl Gate {
             ("now", now.to_rfc3339_opts(SecondsFormat::Secs, true).into()),
             ("principal", json!(scope.principal)),
             ("agent", json!({"id": self.settings.agent})),
-            (
-                "session",
-                json!({"id": scope.session.as_deref().unwrap_or_default(), "state": {}, "tools": {}, "user_messages": []}),
-            ),
+            ("session", scope.unloaded_session()),
             ("run", json!({"id": scope.run.as_deref().unwrap_or_default(), "step": scope.step})),
         ];
         if let Some(fields) = subject.as_object_mut() {

@@ -21,7 +21,7 @@ const LEVELS: [&[&str]; 10] = [
     &["cli"],
 ];
 /// The only imports within a level.
-const SIDEWAYS: [(&str, &str); 2] = [("auditor", "gate"), ("replay", "gate")];
+const SIDEWAYS: [(&str, &str); 3] = [("auditor", "gate"), ("replay", "gate"), ("replay", "auditor")];
 /// Up to here, `net` aside, the same input always gives the same decision.
 const LAST_PURE_LEVEL: usize = 2;
 const IMPURE: &str = concat!(

@@ -14,6 +14,7 @@ mod models_failures;
 mod models_mock;
 mod models_script;
 mod models_wire;
+mod policy_diff;
 mod puppets;
 mod runtime;
 mod runtime_providers;

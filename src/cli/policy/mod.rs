@@ -1,6 +1,7 @@
 //! `seamgate policy`.
 
 mod check;
+mod diff;
 mod eval;
 mod explain;
 mod schema;
@@ -17,6 +18,8 @@ pub(super) enum Command {
     Schema(schema::Args),
     /// Decide lines of {"tool", "args", "principal"}, and change nothing
     Eval(eval::Args),
+    /// Show which logged decisions would change under new policies
+    Diff(diff::Args),
 }
 
 pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
@@ -24,5 +27,6 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
         Command::Check(args) => check::run(context, &args),
         Command::Schema(args) => schema::run(context, &args),
         Command::Eval(args) => eval::run(context, &args),
+        Command::Diff(args) => diff::run(context, &args),
     }
 }

@@ -1,0 +1,187 @@
+//! Which decisions in the log would change under other policies.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::audit::{Entry, Kind, Record};
+use crate::auditor::Told;
+use crate::chain::{Claim, Decision, Finding, combine};
+use crate::contract::{Error, Result, Seam, Verdict};
+use crate::gate::{DecisionPayload, Gate, Past, Rules, Settings};
+use crate::store::Store;
+
+/// One decision that would come out otherwise.
+#[derive(Serialize)]
+pub(crate) struct Change {
+    pub seq: u64,
+    pub time: String,
+    pub seam: Seam,
+    pub tool: Option<String>,
+    pub run: Option<String>,
+    pub principal: String,
+    pub args: Value,
+    pub before: Verdict,
+    pub after: Verdict,
+    pub loosened: bool,
+    pub before_reasons: Vec<String>,
+    pub before_rules: Vec<String>,
+    pub after_reasons: Vec<String>,
+    pub after_rules: Vec<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct Diff {
+    /// Loosened verdicts first, and then in the order of the log.
+    pub changes: Vec<Change>,
+    pub decided: u64,
+    /// Decisions whose input has been erased.
+    pub erased: u64,
+    /// Decisions on a value that policies had edited. The log does not keep the original.
+    pub edited: u64,
+}
+
+/// Decides the log in `store` again under `rules`, and reports on what came from `since` on.
+pub(crate) fn diff(
+    store: &Store,
+    rules: Rules,
+    settings: Settings,
+    since: Option<DateTime<Utc>>,
+) -> Result<Diff> {
+    let now = Arc::new(Mutex::new(DateTime::UNIX_EPOCH));
+    let clock = Arc::clone(&now);
+    let scratch =
+        Store::in_memory()?.with_clock(move || *clock.lock().unwrap_or_else(PoisonError::into_inner));
+    let mut history = History {
+        gate: Gate::new(Arc::new(scratch), Arc::new(rules), settings),
+        finished: None,
+        steps: BTreeSet::new(),
+    };
+    let mut diff = Diff::default();
+    store.read(|tx| {
+        tx.records_from(0, |logged| {
+            let Told { record, body } = Told::read(&logged)?;
+            let unreadable = |cause: &dyn std::fmt::Display| {
+                Error::failed(format!("record {}: {cause}; run `seamgate audit verify`", record.seq))
+            };
+            let time: DateTime<Utc> = record.time.parse().map_err(|error| unreadable(&error))?;
+            *now.lock().unwrap_or_else(PoisonError::into_inner) = time;
+            let reported = since.is_none_or(|since| time >= since);
+            match record.entry.kind {
+                Kind::Outcome => history.outcome(&record.entry)?,
+                Kind::Decision if body.is_null() => diff.erased += u64::from(reported),
+                Kind::Decision => {
+                    let logged = DecisionPayload::deserialize(body).map_err(|error| unreadable(&error))?;
+                    let after = history.decide(&record.entry, &logged).map_err(|error| unreadable(&error))?;
+                    if let Some(after) = after.filter(|_| reported) {
+                        diff.add(record, logged, after);
+                    }
+                }
+                _ => {}
+            }
+            Ok(true)
+        })
+    })?;
+    diff.changes.sort_by_key(|change| (!change.loosened, change.seq));
+    Ok(diff)
+}
+
+impl Diff {
+    fn add(&mut self, Record { seq, time, entry, .. }: Record, logged: DecisionPayload, after: Decision) {
+        self.decided += 1;
+        self.edited += u64::from(!logged.edits.is_empty());
+        let Some(before) = entry.verdict.filter(|before| *before != after.verdict) else { return };
+        self.changes.push(Change {
+            seq,
+            time,
+            seam: after.seam,
+            tool: entry.tool,
+            run: entry.run,
+            principal: logged
+                .input
+                .pointer("/principal/id")
+                .and_then(Value::as_str)
+                .unwrap_or_default()
+                .into(),
+            args: logged.input.get("args").cloned().unwrap_or_default(),
+            before,
+            after: after.verdict,
+            loosened: after.verdict < before,
+            before_reasons: logged.reasons,
+            before_rules: entry.rules,
+            after_reasons: after.reasons,
+            after_rules: after.rules,
+        });
+    }
+}
+
+/// The log so far, as the new policies would have known it.
+struct History {
+    gate: Gate,
+    /// The call that has just finished, whose result is judged next.
+    finished: Option<String>,
+    /// The steps of runs whose messages have been heard. A step that is retried is judged again.
+    steps: BTreeSet<(String, Option<u32>)>,
+}
+
+impl History {
+    fn outcome(&mut self, entry: &Entry) -> Result<()> {
+        match (entry.status.as_deref(), &entry.call) {
+            (Some("done"), call) => self.finished.clone_from(call),
+            (Some("did_not_happen"), Some(call)) => self.gate.relive_refund(call)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// `None` for a call that was too malformed for any policy to be asked.
+    fn decide(&mut self, entry: &Entry, logged: &DecisionPayload) -> Result<Option<Decision>> {
+        let Some(seam) = entry.seam.filter(|_| logged.asked) else { return Ok(None) };
+        let plan = entry.status.as_deref().unwrap_or("dispatch");
+        let is_news = match seam {
+            Seam::AfterTool => self.finished.take_if(|call| Some(&*call) == entry.call.as_ref()).is_some(),
+            Seam::BeforeModel => entry.run.clone().is_none_or(|run| self.steps.insert((run, entry.step))),
+            _ => false,
+        };
+        let mut findings = self.gate.relive(&Past {
+            seam,
+            input: &logged.input,
+            dispatch: entry.call.as_deref().filter(|_| seam == Seam::BeforeTool && plan == "dispatch"),
+            went_ahead: entry.verdict == Some(Verdict::Allow),
+            is_news,
+        })?;
+        findings.extend(logged.findings.iter().filter(|finding| self.stands(seam, finding)).cloned());
+
+        // Nothing runs for a repeat, so nothing needs approval.
+        let runs = ["dispatch", "resend"].contains(&plan);
+        let approved = findings
+            .iter()
+            .filter(|finding| !runs || was_approved(finding, logged))
+            .filter_map(Finding::pause_key)
+            .collect();
+        Ok(Some(combine(seam, entry.tool.as_deref().unwrap_or_default(), findings, &approved)))
+    }
+
+    /// Whether a logged finding is one that no policy here can make again: a halt, a rejection, or
+    /// the word of a Rust policy in another program.
+    fn stands(&self, seam: Seam, finding: &Finding) -> bool {
+        let repriced = seam == Seam::BeforeTool && finding.is_of_a_budget();
+        !repriced && !finding.is_of_rego() && !self.gate.mounts(&finding.policy)
+    }
+}
+
+/// Whether people gave an approval on the terms that `finding` asks for. The rule's text may differ.
+fn was_approved(finding: &Finding, logged: &DecisionPayload) -> bool {
+    let terms = |finding: &Finding| match &finding.claim {
+        Claim::Pause(pause) => Some((pause.roles.clone(), pause.quorum, pause.confirm)),
+        _ => None,
+    };
+    logged
+        .findings
+        .iter()
+        .filter(|given| given.pause_key().is_some_and(|key| logged.approved.contains(&key)))
+        .any(|given| terms(given) == terms(finding))
+}

@@ -1,0 +1,5 @@
+//! Deciding the past again: recorded transcripts, and the log.
+
+mod diff;
+
+pub(crate) use diff::{Change, Diff, diff};
