@@ -67,6 +67,12 @@ impl Package {
         };
         let elements = match value {
             Ok(Value::Undefined) => Vec::new(),
+            Ok(Value::Bool(true)) if rule.output == Output::Deny => {
+                vec![format!("denied by {}", self.name).into()]
+            }
+            Ok(Value::Bool(true)) if rule.output == Output::Pause => {
+                vec![format!("paused by {}", self.name).into()]
+            }
             Ok(Value::Set(ref elements)) if rule.output != Output::Allow => {
                 elements.iter().cloned().collect()
             }

@@ -51,6 +51,7 @@ pub(super) fn packages(program: &Program, bundle: &Bundle) -> Result<Vec<Declare
             packages.entry(&file.package).or_insert_with(declared).rules.push(OutputRule { output, at });
         }
     }
+    problems.extend(packages.values().flat_map(mixed_shapes));
     if problems.is_empty() { Ok(packages.into_values().collect()) } else { Err(problems) }
 }
 
@@ -87,6 +88,33 @@ pub(super) fn seam_of(path: &[String]) -> Result<Option<Seam>, String> {
     }
 }
 
+/// Whether a rule is `deny if { … }`, which gives no reason, or the `default` of `false` beside one.
+pub(super) fn is_bare(rule: &Rule) -> bool {
+    match rule {
+        Rule::Spec { head: RuleHead::Compr { assign: None, .. }, bodies, .. } => {
+            !bodies.is_empty() && bodies.iter().all(|body| body.assign.is_none())
+        }
+        Rule::Default { args, value, .. } => args.is_empty() && value.span().text() == "false",
+        Rule::Spec { .. } => false,
+    }
+}
+
+/// In Rego one name is either a set or a single value.
+fn mixed_shapes(package: &Declared) -> impl Iterator<Item = Diagnostic> {
+    let is_set = |rule: &OutputRule| matches!(*rule.at.rule, Rule::Spec { head: RuleHead::Set { .. }, .. });
+    let is_mixed = move |rule: &&OutputRule| {
+        is_bare(&rule.at.rule)
+            && package.rules.iter().any(|other| other.output == rule.output && is_set(other))
+    };
+    package.rules.iter().filter(is_mixed).map(|OutputRule { output, at }| {
+        let (name, example) = (output.name(), output.example());
+        let message = format!(
+            "`{name}` has the wrong shape: it is a set of reasons in this package; write `{example}`"
+        );
+        Diagnostic::at(head(&at.rule).span(), message)
+    })
+}
+
 fn check_shape(output: Output, seam: Seam, rule: &Rule) -> Result<(), String> {
     let name = output.name();
     if !output.fits(seam) {
@@ -95,6 +123,7 @@ fn check_shape(output: Output, seam: Seam, rule: &Rule) -> Result<(), String> {
     let plain = matches!(head(rule), Expr::Var { .. });
     let well_formed = match rule {
         Rule::Spec { head: RuleHead::Set { key: Some(_), .. }, .. } => output != Output::Allow,
+        _ if matches!(output, Output::Deny | Output::Pause) => is_bare(rule),
         Rule::Spec { head: RuleHead::Compr { .. }, .. } => output == Output::Allow,
         Rule::Default { args, .. } => output == Output::Allow && args.is_empty(),
         Rule::Spec { .. } => false,

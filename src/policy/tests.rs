@@ -70,6 +70,20 @@ fn decide(rules: &str, tool: &str, args: &Value) -> String {
     if faulted { "fault".into() } else { decision.verdict.to_string() }
 }
 
+#[test]
+fn a_rule_may_leave_out_its_reason() {
+    let rules = "default deny := false\ndeny if input.args.force\ndeny if { input.tool.name == \"pay\"; input.args.amount > 100 }
+pause if input.args.region";
+    let case = |args, verdict| (rules.to_owned(), "pay", args, verdict);
+    expect(vec![
+        case(json!({"amount": 1}), "allow"),
+        case(json!({"amount": 1, "force": true}), "deny"),
+        case(json!({"amount": 101}), "deny"),
+        case(json!({"amount": 1, "region": "eu"}), "pause"),
+        case(json!({}), "fault"),
+    ]);
+}
+
 /// Runs every case, on a stack like the gate's, and reports all that differ.
 fn expect(cases: Vec<(String, &'static str, Value, &'static str)>) {
     let check = move || {
@@ -293,6 +307,8 @@ fn mistakes_are_refused_at_load_with_their_line_and_a_suggestion() {
         (denying("glob.match(\"[a\", [], \"a\")"), "invalid glob"),
         ("deny[message] if message := \"no\"".into(), "`deny` has the wrong shape"),
         ("deny := true".into(), "`deny` has the wrong shape"),
+        ("deny contains \"no\" if false\ndeny if true".into(), "it is a set of reasons in this package"),
+        ("default deny := true".into(), "`deny` has the wrong shape"),
         ("deny contains 5".into(), "`deny` cannot be a number"),
         ("allow := \"yes\"".into(), "`allow` cannot be a string"),
         ("pause contains {\"reason\": \"r\", \"qourum\": 2}".into(), "did you mean `quorum`?"),

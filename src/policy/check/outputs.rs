@@ -12,7 +12,7 @@ use crate::chain::editable;
 use crate::contract::pattern;
 use crate::policy::outputs::Output;
 use crate::policy::program::RuleAt;
-use crate::policy::structure::seam_of;
+use crate::policy::structure::{is_bare, seam_of};
 use crate::policy::syntax::rule_name;
 
 impl Walk<'_> {
@@ -20,6 +20,9 @@ impl Walk<'_> {
     pub(super) fn check_output(&mut self, at: &RuleAt, known: &Known, site: &Expr) {
         let seam = self.frame.file.and_then(|file| seam_of(&file.package).ok().flatten());
         let Some((output, seam)) = Output::named(rule_name(&at.rule)).zip(seam) else { return };
+        if is_bare(&at.rule) {
+            return;
+        }
         // `deny contains reason`, where `reason` is a conditional rule, is meant not to fire.
         if !known.conditional && output != Output::Allow {
             self.consume(known, Use::Strict);
