@@ -50,7 +50,7 @@ mod tool;
 
 pub use agent::{AbortHandle, Event, Run, RunResult, RunStatus, Step, StopReason, Task};
 pub use async_trait::async_trait;
-pub use audit::{Damage, DamageKind, Verification};
+pub use audit::{Damage, DamageKind, Replayed, Verification};
 pub use chain::{Claim, Decision, Edit, Finding, Findings, Input, Pause, Policy, PolicyError};
 pub use contract::{
     Effect, Error, ErrorKind, Identity, Message, Principal, Reply, Seam, ToolCall, ToolError, ToolResult,

@@ -120,7 +120,7 @@ impl Driver {
     async fn take_session(&self, key: &str) -> Result<Lease, Stop> {
         let started = Instant::now();
         loop {
-            if let Some(lease) = self.gate().store().try_lease(&format!("session_{key}"))? {
+            if let Some(lease) = self.gate().store().try_lease(&crate::store::session_lease(key))? {
                 return Ok(lease);
             }
             if started.elapsed() > self.runtime.profile.timeout {

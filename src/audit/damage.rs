@@ -48,6 +48,14 @@ pub enum DamageKind {
     BundleChanged,
     /// A policy bundle is gone.
     BundleMissing,
+    /// On replay, a verdict does not follow from its input and its policies.
+    VerdictDiffers,
+    /// On replay, a call ran with no allow before it, or a pause was passed with no valid approval.
+    Unauthorised,
+    /// On replay, a decision was made by a policy bundle that the auditor did not name.
+    UntrustedBundle,
+    /// An allow could not be replayed, and that was not waived.
+    NotReplayable,
 }
 
 impl Damage {

@@ -2,11 +2,13 @@
 
 mod checkpoint;
 mod damage;
+mod erasure;
 mod lines;
 mod manifest;
 mod note;
 pub(crate) mod payload;
 mod record;
+mod replayed;
 mod report;
 mod tree;
 mod verifier;
@@ -14,10 +16,12 @@ mod walk;
 
 pub(crate) use checkpoint::{Checkpoint, SignedCheckpoint};
 pub use damage::{Damage, DamageKind};
+pub(crate) use erasure::{Stretch, extend};
 pub(crate) use lines::{DOCUMENT_BYTES, Line, Lines, PAYLOAD_BYTES, RECORD_BYTES, as_written};
 pub(crate) use manifest::{Manifest, Start};
 pub(crate) use note::{SigningKey, VerifierKey};
 pub(crate) use record::{Entry, FORMAT_VERSION, Kind, Mode, Record, commitment};
+pub use replayed::Replayed;
 pub use report::Verification;
 pub(crate) use tree::{Hash, Tree, from_hex, leaf_hash};
 pub(crate) use verifier::{Claims, Trust, Verifier};

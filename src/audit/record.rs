@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Stretch;
 use crate::contract::{Identity, Seam, Verdict};
 
 pub(crate) const FORMAT_VERSION: u32 = 1;
@@ -64,6 +65,9 @@ pub(crate) struct Entry {
     /// One word from a fixed list for each kind, such as `dispatch` or `unknown`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<String>,
+    /// The records whose payloads an erasure removed, in ascending order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub erased: Vec<Stretch>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,6 +85,8 @@ pub(crate) enum Kind {
     Alert,
     /// The kill switch was set or lifted.
     Halt,
+    /// Payloads were erased.
+    Erasure,
     /// A kind from a later version. It still chains.
     #[default]
     #[serde(other)]

@@ -4,8 +4,10 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::Damage;
+use super::{Damage, DamageKind, Replayed};
 use crate::contract::text::counted;
+
+const NOT_REPLAYED: &str = "that each verdict follows from its policies (--replay)";
 
 /// What verifying a store or an export showed. `Display` tells it to people.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -27,8 +29,12 @@ pub struct Verification {
     pub continues: Option<u64>,
     /// How many payloads were checked, unless they were left out.
     pub payloads: Option<u64>,
+    /// How many payloads a record says were erased, unless payloads were left out.
+    pub erased: Option<u64>,
     /// How many policy bundles were checked, unless they were left out.
     pub bundles: Option<u64>,
+    /// What came of making the decisions again, if that was asked for.
+    pub replay: Option<Replayed>,
     /// What is wrong, unless it is `ok`.
     #[serde(flatten)]
     pub damage: Option<Damage>,
@@ -53,7 +59,9 @@ impl Verification {
             origin: None,
             continues: None,
             payloads: None,
+            erased: None,
             bundles: None,
+            replay: None,
             damage: None,
             proved: Vec::new(),
             not_proved: Vec::new(),
@@ -118,8 +126,32 @@ impl Verification {
             )),
             None => not_proved.push("payloads and policy bundles, which this export leaves out".into()),
         }
-        not_proved.push("that each verdict follows from its policies".into());
+        if let Some(erased @ 1..) = self.erased {
+            proved.push(format!("the log says who erased the {} that it lacks", counted(erased, "payload")));
+        }
+        not_proved.push(NOT_REPLAYED.into());
         self
+    }
+
+    /// Adds what a replay showed. It means nothing for a log that is damaged.
+    pub(crate) fn with_replay(mut self, mut replay: Replayed) -> Self {
+        if !self.ok {
+            return self;
+        }
+        if self.payloads.is_none() {
+            let message = "nothing can be replayed without payloads; export the log again with --payloads";
+            replay.problems.push(Damage::overall(DamageKind::NotReplayable, message));
+        }
+        replay.problems.sort_by_key(|problem| (problem.kind == DamageKind::NotReplayable, problem.seq));
+        self.damage = replay.problems.first().cloned();
+        if self.damage.is_none() {
+            self.not_proved.retain(|line| line != NOT_REPLAYED);
+            self.proved.extend(replay.proved());
+            self.not_proved.extend(replay.not_proved());
+        } else {
+            (self.ok, self.trusted) = (false, false);
+        }
+        Self { replay: Some(replay), ..self }
     }
 
     /// The result in one line.
@@ -134,10 +166,16 @@ impl Verification {
     }
 
     /// The lines that follow the summary, each with its label.
-    pub(crate) fn details(&self) -> impl Iterator<Item = (&'static str, &String)> {
-        [("proved", &self.proved), ("not proved", &self.not_proved), ("notice", &self.notices)]
-            .into_iter()
-            .flat_map(|(label, lines)| lines.iter().map(move |line| (label, line)))
+    pub(crate) fn details(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let replay = self.replay.iter().flat_map(|replay| {
+            let others = replay.problems.iter().skip(1).map(|problem| ("also", problem.to_string()));
+            others.chain([("replay", replay.tally())])
+        });
+        let findings =
+            [("proved", &self.proved), ("not proved", &self.not_proved), ("notice", &self.notices)]
+                .into_iter()
+                .flat_map(|(label, lines)| lines.iter().map(move |line| (label, line.clone())));
+        replay.chain(findings)
     }
 }
 

@@ -4,6 +4,8 @@ use std::collections::HashSet;
 
 use sha2::{Digest, Sha256};
 
+use super::erasure::Erasures;
+use super::payload::Found;
 use super::walk::{End, Walk};
 use super::{
     Checkpoint, Damage, DamageKind, Hash, Line, Links, SignedCheckpoint, Start, Tree, Verification,
@@ -45,6 +47,7 @@ pub(crate) struct Verifier {
     /// Held back until the chain has vouched for the record: its commitment may be what was edited.
     content_damage: Option<Damage>,
     payloads: u64,
+    erasures: Erasures,
     bundles: HashSet<Hash>,
     /// What to report if nothing turns out to be damaged.
     report: Verification,
@@ -86,6 +89,7 @@ impl Verifier {
             waypoints,
             content_damage: None,
             payloads: 0,
+            erasures: Erasures::default(),
             bundles: HashSet::new(),
             report,
         };
@@ -109,6 +113,7 @@ impl Verifier {
     pub(crate) fn record<'a>(&mut self, line: Line<'a>) -> Option<Links<'a>> {
         let links = self.walk.push(line)?;
         self.pass_waypoints();
+        self.erasures.account(links.seq, &links.erased);
         self.payloads += u64::from(links.payload.is_some());
         self.content_damage.is_none().then_some(links)
     }
@@ -120,9 +125,18 @@ impl Verifier {
         }
     }
 
-    /// Takes the result of checking a payload.
-    pub(crate) fn payload(&mut self, checked: Result<(), Damage>) {
-        self.content_damage = self.content_damage.take().or(checked.err());
+    /// Takes what was found for the payload of record `seq`, once it has been checked.
+    pub(crate) fn payload(&mut self, seq: u64, checked: Result<Option<Found<'_>>, Damage>) {
+        match checked {
+            Ok(Some(Found::Erased { by })) => self.erasures.expect(seq, by),
+            Ok(_) => {}
+            Err(damage) => drop(self.content_damage.get_or_insert(damage)),
+        }
+    }
+
+    /// Whether every payload and bundle so far is as its record says.
+    pub(crate) fn contents_are_sound(&self) -> bool {
+        self.content_damage.is_none()
     }
 
     /// Checks the bundle that a record names, the first time that it is named. `load` is only ever
@@ -152,6 +166,8 @@ impl Verifier {
     pub(crate) fn finish(self) -> Verification {
         let (records, _) = self.progress();
         let chain_damage = self.walk.finish().and_then(|()| self.check_waypoints()).err();
+        // An erasure's word counts only if the chain vouches for it.
+        let chain_damage = chain_damage.or_else(|| self.erasures.damage());
         // The earliest wins, and on a tie the chain's.
         match chain_damage.into_iter().chain(self.content_damage).min_by_key(|damage| damage.seq) {
             Some(damage) => {
@@ -161,7 +177,8 @@ impl Verifier {
             }
             None => Verification {
                 records,
-                payloads: self.report.payloads.map(|_| self.payloads),
+                payloads: self.report.payloads.map(|_| self.payloads.saturating_sub(self.erasures.count)),
+                erased: self.report.payloads.map(|_| self.erasures.count),
                 bundles: self.report.payloads.map(|_| self.bundles.len() as u64),
                 ..self.report
             }

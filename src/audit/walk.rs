@@ -2,7 +2,9 @@
 
 use serde::Deserialize;
 
-use super::{Damage, DamageKind, FORMAT_VERSION, Hash, Line, RECORD_BYTES, Start, Tree, from_hex, leaf_hash};
+use super::{
+    Damage, DamageKind, FORMAT_VERSION, Hash, Line, RECORD_BYTES, Start, Stretch, Tree, from_hex, leaf_hash,
+};
 use crate::contract::text::counted;
 
 /// The fields that tie a record to other things. The rest are skipped, for speed.
@@ -15,6 +17,8 @@ pub(crate) struct Links<'a> {
     pub payload: Option<&'a str>,
     #[serde(borrow)]
     pub bundle: Option<&'a str>,
+    #[serde(default)]
+    pub erased: Vec<Stretch>,
 }
 
 impl<'a> Links<'a> {

@@ -95,8 +95,8 @@ fn copy_log(
         records.write_all(record.line).and_then(|()| records.write_all(b"\n")).map_err(&failed)?;
         if let Some(payloads) = &mut payloads {
             if let Some(found) = record.payload {
-                payload::write(payloads, record.seq, found.salt, found.body).map_err(&failed)?;
-                exported.payloads += 1;
+                payload::write(payloads, record.seq, found).map_err(&failed)?;
+                exported.payloads += u64::from(found.body().is_some());
             }
             digests.extend(Links::of(record.line).and_then(|links| from_hex(links.bundle?.as_bytes())));
         }

@@ -14,7 +14,7 @@ pub(crate) use files::read_checkpoint;
 pub(crate) use key::verifier_key;
 pub(crate) use sign::checkpoint;
 pub(crate) use story::Told;
-pub(crate) use verify::{VerifyOptions, verify_export, verify_store};
+pub(crate) use verify::{Reader, Sound, VerifyOptions, verify_export, verify_store};
 
 /// Told now and then how many records are done, and how many there are.
 #[derive(Clone, Copy, Default)]

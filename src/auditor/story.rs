@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::audit::{Kind, Record};
+use crate::contract::text::counted;
 use crate::contract::{Error, Result, Seam, json};
 use crate::store::Logged;
 
@@ -24,8 +25,7 @@ impl Told {
                 logged.seq
             ))
         };
-        let body =
-            logged.payload.as_ref().map_or(Ok(Value::Null), |payload| serde_json::from_slice(payload.body));
+        let body = logged.body().map_or(Ok(Value::Null), serde_json::from_slice);
         Ok(Self {
             record: serde_json::from_slice(logged.line).map_err(unreadable)?,
             body: body.map_err(unreadable)?,
@@ -75,6 +75,15 @@ impl Told {
                 format!("by {actor}"),
                 self.text("/reason"),
             ],
+            Kind::Erasure => {
+                let count: u64 = entry
+                    .erased
+                    .iter()
+                    .map(|(first, last)| last.saturating_sub(*first).saturating_add(1))
+                    .fold(0, u64::saturating_add);
+                let by = if actor.is_empty() { String::new() } else { format!("by {actor}") };
+                vec![format!("{} {run}", counted(count, "payload")), by, self.text("/reason")]
+            }
             Kind::Alert | Kind::Other => vec![self.text("/message"), entry.rules.join(", ")],
         };
         parts.iter().map(|part| part.trim()).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" · ")

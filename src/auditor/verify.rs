@@ -1,14 +1,18 @@
 //! Feeding a store, or an export, to the verifier. Damage is a report; `Err` means that the check
 //! could not be made.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufReader};
 use std::path::Path;
 
+use sha2::{Digest, Sha256};
+
 use super::Progress;
 use super::files::{self, BUFFER_BYTES, BUNDLES, CHECKPOINT, MANIFEST, PAYLOADS, RECORDS, cannot};
+use crate::audit::payload::Found;
 use crate::audit::{
-    Claims, DOCUMENT_BYTES, Damage, DamageKind, Line, Lines, Manifest, PAYLOAD_BYTES, RECORD_BYTES,
+    Claims, DOCUMENT_BYTES, Damage, DamageKind, Line, Lines, Links, Manifest, PAYLOAD_BYTES, RECORD_BYTES,
     SignedCheckpoint, Trust, Verification, Verifier, as_written, payload,
 };
 use crate::contract::{Error, Result};
@@ -18,6 +22,42 @@ use crate::store::{Head, Store};
 pub(crate) struct VerifyOptions<'a> {
     pub trust: Trust,
     pub progress: Progress<'a>,
+    pub reader: Reader<'a>,
+}
+
+/// Shown each record that has chained, if payloads are there. The log may yet prove damaged.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Reader<'a>(pub Option<&'a Read<'a>>);
+
+type Read<'a> = dyn Fn(&Sound<'_>) -> Result<()> + 'a;
+
+/// A record, with the contents that it commits to.
+pub(crate) struct Sound<'a> {
+    pub seq: u64,
+    pub line: &'a [u8],
+    pub body: Option<&'a [u8]>,
+    /// Gives the bundle with this digest.
+    pub bundle: &'a dyn Fn(&str) -> Result<Vec<u8>>,
+}
+
+/// Checks the contents of one record, and shows them to the reader. `bundle` is as for
+/// [`Verifier::bundle`].
+fn check_contents(
+    verifier: &mut Verifier,
+    (links, line): (&Links<'_>, &[u8]),
+    checked: Result<Option<Found<'_>>, Damage>,
+    bundle: impl Fn(&str) -> Result<Vec<Vec<u8>>>,
+    reader: Reader<'_>,
+) -> Result<()> {
+    let body = checked.as_ref().ok().and_then(|found| found.as_ref()?.body());
+    verifier.payload(links.seq, checked);
+    verifier.bundle(links, &bundle)?;
+    let Some(read) = reader.0.filter(|_| verifier.contents_are_sound()) else { return Ok(()) };
+    let bundle = |digest: &str| {
+        let is_it = |bytes: &Vec<u8>| hex::encode(Sha256::digest(bytes)) == digest;
+        Ok(bundle(digest)?.into_iter().find(is_it).unwrap_or_default())
+    };
+    read(&Sound { seq: links.seq, line, body, bundle: &bundle })
 }
 
 /// Verifies one snapshot of the store. It writes nothing, and needs no private key.
@@ -30,9 +70,10 @@ pub(crate) fn verify_store(store: &Store, options: &VerifyOptions<'_>) -> Result
         };
         tx.records_from(0, |record| {
             if let Some(links) = verifier.record(Line::Whole(record.line)) {
-                let found = record.payload.map(|found| (found.salt, found.body));
-                verifier.payload(payload::check(links.seq, links.payload, found));
-                verifier.bundle(&links, |digest| Ok(tx.bundle_bytes(digest)?.into_iter().collect()))?;
+                let checked =
+                    payload::check(links.seq, links.payload, record.payload).map(|()| record.payload);
+                let bundle = |digest: &str| Ok(tx.bundle_bytes(digest)?.into_iter().collect());
+                check_contents(&mut verifier, (&links, record.line), checked, bundle, options.reader)?;
             }
             options.progress.tell(verifier.progress());
             Ok(verifier.wants_more())
@@ -63,9 +104,9 @@ pub(crate) fn verify_export(folder: &Path, options: &VerifyOptions<'_>) -> Resul
             "there is no export in {folder}; name the folder that holds {RECORDS}"
         )));
     }
-    let mut export = Export { folder, converted: false };
+    let export = Export { folder, converted: Cell::new(false) };
     let mut report = export.verify(options)?;
-    if export.converted {
+    if export.converted.get() {
         let notice =
             "the export has Windows line endings (CRLF) or a byte-order mark (BOM), which were ignored";
         report.notices.push(notice.into());
@@ -78,11 +119,11 @@ type FileLines = Lines<BufReader<File>>;
 struct Export<'a> {
     folder: &'a Path,
     /// Whether any file had passed through Windows.
-    converted: bool,
+    converted: Cell<bool>,
 }
 
 impl Export<'_> {
-    fn verify(&mut self, options: &VerifyOptions<'_>) -> Result<Verification> {
+    fn verify(&self, options: &VerifyOptions<'_>) -> Result<Verification> {
         let claims = match self.claims()? {
             Ok(claims) => claims,
             Err(damage) => return Ok(Verification::damaged(damage)),
@@ -110,17 +151,29 @@ impl Export<'_> {
         while verifier.wants_more()
             && let Some(line) = records.read().map_err(&failed)?
         {
-            if let Some(links) = verifier.record(line).filter(|_| contents) {
-                if let Some(committed) = links.payload {
-                    let line = next_line(&mut payloads).map_err(&failed)?;
-                    verifier.payload(check_payload(links.seq, committed, line));
-                }
-                verifier.bundle(&links, |digest| self.bundle(digest))?;
+            if let (Some(links), Line::Whole(line), true) = (verifier.record(line), line, contents) {
+                let mut salt = [0; 32];
+                let checked = match links.payload {
+                    Some(committed) => check_payload(
+                        links.seq,
+                        committed,
+                        next_line(&mut payloads).map_err(&failed)?,
+                        &mut salt,
+                    ),
+                    None => Ok(None),
+                };
+                check_contents(
+                    &mut verifier,
+                    (&links, line),
+                    checked,
+                    |digest| self.bundle(digest),
+                    options.reader,
+                )?;
             }
             options.progress.tell(verifier.progress());
         }
         let left_over = next_line(&mut payloads).map_err(&failed)?.is_some();
-        self.converted |= records.converted() || payloads.as_ref().is_some_and(Lines::converted);
+        self.note_converted(records.converted() || payloads.as_ref().is_some_and(Lines::converted));
 
         Ok(match verifier.finish() {
             report if report.ok && left_over => {
@@ -132,18 +185,22 @@ impl Export<'_> {
         })
     }
 
-    fn claims(&mut self) -> Result<Result<Claims, Damage>> {
+    fn claims(&self) -> Result<Result<Claims, Damage>> {
         let (manifest, checkpoint) = (self.document(MANIFEST)?, self.document(CHECKPOINT)?);
         let has_contents = [PAYLOADS, BUNDLES].iter().any(|name| self.folder.join(name).exists());
         Ok(export_claims(manifest, checkpoint, has_contents))
     }
 
-    fn document(&mut self, name: &str) -> Result<Option<Vec<u8>>> {
+    fn document(&self, name: &str) -> Result<Option<Vec<u8>>> {
         Ok(files::read(&self.folder.join(name), DOCUMENT_BYTES)?.map(|bytes| {
             let written = as_written(&bytes);
-            self.converted |= written != bytes;
+            self.note_converted(written != bytes);
             written
         }))
+    }
+
+    fn note_converted(&self, converted: bool) {
+        self.converted.update(|before| before || converted);
     }
 
     fn lines(&self, name: &str, limit: usize) -> Result<Option<FileLines>> {
@@ -152,12 +209,12 @@ impl Export<'_> {
     }
 
     /// The bundle as found, and as it may have been before it passed through Windows.
-    fn bundle(&mut self, digest: &str) -> Result<Vec<Vec<u8>>> {
+    fn bundle(&self, digest: &str) -> Result<Vec<Vec<u8>>> {
         let Some(found) = files::read(&files::bundle_path(self.folder, digest), PAYLOAD_BYTES)? else {
             return Ok(Vec::new());
         };
         let written = as_written(&found);
-        self.converted |= written != found;
+        self.note_converted(written != found);
         // Tools that convert line by line also end a last line that had no ending.
         let unended = found.strip_suffix(b"\r\n").map(as_written);
         Ok([found, written].into_iter().chain(unended).collect())
@@ -189,18 +246,24 @@ fn next_line(lines: &mut Option<FileLines>) -> io::Result<Option<Line<'_>>> {
 }
 
 /// Payloads come in the order of their records, so `line` should be that of record `seq`.
-fn check_payload(seq: u64, committed: &str, line: Option<Line<'_>>) -> Result<(), Damage> {
+fn check_payload<'a>(
+    seq: u64,
+    committed: &str,
+    line: Option<Line<'a>>,
+    salt: &'a mut [u8; 32],
+) -> Result<Option<Found<'a>>, Damage> {
+    let missing = || payload::check(seq, Some(committed), None).map(|()| None);
     let parts = match line {
-        None => return payload::check(seq, Some(committed), None),
+        None => return missing(),
         Some(Line::Unfinished) => return Err(payload::changed(seq, "was cut short mid-line")),
         Some(Line::TooLong) => None,
-        Some(Line::Whole(line)) => payload::split(line),
+        Some(Line::Whole(line)) => payload::split(line, salt),
     };
-    let (found, salt, body) =
-        parts.ok_or_else(|| payload::changed(seq, "was changed: its line is malformed"))?;
-    match payload::check(seq, Some(committed), Some((&salt, body))) {
-        Ok(()) if found != seq => Err(payload::changed(seq, "was changed: its `seq` is wrong")),
-        Err(_) if found > seq => payload::check(seq, Some(committed), None),
-        checked => checked,
+    let (named, found) = parts.ok_or_else(|| payload::changed(seq, "was changed: its line is malformed"))?;
+    match payload::check(seq, Some(committed), Some(found)) {
+        Ok(()) if named > seq && found.body().is_none() => missing(),
+        Ok(()) if named != seq => Err(payload::changed(seq, "was changed: its `seq` is wrong")),
+        Err(_) if named > seq => missing(),
+        checked => checked.map(|()| Some(found)),
     }
 }

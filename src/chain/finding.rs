@@ -158,8 +158,12 @@ impl Finding {
         Self::refusal(&format!("budget:{name}"), reason)
     }
 
+    pub(crate) fn is_of_the_gate(&self) -> bool {
+        self.policy == GATE
+    }
+
     pub(crate) fn is_of_a_budget(&self) -> bool {
-        self.policy == GATE && self.rule.starts_with(&format!("{GATE}:budget:"))
+        self.is_of_the_gate() && self.rule.starts_with(&format!("{GATE}:budget:"))
     }
 
     /// Whether it names a Rego package, all of which are below `seamgate.<seam>`.

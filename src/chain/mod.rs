@@ -65,8 +65,12 @@ impl Chain {
         self.policies.iter().any(|policy| policy.acts(Phase::Judge, seam))
     }
 
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.policies.iter().map(|policy| policy.name())
+    }
+
     pub(crate) fn mounts(&self, name: &str) -> bool {
-        self.policies.iter().any(|policy| policy.name() == name)
+        self.names().any(|known| known == name)
     }
 
     pub(crate) fn rewrites(&self, seam: Seam) -> bool {

@@ -1,6 +1,8 @@
 //! The policies in force, and the tools that they were checked against.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Catalog, Settings};
 use crate::chain::{Chain, Mounted, Policy};
@@ -27,7 +29,10 @@ impl Bundle {
         self.sources.sort();
         self.tools = catalog.shapes();
         self.budgets = settings.budgets.keys().cloned().collect();
-        self.native = native.iter().map(|policy| policy.name().into()).collect();
+        self.native = native.iter().fold(BTreeMap::new(), |mut named, policy| {
+            named.entry(policy.name().to_owned()).or_insert_with(Vec::new).extend(policy.seams());
+            named
+        });
         self
     }
 }
@@ -41,24 +46,30 @@ impl Rules {
         settings: &Settings,
     ) -> Result<Self> {
         bundle.sources.retain(|source| !source.is_test());
-        let Compiled { mut policies, .. } =
-            policy::compile(&bundle, settings.time_limit).map_err(Diagnostic::refusal)?;
-        policies.extend(native.iter().cloned().map(Mounted::new));
-        let names = || policies.iter().map(Mounted::name);
-        if let Some(unknown) = bundle.shadow.iter().find(|name| !names().any(|known| known == *name)) {
-            let known = names().collect::<Vec<_>>().join(", ");
-            let hint = Some(did_you_mean(unknown, names()))
+        let chain = mount(&bundle, native.iter().cloned(), settings.time_limit)?;
+        if let Some(unknown) = bundle.shadow.iter().find(|name| !chain.mounts(name)) {
+            let known = chain.names().collect::<Vec<_>>().join(", ");
+            let hint = Some(did_you_mean(unknown, chain.names()))
                 .filter(|hint| !hint.is_empty())
                 .unwrap_or(format!("; the policies are {known}"));
             return Err(Error::config(format!(
                 "`policy.shadow` names `{unknown}`, which is not a policy{hint}"
             )));
         }
-        let chain = Chain::new(policies.into_iter().map(|policy| {
-            let shadow = bundle.shadow.contains(policy.name());
-            policy.shadow(shadow)
-        }));
         let (digest, bundle) = bundle.sealed();
         Ok(Self { chain, catalog, digest, bundle })
     }
+}
+
+/// The bundle's Rego and the `native` policies, as one chain.
+pub(super) fn mount(
+    bundle: &Bundle,
+    native: impl Iterator<Item = Arc<dyn Policy>>,
+    time_limit: Duration,
+) -> Result<Chain> {
+    let Compiled { policies, .. } = policy::compile(bundle, time_limit).map_err(Diagnostic::refusal)?;
+    Ok(Chain::new(policies.into_iter().chain(native.map(Mounted::new)).map(|policy| {
+        let shadow = bundle.shadow.contains(policy.name());
+        policy.shadow(shadow)
+    })))
 }

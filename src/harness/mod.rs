@@ -17,6 +17,7 @@ use crate::auditor::{self, VerifyOptions};
 use crate::contract::{Principal, Result};
 use crate::gate::{CallRequest, CallResult, CallStatus, Gate};
 use crate::outbox::Outbox;
+use crate::replay::{ReplayOptions, replay_log};
 use crate::tool::Toolbox;
 
 /// A model, its tools and the gate between them. Built once, it runs any number of tasks, also at
@@ -64,6 +65,15 @@ impl Harness {
     /// Checks the whole log in the store. Damage is a report that is not `ok`, rather than an error.
     pub fn verify(&self) -> Result<Verification> {
         auditor::verify_store(self.gate().store(), &VerifyOptions::default())
+    }
+
+    /// Does what [`verify`](Self::verify) does, and makes each decision again. This harness's Rust
+    /// policies stand in for those of the same name, which `audit verify --replay` cannot run.
+    pub fn verify_with_replay(&self) -> Result<Verification> {
+        let options = ReplayOptions { native: &self.reloader.sources.native, ..ReplayOptions::default() };
+        replay_log(&options, |reader| {
+            auditor::verify_store(self.gate().store(), &VerifyOptions { reader, ..VerifyOptions::default() })
+        })
     }
 
     pub(crate) async fn call_until(&self, request: CallRequest, cancel: &CancellationToken) -> CallResult {

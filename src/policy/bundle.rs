@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
-use crate::contract::json;
 use crate::contract::text::without_bom;
+use crate::contract::{Seam, json};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -22,8 +22,8 @@ pub(crate) struct Bundle {
     pub attrs: BTreeSet<String>,
     /// The policies that are recorded but not enforced.
     pub shadow: BTreeSet<String>,
-    /// The names of the Rust policies, whose code cannot be kept.
-    pub native: Vec<String>,
+    /// The names and seams of the Rust policies, whose code cannot be kept.
+    pub native: BTreeMap<String, Vec<Seam>>,
 }
 
 /// One Rego file.
@@ -58,7 +58,6 @@ impl Bundle {
     pub(crate) fn sealed(&self) -> (String, String) {
         let mut sorted = self.clone();
         sorted.sources.sort();
-        sorted.native.sort();
         let text = json::canonical(&json::of(&sorted));
         (hex::encode(Sha256::digest(&text)), text)
     }

@@ -1,5 +1,9 @@
 //! Deciding the past again: recorded transcripts, and the log.
 
+mod authority;
 mod diff;
+mod log;
+mod verdicts;
 
 pub(crate) use diff::{Change, Diff, diff};
+pub(crate) use log::{ReplayOptions, replay_log};

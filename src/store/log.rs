@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::sqlite::{beside, damaged};
 use super::{Row, Store, Tx, params, random};
+use crate::audit::payload::Found;
 use crate::audit::{
     Entry, FORMAT_VERSION, Hash, PAYLOAD_BYTES, RECORD_BYTES, Record, Tree, commitment, leaf_hash,
 };
@@ -22,17 +23,18 @@ pub(crate) struct Head {
 pub(crate) struct Logged<'a> {
     pub seq: u64,
     pub line: &'a [u8],
-    pub payload: Option<Payload<'a>>,
+    pub payload: Option<Found<'a>>,
 }
 
-pub(crate) struct Payload<'a> {
-    pub salt: &'a [u8],
-    /// JSON on one line.
-    pub body: &'a [u8],
+impl<'a> Logged<'a> {
+    /// The payload, as JSON on one line, unless there is none or it has been erased.
+    pub(crate) fn body(&self) -> Option<&'a [u8]> {
+        self.payload?.body()
+    }
 }
 
 const LOGGED: &str =
-    "SELECT r.seq, r.line, p.salt, p.body FROM records r LEFT JOIN payloads p ON p.seq = r.seq";
+    "SELECT r.seq, r.line, p.salt, p.body, p.erased_by FROM records r LEFT JOIN payloads p ON p.seq = r.seq";
 
 impl Store {
     /// How the log names a principal.
@@ -173,6 +175,9 @@ fn within(what: &str, bytes: &[u8], limit: usize) -> Result<()> {
 }
 
 fn logged<'a>(row: &Row<'a>) -> Result<Logged<'a>> {
-    let payload = row.bytes(2)?.zip(row.bytes(3)?).map(|(salt, body)| Payload { salt, body });
+    let payload = match (row.bytes(2)?.zip(row.bytes(3)?), row.get::<Option<i64>>(4)?) {
+        (Some((salt, body)), _) => Some(Found::Body { salt, body }),
+        (None, by) => by.map(|by| Found::Erased { by: by.unsigned_abs() }),
+    };
     Ok(Logged { seq: row.get::<i64>(0)?.unsigned_abs(), line: row.bytes(1)?.unwrap_or_default(), payload })
 }

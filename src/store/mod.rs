@@ -3,6 +3,7 @@
 mod approvals;
 mod calls;
 mod charges;
+mod erase;
 mod halts;
 mod lease;
 mod log;
@@ -13,7 +14,7 @@ mod sqlite;
 pub(crate) use charges::Account;
 pub(crate) use lease::Lease;
 pub(crate) use log::{Head, Logged};
-pub(crate) use sessions::Owner;
+pub(crate) use sessions::{Owner, session_lease};
 pub(crate) use sqlite::{Row, Store, Tx, params};
 
 use crate::contract::{Error, Result};

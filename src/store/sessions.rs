@@ -17,6 +17,11 @@ pub(crate) struct Owner<'a> {
 /// One value below `input.session`: `[part][collection][key]`.
 pub(crate) type StateEntry = (String, String, Value);
 
+/// The name of the lease that a run holds on its session.
+pub(crate) fn session_lease(session: &str) -> String {
+    format!("session_{session}")
+}
+
 impl Tx<'_> {
     pub(crate) fn save_run(&self, owner: &Owner<'_>, state: &impl Serialize) -> Result<()> {
         let sql = "INSERT INTO runs (id, seq, session, principal, body) VALUES (?1, (SELECT size FROM head), ?2, ?3, ?4)

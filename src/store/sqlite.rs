@@ -102,6 +102,13 @@ impl Store {
         self.transact(TransactionBehavior::Deferred, work)
     }
 
+    pub(super) fn outside_a_transaction<T>(
+        &self,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T> {
+        Ok(work(&self.connection.lock().unwrap_or_else(PoisonError::into_inner))?)
+    }
+
     fn transact<T>(
         &self,
         behaviour: TransactionBehavior,

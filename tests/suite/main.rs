@@ -3,12 +3,15 @@
 
 mod approvals;
 mod approvals_cases;
+mod audit_erase;
+mod audit_replay;
 mod budgets;
 mod chain;
 mod cli;
 mod cli_config;
 mod crash;
 mod effects;
+mod forger;
 mod layering;
 mod models_failures;
 mod models_mock;

@@ -1,5 +1,6 @@
 //! `seamgate audit`.
 
+mod erase;
 mod export;
 mod progress;
 mod show;
@@ -20,6 +21,8 @@ pub(super) enum Command {
     Verify(verify::Args),
     /// Read the log: who asked, what was proposed, which rule decided, and what happened
     Show(show::Args),
+    /// Remove what a run or a person wrote and saw. The chain still verifies
+    Erase(erase::Args),
     /// Print the verifier key, for `audit verify --key`
     Key,
     /// Print a signed checkpoint, to keep where the agent cannot write
@@ -31,6 +34,7 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
         Command::Export(args) => export::run(context, &args),
         Command::Verify(args) => verify::run(context, &args),
         Command::Show(args) => show::run(context, &args),
+        Command::Erase(args) => erase::run(context, &args),
         Command::Key => key(context),
         Command::Checkpoint => checkpoint(context),
     }

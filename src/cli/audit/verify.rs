@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use super::progress::with_bar;
-use crate::audit::{Trust, VerifierKey};
-use crate::auditor::{self, VerifyOptions};
+use crate::audit::{Trust, VerifierKey, from_hex};
+use crate::auditor::{self, Reader, VerifyOptions};
 use crate::cli::Context;
 use crate::cli::output::{BAD, DIM, Exit, GOOD, PLAIN, paint, say, say_json};
 use crate::contract::{Error, Result};
+use crate::replay::{ReplayOptions, replay_log};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
@@ -19,6 +20,21 @@ pub(in crate::cli) struct Args {
     /// An earlier checkpoint, kept elsewhere, that the log must continue
     #[arg(long, value_name = "FILE")]
     checkpoint: Option<PathBuf>,
+    /// Make each decision again, and check that each execution was allowed and approved
+    #[arg(long)]
+    replay: bool,
+    /// A policy bundle that you trust, as `policy check` printed it. Repeat it for more
+    #[arg(long, value_name = "DIGEST", requires = "replay", value_delimiter = ',', value_parser = parse_digest)]
+    bundle: Vec<String>,
+    /// Accept allows that cannot be replayed for this reason
+    #[arg(long, value_name = "REASON", requires = "replay", value_delimiter = ',')]
+    waive: Vec<Waiver>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Waiver {
+    Erased,
+    NotReplayable,
 }
 
 pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
@@ -27,11 +43,20 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
         checkpoint: args.checkpoint.as_deref().map(auditor::read_checkpoint).transpose()?,
     };
     let report = with_bar("Verifying", |progress| {
-        let options = VerifyOptions { trust, progress };
-        match &args.dir {
-            Some(folder) => auditor::verify_export(folder, &options),
-            None => context.existing_store().and_then(|store| auditor::verify_store(&store, &options)),
-        }
+        let verify = |reader: Reader<'_>| {
+            let options = VerifyOptions { trust, progress, reader };
+            match &args.dir {
+                Some(folder) => auditor::verify_export(folder, &options),
+                None => context.existing_store().and_then(|store| auditor::verify_store(&store, &options)),
+            }
+        };
+        let replay = ReplayOptions {
+            bundles: args.bundle.iter().cloned().collect(),
+            waive_erased: args.waive.contains(&Waiver::Erased),
+            waive_not_replayable: args.waive.contains(&Waiver::NotReplayable),
+            native: &[],
+        };
+        if args.replay { replay_log(&replay, verify) } else { verify(Reader::default()) }
     })?;
     if context.json {
         say_json(&report);
@@ -42,6 +67,11 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
         }
     }
     Ok(if report.ok { Exit::Success } else { Exit::Failed })
+}
+
+fn parse_digest(text: &str) -> Result<String, &'static str> {
+    let digest = text.trim().to_lowercase();
+    from_hex(digest.as_bytes()).map(|_| digest).ok_or("a digest is 64 hex digits")
 }
 
 /// Not left to clap, which would repeat a private key that was given by mistake.

@@ -8,7 +8,8 @@ CREATE TABLE head (id INTEGER PRIMARY KEY, size INTEGER NOT NULL, last BLOB NOT 
 CREATE TABLE records (seq INTEGER PRIMARY KEY, line BLOB NOT NULL, run TEXT, session TEXT);
 CREATE INDEX records_by_run ON records (run) WHERE run IS NOT NULL;
 CREATE INDEX records_by_session ON records (session) WHERE session IS NOT NULL;
-CREATE TABLE payloads (seq INTEGER PRIMARY KEY, salt BLOB NOT NULL, body BLOB NOT NULL);
+-- An erased payload has only `erased_by`, the record that says so.
+CREATE TABLE payloads (seq INTEGER PRIMARY KEY, salt BLOB, body BLOB, erased_by INTEGER);
 CREATE TABLE bundles (digest TEXT PRIMARY KEY, source TEXT NOT NULL);
 
 -- `key` is the business key while the call stands. Its uniqueness is the last line of defence.

@@ -1,0 +1,52 @@
+//! A payload may be gone only if a later record says that it was erased.
+
+use std::collections::BTreeMap;
+
+use super::{Damage, DamageKind};
+
+/// The first and last `seq` of a stretch of records.
+pub(crate) type Stretch = (u64, u64);
+
+/// Adds `seq`, which is higher than any before it.
+pub(crate) fn extend(stretches: &mut Vec<Stretch>, seq: u64) {
+    match stretches.last_mut() {
+        Some((_, last)) if last.saturating_add(1) == seq => *last = seq,
+        _ => stretches.push((seq, seq)),
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Erasures {
+    /// The erased payloads so far, by the record that is still to account for them.
+    awaited: BTreeMap<u64, Vec<Stretch>>,
+    /// The first payload that its erasure left out, and that erasure.
+    unaccounted: Option<(u64, u64)>,
+    pub count: u64,
+}
+
+impl Erasures {
+    pub(super) fn expect(&mut self, seq: u64, by: u64) {
+        self.count += 1;
+        extend(self.awaited.entry(by).or_default(), seq);
+    }
+
+    /// Takes what record `seq` says that it `erased`, in ascending order.
+    pub(super) fn account(&mut self, seq: u64, erased: &[Stretch]) {
+        let left_out = |(first, last): Stretch| {
+            let from = erased.partition_point(|(_, end)| *end < first);
+            match erased.get(from) {
+                Some((start, end)) if *start <= first => (*end < last).then(|| end + 1),
+                _ => Some(first),
+            }
+        };
+        let first = self.awaited.remove(&seq).into_iter().flatten().find_map(left_out);
+        self.unaccounted = self.unaccounted.into_iter().chain(first.map(|first| (first, seq))).min();
+    }
+
+    pub(super) fn damage(&self) -> Option<Damage> {
+        let never_came = self.awaited.iter().filter_map(|(by, seqs)| Some((seqs.first()?.0, *by)));
+        let (seq, by) = never_came.chain(self.unaccounted).min()?;
+        let message = format!("the payload of record {seq} is missing: record {by} does not erase it");
+        Some(Damage::at(DamageKind::PayloadMissing, seq, message))
+    }
+}

@@ -1,0 +1,41 @@
+//! The policies of a stored bundle, seated again to judge inputs from the log.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::rules::mount;
+use super::watchdog::Watchdog;
+use crate::chain::{Chain, Finding, Input, Policy};
+use crate::contract::{Result, Seam};
+use crate::policy::Bundle;
+
+pub(crate) struct Jury {
+    chain: Chain,
+    watchdog: Watchdog,
+    /// The bundle's Rust policies that are not at hand.
+    absent: BTreeMap<String, Vec<Seam>>,
+}
+
+impl Jury {
+    /// Of `native`, only the policies that the bundle names take part.
+    pub(crate) fn new(bundle: &Bundle, native: &[Arc<dyn Policy>], time_limit: Duration) -> Result<Self> {
+        let mut absent = bundle.native.clone();
+        absent.retain(|name, _| !native.iter().any(|policy| policy.name() == name));
+        absent.retain(|name, _| !bundle.shadow.contains(name));
+        let named = native.iter().filter(|policy| bundle.native.contains_key(policy.name())).cloned();
+        Ok(Self { chain: mount(bundle, named, time_limit)?, watchdog: Watchdog::new(time_limit), absent })
+    }
+
+    /// A logged input holds all of the session that its policies read, so it is judged as it is.
+    pub(crate) fn judge(&self, seam: Seam, input: Value) -> Vec<Finding> {
+        self.chain.judge(&self.watchdog, &Arc::new(Input::new(seam, input)))
+    }
+
+    /// The names of the Rust policies that had a say at `seam`, and cannot be asked.
+    pub(crate) fn absent(&self, seam: Seam) -> impl Iterator<Item = &str> {
+        self.absent.iter().filter(move |(_, seams)| seams.contains(&seam)).map(|(name, _)| name.as_str())
+    }
+}

@@ -1,0 +1,187 @@
+//! Whether each execution had an allow before it, and each approved allow a valid approval.
+//!
+//! The votes in the log are put through the same state machine that took them at the time.
+
+use std::collections::{BTreeSet, HashMap};
+
+use chrono::{DateTime, Utc};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::verdicts::Standing;
+use crate::audit::Entry;
+use crate::chain::{Claim, Finding};
+use crate::contract::{Principal, Seam, json};
+use crate::gate::DecisionPayload;
+use crate::ledger::{Approval, ApprovalStatus, Vote};
+
+#[derive(Default)]
+pub(super) struct Authority {
+    /// Whether earlier records were left out, so that a call or a request may have begun among them.
+    is_increment: bool,
+    /// The calls that have been allowed, and have not certainly ended.
+    allowed: HashMap<String, Allowed>,
+    /// `None` for one of which something has been erased.
+    approvals: HashMap<String, Option<Approval>>,
+}
+
+struct Allowed {
+    tool: Option<String>,
+    /// The pauses that were approved for it, unless that has been erased.
+    approved: Option<BTreeSet<String>>,
+}
+
+#[derive(Deserialize)]
+struct Answer {
+    by: Principal,
+    edited_args: Option<Value>,
+}
+
+impl Authority {
+    pub(super) fn new(is_increment: bool) -> Self {
+        Self { is_increment, ..Self::default() }
+    }
+
+    /// Follows a record of kind `approval`. `body` is `None` if it has been erased.
+    pub(super) fn approval(&mut self, entry: &Entry, time: DateTime<Utc>, body: Option<&Value>) {
+        let (Some(id), Some(status)) = (&entry.approval, entry.status.as_deref()) else { return };
+        match (status, body, self.approvals.get_mut(id)) {
+            ("rejected" | "closed", ..) => drop(self.approvals.remove(id)),
+            ("restored", _, Some(Some(approval))) if approval.status == ApprovalStatus::Used => {
+                approval.status = ApprovalStatus::Approved;
+            }
+            ("requested" | "vote" | "approved", None, _) => drop(self.approvals.insert(id.clone(), None)),
+            ("requested", Some(body), None) => {
+                let opened = body.get("approval").and_then(|approval| Approval::deserialize(approval).ok());
+                self.approvals.extend(opened.map(|approval| (id.clone(), Some(unanswered(approval)))));
+            }
+            ("vote" | "approved", Some(body), Some(Some(approval))) => {
+                if let Ok(Answer { by, edited_args }) = Answer::deserialize(body) {
+                    // A vote that should have been refused simply does not count.
+                    let vote = Vote { by, at: time, reason: String::new() };
+                    let _ = approval.approve(vote, edited_args.as_ref().map(digest));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Follows an allow, and says whether the pauses that it passed over had been approved.
+    pub(super) fn allow(
+        &mut self,
+        entry: &Entry,
+        time: DateTime<Utc>,
+        logged: Option<&DecisionPayload>,
+    ) -> Standing {
+        let plan = entry.status.as_deref().filter(|_| entry.seam == Some(Seam::BeforeTool));
+        if plan.is_some_and(|plan| !["dispatch", "resend"].contains(&plan)) {
+            return Standing::Matches;
+        }
+        let earlier = entry.call.as_ref().zip(plan).and_then(|(call, _)| {
+            let approved = logged.map(|logged| logged.approved.clone());
+            self.allowed.insert(call.clone(), Allowed { tool: entry.tool.clone(), approved })
+        });
+        let Some(logged) = logged else { return Standing::Erased };
+        let mut pauses: Vec<_> = logged
+            .findings
+            .iter()
+            .filter(|finding| !finding.shadow && finding.pause_key().is_some())
+            .collect();
+        match earlier.filter(|_| plan == Some("resend")).map(|earlier| earlier.approved) {
+            Some(Some(approved)) => {
+                pauses.retain(|pause| !pause.pause_key().is_some_and(|key| approved.contains(&key)))
+            }
+            Some(None) if !pauses.is_empty() => return Standing::Erased,
+            None if plan == Some("resend") && !pauses.is_empty() => return self.unseen("sends again a call"),
+            _ => {}
+        }
+        let approval = entry.approval.as_ref().and_then(|id| self.approvals.get_mut(id));
+        match approval {
+            _ if pauses.is_empty() => Standing::Matches,
+            Some(Some(approval)) => match spend(approval, entry, time, logged, &pauses) {
+                Ok(()) => Standing::Matches,
+                Err(flaw) => Standing::Unauthorised(format!("relies on {}, which {flaw}", approval.id)),
+            },
+            Some(None) => Standing::Erased,
+            None if entry.approval.is_some() => self.unseen("relies on an approval"),
+            None => Standing::Unauthorised("passes over a pause with no approval".into()),
+        }
+    }
+
+    /// Follows a record of kind `outcome`.
+    pub(super) fn outcome(&mut self, entry: &Entry) -> Standing {
+        let call = entry.call.as_deref().unwrap_or_default();
+        if !self.allowed.get(call).is_some_and(|allowed| allowed.tool == entry.tool) {
+            return self.unseen("is the outcome of a call");
+        }
+        if entry.status.as_deref() != Some("unknown") {
+            self.allowed.remove(call);
+        }
+        Standing::Matches
+    }
+
+    fn unseen(&self, what: &str) -> Standing {
+        match self.is_increment {
+            true => Standing::NotReplayable(format!("{what} from before this export")),
+            false => Standing::Unauthorised(format!("{what} that was never granted")),
+        }
+    }
+}
+
+/// A request as it must have been when it was opened. Digests stand in for what may be large.
+fn unanswered(approval: Approval) -> Approval {
+    Approval {
+        status: ApprovalStatus::Pending,
+        votes: Vec::new(),
+        args: digest(&approval.args),
+        edited_args: approval.edited_args.as_ref().map(digest),
+        held: Value::Null,
+        ..approval
+    }
+}
+
+fn digest(value: &Value) -> Value {
+    blake3::hash(json::canonical(value).as_bytes()).to_hex().as_str().into()
+}
+
+fn spend(
+    approval: &mut Approval,
+    entry: &Entry,
+    time: DateTime<Utc>,
+    logged: &DecisionPayload,
+    pauses: &[&Finding],
+) -> Result<(), &'static str> {
+    let of_a_call = approval.seam == Seam::BeforeTool;
+    match approval.status {
+        ApprovalStatus::Approved if approval.has_lapsed(time) => return Err("had expired"),
+        ApprovalStatus::Approved => {}
+        // Showing a value again has no effect.
+        ApprovalStatus::Used if !of_a_call => {}
+        ApprovalStatus::Used => return Err("had been used already"),
+        _ => return Err("had not been approved by the people that it needs"),
+    }
+    let requester =
+        logged.input.get("principal").and_then(|principal| Principal::deserialize(principal).ok());
+    let args = digest(logged.input.get("args").unwrap_or(&Value::Null));
+    // Policies may rewrite an approver's edit, and the log keeps only what they made of it.
+    let rewritten = approval.edited_args.is_some() && !logged.edits.is_empty();
+    if (Some(approval.seam), &approval.tool) != (entry.seam, &entry.tool)
+        || !requester.is_some_and(|requester| requester.is(&approval.principal))
+        || (of_a_call && !rewritten && *approval.edited_args.as_ref().unwrap_or(&approval.args) != args)
+    {
+        return Err("was given for something else");
+    }
+    let is_demanded = |finding: &&Finding| {
+        let Claim::Pause(pause) = &finding.claim else { return false };
+        approval.demands.iter().any(|demand| {
+            Some(&demand.key) == finding.pause_key().as_ref()
+                && (demand.quorum, demand.confirm) == (pause.quorum, pause.confirm)
+                && (pause.roles.is_empty() || demand.roles == pause.roles)
+        })
+    };
+    if !pauses.iter().all(is_demanded) {
+        return Err("asked for less than the policies do");
+    }
+    approval.status = ApprovalStatus::Used;
+    Ok(())
+}

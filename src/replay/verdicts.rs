@@ -1,0 +1,113 @@
+//! Whether one logged verdict follows from its input and the policy bundle that its record names.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::audit::Entry;
+use crate::chain::{Claim, Finding, Policy, combine};
+use crate::contract::{Result, Seam, Verdict};
+use crate::gate::{DecisionPayload, Jury};
+use crate::policy::Bundle;
+
+/// Longer than a gate's usual limit, since an auditor's machine may be slower.
+const TIME_LIMIT: Duration = Duration::from_secs(20);
+/// Compiled bundles that are kept at once. Processes with different policies can share a log.
+const BUNDLES_KEPT: usize = 16;
+
+/// What can be said of a decision. The text completes "record 7 …".
+pub(super) enum Standing {
+    Matches,
+    Differs(String),
+    Unauthorised(String),
+    Erased,
+    NotReplayable(String),
+}
+
+pub(super) struct Verdicts<'a> {
+    /// The Rust policies that this program has.
+    native: &'a [Arc<dyn Policy>],
+    juries: HashMap<String, Result<Jury, String>>,
+}
+
+impl<'a> Verdicts<'a> {
+    pub(super) fn new(native: &'a [Arc<dyn Policy>]) -> Self {
+        Self { native, juries: HashMap::new() }
+    }
+
+    /// `load` gives the bytes of the bundle that `entry` names.
+    pub(super) fn check(
+        &mut self,
+        entry: &Entry,
+        logged: &DecisionPayload,
+        load: impl FnOnce(&str) -> Result<Vec<u8>>,
+    ) -> Result<Standing> {
+        let (Some(seam), Some(verdict), Some(digest)) = (entry.seam, entry.verdict, &entry.bundle) else {
+            return Ok(Standing::Differs("lacks its seam, its verdict or its policy bundle".into()));
+        };
+        if !self.juries.contains_key(digest) {
+            if self.juries.len() >= BUNDLES_KEPT {
+                self.juries.clear();
+            }
+            let bundle = serde_json::from_slice::<Bundle>(&load(digest)?).map_err(|error| error.to_string());
+            let seat =
+                |bundle| Jury::new(&bundle, self.native, TIME_LIMIT).map_err(|error| error.to_string());
+            self.juries.insert(digest.clone(), bundle.and_then(seat));
+        }
+        Ok(match self.juries.get(digest) {
+            Some(Ok(jury)) => compare(jury, entry, (seam, verdict), logged),
+            Some(Err(cause)) => {
+                Standing::NotReplayable(format!("has policies that do not load here: {cause}"))
+            }
+            None => Standing::NotReplayable("has no policies".into()),
+        })
+    }
+}
+
+fn compare(
+    jury: &Jury,
+    entry: &Entry,
+    (seam, verdict): (Seam, Verdict),
+    logged: &DecisionPayload,
+) -> Standing {
+    let tool = logged.input.pointer("/tool/name").and_then(|name| name.as_str()).unwrap_or_default();
+    if verdict != Verdict::Deny && (!logged.asked || entry.tool.as_deref().unwrap_or_default() != tool) {
+        return Standing::Differs(format!("says {verdict}, but no policy was asked about that"));
+    }
+    let mut findings = if logged.asked { jury.judge(seam, logged.input.clone()) } else { Vec::new() };
+    let overran =
+        |finding: &Finding| !finding.shadow && matches!(finding.claim, Claim::Fault { overran: true, .. });
+    if findings.iter().any(overran) || (verdict == Verdict::Deny && logged.findings.iter().any(overran)) {
+        return Standing::NotReplayable("has a policy that ran out of time".into());
+    }
+
+    // The gate's own findings rest on its ledger, and are taken as given. None of them can allow.
+    let absent: Vec<_> = jury.absent(seam).collect();
+    let is_given = |finding: &&Finding| match finding.claim {
+        _ if absent.contains(&finding.policy.as_str()) => true,
+        Claim::Deny { .. } | Claim::Pause(_) => finding.is_of_the_gate(),
+        Claim::Fault { .. } => true,
+        _ => false,
+    };
+    findings.extend(logged.findings.iter().filter(is_given).cloned());
+    let again = combine(seam, tool, findings.clone(), &logged.approved);
+    let named = |rules: &[String]| if rules.is_empty() { "no rule".into() } else { rules.join(", ") };
+    if (again.verdict, &again.rules) != (verdict, &entry.rules) {
+        let (said, given) = (named(&entry.rules), named(&again.rules));
+        return Standing::Differs(format!(
+            "says {verdict} by {said}, but its policies give {} by {given}",
+            again.verdict
+        ));
+    }
+    // Approvals are checked against the logged pauses, so those must be the real ones.
+    let is_logged = |pause: &Finding| logged.findings.contains(pause);
+    if !findings.iter().filter(|finding| finding.pause_key().is_some()).all(is_logged) {
+        return Standing::Differs("leaves out a pause that its policies ask for".into());
+    }
+    match absent.as_slice() {
+        [_, ..] if logged.asked => {
+            Standing::NotReplayable(format!("was decided with Rust code ({})", absent.join(", ")))
+        }
+        _ => Standing::Matches,
+    }
+}

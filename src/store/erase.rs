@@ -1,0 +1,47 @@
+//! Removing what people and models wrote. Ids and digests stay, so nothing can happen twice.
+
+use super::{Store, Tx, params};
+use crate::audit::Stretch;
+use crate::contract::{Error, Result};
+
+impl Tx<'_> {
+    /// Puts a pointer to the record `by` in place of each payload in the stretch.
+    pub(crate) fn erase_payloads(&self, (first, last): Stretch, by: u64) -> Result<()> {
+        let sql = "UPDATE payloads SET salt = NULL, body = NULL, erased_by = ?3 WHERE seq BETWEEN ?1 AND ?2";
+        self.execute(sql, params![first as i64, last as i64, by as i64]).map(drop)
+    }
+
+    pub(crate) fn erase_call(&self, id: &str) -> Result<()> {
+        self.execute("UPDATE calls SET body = NULL WHERE id = ?1", params![id]).map(drop)
+    }
+
+    pub(crate) fn erase_approval(&self, id: &str) -> Result<()> {
+        self.execute("DELETE FROM approvals WHERE id = ?1", params![id]).map(drop)
+    }
+
+    /// Forgets a session's conversation, its runs and what policies remembered of it.
+    pub(crate) fn erase_session(&self, session: &str) -> Result<()> {
+        for table in ["messages", "runs", "session_state"] {
+            self.execute(&format!("DELETE FROM {table} WHERE session = ?1"), params![session])?;
+        }
+        Ok(())
+    }
+
+    /// Takes a principal's name off their budgets, which stay as full as they were.
+    pub(crate) fn erase_accounts(&self, principal: &str) -> Result<()> {
+        self.execute("UPDATE accounts SET body = NULL WHERE principal = ?1", params![principal]).map(drop)
+    }
+}
+
+impl Store {
+    /// Rewrites the file and empties its write-ahead log, since both keep old copies of rows.
+    pub(crate) fn scrub(&self) -> Result<()> {
+        let emptied = self.outside_a_transaction(|connection| {
+            connection.execute_batch("VACUUM")?;
+            connection
+                .query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0))
+                .map(|busy| !busy)
+        })?;
+        emptied.then_some(()).ok_or_else(|| Error::failed("another process is still reading the store"))
+    }
+}
