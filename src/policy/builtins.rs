@@ -9,7 +9,8 @@ use regorus::unstable::{BUILTINS, Expr, Ref, Source, Span};
 use regorus::{Engine, Value};
 
 use super::Diagnostic;
-use super::guards::{child, kind};
+use super::guards::kind;
+use super::lookups::{child, object_get};
 use crate::contract::pattern;
 
 /// Each with what to do instead.
@@ -73,8 +74,10 @@ const BOUNDED: [(&str, Bound); 30] = [
     ("time.weekday", zone),
 ];
 
-/// regorus's own refuse ordinary patterns such as `sk-\w{20,}` as too large.
-const REPLACED: [(&str, Replacement); 6] = [
+/// regorus's own refuse ordinary patterns such as `sk-\w{20,}` as too large, and its
+/// `object.get` misses a remembered key that was a number.
+const REPLACED: [(&str, Replacement); 7] = [
+    ("object.get", object_get),
     ("regex.match", |args| Ok(regex(args, 0)?.is_match(string(args, 1)?).into())),
     ("regex.is_valid", |args| Ok(regex(args, 0).is_ok().into())),
     ("regex.split", |args| array(regex(args, 0)?.split(string(args, 1)?).map(Value::from))),

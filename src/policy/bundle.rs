@@ -44,7 +44,7 @@ pub(crate) struct ToolShape {
 impl Source {
     /// However an editor saved it, a file has one text and so one digest.
     pub(crate) fn new(path: impl Into<String>, text: &str) -> Self {
-        Self { path: path.into(), text: without_bom(text).replace("\r\n", "\n") }
+        Self { path: path.into(), text: without_bom(text).replace("\r\n", "\n").replace('\r', "\n") }
     }
 
     /// Whether only `policy test` and `policy check` load it.

@@ -8,7 +8,8 @@ use regorus::unstable::{Module, Ref};
 use regorus::utils::limits::ExecutionTimerConfig;
 use regorus::{Engine, PolicyLengthConfig, Value};
 
-use super::guards::{Guards, child};
+use super::guards::Guards;
+use super::lookups::child;
 use super::{Bundle, Diagnostic, Source, builtins};
 
 /// Reading the clock this rarely costs nothing that can be measured.

@@ -7,7 +7,7 @@ use regorus::Value;
 use regorus::unstable::{Expr, Literal, Query, Rule, RuleHead};
 use serde::Serialize;
 
-use super::guards::child;
+use super::lookups::child;
 use super::program::{Path, Unit, parameters, rule_id};
 use super::syntax::{children, constant_prefix, root};
 use super::{Bundle, Diagnostic, Loaded};

@@ -8,6 +8,7 @@ use anyhow::{Result, anyhow, bail};
 use regorus::unstable::{BoolOp, Span, comparison};
 use regorus::{Engine, Value};
 
+use super::lookups::{child, entry, is_key, key_text, keys, looked_up};
 use super::syntax::Node;
 use crate::chain::Want;
 
@@ -19,6 +20,8 @@ pub(super) enum Guard {
     Operands,
     /// What is iterated over must be an array, a set or an object.
     Collection,
+    /// What is looked up must be of a type that could be found.
+    Key,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -86,9 +89,10 @@ impl Guards {
     /// id, and an array that starts with `input`.
     pub(super) fn install(self: &Arc<Self>, engine: &mut Engine) -> Result<()> {
         type Check = fn(&Site, Option<Strictness>, &[Value]) -> Result<Value>;
-        let checks: [(&str, u8, Check); 6] = [
+        let checks: [(&str, u8, Check); 7] = [
             ("__holder", 4, holder),
             ("__field", 4, field),
+            ("__lookup", 4, lookup),
             ("__defined", 3, defined),
             ("__compare", 5, compare),
             ("__member", 4, member),
@@ -112,22 +116,13 @@ impl Guards {
             engine.add_extension(name.into(), arity, Box::new(function))?;
         }
         engine.add_extension("__session".into(), 2, Box::new(session))?;
+        engine.add_extension("__recall".into(), 4, Box::new(recall))?;
+        engine.add_extension("__entry".into(), 2, Box::new(looked_up))?;
         engine.add_extension("__fired".into(), 2, Box::new(fired))
     }
 }
 
-const MISCALLED: &str = "names that start with `__` are reserved";
-
-/// `value[key]`, as Rego means it.
-pub(super) fn child(value: &Value, key: &Value) -> Value {
-    let found = match value {
-        Value::Object(fields) => fields.get(key),
-        Value::Array(items) => key.as_u32().ok().and_then(|index| items.get(index as usize)),
-        Value::Set(elements) => elements.contains(key).then_some(key),
-        _ => None,
-    };
-    found.cloned().unwrap_or(Value::Undefined)
-}
+pub(super) const MISCALLED: &str = "names that start with `__` are reserved";
 
 fn objects_to(strictness: Option<Strictness>, values: &[&Value]) -> bool {
     strictness == Some(Strictness::Always) || (strictness.is_some() && !values.contains(&&Value::Null))
@@ -139,10 +134,21 @@ fn missing(site: &Site) -> anyhow::Error {
 
 fn field(site: &Site, strictness: Option<Strictness>, operands: &[Value]) -> Result<Value> {
     let [holder, key] = operands else { bail!(MISCALLED) };
-    match child(holder, key) {
+    match entry(holder, key) {
         Value::Undefined if objects_to(strictness, &[holder]) => Err(missing(site)),
         value => Ok(value),
     }
+}
+
+fn lookup(site: &Site, strictness: Option<Strictness>, operands: &[Value]) -> Result<Value> {
+    let [holder, key] = operands else { bail!(MISCALLED) };
+    let found = entry(holder, key);
+    if matches!(holder, Value::Set(_)) {
+        member(site, strictness, &[key.clone(), holder.clone()])?;
+    } else if found == Value::Undefined && !is_key(key) && objects_to(strictness, &[key]) {
+        bail!("`{}` looks up {}", site.text, kind(key));
+    }
+    Ok(found)
 }
 
 /// For a pattern that takes an object apart: the object, once it is known to have the field.
@@ -217,14 +223,25 @@ fn collection(site: &Site, strictness: Option<Strictness>, operands: &[Value]) -
 /// The part of the input at a path, with a note of what the gate must load for that to be whole.
 fn session(arguments: Vec<Value>) -> Result<Value> {
     let [input, path] = arguments.as_slice() else { bail!(MISCALLED) };
-    // A key is remembered as text, even if it was a number.
-    let text = |part: &Value| part.as_string().map_or_else(|_| part.to_string(), ToString::to_string);
-    let path: Vec<_> = path.as_array()?.iter().map(text).collect();
+    if let Some(part) = path.as_array()?.iter().find(|part| !is_key(part)) {
+        bail!("a key of the state is a string or a number, not {}", kind(part));
+    }
+    let path: Vec<_> = path.as_array()?.iter().map(key_text).collect();
     TRACES.with_borrow_mut(|traces| traces.wants.extend(Want::under(path.get(1..).unwrap_or_default())));
     let value = path.iter().fold(input.clone(), |value, part| child(&value, &part.as_str().into()));
     let empty_collection =
         value == Value::Undefined && matches!(path.as_slice(), [_, part, _] if part == "state");
     Ok(if empty_collection { Value::new_object() } else { value })
+}
+
+/// `object.get` on the state or a collection, which loads only the entry that it asks for.
+fn recall(arguments: Vec<Value>) -> Result<Value> {
+    let [input, path, key, default] = arguments.as_slice() else { bail!(MISCALLED) };
+    let path: Vec<_> = path.as_array()?.iter().chain(keys(key)).cloned().collect();
+    Ok(match session(vec![input.clone(), path.into()])? {
+        Value::Undefined => default.clone(),
+        found => found,
+    })
 }
 
 fn fired(arguments: Vec<Value>) -> Result<Value> {

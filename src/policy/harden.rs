@@ -198,7 +198,9 @@ impl Printer<'_> {
                 format!("{{{}: {} |{}}}", self.operand(key), self.operand(value), self.query(query, false))
             }
             Expr::Call { fcn, params, .. } => {
-                let call = format!("{}({})", fcn.span().text(), self.list(params));
+                let name = fcn.span().text();
+                let call =
+                    self.recall(name, params).unwrap_or_else(|| format!("{name}({})", self.list(params)));
                 self.defined(expr, call)
             }
             Expr::UnaryExpr { expr: operand, .. } => format!("-{}", self.operand(operand)),
@@ -208,6 +210,9 @@ impl Printer<'_> {
             Expr::ArithExpr { op, lhs, rhs, .. } => self.infix(lhs, arithmetic(op), rhs),
             Expr::AssignExpr { op, lhs, rhs, .. } => {
                 let (pattern, mut value) = (self.operand(lhs), self.operand(rhs));
+                if let Some(guard) = self.guard("__compare", expr, Guard::Operands) {
+                    return format!("{guard}\"==\", {pattern}, {value})");
+                }
                 for (_, key, _) in
                     if let Expr::Object { fields, .. } = &**lhs { fields.as_slice() } else { &[] }
                 {
@@ -267,6 +272,12 @@ impl Printer<'_> {
         let text = match (self.guard("__field", expr, Guard::Present).filter(|_| !of_rule), expr) {
             (Some(guard), _) => return format!("{guard}{}, {key})", self.holder(holder, expr)),
             (None, Expr::RefDot { field, .. }) => format!("{}.{}", self.holder(holder, expr), field.0.text()),
+            (None, _) if let Some(guard) = self.guard("__lookup", expr, Guard::Key) => {
+                format!("{guard}{}, {key})", self.holder(holder, expr))
+            }
+            (None, _) if self.analysis.numbered.contains(&Node::of(expr)) => {
+                format!("__entry({}, {key})", self.holder(holder, expr))
+            }
             (None, _) => format!("{}[{key}]", self.holder(holder, expr)),
         };
         if of_rule { self.defined(expr, text) } else { text }
@@ -302,6 +313,21 @@ impl Printer<'_> {
             });
         }
         Some(path)
+    }
+
+    /// `object.get` on the state or one of its collections, as a read of one entry.
+    fn recall(&mut self, function: &str, params: &[Ref<Expr>]) -> Option<String> {
+        let ("object.get", [object, key, default]) = (function, params) else { return None };
+        let path = self.input_path(object)?;
+        let names: Vec<_> = path.iter().map(|part| part.trim_matches('"')).collect();
+        matches!(names.as_slice(), ["session", "state"] | ["session", "state", _]).then(|| {
+            format!(
+                "__recall(input, [{}], {}, {})",
+                path.join(", "),
+                self.operand(key),
+                self.operand(default)
+            )
+        })
     }
 
     /// A read of the session, or of all the input, as a call that tells the gate what to load.

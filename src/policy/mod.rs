@@ -9,6 +9,7 @@ mod explain;
 mod guards;
 mod harden;
 mod input;
+mod lookups;
 mod outputs;
 mod package;
 mod program;

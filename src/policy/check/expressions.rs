@@ -5,7 +5,7 @@ use std::rc::Rc;
 use regorus::unstable::{BoolOp, Expr, Query, Ref, Span};
 use serde_json::Value;
 
-use super::notes::{Known, Note, Sighting, Use};
+use super::notes::{Absence, Known, Note, Sighting, Use};
 use super::references::{advice, strictness};
 use super::types::{Field, Kinds, Literal, Names, Origin, Type};
 use super::walk::Walk;
@@ -132,6 +132,14 @@ impl Walk<'_> {
         [&left, &right]
             .into_iter()
             .for_each(|side| self.consume(side, if differs { Use::Strict } else { Use::Match }));
+        // An argument that is left out is not true, so `== false` would be a way round the rule.
+        for (side, other) in [(&left, rhs), (&right, lhs)] {
+            if matches!(other, Expr::Bool { span, .. } if span.text() == "false") {
+                let omitted =
+                    side.gaps.iter().filter(|gap| gap.absence == Absence::Optional(Origin::Arguments));
+                self.frame.notes.extend(omitted.map(|gap| Note::Used(gap.clone(), Use::Strict)));
+            }
+        }
         self.compare_names(&left.ty, &right.ty, rhs, rhs.span());
         self.compare_names(&right.ty, &left.ty, lhs, lhs.span());
         if let Some((expr, _)) = operation {

@@ -36,6 +36,8 @@ pub(super) struct Analysis {
     pub guards: Guards,
     /// The `[index]` steps that look one key up, rather than iterate.
     pub lookups: HashSet<Node>,
+    /// Those of them that may look a number up in an object, whose keys may be text.
+    pub numbered: HashSet<Node>,
     /// The variables that stand for `input` or a part of it, with the path to that part.
     pub inputs: HashMap<Node, Vec<String>>,
     /// The references that end in a rule.
@@ -54,6 +56,7 @@ struct Setting<'a> {
 struct Gathered {
     problems: BTreeSet<Diagnostic>,
     lookups: HashSet<Node>,
+    numbered: HashSet<Node>,
     inputs: HashMap<Node, Vec<String>>,
     rules: HashSet<Node>,
     /// The definitions that another rule refers to.
@@ -88,16 +91,16 @@ pub(super) fn analyse(program: &Program, bundle: &Bundle) -> Analysis {
         } else {
             value.clone()
         };
-        (name.clone(), Field::required(Type::holding(Kinds::OBJECT, value)))
+        (name.clone(), Field::required(Type { text_keys: true, ..Type::holding(Kinds::OBJECT, value) }))
     };
     state.fields = gathered.remembered.iter().map(collection).collect();
     state.rest.take_if(|_| !gathered.remembers_anything);
 
     let tally = walk_policies(&setting, &mut gathered, &state);
     let unused = unused::problems(&setting, &gathered);
-    let Gathered { mut problems, lookups, inputs, rules, tool_patterns, .. } = gathered;
+    let Gathered { mut problems, lookups, numbered, inputs, rules, tool_patterns, .. } = gathered;
     problems.extend(unused.into_iter().chain(tool_patterns.into_values().flatten()));
-    Analysis { guards: tally.conclude(&mut problems), lookups, inputs, rules, problems }
+    Analysis { guards: tally.conclude(&mut problems), lookups, numbered, inputs, rules, problems }
 }
 
 /// Walks every rule and import, used or not, for the mistakes that do not depend on the input.

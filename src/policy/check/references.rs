@@ -135,14 +135,28 @@ impl Walk<'_> {
         if self.binds(index) {
             let element = self.iterate(base, known);
             // Iterating over a set binds its elements; over anything else, keys.
-            let key =
-                if known.ty.kinds == Kinds::SET { element.clone() } else { Type::any(Origin::Ours).into() };
+            let key = match known.ty.kinds {
+                Kinds::SET => element.clone(),
+                _ if known.ty.text_keys => known.ty.key().into(),
+                _ => Type::any(Origin::Ours).into(),
+            };
             self.bind(index, key, false);
             return Known { conditional: true, ..element };
         }
         self.gathered.lookups.insert(Node::of(step));
         let key = self.expr(index);
         self.consume(&key, Use::Match);
+        if self.tool.is_some() && key.ty.kinds.meets(Kinds::NUMBER) && known.ty.kinds.meets(Kinds::OBJECT) {
+            self.gathered.numbered.insert(Node::of(step));
+        }
+        if key.ty.origin == Origin::Arguments && key.ty.is_unchecked() {
+            self.frame.notes.push(Note::Typed(
+                Node::of(step),
+                step.span().clone(),
+                Guard::Key,
+                Strictness::Always,
+            ));
+        }
         if key.ty.names == Names::Tool {
             self.check_tool_keys(&known.ty, base.span());
         }
@@ -170,6 +184,7 @@ impl Walk<'_> {
     /// What iterating over `collection`, written as `expr`, gives.
     pub(super) fn iterate(&mut self, expr: &Expr, collection: &Known) -> Known {
         self.consume(collection, Use::Match);
+        self.check_iterable(expr, &collection.ty);
         if !collection.ty.kinds.within(Kinds::COLLECTION.or(Kinds::NULL)) {
             self.frame.notes.push(Note::Typed(
                 Node::of(expr),
@@ -179,6 +194,24 @@ impl Walk<'_> {
             ));
         }
         Known { ty: collection.ty.element(), ..Known::default() }.or_anything()
+    }
+
+    /// `"x" in text` looks like a search for a substring, and never holds.
+    pub(super) fn check_iterable(&mut self, expr: &Expr, ty: &Type) {
+        let sighting = match ty.kinds {
+            Kinds::NONE => return,
+            kinds if kinds.meets(Kinds::COLLECTION) => Sighting::Declared,
+            kinds => {
+                let hint = if kinds.meets(Kinds::STRING) {
+                    "; to search text, use `contains(text, part)`"
+                } else {
+                    ""
+                };
+                let message = format!("this is {}, not an array, a set or an object{hint}", kinds.words());
+                Sighting::Refused(Rc::new(Diagnostic::at(expr.span(), message)), false)
+            }
+        };
+        self.frame.notes.push(Note::Looked(Node::of(expr).part("[_]"), sighting));
     }
 
     /// The field `name` of `known`. It is written at `written`, and read by the expression `site`.

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use regorus::unstable::{AssignOp, Expr, Literal, LiteralStmt, Query, Ref, Span};
+use regorus::unstable::{AssignOp, BoolOp, Expr, Literal, LiteralStmt, Query, Ref, Span};
 
 use super::notes::{Known, Note, Use};
 use super::types::{Origin, Type};
@@ -48,7 +48,8 @@ impl Walk<'_> {
             Literal::SomeVars { vars, .. } => vars.iter().for_each(|name| self.declare(name)),
             Literal::SomeIn { key, value, collection, .. } => {
                 let written_out = matches!(**collection, Expr::Array { .. } | Expr::Set { .. });
-                let collection = self.expr(collection);
+                let (written, collection) = (collection, self.expr(collection));
+                self.check_iterable(written, &collection.ty);
                 self.consume(&collection, Use::Match);
                 key.iter().for_each(|key| self.bind(key, collection.ty.key().into(), true));
                 // The elements of `[a, b]` are missing if `a` is. Those of a missing list are just none.
@@ -68,7 +69,7 @@ impl Walk<'_> {
                 self.frame.doubtful = true;
             }
             Literal::Expr { expr, .. } => match &**expr {
-                Expr::AssignExpr { op, lhs, rhs, .. } => self.assignment(op, lhs, rhs),
+                Expr::AssignExpr { op, lhs, rhs, .. } => self.assignment(expr, op, lhs, rhs),
                 condition => self.condition(condition, true),
             },
             Literal::NotExpr { expr, .. } => self.condition(expr, false),
@@ -101,13 +102,13 @@ impl Walk<'_> {
         self.frame.names_tool |= expected && known.names_tool;
     }
 
-    fn assignment(&mut self, op: &AssignOp, lhs: &Ref<Expr>, rhs: &Ref<Expr>) {
+    fn assignment(&mut self, expr: &Expr, op: &AssignOp, lhs: &Ref<Expr>, rhs: &Ref<Expr>) {
         let declares = *op == AssignOp::ColEq;
         let (pattern, value) = match (declares || self.binds(lhs), self.binds(rhs)) {
             (true, _) => (lhs, rhs),
             (false, true) => (rhs, lhs),
             (false, false) => {
-                let equal = self.equality(lhs, rhs, None);
+                let equal = self.equality(lhs, rhs, Some((expr, &BoolOp::Eq)));
                 self.frame.dead |= equal.ty.constant().is_some_and(|holds| holds == false);
                 (self.frame.doubtful, self.frame.names_tool) =
                     (true, self.frame.names_tool || equal.names_tool);

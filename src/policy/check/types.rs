@@ -96,6 +96,8 @@ pub(super) struct Type {
     pub open: bool,
     /// Whether it certainly holds each of its elements' literals.
     pub exact: bool,
+    /// Whether its keys are text, even those that were given as numbers.
+    pub text_keys: bool,
     /// A cache for [`Self::element`].
     pub element: OnceCell<Rc<Type>>,
 }
@@ -177,6 +179,9 @@ impl Type {
 
     /// Whatever its keys can be.
     pub(super) fn key(&self) -> Self {
+        if self.text_keys {
+            return Self::of(Kinds::STRING);
+        }
         if self.kinds != Kinds::OBJECT || self.open || self.rest.is_some() {
             return Self::any(Origin::Ours);
         }
@@ -230,6 +235,7 @@ impl Type {
             },
             open: self.open || other.open,
             exact: false,
+            text_keys: self.text_keys && other.text_keys,
             element: OnceCell::new(),
         }
     }
