@@ -10,6 +10,7 @@ mod chain;
 mod cli;
 mod cli_config;
 mod crash;
+mod docs;
 mod effects;
 mod forger;
 mod layering;
