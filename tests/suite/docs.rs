@@ -89,13 +89,14 @@ fn shell(project: &Project, script: &str) -> Ran {
 
 fn console(project: &Project, body: &str, printed: &mut String) {
     let squeezed = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let elided_id = Regex::new(r"(\w+_)…").unwrap();
     for exchange in format!("\n{body}").split("\n$ ").skip(1) {
         let (command, expected) = exchange.split_once('\n').unwrap_or((exchange, ""));
         let last_id = |kind: &regex::Captures<'_>| {
             let ids = Regex::new(&format!(r"\b{}\w+", &kind[1])).unwrap();
             ids.find_iter(printed).last().expect("no such id was printed").as_str().to_owned()
         };
-        let ran = shell(project, &Regex::new(r"(\w+_)…").unwrap().replace_all(command, last_id));
+        let ran = shell(project, &elided_id.replace_all(command, last_id));
         let parts: Vec<_> = squeezed(expected).split('…').map(|part| regex::escape(part.trim())).collect();
         let pattern = Regex::new(&format!("^{}$", parts.join(".*"))).unwrap();
         assert!(pattern.is_match(&squeezed(&ran.stdout)), "$ {command}\n{}\nis not\n{expected}", ran.stdout);

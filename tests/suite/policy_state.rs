@@ -98,7 +98,7 @@ fn a_key_that_is_a_number_is_found_however_it_is_read() {
     project.policy(
         "after_tool",
         "seen",
-        r#"remember contains {"collection": "seen", "key": input.args.id, "value": true}"#,
+        r#"remember contains {"collection": "seen", "key": input.args.id, "value": true} if not input.result.is_error"#,
     );
     for id in [5, 7] {
         call(&project, "lookup", json!({"id": id}), &["--session", "s"]).exits(0);
@@ -119,7 +119,7 @@ fn a_key_that_is_a_number_is_found_however_it_is_read() {
     ] {
         let denied = call(deny_if(test), "lookup", json!({"id": 7}), &["--session", "s"]).exits(3);
         denied.says("DENIED by policy: seen");
-        call(&project, "lookup", json!({"id": 404}), &["--session", "s", "--as", "other"]).exits(1);
+        call(&project, "lookup", json!({"id": 404}), &["--session", "s"]).exits(1);
         if loads_one {
             project.run(&["audit", "export", "out", "--payloads"]).exits(0);
             let payloads = project.read("out/payloads.jsonl");
