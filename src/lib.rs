@@ -45,6 +45,7 @@ mod net;
 mod outbox;
 mod policy;
 mod replay;
+mod scenario;
 mod store;
 mod tool;
 

@@ -47,12 +47,20 @@ impl Template {
             Self::Support => files!(
                 "support",
                 ["seamgate.toml", "script.json", "orders.sql", "documents.sql"],
-                ["access.rego", "database.rego", "documents.rego", "refunds.rego"]
+                [
+                    "access.rego",
+                    "database.rego",
+                    "database_test.yaml",
+                    "documents.rego",
+                    "documents_test.yaml",
+                    "refunds.rego",
+                    "refunds_test.yaml"
+                ]
             ),
             Self::Payables => files!(
                 "payables",
                 ["seamgate.toml", "script.json", "bank/pay.sh", "bank/find.sh", "bank/payments.log"],
-                ["payments.rego"]
+                ["payments.rego", "payments_test.yaml"]
             ),
         }
     }
@@ -124,5 +132,6 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
         say(paint(BOLD, format!("  cd {}", super::output::shell_word(&args.dir.display().to_string()))));
     }
     say(paint(BOLD, format!("  seamgate run \"{}\"", args.template.first_use().1)));
+    say(paint(BOLD, "  seamgate policy test"));
     Ok(Exit::Success)
 }

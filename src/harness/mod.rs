@@ -5,6 +5,7 @@ pub(crate) mod config;
 pub(crate) mod files;
 pub(crate) mod policies;
 mod reload;
+pub(crate) mod testing;
 
 use std::sync::Arc;
 

@@ -14,7 +14,7 @@ const LEVELS: [&[&str]; 10] = [
     &["policy", "ledger"],
     &["store", "facts"],
     &["gate", "auditor", "replay"],
-    &["tool", "model"],
+    &["tool", "model", "scenario"],
     &["outbox"],
     &["agent"],
     &["harness"],
@@ -62,7 +62,7 @@ fn violations(path: &str, source: &str) -> Vec<String> {
     found
 }
 
-fn files(path: PathBuf) -> Vec<PathBuf> {
+pub(crate) fn files(path: PathBuf) -> Vec<PathBuf> {
     match path.read_dir() {
         Ok(entries) => entries.flat_map(|entry| files(entry.unwrap().path())).collect(),
         Err(_) => vec![path],

@@ -4,7 +4,9 @@ mod check;
 mod diff;
 mod eval;
 mod explain;
+mod junit;
 mod schema;
+mod test;
 
 use super::Context;
 use super::output::Exit;
@@ -14,6 +16,8 @@ use crate::contract::Result;
 pub(super) enum Command {
     /// Find mistakes in the policies, as every load does, and show warnings too
     Check(check::Args),
+    /// Run the scenario files and the Rego `test_` rules, and show which rules never fired
+    Test(test::Args),
     /// Print the JSON Schema of `input` at a seam, for editors
     Schema(schema::Args),
     /// Decide lines of {"tool", "args", "principal"}, and change nothing
@@ -25,6 +29,7 @@ pub(super) enum Command {
 pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
     match command {
         Command::Check(args) => check::run(context, &args),
+        Command::Test(args) => test::run(context, &args),
         Command::Schema(args) => schema::run(context, &args),
         Command::Eval(args) => eval::run(context, &args),
         Command::Diff(args) => diff::run(context, &args),

@@ -20,6 +20,11 @@ impl Project {
         builder
     }
 
+    /// Known even when the model itself cannot be made.
+    pub(crate) fn model_name(&self) -> Option<&str> {
+        self.config.model.as_ref()?.name.as_deref()
+    }
+
     fn model(&self, section: &ModelSection) -> Result<Arc<dyn Model>> {
         if section.temperature.is_some_and(|temperature| !(0.0..f64::INFINITY).contains(&temperature)) {
             return Err(Error::config("`temperature` must be a number, 0 or more"));

@@ -1,0 +1,113 @@
+//! Finding a project's policy tests, of both kinds, and running them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::HarnessBuilder;
+use super::config::Project;
+use super::files::{files_under, read_document};
+use super::policies::Role;
+use crate::contract::{Error, Result};
+use crate::gate::{Prompt, Rules};
+use crate::policy::{self, Diagnostic, RuleInfo};
+use crate::scenario::{Failure, Stage};
+
+pub(crate) struct TestReport {
+    /// By file, and in the order written.
+    pub tests: Vec<Test>,
+    /// How many rules the chain reads.
+    pub rules: usize,
+    pub never_fired: Vec<RuleInfo>,
+}
+
+pub(crate) struct Test {
+    pub file: String,
+    /// Only for a Rego test.
+    pub line: Option<u32>,
+    pub name: String,
+    pub failure: Option<Failure>,
+    /// Only for a scenario.
+    pub took: Option<Duration>,
+}
+
+impl Project {
+    /// Runs the tests whose file or name contains `filter`. A malformed one is an error, whatever its name.
+    pub(crate) fn test(&self, filter: &str) -> Result<TestReport> {
+        let builder = self.builder()?;
+        let (catalog, time_limit) = (builder.catalog()?.open_if_empty(), builder.settings.time_limit);
+        let bundle = builder.bundle(&catalog)?;
+        let rules = policy::compile(&bundle, time_limit).map_err(Diagnostic::refusal)?.rules;
+        let in_force = Rules::new(bundle.clone(), &builder.policies.native, catalog, &builder.settings)?;
+        let stage = self.stage(&builder, in_force);
+        let filter = filter.to_lowercase();
+        let chosen =
+            |file: &str, name: &str| [file, name].iter().any(|text| text.to_lowercase().contains(&filter));
+
+        let (mut tests, mut fired) = (Vec::new(), BTreeSet::new());
+        for (file, document) in scenario_files(&builder)? {
+            let scenarios =
+                stage.read(document).map_err(|problem| Error::config(format!("{file}: {problem}")))?;
+            for scenario in scenarios.into_iter().filter(|scenario| chosen(&file, &scenario.name)) {
+                let started = Instant::now();
+                let played = stage.play(&scenario)?;
+                fired.extend(played.fired);
+                let took = Some(started.elapsed());
+                tests.push(Test {
+                    file: file.clone(),
+                    line: None,
+                    name: scenario.name,
+                    failure: played.failure,
+                    took,
+                });
+            }
+        }
+        for test in policy::run_unit_tests(&bundle, time_limit).map_err(Diagnostic::refusal)? {
+            let (file, line) = test.place.rsplit_once(':').unwrap_or((&test.place, ""));
+            if chosen(file, &test.name) {
+                fired.extend(test.fired);
+                let failure = test.failure.map(|message| Failure { message, ..Failure::default() });
+                tests.push(Test {
+                    file: file.into(),
+                    line: line.parse().ok(),
+                    name: test.name,
+                    failure,
+                    took: None,
+                });
+            }
+        }
+        tests.sort_by(|a, b| a.file.cmp(&b.file));
+        let never_fired = rules.iter().filter(|rule| !fired.contains(&rule.id)).cloned().collect();
+        Ok(TestReport { tests, rules: rules.len(), never_fired })
+    }
+
+    fn stage(&self, builder: &HarnessBuilder, rules: Rules) -> Stage {
+        let HarnessBuilder { model, tools, profile, settings, .. } = builder;
+        let model = model.as_ref().ok().map(|model| model.name()).or(self.model_name());
+        Stage {
+            rules: Arc::new(rules),
+            settings: settings.clone(),
+            principals: self.principal_names().map(|name| (name.into(), self.principal(name))).collect(),
+            model: model.unwrap_or("model").into(),
+            prompt: Prompt {
+                system: profile.system_prompt.clone(),
+                messages: Vec::new(),
+                tools: tools.iter().map(|tool| tool.spec().name.clone()).collect(),
+                temperature: profile.options.temperature,
+                max_output_tokens: profile.options.max_output_tokens,
+            },
+        }
+    }
+}
+
+/// Each document, under its file's path from the project's folder.
+fn scenario_files(builder: &HarnessBuilder) -> Result<BTreeMap<String, serde_json::Value>> {
+    let mut documents = BTreeMap::new();
+    for (base, path) in &builder.policies.paths {
+        for file in files_under(path, 0)?.iter().filter(|file| Role::of(file) == Role::Scenario) {
+            documents
+                .insert(file.strip_prefix(base).unwrap_or(file).display().to_string(), read_document(file)?);
+        }
+    }
+    Ok(documents)
+}
