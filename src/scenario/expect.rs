@@ -119,7 +119,7 @@ impl Expect {
         }
         (unforeseen || !mismatches.is_empty()).then(|| Failure {
             mismatches,
-            rules: decision.map(|decision| decision.rules.clone()).unwrap_or_default(),
+            rules: seen.deciding_rules(),
             notes,
             ..Failure::default()
         })
@@ -146,6 +146,13 @@ impl Seen {
     pub(super) fn with(mut self, key: &str, value: impl serde::Serialize) -> Self {
         self.values.insert(key.into(), json::of(&value));
         self
+    }
+
+    /// An allow is the work of every seam that the step passed, and any other verdict of the last.
+    fn deciding_rules(&self) -> Vec<String> {
+        let verdict = self.trace.decisions.last().map(|last| last.verdict);
+        let deciding = self.trace.decisions.iter().filter(|decision| Some(decision.verdict) == verdict);
+        sorted(deciding.flat_map(|decision| decision.rules.clone()).collect())
     }
 
     fn get(&self, key: &str) -> &Value {
