@@ -26,7 +26,7 @@ impl Jury {
         absent.retain(|name, _| !native.iter().any(|policy| policy.name() == name));
         absent.retain(|name, _| !bundle.shadow.contains(name));
         let named = native.iter().filter(|policy| bundle.native.contains_key(policy.name())).cloned();
-        Ok(Self { chain: mount(bundle, named, time_limit)?, watchdog: Watchdog::new(time_limit), absent })
+        Ok(Self { chain: mount(bundle, named, time_limit)?.0, watchdog: Watchdog::new(time_limit), absent })
     }
 
     /// A logged input holds all of the session that its policies read, so it is judged as it is.

@@ -8,11 +8,13 @@ use super::{Catalog, Settings};
 use crate::chain::{Chain, Mounted, Policy};
 use crate::contract::text::did_you_mean;
 use crate::contract::{Error, Result};
-use crate::policy::{self, Bundle, Compiled, Diagnostic};
+use crate::policy::{self, Bundle, Compiled, Diagnostic, RuleInfo};
 
 pub(crate) struct Rules {
     pub(super) chain: Chain,
     pub(super) catalog: Catalog,
+    /// The Rego rules that the chain reads.
+    pub outputs: Vec<RuleInfo>,
     pub digest: String,
     /// The text that `digest` is of.
     pub(super) bundle: String,
@@ -46,7 +48,7 @@ impl Rules {
         settings: &Settings,
     ) -> Result<Self> {
         bundle.sources.retain(|source| !source.is_test());
-        let chain = mount(&bundle, native.iter().cloned(), settings.time_limit)?;
+        let (chain, outputs) = mount(&bundle, native.iter().cloned(), settings.time_limit)?;
         if let Some(unknown) = bundle.shadow.iter().find(|name| !chain.mounts(name)) {
             let known = chain.names().collect::<Vec<_>>().join(", ");
             let hint = Some(did_you_mean(unknown, chain.names()))
@@ -57,19 +59,20 @@ impl Rules {
             )));
         }
         let (digest, bundle) = bundle.sealed();
-        Ok(Self { chain, catalog, digest, bundle })
+        Ok(Self { chain, catalog, outputs, digest, bundle })
     }
 }
 
-/// The bundle's Rego and the `native` policies, as one chain.
+/// The bundle's Rego and the `native` policies, as one chain, and the Rego rules that it reads.
 pub(super) fn mount(
     bundle: &Bundle,
     native: impl Iterator<Item = Arc<dyn Policy>>,
     time_limit: Duration,
-) -> Result<Chain> {
-    let Compiled { policies, .. } = policy::compile(bundle, time_limit).map_err(Diagnostic::refusal)?;
-    Ok(Chain::new(policies.into_iter().chain(native.map(Mounted::new)).map(|policy| {
+) -> Result<(Chain, Vec<RuleInfo>)> {
+    let Compiled { policies, rules, .. } = policy::compile(bundle, time_limit).map_err(Diagnostic::refusal)?;
+    let chain = Chain::new(policies.into_iter().chain(native.map(Mounted::new)).map(|policy| {
         let shadow = bundle.shadow.contains(policy.name());
         policy.shadow(shadow)
-    })))
+    }));
+    Ok((chain, rules))
 }

@@ -16,6 +16,8 @@ use crate::scenario::{Failure, Stage};
 pub(crate) struct TestReport {
     /// By file, and in the order written.
     pub tests: Vec<Test>,
+    /// Whether every test ran. If not, that a rule never fired says little.
+    pub complete: bool,
     /// How many rules the chain reads.
     pub rules: usize,
     pub never_fired: Vec<RuleInfo>,
@@ -32,37 +34,27 @@ pub(crate) struct Test {
 }
 
 impl Project {
-    /// Runs the tests whose file or name contains `filter`. A malformed one is an error, whatever its name.
-    pub(crate) fn test(&self, filter: &str) -> Result<TestReport> {
+    /// Runs the tests whose file or name contains `filter`. A malformed one is an error, whatever
+    /// its name. With `fail_fast`, no scenario starts once a test has failed.
+    pub(crate) fn test(&self, filter: &str, fail_fast: bool) -> Result<TestReport> {
         let builder = self.builder()?;
-        let (catalog, time_limit) = (builder.catalog()?.open_if_empty(), builder.settings.time_limit);
+        let catalog = builder.catalog()?.open_if_empty();
         let bundle = builder.bundle(&catalog)?;
-        let rules = policy::compile(&bundle, time_limit).map_err(Diagnostic::refusal)?.rules;
-        let in_force = Rules::new(bundle.clone(), &builder.policies.native, catalog, &builder.settings)?;
-        let stage = self.stage(&builder, in_force);
+        let unit_tests =
+            policy::run_unit_tests(&bundle, builder.settings.time_limit).map_err(Diagnostic::refusal)?;
+        let stage =
+            self.stage(&builder, Rules::new(bundle, &builder.policies.native, catalog, &builder.settings)?);
+        let mut scenarios = Vec::new();
+        for (file, document) in scenario_files(&builder)? {
+            let read = stage.read(document).map_err(|problem| Error::config(format!("{file}: {problem}")))?;
+            scenarios.extend(read.into_iter().map(|scenario| (file.clone(), scenario)));
+        }
         let filter = filter.to_lowercase();
         let chosen =
             |file: &str, name: &str| [file, name].iter().any(|text| text.to_lowercase().contains(&filter));
 
         let (mut tests, mut fired) = (Vec::new(), BTreeSet::new());
-        for (file, document) in scenario_files(&builder)? {
-            let scenarios =
-                stage.read(document).map_err(|problem| Error::config(format!("{file}: {problem}")))?;
-            for scenario in scenarios.into_iter().filter(|scenario| chosen(&file, &scenario.name)) {
-                let started = Instant::now();
-                let played = stage.play(&scenario)?;
-                fired.extend(played.fired);
-                let took = Some(started.elapsed());
-                tests.push(Test {
-                    file: file.clone(),
-                    line: None,
-                    name: scenario.name,
-                    failure: played.failure,
-                    took,
-                });
-            }
-        }
-        for test in policy::run_unit_tests(&bundle, time_limit).map_err(Diagnostic::refusal)? {
+        for test in unit_tests {
             let (file, line) = test.place.rsplit_once(':').unwrap_or((&test.place, ""));
             if chosen(file, &test.name) {
                 fired.extend(test.fired);
@@ -76,9 +68,23 @@ impl Project {
                 });
             }
         }
+        let mut complete = filter.is_empty();
+        for (file, scenario) in scenarios.into_iter().filter(|(file, scenario)| chosen(file, &scenario.name))
+        {
+            if fail_fast && tests.iter().any(|test| test.failure.is_some()) {
+                complete = false;
+                break;
+            }
+            let started = Instant::now();
+            let played = stage.play(&scenario)?;
+            fired.extend(played.fired);
+            let took = Some(started.elapsed());
+            tests.push(Test { file, line: None, name: scenario.name, failure: played.failure, took });
+        }
         tests.sort_by(|a, b| a.file.cmp(&b.file));
+        let rules = &stage.rules.outputs;
         let never_fired = rules.iter().filter(|rule| !fired.contains(&rule.id)).cloned().collect();
-        Ok(TestReport { tests, rules: rules.len(), never_fired })
+        Ok(TestReport { tests, complete, rules: rules.len(), never_fired })
     }
 
     fn stage(&self, builder: &HarnessBuilder, rules: Rules) -> Stage {

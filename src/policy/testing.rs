@@ -24,6 +24,9 @@ pub(crate) fn run_unit_tests(
     bundle: &Bundle,
     time_limit: Duration,
 ) -> Result<Vec<UnitTest>, Vec<Diagnostic>> {
+    if !bundle.sources.iter().any(|source| source.is_test() || source.text.contains("test_")) {
+        return Ok(Vec::new());
+    }
     let loaded = Loaded::new(bundle, true)?;
     let mut tests = Vec::new();
     for (number, file) in loaded.program.files.iter().enumerate() {

@@ -149,7 +149,7 @@ fn outcomes(pack: &Pack) -> BTreeMap<i32, Vec<String>> {
     let work = || {
         let project = project(pack);
         while let Some(Mutant { file, text, description }) = next() {
-            let code = project.write(&file, text).run(&["policy", "test"]).code;
+            let code = project.write(&file, text).run(&["policy", "test", "--fail-fast"]).code;
             project.write(&file, &pack[&file]);
             outcomes.lock().unwrap().entry(code).or_default().push(description);
         }

@@ -82,6 +82,7 @@ fn the_examples_in_the_manual_pass() {
     project.run(&["policy", "test", "MINE_"]).exits(0).says("3 tests passed");
     project.write("policies/refunds.rego", project.read("policies/refunds.rego").replace("> 100", "> 1000"));
     project.run(&["policy", "test", "mine_test.yaml"]).exits(1).says(block("text"));
+    project.run(&["policy", "test", "mine_test.yaml", "--fail-fast"]).exits(1).says("and 1 failed");
 }
 
 #[test]

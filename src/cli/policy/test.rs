@@ -22,6 +22,9 @@ pub(in crate::cli) struct Args {
     /// Fail unless this share of the rules fired
     #[arg(long, value_name = "PERCENT", value_parser = percent, conflicts_with = "filter")]
     coverage: Option<f64>,
+    /// Start no more scenarios once a test has failed
+    #[arg(long)]
+    fail_fast: bool,
     /// Also write the results to this file, as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
@@ -40,8 +43,9 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
             .and_then(|()| std::fs::write(file, junit::document(tests, problem)))
             .map_err(|error| Error::usage(format!("cannot write {}: {error}", file.display())))
     };
-    let tested =
-        context.project().and_then(|project| project.test(args.filter.as_deref().unwrap_or_default()));
+    let tested = context
+        .project()
+        .and_then(|project| project.test(args.filter.as_deref().unwrap_or_default(), args.fail_fast));
     // Or CI would show the report of an earlier, passing run.
     let report = tested.inspect_err(|error| {
         if let Err(unwritten) = write_junit(&[], Some(error.to_string())) {
@@ -49,7 +53,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
         }
     })?;
 
-    let TestReport { tests, rules, never_fired } = &report;
+    let TestReport { tests, complete, rules, never_fired } = &report;
     let failed = tests.iter().filter(|test| test.failure.is_some()).count();
     let fired = rules - never_fired.len();
     // Rounded down, so that 100 means every rule.
@@ -59,7 +63,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
         _ if tests.is_empty() => {
             Some("there are no tests; add a `*_test.yaml` or `*_test.rego` file beside the policies".into())
         }
-        (_, Some(least)) if (fired as f64) * 100.0 < least * (*rules as f64) => {
+        (_, Some(least)) if *complete && (fired as f64) * 100.0 < least * (*rules as f64) => {
             Some(format!("{coverage}% of the rules fired, and --coverage asks for {least}%"))
         }
         _ => None,
@@ -82,7 +86,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
         if failed > 0 {
             tally += &format!(" and {failed} failed");
         }
-        if args.filter.is_none() {
+        if *complete {
             show_never_fired(&report);
             tally += &format!("; {fired} of {} fired ({coverage}%)", counted(*rules, "rule"));
         }
