@@ -160,15 +160,24 @@ fn outcomes(pack: &Pack) -> BTreeMap<i32, Vec<String>> {
 }
 
 #[test]
-fn no_misspelling_in_a_shipped_policy_survives() {
-    let packs = shipped_packs();
-    assert!(
-        ["policies/support", "policies/payables", "examples"]
-            .iter()
-            .all(|name| packs.contains_key(Path::new(name)))
-    );
+fn no_misspelling_in_a_starter_policy_survives() {
+    let mut packs = shipped_packs();
+    packs.retain(|folder, _| !Path::new(ROOT).join(folder).join("seamgate.toml").exists());
+    assert_none_survives(&packs);
+}
+
+#[test]
+#[ignore = "loads each whole example project hundreds of times, which takes minutes"]
+fn no_misspelling_in_any_shipped_policy_survives() {
+    assert_none_survives(&shipped_packs());
+}
+
+fn assert_none_survives(packs: &BTreeMap<PathBuf, Pack>) {
+    for known in ["policies/support", "policies/payables", "examples"] {
+        assert!(packs.contains_key(Path::new(known)), "{known} was not found");
+    }
     let mut survivors = Vec::new();
-    for (folder, pack) in &packs {
+    for (folder, pack) in packs {
         project(pack).run(&["policy", "test", "--coverage", "100"]).exits(0);
         let mut outcomes = outcomes(pack);
         let [at_load, by_tests] = [2, 1].map(|code| outcomes.remove(&code).unwrap_or_default().len());

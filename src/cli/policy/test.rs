@@ -10,6 +10,7 @@ use crate::cli::output::{BAD, BOLD, DIM, Exit, GOOD, PLAIN, WAIT, diagnose, one_
 use crate::contract::text::counted;
 use crate::contract::{Error, Result};
 use crate::harness::testing::{Test, TestReport};
+use crate::policy::RuleInfo;
 use crate::scenario::{Failure, Mismatch};
 
 /// `--json` has the whole of a longer value.
@@ -76,9 +77,10 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
                 "type": "test", "file": file, "line": line, "name": name, "ok": failure.is_none(), "failure": failure,
             }));
         }
+        let rule = |rule: &RuleInfo| json!({"rule": rule.id, "policy": rule.policy});
         say_json(&json!({
             "type": "summary", "ok": ok, "passed": tests.len() - failed, "failed": failed, "problem": problem,
-            "rules": rules, "coverage": coverage, "never_fired": never_fired.iter().map(|rule| &rule.id).collect::<Vec<_>>(),
+            "rules": rules, "coverage": coverage, "never_fired": never_fired.iter().map(rule).collect::<Value>(),
         }));
     } else if !tests.is_empty() {
         show_tests(tests);
