@@ -73,9 +73,18 @@ impl Gate {
         }
         let tool = self.rules().catalog.find(&request.call.name)?;
         let args = tool.parse(&request.call.arguments)?;
+        Ok(self.parsed(request, tool, args))
+    }
+
+    pub(super) fn parsed<'a>(
+        &self,
+        request: &'a CallRequest,
+        tool: Arc<Declared>,
+        args: Value,
+    ) -> Parsed<'a> {
         let principal = self.store.pseudonym(&request.scope.principal);
         let digest = self.store.keyed("call", &[&principal, &tool.spec.name, &json::canonical(&args)]);
-        Ok(Parsed { request, tool, args, digest })
+        Parsed { request, tool, args, digest }
     }
 
     /// Records a call that is too malformed for any policy to be asked.
@@ -109,7 +118,7 @@ impl Gate {
     }
 
     /// Gathers facts and rewrites, before the lock is taken.
-    fn prepare(&self, parsed: &Parsed<'_>, args: &Value) -> Result<Subject> {
+    pub(super) fn prepare(&self, parsed: &Parsed<'_>, args: &Value) -> Result<Subject> {
         let mut subject =
             self.rewrite(&parsed.request.scope, Seam::BeforeTool, parsed.tool.describe(args))?;
         let rewritten = subject.get("/args").clone();

@@ -74,6 +74,12 @@ impl Catalog {
 }
 
 impl Declared {
+    /// Stands in for a tool of which only the name is known.
+    pub(super) fn unknown(name: &str) -> Self {
+        let spec = ToolSpec { name: clipped(name, 128), ..ToolSpec::default() };
+        Self { spec, definition: String::new(), validator: None, parsers: Vec::new() }
+    }
+
     fn new(spec: ToolSpec) -> Result<Self, String> {
         let allowed = |character: char| character.is_ascii_alphanumeric() || "_-.".contains(character);
         if !(1..=128).contains(&spec.name.len()) || !spec.name.chars().all(allowed) {

@@ -100,7 +100,12 @@ impl Work<'_> {
         }
 
         let (ruling, charges) = self.decide(&case, plan)?;
-        if ruling.decision.verdict != Verdict::Allow {
+        if parsed.request.observed {
+            // It ran in its own right, and the earlier call keeps the business key.
+            if case.earlier.take().is_some() {
+                case.key = None;
+            }
+        } else if ruling.decision.verdict != Verdict::Allow {
             return self.turn_away(&case, &ruling).map(Step::Answer);
         }
         if let Some(call) = case.earlier.take() {

@@ -120,7 +120,10 @@ pub(super) fn objections(findings: &[Finding]) -> Vec<Finding> {
 impl Work<'_> {
     /// Keeps what the rules behind an allow asked to be remembered.
     pub(super) fn remember(&self, decision: &Decision) -> Result<()> {
-        for finding in decision.enforced() {
+        // Only an observed call gets here with a fault, which may be an objection to the value.
+        let faults = decision.enforced().filter(|finding| matches!(finding.claim, Claim::Fault { .. }));
+        let faulty: BTreeSet<_> = faults.map(|fault| &fault.rule).collect();
+        for finding in decision.enforced().filter(|finding| !faulty.contains(&finding.rule)) {
             if let Claim::Remember { collection, key, value } = &finding.claim {
                 self.keep(STATE, collection, key, value.clone())?;
             }

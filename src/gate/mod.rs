@@ -13,6 +13,7 @@ mod judge;
 mod jury;
 mod memory;
 mod model;
+mod observe;
 mod outcome;
 mod permit;
 mod release;

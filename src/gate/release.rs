@@ -124,13 +124,15 @@ impl Work<'_> {
         // The text of a failure is not worth a person's time, so a pause just withholds it.
         let done = call.state == CallState::Done;
         let existing = self.find_approval(&bound)?;
-        let hold = done.then(|| Hold { bound, existing, waived: Default::default() });
+        let hold = (done && !request.observed).then(|| Hold { bound, existing, waived: Default::default() });
         let judged = self.judge(subject)?;
         let ruling = self.rule(&judged, hold)?;
         let about = Entry { call: Some(call.id.clone()), tool: Some(call.tool.clone()), ..Entry::default() };
         self.log_decision(&judged, &ruling, about)?;
 
-        let result = match (ruling.decision.verdict, &ruling.approval) {
+        // The model has read an observed result, whatever is said of it now.
+        let verdict = if request.observed { Verdict::Allow } else { ruling.decision.verdict };
+        let result = match (verdict, &ruling.approval) {
             (Verdict::Allow, _) => {
                 let known_here = call.released && call.session == self.scope.session_key(store);
                 if !known_here {

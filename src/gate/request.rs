@@ -15,6 +15,8 @@ pub struct CallRequest {
     pub(crate) call: ToolCall,
     /// The call's identity. Inside a run it is the same after a restart.
     pub(crate) id: String,
+    /// Whether it has already run elsewhere, so that it counts whatever the verdict.
+    pub(super) observed: bool,
 }
 
 /// Who is acting, and where.
@@ -34,6 +36,7 @@ impl CallRequest {
             scope: Scope::of(principal),
             call: ToolCall::new("", tool, arguments.to_string()),
             id: String::new(),
+            observed: false,
         }
     }
 
@@ -45,7 +48,7 @@ impl CallRequest {
 
     /// The call at `position` in a step of a run. The provider's id plays no part: it repeats.
     pub(crate) fn in_run(scope: Scope, position: usize, call: ToolCall) -> Self {
-        Self { id: format!("call_{}", scope.place(&position.to_string())), scope, call }
+        Self { id: format!("call_{}", scope.place(&position.to_string())), scope, call, observed: false }
     }
 
     /// Gives a call from outside any run an identity, which lasts for as long as this value.

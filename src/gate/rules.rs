@@ -69,7 +69,8 @@ pub(super) fn mount(
     native: impl Iterator<Item = Arc<dyn Policy>>,
     time_limit: Duration,
 ) -> Result<(Chain, Vec<RuleInfo>)> {
-    let Compiled { policies, rules, .. } = policy::compile(bundle, time_limit).map_err(Diagnostic::refusal)?;
+    let Compiled { policies, rules, .. } =
+        policy::compile(bundle, time_limit).map_err(Diagnostic::refusal)?;
     let chain = Chain::new(policies.into_iter().chain(native.map(Mounted::new)).map(|policy| {
         let shadow = bundle.shadow.contains(policy.name());
         policy.shadow(shadow)

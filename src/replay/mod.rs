@@ -3,6 +3,7 @@
 mod authority;
 mod diff;
 mod log;
+pub(crate) mod transcript;
 mod verdicts;
 
 pub(crate) use diff::{Change, Diff, diff};

@@ -5,6 +5,7 @@ mod diff;
 mod eval;
 mod explain;
 mod junit;
+mod replay;
 mod schema;
 mod test;
 
@@ -24,6 +25,8 @@ pub(super) enum Command {
     Eval(eval::Args),
     /// Show which logged decisions would change under new policies
     Diff(diff::Args),
+    /// Judge the tool calls in recorded OpenAI or Anthropic transcripts, and change nothing
+    Replay(replay::Args),
 }
 
 pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
@@ -33,5 +36,6 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
         Command::Schema(args) => schema::run(context, &args),
         Command::Eval(args) => eval::run(context, &args),
         Command::Diff(args) => diff::run(context, &args),
+        Command::Replay(args) => replay::run(context, &args),
     }
 }

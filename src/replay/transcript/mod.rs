@@ -1,0 +1,79 @@
+//! Judging conversations that were recorded without Seamgate.
+
+mod file;
+mod messages;
+mod tools;
+
+pub(crate) use file::read;
+pub(crate) use tools::definitions;
+
+use crate::chain::Decision;
+use crate::contract::{Principal, Result, ToolCall, ToolResult};
+use crate::gate::{Gate, Scope, Ticket};
+
+/// What a gate would have seen of one conversation.
+pub(crate) struct Transcript {
+    pub id: String,
+    /// Each with the index of the message that it is in.
+    events: Vec<(usize, Event)>,
+}
+
+enum Event {
+    UserSaid(String),
+    Call(ToolCall),
+    /// Older formats name the tool instead of the call.
+    Result {
+        call_id: Option<String>,
+        tool: Option<String>,
+        result: ToolResult,
+    },
+}
+
+pub(crate) struct JudgedCall {
+    pub message_index: usize,
+    pub call: ToolCall,
+    pub before: Decision,
+    /// `None` if no result was recorded.
+    pub after: Option<Decision>,
+}
+
+pub(crate) struct Judgement {
+    pub calls: Vec<JudgedCall>,
+    /// The messages with a result that answers no call.
+    pub strays: Vec<usize>,
+}
+
+impl Transcript {
+    /// Plays the conversation to `gate`, as a session of `principal`'s.
+    pub(crate) fn judge(self, gate: &Gate, principal: Principal) -> Result<Judgement> {
+        let scope = Scope { session: Some(self.id), ..Scope::of(principal) };
+        let mut calls: Vec<(JudgedCall, Option<Box<Ticket>>)> = Vec::new();
+        let mut strays = Vec::new();
+        for (message_index, event) in self.events {
+            match event {
+                Event::UserSaid(text) => gate.observe_user(&scope, &text)?,
+                Event::Call(call) => {
+                    let (before, ticket) = gate.observe_call(&scope, call.clone())?;
+                    calls.push((JudgedCall { message_index, call, before, after: None }, Some(ticket)));
+                }
+                Event::Result { call_id, tool, result } => {
+                    let fits = |call: &ToolCall| match &call_id {
+                        Some(id) => call.id == *id,
+                        None => tool.as_ref().is_none_or(|tool| call.name == *tool),
+                    };
+                    // Ids repeat, so the latest message wins. Within one, results come in the calls' order.
+                    let messages = calls.chunk_by_mut(|a, b| a.0.message_index == b.0.message_index).rev();
+                    let unanswered = messages
+                        .flatten()
+                        .filter(|(judged, _)| fits(&judged.call))
+                        .find_map(|(judged, ticket)| Some((judged, ticket.take()?)));
+                    match unanswered {
+                        Some((judged, ticket)) => judged.after = Some(gate.observe_result(ticket, result)?),
+                        None => strays.push(message_index),
+                    }
+                }
+            }
+        }
+        Ok(Judgement { calls: calls.into_iter().map(|(judged, _)| judged).collect(), strays })
+    }
+}
