@@ -43,7 +43,12 @@ pub(crate) fn read_document(path: &Path) -> Result<Value> {
     };
     let mut yaml: yaml_serde::Value =
         yaml_serde::from_str(&read_text(path)?).map_err(|error| invalid(&error))?;
-    yaml.apply_merge().map_err(|error| invalid(&error))?;
+    // One pass leaves the `<<` of a mapping that is itself merged into another.
+    let mut unmerged = yaml_serde::Value::Null;
+    while yaml != unmerged {
+        unmerged = yaml.clone();
+        yaml.apply_merge().map_err(|error| invalid(&error))?;
+    }
     // Through text, so that `1` and `"1"` as keys collide, and nesting is bounded, as in JSON.
     serde_json::to_string(&yaml).and_then(|text| json::parse_rounding(&text)).map_err(|error| invalid(&error))
 }
@@ -68,4 +73,16 @@ pub(crate) fn files_under(path: &Path, depth: usize) -> Result<Vec<PathBuf>> {
         .map(|entry| files_under(&entry.path(), depth + 1))
         .collect::<Result<Vec<_>>>()?
         .concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn yaml_merges_follow_one_another() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, "a: &a {x: 1}\nb: &b {<<: *a, y: 2}\nc: {<<: *b}").unwrap();
+        assert_eq!(read_document(file.path()).unwrap()["c"], serde_json::json!({"x": 1, "y": 2}));
+    }
 }
