@@ -26,6 +26,7 @@ mod policy_mutants;
 mod policy_state;
 mod policy_test;
 mod puppets;
+mod replay_transcripts;
 mod runtime;
 mod runtime_providers;
 mod shop;

@@ -63,12 +63,15 @@ fn refund(order: &str, amount: u32) -> Value {
 
 fn ticket() -> Value {
     let asked = json!({"role": "user", "content": "Refund A1"});
-    let messages = [asked, lookup("1", "A1"), result("1", json!({"total": 50})), refund("A1", 90), refund("A1", 50)];
+    let messages =
+        [asked, lookup("1", "A1"), result("1", json!({"total": 50})), refund("A1", 90), refund("A1", 50)];
     json!({"id": "ticket-1", "messages": messages})
 }
 
 fn replay(project: &Project, text: impl AsRef<[u8]>, flags: &[&str]) -> Ran {
-    project.write("t.jsonl", text).run(&[&["policy", "replay", "t.jsonl", "--as", "alice", "--json"], flags].concat())
+    project
+        .write("t.jsonl", text)
+        .run(&[&["policy", "replay", "t.jsonl", "--as", "alice", "--json"], flags].concat())
 }
 
 fn column(ran: &Ran, pointer: &str) -> Value {
@@ -84,7 +87,10 @@ fn each_transcript_is_its_own_session_and_nothing_runs() {
     let project = shop();
     let twin = json!({"id": "ticket-1", "messages": [refund("A1", 50)]});
     let ran = replay(&project, format!("{}\n{twin}\n", ticket()), &[]).exits(0);
-    assert_eq!(column(&ran, "/reasons"), json!([[], ["more than the order's total"], [], ["look it up first"]]));
+    assert_eq!(
+        column(&ran, "/reasons"),
+        json!([[], ["more than the order's total"], [], ["look it up first"]])
+    );
     assert_eq!(column(&ran, "/message_index"), json!([1, 3, 4, 0]));
     assert_eq!(column(&ran, "/call_id"), json!(["1", "r", "r", "r"]));
     assert_eq!(column(&ran, "/after_tool/verdict"), json!(["allow", null, null, null]));
@@ -93,8 +99,13 @@ fn each_transcript_is_its_own_session_and_nothing_runs() {
 
 #[test]
 fn people_see_what_the_docs_show() {
-    let ran = shop().run_with_input(&["policy", "replay", "-", "--as", "alice"], &ticket().to_string()).exits(0);
-    assert!(include_str!("../../docs/replay.md").contains(&format!("```text\n{}```", ran.stdout)), "{}", ran.stdout);
+    let ran =
+        shop().run_with_input(&["policy", "replay", "-", "--as", "alice"], &ticket().to_string()).exits(0);
+    assert!(
+        include_str!("../../docs/replay.md").contains(&format!("```text\n{}```", ran.stdout)),
+        "{}",
+        ran.stdout
+    );
     let ran = shop().run_with_input(&["policy", "replay", "-", "--as", "sam"], &ticket().to_string());
     ran.exits(0).says("2  deny   (no grant)").says("0 allowed, 0 paused, 3 denied");
 }
@@ -141,7 +152,10 @@ fn how_the_file_was_saved_makes_no_difference() {
         assert_eq!(replay(&project, &text, &[]).exits(0).stdout, expected.stdout, "{text}");
     }
     let bare = replay(&project, format!("{:#}", one["messages"]), &[]).exits(0);
-    assert_eq!((column(&bare, "/verdict"), &bare.last()["id"]), (column(&expected, "/verdict"), &json!("t.jsonl:1")));
+    assert_eq!(
+        (column(&bare, "/verdict"), &bare.last()["id"]),
+        (column(&expected, "/verdict"), &json!("t.jsonl:1"))
+    );
 }
 
 #[test]
@@ -152,14 +166,18 @@ fn a_result_answers_the_latest_unanswered_call() {
     let both = json!({"role": "assistant", "tool_calls": [lookup("1", "A")["tool_calls"][0], lookup("1", "B")["tool_calls"][0]]});
     let together = json!([both, small, large, refund("A", 50), refund("B", 50)]);
     assert_eq!(verdicts(&shop(), together), json!(["allow", "allow", "deny", "allow"]));
-    replay(&shop(), json!([small]).to_string(), &[]).exits(0).says("message 0 has a result that answers no call");
+    replay(&shop(), json!([small]).to_string(), &[])
+        .exits(0)
+        .says("message 0 has a result that answers no call");
 }
 
 #[test]
 fn the_session_learns_whatever_the_verdict() {
     let project = Project::new("[tools.denied]\n[tools.paused]\n[tools.report]");
     let remember = |collection| {
-        format!(r#"remember contains {{"collection": "{collection}", "key": input.tool.name, "value": 1}} if true"#)
+        format!(
+            r#"remember contains {{"collection": "{collection}", "key": input.tool.name, "value": 1}} if true"#
+        )
     };
     let objections = r#"
 deny contains "no" if input.tool.name == "denied"
@@ -171,7 +189,9 @@ deny contains json.marshal([input.session.state, input.session.tools, input.sess
 }"#;
     project.policy("before_tool", "calls", &format!("{}{objections}{report}", remember("calls")));
     project.policy("after_tool", "results", &format!("{}{objections}", remember("results")));
-    let mut messages = vec![json!({"role": "user", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]})];
+    let mut messages = vec![
+        json!({"role": "user", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]}),
+    ];
     for tool in ["denied", "paused", "paused", "unknown", "report"] {
         messages.extend([call("1", tool, json!({})), result("1", json!({}))]);
     }
@@ -179,8 +199,12 @@ deny contains json.marshal([input.session.state, input.session.tools, input.sess
     assert_eq!(column(&ran, "/verdict"), json!(["deny", "pause", "pause", "deny", "deny"]));
     assert_eq!(column(&ran, "/after_tool/verdict"), json!(["deny", "pause", "pause", "allow", "allow"]));
     let seen: Value = serde_json::from_str(ran.last()["reasons"][0].as_str().unwrap()).unwrap();
-    let state = json!({"calls": {"denied": 1, "paused": 1}, "results": {"denied": 1, "paused": 1, "unknown": 1}});
-    assert_eq!(seen, json!([state, {"denied": 1, "paused": 2, "unknown": 1}, ["a\nb"], "2024-05-15T15:00:00Z"]));
+    let state =
+        json!({"calls": {"denied": 1, "paused": 1}, "results": {"denied": 1, "paused": 1, "unknown": 1}});
+    assert_eq!(
+        seen,
+        json!([state, {"denied": 1, "paused": 2, "unknown": 1}, ["a\nb"], "2024-05-15T15:00:00Z"])
+    );
 }
 
 #[test]
@@ -189,7 +213,16 @@ fn budgets_and_business_keys_follow_the_recording() {
     let project = Project::new(config);
     project.policy("before_tool", "all", "allow := true");
     let done = || result("r", json!({}));
-    let messages = json!([refund("A", 1), done(), refund("A", 1), done(), refund("A", 2), done(), refund("B", 1), refund("C", 1)]);
+    let messages = json!([
+        refund("A", 1),
+        done(),
+        refund("A", 1),
+        done(),
+        refund("A", 2),
+        done(),
+        refund("B", 1),
+        refund("C", 1)
+    ]);
     let ran = replay(&project, messages.to_string(), &[]).exits(0);
     assert_eq!(column(&ran, "/verdict"), json!(["allow", "allow", "deny", "allow", "deny"]));
     ran.says("already called with this order").says("the budget calls has 0 left");
@@ -202,7 +235,12 @@ fn a_tools_file_adds_schemas_and_tools_and_the_project_keeps_the_rest() {
     project.policy("before_tool", "reads", rules);
     let schema = json!({"type": "object", "properties": {"sql": {"type": "string"}}, "required": ["sql"]});
     let query = |args| call("1", "query", args);
-    let messages = json!([query(json!({"sql": "SELECT 1"})), query(json!({"sql": "DROP TABLE t"})), query(json!({})), call("1", "ping", json!({}))]);
+    let messages = json!([
+        query(json!({"sql": "SELECT 1"})),
+        query(json!({"sql": "DROP TABLE t"})),
+        query(json!({})),
+        call("1", "ping", json!({}))
+    ]);
     for tools in [
         json!([{"type": "function", "function": {"name": "query", "parameters": schema}}, {"function": {"name": "ping"}}]),
         json!({"tools": [{"name": "query", "input_schema": schema}, {"name": "ping"}, {"type": "web_search"}]}),
@@ -212,7 +250,11 @@ fn a_tools_file_adds_schemas_and_tools_and_the_project_keeps_the_rest() {
         assert_eq!(column(&ran, "/verdict"), json!(["allow", "deny", "deny", "allow"]));
         ran.says("invalid arguments for query");
     }
-    for (tools, cause) in [("{}", "must be a list"), ("[{}]", "tool 0 has no `name`"), (r#"[{"name":"a"},{"name":"a"}]"#, "two tools")] {
+    for (tools, cause) in [
+        ("{}", "must be a list"),
+        ("[{}]", "tool 0 has no `name`"),
+        (r#"[{"name":"a"},{"name":"a"}]"#, "two tools"),
+    ] {
         project.write("tools.json", tools);
         replay(&project, "[]", &["--tools", "tools.json"]).exits(2).says("tools.json").says(cause);
     }
@@ -227,7 +269,10 @@ fn a_bad_line_is_named_and_the_others_are_judged() {
         (br#"{"messages": [], "messages": []}"#, "duplicate key"),
         (br#"{"id": "a"}"#, "no list of `messages`"),
         (br#"[{"role": "asistant"}]"#, "did you mean `assistant`?"),
-        (br#"[{"role": "user"}, {"role": "assistant", "tool_calls": [{"id": "1"}]}]"#, "message 1: a tool call has no"),
+        (
+            br#"[{"role": "user"}, {"role": "assistant", "tool_calls": [{"id": "1"}]}]"#,
+            "message 1: a tool call has no",
+        ),
         (br#"[{"role": "assistant", "content": [{"type": "tool-call"}]}]"#, "`tool-call` is in neither"),
     ];
     let project = shop();
@@ -264,7 +309,8 @@ fn the_airline_example_denies_the_labelled_calls_and_no_others() {
     let calls = airline(&flags).exits(0).lines();
     let place = |line: &Value| format!("{} {}", line["id"], line["message_index"]);
     let labels = std::fs::read_to_string(file("violations.jsonl")).unwrap();
-    let labelled: BTreeSet<_> = labels.lines().map(|line| place(&serde_json::from_str(line).unwrap())).collect();
+    let labelled: BTreeSet<_> =
+        labels.lines().map(|line| place(&serde_json::from_str(line).unwrap())).collect();
     let stopped: BTreeSet<_> = calls.iter().filter(|call| call["verdict"] != "allow").map(place).collect();
     assert_eq!((calls.len(), labelled.len()), (577, 24));
     assert_eq!(stopped, labelled);

@@ -257,7 +257,7 @@ scenarios:
     steps:
       - *regular
       - *economy
-      - {<<: *economy, args: {reservation_id: R2}, returns: {<<: *business_trip, reservation_id: R2, user_id: bob}}
+      - {<<: *economy, args: {reservation_id: R2}, returns: {<<: *trip, cabin: business, reservation_id: R2, user_id: bob}}
       - call: send_certificate
         args: {user_id: ada, amount: 200}
         expect: {reasons: a regular member who flies economy without insurance gets no compensation}
@@ -313,6 +313,6 @@ scenarios:
       - {<<: *cancel, returns: {<<: *trip, insurance: "yes"}}
       - {<<: *delay, expect: *clean}
       - {<<: *regular, session: other}
-      - {<<: *insured, session: other}
+      - {<<: *economy, returns: {<<: *trip, insurance: "yes"}, session: other}
       - {call: update_reservation_flights, args: *same, returns: {<<: *trip, insurance: "yes"}, session: other}
       - {<<: *delay, session: other, expect: *clean}
