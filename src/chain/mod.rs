@@ -31,8 +31,10 @@ pub(crate) trait Runner {
 }
 
 /// Asks on the caller's thread, for as long as it takes.
+#[cfg(test)]
 pub(crate) struct Inline;
 
+#[cfg(test)]
 impl Runner for Inline {
     fn ask(&self, policies: Vec<Arc<Mounted>>, phase: Phase, input: &Arc<Input>) -> Vec<Answer> {
         policies.iter().map(|policy| policy.ask(phase, input)).collect()

@@ -111,7 +111,7 @@ impl Authority {
     /// Follows a record of kind `outcome`.
     pub(super) fn outcome(&mut self, entry: &Entry) -> Standing {
         let call = entry.call.as_deref().unwrap_or_default();
-        if !self.allowed.get(call).is_some_and(|allowed| allowed.tool == entry.tool) {
+        if self.allowed.get(call).is_none_or(|allowed| allowed.tool != entry.tool) {
             return self.unseen("is the outcome of a call");
         }
         if entry.status.as_deref() != Some("unknown") {
