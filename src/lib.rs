@@ -49,7 +49,7 @@ mod scenario;
 mod store;
 mod tool;
 
-pub use agent::{AbortHandle, Event, Run, RunResult, RunStatus, Step, StopReason, Task};
+pub use agent::{AbortHandle, Event, Run, RunResult, RunStatus, Step, StopReason, SubAgent, Task};
 pub use async_trait::async_trait;
 pub use audit::{Damage, DamageKind, Replayed, Verification};
 pub use chain::{Claim, Decision, Edit, Finding, Findings, Input, Pause, Policy, PolicyError};
@@ -63,8 +63,8 @@ pub use gate::{
 };
 pub use harness::{Harness, HarnessBuilder};
 pub use ledger::{
-    Approval, ApprovalRules, ApprovalStatus, Budget, BudgetScope, BudgetUse, Demand, Halt, HaltTarget, Vote,
-    Window,
+    AgentProfile, AgentStatus, Approval, ApprovalRules, ApprovalStatus, Budget, BudgetScope, BudgetUse,
+    Demand, Halt, HaltTarget, Vote, Window,
 };
 pub use model::{
     Anthropic, Delta, DeltaSink, Echo, Model, ModelError, ModelOptions, ModelRequest, OpenAi, Script,

@@ -15,7 +15,7 @@ impl Driver {
         let open = slots.iter().enumerate().filter(|(_, slot)| slot.result.is_none());
         let calls: Vec<_> = open.map(|(position, slot)| self.call(position, &slot.call)).collect();
         let mut results = Vec::new();
-        if self.runtime.profile.parallel_tools {
+        if self.agent.profile.parallel_tools {
             results = join_all(calls).await;
         } else {
             for call in calls {
@@ -100,7 +100,7 @@ impl Driver {
         let calls: Vec<_> = slots.iter().map(|slot| (&slot.call.name, &slot.call.arguments)).collect();
         let results: Vec<_> = self.state.pending.iter().map(Message::text).collect();
         let digest = blake3::hash(json::of(&(calls, results)).to_string().as_bytes()).to_string();
-        let (streak, profile) = (&mut self.state.streak, &self.runtime.profile);
+        let (streak, profile) = (&mut self.state.streak, &self.agent.profile);
         streak.repeats = if streak.last == digest { streak.repeats + 1 } else { 1 };
         streak.denials = if slots.iter().all(|slot| slot.denied) { streak.denials + 1 } else { 0 };
         streak.last = digest;

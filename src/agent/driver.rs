@@ -9,16 +9,17 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::state::{Phase, RunState, Stop};
-use super::{AbortHandle, Event, Run, Runtime, StopReason};
+use super::{AbortHandle, Agent, Event, Run, Runtime, StopReason};
 use crate::audit::{Entry, Kind};
 use crate::contract::{Error, Message, Result, json};
 use crate::gate::{Gate, Trace};
-use crate::store::Lease;
+use crate::store::{Lease, Owner, session_lease};
 
 const SESSION_POLL: Duration = Duration::from_millis(25);
 
 pub(super) struct Driver {
     pub runtime: Arc<Runtime>,
+    pub agent: Arc<Agent>,
     pub state: RunState,
     pub history: Vec<Message>,
     /// How much of `history` is in the store.
@@ -31,7 +32,8 @@ pub(super) struct Driver {
     events: UnboundedSender<Event>,
 }
 
-pub(super) fn spawn(runtime: Arc<Runtime>, state: RunState, resumed: bool) -> Run {
+pub(super) fn spawn(runtime: Arc<Runtime>, state: RunState, resumed: bool) -> Result<Run> {
+    let agent = runtime.agent_for(&state)?;
     let (events, receiver) = unbounded_channel();
     let aborted = CancellationToken::new();
     let run = Run {
@@ -45,6 +47,7 @@ pub(super) fn spawn(runtime: Arc<Runtime>, state: RunState, resumed: bool) -> Ru
     let interrupt = aborted.child_token();
     let driver = Driver {
         runtime,
+        agent,
         state,
         history: Vec::new(),
         stored: 0,
@@ -54,7 +57,7 @@ pub(super) fn spawn(runtime: Arc<Runtime>, state: RunState, resumed: bool) -> Ru
         events,
     };
     tokio::spawn(driver.drive(resumed));
-    run
+    Ok(run)
 }
 
 impl Driver {
@@ -84,7 +87,7 @@ impl Driver {
 
     /// Takes the session, and reads where it stands. An `Err` leaves the run as it was.
     async fn begin(&mut self, resumed: bool) -> Result<Lease, Stop> {
-        let key = self.state.scope().session_key(self.gate().store()).unwrap_or_default();
+        let key = self.state.conversation(self.gate().store());
         let lease = self.take_session(&key).await?;
         let id = self.state.id.clone();
         let read = move |gate: &Gate| {
@@ -120,10 +123,10 @@ impl Driver {
     async fn take_session(&self, key: &str) -> Result<Lease, Stop> {
         let started = Instant::now();
         loop {
-            if let Some(lease) = self.gate().store().try_lease(&crate::store::session_lease(key))? {
+            if let Some(lease) = self.gate().store().try_lease(&session_lease(key))? {
                 return Ok(lease);
             }
-            if started.elapsed() > self.runtime.profile.timeout {
+            if started.elapsed() > self.agent.profile.timeout {
                 return Err(Error::failed(
                     "another run is still working in this session; try again when it has stopped",
                 )
@@ -149,7 +152,7 @@ impl Driver {
 
     async fn work(&mut self) -> Stop {
         let (interrupt, left) =
-            (self.interrupt.clone(), self.runtime.profile.timeout.saturating_sub(self.state.elapsed));
+            (self.interrupt.clone(), self.agent.profile.timeout.saturating_sub(self.state.elapsed));
         let _timer = AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::time::sleep(left).await;
             interrupt.cancel();
@@ -190,7 +193,7 @@ impl Driver {
             StopReason::Timeout,
             format!(
                 "the run reached its time limit of {}",
-                humantime::format_duration(self.runtime.profile.timeout)
+                humantime::format_duration(self.agent.profile.timeout)
             ),
         )
     }
@@ -202,12 +205,16 @@ impl Driver {
         let added: Vec<_> = self.history.iter().skip(self.stored).cloned().collect();
         let save = move |gate: &Gate| {
             gate.transact(&state.scope(), |work| {
+                let (session, principal) =
+                    (state.conversation(gate.store()), gate.store().pseudonym(&state.principal));
+                let owner = Owner { session: &session, principal: &principal, run: Some(&state.id) };
                 if state.task.is_some() {
-                    work.as_owner(|owner| work.tx.save_run(owner, &state))?;
+                    work.tx.save_run(&owner, &state)?;
                 }
                 for message in &added {
-                    work.as_owner(|owner| work.tx.add_message(owner, message))?;
-                    if let Message::User { text } = message {
+                    work.tx.add_message(&owner, message)?;
+                    // A task from another agent is not the user's word.
+                    if let (Message::User { text }, None) = (message, &state.delegation) {
                         work.note_user_said(text)?;
                     }
                 }

@@ -1,15 +1,18 @@
 //! The agent loop. A runtime is built once and runs many tasks; every step goes through the gate.
 
 mod calls;
+mod delegate;
 mod driver;
 mod event;
 mod run;
 mod state;
 mod step;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use delegate::SubAgent;
 pub use event::Event;
 pub use run::{AbortHandle, Run, RunResult, RunStatus, Step, StopReason, Task};
 pub(crate) use state::RunState;
@@ -21,10 +24,17 @@ use crate::store::new_id;
 use crate::tool::Toolbox;
 
 pub(crate) struct Runtime {
-    pub model: Arc<dyn Model>,
     pub toolbox: Toolbox,
-    pub offered: Vec<ToolSpec>,
     pub outbox: Outbox,
+    /// The agent that users speak to. An error if it has no usable model.
+    pub lead: Result<Arc<Agent>>,
+    /// The agents that are tools, by id.
+    pub delegates: BTreeMap<String, Result<Arc<Agent>>>,
+}
+
+pub(crate) struct Agent {
+    pub model: Arc<dyn Model>,
+    pub offered: Vec<ToolSpec>,
     pub profile: Profile,
 }
 
@@ -60,7 +70,7 @@ impl Runtime {
     pub(crate) fn start(self: &Arc<Self>, task: Task) -> Result<Run> {
         task.check()?;
         let state = RunState::new(new_id("run")?, new_id("session")?, task);
-        Ok(driver::spawn(Arc::clone(self), state, false))
+        driver::spawn(Arc::clone(self), state, false)
     }
 
     /// `principal` must be the run's own, with whatever roles they have today.
@@ -71,6 +81,16 @@ impl Runtime {
                 "{id} belongs to another principal, and can only be resumed for them"
             )));
         }
-        Ok(driver::spawn(Arc::clone(self), RunState { principal, ..state }, true))
+        driver::spawn(Arc::clone(self), RunState { principal, ..state }, true)
+    }
+
+    fn agent_for(&self, state: &RunState) -> Result<Arc<Agent>> {
+        let Some(id) = state.delegation.as_ref().and_then(|delegation| delegation.agents.last()) else {
+            return self.lead.clone();
+        };
+        self.delegates
+            .get(id)
+            .ok_or_else(|| Error::config(format!("the agent `{id}` is no longer declared")))?
+            .clone()
     }
 }

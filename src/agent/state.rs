@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{RunResult, StopReason, Task};
 use crate::contract::{Error, Message, Principal, Reply, Result, ToolCall, Usage};
-use crate::gate::Scope;
+use crate::gate::{Delegation, Scope};
 use crate::store::Store;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -15,6 +15,10 @@ pub(crate) struct RunState {
     pub name: String,
     pub principal: Principal,
     pub session: String,
+    /// How the task came to this agent, unless it came from the user.
+    pub(super) delegation: Option<Delegation>,
+    /// The run that the log counts a delegated task as part of.
+    pub(super) root: Option<String>,
     /// The task as `before_model` left it. Until then it is unmasked, so the state is not stored.
     pub task: Option<String>,
     /// `None` while it runs.
@@ -89,6 +93,8 @@ impl RunState {
             id,
             principal: task.principal,
             session: task.session.unwrap_or(fresh_session),
+            delegation: None,
+            root: None,
             task: None,
             stop: None,
             phase: Phase::Ask,
@@ -117,9 +123,16 @@ impl RunState {
         Scope {
             principal: self.principal.clone(),
             session: Some(self.session.clone()),
-            run: Some(self.id.clone()),
+            run: Some(self.root.as_ref().unwrap_or(&self.id).clone()),
             step: self.step(),
+            delegation: self.delegation.clone(),
         }
+    }
+
+    /// What its messages are stored under. A delegated task shares the session, but not those.
+    pub(super) fn conversation(&self, store: &Store) -> String {
+        let session = self.scope().session_key(store).unwrap_or_default();
+        if self.delegation.is_some() { format!("{session}.{}", self.id) } else { session }
     }
 
     pub(super) fn result(&self, stop: Stop, mut history: Vec<Message>) -> RunResult {

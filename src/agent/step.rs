@@ -14,7 +14,7 @@ use crate::model::{Delta, ModelOptions, ModelRequest};
 
 impl Driver {
     pub(super) async fn ask(&mut self) -> Result<(), Stop> {
-        let max_steps = self.runtime.profile.max_steps;
+        let max_steps = self.agent.profile.max_steps;
         if self.state.replies >= max_steps {
             return Err(Stop::new(
                 StopReason::MaxSteps,
@@ -35,11 +35,11 @@ impl Driver {
 
     async fn judge_prompt(&mut self) -> Result<Prompt, Stop> {
         let (profile, scope, model) =
-            (&self.runtime.profile, self.state.scope(), self.runtime.model.name().to_owned());
+            (&self.agent.profile, self.state.scope(), self.agent.model.name().to_owned());
         let prompt = Prompt {
             system: profile.system_prompt.clone(),
             messages: self.state.pending.clone(),
-            tools: self.runtime.offered.iter().map(|tool| tool.name.clone()).collect(),
+            tools: self.agent.offered.iter().map(|tool| tool.name.clone()).collect(),
             temperature: profile.options.temperature,
             max_output_tokens: profile.options.max_output_tokens,
         };
@@ -72,11 +72,11 @@ impl Driver {
         let known = self.history.len();
         self.history.extend(prompt.messages.iter().cloned());
         let tools: Vec<_> =
-            self.runtime.offered.iter().filter(|tool| prompt.tools.contains(&tool.name)).cloned().collect();
+            self.agent.offered.iter().filter(|tool| prompt.tools.contains(&tool.name)).cloned().collect();
         let options = ModelOptions {
             temperature: prompt.temperature,
             max_output_tokens: prompt.max_output_tokens,
-            ..self.runtime.profile.options
+            ..self.agent.profile.options
         };
         let request =
             ModelRequest { system: &prompt.system, messages: &self.history, tools: &tools, options };
@@ -87,7 +87,7 @@ impl Driver {
             }
         };
         let replying =
-            AssertUnwindSafe(async { self.runtime.model.reply(&request, &sink).await }).catch_unwind();
+            AssertUnwindSafe(async { self.agent.model.reply(&request, &sink).await }).catch_unwind();
         let replied = self.interrupt.run_until_cancelled(replying).await;
         self.history.truncate(known);
         match replied {
@@ -98,7 +98,7 @@ impl Driver {
     }
 
     pub(super) async fn review(&mut self, reply: Reply, fresh: bool) -> Result<(), Stop> {
-        let (scope, model) = (self.state.scope(), self.runtime.model.name().to_owned());
+        let (scope, model) = (self.state.scope(), self.agent.model.name().to_owned());
         let (passage, trace) = self
             .gate()
             .blocking(move |gate| gate.after_model(&scope, &model, reply, fresh))

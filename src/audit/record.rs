@@ -42,6 +42,12 @@ pub(crate) struct Entry {
     pub step: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub call: Option<String>,
+    /// The agent that acted, if another had handed it the task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    /// The call that handed it over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
     /// Only ever a declared tool: a name that the model made up is free text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,

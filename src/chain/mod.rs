@@ -1,6 +1,7 @@
 //! The five seams as one chain: every policy is asked, and one function combines the answers.
 
 mod combine;
+mod delegation;
 mod edit;
 mod finding;
 mod input;
@@ -102,7 +103,16 @@ impl Chain {
 
     /// What every policy finds in the final value.
     pub(crate) fn judge(&self, runner: &dyn Runner, input: &Arc<Input>) -> Vec<Finding> {
-        self.ask(runner, Phase::Judge, input).findings
+        let judge = |input: &Arc<Input>| self.ask(runner, Phase::Judge, input).findings;
+        let mut findings = judge(input);
+        if input.seam() == Seam::BeforeTool {
+            for objection in delegation::objections(input, judge) {
+                if !findings.contains(&objection) {
+                    findings.push(objection);
+                }
+            }
+        }
+        findings
     }
 
     fn ask(&self, runner: &dyn Runner, phase: Phase, input: &Arc<Input>) -> Answer {

@@ -80,7 +80,10 @@ fn warn_if_unknown(project: &Project, target: &HaltTarget) {
     let Ok(builder) = project.builder() else { return };
     let (name, known): (_, Vec<&str>) = match target {
         HaltTarget::All => return,
-        HaltTarget::Agent(id) => (id, vec![&builder.settings.agent]),
+        HaltTarget::Agent(id) => (
+            id,
+            builder.settings.delegates.keys().chain([&builder.settings.agent]).map(String::as_str).collect(),
+        ),
         HaltTarget::Principal(id) => (id, project.principal_names().collect()),
         HaltTarget::Tool(name) => {
             (name, builder.tools.iter().map(|tool| tool.spec().name.as_str()).collect())

@@ -1,5 +1,7 @@
 //! Small helpers for text that people read and write.
 
+use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
+
 /// The candidate that `word` is most likely a misspelling of.
 pub(crate) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
@@ -44,6 +46,11 @@ pub(crate) fn printable(text: &str) -> String {
         }
     }
     shown
+}
+
+/// An RFC 3339 time, or the start of a day in UTC.
+pub(crate) fn time_or_day(text: &str) -> Option<DateTime<Utc>> {
+    text.parse().ok().or_else(|| Some(text.parse::<NaiveDate>().ok()?.and_time(NaiveTime::MIN).and_utc()))
 }
 
 /// "1 record", "2 records".

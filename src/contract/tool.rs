@@ -93,17 +93,23 @@ impl From<Value> for ToolResult {
 pub struct ToolError {
     pub(crate) message: String,
     pub(crate) did_not_happen: bool,
+    /// The request for approval that another agent waits for, part of the way through this call.
+    pub(crate) waits_for: Option<String>,
 }
 
 impl ToolError {
     /// The call may or may not have taken effect.
     pub fn unknown(message: impl Into<String>) -> Self {
-        Self { message: message.into(), did_not_happen: false }
+        Self { message: message.into(), did_not_happen: false, waits_for: None }
     }
 
     /// The call certainly had no effect, so its budget and business key are given back.
     pub fn did_not_happen(message: impl Into<String>) -> Self {
-        Self { message: message.into(), did_not_happen: true }
+        Self { did_not_happen: true, ..Self::unknown(message) }
+    }
+
+    pub(crate) fn waiting(approval: String, message: String) -> Self {
+        Self { waits_for: Some(approval), ..Self::unknown(message) }
     }
 
     /// A failure from before anything was sent.

@@ -11,7 +11,7 @@ use super::{CallRequest, CallResult, Work};
 use crate::audit::Entry;
 use crate::chain::Finding;
 use crate::contract::{Error, Result, Seam, Verdict, json};
-use crate::ledger::{Approval, Binding, Call, CallBody, CallState, Plan};
+use crate::ledger::{Approval, Binding, Call, CallBody, CallState, Plan, Using};
 use crate::store::Lease;
 
 /// What the transaction came to.
@@ -150,6 +150,7 @@ impl Work<'_> {
         let Parsed { request, tool, .. } = case.parsed;
         let mut judged = self.judge(case.subject)?;
         judged.findings.extend(self.halts(Some(&tool.spec.name))?);
+        judged.findings.extend(self.profile_refusals(Using::Tool(&tool.spec.name)));
         judged.findings.extend((plan == Plan::Conflict).then(|| case.key_conflict()));
         let charges = match plan {
             Plan::Dispatch => self.price_call(&tool.spec.name, &mut judged.findings)?,

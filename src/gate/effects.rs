@@ -54,7 +54,8 @@ impl UnknownEffect {
     /// The call as it was sent, for a probe to ask about.
     pub(crate) fn dispatch(&self) -> Option<Dispatch> {
         let Self { id, tool, args, principal, idempotency_key, .. } = self.clone();
-        Some(Dispatch { id, tool, args, principal: principal?, idempotency_key })
+        let scope = Scope::of(principal.clone()?);
+        Some(Dispatch { id, tool, args, principal: principal?, idempotency_key, scope })
     }
 }
 
@@ -111,7 +112,9 @@ impl Gate {
     pub(crate) fn abandon(&self, request: &CallRequest, why: &str) -> Result<CallResult> {
         let (result, trace) = self.transact(&request.scope, |work| {
             work.abandon_approvals(request)?;
-            let not_run = || CallResult::new(CallStatus::Failed, format!("NOT RUN: {why}"));
+            let begun = work.tx.call(&request.id)?.is_some_and(|call| call.state == CallState::Suspended);
+            let fate = if begun { "STOPPED part of the way through" } else { "NOT RUN" };
+            let not_run = || CallResult::new(CallStatus::Failed, format!("{fate}: {why}"));
             Ok(work.own_call(request)?.map_or_else(not_run, |call| work.without_result(&call)))
         })?;
         Ok(result.after(trace))
@@ -204,7 +207,7 @@ impl Work<'_> {
     /// Records the state that `call` has reached, and gives back the budget of one that had no
     /// effect. `resolved` says who found that out, if it was not the tool itself.
     pub(super) fn log_outcome(&self, call: &Call, resolved: Option<Value>) -> Result<()> {
-        if call.state == CallState::DidNotHappen {
+        if matches!(call.state, CallState::DidNotHappen | CallState::Suspended) {
             self.tx.refund(&call.id)?;
         }
         self.record(self.outcome_entry(call, true), &resolved.unwrap_or_default())

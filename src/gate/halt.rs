@@ -46,7 +46,7 @@ impl Work<'_> {
     pub(super) fn halts(&self, tool: Option<&str>) -> Result<Vec<Finding>> {
         let applies = |halt: &Halt| match &halt.target {
             HaltTarget::All => true,
-            HaltTarget::Agent(id) => *id == self.gate.settings.agent,
+            HaltTarget::Agent(id) => self.gate.settings.agents(self.scope).any(|(agent, _)| agent == id),
             HaltTarget::Principal(id) => *id == self.scope.principal.id,
             HaltTarget::Tool(name) => Some(name.as_str()) == tool,
         };

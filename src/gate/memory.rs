@@ -160,7 +160,7 @@ impl Work<'_> {
     }
 
     /// Writes rows that belong to this scope's session. Outside a session there is nothing to keep.
-    pub(crate) fn as_owner(&self, write: impl FnOnce(&Owner<'_>) -> Result<()>) -> Result<()> {
+    fn as_owner(&self, write: impl FnOnce(&Owner<'_>) -> Result<()>) -> Result<()> {
         let Some(session) = self.scope.session_key(self.tx.store) else { return Ok(()) };
         let principal = self.tx.store.pseudonym(&self.scope.principal);
         write(&Owner { session: &session, principal: &principal, run: self.scope.run.as_deref() })

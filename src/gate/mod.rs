@@ -2,6 +2,7 @@
 
 mod admit;
 mod again;
+mod agents;
 mod approve;
 mod budgets;
 mod catalog;
@@ -28,6 +29,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 pub(crate) use again::Past;
+pub(crate) use agents::Delegation;
 pub(crate) use catalog::Catalog;
 pub use effects::{Resolution, UnknownEffect};
 pub(crate) use erase::Erase;
@@ -42,7 +44,7 @@ pub(crate) use request::Scope;
 pub(crate) use work::Work;
 
 use crate::contract::{Error, Result, Seam};
-use crate::ledger::{ApprovalRules, Budget, Price};
+use crate::ledger::{AgentProfile, ApprovalRules, Budget, Price};
 use crate::store::Store;
 pub(crate) use rules::Rules;
 use watchdog::Watchdog;
@@ -64,6 +66,11 @@ pub struct Gate {
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub agent: String,
+    pub profile: AgentProfile,
+    /// The agents that are tools, by id.
+    pub delegates: BTreeMap<String, AgentProfile>,
+    /// How many times a task may be handed on.
+    pub max_depth: u32,
     pub approvals: ApprovalRules,
     pub budgets: BTreeMap<String, Budget>,
     pub prices: BTreeMap<String, Price>,
@@ -75,6 +82,9 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             agent: "agent".into(),
+            profile: AgentProfile::default(),
+            delegates: BTreeMap::new(),
+            max_depth: 3,
             approvals: ApprovalRules::default(),
             budgets: BTreeMap::new(),
             prices: BTreeMap::new(),

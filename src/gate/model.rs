@@ -9,7 +9,7 @@ use super::{CallResult, Gate, Scope, Trace, Work};
 use crate::audit::Entry;
 use crate::chain::Finding;
 use crate::contract::{Message, Reply, Result, Seam, Verdict, json};
-use crate::ledger::Binding;
+use crate::ledger::{Binding, Using};
 
 /// The part of a model request that has not been judged before.
 #[derive(Debug, Clone)]
@@ -106,7 +106,9 @@ impl Gate {
             Prompt { system, messages, tools, temperature, max_output_tokens }
         });
         self.transact(scope, |work| {
-            let refusals = [work.halts(None)?, work.model_budgets(model)?].concat();
+            let refusals =
+                [work.halts(None)?, work.profile_refusals(Using::Model(model)), work.model_budgets(model)?]
+                    .concat();
             work.pass(&subject, "/request", refusals, prompt)
         })
     }
@@ -153,7 +155,16 @@ impl Gate {
         let close = |work: &Work<'_>| {
             [Seam::BeforeModel, Seam::AfterModel]
                 .iter()
-                .try_for_each(|seam| work.abandon_place(&scope.place(seam.name())))
+                .try_for_each(|seam| work.abandon_place(&scope.place(seam.name())))?;
+            if self.settings.delegates.is_empty() || scope.delegation.is_some() {
+                return Ok(());
+            }
+            // Nor will the agents that it has handed tasks to.
+            let mut open = work.tx.open_approvals()?;
+            open.retain(|approval| {
+                approval.run.is_some() && approval.run == scope.run && !approval.bound.restored
+            });
+            open.into_iter().try_for_each(|approval| work.close_approval(approval))
         };
         self.transact(scope, close).map(drop)
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{CallRequest, CallResult, Trace};
+use super::{CallRequest, CallResult, Scope, Trace};
 use crate::chain::Decision;
 use crate::contract::Principal;
 use crate::ledger::Call;
@@ -89,6 +89,7 @@ pub struct Dispatch {
     pub principal: Principal,
     /// The same each time this effect is sent. Pass it on to the other system.
     pub idempotency_key: String,
+    pub(crate) scope: Scope,
 }
 
 /// The duty to settle a call. If it is dropped instead, the call's outcome becomes unknown.
@@ -112,6 +113,7 @@ impl Permit {
             args: ticket.described.get("args").cloned().unwrap_or_default(),
             principal: ticket.request.scope.principal.clone(),
             idempotency_key: ticket.call.idempotency_key.clone(),
+            scope: ticket.request.scope.clone(),
         };
         Admission::Permitted(Self { dispatch, lease: Arc::clone(&ticket.lease) }, Box::new(ticket))
     }

@@ -33,6 +33,9 @@ impl Gate {
     ) -> Result<CallResult> {
         let (state, mut result) = match outcome {
             Ok(result) => (CallState::Done, result),
+            Err(ToolError { waits_for: Some(approval), message, .. }) => {
+                return self.suspend(request, call, approval, message);
+            }
             // That this attempt had no effect says nothing about the one before it.
             Err(error) if error.did_not_happen && !call.resent => {
                 (CallState::DidNotHappen, ToolResult::error(error.message))
@@ -64,6 +67,24 @@ impl Gate {
             work.release(request, &call.request.clone(), call, &subject, false)
         })?;
         Ok(released.after(trace))
+    }
+
+    /// Sets aside a call whose agent has paused. It is judged and charged again when it goes on.
+    fn suspend(
+        &self,
+        request: &CallRequest,
+        call: Call,
+        approval: String,
+        message: String,
+    ) -> Result<CallResult> {
+        let call = Call { state: CallState::Suspended, ..call };
+        let ((), trace) = self.transact(&request.scope, |work| {
+            work.log_outcome(&call, None)?;
+            work.restore_approval(&call, None)?;
+            work.tx.save_call(&call)
+        })?;
+        Ok(CallResult { approval: Some(approval), ..CallResult::new(CallStatus::Paused, message).of(&call) }
+            .after(trace))
     }
 
     /// Passes the result of a finished call through `after_tool` again, for this requester.
@@ -182,7 +203,7 @@ fn tell(call: &Call, text: &str, repeat: bool) -> CallResult {
         CallState::DidNotHappen => {
             CallResult::new(CallStatus::Failed, format!("FAILED, with no effect: {text}"))
         }
-        CallState::InFlight | CallState::Unknown => CallResult::unknown(call, text),
+        CallState::InFlight | CallState::Unknown | CallState::Suspended => CallResult::unknown(call, text),
     };
     if let Some(body) = call.body.as_ref().filter(|body| body.edited) {
         result.message =

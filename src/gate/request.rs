@@ -3,7 +3,7 @@
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::{Value, json};
 
-use super::Gate;
+use super::{Delegation, Gate};
 use crate::audit::{Entry, Kind};
 use crate::contract::{Principal, Seam, ToolCall};
 use crate::store::Store;
@@ -27,6 +27,7 @@ pub(crate) struct Scope {
     pub run: Option<String>,
     /// From 1 inside a run, and 0 outside one.
     pub step: u32,
+    pub delegation: Option<Delegation>,
 }
 
 impl CallRequest {
@@ -67,12 +68,14 @@ impl CallRequest {
 
 impl Scope {
     pub(crate) fn of(principal: Principal) -> Self {
-        Self { principal, session: None, run: None, step: 0 }
+        Self { principal, session: None, run: None, step: 0, delegation: None }
     }
 
     /// An id for one `spot` in this step.
     pub(super) fn place(&self, spot: &str) -> String {
-        let place = format!("{}/{}/{spot}", self.run.as_deref().unwrap_or_default(), self.step);
+        // Each agent in a run counts its own steps.
+        let within = self.delegation.as_ref().map(|delegation| &delegation.call).or(self.run.as_ref());
+        let place = format!("{}/{}/{spot}", within.map_or("", String::as_str), self.step);
         blake3::hash(place.as_bytes()).to_hex().chars().take(20).collect()
     }
 
@@ -101,6 +104,8 @@ impl Scope {
             session: self.session_key(store),
             run: self.run.clone(),
             step: Some(self.step).filter(|step| *step > 0),
+            agent: self.delegates().last().cloned(),
+            parent: self.delegation.as_ref().map(|delegation| delegation.call.clone()),
             ..Entry::default()
         }
     }
@@ -112,7 +117,7 @@ impl Gate {
         let common = [
             ("now", now.to_rfc3339_opts(SecondsFormat::Secs, true).into()),
             ("principal", json!(scope.principal)),
-            ("agent", json!({"id": self.settings.agent})),
+            ("agent", self.settings.describe_agent(scope)),
             ("session", scope.unloaded_session()),
             ("run", json!({"id": scope.run.as_deref().unwrap_or_default(), "step": scope.step})),
         ];

@@ -1,23 +1,23 @@
+//! What a harness is to be made of.
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 
-use super::Harness;
 use super::config::Project;
-use super::reload::{PolicySources, Reloader};
-use crate::agent::{Profile, Runtime};
+use super::controls::Control;
+use super::reload::PolicySources;
+use crate::agent::{Profile, SubAgent};
 use crate::chain::Policy;
-use crate::contract::text::did_you_mean;
 use crate::contract::{Error, Result};
-use crate::gate::{Catalog, Gate, Rules, Settings};
-use crate::ledger::{ApprovalRules, Budget, Counts, Price, exact};
+use crate::gate::Settings;
+use crate::ledger::{AgentProfile, ApprovalRules, Budget, Price, exact};
 use crate::model::{Model, Thinking};
 use crate::outbox::{Outbox, Sink};
-use crate::policy::{Bundle, Source};
-use crate::store::Store;
-use crate::tool::{Tool, Toolbox};
+use crate::policy::Source;
+use crate::tool::Tool;
 
 pub(crate) const DEFAULT_STORE: &str = ".seamgate/store.db";
 
@@ -26,13 +26,14 @@ pub(crate) const DEFAULT_STORE: &str = ".seamgate/store.db";
 pub struct HarnessBuilder {
     pub(crate) model: Result<Arc<dyn Model>>,
     pub(crate) tools: Vec<Tool>,
+    pub(crate) sub_agents: Vec<SubAgent>,
     pub(crate) policies: PolicySources,
     /// `None` for a store in memory.
     pub(crate) store: Option<PathBuf>,
     pub(crate) settings: Settings,
     pub(crate) profile: Profile,
     pub(crate) outbox: Outbox,
-    mistake: Option<Error>,
+    pub(super) mistake: Option<Error>,
 }
 
 impl Default for HarnessBuilder {
@@ -42,6 +43,7 @@ impl Default for HarnessBuilder {
                 "there is no model; add a `[model]` section, or call `HarnessBuilder::model`",
             )),
             tools: Vec::new(),
+            sub_agents: Vec::new(),
             policies: PolicySources::default(),
             store: Some(DEFAULT_STORE.into()),
             settings: Settings::default(),
@@ -66,6 +68,31 @@ impl HarnessBuilder {
     /// Adds a tool. It cannot be called until a policy allows it.
     pub fn tool(mut self, tool: Tool) -> Self {
         self.tools.push(tool);
+        self
+    }
+
+    /// Adds an agent as a tool. Like any tool, it cannot be called until a policy allows it.
+    pub fn sub_agent(mut self, agent: SubAgent) -> Self {
+        self.settings.delegates.insert(agent.id.clone(), agent.profile.clone());
+        self.sub_agents.push(agent);
+        self
+    }
+
+    /// Sets how many times a task may be handed from one agent to the next. The default is 3.
+    pub fn max_depth(mut self, depth: u32) -> Self {
+        self.settings.max_depth = depth;
+        self
+    }
+
+    /// Sets the agent's owner, its standing, and what it may use.
+    pub fn profile(mut self, profile: AgentProfile) -> Self {
+        self.settings.profile = profile;
+        self
+    }
+
+    /// Mounts one of the shipped Rego controls. `settings` is an object, as in `[controls.NAME]`.
+    pub fn control(mut self, name: impl Into<String>, settings: Value) -> Self {
+        self.policies.controls.push(Control { name: name.into(), settings, from: None });
         self
     }
 
@@ -201,51 +228,5 @@ impl HarnessBuilder {
             Err(problem) => self.mistake = Some(Error::config(format!("the price of `{model}` {problem}"))),
         }
         self
-    }
-
-    /// Loads and checks the policies, and opens the store, creating it if need be.
-    pub fn build(self) -> Result<Harness> {
-        let catalog = self.catalog()?;
-        let bundle = self.bundle(&catalog)?;
-        let rules =
-            Arc::new(Rules::new(bundle.clone(), &self.policies.native, catalog.clone(), &self.settings)?);
-        let reloader = Reloader {
-            sources: self.policies,
-            catalog,
-            settings: self.settings.clone(),
-            loaded: bundle.into(),
-        };
-        let store = self.store.as_deref().map_or_else(Store::in_memory, Store::open)?;
-        let toolbox = Toolbox::new(Gate::new(Arc::new(store), rules, self.settings), self.tools);
-        let runtime = self.model.map(|model| {
-            let (toolbox, outbox) = (toolbox.clone(), self.outbox.clone());
-            Arc::new(Runtime { model, offered: toolbox.offered(), toolbox, outbox, profile: self.profile })
-        });
-        Ok(Harness { toolbox: Arc::new(toolbox), outbox: self.outbox, reloader: Arc::new(reloader), runtime })
-    }
-
-    pub(crate) fn catalog(&self) -> Result<Catalog> {
-        let names = || self.tools.iter().map(|tool| tool.spec().name.as_str());
-        for (name, budget) in &self.settings.budgets {
-            if let Counts::Calls(tools) = &budget.counts
-                && let Some(unknown) = tools.iter().find(|tool| !names().any(|known| known == *tool))
-            {
-                return Err(Error::config(format!(
-                    "the budget `{name}` counts calls of `{unknown}`, which is not a tool{}",
-                    did_you_mean(unknown, names())
-                )));
-            }
-        }
-        Catalog::new(self.tools.iter().map(|tool| tool.spec().clone()))
-    }
-
-    pub(crate) fn rules(&self, catalog: Catalog) -> Result<Rules> {
-        Rules::new(self.bundle(&catalog)?, &self.policies.native, catalog, &self.settings)
-    }
-
-    /// The policies and their data as they are on disk now, tests included.
-    pub(crate) fn bundle(&self, catalog: &Catalog) -> Result<Bundle> {
-        self.mistake.clone().map_or(Ok(()), Err)?;
-        self.policies.read(catalog, &self.settings)
     }
 }

@@ -38,11 +38,12 @@ pub(crate) fn read_document(path: &Path) -> Result<Value> {
     if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
         return read_json(path);
     }
-    let invalid = |cause: &dyn std::fmt::Display| {
-        Error::config(format!("{} is not valid YAML: {cause}", path.display()))
-    };
-    let mut yaml: yaml_serde::Value =
-        yaml_serde::from_str(&read_text(path)?).map_err(|error| invalid(&error))?;
+    parse_yaml(&path.display().to_string(), &read_text(path)?)
+}
+
+pub(super) fn parse_yaml(name: &str, text: &str) -> Result<Value> {
+    let invalid = |cause: &dyn std::fmt::Display| Error::config(format!("{name} is not valid YAML: {cause}"));
+    let mut yaml: yaml_serde::Value = yaml_serde::from_str(text).map_err(|error| invalid(&error))?;
     // One pass leaves the `<<` of a mapping that is itself merged into another.
     let mut unmerged = yaml_serde::Value::Null;
     while yaml != unmerged {

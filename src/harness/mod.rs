@@ -1,7 +1,9 @@
 //! Configuration and assembly: the library's entry point.
 
+mod assemble;
 mod builder;
 pub(crate) mod config;
+mod controls;
 pub(crate) mod files;
 pub(crate) mod policies;
 mod reload;
@@ -17,19 +19,14 @@ use crate::audit::Verification;
 use crate::auditor::{self, VerifyOptions};
 use crate::contract::{Principal, Result};
 use crate::gate::{CallRequest, CallResult, CallStatus, Gate};
-use crate::outbox::Outbox;
 use crate::replay::{ReplayOptions, replay_log};
-use crate::tool::Toolbox;
 
 /// A model, its tools and the gate between them. Built once, it runs any number of tasks, also at
 /// the same time. Cheap to clone.
 #[derive(Clone)]
 pub struct Harness {
-    toolbox: Arc<Toolbox>,
-    outbox: Outbox,
+    runtime: Arc<Runtime>,
     reloader: Arc<reload::Reloader>,
-    /// An error if there is no usable model, which matters only to those who run an agent.
-    runtime: Result<Arc<Runtime>>,
 }
 
 impl Harness {
@@ -40,13 +37,13 @@ impl Harness {
 
     /// Starts a run on the current Tokio runtime.
     pub fn run(&self, task: Task) -> Result<Run> {
-        self.runtime.clone()?.start(task)
+        self.runtime.start(task)
     }
 
     /// Carries on a run that paused, failed, was aborted or lost its process. `principal` is the
     /// run's own, with the roles that they have now. A run that has ended just gives its result.
     pub fn resume(&self, run: &str, principal: Principal) -> Result<Run> {
-        self.runtime.clone()?.resume(run, principal)
+        self.runtime.resume(run, principal)
     }
 
     /// Makes one governed tool call, with no model. Repeating a paused call once it is approved runs it.
@@ -60,7 +57,7 @@ impl Harness {
 
     /// The gate, for approvals, effects, budgets and halts, and for wrapping a loop of your own.
     pub fn gate(&self) -> &Gate {
-        &self.toolbox.gate
+        &self.runtime.toolbox.gate
     }
 
     /// Checks the whole log in the store. Damage is a report that is not `ok`, rather than an error.
@@ -78,14 +75,14 @@ impl Harness {
     }
 
     pub(crate) async fn call_until(&self, request: CallRequest, cancel: &CancellationToken) -> CallResult {
-        self.toolbox.call(request, cancel, &|_| {}).await
+        self.runtime.toolbox.call(request, cancel, &|_| {}).await
     }
 
     pub(crate) async fn announce(&self) -> Result<usize> {
-        self.outbox.announce(self.gate()).await
+        self.runtime.outbox.announce(self.gate()).await
     }
 
     pub(crate) async fn flush(&self) -> Vec<String> {
-        self.outbox.flush(self.gate()).await
+        self.runtime.outbox.flush(self.gate()).await
     }
 }

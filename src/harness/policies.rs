@@ -79,7 +79,7 @@ fn add_data(file: &Path, folder: &Path, data: &mut Map<String, Value>) -> Result
 }
 
 /// The error is the path at which the two disagree.
-fn merge(into: &mut Map<String, Value>, from: Map<String, Value>) -> Result<(), String> {
+pub(super) fn merge(into: &mut Map<String, Value>, from: Map<String, Value>) -> Result<(), String> {
     for (name, value) in from {
         match (into.get_mut(&name), value) {
             (None, value) => drop(into.insert(name, value)),

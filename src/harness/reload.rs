@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use super::controls::Control;
 use super::{Harness, policies};
 use crate::chain::Policy;
 use crate::contract::Result;
@@ -14,6 +15,7 @@ use crate::policy::Bundle;
 #[derive(Clone, Default)]
 pub(crate) struct PolicySources {
     pub native: Vec<Arc<dyn Policy>>,
+    pub controls: Vec<Control>,
     /// What was given as text or settings, rather than as files.
     pub given: Bundle,
     /// Each with the folder that its files are named from.
@@ -25,6 +27,7 @@ impl PolicySources {
     pub(crate) fn read(&self, catalog: &Catalog, settings: &Settings) -> Result<Bundle> {
         let mut bundle = self.given.clone();
         self.paths.iter().try_for_each(|(base, path)| policies::load(base, path, &mut bundle))?;
+        self.controls.iter().try_for_each(|control| control.load(&mut bundle))?;
         Ok(bundle.for_gate(&self.native, catalog, settings))
     }
 }

@@ -20,6 +20,8 @@ pub(crate) enum CallState {
     DidNotHappen,
     /// A `read` that failed, but may have cost something. Its key is given back.
     Failed,
+    /// A task for another agent, which waits for approval. Sending it again carries it on.
+    Suspended,
 }
 
 /// Ids and digests only, so that a call whose `body` is erased still cannot repeat.
@@ -105,7 +107,7 @@ impl Call {
 
     /// Whether the call has happened or still might have.
     pub(crate) fn stands(&self) -> bool {
-        !matches!(self.state, CallState::DidNotHappen | CallState::Failed)
+        !matches!(self.state, CallState::DidNotHappen | CallState::Failed | CallState::Suspended)
     }
 
     /// `effect` is the tool's effect today, and `same_args` whether today's final arguments are
@@ -113,7 +115,7 @@ impl Call {
     pub(crate) fn plan(&self, effect: Effect, same_request: bool, same_args: bool) -> Plan {
         let harmless = self.effect != Effect::Write && effect != Effect::Write;
         match self.state {
-            CallState::DidNotHappen | CallState::Failed => Plan::Dispatch,
+            CallState::DidNotHappen | CallState::Failed | CallState::Suspended => Plan::Dispatch,
             _ if !same_request && !same_args => Plan::Conflict,
             CallState::Done => Plan::Repeat,
             CallState::InFlight => Plan::InFlight,

@@ -4,6 +4,7 @@ mod approval;
 mod budget;
 mod call;
 mod halt;
+mod profile;
 
 pub(crate) use approval::Binding;
 pub use approval::{Approval, ApprovalRules, ApprovalStatus, Demand, Vote};
@@ -11,3 +12,5 @@ pub use budget::{Budget, BudgetScope, BudgetUse, Window};
 pub(crate) use budget::{Counts, Price, exact};
 pub(crate) use call::{Call, CallBody, CallState, Plan};
 pub use halt::{Halt, HaltTarget};
+pub(crate) use profile::Using;
+pub use profile::{AgentProfile, AgentStatus};

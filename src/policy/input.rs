@@ -28,7 +28,7 @@ pub(crate) fn input_schema(seam: Seam, tool: Option<&ToolShape>) -> Value {
                 ],
             ),
         ),
-        ("agent", object("The agent", [("id", text("`agent.id` in the configuration"))])),
+        agent(),
         (
             "session",
             object(
@@ -69,6 +69,21 @@ pub(crate) fn input_schema(seam: Seam, tool: Option<&ToolShape>) -> Value {
 }
 
 type Field<'a> = (&'a str, Value);
+
+fn agent() -> Field<'static> {
+    let own = || {
+        [
+            ("id", text("Its name in the configuration")),
+            ("owner", text("Who answers for it, or empty")),
+            ("version", text("Its version, or empty")),
+        ]
+    };
+    let delegators = list(
+        "The agents that handed it this task, from the one that the user spoke to",
+        object("An agent", own()),
+    );
+    ("agent", object("The agent that is acting", own().into_iter().chain([("delegators", delegators)])))
+}
 
 fn call(tool: Option<&ToolShape>) -> [Field<'static>; 3] {
     let anything = |description| json!({"type": "object", "description": description});
@@ -190,7 +205,7 @@ fn event() -> Field<'static> {
             [
                 (
                     "kind",
-                    json!({"enum": ["run", "decision", "outcome", "approval", "halt"], "description": "What it records"}),
+                    json!({"enum": ["run", "decision", "outcome", "approval", "halt", "erasure"], "description": "What it records"}),
                 ),
                 ("status", text("The record's status, or empty")),
                 (

@@ -131,7 +131,7 @@ impl History {
     fn outcome(&mut self, entry: &Entry) -> Result<()> {
         match (entry.status.as_deref(), &entry.call) {
             (Some("done"), call) => self.finished.clone_from(call),
-            (Some("did_not_happen"), Some(call)) => self.gate.relive_refund(call)?,
+            (Some("did_not_happen" | "suspended"), Some(call)) => self.gate.relive_refund(call)?,
             _ => {}
         }
         Ok(())
@@ -143,6 +143,8 @@ impl History {
         let plan = entry.status.as_deref().unwrap_or("dispatch");
         let is_news = match seam {
             Seam::AfterTool => self.finished.take_if(|call| Some(&*call) == entry.call.as_ref()).is_some(),
+            // A task from another agent is not the user's word.
+            Seam::BeforeModel if entry.agent.is_some() => false,
             Seam::BeforeModel => entry.run.clone().is_none_or(|run| self.steps.insert((run, entry.step))),
             _ => false,
         };

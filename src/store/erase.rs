@@ -22,7 +22,9 @@ impl Tx<'_> {
     /// Forgets a session's conversation, its runs and what policies remembered of it.
     pub(crate) fn erase_session(&self, session: &str) -> Result<()> {
         for table in ["messages", "runs", "session_state"] {
-            self.execute(&format!("DELETE FROM {table} WHERE session = ?1"), params![session])?;
+            // The conversations of the agents that it delegated to are called `session.run`.
+            let filter = "session = ?1 OR (session > ?1 || '.' AND session < ?1 || '/')";
+            self.execute(&format!("DELETE FROM {table} WHERE {filter}"), params![session])?;
         }
         Ok(())
     }

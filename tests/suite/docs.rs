@@ -36,6 +36,18 @@ fn input() {
     follow("docs/input.md");
 }
 
+/// Each in a copy of its own folder.
+#[test]
+fn the_example_of_each_control() {
+    let examples =
+        std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/controls")).unwrap();
+    for example in examples.map(Result::unwrap) {
+        let page = format!("examples/controls/{}/README.md", example.file_name().display());
+        assert!(read("docs/controls.md").contains(&page), "docs/controls.md does not list {page}");
+        follow_in(&Project::copy_of(&example.path()), &page);
+    }
+}
+
 #[test]
 fn the_input_page_names_every_field_of_the_schema() {
     fn fields(schema: &serde_json::Value, path: &str) -> Vec<String> {
@@ -61,7 +73,11 @@ fn read(page: &str) -> String {
 }
 
 fn follow(page: &str) {
-    let (project, text) = (Project::empty(), read(page));
+    follow_in(&Project::empty(), page);
+}
+
+fn follow_in(project: &Project, page: &str) {
+    let text = read(page);
     let (mut printed, mut checked) = (String::new(), 0);
     for block in Regex::new(r"(?ms)^```(\w+) ?([^\n]*)\n(.*?)^```$").unwrap().captures_iter(&text) {
         let (_, [language, option, body]) = block.extract();
@@ -69,8 +85,8 @@ fn follow(page: &str) {
             (_, Some(("file", name))) => drop(project.write(name, body)),
             (_, Some(("append", name))) => drop(project.write(name, project.read(name) + "\n" + body)),
             (_, Some(_)) => panic!("{page}: unknown option {option}"),
-            ("console", _) => console(&project, body, &mut printed),
-            ("sh", _) => script(&project, body),
+            ("console", _) => console(project, body, &mut printed),
+            ("sh", _) => script(project, body),
             ("rego", _) => load(body),
             _ => continue,
         }

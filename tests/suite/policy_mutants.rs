@@ -41,15 +41,24 @@ fn read_folder(folder: &Path, prefix: &str) -> Pack {
 }
 
 /// A policy's project is the nearest folder with a configuration, or the template of its folder's
-/// name, or else the Rego beside it, with no configuration.
+/// name, or else the Rego beside it, with no configuration. A control's is its example. What an
+/// example uses to show the failure `without` a control is nothing that we ship.
 fn shipped_packs() -> BTreeMap<PathBuf, Pack> {
     let root = Path::new(ROOT);
     let all = ["policies", "examples"].into_iter().flat_map(|folder| files(root.join(folder)));
     let mut packs = BTreeMap::new();
     for policy in all.filter(|file| is_policy(file.to_str().unwrap())) {
+        let folder = policy.parent().unwrap();
+        if folder.ends_with("without") {
+            continue;
+        }
+        if let Ok(control) = folder.strip_prefix(root.join("policies/controls")) {
+            packs.insert(folder.strip_prefix(root).unwrap().into(), control_pack(control.to_str().unwrap()));
+            continue;
+        }
         let mut folders = policy.ancestors().take_while(|folder| *folder != root);
         let configured = folders.find(|folder| folder.join("seamgate.toml").exists());
-        let folder = configured.unwrap_or(policy.parent().unwrap());
+        let folder = configured.unwrap_or(folder);
         let template = root.join("templates").join(folder.file_name().unwrap());
         packs.entry(folder.strip_prefix(root).unwrap().into()).or_insert_with(|| {
             if configured.is_some() {
@@ -66,6 +75,17 @@ fn shipped_packs() -> BTreeMap<PathBuf, Pack> {
         });
     }
     packs
+}
+
+/// A control's example, reading the control from a folder in place of the binary's own copy.
+fn control_pack(name: &str) -> Pack {
+    let root = Path::new(ROOT);
+    let mut pack = read_folder(&root.join("examples/controls").join(name), "");
+    pack.extend(read_folder(&root.join("policies/controls").join(name), "control/"));
+    let mut config: toml::Table = pack["seamgate.toml"].parse().unwrap();
+    config["controls"][name].as_table_mut().unwrap().insert("from".into(), "control".into());
+    pack.insert("seamgate.toml".into(), config.to_string());
+    pack
 }
 
 /// The names of the tools, budgets and roles in the configuration.
@@ -119,7 +139,10 @@ fn misspelt(name: &str) -> String {
 
 fn mutants(pack: &Pack) -> Vec<Mutant> {
     let (declared, mut mutants) = (declared_names(pack), Vec::new());
-    for (file, text) in pack.iter().filter(|(file, _)| is_policy(file)) {
+    let of_a_control = pack.keys().any(|file| file.starts_with("control/"));
+    let is_shipped =
+        |file: &str| if of_a_control { file.starts_with("control/") } else { !file.starts_with("without/") };
+    for (file, text) in pack.iter().filter(|(file, _)| is_policy(file) && is_shipped(file)) {
         for place in names(text, &declared) {
             let (name, line) = (&text[place.clone()], text[..place.start].split('\n').count());
             let (typo, mut text) = (misspelt(name), text.clone());
@@ -162,7 +185,9 @@ fn outcomes(pack: &Pack) -> BTreeMap<i32, Vec<String>> {
 #[test]
 fn no_misspelling_in_a_starter_policy_survives() {
     let mut packs = shipped_packs();
-    packs.retain(|folder, _| !Path::new(ROOT).join(folder).join("seamgate.toml").exists());
+    packs.retain(|folder, _| {
+        ["policies/support", "policies/payables", "examples"].iter().any(|own| folder == Path::new(own))
+    });
     assert_none_survives(&packs);
 }
 

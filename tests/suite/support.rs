@@ -32,6 +32,22 @@ impl Project {
         project
     }
 
+    /// Without any store that was left there by trying it out.
+    pub(crate) fn copy_of(folder: &std::path::Path) -> Self {
+        let project = Self::empty();
+        assert!(
+            Command::new("cp")
+                .arg("-R")
+                .arg(folder.join("."))
+                .arg(project.path(""))
+                .status()
+                .unwrap()
+                .success()
+        );
+        let _ = fs::remove_dir_all(project.path(".seamgate"));
+        project
+    }
+
     pub(crate) fn init(template: &str) -> Self {
         let project = Self::empty();
         project.run(&["init", "--template", template]).exits(0);

@@ -1,5 +1,6 @@
 //! `seamgate.toml`: finding it, reading it, and turning it into a builder.
 
+mod agents;
 mod budgets;
 mod explain;
 mod model;
@@ -13,6 +14,7 @@ use explain::explain;
 use schema::{Config, SinkSection};
 
 use super::builder::DEFAULT_STORE;
+use super::controls::Control;
 use super::{HarnessBuilder, files};
 use crate::contract::{Error, Principal, Result};
 use crate::ledger::ApprovalRules;
@@ -83,19 +85,10 @@ impl Project {
     }
 
     pub(crate) fn builder(&self) -> Result<HarnessBuilder> {
-        let Config { agent, policy, approvals, .. } = &self.config;
+        let Config { policy, approvals, .. } = &self.config;
         let mut builder = HarnessBuilder::default().store(self.store_path()?);
 
-        let profile = &mut builder.profile;
-        profile.system_prompt.clone_from(&agent.system_prompt);
-        profile.parallel_tools = agent.parallel_tools;
-        profile.max_steps = agent.max_steps.map_or(profile.max_steps, Into::into);
-        profile.max_repeats = agent.max_repeats.map_or(profile.max_repeats, Into::into);
-        profile.max_denials = agent.max_denials.map_or(profile.max_denials, Into::into);
-        profile.timeout = agent.timeout.map_or(profile.timeout, Into::into);
-
         let settings = &mut builder.settings;
-        settings.agent = agent.id.clone().unwrap_or_else(|| settings.agent.clone());
         settings.time_limit = policy.time_limit.map_or(settings.time_limit, Into::into);
         settings.approvals = ApprovalRules {
             roles: approvals.roles.clone(),
@@ -117,11 +110,17 @@ impl Project {
         builder.policies.paths =
             paths.iter().map(|path| (self.folder.clone(), self.folder.join(path))).collect();
 
+        for (name, section) in &self.config.controls {
+            let (settings, from) =
+                (section.settings.clone().into(), section.from.as_ref().map(|from| self.folder.join(from)));
+            builder.policies.controls.push(Control { name: name.clone(), settings, from });
+        }
+
         for (name, tool) in &self.config.tools {
             builder = builder
                 .tool(self.tool(name, tool).map_err(|error| self.mistake(&format!("tools.{name}"), error))?);
         }
-        Ok(self.add_model(self.add_budgets(builder)?))
+        self.add_agents(self.add_model(self.add_budgets(builder)?))
     }
 
     fn sink(&self, key: &str, sink: &SinkSection) -> Result<Sink> {

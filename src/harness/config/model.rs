@@ -12,9 +12,7 @@ impl Project {
     /// A model that cannot be made, say for want of its key, is an error only for `run` and `resume`.
     pub(super) fn add_model(&self, mut builder: HarnessBuilder) -> HarnessBuilder {
         if let Some(section) = &self.config.model {
-            let ModelSection { temperature, thinking, max_output_tokens, .. } = *section;
-            builder.profile.options =
-                ModelOptions { temperature, thinking, max_output_tokens: max_output_tokens.map(Into::into) };
+            builder.profile.options = section.options();
             builder.model = self.model(section).map_err(|error| self.mistake("model", error));
         }
         builder
@@ -25,7 +23,7 @@ impl Project {
         self.config.model.as_ref()?.name.as_deref()
     }
 
-    fn model(&self, section: &ModelSection) -> Result<Arc<dyn Model>> {
+    pub(super) fn model(&self, section: &ModelSection) -> Result<Arc<dyn Model>> {
         if section.temperature.is_some_and(|temperature| !(0.0..f64::INFINITY).contains(&temperature)) {
             return Err(Error::config("`temperature` must be a number, 0 or more"));
         }
@@ -51,6 +49,13 @@ impl Project {
                 Arc::new(section.retries.into_iter().fold(model, Anthropic::retries))
             }
         })
+    }
+}
+
+impl ModelSection {
+    pub(super) fn options(&self) -> ModelOptions {
+        let Self { temperature, thinking, max_output_tokens, .. } = *self;
+        ModelOptions { temperature, thinking, max_output_tokens: max_output_tokens.map(Into::into) }
     }
 }
 

@@ -5,17 +5,21 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::contract::Effect;
-use crate::ledger::BudgetScope;
+use crate::contract::text::time_or_day;
+use crate::ledger::{AgentStatus, BudgetScope};
 use crate::model::Thinking;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Config {
     pub agent: AgentSection,
+    pub agents: BTreeMap<String, AgentSection>,
+    pub controls: BTreeMap<String, ControlSection>,
     pub model: Option<ModelSection>,
     pub policy: PolicySection,
     pub store: StoreSection,
@@ -36,6 +40,22 @@ pub(super) struct AgentSection {
     pub parallel_tools: bool,
     pub max_repeats: Option<NonZeroU32>,
     pub max_denials: Option<NonZeroU32>,
+    pub max_depth: Option<u32>,
+    pub owner: String,
+    pub version: String,
+    pub status: AgentStatus,
+    pub expires: Option<Moment>,
+    pub models: Option<BTreeSet<String>>,
+    pub tools: Option<BTreeSet<String>>,
+    pub description: Option<String>,
+    pub model: Option<ModelSection>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct ControlSection {
+    pub from: Option<PathBuf>,
+    #[serde(flatten)]
+    pub settings: Map<String, Value>,
 }
 
 #[derive(Deserialize)]
@@ -208,5 +228,21 @@ impl TryFrom<Value> for Expiry {
         Span::try_from(value)
             .map(|span| Self(Some(span.0)))
             .map_err(|problem| format!(r#"{problem}, or "never""#))
+    }
+}
+
+/// A time, or the start of a day in UTC, with or without quotes.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub(super) struct Moment(pub DateTime<Utc>);
+
+impl TryFrom<toml::Value> for Moment {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        let text = value.as_str().map_or_else(|| value.to_string(), String::from);
+        time_or_day(&text)
+            .map(Self)
+            .ok_or_else(|| format!("{value} is not a time; write it like 2027-03-01 or 2027-03-01T09:30:00Z"))
     }
 }

@@ -1,0 +1,101 @@
+//! Checking what a builder has been given, and making a harness of it.
+
+use std::sync::{Arc, Weak};
+
+use super::reload::Reloader;
+use super::{Harness, HarnessBuilder};
+use crate::agent::{Agent, Profile, Runtime, SubAgent};
+use crate::contract::text::did_you_mean;
+use crate::contract::{Error, Result};
+use crate::gate::{Catalog, Gate, Rules};
+use crate::ledger::{AgentProfile, Counts, Using};
+use crate::model::Model;
+use crate::policy::Bundle;
+use crate::store::Store;
+use crate::tool::{Tool, Toolbox};
+
+impl HarnessBuilder {
+    /// Loads and checks the policies, and opens the store, creating it if need be.
+    pub fn build(self) -> Result<Harness> {
+        let catalog = self.catalog()?;
+        let bundle = self.bundle(&catalog)?;
+        let rules =
+            Arc::new(Rules::new(bundle.clone(), &self.policies.native, catalog.clone(), &self.settings)?);
+        let store = self.store.as_deref().map_or_else(Store::in_memory, Store::open)?;
+        let gate = Gate::new(Arc::new(store), rules, self.settings.clone());
+        let runtime = Arc::new_cyclic(|runtime| self.runtime(gate, runtime));
+        let reloader =
+            Reloader { sources: self.policies, catalog, settings: self.settings, loaded: bundle.into() };
+        Ok(Harness { runtime, reloader: Arc::new(reloader) })
+    }
+
+    /// `itself` is what the agents that are tools will run on.
+    fn runtime(&self, gate: Gate, itself: &Weak<Runtime>) -> Runtime {
+        let toolbox = Toolbox::new(gate, self.all_tools(itself));
+        let agent = |model: &Result<Arc<dyn Model>>, conduct: &Profile, profile: &AgentProfile| {
+            let permitted = |name: &str| {
+                [profile, &self.settings.profile].iter().all(|profile| profile.permits(Using::Tool(name)))
+            };
+            let offered = toolbox.offered().into_iter().filter(|tool| permitted(&tool.name)).collect();
+            Ok(Arc::new(Agent { model: model.clone()?, offered, profile: conduct.clone() }))
+        };
+        let delegate = |sub: &SubAgent| {
+            (sub.id.clone(), agent(sub.model.as_ref().unwrap_or(&self.model), &sub.conduct, &sub.profile))
+        };
+        Runtime {
+            lead: agent(&self.model, &self.profile, &self.settings.profile),
+            delegates: self.sub_agents.iter().map(delegate).collect(),
+            outbox: self.outbox.clone(),
+            toolbox,
+        }
+    }
+
+    fn all_tools(&self, runtime: &Weak<Runtime>) -> Vec<Tool> {
+        self.tools
+            .iter()
+            .cloned()
+            .chain(self.sub_agents.iter().map(|agent| agent.tool(runtime.clone())))
+            .collect()
+    }
+
+    pub(crate) fn catalog(&self) -> Result<Catalog> {
+        let tools = self.all_tools(&Weak::new());
+        let names = || tools.iter().map(|tool| tool.spec().name.as_str());
+        let check = |what: String, tool: &str| match names().any(|known| known == tool) {
+            true => Ok(()),
+            false => Err(Error::config(format!(
+                "{what} `{tool}`, which is not a tool{}",
+                did_you_mean(tool, names())
+            ))),
+        };
+        for (name, budget) in &self.settings.budgets {
+            if let Counts::Calls(counted) = &budget.counts {
+                counted
+                    .iter()
+                    .try_for_each(|tool| check(format!("the budget `{name}` counts calls of"), tool))?;
+            }
+        }
+        let settings = &self.settings;
+        if settings.delegates.contains_key(&settings.agent) {
+            return Err(Error::config(format!("two agents are called `{}`; rename one", settings.agent)));
+        }
+        for (id, profile) in settings.delegates.iter().chain([(&settings.agent, &settings.profile)]) {
+            profile
+                .tools
+                .iter()
+                .flatten()
+                .try_for_each(|tool| check(format!("the agent `{id}` may use"), tool))?;
+        }
+        Catalog::new(tools.iter().map(|tool| tool.spec().clone()))
+    }
+
+    pub(crate) fn rules(&self, catalog: Catalog) -> Result<Rules> {
+        Rules::new(self.bundle(&catalog)?, &self.policies.native, catalog, &self.settings)
+    }
+
+    /// The policies and their data as they are on disk now, tests included.
+    pub(crate) fn bundle(&self, catalog: &Catalog) -> Result<Bundle> {
+        self.mistake.clone().map_or(Ok(()), Err)?;
+        self.policies.read(catalog, &self.settings)
+    }
+}

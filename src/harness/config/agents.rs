@@ -1,0 +1,65 @@
+//! `[agent]` and `[agents.*]`.
+
+use super::Project;
+use super::schema::AgentSection;
+use crate::agent::{Profile, SubAgent};
+use crate::contract::Result;
+use crate::harness::HarnessBuilder;
+use crate::ledger::AgentProfile;
+
+impl Project {
+    pub(super) fn add_agents(&self, mut builder: HarnessBuilder) -> Result<HarnessBuilder> {
+        let lead = &self.config.agent;
+        if lead.description.is_some() || lead.model.is_some() {
+            return Err(self.mistake(
+                "agent",
+                "`description` and `model` belong in `[agents.NAME]`; this agent uses `[model]`",
+            ));
+        }
+        builder.profile = Profile { options: builder.profile.options, ..conduct(lead) };
+        builder.settings.profile = profile(lead);
+        builder.settings.max_depth = lead.max_depth.unwrap_or(builder.settings.max_depth);
+        builder = lead.id.iter().fold(builder, HarnessBuilder::agent);
+
+        for (id, section) in &self.config.agents {
+            let key = format!("agents.{id}");
+            if section.id.is_some() || section.max_depth.is_some() {
+                return Err(self.mistake(&key, "`id` and `max_depth` belong in `[agent]`"));
+            }
+            let mut agent =
+                SubAgent::new(id, section.description.clone().unwrap_or_default()).profile(profile(section));
+            agent.conduct = Profile { options: builder.profile.options, ..conduct(section) };
+            if let Some(model) = &section.model {
+                agent.conduct.options = model.options();
+                agent.model =
+                    Some(self.model(model).map_err(|error| self.mistake(&format!("{key}.model"), error)));
+            }
+            builder = builder.sub_agent(agent);
+        }
+        Ok(builder)
+    }
+}
+
+fn conduct(section: &AgentSection) -> Profile {
+    let usual = Profile::default();
+    Profile {
+        system_prompt: section.system_prompt.clone(),
+        parallel_tools: section.parallel_tools,
+        max_steps: section.max_steps.map_or(usual.max_steps, Into::into),
+        max_repeats: section.max_repeats.map_or(usual.max_repeats, Into::into),
+        max_denials: section.max_denials.map_or(usual.max_denials, Into::into),
+        timeout: section.timeout.map_or(usual.timeout, Into::into),
+        ..usual
+    }
+}
+
+fn profile(section: &AgentSection) -> AgentProfile {
+    AgentProfile {
+        owner: section.owner.clone(),
+        version: section.version.clone(),
+        status: section.status,
+        expires: section.expires.map(|moment| moment.0),
+        models: section.models.clone(),
+        tools: section.tools.clone(),
+    }
+}
