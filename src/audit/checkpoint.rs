@@ -45,6 +45,11 @@ impl SignedCheckpoint {
         Ok(Self { body, note })
     }
 
+    /// The signed note, with every signature that it came with.
+    pub(crate) fn to_text(&self) -> String {
+        self.note.spell()
+    }
+
     pub(crate) fn is_signed_by(&self, key: &VerifierKey) -> bool {
         key.name() == self.body.origin && self.note.is_signed_by(key)
     }

@@ -56,6 +56,8 @@ pub enum DamageKind {
     UntrustedBundle,
     /// An allow could not be replayed, and that was not waived.
     NotReplayable,
+    /// A proof is malformed, or its hashes do not lead to its checkpoint.
+    BadProof,
 }
 
 impl Damage {

@@ -134,6 +134,13 @@ impl Note {
         Ok(Self { text: format!("{text}\n"), signatures: signatures.ok_or("a signature line is malformed")? })
     }
 
+    pub(super) fn spell(&self) -> String {
+        let line = |Signature { name, id, bytes }: &Signature| {
+            format!("{SIGNATURE_MARK}{name} {}\n", BASE64.encode([id.as_slice(), bytes].concat()))
+        };
+        format!("{}\n{}", self.text, self.signatures.iter().map(line).collect::<String>())
+    }
+
     /// Whether `key` signed this text. Other keys' signatures, such as a witness's, are ignored.
     pub(super) fn is_signed_by(&self, key: &VerifierKey) -> bool {
         let claimed = self.signatures.iter().find(|line| line.name == key.name && line.id == key.id);

@@ -35,7 +35,7 @@ pub(super) fn read(path: &Path, limit: usize) -> Result<Option<Vec<u8>>> {
     open(path)?.map(|file| read_up_to(file, limit).map_err(cannot("read", path))).transpose()
 }
 
-fn read_up_to(file: File, limit: usize) -> io::Result<Vec<u8>> {
+pub(super) fn read_up_to(file: File, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)

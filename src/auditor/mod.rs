@@ -3,6 +3,10 @@
 mod export;
 mod files;
 mod key;
+mod narrative;
+mod prove;
+mod search;
+mod sheet;
 mod sign;
 mod story;
 #[cfg(test)]
@@ -12,6 +16,10 @@ mod verify;
 pub(crate) use export::{ExportOptions, export};
 pub(crate) use files::read_checkpoint;
 pub(crate) use key::verifier_key;
+pub(crate) use narrative::Beat;
+pub(crate) use prove::{Question, Source, prove, read_proof};
+pub(crate) use search::{Filter, Page, Take, search};
+pub(crate) use sheet::Sheet;
 pub(crate) use sign::checkpoint;
 pub(crate) use story::Told;
 pub(crate) use verify::{Reader, Sound, VerifyOptions, verify_export, verify_store};

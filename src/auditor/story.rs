@@ -57,7 +57,7 @@ impl Told {
         let [call, approval, run] =
             [&entry.call, &entry.approval, &entry.run].map(|id| id.as_deref().unwrap_or_default());
         let parts = match entry.kind {
-            _ if self.body.is_null() && self.record.payload.is_some() => vec![tool.into(), "(erased)".into()],
+            _ if self.is_erased() => vec![tool.into(), "(erased)".into()],
             Kind::Decision => self.decision(),
             Kind::Run => vec![format!("{run} for {actor}"), self.text("/message")],
             Kind::Outcome => vec![format!("{tool} {call}"), self.source(actor)],
@@ -86,28 +86,22 @@ impl Told {
             }
             Kind::Alert | Kind::Other => vec![self.text("/message"), entry.rules.join(", ")],
         };
-        parts.iter().map(|part| part.trim()).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" · ")
+        joined(&parts)
     }
 
     fn decision(&self) -> Vec<String> {
         let entry = &self.record.entry;
-        let list = |pointer| self.body.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
         let tool = self.text("/input/tool/name");
         let subject = match entry.seam {
-            Some(Seam::BeforeModel) => {
-                let asked = list("/input/request/messages")
-                    .filter(|message| message.get("role").is_some_and(|role| role == "user"));
-                asked
-                    .filter_map(|message| {
-                        Some(format!("{} asks: {}", self.actor()?, message.get("text")?.as_str()?))
-                    })
-                    .collect()
-            }
+            Some(Seam::BeforeModel) => self
+                .questions()
+                .map(|text| format!("{} asks: {text}", self.actor().unwrap_or_default()))
+                .collect(),
             Some(Seam::AfterModel) => self.text("/input/response/text"),
             Some(Seam::AfterTool) => format!("{tool} gave {}", self.text("/input/result/text")),
             _ => format!("{tool} {}", self.text("/input/args")),
         };
-        let reasons = list("/reasons").filter_map(Value::as_str).collect::<Vec<_>>().join("; ");
+        let reasons = self.reasons();
         let plan = entry
             .status
             .clone()
@@ -123,7 +117,31 @@ impl Told {
         ]
     }
 
-    fn source(&self, actor: &str) -> String {
+    /// The tool concerned, even if it is one that the model made up.
+    pub(crate) fn tool(&self) -> Option<&str> {
+        self.record.entry.tool.as_deref().or_else(|| self.body.pointer("/input/tool/name")?.as_str())
+    }
+
+    /// What the user said to the model at this step.
+    pub(super) fn questions(&self) -> impl Iterator<Item = &str> {
+        self.list("/input/request/messages")
+            .filter(|message| message.get("role").is_some_and(|role| role == "user"))
+            .filter_map(|message| message.get("text")?.as_str())
+    }
+
+    pub(super) fn reasons(&self) -> String {
+        self.list("/reasons").filter_map(Value::as_str).collect::<Vec<_>>().join("; ")
+    }
+
+    pub(super) fn is_erased(&self) -> bool {
+        self.body.is_null() && self.record.payload.is_some()
+    }
+
+    pub(super) fn list(&self, pointer: &str) -> impl Iterator<Item = &Value> {
+        self.body.pointer(pointer).and_then(Value::as_array).into_iter().flatten()
+    }
+
+    pub(super) fn source(&self, actor: &str) -> String {
         match self.text("/source").as_str() {
             "lease" => "its process died".into(),
             "probe" => "says its reconcile probe".into(),
@@ -132,11 +150,16 @@ impl Told {
         }
     }
 
-    fn text(&self, pointer: &str) -> String {
+    pub(super) fn text(&self, pointer: &str) -> String {
         match self.body.pointer(pointer) {
             None | Some(Value::Null) => String::new(),
             Some(Value::String(text)) => text.clone(),
             Some(other) => other.to_string(),
         }
     }
+}
+
+/// The parts that say something, as one sentence.
+pub(super) fn joined(parts: &[String]) -> String {
+    parts.iter().map(|part| part.trim()).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" · ")
 }

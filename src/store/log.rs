@@ -1,5 +1,6 @@
 //! The hash chain, and the payloads and policy bundles that it commits to.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use chrono::SecondsFormat;
@@ -106,14 +107,20 @@ impl Tx<'_> {
         self.scan(&sql, params![seq as i64], |row| visit(logged(&row)?))
     }
 
-    /// Visits one run's records, in order, until `visit` returns false.
-    pub(crate) fn records_of_run(
+    /// Visits the records in `seqs`, or those of them that belong to `run`, until `visit` returns false.
+    pub(crate) fn records_within(
         &self,
-        run: &str,
+        seqs: Range<u64>,
+        run: Option<&str>,
+        latest_first: bool,
         mut visit: impl FnMut(Logged<'_>) -> Result<bool>,
     ) -> Result<()> {
-        let sql = format!("{LOGGED} WHERE r.run = ?1 ORDER BY r.seq");
-        self.scan(&sql, params![run], |row| visit(logged(&row)?))
+        let [start, end] = [seqs.start, seqs.end].map(|seq| i64::try_from(seq).unwrap_or(i64::MAX));
+        // Two statements, so that the one for a run uses its index.
+        let of_run = if run.is_some() { "r.run = ?3" } else { "?3 IS NULL" };
+        let order = if latest_first { "DESC" } else { "ASC" };
+        let sql = format!("{LOGGED} WHERE r.seq >= ?1 AND r.seq < ?2 AND {of_run} ORDER BY r.seq {order}");
+        self.scan(&sql, params![start, end, run], |row| visit(logged(&row)?))
     }
 
     /// Visits up to `limit` of a session's records from before a request was opened, latest first.

@@ -4,8 +4,12 @@
 mod agents;
 mod approvals;
 mod approvals_cases;
+mod audit_cases;
 mod audit_erase;
+mod audit_go;
+mod audit_prove;
 mod audit_replay;
+mod audit_show;
 mod budgets;
 mod chain;
 mod cli;

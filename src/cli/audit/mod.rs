@@ -3,6 +3,7 @@
 mod erase;
 mod export;
 mod progress;
+mod prove;
 mod show;
 mod verify;
 
@@ -21,6 +22,10 @@ pub(super) enum Command {
     Verify(verify::Args),
     /// Read the log: who asked, what was proposed, which rule decided, and what happened
     Show(show::Args),
+    /// Print a proof that one record is in the log, or that the log continues a checkpoint
+    Prove(prove::Args),
+    /// Check a proof, with nothing but the verifier key
+    VerifyProof(prove::VerifyArgs),
     /// Remove what a run or a person wrote and saw. The chain still verifies
     Erase(erase::Args),
     /// Print the verifier key, for `audit verify --key`
@@ -34,6 +39,8 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
         Command::Export(args) => export::run(context, &args),
         Command::Verify(args) => verify::run(context, &args),
         Command::Show(args) => show::run(context, &args),
+        Command::Prove(args) => prove::run(context, &args),
+        Command::VerifyProof(args) => prove::verify(context, &args),
         Command::Erase(args) => erase::run(context, &args),
         Command::Key => key(context),
         Command::Checkpoint => checkpoint(context),

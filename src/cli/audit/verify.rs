@@ -75,7 +75,7 @@ fn parse_digest(text: &str) -> Result<String, &'static str> {
 }
 
 /// Not left to clap, which would repeat a private key that was given by mistake.
-fn parse_key(text: &str) -> Result<VerifierKey> {
+pub(super) fn parse_key(text: &str) -> Result<VerifierKey> {
     text.trim().parse().map_err(|cause| {
         Error::usage(format!(
             "--key is not a verifier key: {cause}; give the line that `seamgate audit key` prints"

@@ -1,0 +1,120 @@
+//! A run as a story: who did what, in turn. It leaves out steps at which nothing was said or stopped.
+
+use super::Told;
+use super::story::joined;
+use crate::audit::Kind;
+use crate::contract::{Seam, Verdict};
+
+/// One line of a story.
+pub(crate) struct Beat {
+    pub who: String,
+    pub did: String,
+    pub detail: String,
+    /// Set if the line tells a verdict.
+    pub verdict: Option<Verdict>,
+}
+
+impl Told {
+    pub(crate) fn beats(&self) -> Vec<Beat> {
+        let entry = &self.record.entry;
+        let (place, status) = self.heading();
+        let approval = entry.approval.clone().unwrap_or_default();
+        match entry.kind {
+            Kind::Decision => self.proposals().into_iter().chain(self.ruling()).collect(),
+            Kind::Run if matches!(status.as_str(), "started" | "resumed") => {
+                vec![self.beat(
+                    "run",
+                    &status,
+                    &[self.actor().map(|name| self.on_behalf(name)).unwrap_or_default()],
+                )]
+            }
+            // The answer, or the reason for the pause, has just been told.
+            Kind::Run if matches!(status.as_str(), "finished" | "paused") => vec![beat("run", &status, "")],
+            Kind::Run => vec![self.beat("run", &status, &[self.text("/message")])],
+            Kind::Outcome => {
+                let parts = [self.call(), self.source(self.actor().unwrap_or_default())];
+                vec![self.beat("tool", &status, &parts)]
+            }
+            // The pause that follows names the request.
+            Kind::Approval if status == "requested" => Vec::new(),
+            Kind::Approval => {
+                let edited = labelled("with the arguments changed to", &self.text("/edited_args"));
+                vec![self.beat(
+                    self.actor().unwrap_or("request"),
+                    &status,
+                    &[approval, edited, self.text("/reason")],
+                )]
+            }
+            _ => vec![beat(&place, &status, &self.sentence())],
+        }
+    }
+
+    /// What was put to the policies.
+    fn proposals(&self) -> Vec<Beat> {
+        let tool = self.tool().unwrap_or_default();
+        let said = self.text("/input/response/text");
+        let approved =
+            self.record.entry.approval.is_some() && self.record.entry.verdict != Some(Verdict::Pause);
+        match self.record.entry.seam {
+            Some(Seam::BeforeModel) => {
+                self.questions().map(|text| beat(self.actor().unwrap_or("user"), "asks", text)).collect()
+            }
+            Some(Seam::AfterModel) if !said.is_empty() || self.is_erased() => {
+                vec![self.beat("model", "says", &[said])]
+            }
+            Some(Seam::BeforeTool) => {
+                let (who, did) = if approved { ("run", "retries") } else { ("model", "proposes") };
+                vec![self.beat(who, did, &[format!("{tool} {}", self.text("/input/args"))])]
+            }
+            Some(Seam::AfterTool) => vec![self.beat("tool", "returns", &[self.text("/input/result/text")])],
+            _ => Vec::new(),
+        }
+    }
+
+    /// What the policies made of it, unless they only let text pass.
+    fn ruling(&self) -> Option<Beat> {
+        let entry = &self.record.entry;
+        let (seam, verdict) = (entry.seam?, entry.verdict?);
+        let approval = entry.approval.as_deref().unwrap_or_default();
+        let repeat = entry.status.as_deref().filter(|plan| *plan != "dispatch");
+        let detail = joined(&[
+            self.reasons(),
+            labelled("by", &entry.rules.join(", ")),
+            labelled(if verdict == Verdict::Pause { "waits for" } else { "with" }, approval),
+            repeat
+                .map(|plan| format!("not sent anew: it repeats {} ({plan})", self.call()))
+                .unwrap_or_default(),
+            entry.shadow.map(|verdict| format!("in shadow: {verdict}")).unwrap_or_default(),
+        ]);
+        let worth_telling = seam == Seam::BeforeTool || verdict != Verdict::Allow || !detail.is_empty();
+        worth_telling
+            .then(|| Beat { verdict: Some(verdict), ..beat("policy", &verdict.to_string(), &detail) })
+    }
+
+    fn call(&self) -> String {
+        format!(
+            "{} {}",
+            self.tool().unwrap_or_default(),
+            self.record.entry.call.as_deref().unwrap_or_default()
+        )
+    }
+
+    fn on_behalf(&self, name: &str) -> String {
+        let roles = self.list("/principal/roles").filter_map(|role| role.as_str()).collect::<Vec<_>>();
+        if roles.is_empty() { format!("for {name}") } else { format!("for {name} ({})", roles.join(", ")) }
+    }
+
+    /// A line whose detail comes from the payload, and so may have been erased.
+    fn beat(&self, who: &str, did: &str, parts: &[String]) -> Beat {
+        let erased = if self.is_erased() { "(erased)" } else { "" };
+        beat(who, did, &joined(&[joined(parts), erased.into()]))
+    }
+}
+
+fn beat(who: &str, did: &str, detail: &str) -> Beat {
+    Beat { who: who.into(), did: did.into(), detail: detail.into(), verdict: None }
+}
+
+fn labelled(label: &str, text: &str) -> String {
+    if text.is_empty() { String::new() } else { format!("{label} {text}") }
+}

@@ -1,0 +1,110 @@
+//! Records as CSV that is safe to open in a spreadsheet.
+
+use std::io::{self, Write};
+
+use super::Told;
+use crate::contract::json;
+use crate::contract::text::{clipped, printable};
+
+const COLUMNS: [&str; 14] = [
+    "seq",
+    "time",
+    "kind",
+    "seam",
+    "verdict",
+    "status",
+    "principal",
+    "pseudonym",
+    "run",
+    "tool",
+    "call",
+    "approval",
+    "rules",
+    "summary",
+];
+
+/// Excel holds 32,767 UTF-16 units in a cell, and spills the rest into others. A character takes up to two.
+const CELL_CHARS: usize = 16_000;
+
+pub(crate) struct Sheet<W: Write>(csv::Writer<W>);
+
+impl<W: Write> Sheet<W> {
+    pub(crate) fn new(out: W) -> io::Result<Self> {
+        let mut builder = csv::WriterBuilder::new();
+        builder.quote_style(csv::QuoteStyle::Always).terminator(csv::Terminator::CRLF);
+        let mut sheet = Self(builder.from_writer(out));
+        sheet.row(COLUMNS).map(|()| sheet)
+    }
+
+    pub(crate) fn add(&mut self, told: &Told) -> io::Result<()> {
+        let entry = &told.record.entry;
+        self.row([
+            &told.record.seq.to_string(),
+            &told.record.time,
+            &json::word(&entry.kind),
+            entry.seam.map_or("", |seam| seam.name()),
+            &entry.verdict.map(|verdict| verdict.to_string()).unwrap_or_default(),
+            entry.status.as_deref().unwrap_or_default(),
+            told.actor().unwrap_or_default(),
+            entry.principal.as_deref().unwrap_or_default(),
+            entry.run.as_deref().unwrap_or_default(),
+            told.tool().unwrap_or_default(),
+            entry.call.as_deref().unwrap_or_default(),
+            entry.approval.as_deref().unwrap_or_default(),
+            &entry.rules.join(", "),
+            &told.sentence(),
+        ])
+    }
+
+    pub(crate) fn finish(mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+
+    fn row(&mut self, cells: [&str; COLUMNS.len()]) -> io::Result<()> {
+        self.0.write_record(cells.map(inert)).map_err(|error| match error.into_kind() {
+            csv::ErrorKind::Io(error) => error,
+            other => io::Error::other(format!("{other:?}")),
+        })
+    }
+}
+
+/// `text` on one line, with an apostrophe wherever a formula could start. That includes after a
+/// semicolon, which is where spreadsheets split cells in much of the world.
+fn inert(text: &str) -> String {
+    let one_line = printable(text).replace(['\n', '\u{2028}', '\u{2029}'], "\\n").replace('\t', "\\t");
+    let (mut cell, mut at_start) = (String::new(), true);
+    for character in one_line.chars() {
+        if at_start && "=+-@＝＋－＠".contains(character) {
+            cell.push('\'');
+        }
+        let is_skipped = character.is_whitespace() || matches!(character, '"' | '\u{feff}');
+        at_start = character == ';' || (at_start && is_skipped);
+        cell.push(character);
+    }
+    clipped(&cell, CELL_CHARS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_cell_starts_a_formula_or_a_line() {
+        for (text, cell) in [
+            ("=1+1", "'=1+1"),
+            ("+1", "'+1"),
+            ("-1", "'-1"),
+            ("@SUM(A1)", "'@SUM(A1)"),
+            ("＝1", "'＝1"),
+            ("  =1", "  '=1"),
+            ("\t=1", "\\t=1"),
+            ("\r=1", "\\u{d}=1"),
+            ("a\r\n=1", "a\\n=1"),
+            ("a;\"=1", "a;\"'=1"),
+            ("INV-1 = a@b; fine", "INV-1 = a@b; fine"),
+        ] {
+            assert_eq!(inert(text), cell);
+        }
+        assert!(inert(&"😀".repeat(40_000)).encode_utf16().count() <= 32_767);
+    }
+}
