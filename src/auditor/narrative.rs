@@ -63,7 +63,7 @@ impl Told {
                 vec![self.beat("model", "says", &[said])]
             }
             Some(Seam::BeforeTool) => {
-                let (who, did) = if approved { ("run", "retries") } else { ("model", "proposes") };
+                let (who, did) = if approved { ("run", "submits") } else { ("model", "proposes") };
                 vec![self.beat(who, did, &[format!("{tool} {}", self.text("/input/args"))])]
             }
             Some(Seam::AfterTool) => vec![self.beat("tool", "returns", &[self.text("/input/result/text")])],
@@ -77,7 +77,9 @@ impl Told {
         let (seam, verdict) = (entry.seam?, entry.verdict?);
         let approval = entry.approval.as_deref().unwrap_or_default();
         let repeat = entry.status.as_deref().filter(|plan| *plan != "dispatch");
+        let withheld = seam == Seam::AfterTool && verdict != Verdict::Allow;
         let detail = joined(&[
+            if withheld { "the result is withheld".into() } else { String::new() },
             self.reasons(),
             labelled("by", &entry.rules.join(", ")),
             labelled(if verdict == Verdict::Pause { "waits for" } else { "with" }, approval),

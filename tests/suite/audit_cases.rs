@@ -5,16 +5,22 @@ use std::process::{Command, Stdio};
 
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
-use seamgate::{CallRequest, CallStatus, Harness};
+use seamgate::{CallRequest, CallStatus, Harness, HarnessBuilder};
 use serde_json::{Value, json};
 
 use crate::puppets::alice;
 use crate::shop::{finish, records, wait_until};
 use crate::support::{Project, Ran};
 
-/// A harness with no tools, so that each call is denied in exactly one record.
-fn open(store: &Path) -> Harness {
-    Harness::builder().store(store).build().unwrap()
+const CONFIG: &str = "[tools.note]\ncommand = [\"true\"]";
+
+/// A harness that grants nothing, so that each call is denied in exactly one record.
+fn open(project: &Path) -> Harness {
+    HarnessBuilder::from_config(project.join("seamgate.toml"))
+        .unwrap()
+        .store(project.join("store.db"))
+        .build()
+        .unwrap()
 }
 
 fn append(harness: &Harness, values: impl Iterator<Item = Value>) {
@@ -29,7 +35,7 @@ fn append(harness: &Harness, values: impl Iterator<Item = Value>) {
 fn four_processes_of_two_threads_write_one_chain() {
     const WRITER: &str = "SEAMGATE_TEST_WRITER";
     if let Ok(process) = std::env::var(WRITER) {
-        let harness = open(Path::new("store.db"));
+        let harness = open(&std::env::current_dir().unwrap());
         std::fs::write(&process, "").unwrap();
         wait_until(|| (0..4).all(|process| Path::new(&process.to_string()).exists()));
         let write =
@@ -39,7 +45,7 @@ fn four_processes_of_two_threads_write_one_chain() {
             write(1);
         });
     }
-    let project = Project::empty();
+    let project = Project::new(CONFIG);
     let start = |process: u32| {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args(["--exact", "audit_cases::four_processes_of_two_threads_write_one_chain"]);
@@ -49,7 +55,7 @@ fn four_processes_of_two_threads_write_one_chain() {
     for writer in [0, 1, 2, 3].map(start) {
         finish(writer).exits(0);
     }
-    let report = open(&project.path("store.db")).verify().unwrap();
+    let report = open(&project.path("")).verify().unwrap();
     assert_eq!((report.ok, report.records), (true, 400), "{report}");
     let store = rusqlite::Connection::open(project.path("store.db")).unwrap();
     let marks = "SELECT count(DISTINCT CAST(body AS TEXT) ->> '$.input.args.mark') FROM payloads";
@@ -58,17 +64,17 @@ fn four_processes_of_two_threads_write_one_chain() {
 
 #[test]
 fn random_floats_and_nanosecond_times_verify_after_reopening() {
-    let folder = tempfile::tempdir().unwrap();
-    let store = folder.path().join("store.db");
+    let project = Project::new(CONFIG);
+    let folder = project.path("");
     let mut random = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
     for _ in 0..2 {
         let values = (0..25).map(|_| {
             let time = chrono::DateTime::from_timestamp_nanos(random.next_u64() as i64);
             json!({"float": f64::from_bits(random.next_u64() >> 2), "at": time.to_rfc3339()})
         });
-        append(&open(&store), values);
+        append(&open(&folder), values);
     }
-    let report = open(&store).verify().unwrap();
+    let report = open(&folder).verify().unwrap();
     assert_eq!((report.ok, report.records, report.payloads), (true, 50, Some(50)), "{report}");
 }
 

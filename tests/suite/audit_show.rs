@@ -66,7 +66,7 @@ fn a_run_is_told_from_the_question_to_the_answer() {
         "run paused",
         r#"maria approved APR · with the arguments changed to {"amount":150}"#,
         "run resumed",
-        r#"run retries pay {"amount":150}"#,
+        r#"run submits pay {"amount":150}"#,
         "policy allow by policies/grant.rego:2",
         "tool done pay call_",
         "tool returns pay ok",

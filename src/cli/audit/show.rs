@@ -166,4 +166,6 @@ fn story_line(told: &Told, beat: &Beat) -> String {
     let who = paint(PLAIN, format!("{:>8}", one_line(&beat.who, 60)));
     let did = paint(beat.verdict.map_or(BOLD, verdict_style), format!("{:8}", beat.did));
     format!("{start}  {who} {did}  {}", paint(PLAIN, one_line(&beat.detail, SENTENCE_CHARS)))
+        .trim_end()
+        .into()
 }
