@@ -13,6 +13,7 @@ use super::{AbortHandle, Agent, Event, Run, Runtime, StopReason};
 use crate::audit::{Entry, Kind};
 use crate::contract::{Error, Message, Result, json};
 use crate::gate::{Gate, Trace};
+use crate::outbox::When;
 use crate::store::{Lease, Owner, session_lease};
 
 const SESSION_POLL: Duration = Duration::from_millis(25);
@@ -66,7 +67,12 @@ impl Driver {
         self.emit(Event::RunStart { run: id, name, session, principal: principal.id, resumed });
         let stop = match self.begin(resumed).await {
             Ok(_session) => {
-                let stop = self.work().await;
+                let (runtime, events) = (Arc::clone(&self.runtime), self.events.clone());
+                let warn = |message| drop(events.send(Event::Warning { message }));
+                let stop = tokio::select! {
+                    stop = self.work() => stop,
+                    never = runtime.outbox.checkpoints.keep_up(&runtime.toolbox.gate, warn) => match never {},
+                };
                 self.end(stop).await
             }
             Err(stop) => stop,
@@ -78,7 +84,7 @@ impl Driver {
         if let Ok(unknown) = gate.blocking(still_unknown).await {
             self.state.unknown = unknown;
         }
-        for message in self.runtime.outbox.flush(self.gate()).await {
+        for message in self.runtime.outbox.flush(self.gate(), When::Now).await {
             self.emit(Event::Warning { message });
         }
         let history = std::mem::take(&mut self.history);

@@ -36,6 +36,8 @@ pub enum DamageKind {
     Forked,
     /// The log is not signed by the key that was expected.
     WrongKey,
+    /// The log says that the key given was replaced, and a later one signs it.
+    KeyRotated,
     /// A checkpoint is missing, malformed or badly signed.
     BadCheckpoint,
     /// An export's manifest, or a store's head or list of keys, is missing or was changed.

@@ -33,6 +33,12 @@ impl VerifierKey {
         &self.name
     }
 
+    /// Whether `signature` is this key's, over `text`.
+    pub(super) fn signed(&self, text: &str, signature: &[u8]) -> bool {
+        ed25519_dalek::Signature::from_slice(signature)
+            .is_ok_and(|signature| self.key.verify_strict(text.as_bytes(), &signature).is_ok())
+    }
+
     fn spell(&self, material: &[u8; 32]) -> String {
         let typed = [&[ED25519], material.as_slice()].concat();
         format!("{}+{}+{}", self.name, hex::encode(self.id), BASE64.encode(typed))
@@ -101,9 +107,13 @@ impl SigningKey {
         &self.public
     }
 
+    pub(super) fn signature(&self, text: &str) -> [u8; 64] {
+        self.secret.sign(text.as_bytes()).to_bytes()
+    }
+
     /// The signed note for `text`, which ends in a newline.
     pub(super) fn sign(&self, text: &str) -> String {
-        let signature = [self.public.id.as_slice(), &self.secret.sign(text.as_bytes()).to_bytes()].concat();
+        let signature = [self.public.id.as_slice(), &self.signature(text)].concat();
         format!("{text}\n{SIGNATURE_MARK}{} {}\n", self.public.name, BASE64.encode(signature))
     }
 }
@@ -144,9 +154,7 @@ impl Note {
     /// Whether `key` signed this text. Other keys' signatures, such as a witness's, are ignored.
     pub(super) fn is_signed_by(&self, key: &VerifierKey) -> bool {
         let claimed = self.signatures.iter().find(|line| line.name == key.name && line.id == key.id);
-        claimed
-            .and_then(|line| ed25519_dalek::Signature::from_slice(&line.bytes).ok())
-            .is_some_and(|signature| key.key.verify_strict(self.text.as_bytes(), &signature).is_ok())
+        claimed.is_some_and(|line| key.signed(&self.text, &line.bytes))
     }
 }
 

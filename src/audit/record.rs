@@ -74,6 +74,12 @@ pub(crate) struct Entry {
     /// The records whose payloads an erasure removed, in ascending order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub erased: Vec<Stretch>,
+    /// The verifier key that signs from here on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub new_key: Option<String>,
+    /// The previous key's signature over `new_key`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handover: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,6 +99,8 @@ pub(crate) enum Kind {
     Halt,
     /// Payloads were erased.
     Erasure,
+    /// The signing key was replaced.
+    Key,
     /// A kind from a later version. It still chains.
     #[default]
     #[serde(other)]

@@ -25,8 +25,10 @@ pub struct Verification {
     pub signed: u64,
     /// The log's name, once it has a checkpoint.
     pub origin: Option<String>,
-    /// The size of the checkpoint given, which the log was shown to continue.
+    /// The size of the largest checkpoint given, which the log was shown to continue.
     pub continues: Option<u64>,
+    /// How many checkpoints were given, and checked.
+    pub checkpoints: u64,
     /// How many payloads were checked, unless they were left out.
     pub payloads: Option<u64>,
     /// How many payloads a record says were erased, unless payloads were left out.
@@ -58,6 +60,7 @@ impl Verification {
             signed: 0,
             origin: None,
             continues: None,
+            checkpoints: 0,
             payloads: None,
             erased: None,
             bundles: None,
@@ -108,8 +111,11 @@ impl Verification {
         }
         match self.continues {
             Some(held) => {
-                proved
-                    .push(format!("the log continues the checkpoint given, of {}", counted(held, "record")));
+                let given = match self.checkpoints {
+                    1 => "the checkpoint given,".into(),
+                    count => format!("{count} checkpoints given, the largest"),
+                };
+                proved.push(format!("the log continues {given} of {}", counted(held, "record")));
                 not_proved.push("that the key's holder has not rewritten or dropped later records".into());
             }
             None => not_proved.push(

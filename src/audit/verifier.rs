@@ -6,6 +6,7 @@ use sha2::{Digest, Sha256};
 
 use super::erasure::Erasures;
 use super::payload::Found;
+use super::rotation::Succession;
 use super::walk::{End, Walk};
 use super::{
     Checkpoint, Damage, DamageKind, Hash, Line, Links, SignedCheckpoint, Start, Tree, Verification,
@@ -18,7 +19,7 @@ use crate::contract::text::counted;
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Trust {
     pub key: Option<VerifierKey>,
-    pub checkpoint: Option<SignedCheckpoint>,
+    pub checkpoints: Vec<SignedCheckpoint>,
 }
 
 /// What a log says about itself.
@@ -43,7 +44,11 @@ struct Waypoint {
 pub(crate) struct Verifier {
     walk: Walk,
     size: u64,
+    /// Smallest first.
     waypoints: Vec<Waypoint>,
+    /// How many of them the walk has come to.
+    reached: usize,
+    succession: Succession,
     /// Held back until the chain has vouched for the record: its commitment may be what was edited.
     content_damage: Option<Damage>,
     payloads: u64,
@@ -57,8 +62,10 @@ impl Verifier {
     /// Checks the signatures, and makes ready for the records.
     pub(crate) fn new(claims: Claims, trust: &Trust) -> Result<Self, Damage> {
         check_signatures(&claims, trust)?;
+        let succession = Succession::new(claims.checkpoint.clone(), trust.key.clone());
         let own = claims.checkpoint.map(|signed| signed.body);
-        let held = trust.checkpoint.as_ref().map(|signed| signed.body.clone());
+        let first = claims.start.as_ref().map_or(0, |start| start.tree().size());
+        let held = || trust.checkpoints.iter().map(|signed| &signed.body).filter(|held| held.size >= first);
         let end = match (&claims.head, &own) {
             (Some((tree, last)), _) => {
                 End { size: tree.size(), root: tree.root(), last: Some(*last), source: "the store's head" }
@@ -68,25 +75,33 @@ impl Verifier {
                 return Err(Damage::overall(DamageKind::BadCheckpoint, "the checkpoint is missing"));
             }
         };
-        let report = Verification {
+        let mut report = Verification {
             origin: own.as_ref().map(|own| own.origin.clone()),
-            first: claims.start.as_ref().map_or(0, |start| start.tree().size()),
+            first,
             signed: own.as_ref().map_or(0, |own| own.size),
-            continues: held.as_ref().map(|held| held.size),
+            continues: held().map(|held| held.size).max(),
+            checkpoints: held().count() as u64,
             payloads: claims.contents.then_some(0),
             key_given: trust.key.is_some(),
             ..Verification::blank()
         };
-        let waypoints = [(held, "the checkpoint given"), (own, "its last checkpoint")]
-            .into_iter()
-            .filter_map(|(checkpoint, source)| {
-                Some(Waypoint { checkpoint: checkpoint?, source, passed: false })
-            })
+        if let skipped @ 1.. = trust.checkpoints.len() as u64 - report.checkpoints {
+            let skipped = counted(skipped, "checkpoint");
+            report.notices.push(format!("{skipped} from before this export's start could not be checked"));
+        }
+        let given = if trust.checkpoints.len() > 1 { "a checkpoint given" } else { "the checkpoint given" };
+        let mut waypoints: Vec<_> = held()
+            .map(|held| (held.clone(), given))
+            .chain(own.map(|own| (own, "its last checkpoint")))
+            .map(|(checkpoint, source)| Waypoint { checkpoint, source, passed: false })
             .collect();
+        waypoints.sort_by_key(|waypoint| waypoint.checkpoint.size);
         let mut verifier = Self {
             size: end.size,
             walk: Walk::new(claims.start.as_ref(), end),
             waypoints,
+            reached: 0,
+            succession,
             content_damage: None,
             payloads: 0,
             erasures: Erasures::default(),
@@ -113,6 +128,7 @@ impl Verifier {
     pub(crate) fn record<'a>(&mut self, line: Line<'a>) -> Option<Links<'a>> {
         let links = self.walk.push(line)?;
         self.pass_waypoints();
+        self.succession.note(&links);
         self.erasures.account(links.seq, &links.erased);
         self.payloads += u64::from(links.payload.is_some());
         self.content_damage.is_none().then_some(links)
@@ -120,8 +136,12 @@ impl Verifier {
 
     fn pass_waypoints(&mut self) {
         let tree = self.walk.tree();
-        for waypoint in self.waypoints.iter_mut().filter(|waypoint| waypoint.checkpoint.size == tree.size()) {
-            waypoint.passed = waypoint.checkpoint.root == tree.root();
+        while let Some(waypoint) = self.waypoints.get_mut(self.reached)
+            && waypoint.checkpoint.size <= tree.size()
+        {
+            waypoint.passed =
+                (waypoint.checkpoint.size, waypoint.checkpoint.root) == (tree.size(), tree.root());
+            self.reached += 1;
         }
     }
 
@@ -168,6 +188,7 @@ impl Verifier {
         let chain_damage = self.walk.finish().and_then(|()| self.check_waypoints()).err();
         // An erasure's word counts only if the chain vouches for it.
         let chain_damage = chain_damage.or_else(|| self.erasures.damage());
+        let chain_damage = chain_damage.or_else(|| self.succession.damage());
         // The earliest wins, and on a tie the chain's.
         match chain_damage.into_iter().chain(self.content_damage).min_by_key(|damage| damage.seq) {
             Some(damage) => {
@@ -177,6 +198,7 @@ impl Verifier {
             }
             None => Verification {
                 records,
+                notices: self.report.notices.iter().cloned().chain(self.succession.notice()).collect(),
                 payloads: self.report.payloads.map(|_| self.payloads.saturating_sub(self.erasures.count)),
                 erased: self.report.payloads.map(|_| self.erasures.count),
                 bundles: self.report.payloads.map(|_| self.bundles.len() as u64),
@@ -210,7 +232,9 @@ fn check_signatures(claims: &Claims, trust: &Trust) -> Result<(), Damage> {
     let by_the_log = |signed: &SignedCheckpoint| claims.keys.iter().any(|key| signed.is_signed_by(key));
     let Some(own) = &claims.checkpoint else {
         return match (claims.keys.as_slice(), trust) {
-            ([], Trust { key: None, checkpoint: None }) if claims.head.is_some() => Ok(()),
+            ([], Trust { key: None, checkpoints }) if checkpoints.is_empty() && claims.head.is_some() => {
+                Ok(())
+            }
             ([], Trust { key: Some(_), .. }) if claims.head.is_some() => fail(
                 DamageKind::WrongKey,
                 "wrong key: this log has never been signed, by that key or any other",
@@ -228,16 +252,23 @@ fn check_signatures(claims: &Claims, trust: &Trust) -> Result<(), Damage> {
             "the checkpoint was changed: none of the log's keys signed it",
         );
     }
-    if trust.key.as_ref().is_some_and(|key| !own.is_signed_by(key)) {
+    // An earlier key of the log's fails too, once the records have told what became of it.
+    if trust.key.as_ref().is_some_and(|key| !own.is_signed_by(key) && !claims.keys.contains(key)) {
         return fail(DamageKind::WrongKey, "wrong key: the log is signed, but not by the key given");
     }
-    match &trust.checkpoint {
-        Some(held) if held.body.origin != own.body.origin => {
-            fail(DamageKind::Forked, "the log has forked from the checkpoint given, which names another log")
+    for held in &trust.checkpoints {
+        if held.body.origin != own.body.origin {
+            let message = "the log has forked from the checkpoint given, which names another log";
+            return fail(DamageKind::Forked, message);
         }
-        Some(held) if !by_the_log(held) => {
-            fail(DamageKind::WrongKey, "wrong key: none of the log's keys signed the checkpoint given")
+        if !by_the_log(held) {
+            let later = held.body.size > own.body.size;
+            let hint = if later { "; the log may be a copy from before its key was rotated" } else { "" };
+            let covered = counted(held.body.size, "record");
+            let message =
+                format!("wrong key: none of the log's keys signed the checkpoint given, of {covered}{hint}");
+            return fail(DamageKind::WrongKey, &message);
         }
-        _ => Ok(()),
     }
+    Ok(())
 }

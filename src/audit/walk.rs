@@ -12,13 +12,17 @@ use crate::contract::text::counted;
 pub(crate) struct Links<'a> {
     v: u32,
     pub seq: u64,
-    prev: &'a str,
+    pub prev: &'a str,
     #[serde(borrow)]
     pub payload: Option<&'a str>,
     #[serde(borrow)]
     pub bundle: Option<&'a str>,
     #[serde(default)]
     pub erased: Vec<Stretch>,
+    #[serde(borrow)]
+    pub new_key: Option<&'a str>,
+    #[serde(borrow)]
+    pub handover: Option<&'a str>,
 }
 
 impl<'a> Links<'a> {

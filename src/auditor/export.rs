@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::Progress;
 use super::files::{self, BUFFER_BYTES, BUNDLES, CHECKPOINT, MANIFEST, PAYLOADS, RECORDS, cannot};
-use super::key::{signing_key, verifier_keys};
+use super::key::{read_with_key, verifier_keys};
 use super::sign::{remember, sign_head};
 use crate::audit::{Checkpoint, Links, Manifest, Start, Tree, from_hex, leaf_hash, payload};
 use crate::contract::{Error, Result};
@@ -43,20 +43,19 @@ pub(crate) struct Exported {
 /// is, for verification to find.
 pub(crate) fn export(store: &Store, folder: &Path, options: &ExportOptions<'_>) -> Result<Exported> {
     let staging = Staging::claim(folder)?;
-    let key = signing_key(store)?;
-    let (signed, exported) = store.read(|tx| {
-        let signed = sign_head(tx, &key)?;
+    let (signed, exported) = read_with_key(store, |tx, key| {
+        let signed = sign_head(tx, key)?;
         let start = options.since.as_ref().map(|since| start_after(tx, since)).transpose()?.flatten();
         let first = start.as_ref().map_or(0, |start| start.tree().size());
         let exported = copy_log(tx, &staging.path, first..signed.tree.size(), options)?;
         let manifest = Manifest { keys: verifier_keys(tx)?, payloads: options.payloads, start };
         write_file(&staging.path.join(CHECKPOINT), SHARED, signed.text.as_bytes())?;
         write_file(&staging.path.join(MANIFEST), SHARED, &manifest.to_bytes())?;
-        Ok((signed, exported))
+        Ok((signed, Exported { key: key.public().to_string(), ..exported }))
     })?;
     remember(store, &signed)?;
     staging.publish().map_err(cannot("finish the export in", folder))?;
-    Ok(Exported { key: key.public().to_string(), ..exported })
+    Ok(exported)
 }
 
 fn start_after(tx: &Tx<'_>, since: &Checkpoint) -> Result<Option<Start>> {

@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use super::files::{self, cannot};
+use super::rotate::finish_rotation;
 use super::sign::sign_head;
 use crate::audit::{DOCUMENT_BYTES, SigningKey, VerifierKey};
 use crate::contract::{Error, Result};
@@ -25,14 +26,31 @@ pub(super) fn verifier_keys(tx: &Tx<'_>) -> Result<Vec<VerifierKey>> {
     })
 }
 
-/// The current key, made now if the log has never had one.
-pub(super) fn signing_key(store: &Store) -> Result<SigningKey> {
-    if let Some(current) = store.read(verifier_keys)?.pop() {
-        return load(store, &current);
+/// Runs `work` on one snapshot, with the key that is current in it. No process keeps a key any
+/// longer, so a rotation reaches those that are running.
+pub(super) fn read_with_key<T>(store: &Store, work: impl Fn(&Tx<'_>, &SigningKey) -> Result<T>) -> Result<T> {
+    loop {
+        let key = signing_key(store)?;
+        let done = store.read(|tx| {
+            (verifier_keys(tx)?.last() == Some(key.public())).then(|| work(tx, &key)).transpose()
+        })?;
+        if let Some(value) = done {
+            return Ok(value);
+        }
     }
-    // The store's write lock settles a race between processes.
+}
+
+/// The current key, made now if the log has never had one.
+fn signing_key(store: &Store) -> Result<SigningKey> {
+    if let Some(current) = store.read(verifier_keys)?.pop()
+        && let Ok(key) = load(store, &current)
+    {
+        return Ok(key);
+    }
+    // The store's write lock settles a race between processes, and waits out a rotation.
     store.write(|tx| {
         if let Some(current) = verifier_keys(tx)?.pop() {
+            finish_rotation(tx)?;
             return load(store, &current);
         }
         let key = match store.key_path() {
@@ -56,14 +74,18 @@ fn ephemeral(store: &Store) -> SigningKey {
     SigningKey::from_seed(&origin(store), blake3::hash(store.keyed("signing key", &[]).as_bytes()).as_bytes())
 }
 
-fn load(store: &Store, current: &VerifierKey) -> Result<SigningKey> {
+pub(super) fn load(store: &Store, current: &VerifierKey) -> Result<SigningKey> {
     let Some(path) = store.key_path() else { return Ok(ephemeral(store)) };
     let problem = match read(&path)? {
         Some(key) if key.public() == current => return Ok(key),
         Some(_) => "is not the one that this log is signed with",
         None => "is missing",
     };
-    Err(Error::failed(format!("the signing key at {} {problem}; restore it from a backup", path.display())))
+    Err(Error::failed(format!(
+        "the signing key at {} {problem}; restore it from a backup, or if it is lost run \
+         `seamgate audit key --rotate --no-handover`",
+        path.display()
+    )))
 }
 
 fn adopt_or_create(path: &Path, origin: &str) -> Result<SigningKey> {
@@ -82,7 +104,7 @@ fn adopt_or_create(path: &Path, origin: &str) -> Result<SigningKey> {
     }
 }
 
-fn read(path: &Path) -> Result<Option<SigningKey>> {
+pub(super) fn read(path: &Path) -> Result<Option<SigningKey>> {
     let Some(bytes) = files::read(path, DOCUMENT_BYTES)? else { return Ok(None) };
     let refuse = |problem: &str| Error::failed(format!("the signing key at {} {problem}", path.display()));
     if path.metadata().map_err(cannot("read", path))?.permissions().mode() & 0o077 != 0 {
@@ -93,7 +115,7 @@ fn read(path: &Path) -> Result<Option<SigningKey>> {
 }
 
 /// The file appears whole or not at all, and is its owner's alone from the start.
-fn write(path: &Path, key: &SigningKey) -> io::Result<()> {
+pub(super) fn write(path: &Path, key: &SigningKey) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     writeln!(file, "{}", key.reveal())?;

@@ -1,6 +1,6 @@
 //! Signing the head of the log.
 
-use super::key::signing_key;
+use super::key::read_with_key;
 use crate::audit::{Checkpoint, Hash, SignedCheckpoint, SigningKey, Tree, leaf_hash};
 use crate::contract::{Error, Result};
 use crate::store::{Head, Store, Tx};
@@ -14,8 +14,7 @@ pub(crate) struct Signed {
 
 /// Signs the log as it is now. The store keeps the latest checkpoint.
 pub(crate) fn checkpoint(store: &Store) -> Result<Signed> {
-    let key = signing_key(store)?;
-    let signed = store.read(|tx| sign_head(tx, &key))?;
+    let signed = read_with_key(store, sign_head)?;
     remember(store, &signed)?;
     Ok(signed)
 }
@@ -65,7 +64,7 @@ pub(super) fn remember(store: &Store, signed: &Signed) -> Result<()> {
     store.write(|tx| if is_news(tx)? { tx.set_checkpoint(&signed.text) } else { Ok(()) })
 }
 
-fn latest(tx: &Tx<'_>) -> Result<Option<Checkpoint>> {
+pub(super) fn latest(tx: &Tx<'_>) -> Result<Option<Checkpoint>> {
     let kept = tx.checkpoint()?.map(|text| SignedCheckpoint::parse(text.as_bytes())).transpose();
     kept.map(|kept| kept.map(|signed| signed.body)).map_err(|cause| {
         Error::failed(format!("the store's last checkpoint is damaged ({cause}); restore it from a backup"))

@@ -84,6 +84,11 @@ impl Told {
                 let by = if actor.is_empty() { String::new() } else { format!("by {actor}") };
                 vec![format!("{} {run}", counted(count, "payload")), by, self.text("/reason")]
             }
+            Kind::Key => vec![
+                format!("now {}", entry.new_key.as_deref().unwrap_or_default()),
+                format!("by {actor}"),
+                self.text("/reason"),
+            ],
             Kind::Alert | Kind::Other => vec![self.text("/message"), entry.rules.join(", ")],
         };
         joined(&parts)

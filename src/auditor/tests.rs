@@ -47,7 +47,10 @@ impl Log {
     }
 
     fn trusting(&self, checkpoint: Option<&SignedCheckpoint>) -> VerifyOptions<'static> {
-        let trust = Trust { key: Some(verifier_key(&self.store).unwrap()), checkpoint: checkpoint.cloned() };
+        let trust = Trust {
+            key: Some(verifier_key(&self.store).unwrap()),
+            checkpoints: checkpoint.into_iter().cloned().collect(),
+        };
         VerifyOptions { trust, ..Default::default() }
     }
 

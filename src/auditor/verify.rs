@@ -134,11 +134,11 @@ impl Export<'_> {
             Ok(verifier) => verifier,
             Err(damage) => return Ok(Verification::damaged(damage)),
         };
-        if let Some(held) = options.trust.checkpoint.as_ref().filter(|held| held.body.size < first) {
+        let largest = options.trust.checkpoints.iter().map(|held| held.body.size).max();
+        if let Some(size) = largest.filter(|size| *size < first) {
             return Err(Error::usage(format!(
-                "this export starts at record {first}, after the checkpoint given (size {}); give the \
-                 checkpoint of the export before it",
-                held.body.size
+                "this export starts at record {first}, after the checkpoint given (size {size}); give the \
+                 checkpoint of the export before it"
             )));
         }
 

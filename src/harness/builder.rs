@@ -15,7 +15,7 @@ use crate::contract::{Error, Result};
 use crate::gate::Settings;
 use crate::ledger::{AgentProfile, ApprovalRules, Budget, Price, exact};
 use crate::model::{Model, Thinking};
-use crate::outbox::{Outbox, Sink};
+use crate::outbox::{Destination, Outbox, Sink};
 use crate::policy::Source;
 use crate::tool::Tool;
 
@@ -206,6 +206,24 @@ impl HarnessBuilder {
     /// Announces each new request for approval to `sink`.
     pub fn announce_approvals(mut self, sink: Sink) -> Self {
         self.outbox.approvals = Some(sink);
+        self
+    }
+
+    /// Publishes checkpoints of the log to `sink`, in place of any other destination.
+    pub fn publish_checkpoints(mut self, sink: Sink) -> Self {
+        self.outbox.checkpoints.destination = Some(Destination::Sink(sink));
+        self
+    }
+
+    /// Publishes each checkpoint as a new file in `folder`, in place of any other destination.
+    pub fn publish_checkpoints_to_folder(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.outbox.checkpoints.destination = Some(Destination::Folder(folder.into()));
+        self
+    }
+
+    /// Sets how often a checkpoint is published while the log grows. The default is 60 seconds.
+    pub fn checkpoint_interval(mut self, interval: Duration) -> Self {
+        self.outbox.checkpoints.interval = interval;
         self
     }
 

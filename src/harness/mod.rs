@@ -9,6 +9,7 @@ pub(crate) mod policies;
 mod reload;
 pub(crate) mod testing;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 pub use builder::HarnessBuilder;
@@ -16,9 +17,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::agent::{Run, Runtime, Task};
 use crate::audit::Verification;
-use crate::auditor::{self, VerifyOptions};
+use crate::auditor::{self, Signed, VerifyOptions};
 use crate::contract::{Principal, Result};
 use crate::gate::{CallRequest, CallResult, CallStatus, Gate};
+use crate::outbox::When;
 use crate::replay::{ReplayOptions, replay_log};
 
 /// A model, its tools and the gate between them. Built once, it runs any number of tasks, also at
@@ -74,6 +76,25 @@ impl Harness {
         })
     }
 
+    /// Signs a checkpoint now, publishes it, and returns its text. A run does this when it ends.
+    pub async fn publish_checkpoint(&self) -> Result<String> {
+        Ok(self.publish().await?.text)
+    }
+
+    /// Signs and publishes a checkpoint at each interval, for as long as it is polled, and tells
+    /// `warn` of each failure. For programs that use [`call`](Self::call) or the gate, and no runs.
+    pub async fn keep_publishing(&self, warn: impl Fn(String)) -> Infallible {
+        self.runtime.outbox.checkpoints.keep_up(self.gate(), warn).await
+    }
+
+    pub(crate) async fn publish(&self) -> Result<Signed> {
+        self.runtime.outbox.checkpoints.publish(self.gate()).await
+    }
+
+    pub(crate) fn publishes(&self) -> bool {
+        self.runtime.outbox.checkpoints.destination.is_some()
+    }
+
     pub(crate) async fn call_until(&self, request: CallRequest, cancel: &CancellationToken) -> CallResult {
         self.runtime.toolbox.call(request, cancel, &|_| {}).await
     }
@@ -83,6 +104,6 @@ impl Harness {
     }
 
     pub(crate) async fn flush(&self) -> Vec<String> {
-        self.runtime.outbox.flush(self.gate()).await
+        self.runtime.outbox.flush(self.gate(), When::Due).await
     }
 }

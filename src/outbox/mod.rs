@@ -1,13 +1,14 @@
 //! Telling the outside world. What is to be told waits in the store, so a failure loses nothing.
 
+mod publish;
 mod sink;
 
 use std::time::Instant;
 
+pub(crate) use publish::{Destination, Publisher, When};
 use serde_json::json;
 pub use sink::Sink;
 
-use crate::auditor;
 use crate::contract::{Error, Result};
 use crate::gate::Gate;
 use crate::ledger::Approval;
@@ -16,6 +17,7 @@ use crate::ledger::Approval;
 pub(crate) struct Outbox {
     /// Where new requests for approval are announced.
     pub approvals: Option<Sink>,
+    pub checkpoints: Publisher,
 }
 
 impl Outbox {
@@ -36,10 +38,11 @@ impl Outbox {
         failure.map_or(Ok(announced), Err)
     }
 
-    /// Announces, and signs a checkpoint over all that has been recorded. Returns what went wrong.
-    pub(crate) async fn flush(&self, gate: &Gate) -> Vec<String> {
+    /// Announces, and signs a checkpoint over all that has been recorded, which is published `when` says.
+    /// Returns what went wrong.
+    pub(crate) async fn flush(&self, gate: &Gate, when: When) -> Vec<String> {
         let announced = self.announce(gate).await.map(drop);
-        let signed = gate.blocking(|gate| auditor::checkpoint(gate.store())).await.flatten().map(drop);
+        let signed = self.checkpoints.flush(gate, when).await;
         [announced, signed].into_iter().filter_map(Result::err).map(|error| error.to_string()).collect()
     }
 }

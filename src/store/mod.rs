@@ -7,6 +7,7 @@ mod erase;
 mod halts;
 mod lease;
 mod log;
+mod publication;
 mod schema;
 mod sessions;
 mod sqlite;
@@ -14,6 +15,7 @@ mod sqlite;
 pub(crate) use charges::Account;
 pub(crate) use lease::Lease;
 pub(crate) use log::{Head, Logged};
+pub(crate) use publication::Publication;
 pub(crate) use sessions::{Owner, session_lease};
 pub(crate) use sqlite::{Row, Store, Tx, params};
 

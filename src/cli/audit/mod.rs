@@ -1,17 +1,17 @@
 //! `seamgate audit`.
 
+mod checkpoint;
 mod erase;
 mod export;
+mod key;
 mod progress;
 mod prove;
 mod show;
+mod status;
 mod verify;
 
-use serde_json::json;
-
 use super::Context;
-use super::output::{Exit, PLAIN, paint, say, say_json, write};
-use crate::auditor;
+use super::output::Exit;
 use crate::contract::Result;
 
 #[derive(clap::Subcommand)]
@@ -28,10 +28,12 @@ pub(super) enum Command {
     VerifyProof(prove::VerifyArgs),
     /// Remove what a run or a person wrote and saw. The chain still verifies
     Erase(erase::Args),
-    /// Print the verifier key, for `audit verify --key`
-    Key,
+    /// Print the verifier key, for `audit verify --key`, or rotate it
+    Key(key::Args),
     /// Print a signed checkpoint, to keep where the agent cannot write
-    Checkpoint,
+    Checkpoint(checkpoint::Args),
+    /// Show how much of the log is signed and published, and the last failure
+    Status,
 }
 
 pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
@@ -42,30 +44,8 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
         Command::Prove(args) => prove::run(context, &args),
         Command::VerifyProof(args) => prove::verify(context, &args),
         Command::Erase(args) => erase::run(context, &args),
-        Command::Key => key(context),
-        Command::Checkpoint => checkpoint(context),
+        Command::Key(args) => key::run(context, &args),
+        Command::Checkpoint(args) => checkpoint::run(context, &args),
+        Command::Status => status::run(context),
     }
-}
-
-fn key(context: &Context) -> Result<Exit> {
-    let store = context.existing_store()?;
-    let key = auditor::verifier_key(&store)?;
-    if context.json {
-        say_json(&json!({"key": key.to_string(), "origin": key.name()}));
-    } else {
-        say(paint(PLAIN, key));
-    }
-    Ok(Exit::Success)
-}
-
-fn checkpoint(context: &Context) -> Result<Exit> {
-    let store = context.existing_store()?;
-    let signed = auditor::checkpoint(&store)?;
-    if context.json {
-        let (size, root) = (signed.tree.size(), hex::encode(signed.tree.root()));
-        say_json(&json!({"checkpoint": signed.text, "size": size, "root": root}));
-    } else {
-        write(signed.text);
-    }
-    Ok(Exit::Success)
 }

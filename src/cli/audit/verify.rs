@@ -17,9 +17,9 @@ pub(in crate::cli) struct Args {
     /// The verifier key that you trust, as `audit key` printed it
     #[arg(long, value_name = "VKEY")]
     key: Option<String>,
-    /// An earlier checkpoint, kept elsewhere, that the log must continue
-    #[arg(long, value_name = "FILE")]
-    checkpoint: Option<PathBuf>,
+    /// An earlier checkpoint, kept elsewhere, that the log must continue, or a folder of them. Repeat it for more
+    #[arg(long, value_name = "PATH")]
+    checkpoint: Vec<PathBuf>,
     /// Make each decision again, and check that each execution was allowed and approved
     #[arg(long)]
     replay: bool,
@@ -40,7 +40,7 @@ enum Waiver {
 pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     let trust = Trust {
         key: args.key.as_deref().map(parse_key).transpose()?,
-        checkpoint: args.checkpoint.as_deref().map(auditor::read_checkpoint).transpose()?,
+        checkpoints: auditor::read_checkpoints(&args.checkpoint)?,
     };
     let report = with_bar("Verifying", |progress| {
         let verify = |reader: Reader<'_>| {

@@ -11,14 +11,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use explain::explain;
-use schema::{Config, SinkSection};
+use schema::{Config, PublishSection, SinkSection};
 
 use super::builder::DEFAULT_STORE;
 use super::controls::Control;
 use super::{HarnessBuilder, files};
 use crate::contract::{Error, Principal, Result};
 use crate::ledger::ApprovalRules;
-use crate::outbox::Sink;
+use crate::outbox::{Destination, Sink};
 
 pub(crate) const FILE_NAME: &str = "seamgate.toml";
 
@@ -85,7 +85,7 @@ impl Project {
     }
 
     pub(crate) fn builder(&self) -> Result<HarnessBuilder> {
-        let Config { policy, approvals, .. } = &self.config;
+        let Config { policy, approvals, audit, .. } = &self.config;
         let mut builder = HarnessBuilder::default().store(self.store_path()?);
 
         let settings = &mut builder.settings;
@@ -99,6 +99,9 @@ impl Project {
         };
         builder.outbox.approvals =
             approvals.notify.as_ref().map(|sink| self.sink("approvals.notify", sink)).transpose()?;
+        let checkpoints = &mut builder.outbox.checkpoints;
+        checkpoints.destination = audit.publish.clone().map(|to| self.destination(to)).transpose()?;
+        checkpoints.interval = audit.interval.map_or(checkpoints.interval, Into::into);
 
         // A project with no policies is valid, and can call nothing.
         let default = self.folder.join("policies").exists().then(|| "policies".into());
@@ -121,6 +124,22 @@ impl Project {
                 .tool(self.tool(name, tool).map_err(|error| self.mistake(&format!("tools.{name}"), error))?);
         }
         self.add_agents(self.add_model(self.add_budgets(builder)?))
+    }
+
+    pub(crate) fn publishes(&self) -> bool {
+        self.config.audit.publish.is_some()
+    }
+
+    fn destination(&self, section: PublishSection) -> Result<Destination> {
+        const KEY: &str = "audit.publish";
+        let PublishSection { folder, url, headers, command, secrets } = section;
+        match (folder, &url, &command) {
+            (Some(folder), None, None) => Ok(Destination::Folder(self.folder.join(folder))),
+            (None, Some(_), None) | (None, None, Some(_)) => {
+                self.sink(KEY, &SinkSection { url, headers, command, secrets }).map(Destination::Sink)
+            }
+            _ => Err(self.mistake(KEY, "give one of `folder`, `url` and `command`")),
+        }
     }
 
     fn sink(&self, key: &str, sink: &SinkSection) -> Result<Sink> {

@@ -23,6 +23,7 @@ pub(super) struct Config {
     pub model: Option<ModelSection>,
     pub policy: PolicySection,
     pub store: StoreSection,
+    pub audit: AuditSection,
     pub principals: BTreeMap<String, PrincipalSection>,
     pub approvals: ApprovalsSection,
     pub tools: BTreeMap<String, ToolSection>,
@@ -93,6 +94,24 @@ pub(super) struct PolicySection {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct StoreSection {
     pub url: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct AuditSection {
+    pub publish: Option<PublishSection>,
+    pub interval: Option<Span>,
+}
+
+/// A folder, or what a [`SinkSection`] holds. Flattening that would let unknown keys through.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct PublishSection {
+    pub folder: Option<PathBuf>,
+    pub url: Option<String>,
+    pub headers: BTreeMap<String, String>,
+    pub command: Option<Vec<String>>,
+    pub secrets: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
