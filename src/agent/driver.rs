@@ -84,7 +84,9 @@ impl Driver {
         if let Ok(unknown) = gate.blocking(still_unknown).await {
             self.state.unknown = unknown;
         }
-        for message in self.runtime.outbox.flush(self.gate(), When::Now).await {
+        // A delegated task ends inside a run, which publishes when it ends itself.
+        let when = if self.state.delegation.is_some() { When::Due } else { When::Now };
+        for message in self.runtime.outbox.flush(self.gate(), when).await {
             self.emit(Event::Warning { message });
         }
         let history = std::mem::take(&mut self.history);
