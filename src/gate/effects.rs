@@ -54,7 +54,7 @@ impl UnknownEffect {
     /// The call as it was sent, for a probe to ask about.
     pub(crate) fn dispatch(&self) -> Option<Dispatch> {
         let Self { id, tool, args, principal, idempotency_key, .. } = self.clone();
-        let scope = Scope::of(principal.clone()?);
+        let scope = Box::new(Scope::of(principal.clone()?));
         Some(Dispatch { id, tool, args, principal: principal?, idempotency_key, scope })
     }
 }

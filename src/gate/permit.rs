@@ -89,7 +89,7 @@ pub struct Dispatch {
     pub principal: Principal,
     /// The same each time this effect is sent. Pass it on to the other system.
     pub idempotency_key: String,
-    pub(crate) scope: Scope,
+    pub(crate) scope: Box<Scope>,
 }
 
 /// The duty to settle a call. If it is dropped instead, the call's outcome becomes unknown.
@@ -113,7 +113,7 @@ impl Permit {
             args: ticket.described.get("args").cloned().unwrap_or_default(),
             principal: ticket.request.scope.principal.clone(),
             idempotency_key: ticket.call.idempotency_key.clone(),
-            scope: ticket.request.scope.clone(),
+            scope: ticket.request.scope.clone().into(),
         };
         Admission::Permitted(Self { dispatch, lease: Arc::clone(&ticket.lease) }, Box::new(ticket))
     }

@@ -10,7 +10,6 @@ mod audit_go;
 mod audit_prove;
 mod audit_publish;
 mod audit_replay;
-mod audit_replay;
 mod audit_rotate;
 mod audit_show;
 mod budgets;
