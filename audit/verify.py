@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Verifies a Seamgate audit export. Written from README.md, and shares no code with Seamgate.
+"""Verifies a Seamgate audit export. It follows README.md, and shares no code with Seamgate.
 
 Needs `pip install cryptography blake3`. Prints one JSON object, and exits 0 if the export is ok.
 """
@@ -23,13 +23,14 @@ MIB = 1 << 20
 BOM = b"\xef\xbb\xbf"
 NUMBER = "(0|[1-9][0-9]{0,19})"
 HASH = "[0-9a-f]{64}"
-ORIGIN = "seamgate/[0-9a-f]{32}"
 MANIFEST = (
     r'\{"format":1,"keys":\["[^"\\]+"(,"[^"\\]+")*\],"payloads":(true|false)'
     rf'(,"start":\{{"size":{NUMBER},"edge":\[("{HASH}"(,"{HASH}")*)?\],'
     rf'"last":"{HASH}","root":"{HASH}"\}})?\}}\n'
 )
-PAYLOAD = rf'\{{"seq":{NUMBER},(?:"salt":"({HASH})","body":(.+)|"erased_by":{NUMBER})\}}'
+PAYLOAD = (
+    rf'\{{"seq":{NUMBER},(?:"salt":"({HASH})","body":(.+)|"erased_by":{NUMBER})\}}'
+)
 
 
 def require(condition: object, problem: str) -> None:
@@ -80,7 +81,9 @@ class Reader:
             while found := file.readline(limit + 2):
                 line = found.removesuffix(b"\n").removesuffix(b"\r")
                 require(len(line) <= limit, f"{path.name} has a line that is too long")
-                require(found.endswith(b"\n"), f"{path.name} stops in the middle of a line")
+                require(
+                    found.endswith(b"\n"), f"{path.name} stops in the middle of a line"
+                )
                 if found.endswith(b"\r\n"):
                     self.mended.add(path.name)
                 yield line
@@ -88,7 +91,10 @@ class Reader:
     def check_bundle(self, folder: Path, digest: str) -> None:
         found = self.raw(folder / "bundles" / f"{digest}.json", 256 * MIB)
         if sha256(found).hex() != digest:
-            tries = (found.removeprefix(BOM), found.removeprefix(BOM).removesuffix(b"\r\n"))
+            tries = (
+                found.removeprefix(BOM),
+                found.removeprefix(BOM).removesuffix(b"\r\n"),
+            )
             digests = (sha256(data.replace(b"\r\n", b"\n")).hex() for data in tries)
             require(digest in digests, f"bundle {digest} has changed")
             self.mended.add(f"{digest}.json")
@@ -102,39 +108,52 @@ class Key:
 
     @staticmethod
     def read(text: str) -> "Key":
-        name, key_id, encoded = parse(r"([^+\s]+)\+([0-9a-f]{8})\+(\S+)", text, "a key").groups()
+        name, key_id, encoded = parse(
+            r"([^+\s]+)\+([0-9a-f]{8})\+(\S+)", text, "a key"
+        ).groups()
         data = unbase64(encoded)
         require(len(data) == 33 and data[0] == 1, "a key is not Ed25519")
-        require(sha256(name.encode() + b"\n" + data)[:4].hex() == key_id, "a key's id is wrong")
+        require(
+            sha256(name.encode() + b"\n" + data)[:4].hex() == key_id,
+            "a key's id is wrong",
+        )
         return Key(name, bytes.fromhex(key_id), data[1:])
 
 
 class Checkpoint:
     def __init__(self, note: str) -> None:
-        require(not re.search("[\x00-\x09\x0b-\x1f]", note), "a checkpoint has a control character")
-        match = parse(rf"(({ORIGIN})\n{NUMBER}\n(\S+)\n)\n((?:.+\n)+)", note, "a checkpoint")
+        require(
+            not re.search("[\x00-\x09\x0b-\x1f]", note),
+            "a checkpoint has a control character",
+        )
+        match = parse(
+            rf"((.+)\n{NUMBER}\n(\S+)\n(?:.+\n)*)\n((?:.+\n)+)", note, "a checkpoint"
+        )
         self.text, self.origin = match[1].encode(), match[2]
         self.size, self.root = int(match[3]), unbase64(match[4])
         self.signatures: list[tuple[str, bytes]] = []
         for line in match[5].split("\n")[:-1]:
-            name, encoded = parse("\u2014 ([^+\\s]+) (\\S+)", line, "a signature line").groups()
+            name, encoded = parse(
+                "\u2014 ([^+\\s]+) (\\S+)", line, "a signature line"
+            ).groups()
             signature = unbase64(encoded)
             require(len(signature) > 4, "a signature is too short")
             self.signatures.append((name, signature))
 
     def signed_by(self, keys: list[Key]) -> bool:
-        """Whether any of the keys signed. A bad signature from one of them is an error."""
-        signed = False
-        for key in keys:
-            for name, signature in self.signatures:
-                if name == key.name == self.origin and signature[:4] == key.id:
-                    try:
-                        public = Ed25519PublicKey.from_public_bytes(key.public)
-                        public.verify(signature[4:], self.text)
-                    except InvalidSignature:
-                        raise ValueError("a checkpoint's signature is wrong") from None
-                    signed = True
-        return signed
+        return any(self.has_signature(key) for key in keys if key.name == self.origin)
+
+    def has_signature(self, key: Key) -> bool:
+        claimed = (
+            s[4:] for name, s in self.signatures if (name, s[:4]) == (key.name, key.id)
+        )
+        try:
+            Ed25519PublicKey.from_public_bytes(key.public).verify(
+                next(claimed, b""), self.text
+            )
+        except InvalidSignature:
+            return False
+        return True
 
 
 class Tree:
@@ -144,10 +163,18 @@ class Tree:
         self.size, self.last = 0, bytes(32)
         self.edge: list[bytes] = []
         if start is not None:
-            self.size, self.edge = start["size"] - 1, [bytes.fromhex(h) for h in start["edge"]]
-            require(self.size >= 0 and len(self.edge) == self.size.bit_count(), "start is wrong")
+            self.size, self.edge = (
+                start["size"] - 1,
+                [bytes.fromhex(h) for h in start["edge"]],
+            )
+            require(
+                self.size >= 0 and len(self.edge) == self.size.bit_count(),
+                "start is wrong",
+            )
             self.add(bytes.fromhex(start["last"]))
-            require(self.root().hex() == start["root"], "start does not lead to its root")
+            require(
+                self.root().hex() == start["root"], "start does not lead to its root"
+            )
 
     def add(self, leaf: bytes) -> None:
         node, size = leaf, self.size
@@ -175,7 +202,10 @@ def read_record(line: bytes, tree: Tree) -> dict[str, Any]:
         require(names.count(name) <= 1, f"record {seq} repeats {name}")
     for name, value in (("v", 1), ("seq", seq), ("prev", tree.last.hex())):
         found = record.get(name)
-        require(found == value and type(found) is type(value), f"record {seq} has the wrong {name}")
+        require(
+            found == value and type(found) is type(value),
+            f"record {seq} has the wrong {name}",
+        )
     for name in record.keys() & {"payload", "bundle"}:
         parse(HASH, str(record[name]), f"the {name} of record {seq}")
     pairs = json.dumps(record.get("erased", []))
@@ -188,19 +218,25 @@ class Payloads:
         self.folder, self.reader = folder, reader
         self.lines = reader.lines(folder / "payloads.jsonl", 256 * MIB + 128)
         self.bundles: set[str] = set()
-        self.awaiting: dict[int, list[int]] = {}  # Erased payloads, by the record that they cite.
+        self.awaiting: dict[
+            int, list[int]
+        ] = {}  # Erased payloads, by the record that they cite.
 
     def check(self, record: dict[str, Any]) -> None:
         seq = record["seq"]
         for erased in self.awaiting.pop(seq, []):
-            covered = any(first <= erased <= last for first, last in record.get("erased", []))
+            covered = any(
+                first <= erased <= last for first, last in record.get("erased", [])
+            )
             require(covered, f"record {seq} did not erase payload {erased}")
         if "bundle" in record and record["bundle"] not in self.bundles:
             self.reader.check_bundle(self.folder, record["bundle"])
             self.bundles.add(record["bundle"])
         if "payload" in record:
             line = next(self.lines, b"").decode()
-            number, salt, body, erased_by = parse(PAYLOAD, line, f"payload {seq}").groups()
+            number, salt, body, erased_by = parse(
+                PAYLOAD, line, f"payload {seq}"
+            ).groups()
             require(int(number) == seq, f"payload {seq} is missing")
             if erased_by is not None:
                 self.awaiting.setdefault(int(erased_by), []).append(seq)
@@ -213,17 +249,29 @@ class Payloads:
         require(not self.awaiting, "a payload is gone, and no later record erased it")
 
 
-def check(folder: Path, trusted: str | None, earlier: Path | None, reader: Reader) -> int:
+def check(
+    folder: Path, trusted: str | None, earlier: Path | None, reader: Reader
+) -> int:
     """Follows "Verifying" in README.md, and returns how many records it checked."""
-    manifest = json.loads(parse(MANIFEST, reader.text(folder / "manifest.json"), "the manifest")[0])
+    manifest = json.loads(
+        parse(MANIFEST, reader.text(folder / "manifest.json"), "the manifest")[0]
+    )
     keys = [Key.read(text) for text in manifest["keys"]]
     head = Checkpoint(reader.text(folder / "checkpoint"))
-    require(all(key.name == head.origin for key in keys), "a key belongs to another log")
     require(head.signed_by(keys), "none of the manifest's keys signed the checkpoint")
     if trusted is not None:
-        require(head.signed_by([Key.read(trusted.strip())]), "the key given did not sign this log")
+        require(
+            head.signed_by([Key.read(trusted.strip())]),
+            "the key given did not sign this log",
+        )
     old = Checkpoint(reader.text(earlier)) if earlier else None
-    require(not old or old.signed_by(keys), "this log's keys did not sign the checkpoint given")
+    require(
+        not old or old.origin == head.origin, "the checkpoint given names another log"
+    )
+    require(
+        not old or old.signed_by(keys),
+        "this log's keys did not sign the checkpoint given",
+    )
 
     payloads = Payloads(folder, reader) if manifest["payloads"] else None
     present = (folder / "payloads.jsonl").exists() or (folder / "bundles").exists()
@@ -231,6 +279,10 @@ def check(folder: Path, trusted: str | None, earlier: Path | None, reader: Reade
 
     tree = Tree(manifest.get("start"))
     first = tree.size
+    require(
+        not old or old.size >= first,
+        "the checkpoint given is from before this increment",
+    )
     old_root = tree.root() if old and old.size == first else None
     for line in reader.lines(folder / "records.jsonl", MIB):
         record = read_record(line, tree)
@@ -239,30 +291,46 @@ def check(folder: Path, trusted: str | None, earlier: Path | None, reader: Reade
             old_root = tree.root()
         if payloads:
             payloads.check(record)
-    require(tree.size > 0, "the log is empty")
-    require(tree.size == head.size, f"the log has {tree.size} records, but {head.size} were signed")
+    require(
+        tree.size == head.size,
+        f"the log has {tree.size} records, but {head.size} were signed",
+    )
     require(tree.root() == head.root, "the records are not those that were signed")
-    require(not old or old.root == old_root, "the log does not continue the checkpoint given")
+    require(
+        not old or old.root == old_root,
+        "the log does not continue the checkpoint given",
+    )
     if payloads:
         payloads.finish()
     return tree.size - first
 
 
-def verify(folder: Path, key: str | None = None, checkpoint: Path | None = None) -> dict[str, Any]:
+def verify(
+    folder: Path, key: str | None = None, checkpoint: Path | None = None
+) -> dict[str, Any]:
     reader = Reader()
     try:
         records = check(folder, key, checkpoint, reader)
     except (ValueError, OSError) as problem:
         return {"ok": False, "trusted": False, "message": str(problem)}
-    notices = [f"undid a byte-order mark or CRLF in {name}" for name in sorted(reader.mended)]
-    return {"ok": True, "trusted": key is not None, "records": records, "notices": notices}
+    notices = [
+        f"undid a byte-order mark or CRLF in {name}" for name in sorted(reader.mended)
+    ]
+    return {
+        "ok": True,
+        "trusted": key is not None,
+        "records": records,
+        "notices": notices,
+    }
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="the export")
     parser.add_argument("--key", help="the verifier key that you trust")
-    parser.add_argument("--checkpoint", type=Path, help="an earlier checkpoint, held elsewhere")
+    parser.add_argument(
+        "--checkpoint", type=Path, help="an earlier checkpoint, held elsewhere"
+    )
     args = parser.parse_args()
     report = verify(args.folder, args.key, args.checkpoint)
     print(json.dumps(report))
