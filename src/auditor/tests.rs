@@ -13,6 +13,8 @@ use crate::audit::{Entry, Kind, SignedCheckpoint, Trust, Verification};
 use crate::contract::ErrorKind;
 use crate::store::Store;
 
+mod tamper_tests;
+
 const BUNDLE: &str = "{\"a.rego\":\n\"package a\"}";
 
 struct Log {
@@ -146,36 +148,6 @@ fn empty_and_in_memory_logs_export() {
         assert_eq!(fs::read_dir(&out).unwrap().count(), 3);
         let report = Export(out).verify();
         assert_eq!((report.ok, report.records, report.payloads), (true, records, None));
-    }
-}
-
-#[test]
-fn every_changed_deleted_swapped_or_cut_byte_is_caught() {
-    let log = Log::with(2);
-    let since = log.checkpoint();
-    append(&log.store, 1);
-    let (whole, increment) = (log.export("whole", None), log.export("increment", Some(&since)));
-    let targets = files().map(|name| (&whole, name));
-    for (export, name) in targets.into_iter().chain([(&increment, "manifest.json".into())]) {
-        let bytes = export.read(&name);
-        for at in 0..bytes.len() {
-            let record = bytes[..at].iter().filter(|byte| **byte == b'\n').count() as u64;
-            for byte in
-                [bytes[at] ^ 1, bytes[at] ^ 0x20, b'\n', b'\r'].into_iter().filter(|byte| *byte != bytes[at])
-            {
-                let report = export.verify_with(&name, &[&bytes[..at], &[byte], &bytes[at + 1..]].concat());
-                assert!(!report.ok, "{name}: byte {at} as {byte}");
-                if name == "records.jsonl" {
-                    let kind = if at + 1 == bytes.len() { CutShort } else { Edited };
-                    assert_eq!(found(&report), (kind, Some(record)), "byte {at} as {byte}: {report}");
-                }
-            }
-            let mut swapped = bytes.clone();
-            swapped.swap(at, at.saturating_sub(1));
-            for damaged in [[&bytes[..at], &bytes[at + 1..]].concat(), bytes[..at].to_vec(), swapped] {
-                assert!(damaged == bytes || !export.verify_with(&name, &damaged).ok, "{name}: byte {at}");
-            }
-        }
     }
 }
 
