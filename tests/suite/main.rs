@@ -20,6 +20,7 @@ mod crash;
 mod docs;
 mod effects;
 mod forger;
+mod format_1;
 mod layering;
 mod models_failures;
 mod models_mock;
