@@ -10,7 +10,7 @@ import hashlib
 import json
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -198,7 +198,16 @@ def read_record(line: bytes, tree: Tree) -> dict[str, Any]:
         fields = None
     require(isinstance(fields, tuple), f"record {seq} is not a JSON object")
     record, names = dict(fields), [name for name, _ in fields]
-    for name in ("v", "seq", "prev", "payload", "bundle", "erased"):
+    for name in (
+        "v",
+        "seq",
+        "prev",
+        "payload",
+        "bundle",
+        "erased",
+        "new_key",
+        "handover",
+    ):
         require(names.count(name) <= 1, f"record {seq} repeats {name}")
     for name, value in (("v", 1), ("seq", seq), ("prev", tree.last.hex())):
         found = record.get(name)
@@ -250,28 +259,20 @@ class Payloads:
 
 
 def check(
-    folder: Path, trusted: str | None, earlier: Path | None, reader: Reader
+    folder: Path, key: str | None, earlier: Sequence[Path], reader: Reader
 ) -> int:
     """Follows "Verifying" in README.md, and returns how many records it checked."""
-    manifest = json.loads(
-        parse(MANIFEST, reader.text(folder / "manifest.json"), "the manifest")[0]
-    )
+    text = reader.text(folder / "manifest.json")
+    manifest = json.loads(parse(MANIFEST, text, "the manifest")[0])
     keys = [Key.read(text) for text in manifest["keys"]]
     head = Checkpoint(reader.text(folder / "checkpoint"))
     require(head.signed_by(keys), "none of the manifest's keys signed the checkpoint")
-    if trusted is not None:
-        require(
-            head.signed_by([Key.read(trusted.strip())]),
-            "the key given did not sign this log",
-        )
-    old = Checkpoint(reader.text(earlier)) if earlier else None
-    require(
-        not old or old.origin == head.origin, "the checkpoint given names another log"
-    )
-    require(
-        not old or old.signed_by(keys),
-        "this log's keys did not sign the checkpoint given",
-    )
+    if key is not None:
+        require(head.signed_by([Key.read(key.strip())]), "the key given did not sign")
+    held = [Checkpoint(reader.text(path)) for path in earlier]
+    for old in held:
+        require(old.origin == head.origin, "a checkpoint given names another log")
+        require(old.signed_by(keys), "this log's keys did not sign a checkpoint given")
 
     payloads = Payloads(folder, reader) if manifest["payloads"] else None
     present = (folder / "payloads.jsonl").exists() or (folder / "bundles").exists()
@@ -279,38 +280,36 @@ def check(
 
     tree = Tree(manifest.get("start"))
     first = tree.size
-    require(
-        not old or old.size >= first,
-        "the checkpoint given is from before this increment",
-    )
-    old_root = tree.root() if old and old.size == first else None
+    sizes = {old.size for old in held if old.size >= first}
+    require(sizes or not held, "every checkpoint given is from before this increment")
+    roots, new_key = {first: tree.root()}, None
     for line in reader.lines(folder / "records.jsonl", MIB):
         record = read_record(line, tree)
         tree.add(sha256(b"\x00" + line))
-        if old and old.size == tree.size:
-            old_root = tree.root()
+        new_key = record.get("new_key", new_key)
+        if tree.size in sizes:
+            roots[tree.size] = tree.root()
         if payloads:
             payloads.check(record)
-    require(
-        tree.size == head.size,
-        f"the log has {tree.size} records, but {head.size} were signed",
-    )
+    require(tree.size == head.size, f"{head.size} records were signed, not {tree.size}")
     require(tree.root() == head.root, "the records are not those that were signed")
-    require(
-        not old or old.root == old_root,
-        "the log does not continue the checkpoint given",
+    if new_key is not None:
+        require(head.signed_by([Key.read(str(new_key))]), "a retired key signed")
+    continues = all(
+        roots.get(old.size) == old.root for old in held if old.size in sizes
     )
+    require(continues, "the log does not continue a checkpoint given")
     if payloads:
         payloads.finish()
     return tree.size - first
 
 
 def verify(
-    folder: Path, key: str | None = None, checkpoint: Path | None = None
+    folder: Path, key: str | None = None, earlier: Sequence[Path] = ()
 ) -> dict[str, Any]:
     reader = Reader()
     try:
-        records = check(folder, key, checkpoint, reader)
+        records = check(folder, key, earlier, reader)
     except (ValueError, OSError) as problem:
         return {"ok": False, "trusted": False, "message": str(problem)}
     notices = [
@@ -329,7 +328,11 @@ def main() -> int:
     parser.add_argument("folder", type=Path, help="the export")
     parser.add_argument("--key", help="the verifier key that you trust")
     parser.add_argument(
-        "--checkpoint", type=Path, help="an earlier checkpoint, held elsewhere"
+        "--checkpoint",
+        type=Path,
+        action="append",
+        default=[],
+        help="an earlier checkpoint; may be repeated",
     )
     args = parser.parse_args()
     report = verify(args.folder, args.key, args.checkpoint)
