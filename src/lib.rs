@@ -71,4 +71,4 @@ pub use model::{
     Thinking,
 };
 pub use outbox::Sink;
-pub use tool::{CommandTool, HttpTool, SqliteTool, Tool};
+pub use tool::{CommandTool, Credential, HttpTool, Sandbox, SandboxBackend, SqliteTool, Tool};

@@ -68,6 +68,9 @@ pub(crate) struct Entry {
     pub mode: Option<Mode>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<String>,
+    /// The name of the credential that the call, or its probe, was given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credential: Option<String>,
     /// One word from a fixed list for each kind, such as `dispatch` or `unknown`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<String>,

@@ -118,6 +118,7 @@ impl Told {
             entry.rules.join(", "),
             entry.approval.clone().unwrap_or_default(),
             plan.unwrap_or_default(),
+            entry.credential.as_ref().map(|name| format!("credential {name}")).unwrap_or_default(),
             entry.shadow.map(|verdict| format!("in shadow: {verdict}")).unwrap_or_default(),
         ]
     }

@@ -8,6 +8,7 @@ use super::catalog::Declared;
 use super::claim::Step;
 use super::judge::Subject;
 use super::memory::put;
+use super::privileges::Grant;
 use super::{Admission, CallRequest, CallResult, Gate, Permit, Ticket};
 use crate::audit::Entry;
 use crate::chain::Finding;
@@ -50,14 +51,18 @@ impl Gate {
                     args = instead;
                     continue;
                 }
-                Step::Run { call, lease, settler } => Permit::issue(Ticket {
-                    request: request.clone(),
-                    call,
-                    described: subject.fields,
-                    trace,
-                    lease: Arc::new(lease),
-                    settler,
-                }),
+                Step::Run { call, lease, settler } => Permit::issue(
+                    Ticket {
+                        request: request.clone(),
+                        call,
+                        described: subject.fields,
+                        trace,
+                        lease: Arc::new(lease),
+                        settler,
+                    },
+                    // Only an observed call, which does not run, gets this far without one.
+                    self.grant(&parsed).unwrap_or_default(),
+                ),
                 Step::Repeat(call) => Admission::Answered(self.release_stored(&parsed, &call)?.after(trace)),
                 Step::InFlight(call) => Admission::InFlight(CallResult::in_flight(&call).after(trace)),
                 Step::Answer(result) => Admission::Answered(result.after(trace)),
@@ -85,6 +90,11 @@ impl Gate {
         let principal = self.store.pseudonym(&request.scope.principal);
         let digest = self.store.keyed("call", &[&principal, &tool.spec.name, &json::canonical(&args)]);
         Parsed { request, tool, args, digest }
+    }
+
+    /// What the call would run with. It depends only on the settings, so it is the same each time.
+    pub(super) fn grant(&self, parsed: &Parsed<'_>) -> Result<Grant, Box<Finding>> {
+        self.settings.privileges.grant(&parsed.request.scope.principal, &parsed.tool.spec.name)
     }
 
     /// Records a call that is too malformed for any policy to be asked.

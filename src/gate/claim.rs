@@ -152,6 +152,9 @@ impl Work<'_> {
         judged.findings.extend(self.halts(Some(&tool.spec.name))?);
         judged.findings.extend(self.profile_refusals(Using::Tool(&tool.spec.name)));
         judged.findings.extend((plan == Plan::Conflict).then(|| case.key_conflict()));
+        let grant = self.gate.grant(case.parsed);
+        let credential = grant.as_ref().ok().and_then(|grant| grant.name());
+        judged.findings.extend(grant.err().map(|refusal| *refusal));
         let charges = match plan {
             Plan::Dispatch => self.price_call(&tool.spec.name, &mut judged.findings)?,
             _ => Charges::new(),
@@ -164,6 +167,7 @@ impl Work<'_> {
                 case.earlier.as_ref().filter(|_| allowed).map_or(&request.id, |call| &call.id).clone(),
             ),
             tool: Some(tool.spec.name.clone()),
+            credential: credential.filter(|_| allowed && plan.runs()),
             status: allowed.then(|| json::word(&plan)),
             ..Entry::default()
         };

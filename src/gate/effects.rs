@@ -52,10 +52,11 @@ impl UnknownEffect {
     }
 
     /// The call as it was sent, for a probe to ask about.
-    pub(crate) fn dispatch(&self) -> Option<Dispatch> {
+    pub(crate) fn dispatch(&self, gate: &Gate) -> Option<Dispatch> {
         let Self { id, tool, args, principal, idempotency_key, .. } = self.clone();
         let scope = Box::new(Scope::of(principal.clone()?));
-        Some(Dispatch { id, tool, args, principal: principal?, idempotency_key, scope })
+        let grant = gate.settings.privileges.grant(&scope.principal, &tool).ok()?.into();
+        Some(Dispatch { id, tool, args, principal: principal?, idempotency_key, scope, grant })
     }
 }
 
@@ -210,7 +211,11 @@ impl Work<'_> {
         if matches!(call.state, CallState::DidNotHappen | CallState::Suspended) {
             self.tx.refund(&call.id)?;
         }
-        self.record(self.outcome_entry(call, true), &resolved.unwrap_or_default())
+        let resolved = resolved.unwrap_or_default();
+        let probed = call.body.as_ref().filter(|_| resolved.get("source").is_some_and(|by| by == "probe"));
+        let credential = probed
+            .and_then(|body| self.gate.settings.privileges.grant(&body.principal, &call.tool).ok()?.name());
+        self.record(Entry { credential, ..self.outcome_entry(call, true) }, &resolved)
     }
 
     fn outcome_entry(&self, call: &Call, by_actor: bool) -> Entry {

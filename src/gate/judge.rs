@@ -144,6 +144,7 @@ impl Work<'_> {
             call: about.call,
             tool: about.tool,
             status: about.status,
+            credential: about.credential,
             seam: Some(decision.seam),
             verdict: Some(decision.verdict),
             shadow: decision.shadow,

@@ -17,6 +17,7 @@ mod model;
 mod observe;
 mod outcome;
 mod permit;
+mod privileges;
 mod release;
 mod request;
 mod rule;
@@ -39,6 +40,7 @@ pub(crate) use model::{Passage, Prompt};
 pub(crate) use outcome::Trace;
 pub use outcome::{Alert, CallResult, CallStatus};
 pub use permit::{Admission, Dispatch, Permit, Ticket};
+pub(crate) use privileges::{Entitlement, Fetch, Guarded, Privileges};
 pub use request::CallRequest;
 pub(crate) use request::Scope;
 pub(crate) use work::Work;
@@ -74,6 +76,7 @@ pub(crate) struct Settings {
     pub approvals: ApprovalRules,
     pub budgets: BTreeMap<String, Budget>,
     pub prices: BTreeMap<String, Price>,
+    pub privileges: Privileges,
     /// How long one policy may take over one input.
     pub time_limit: Duration,
 }
@@ -88,6 +91,7 @@ impl Default for Settings {
             approvals: ApprovalRules::default(),
             budgets: BTreeMap::new(),
             prices: BTreeMap::new(),
+            privileges: Privileges::default(),
             time_limit: Duration::from_secs(2),
         }
     }

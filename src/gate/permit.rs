@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::privileges::Grant;
 use super::{CallRequest, CallResult, Scope, Trace};
 use crate::chain::Decision;
 use crate::contract::Principal;
@@ -90,6 +91,7 @@ pub struct Dispatch {
     /// The same each time this effect is sent. Pass it on to the other system.
     pub idempotency_key: String,
     pub(crate) scope: Box<Scope>,
+    pub(crate) grant: Box<Grant>,
 }
 
 /// The duty to settle a call. If it is dropped instead, the call's outcome becomes unknown.
@@ -106,7 +108,7 @@ pub struct Ticket {
 
 impl Permit {
     /// The one place where a permit is made. `ticket` exists only once the admission has committed.
-    pub(super) fn issue(ticket: Ticket) -> Admission {
+    pub(super) fn issue(ticket: Ticket, grant: Grant) -> Admission {
         let dispatch = Dispatch {
             id: ticket.call.id.clone(),
             tool: ticket.call.tool.clone(),
@@ -114,6 +116,7 @@ impl Permit {
             principal: ticket.request.scope.principal.clone(),
             idempotency_key: ticket.call.idempotency_key.clone(),
             scope: ticket.request.scope.clone().into(),
+            grant: grant.into(),
         };
         Admission::Permitted(Self { dispatch, lease: Arc::clone(&ticket.lease) }, Box::new(ticket))
     }

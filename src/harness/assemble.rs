@@ -16,12 +16,13 @@ use crate::tool::{Tool, Toolbox};
 
 impl HarnessBuilder {
     /// Loads and checks the policies, and opens the store, creating it if need be.
-    pub fn build(self) -> Result<Harness> {
+    pub fn build(mut self) -> Result<Harness> {
         let catalog = self.catalog()?;
         let bundle = self.bundle(&catalog)?;
         let rules =
             Arc::new(Rules::new(bundle.clone(), &self.policies.native, catalog.clone(), &self.settings)?);
         let store = self.store.as_deref().map_or_else(Store::in_memory, Store::open)?;
+        self.settings.privileges.guarded = Arc::new(self.all_guarded()?);
         let gate = Gate::new(Arc::new(store), rules, self.settings.clone());
         let runtime = Arc::new_cyclic(|runtime| self.runtime(gate, runtime));
         let reloader =
@@ -86,6 +87,7 @@ impl HarnessBuilder {
                 .flatten()
                 .try_for_each(|tool| check(format!("the agent `{id}` may use"), tool))?;
         }
+        self.check_credentials()?;
         Catalog::new(tools.iter().map(|tool| tool.spec().clone()))
     }
 

@@ -12,7 +12,7 @@ use super::reload::PolicySources;
 use crate::agent::{Profile, SubAgent};
 use crate::chain::Policy;
 use crate::contract::{Error, Result};
-use crate::gate::Settings;
+use crate::gate::{Guarded, Settings};
 use crate::ledger::{AgentProfile, ApprovalRules, Budget, Price, exact};
 use crate::model::{Model, Thinking};
 use crate::outbox::{Destination, Outbox, Sink};
@@ -33,6 +33,8 @@ pub struct HarnessBuilder {
     pub(crate) settings: Settings,
     pub(crate) profile: Profile,
     pub(crate) outbox: Outbox,
+    /// What sandboxes protect, beyond what the other fields tell.
+    pub(super) guarded: Guarded,
     pub(super) mistake: Option<Error>,
 }
 
@@ -49,6 +51,7 @@ impl Default for HarnessBuilder {
             settings: Settings::default(),
             profile: Profile::default(),
             outbox: Outbox::default(),
+            guarded: Guarded::default(),
             mistake: None,
         }
     }

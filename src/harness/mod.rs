@@ -6,6 +6,7 @@ pub(crate) mod config;
 mod controls;
 pub(crate) mod files;
 pub(crate) mod policies;
+mod privileges;
 mod reload;
 pub(crate) mod testing;
 

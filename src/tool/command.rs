@@ -1,7 +1,7 @@
 //! Tools that run a program.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 
@@ -9,11 +9,11 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
-use super::Outcome;
 use super::secrets::Secrets;
+use super::{Outcome, Sandbox, credential};
 use crate::contract::limits::RESULT_BYTES;
 use crate::contract::{ToolError, ToolResult, json};
-use crate::gate::Dispatch;
+use crate::gate::{Dispatch, Guarded};
 use crate::store::Lease;
 
 /// A program that reads its arguments as JSON on stdin, and prints its result on stdout.
@@ -30,6 +30,10 @@ pub struct CommandTool {
     secrets: Vec<String>,
     did_not_happen: Vec<i32>,
     max_output: usize,
+    sandbox: Option<Box<Sandbox>>,
+    /// What the sandbox must protect. It comes from the gate, with each call.
+    guarded: Option<Arc<Guarded>>,
+    prints_a_secret: bool,
 }
 
 impl CommandTool {
@@ -42,6 +46,9 @@ impl CommandTool {
             secrets: Vec::new(),
             did_not_happen: Vec::new(),
             max_output: RESULT_BYTES,
+            sandbox: None,
+            guarded: None,
+            prints_a_secret: false,
         }
     }
 
@@ -73,11 +80,38 @@ impl CommandTool {
         Self { max_output: bytes.min(RESULT_BYTES), ..self }
     }
 
-    pub(super) fn target(&self) -> String {
-        json::of(&(&self.argv, &self.env, &self.secrets)).to_string()
+    /// Runs the program only in `sandbox`. Where that cannot be set up, the call fails with no effect.
+    pub fn sandbox(self, sandbox: Sandbox) -> Self {
+        Self { sandbox: Some(sandbox.into()), ..self }
     }
 
-    pub(super) async fn call(self, dispatch: Dispatch, lease: Option<Arc<Lease>>) -> Outcome {
+    /// Its output is then returned as it is, and no failure quotes it.
+    pub(super) fn printing_a_secret(self) -> Self {
+        Self { prints_a_secret: true, ..self }
+    }
+
+    /// The program's real path, if it is named by a path and is there.
+    pub(crate) fn program_file(&self) -> Option<PathBuf> {
+        let program = self.argv.first().filter(|program| program.contains('/'))?;
+        self.own_folder().join(program).canonicalize().ok()
+    }
+
+    pub(crate) fn writable(&self) -> Vec<PathBuf> {
+        self.sandbox.iter().flat_map(|sandbox| sandbox.writable(self.own_folder())).collect()
+    }
+
+    fn own_folder(&self) -> &Path {
+        self.folder.as_deref().unwrap_or(".".as_ref())
+    }
+
+    pub(super) fn target(&self) -> String {
+        let program = json::of(&(&self.argv, &self.env, &self.secrets));
+        self.sandbox.iter().fold(program, |program, sandbox| json::of(&(program, sandbox))).to_string()
+    }
+
+    pub(super) async fn call(mut self, dispatch: Dispatch, lease: Option<Arc<Lease>>) -> Outcome {
+        self.guarded = Some(Arc::clone(&dispatch.grant.guarded));
+        self.env.extend(dispatch.credential().map(|value| (credential::VARIABLE.into(), value.into())));
         let principal = dispatch.principal;
         let tool = self
             .env("SEAMGATE_CALL", dispatch.id)
@@ -94,7 +128,18 @@ impl CommandTool {
         let mut secrets = Secrets::default();
         let outcome = async {
             let mut command = self.command(&mut secrets)?;
-            let (child, group) = Group::spawn(&mut command, lease).map_err(|error| {
+            if let Some(sandbox) = &self.sandbox {
+                let guarded = self.guarded.as_deref().ok_or_else(|| {
+                    ToolError::did_not_happen(
+                        "only a tool, a probe or a credential's command can have a sandbox",
+                    )
+                })?;
+                let (child, group, scratch) = sandbox.start(command.as_std(), guarded, lease).await?;
+                let outcome = self.converse(child, &group, input).await;
+                drop((group, scratch));
+                return outcome;
+            }
+            let (child, group) = Group::spawn(&mut command, lease, Command::spawn).map_err(|error| {
                 ToolError::did_not_happen(format!(
                     "`{}` could not be started: {error}",
                     self.argv.first().map_or("", String::as_str)
@@ -103,14 +148,13 @@ impl CommandTool {
             self.converse(child, &group, input).await
         };
         let outcome = outcome.await;
-        secrets.scrub(outcome)
+        if self.prints_a_secret { outcome } else { secrets.scrub(outcome) }
     }
 
     fn command(&self, secrets: &mut Secrets) -> Result<Command, ToolError> {
         let (program, arguments) =
             self.argv.split_first().ok_or_else(|| ToolError::did_not_happen("the command is empty"))?;
-        let folder = std::path::absolute(self.folder.as_deref().unwrap_or(".".as_ref()))
-            .map_err(ToolError::never_sent)?;
+        let folder = std::path::absolute(self.own_folder()).map_err(ToolError::never_sent)?;
         let mut command =
             Command::new(if program.contains('/') { folder.join(program) } else { program.into() });
         command.args(arguments).current_dir(folder).env_clear();
@@ -141,7 +185,7 @@ impl CommandTool {
             tokio::try_join!(feed, self.collect(stdout), self.collect(stderr), exit)?;
         let said = [errors.trim(), output.trim()]
             .into_iter()
-            .filter(|text| !text.is_empty())
+            .filter(|text| !text.is_empty() && !self.prints_a_secret)
             .collect::<Vec<_>>()
             .join("\n");
         let said = if said.is_empty() { said } else { format!(": {said}") };
@@ -175,14 +219,19 @@ impl CommandTool {
 /// Its leader is a reaper that waits on a pipe from us, and kills the group when the pipe closes.
 /// The reaper also holds the call's lease. So if we are killed, nobody can conclude that the call
 /// did not happen while an orphan is still about to make it happen.
-struct Group {
+pub(super) struct Group {
     id: Option<Pid>,
     _reaper: Child,
     _lease: Option<Arc<Lease>>,
 }
 
 impl Group {
-    fn spawn(command: &mut Command, lease: Option<Arc<Lease>>) -> std::io::Result<(Child, Self)> {
+    /// `start` spawns `command`, once that is set to join the group.
+    pub(super) fn spawn(
+        command: &mut Command,
+        lease: Option<Arc<Lease>>,
+        start: impl FnOnce(&mut Command) -> std::io::Result<Child>,
+    ) -> std::io::Result<(Child, Self)> {
         let held = lease.as_deref().map(Lease::share).transpose()?.flatten();
         let reaper = Command::new("/bin/sh")
             .args(["-c", "trap '' HUP INT TERM; read -r closed; kill -s KILL 0", "seamgate-reaper"])
@@ -197,7 +246,7 @@ impl Group {
             .and_then(|id| i32::try_from(id).ok())
             .ok_or_else(|| std::io::Error::other("no process id"))?;
         let group = Self { id: Pid::from_raw(id), _reaper: reaper, _lease: lease };
-        Ok((command.process_group(id).kill_on_drop(true).spawn()?, group))
+        Ok((start(command.process_group(id).kill_on_drop(true))?, group))
     }
 
     /// The reaper is not waited for until we are dropped, so the id cannot have been reused.

@@ -143,7 +143,7 @@ impl Toolbox {
             Ok(None) => return !just_sent,
             Err(_) => return false,
         };
-        let Some(dispatch) = effect.dispatch() else { return false };
+        let Some(dispatch) = effect.dispatch(&self.gate) else { return false };
         let age = (self.gate.store().now() - effect.started).to_std().unwrap_or_default();
         let asked = effect.clone();
         let stopped =

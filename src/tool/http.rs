@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use url::Url;
 
 use super::Outcome;
+use super::credential::{TakesCredential, VARIABLE};
 use super::secrets::Secrets;
 use crate::contract::limits::RESULT_BYTES;
 use crate::contract::{Error, Result, ToolError, ToolResult, json};
@@ -49,6 +50,7 @@ impl HttpTool {
     }
 
     /// Adds a header. `${NAME}` in its value is that environment variable, masked in the response.
+    /// `${SEAMGATE_CREDENTIAL}` is the call's [`Credential`](super::Credential).
     pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.headers.insert(name.into(), value.into());
         self
@@ -64,8 +66,16 @@ impl HttpTool {
         json::of(&(self.method.as_str(), self.url.as_str(), &self.headers)).to_string()
     }
 
+    pub(super) fn takes_credential(&self) -> TakesCredential {
+        let placeholder = format!("${{{VARIABLE}}}");
+        match self.headers.values().any(|value| value.contains(&placeholder)) {
+            true => TakesCredential::Always,
+            false => TakesCredential::No,
+        }
+    }
+
     pub(super) async fn call(self, dispatch: Dispatch) -> Outcome {
-        let mut secrets = Secrets::default();
+        let mut secrets = Secrets::with_credential(dispatch.credential());
         let outcome = match self.request(dispatch, &mut secrets) {
             Ok(request) => self.send(request).await,
             Err(error) => Err(error),

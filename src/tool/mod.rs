@@ -1,8 +1,10 @@
 //! The boundary to the systems that agents act on. A tool runs only with a [`Permit`].
 
 mod command;
+mod credential;
 mod execute;
 mod http;
+pub(crate) mod sandbox;
 mod secrets;
 mod sqlite;
 
@@ -10,10 +12,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use command::CommandTool;
+pub use credential::Credential;
+pub(crate) use credential::TakesCredential;
 pub(crate) use execute::Toolbox;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 pub use http::HttpTool;
+pub use sandbox::{Sandbox, SandboxBackend};
 use schemars::JsonSchema;
 pub(crate) use secrets::Secrets;
 use serde::Deserialize;
@@ -44,6 +49,9 @@ pub struct Tool {
     probe: Option<Probe>,
     probe_after: Duration,
     timeout: Duration,
+    takes_credential: TakesCredential,
+    /// The programs behind the handler and the probe.
+    commands: Vec<CommandTool>,
 }
 
 impl Tool {
@@ -74,41 +82,41 @@ impl Tool {
 
     /// A tool that runs a program.
     pub fn command(name: impl Into<String>, description: impl Into<String>, command: CommandTool) -> Self {
-        let target = command.target();
-        Self::with_handler(
-            name,
-            description,
-            target,
-            Arc::new(move |dispatch, lease| command.clone().call(dispatch, Some(lease)).boxed()),
-        )
+        let (target, commands) = (command.target(), vec![command.clone()]);
+        let handler: Handler =
+            Arc::new(move |dispatch, lease| command.clone().call(dispatch, Some(lease)).boxed());
+        Self { commands, ..Self::with_handler(name, description, target, handler) }
     }
 
     /// A tool that makes an HTTP request.
     pub fn http(name: impl Into<String>, description: impl Into<String>, http: HttpTool) -> Self {
-        let target = http.target();
-        Self::with_handler(
-            name,
-            description,
-            target,
-            Arc::new(move |dispatch, _| http.clone().call(dispatch).boxed()),
-        )
+        let (target, takes_credential) = (http.target(), http.takes_credential());
+        let handler: Handler = Arc::new(move |dispatch, _| http.clone().call(dispatch).boxed());
+        Self { takes_credential, ..Self::with_handler(name, description, target, handler) }
     }
 
     /// A tool that runs SQL on a SQLite file.
     pub fn sqlite(name: impl Into<String>, description: impl Into<String>, sqlite: SqliteTool) -> Self {
         let target = sqlite.target();
-        Self::with_handler(
-            name,
-            description,
-            target,
-            Arc::new(move |dispatch, lease| sqlite.clone().call(dispatch, lease).boxed()),
-        )
+        let handler: Handler = Arc::new(move |dispatch, lease| sqlite.clone().call(dispatch, lease).boxed());
+        Self {
+            takes_credential: TakesCredential::No,
+            ..Self::with_handler(name, description, target, handler)
+        }
     }
 
     /// A tool that the gate knows of, and that something else runs.
     pub fn declared(name: impl Into<String>, description: impl Into<String>) -> Self {
         let spec = ToolSpec { name: name.into(), description: description.into(), ..ToolSpec::default() };
-        Self { spec, handler: None, probe: None, probe_after: Duration::ZERO, timeout: DEFAULT_TIMEOUT }
+        Self {
+            spec,
+            handler: None,
+            probe: None,
+            probe_after: Duration::ZERO,
+            timeout: DEFAULT_TIMEOUT,
+            takes_credential: TakesCredential::No,
+            commands: Vec::new(),
+        }
     }
 
     fn with_handler(
@@ -119,6 +127,7 @@ impl Tool {
     ) -> Self {
         let mut tool = Self::declared(name, description);
         (tool.spec.target, tool.handler) = (target, Some(handler));
+        tool.takes_credential = TakesCredential::IfGiven;
         tool
     }
 
@@ -164,7 +173,8 @@ impl Tool {
 
     /// Sets a program as the probe. It is run like the tool, and prints `{"happened": false}` or
     /// `{"happened": true, "result": …}`.
-    pub fn reconcile_command(self, command: CommandTool) -> Self {
+    pub fn reconcile_command(mut self, command: CommandTool) -> Self {
+        self.commands.push(command.clone());
         self.reconcile(move |dispatch| {
             command.clone().call(dispatch, None).map(|printed| read_probe(&printed?.text))
         })
@@ -181,9 +191,20 @@ impl Tool {
         &self.spec
     }
 
+    pub(crate) fn takes_credential(&self) -> TakesCredential {
+        match self.takes_credential {
+            TakesCredential::No if self.probe.is_some() => TakesCredential::IfGiven,
+            takes => takes,
+        }
+    }
+
+    pub(crate) fn commands(&self) -> &[CommandTool] {
+        &self.commands
+    }
+
     /// Runs the call that `permit` is for. Dropping the future cancels it.
     pub async fn call(&self, permit: Permit) -> Result<ToolResult, ToolError> {
-        let (dispatch, lease) = permit.spend();
+        let (mut dispatch, lease) = permit.spend();
         let name = &self.spec.name;
         if dispatch.tool != *name {
             return Err(ToolError::did_not_happen(format!(
@@ -196,12 +217,25 @@ impl Tool {
                 "{name} is only declared; it has no `command`, `http` or `sqlite` to run"
             )));
         };
-        self.guarded(async move { handler(dispatch, lease).await }).await
+        let secrets = self.equip(&mut dispatch).await?;
+        self.guarded(async move { secrets.scrub(handler(dispatch, lease).await) }).await
     }
 
-    async fn probe(&self, dispatch: Dispatch) -> Option<Result<Resolution, ToolError>> {
+    async fn probe(&self, mut dispatch: Dispatch) -> Option<Result<Resolution, ToolError>> {
         let probe = self.probe.clone()?;
-        Some(self.guarded(async move { probe(dispatch).await }).await)
+        let secrets = match self.equip(&mut dispatch).await {
+            Ok(secrets) => secrets,
+            Err(error) => return Some(Err(error)),
+        };
+        let masked = async move {
+            let outcome = match probe(dispatch).await {
+                Ok(Resolution::DidNotHappen) => return Ok(Resolution::DidNotHappen),
+                Ok(Resolution::Happened(result)) => Ok(result),
+                Err(error) => Err(error),
+            };
+            secrets.scrub(outcome).map(Resolution::Happened)
+        };
+        Some(self.guarded(masked).await)
     }
 
     /// Runs users' code on a task of its own, so that it cannot block the timeout or panic through.

@@ -6,21 +6,34 @@ use crate::contract::{ToolError, ToolResult};
 #[derive(Default)]
 pub(crate) struct Secrets {
     values: Vec<String>,
+    /// What `SEAMGATE_CREDENTIAL` stands for. It never comes from our own environment.
+    credential: Option<String>,
 }
 
 impl Secrets {
+    pub(super) fn with_credential(credential: Option<&str>) -> Self {
+        Self { credential: credential.map(String::from), ..Self::default() }
+    }
+
     pub(crate) fn read(&mut self, variable: &str) -> Result<String, ToolError> {
-        let value = std::env::var(variable).ok().filter(|value| !value.is_empty());
+        let value = match variable {
+            super::credential::VARIABLE => self.credential.clone(),
+            _ => std::env::var(variable).ok().filter(|value| !value.is_empty()),
+        };
         let value = value.ok_or_else(|| {
             ToolError::did_not_happen(format!("the environment variable {variable} is not set"))
         })?;
+        self.mask(&value);
+        Ok(value)
+    }
+
+    pub(super) fn mask(&mut self, value: &str) {
         let quoted = serde_json::Value::from(value.trim()).to_string();
         let in_json = quoted.get(1..quoted.len() - 1).unwrap_or_default();
         let in_url: String = url::form_urlencoded::byte_serialize(value.trim().as_bytes()).collect();
         self.values.extend([value.trim().into(), in_json.into(), in_json.replace('/', "\\/"), in_url]);
         // Longest first, so that a secret inside another leaves nothing of the outer one.
         self.values.sort_by_key(|value| std::cmp::Reverse(value.len()));
-        Ok(value)
     }
 
     /// `template` with each `${NAME}` replaced by that variable.

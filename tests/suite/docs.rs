@@ -44,8 +44,17 @@ fn the_example_of_each_control() {
     for example in examples.map(Result::unwrap) {
         let page = format!("examples/controls/{}/README.md", example.file_name().display());
         assert!(read("docs/controls.md").contains(&page), "docs/controls.md does not list {page}");
-        follow_in(&Project::copy_of(&example.path()), &page);
+        if example.file_name() != "sandbox" {
+            follow_in(&Project::copy_of(&example.path()), &page);
+        }
     }
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn the_example_of_the_sandbox() {
+    let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/controls/sandbox");
+    follow_in(&Project::copy_of(&example), "examples/controls/sandbox/README.md");
 }
 
 #[test]

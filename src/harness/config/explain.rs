@@ -5,13 +5,14 @@ use std::path::Path;
 use crate::contract::Error;
 use crate::contract::text::did_you_mean;
 
-const WORDS: [(&str, &str); 10] = [
+const WORDS: [(&str, &str); 11] = [
     ("unknown field", "unknown key"),
     ("missing field", "missing key"),
     ("unknown variant", "unknown value"),
     ("expected a sequence", r#"expected a list, like ["a", "b"]"#),
     ("expected a map", "expected a table"),
     ("expected a nonzero u32", "expected a whole number above 0"),
+    ("expected a nonzero u64", "expected a whole number above 0"),
     ("expected u16", "expected an exit code or an HTTP status"),
     ("expected u32", "expected a whole number"),
     ("expected usize", "expected a whole number"),
@@ -36,6 +37,9 @@ pub(super) fn explain(file: &Path, text: &str, error: &toml::de::Error) -> Error
     let hint = match quoted.next() {
         Some("api_key") if message.contains("`api_key_env`") => {
             "; keep the key in an environment variable, and name that in `api_key_env`".into()
+        }
+        Some("value" | "token" | "password") if message.contains("`tenants`") => {
+            "; a credential is never written here, but comes from `env`, `file` or `command`".into()
         }
         Some(word) if message.starts_with("unknown") => did_you_mean(word, quoted),
         _ => String::new(),

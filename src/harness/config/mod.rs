@@ -4,6 +4,7 @@ mod agents;
 mod budgets;
 mod explain;
 mod model;
+mod privileges;
 mod schema;
 mod tools;
 
@@ -123,7 +124,7 @@ impl Project {
             builder = builder
                 .tool(self.tool(name, tool).map_err(|error| self.mistake(&format!("tools.{name}"), error))?);
         }
-        self.add_agents(self.add_model(self.add_budgets(builder)?))
+        self.add_agents(self.add_model(self.add_budgets(self.add_privileges(builder)?)?))
     }
 
     pub(crate) fn publishes(&self) -> bool {

@@ -9,6 +9,7 @@ use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::privileges::{CredentialSection, SandboxSection};
 use crate::contract::Effect;
 use crate::contract::text::time_or_day;
 use crate::ledger::{AgentStatus, BudgetScope};
@@ -27,6 +28,7 @@ pub(super) struct Config {
     pub principals: BTreeMap<String, PrincipalSection>,
     pub approvals: ApprovalsSection,
     pub tools: BTreeMap<String, ToolSection>,
+    pub credentials: BTreeMap<String, CredentialSection>,
     pub budgets: BTreeMap<String, BudgetSection>,
     pub prices: BTreeMap<String, PriceSection>,
 }
@@ -154,6 +156,7 @@ pub(super) struct ToolSection {
     pub sqlite: Option<SqliteSection>,
     pub env: BTreeMap<String, String>,
     pub secrets: Vec<String>,
+    pub sandbox: Option<SandboxSection>,
     pub max_output_bytes: Option<usize>,
     /// Exit codes, or HTTP statuses.
     pub did_not_happen: Vec<u16>,

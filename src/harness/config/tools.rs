@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::Project;
+use super::privileges::SandboxSection;
 use super::schema::{HttpSection, SqliteSection, ToolSection};
 use crate::contract::{Effect, Error, Result};
 use crate::harness::files;
@@ -17,6 +18,8 @@ impl Project {
                 section.env.iter().fold(self.command(argv, &section.secrets)?, |command, (name, value)| {
                     command.env(name, value)
                 });
+            let command =
+                section.sandbox.iter().map(SandboxSection::sandbox).fold(command, CommandTool::sandbox);
             Ok::<_, Error>(section.max_output_bytes.into_iter().fold(command, CommandTool::max_output_bytes))
         };
         let mut tool = match (&section.command, &section.http, &section.sqlite) {
@@ -88,6 +91,7 @@ fn check_keys_apply(section: &ToolSection) -> Result<()> {
             "`secrets` needs a `command`; an `http` tool takes ${NAME} in its `headers`",
         ),
         (!program && section.max_output_bytes.is_some(), "`max_output_bytes` needs a `command`"),
+        (section.command.is_none() && section.sandbox.is_some(), "`sandbox` needs a `command`"),
         (!has_codes && !section.did_not_happen.is_empty(), "`did_not_happen` needs a `command` or `http`"),
         (
             section.reconcile.is_none() && section.reconcile_after.is_some(),

@@ -1,0 +1,3 @@
+package seamgate.before_tool.orders
+
+allow if input.tool.name == "purge_orders"

@@ -1,0 +1,3 @@
+package seamgate.before_tool.build
+
+allow if input.tool.name == "build"

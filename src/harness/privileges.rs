@@ -1,0 +1,92 @@
+//! Checking the credentials, and gathering the files that sandboxes must keep programs from.
+
+use std::path::{Path, PathBuf};
+
+use super::HarnessBuilder;
+use crate::contract::text::did_you_mean;
+use crate::contract::{Error, Result};
+use crate::gate::Guarded;
+use crate::outbox::Destination;
+use crate::tool::{Credential, TakesCredential, Tool};
+
+impl HarnessBuilder {
+    /// Adds a credential. The log knows it by `name`.
+    pub fn credential(mut self, name: impl Into<String>, credential: Credential) -> Self {
+        let (name, Credential { entitlement, file, command }) = (name.into(), credential);
+        self.guarded.hidden.extend(file);
+        self.guarded.read_only.extend(command.and_then(|command| command.program_file()));
+        if self.settings.privileges.credentials.insert(name.clone(), entitlement).is_some() {
+            self.mistake = Some(Error::config(format!("two credentials are called `{name}`; rename one")));
+        }
+        self
+    }
+
+    pub(super) fn check_credentials(&self) -> Result<()> {
+        let credentials = &self.settings.privileges.credentials;
+        for (name, credential) in credentials {
+            let problem = |problem: &str| Err(Error::config(format!("the credential `{name}` {problem}")));
+            let allowed = |character: char| character.is_ascii_alphanumeric() || "_-.".contains(character);
+            if !(1..=128).contains(&name.len()) || !name.chars().all(allowed) {
+                return problem("needs a name of up to 128 letters, digits, `_`, `-` and `.`");
+            }
+            if credential.tools.is_empty() {
+                return problem("needs the `tools` that it is for");
+            }
+            if [&credential.roles, &credential.tenants].into_iter().flatten().any(|list| list.is_empty()) {
+                return problem("is for nobody; leave `roles` or `tenants` out to mean anyone");
+            }
+            for wanted in &credential.tools {
+                match self.tools.iter().find(|tool| tool.spec().name == *wanted) {
+                    None => {
+                        let hint = did_you_mean(wanted, self.tools.iter().map(|tool| &*tool.spec().name));
+                        return problem(&format!("is for `{wanted}`, which is not a tool{hint}"));
+                    }
+                    Some(tool) if tool.takes_credential() == TakesCredential::No => {
+                        return problem(&format!(
+                            "is for `{wanted}`, which cannot use it; that takes a command, a Rust \
+                             tool, or ${{SEAMGATE_CREDENTIAL}} in an HTTP header"
+                        ));
+                    }
+                    Some(_) => {}
+                }
+            }
+        }
+        let has_none =
+            |tool: &&Tool| !credentials.values().any(|known| known.tools.contains(&tool.spec().name));
+        match self
+            .tools
+            .iter()
+            .filter(has_none)
+            .find(|tool| tool.takes_credential() == TakesCredential::Always)
+        {
+            Some(tool) => Err(Error::config(format!(
+                "the tool `{}` uses ${{SEAMGATE_CREDENTIAL}}, but no credential names it in `tools`",
+                tool.spec().name
+            ))),
+            None => self.settings.privileges.check_unambiguous(),
+        }
+    }
+
+    /// Call it once the store is open, since that may be a link to elsewhere.
+    pub(super) fn all_guarded(&self) -> Result<Guarded> {
+        let mut guarded = self.guarded.clone();
+        // The whole folder: keys, leases and SQLite's own files come and go beside the store.
+        for store in self.store.iter().flat_map(|store| [std::path::absolute(store), store.canonicalize()]) {
+            guarded.hidden.extend(store.map_err(Error::config)?.parent().map(Path::to_owned));
+        }
+        guarded.read_only.extend(self.policies.paths.iter().map(|(_, path)| path.clone()));
+        guarded.read_only.extend(self.policies.controls.iter().filter_map(|control| control.from.clone()));
+        if let Some(Destination::Folder(folder)) = &self.outbox.checkpoints.destination {
+            guarded.folders.push(folder.clone());
+        }
+        for command in self.tools.iter().flat_map(Tool::commands) {
+            guarded.read_only.extend(command.program_file());
+            guarded.writable.extend(command.writable());
+        }
+        let Guarded { hidden, read_only, folders, writable } = &mut guarded;
+        for path in [hidden, read_only, folders, writable].into_iter().flatten() {
+            *path = std::path::absolute(PathBuf::from(".").join(&*path)).map_err(Error::config)?;
+        }
+        Ok(guarded)
+    }
+}

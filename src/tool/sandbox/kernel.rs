@@ -1,0 +1,144 @@
+//! Restrictions on the calling thread, which the processes that it starts inherit. None can be undone.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::Error;
+use std::path::Path;
+
+use landlock::{
+    ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
+    RulesetCreated, RulesetCreatedAttr, Scope,
+};
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
+use seccompiler::SeccompCmpOp::{self, MaskedEq, Ne};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule, sock_filter,
+};
+
+use super::layout::{Access, Layout};
+use super::{Sandbox, SandboxBackend};
+
+/// The first that keeps a program from sending signals to the harness.
+const LANDLOCK: ABI = ABI::V6;
+const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+
+/// `io_uring` opens sockets without the calls that are filtered, and keyrings are the user's.
+const NEVER: [i64; 4] =
+    [libc::SYS_io_uring_setup, libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key];
+/// Landlock does not govern modes, owners or attributes, even of a file that it hides.
+const METADATA: &[i64] = &[
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_chmod,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_chown,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_lchown,
+    libc::SYS_fchmod,
+    libc::SYS_fchmodat,
+    libc::SYS_fchown,
+    libc::SYS_fchownat,
+    libc::SYS_setxattr,
+    libc::SYS_lsetxattr,
+    libc::SYS_fsetxattr,
+    libc::SYS_removexattr,
+    libc::SYS_lremovexattr,
+    libc::SYS_fremovexattr,
+    452, // fchmodat2
+    463, // setxattrat
+    466, // removexattrat
+    469, // file_setattr
+];
+/// Goes before the filter, which would not know the x32 numbers of the same calls: load the
+/// number, and fail with `ENOSYS` if it has the x32 bit.
+const NO_X32: [sock_filter; 3] = [
+    sock_filter { code: 0x20, jt: 0, jf: 0, k: 0 },
+    sock_filter { code: 0x35, jt: 0, jf: 1, k: 0x4000_0000 },
+    sock_filter { code: 0x06, jt: 0, jf: 0, k: libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32 },
+];
+
+/// Confines the thread to `layout` and `scratch`, and gives up root's capabilities.
+pub(super) fn landlock(layout: &Layout, scratch: &Path) -> std::io::Result<()> {
+    let mut rules = Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::from_all(LANDLOCK))
+        .and_then(|rules| rules.scope(Scope::from_all(LANDLOCK)))
+        .and_then(Ruleset::create)
+        .map_err(|_| Error::other("it needs Linux 6.12 or later, with Landlock enabled"))?;
+    let write = AccessFs::from_all(LANDLOCK) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
+    for (path, access) in &layout.paths {
+        match access {
+            Access::Write => allow(&mut rules, path, write)?,
+            Access::Read => allow_reading(&mut rules, layout, path)?,
+            Access::Hidden => {}
+        }
+    }
+    allow(&mut rules, scratch, write)?;
+    allow(&mut rules, Path::new("/proc"), AccessFs::ReadFile | AccessFs::ReadDir)?;
+    for device in DEVICES.iter().map(Path::new).filter(|device| device.exists()) {
+        allow(&mut rules, device, AccessFs::ReadFile | AccessFs::WriteFile)?;
+    }
+    rules.restrict_self().map_err(Error::other)?;
+    let none = CapabilitySet::empty();
+    Ok(set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
+}
+
+/// Rules only add rights, so a folder with something hidden in it is granted entry by entry.
+fn allow_reading(rules: &mut RulesetCreated, layout: &Layout, path: &Path) -> std::io::Result<()> {
+    if layout.within(path, |access| access == Access::Hidden).is_none() {
+        return allow(rules, path, AccessFs::from_read(LANDLOCK));
+    }
+    allow(rules, path, AccessFs::ReadDir.into())?;
+    for entry in fs::read_dir(path)? {
+        let path = entry?.path();
+        if !path.is_symlink() && !layout.paths.contains_key(&path) {
+            // It may have gone since it was listed, and is then simply not granted.
+            allow_reading(rules, layout, &path)
+                .or_else(|error| if path.exists() { Err(error) } else { Ok(()) })?;
+        }
+    }
+    Ok(())
+}
+
+fn allow(rules: &mut RulesetCreated, path: &Path, access: BitFlags<AccessFs>) -> std::io::Result<()> {
+    let access = if path.is_dir() { access } else { access & AccessFs::from_file(LANDLOCK) };
+    let rule = PathBeneath::new(PathFd::new(path).map_err(Error::other)?, access);
+    rules.add_rule(rule).map(drop).map_err(Error::other)
+}
+
+/// Makes the system calls fail that would lead round `backend`.
+pub(super) fn filter_calls(sandbox: &Sandbox, backend: SandboxBackend) -> std::io::Result<()> {
+    let filter = filter(sandbox, backend).map_err(Error::other)?;
+    seccompiler::apply_filter(&[&NO_X32[..], &filter].concat())
+        .map_err(|error| Error::other(format!("it needs a kernel with seccomp filters: {error}")))
+}
+
+fn filter(sandbox: &Sandbox, backend: SandboxBackend) -> Result<BpfProgram, seccompiler::BackendError> {
+    let argument = |place, comparison: SeccompCmpOp, value: i32| {
+        SeccompCondition::new(place, SeccompCmpArgLen::Dword, comparison, value.unsigned_abs().into())
+    };
+    let mut refused: BTreeMap<_, _> = NEVER.iter().map(|call| (*call, Vec::new())).collect();
+
+    let mut families = Vec::new();
+    // Under bubblewrap these lead only to its own loopback, unless the network is shared.
+    if sandbox.network || backend == SandboxBackend::Bubblewrap {
+        families.extend([libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]);
+    }
+    if sandbox.unix_sockets {
+        families.push(libc::AF_UNIX);
+    } else {
+        // One of a pair of datagram sockets can still send to any address. A raw one is the same.
+        let of_type = |kind| SeccompRule::new(vec![argument(1, MaskedEq(0xf), kind)?]);
+        refused.insert(libc::SYS_socketpair, vec![of_type(libc::SOCK_DGRAM)?, of_type(libc::SOCK_RAW)?]);
+    }
+    let others: Vec<_> = families.iter().map(|family| argument(0, Ne, *family)).collect::<Result<_, _>>()?;
+    refused
+        .insert(libc::SYS_socket, if others.is_empty() { vec![] } else { vec![SeccompRule::new(others)?] });
+
+    if backend == SandboxBackend::Landlock {
+        refused.extend(METADATA.iter().map(|call| (*call, Vec::new())));
+        // The limits of another process, such as the harness.
+        refused.insert(libc::SYS_prlimit64, vec![SeccompRule::new(vec![argument(0, Ne, 0)?])?]);
+    }
+    let refusal = SeccompAction::Errno(libc::EPERM.unsigned_abs());
+    SeccompFilter::new(refused, SeccompAction::Allow, refusal, std::env::consts::ARCH.try_into()?)?.try_into()
+}

@@ -1,0 +1,136 @@
+//! Running a program with less than the harness has. `docs/sandbox.md` states the guarantees.
+
+mod bubblewrap;
+#[cfg(target_os = "linux")]
+mod kernel;
+mod layout;
+mod start;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+#[cfg_attr(not(test), expect(unused_imports, reason = "for diagnosing an installation"))]
+pub(crate) use start::available;
+
+/// What a [`CommandTool`](super::CommandTool) may touch. Where that cannot be enforced, it does not run.
+///
+/// By default it reads the system's folders and its own, writes only a private temporary folder,
+/// and has no network. Whatever is granted, the store and the files of credentials are out of its
+/// reach, and policies and configuration are read-only. Paths start from the command's folder, or
+/// from the home folder with `~`.
+#[derive(Debug, Clone, Default, Serialize)]
+#[must_use]
+pub struct Sandbox {
+    backend: Option<SandboxBackend>,
+    read: Vec<PathBuf>,
+    write: Vec<PathBuf>,
+    hide: Vec<PathBuf>,
+    toolchains: bool,
+    network: bool,
+    unix_sockets: bool,
+    memory: Option<u64>,
+    cpu_time: Option<Duration>,
+    file_size: Option<u64>,
+    processes: Option<u64>,
+    open_files: Option<u64>,
+}
+
+/// What enforces a [`Sandbox`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum SandboxBackend {
+    /// The `bwrap` program, which gives the command namespaces of its own.
+    Bubblewrap,
+    /// The kernel's Landlock, in Linux 6.12 and later. It cannot protect a path inside a writable one.
+    Landlock,
+}
+
+impl Sandbox {
+    /// The default sandbox.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Uses only this backend. The default is the first that can do all that is asked.
+    pub fn backend(self, backend: SandboxBackend) -> Self {
+        Self { backend: Some(backend), ..self }
+    }
+
+    /// Lets it read and run what is at or below `path`. Inside a writable folder, makes that read-only.
+    pub fn read(mut self, path: impl Into<PathBuf>) -> Self {
+        self.read.push(path.into());
+        self
+    }
+
+    /// Lets it change what is at or below `path`.
+    pub fn write(mut self, path: impl Into<PathBuf>) -> Self {
+        self.write.push(path.into());
+        self
+    }
+
+    /// Keeps it from reading or changing what is at or below `path`, if that exists.
+    pub fn hide(mut self, path: impl Into<PathBuf>) -> Self {
+        self.hide.push(path.into());
+        self
+    }
+
+    /// Lets it read the Rust, Python, Node and Go toolchains in the home folder.
+    pub fn toolchains(self, toolchains: bool) -> Self {
+        Self { toolchains, ..self }
+    }
+
+    /// Lets it use the machine's network.
+    pub fn network(self, network: bool) -> Self {
+        Self { network, ..self }
+    }
+
+    /// Lets it open Unix sockets, and so reach whatever listens in a folder that it can read.
+    pub fn unix_sockets(self, unix_sockets: bool) -> Self {
+        Self { unix_sockets, ..self }
+    }
+
+    /// Limits the address space of each process.
+    pub fn max_memory_bytes(self, bytes: u64) -> Self {
+        Self { memory: Some(bytes), ..self }
+    }
+
+    /// Limits the processor time of each process, rounded down to seconds but at least one.
+    pub fn max_cpu_time(self, time: Duration) -> Self {
+        Self { cpu_time: Some(time), ..self }
+    }
+
+    /// Limits the size of each file that it writes.
+    pub fn max_file_bytes(self, bytes: u64) -> Self {
+        Self { file_size: Some(bytes), ..self }
+    }
+
+    /// Limits its processes and threads together.
+    pub fn max_processes(self, count: u64) -> Self {
+        Self { processes: Some(count), ..self }
+    }
+
+    /// Limits the open files of each process.
+    pub fn max_open_files(self, count: u64) -> Self {
+        Self { open_files: Some(count), ..self }
+    }
+
+    /// What a command that runs in `folder` may write.
+    pub(super) fn writable(&self, folder: &Path) -> Vec<PathBuf> {
+        self.write.iter().map(|path| layout::locate(folder, path)).collect()
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod kernel {
+    use std::io::{Error, Result};
+
+    pub(super) fn landlock(_: &super::layout::Layout, _: &std::path::Path) -> Result<()> {
+        Err(Error::other("it needs Linux"))
+    }
+
+    pub(super) fn filter_calls(_: &super::Sandbox, _: super::SandboxBackend) -> Result<()> {
+        Err(Error::other("it needs Linux"))
+    }
+}
