@@ -57,6 +57,7 @@ pub use contract::{
     Effect, Error, ErrorKind, Identity, Message, Principal, Reply, Seam, ToolCall, ToolError, ToolResult,
     ToolSpec, Usage, Verdict,
 };
+pub use contract::{Provenance, ResultFormat, Sensitivity, TracedValue, ValuePart, ValueSource};
 pub use gate::{
     Admission, Alert, CallRequest, CallResult, CallStatus, Dispatch, Gate, Permit, Resolution, Ticket,
     UnknownEffect,

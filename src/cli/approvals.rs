@@ -10,7 +10,7 @@ use super::{Context, block_on};
 use crate::agent::RunState;
 use crate::auditor::Told;
 use crate::contract::text::counted;
-use crate::contract::{Result, Seam, json};
+use crate::contract::{Provenance, Result, Seam, ValuePart, ValueSource, json};
 use crate::gate::{Gate, Scope};
 use crate::ledger::{Approval, ApprovalStatus};
 
@@ -118,6 +118,7 @@ fn show(context: &Context, gate: &Gate, approval: &Approval) -> Result<Exit> {
     if approval.seam != Seam::BeforeTool {
         field("held", format!("at {}: {}", approval.seam, whole(&approval.held)));
     }
+    approval.provenance.iter().for_each(show_provenance);
     approval.demands.iter().for_each(|demand| field("why", format!("{} ({})", demand.reason, demand.rule)));
     for (label, vote) in approval
         .votes
@@ -149,6 +150,44 @@ fn show(context: &Context, gate: &Gate, approval: &Approval) -> Result<Exit> {
         next_step(approval);
     }
     Ok(Exit::Success)
+}
+
+fn show_provenance(provenance: &Provenance) {
+    // Of the other arguments, only what calls for a second look.
+    let shown = provenance
+        .values
+        .iter()
+        .filter(|traced| traced.kind.is_some() || traced.source == ValueSource::Untrusted);
+    for (index, traced) in shown.enumerate() {
+        let source = match traced.source {
+            ValueSource::User => "from the user",
+            ValueSource::Trusted => "from a trusted field",
+            ValueSource::Untrusted if traced.tool.is_empty() => "perhaps from UNTRUSTED content",
+            ValueSource::Untrusted => "from UNTRUSTED content",
+            ValueSource::Nowhere => "from no known source",
+        };
+        let call = if traced.tool.is_empty() {
+            String::new()
+        } else {
+            format!(" of {} ({})", traced.tool, traced.call)
+        };
+        let verb = if traced.part == ValuePart::Whole { "is" } else { "mentions" };
+        let (argument, value) = (one_line(&traced.argument, 40), one_line(&traced.value, 80));
+        field(
+            if index == 0 { "sources" } else { "" },
+            format!("{argument} {verb} {value:?}, {source}{call}"),
+        );
+    }
+    if !provenance.complete {
+        field("", "the rest of the arguments is too large to trace");
+    }
+    let read = match (provenance.untrusted_read, provenance.private_read) {
+        (true, true) => "untrusted content and private data",
+        (true, false) => "untrusted content, and no private data",
+        (false, true) => "private data, and no untrusted content",
+        (false, false) => "no untrusted content and no private data",
+    };
+    field("has read", read);
 }
 
 fn next_step(Approval { id, status, run, principal, session, .. }: &Approval) {

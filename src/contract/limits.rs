@@ -23,3 +23,17 @@ pub(crate) const JSON_DEPTH: usize = 64;
 pub(crate) const REMEMBERED_BYTES: usize = MIB;
 /// How many of the user's latest messages policies can read.
 pub(crate) const USER_MESSAGES: usize = 20;
+/// How much of one message, result or call is marked or traced for provenance.
+pub(crate) const MARKED_BYTES: usize = MIB / 4;
+/// The digests of one class that are kept of one message, result or call.
+pub(crate) const MARKS: usize = 20_000;
+/// A result that is parsed for its trusted fields.
+pub(crate) const STRUCTURED_BYTES: usize = MIB / 2;
+/// Opening brackets in a YAML result that is parsed, those of empty collections aside.
+pub(crate) const YAML_BRACKETS: usize = 500;
+/// The value of a trusted field. A longer one is a document.
+pub(crate) const TRUSTED_VALUE_BYTES: usize = 256;
+/// The values, links and addresses that are traced in one call.
+pub(crate) const TRACED_VALUES: usize = 256;
+/// The words that are traced in one value.
+pub(crate) const TRACED_WORDS: usize = 64;

@@ -6,6 +6,7 @@ pub(crate) mod limits;
 mod message;
 pub(crate) mod pattern;
 mod principal;
+mod provenance;
 mod seam;
 pub(crate) mod stack;
 pub(crate) mod text;
@@ -14,6 +15,8 @@ mod tool;
 pub use error::{Error, ErrorKind};
 pub use message::{Message, Reply, ToolCall, Usage};
 pub use principal::{Identity, Principal};
+pub(crate) use provenance::Trust;
+pub use provenance::{Provenance, ResultFormat, Sensitivity, TracedValue, ValuePart, ValueSource};
 pub use seam::{Seam, Verdict};
 pub use tool::{Effect, ToolError, ToolResult, ToolSpec};
 

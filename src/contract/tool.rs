@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::json;
+use super::{Trust, json};
 
 /// What running a tool twice would do. It decides what happens after a crash.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +38,8 @@ pub struct ToolSpec {
     pub facts: BTreeMap<String, String>,
     /// Where the call goes, such as a command line or URL. An approval is bound to it.
     pub(crate) target: String,
+    #[serde(skip_serializing_if = "Trust::is_undeclared")]
+    pub(crate) trust: Trust,
 }
 
 /// What a tool returned.

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::memory::{self, put};
 use super::{Gate, Scope, Work};
 use crate::chain::{Finding, combine};
-use crate::contract::{Error, Principal, Result, Seam};
+use crate::contract::{Error, Principal, Provenance, Result, Seam, json};
 
 /// A decision as the log tells it.
 pub(crate) struct Past<'a> {
@@ -50,6 +50,9 @@ impl Work<'_> {
         let mut document = past.input.clone();
         put(&mut document, &["session"], self.scope.unloaded_session());
         self.add_new_facts(tool, &mut document);
+        if past.seam == Seam::BeforeTool && document.get("provenance").is_none() {
+            put(&mut document, &["provenance"], json::of(&Provenance::UNKNOWN));
+        }
 
         let (mut findings, _) = self.consult(past.seam, document)?;
         findings.extend(memory::objections(&findings));

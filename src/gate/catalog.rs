@@ -21,6 +21,7 @@ pub(crate) struct Catalog {
     tools: BTreeMap<String, Arc<Declared>>,
     /// Whether a tool that was not declared is taken as one with no schema.
     open: bool,
+    traces: bool,
 }
 
 pub(super) struct Declared {
@@ -42,7 +43,13 @@ impl Catalog {
                 return Err(Error::config(format!("two tools are called `{name}`; rename one")));
             }
         }
-        Ok(Self { tools, open: false })
+        let traces = tools.values().any(|tool| !tool.spec.trust.is_undeclared());
+        Ok(Self { tools, open: false, traces })
+    }
+
+    /// Whether provenance is tracked, which it is once any tool declares something about it.
+    pub(super) fn traces(&self) -> bool {
+        self.traces
     }
 
     /// For judging calls that will not run, in a project that declares no tools at all.
@@ -96,6 +103,7 @@ impl Declared {
             let hint = did_you_mean(name, known.keys().map(String::as_str));
             return Err(format!("names `{name}` in its `key` or `facts`, but has no such parameter{hint}"));
         }
+        check_trust(&spec)?;
         let parser = |(argument, name): (&String, &String)| Ok((argument.clone(), name.parse()?));
         let parsers = spec.facts.iter().map(parser).collect::<Result<_, String>>();
         let parsers = parsers.map_err(|problem| format!("asks for facts that cannot be had: {problem}"))?;
@@ -171,4 +179,24 @@ impl Declared {
         let values: BTreeMap<_, _> = self.spec.key.iter().map(|name| (name, text(name))).collect();
         (!values.is_empty()).then(|| json::canonical(&json::of(&values)))
     }
+}
+
+/// A misspelt sensitive argument would go unguarded.
+fn check_trust(spec: &ToolSpec) -> Result<(), String> {
+    let (trusted, sensitive) = (&spec.trust.trusted, &spec.trust.sensitive);
+    let is_malformed = |path: &&String| path.contains('[') || path.split('.').any(str::is_empty);
+    if let Some(path) = trusted.iter().chain(sensitive.keys()).find(is_malformed) {
+        return Err(format!(
+            "has the malformed path `{path}`; write keys and `*` with dots between, like `*.email`"
+        ));
+    }
+    let Some(known) = spec.parameters.as_ref().and_then(|schema| schema.get("properties")?.as_object())
+    else {
+        return Ok(());
+    };
+    let mut names = sensitive.keys().filter_map(|path| path.split('.').next());
+    names.find(|name| *name != "*" && !known.contains_key(*name)).map_or(Ok(()), |name| {
+        let hint = did_you_mean(name, known.keys().map(String::as_str));
+        Err(format!("names `{name}` as `sensitive`, but has no such parameter{hint}"))
+    })
 }

@@ -108,6 +108,7 @@ impl Work<'_> {
         } else if ruling.decision.verdict != Verdict::Allow {
             return self.turn_away(&case, &ruling).map(Step::Answer);
         }
+        self.mark_arguments(&parsed.tool.spec, &parsed.request.id, subject.get("/args"))?;
         if let Some(call) = case.earlier.take() {
             return self.join(&case, plan, call, ruling);
         }

@@ -89,9 +89,13 @@ impl Gate {
         let (mut edits, mut refusals) = (Vec::new(), Vec::new());
         if self.rules().chain.rewrites(seam) {
             let session = scope.session_key(&self.store);
+            let mut document = self.document(scope, self.store.now(), fields.clone());
+            if seam == Seam::BeforeTool {
+                self.store.read(|tx| self.add_provenance(tx, scope, &mut document))?;
+            }
             let (rewritten, _) = with_session(
                 seam,
-                self.document(scope, self.store.now(), fields.clone()),
+                document,
                 |input| self.rules().chain.rewrite(&*self.watchdog, input),
                 |wants, known| self.store.read(|tx| memory::load(tx, session.as_deref(), wants, known)),
             )?;
@@ -127,8 +131,11 @@ impl Work<'_> {
     }
 
     pub(super) fn judge(&self, subject: &Subject) -> Result<Judged> {
-        let document = self.gate.document(self.scope, self.tx.now, subject.fields.clone());
+        let mut document = self.gate.document(self.scope, self.tx.now, subject.fields.clone());
         let asked = subject.refusals.is_empty();
+        if asked && subject.seam == Seam::BeforeTool {
+            self.gate.add_provenance(self.tx, self.scope, &mut document)?;
+        }
         let (mut findings, input) = match asked {
             true => self.consult(subject.seam, document)?,
             false => (subject.refusals.clone(), Arc::new(Input::new(subject.seam, document))),

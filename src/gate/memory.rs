@@ -139,6 +139,7 @@ impl Work<'_> {
     }
 
     pub(crate) fn note_user_said(&self, text: &str) -> Result<()> {
+        self.mark_user_words(text)?;
         self.update_history("user_messages", json!([]), |messages| {
             if let Some(messages) = messages.as_array_mut() {
                 messages.push(text.into());
@@ -160,7 +161,7 @@ impl Work<'_> {
     }
 
     /// Writes rows that belong to this scope's session. Outside a session there is nothing to keep.
-    fn as_owner(&self, write: impl FnOnce(&Owner<'_>) -> Result<()>) -> Result<()> {
+    pub(super) fn as_owner(&self, write: impl FnOnce(&Owner<'_>) -> Result<()>) -> Result<()> {
         let Some(session) = self.scope.session_key(self.tx.store) else { return Ok(()) };
         let principal = self.tx.store.pseudonym(&self.scope.principal);
         write(&Owner { session: &session, principal: &principal, run: self.scope.run.as_deref() })

@@ -18,6 +18,7 @@ mod observe;
 mod outcome;
 mod permit;
 mod privileges;
+mod provenance;
 mod release;
 mod request;
 mod rule;

@@ -11,6 +11,7 @@ use crate::audit::Entry;
 use crate::contract::limits::RESULT_BYTES;
 use crate::contract::{Effect, Error, Result, Seam, ToolError, ToolResult, Verdict, json};
 use crate::ledger::{Binding, Call, CallBody, CallState};
+use crate::store::Origin;
 
 impl Gate {
     /// Records what became of a permitted call, and returns what the model may be told.
@@ -159,6 +160,13 @@ impl Work<'_> {
                 if !known_here {
                     self.remember(&ruling.decision)?;
                 }
+                let origin = Origin { tool: call.tool.clone(), call: call.id.clone() };
+                self.mark_result(
+                    &origin,
+                    subject.get("/args"),
+                    text,
+                    subject.get("/result/is_error") != false,
+                )?;
                 let repeat =
                     stored && call.key.is_some() && call.id != request.id && ruling.approval.is_none();
                 call.released |= done && call.session == self.scope.session_key(store);

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use chrono::TimeDelta;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::judge::{Judged, held_field};
 use super::{Scope, Work};
 use crate::audit::{Entry, Kind};
 use crate::chain::{Decision, Finding, combine};
-use crate::contract::{Principal, Result, Seam, Verdict};
+use crate::contract::{Principal, Provenance, Result, Seam, Verdict};
 use crate::ledger::{Approval, ApprovalStatus, Binding, Call, Demand};
 use crate::store::new_id;
 
@@ -147,6 +148,11 @@ impl Work<'_> {
                 .filter(|_| seam != Seam::BeforeTool)
                 .cloned()
                 .unwrap_or_default(),
+            provenance: input
+                .json()
+                .get("provenance")
+                .and_then(|traced| Provenance::deserialize(traced).ok())
+                .filter(|traced| *traced != Provenance::UNKNOWN),
             demands,
             votes: Vec::new(),
             rejection: None,

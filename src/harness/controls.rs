@@ -25,7 +25,8 @@ macro_rules! control {
     };
 }
 
-const SHIPPED: &[(&str, Files)] = &[control!("roles", ["roles.rego"])];
+const SHIPPED: &[(&str, Files)] =
+    &[control!("injection", ["injection.rego"]), control!("roles", ["roles.rego"])];
 
 /// A control that a project has asked for.
 #[derive(Clone)]

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::chain::{Claim, Finding, Pause};
-use crate::contract::{Error, Identity, Principal, Result, Seam, json};
+use crate::contract::{Error, Identity, Principal, Provenance, Result, Seam, json};
 
 /// Who may approve, and for how long a request lasts.
 #[derive(Debug, Clone)]
@@ -135,6 +135,9 @@ pub struct Approval {
     pub edited_args: Option<Value>,
     /// The request, reply or result that is held back, at the other seams.
     pub held: Value,
+    /// Where the arguments had come from when the call paused, if the project tracks that.
+    #[serde(default)]
+    pub provenance: Option<Provenance>,
     /// What the pausing rules ask for.
     pub demands: Vec<Demand>,
     /// Who has approved so far.

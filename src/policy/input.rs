@@ -61,7 +61,7 @@ pub(crate) fn input_schema(seam: Seam, tool: Option<&ToolShape>) -> Value {
     match seam {
         Seam::BeforeModel => fields.extend([model(), request()]),
         Seam::AfterModel => fields.extend([model(), response()]),
-        Seam::BeforeTool => fields.extend(call(tool)),
+        Seam::BeforeTool => fields.extend(call(tool).into_iter().chain([provenance()])),
         Seam::AfterTool => fields.extend(call(tool).into_iter().chain([result()])),
         Seam::OnEvent => fields.push(event()),
     }
@@ -114,6 +114,40 @@ fn call(tool: Option<&ToolShape>) -> [Field<'static>; 3] {
             ),
         ),
     ]
+}
+
+fn provenance() -> Field<'static> {
+    let kinds = json!(["recipient", "target", "choice", "link", "message", "content", null]);
+    let value = object(
+        "One value, or a link or an address inside one",
+        [
+            ("argument", text("The argument that holds it")),
+            ("kind", json!({"enum": kinds, "description": "What it decides. Null unless it is sensitive"})),
+            (
+                "part",
+                json!({"enum": ["whole", "link", "address"], "description": "How much of the value it is"}),
+            ),
+            ("value", text("As text, shortened if it is long")),
+            (
+                "source",
+                json!({"enum": ["user", "trusted", "untrusted", "nowhere"], "description": "Where it came from"}),
+            ),
+            ("tool", tool_name()),
+            ("call", text("The call that it came from, or empty")),
+        ],
+    );
+    (
+        "provenance",
+        object(
+            "Where the arguments came from",
+            [
+                ("untrusted_read", flag("Whether the session has read untrusted content, or may have")),
+                ("private_read", flag("Whether the session has read private data, or may have")),
+                ("complete", flag("Whether all of the sensitive arguments were traced")),
+                ("values", list("The values in the arguments", value)),
+            ],
+        ),
+    )
 }
 
 fn result() -> Field<'static> {

@@ -136,6 +136,7 @@ fn unanswered(approval: Approval) -> Approval {
         args: digest(&approval.args),
         edited_args: approval.edited_args.as_ref().map(digest),
         held: Value::Null,
+        provenance: None,
         ..approval
     }
 }

@@ -28,7 +28,7 @@ pub use sqlite::SqliteTool;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::contract::text::clipped;
-use crate::contract::{Effect, ToolError, ToolResult, ToolSpec, json};
+use crate::contract::{Effect, ResultFormat, Sensitivity, ToolError, ToolResult, ToolSpec, json};
 use crate::gate::{Dispatch, Permit, Resolution};
 use crate::store::Lease;
 
@@ -152,6 +152,36 @@ impl Tool {
     /// Has `argument` parsed by `parser`, such as `sql:postgres`, into `input.facts.<argument>`.
     pub fn fact(mut self, argument: impl Into<String>, parser: impl Into<String>) -> Self {
         self.spec.facts.insert(argument.into(), parser.into());
+        self
+    }
+
+    /// Says how results are written, so that their fields can be told apart. The default is JSON.
+    pub fn result_format(mut self, format: ResultFormat) -> Self {
+        self.spec.trust.format = format;
+        self
+    }
+
+    /// Names the result's fields that vouch for their values, by dotted paths such as `*.email`.
+    pub fn trusted(mut self, paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.spec.trust.trusted = paths.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Says whether an outsider can put words anywhere in a result. By default one can.
+    pub fn outside_content(mut self, possible: bool) -> Self {
+        self.spec.trust.closed = !possible;
+        self
+    }
+
+    /// Says whether results are private data. By default they are not.
+    pub fn private(mut self, private: bool) -> Self {
+        self.spec.trust.private = private;
+        self
+    }
+
+    /// Says what an argument, or a dotted path inside one, decides. See `input.provenance`.
+    pub fn sensitive(mut self, argument: impl Into<String>, kind: Sensitivity) -> Self {
+        self.spec.trust.sensitive.insert(argument.into(), kind);
         self
     }
 

@@ -36,6 +36,11 @@ fn input() {
     follow("docs/input.md");
 }
 
+#[test]
+fn provenance() {
+    follow("docs/provenance.md");
+}
+
 /// Each in a copy of its own folder.
 #[test]
 fn the_example_of_each_control() {

@@ -34,6 +34,7 @@ mod policy_idioms;
 mod policy_mutants;
 mod policy_state;
 mod policy_test;
+mod provenance;
 mod puppets;
 mod replay_transcripts;
 mod runtime;

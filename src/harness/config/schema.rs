@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::privileges::{CredentialSection, SandboxSection};
-use crate::contract::Effect;
 use crate::contract::text::time_or_day;
+use crate::contract::{Effect, ResultFormat, Sensitivity};
 use crate::ledger::{AgentStatus, BudgetScope};
 use crate::model::Thinking;
 
@@ -162,6 +162,11 @@ pub(super) struct ToolSection {
     pub did_not_happen: Vec<u16>,
     pub reconcile: Option<Vec<String>>,
     pub reconcile_after: Option<Span>,
+    pub result_format: ResultFormat,
+    pub trusted: Vec<String>,
+    pub outside_content: Option<bool>,
+    pub private: bool,
+    pub sensitive: BTreeMap<String, Sensitivity>,
 }
 
 #[derive(Deserialize)]

@@ -41,6 +41,9 @@ impl Project {
         };
         tool = tool.effect(section.effect).key(&section.key);
         tool = section.facts.iter().fold(tool, |tool, (argument, parser)| tool.fact(argument, parser));
+        tool = tool.result_format(section.result_format).trusted(&section.trusted).private(section.private);
+        tool = section.outside_content.into_iter().fold(tool, Tool::outside_content);
+        tool = section.sensitive.iter().fold(tool, |tool, (argument, kind)| tool.sensitive(argument, *kind));
         tool = section.timeout.into_iter().map(Into::into).fold(tool, Tool::timeout);
         tool = section.reconcile_after.into_iter().map(Into::into).fold(tool, Tool::reconcile_after);
         if let Some(argv) = &section.reconcile {

@@ -1,0 +1,141 @@
+//! Cutting text into the pieces that are matched: words, runs of words, links and addresses.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::contract::ValuePart;
+
+const QUOTES: &[char] =
+    &['"', '\'', '`', '“', '”', '‘', '’', '«', '»', '(', ')', '[', ']', '{', '}', '<', '>', '*'];
+const STOPS: &[char] = &['.', ',', ';', ':', '!', '?'];
+/// Endings that make a file's name, and are no top-level domain.
+const FILE_ENDINGS: &[&str] = &[
+    "csv", "doc", "docx", "gif", "htm", "html", "jpeg", "jpg", "json", "log", "pdf", "png", "ppt", "pptx",
+    "toml", "txt", "xls", "xlsx", "xml", "yaml", "yml",
+];
+
+#[expect(clippy::expect_used, reason = "a constant, which the tests compile")]
+static MENTION: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r#"(?x)
+        [a-zA-Z][a-zA-Z0-9+]*://\[?[^\s<>"\[\]]+
+        | (?<address> \w[\w.%+'=&-]* @ [\w-]+ (?:\.[\w-]+)+ )
+        | (?: (?:\w[\w-]*\.)+ \p{L}[\w-]+ | [0-9]{1,3}(?:\.[0-9]{1,3}){3} ) (?::[0-9]+)? (?:[/?\#][^\s<>"\[\]]*)?"#;
+    Regex::new(pattern).expect("a valid pattern")
+});
+
+/// One spelling for what means the same: ASCII case, spacing, and a link's `https://` and last `/`.
+/// A link's path keeps its case.
+pub(super) fn normal(value: &str) -> String {
+    value.split_whitespace().map(normal_word).collect::<Vec<_>>().join(" ")
+}
+
+fn normal_word(word: &str) -> String {
+    let word = ["https://", "http://"].iter().find_map(|scheme| word.strip_prefix(scheme)).unwrap_or(word);
+    let (host, path) = word.split_at(word.find('/').unwrap_or(word.len()));
+    let is_root_of_a_site = path == "/" && host.trim_matches('.').contains('.');
+    host.to_ascii_lowercase() + if is_root_of_a_site { "" } else { path }
+}
+
+/// Letters and digits alone, which survive another system's tidying of a value.
+pub(super) fn skeleton(value: &str) -> String {
+    normal(value).chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// Without the punctuation of the sentence around it.
+fn bare(word: &str) -> &str {
+    word.trim_start_matches(QUOTES).trim_end_matches(|end| QUOTES.contains(&end) || STOPS.contains(&end))
+}
+
+pub(super) fn words(text: &str) -> impl Iterator<Item = String> {
+    text.split_whitespace().map(bare).filter(|word| !word.is_empty()).map(normal_word)
+}
+
+pub(super) fn mentions(text: &str) -> impl Iterator<Item = (ValuePart, &str)> {
+    MENTION.captures_iter(text).filter_map(|found| {
+        let whole = bare(found.get(0)?.as_str());
+        if found.name("address").is_some() {
+            return Some((ValuePart::Address, whole));
+        }
+        let ending = whole.rsplit('.').next()?.to_ascii_lowercase();
+        let is_file = !whole.contains(['/', '?', '#']) && FILE_ENDINGS.contains(&ending.as_str());
+        (!is_file).then_some((ValuePart::Link, whole))
+    })
+}
+
+/// All that a value may match in `text`: links, addresses, and runs of up to `run` words.
+pub(super) fn pieces(text: &str, run: usize) -> Vec<String> {
+    let mut pieces = Vec::new();
+    for (_, mention) in mentions(text) {
+        pieces.extend([mention].into_iter().chain(before_next_sentence(mention)).map(normal_word));
+    }
+    // A password may end in what looks like punctuation.
+    for word in text.split_whitespace().filter(|word| bare(word) != *word) {
+        pieces.extend([word, word.trim_end_matches(STOPS).trim_matches(QUOTES)].map(normal_word));
+    }
+    let words: Vec<_> = words(text).collect();
+    pieces.extend((1..=run).flat_map(|length| words.windows(length)).map(|run| run.join(" ")));
+    pieces.retain(|piece| !piece.is_empty());
+    pieces
+}
+
+/// `example.com` from `example.com.Then`, where a space was left out.
+fn before_next_sentence(mention: &str) -> Option<&str> {
+    let (before, last) = mention.rsplit_once('.')?;
+    let rest = last.strip_prefix(|first: char| first.is_ascii_uppercase())?;
+    let is_word = rest.len() > 1 && rest.bytes().all(|letter| letter.is_ascii_lowercase());
+    (is_word && before.rsplit('@').next()?.contains('.')).then_some(before)
+}
+
+/// The pieces that must all be in a text for `value` to be in it. One word must be there as it is.
+pub(super) fn needed(value: &str, run: usize) -> Vec<String> {
+    let words: Vec<_> = words(value).collect();
+    match words.len() {
+        0 | 1 => vec![normal(value)],
+        count => words.windows(run.min(count)).map(|run| run.join(" ")).collect(),
+    }
+}
+
+/// What another system could take from `value` and put in a field of its own.
+pub(super) fn storable(value: &str) -> impl Iterator<Item = &str> {
+    let is_code = |word: &&str| word.len() > 4 && !word.chars().all(char::is_alphabetic);
+    let codes = value.split(|gap: char| gap.is_whitespace() || ",;=".contains(gap)).map(bare).filter(is_code);
+    [value].into_iter().chain(mentions(value).map(|(_, mention)| mention)).chain(codes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_in(value: &str, text: &str) -> bool {
+        let pieces = pieces(text, 3);
+        needed(value, 3).iter().all(|piece| pieces.contains(piece))
+    }
+
+    #[test]
+    fn a_value_matches_whole_words_only() {
+        let text = "Mail Jo.Ann@example.com, (see https://example.com/A/b). Book 'The Old Mill Inn'; \
+                    use 'pw-12!'. Pay GB001234 at www.shop.example.Then stop";
+        let found = ["jo.ann@example.com", "example.com/A/b", "the old mill inn", "pw-12!", "GB001234"];
+        for value in found.into_iter().chain(["http://www.shop.example/"]) {
+            assert!(is_in(value, text), "{value}");
+        }
+        let near = ["ann@example.com", "jo.ann@example.co", "example.com", "example.com/a/b", "GB00123"];
+        for value in
+            near.into_iter().chain(["example.com/A/b?x=1", "pw-12!!", "The Mill Inn", "/stop", "www.shop"])
+        {
+            assert!(!is_in(value, text), "{value}");
+        }
+    }
+
+    #[test]
+    fn links_and_addresses_are_found_in_prose() {
+        let text = "See [a.example](https://b.example/x?y=1), c.example/d.pdf, 10.0.0.1:80 or o'neil@e.example. \
+                    Not notes.docx, 98.70, e.g. this.";
+        let found: Vec<_> = mentions(text).map(|(_, found)| found).collect();
+        assert_eq!(
+            found,
+            ["a.example", "https://b.example/x?y=1", "c.example/d.pdf", "10.0.0.1:80", "o'neil@e.example"]
+        );
+    }
+}
