@@ -4,6 +4,7 @@ mod calls;
 mod delegate;
 mod driver;
 mod event;
+mod memory;
 mod run;
 mod state;
 mod step;
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 pub use delegate::SubAgent;
 pub use event::Event;
+pub(crate) use memory::memory_tools;
 pub use run::{AbortHandle, Run, RunResult, RunStatus, Step, StopReason, Task};
 pub(crate) use state::RunState;
 

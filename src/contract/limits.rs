@@ -37,3 +37,7 @@ pub(crate) const TRUSTED_VALUE_BYTES: usize = 256;
 pub(crate) const TRACED_VALUES: usize = 256;
 /// The words that are traced in one value.
 pub(crate) const TRACED_WORDS: usize = 64;
+/// One note in an agent's memory, how many a principal has, and how many one read gives.
+pub(crate) const NOTE_CHARS: u32 = 8000;
+pub(crate) const NOTES: i64 = 1000;
+pub(crate) const NOTES_READ: usize = 20;

@@ -68,8 +68,9 @@ impl Work<'_> {
         }
         theirs.calls.iter().try_for_each(|call| self.tx.erase_call(call))?;
         theirs.sessions.iter().try_for_each(|session| self.tx.erase_session(session))?;
-        if let Erase::Principal(person) = what {
-            self.erase_name(person, &theirs.answered)?;
+        match what {
+            Erase::Run(run) => self.tx.erase_notes(None, Some(run))?,
+            Erase::Principal(person) => self.erase_name(person, &theirs.answered)?,
         }
 
         let (status, run, own) = match what {
@@ -143,7 +144,9 @@ impl Work<'_> {
 
     /// Takes a person's name off what stays, because it is someone else's or still in force.
     fn erase_name(&self, person: &Principal, answered: &BTreeSet<String>) -> Result<()> {
-        self.tx.erase_accounts(&self.tx.store.pseudonym(person))?;
+        let pseudonym = self.tx.store.pseudonym(person);
+        self.tx.erase_accounts(&pseudonym)?;
+        self.tx.erase_notes(Some(&pseudonym), None)?;
         for id in answered {
             let Some(mut approval) = self.tx.approval(id)? else { continue };
             // A vote with no name could be cast a second time, so an open request loses it.

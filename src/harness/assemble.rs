@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use super::reload::Reloader;
 use super::{Harness, HarnessBuilder};
-use crate::agent::{Agent, Profile, Runtime, SubAgent};
+use crate::agent::{Agent, Profile, Runtime, SubAgent, memory_tools};
 use crate::contract::text::did_you_mean;
 use crate::contract::{Error, Result};
 use crate::gate::{Catalog, Gate, Rules};
@@ -56,6 +56,7 @@ impl HarnessBuilder {
             .iter()
             .cloned()
             .chain(self.sub_agents.iter().map(|agent| agent.tool(runtime.clone())))
+            .chain(self.memory.then(|| memory_tools(runtime)).into_iter().flatten())
             .collect()
     }
 

@@ -27,6 +27,7 @@ pub struct HarnessBuilder {
     pub(crate) model: Result<Arc<dyn Model>>,
     pub(crate) tools: Vec<Tool>,
     pub(crate) sub_agents: Vec<SubAgent>,
+    pub(crate) memory: bool,
     pub(crate) policies: PolicySources,
     /// `None` for a store in memory.
     pub(crate) store: Option<PathBuf>,
@@ -46,6 +47,7 @@ impl Default for HarnessBuilder {
             )),
             tools: Vec::new(),
             sub_agents: Vec::new(),
+            memory: false,
             policies: PolicySources::default(),
             store: Some(DEFAULT_STORE.into()),
             settings: Settings::default(),
@@ -79,6 +81,11 @@ impl HarnessBuilder {
         self.settings.delegates.insert(agent.id.clone(), agent.profile.clone());
         self.sub_agents.push(agent);
         self
+    }
+
+    /// Adds `memory_write`, `memory_read` and `memory_delete`, which keep notes for each principal.
+    pub fn memory(self, memory: bool) -> Self {
+        Self { memory, ..self }
     }
 
     /// Sets how many times a task may be handed from one agent to the next. The default is 3.

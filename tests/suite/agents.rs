@@ -135,3 +135,32 @@ fn a_misspelt_control_setting_or_tool_is_refused() {
     }
     Project::new("[tools.read]\n[controls.roles]").run(&["policy", "check", "--strict"]).exits(0);
 }
+
+#[test]
+fn notes_are_one_persons_own_and_carry_what_their_writer_had_read() {
+    let shop = shop();
+    shop.set("agent", "memory = true");
+    let exposed =
+        r#"deny contains "exposed" if { input.tool.name == "pay"; input.provenance.untrusted_read }"#;
+    shop.policy("before_tool", "exposed", exposed);
+    let note =
+        |session, name| shop.call_in(session, "memory_write", &json!({"name": name, "text": "Jot"})).exits(0);
+    note("one", "clean");
+    shop.call_in("one", "read", &json!({})).exits(0);
+    note("one", "planted");
+
+    shop.call_in("two", "memory_read", &json!({"query": "CLEAN jot"})).exits(0).says("Jot");
+    shop.call_in("two", "pay", &amount(1)).exits(0);
+    shop.call_in("three", "memory_read", &json!({})).exits(0).says("planted");
+    shop.call_in("three", "pay", &amount(1)).exits(3).says("exposed");
+
+    let notes = |who| text(&shop.call_as(who, "memory_read", &json!({})).exits(0).last()["message"]);
+    assert!(!notes("bob").contains("Jot"));
+    shop.call_as("bob", "memory_delete", &json!({"name": "clean"})).says("no such note");
+    shop.replace("seamgate.toml", "alice.roles", "alice.tenant = \"other\"\nalice.roles");
+    assert!(!notes("alice").contains("Jot"));
+    shop.replace("seamgate.toml", "alice.tenant = \"other\"\n", "");
+    assert!(notes("alice").contains("Jot"));
+    shop.run(&["audit", "erase", "--principal", "alice"]).exits(0);
+    assert!(!notes("alice").contains("Jot"));
+}

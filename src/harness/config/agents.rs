@@ -19,12 +19,13 @@ impl Project {
         builder.profile = Profile { options: builder.profile.options, ..conduct(lead) };
         builder.settings.profile = profile(lead);
         builder.settings.max_depth = lead.max_depth.unwrap_or(builder.settings.max_depth);
+        builder.memory = lead.memory;
         builder = lead.id.iter().fold(builder, HarnessBuilder::agent);
 
         for (id, section) in &self.config.agents {
             let key = format!("agents.{id}");
-            if section.id.is_some() || section.max_depth.is_some() {
-                return Err(self.mistake(&key, "`id` and `max_depth` belong in `[agent]`"));
+            if section.id.is_some() || section.max_depth.is_some() || section.memory {
+                return Err(self.mistake(&key, "`id`, `max_depth` and `memory` belong in `[agent]`"));
             }
             let mut agent =
                 SubAgent::new(id, section.description.clone().unwrap_or_default()).profile(profile(section));

@@ -44,6 +44,7 @@ pub(super) struct AgentSection {
     pub max_repeats: Option<NonZeroU32>,
     pub max_denials: Option<NonZeroU32>,
     pub max_depth: Option<u32>,
+    pub memory: bool,
     pub owner: String,
     pub version: String,
     pub status: AgentStatus,

@@ -55,3 +55,9 @@ CREATE TABLE messages (
     session TEXT NOT NULL, position INTEGER NOT NULL, principal TEXT NOT NULL, run TEXT NOT NULL, body TEXT NOT NULL,
     PRIMARY KEY (session, position)
 );
+
+-- An agent's memory. `name` is a keyed digest.
+CREATE TABLE notes (
+    principal TEXT NOT NULL, name TEXT NOT NULL, seq INTEGER NOT NULL, run TEXT, body TEXT NOT NULL,
+    PRIMARY KEY (principal, name)
+);
