@@ -72,4 +72,4 @@ pub use model::{
     Thinking,
 };
 pub use outbox::Sink;
-pub use tool::{CommandTool, Credential, HttpTool, Sandbox, SandboxBackend, SqliteTool, Tool};
+pub use tool::{CommandTool, Credential, FetchTool, HttpTool, Sandbox, SandboxBackend, SqliteTool, Tool};

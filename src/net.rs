@@ -1,6 +1,7 @@
 //! The one HTTP client set-up that models, tools and notifications share.
 
 use std::error::Error as _;
+use std::net::SocketAddr;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -9,17 +10,22 @@ use crate::contract::{Error, Result};
 /// A client that follows no redirect, since one could carry a credential to another host.
 pub(crate) fn client() -> Result<reqwest::Client> {
     static CLIENT: OnceLock<Result<reqwest::Client>> = OnceLock::new();
-    CLIENT
-        .get_or_init(|| {
-            reqwest::Client::builder()
-                .user_agent(concat!("seamgate/", env!("CARGO_PKG_VERSION")))
-                .redirect(reqwest::redirect::Policy::none())
-                .retry(reqwest::retry::never())
-                .connect_timeout(Duration::from_secs(10))
-                .build()
-                .map_err(|error| Error::failed(format!("cannot set up HTTP: {}", cause(error))))
-        })
-        .clone()
+    CLIENT.get_or_init(|| build(reqwest::Client::builder())).clone()
+}
+
+/// A client that reaches `host` only at `addresses`. It uses no proxy, which would look it up again.
+pub(crate) fn pinned(host: &str, addresses: &[SocketAddr]) -> Result<reqwest::Client> {
+    build(reqwest::Client::builder().no_proxy().resolve_to_addrs(host, addresses))
+}
+
+fn build(builder: reqwest::ClientBuilder) -> Result<reqwest::Client> {
+    builder
+        .user_agent(concat!("seamgate/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .retry(reqwest::retry::never())
+        .connect_timeout(Duration::from_secs(10))
+        .build()
+        .map_err(|error| Error::failed(format!("cannot set up HTTP: {}", cause(error))))
 }
 
 /// The root cause of `error`, without the URL, which may hold a credential.

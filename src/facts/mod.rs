@@ -1,6 +1,7 @@
 //! Parses arguments into facts, so that policies need not match on raw text.
 
 mod sql;
+pub(crate) mod url;
 
 use std::str::FromStr;
 
@@ -13,13 +14,15 @@ use crate::contract::text::did_you_mean;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Parser {
     Sql(sql::Dialect),
+    Url,
 }
 
-const PARSERS: [(&str, Parser); 4] = [
+const PARSERS: [(&str, Parser); 5] = [
     ("sql:postgres", Parser::Sql(sql::Dialect::Postgres)),
     ("sql:mysql", Parser::Sql(sql::Dialect::MySql)),
     ("sql:sqlite", Parser::Sql(sql::Dialect::Sqlite)),
     ("sql:tsql", Parser::Sql(sql::Dialect::TSql)),
+    ("url", Parser::Url),
 ];
 
 impl FromStr for Parser {
@@ -39,6 +42,7 @@ impl Parser {
     pub(crate) fn schema(self) -> Value {
         match self {
             Self::Sql(_) => json::schema_of::<sql::SqlFacts>(),
+            Self::Url => json::schema_of::<url::UrlFacts>(),
         }
     }
 
@@ -46,6 +50,7 @@ impl Parser {
     pub(crate) fn facts(self, argument: Option<&Value>) -> Value {
         match self {
             Self::Sql(dialect) => json::of(&sql::facts(dialect, argument.and_then(Value::as_str))),
+            Self::Url => json::of(&url::facts(argument.and_then(Value::as_str))),
         }
     }
 }

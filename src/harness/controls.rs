@@ -25,8 +25,12 @@ macro_rules! control {
     };
 }
 
-const SHIPPED: &[(&str, Files)] =
-    &[control!("injection", ["injection.rego"]), control!("roles", ["roles.rego"])];
+const SHIPPED: &[(&str, Files)] = &[
+    control!("injection", ["injection.rego"]),
+    control!("roles", ["roles.rego"]),
+    control!("sql", ["sql.rego"]),
+    control!("web", ["web.rego"]),
+];
 
 /// A control that a project has asked for.
 #[derive(Clone)]

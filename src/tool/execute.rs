@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::{DEFAULT_TIMEOUT, Tool};
+use super::{DEFAULT_TIMEOUT, Tool, fetch};
 use crate::contract::{Result, ToolError, ToolSpec};
 use crate::gate::{Admission, CallRequest, CallResult, CallStatus, Gate, Resolution, Trace};
 
@@ -38,8 +38,36 @@ impl Toolbox {
         admitted: &(dyn Fn(&Trace) + Sync),
     ) -> CallResult {
         let tool = request.call.name.clone();
-        let attempts = async { self.attempts(request.identified()?, cancel, admitted).await };
+        let attempts = async { self.hops(request.identified()?, cancel, admitted).await };
         attempts.await.unwrap_or_else(|error| CallResult::unrecorded(&tool, &error))
+    }
+
+    /// Follows each redirect of a fetch with a call of its own, so that its target is judged and logged.
+    async fn hops(
+        &self,
+        mut request: CallRequest,
+        cancel: &CancellationToken,
+        admitted: &(dyn Fn(&Trace) + Sync),
+    ) -> Result<CallResult> {
+        let Some(argument) = self.tools.get(&request.call.name).and_then(|tool| tool.redirected.as_ref())
+        else {
+            return self.attempts(request, cancel, admitted).await;
+        };
+        let (mut earlier, mut followed) = (Trace::default(), 0);
+        loop {
+            let tell = |trace: &Trace| admitted(&earlier.and(&trace.decisions));
+            let result = self.attempts(request.clone(), cancel, &tell).await?.after(earlier);
+            request = match fetch::follow(argument, &request, &result) {
+                None => return Ok(result),
+                Some(_) if followed == fetch::MAX_REDIRECTS => {
+                    let message = format!("gave up after {followed} redirects, at a {}", result.message);
+                    return Ok(CallResult { status: CallStatus::Failed, message, ..result });
+                }
+                Some(next) => next,
+            };
+            (earlier, followed) =
+                (Trace { decisions: result.decisions, alerts: result.alerts }, followed + 1);
+        }
     }
 
     async fn attempts(

@@ -141,7 +141,7 @@ impl HttpTool {
     }
 }
 
-async fn body(response: Response) -> Result<String, ToolError> {
+pub(super) async fn body(response: Response) -> Result<String, ToolError> {
     let (mut chunks, mut bytes) = (response.bytes_stream(), Vec::new());
     while let Some(chunk) = chunks.next().await {
         bytes.extend(

@@ -3,6 +3,7 @@
 mod command;
 mod credential;
 mod execute;
+mod fetch;
 mod http;
 pub(crate) mod sandbox;
 mod secrets;
@@ -15,6 +16,7 @@ pub use command::CommandTool;
 pub use credential::Credential;
 pub(crate) use credential::TakesCredential;
 pub(crate) use execute::Toolbox;
+pub use fetch::FetchTool;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 pub use http::HttpTool;
@@ -52,6 +54,8 @@ pub struct Tool {
     takes_credential: TakesCredential,
     /// The programs behind the handler and the probe.
     commands: Vec<CommandTool>,
+    /// The argument that takes the target of a redirect, if the tool fetches URLs.
+    redirected: Option<String>,
 }
 
 impl Tool {
@@ -95,6 +99,15 @@ impl Tool {
         Self { takes_credential, ..Self::with_handler(name, description, target, handler) }
     }
 
+    /// A read tool that gets the URL in an argument, which is parsed into `url` facts.
+    pub fn fetch(name: impl Into<String>, description: impl Into<String>, fetch: FetchTool) -> Self {
+        let (target, argument) = (fetch.target(), fetch.argument.clone());
+        let handler: Handler = Arc::new(move |dispatch, _| fetch.clone().call(dispatch).boxed());
+        let parameters = serde_json::json!({"type": "object", "required": [argument], "properties": {&argument: {"type": "string"}}});
+        let tool = Self::with_handler(name, description, target, handler).effect(Effect::Read);
+        Self { redirected: Some(argument.clone()), ..tool.parameters(parameters).fact(argument, "url") }
+    }
+
     /// A tool that runs SQL on a SQLite file.
     pub fn sqlite(name: impl Into<String>, description: impl Into<String>, sqlite: SqliteTool) -> Self {
         let target = sqlite.target();
@@ -116,6 +129,7 @@ impl Tool {
             timeout: DEFAULT_TIMEOUT,
             takes_credential: TakesCredential::No,
             commands: Vec::new(),
+            redirected: None,
         }
     }
 

@@ -41,6 +41,11 @@ fn provenance() {
     follow("docs/provenance.md");
 }
 
+#[test]
+fn facts() {
+    follow("docs/facts.md");
+}
+
 /// Each in a copy of its own folder.
 #[test]
 fn the_example_of_each_control() {

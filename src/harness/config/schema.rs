@@ -154,6 +154,7 @@ pub(super) struct ToolSection {
     pub timeout: Option<Span>,
     pub command: Option<Vec<String>>,
     pub http: Option<HttpSection>,
+    pub fetch: Option<FetchSection>,
     pub sqlite: Option<SqliteSection>,
     pub env: BTreeMap<String, String>,
     pub secrets: Vec<String>,
@@ -177,6 +178,16 @@ pub(super) struct HttpSection {
     pub url: String,
     #[serde(default)]
     pub headers: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct FetchSection {
+    pub argument: String,
+    #[serde(default)]
+    pub private_hosts: Vec<String>,
+    #[serde(default)]
+    pub resolve: BTreeMap<String, std::net::IpAddr>,
 }
 
 #[derive(Deserialize)]

@@ -4,10 +4,10 @@ use serde_json::Value;
 
 use super::Project;
 use super::privileges::SandboxSection;
-use super::schema::{HttpSection, SqliteSection, ToolSection};
+use super::schema::{FetchSection, HttpSection, SqliteSection, ToolSection};
 use crate::contract::{Effect, Error, Result};
 use crate::harness::files;
-use crate::tool::{CommandTool, HttpTool, SqliteTool, Tool};
+use crate::tool::{CommandTool, FetchTool, HttpTool, SqliteTool, Tool};
 
 impl Project {
     pub(super) fn tool(&self, name: &str, section: &ToolSection) -> Result<Tool> {
@@ -23,7 +23,10 @@ impl Project {
             Ok::<_, Error>(section.max_output_bytes.into_iter().fold(command, CommandTool::max_output_bytes))
         };
         let mut tool = match (&section.command, &section.http, &section.sqlite) {
-            (None, None, None) => Tool::declared(name, description),
+            (None, None, None) => match &section.fetch {
+                Some(fetch) => Tool::fetch(name, description, fetcher(fetch)?),
+                None => Tool::declared(name, description),
+            },
             (Some(argv), None, None) => {
                 if section.did_not_happen.iter().any(|code| !(1..=125).contains(code)) {
                     return Err(Error::config(
@@ -87,7 +90,13 @@ impl Project {
 fn check_keys_apply(section: &ToolSection) -> Result<()> {
     let program = section.command.is_some() || section.reconcile.is_some();
     let has_codes = section.command.is_some() || section.http.is_some();
+    let fetches = section.fetch.is_some();
     let idle = [
+        (
+            fetches && (has_codes || section.sqlite.is_some()),
+            "`fetch` cannot go with `command`, `http` or `sqlite`",
+        ),
+        (fetches && section.effect != Effect::Read, r#"`fetch` needs effect = "read""#),
         (!program && !section.env.is_empty(), "`env` needs a `command`"),
         (
             !program && !section.secrets.is_empty(),
@@ -102,6 +111,12 @@ fn check_keys_apply(section: &ToolSection) -> Result<()> {
         ),
     ];
     idle.into_iter().find(|(idle, _)| *idle).map_or(Ok(()), |(_, problem)| Err(Error::config(problem)))
+}
+
+fn fetcher(section: &FetchSection) -> Result<FetchTool> {
+    let tool = FetchTool::new(&section.argument);
+    let tool = section.private_hosts.iter().try_fold(tool, |tool, host| tool.private_host(host))?;
+    section.resolve.iter().try_fold(tool, |tool, (host, address)| tool.resolve(host, *address))
 }
 
 fn endpoint(http: &HttpSection, section: &ToolSection) -> Result<HttpTool> {

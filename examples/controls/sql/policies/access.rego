@@ -1,0 +1,3 @@
+package seamgate.before_tool.access
+
+allow := true
