@@ -20,7 +20,8 @@ allowed(table) if {
 
 deny contains sprintf("the SQL cannot be checked: %s", [fact.error]) if {
 	some fact in input.facts
-	object.get(fact, "statements", null) == []
+	is_array(object.get(fact, "statements", null))
+	not fact.parsed
 }
 
 deny contains sprintf("%s is not read-only", [statement.name]) if {

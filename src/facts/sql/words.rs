@@ -98,6 +98,23 @@ pub(super) fn respelt(dialect: Dialect, tokens: Vec<Token>) -> Vec<Token> {
                 out.extend(words("IS NULL"));
                 after
             }
+            (Dialect::Postgres, [Token::RParen, Token::Period, Token::Mul, after @ ..]) => {
+                out.push(Token::RParen);
+                after
+            }
+            (Dialect::Postgres, [variadic, after @ ..])
+                if is(variadic, "variadic") && matches!(out.last(), Some(Token::Comma | Token::LParen)) =>
+            {
+                after
+            }
+            (Dialect::MySql, [modulo, after @ ..])
+                if is(modulo, "mod")
+                    && after.first() != Some(&Token::LParen)
+                    && out.last() != Some(&Token::Period) =>
+            {
+                out.push(Token::Mod);
+                after
+            }
             (Dialect::TSql, [option, Token::LParen, hints @ .., Token::RParen])
                 if is(option, "option") && hints.iter().all(is_query_hint) =>
             {
