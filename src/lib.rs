@@ -44,6 +44,7 @@ mod model;
 mod net;
 mod outbox;
 mod policy;
+mod redact;
 mod replay;
 mod scenario;
 mod store;
@@ -72,4 +73,5 @@ pub use model::{
     Thinking,
 };
 pub use outbox::Sink;
+pub use redact::{Redaction, Sensitive};
 pub use tool::{CommandTool, Credential, FetchTool, HttpTool, Sandbox, SandboxBackend, SqliteTool, Tool};

@@ -4,6 +4,7 @@ mod calls;
 mod delegate;
 mod driver;
 mod event;
+mod live;
 mod memory;
 mod run;
 mod state;

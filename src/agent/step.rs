@@ -5,6 +5,7 @@ use std::panic::AssertUnwindSafe;
 use futures_util::FutureExt;
 
 use super::driver::Driver;
+use super::live::Live;
 use super::state::{Phase, Slot, Stop};
 use super::{Event, StopReason};
 use crate::contract::text::counted;
@@ -80,15 +81,16 @@ impl Driver {
         };
         let request =
             ModelRequest { system: &prompt.system, messages: &self.history, tools: &tools, options };
-        let live = streams(self.gate());
-        let sink = |delta: Delta<'_>| {
-            if live {
-                self.show(delta);
-            }
-        };
+        let redactor = self.gate().redactor();
+        let live =
+            streams(self.gate()).then(|| Live::new(redactor.as_deref(), |delta: Delta<'_>| self.show(delta)));
+        let sink = |delta: Delta<'_>| live.iter().for_each(|live| live.push(delta));
         let replying =
             AssertUnwindSafe(async { self.agent.model.reply(&request, &sink).await }).catch_unwind();
         let replied = self.interrupt.run_until_cancelled(replying).await;
+        if let (Some(live), Some(Ok(Ok(_)))) = (live, &replied) {
+            live.finish();
+        }
         self.history.truncate(known);
         match replied {
             Some(Ok(reply)) => reply.map_err(|error| Stop::new(StopReason::Failed, error)),

@@ -80,8 +80,8 @@ impl Chain {
         self.policies.iter().any(|policy| policy.acts(Phase::Rewrite, seam))
     }
 
-    /// Shows every rewriter the same original, and merges their edits.
-    pub(crate) fn rewrite(&self, runner: &dyn Runner, input: &Arc<Input>) -> Rewritten {
+    /// Shows every rewriter the same original, and merges their edits into `base`.
+    pub(crate) fn rewrite(&self, runner: &dyn Runner, input: &Arc<Input>, base: &Value) -> Rewritten {
         let Answer { findings, edits } = self.ask(runner, Phase::Rewrite, input);
         if !findings.is_empty() {
             return Rewritten::Failed(findings);
@@ -89,8 +89,8 @@ impl Chain {
         if edits.is_empty() {
             return Rewritten::Unchanged;
         }
-        match merge::apply(input.json(), &edits) {
-            Ok(document) if &document == input.json() => Rewritten::Unchanged,
+        match merge::apply(base, &edits) {
+            Ok(document) if &document == base => Rewritten::Unchanged,
             Ok(document) => {
                 let mut edits: Vec<_> = edits.iter().map(Edit::note).collect();
                 edits.sort();

@@ -109,7 +109,7 @@ fn decide(policies: &[Generated]) -> (Decision, Value) {
     let chain = Chain::new(policies.iter().map(|policy| Mounted::new(Arc::new(policy.clone()))));
     let document = json!({"args": {"amount": 200, "note": "abcdabcd", "to": ["ab", "cd"]}});
     let mut input = Arc::new(Input::new(Seam::BeforeTool, document));
-    let findings = match chain.rewrite(&Inline, &input) {
+    let findings = match chain.rewrite(&Inline, &input, input.json()) {
         Rewritten::Failed(faults) => faults,
         Rewritten::Unchanged => chain.judge(&Inline, &input),
         Rewritten::Changed { document, .. } => {

@@ -152,6 +152,7 @@ impl Work<'_> {
         let mut judged = self.judge(case.subject)?;
         judged.findings.extend(self.halts(Some(&tool.spec.name))?);
         judged.findings.extend(self.profile_refusals(Using::Tool(&tool.spec.name)));
+        judged.findings.extend(self.write_back(&tool.spec, case.subject.get("/args"))?);
         judged.findings.extend((plan == Plan::Conflict).then(|| case.key_conflict()));
         let grant = self.gate.grant(case.parsed);
         let credential = grant.as_ref().ok().and_then(|grant| grant.name());

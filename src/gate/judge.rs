@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::memory::{self, put, with_session};
 use super::rule::Ruling;
-use super::{Gate, Scope, Work};
+use super::{Gate, Scope, Work, redact};
 use crate::audit::{Entry, Kind, Mode};
 use crate::chain::{EditNote, Finding, Input, Rewritten};
 use crate::contract::{Result, Seam, json};
@@ -87,16 +87,23 @@ impl Gate {
     /// Applies the policies' edits. It runs outside the store's lock.
     pub(super) fn rewrite(&self, scope: &Scope, seam: Seam, mut fields: Value) -> Result<Subject> {
         let (mut edits, mut refusals) = (Vec::new(), Vec::new());
-        if self.rules().chain.rewrites(seam) {
+        // Rewriters see the original. Their edits go over the redacted value, so none can cut a secret in two.
+        let original =
+            self.rules().chain.rewrites(seam).then(|| self.document(scope, self.store.now(), fields.clone()));
+        let redactor = self.redactor();
+        let mask = |fields: &mut Value| {
+            redactor.iter().flat_map(|redactor| redact::mask(redactor, seam, fields)).collect::<Vec<_>>()
+        };
+        edits.extend(mask(&mut fields));
+        if let Some(mut document) = original {
             let session = scope.session_key(&self.store);
-            let mut document = self.document(scope, self.store.now(), fields.clone());
             if seam == Seam::BeforeTool {
                 self.store.read(|tx| self.add_provenance(tx, scope, &mut document))?;
             }
             let (rewritten, _) = with_session(
                 seam,
                 document,
-                |input| self.rules().chain.rewrite(&*self.watchdog, input),
+                |input| self.rules().chain.rewrite(&*self.watchdog, input, &fields),
                 |wants, known| self.store.read(|tx| memory::load(tx, session.as_deref(), wants, known)),
             )?;
             let held = held_field(seam);
@@ -104,12 +111,17 @@ impl Gate {
                 Rewritten::Unchanged => {}
                 Rewritten::Changed { mut document, edits: made } => {
                     put(&mut fields, &[held], document.get_mut(held).map(Value::take).unwrap_or_default());
-                    edits = made;
+                    // A `set` may have copied from the original.
+                    if made.iter().any(|edit| edit.change == "set") {
+                        edits.extend(mask(&mut fields));
+                    }
+                    edits.extend(made);
                 }
                 Rewritten::Failed(faults) => {
                     // It may hold the very thing that was to be masked.
                     put(&mut fields, &[held], Value::Null);
                     refusals = faults;
+                    redactor.iter().for_each(|redactor| redact::mask_faults(redactor, &mut refusals));
                 }
             }
         }
@@ -169,6 +181,7 @@ impl Work<'_> {
             approved: approved.clone(),
             reasons: decision.reasons.clone(),
         });
+        self.note_markers(&judged.input)?;
         self.trace.borrow_mut().decisions.push(decision.clone());
         self.record(entry, &payload)
     }

@@ -148,10 +148,18 @@ impl Work<'_> {
         })
     }
 
-    fn update_history(&self, name: &str, empty: Value, change: impl FnOnce(&mut Value)) -> Result<()> {
-        let Some(session) = self.scope.session_key(self.tx.store) else { return Ok(()) };
-        let mut value =
-            self.tx.state(&session, HISTORY, &["", name])?.pop().map_or(empty, |(_, _, value)| value);
+    pub(super) fn history(&self, name: &str) -> Result<Option<Value>> {
+        let Some(session) = self.scope.session_key(self.tx.store) else { return Ok(None) };
+        Ok(self.tx.state(&session, HISTORY, &["", name])?.pop().map(|(_, _, value)| value))
+    }
+
+    pub(super) fn update_history(
+        &self,
+        name: &str,
+        empty: Value,
+        change: impl FnOnce(&mut Value),
+    ) -> Result<()> {
+        let mut value = self.history(name)?.unwrap_or(empty);
         change(&mut value);
         self.keep(HISTORY, "", name, value)
     }

@@ -19,6 +19,7 @@ mod outcome;
 mod permit;
 mod privileges;
 mod provenance;
+mod redact;
 mod release;
 mod request;
 mod rule;

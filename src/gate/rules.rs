@@ -9,10 +9,12 @@ use crate::chain::{Chain, Mounted, Policy};
 use crate::contract::text::did_you_mean;
 use crate::contract::{Error, Result};
 use crate::policy::{self, Bundle, Compiled, Diagnostic, RuleInfo};
+use crate::redact::Redactor;
 
 pub(crate) struct Rules {
     pub(super) chain: Chain,
     pub(super) catalog: Catalog,
+    pub(super) redactor: Option<Arc<Redactor>>,
     /// The Rego rules that the chain reads.
     pub outputs: Vec<RuleInfo>,
     pub digest: String,
@@ -58,8 +60,9 @@ impl Rules {
                 "`policy.shadow` names `{unknown}`, which is not a policy{hint}"
             )));
         }
+        let redactor = bundle.redact.as_ref().map(Redactor::new).transpose()?.map(Arc::new);
         let (digest, bundle) = bundle.sealed();
-        Ok(Self { chain, catalog, outputs, digest, bundle })
+        Ok(Self { chain, catalog, redactor, outputs, digest, bundle })
     }
 }
 

@@ -77,6 +77,14 @@ impl HarnessBuilder {
                     .try_for_each(|tool| check(format!("the budget `{name}` counts calls of"), tool))?;
             }
         }
+        for tool in self.policies.given.redact.iter().flat_map(|redact| &redact.may_quote) {
+            check("`redact.may_quote` names".into(), tool)?;
+        }
+        for control in &self.policies.controls {
+            control
+                .tools()
+                .try_for_each(|tool| check(format!("the control `{}` names", control.name), tool))?;
+        }
         let settings = &self.settings;
         if settings.delegates.contains_key(&settings.agent) {
             return Err(Error::config(format!("two agents are called `{}`; rename one", settings.agent)));

@@ -17,6 +17,7 @@ use crate::ledger::{AgentProfile, ApprovalRules, Budget, Price, exact};
 use crate::model::{Model, Thinking};
 use crate::outbox::{Destination, Outbox, Sink};
 use crate::policy::Source;
+use crate::redact::Redaction;
 use crate::tool::Tool;
 
 pub(crate) const DEFAULT_STORE: &str = ".seamgate/store.db";
@@ -103,6 +104,12 @@ impl HarnessBuilder {
     /// Mounts one of the shipped Rego controls. `settings` is an object, as in `[controls.NAME]`.
     pub fn control(mut self, name: impl Into<String>, settings: Value) -> Self {
         self.policies.controls.push(Control { name: name.into(), settings, from: None });
+        self
+    }
+
+    /// Masks secrets or personal data in tool results, and in what the model reads and says.
+    pub fn redact(mut self, redaction: Redaction) -> Self {
+        self.policies.given.redact = Some(redaction.0);
         self
     }
 

@@ -30,6 +30,7 @@ const SHIPPED: &[(&str, Files)] = &[
     control!("roles", ["roles.rego"]),
     control!("sql", ["sql.rego"]),
     control!("web", ["web.rego"]),
+    control!("retrieval", ["retrieval.rego", "citations.rego"]),
 ];
 
 /// A control that a project has asked for.
@@ -66,8 +67,17 @@ impl Control {
             }
             usual.clone_from(value);
         }
+        // A file that is named after a switch is mounted only when that is on.
+        for (switch, _) in settings.iter().filter(|(_, value)| **value == false) {
+            bundle.sources.retain(|source| source.path != format!("controls/{name}/{switch}.rego"));
+        }
         merge(&mut bundle.data, Map::from_iter([("controls".into(), json!({name: settings}))]))
             .map_err(|taken| problem(format!("needs `data.{taken}`, which is defined already")))
+    }
+
+    /// The tools in its setting `tools`, where a misspelling would leave a tool unguarded.
+    pub(super) fn tools(&self) -> impl Iterator<Item = &str> {
+        self.settings.get("tools").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
     }
 
     /// Each file's name and text.

@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 
 use crate::contract::text::without_bom;
 use crate::contract::{Seam, json};
+use crate::redact;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,6 +25,8 @@ pub(crate) struct Bundle {
     pub shadow: BTreeSet<String>,
     /// The names and seams of the Rust policies, whose code cannot be kept.
     pub native: BTreeMap<String, Vec<Seam>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub redact: Option<redact::Settings>,
 }
 
 /// One Rego file.

@@ -46,6 +46,11 @@ fn facts() {
     follow("docs/facts.md");
 }
 
+#[test]
+fn redaction() {
+    follow("docs/redaction.md");
+}
+
 /// Each in a copy of its own folder.
 #[test]
 fn the_example_of_each_control() {

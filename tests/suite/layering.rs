@@ -10,7 +10,7 @@ use regex::Regex;
 /// Every top-level module, lowest level first.
 const LEVELS: [&[&str]; 10] = [
     &["contract"],
-    &["chain", "audit", "net"],
+    &["chain", "audit", "net", "redact"],
     &["policy", "ledger"],
     &["store", "facts"],
     &["gate", "auditor", "replay"],

@@ -109,6 +109,7 @@ impl Project {
         let paths = policy.paths.clone().unwrap_or_else(|| default.into_iter().collect());
         let (given, principals) = (&mut builder.policies.given, self.config.principals.values());
         given.shadow.clone_from(&policy.shadow);
+        given.redact.clone_from(&self.config.redact);
         given.roles = principals.clone().flat_map(|principal| principal.roles.clone()).collect();
         given.attrs = principals.flat_map(|principal| principal.attrs.keys().cloned()).collect();
         builder.policies.paths =

@@ -23,6 +23,7 @@ pub(super) struct Config {
     pub controls: BTreeMap<String, ControlSection>,
     pub model: Option<ModelSection>,
     pub policy: PolicySection,
+    pub redact: Option<crate::redact::Settings>,
     pub store: StoreSection,
     pub audit: AuditSection,
     pub principals: BTreeMap<String, PrincipalSection>,

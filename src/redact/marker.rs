@@ -1,0 +1,77 @@
+//! What stands in for a masked value, and how it is known again in an agent's arguments.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde_json::Value;
+
+use super::{built_in, cut};
+
+const LABEL_BYTES: usize = 32;
+/// How much of its line, on either side, says how a marker is used.
+const CONTEXT_BYTES: usize = 60;
+
+static MARKER: LazyLock<Regex> =
+    LazyLock::new(|| built_in(&format!(r"\[masked:[a-z0-9_-]{{1,{LABEL_BYTES}}}\]")));
+
+/// One marker in some text.
+pub(crate) struct Sighting<'a> {
+    pub marker: &'a str,
+    /// The word before it on its line, or nothing.
+    pub lead: &'a str,
+    /// Whether it is a word of a sentence, rather than the value of something.
+    pub in_sentence: bool,
+}
+
+pub(super) fn of(label: &str) -> String {
+    format!("[masked:{label}]")
+}
+
+pub(super) fn is_label(name: &str) -> bool {
+    let marker = of(name);
+    MARKER.find(&marker).is_some_and(|found| found.len() == marker.len())
+}
+
+/// Whether `range` lies within a marker. Text passes several seams, and is masked only once.
+pub(super) fn covers(text: &str, range: &Range<usize>) -> bool {
+    let start = text.floor_char_boundary(range.start.saturating_sub(CONTEXT_BYTES));
+    let near = cut(text, start..text.ceil_char_boundary(range.start + CONTEXT_BYTES));
+    MARKER
+        .find_iter(near)
+        .any(|marker| start + marker.start() <= range.start && range.end <= start + marker.end())
+}
+
+/// Every marker in the strings and keys of `value`.
+pub(crate) fn sightings(value: &Value) -> Vec<Sighting<'_>> {
+    match value {
+        Value::String(text) => in_text(text).collect(),
+        Value::Array(items) => items.iter().flat_map(sightings).collect(),
+        Value::Object(fields) => {
+            fields.iter().flat_map(|(key, field)| in_text(key).chain(sightings(field))).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn in_text(text: &str) -> impl Iterator<Item = Sighting<'_>> {
+    MARKER.find_iter(text).map(|marker| {
+        let (start, end) = (marker.start(), marker.end());
+        let before = cut(text, text.floor_char_boundary(start.saturating_sub(CONTEXT_BYTES))..start);
+        let before = before.rsplit('\n').next().unwrap_or_default().trim_end_matches(['"', '\'', '`', '(']);
+        let after =
+            cut(text, end..text.ceil_char_boundary(end + CONTEXT_BYTES)).lines().next().unwrap_or_default();
+        let lead = before.split_whitespace().next_back().unwrap_or_default();
+        let is_word = |word: &&str| {
+            let letters = word.trim_end_matches(['.', ',', ':', '!', '?']);
+            !letters.is_empty() && letters.chars().all(char::is_alphabetic)
+        };
+        let words = before.split_whitespace().chain(after.split_whitespace()).filter(is_word).count();
+        let is_apart = before.is_empty() || before.ends_with(' ');
+        Sighting {
+            marker: marker.as_str(),
+            lead,
+            in_sentence: words >= 3 && is_apart && !lead.ends_with('='),
+        }
+    })
+}
