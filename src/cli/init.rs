@@ -1,6 +1,7 @@
 //! `seamgate init`.
 
 use std::fs;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -28,6 +29,8 @@ pub(super) enum Template {
     Support,
     /// An agent that pays invoices, once each, whatever crashes
     Payables,
+    /// Rules for a coding agent, in a new folder or an existing repository
+    Coding,
 }
 
 /// A template's own files, and those of its policy pack.
@@ -62,21 +65,43 @@ impl Template {
                 ["seamgate.toml", "script.json", "bank/pay.sh", "bank/find.sh", "bank/payments.log"],
                 ["payments.rego", "payments_test.yaml"]
             ),
+            Self::Coding => &[
+                (
+                    FILE_NAME,
+                    concat!(
+                        include_str!("../../templates/coding/seamgate.toml"),
+                        "\n",
+                        include_str!("../../templates/coding/claude-code.toml")
+                    ),
+                ),
+                ("policies/coding_test.yaml", include_str!("../../templates/coding/coding_test.yaml")),
+                // Or `git add .` would commit the log and its signing key.
+                (".seamgate/.gitignore", "*\n"),
+            ],
         }
     }
 
-    /// The role that whoever makes the project gets, and their first task.
+    /// The role that whoever makes the project gets, and their first command.
     fn first_use(self) -> (&'static str, &'static str) {
         match self {
-            Self::Support => ("support", "Order 1042 was charged twice"),
-            Self::Payables => ("payables", "Pay INV-2041"),
+            Self::Support => ("support", r#"seamgate run "Order 1042 was charged twice""#),
+            Self::Payables => ("payables", r#"seamgate run "Pay INV-2041""#),
+            Self::Coding => {
+                ("", r#"echo '{"tool": "Bash", "args": {"command": "git push -f"}}' | seamgate policy eval"#)
+            }
         }
     }
 
     /// Writes the project, or nothing if any of its files is there already.
     pub(super) fn write(self, folder: &Path) -> Result<Vec<PathBuf>> {
+        // A repository's own `policies` may be about something else.
+        let aside = matches!(self, Self::Coding) && folder.join("policies").symlink_metadata().is_ok();
+        let policies = if aside { "seamgate-policies" } else { "policies" };
         let target = |name: &str| {
-            folder.join(name.strip_suffix(".sql").map_or_else(|| name.into(), |stem| format!("{stem}.db")))
+            let name = name
+                .strip_prefix("policies/")
+                .map_or_else(|| name.into(), |file| format!("{policies}/{file}"));
+            folder.join(name.strip_suffix(".sql").map_or_else(|| name.clone(), |stem| format!("{stem}.db")))
         };
         let paths: Vec<_> = self.files().iter().map(|(name, _)| target(name)).collect();
         if let Some(taken) = paths.iter().find(|path| path.symlink_metadata().is_ok()) {
@@ -89,13 +114,17 @@ impl Template {
             let failed = |cause: &dyn std::fmt::Display| {
                 Error::failed(format!("cannot write {}: {cause}", path.display()))
             };
-            fs::create_dir_all(path.parent().unwrap_or(folder)).map_err(|error| failed(&error))?;
+            let mode = if name.starts_with(".seamgate/") { 0o700 } else { 0o777 };
+            let made =
+                fs::DirBuilder::new().recursive(true).mode(mode).create(path.parent().unwrap_or(folder));
+            made.map_err(|error| failed(&error))?;
             match *name {
                 _ if name.ends_with(".sql") => rusqlite::Connection::open(path)
                     .and_then(|database| database.execute_batch(text))
                     .map_err(|error| failed(&error))?,
                 FILE_NAME => {
-                    fs::write(path, self.with_own_principal(text)).map_err(|error| failed(&error))?
+                    let text = text.replace(r#"paths = ["policies"]"#, &format!(r#"paths = ["{policies}"]"#));
+                    fs::write(path, self.with_own_principal(&text)).map_err(|error| failed(&error))?
                 }
                 _ => fs::write(path, text).map_err(|error| failed(&error))?,
             }
@@ -131,7 +160,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     if args.dir != Path::new(".") {
         say(paint(BOLD, format!("  cd {}", super::output::shell_word(&args.dir.display().to_string()))));
     }
-    say(paint(BOLD, format!("  seamgate run \"{}\"", args.template.first_use().1)));
+    say(paint(BOLD, format!("  {}", args.template.first_use().1)));
     say(paint(BOLD, "  seamgate policy test"));
     Ok(Exit::Success)
 }

@@ -1,11 +1,17 @@
 //! Parses arguments into facts, so that policies need not match on raw text.
 
+mod glob;
+mod path;
+mod shell;
 mod sql;
 pub(crate) mod url;
+mod workspace;
 
+use std::path::Path;
 use std::str::FromStr;
 
 use serde_json::Value;
+pub(crate) use workspace::Workspace;
 
 use crate::contract::json;
 use crate::contract::text::did_you_mean;
@@ -13,11 +19,17 @@ use crate::contract::text::did_you_mean;
 /// What an argument is parsed as.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Parser {
+    Shell,
+    Path,
+    Glob,
     Sql(sql::Dialect),
     Url,
 }
 
-const PARSERS: [(&str, Parser); 5] = [
+const PARSERS: [(&str, Parser); 8] = [
+    ("shell", Parser::Shell),
+    ("path", Parser::Path),
+    ("glob", Parser::Glob),
     ("sql:postgres", Parser::Sql(sql::Dialect::Postgres)),
     ("sql:mysql", Parser::Sql(sql::Dialect::MySql)),
     ("sql:sqlite", Parser::Sql(sql::Dialect::Sqlite)),
@@ -41,14 +53,26 @@ impl Parser {
     /// The JSON Schema of what [`Self::facts`] gives.
     pub(crate) fn schema(self) -> Value {
         match self {
+            Self::Shell => json::schema_of::<shell::ShellFacts>(),
+            Self::Path => json::schema_of::<path::PathFacts>(),
+            Self::Glob => json::schema_of::<glob::GlobFacts>(),
             Self::Sql(_) => json::schema_of::<sql::SqlFacts>(),
             Self::Url => json::schema_of::<url::UrlFacts>(),
         }
     }
 
     /// The facts about an argument. One that is missing or not text is like one that does not parse.
-    pub(crate) fn facts(self, argument: Option<&Value>) -> Value {
+    /// `folder` is the call's working folder, if that is not the workspace's root.
+    pub(crate) fn facts(
+        self,
+        argument: Option<&Value>,
+        workspace: &Workspace,
+        folder: Option<&Path>,
+    ) -> Value {
         match self {
+            Self::Shell => json::of(&shell::facts(workspace.site(folder), argument.and_then(Value::as_str))),
+            Self::Path => json::of(&path::facts(&workspace.site(folder), argument)),
+            Self::Glob => json::of(&glob::facts(&workspace.site(folder), argument)),
             Self::Sql(dialect) => json::of(&sql::facts(dialect, argument.and_then(Value::as_str))),
             Self::Url => json::of(&url::facts(argument.and_then(Value::as_str))),
         }

@@ -127,17 +127,21 @@ impl Gate {
         Ok(result.after(trace))
     }
 
+    pub(super) fn describe(&self, parsed: &Parsed<'_>, args: &Value) -> Value {
+        parsed.tool.describe(args, &self.settings.workspace, parsed.request.folder.as_deref())
+    }
+
     /// Gathers facts and rewrites, before the lock is taken.
     pub(super) fn prepare(&self, parsed: &Parsed<'_>, args: &Value) -> Result<Subject> {
         let mut subject =
-            self.rewrite(&parsed.request.scope, Seam::BeforeTool, parsed.tool.describe(args))?;
+            self.rewrite(&parsed.request.scope, Seam::BeforeTool, self.describe(parsed, args))?;
         let rewritten = subject.get("/args").clone();
         if !subject.refusals.is_empty() {
             put(&mut subject.fields, &["facts"], Value::Null);
         } else if rewritten != parsed.args {
             subject.refusals.extend(parsed.tool.validate(&rewritten).err().map(|refusal| *refusal));
             if &rewritten != args {
-                subject.fields = parsed.tool.describe(&rewritten);
+                subject.fields = self.describe(parsed, &rewritten);
             }
         }
         Ok(subject)

@@ -82,7 +82,7 @@ impl Work<'_> {
         let (Ok(declared), Some(args)) = (self.gate.rules().catalog.find(tool), document.get("args")) else {
             return;
         };
-        let described = declared.describe(args);
+        let described = declared.describe(args, &self.gate.settings.workspace, None);
         for (argument, facts) in described.get("facts").and_then(Value::as_object).into_iter().flatten() {
             if document.get("facts").and_then(|known| known.get(argument)).is_none() {
                 put(document, &["facts", argument], facts.clone());

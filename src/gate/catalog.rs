@@ -1,6 +1,7 @@
 //! The declared tools, and the one place where a call's arguments are parsed and validated.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use jsonschema::Validator;
@@ -10,7 +11,7 @@ use crate::chain::Finding;
 use crate::contract::limits::ARGUMENT_BYTES;
 use crate::contract::text::{clipped, did_you_mean};
 use crate::contract::{Error, Result, ToolSpec, json};
-use crate::facts::Parser;
+use crate::facts::{Parser, Workspace};
 use crate::policy::ToolShape;
 
 /// More would only bury the first ones.
@@ -54,7 +55,12 @@ impl Catalog {
 
     /// For judging calls that will not run, in a project that declares no tools at all.
     pub(crate) fn open_if_empty(self) -> Self {
-        Self { open: self.tools.is_empty(), ..self }
+        Self { open: self.open || self.tools.is_empty(), ..self }
+    }
+
+    /// With `open`, it is for the policies to decide on a tool that was not declared.
+    pub(crate) fn open(self, open: bool) -> Self {
+        Self { open, ..self }
     }
 
     /// What each tool puts into a policy's input.
@@ -162,11 +168,10 @@ impl Declared {
     }
 
     /// The part of a policy's input that describes a call of this tool.
-    pub(super) fn describe(&self, args: &Value) -> Value {
-        let facts = self
-            .parsers
-            .iter()
-            .map(|(argument, parser)| (argument.clone(), parser.facts(args.get(argument))));
+    pub(super) fn describe(&self, args: &Value, workspace: &Workspace, folder: Option<&Path>) -> Value {
+        let facts = self.parsers.iter().map(|(argument, parser)| {
+            (argument.clone(), parser.facts(args.get(argument), workspace, folder))
+        });
         json!({"tool": {"name": self.spec.name, "effect": self.spec.effect}, "args": args, "facts": facts.collect::<Value>()})
     }
 

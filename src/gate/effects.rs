@@ -179,7 +179,7 @@ impl Gate {
         let Ok(declared) = self.rules().catalog.find(&tool) else { return Ok(None) };
         let subject = self.rewrite_result(
             &Scope::of(body.principal),
-            declared.describe(&body.args),
+            declared.describe(&body.args, &self.settings.workspace, None),
             result.text.clone(),
             false,
         )?;

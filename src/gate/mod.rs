@@ -48,6 +48,7 @@ pub(crate) use request::Scope;
 pub(crate) use work::Work;
 
 use crate::contract::{Error, Result, Seam};
+use crate::facts::Workspace;
 use crate::ledger::{AgentProfile, ApprovalRules, Budget, Price};
 use crate::store::Store;
 pub(crate) use rules::Rules;
@@ -81,6 +82,9 @@ pub(crate) struct Settings {
     pub privileges: Privileges,
     /// How long one policy may take over one input.
     pub time_limit: Duration,
+    pub workspace: Workspace,
+    /// Whether a tool that was not declared goes to the policies, rather than being refused.
+    pub undeclared_tools: bool,
 }
 
 impl Default for Settings {
@@ -95,6 +99,8 @@ impl Default for Settings {
             prices: BTreeMap::new(),
             privileges: Privileges::default(),
             time_limit: Duration::from_secs(2),
+            workspace: Workspace::default(),
+            undeclared_tools: false,
         }
     }
 }

@@ -22,7 +22,8 @@ impl Gate {
     pub(crate) fn observe_call(&self, scope: &Scope, call: ToolCall) -> Result<(Decision, Box<Ticket>)> {
         let gate = self.pin();
         let request =
-            CallRequest { scope: scope.clone(), call, id: String::new(), observed: true }.identified()?;
+            CallRequest { scope: scope.clone(), call, id: String::new(), observed: true, folder: None }
+                .identified()?;
         let (parsed, refusal) = match gate.parse(&request) {
             Ok(parsed) => (parsed, None),
             Err(refusal) => (gate.salvage(&request), Some(*refusal)),

@@ -98,7 +98,7 @@ impl Gate {
             return Ok(tell(call, text, false));
         }
         let subject =
-            self.rewrite_result(&request.scope, parsed.tool.describe(args), text.clone(), *is_error)?;
+            self.rewrite_result(&request.scope, self.describe(parsed, args), text.clone(), *is_error)?;
         let (released, trace) = self.transact(&request.scope, |work| {
             // Read again under the lock, since it may have been erased meanwhile.
             let call = work

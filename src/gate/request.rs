@@ -1,5 +1,7 @@
 //! What a door hands to the gate.
 
+use std::path::PathBuf;
+
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::{Value, json};
 
@@ -17,6 +19,8 @@ pub struct CallRequest {
     pub(crate) id: String,
     /// Whether it has already run elsewhere, so that it counts whatever the verdict.
     pub(super) observed: bool,
+    /// Where its relative paths start, if not at the workspace's root.
+    pub(super) folder: Option<PathBuf>,
 }
 
 /// Who is acting, and where.
@@ -38,6 +42,7 @@ impl CallRequest {
             call: ToolCall::new("", tool, arguments.to_string()),
             id: String::new(),
             observed: false,
+            folder: None,
         }
     }
 
@@ -47,9 +52,20 @@ impl CallRequest {
         self
     }
 
+    /// Sets the working folder, for facts about paths. A relative one starts at the workspace's root.
+    pub(crate) fn in_folder(self, folder: Option<PathBuf>) -> Self {
+        Self { folder, ..self }
+    }
+
     /// The call at `position` in a step of a run. The provider's id plays no part: it repeats.
     pub(crate) fn in_run(scope: Scope, position: usize, call: ToolCall) -> Self {
-        Self { id: format!("call_{}", scope.place(&position.to_string())), scope, call, observed: false }
+        Self {
+            id: format!("call_{}", scope.place(&position.to_string())),
+            scope,
+            call,
+            observed: false,
+            folder: None,
+        }
     }
 
     /// Gives a call from outside any run an identity, which lasts for as long as this value.

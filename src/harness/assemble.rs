@@ -97,7 +97,7 @@ impl HarnessBuilder {
                 .try_for_each(|tool| check(format!("the agent `{id}` may use"), tool))?;
         }
         self.check_credentials()?;
-        Catalog::new(tools.iter().map(|tool| tool.spec().clone()))
+        Ok(Catalog::new(tools.iter().map(|tool| tool.spec().clone()))?.open(settings.undeclared_tools))
     }
 
     pub(crate) fn rules(&self, catalog: Catalog) -> Result<Rules> {

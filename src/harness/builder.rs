@@ -12,6 +12,7 @@ use super::reload::PolicySources;
 use crate::agent::{Profile, SubAgent};
 use crate::chain::Policy;
 use crate::contract::{Error, Result};
+use crate::facts::Workspace;
 use crate::gate::{Guarded, Settings};
 use crate::ledger::{AgentProfile, ApprovalRules, Budget, Price, exact};
 use crate::model::{Model, Thinking};
@@ -51,7 +52,10 @@ impl Default for HarnessBuilder {
             memory: false,
             policies: PolicySources::default(),
             store: Some(DEFAULT_STORE.into()),
-            settings: Settings::default(),
+            settings: Settings {
+                workspace: Workspace { store: Some(DEFAULT_STORE.into()), ..Workspace::default() },
+                ..Settings::default()
+            },
             profile: Profile::default(),
             outbox: Outbox::default(),
             guarded: Guarded::default(),
@@ -122,6 +126,7 @@ impl HarnessBuilder {
     /// Mounts a Rego file, or a folder of them with their JSON and YAML data.
     pub fn policies(mut self, path: impl Into<PathBuf>) -> Self {
         let path = path.into();
+        self.settings.workspace.own.push(path.clone());
         self.policies.paths.push((path.parent().unwrap_or(&path).into(), path));
         self
     }
@@ -145,8 +150,10 @@ impl HarnessBuilder {
     }
 
     /// Sets the SQLite file of the store. The default is `.seamgate/store.db`.
-    pub fn store(self, path: impl Into<PathBuf>) -> Self {
-        Self { store: Some(path.into()), ..self }
+    pub fn store(mut self, path: impl Into<PathBuf>) -> Self {
+        self.store = Some(path.into());
+        self.settings.workspace.store.clone_from(&self.store);
+        self
     }
 
     /// Keeps the store in memory, where nothing survives the process. For tests.

@@ -26,6 +26,7 @@ macro_rules! control {
 }
 
 const SHIPPED: &[(&str, Files)] = &[
+    control!("coding", ["coding.rego"]),
     control!("injection", ["injection.rego"]),
     control!("roles", ["roles.rego"]),
     control!("sql", ["sql.rego"]),

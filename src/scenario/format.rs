@@ -1,6 +1,7 @@
 //! From a scenario file's document to scenarios. Whatever could make one pass by mistake is refused.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::{Map, Value, json};
@@ -16,7 +17,7 @@ const DEFAULT_NOW: i64 = 1_767_614_400;
 
 /// The key that names each kind of step, and then the others that it takes.
 const STEPS: [(&str, &[&str]); 7] = [
-    ("call", &["args", "as", "session", "returns", "outcome", "expect"]),
+    ("call", &["args", "as", "session", "cwd", "returns", "outcome", "expect"]),
     ("user", &["as", "session"]),
     ("prompt", &["from", "as", "session", "expect"]),
     ("reply", &["calls", "usage", "as", "session", "expect"]),
@@ -41,7 +42,7 @@ pub(super) struct Step {
 }
 
 pub(super) enum Action {
-    Call { tool: String, args: String, outcome: Result<ToolResult, ToolError> },
+    Call { tool: String, args: String, cwd: Option<PathBuf>, outcome: Result<ToolResult, ToolError> },
     User(String),
     Prompt(Message),
     Reply(Reply),
@@ -134,7 +135,8 @@ impl Setting<'_> {
         let (action, subject) = match kind {
             "call" => {
                 let (args, outcome) = (arguments(&mut fields).unwrap_or_default(), outcome(&mut fields)?);
-                (Action::Call { tool: named.clone(), args, outcome }, Some(Subject::Call))
+                let cwd = fields.text("cwd")?.map(PathBuf::from);
+                (Action::Call { tool: named.clone(), args, cwd, outcome }, Some(Subject::Call))
             }
             "prompt" => {
                 let message = match fields.text("from")? {

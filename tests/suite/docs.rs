@@ -32,6 +32,11 @@ fn policies() {
 }
 
 #[test]
+fn shell_and_paths() {
+    follow("docs/shell.md");
+}
+
+#[test]
 fn input() {
     follow("docs/input.md");
 }

@@ -39,6 +39,7 @@ struct Line {
     /// Kept as text, so that the gate sees what a model would have sent.
     args: Option<Box<RawValue>>,
     principal: Option<String>,
+    cwd: Option<PathBuf>,
 }
 
 pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
@@ -85,7 +86,8 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
                         Arc::clone(&rules),
                         builder.settings.clone(),
                     );
-                    let decision = decide(&gate, CallRequest::new(principal, &line.tool, arguments))?;
+                    let request = CallRequest::new(principal, &line.tool, arguments).in_folder(line.cwd);
+                    let decision = decide(&gate, request)?;
                     let explained = explainer
                         .as_ref()
                         .map(|explainer| explain::gather(explainer, gate.store(), &decision));

@@ -7,6 +7,7 @@ mod model;
 mod privileges;
 mod schema;
 mod tools;
+mod workspace;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -91,6 +92,8 @@ impl Project {
 
         let settings = &mut builder.settings;
         settings.time_limit = policy.time_limit.map_or(settings.time_limit, Into::into);
+        settings.undeclared_tools = policy.undeclared_tools;
+        settings.workspace = self.workspace()?;
         settings.approvals = ApprovalRules {
             roles: approvals.roles.clone(),
             expires_after: approvals

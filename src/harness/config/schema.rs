@@ -25,6 +25,7 @@ pub(super) struct Config {
     pub policy: PolicySection,
     pub redact: Option<crate::redact::Settings>,
     pub store: StoreSection,
+    pub workspace: WorkspaceSection,
     pub audit: AuditSection,
     pub principals: BTreeMap<String, PrincipalSection>,
     pub approvals: ApprovalsSection,
@@ -92,6 +93,13 @@ pub(super) struct PolicySection {
     pub paths: Option<Vec<PathBuf>>,
     pub shadow: BTreeSet<String>,
     pub time_limit: Option<Span>,
+    pub undeclared_tools: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct WorkspaceSection {
+    pub root: PathBuf,
 }
 
 #[derive(Default, Deserialize)]

@@ -1,0 +1,143 @@
+//! Which file a path names.
+
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::workspace::Site;
+
+/// What Linux accepts.
+pub(super) const MAX_BYTES: usize = 4096;
+const MAX_LINKS: usize = 40;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+pub(super) struct PathFacts {
+    /// Whether it is certain which file this is.
+    pub known: bool,
+    /// Absolute, and through every link.
+    pub path: String,
+    /// From the workspace's root, or empty if it is outside.
+    pub relative: String,
+    /// As resolved, and as written if a link makes that differ. Relative inside the workspace.
+    pub names: Vec<String>,
+    pub exists: bool,
+    pub is_folder: bool,
+    pub inside: bool,
+    /// Whether it is part of Seamgate's configuration, policies or store.
+    pub own: bool,
+    /// Whether it is a folder above any of those.
+    pub holds_own: bool,
+    /// Whether it is the store, or its journal, leases or signing key.
+    pub store: bool,
+}
+
+/// An argument that is left out stands for the working folder, as it does for a search.
+pub(super) fn facts(site: &Site, argument: Option<&serde_json::Value>) -> PathFacts {
+    let text = argument.filter(|value| !value.is_null()).map_or(Some("."), |value| value.as_str());
+    let Some(path) = text.and_then(|text| site.locate(text)) else { return PathFacts::default() };
+    let mut facts = site.describe(&path, true);
+    // Some tools take `link/..` as the kernel does, and others drop both parts first.
+    facts.known &= resolve(&tidied(&path), true).0 == Path::new(&facts.path);
+    facts
+}
+
+impl Site {
+    /// `text` from the working folder, or from home if it starts with `~`.
+    pub(super) fn locate(&self, text: &str) -> Option<PathBuf> {
+        if text.len() > MAX_BYTES || text.contains('\0') || text.starts_with("file:") {
+            return None;
+        }
+        match text.strip_prefix('~') {
+            Some(rest) if rest.is_empty() || rest.starts_with('/') => {
+                Some(self.home.as_ref()?.join(rest.trim_start_matches('/')))
+            }
+            Some(rest) if rest.contains('/') => None,
+            _ => Some(self.folder.join(text)),
+        }
+    }
+
+    /// Without `follow`, a path that ends in a link means the link itself.
+    pub(super) fn describe(&self, absolute: &Path, follow: bool) -> PathFacts {
+        let (path, known) = resolve(absolute, follow);
+        let text = |path: &Path| path.to_string_lossy().into_owned();
+        let relative = |path: &Path| {
+            let below = text(path.strip_prefix(&self.root).ok()?);
+            Some(if below.is_empty() { ".".into() } else { below })
+        };
+        let written = tidied(absolute);
+        let mut names = vec![path.clone(), resolve(absolute, false).0];
+        // Above the workspace, the way to it says nothing about the file.
+        let entry = written.ancestors().filter(|above| resolve(above, true).0 == self.root).last();
+        let below = entry.and_then(|entry| written.strip_prefix(entry).ok());
+        names.push(below.map_or_else(|| written.clone(), |below| self.root.join(below)));
+        let mut names: Vec<_> =
+            names.iter().map(|name| relative(name).unwrap_or_else(|| text(name))).collect();
+        names.dedup();
+
+        // Many file systems ignore case.
+        let lower = |path: &Path| PathBuf::from(text(path).to_lowercase());
+        let here = lower(&path);
+        let store = self
+            .store
+            .iter()
+            .map(|store| lower(store))
+            .any(|store| here == store || text(&here).starts_with(&format!("{}-", store.display())));
+        PathFacts {
+            known,
+            relative: relative(&path).unwrap_or_default(),
+            names,
+            exists: path.symlink_metadata().is_ok(),
+            is_folder: path.is_dir(),
+            inside: known && path.starts_with(&self.root),
+            own: store || self.own.iter().any(|own| here.starts_with(lower(own))),
+            holds_own: (self.own.iter().chain(&self.store).map(|own| lower(own)))
+                .any(|own| own != here && own.starts_with(&here)),
+            store,
+            path: text(&path),
+        }
+    }
+}
+
+/// Where `absolute` leads, whether or not anything is there yet. False if its links go round.
+pub(super) fn resolve(absolute: &Path, follow_last: bool) -> (PathBuf, bool) {
+    let parts = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
+    let (mut left, mut path, mut links) = (parts(absolute), PathBuf::new(), 0);
+    while let Some(part) = left.pop() {
+        if part == ".." {
+            path.pop();
+        } else if part != "." {
+            path.push(part);
+            // These links lead elsewhere for the process that will use them.
+            let private = path.starts_with("/proc") || path.starts_with("/dev/fd");
+            if !private
+                && (follow_last || !left.is_empty())
+                && let Ok(target) = path.read_link()
+            {
+                links += 1;
+                if links > MAX_LINKS {
+                    return (path, false);
+                }
+                path.pop();
+                left.extend(parts(&target));
+            }
+            if private && left.iter().any(|part| part == "..") {
+                return (path, false);
+            }
+        }
+    }
+    (path, true)
+}
+
+/// Without `.` and `..`, and without a look at the disk.
+pub(super) fn tidied(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut tidy, part| {
+        match part {
+            Component::ParentDir => drop(tidy.pop()),
+            Component::CurDir => {}
+            other => tidy.push(other),
+        }
+        tidy
+    })
+}

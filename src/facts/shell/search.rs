@@ -1,0 +1,142 @@
+//! `find` and `grep`, and what they pass on to other programs.
+
+use super::options::{Arguments, means};
+use super::walk::{Stream, Walk};
+use super::words::{Certainty, Word};
+use super::wrappers::filled;
+use super::{Access, among};
+use crate::facts::glob;
+
+const FILTERS: &str = "--include --glob --iglob -g";
+const FILES: &str = "-f --file --exclude-from --ignore-file";
+const GREP_VALUED: &str = "-e --regexp -A -B -C -m -d -D --max-count --context --after-context --before-context \
+    --exclude --exclude-dir --include -f --file --exclude-from";
+const RG_VALUED: &str = "-e --regexp -A -B -C -m -M -j -t -T -r -E -d --type --type-not --replace --max-count \
+    --max-depth --context --after-context --before-context --color --sort --glob --iglob -g -f --file --ignore-file";
+
+/// Stands for any files below `folder`.
+pub(super) fn anything_in(folder: &Word) -> Word {
+    let mut word = folder.with(format!("{}/*", folder.text));
+    word.certainty = word.certainty.max(Certainty::Vague);
+    word
+}
+
+impl Walk<'_> {
+    pub(super) fn find(&mut self, words: &[Word]) {
+        self.facts.known &= words.iter().all(Word::is_certain);
+        let is = |word: &Word, list| among(&word.text, list);
+        let follows = words.iter().any(|word| is(word, "-L -follow"));
+        let words: Vec<_> = words.iter().skip_while(|word| is(word, "-H -L -P -E --")).cloned().collect();
+        let count = words.iter().take_while(|word| !word.text.starts_with(['-', '(', '!'])).count();
+        let (starts, tests) = words.split_at(count);
+        let starts = if starts.is_empty() { vec![Word::plain(".")] } else { starts.to_vec() };
+        starts.iter().for_each(|start| self.touch(start, Access::List));
+
+        let (mut found, mut narrowed, mut names_only) = (Vec::new(), !follows, true);
+        let (mut rest, mut negated) = (tests.iter(), false);
+        let results = |found: &[Word], narrowed: bool| {
+            let everything = starts.iter().map(anything_in).filter(|_| found.is_empty() || !narrowed);
+            let unknown = follows.then(|| Word::unknown("{}"));
+            found.iter().cloned().chain(everything).chain(unknown).collect::<Vec<_>>()
+        };
+        while let Some(test) = rest.next() {
+            match test.text.as_str() {
+                "-name" | "-iname" | "-path" | "-ipath" | "-wholename" => {
+                    if let Some(filter) = rest.next().filter(|_| !negated) {
+                        found.extend(starts.iter().flat_map(|start| self.filtered(start, &filter.text)));
+                    }
+                }
+                // Either side may then match anything, unless both are names.
+                "-o" | "-or" | "," => {
+                    let before = tests.get((tests.len() - rest.len()).wrapping_sub(3));
+                    let names = |word: Option<&Word>| word.is_some_and(|word| is(word, "-name -iname"));
+                    narrowed &= names(before) && names(rest.clone().next());
+                    narrowed &= !tests.iter().any(|word| is(word, "! -not"));
+                }
+                "(" => narrowed &= !negated,
+                "-delete" => {
+                    results(&found, narrowed).iter().for_each(|file| self.touch(file, Access::Delete))
+                }
+                "-fprint" | "-fprint0" | "-fprintf" | "-fls" => {
+                    rest.next().into_iter().for_each(|file| self.touch(file, Access::Write));
+                }
+                "-files0-from" => self.doubt(),
+                "-printf" | "-ls" => names_only = false,
+                "-exec" | "-execdir" | "-ok" | "-okdir" => {
+                    let command: Vec<_> =
+                        rest.by_ref().take_while(|word| !is(word, "; +")).cloned().collect();
+                    let command = filled(&command, "{}", &results(&found, narrowed));
+                    self.facts.known &= !test.text.ends_with("dir");
+                    self.apart(|walk| walk.nested(|walk| walk.run(&command, &[])));
+                    names_only = false;
+                }
+                _ => {}
+            }
+            negated = is(test, "! -not");
+        }
+        narrowed &= !tests.iter().rev().skip(1).any(|word| is(word, "-print -print0"));
+        self.stream = if names_only { Stream::Names(results(&found, narrowed)) } else { Stream::Unknown };
+    }
+
+    /// Words that stand for the files below `start` that match `filter`.
+    fn filtered(&mut self, start: &Word, filter: &str) -> Vec<Word> {
+        let ending = filter.rsplit(['*', '?', ']']).next().unwrap_or_default();
+        let exact = ending == filter || ending.len() > 1 && ending.contains('.');
+        let certainty = start.certainty.max(if exact { Certainty::Found } else { Certainty::Vague });
+        let search = |folder: &std::path::PathBuf| glob::filtered(&folder.join(&start.text), filter);
+        let names = self.state.folders.iter().map(search).collect::<Option<Vec<_>>>();
+        self.facts.known &= names.is_some();
+        let word = |name: String| {
+            let mut word = Word::plain(format!("{}/{name}", start.text));
+            word.certainty = certainty;
+            word
+        };
+        names.unwrap_or_default().concat().into_iter().map(word).collect()
+    }
+
+    pub(super) fn grep(&mut self, program: &str, words: &[Word], input: Stream) {
+        let arguments = Arguments::of(words, if program == "rg" { RG_VALUED } else { GREP_VALUED });
+        // These run a program, or follow links to anywhere.
+        let follows = if program == "rg" { "-L --follow" } else { "--dereference-recursive" };
+        let runs =
+            |(name, _): &(String, _)| among(name, "--pre --hostname-bin -O") || name.starts_with("--op");
+        self.facts.known &= !arguments.options.iter().any(runs) && !arguments.has(follows);
+        // An unknown pattern could be an option.
+        self.facts.known &= words.iter().all(|word| word.certainty < Certainty::Unknown);
+        let lists = arguments.options.iter().any(|(name, _)| name == "--files");
+        let has_pattern = lists || arguments.has("-e --regexp -f --file");
+        let mut files: Vec<_> = arguments.operands.iter().skip(usize::from(!has_pattern)).cloned().collect();
+        let filters_input = files.is_empty() && program != "rg" && !arguments.has("-r -R --recursive");
+        if files.is_empty() {
+            files.push(Word::plain("."));
+        }
+        let access = if lists { Access::List } else { Access::Read };
+        for file in &files {
+            // Searching whatever a search has found shows no more than searching the folder.
+            self.touch(file, if file.certainty == Certainty::Vague { Access::List } else { access });
+            if file.certainty == Certainty::Vague {
+                self.touch(&Word::plain(&file.text), access);
+            }
+        }
+        for (name, value) in &arguments.options {
+            match value {
+                Some(filter) if means(name, FILTERS) => {
+                    let folders = files.iter().filter(|file| file.is_certain());
+                    let found: Vec<_> =
+                        folders.flat_map(|folder| self.filtered(folder, &filter.text)).collect();
+                    found.iter().for_each(|file| self.touch(&Word::plain(&file.text), access));
+                }
+                Some(file) if means(name, FILES) => self.touch(file, Access::Read),
+                _ => {}
+            }
+        }
+        let whole_lines = arguments.options.iter().all(|(name, _)| among(name, "-v -E -F -i -e -w"));
+        self.stream = match input {
+            Stream::Names(_) if filters_input && whole_lines => input,
+            _ if !filters_input && (lists || arguments.has("-l --files-with-matches")) => {
+                Stream::Names(files.iter().map(anything_in).collect())
+            }
+            _ => Stream::Unknown,
+        };
+    }
+}

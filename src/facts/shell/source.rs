@@ -1,0 +1,79 @@
+//! Readying text for the parser.
+
+use brush_parser::{Parser, ParserOptions, ast};
+
+use crate::contract::pattern;
+
+/// Brackets inside one another.
+const MAX_NESTING: usize = 16;
+/// Starts the line that stands in for a here-document's text.
+const STAND_IN: &str = "seamgate_here_document_";
+
+/// The text of here-documents with quoted delimiters. It is taken out before parsing, because
+/// inside `$(…)` the parser reads the quotes and brackets of a commit message as code.
+#[derive(Default)]
+pub(super) struct Documents {
+    /// Each with its delimiter, and whether the parser has agreed that it is a here-document.
+    taken: Vec<(String, String, bool)>,
+}
+
+impl Documents {
+    /// `None` if the text could be mistaken for a stand-in.
+    pub(super) fn take_from(&mut self, line: &str) -> Option<String> {
+        let start =
+            pattern::compile(r#"(?:^|[^<])<<(-?) *(?:'(\w+)'|"(\w+)")(?:[ \t][^\n'"<\\]*)?\n"#).ok()?;
+        let (mut kept, mut rest) = (String::new(), Some(line).filter(|line| !line.contains(STAND_IN))?);
+        while let Some(found) = start.captures(rest) {
+            let (head, tail) = rest.split_at(found.get(0)?.end());
+            let (tabs, end) = (!found.get(1)?.is_empty(), found.get(2).or(found.get(3))?.as_str());
+            let trimmed = |line| if tabs { str::trim_start_matches(line, '\t') } else { line };
+            // In a substitution, bash also ends the text at `EOF)`.
+            let ends = |line: &str| {
+                line.strip_prefix(end)
+                    .is_some_and(|more| more.is_empty() || more == "\n" || more.contains(')'))
+            };
+            let lines: Vec<_> = tail.split_inclusive('\n').take_while(|line| !ends(trimmed(line))).collect();
+            let length = lines.iter().map(|line| line.len()).sum();
+            kept += head;
+            rest = tail.get(length..)?;
+            kept += &format!("{STAND_IN}{}\n", self.taken.len());
+            self.taken.push((end.into(), lines.into_iter().map(trimmed).collect(), false));
+        }
+        Some(kept + rest)
+    }
+
+    /// The text of a here-document that the parser has found.
+    pub(super) fn text(&mut self, document: &ast::IoHereDocument) -> String {
+        let number = document.doc.value.trim().strip_prefix(STAND_IN).and_then(|rest| rest.parse().ok());
+        match number.and_then(|number: usize| self.taken.get_mut(number)) {
+            Some((end, text, met)) if end == document.here_end.value.trim_matches(['\'', '"']) => {
+                *met = true;
+                text.clone()
+            }
+            _ => document.doc.value.clone(),
+        }
+    }
+
+    /// If not, something was taken out that only looked like a here-document.
+    pub(super) fn all_met(&self) -> bool {
+        self.taken.iter().all(|(_, _, met)| *met)
+    }
+}
+
+pub(super) fn parse(script: &str) -> Option<ast::Program> {
+    let mut depth = 0_usize;
+    let shallow = script.bytes().all(|byte| {
+        match byte {
+            b'(' | b'{' | b'[' => depth += 1,
+            b')' | b'}' | b']' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        depth <= MAX_NESTING
+    });
+    // The parser panics on a number that overflows, in these places.
+    let overflow = pattern::compile(r"~[+-]?\d{10}|\d{10}[<>]|(\{|\.\.)[+-]?\d{19}").ok()?;
+    if !shallow || overflow.is_match(script) {
+        return None;
+    }
+    Parser::new(script.as_bytes(), &ParserOptions::default()).parse_program().ok()
+}

@@ -1,0 +1,322 @@
+//! Following lists, pipes and control flow, with what the shell may know at each point.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use brush_parser::ast::{self, AndOr, Command, CompoundCommand, ExtendedTestExpr};
+
+use super::source::{self, Documents};
+use super::words::Word;
+use super::{Access, ShellFacts};
+use crate::facts::glob::MAX_ENTRIES;
+use crate::facts::workspace::Site;
+
+/// Substitutions, wrappers and blocks inside one another.
+const MAX_DEPTH: usize = 32;
+/// Commands visited, counting each turn of a loop.
+const MAX_STEPS: usize = 2048;
+const MAX_FOLDERS: usize = 8;
+
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct State {
+    /// Every folder that the shell may be in. Empty if that is not known.
+    pub folders: BTreeSet<PathBuf>,
+    /// `None` for one that has been set to something unknown.
+    pub variables: BTreeMap<String, Option<String>>,
+}
+
+/// What is known to come down a pipe, or out of a substitution.
+#[derive(Clone, Default)]
+pub(super) enum Stream {
+    #[default]
+    Unknown,
+    Text(String),
+    /// The names of files that a search has found.
+    Names(Vec<Word>),
+}
+
+pub(super) struct Walk<'a> {
+    pub site: &'a Site,
+    pub facts: ShellFacts,
+    /// Supposing that the last command succeeded.
+    pub state: State,
+    /// Supposing that it failed. `None` if it cannot have.
+    pub failed: Option<State>,
+    /// The states at each `break` and `continue`.
+    pub jumps: Vec<State>,
+    /// Input on the way into a command, and its output afterwards.
+    pub stream: Stream,
+    pub documents: Documents,
+    pub entries_left: usize,
+    pub touched: BTreeSet<(Access, PathBuf)>,
+    depth: usize,
+    steps: usize,
+}
+
+impl State {
+    /// Keeps only what holds in both.
+    fn merge(&mut self, other: &Self) {
+        let lost = self.folders.is_empty() || other.folders.is_empty();
+        self.folders.extend(other.folders.iter().cloned());
+        if lost || self.folders.len() > MAX_FOLDERS {
+            self.folders.clear();
+        }
+        for name in other.variables.keys() {
+            self.variables.entry(name.clone()).or_default();
+        }
+        for (name, value) in &mut self.variables {
+            value.take_if(|value| other.variables.get(name).and_then(Option::as_ref) != Some(value));
+        }
+    }
+}
+
+impl<'a> Walk<'a> {
+    pub(super) fn through(site: &'a Site, line: &str) -> ShellFacts {
+        let attempt = |script: &str, documents| {
+            let mut walk = Self {
+                site,
+                facts: ShellFacts { known: true, ..ShellFacts::default() },
+                state: State { folders: [site.folder.clone()].into(), ..State::default() },
+                failed: None,
+                jumps: Vec::new(),
+                stream: Stream::Unknown,
+                documents,
+                entries_left: MAX_ENTRIES,
+                touched: BTreeSet::new(),
+                depth: 0,
+                steps: 0,
+            };
+            walk.touch(&Word::plain("."), Access::List);
+            walk.facts.parsed = walk.script(script);
+            walk.documents.all_met().then_some(walk.facts)
+        };
+        let mut documents = Documents::default();
+        let lifted = documents.take_from(line).and_then(|script| attempt(&script, documents));
+        lifted.or_else(|| attempt(line, Documents::default())).unwrap_or_default()
+    }
+
+    /// Notes that the line may do more than the facts say.
+    pub(super) fn doubt(&mut self) {
+        self.facts.known = false;
+    }
+
+    /// Goes one level deeper, if the limits allow.
+    pub(super) fn nested(&mut self, work: impl FnOnce(&mut Self)) {
+        self.steps += 1;
+        if self.depth >= MAX_DEPTH || self.steps > MAX_STEPS {
+            return self.doubt();
+        }
+        self.depth += 1;
+        work(self);
+        self.depth -= 1;
+    }
+
+    /// As in another process, whose folder and variables go with it.
+    pub(super) fn apart(&mut self, work: impl FnOnce(&mut Self)) {
+        let before = self.state.clone();
+        work(self);
+        (self.state, self.failed) = (before.clone(), Some(before));
+    }
+
+    /// Says whether it parsed.
+    pub(super) fn script(&mut self, script: &str) -> bool {
+        let Some(program) = source::parse(script) else {
+            self.doubt();
+            self.stream = Stream::Unknown;
+            return false;
+        };
+        let items = program.complete_commands.into_iter().flat_map(|list| list.0).collect();
+        self.list(&ast::CompoundList(items));
+        true
+    }
+
+    pub(super) fn inner_script(&mut self, script: &str) {
+        self.nested(|walk| _ = walk.script(script));
+    }
+
+    /// Goes on whether or not the last command failed.
+    pub(super) fn regardless(&mut self) {
+        if let Some(failed) = self.failed.take() {
+            self.state.merge(&failed);
+        }
+    }
+
+    pub(super) fn list(&mut self, list: &ast::CompoundList) {
+        for ast::CompoundListItem(chain, separator) in &list.0 {
+            self.stream = Stream::Unknown;
+            match separator {
+                ast::SeparatorOperator::Async => self.apart(|walk| walk.chain(chain)),
+                ast::SeparatorOperator::Sequence => self.chain(chain),
+            }
+            self.regardless();
+        }
+        if !matches!(list.0.as_slice(), [only] if only.0.additional.is_empty()) {
+            self.stream = Stream::Unknown;
+        }
+        self.failed = Some(self.state.clone());
+    }
+
+    fn chain(&mut self, chain: &ast::AndOrList) {
+        self.pipeline(&chain.first);
+        for link in &chain.additional {
+            self.stream = Stream::Unknown;
+            let failed = self.failed.take();
+            match link {
+                AndOr::And(next) => {
+                    self.pipeline(next);
+                    if let Some(earlier) = failed {
+                        self.failed.get_or_insert_with(|| earlier.clone()).merge(&earlier);
+                    }
+                }
+                AndOr::Or(next) => {
+                    let succeeded = self.state.clone();
+                    self.state = failed.unwrap_or_else(|| succeeded.clone());
+                    self.pipeline(next);
+                    self.state.merge(&succeeded);
+                }
+            }
+        }
+    }
+
+    fn pipeline(&mut self, pipeline: &ast::Pipeline) {
+        let Some((last, first)) = pipeline.seq.split_last() else { return };
+        let before = self.state.clone();
+        first.iter().for_each(|command| self.apart(|walk| walk.command(command)));
+        self.command(last);
+        if !first.is_empty() || pipeline.bang {
+            // Only some shells keep what the end of a pipe has changed.
+            self.regardless();
+            self.state.merge(&before);
+            self.failed = Some(self.state.clone());
+        }
+    }
+
+    fn command(&mut self, command: &Command) {
+        self.nested(|walk| {
+            let redirect = |walk: &mut Self, list: &Option<ast::RedirectList>| {
+                list.iter().flat_map(|list| &list.0).for_each(|one| drop(walk.redirect(one)));
+            };
+            match command {
+                Command::Simple(simple) => return walk.simple(simple),
+                Command::Compound(compound, list) => {
+                    redirect(walk, list);
+                    walk.compound(compound);
+                }
+                Command::ExtendedTest(test, list) => {
+                    redirect(walk, list);
+                    walk.test(&test.expr);
+                }
+                Command::Function(function) => {
+                    // From here on, a name may not mean its program.
+                    walk.doubt();
+                    redirect(walk, &function.body.1);
+                    walk.apart(|walk| walk.compound(&function.body.0));
+                }
+            }
+            walk.regardless();
+            (walk.stream, walk.failed) = (Stream::Unknown, Some(walk.state.clone()));
+        });
+    }
+
+    /// A list that may be skipped, or left early.
+    fn perhaps(&mut self, list: &ast::CompoundList) {
+        let before = self.state.clone();
+        self.list(list);
+        self.state.merge(&before);
+        self.jumps.iter().for_each(|jump| self.state.merge(jump));
+    }
+
+    fn compound(&mut self, compound: &CompoundCommand) {
+        match compound {
+            CompoundCommand::BraceGroup(group) => self.list(&group.list),
+            CompoundCommand::Subshell(subshell) => self.apart(|walk| walk.list(&subshell.list)),
+            CompoundCommand::Coprocess(coprocess) => self.apart(|walk| walk.command(&coprocess.body)),
+            CompoundCommand::Arithmetic(sum) => self.arithmetic(&sum.expr.value),
+            CompoundCommand::ArithmeticForClause(each) => {
+                self.doubt();
+                let sums = [&each.initializer, &each.condition, &each.updater];
+                sums.into_iter().flatten().for_each(|sum| self.arithmetic(&sum.value));
+                self.perhaps(&each.body.list);
+            }
+            CompoundCommand::ForClause(each) => {
+                let mut values: Vec<_> =
+                    each.values.iter().flatten().flat_map(|value| self.expand(&value.value)).collect();
+                if values.is_empty() || values.iter().any(|value| !value.is_certain()) {
+                    // Any number of turns: the second shows whether one leaves anything behind.
+                    values.extend([Word::unknown(""), Word::unknown("")]);
+                }
+                for value in &values {
+                    self.nested(|walk| {
+                        walk.assign_alone(&each.variable_name, value);
+                        walk.perhaps(&each.body.list);
+                    });
+                }
+            }
+            CompoundCommand::WhileClause(looped) | CompoundCommand::UntilClause(looped) => {
+                let turn = |walk: &mut Self| {
+                    walk.list(&looped.0);
+                    walk.perhaps(&looped.1.list);
+                    walk.state.clone()
+                };
+                if turn(self) != turn(self) {
+                    self.doubt();
+                }
+            }
+            CompoundCommand::IfClause(choice) => {
+                self.list(&choice.condition);
+                let (mut untaken, mut ends) = (self.state.clone(), Vec::new());
+                self.list(&choice.then);
+                for other in choice.elses.iter().flatten() {
+                    ends.push(std::mem::replace(&mut self.state, untaken));
+                    other.condition.iter().for_each(|condition| self.list(condition));
+                    untaken = self.state.clone();
+                    self.list(&other.body);
+                }
+                ends.iter().chain([&untaken]).for_each(|end| self.state.merge(end));
+            }
+            CompoundCommand::CaseClause(choice) => {
+                self.unsplit(&choice.value.value);
+                for case in &choice.cases {
+                    case.patterns.iter().for_each(|pattern| drop(self.unsplit(&pattern.value)));
+                    case.cmd.iter().for_each(|list| self.perhaps(list));
+                }
+            }
+        }
+    }
+
+    fn test(&mut self, test: &ExtendedTestExpr) {
+        use ast::{BinaryPredicate as Is, UnaryPredicate as Has};
+        match test {
+            ExtendedTestExpr::And(left, right) | ExtendedTestExpr::Or(left, right) => {
+                self.test(left);
+                self.test(right);
+            }
+            ExtendedTestExpr::Not(inner) | ExtendedTestExpr::Parenthesized(inner) => self.test(inner),
+            ExtendedTestExpr::UnaryTest(predicate, word) => {
+                self.unsplit(&word.value);
+                // These evaluate an index in the name that they are given.
+                if matches!(predicate, Has::ShellVariableIsSetAndAssigned | Has::ShellVariableIsSetAndNameRef)
+                {
+                    self.doubt();
+                }
+            }
+            ExtendedTestExpr::BinaryTest(predicate, left, right) => {
+                let numeric = matches!(
+                    predicate,
+                    Is::ArithmeticEqualTo
+                        | Is::ArithmeticNotEqualTo
+                        | Is::ArithmeticLessThan
+                        | Is::ArithmeticLessThanOrEqualTo
+                        | Is::ArithmeticGreaterThan
+                        | Is::ArithmeticGreaterThanOrEqualTo
+                );
+                for word in [left, right] {
+                    let word = self.unsplit(&word.value);
+                    if numeric && word.text.parse::<i64>().is_err() {
+                        self.doubt();
+                    }
+                }
+            }
+        }
+    }
+}

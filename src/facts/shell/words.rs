@@ -1,0 +1,326 @@
+//! Expanding a word as the shell would, as far as that can be known without running anything.
+
+use brush_parser::ParserOptions;
+use brush_parser::word::{
+    self, BraceExpressionMember as Member, BraceExpressionOrText as Braced, Parameter, ParameterExpr,
+    SpecialParameter, TildeExpr, WordPiece, WordPieceWithSource,
+};
+
+use super::walk::{Stream, Walk};
+use crate::facts::glob;
+
+/// What one word may expand to.
+const MAX_WORDS: usize = 512;
+/// Variables can double a word's length at each step.
+const MAX_WORD_BYTES: usize = 256 * 1024;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Certainty {
+    #[default]
+    Known,
+    /// It stands for the files that a search finds by a name or an extension.
+    Found,
+    /// It stands for any files in a folder.
+    Vague,
+    /// One word of any text.
+    Unknown,
+    /// Any number of words.
+    Unbounded,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Word {
+    pub text: String,
+    pub certainty: Certainty,
+    /// As a glob, with what was quoted escaped.
+    pattern: String,
+    is_glob: bool,
+    /// Whether it is a word even if it is empty.
+    quoted: bool,
+}
+
+impl Word {
+    pub(super) fn plain(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    pub(super) fn unknown(text: &str) -> Self {
+        Self { certainty: Certainty::Unbounded, ..Self::plain(text) }
+    }
+
+    /// Other text, of which as much is known.
+    pub(super) fn with(&self, text: impl Into<String>) -> Self {
+        Self { certainty: self.certainty, ..Self::plain(text) }
+    }
+
+    pub(super) fn is_certain(&self) -> bool {
+        self.certainty == Certainty::Known
+    }
+
+    fn push(&mut self, text: &str, quoted: bool) {
+        if self.text.len() + text.len() > MAX_WORD_BYTES {
+            self.certainty = Certainty::Unbounded;
+            return;
+        }
+        self.text += text;
+        self.quoted |= quoted;
+        self.is_glob |= !quoted && text.contains(['*', '?', '[']);
+        for letter in text.chars() {
+            if "{}\\".contains(letter) || quoted && "*?[]".contains(letter) {
+                self.pattern.push('\\');
+            }
+            self.pattern.push(letter);
+        }
+    }
+}
+
+/// The words that one written word has become so far.
+#[derive(Default)]
+struct Fields {
+    done: Vec<Word>,
+    last: Word,
+}
+
+impl Fields {
+    fn value(&mut self, value: Option<&str>, written: &str, quoted: bool) {
+        match value {
+            Some(text) if quoted => self.last.push(text, true),
+            Some(text) => {
+                for (place, part) in text.split([' ', '\t', '\n']).enumerate() {
+                    self.done.extend((place > 0).then(|| std::mem::take(&mut self.last)));
+                    self.last.push(part, false);
+                }
+            }
+            None => {
+                let one = quoted && !written.contains('@');
+                let certainty = if one { Certainty::Unknown } else { Certainty::Unbounded };
+                self.last.push(written, true);
+                self.last.certainty = self.last.certainty.max(certainty);
+            }
+        }
+    }
+}
+
+impl Walk<'_> {
+    /// With braces, variables, splitting and globs.
+    pub(super) fn expand(&mut self, written: &str) -> Vec<Word> {
+        let braced = written.contains('{').then(|| word::parse_brace_expansions(written, &options()));
+        let spellings = match braced {
+            Some(Ok(Some(parts))) => spellings(&parts),
+            Some(Err(_)) => None,
+            _ => Some(vec![written.into()]),
+        };
+        let spellings = spellings.unwrap_or_else(|| {
+            self.doubt();
+            vec![written.into()]
+        });
+        let mut words = Vec::new();
+        for spelling in spellings {
+            let Fields { done, last } = self.fields(&spelling, false);
+            for word in done.into_iter().chain([last]).filter(|word| word.quoted || !word.text.is_empty()) {
+                words.extend(self.globbed(word));
+                if words.len() > MAX_WORDS {
+                    words.truncate(MAX_WORDS);
+                    words.push(Word::unknown(written));
+                    return words;
+                }
+            }
+        }
+        words
+    }
+
+    /// As the value of an assignment, which stays one word.
+    pub(super) fn unsplit(&mut self, written: &str) -> Word {
+        self.fields(written, true).last
+    }
+
+    pub(super) fn here_document(&mut self, text: &str) -> Word {
+        self.read_pieces(word::parse_heredoc(text, &options()).ok(), text, true).last
+    }
+
+    /// A name in a sum is evaluated as a sum in turn, and an index in that can run commands.
+    pub(super) fn arithmetic(&mut self, sum: &str) {
+        let sum = self.here_document(sum).text;
+        if !sum.chars().all(|letter| letter.is_ascii_digit() || " +-*/%()<>=!&|".contains(letter)) {
+            self.doubt();
+        }
+    }
+
+    fn fields(&mut self, written: &str, quoted: bool) -> Fields {
+        self.read_pieces(word::parse(written, &options()).ok(), written, quoted)
+    }
+
+    fn read_pieces(
+        &mut self,
+        pieces: Option<Vec<WordPieceWithSource>>,
+        written: &str,
+        quoted: bool,
+    ) -> Fields {
+        let mut fields = Fields::default();
+        match pieces {
+            Some(pieces) => self.pieces(&pieces, written, quoted, &mut fields),
+            None => {
+                self.doubt();
+                fields.value(None, written, false);
+            }
+        }
+        fields
+    }
+
+    fn pieces(&mut self, pieces: &[WordPieceWithSource], source: &str, quoted: bool, into: &mut Fields) {
+        for WordPieceWithSource { piece, start_index, end_index } in pieces {
+            let written = source.get(*start_index..*end_index).unwrap_or_default();
+            match piece {
+                WordPiece::Text(text) => {
+                    // An expansion that the parser gave up on, an extended glob, or zsh's `=program`.
+                    let after = source.get(*end_index..).unwrap_or_default();
+                    let stray = text.ends_with('$') && after.starts_with(['(', '{', '[']);
+                    let named =
+                        text.starts_with('=') && *start_index == 0 && text.contains(char::is_alphabetic);
+                    if stray || text.contains('`') || !quoted && (text.contains('(') || named) {
+                        self.doubt();
+                    }
+                    into.last.push(&text.replace("\\\n", ""), quoted);
+                }
+                WordPiece::SingleQuotedText(text) => into.last.push(text, true),
+                WordPiece::AnsiCQuotedText(text) => into.value(unescaped(text).as_deref(), written, true),
+                WordPiece::EscapeSequence(text) if text == "\\\n" => {}
+                WordPiece::EscapeSequence(text) => into.last.push(text.get(1..).unwrap_or_default(), true),
+                WordPiece::DoubleQuotedSequence(inner) | WordPiece::GettextDoubleQuotedSequence(inner) => {
+                    into.last.quoted = true;
+                    self.pieces(inner, source, true, into);
+                }
+                WordPiece::TildeExpansion(tilde) => {
+                    let value = match tilde {
+                        TildeExpr::Home => self.variable("HOME"),
+                        TildeExpr::WorkingDir => self.variable("PWD"),
+                        _ => None,
+                    };
+                    into.value(value.as_deref(), written, true);
+                }
+                WordPiece::ParameterExpansion(expression) => {
+                    let value = self.parameter(expression, written);
+                    into.value(value.as_deref(), written, quoted);
+                }
+                WordPiece::ArithmeticExpression(sum) => {
+                    self.nested(|walk| walk.arithmetic(&sum.value));
+                    into.value(None, written, true);
+                }
+                WordPiece::CommandSubstitution(script) | WordPiece::BackquotedCommandSubstitution(script) => {
+                    // Between backquotes, a backslash is read twice.
+                    if written.starts_with('`') && script.contains('\\') {
+                        self.doubt();
+                    }
+                    self.apart(|walk| walk.inner_script(script));
+                    match std::mem::take(&mut self.stream) {
+                        Stream::Text(text) => into.value(Some(text.trim_end_matches('\n')), written, quoted),
+                        Stream::Names(names) if !quoted && written == source => into.done.extend(names),
+                        _ => into.value(None, written, quoted),
+                    }
+                }
+            }
+        }
+    }
+
+    fn parameter(&mut self, expression: &ParameterExpr, written: &str) -> Option<String> {
+        if let ParameterExpr::Parameter { parameter, indirect: false } = expression {
+            match parameter {
+                Parameter::Named(name) => return self.variable(name),
+                // Which number it is makes no difference to what is touched.
+                Parameter::Special(SpecialParameter::LastExitStatus) => return Some("0".into()),
+                Parameter::Special(_) | Parameter::Positional(_) => return None,
+                _ => {}
+            }
+        }
+        // Other forms assign, evaluate or look up by name.
+        let inner = written.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).unwrap_or_default();
+        let (name, rest) =
+            inner.split_at(inner.find(|one: char| !one.is_alphanumeric() && one != '_').unwrap_or(0));
+        let harmless = [":-", ":+", "-", "+", "%", "#", "/", "[0]"].iter().any(|form| rest.starts_with(form));
+        if name.is_empty() || !harmless || rest.starts_with("[0]") && rest != "[0]" {
+            self.doubt();
+        }
+        self.variable(name);
+        self.nested(|walk| drop(walk.here_document(rest)));
+        None
+    }
+
+    pub(super) fn variable(&mut self, name: &str) -> Option<String> {
+        if let Some(value) = self.state.variables.get(name) {
+            return value.clone();
+        }
+        if !name.is_empty() && !self.facts.variables.iter().any(|noted| noted == name) {
+            self.facts.variables.push(name.into());
+        }
+        let path = match name {
+            "HOME" => self.site.home.as_ref(),
+            "PWD" => self.state.folders.first().filter(|_| self.state.folders.len() == 1),
+            _ => None,
+        };
+        path?.to_str().map(String::from)
+    }
+
+    fn globbed(&mut self, word: Word) -> Vec<Word> {
+        if !word.is_glob || !word.is_certain() {
+            return vec![word];
+        }
+        let search =
+            |folder: &std::path::PathBuf| glob::matches(folder, &word.pattern, &mut self.entries_left);
+        match self.state.folders.iter().map(search).collect::<Option<Vec<_>>>().map(|found| found.concat()) {
+            None => vec![Word::unknown(&word.text)],
+            Some(found) if found.is_empty() => vec![word],
+            Some(found) => found.into_iter().map(Word::plain).collect(),
+        }
+    }
+}
+
+fn options() -> ParserOptions {
+    ParserOptions::default()
+}
+
+/// `None` if there are too many.
+fn spellings(parts: &[Braced]) -> Option<Vec<String>> {
+    let member = |member: &Member| match member {
+        Member::Child(parts) => spellings(parts),
+        Member::NumberSequence { start, end, .. } => {
+            Some((*start.min(end)..=*start.max(end)).take(MAX_WORDS + 1).map(|n| n.to_string()).collect())
+        }
+        Member::CharSequence { start, end, .. } => {
+            Some((*start.min(end)..=*start.max(end)).map(String::from).collect())
+        }
+    };
+    parts.iter().try_fold(vec![String::new()], |heads, part| {
+        let tails = match part {
+            Braced::Text(text) => vec![text.clone()],
+            Braced::Expr(members) => members.iter().map(member).collect::<Option<Vec<_>>>()?.concat(),
+        };
+        let joined = heads.iter().flat_map(|head| tails.iter().map(move |tail| format!("{head}{tail}")));
+        (heads.len() * tails.len() <= MAX_WORDS).then(|| joined.collect())
+    })
+}
+
+/// The text of `$'…'`. `None` for escapes beyond the common ones and ASCII.
+fn unescaped(text: &str) -> Option<String> {
+    let (mut plain, mut rest) = (String::new(), text);
+    while let Some((head, tail)) = rest.split_once('\\') {
+        let number = |skip: usize, most: usize, radix: u32| {
+            let digits: String =
+                tail.chars().skip(skip).take(most).take_while(|one| one.is_digit(radix)).collect();
+            let code = u8::from_str_radix(&digits, radix).ok().filter(|code| (1..128).contains(code))?;
+            Some((char::from(code), skip + digits.len()))
+        };
+        let (letter, length) = match tail.chars().next()? {
+            'n' => ('\n', 1),
+            't' => ('\t', 1),
+            'r' => ('\r', 1),
+            same @ ('\\' | '\'' | '"') => (same, 1),
+            'x' => number(1, 2, 16)?,
+            'u' => number(1, 4, 16)?,
+            _ => number(0, 3, 8)?,
+        };
+        plain += head;
+        plain.push(letter);
+        rest = tail.get(length..)?;
+    }
+    Some(plain + rest)
+}

@@ -1,0 +1,46 @@
+//! What paths are measured against.
+
+use std::path::{Path, PathBuf};
+
+use super::path::resolve;
+
+/// The project's folder, and the files that govern it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Workspace {
+    /// Empty for the folder that the process is in.
+    pub root: PathBuf,
+    /// The configuration and the policies: files, or folders of them.
+    pub own: Vec<PathBuf>,
+    /// Its journal, leases and key have this name too, and then `-` and more.
+    pub store: Option<PathBuf>,
+}
+
+/// A workspace as it is on disk at the time of one call.
+#[derive(Clone)]
+pub(super) struct Site {
+    pub root: PathBuf,
+    pub own: Vec<PathBuf>,
+    pub store: Vec<PathBuf>,
+    pub home: Option<PathBuf>,
+    /// The working folder, with its links left in, as a shell keeps it.
+    pub folder: PathBuf,
+}
+
+impl Workspace {
+    /// `folder` is the call's working folder, from the root.
+    pub(super) fn site(&self, folder: Option<&Path>) -> Site {
+        let absolute = |path: &Path| {
+            std::path::absolute(Path::new(".").join(path)).unwrap_or_else(|_| Path::new("/").join(path))
+        };
+        // Replacing a link changes the file as surely as writing through it.
+        let both = |path: &PathBuf| [false, true].map(|follow| resolve(&absolute(path), follow).0);
+        let root = resolve(&absolute(&self.root), true).0;
+        Site {
+            own: self.own.iter().flat_map(both).collect(),
+            store: self.store.iter().flat_map(both).collect(),
+            home: std::env::home_dir().filter(|home| home.is_absolute()),
+            folder: folder.map_or_else(|| root.clone(), |folder| root.join(folder)),
+            root,
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! `[workspace]`, and the files that the configuration makes Seamgate's own.
+
+use super::Project;
+use crate::contract::Result;
+use crate::facts::Workspace;
+use crate::harness::files::files_under;
+
+impl Project {
+    pub(super) fn workspace(&self) -> Result<Workspace> {
+        let config = &self.config;
+        let root = self.folder.join(&config.workspace.root);
+        if !root.is_dir() {
+            return Err(self.mistake("workspace.root", format!("{} is not a folder", root.display())));
+        }
+        // The default counts even while it is not there, since making it would mount it.
+        let policies = config.policy.paths.clone().unwrap_or_else(|| vec!["policies".into()]);
+        let controls = config.controls.values().filter_map(|control| control.from.clone());
+        let schemas =
+            config.tools.values().filter_map(|tool| Some(tool.parameters.as_ref()?.as_str()?.into()));
+        let checkpoints = config.audit.publish.as_ref().and_then(|publish| publish.folder.clone());
+
+        let mut own: Vec<_> =
+            policies.into_iter().chain(controls).map(|path| self.folder.join(path)).collect();
+        // A policy may be a link to a file that is kept elsewhere.
+        let files = own.iter().flat_map(|path| files_under(path, 0).unwrap_or_default());
+        let is_linked = |file: &std::path::PathBuf| {
+            file.ancestors().take_while(|above| *above != self.folder).any(std::path::Path::is_symlink)
+        };
+        own.extend(files.filter(is_linked).collect::<Vec<_>>());
+        let named = schemas.chain(self.file.file_name().map(Into::into)).chain(checkpoints);
+        own.extend(named.map(|path| self.folder.join(path)));
+        Ok(Workspace { root, own, store: Some(self.store_path()?) })
+    }
+}
