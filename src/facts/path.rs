@@ -29,7 +29,7 @@ pub(super) struct PathFacts {
     pub own: bool,
     /// Whether it is a folder above any of those.
     pub holds_own: bool,
-    /// Whether it is the store, or its journal, leases or signing key.
+    /// Whether it is the store, or its journal, leases or signing key, or a credential's file.
     pub store: bool,
 }
 

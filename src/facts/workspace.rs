@@ -13,6 +13,8 @@ pub(crate) struct Workspace {
     pub own: Vec<PathBuf>,
     /// Its journal, leases and key have this name too, and then `-` and more.
     pub store: Option<PathBuf>,
+    /// The files that credentials are read from, which count as part of the store.
+    pub keys: Vec<PathBuf>,
 }
 
 /// A workspace as it is on disk at the time of one call.
@@ -37,7 +39,7 @@ impl Workspace {
         let root = resolve(&absolute(&self.root), true).0;
         Site {
             own: self.own.iter().flat_map(both).collect(),
-            store: self.store.iter().flat_map(both).collect(),
+            store: self.store.iter().chain(&self.keys).flat_map(both).collect(),
             home: std::env::home_dir().filter(|home| home.is_absolute()),
             folder: folder.map_or_else(|| root.clone(), |folder| root.join(folder)),
             root,

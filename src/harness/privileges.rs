@@ -13,8 +13,11 @@ impl HarnessBuilder {
     /// Adds a credential. The log knows it by `name`.
     pub fn credential(mut self, name: impl Into<String>, credential: Credential) -> Self {
         let (name, Credential { entitlement, file, command }) = (name.into(), credential);
+        let program = command.and_then(|command| command.program_file());
+        self.settings.workspace.keys.extend(file.clone());
+        self.settings.workspace.own.extend(program.clone());
         self.guarded.hidden.extend(file);
-        self.guarded.read_only.extend(command.and_then(|command| command.program_file()));
+        self.guarded.read_only.extend(program);
         if self.settings.privileges.credentials.insert(name.clone(), entitlement).is_some() {
             self.mistake = Some(Error::config(format!("two credentials are called `{name}`; rename one")));
         }

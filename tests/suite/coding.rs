@@ -107,15 +107,18 @@ fn file_tools_are_judged_by_where_their_paths_lead() {
 fn own_files_are_protected_wherever_the_configuration_puts_them() {
     let project = repository();
     let config = "[workspace]\nroot = '..'\n[store]\nurl = 'sqlite:../data/log.db'\n[policy]\npaths = ['../rules']\n\
-        [controls.coding]\n[tools]\nBash.facts.command = 'shell'";
+        [controls.coding]\n[tools]\nBash.facts.command = 'shell'\n\
+        pay.command = ['true']\n[credentials.bank]\ntools = ['pay']\nfile = '../data/bank'";
     project
         .write("work/etc/gate.toml", config)
         .write("work/src/kept.rego", "package kept")
         .write("work/rules/a.txt", "");
     symlink("../src/kept.rego", project.path("work/rules/kept.rego")).unwrap();
     let denied = ["touch etc/gate.toml", "touch rules/a.rego", "rm data/log.db-wal", "cat data/log.db-key"];
-    let denied =
-        denied.into_iter().chain(["mv data old", "touch src/kept.rego"]).map(|line| (bash(line), "deny"));
+    let denied = denied
+        .into_iter()
+        .chain(["mv data old", "cat data/bank", "touch src/kept.rego"])
+        .map(|line| (bash(line), "deny"));
     let allowed = ["touch data/other.db", "touch policies/a.rego"].map(|line| (bash(line), "allow"));
     assert_verdicts(&project, "work/etc/gate.toml", &denied.chain(allowed).collect::<Vec<_>>());
 

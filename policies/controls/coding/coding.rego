@@ -66,7 +66,7 @@ is_usual(command) if {
 }
 
 is_usual(command) if {
-	command.name == command.program
+	command.name in object.keys(settings.subcommands)
 	command.arguments == "--version"
 }
 
@@ -125,7 +125,7 @@ deny contains sprintf("%s governs this agent; ask the user to change it", [file.
 	is_protected(file)
 }
 
-deny contains sprintf("%s is Seamgate's store; leave it alone", [touched.file.names[0]]) if {
+deny contains sprintf("%s is part of Seamgate's store or keys; leave it alone", [touched.file.names[0]]) if {
 	some touched in files
 	touched.file.store == true
 	touched.access in {"read", "use"}

@@ -63,7 +63,7 @@ wrappers: [env, timeout, nice, time, stdbuf, nohup, exec, xargs, sh, bash, zsh, 
 subcommands:
   git: "status|diff|log|show|blame|annotate|grep|shortlog|describe|whatchanged|ls-files|ls-tree|cat-file|\
     rev-parse|rev-list|merge-base|name-rev|show-ref|for-each-ref|diff-(tree|index|files)|check-(ignore|attr)|\
-    count-objects|version|add|commit|mv|rm|stash (list|show)|worktree list|submodule status|reflog( show.*| -.*)?$|\
+    count-objects|version|add|commit|mv|rm|stash (list|show)|worktree list|submodule status|reflog( show.*|( -\\S+| \\d+)*)$|\
     remote( -v| --verbose| get-url .*)?$|config (--(global|local|show-origin) )*(--get\\S*|get|list|--list|-l|[\\w.-]+$)|\
     branch( (-[arv]+|--(all|remotes|verbose|show-current|no-color|(sort|format)=\\S+)))*\
     ( (-l|--list|--contains|--merged|--no-merged)( [^-]\\S*)*| [^-]\\S*)?$|\
@@ -113,6 +113,9 @@ subcommands:
   php: -l|artisan test
   stack: build|test
   cabal: build|test
+  java: -version$
+  ruby: -v$|-c
+  docker: version$
   terraform: fmt|validate
   seamgate: '(--json )?(policy (check|test|eval|schema)|audit verify|help|--help|-h)'
 

@@ -54,7 +54,9 @@ impl Walk<'_> {
             "source" | "." => {
                 words.iter().for_each(|word| self.touch(word, Access::Read));
                 // A virtual environment's script sets only where programs are found.
-                self.facts.known &= matches!(words, [only] if only.text.ends_with("/bin/activate"));
+                let folder = words.first().and_then(|script| script.text.strip_suffix("/bin/activate"));
+                let name = folder.and_then(|folder| folder.rsplit('/').next());
+                self.facts.known &= name.is_some_and(|name| among(name, "venv .venv env .env"));
             }
             "trap" | "alias" => {
                 self.doubt();

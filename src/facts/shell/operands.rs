@@ -199,13 +199,17 @@ impl Walk<'_> {
                 self.touch(word, Access::Write);
             } else if !value.is_empty() && (among(name, OUTPUTS) || program == "dd" && name == "of") {
                 self.touch(&self.at_home(word, value), Access::Write);
+            } else if let Some(file) = attached.filter(|rest| text.starts_with("-o") && rest.contains('/')) {
+                self.touch(&word.with(file), Access::Write);
             } else if rewrites
                 && !text.starts_with('-')
                 && !previous.starts_with("--config")
                 && self.is_file(text)
             {
                 self.touch(word, Access::Write);
-            } else if !among(previous, "--exclude --ignore --ignore-pattern -k") || !word.is_certain() {
+            } else if !among(previous, "--exclude --ignore --ignore-pattern -k --grep -run")
+                || !word.is_certain()
+            {
                 let after =
                     |mark| text.rsplit_once(mark).map(|(_, rest)| rest).filter(|_| !text.contains("://"));
                 let whole = Some(text).filter(|text| !text.starts_with('-'));

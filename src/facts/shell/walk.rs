@@ -231,7 +231,11 @@ impl<'a> Walk<'a> {
             CompoundCommand::BraceGroup(group) => self.list(&group.list),
             CompoundCommand::Subshell(subshell) => self.apart(|walk| walk.list(&subshell.list)),
             CompoundCommand::Coprocess(coprocess) => self.apart(|walk| walk.command(&coprocess.body)),
-            CompoundCommand::Arithmetic(sum) => self.arithmetic(&sum.expr.value),
+            CompoundCommand::Arithmetic(sum) => {
+                // The parser takes `( (…) )` for a sum too.
+                self.doubt();
+                self.arithmetic(&sum.expr.value);
+            }
             CompoundCommand::ArithmeticForClause(each) => {
                 self.doubt();
                 let sums = [&each.initializer, &each.condition, &each.updater];

@@ -6,6 +6,7 @@ use brush_parser::word::{
     SpecialParameter, TildeExpr, WordPiece, WordPieceWithSource,
 };
 
+use super::Access;
 use super::walk::{Stream, Walk};
 use crate::facts::glob;
 
@@ -237,7 +238,7 @@ impl Walk<'_> {
         let (name, rest) =
             inner.split_at(inner.find(|one: char| !one.is_alphanumeric() && one != '_').unwrap_or(0));
         let harmless = [":-", ":+", "-", "+", "%", "#", "/", "[0]"].iter().any(|form| rest.starts_with(form));
-        if name.is_empty() || !harmless || rest.starts_with("[0]") && rest != "[0]" {
+        if name.is_empty() || !harmless || rest.contains('(') || rest.starts_with("[0]") && rest != "[0]" {
             self.doubt();
         }
         self.variable(name);
@@ -264,10 +265,13 @@ impl Walk<'_> {
         if !word.is_glob || !word.is_certain() {
             return vec![word];
         }
+        let wrote = self.touched.iter().any(|(access, _)| *access == Access::Write);
         let search =
             |folder: &std::path::PathBuf| glob::matches(folder, &word.pattern, &mut self.entries_left);
         match self.state.folders.iter().map(search).collect::<Option<Vec<_>>>().map(|found| found.concat()) {
             None => vec![Word::unknown(&word.text)],
+            // What it matches may have been put there earlier in the line.
+            Some(found) if found.is_empty() && wrote => vec![Word { certainty: Certainty::Vague, ..word }],
             Some(found) if found.is_empty() => vec![word],
             Some(found) => found.into_iter().map(Word::plain).collect(),
         }

@@ -52,7 +52,7 @@ scenarios:
 
   - name: each kind of doubt is asked about
     steps:
-      - {call: Bash, args: {command: ./test.sh && bash test.sh && docker --version && ls .env}, expect: allow}
+      - {call: Bash, args: {command: ./test.sh && bash test.sh && git --version && ls .env}, expect: allow}
       - {call: Bash, args: {command: rm .git/index.lock && PAGER=cat git log}, expect: allow}
       - {call: Bash, args: {command: rm -r build}, expect: pause}
       - {call: Bash, args: {command: cat "$(date)"}, expect: pause}
