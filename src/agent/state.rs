@@ -126,6 +126,7 @@ impl RunState {
             run: Some(self.root.as_ref().unwrap_or(&self.id).clone()),
             step: self.step(),
             delegation: self.delegation.clone(),
+            hosting: None,
         }
     }
 

@@ -3,6 +3,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::limits::RESULT_BYTES;
 use super::{Trust, json};
 
 /// What running a tool twice would do. It decides what happens after a crash.
@@ -66,6 +67,18 @@ impl ToolResult {
     /// The result of a tool that ran to its end and has bad news, such as failing tests.
     pub fn error(text: impl Into<String>) -> Self {
         Self { is_error: true, ..Self::new(text) }
+    }
+}
+
+impl ToolResult {
+    /// This result, or in place of one that is too large an error that says so.
+    pub(crate) fn within_limit(self) -> Self {
+        if self.text.len() <= RESULT_BYTES {
+            return self;
+        }
+        Self::error(format!(
+            "The tool ran, but its output is larger than {RESULT_BYTES} bytes and was dropped. Ask for less."
+        ))
     }
 }
 

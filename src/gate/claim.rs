@@ -85,6 +85,9 @@ impl Case<'_> {
 impl Work<'_> {
     /// `subject` is what rewriting made of the `prepared` arguments.
     pub(super) fn admit(&self, parsed: &Parsed<'_>, prepared: &Value, subject: &Subject) -> Result<Step> {
+        if self.scope.hosting.is_some() {
+            self.end_lapsed_leases()?;
+        }
         let mut case = self.look_up(parsed, subject)?;
         if case.wanted_args() != prepared {
             return Ok(Step::Rejudge(case.wanted_args().clone()));
@@ -231,8 +234,10 @@ impl Work<'_> {
             started: self.tx.now,
             resent: false,
             released: false,
+            hosted_until: None,
             body: Some(CallBody {
                 principal: self.scope.principal.clone(),
+                session: self.scope.session.clone(),
                 args: case.subject.get("/args").clone(),
                 edited,
                 text: None,
@@ -246,6 +251,7 @@ impl Work<'_> {
             state: CallState::InFlight,
             attempt: call.attempt.saturating_add(1),
             started: self.tx.now,
+            hosted_until: self.scope.hosting.as_ref().map(|hosting| hosting.deadline(self.tx.now)),
             ..call
         };
         let take = |name: String| {
@@ -254,6 +260,7 @@ impl Work<'_> {
         };
         let (lease, settler) = (take(call.lease())?, call.settler_lease().map(take).transpose()?);
         self.tx.save_call(&call)?;
+        self.label(&call)?;
         Ok(Step::Run { call, lease, settler })
     }
 
@@ -272,7 +279,7 @@ impl Work<'_> {
             Some(call) => Some(call),
             None => self.tx.call_by_alias(&request.id)?.filter(Call::stands),
         };
-        own.map(|call| self.check_alive(call)).transpose()
+        own.map(|call| self.check_alive(self.check_retried(call, request)?)).transpose()
     }
 
     /// An identical call whose outcome is or will be unknown, or whose result was held for approval.

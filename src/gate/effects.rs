@@ -189,13 +189,14 @@ impl Gate {
 
 impl Work<'_> {
     /// The call, marked unknown if it is in flight and nobody holds its lease.
-    pub(super) fn check_alive(&self, mut call: Call) -> Result<Call> {
+    pub(super) fn check_alive(&self, call: Call) -> Result<Call> {
+        if call.hosted_until.is_some() {
+            return self.check_lease(call);
+        }
         if call.state == CallState::InFlight && self.tx.store.try_lease(&call.lease())?.is_some() {
             // Taking the other lease also removes the file that the dead process left.
             self.is_orphan(&call)?;
-            call.state = CallState::Unknown;
-            self.tx.save_call(&call)?;
-            self.record(self.outcome_entry(&call, false), &json!({"source": "lease"}))?;
+            return self.lapse(call, CallState::Unknown);
         }
         Ok(call)
     }
@@ -218,7 +219,7 @@ impl Work<'_> {
         self.record(Entry { credential, ..self.outcome_entry(call, true) }, &resolved)
     }
 
-    fn outcome_entry(&self, call: &Call, by_actor: bool) -> Entry {
+    pub(super) fn outcome_entry(&self, call: &Call, by_actor: bool) -> Entry {
         let entry = Entry {
             call: Some(call.id.clone()),
             tool: Some(call.tool.clone()),

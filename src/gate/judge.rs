@@ -169,7 +169,7 @@ impl Work<'_> {
             shadow: decision.shadow,
             rules: decision.rules.clone(),
             bundle: Some(self.gate.rules().digest.clone()),
-            mode: Some(Mode::Enforced),
+            mode: Some(if self.scope.hosting.is_some() { Mode::Delegated } else { Mode::Enforced }),
             approval: approval.as_ref().map(|approval| approval.id.clone()),
             ..self.scope.entry(self.tx.store, Kind::Decision)
         };

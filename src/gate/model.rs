@@ -181,7 +181,7 @@ impl Work<'_> {
         let digest = self.tx.store.keyed("model", &[&json::canonical(subject.get(pointer))]);
         let bound = Binding {
             request: self.scope.request_key(self.tx.store, subject.seam, &digest),
-            place: Some(self.scope.place(subject.seam.name())),
+            place: self.scope.run.as_ref().map(|_| self.scope.place(subject.seam.name())),
             definition: subject.get("/model/name").to_string(),
             value: digest,
             call: None,

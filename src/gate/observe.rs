@@ -49,10 +49,14 @@ impl Gate {
         decision.ok_or_else(|| Error::failed(settled.store_failure.unwrap_or(settled.message)))
     }
 
+    pub(super) fn find_or_unknown(&self, name: &str) -> Arc<Declared> {
+        self.rules().catalog.find(name).unwrap_or_else(|_| Arc::new(Declared::unknown(name)))
+    }
+
     /// What can be made of a malformed call, whose result the model went on to read all the same.
-    fn salvage<'a>(&self, request: &'a CallRequest) -> Parsed<'a> {
+    pub(super) fn salvage<'a>(&self, request: &'a CallRequest) -> Parsed<'a> {
         let ToolCall { name, arguments, .. } = &request.call;
-        let tool = self.rules().catalog.find(name).unwrap_or_else(|_| Arc::new(Declared::unknown(name)));
+        let tool = self.find_or_unknown(name);
         let args = (arguments.len() <= ARGUMENT_BYTES).then(|| json::parse(arguments).ok()).flatten();
         self.parsed(request, tool, args.filter(Value::is_object).unwrap_or_else(|| json!({})))
     }

@@ -8,7 +8,6 @@ use super::memory::put;
 use super::rule::Hold;
 use super::{CallRequest, CallResult, CallStatus, Gate, Scope, Ticket, Work};
 use crate::audit::Entry;
-use crate::contract::limits::RESULT_BYTES;
 use crate::contract::{Effect, Error, Result, Seam, ToolError, ToolResult, Verdict, json};
 use crate::ledger::{Binding, Call, CallBody, CallState};
 use crate::store::Origin;
@@ -25,14 +24,14 @@ impl Gate {
         settled.after(trace)
     }
 
-    fn try_settle(
+    pub(super) fn try_settle(
         &self,
         request: &CallRequest,
         mut call: Call,
         described: Value,
         outcome: Result<ToolResult, ToolError>,
     ) -> Result<CallResult> {
-        let (state, mut result) = match outcome {
+        let (state, result) = match outcome {
             Ok(result) => (CallState::Done, result),
             Err(ToolError { waits_for: Some(approval), message, .. }) => {
                 return self.suspend(request, call, approval, message);
@@ -46,12 +45,7 @@ impl Gate {
             }
             Err(error) => (CallState::Unknown, ToolResult::error(error.message)),
         };
-        if result.text.len() > RESULT_BYTES {
-            let text = format!(
-                "The tool ran, but its output is larger than {RESULT_BYTES} bytes and was dropped. Ask for less."
-            );
-            result = ToolResult::error(text);
-        }
+        let result = result.within_limit();
         let subject = self.rewrite_result(&request.scope, described, result.text, result.is_error)?;
         call.state = state;
         if let Some(body) = &mut call.body {
@@ -59,6 +53,7 @@ impl Gate {
             body.is_error = result.is_error;
         }
         let (released, trace) = self.transact(&request.scope, |work| {
+            work.require_unsettled(&call)?;
             work.log_outcome(&call, None)?;
             match state {
                 CallState::Done => work.note_tool_ran(&call.tool)?,
@@ -211,7 +206,9 @@ fn tell(call: &Call, text: &str, repeat: bool) -> CallResult {
         CallState::DidNotHappen => {
             CallResult::new(CallStatus::Failed, format!("FAILED, with no effect: {text}"))
         }
-        CallState::InFlight | CallState::Unknown | CallState::Suspended => CallResult::unknown(call, text),
+        CallState::InFlight | CallState::Unknown | CallState::Suspended | CallState::Unsettled => {
+            CallResult::unknown(call, text)
+        }
     };
     if let Some(body) = call.body.as_ref().filter(|body| body.edited) {
         result.message =

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::{Value, json};
 
-use super::{Delegation, Gate};
+use super::{Delegation, Gate, Hosting};
 use crate::audit::{Entry, Kind};
 use crate::contract::{Principal, Seam, ToolCall};
 use crate::store::Store;
@@ -32,6 +32,8 @@ pub(crate) struct Scope {
     /// From 1 inside a run, and 0 outside one.
     pub step: u32,
     pub delegation: Option<Delegation>,
+    /// Set where a host acts on the verdicts, rather than the gate itself.
+    pub hosting: Option<Hosting>,
 }
 
 impl CallRequest {
@@ -84,7 +86,7 @@ impl CallRequest {
 
 impl Scope {
     pub(crate) fn of(principal: Principal) -> Self {
-        Self { principal, session: None, run: None, step: 0, delegation: None }
+        Self { principal, session: None, run: None, step: 0, delegation: None, hosting: None }
     }
 
     /// An id for one `spot` in this step.

@@ -22,6 +22,8 @@ pub(crate) enum CallState {
     Failed,
     /// A task for another agent, which waits for approval. Sending it again carries it on.
     Suspended,
+    /// A host never said what became of it, and it had no business key or charge to worry about.
+    Unsettled,
 }
 
 /// Ids and digests only, so that a call whose `body` is erased still cannot repeat.
@@ -53,6 +55,8 @@ pub(crate) struct Call {
     pub started: DateTime<Utc>,
     /// Whether its own requester has been given the result.
     pub released: bool,
+    /// When its lease ends, if a host runs it rather than a process of ours.
+    pub hosted_until: Option<DateTime<Utc>>,
     #[serde(skip)]
     pub body: Option<CallBody>,
 }
@@ -60,6 +64,7 @@ pub(crate) struct Call {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct CallBody {
     pub principal: Principal,
+    pub session: Option<String>,
     pub args: Value,
     /// Whether an approver changed the arguments.
     pub edited: bool,
@@ -102,7 +107,12 @@ impl Call {
     /// first for a moment after its harness dies, and a retry in that moment is no new call.
     /// A call with a business key needs none, and nor does a read.
     pub(crate) fn settler_lease(&self) -> Option<String> {
-        (self.key.is_none() && self.effect != Effect::Read).then(|| format!("{}.settler", self.lease()))
+        (self.key.is_none() && self.effect != Effect::Read && self.hosted_until.is_none())
+            .then(|| format!("{}.settler", self.lease()))
+    }
+
+    pub(crate) fn awaits_its_host(&self) -> bool {
+        matches!(self.state, CallState::InFlight | CallState::Unknown | CallState::Unsettled)
     }
 
     /// Whether the call has happened or still might have.
@@ -120,7 +130,7 @@ impl Call {
             CallState::Done => Plan::Repeat,
             CallState::InFlight => Plan::InFlight,
             CallState::Unknown if harmless && (same_args || effect == Effect::Read) => Plan::Resend,
-            CallState::Unknown => Plan::Unknown,
+            CallState::Unknown | CallState::Unsettled => Plan::Unknown,
         }
     }
 }

@@ -114,7 +114,7 @@ impl Authority {
         if self.allowed.get(call).is_none_or(|allowed| allowed.tool != entry.tool) {
             return self.unseen("is the outcome of a call");
         }
-        if entry.status.as_deref() != Some("unknown") {
+        if !matches!(entry.status.as_deref(), Some("unknown" | "unsettled")) {
             self.allowed.remove(call);
         }
         Standing::Matches

@@ -2,21 +2,29 @@
 
 use super::{Row, Tx, params};
 use crate::contract::{Result, json};
-use crate::ledger::Call;
+use crate::ledger::{Call, CallState};
 
 const UNSETTLED: &str = "SELECT call, body FROM calls WHERE state IN ('in_flight', 'unknown')";
 
 impl Tx<'_> {
     pub(crate) fn save_call(&self, call: &Call) -> Result<()> {
-        let sql = "INSERT INTO calls (id, state, key, request, principal, run, call, body)
-                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+        let sql = "INSERT INTO calls (id, state, key, request, principal, run, call, body, until)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
                    ON CONFLICT (id) DO UPDATE SET state = excluded.state, key = excluded.key,
-                       request = excluded.request, call = excluded.call, body = excluded.body";
+                       request = excluded.request, call = excluded.call, body = excluded.body,
+                       until = excluded.until";
+        let until = call
+            .hosted_until
+            .filter(|_| call.state == CallState::InFlight)
+            .map(|until| until.timestamp_micros());
         let key = call.key.as_ref().filter(|_| call.stands());
         let body = call.body.as_ref().map(|body| json::of(body).to_string());
         let (state, text) = (json::word(&call.state), json::of(call).to_string());
-        self.execute(sql, params![call.id, state, key, call.request, call.principal, call.run, text, body])
-            .map(drop)
+        self.execute(
+            sql,
+            params![call.id, state, key, call.request, call.principal, call.run, text, body, until],
+        )
+        .map(drop)
     }
 
     pub(crate) fn call(&self, id: &str) -> Result<Option<Call>> {
@@ -40,6 +48,12 @@ impl Tx<'_> {
     /// The calls that are in flight or unknown.
     pub(crate) fn unsettled_calls(&self) -> Result<Vec<Call>> {
         self.all(UNSETTLED, &[], read)
+    }
+
+    /// Some of the hosted calls that are still in flight when their lease has ended.
+    pub(crate) fn lapsed_calls(&self) -> Result<Vec<Call>> {
+        let sql = "SELECT call, body FROM calls WHERE until <= ?1 ORDER BY until LIMIT 32";
+        self.all(sql, params![self.now.timestamp_micros()], read)
     }
 
     pub(crate) fn unsettled_calls_for(&self, request: &str) -> Result<Vec<Call>> {

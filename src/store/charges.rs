@@ -47,6 +47,10 @@ impl Tx<'_> {
         .map(drop)
     }
 
+    pub(crate) fn is_charged(&self, call: &str) -> Result<bool> {
+        Ok(self.first("SELECT 1 FROM charges WHERE call = ?1", params![call], |_| Ok(()))?.is_some())
+    }
+
     /// Takes back all that `call` reserved, as if it had never been charged.
     pub(crate) fn refund(&self, call: &str) -> Result<()> {
         let sql = "SELECT at, amount, account FROM charges WHERE call = ?1";

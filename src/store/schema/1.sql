@@ -15,8 +15,10 @@ CREATE TABLE bundles (digest TEXT PRIMARY KEY, source TEXT NOT NULL);
 -- `key` is the business key while the call stands. Its uniqueness is the last line of defence.
 CREATE TABLE calls (
     id TEXT PRIMARY KEY, state TEXT NOT NULL, key TEXT, request TEXT NOT NULL,
-    principal TEXT NOT NULL, run TEXT, call TEXT NOT NULL, body TEXT
+    principal TEXT NOT NULL, run TEXT, call TEXT NOT NULL, body TEXT, until INTEGER
 );
+-- `until` is when the lease of a call that a host is running ends, in microseconds.
+CREATE INDEX calls_by_lease ON calls (until) WHERE until IS NOT NULL;
 CREATE UNIQUE INDEX calls_by_key ON calls (key) WHERE key IS NOT NULL;
 CREATE INDEX calls_unsettled ON calls (request) WHERE state IN ('in_flight', 'unknown');
 -- A request that was answered by an earlier call, so that it finds that call again after a crash.
