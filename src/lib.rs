@@ -36,6 +36,7 @@ mod chain;
 #[doc(hidden)]
 pub mod cli;
 mod contract;
+mod door;
 mod facts;
 mod gate;
 mod harness;

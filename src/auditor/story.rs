@@ -150,6 +150,7 @@ impl Told {
     pub(super) fn source(&self, actor: &str) -> String {
         match self.text("/source").as_str() {
             "lease" => "its process died".into(),
+            "host" => "its host never said".into(),
             "probe" => "says its reconcile probe".into(),
             "person" => format!("says {actor}"),
             _ => String::new(),

@@ -109,7 +109,13 @@ impl Gate {
             let refusals =
                 [work.halts(None)?, work.profile_refusals(Using::Model(model)), work.model_budgets(model)?]
                     .concat();
-            work.pass(&subject, "/request", refusals, prompt)
+            let passage = work.pass(&subject, "/request", refusals, prompt)?;
+            // Our own loop notes what the user said when it stores the message. A host stores none here.
+            if let (Passage::Released(Released(prompt)), Some(_)) = (&passage, &scope.hosting) {
+                let said = prompt.messages.iter().filter(|message| matches!(message, Message::User { .. }));
+                said.map(Message::text).try_for_each(|text| work.note_user_said(text))?;
+            }
+            Ok(passage)
         })
     }
 

@@ -9,6 +9,7 @@ pub(crate) mod policies;
 mod privileges;
 mod reload;
 pub(crate) mod testing;
+mod upkeep;
 
 use std::convert::Infallible;
 use std::sync::Arc;

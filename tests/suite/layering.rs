@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 
 /// Every top-level module, lowest level first.
-const LEVELS: [&[&str]; 10] = [
+const LEVELS: [&[&str]; 11] = [
     &["contract"],
     &["chain", "audit", "net", "redact"],
     &["policy", "ledger"],
@@ -18,6 +18,7 @@ const LEVELS: [&[&str]; 10] = [
     &["outbox"],
     &["agent"],
     &["harness"],
+    &["door"],
     &["cli"],
 ];
 /// The only imports within a level.

@@ -1,0 +1,1 @@
+//! The front doors. Each only translates between its wire format and the gate.

@@ -1,0 +1,29 @@
+//! What a door that stays open does between calls.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use super::Harness;
+
+const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
+const ANNOUNCE_INTERVAL: Duration = Duration::from_secs(30);
+
+impl Harness {
+    /// Reloads policies, publishes checkpoints and retries announcements, for as long as it is
+    /// polled. `tell` hears of each reload, and of whatever fails.
+    pub(crate) async fn upkeep(&self, tell: impl Fn(Result<&str, String>)) -> Infallible {
+        let reloaded = |outcome: crate::contract::Result<()>| {
+            let failed = |error| format!("the old policies stay in force: {error}");
+            tell(outcome.map(|()| "the policies were reloaded").map_err(failed));
+        };
+        let announce = async {
+            loop {
+                tokio::time::sleep(ANNOUNCE_INTERVAL).await;
+                self.announce().await.err().into_iter().for_each(|error| tell(Err(error.to_string())));
+            }
+        };
+        let publish = self.keep_publishing(|warning| tell(Err(warning)));
+        let (never, (), ()) = tokio::join!(publish, self.watch_policies(RELOAD_INTERVAL, reloaded), announce);
+        never
+    }
+}
