@@ -238,6 +238,7 @@ impl Work<'_> {
             body: Some(CallBody {
                 principal: self.scope.principal.clone(),
                 session: self.scope.session.clone(),
+                folder: request.folder.clone(),
                 args: case.subject.get("/args").clone(),
                 edited,
                 text: None,

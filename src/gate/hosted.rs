@@ -7,6 +7,7 @@ use std::time::Duration;
 use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::{Value, json};
 
+use super::admit::Parsed;
 use super::{Admission, CallRequest, CallResult, CallStatus, Dispatch, Gate, Scope, Trace, Work};
 use crate::audit::Entry;
 use crate::contract::text::clipped;
@@ -79,19 +80,15 @@ impl Gate {
         let Some((call, body)) = call.and_then(|call| Some((call.clone(), call.body?))) else {
             return Err(Error::usage(format!("{} has no call {} to settle", principal.id, clipped(id, 80))));
         };
-        let mut request = CallRequest::new(principal.clone(), &call.tool, &body.args);
+        let mut request = CallRequest::new(principal.clone(), &call.tool, &body.args).in_folder(body.folder);
         (request.id, request.scope.session, request.scope.hosting) = (id.into(), body.session, Some(hosting));
-        let tool = gate.find_or_unknown(&call.tool);
+        let parsed = gate.parsed(&request, gate.find_or_unknown(&call.tool), body.args);
         match call.state {
             _ if call.awaits_its_host() => {
-                gate.try_settle(&request, call, tool.describe(&body.args), outcome)
+                gate.try_settle(&request, call, gate.describe(&parsed, &parsed.args), outcome)
             }
             CallState::Done if body.text.is_some() => {
-                let parsed = super::admit::Parsed {
-                    digest: call.request.clone(),
-                    ..gate.parsed(&request, tool, body.args)
-                };
-                gate.release_stored(&parsed, &call)
+                gate.release_stored(&Parsed { digest: call.request.clone(), ..parsed }, &call)
             }
             _ => gate.screen(&request, outcome.unwrap_or_else(|error| ToolResult::error(error.message))),
         }
@@ -104,7 +101,7 @@ impl Gate {
         let parsed = gate.salvage(request);
         let ToolResult { text, is_error, .. } = result.within_limit();
         let subject =
-            gate.rewrite_result(&request.scope, parsed.tool.describe(&parsed.args), text, is_error)?;
+            gate.rewrite_result(&request.scope, gate.describe(&parsed, &parsed.args), text, is_error)?;
         let tool = gate.rules().catalog.find(&request.call.name).ok().map(|_| request.call.name.clone());
         let (decision, trace) = gate.transact(&request.scope, |work| {
             let judged = work.judge(&subject)?;

@@ -1,6 +1,7 @@
 //! A dispatched call, and what a later request for the same effect may do.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -65,6 +66,8 @@ pub(crate) struct Call {
 pub(crate) struct CallBody {
     pub principal: Principal,
     pub session: Option<String>,
+    /// Where its relative paths started.
+    pub folder: Option<PathBuf>,
     pub args: Value,
     /// Whether an approver changed the arguments.
     pub edited: bool,
