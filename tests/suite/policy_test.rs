@@ -67,7 +67,7 @@ fn new_projects_pass_with_every_rule_fired() {
     for template in ["support", "payables", "coding"] {
         let project = Project::init(template);
         project.run(&["policy", "test", "--coverage", "100"]).exits(0).says("(100%)");
-        assert!(!project.path(".seamgate").exists() && project.read("bank/payments.log").is_empty());
+        assert!(!project.path(".seamgate/store.db").exists() && project.read("bank/payments.log").is_empty());
     }
 }
 

@@ -4,7 +4,7 @@ package seamgate.before_tool.control_coding
 
 settings := data.controls.coding
 
-kind := object.get(object.union(settings.tools, settings.also_tools), input.tool.name, "other")
+kind := object.get(object.union(settings.tools, settings.also_tools), input.tool.name, "")
 
 facts := [fact | some fact in input.facts]
 

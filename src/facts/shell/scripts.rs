@@ -19,7 +19,7 @@ pub(super) fn sed_only_edits(script: &str) -> bool {
     // A delimiter inside brackets does not end the expression, so the parts would be misread.
     let hidden = |mark: char| {
         let opened = script.split(mark).any(|part| part.matches('[').count() > part.matches(']').count());
-        opened && script.contains(&format!("s{mark}")) || opened && mark == '/'
+        opened && (mark == '/' || script.contains(&format!("s{mark}")))
     };
     let opens = pattern::compile(r"[/|#,@:!%;}\s][gpiImM0-9]*[ewWrR](\s|;|/|$)")
         .is_ok_and(|opens| opens.is_match(script));

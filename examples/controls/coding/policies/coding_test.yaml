@@ -62,3 +62,5 @@ scenarios:
       - {call: Bash, args: {command: echo $API_KEY}, expect: pause}
       - {call: write_file, args: {file_path: notes}, expect: {verdict: pause, contains: no facts}}
       - {call: Write, args: {file_path: policies/mine.rego}, expect: {verdict: deny, contains: governs}}
+      - {call: Glob, args: {pattern: .env}, expect: allow}
+      - {call: Read, args: {file_path: seamgate.toml}, expect: allow}
