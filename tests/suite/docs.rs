@@ -16,6 +16,8 @@ use regex::Regex;
 
 use crate::support::{Project, Ran};
 
+const SANDBOXED: [&str; 2] = ["sandbox", "everything"];
+
 #[test]
 fn readme() {
     follow("README.md");
@@ -64,7 +66,7 @@ fn the_example_of_each_control() {
     for example in examples.map(Result::unwrap) {
         let page = format!("examples/controls/{}/README.md", example.file_name().display());
         assert!(read("docs/controls.md").contains(&page), "docs/controls.md does not list {page}");
-        if example.file_name() != "sandbox" {
+        if !SANDBOXED.iter().any(|name| example.file_name() == *name) {
             follow_in(&Project::copy_of(&example.path()), &page);
         }
     }
@@ -72,9 +74,26 @@ fn the_example_of_each_control() {
 
 #[test]
 #[ignore = "needs bubblewrap"]
-fn the_example_of_the_sandbox() {
-    let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/controls/sandbox");
-    follow_in(&Project::copy_of(&example), "examples/controls/sandbox/README.md");
+fn the_examples_with_a_sandbox() {
+    for folder in SANDBOXED.map(|name| format!("examples/controls/{name}")) {
+        follow_in(
+            &Project::copy_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join(&folder)),
+            &format!("{folder}/README.md"),
+        );
+    }
+}
+
+#[test]
+fn each_owasp_risk_names_tests_that_exist() {
+    let suite = crate::layering::files(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/suite"));
+    let source: String = suite.iter().map(|file| std::fs::read_to_string(file).unwrap()).collect();
+    let page = read("docs/owasp.md");
+    for risk in 1..=10 {
+        let row = page.lines().find(|row| row.starts_with(&format!("| ASI{risk:02} "))).unwrap();
+        for test in row.split(" | ").nth(2).unwrap().split(", ") {
+            assert!(source.contains(&format!("fn {}()", test.trim_matches('`'))), "there is no test {test}");
+        }
+    }
 }
 
 #[test]
