@@ -25,6 +25,8 @@ pub(crate) fn repository() -> Project {
         symlink(target, project.path(link)).unwrap();
     }
     project.run(&["init", "work", "--template", "coding"]).exits(0);
+    // An unoptimised build on a busy machine must not turn a long line into a policy error.
+    project.replace("work/seamgate.toml", "[policy]", "[policy]\ntime_limit = \"60s\"");
     project
 }
 
