@@ -66,14 +66,7 @@ impl Template {
                 ["payments.rego", "payments_test.yaml"]
             ),
             Self::Coding => &[
-                (
-                    FILE_NAME,
-                    concat!(
-                        include_str!("../../templates/coding/seamgate.toml"),
-                        "\n",
-                        include_str!("../../templates/coding/claude-code.toml")
-                    ),
-                ),
+                (FILE_NAME, include_str!("../../templates/coding/seamgate.toml")),
                 ("policies/coding_test.yaml", include_str!("../../templates/coding/coding_test.yaml")),
                 // Or `git add .` would commit the log and its signing key.
                 (".seamgate/.gitignore", "*\n"),
@@ -162,5 +155,9 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     }
     say(paint(BOLD, format!("  {}", args.template.first_use().1)));
     say(paint(BOLD, "  seamgate policy test"));
+    if matches!(args.template, Template::Coding) {
+        say("\nThen put Claude Code under these rules (or name `codex` or `gemini`):");
+        say(paint(BOLD, "  seamgate hook install"));
+    }
     Ok(Exit::Success)
 }

@@ -8,6 +8,7 @@ mod context;
 mod demo;
 mod effects;
 mod halt;
+mod hook;
 mod init;
 mod narrate;
 mod output;
@@ -61,6 +62,9 @@ enum Command {
     Halt(halt::HaltArgs),
     /// Lift a halt
     Unhalt(halt::Target),
+    /// Govern a coding agent through its hooks
+    #[command(subcommand)]
+    Hook(hook::Command),
     /// Check, test and try out policies
     #[command(subcommand)]
     Policy(policy::Command),
@@ -91,6 +95,7 @@ fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Budgets => budgets::run(context),
         Command::Halt(args) => halt::halt(context, args),
         Command::Unhalt(target) => halt::unhalt(context, target),
+        Command::Hook(command) => hook::run(context, command),
         Command::Policy(command) => policy::run(context, command),
         Command::Audit(command) => audit::run(context, command),
     }

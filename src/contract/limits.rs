@@ -8,6 +8,8 @@ pub(crate) const ARGUMENT_BYTES: usize = 4 * MIB;
 pub(crate) const RESULT_BYTES: usize = 4 * MIB;
 /// Everything that a model streams for one reply.
 pub(crate) const STREAM_BYTES: usize = 64 * MIB;
+/// One event that a coding agent sends to a hook.
+pub(crate) const HOOK_EVENT_BYTES: usize = 32 * MIB;
 /// The tool calls in one reply.
 pub(crate) const CALLS_PER_REPLY: usize = 128;
 /// A task given to an agent.

@@ -1,1 +1,3 @@
 //! The front doors. Each only translates between its wire format and the gate.
+
+pub(crate) mod hook;

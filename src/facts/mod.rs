@@ -1,6 +1,7 @@
 //! Parses arguments into facts, so that policies need not match on raw text.
 
 mod glob;
+mod patch;
 mod path;
 mod shell;
 mod sql;
@@ -22,14 +23,16 @@ pub(crate) enum Parser {
     Shell,
     Path,
     Glob,
+    Patch,
     Sql(sql::Dialect),
     Url,
 }
 
-const PARSERS: [(&str, Parser); 8] = [
+const PARSERS: [(&str, Parser); 9] = [
     ("shell", Parser::Shell),
     ("path", Parser::Path),
     ("glob", Parser::Glob),
+    ("patch", Parser::Patch),
     ("sql:postgres", Parser::Sql(sql::Dialect::Postgres)),
     ("sql:mysql", Parser::Sql(sql::Dialect::MySql)),
     ("sql:sqlite", Parser::Sql(sql::Dialect::Sqlite)),
@@ -56,6 +59,7 @@ impl Parser {
             Self::Shell => json::schema_of::<shell::ShellFacts>(),
             Self::Path => json::schema_of::<path::PathFacts>(),
             Self::Glob => json::schema_of::<glob::GlobFacts>(),
+            Self::Patch => json::schema_of::<patch::PatchFacts>(),
             Self::Sql(_) => json::schema_of::<sql::SqlFacts>(),
             Self::Url => json::schema_of::<url::UrlFacts>(),
         }
@@ -73,6 +77,7 @@ impl Parser {
             Self::Shell => json::of(&shell::facts(workspace.site(folder), argument.and_then(Value::as_str))),
             Self::Path => json::of(&path::facts(&workspace.site(folder), argument)),
             Self::Glob => json::of(&glob::facts(&workspace.site(folder), argument)),
+            Self::Patch => json::of(&patch::facts(&workspace.site(folder), argument.and_then(Value::as_str))),
             Self::Sql(dialect) => json::of(&sql::facts(dialect, argument.and_then(Value::as_str))),
             Self::Url => json::of(&url::facts(argument.and_then(Value::as_str))),
         }

@@ -93,6 +93,11 @@ impl Harness {
         self.runtime.outbox.checkpoints.publish(self.gate()).await
     }
 
+    /// Signs nothing, unless there is a destination and the interval has passed.
+    pub(crate) async fn publish_if_due(&self) -> Result<()> {
+        self.runtime.outbox.checkpoints.catch_up(self.gate(), When::Due).await
+    }
+
     pub(crate) fn publishes(&self) -> bool {
         self.runtime.outbox.checkpoints.destination.is_some()
     }

@@ -80,7 +80,7 @@ impl Publisher {
         }
     }
 
-    async fn catch_up(&self, gate: &Gate, when: When) -> Result<()> {
+    pub(crate) async fn catch_up(&self, gate: &Gate, when: When) -> Result<()> {
         let Some(destination) = &self.destination else { return Ok(()) };
         if !self.is_wanted(gate, when).await? {
             return Ok(());

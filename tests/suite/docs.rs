@@ -39,6 +39,11 @@ fn shell_and_paths() {
 }
 
 #[test]
+fn hooks() {
+    follow("docs/hooks.md");
+}
+
+#[test]
 fn input() {
     follow("docs/input.md");
 }

@@ -3,6 +3,7 @@
 mod agents;
 mod budgets;
 mod explain;
+mod hooks;
 mod model;
 mod privileges;
 mod schema;
@@ -13,6 +14,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use explain::explain;
+pub(crate) use hooks::{HookSettings, Host};
 use schema::{Config, PublishSection, SinkSection};
 
 use super::builder::DEFAULT_STORE;
@@ -128,6 +130,7 @@ impl Project {
             builder = builder
                 .tool(self.tool(name, tool).map_err(|error| self.mistake(&format!("tools.{name}"), error))?);
         }
+        builder = self.add_host_tools(builder, &self.config.hooks.hosts)?;
         self.add_agents(self.add_model(self.add_budgets(self.add_privileges(builder)?)?))
     }
 

@@ -21,6 +21,7 @@ pub(super) struct Config {
     pub agent: AgentSection,
     pub agents: BTreeMap<String, AgentSection>,
     pub controls: BTreeMap<String, ControlSection>,
+    pub hooks: super::HookSettings,
     pub model: Option<ModelSection>,
     pub policy: PolicySection,
     pub redact: Option<crate::redact::Settings>,

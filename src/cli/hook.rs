@@ -1,0 +1,188 @@
+//! `seamgate hook`. A host lets a call run if its hook exits 1 or is killed, so neither may happen.
+
+use std::io::{Read, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::output::{BAD, Exit, PLAIN, WAIT, diagnose, paint, say, say_json, shell_word};
+use super::{Context, block_on};
+use crate::contract::limits::HOOK_EVENT_BYTES;
+use crate::contract::{Error, Result, json};
+use crate::door::hook::{Answer, Event, Hook, Installation, Kind, settings_file};
+use crate::harness::config::Host;
+
+/// The exit code on which every host blocks.
+const BLOCK: Exit = Exit::Usage;
+const DEFAULT_DEADLINE: Duration = Duration::from_secs(10);
+const LONGEST_DEADLINE: Duration = Duration::from_secs(600);
+/// What a main thread has.
+const STACK_BYTES: usize = 8 << 20;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Add the hook to a coding agent's settings for this project
+    Install(InstallArgs),
+    /// Answer one of Claude Code's events, from stdin
+    ClaudeCode(Timing),
+    /// Answer one of Codex's events, from stdin
+    Codex(Timing),
+    /// Answer one of Gemini CLI's events, from stdin
+    Gemini(Timing),
+}
+
+#[derive(clap::Args)]
+pub(super) struct Timing {
+    /// Block if there is no answer by then. Keep it well below the host's timeout [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = deadline)]
+    deadline: Option<Duration>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct InstallArgs {
+    /// The coding agent
+    #[arg(value_enum, default_value_t = Host::ClaudeCode)]
+    host: Host,
+    /// The file to add it to [default: the host's own, in the workspace]
+    #[arg(long, value_name = "FILE")]
+    settings: Option<PathBuf>,
+    #[command(flatten)]
+    timing: Timing,
+}
+
+fn deadline(text: &str) -> Result<Duration, &'static str> {
+    let length = humantime::parse_duration(text).ok();
+    let length = length.filter(|length| !length.is_zero() && *length <= LONGEST_DEADLINE);
+    length.ok_or("write it like 10s, and at most 10m")
+}
+
+pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
+    let (host, timing) = match command {
+        Command::Install(args) => return install(context, args),
+        Command::ClaudeCode(timing) => (Host::ClaudeCode, timing),
+        Command::Codex(timing) => (Host::Codex, timing),
+        Command::Gemini(timing) => (Host::Gemini, timing),
+    };
+    let allowed = timing.deadline.unwrap_or(DEFAULT_DEADLINE);
+    Ok(catch_unwind(AssertUnwindSafe(|| serve(context, host, allowed))).unwrap_or(BLOCK))
+}
+
+/// This thread only waits and prints, so nothing that hangs can keep it from answering.
+fn serve(context: &Context, host: Host, allowed: Duration) -> Exit {
+    let started = Instant::now();
+    let left = || allowed.saturating_sub(started.elapsed());
+    let late = |what: &str| format!("{what} within {}", humantime::format_duration(allowed));
+
+    let (bytes, ended) = read_stdin(left);
+    let mut event = Event::read(host, &bytes);
+    if !ended {
+        event.damage = Some(late("stdin did not end"));
+    }
+    let (event, (sender, answers)) = (Arc::new(event), mpsc::channel());
+    let answer = match (&event.damage, event.kind()) {
+        (None, None) => return Exit::Success,
+        // After a tool, an exit code would not hide the output.
+        (Some(damage), Some(Kind::AfterTool | Kind::ToolFailed)) => {
+            drop(sender);
+            Answer::Failure(damage.clone())
+        }
+        (Some(damage), _) => {
+            diagnose(BAD, "error", damage);
+            return BLOCK;
+        }
+        (None, Some(_)) => {
+            let (context, event) = (context.clone(), Arc::clone(&event));
+            let work = move || {
+                if let Err(error) = judge(&context, &event, &sender) {
+                    let _ = sender.send(Answer::Failure(error.to_string()));
+                }
+            };
+            // A thread that does not start drops its sender, as one that panics does.
+            let _ = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work);
+            answers.recv_timeout(left()).unwrap_or_else(|error| {
+                Answer::Failure(match error {
+                    RecvTimeoutError::Timeout => late("there was no verdict") + "; is the store locked?",
+                    RecvTimeoutError::Disconnected => "the hook crashed".into(),
+                })
+            })
+        }
+    };
+
+    if let Answer::Failure(cause) = &answer {
+        diagnose(BAD, "error", cause);
+    }
+    if let Some(Err(error)) = answer.render(&event).map(|line| writeln!(std::io::stdout(), "{line}")) {
+        diagnose(BAD, "error", format!("the answer could not be written: {error}"));
+        return BLOCK;
+    }
+    // An announcement that the deadline cuts off waits in the store.
+    let _ = answers.recv_timeout(left());
+    Exit::Success
+}
+
+fn judge(context: &Context, event: &Event, answers: &Sender<Answer>) -> Result<()> {
+    let project = context.project()?;
+    let mut hook = Hook::open(&project, context.principal(&project)?, event)?;
+    let _ = answers.send(hook.answer()?);
+    let warnings = block_on(async { Ok(hook.catch_up().await) })?;
+    warnings.into_iter().for_each(|warning| diagnose(WAIT, "warning", warning));
+    Ok(())
+}
+
+/// What came in the time that was `left`, and whether that was all, or all that is read.
+fn read_stdin(left: impl Fn() -> Duration) -> (Vec<u8>, bool) {
+    let (sender, chunks) = mpsc::channel();
+    std::thread::spawn(move || {
+        let (mut stdin, mut buffer) = (std::io::stdin().take(HOOK_EVENT_BYTES as u64 + 1), vec![0; 1 << 16]);
+        while let Ok(count @ 1..) = stdin.read(&mut buffer) {
+            let _ = sender.send(buffer.get(..count).unwrap_or_default().to_vec());
+        }
+    });
+    let mut bytes = Vec::new();
+    loop {
+        match chunks.recv_timeout(left()) {
+            Ok(chunk) => bytes.extend(chunk),
+            Err(error) => return (bytes, error == RecvTimeoutError::Disconnected),
+        }
+    }
+}
+
+fn install(context: &Context, InstallArgs { host, settings, timing }: InstallArgs) -> Result<Exit> {
+    let project = context.project()?;
+    // A hook whose policies do not load would block everything.
+    let builder = project.builder_for(host)?;
+    builder.rules(builder.catalog()?)?;
+
+    let word = |path: &Path| {
+        let not_text =
+            || Error::usage(format!("{} is not UTF-8, so settings cannot name it", path.display()));
+        path.to_str().map(shell_word).ok_or_else(not_text)
+    };
+    let (program, name) = (std::env::current_exe().map_err(Error::failed)?, json::word(&host));
+    let mut command = format!("{} hook {name} --config {}", word(&program)?, word(&project.absolute_file())?);
+    command.extend(context.principal.iter().map(|principal| format!(" --as={}", shell_word(principal))));
+    command.extend(timing.deadline.map(|length| format!(" --deadline {}ms", length.as_millis().max(1))));
+
+    let file = settings.unwrap_or_else(|| settings_file(host, &builder.settings.workspace.root));
+    let deadline = timing.deadline.unwrap_or(DEFAULT_DEADLINE);
+    let changed = Installation { host, command, deadline }.merge_into(&file)?;
+    let file = file.display().to_string();
+    if context.json {
+        say_json(&json!({"host": host, "file": file, "changed": changed}));
+    } else if changed {
+        say(paint(PLAIN, format!("Installed the hook in {file}")));
+        say("It names paths on this machine, and blocks the agent wherever they are missing.");
+        say(match host {
+            Host::ClaudeCode => "Start Claude Code again for it to take effect.",
+            Host::Codex => "Codex skips a hook until you trust it: start it, and use /hooks.",
+            Host::Gemini => "Start Gemini CLI again, and trust this folder, for it to take effect.",
+        });
+    } else {
+        say(paint(PLAIN, format!("The hook is already in {file}")));
+    }
+    Ok(Exit::Success)
+}

@@ -1,0 +1,130 @@
+//! What a host sends.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::fields::Fields;
+use crate::contract::limits::HOOK_EVENT_BYTES;
+use crate::contract::{Error, Result, json};
+use crate::harness::config::Host;
+
+/// The events that are judged.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Prompt,
+    BeforeTool,
+    AfterTool,
+    /// Claude Code's event for a tool that failed. Its output cannot be replaced.
+    ToolFailed,
+}
+
+/// The names that `host` gives them.
+pub(super) fn events(host: Host) -> &'static [(&'static str, Kind)] {
+    const PROMPT: (&str, Kind) = ("UserPromptSubmit", Kind::Prompt);
+    const BEFORE: (&str, Kind) = ("PreToolUse", Kind::BeforeTool);
+    const AFTER: (&str, Kind) = ("PostToolUse", Kind::AfterTool);
+    match host {
+        Host::ClaudeCode => &[PROMPT, BEFORE, AFTER, ("PostToolUseFailure", Kind::ToolFailed)],
+        Host::Codex => &[PROMPT, BEFORE, AFTER],
+        Host::Gemini => {
+            &[("BeforeAgent", Kind::Prompt), ("BeforeTool", Kind::BeforeTool), ("AfterTool", Kind::AfterTool)]
+        }
+    }
+}
+
+pub(crate) struct Event {
+    pub(super) host: Host,
+    fields: Fields,
+    /// Why it cannot be judged. What came before the damage still says how to block.
+    pub damage: Option<String>,
+}
+
+impl Event {
+    pub(crate) fn read(host: Host, bytes: &[u8]) -> Self {
+        let mut fields = Fields::default();
+        let broken = fields.read(bytes).err();
+        let mut event = Self { host, fields, damage: None };
+        let name = event.text("hook_event_name");
+        let is_named_by = |host| events(host).iter().any(|(known, _)| Some(*known) == name.as_deref());
+        event.damage = match broken {
+            _ if bytes.len() > HOOK_EVENT_BYTES => {
+                Some(format!("the event is larger than {HOOK_EVENT_BYTES} bytes"))
+            }
+            Some(error) => Some(format!("the event is not valid JSON: {error}")),
+            None if name.is_none() => Some("the event has no `hook_event_name`".into()),
+            // To pass over it, as over an unknown one, would let every call run.
+            None if !is_named_by(host) && [Host::Codex, Host::Gemini].into_iter().any(is_named_by) => {
+                Some(format!("the event is not one of {}'s; name the right host", json::word(&host)))
+            }
+            None => None,
+        };
+        event
+    }
+
+    /// `None` for an event that is none of our business.
+    pub(crate) fn kind(&self) -> Option<Kind> {
+        let name = self.text("hook_event_name")?;
+        events(self.host).iter().find(|(known, _)| *known == name).map(|(_, kind)| *kind)
+    }
+
+    /// A member that is only looked at, and never passed on as judged.
+    pub(super) fn value(&self, name: &str) -> Result<Value> {
+        let raw = self.fields.raw(name).ok_or_else(|| Error::usage(format!("the event has no `{name}`")))?;
+        let parsed = json::parse_rounding(raw).or_else(|_| json::parse_rounding(&whole_characters(raw)));
+        parsed.map_err(|_| Error::usage(format!("the event's `{name}` nests too deeply, or repeats a key")))
+    }
+
+    pub(super) fn text(&self, name: &str) -> Option<String> {
+        self.value(name).ok()?.as_str().map(String::from)
+    }
+
+    pub(super) fn required(&self, name: &str) -> Result<String> {
+        self.text(name).ok_or_else(|| Error::usage(format!("the event has no text for `{name}`")))
+    }
+
+    /// As they were written, for the gate to parse.
+    pub(super) fn arguments(&self) -> &str {
+        self.fields.raw("tool_input").unwrap_or("null")
+    }
+
+    pub(super) fn session(&self) -> Option<String> {
+        self.text("session_id").filter(|id| !id.is_empty())
+    }
+
+    /// Where the call's relative paths start.
+    pub(super) fn folder(&self) -> Option<PathBuf> {
+        let cwd = self.text("cwd").map(PathBuf::from);
+        if self.host != Host::Gemini || self.text("tool_name").as_deref() != Some("run_shell_command") {
+            return cwd;
+        }
+        let args = self.value("tool_input").unwrap_or_default();
+        let chosen = ["dir_path", "directory"].iter().find_map(|name| args.get(name)?.as_str());
+        Some(cwd.unwrap_or_default().join(chosen.unwrap_or_default()))
+    }
+
+    /// What pairs a result with its call. Gemini gives no id, so there the arguments stand for one.
+    pub(super) fn label(&self, tool: &str) -> String {
+        let arguments = || json::canonical(&self.value("tool_input").unwrap_or_default());
+        format!("{tool}/{}", self.text("tool_use_id").unwrap_or_else(arguments))
+    }
+
+    /// Whether `ask` is sure to prompt the user or else refuse the call.
+    pub(super) fn honours_ask(&self) -> bool {
+        let prompts = |mode: String| ["default", "acceptEdits", "plan"].contains(&mode.as_str());
+        self.host == Host::ClaudeCode
+            && (self.fields.raw("permission_mode").is_none()
+                || self.text("permission_mode").is_some_and(prompts))
+    }
+}
+
+/// JavaScript cuts long output anywhere, and writes half of a surrogate pair as an escape.
+fn whole_characters(raw: &str) -> String {
+    let escape = r"(?i)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})|\\.";
+    let Ok(escape) = regex::Regex::new(escape) else { return raw.into() };
+    let mended = |found: &regex::Captures<'_>| match found.get(1) {
+        Some(_) => "\u{fffd}".to_owned(),
+        None => found.get_match().as_str().to_owned(),
+    };
+    escape.replace_all(raw, mended).into_owned()
+}

@@ -1,0 +1,229 @@
+//! From an event to the gate, and back.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::answer::{Answer, Consent};
+use super::event::{Event, Kind};
+use super::output::Output;
+use crate::contract::{Error, Message, Principal, Result, Seam, ToolError, ToolResult, json};
+use crate::gate::{
+    CallRequest, CallResult, CallStatus, Dispatch, HostId, Hosted, Hosting, Passage, Prompt, Scope,
+};
+use crate::harness::Harness;
+use crate::harness::config::{Host, Project};
+use crate::ledger::Approval;
+use crate::tool::Tool;
+
+/// Longer than a host lets a command run. A result that comes later still counts.
+const LEASE: Duration = Duration::from_secs(15 * 60);
+/// The reason of an approval that stands for a prompt. The host never says what the answer was.
+const HOST_WAS_ASKED: &str = "the host was asked to prompt the requester, and to run it only if they agree";
+
+/// The gate, opened for one event.
+pub(crate) struct Hook<'a> {
+    event: &'a Event,
+    harness: Harness,
+    scope: Scope,
+    /// Empty for a prompt.
+    tool: String,
+    has_key: bool,
+    may_ask: bool,
+    auto_approve: bool,
+    /// Whether a request for approval is left waiting.
+    queued: bool,
+}
+
+impl<'a> Hook<'a> {
+    pub(crate) fn open(project: &Project, principal: Principal, event: &'a Event) -> Result<Self> {
+        let mut builder = project.builder_for(event.host)?;
+        let (mut tool, mut has_key) = (String::new(), false);
+        if event.kind() != Some(Kind::Prompt) {
+            tool = event.required("tool_name")?;
+            match builder.tools.iter().find(|known| known.spec().name == tool) {
+                Some(known) => has_key = !known.spec().key.is_empty(),
+                // Rules are hardened only for the tools that are known when they load.
+                None => builder = builder.tool(Tool::declared(&tool, "")),
+            }
+        }
+        Ok(Self {
+            event,
+            harness: builder.build()?,
+            scope: Scope { session: event.session(), ..Scope::of(principal) },
+            tool,
+            has_key,
+            may_ask: project.hooks().ask && event.honours_ask(),
+            auto_approve: project.hooks().auto_approve && event.host == Host::ClaudeCode,
+            queued: false,
+        })
+    }
+
+    pub(crate) fn answer(&mut self) -> Result<Answer> {
+        match self.event.kind() {
+            Some(Kind::Prompt) => self.prompt(),
+            Some(Kind::BeforeTool) => self.before_tool(),
+            Some(Kind::AfterTool) => self.after_tool(self.event.value("tool_response")?, false),
+            Some(Kind::ToolFailed) => self.after_tool(self.event.value("error")?, true),
+            None => Ok(Answer::Pass),
+        }
+    }
+
+    /// Announces and signs, where that is called for, and says what went wrong.
+    pub(crate) async fn catch_up(&self) -> Vec<String> {
+        // Once a turn is often enough to sign, and to retry an announcement.
+        if self.event.kind() == Some(Kind::Prompt) {
+            return self.harness.flush().await;
+        }
+        let announced = if self.queued { self.harness.announce().await.err() } else { None };
+        let published = self.harness.publish_if_due().await.err();
+        announced.into_iter().chain(published).map(|error| error.to_string()).collect()
+    }
+
+    fn prompt(&self) -> Result<Answer> {
+        let said = self.event.required("prompt")?;
+        let prompt = Prompt {
+            system: String::new(),
+            messages: vec![Message::user(&said)],
+            tools: Vec::new(),
+            temperature: None,
+            max_output_tokens: None,
+        };
+        let scope = Scope { hosting: Some(Hosting { lease: LEASE, id: HostId::None }), ..self.scope.clone() };
+        let model = self.event.text("model").unwrap_or_else(|| json::word(&self.event.host));
+        Ok(match self.harness.gate().before_model(&scope, &model, prompt)?.0 {
+            Passage::Paused { message, .. } | Passage::Denied { message } => Answer::Block(message),
+            Passage::Released(released) => match released.into_inner().messages.first().map(Message::text) {
+                Some(text) if text == said => Answer::Pass,
+                edited => Answer::Block(format!(
+                    "DENIED by policy: this prompt must be changed before a model reads it, and a hook cannot do that. Send it like this:\n{}",
+                    edited.unwrap_or_default()
+                )),
+            },
+        })
+    }
+
+    fn before_tool(&mut self) -> Result<Answer> {
+        let admit = || self.harness.gate().admit_hosted(self.request(), self.hosting());
+        let mut admitted = admit();
+        if matches!(&admitted, Hosted::Answered(paused) if self.leave_to_host(paused)) {
+            admitted = admit();
+        }
+        match admitted {
+            Hosted::Run(dispatch, _) => self.run(*dispatch),
+            Hosted::Answered(result) => {
+                let result = self.heed(result)?;
+                Ok(Answer::Block(match result.status {
+                    CallStatus::Done | CallStatus::Failed => {
+                        format!(
+                            "This call has already run, and was not run again. Its result:\n{}",
+                            result.message
+                        )
+                    }
+                    _ => result.message,
+                }))
+            }
+        }
+    }
+
+    /// Approves a pause that the host's own prompt can stand for. False if it stays in the queue.
+    fn leave_to_host(&self, paused: &CallResult) -> bool {
+        let gate = self.harness.gate();
+        let pending = paused.approval.as_ref().filter(|_| self.may_ask).and_then(|id| gate.approval(id).ok());
+        pending.is_some_and(|pending| {
+            pending.seam == Seam::BeforeTool
+                && !pending.needs_another_person()
+                && gate.approve_with(&pending.id, &self.scope.principal, None, HOST_WAS_ASKED).is_ok()
+        })
+    }
+
+    /// The approval that `call` used, if it only stands for a prompt. Another process may have
+    /// given it: one that was killed since, or that has the same call.
+    fn owed_prompt(&self, call: &str) -> Result<Option<Approval>> {
+        let gate = self.harness.gate();
+        let used = gate.store().read(|tx| tx.call(call))?.and_then(|call| call.approval);
+        let used = used.map(|id| gate.approval(&id)).transpose()?;
+        Ok(used.filter(|used| used.votes.iter().any(|vote| vote.reason == HOST_WAS_ASKED)))
+    }
+
+    fn run(&self, Dispatch { id, args, .. }: Dispatch) -> Result<Answer> {
+        let asked = self.event.value("tool_input")?;
+        let args = Some(args).filter(|args| json::canonical(args) != json::canonical(&asked));
+        if let Some(args) = args.as_ref().filter(|args| !self.takes_rewrite(&asked, args)) {
+            return self.give_up(
+                &id,
+                format!(
+                    "this call may run only with the arguments {args}, and a hook cannot change them here"
+                ),
+            );
+        }
+        let consent = match self.owed_prompt(&id)? {
+            Some(_) if !self.may_ask => {
+                return self.give_up(
+                    &id,
+                    "this call needs the user's confirmation, in a mode that prompts for it".into(),
+                );
+            }
+            Some(approval) => {
+                let reasons: Vec<_> = approval.demands.into_iter().map(|demand| demand.reason).collect();
+                Consent::Ask(format!("Seamgate asks for your confirmation: {}", reasons.join("; ")))
+            }
+            None if self.auto_approve => Consent::Skip,
+            None => Consent::AsUsual,
+        };
+        Ok(Answer::Run { args, consent })
+    }
+
+    fn takes_rewrite(&self, asked: &Value, args: &Value) -> bool {
+        match self.event.host {
+            Host::ClaudeCode => true,
+            Host::Codex => false,
+            // It merges them into the model's, so none can be removed.
+            Host::Gemini => asked.as_object().into_iter().flatten().all(|(name, _)| args.get(name).is_some()),
+        }
+    }
+
+    /// Blocks a call that was admitted, and gives back its key, its budget and its approval.
+    fn give_up(&self, call: &str, reason: String) -> Result<Answer> {
+        let outcome = Err(ToolError::did_not_happen("the host could not run it as it was judged"));
+        self.harness.gate().settle_hosted(&self.scope.principal, call, self.hosting(), outcome)?;
+        Ok(Answer::Block(format!("DENIED by policy: {reason}")))
+    }
+
+    fn after_tool(&mut self, response: Value, failed: bool) -> Result<Answer> {
+        let output = Output::new(&self.tool, response);
+        let (gate, text, is_error) = (self.harness.gate(), output.text(), failed || output.is_error());
+        let result = if is_error { ToolResult::error(&text) } else { ToolResult::new(&text) };
+        let settled = match gate.hosted_call(&self.scope, &self.event.label(&self.tool))? {
+            None => gate.screen(&self.request(), result),
+            Some(call) => {
+                // Failing tests may be run again. A payment that failed may have been made.
+                let outcome =
+                    if is_error && self.has_key { Err(ToolError::unknown(&text)) } else { Ok(result) };
+                gate.settle_hosted(&self.scope.principal, &call, self.hosting(), outcome)
+            }
+        };
+        let CallResult { status, message, .. } = self.heed(settled?)?;
+        Ok(match status {
+            CallStatus::Denied | CallStatus::Paused => Answer::Block(message),
+            _ if message == text => Answer::Pass,
+            _ if failed && message.contains(text.trim_end().trim_end_matches('.')) => Answer::Remark(message),
+            _ => Answer::Replace { response: output.with_text(&message), text: message },
+        })
+    }
+
+    /// Notes a request that waits, and makes a failure of the store one that the user hears of.
+    fn heed(&mut self, result: CallResult) -> Result<CallResult> {
+        self.queued |= result.status == CallStatus::Paused;
+        result.store_failure.clone().map_or(Ok(result), |cause| Err(Error::failed(cause)))
+    }
+
+    fn request(&self) -> CallRequest {
+        let request = CallRequest::new(self.scope.principal.clone(), &self.tool, self.event.arguments());
+        self.scope.session.iter().fold(request, CallRequest::session).in_folder(self.event.folder())
+    }
+
+    fn hosting(&self) -> Hosting {
+        Hosting { lease: LEASE, id: HostId::Label(self.event.label(&self.tool)) }
+    }
+}

@@ -1,0 +1,13 @@
+//! A coding agent's hooks: one event on stdin, one answer on stdout, and a process for each.
+
+mod answer;
+mod event;
+mod fields;
+mod install;
+mod judge;
+mod output;
+
+pub(crate) use answer::Answer;
+pub(crate) use event::{Event, Kind};
+pub(crate) use install::{Installation, settings_file};
+pub(crate) use judge::Hook;
