@@ -84,7 +84,10 @@ fn serve(context: &Context, host: Host, allowed: Duration) -> Exit {
     }
     let (event, (sender, answers)) = (Arc::new(event), mpsc::channel());
     let answer = match (&event.damage, event.kind()) {
-        (None, None) => return Exit::Success,
+        (None, None | Some(Kind::BatchEnd)) => {
+            drop(sender);
+            Answer::Pass
+        }
         // After a tool, an exit code would not hide the output.
         (Some(damage), Some(Kind::AfterTool | Kind::ToolFailed)) => {
             drop(sender);

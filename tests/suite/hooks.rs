@@ -207,7 +207,8 @@ fn a_rewrite_is_passed_on_or_blocks() {
 #[test]
 fn a_secret_is_masked_inside_the_same_shape() {
     let project = allowing(MASKING, "");
-    let shapes: [(&str, fn(&str) -> Value); 5] = [
+    type Shape = fn(&str) -> Value;
+    let shapes: [(&str, Shape); 5] = [
         ("Bash", |text| json!({"stdout": format!("a\n{text}"), "stderr": "warning", "interrupted": false})),
         ("Bash", |text| json!({"stdout": "", "stderr": text, "interrupted": false, "isImage": false})),
         ("Read", |text| json!({"type": "text", "file": {"filePath": "/a", "content": text, "numLines": 1}})),
@@ -228,7 +229,12 @@ fn a_secret_is_masked_inside_the_same_shape() {
     let masked = answer(project.run_with_input(&["hook", "claude-code"], &cut));
     assert_eq!(masked["hookSpecificOutput"]["updatedToolOutput"]["stdout"], "[masked:secret] \u{fffd}");
     let failed = with(event("PostToolUseFailure", "Bash", json!({})), "error", token());
-    assert_eq!(claude(&project, &failed)["continue"], false);
+    let own_session = |event| with(event, "session_id", project.path("").to_str());
+    assert_eq!(claude(&project, &own_session(failed))["continue"], false);
+    let batch =
+        |id| own_session(json!({"hook_event_name": "PostToolBatch", "tool_calls": [{"tool_use_id": id}]}));
+    assert_eq!(claude(&project, &batch("toolu_2")), Value::Null);
+    assert_eq!(claude(&project, &batch("toolu_1"))["continue"], false);
     replays(&project);
 }
 

@@ -11,10 +11,11 @@ use crate::models_mock::{KEY, Mock, status};
 use crate::support::{Project, Ran};
 
 fn reply(block: Value, delta: Value, stop_reason: &str) -> Response<Body> {
+    let id = format!("msg_{}", block["id"].as_str().unwrap_or("last"));
     let usage = json!({"input_tokens": 1, "output_tokens": 1});
-    let message = json!({"id": "msg", "type": "message", "role": "assistant", "model": "m", "content": [], "usage": usage});
+    let message = json!({"id": id, "type": "message", "role": "assistant", "model": "m", "content": [], "usage": usage});
     let events = [
-        json!({"type": "message_start", "message": with_own_id(message, &block)}),
+        json!({"type": "message_start", "message": message}),
         json!({"type": "content_block_start", "index": 0, "content_block": block}),
         json!({"type": "content_block_delta", "index": 0, "delta": delta}),
         json!({"type": "content_block_stop", "index": 0}),
@@ -23,10 +24,6 @@ fn reply(block: Value, delta: Value, stop_reason: &str) -> Response<Body> {
     ];
     let named = |event: &Value| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap());
     status(200, &[("content-type", "text/event-stream")], &events.iter().map(named).collect::<String>())
-}
-
-fn with_own_id(message: Value, block: &Value) -> Value {
-    crate::hooks::with(message, "id", format!("msg_{}", block["id"].as_str().unwrap_or("last")))
 }
 
 /// Has the model make `calls`, one a turn. Gives the result of each that it was sent, and all that it was sent.

@@ -40,6 +40,8 @@ fn broken_input_blocks() {
     let unshaped =
         project.run_with_input(&HOOK, r#"{"hook_event_name": "PostToolUse", "tool_name": "Grep", "#);
     assert_eq!(answer(unshaped)["continue"], false);
+    let batch = project.run_with_input(&HOOK, r#"{"hook_event_name": "PostToolBatch"}"#);
+    assert_eq!(answer(batch)["continue"], false);
 }
 
 #[test]

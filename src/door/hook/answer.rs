@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::brake;
 use super::event::{Event, Kind};
 use super::output::withheld;
 use crate::harness::config::Host;
@@ -38,6 +39,7 @@ impl Answer {
             json!({"hookSpecificOutput": fields})
         };
         Some(match (self, event.host, event.kind()?) {
+            (.., Kind::BatchEnd) => brake::check(event)?,
             (Self::Pass | Self::Run { args: None, consent: Consent::AsUsual }, ..) => return None,
             (Self::Failure(cause), _, kind) => {
                 let ran = matches!(kind, Kind::AfterTool | Kind::ToolFailed);
@@ -62,16 +64,14 @@ impl Answer {
             // After a tool, Gemini and Codex show the model the reason in place of the result.
             (Self::Block(text) | Self::Replace { text, .. }, Host::Gemini, _) => refusal("deny", &text),
             (Self::Block(reason), _, Kind::BeforeTool) => specific(permission("deny", &reason)),
-            (Self::Block(_) | Self::Replace { .. }, _, Kind::ToolFailed) => {
-                stop("the failed tool's output may not be shown as it is")
-            }
+            (Self::Block(_) | Self::Replace { .. }, _, Kind::ToolFailed) => brake::pull(event),
             (Self::Replace { response: Some(response), .. }, Host::ClaudeCode, _) => {
                 specific(json!({"updatedToolOutput": response}))
             }
             (Self::Block(text) | Self::Replace { text, .. }, Host::ClaudeCode, Kind::AfterTool) => {
                 let tool = event.text("tool_name").unwrap_or_default();
                 let Some(empty) = withheld(&tool, event.value("tool_response").ok(), &text) else {
-                    return Some(stop("the tool's output could not be checked"));
+                    return Some(brake::pull(event));
                 };
                 // Not every shape has a place for the text, so it is given as a reason too.
                 let mut answer = specific(json!({"updatedToolOutput": empty}));
@@ -91,14 +91,6 @@ fn permission(decision: &str, reason: &str) -> Value {
 /// Codex ignores one whose reason is blank.
 fn refusal(decision: &str, reason: &str) -> Value {
     json!({"decision": decision, "reason": if reason.trim().is_empty() { "(no output)" } else { reason }})
-}
-
-/// The last resort, where an output cannot be replaced.
-fn stop(cause: &str) -> Value {
-    let reason = format!(
-        "Seamgate stopped the turn: {cause}, and Claude Code cannot hide it. It stays in this conversation, so /clear before you go on."
-    );
-    json!({"continue": false, "stopReason": reason})
 }
 
 fn set(object: &mut Value, name: &str, value: Value) {

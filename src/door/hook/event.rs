@@ -17,6 +17,8 @@ pub(crate) enum Kind {
     AfterTool,
     /// Claude Code's event for a tool that failed. Its output cannot be replaced.
     ToolFailed,
+    /// Claude Code's last event before its model reads the results of one reply's calls.
+    BatchEnd,
 }
 
 /// The names that `host` gives them.
@@ -25,7 +27,13 @@ pub(super) fn events(host: Host) -> &'static [(&'static str, Kind)] {
     const BEFORE: (&str, Kind) = ("PreToolUse", Kind::BeforeTool);
     const AFTER: (&str, Kind) = ("PostToolUse", Kind::AfterTool);
     match host {
-        Host::ClaudeCode => &[PROMPT, BEFORE, AFTER, ("PostToolUseFailure", Kind::ToolFailed)],
+        Host::ClaudeCode => &[
+            PROMPT,
+            BEFORE,
+            AFTER,
+            ("PostToolUseFailure", Kind::ToolFailed),
+            ("PostToolBatch", Kind::BatchEnd),
+        ],
         Host::Codex => &[PROMPT, BEFORE, AFTER],
         Host::Gemini => {
             &[("BeforeAgent", Kind::Prompt), ("BeforeTool", Kind::BeforeTool), ("AfterTool", Kind::AfterTool)]
@@ -83,9 +91,9 @@ impl Event {
         self.text(name).ok_or_else(|| Error::usage(format!("the event has no text for `{name}`")))
     }
 
-    /// As they were written, for the gate to parse.
-    pub(super) fn arguments(&self) -> &str {
-        self.fields.raw("tool_input").unwrap_or("null")
+    /// A member as it was written.
+    pub(super) fn raw(&self, name: &str) -> &str {
+        self.fields.raw(name).unwrap_or("null")
     }
 
     pub(super) fn session(&self) -> Option<String> {

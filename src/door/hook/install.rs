@@ -111,7 +111,7 @@ impl Installation {
                 json!({"type": "command", "command": command, "timeout": seconds * 1000, "name": "seamgate"})
             }
         };
-        if kind == Kind::Prompt {
+        if matches!(kind, Kind::Prompt | Kind::BatchEnd) {
             json!({"hooks": [handler]})
         } else {
             json!({"matcher": "*", "hooks": [handler]})

@@ -65,7 +65,7 @@ impl<'a> Hook<'a> {
             Some(Kind::BeforeTool) => self.before_tool(),
             Some(Kind::AfterTool) => self.after_tool(self.event.value("tool_response")?, false),
             Some(Kind::ToolFailed) => self.after_tool(self.event.value("error")?, true),
-            None => Ok(Answer::Pass),
+            Some(Kind::BatchEnd) | None => Ok(Answer::Pass),
         }
     }
 
@@ -219,7 +219,8 @@ impl<'a> Hook<'a> {
     }
 
     fn request(&self) -> CallRequest {
-        let request = CallRequest::new(self.scope.principal.clone(), &self.tool, self.event.arguments());
+        let request =
+            CallRequest::new(self.scope.principal.clone(), &self.tool, self.event.raw("tool_input"));
         self.scope.session.iter().fold(request, CallRequest::session).in_folder(self.event.folder())
     }
 

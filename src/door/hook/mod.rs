@@ -1,6 +1,7 @@
 //! A coding agent's hooks: one event on stdin, one answer on stdout, and a process for each.
 
 mod answer;
+mod brake;
 mod event;
 mod fields;
 mod install;
