@@ -33,6 +33,9 @@ pub(crate) struct Entry {
     pub principal: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub identity: Option<Identity>,
+    /// A keyed pseudonym of the tenant whose affair this is, unless that is the default one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
     /// A keyed pseudonym too, because users choose session names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
@@ -104,6 +107,10 @@ pub(crate) enum Kind {
     Erasure,
     /// The signing key was replaced.
     Key,
+    /// A token for the server was created or revoked.
+    Token,
+    /// A host reported an event of its own.
+    Event,
     /// A kind from a later version. It still chains.
     #[default]
     #[serde(other)]

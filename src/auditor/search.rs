@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 
 use super::Told;
-use crate::audit::Record;
+use crate::audit::{Kind, Record};
 use crate::contract::{Principal, Result, Seam, Verdict};
 use crate::store::{Logged, Store};
 
@@ -13,6 +13,8 @@ pub(crate) struct Filter {
     pub run: Option<String>,
     /// Who acted. It is matched by pseudonym, so erased records are found too.
     pub principal: Option<Principal>,
+    /// Whose affair it is. Halts, erasures, keys and tokens are the deployment's, and no tenant's.
+    pub tenant: Option<String>,
     pub tool: Option<String>,
     /// Any of these.
     pub verdicts: Vec<Verdict>,
@@ -47,13 +49,20 @@ pub(crate) fn search(
     mut visit: impl FnMut(Told) -> Result<()>,
 ) -> Result<Option<Page>> {
     let pseudonym = filter.principal.as_ref().map(|principal| store.pseudonym(principal));
+    let tenant = filter.tenant.as_ref().map(|tenant| store.tenant_pseudonym(tenant));
+    let is_theirs = |told: &Told| {
+        use Kind::{Alert, Approval, Decision, Event, Outcome, Run};
+        let entry = &told.record.entry;
+        let has_tenant = matches!(entry.kind, Run | Decision | Outcome | Approval | Alert | Event);
+        tenant.as_ref().is_none_or(|tenant| has_tenant && entry.tenant == *tenant)
+    };
     let mut seqs = page.after.map_or(0, |seq| seq.saturating_add(1))..page.before.unwrap_or(u64::MAX);
     store.read(|tx| {
         // Visits up to `most` matches, and gives the `seq` of the one after.
         let scan = |seqs, latest_first, mut most: u64, visit: &mut dyn FnMut(Told) -> Result<()>| {
             let mut beyond = None;
             tx.records_within(seqs, filter.run.as_deref(), latest_first, |logged| {
-                match filter.admit(&logged, pseudonym.as_deref())? {
+                match filter.admit(&logged, pseudonym.as_deref())?.filter(is_theirs) {
                     Some(_) if most == 0 => beyond = Some(logged.seq),
                     Some(told) => visit(told).map(|()| most -= 1)?,
                     None => {}

@@ -89,6 +89,8 @@ impl Told {
                 format!("by {actor}"),
                 self.text("/reason"),
             ],
+            Kind::Token => vec![self.text("/token/id"), self.text("/token/principal"), format!("by {actor}")],
+            Kind::Event => vec![self.text("/name"), format!("for {actor}"), self.text("/message")],
             Kind::Alert | Kind::Other => vec![self.text("/message"), entry.rules.join(", ")],
         };
         joined(&parts)

@@ -7,17 +7,11 @@ use super::output::{
     BAD, BOLD, DIM, Exit, GOOD, NAME, PLAIN, WAIT, field, moment, one_line, paint, say, say_json,
 };
 use super::{Context, block_on};
-use crate::agent::RunState;
-use crate::auditor::Told;
 use crate::contract::text::counted;
 use crate::contract::{Provenance, Result, Seam, ValuePart, ValueSource, json};
-use crate::gate::{Gate, Scope};
+use crate::gate::Gate;
+use crate::harness::briefing::Briefing;
 use crate::ledger::{Approval, ApprovalStatus};
-
-/// How many of the calls that led up to a request are shown.
-const STEPS_SHOWN: usize = 20;
-/// How many of the session's latest records are searched for them.
-const RECORDS_SEARCHED: usize = 400;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -94,22 +88,16 @@ fn list(context: &Context, gate: &Gate, all: bool) -> Result<Exit> {
 }
 
 fn show(context: &Context, gate: &Gate, approval: &Approval) -> Result<Exit> {
-    let task = approval.run.as_ref().and_then(|run| RunState::load(gate.store(), run).ok()?.task);
-    let steps = steps_before(gate, approval)?;
+    let briefing = Briefing::of(gate, approval)?;
     if context.json {
-        let step = |told: &Told| json!({"seq": told.record.seq, "seam": told.record.entry.seam, "verdict": told.record.entry.verdict, "tool": told.body.pointer("/input/tool/name"), "args": told.body.pointer("/input/args"), "result": told.body.pointer("/input/result/text")});
-        let mut shown = approval.summary();
-        shown.as_object_mut().into_iter().for_each(|fields| {
-            fields.extend([("task".into(), json!(task)), ("steps".into(), steps.iter().map(step).collect())])
-        });
-        say_json(&shown);
+        say_json(&briefing.with(approval));
         return Ok(Exit::Success);
     }
     say(format!("{}  {}", paint(NAME, &approval.id), status(approval)));
     let principal = &approval.principal;
     let roles = if principal.roles.is_empty() { "no roles".into() } else { principal.roles.join(", ") };
     field("who", format!("{} ({roles}; {})", principal.id, json::word(&principal.identity)));
-    task.iter().for_each(|task| field("task", task));
+    briefing.task.iter().for_each(|task| field("task", task));
     // Never shortened: an approver must see all that they approve.
     let whole =
         |value: &Value| if value.to_string().len() <= 80 { value.to_string() } else { format!("{value:#}") };
@@ -137,7 +125,7 @@ fn show(context: &Context, gate: &Gate, approval: &Approval) -> Result<Exit> {
             approval.expires.map_or_else(|| "never".into(), moment)
         ),
     );
-    for (index, told) in steps.iter().enumerate() {
+    for (index, told) in briefing.steps.iter().enumerate() {
         field(
             if index == 0 { "before" } else { "" },
             one_line(format!("{}: {}", told.heading().1, told.sentence()), 200),
@@ -203,25 +191,6 @@ fn next_step(Approval { id, status, run, principal, session, .. }: &Approval) {
         _ => return,
     };
     field("next", next);
-}
-
-/// The decisions at the tool seams of the request's session, before it was opened.
-fn steps_before(gate: &Gate, approval: &Approval) -> Result<Vec<Told>> {
-    let scope = Scope { session: approval.session.clone(), ..Scope::of(approval.principal.clone()) };
-    let Some(session) = scope.session_key(gate.store()) else { return Ok(Vec::new()) };
-    let mut steps = Vec::new();
-    gate.store().read(|tx| {
-        tx.records_before_approval(&session, &approval.id, RECORDS_SEARCHED, |logged| {
-            let told = Told::read(&logged)?;
-            steps.extend(
-                (told.is_decision_at(Seam::BeforeTool) || told.is_decision_at(Seam::AfterTool))
-                    .then_some(told),
-            );
-            Ok(steps.len() < STEPS_SHOWN)
-        })
-    })?;
-    steps.reverse();
-    Ok(steps)
 }
 
 fn confirm(context: &Context, approval: &Approval) {

@@ -39,10 +39,7 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
             effects.iter().for_each(|effect| if context.json { say_json(effect) } else { describe(effect) });
         }
         Command::Resolve { id, happened, result, .. } => {
-            let result =
-                result.unwrap_or_else(|| "A person has confirmed that this call took effect.".into());
-            let resolution =
-                if happened { Resolution::Happened(result.into()) } else { Resolution::DidNotHappen };
+            let resolution = if happened { Resolution::confirmed(result) } else { Resolution::DidNotHappen };
             harness.gate().resolve(&id, resolution, &context.principal(&project)?)?;
             let call = harness.gate().store().read(|tx| tx.call(&id))?;
             let (tool, key) = call.map(|call| (call.tool, call.key)).unzip();

@@ -14,6 +14,9 @@ mod narrate;
 mod output;
 mod policy;
 mod run;
+#[cfg(feature = "server")]
+mod serve;
+mod tokens;
 mod when;
 
 use std::process::ExitCode;
@@ -50,6 +53,12 @@ enum Command {
     Resume(run::ResumeArgs),
     /// Make one governed tool call. Repeating an approved call runs it
     Call(call::Args),
+    /// Offer the seams, approvals and the log over HTTP
+    #[cfg(feature = "server")]
+    Serve(serve::Args),
+    /// Create, list and revoke the server's tokens
+    #[command(subcommand)]
+    Tokens(tokens::Command),
     /// List, inspect and answer requests for approval
     #[command(subcommand)]
     Approvals(approvals::Command),
@@ -90,6 +99,9 @@ fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Run(args) => run::start(context, args),
         Command::Resume(args) => run::resume(context, &args),
         Command::Call(args) => call::run(context, args),
+        #[cfg(feature = "server")]
+        Command::Serve(args) => serve::run(context, &args),
+        Command::Tokens(command) => tokens::run(context, command),
         Command::Approvals(command) => approvals::run(context, command),
         Command::Effects(command) => effects::run(context, command),
         Command::Budgets => budgets::run(context),

@@ -5,7 +5,17 @@ use std::fmt::Display;
 #[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
+    nuance: Option<Nuance>,
     message: String,
+}
+
+/// What a door needs to know, beyond whose fault it is, to pick a status.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Nuance {
+    /// The request names something that does not exist.
+    Missing,
+    /// Nothing is broken, but what it names is in the wrong state.
+    Conflict,
 }
 
 /// Whose fault an [`Error`] is.
@@ -44,8 +54,20 @@ impl Error {
         Self::new(ErrorKind::Failed, message)
     }
 
+    pub(crate) fn missing(message: impl Display) -> Self {
+        Self { nuance: Some(Nuance::Missing), ..Self::usage(message) }
+    }
+
+    pub(crate) fn conflict(message: impl Display) -> Self {
+        Self { nuance: Some(Nuance::Conflict), ..Self::failed(message) }
+    }
+
+    pub(crate) fn nuance(&self) -> Option<Nuance> {
+        self.nuance
+    }
+
     fn new(kind: ErrorKind, message: impl Display) -> Self {
         let message = message.to_string();
-        Self { kind, message }
+        Self { kind, nuance: None, message }
     }
 }

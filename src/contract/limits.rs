@@ -43,3 +43,15 @@ pub(crate) const TRACED_WORDS: usize = 64;
 pub(crate) const NOTE_CHARS: u32 = 8000;
 pub(crate) const NOTES: i64 = 1000;
 pub(crate) const NOTES_READ: usize = 20;
+/// The body of an HTTP request. It has room for the largest arguments or result, with escapes.
+pub(crate) const BODY_BYTES: usize = 16 * MIB;
+pub(crate) const HEADER_BYTES: usize = MIB / 16;
+/// More wait to be accepted.
+pub(crate) const CONNECTIONS: usize = 512;
+/// A session's, call's, model's or event's name, as a client gives it.
+pub(crate) const NAME_BYTES: usize = 512;
+/// The message of a host's own event.
+pub(crate) const EVENT_BYTES: usize = MIB / 16;
+/// The records in one answer to a search.
+pub(crate) const PAGE_RECORDS: u64 = 1000;
+pub(crate) const JWKS_BYTES: usize = MIB;

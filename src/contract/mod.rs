@@ -12,6 +12,7 @@ pub(crate) mod stack;
 pub(crate) mod text;
 mod tool;
 
+pub(crate) use error::Nuance;
 pub use error::{Error, ErrorKind};
 pub use message::{Message, Reply, ToolCall, Usage};
 pub use principal::{Identity, Principal};

@@ -1,3 +1,5 @@
 //! The front doors. Each only translates between its wire format and the gate.
 
 pub(crate) mod hook;
+#[cfg(feature = "server")]
+pub(crate) mod http;

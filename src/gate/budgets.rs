@@ -16,11 +16,19 @@ pub(super) type Charges = Vec<(Account, Decimal)>;
 impl Gate {
     /// What each holder has used of each budget in its current window.
     pub fn budgets(&self) -> Result<Vec<BudgetUse>> {
+        self.budgets_within(None)
+    }
+
+    /// With a `tenant`, only the accounts that are its alone.
+    pub(crate) fn budgets_within(&self, tenant: Option<&str>) -> Result<Vec<BudgetUse>> {
         self.store.read(|tx| {
             let mut uses = Vec::new();
             for (name, budget) in &self.settings.budgets {
+                if tenant.is_some() && matches!(budget.scope, BudgetScope::Global | BudgetScope::Run) {
+                    continue;
+                }
                 let mut holders = Vec::new();
-                for (account, holder) in tx.accounts(name, &json::word(&budget.scope))? {
+                for (account, holder) in tx.accounts(name, &json::word(&budget.scope), tenant)? {
                     let used = tx.used(&account, budget.window_start(tx.now))?;
                     holders.extend(
                         (!used.is_zero()).then(|| (holder.unwrap_or_else(|| "(erased)".into()), used)),
@@ -152,6 +160,7 @@ impl Work<'_> {
             id: self.tx.store.keyed("account", &[&[budget, scope.as_str()], holder.as_slice()].concat()),
             budget: budget.into(),
             scope,
+            tenant: self.tx.store.keyed("tenant", &[tenant]),
             principal: personal.then(|| self.tx.store.pseudonym(&self.scope.principal)),
             holder: holder.join("/").trim_start_matches("default/").trim_end_matches('/').into(),
         }

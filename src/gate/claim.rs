@@ -172,7 +172,7 @@ impl Work<'_> {
                 case.earlier.as_ref().filter(|_| allowed).map_or(&request.id, |call| &call.id).clone(),
             ),
             tool: Some(tool.spec.name.clone()),
-            credential: credential.filter(|_| allowed && plan.runs()),
+            credential: credential.filter(|_| allowed && plan.runs() && self.scope.hosting.is_none()),
             status: allowed.then(|| json::word(&plan)),
             ..Entry::default()
         };

@@ -43,6 +43,15 @@ pub enum Resolution {
     DidNotHappen,
 }
 
+impl Resolution {
+    /// A person's word that it happened, with or without a result.
+    pub(crate) fn confirmed(result: Option<String>) -> Self {
+        Self::Happened(
+            result.as_deref().unwrap_or("A person has confirmed that this call took effect.").into(),
+        )
+    }
+}
+
 impl UnknownEffect {
     fn of(call: Call) -> Self {
         let (args, principal, failure) =
@@ -142,12 +151,12 @@ impl Gate {
                 || probed_attempt.is_some_and(|attempt| attempt != call.attempt)
             {
                 let state = json::word(&call.state).replace('_', " ");
-                return Err(Error::failed(format!(
+                return Err(Error::conflict(format!(
                     "{id} cannot be resolved: its state is \"{state}\", not \"unknown\""
                 )));
             }
             if resolution == Resolution::DidNotHappen && work.tx.store.try_lease(&call.lease())?.is_none() {
-                return Err(Error::failed(format!(
+                return Err(Error::conflict(format!(
                     "{id} is still running, and may yet happen; try again when it has stopped"
                 )));
             }
@@ -224,6 +233,10 @@ impl Work<'_> {
             call: Some(call.id.clone()),
             tool: Some(call.tool.clone()),
             run: call.run.clone(),
+            tenant: self
+                .tx
+                .store
+                .tenant_pseudonym(call.body.as_ref().map_or("", |body| &body.principal.tenant)),
             session: call.session.clone(),
             step: None,
             ..self.entry(Kind::Outcome, &json::word(&call.state))

@@ -146,6 +146,7 @@ impl Work<'_> {
     fn erase_name(&self, person: &Principal, answered: &BTreeSet<String>) -> Result<()> {
         let pseudonym = self.tx.store.pseudonym(person);
         self.tx.erase_accounts(&pseudonym)?;
+        self.tx.erase_tokens(&pseudonym)?;
         self.tx.erase_notes(Some(&pseudonym), None)?;
         for id in answered {
             let Some(mut approval) = self.tx.approval(id)? else { continue };
@@ -194,6 +195,10 @@ impl Theirs {
         match (entry.kind, what) {
             (Kind::Halt, Erase::Principal(person)) => body().is_some_and(|body| {
                 body.get("target") == Some(&json!({"scope": "principal", "name": person.id}))
+            }),
+            (Kind::Token, Erase::Principal(person)) => body().is_some_and(|body| {
+                let has = |pointer, text: &str| body.pointer(pointer).is_some_and(|value| value == text);
+                has("/token/principal", &person.id) && has("/token/tenant", &person.tenant)
             }),
             // A later decision in the session may have read what the run left there.
             (Kind::Decision, Erase::Run(_)) if among(&self.sessions, &entry.session) => {

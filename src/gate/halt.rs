@@ -26,7 +26,7 @@ impl Gate {
     pub fn unhalt(&self, target: HaltTarget, by: &Principal) -> Result<()> {
         let lifted = self.transact(&Scope::of(by.clone()), |work| {
             if !work.tx.lift_halt(&target)? {
-                return Err(Error::failed(format!(
+                return Err(Error::conflict(format!(
                     "there is no halt of {target}; `seamgate halt --list` shows what is halted"
                 )));
             }

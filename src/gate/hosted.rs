@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::admit::Parsed;
 use super::{Admission, CallRequest, CallResult, CallStatus, Dispatch, Gate, Scope, Trace, Work};
-use crate::audit::Entry;
+use crate::audit::{Entry, Kind};
 use crate::contract::text::clipped;
 use crate::contract::{Error, Principal, Result, Seam, ToolError, ToolResult, Verdict};
 use crate::ledger::{Call, CallState};
@@ -46,17 +46,31 @@ impl Hosting {
 }
 
 impl Gate {
-    pub(crate) fn admit_hosted(&self, mut request: CallRequest, hosting: Hosting) -> Hosted {
+    pub(crate) fn admit_hosted(&self, request: CallRequest, hosting: Hosting) -> Hosted {
         let gate = self.pin();
-        if let (HostId::Identity(id), Ok(parsed)) = (&hosting.id, gate.parse(&request)) {
-            let name = format!("{id}/{}", parsed.digest);
-            request.id = format!("call_{}", gate.host_key(&request.scope, &name));
-        }
+        let mut request = gate.named_by_host(request, &hosting.id);
         request.scope.hosting = Some(hosting);
         match gate.admit(request) {
             Admission::Permitted(permit, ticket) => Hosted::Run(Box::new(permit.spend().0), ticket.trace),
             Admission::InFlight(result) | Admission::Answered(result) => Hosted::Answered(result),
         }
+    }
+
+    /// Gives `request` the same id each time, if `id` is an identity.
+    pub(crate) fn named_by_host(&self, mut request: CallRequest, id: &HostId) -> CallRequest {
+        if let (HostId::Identity(id), Ok(parsed)) = (id, self.parse(&request)) {
+            let name = format!("{id}/{}", parsed.digest);
+            request.id = format!("call_{}", self.host_key(&request.scope, &name));
+        }
+        request
+    }
+
+    /// Logs an event of the host's own, which `on_event` rules then see.
+    pub(crate) fn report(&self, scope: &Scope, name: &str, message: &str) -> Result<Trace> {
+        let masked = self.redactor().and_then(|redactor| redactor.mask(message));
+        let message = masked.as_deref().unwrap_or(message);
+        let payload = json!({"name": name, "message": message, "principal": scope.principal});
+        Ok(self.transact(scope, |work| work.record(work.entry(Kind::Event, "reported"), &payload))?.1)
     }
 
     /// The id of the latest call that was admitted in this scope with [`HostId::Label`].
@@ -78,16 +92,25 @@ impl Gate {
             |call: &Call| call.hosted_until.is_some() && call.principal == self.store.pseudonym(principal);
         let call = self.store.read(|tx| tx.call(id))?.filter(is_theirs);
         let Some((call, body)) = call.and_then(|call| Some((call.clone(), call.body?))) else {
-            return Err(Error::usage(format!("{} has no call {} to settle", principal.id, clipped(id, 80))));
+            return Err(Error::missing(format!(
+                "{} has no call {} to settle",
+                principal.id,
+                clipped(id, 80)
+            )));
         };
         let mut request = CallRequest::new(principal.clone(), &call.tool, &body.args).in_folder(body.folder);
         (request.id, request.scope.session, request.scope.hosting) = (id.into(), body.session, Some(hosting));
         let parsed = gate.parsed(&request, gate.find_or_unknown(&call.tool), body.args);
+        let is_told = match call.state {
+            CallState::Done => true,
+            CallState::DidNotHappen | CallState::Failed => outcome.is_err(),
+            _ => false,
+        };
         match call.state {
             _ if call.awaits_its_host() => {
                 gate.try_settle(&request, call, gate.describe(&parsed, &parsed.args), outcome)
             }
-            CallState::Done if body.text.is_some() => {
+            _ if is_told && body.text.is_some() => {
                 gate.release_stored(&Parsed { digest: call.request.clone(), ..parsed }, &call)
             }
             _ => gate.screen(&request, outcome.unwrap_or_else(|error| ToolResult::error(error.message))),
@@ -161,7 +184,7 @@ impl Work<'_> {
         if call.hosted_until.is_none() || self.tx.call(&call.id)?.is_some_and(|now| now.awaits_its_host()) {
             return Ok(());
         }
-        Err(Error::failed(format!("{} was settled meanwhile; ask again for its result", call.id)))
+        Err(Error::conflict(format!("{} was settled meanwhile; ask again for its result", call.id)))
     }
 
     /// Ends the leases that are up, since no process is left to do it for each.
@@ -173,7 +196,21 @@ impl Work<'_> {
         let call = Call { state, ..call };
         self.tx.save_call(&call)?;
         let source: Value = if call.hosted_until.is_some() { "host" } else { "lease" }.into();
-        self.record(self.outcome_entry(&call, false), &json!({"source": source}))?;
+        // Whoever notices may be of another tenant, so `on_event` is shown the call's own principal.
+        let scope = call.body.as_ref().map_or_else(
+            || self.scope.clone(),
+            |body| Scope {
+                session: body.session.clone(),
+                run: call.run.clone(),
+                ..Scope::of(body.principal.clone())
+            },
+        );
+        let is_own = call.session == self.scope.session_key(self.tx.store)
+            && call.principal == self.tx.store.pseudonym(&self.scope.principal);
+        let theirs =
+            Work { scope: if is_own { self.scope } else { &scope }, trace: Default::default(), ..*self };
+        theirs.record(self.outcome_entry(&call, false), &json!({"source": source}))?;
+        self.trace.borrow_mut().alerts.extend(theirs.trace.into_inner().alerts);
         Ok(call)
     }
 }

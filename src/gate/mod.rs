@@ -25,6 +25,7 @@ mod release;
 mod request;
 mod rule;
 mod rules;
+mod tokens;
 mod watchdog;
 mod work;
 
@@ -47,6 +48,7 @@ pub use permit::{Admission, Dispatch, Permit, Ticket};
 pub(crate) use privileges::{Entitlement, Fetch, Guarded, Privileges};
 pub use request::CallRequest;
 pub(crate) use request::Scope;
+pub(crate) use tokens::{TOKEN_PREFIX, new_secret};
 pub(crate) use work::Work;
 
 use crate::contract::{Error, Result, Seam};

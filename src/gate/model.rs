@@ -149,7 +149,9 @@ impl Gate {
             Reply { text, thinking, opaque, ..reply }
         });
         self.transact(scope, |work| {
-            if fresh {
+            // A host sends a held reply again once it is approved.
+            let request = work.binding(&subject, "/response").request;
+            if fresh && (scope.hosting.is_none() || work.tx.approval_for(&request)?.is_none()) {
                 work.charge_usage(model, usage)?;
             }
             work.pass(&subject, "/response", work.halts(None)?, reply)
@@ -177,6 +179,18 @@ impl Gate {
 }
 
 impl Work<'_> {
+    fn binding(&self, subject: &Subject, pointer: &str) -> Binding {
+        let digest = self.tx.store.keyed("model", &[&json::canonical(subject.get(pointer))]);
+        Binding {
+            request: self.scope.request_key(self.tx.store, subject.seam, &digest),
+            place: self.scope.run.as_ref().map(|_| self.scope.place(subject.seam.name())),
+            definition: subject.get("/model/name").to_string(),
+            value: digest,
+            call: None,
+            restored: false,
+        }
+    }
+
     fn pass<T>(
         &self,
         subject: &Subject,
@@ -184,15 +198,7 @@ impl Work<'_> {
         refusals: Vec<Finding>,
         value: Option<T>,
     ) -> Result<Passage<T>> {
-        let digest = self.tx.store.keyed("model", &[&json::canonical(subject.get(pointer))]);
-        let bound = Binding {
-            request: self.scope.request_key(self.tx.store, subject.seam, &digest),
-            place: self.scope.run.as_ref().map(|_| self.scope.place(subject.seam.name())),
-            definition: subject.get("/model/name").to_string(),
-            value: digest,
-            call: None,
-            restored: false,
-        };
+        let bound = self.binding(subject, pointer);
         let existing = self.find_approval(&bound)?;
         let mut judged = self.judge(subject)?;
         judged.findings.extend(refusals);

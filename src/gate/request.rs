@@ -119,6 +119,7 @@ impl Scope {
             kind,
             principal: Some(store.pseudonym(&self.principal)),
             identity: Some(self.principal.identity),
+            tenant: store.tenant_pseudonym(&self.principal.tenant),
             session: self.session_key(store),
             run: self.run.clone(),
             step: Some(self.step).filter(|step| *step > 0),

@@ -189,6 +189,7 @@ impl Work<'_> {
         self.tx.save_approval(approval)?;
         let requester = Scope { session: approval.session.clone(), ..Scope::of(approval.principal.clone()) };
         let entry = Entry {
+            tenant: self.tx.store.tenant_pseudonym(&approval.principal.tenant),
             session: requester.session_key(self.tx.store),
             run: approval.run.clone(),
             tool: approval.tool.clone(),

@@ -58,7 +58,11 @@ impl Work<'_> {
     }
 
     fn raise_alerts(&self, cause: &Entry, payload: &Value) -> Result<()> {
+        let reported =
+            |field| payload.get(field).filter(|_| cause.kind == Kind::Event).and_then(Value::as_str);
         let event = json!({"event": {
+            "name": reported("name").unwrap_or_default(),
+            "message": reported("message").unwrap_or_default(),
             "kind": cause.kind,
             "status": cause.status.as_deref().unwrap_or_default(),
             "seam": json::word(&cause.seam),
@@ -83,6 +87,7 @@ impl Work<'_> {
         raised.sort();
         for (rule, status, message) in raised {
             let entry = Entry {
+                tenant: cause.tenant.clone(),
                 call: cause.call.clone(),
                 tool: cause.tool.clone(),
                 rules: vec![rule.clone()],

@@ -1,6 +1,7 @@
 //! Configuration and assembly: the library's entry point.
 
 mod assemble;
+pub(crate) mod briefing;
 mod builder;
 pub(crate) mod config;
 mod controls;

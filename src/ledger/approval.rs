@@ -319,7 +319,7 @@ impl Approval {
         if possible {
             return Ok(());
         }
-        Err(Error::failed(format!(
+        Err(Error::conflict(format!(
             "{} cannot be {verb}: it is already {}",
             self.id,
             json::word(&self.status)

@@ -5,6 +5,7 @@ mod budget;
 mod call;
 mod halt;
 mod profile;
+mod token;
 
 pub(crate) use approval::Binding;
 pub use approval::{Approval, ApprovalRules, ApprovalStatus, Demand, Vote};
@@ -14,3 +15,4 @@ pub(crate) use call::{Call, CallBody, CallState, Plan};
 pub use halt::{Halt, HaltTarget};
 pub(crate) use profile::Using;
 pub use profile::{AgentProfile, AgentStatus};
+pub(crate) use token::{Token, TokenScope};

@@ -239,7 +239,7 @@ fn event() -> Field<'static> {
             [
                 (
                     "kind",
-                    json!({"enum": ["run", "decision", "outcome", "approval", "halt", "erasure"], "description": "What it records"}),
+                    json!({"enum": ["run", "decision", "outcome", "approval", "halt", "erasure", "token", "event"], "description": "What it records"}),
                 ),
                 ("status", text("The record's status, or empty")),
                 (
@@ -250,6 +250,8 @@ fn event() -> Field<'static> {
                     "verdict",
                     json!({"enum": [Verdict::Allow, Verdict::Pause, Verdict::Deny, ""], "description": "A decision's verdict, or empty"}),
                 ),
+                ("name", text("The name of a host's own event, or empty")),
+                ("message", text("What the host said of it, or empty")),
                 ("tool", tool_name()),
                 ("rules", list("The rules that decided", json!({"type": "string"}))),
                 ("reasons", list("Why a decision denied or paused", json!({"type": "string"}))),

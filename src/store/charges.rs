@@ -12,6 +12,8 @@ pub(crate) struct Account {
     pub id: String,
     pub budget: String,
     pub scope: String,
+    /// The pseudonym of the tenant that first drew on it.
+    pub tenant: String,
     /// The pseudonym of the principal whose name or session `holder` gives away.
     pub principal: Option<String>,
     pub holder: String,
@@ -29,11 +31,18 @@ impl Tx<'_> {
     pub(crate) fn charge(&self, account: &Account, call: Option<&str>, amount: Decimal) -> Result<()> {
         let last = self.charge_before(&account.id, i64::MAX)?;
         if last.is_none() {
-            let sql = "INSERT INTO accounts (id, budget, scope, principal, body) VALUES (?1, ?2, ?3, ?4, ?5)
+            let sql = "INSERT INTO accounts (id, budget, scope, principal, body, tenant) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
                        ON CONFLICT (id) DO NOTHING";
             self.execute(
                 sql,
-                params![account.id, account.budget, account.scope, account.principal, account.holder],
+                params![
+                    account.id,
+                    account.budget,
+                    account.scope,
+                    account.principal,
+                    account.holder,
+                    account.tenant
+                ],
             )?;
         }
         let (last_at, total) = last.unwrap_or((i64::MIN, Decimal::ZERO));
@@ -70,10 +79,16 @@ impl Tx<'_> {
         Ok(())
     }
 
-    /// The id and holder of each account of a budget.
-    pub(crate) fn accounts(&self, budget: &str, scope: &str) -> Result<Vec<(String, Option<String>)>> {
-        let sql = "SELECT id, body FROM accounts WHERE budget = ?1 AND scope = ?2 ORDER BY body";
-        self.all(sql, params![budget, scope], |row| Ok((row.get(0)?, row.get(1)?)))
+    /// The id and holder of each account of a budget, or of those of one `tenant`.
+    pub(crate) fn accounts(
+        &self,
+        budget: &str,
+        scope: &str,
+        tenant: Option<&str>,
+    ) -> Result<Vec<(String, Option<String>)>> {
+        let sql = "SELECT id, body FROM accounts WHERE budget = ?1 AND scope = ?2 AND tenant = COALESCE(?3, tenant) ORDER BY body";
+        let tenant = tenant.map(|tenant| self.store.keyed("tenant", &[tenant]));
+        self.all(sql, params![budget, scope, tenant], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
     fn charge_before(&self, account: &str, at: i64) -> Result<Option<(i64, Decimal)>> {

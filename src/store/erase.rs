@@ -29,6 +29,11 @@ impl Tx<'_> {
         Ok(())
     }
 
+    /// A principal's tokens hold their name, so they are revoked.
+    pub(crate) fn erase_tokens(&self, principal: &str) -> Result<()> {
+        self.execute("DELETE FROM tokens WHERE principal = ?1", params![principal]).map(drop)
+    }
+
     /// Takes a principal's name off their budgets, which stay as full as they were.
     pub(crate) fn erase_accounts(&self, principal: &str) -> Result<()> {
         self.execute("UPDATE accounts SET body = NULL WHERE principal = ?1", params![principal]).map(drop)

@@ -43,6 +43,11 @@ impl Store {
         self.keyed("principal", &[&principal.tenant, &principal.id])
     }
 
+    /// What a record of `tenant` has for it. No tenant has an empty name, so that stands for one unknown.
+    pub(crate) fn tenant_pseudonym(&self, tenant: &str) -> Option<String> {
+        (tenant != "default").then(|| self.keyed("tenant", &[tenant]))
+    }
+
     /// Where the log's signing key is kept, unless the store is in memory.
     pub(crate) fn key_path(&self) -> Option<PathBuf> {
         self.path().map(|path| beside(path, "key"))

@@ -13,6 +13,7 @@ mod publication;
 mod schema;
 mod sessions;
 mod sqlite;
+mod tokens;
 
 pub(crate) use charges::Account;
 pub(crate) use lease::Lease;

@@ -70,6 +70,11 @@ impl Store {
         Ok(store)
     }
 
+    /// The same store, for a long read that must not keep this process's decisions waiting.
+    pub(crate) fn another_connection(&self) -> Result<Self> {
+        Self::open(self.path().ok_or_else(|| Error::failed("a store in memory has only one connection"))?)
+    }
+
     pub(crate) fn with_clock(mut self, clock: impl Fn() -> DateTime<Utc> + Send + Sync + 'static) -> Self {
         self.clock = Box::new(clock);
         self

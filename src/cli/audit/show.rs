@@ -104,7 +104,7 @@ impl Args {
             person
         });
         let (run, tool, verdicts) = (self.run.clone(), self.tool.clone(), self.verdict.clone());
-        Ok(Filter { run, principal, tool, verdicts, since: self.since, until: self.until })
+        Ok(Filter { run, principal, tool, verdicts, since: self.since, until: self.until, tenant: None })
     }
 }
 

@@ -7,6 +7,7 @@ mod hooks;
 mod model;
 mod privileges;
 mod schema;
+mod server;
 mod tools;
 mod workspace;
 
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 use explain::explain;
 pub(crate) use hooks::{HookSettings, Host};
 use schema::{Config, PublishSection, SinkSection};
+pub(crate) use server::{JwtSettings, ServerSettings};
 
 use super::builder::DEFAULT_STORE;
 use super::controls::Control;
@@ -117,6 +119,7 @@ impl Project {
         given.redact.clone_from(&self.config.redact);
         given.roles = principals.clone().flat_map(|principal| principal.roles.clone()).collect();
         given.attrs = principals.flat_map(|principal| principal.attrs.keys().cloned()).collect();
+        given.attrs.extend(self.config.server.jwt.iter().flat_map(|jwt| jwt.claims.attrs.keys().cloned()));
         builder.policies.paths =
             paths.iter().map(|path| (self.folder.clone(), self.folder.join(path))).collect();
 

@@ -25,6 +25,7 @@ pub(super) struct Config {
     pub model: Option<ModelSection>,
     pub policy: PolicySection,
     pub redact: Option<crate::redact::Settings>,
+    pub server: super::server::ServerSection,
     pub store: StoreSection,
     pub workspace: WorkspaceSection,
     pub audit: AuditSection,

@@ -38,7 +38,12 @@ CREATE TABLE charges (
     PRIMARY KEY (account, at)
 );
 CREATE INDEX charges_by_call ON charges (call) WHERE call IS NOT NULL;
-CREATE TABLE accounts (id TEXT PRIMARY KEY, budget TEXT NOT NULL, scope TEXT NOT NULL, principal TEXT, body TEXT);
+CREATE TABLE accounts (
+    id TEXT PRIMARY KEY, budget TEXT NOT NULL, scope TEXT NOT NULL, tenant TEXT NOT NULL, principal TEXT, body TEXT
+);
+
+-- The server's static tokens. `digest` is the hash of the secret.
+CREATE TABLE tokens (id TEXT PRIMARY KEY, digest TEXT NOT NULL UNIQUE, principal TEXT NOT NULL, body TEXT NOT NULL);
 
 CREATE TABLE halts (target TEXT PRIMARY KEY, body TEXT NOT NULL);
 

@@ -1,0 +1,85 @@
+//! `seamgate serve`.
+
+use std::io;
+
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use super::Context;
+use super::context::on_interrupt;
+use super::output::{BAD, DIM, Exit, WAIT, diagnose, say, say_json};
+use crate::contract::{Error, Result};
+use crate::door::http::{News, Server};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The address and port. Port 0 takes a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7326")]
+    listen: String,
+    /// Serve the program that started this one: print a URL and a token as JSON, and stop when stdin closes
+    #[arg(long, conflicts_with = "listen")]
+    child: bool,
+}
+
+pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
+    let project = context.project()?;
+    let parent = args.child.then(|| context.principal(&project)).transpose()?;
+    let mut server = Server::new(project, tell)?;
+    let token = parent.map(|principal| server.auth.admit_parent(principal)).transpose()?;
+    if server.auth.admits_nobody()? {
+        diagnose(
+            WAIT,
+            "note",
+            "there are no tokens yet; `seamgate tokens create NAME` makes one that works at once",
+        );
+    }
+    let runtime = tokio::runtime::Runtime::new().map_err(Error::failed)?;
+    let served = runtime.block_on(async {
+        let wanted = if args.child { "127.0.0.1:0" } else { &args.listen };
+        let listener = TcpListener::bind(wanted).await.map_err(|error| {
+            let problem = format!("cannot listen on {wanted}: {error}; give --listen a free ADDRESS:PORT");
+            if error.kind() == io::ErrorKind::InvalidInput {
+                Error::usage(problem)
+            } else {
+                Error::failed(problem)
+            }
+        })?;
+        let address = listener.local_addr().map_err(Error::failed)?;
+        if !address.ip().is_loopback() {
+            diagnose(
+                WAIT,
+                "warning",
+                "this is plain HTTP beyond loopback; put a proxy with TLS in front of it",
+            );
+        }
+        let stop = CancellationToken::new();
+        let (signalled, orphaned) = (stop.clone(), stop.clone());
+        let _signals = on_interrupt(move || signalled.cancel())?;
+        let url = format!("http://{address}");
+        match token {
+            Some(token) => {
+                say_json(&json!({"url": url, "token": token}));
+                std::thread::spawn(move || {
+                    let _ = io::copy(&mut io::stdin(), &mut io::sink());
+                    orphaned.cancel();
+                });
+            }
+            None if context.json => say_json(&json!({"url": url})),
+            None => say(format!("Listening on {url}. The routes are in {url}/openapi.json.")),
+        }
+        server.serve(listener, stop).await;
+        Ok(Exit::Success)
+    });
+    // A verification that its client has given up on is not worth waiting for.
+    runtime.shutdown_background();
+    served
+}
+
+fn tell(news: News<'_>) {
+    match news {
+        News::Note(note) => diagnose(DIM, "note", note),
+        News::Warning(warning) => diagnose(WAIT, "warning", warning),
+        News::Alert(alert) => diagnose(BAD, "alert", format!("{} ({})", alert.message, alert.rule)),
+    }
+}

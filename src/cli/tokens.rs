@@ -1,0 +1,137 @@
+//! `seamgate tokens`.
+
+use std::time::Duration;
+
+use chrono::{DateTime, TimeDelta, Utc};
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
+use serde_json::json;
+
+use super::Context;
+use super::context::flush;
+use super::output::{DIM, Exit, NAME, PLAIN, WAIT, diagnose, moment, one_line, paint, say, say_json};
+use crate::contract::text::did_you_mean;
+use crate::contract::{Error, Result, json};
+use crate::harness::config::Project;
+use crate::ledger::{Token, TokenScope};
+use crate::store::new_id;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Make a token, and print it. Only its hash is kept
+    Create(Create),
+    /// List the tokens, without their secrets
+    List,
+    /// Stop a token from working, at once and in every server
+    Revoke { id: String },
+}
+
+#[derive(clap::Args)]
+pub(super) struct Create {
+    /// The principal whose token it is. Its roles come from `[principals]`
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    name: String,
+    /// What it may do. Repeat it for more
+    #[arg(long, value_delimiter = ',', default_value = "agent", value_parser = scopes())]
+    scope: Vec<TokenScope>,
+    /// Another principal that this agent may act for. Repeat it for more
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    act_for: Vec<String>,
+    /// The tenant of a principal that is not in `[principals]`
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    tenant: Option<String>,
+    /// How long it lasts, like 90d [default: until it is revoked]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    expires: Option<Duration>,
+}
+
+fn scopes() -> impl TypedValueParser<Value = TokenScope> {
+    PossibleValuesParser::new(["agent", "delegate", "vouch", "approve", "audit", "operate", "deployment"])
+        .try_map(|word| word.parse::<TokenScope>())
+}
+
+pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
+    let (project, harness) = context.operate()?;
+    let gate = harness.gate();
+    match command {
+        Command::Create(create) => {
+            let token = create.token(&project, gate.store().now())?;
+            let secret = gate.issue_token(&token, &context.principal(&project)?)?;
+            if context.json {
+                let mut shown = json::of(&token);
+                shown.as_object_mut().map(|fields| fields.insert("token".into(), secret.into()));
+                say_json(&shown);
+            } else {
+                say(secret);
+                diagnose(
+                    DIM,
+                    "note",
+                    format!("{} is for {}. It is not shown again", token.id, describe(&token)),
+                );
+            }
+        }
+        Command::List => {
+            let tokens = gate.tokens()?;
+            if tokens.is_empty() && !context.json {
+                say("There are no tokens. `seamgate tokens create NAME` makes one.");
+            }
+            for token in tokens {
+                match context.json {
+                    true => say_json(&token),
+                    false => say(format!("{}  {}", paint(NAME, &token.id), paint(PLAIN, describe(&token)))),
+                }
+            }
+            return Ok(Exit::Success);
+        }
+        Command::Revoke { id } => {
+            gate.revoke_token(&id, &context.principal(&project)?)?;
+            match context.json {
+                true => say_json(&json!({"id": id, "revoked": true})),
+                false => say(format!("{} is revoked.", paint(NAME, &id))),
+            }
+        }
+    }
+    flush(&harness)?;
+    Ok(Exit::Success)
+}
+
+impl Create {
+    fn token(self, project: &Project, now: DateTime<Utc>) -> Result<Token> {
+        let tenant = self.tenant.unwrap_or_else(|| project.principal(&self.name).tenant);
+        for name in self.act_for.iter().chain([&self.name]) {
+            if !project.principal_names().any(|known| known == name) {
+                let hint = did_you_mean(name, project.principal_names());
+                diagnose(
+                    WAIT,
+                    "note",
+                    format!("`{name}` is not in `[principals]`, and so has no roles{hint}"),
+                );
+            } else if project.principal(name).tenant != tenant {
+                return Err(Error::usage(format!("`{name}` is not of the token's tenant, `{tenant}`")));
+            }
+        }
+        let end = |length| {
+            let end = TimeDelta::from_std(length).ok().and_then(|length| now.checked_add_signed(length));
+            end.ok_or_else(|| Error::usage("--expires is too far away; leave it out instead"))
+        };
+        Ok(Token {
+            id: new_id("tok")?,
+            principal: self.name,
+            tenant,
+            scopes: self.scope.into_iter().collect(),
+            acts_for: self.act_for.into_iter().collect(),
+            created: now,
+            expires: self.expires.map(end).transpose()?,
+        })
+    }
+}
+
+fn describe(token: &Token) -> String {
+    let scopes: Vec<_> = token.scopes.iter().map(json::word).collect();
+    let others: Vec<_> = token.acts_for.iter().map(String::as_str).collect();
+    let others = if others.is_empty() { String::new() } else { format!("; acts for {}", others.join(", ")) };
+    let until = token.expires.map(|end| format!("; until {}", moment(end))).unwrap_or_default();
+    one_line(
+        format!("{} (tenant {}): {}{others}{until}", token.principal, token.tenant, scopes.join(", ")),
+        400,
+    )
+}

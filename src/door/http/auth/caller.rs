@@ -1,0 +1,116 @@
+//! What a checked token may do, whose affairs it may see, and whom it may act for.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::Authenticator;
+use crate::contract::{Principal, json};
+use crate::door::http::body::Name;
+use crate::door::http::problem::{Code, Problem};
+use crate::ledger::TokenScope;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Caller {
+    pub principal: Principal,
+    pub(super) scopes: BTreeSet<TokenScope>,
+    pub(super) acts_for: BTreeSet<String>,
+}
+
+/// What a route asks of a token.
+#[derive(Clone, Copy)]
+pub(crate) struct Need {
+    pub any_of: &'static [TokenScope],
+    /// Whether the route reaches across tenants.
+    pub deployment: bool,
+}
+
+/// Whom the request is for, if not for the token's own principal.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "`principal` must be a name, or an object of id, roles, tenant and attrs")]
+pub(crate) enum Whom {
+    Named(Name),
+    Described(Described),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Described {
+    id: Name,
+    roles: Option<Vec<String>>,
+    tenant: Option<String>,
+    attrs: Option<Map<String, Value>>,
+}
+
+impl Caller {
+    /// An agent's token is only that, whatever else its issuer has put in it.
+    pub(crate) fn has(&self, scope: TokenScope) -> bool {
+        self.scopes.contains(&scope) && !(scope.is_for_people() && self.scopes.contains(&TokenScope::Agent))
+    }
+
+    pub(crate) fn require(&self, need: Need) -> Result<(), Problem> {
+        if need.any_of.iter().any(|scope| self.has(*scope)) && (!need.deployment || self.tenant().is_none()) {
+            return Ok(());
+        }
+        let why = if self.has(TokenScope::Agent) { ", and cannot be an agent's" } else { "" };
+        Err(Code::Forbidden.because(format!("the token needs {need}{why}")))
+    }
+
+    /// The one tenant that it may see, or `None` if it has the whole deployment.
+    pub(crate) fn tenant(&self) -> Option<&str> {
+        (!self.has(TokenScope::Deployment)).then_some(&self.principal.tenant)
+    }
+
+    pub(crate) fn sees(&self, owner: Option<&Principal>) -> bool {
+        self.tenant().is_none_or(|tenant| owner.is_some_and(|owner| owner.tenant == tenant))
+    }
+
+    pub(crate) fn may_act_for(&self, other: &Principal) -> bool {
+        let anyone = self.has(TokenScope::Delegate) || self.has(TokenScope::Vouch);
+        other.tenant == self.principal.tenant
+            && (anyone || other.id == self.principal.id || self.acts_for.contains(&other.id))
+    }
+}
+
+impl Authenticator {
+    /// The principal of a request. Anyone but the token's own is asserted, by the token's holder.
+    pub(crate) fn acting(&self, caller: &Caller, whom: Option<Whom>) -> Result<Principal, Problem> {
+        let own = &caller.principal;
+        let other = match whom {
+            None => return Ok(own.clone()),
+            Some(Whom::Named(Name(name))) if name == own.id => return Ok(own.clone()),
+            Some(Whom::Named(Name(name))) if self.project.principal_names().any(|known| known == name) => {
+                self.project.principal(&name)
+            }
+            Some(Whom::Named(Name(name))) => Principal::new(name).tenant(&own.tenant),
+            Some(Whom::Described(_)) if !caller.has(TokenScope::Vouch) => {
+                return Err(Code::Forbidden.because(
+                    "to describe a principal, the token needs the scope `vouch`; give a name instead",
+                ));
+            }
+            Some(Whom::Described(Described { id, roles, tenant, attrs })) => Principal {
+                roles: roles.unwrap_or_default(),
+                attrs: attrs.unwrap_or_default(),
+                ..Principal::new(id.0).tenant(tenant.unwrap_or_else(|| own.tenant.clone()))
+            },
+        };
+        if caller.may_act_for(&other) {
+            return Ok(other);
+        }
+        Err(Code::Forbidden.because(format!(
+            "the token may not act for {}: it must be entitled to, and of the same tenant",
+            other.id
+        )))
+    }
+}
+
+impl fmt::Display for Need {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let scopes: Vec<_> = self.any_of.iter().map(|scope| format!("`{}`", json::word(scope))).collect();
+        let whole = if self.deployment { ", with `deployment`" } else { "" };
+        write!(formatter, "the scope {}{whole}", scopes.join(" or "))
+    }
+}

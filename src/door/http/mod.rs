@@ -1,0 +1,99 @@
+//! The HTTP API. `docs/http.md` describes it.
+
+pub(crate) mod auth;
+mod body;
+mod connections;
+mod problem;
+mod routes;
+mod table;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use auth::Authenticator;
+use tokio::net::TcpListener;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::contract::Result;
+use crate::gate::{Alert, HostId, Hosting};
+use crate::harness::Harness;
+use crate::harness::config::{Project, ServerSettings};
+
+/// How long requests under way get to finish, once the server is told to stop.
+const GRACE: Duration = Duration::from_secs(25);
+/// How long the calls that are then interrupted get to record that.
+const LAST_WORDS: Duration = Duration::from_secs(3);
+
+/// What the operator should hear of, and no client does.
+pub(crate) enum News<'a> {
+    Note(&'a str),
+    Warning(&'a str),
+    Alert(&'a Alert),
+}
+
+pub(crate) struct Server {
+    harness: Harness,
+    pub auth: Authenticator,
+    settings: ServerSettings,
+    tell: fn(News<'_>),
+    /// Woken when a request for approval may wait to be announced.
+    paused: Notify,
+    /// Connections, and calls that must be settled even if their client has gone.
+    tasks: TaskTracker,
+    interrupt: CancellationToken,
+}
+
+impl Server {
+    pub(crate) fn new(project: Project, tell: fn(News<'_>)) -> Result<Self> {
+        let (settings, mut builder) = (project.server()?, project.builder()?);
+        builder.settings.undeclared_tools |= builder.catalog()?.shapes().is_empty();
+        let harness = builder.build()?;
+        let auth = Authenticator::new(project, harness.gate().clone(), settings.jwt.clone())?;
+        let (paused, tasks, interrupt) = Default::default();
+        Ok(Self { harness, auth, settings, tell, paused, tasks, interrupt })
+    }
+
+    /// Serves until `stop`, lets the requests under way finish, and signs what they recorded.
+    pub(crate) async fn serve(self, listener: TcpListener, stop: CancellationToken) {
+        let server = Arc::new(self);
+        let router = routes::table().into_router(Arc::clone(&server));
+        let upkeep = server.harness.upkeep(|news| match news {
+            Ok(note) => (server.tell)(News::Note(note)),
+            Err(warning) => server.warn(warning),
+        });
+        tokio::select! {
+            () = connections::accept(&server, listener, router, &stop) => {}
+            never = upkeep => match never {},
+            () = server.announce_pauses() => {}
+        }
+        server.tasks.close();
+        if tokio::time::timeout(GRACE, server.tasks.wait()).await.is_err() {
+            server.warn("some requests did not finish in time; see `seamgate effects list`");
+            server.interrupt.cancel();
+            let _ = tokio::time::timeout(LAST_WORDS, server.tasks.wait()).await;
+        }
+        server.harness.flush().await.into_iter().for_each(|warning| server.warn(warning));
+    }
+
+    /// Apart from the requests, so that a slow receiver delays none of them.
+    async fn announce_pauses(&self) {
+        loop {
+            self.paused.notified().await;
+            self.harness.announce().await.err().into_iter().for_each(|error| self.warn(error));
+        }
+    }
+
+    fn hosting(&self, id: HostId) -> Hosting {
+        Hosting { lease: self.settings.lease, id }
+    }
+
+    fn warn(&self, warning: impl ToString) {
+        (self.tell)(News::Warning(&warning.to_string()));
+    }
+
+    fn raise(&self, alerts: &[Alert]) {
+        alerts.iter().for_each(|alert| (self.tell)(News::Alert(alert)));
+    }
+}

@@ -1,0 +1,98 @@
+//! The approval queue.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Object, object};
+use crate::contract::text::clipped;
+use crate::door::http::auth::Caller;
+use crate::door::http::body::Raw;
+use crate::door::http::problem::Code;
+use crate::door::http::table::{Answer, Nothing, Visit};
+use crate::gate::Gate;
+use crate::harness::briefing::Briefing;
+use crate::ledger::{Approval, TokenScope};
+
+/// Enough to wait for an answer. The rest may hold the very result that is kept from the agent.
+const SHOWN_TO_AGENTS: [&str; 7] = ["id", "status", "seam", "tool", "needs", "created", "expires"];
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Which {
+    /// Also those that no longer wait for people.
+    all: Option<bool>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Approvals {
+    /// Oldest first, each as `approvals list --json` prints it.
+    approvals: Vec<Object>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Yes {
+    /// Approve these arguments instead. They are judged again before they run.
+    args: Option<Raw>,
+    /// A note for the log.
+    reason: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct No {
+    /// What the model is told.
+    reason: Option<String>,
+}
+
+pub(super) async fn list(visit: Visit, which: Which) -> Answer<Approvals> {
+    let list = move |gate: &Gate, caller: &Caller, _: &str| {
+        let mut found = match which.all {
+            Some(true) => gate.store().read(|tx| tx.all_approvals())?,
+            _ => gate.pending_approvals()?,
+        };
+        found.retain(|approval| caller.sees(Some(&approval.principal)));
+        Ok(Approvals { approvals: found.iter().map(|approval| object(approval.summary())).collect() })
+    };
+    visit.at_gate(list).await
+}
+
+pub(super) async fn show(visit: Visit, _: Nothing) -> Answer<Object> {
+    let show = |gate: &Gate, caller: &Caller, id: &str| {
+        let approval = find(gate, caller, id)?;
+        if !caller.has(TokenScope::Agent) {
+            return Ok(object(Briefing::of(gate, &approval)?.with(&approval)));
+        }
+        let mut shown = object(approval.summary());
+        shown.retain(|name, _| SHOWN_TO_AGENTS.contains(&name.as_str()));
+        Ok(shown)
+    };
+    visit.at_gate(show).await
+}
+
+pub(super) async fn approve(visit: Visit, yes: Yes) -> Answer<Object> {
+    let approve = move |gate: &Gate, caller: &Caller, id: &str| {
+        find(gate, caller, id)?;
+        let (edit, reason) = (yes.args.map(|args| args.text()), yes.reason.unwrap_or_default());
+        Ok(object(gate.approve_with(id, &caller.principal, edit.as_deref(), &reason)?.summary()))
+    };
+    visit.at_gate(approve).await
+}
+
+pub(super) async fn reject(visit: Visit, no: No) -> Answer<Object> {
+    let reject = move |gate: &Gate, caller: &Caller, id: &str| {
+        find(gate, caller, id)?;
+        Ok(object(gate.reject(id, &caller.principal, &no.reason.unwrap_or_default())?.summary()))
+    };
+    visit.at_gate(reject).await
+}
+
+/// One that the caller may not see is answered like one that does not exist.
+fn find(gate: &Gate, caller: &Caller, id: &str) -> Answer<Approval> {
+    let is_visible = |approval: &Approval| match caller.has(TokenScope::Agent) {
+        true => caller.may_act_for(&approval.principal),
+        false => caller.sees(Some(&approval.principal)),
+    };
+    let found = gate.store().read(|tx| tx.approval(id))?.filter(is_visible);
+    found.ok_or_else(|| Code::NotFound.because(format!("there is no request {}", clipped(id, 80))))
+}

@@ -1,0 +1,218 @@
+//! Reading and verifying the log.
+
+use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Object, object};
+use crate::audit::{SignedCheckpoint, Trust};
+use crate::auditor::{self, Filter, Page, Reader, Take, Told, VerifyOptions};
+use crate::contract::limits::PAGE_RECORDS;
+use crate::contract::text::{clipped, time_or_day};
+use crate::contract::{Principal, json};
+use crate::door::http::auth::Caller;
+use crate::door::http::problem::Code;
+use crate::door::http::table::{Answer, Nothing, Visit};
+use crate::gate::Gate;
+use crate::replay::{ReplayOptions, replay_log};
+
+const DEFAULT_PAGE: u64 = 100;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Search {
+    run: Option<String>,
+    /// Who acted, in `tenant` or else in the token's own.
+    principal: Option<String>,
+    tenant: Option<String>,
+    tool: Option<String>,
+    /// Any of `allow`, `pause` and `deny`, with commas between.
+    verdict: Option<String>,
+    /// RFC 3339, or a day.
+    since: Option<String>,
+    until: Option<String>,
+    /// Only records after this `seq`.
+    after: Option<u64>,
+    before: Option<u64>,
+    /// The first so many matches.
+    limit: Option<u64>,
+    /// The last so many matches.
+    tail: Option<u64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Records {
+    /// Oldest first, each as `audit show --json` prints it.
+    records: Vec<Object>,
+    next: Option<Next>,
+}
+
+/// Add these to the query for the matches that were left out.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Next {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    after: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    before: Option<u64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Story {
+    run: String,
+    story: Vec<Line>,
+    next: Option<Next>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Line {
+    seq: u64,
+    time: String,
+    who: String,
+    did: String,
+    detail: String,
+    verdict: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Key {
+    key: String,
+    origin: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Checkpoint {
+    checkpoint: String,
+    size: u64,
+    root: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Verify {
+    /// Whether to make each decision again.
+    replay: Option<bool>,
+    /// The verifier key that you trust.
+    key: Option<String>,
+    /// Earlier checkpoints, kept elsewhere, that the log must continue.
+    checkpoints: Option<Vec<String>>,
+}
+
+pub(super) async fn records(visit: Visit, search: Search) -> Answer<Records> {
+    let take = match (search.limit, search.tail) {
+        (None, None) => Take::First(DEFAULT_PAGE),
+        (Some(most @ 1..=PAGE_RECORDS), None) => Take::First(most),
+        (None, Some(most @ 1..=PAGE_RECORDS)) => Take::Last(most),
+        _ => {
+            return Err(Code::BadRequest.because(format!("give `limit` or `tail`, from 1 to {PAGE_RECORDS}")));
+        }
+    };
+    let page = Page { after: search.after, before: search.before, take };
+    let (found, next) = find(&visit, search.filter(&visit.caller)?, page).await?;
+    Ok(Records { records: found.iter().map(|told| object(json::of(told))).collect(), next })
+}
+
+pub(super) async fn story(visit: Visit, Next { after, before }: Next) -> Answer<Story> {
+    let tenant = visit.caller.tenant().map(String::from);
+    let filter = Filter { run: Some(visit.id.clone()), tenant, ..Filter::default() };
+    let (found, next) = find(&visit, filter, Page { after, before, take: Take::First(PAGE_RECORDS) }).await?;
+    if found.is_empty() && after.or(before).is_none() {
+        return Err(Code::NotFound.because(format!("there is no run {}", clipped(&visit.id, 80))));
+    }
+    let mut story = Vec::new();
+    for told in found {
+        story.extend(told.beats().into_iter().map(|beat| Line {
+            seq: told.record.seq,
+            time: told.record.time.clone(),
+            who: beat.who,
+            did: beat.did,
+            detail: beat.detail,
+            verdict: beat.verdict.map(|verdict| verdict.to_string()),
+        }));
+    }
+    Ok(Story { run: visit.id, story, next })
+}
+
+pub(super) async fn key(visit: Visit, _: Nothing) -> Answer<Key> {
+    let key = visit.at_gate(|gate, _, _| Ok(auditor::verifier_key(gate.store())?)).await?;
+    Ok(Key { key: key.to_string(), origin: key.name().into() })
+}
+
+pub(super) async fn checkpoint(visit: Visit, _: Nothing) -> Answer<Checkpoint> {
+    let signed = visit.at_gate(|gate, _, _| Ok(auditor::checkpoint(gate.store())?)).await?;
+    Ok(Checkpoint {
+        size: signed.tree.size(),
+        root: hex::encode(signed.tree.root()),
+        checkpoint: signed.text,
+    })
+}
+
+pub(super) async fn status(visit: Visit, _: Nothing) -> Answer<Object> {
+    let publishes = visit.server.harness.publishes();
+    visit.at_gate(move |gate, _, _| Ok(object(json::of(&auditor::status(gate.store(), publishes)?)))).await
+}
+
+pub(super) async fn verify(visit: Visit, asked: Verify) -> Answer<Object> {
+    let bad = |name: &str, cause: String| Code::BadRequest.because(format!("`{name}` is not valid: {cause}"));
+    let key = asked.key.map(|key| key.trim().parse()).transpose();
+    let checkpoints = asked.checkpoints.iter().flatten().map(|text| SignedCheckpoint::parse(text.as_bytes()));
+    let trust = Trust {
+        key: key.map_err(|cause| bad("key", format!("{cause}")))?,
+        checkpoints: checkpoints
+            .collect::<Result<_, _>>()
+            .map_err(|cause| bad("checkpoints", format!("{cause}")))?,
+    };
+    let verify = move |gate: &Gate, _: &Caller, _: &str| {
+        let store = gate.store().another_connection()?;
+        let verify = |reader: Reader<'_>| {
+            auditor::verify_store(&store, &VerifyOptions { trust, reader, ..Default::default() })
+        };
+        let report = match asked.replay {
+            Some(true) => replay_log(&ReplayOptions::default(), verify),
+            _ => verify(Reader::default()),
+        };
+        Ok(object(json::of(&report?)))
+    };
+    visit.at_gate(verify).await
+}
+
+async fn find(visit: &Visit, filter: Filter, page: Page) -> Answer<(Vec<Told>, Option<Next>)> {
+    let find = move |gate: &Gate, _: &Caller, _: &str| {
+        let mut found = Vec::new();
+        let next = auditor::search(&gate.store().another_connection()?, &filter, page, |told| {
+            found.push(told);
+            Ok(())
+        })?;
+        Ok((found, next.map(|Page { after, before, .. }| Next { after, before })))
+    };
+    visit.at_gate(find).await
+}
+
+impl Search {
+    fn filter(self, caller: &Caller) -> Answer<Filter> {
+        let tenant = match (caller.tenant(), self.tenant) {
+            (Some(own), Some(asked)) if own != asked => {
+                return Err(Code::Forbidden.because("to see another tenant, the token needs `deployment`"));
+            }
+            (own, asked) => asked.or(own.map(String::from)),
+        };
+        let home = tenant.as_ref().unwrap_or(&caller.principal.tenant);
+        let verdicts = self.verdict.iter().flat_map(|words| words.split(','));
+        let verdicts = verdicts.map(|word| serde_json::from_value(word.into())).collect::<Result<_, _>>();
+        Ok(Filter {
+            run: self.run,
+            principal: self.principal.map(|name| Principal::new(name).tenant(home)),
+            tool: self.tool,
+            verdicts: verdicts
+                .map_err(|_| Code::BadRequest.because("a `verdict` is allow, pause or deny"))?,
+            since: time(self.since)?,
+            until: time(self.until)?,
+            tenant,
+        })
+    }
+}
+
+fn time(text: Option<String>) -> Answer<Option<DateTime<Utc>>> {
+    let bad = || Code::BadRequest.because("write a time like 2027-03-01 or 2027-03-01T09:30:00Z");
+    text.map(|text| time_or_day(&text).ok_or_else(bad)).transpose()
+}

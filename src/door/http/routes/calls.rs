@@ -1,0 +1,171 @@
+//! The tool seams.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::chain::Decision;
+use crate::contract::{Error, ToolError, ToolResult, json};
+use crate::door::http::Server;
+use crate::door::http::auth::Whom;
+use crate::door::http::body::{Name, Raw};
+use crate::door::http::table::{Answer, Visit};
+use crate::gate::{CallRequest, CallResult, CallStatus, HostId, Hosted};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Call {
+    tool: String,
+    /// An object, or a string with the JSON text that the model wrote.
+    args: Option<Raw>,
+    session: Option<Name>,
+    /// The same id with the same tool and arguments is the same call, asked for again.
+    id: Option<Name>,
+    principal: Option<Whom>,
+    /// Whether the server is to run the tool itself.
+    run: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Settlement {
+    outcome: Outcome,
+    /// Text, or any other JSON.
+    result: Option<Raw>,
+    principal: Option<Whom>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Outcome {
+    Done,
+    Error,
+    DidNotHappen,
+    Unknown,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Told {
+    status: Status,
+    /// The tool's result, for the model. It is empty when the call is permitted.
+    message: String,
+    call: Option<String>,
+    approval: Option<String>,
+    /// When the call is permitted: exactly what to run the tool with.
+    args: Option<Value>,
+    /// When the call is permitted: to be passed on to the other system.
+    idempotency_key: Option<String>,
+    /// Whether this is the stored result of an earlier call with the same business key.
+    repeat: bool,
+    decisions: Vec<Ruled>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Status {
+    Permitted,
+    Done,
+    Failed,
+    Denied,
+    Paused,
+    Unknown,
+}
+
+/// A decision without its findings, since a fault's detail may quote input.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Ruled {
+    seam: String,
+    verdict: String,
+    reasons: Vec<String>,
+    rules: Vec<String>,
+}
+
+pub(super) async fn admit(visit: Visit, call: Call) -> Answer<Told> {
+    let scope = visit.scope(call.principal, call.session)?;
+    let arguments = call.args.map(|args| args.text()).unwrap_or_default();
+    let mut request = CallRequest::new(scope.principal, call.tool, arguments);
+    request.scope.session = scope.session;
+    let id = call.id.map_or(HostId::None, |id| HostId::Identity(id.0));
+    if call.run == Some(true) {
+        return run(visit, request, id).await;
+    }
+    let hosting = visit.server.hosting(id);
+    let (dispatch, trace) = match visit.at_gate(|gate, _, _| Ok(gate.admit_hosted(request, hosting))).await? {
+        Hosted::Run(dispatch, trace) => (dispatch, trace),
+        Hosted::Answered(result) => return Ok(tell(&visit.server, result)),
+    };
+    visit.server.raise(&trace.alerts);
+    Ok(Told {
+        status: Status::Permitted,
+        message: String::new(),
+        call: Some(dispatch.id),
+        approval: None,
+        args: Some(dispatch.args),
+        idempotency_key: Some(dispatch.idempotency_key),
+        repeat: false,
+        decisions: ruled(trace.decisions),
+    })
+}
+
+async fn run(visit: Visit, request: CallRequest, id: HostId) -> Answer<Told> {
+    let request = visit.at_gate(move |gate, _, _| Ok(gate.named_by_host(request, &id))).await?;
+    let (tasks, server) = (visit.server.tasks.clone(), visit.server);
+    // A task of its own, so that a client that hangs up does not leave the outcome unknown.
+    let running = tasks
+        .spawn(async move { tell(&server, server.harness.call_until(request, &server.interrupt).await) });
+    Ok(running.await.map_err(Error::failed)?)
+}
+
+pub(super) async fn settle(visit: Visit, settlement: Settlement) -> Answer<Told> {
+    let principal = visit.server.auth.acting(&visit.caller, settlement.principal)?;
+    // JSON is written out again, so that a client's escapes hide nothing from a mask.
+    let text =
+        |raw: Raw| json::parse(raw.json()).map_or_else(|_| raw.text(), |value| ToolResult::from(value).text);
+    let text = settlement.result.map(text).unwrap_or_default();
+    let outcome = match settlement.outcome {
+        Outcome::Done => Ok(ToolResult::new(text)),
+        Outcome::Error => Ok(ToolResult::error(text)),
+        Outcome::DidNotHappen => Err(ToolError::did_not_happen(text)),
+        Outcome::Unknown => Err(ToolError::unknown(text)),
+    };
+    let hosting = visit.server.hosting(HostId::None);
+    let result = visit.at_gate(move |gate, _, id| Ok(gate.settle_hosted(&principal, id, hosting, outcome)?));
+    Ok(tell(&visit.server, result.await?))
+}
+
+/// Tells the operator their part of `result`, and gives the agent's.
+fn tell(server: &Server, result: CallResult) -> Told {
+    server.raise(&result.alerts);
+    result.warnings.iter().chain(&result.store_failure).for_each(|warning| server.warn(warning));
+    let status = match result.status {
+        CallStatus::Done => Status::Done,
+        CallStatus::Failed => Status::Failed,
+        CallStatus::Denied => Status::Denied,
+        CallStatus::Unknown => Status::Unknown,
+        CallStatus::Paused => {
+            server.paused.notify_one();
+            Status::Paused
+        }
+    };
+    let CallResult { message, call, approval, repeat, decisions, .. } = result;
+    Told {
+        status,
+        message,
+        call,
+        approval,
+        args: None,
+        idempotency_key: None,
+        repeat,
+        decisions: ruled(decisions),
+    }
+}
+
+pub(super) fn ruled(decisions: Vec<Decision>) -> Vec<Ruled> {
+    let ruled = |Decision { seam, verdict, reasons, rules, .. }| Ruled {
+        seam: seam.to_string(),
+        verdict: verdict.to_string(),
+        reasons,
+        rules,
+    };
+    decisions.into_iter().map(ruled).collect()
+}

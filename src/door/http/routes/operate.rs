@@ -1,0 +1,126 @@
+//! Unknown outcomes, budgets and the kill switch.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Object, object};
+use crate::contract::json;
+use crate::contract::text::clipped;
+use crate::door::http::auth::Caller;
+use crate::door::http::body::Name;
+use crate::door::http::problem::Code;
+use crate::door::http::table::{Answer, Nothing, Visit};
+use crate::gate::{Gate, Resolution};
+use crate::ledger::HaltTarget;
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Effects {
+    /// Oldest first, each as `effects list --json` prints it.
+    effects: Vec<Object>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Word {
+    happened: bool,
+    /// If it happened, what a repeat of the call is told.
+    result: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Resolved {
+    id: String,
+    tool: String,
+    happened: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Budgets {
+    /// Each as `budgets --json` prints it.
+    budgets: Vec<Object>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Halts {
+    /// Those in force, each as `halt --list --json` prints it.
+    halts: Vec<Object>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Switch {
+    scope: Reach,
+    /// The agent, principal or tool.
+    name: Option<Name>,
+    /// Why a halt is set, for the log.
+    reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Reach {
+    All,
+    Agent,
+    Principal,
+    Tool,
+}
+
+pub(super) async fn effects(visit: Visit, _: Nothing) -> Answer<Effects> {
+    let mut effects = visit.at_gate(|gate, _, _| Ok(gate.unknown_effects()?)).await?;
+    effects.retain(|effect| visit.caller.sees(effect.principal.as_ref()));
+    Ok(Effects { effects: objects(&effects) })
+}
+
+pub(super) async fn resolve(visit: Visit, Word { happened, result }: Word) -> Answer<Resolved> {
+    let resolution = match (happened, result) {
+        (true, result) => Resolution::confirmed(result),
+        (false, None) => Resolution::DidNotHappen,
+        (false, Some(_)) => {
+            return Err(Code::BadRequest.because("a call that did not happen has no `result`"));
+        }
+    };
+    let resolve = move |gate: &Gate, caller: &Caller, id: &str| {
+        let call = gate.store().read(|tx| tx.call(id))?;
+        let call = call.filter(|call| caller.sees(call.body.as_ref().map(|body| &body.principal)));
+        let call =
+            call.ok_or_else(|| Code::NotFound.because(format!("there is no call {}", clipped(id, 80))))?;
+        gate.resolve(id, resolution, &caller.principal)?;
+        Ok(Resolved { id: call.id, tool: call.tool, happened })
+    };
+    visit.at_gate(resolve).await
+}
+
+pub(super) async fn budgets(visit: Visit, _: Nothing) -> Answer<Budgets> {
+    let uses = visit.at_gate(|gate, caller, _| Ok(gate.budgets_within(caller.tenant())?)).await?;
+    Ok(Budgets { budgets: objects(&uses) })
+}
+
+pub(super) async fn halts(visit: Visit, _: Nothing) -> Answer<Halts> {
+    Ok(Halts { halts: objects(&visit.at_gate(|gate, _, _| Ok(gate.halts()?)).await?) })
+}
+
+pub(super) async fn halt(visit: Visit, switch: Switch) -> Answer<Halts> {
+    let (target, reason) = (target(switch.scope, switch.name)?, switch.reason.unwrap_or_default());
+    visit.at_gate(move |gate, caller, _| Ok(gate.halt(target, &caller.principal, &reason)?)).await?;
+    halts(visit, Nothing {}).await
+}
+
+pub(super) async fn lift(visit: Visit, switch: Switch) -> Answer<Halts> {
+    let target = target(switch.scope, switch.name)?;
+    visit.at_gate(move |gate, caller, _| Ok(gate.unhalt(target, &caller.principal)?)).await?;
+    halts(visit, Nothing {}).await
+}
+
+fn target(reach: Reach, name: Option<Name>) -> Answer<HaltTarget> {
+    match (reach, name) {
+        (Reach::All, None) => Ok(HaltTarget::All),
+        (Reach::Agent, Some(name)) => Ok(HaltTarget::Agent(name.0)),
+        (Reach::Principal, Some(name)) => Ok(HaltTarget::Principal(name.0)),
+        (Reach::Tool, Some(name)) => Ok(HaltTarget::Tool(name.0)),
+        _ => Err(Code::BadRequest.because("give a `name` with every `scope` but `all`")),
+    }
+}
+
+fn objects(items: &[impl Serialize]) -> Vec<Object> {
+    items.iter().map(|item| object(json::of(item))).collect()
+}

@@ -1,0 +1,168 @@
+//! The one list from which both the router and the OpenAPI document are made. A route cannot be
+//! added to it without saying who may use it.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, Query, Request, State};
+use axum::http::{HeaderValue, Method, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodFilter, get, on};
+use axum::{Json, RequestExt, Router};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::auth::{Caller, Need};
+use super::problem::{Code, Failure, Problem};
+use super::{Server, body};
+use crate::contract::json::{self, schema_of};
+use crate::contract::text::clipped;
+use crate::gate::Gate;
+
+pub(super) type Answer<T> = Result<T, Problem>;
+
+/// A request whose token has been checked, and may use the route.
+pub(super) struct Visit {
+    pub server: Arc<Server>,
+    pub caller: Caller,
+    /// The path's one parameter, if it has one.
+    pub id: String,
+}
+
+/// The input of a route that takes none.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Nothing {}
+
+#[derive(Default)]
+pub(super) struct Table {
+    router: Router<Arc<Server>>,
+    paths: Map<String, Value>,
+}
+
+impl Visit {
+    /// Runs `work` where it may wait for the store.
+    pub(super) async fn at_gate<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Gate, &Caller, &str) -> Answer<T> + Send + 'static,
+    ) -> Answer<T> {
+        let (caller, id) = (self.caller.clone(), self.id.clone());
+        self.server.harness.gate().blocking(move |gate| work(gate, &caller, &id)).await?
+    }
+}
+
+impl Table {
+    /// `route` is a method and a path. `In` is the query of a `GET`, and the body of a `POST`.
+    pub(super) fn add<In, Out, Running>(
+        mut self,
+        route: &'static str,
+        need: Need,
+        summary: &str,
+        handler: fn(Visit, In) -> Running,
+    ) -> Self
+    where
+        In: DeserializeOwned + JsonSchema + Send + 'static,
+        Out: Serialize + JsonSchema + Send + 'static,
+        Running: Future<Output = Answer<Out>> + Send + 'static,
+    {
+        let (method, path) = route.split_once(' ').unwrap_or_default();
+        let operation = operation(method, path, need, summary, schema_of::<In>(), schema_of::<Out>());
+        if let Some(item) = self.paths.entry(path).or_insert_with(|| json!({})).as_object_mut() {
+            item.insert(method.to_lowercase(), operation);
+        }
+        let serve = move |State(server): State<Arc<Server>>, request: Request| async move {
+            let answer = match receive(Arc::clone(&server), need, request).await {
+                Ok((visit, input)) => handler(visit, input).await,
+                Err(problem) => Err(problem),
+            };
+            if let Err(Problem { detail: Some(detail), .. }) = &answer {
+                server.warn(format!("{route}: {detail}"));
+            }
+            answer.map(Json).into_response()
+        };
+        let filter = if method == "GET" { MethodFilter::GET } else { MethodFilter::POST };
+        Self { router: self.router.route(path, on(filter, serve)), ..self }
+    }
+
+    pub(super) fn into_router(mut self, server: Arc<Server>) -> Router {
+        for (path, summary) in [("/healthz", "Whether the server is up"), ("/openapi.json", "This document")]
+        {
+            let responses = json!({"200": content(summary, json!({"type": "object"}))});
+            let open = json!({"get": {"summary": summary, "security": [], "responses": responses}});
+            self.paths.insert(path.into(), open);
+        }
+        let document = Arc::new(json!({
+            "openapi": "3.1.0",
+            "info": {"title": "Seamgate", "version": env!("CARGO_PKG_VERSION")},
+            "security": [{"bearer": []}],
+            "components": {
+                "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
+                "responses": {"Failure": content("What went wrong", schema_of::<Failure>())},
+            },
+            "paths": self.paths,
+        }));
+        self.router
+            .route("/healthz", get(async || Json(json!({"status": "ok"}))))
+            .route("/openapi.json", get(move || std::future::ready(Json(Arc::clone(&document)))))
+            .fallback(async || Code::NotFound.because("there is no such route; /openapi.json lists them"))
+            .method_not_allowed_fallback(async || {
+                Code::MethodNotAllowed.because("this route takes another method; see /openapi.json")
+            })
+            .layer(axum::middleware::map_response(keep_private))
+            .with_state(server)
+    }
+}
+
+/// The token comes first, so that no stranger's body is read.
+async fn receive<In: DeserializeOwned>(
+    server: Arc<Server>,
+    need: Need,
+    mut request: Request,
+) -> Answer<(Visit, In)> {
+    let caller = server.auth.authenticate(request.headers()).await?;
+    caller.require(need)?;
+    let bad = |problem: String| Code::BadRequest.because(clipped(&problem, 300));
+    let Path(mut ids) =
+        request.extract_parts::<Path<Vec<String>>>().await.map_err(|error| bad(error.body_text()))?;
+    let input = match request.method() == Method::POST {
+        true => body::read(request.into_body(), server.settings.client_timeout).await?,
+        false => Query::try_from_uri(request.uri()).map_err(|error| bad(error.body_text()))?.0,
+    };
+    Ok((Visit { server, caller, id: ids.pop().unwrap_or_default() }, input))
+}
+
+async fn keep_private(mut response: Response) -> Response {
+    let headers = response.headers_mut();
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+fn operation(method: &str, path: &str, need: Need, summary: &str, input: Value, output: Value) -> Value {
+    let in_path = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+    let in_path = in_path
+        .map(|name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}));
+    let query = input.get("properties").and_then(Value::as_object).filter(|_| method == "GET");
+    let in_query = query
+        .into_iter()
+        .flatten()
+        .map(|(name, schema)| json!({"name": name, "in": "query", "schema": schema}));
+    let words = path.split(['/', '-', '{', '}']).filter(|word| !matches!(*word, "" | "v1"));
+    let mut operation = json!({
+        "operationId": words.fold(method.to_lowercase(), |id, word| format!("{id}_{word}")),
+        "summary": summary,
+        "description": format!("Needs {need}."),
+        "x-scopes": json::of(&need.any_of),
+        "parameters": in_path.chain(in_query).collect::<Value>(),
+        "responses": {"200": content(summary, output), "default": {"$ref": "#/components/responses/Failure"}},
+    });
+    if let Some(fields) = operation.as_object_mut().filter(|_| method == "POST") {
+        fields.insert("requestBody".into(), content("A JSON object", input));
+    }
+    operation
+}
+
+fn content(description: &str, schema: Value) -> Value {
+    json!({"description": description, "content": {"application/json": {"schema": schema}}})
+}

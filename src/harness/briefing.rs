@@ -1,0 +1,62 @@
+//! What led up to a request for approval.
+
+use serde_json::{Value, json};
+
+use crate::agent::RunState;
+use crate::auditor::Told;
+use crate::contract::{Result, Seam};
+use crate::gate::{Gate, Scope};
+use crate::ledger::Approval;
+
+/// How many of the calls that led up to a request are shown.
+const STEPS_SHOWN: usize = 20;
+/// How many of the session's latest records are searched for them.
+const RECORDS_SEARCHED: usize = 400;
+
+pub(crate) struct Briefing {
+    pub task: Option<String>,
+    pub steps: Vec<Told>,
+}
+
+impl Briefing {
+    pub(crate) fn of(gate: &Gate, approval: &Approval) -> Result<Self> {
+        let task = approval.run.as_ref().and_then(|run| RunState::load(gate.store(), run).ok()?.task);
+        Ok(Self { task, steps: steps_before(gate, approval)? })
+    }
+
+    /// The request and this, as programs are shown them.
+    pub(crate) fn with(&self, approval: &Approval) -> Value {
+        let step = |told: &Told| {
+            let (entry, input) = (&told.record.entry, |pointer| told.body.pointer(pointer));
+            json!({
+                "seq": told.record.seq, "seam": entry.seam, "verdict": entry.verdict,
+                "tool": input("/input/tool/name"), "args": input("/input/args"), "result": input("/input/result/text"),
+            })
+        };
+        let mut shown = approval.summary();
+        if let Some(fields) = shown.as_object_mut() {
+            fields.insert("task".into(), json!(self.task));
+            fields.insert("steps".into(), self.steps.iter().map(step).collect());
+        }
+        shown
+    }
+}
+
+/// The decisions at the tool seams of the request's session, before it was opened.
+fn steps_before(gate: &Gate, approval: &Approval) -> Result<Vec<Told>> {
+    let scope = Scope { session: approval.session.clone(), ..Scope::of(approval.principal.clone()) };
+    let Some(session) = scope.session_key(gate.store()) else { return Ok(Vec::new()) };
+    let mut steps = Vec::new();
+    gate.store().read(|tx| {
+        tx.records_before_approval(&session, &approval.id, RECORDS_SEARCHED, |logged| {
+            let told = Told::read(&logged)?;
+            steps.extend(
+                (told.is_decision_at(Seam::BeforeTool) || told.is_decision_at(Seam::AfterTool))
+                    .then_some(told),
+            );
+            Ok(steps.len() < STEPS_SHOWN)
+        })
+    })?;
+    steps.reverse();
+    Ok(steps)
+}

@@ -1,0 +1,81 @@
+//! `[server]`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::Project;
+use super::schema::Span;
+use crate::contract::Result;
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ServerSection {
+    lease: Option<Span>,
+    client_timeout: Option<Span>,
+    pub jwt: Option<JwtSettings>,
+}
+
+pub(crate) struct ServerSettings {
+    /// How long a host may take to settle a call.
+    pub lease: Duration,
+    /// How long a client may take over its headers or its body, or leave an answer unread.
+    pub client_timeout: Duration,
+    pub jwt: Option<JwtSettings>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct JwtSettings {
+    pub issuer: String,
+    pub audience: String,
+    /// A URL, or a file.
+    pub jwks: String,
+    #[serde(default = "scope_prefix")]
+    pub scope_prefix: String,
+    #[serde(default)]
+    pub claims: ClaimNames,
+}
+
+/// Where in a JWT each part of the principal is.
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct ClaimNames {
+    pub id: String,
+    pub roles: String,
+    pub scopes: String,
+    pub tenant: Option<String>,
+    pub attrs: BTreeMap<String, String>,
+}
+
+fn scope_prefix() -> String {
+    "seamgate:".into()
+}
+
+impl Default for ClaimNames {
+    fn default() -> Self {
+        let (id, roles, scopes) = ("sub".into(), "roles".into(), "scope".into());
+        Self { id, roles, scopes, tenant: None, attrs: BTreeMap::new() }
+    }
+}
+
+impl Project {
+    pub(crate) fn server(&self) -> Result<ServerSettings> {
+        let ServerSection { lease, client_timeout, jwt } = &self.config.server;
+        let mut jwt = jwt.clone();
+        if let Some(jwt) = jwt.as_mut().filter(|jwt| !jwt.jwks.contains("://")) {
+            jwt.jwks = self.folder.join(&jwt.jwks).display().to_string();
+        }
+        let span = |key, given: &Option<Span>, default| match given
+            .map_or(Duration::from_secs(default), Into::into)
+        {
+            length if length > 30 * DAY => Err(self.mistake(key, "it may be at most 30 days")),
+            length => Ok(length),
+        };
+        let lease = span("server.lease", lease, 600)?;
+        Ok(ServerSettings { lease, client_timeout: span("server.client_timeout", client_timeout, 30)?, jwt })
+    }
+}
