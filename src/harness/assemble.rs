@@ -60,6 +60,12 @@ impl HarnessBuilder {
             .collect()
     }
 
+    /// With no tools at all, any name is taken as that of a tool with no schema, which a host runs.
+    pub(crate) fn open_if_empty(mut self) -> Self {
+        self.settings.undeclared_tools |= self.all_tools(&Weak::new()).is_empty();
+        self
+    }
+
     pub(crate) fn catalog(&self) -> Result<Catalog> {
         let tools = self.all_tools(&Weak::new());
         let names = || tools.iter().map(|tool| tool.spec().name.as_str());

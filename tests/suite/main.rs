@@ -29,6 +29,12 @@ mod hooks;
 mod hooks_claude_code;
 mod hooks_failures;
 mod hooks_install;
+#[cfg(feature = "server")]
+mod http_access;
+#[cfg(feature = "server")]
+mod http_calls;
+#[cfg(feature = "server")]
+mod http_jwt;
 mod layering;
 mod models_failures;
 mod models_mock;
@@ -50,6 +56,8 @@ mod retrieval;
 mod runtime;
 mod runtime_providers;
 mod sandbox;
+#[cfg(feature = "server")]
+mod served;
 mod shell_facts;
 mod shop;
 mod soak;

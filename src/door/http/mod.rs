@@ -47,9 +47,7 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn new(project: Project, tell: fn(News<'_>)) -> Result<Self> {
-        let (settings, mut builder) = (project.server()?, project.builder()?);
-        builder.settings.undeclared_tools |= builder.catalog()?.shapes().is_empty();
-        let harness = builder.build()?;
+        let (settings, harness) = (project.server()?, project.builder()?.open_if_empty().build()?);
         let auth = Authenticator::new(project, harness.gate().clone(), settings.jwt.clone())?;
         let (paused, tasks, interrupt) = Default::default();
         Ok(Self { harness, auth, settings, tell, paused, tasks, interrupt })
