@@ -1,0 +1,47 @@
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from ._errors import GateError
+
+Status = Literal["done", "failed", "denied", "paused", "unknown"]
+Outcome = Literal["done", "error", "did_not_happen", "unknown"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """What became of a call. `message` is all that the model may be given. True only if done."""
+
+    status: Status
+    message: str
+    approval: str | None = None
+
+    def __str__(self) -> str:
+        return self.message
+
+    def __bool__(self) -> bool:
+        return self.status == "done"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Permit:
+    """Leave to run a tool once, with exactly `args`. It must then be settled."""
+
+    call: str
+    args: dict[str, Any]
+    idempotency_key: str
+    principal: str | None = None
+
+
+def field(answer: Any, name: str, kind: type) -> Any:
+    """A part of the gate's answer. One that is missing must not pass for a verdict."""
+    value = answer.get(name) if isinstance(answer, dict) else None
+    if not isinstance(value, kind):
+        raise GateError(f"the answer has no valid `{name}`; check that the URL is that of `seamgate serve`")
+    return value
+
+
+def result_of(answer: dict[str, Any]) -> Result:
+    status = field(answer, "status", str)
+    if status not in get_args(Status):
+        raise GateError(f"the gate answered with the unknown status {status!r}; upgrade this package")
+    return Result(status=status, message=field(answer, "message", str), approval=answer.get("approval"))

@@ -1,0 +1,213 @@
+"""Seamgate as middleware for Microsoft Agent Framework."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from typing import Any
+
+from agent_framework import (
+    ChatContext,
+    ChatMiddleware,
+    ChatResponse,
+    ChatResponseUpdate,
+    Content,
+    FunctionInvocationContext,
+    FunctionMiddleware,
+    FunctionTool,
+    Message,
+    MiddlewareFailure,
+    MiddlewareTermination,
+    ResponseStream,
+)
+
+# The framework has no public way to tell that a tool did not start, or to ask for approval twice.
+from agent_framework._tools import (
+    _APPROVED_ARGUMENTS_CONTEXT_KEY,
+    _FunctionArgumentsChangedAfterApproval,
+    _FunctionArgumentValidationError,
+    _replacement_approval_request,
+)
+from agent_framework.exceptions import UserInputRequiredException
+from pydantic_core import to_jsonable_python
+
+from ._caller import default_session
+from ._errors import SeamgateError, Ungovernable
+from ._gate import Args, AsyncGate, Errors, Gate, as_text, execute_async
+from ._models import ModelSeams, Reply, Request, Text, parsed, withheld
+from ._results import Permit, Result
+
+__all__ = ["middleware"]
+
+Next = Callable[[], Awaitable[None]]
+
+_NOT_STARTED = (_FunctionArgumentValidationError, _FunctionArgumentsChangedAfterApproval)
+_SIGNALS = (
+    MiddlewareFailure,
+    MiddlewareTermination,
+    UserInputRequiredException,
+    _FunctionArgumentsChangedAfterApproval,
+)
+
+
+def middleware(gate: Gate, *, did_not_happen: Errors = ()) -> list[ChatMiddleware | FunctionMiddleware]:
+    """List these last, so that no other middleware stands between them and the tool or the model."""
+    return [_Model(gate), _Tools(gate, did_not_happen)]
+
+
+class _Tools(FunctionMiddleware):
+    def __init__(self, gate: Gate, did_not_happen: Errors) -> None:
+        self._gate, self._harmless = gate, (*did_not_happen, *_NOT_STARTED)
+
+    async def process(self, context: FunctionInvocationContext, call_next: Next) -> None:
+        asked = to_jsonable_python(context.arguments)
+        # Unlike the provider's call id, this is unique, and is kept while the call waits for approval.
+        identity = context.metadata.get("function_call_occurrence_id")
+
+        async def run(args: Args) -> str:
+            if args != asked:
+                context.arguments = args
+                answer = context.metadata.get("approval_response")
+                # Resuming our own pause is no one's consent to the original arguments.
+                if answer and "seamgate" in answer.function_call.additional_properties:
+                    context.metadata.pop(_APPROVED_ARGUMENTS_CONTEXT_KEY, None)
+            try:
+                await call_next()
+                return _text(context.result)
+            finally:
+                context.result = None
+
+        try:
+            with default_session(context.session and context.session.session_id):
+                result = await AsyncGate(self._gate).admit(context.function.name, asked, id=identity)
+                if isinstance(result, Permit):
+                    result = await execute_async(self._gate, result, run, self._harmless, _SIGNALS)
+        except SeamgateError as error:
+            # Any other exception would become a tool error, and the agent would carry on.
+            raise MiddlewareFailure(str(error)) from error
+        if result.status == "paused":
+            context.result = _approval_request(context, asked, identity, result)
+            raise MiddlewareTermination(result.message)
+        context.result = result.message
+
+
+def _approval_request(
+    context: FunctionInvocationContext, args: Args, id: str | None, pause: Result
+) -> Content:
+    about = {"seamgate": "paused", "message": pause.message, "approval": pause.approval}
+    call = Content.from_function_call(
+        context.metadata["call_id"],
+        context.function.name,
+        arguments=args,
+        id=id,
+        additional_properties={"seamgate": "paused"},
+    )
+    if "approval_response" in context.metadata:
+        request = _replacement_approval_request(call, dict(context.arguments), context.function)
+    else:
+        request = Content.from_function_approval_request(id or context.metadata["call_id"], call)
+    request.additional_properties.update(about)
+    return request
+
+
+def _text(result: object) -> str:
+    items = [result] if isinstance(result, Content) else result
+    if isinstance(items, list) and all(isinstance(item, Content) for item in items):
+        return "\n".join((item.text or "") if item.type == "text" else withheld(item.type) for item in items)
+    return as_text(result)
+
+
+class _Model(ChatMiddleware):
+    def __init__(self, gate: Gate) -> None:
+        self._seams = ModelSeams(gate)
+
+    async def process(self, context: ChatContext, call_next: Next) -> None:
+        options = dict(context.options or {})
+        client = context.client
+        model = str(options.get("model") or getattr(client, "model", None) or type(client).__name__)
+        with default_session(context.session and context.session.session_id):
+            context.options = await asyncio.to_thread(self._before, model, options, context.messages)
+            await call_next()
+            response = context.result
+            if isinstance(response, ResponseStream):
+                response = await response.get_final_response()
+            if response is None:
+                return
+            judged = await asyncio.to_thread(self._after, model, response, options.get("response_format"))
+
+        async def updates() -> AsyncIterator[ChatResponseUpdate]:
+            for update in judged.to_updates():
+                yield update
+
+        context.result = ResponseStream(updates(), finalizer=lambda _: judged) if context.stream else judged
+
+    def _before(self, model: str, options: Args, messages: Sequence[Message]) -> Args:
+        tools = options.get("tools") or []
+        for tool in tools:
+            if not isinstance(tool, FunctionTool) or tool.declaration_only:
+                name = tool.get("type") if isinstance(tool, dict) else getattr(tool, "name", None)
+                raise Ungovernable.tool(name or type(tool).__name__)
+        system, names = options.get("instructions") or "", [tool.name for tool in tools]
+        asked = Request(system, names, options.get("temperature"), options.get("max_tokens"))
+        judged, changed = self._seams.before(model, asked, list(_texts(messages)))
+        # In place, because the session's history is made of these same objects.
+        for text in changed:
+            if text.place.type == "text":
+                text.place.text = text.text
+            else:
+                text.place.result, text.place.items = text.text, [Content.from_text(text.text)]
+        for name, before, after in [
+            ("instructions", asked.system, judged.system),
+            ("temperature", asked.temperature, judged.temperature),
+            ("max_tokens", asked.max_output_tokens, judged.max_output_tokens),
+            ("tools", list(tools), [tool for tool in tools if tool.name in judged.tools]),
+        ]:
+            if before != after:
+                options[name] = after
+        return options
+
+    def _after(self, model: str, response: ChatResponse[Any], response_format: Any) -> ChatResponse[Any]:
+        contents = [content for message in response.messages for content in message.contents]
+        calls = [content for content in contents if content.type == "function_call"]
+        said = Reply(
+            "".join(content.text or "" for content in contents if content.type == "text"),
+            "".join(content.text or "" for content in contents if content.type == "text_reasoning"),
+            [(call.name or "", _arguments(call)) for call in calls],
+        )
+        usage = response.usage_details or {}
+        judged = self._seams.after(
+            model, said, (usage.get("input_token_count"), usage.get("output_token_count"))
+        )
+        if judged == said:
+            return response
+        # Built afresh, since the provider's raw response repeats what was masked.
+        kept = [Content.from_text(judged.text)] if judged.text else []
+        for call, (name, args) in zip(calls, judged.calls, strict=True):
+            kept.append(Content.from_function_call(call.call_id or "", name, arguments=args, id=call.id))
+        return ChatResponse(
+            messages=[Message("assistant", kept)],
+            response_id=response.response_id,
+            conversation_id=response.conversation_id,
+            model=response.model,
+            finish_reason=response.finish_reason,
+            usage_details=response.usage_details,
+            response_format=response_format,
+        )
+
+
+def _arguments(call: Content) -> Any:
+    given = call.arguments or {}
+    return parsed(given if isinstance(given, str) else json.dumps(to_jsonable_python(given)))
+
+
+def _texts(messages: Sequence[Message]) -> Iterator[Text]:
+    last = max((at for at, message in enumerate(messages) if message.role == "assistant"), default=-1)
+    tools: dict[str | None, str | None] = {}
+    for at, message in enumerate(messages):
+        for content in message.contents:
+            if content.type == "function_call":
+                tools[content.call_id] = content.name
+            elif content.type == "function_result":
+                yield Text("tool", as_text(content.result), content, tools.get(content.call_id), at < last)
+            elif content.type == "text" and message.role != "assistant":
+                role = "user" if message.role == "user" else "tool"
+                yield Text(role, content.text or "", content, answered=at < last)

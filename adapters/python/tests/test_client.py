@@ -1,0 +1,136 @@
+import asyncio
+import http.server
+import threading
+
+import pytest
+from conftest import Tool
+
+import seamgate
+
+
+def test_a_function_runs_with_the_judged_arguments_and_its_result_is_masked(gate):
+    @gate.tool()
+    def search(limit=500):
+        return {"limit": limit, "ssn": "536-22-1234"}
+
+    assert search().message == '{"limit": 10, "ssn": "[masked:ssn]"}'
+    with seamgate.caller("bob"):
+        denied = search(1)
+    assert (bool(denied), str(denied)) == (False, "DENIED by policy: no policy allows search")
+
+
+def test_an_async_method_waits_for_its_approval(gate, shop):
+    class Till:
+        paid = 0
+
+        @gate.tool("pay")
+        async def charge(self, amount):
+            self.paid += amount
+
+    till = Till()
+    paused = asyncio.run(till.charge(200))
+    assert (paused.status, till.paid, gate.approval(paused.approval)["tool"]) == ("paused", 0, "pay")
+    shop.approve(paused.approval)
+    assert asyncio.run(till.charge(200))
+    assert till.paid == 200
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "runs"),
+    [
+        (OSError("reset"), "unknown", 1),
+        (KeyError("x"), "failed", 2),
+        (seamgate.DidNotHappen("no"), "failed", 2),
+    ],
+)
+def test_only_a_declared_failure_lets_a_write_be_sent_again(gate, error, status, runs):
+    pay = Tool(error)
+    for _ in range(2):
+        assert gate.call("pay", {"amount": 1}, pay, did_not_happen=(KeyError,)).status == status
+    assert len(pay.ran) == runs
+
+
+@pytest.mark.parametrize("tool", ["pay", "search"])
+def test_an_exceptions_text_is_masked(gate, tool):
+    result = gate.call(tool, {"amount": 1} if tool == "pay" else {"limit": 1}, Tool(OSError("536-22-1234")))
+    assert not result
+    assert "536-22-1234" not in result.message
+
+
+def test_an_effect_is_sent_again_under_the_same_key(gate):
+    keys = []
+
+    @gate.tool()
+    def send():
+        keys.append(seamgate.idempotency_key())
+        if len(keys) == 1:
+            raise TimeoutError
+
+    assert [send().status for _ in range(3)] == ["unknown", "done", "done"]
+    assert keys[0] == keys[1] != keys[2]
+    with pytest.raises(LookupError):
+        seamgate.idempotency_key()
+
+
+def test_a_cancelled_call_is_recorded_as_unknown(gate, shop):
+    async def cancel():
+        started = asyncio.Event()
+
+        async def pay(_):
+            started.set()
+            await asyncio.Event().wait()
+
+        task = asyncio.create_task(seamgate.AsyncGate(gate).call("pay", {"amount": 1}, pay))
+        await started.wait()
+        task.cancel()
+        await task
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(cancel())
+    assert '"pay"' in shop.cli("effects", "list", "--json")
+
+
+def test_a_child_that_was_killed_mid_call_is_replaced(gate):
+    def kill(_):
+        gate._transport._process.kill()
+        gate._transport._process.wait()
+        return "paid"
+
+    assert gate.call("pay", {"amount": 1}, kill).message == "paid"
+
+
+def test_a_gate_that_cannot_start_says_why(shop, monkeypatch):
+    shop.config.write_text("[polcy]\n")
+    with pytest.raises(seamgate.Unreachable, match="polcy"):
+        seamgate.Gate(config=shop.config)
+    monkeypatch.setenv("SEAMGATE_BIN", str(shop.folder / "absent"))
+    with pytest.raises(seamgate.Unreachable, match="PATH"):
+        seamgate.Gate(config=shop.config)
+
+
+def test_a_gate_at_a_url_needs_its_token_and_must_be_up(gate):
+    remote, pay = gate._transport._remote, Tool()
+    url = remote._url.geturl()
+    with pytest.raises(seamgate.GateError, match="401"):
+        seamgate.Gate(url, token="wrong").call("pay", {"amount": 1}, pay)
+    client = seamgate.Gate(url, token=remote._token, principal="alice")
+    assert client.call("pay", {"amount": 2}, pay)
+    gate.close()
+    with pytest.raises(seamgate.Unreachable):
+        client.call("pay", {"amount": 3}, pay)
+    assert pay.ran == [{"amount": 2}]
+
+
+@pytest.mark.parametrize("answer", [b"<html>", b"{}", b'{"status": "permitted"}', b'{"status": "maybe"}'])
+def test_an_answer_that_is_no_verdict_runs_nothing(answer):
+    class Mock(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + answer)
+
+    pay = Tool()
+    with http.server.HTTPServer(("127.0.0.1", 0), Mock) as server:
+        threading.Thread(target=server.handle_request).start()
+        with pytest.raises(seamgate.GateError):
+            seamgate.Gate(f"http://127.0.0.1:{server.server_port}", token="t").call("pay", {}, pay)
+    assert not pay.ran
