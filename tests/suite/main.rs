@@ -50,6 +50,7 @@ mod policy_test;
 mod postgres;
 mod provenance;
 mod puppets;
+mod python;
 mod redaction;
 mod replay_transcripts;
 mod retrieval;
