@@ -266,7 +266,7 @@ class OpenAIAgents(Door):
             (pause.approval, pause.message) for pause in pauses(result).values()
         ]
         self.answer, self.history = result.final_output, result.to_input_list()
-        self.state = repr([item.to_input_item() for item in result.new_items])
+        self.state = repr([(item.raw_item, getattr(item, "output", None)) for item in result.new_items])
         return self
 
 

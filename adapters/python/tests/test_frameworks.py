@@ -73,7 +73,8 @@ def test_a_pause_suspends_and_the_approvers_edit_runs_once(door, shop):
     assert (tool.ran, len(agent.seen)) == ([{"amount": 5}], 1)
     shop.approve(approval, "--args", '{"amount": 150}')
     agent.resume()
-    assert (tool.ran, agent.results()) == ([{"amount": 5}, {"amount": 150}], ["paid", "paid"])
+    assert tool.ran == [{"amount": 5}, {"amount": 150}]
+    assert agent.results() == ["paid", 'An approver changed the arguments to {"amount":150}.\npaid']
 
 
 def test_resuming_is_not_approving(door, name, shop):

@@ -144,7 +144,7 @@ class SeamgateMiddleware(AgentMiddleware[Any, Any]):
             raise
         if response.structured_response is not None and result != response.result:
             raise Ungovernable("policy masked a reply whose structured response had already been parsed")
-        update = Command[Any](update={"messages": masked}) if masked else None
+        update: Command[Any] | None = Command(update={"messages": masked}) if masked else None
         return ExtendedModelResponse(replace(response, result=result), update)
 
     def _after(self, model: str, message: AIMessage) -> AIMessage:
@@ -237,7 +237,8 @@ class _Call:
         message = ToolMessage(result.message, tool_call_id=self._id, name=self.name, status=status)
         output = self._output
         # An artifact or a state update may repeat whatever was masked or withheld.
-        if output is None or not result or result.message != self._text:
+        # A line that the gate puts before the text, about an edit, hides nothing.
+        if output is None or not result or not f"\n{result.message}".endswith(f"\n{self._text}"):
             return message
         if isinstance(output, ToolMessage):
             return message.model_copy(update={"artifact": output.artifact})

@@ -158,13 +158,13 @@ class _Governed:
 
     async def _run(self, context: ToolContext[Any], args: Args) -> object:
         context.tool_arguments = json.dumps(args)
-        invoke = self._tool.on_invoke_tool
         try:
-            if hasattr(invoke, "prepare_arguments"):
-                invoke.prepare_arguments(context.tool_arguments, self._tool.name)
+            output = await self._tool.on_invoke_tool(context, context.tool_arguments)
         except ModelBehaviorError as error:
-            raise DidNotHappen(str(error)) from error
-        output = await invoke(context, context.tool_arguments)
+            # Only its words tell the SDK's check of the arguments from a failure inside the tool.
+            if str(error).startswith(f"Invalid JSON input for tool {self._tool.name}"):
+                raise DidNotHappen(str(error)) from error
+            raise
         parts = [_part(each) for each in (output if isinstance(output, list | tuple) else [output])]
         return "\n".join(filter(None, parts)) if parts and None not in parts else output
 
