@@ -266,7 +266,12 @@ class OpenAIAgents(Door):
             (pause.approval, pause.message) for pause in pauses(result).values()
         ]
         self.answer, self.history = result.final_output, result.to_input_list()
-        self.state = repr([(item.raw_item, getattr(item, "output", None)) for item in result.new_items])
+        self.state = repr(
+            [
+                (item.raw_item, getattr(item, "output", None))
+                for item in result.new_items
+            ]
+        )
         return self
 
 

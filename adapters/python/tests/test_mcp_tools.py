@@ -1,6 +1,7 @@
 """Tools that a framework fetches from an MCP server. Run as a script, this file is that server."""
 
 import asyncio
+import json
 import sys
 
 from mcp.server import MCPServer
@@ -17,7 +18,9 @@ def test_openai_agents(gate):
     door = OpenAIAgents(gate, SCRIPT, {})
 
     async def run():
-        async with MCPServerStdio({"command": sys.executable, "args": [__file__]}, client_session_timeout_seconds=60) as server:
+        async with MCPServerStdio(
+            {"command": sys.executable, "args": [__file__]}, client_session_timeout_seconds=60
+        ) as server:
             door.agent.mcp_servers = [server]
             return await Runner.run(door.agent, "Go.")
 
@@ -36,7 +39,7 @@ def test_agent_framework(gate):
             await door.agent.run("Go.", tools=server, session=door.session)
 
     asyncio.run(run())
-    assert door.results() == RESULTS
+    assert door.results() == [json.dumps({"result": RESULTS[0]}), RESULTS[1]]
     assert "536-22-1234" not in repr(door.session.to_dict())
 
 
