@@ -66,6 +66,11 @@ impl Error {
         self.nuance
     }
 
+    /// The same error, after what was being done.
+    pub(crate) fn about(self, doing: impl Display) -> Self {
+        Self::new(self.kind, format!("{doing}: {}", self.message))
+    }
+
     fn new(kind: ErrorKind, message: impl Display) -> Self {
         let message = message.to_string();
         Self { kind, nuance: None, message }

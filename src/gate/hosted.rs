@@ -107,7 +107,7 @@ impl Gate {
             _ => false,
         };
         match call.state {
-            _ if call.awaits_its_host() => {
+            _ if call.awaits_an_answer() => {
                 gate.try_settle(&request, call, gate.describe(&parsed, &parsed.args), outcome)
             }
             _ if is_told && body.text.is_some() => {
@@ -177,14 +177,6 @@ impl Work<'_> {
             return self.lapse(call, CallState::Unknown);
         }
         Ok(call)
-    }
-
-    /// A hosted call is read before the lock is taken, and another answer may have come since.
-    pub(super) fn require_unsettled(&self, call: &Call) -> Result<()> {
-        if call.hosted_until.is_none() || self.tx.call(&call.id)?.is_some_and(|now| now.awaits_its_host()) {
-            return Ok(());
-        }
-        Err(Error::conflict(format!("{} was settled meanwhile; ask again for its result", call.id)))
     }
 
     /// Ends the leases that are up, since no process is left to do it for each.

@@ -6,8 +6,9 @@ use super::admit::Parsed;
 use super::judge::Subject;
 use super::memory::put;
 use super::rule::Hold;
-use super::{CallRequest, CallResult, CallStatus, Gate, Scope, Ticket, Work};
-use crate::audit::Entry;
+use super::{Alert, CallRequest, CallResult, CallStatus, Gate, Scope, Ticket, Work};
+use crate::audit::{Entry, Kind};
+use crate::chain::GATE;
 use crate::contract::{Effect, Error, Result, Seam, ToolError, ToolResult, Verdict, json};
 use crate::ledger::{Binding, Call, CallBody, CallState};
 use crate::store::Origin;
@@ -53,7 +54,9 @@ impl Gate {
             body.is_error = result.is_error;
         }
         let (released, trace) = self.transact(&request.scope, |work| {
-            work.require_unsettled(&call)?;
+            if let Some(late) = work.too_late(&call)? {
+                return Ok(late);
+            }
             work.log_outcome(&call, None)?;
             match state {
                 CallState::Done => work.note_tool_ran(&call.tool)?,
@@ -177,6 +180,29 @@ impl Work<'_> {
         };
         self.tx.save_call(&call)?;
         Ok(result)
+    }
+
+    /// Once a lease has ended, someone may resolve the call or send it again before this answer comes.
+    fn too_late(&self, answered: &Call) -> Result<Option<CallResult>> {
+        let is_open = |call: &Call| call.attempt == answered.attempt && call.awaits_an_answer();
+        let Some(call) = self.tx.call(&answered.id)?.filter(|call| !is_open(call)) else { return Ok(None) };
+        let [told, recorded] = [answered, &call].map(|call| json::word(&call.state).replace('_', " "));
+        if told != recorded {
+            let message = format!(
+                "{} answered \"{told}\" after it had been recorded as \"{recorded}\"; check the other system",
+                call.id
+            );
+            let entry = Entry {
+                call: Some(call.id.clone()),
+                tool: Some(call.tool.clone()),
+                rules: vec![format!("{GATE}:late")],
+                ..self.entry(Kind::Alert, "raised")
+            };
+            self.tx.append(entry, &json!({"message": message}))?;
+            self.trace.borrow_mut().alerts.push(Alert { rule: format!("{GATE}:late"), message });
+            return Ok(Some(CallResult::unknown(&call, "its answer came too late")));
+        }
+        Ok(Some(self.without_result(&call)))
     }
 
     /// What can be said of a call without releasing anything that it returned.

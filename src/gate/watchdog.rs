@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::chain::{Answer, Finding, Input, Mounted, Phase, Runner};
+use crate::contract::lock;
 
 /// The Rego interpreter recurses deeply, most of all when it is built without optimisation.
 const STACK_BYTES: usize = 32 * 1024 * 1024;
@@ -33,10 +34,6 @@ struct Progress {
     /// When the policy that is running now was started.
     since: Instant,
     abandoned: bool,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Watchdog {

@@ -114,7 +114,7 @@ impl Call {
             .then(|| format!("{}.settler", self.lease()))
     }
 
-    pub(crate) fn awaits_its_host(&self) -> bool {
+    pub(crate) fn awaits_an_answer(&self) -> bool {
         matches!(self.state, CallState::InFlight | CallState::Unknown | CallState::Unsettled)
     }
 

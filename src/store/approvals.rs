@@ -88,7 +88,7 @@ impl Tx<'_> {
         self.execute("UPDATE approvals SET announced = 1 WHERE id = ?1", params![id]).map(drop)
     }
 
-    fn approvals(&self, filter: &str, values: &[&dyn rusqlite::ToSql]) -> Result<Vec<Approval>> {
+    fn approvals(&self, filter: &str, values: &[&dyn super::Bind]) -> Result<Vec<Approval>> {
         let sql = format!("SELECT body FROM approvals WHERE {filter}");
         self.all(&sql, values, |row| Ok(row.json::<Approval>(0)?.at(self.now)))
     }

@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use rust_decimal::Decimal;
 
-use super::sqlite::damaged;
+use super::handle::damaged;
 use super::{Row, Tx, params};
 use crate::contract::{Error, Result};
 

@@ -1,8 +1,8 @@
 //! Removing what people and models wrote. Ids and digests stay, so nothing can happen twice.
 
-use super::{Store, Tx, params};
+use super::{Tx, params};
 use crate::audit::Stretch;
-use crate::contract::{Error, Result};
+use crate::contract::Result;
 
 impl Tx<'_> {
     /// Puts a pointer to the record `by` in place of each payload in the stretch.
@@ -37,18 +37,5 @@ impl Tx<'_> {
     /// Takes a principal's name off their budgets, which stay as full as they were.
     pub(crate) fn erase_accounts(&self, principal: &str) -> Result<()> {
         self.execute("UPDATE accounts SET body = NULL WHERE principal = ?1", params![principal]).map(drop)
-    }
-}
-
-impl Store {
-    /// Rewrites the file and empties its write-ahead log, since both keep old copies of rows.
-    pub(crate) fn scrub(&self) -> Result<()> {
-        let emptied = self.outside_a_transaction(|connection| {
-            connection.execute_batch("VACUUM")?;
-            connection
-                .query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0))
-                .map(|busy| !busy)
-        })?;
-        emptied.then_some(()).ok_or_else(|| Error::failed("another process is still reading the store"))
     }
 }

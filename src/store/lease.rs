@@ -1,52 +1,76 @@
-//! Proof of life. A lease is a locked file, which the kernel unlocks the moment its holder dies.
+//! Proof of life. On one machine a lease is a locked file, which the kernel unlocks the moment its
+//! holder dies.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use super::Store;
-use crate::contract::{Error, Result};
+use crate::contract::{Error, Result, lock};
 
 pub(super) struct Leases {
-    /// `None` for a store in memory, which no other process can share.
-    folder: Option<PathBuf>,
+    among: Among,
     held_here: Mutex<BTreeSet<String>>,
+}
+
+/// Who else may hold a lease, and how that is known.
+enum Among {
+    /// A store in memory, which no other process can share.
+    Nobody,
+    Processes(PathBuf),
+    #[cfg(feature = "postgres")]
+    Machines(Arc<super::postgres::Registry>),
 }
 
 impl Leases {
     pub(super) fn in_folder(folder: PathBuf) -> Self {
-        Self { folder: Some(folder), held_here: Mutex::default() }
+        Self { among: Among::Processes(folder), held_here: Mutex::default() }
     }
 
     pub(super) fn in_memory() -> Self {
-        Self { folder: None, held_here: Mutex::default() }
+        Self { among: Among::Nobody, held_here: Mutex::default() }
     }
 
-    fn held_here(&self) -> MutexGuard<'_, BTreeSet<String>> {
-        self.held_here.lock().unwrap_or_else(PoisonError::into_inner)
+    #[cfg(feature = "postgres")]
+    pub(super) fn in_database(postgres: Arc<super::postgres::Postgres>) -> Result<Self> {
+        Ok(Self {
+            among: Among::Machines(super::postgres::Registry::start(postgres)?),
+            held_here: Mutex::default(),
+        })
     }
 
-    fn lock_file(&self, name: &str) -> io::Result<Option<Option<File>>> {
-        let Some(folder) = &self.folder else {
-            return Ok(Some(None));
-        };
-        fs::create_dir_all(folder)?;
-        let path = folder.join(name);
-        loop {
-            let file = File::options().append(true).create(true).open(&path)?;
-            match file.try_lock() {
-                Ok(()) => {}
-                Err(TryLockError::WouldBlock) => return Ok(None),
-                Err(TryLockError::Error(error)) => return Err(error),
-            }
-            // The last holder may have removed the file between our opening and locking it.
-            let locked = file.metadata()?.ino();
-            if fs::metadata(&path).is_ok_and(|named| named.ino() == locked) {
-                return Ok(Some(Some(file)));
-            }
+    /// `Some` if it was free, with its file if it has one.
+    fn take(&self, name: &str) -> Result<Option<Option<File>>> {
+        match &self.among {
+            Among::Nobody => Ok(Some(None)),
+            Among::Processes(folder) => lock_file(folder, name).map(|file| file.map(Some)).map_err(|error| {
+                Error::failed(format!(
+                    "cannot lock a file beside the store: {error}; check the folder's permissions"
+                ))
+            }),
+            #[cfg(feature = "postgres")]
+            Among::Machines(registry) => Ok(registry.take(name)?.then_some(None)),
+        }
+    }
+}
+
+fn lock_file(folder: &Path, name: &str) -> io::Result<Option<File>> {
+    let path = folder.join(name);
+    let open = || File::options().append(true).create(true).open(&path);
+    loop {
+        let file = open().or_else(|_| fs::create_dir_all(folder).and_then(|()| open()))?;
+        match file.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            Err(TryLockError::Error(error)) => return Err(error),
+        }
+        // The last holder may have removed the file between our opening and locking it.
+        let locked = file.metadata()?.ino();
+        if fs::metadata(&path).is_ok_and(|named| named.ino() == locked) {
+            return Ok(Some(file));
         }
     }
 }
@@ -73,27 +97,25 @@ impl std::fmt::Debug for Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if let Some(folder) = &self.leases.folder {
+        match &self.leases.among {
+            Among::Nobody => {}
             // A file left behind is unlocked, so it is only litter.
-            let _ = fs::remove_file(folder.join(&self.name));
+            Among::Processes(folder) => drop(fs::remove_file(folder.join(&self.name))),
+            #[cfg(feature = "postgres")]
+            Among::Machines(registry) => registry.release(&self.name),
         }
-        self.leases.held_here().remove(&self.name);
+        lock(&self.leases.held_here).remove(&self.name);
     }
 }
 
 impl Store {
     /// Takes the lease called `name`, which must be safe as a file name, unless it is held.
     pub(crate) fn try_lease(&self, name: &str) -> Result<Option<Lease>> {
-        let mut held_here = self.leases.held_here();
+        let mut held_here = lock(&self.leases.held_here);
         if held_here.contains(name) {
             return Ok(None);
         }
-        let locked = self.leases.lock_file(name).map_err(|error| {
-            Error::failed(format!(
-                "cannot lock a file beside the store: {error}; check the folder's permissions"
-            ))
-        })?;
-        Ok(locked.map(|file| {
+        Ok(self.leases.take(name)?.map(|file| {
             held_here.insert(name.into());
             Lease { leases: Arc::clone(&self.leases), name: name.into(), file }
         }))

@@ -1,12 +1,11 @@
 //! The hash chain, and the payloads and policy bundles that it commits to.
 
 use std::ops::Range;
-use std::path::PathBuf;
 
 use chrono::SecondsFormat;
 use serde_json::Value;
 
-use super::sqlite::{beside, damaged};
+use super::handle::damaged;
 use super::{Row, Store, Tx, params, random};
 use crate::audit::payload::Found;
 use crate::audit::{
@@ -46,11 +45,6 @@ impl Store {
     /// What a record of `tenant` has for it. No tenant has an empty name, so that stands for one unknown.
     pub(crate) fn tenant_pseudonym(&self, tenant: &str) -> Option<String> {
         (tenant != "default").then(|| self.keyed("tenant", &[tenant]))
-    }
-
-    /// Where the log's signing key is kept, unless the store is in memory.
-    pub(crate) fn key_path(&self) -> Option<PathBuf> {
-        self.path().map(|path| beside(path, "key"))
     }
 }
 
@@ -122,7 +116,7 @@ impl Tx<'_> {
     ) -> Result<()> {
         let [start, end] = [seqs.start, seqs.end].map(|seq| i64::try_from(seq).unwrap_or(i64::MAX));
         // Two statements, so that the one for a run uses its index.
-        let of_run = if run.is_some() { "r.run = ?3" } else { "?3 IS NULL" };
+        let of_run = if run.is_some() { "r.run = ?3" } else { "CAST(?3 AS TEXT) IS NULL" };
         let order = if latest_first { "DESC" } else { "ASC" };
         let sql = format!("{LOGGED} WHERE r.seq >= ?1 AND r.seq < ?2 AND {of_run} ORDER BY r.seq {order}");
         self.scan(&sql, params![start, end, run], |row| visit(logged(&row)?))

@@ -1,28 +1,39 @@
 //! Durable state. The log and the ledger share one database, so they commit together.
 
 mod approvals;
+mod bind;
 mod calls;
 mod charges;
 mod erase;
 mod halts;
+mod handle;
 mod lease;
+mod location;
 mod log;
 mod marks;
 mod notes;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod publication;
 mod schema;
 mod sessions;
 mod sqlite;
 mod tokens;
+mod transfer;
+mod tx;
 
+use bind::{Bind, params};
 pub(crate) use charges::Account;
+pub(crate) use handle::Store;
 pub(crate) use lease::Lease;
+pub(crate) use location::Location;
+pub use location::PostgresStore;
 pub(crate) use log::{Head, Logged};
 pub(crate) use marks::{Keep, Origin};
 pub(crate) use notes::Note;
 pub(crate) use publication::Publication;
 pub(crate) use sessions::{Owner, session_lease};
-pub(crate) use sqlite::{Row, Store, Tx, params};
+pub(crate) use tx::{Row, Tx};
 
 use crate::contract::{Error, Result};
 

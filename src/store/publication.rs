@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::Tx;
-use super::sqlite::damaged;
+use super::handle::damaged;
 use crate::contract::{Result, json};
 
 const NAME: &str = "publication";

@@ -1,6 +1,6 @@
 //! The tables, and the steps that bring an older store up to date.
 
-use super::sqlite::damaged;
+use super::handle::{Access, damaged};
 use super::{Store, Tx, params, random};
 use crate::audit::Hash;
 use crate::contract::{Error, Result};
@@ -11,11 +11,11 @@ const MIGRATIONS: &[&str] = &[include_str!("schema/1.sql")];
 /// Brings the store up to date, and returns its secret.
 pub(super) fn migrate(store: &Store) -> Result<[u8; 32]> {
     if store.read(version)? < MIGRATIONS.len() {
-        store.write(|tx| {
+        store.transact(Access::Create, |tx| {
             // Read again: another process may have got here first.
             let from = version(tx)?;
             for step in MIGRATIONS.iter().skip(from) {
-                tx.execute_script(step)?;
+                tx.define(step)?;
             }
             if from == 0 {
                 tx.set_meta("secret", &hex::encode(random::<32>()?))?;
@@ -32,13 +32,12 @@ pub(super) fn migrate(store: &Store) -> Result<[u8; 32]> {
 }
 
 fn version(tx: &Tx<'_>) -> Result<usize> {
-    let tables: Vec<String> =
-        tx.all("SELECT name FROM sqlite_schema WHERE type = 'table'", &[], |row| row.get(0))?;
+    let tables = tx.tables()?;
     if tables.is_empty() {
         return Ok(0);
     }
     if !tables.iter().any(|name| name == "seamgate_meta") {
-        return Err(Error::failed("it is some other program's database; point `store.url` at a new file"));
+        return Err(Error::failed("it is some other program's database; choose a new file or schema"));
     }
     let version: usize = tx.meta("version")?.unwrap_or_default().parse().map_err(damaged)?;
     if version > MIGRATIONS.len() {

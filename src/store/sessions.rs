@@ -59,7 +59,7 @@ impl Tx<'_> {
     pub(crate) fn state(&self, session: &str, part: &str, narrowed: &[&str]) -> Result<Vec<StateEntry>> {
         let digests: Vec<_> = narrowed.iter().map(|name| self.store.keyed("state", &[name])).collect();
         let mut sql = String::from("SELECT body FROM session_state WHERE session = ?1 AND part = ?2");
-        let mut values: Vec<&dyn rusqlite::ToSql> = vec![&session, &part];
+        let mut values: Vec<&dyn super::Bind> = vec![&session, &part];
         for (digest, filter) in digests.iter().zip([" AND collection = ?3", " AND key = ?4"]) {
             sql.push_str(filter);
             values.push(digest);

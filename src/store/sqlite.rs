@@ -1,131 +1,175 @@
-//! The SQLite driver. The rest of the store speaks plain SQL through [`Tx`].
+//! The SQLite driver. Writers that queue up share one commit, and so one wait for the disk.
 
 use std::fs::{DirBuilder, OpenOptions};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use chrono::{DateTime, Utc};
-use rusqlite::types::{FromSql, ToSql};
-use rusqlite::{Connection, ErrorCode, TransactionBehavior};
-use serde::de::DeserializeOwned;
+use rusqlite::{Connection, ErrorCode};
 
-use super::lease::Leases;
-use super::schema;
-use crate::contract::{Error, Result};
+use crate::contract::{Error, Result, lock};
 
-pub(crate) use rusqlite::params;
-
-/// How long a writer waits for the others before its call is refused.
+/// How long a writer waits for other processes before its call is refused.
 const LOCK_WAIT: Duration = Duration::from_secs(30);
+/// How long a transaction takes on more writers. Its first writer, and other processes, wait meanwhile.
+const GROUP_TIME: Duration = Duration::from_millis(10);
+const IDLE_READERS: usize = 4;
 
-type Clock = Box<dyn Fn() -> DateTime<Utc> + Send + Sync>;
-
-pub(crate) struct Store {
-    connection: Mutex<Connection>,
+pub(super) struct Sqlite {
+    /// `None` for a store in memory, whose one connection also reads.
     path: Option<PathBuf>,
-    pub(super) leases: Arc<Leases>,
-    /// Keys the pseudonyms and digests, so that they cannot be guessed from an export.
-    secret: [u8; 32],
-    clock: Clock,
+    readers: Mutex<Vec<Connection>>,
+    writer: Mutex<Writer>,
+    /// How many threads are waiting for `writer`. Each will commit an open group, or join it.
+    queued: AtomicUsize,
 }
 
-impl Store {
-    /// Opens the store at `path`, creating it for its owner alone if it is not there.
-    pub(crate) fn open(path: &Path) -> Result<Self> {
-        let context = |cause: &dyn std::fmt::Display| {
-            Error::failed(format!("cannot open the store at {}: {cause}", path.display()))
-        };
+struct Writer {
+    connection: Connection,
+    group: Option<Group>,
+}
+
+/// An open transaction, whose writers wait to hear that it has committed.
+struct Group {
+    began: Instant,
+    committed: Arc<OnceLock<Result<()>>>,
+}
+
+impl Sqlite {
+    /// Creates the file for its owner alone if it is not there. Also gives its real path.
+    pub(super) fn open(path: &Path) -> Result<(Self, PathBuf)> {
         if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
-            DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|error| context(&error))?;
+            DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(Error::failed)?;
         }
         // Only when it is new: closing any handle to the file drops this process's SQLite locks.
         match OpenOptions::new().write(true).create_new(true).mode(0o600).open(path) {
-            Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => return Err(context(&error)),
+            Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => {
+                return Err(Error::failed(error));
+            }
             created => drop(created),
         }
         // Processes that reach one file by different paths must agree on where its leases are.
-        let path = path.canonicalize().map_err(|error| context(&error))?;
-        let connection = connect(&path).map_err(|error| context(&error))?;
-        let leases = Leases::in_folder(beside(&path, "leases"));
-        Self::prepare(connection, Some(path), leases).map_err(|error| context(&error))
+        let path = path.canonicalize().map_err(Error::failed)?;
+        Ok((Self::new(connect(&path).map_err(Error::failed)?, Some(path.clone())), path))
     }
 
-    /// A store that forgets everything when it is dropped.
-    pub(crate) fn in_memory() -> Result<Self> {
-        Self::prepare(Connection::open_in_memory()?, None, Leases::in_memory())
+    pub(super) fn in_memory() -> Result<Self> {
+        Ok(Self::new(Connection::open_in_memory()?, None))
     }
 
-    fn prepare(connection: Connection, path: Option<PathBuf>, leases: Leases) -> Result<Self> {
+    fn new(connection: Connection, path: Option<PathBuf>) -> Self {
         connection.set_prepared_statement_cache_capacity(64);
-        let mut store = Self {
-            connection: Mutex::new(connection),
+        Self {
             path,
-            leases: Arc::new(leases),
-            secret: [0; 32],
-            clock: Box::new(Utc::now),
-        };
-        store.secret = schema::migrate(&store)?;
-        Ok(store)
-    }
-
-    /// The same store, for a long read that must not keep this process's decisions waiting.
-    pub(crate) fn another_connection(&self) -> Result<Self> {
-        Self::open(self.path().ok_or_else(|| Error::failed("a store in memory has only one connection"))?)
-    }
-
-    pub(crate) fn with_clock(mut self, clock: impl Fn() -> DateTime<Utc> + Send + Sync + 'static) -> Self {
-        self.clock = Box::new(clock);
-        self
-    }
-
-    pub(crate) fn path(&self) -> Option<&Path> {
-        self.path.as_deref()
-    }
-
-    pub(crate) fn now(&self) -> DateTime<Utc> {
-        (self.clock)()
-    }
-
-    /// A digest of `parts` that only holders of this store can compute.
-    pub(crate) fn keyed(&self, purpose: &str, parts: &[&str]) -> String {
-        let mut hasher = blake3::Hasher::new_keyed(&self.secret);
-        for part in [purpose].iter().chain(parts) {
-            hasher.update(&(part.len() as u64).to_be_bytes()).update(part.as_bytes());
+            readers: Mutex::default(),
+            writer: Mutex::new(Writer { connection, group: None }),
+            queued: 0.into(),
         }
-        hasher.finalize().to_hex().chars().take(32).collect()
     }
 
-    /// Runs `work` as the only writer among all processes. It commits durably, or not at all.
-    pub(crate) fn write<T>(&self, work: impl FnOnce(&Tx<'_>) -> Result<T>) -> Result<T> {
-        self.transact(TransactionBehavior::Immediate, work)
+    pub(super) fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let Some(path) = &self.path else { return self.write(work) };
+        let idle = lock(&self.readers).pop();
+        let mut connection = idle.map_or_else(|| connect(path), Ok)?;
+        let value = work(&*connection.transaction()?);
+        let mut readers = lock(&self.readers);
+        if readers.len() < IDLE_READERS {
+            readers.push(connection);
+        }
+        value
     }
 
-    /// Runs `work` on one snapshot, without holding up other processes.
-    pub(crate) fn read<T>(&self, work: impl FnOnce(&Tx<'_>) -> Result<T>) -> Result<T> {
-        self.transact(TransactionBehavior::Deferred, work)
+    pub(super) fn write<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        self.queued.fetch_add(1, Ordering::SeqCst);
+        let mut writer = lock(&self.writer);
+        self.queued.fetch_sub(1, Ordering::SeqCst);
+
+        let is_first = writer.group.is_none();
+        let (began, committed) = writer.join()?;
+        let connection = &writer.connection;
+        let done = catch_unwind(AssertUnwindSafe(|| {
+            if is_first { work(connection) } else { undoable(connection, work) }
+        }));
+        let succeeded = matches!(done, Ok(Ok(_)));
+        // After some failures, such as a full disk, SQLite has rolled the whole transaction back.
+        if (is_first && !succeeded) || connection.is_autocommit() {
+            writer.end(Err(Error::failed("the store failed while writing for another call")));
+        } else if self.path.is_none()
+            || self.queued.load(Ordering::SeqCst) == 0
+            || began.elapsed() > GROUP_TIME
+        {
+            writer.commit();
+        }
+        drop(writer);
+        let value = done.unwrap_or_else(|panic| resume_unwind(panic))?;
+        committed.wait().clone().map(|()| value)
     }
 
-    pub(super) fn outside_a_transaction<T>(
-        &self,
-        work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
-    ) -> Result<T> {
-        Ok(work(&self.connection.lock().unwrap_or_else(PoisonError::into_inner))?)
+    /// Rewrites the file, and empties its write-ahead log.
+    pub(super) fn scrub(&self) -> Result<()> {
+        let mut writer = lock(&self.writer);
+        writer.commit();
+        writer.connection.execute_batch("VACUUM")?;
+        match writer.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))? {
+            true => Err(Error::failed("another process is still reading the store")),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Writer {
+    fn join(&mut self) -> Result<(Instant, Arc<OnceLock<Result<()>>>)> {
+        if self.group.is_none() {
+            run(&self.connection, "BEGIN IMMEDIATE")?;
+        }
+        let group =
+            self.group.get_or_insert_with(|| Group { began: Instant::now(), committed: Arc::default() });
+        Ok((group.began, Arc::clone(&group.committed)))
     }
 
-    fn transact<T>(
-        &self,
-        behaviour: TransactionBehavior,
-        work: impl FnOnce(&Tx<'_>) -> Result<T>,
-    ) -> Result<T> {
-        // A panic rolls its transaction back on the way out, so the connection is still sound.
-        let mut connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
-        let transaction = connection.transaction_with_behavior(behaviour)?;
-        let value = work(&Tx { connection: &transaction, store: self, now: self.now() })?;
-        transaction.commit()?;
-        Ok(value)
+    fn commit(&mut self) {
+        if self.group.is_some() {
+            self.end(run(&self.connection, "COMMIT"));
+        }
     }
+
+    fn end(&mut self, outcome: Result<()>) {
+        if !self.connection.is_autocommit() {
+            // If even this fails, the next `BEGIN` does too, and so nothing more is written.
+            let _ = run(&self.connection, "ROLLBACK");
+        }
+        self.group.take().map(|group| group.committed.set(outcome));
+    }
+}
+
+fn run(connection: &Connection, sql: &str) -> Result<()> {
+    Ok(connection.prepare_cached(sql)?.execute([]).map(drop)?)
+}
+
+/// Does `work` inside others' transaction, so that its failure or panic takes nothing of theirs.
+fn undoable<T>(connection: &Connection, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+    struct Undo<'a>(Option<&'a Connection>);
+
+    impl Drop for Undo<'_> {
+        fn drop(&mut self) {
+            if let Some(connection) = self.0
+                && connection.execute_batch("ROLLBACK TO work; RELEASE work").is_err()
+            {
+                // Half of the work must not be committed with the rest.
+                let _ = run(connection, "ROLLBACK");
+            }
+        }
+    }
+
+    run(connection, "SAVEPOINT work")?;
+    let mut undo = Undo(Some(connection));
+    let value = work(connection)?;
+    run(connection, "RELEASE work")?;
+    undo.0 = None;
+    Ok(value)
 }
 
 /// `store.db` and `leases` give `store.db-leases`.
@@ -154,91 +198,6 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     connection.pragma_update(None, "synchronous", "FULL")?;
     connection.pragma_update(None, "fullfsync", "ON")?;
     Ok(connection)
-}
-
-/// One transaction.
-pub(crate) struct Tx<'a> {
-    connection: &'a Connection,
-    pub store: &'a Store,
-    /// Read once the transaction has begun, so that it follows the order of the log.
-    pub now: DateTime<Utc>,
-}
-
-impl Tx<'_> {
-    /// Runs one statement, and says how many rows it changed.
-    pub(super) fn execute(&self, sql: &str, values: &[&dyn ToSql]) -> Result<usize> {
-        Ok(self.connection.prepare_cached(sql)?.execute(values)?)
-    }
-
-    pub(super) fn execute_script(&self, sql: &str) -> Result<()> {
-        Ok(self.connection.execute_batch(sql)?)
-    }
-
-    /// Visits each row in turn, in constant memory, until `visit` returns false.
-    pub(super) fn scan(
-        &self,
-        sql: &str,
-        values: &[&dyn ToSql],
-        mut visit: impl FnMut(Row<'_>) -> Result<bool>,
-    ) -> Result<()> {
-        let mut statement = self.connection.prepare_cached(sql)?;
-        let mut rows = statement.query(values)?;
-        while let Some(row) = rows.next()? {
-            if !visit(Row(row))? {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn all<T>(
-        &self,
-        sql: &str,
-        values: &[&dyn ToSql],
-        read: impl Fn(Row<'_>) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        let mut found = Vec::new();
-        self.scan(sql, values, |row| {
-            found.push(read(row)?);
-            Ok(true)
-        })?;
-        Ok(found)
-    }
-
-    pub(super) fn first<T>(
-        &self,
-        sql: &str,
-        values: &[&dyn ToSql],
-        read: impl Fn(Row<'_>) -> Result<T>,
-    ) -> Result<Option<T>> {
-        let mut found = None;
-        self.scan(sql, values, |row| {
-            found = Some(read(row)?);
-            Ok(false)
-        })?;
-        Ok(found)
-    }
-}
-
-pub(crate) struct Row<'a>(&'a rusqlite::Row<'a>);
-
-impl<'a> Row<'a> {
-    pub(super) fn get<T: FromSql>(&self, column: usize) -> Result<T> {
-        Ok(self.0.get(column)?)
-    }
-
-    /// A text or blob column's bytes without a copy, or `None` for NULL.
-    pub(super) fn bytes(&self, column: usize) -> Result<Option<&'a [u8]>> {
-        self.0.get_ref(column)?.as_bytes_or_null().map_err(damaged)
-    }
-
-    pub(super) fn json<T: DeserializeOwned>(&self, column: usize) -> Result<T> {
-        serde_json::from_slice(self.bytes(column)?.unwrap_or(b"null")).map_err(damaged)
-    }
-}
-
-pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
-    Error::failed(format!("the store holds a row that cannot be read ({cause}); restore it from a backup"))
 }
 
 impl From<rusqlite::Error> for Error {

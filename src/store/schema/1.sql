@@ -68,3 +68,6 @@ CREATE TABLE notes (
     principal TEXT NOT NULL, name TEXT NOT NULL, seq INTEGER NOT NULL, run TEXT, body TEXT NOT NULL,
     PRIMARY KEY (principal, name)
 );
+
+-- Who is alive, in PostgreSQL. `until` is in microseconds. SQLite's leases are locked files.
+CREATE TABLE leases (name TEXT PRIMARY KEY, holder TEXT NOT NULL, until INTEGER NOT NULL);

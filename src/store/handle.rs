@@ -1,0 +1,144 @@
+//! An open store, on either database.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+
+use super::lease::Leases;
+#[cfg(feature = "postgres")]
+use super::postgres::Postgres;
+use super::sqlite::{Sqlite, beside};
+use super::tx::{Link, Tx};
+use super::{Location, schema};
+use crate::contract::{Error, Result};
+
+type Clock = Box<dyn Fn() -> DateTime<Utc> + Send + Sync>;
+
+pub(crate) struct Store {
+    pub(super) database: Database,
+    pub(super) leases: Arc<Leases>,
+    /// Where the log's signing key is kept, unless the store is in memory.
+    key_path: Option<PathBuf>,
+    /// Keys the pseudonyms and digests, so that they cannot be guessed from an export.
+    secret: [u8; 32],
+    clock: Option<Clock>,
+}
+
+pub(super) enum Database {
+    Sqlite(Box<Sqlite>),
+    #[cfg(feature = "postgres")]
+    Postgres(Arc<Postgres>),
+}
+
+impl Store {
+    /// Opens the store, creating it if it is not there.
+    pub(crate) fn at(location: &Location) -> Result<Self> {
+        let opened = || match location {
+            Location::Memory => {
+                Self::prepare(Database::Sqlite(Sqlite::in_memory()?.into()), Leases::in_memory(), None)
+            }
+            Location::File(path) => {
+                let (sqlite, path) = Sqlite::open(path)?;
+                let leases = Leases::in_folder(beside(&path, "leases"));
+                Self::prepare(Database::Sqlite(sqlite.into()), leases, Some(beside(&path, "key")))
+            }
+            #[cfg(feature = "postgres")]
+            Location::Postgres(settings) => {
+                let postgres = Arc::new(Postgres::new(settings)?);
+                let leases = Leases::in_database(Arc::clone(&postgres))?;
+                Self::prepare(Database::Postgres(postgres), leases, Some(settings.key_file.clone()))
+            }
+            #[cfg(not(feature = "postgres"))]
+            Location::Postgres(_) => Err(Error::config("this build lacks the `postgres` feature")),
+        };
+        opened().map_err(|error| error.about(format!("cannot open the store {location}")))
+    }
+
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        Self::at(&Location::File(path.into()))
+    }
+
+    /// A store that forgets everything when it is dropped.
+    pub(crate) fn in_memory() -> Result<Self> {
+        Self::at(&Location::Memory)
+    }
+
+    fn prepare(database: Database, leases: Leases, key_path: Option<PathBuf>) -> Result<Self> {
+        let mut store = Self { database, leases: Arc::new(leases), key_path, secret: [0; 32], clock: None };
+        store.secret = schema::migrate(&store)?;
+        Ok(store)
+    }
+
+    pub(crate) fn with_clock(self, clock: impl Fn() -> DateTime<Utc> + Send + Sync + 'static) -> Self {
+        Self { clock: Some(Box::new(clock)), ..self }
+    }
+
+    pub(crate) fn key_path(&self) -> Option<PathBuf> {
+        self.key_path.clone()
+    }
+
+    /// The time as the database has it.
+    pub(crate) fn now(&self) -> DateTime<Utc> {
+        match (&self.clock, &self.database) {
+            (Some(clock), _) => clock(),
+            (None, Database::Sqlite(_)) => Utc::now(),
+            #[cfg(feature = "postgres")]
+            (None, Database::Postgres(postgres)) => postgres.now(),
+        }
+    }
+
+    /// A digest of `parts` that only holders of this store can compute.
+    pub(crate) fn keyed(&self, purpose: &str, parts: &[&str]) -> String {
+        let mut hasher = blake3::Hasher::new_keyed(&self.secret);
+        for part in [purpose].iter().chain(parts) {
+            hasher.update(&(part.len() as u64).to_be_bytes()).update(part.as_bytes());
+        }
+        hasher.finalize().to_hex().chars().take(32).collect()
+    }
+
+    /// Runs `work` as the only writer among all processes. It commits durably, or not at all.
+    pub(crate) fn write<T>(&self, work: impl FnOnce(&Tx<'_>) -> Result<T>) -> Result<T> {
+        self.transact(Access::Write, work)
+    }
+
+    /// Runs `work` on one snapshot, without holding up writers.
+    pub(crate) fn read<T>(&self, work: impl FnOnce(&Tx<'_>) -> Result<T>) -> Result<T> {
+        self.transact(Access::Read, work)
+    }
+
+    pub(super) fn transact<T>(&self, access: Access, work: impl FnOnce(&Tx<'_>) -> Result<T>) -> Result<T> {
+        let work = |link: Link<'_>, now| work(&Tx { link, store: self, now });
+        match &self.database {
+            Database::Sqlite(sqlite) => {
+                let work = |connection: &rusqlite::Connection| work(Link::Sqlite(connection), self.now());
+                if access == Access::Read { sqlite.read(work) } else { sqlite.write(work) }
+            }
+            #[cfg(feature = "postgres")]
+            Database::Postgres(postgres) => {
+                postgres.transact(access, |session, now| work(Link::Postgres(session), now))
+            }
+        }
+    }
+
+    /// Rewrites the store's files, which keep old copies of rows.
+    pub(crate) fn scrub(&self) -> Result<()> {
+        match &self.database {
+            Database::Sqlite(sqlite) => sqlite.scrub(),
+            #[cfg(feature = "postgres")]
+            Database::Postgres(postgres) => postgres.scrub(&self.read(|tx| tx.tables())?),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    Read,
+    Write,
+    /// As the only writer, when the tables may not be there yet.
+    Create,
+}
+
+pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::failed(format!("the store holds a row that cannot be read ({cause}); restore it from a backup"))
+}
