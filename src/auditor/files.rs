@@ -61,3 +61,9 @@ pub(super) fn sync_folder(folder: &Path) -> io::Result<()> {
 pub(super) fn cannot(verb: &str, path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| Error::failed(format!("cannot {verb} {}: {error}", path.display()))
 }
+
+/// Makes `folder` for its owner alone, unless it is there.
+pub(super) fn private_folder(folder: &Path) -> io::Result<()> {
+    use std::os::unix::fs::DirBuilderExt;
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}

@@ -117,6 +117,7 @@ pub(super) fn read(path: &Path) -> Result<Option<SigningKey>> {
 /// The file appears whole or not at all, and is its owner's alone from the start.
 pub(super) fn write(path: &Path, key: &SigningKey) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
+    files::private_folder(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     writeln!(file, "{}", key.reveal())?;
     file.as_file().sync_all()?;

@@ -12,7 +12,7 @@ use crate::contract::text::{did_you_mean, without_bom};
 use crate::contract::{Error, Principal, Result};
 use crate::harness::Harness;
 use crate::harness::config::Project;
-use crate::store::Store;
+use crate::store::{Location, Store};
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Common options")]
@@ -54,14 +54,16 @@ impl Context {
 
     /// The configured store, which must already exist.
     pub(super) fn existing_store(&self) -> Result<Store> {
-        let path = self.project()?.store_path()?;
-        if !path.exists() {
+        let location = self.project()?.store_location()?;
+        if let Location::File(path) = &location
+            && !path.exists()
+        {
             return Err(Error::failed(format!(
                 "there is no store at {}: nothing has run yet, or it was removed",
                 path.display()
             )));
         }
-        Store::open(&path)
+        Store::at(&location)
     }
 
     /// A harness for an operator's command. A policy that does not load must not disable the kill

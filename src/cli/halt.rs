@@ -69,7 +69,7 @@ pub(super) fn unhalt(context: &Context, target: Target) -> Result<Exit> {
 fn open(context: &Context) -> Result<(Project, Harness)> {
     context.operate().or_else(|error| {
         let project = context.project()?;
-        let harness = Harness::builder().store(project.store_path()?).build()?;
+        let harness = Harness::builder().store_at(project.store_location()?).build()?;
         diagnose(WAIT, "warning", format!("going on with the store alone: {error}"));
         Ok((project, harness))
     })

@@ -16,6 +16,7 @@ mod policy;
 mod run;
 #[cfg(feature = "server")]
 mod serve;
+mod store;
 mod tokens;
 mod when;
 
@@ -80,6 +81,9 @@ enum Command {
     /// Export, verify and read the audit log
     #[command(subcommand)]
     Audit(audit::Command),
+    /// Move the store to PostgreSQL
+    #[command(subcommand)]
+    Store(store::Command),
 }
 
 /// Runs the command line.
@@ -109,6 +113,7 @@ fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Unhalt(target) => halt::unhalt(context, target),
         Command::Hook(command) => hook::run(context, command),
         Command::Policy(command) => policy::run(context, command),
+        Command::Store(command) => store::run(context, command),
         Command::Audit(command) => audit::run(context, command),
     }
 }

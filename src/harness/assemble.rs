@@ -21,7 +21,7 @@ impl HarnessBuilder {
         let bundle = self.bundle(&catalog)?;
         let rules =
             Arc::new(Rules::new(bundle.clone(), &self.policies.native, catalog.clone(), &self.settings)?);
-        let store = self.store.as_deref().map_or_else(Store::in_memory, Store::open)?;
+        let store = Store::at(&self.store)?;
         self.settings.privileges.guarded = Arc::new(self.all_guarded()?);
         let gate = Gate::new(Arc::new(store), rules, self.settings.clone());
         let runtime = Arc::new_cyclic(|runtime| self.runtime(gate, runtime));

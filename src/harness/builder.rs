@@ -19,6 +19,7 @@ use crate::model::{Model, Thinking};
 use crate::outbox::{Destination, Outbox, Sink};
 use crate::policy::Source;
 use crate::redact::Redaction;
+use crate::store::{Location, PostgresStore};
 use crate::tool::Tool;
 
 pub(crate) const DEFAULT_STORE: &str = ".seamgate/store.db";
@@ -31,8 +32,7 @@ pub struct HarnessBuilder {
     pub(crate) sub_agents: Vec<SubAgent>,
     pub(crate) memory: bool,
     pub(crate) policies: PolicySources,
-    /// `None` for a store in memory.
-    pub(crate) store: Option<PathBuf>,
+    pub(crate) store: Location,
     pub(crate) settings: Settings,
     pub(crate) profile: Profile,
     pub(crate) outbox: Outbox,
@@ -51,7 +51,7 @@ impl Default for HarnessBuilder {
             sub_agents: Vec::new(),
             memory: false,
             policies: PolicySources::default(),
-            store: Some(DEFAULT_STORE.into()),
+            store: Location::File(DEFAULT_STORE.into()),
             settings: Settings {
                 workspace: Workspace { store: Some(DEFAULT_STORE.into()), ..Workspace::default() },
                 ..Settings::default()
@@ -150,15 +150,23 @@ impl HarnessBuilder {
     }
 
     /// Sets the SQLite file of the store. The default is `.seamgate/store.db`.
-    pub fn store(mut self, path: impl Into<PathBuf>) -> Self {
-        self.store = Some(path.into());
-        self.settings.workspace.store.clone_from(&self.store);
-        self
+    pub fn store(self, path: impl Into<PathBuf>) -> Self {
+        self.store_at(Location::File(path.into()))
+    }
+
+    /// Keeps the store in PostgreSQL, which needs the `postgres` feature.
+    pub fn store_in_postgres(self, store: PostgresStore) -> Self {
+        self.store_at(Location::Postgres(store.into()))
+    }
+
+    pub(crate) fn store_at(mut self, store: Location) -> Self {
+        self.settings.workspace.store = store.local_file().map(Into::into);
+        Self { store, ..self }
     }
 
     /// Keeps the store in memory, where nothing survives the process. For tests.
     pub fn store_in_memory(self) -> Self {
-        Self { store: None, ..self }
+        self.store_at(Location::Memory)
     }
 
     /// Sets the id that policies and halts know the agent by.

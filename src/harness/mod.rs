@@ -15,6 +15,7 @@ mod upkeep;
 use std::convert::Infallible;
 use std::sync::Arc;
 
+pub(crate) use builder::DEFAULT_STORE;
 pub use builder::HarnessBuilder;
 use tokio_util::sync::CancellationToken;
 

@@ -74,7 +74,9 @@ impl HarnessBuilder {
     pub(super) fn all_guarded(&self) -> Result<Guarded> {
         let mut guarded = self.guarded.clone();
         // The whole folder: keys, leases and SQLite's own files come and go beside the store.
-        for store in self.store.iter().flat_map(|store| [std::path::absolute(store), store.canonicalize()]) {
+        for store in self.store.local_file().into_iter().flat_map(|store| {
+            [std::path::absolute(store), store.canonicalize().or_else(|_| std::path::absolute(store))]
+        }) {
             guarded.hidden.extend(store.map_err(Error::config)?.parent().map(Path::to_owned));
         }
         guarded.read_only.extend(self.policies.paths.iter().map(|(_, path)| path.clone()));

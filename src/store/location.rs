@@ -1,7 +1,7 @@
 //! Where a store is.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 #[derive(Clone)]
@@ -9,6 +9,17 @@ pub(crate) enum Location {
     Memory,
     File(PathBuf),
     Postgres(Box<PostgresStore>),
+}
+
+impl Location {
+    /// The file on this machine that agents must be kept from, with whatever is beside it.
+    pub(crate) fn local_file(&self) -> Option<&Path> {
+        match self {
+            Self::Memory => None,
+            Self::File(path) => Some(path),
+            Self::Postgres(settings) => Some(&settings.key_file),
+        }
+    }
 }
 
 /// A store in PostgreSQL, which processes on many machines can share.

@@ -8,6 +8,7 @@ mod model;
 mod privileges;
 mod schema;
 mod server;
+mod store;
 mod tools;
 mod workspace;
 
@@ -19,7 +20,6 @@ pub(crate) use hooks::{HookSettings, Host};
 use schema::{Config, PublishSection, SinkSection};
 pub(crate) use server::{JwtSettings, ServerSettings};
 
-use super::builder::DEFAULT_STORE;
 use super::controls::Control;
 use super::{HarnessBuilder, files};
 use crate::contract::{Error, Principal, Result};
@@ -78,21 +78,9 @@ impl Project {
         self.config.principals.keys().map(String::as_str)
     }
 
-    pub(crate) fn store_path(&self) -> Result<PathBuf> {
-        let Some(url) = &self.config.store.url else { return Ok(self.folder.join(DEFAULT_STORE)) };
-        // The URL is not quoted, since another database's may hold a password.
-        let path = url
-            .strip_prefix("sqlite://")
-            .or_else(|| url.strip_prefix("sqlite:"))
-            .filter(|path| !path.is_empty() && *path != ":memory:");
-        path.map(|path| self.folder.join(path)).ok_or_else(|| {
-            self.mistake("store.url", format!("it must name a file, like `sqlite:{DEFAULT_STORE}`"))
-        })
-    }
-
     pub(crate) fn builder(&self) -> Result<HarnessBuilder> {
         let Config { policy, approvals, audit, .. } = &self.config;
-        let mut builder = HarnessBuilder::default().store(self.store_path()?);
+        let mut builder = HarnessBuilder::default().store_at(self.store_location()?);
 
         let settings = &mut builder.settings;
         settings.time_limit = policy.time_limit.map_or(settings.time_limit, Into::into);

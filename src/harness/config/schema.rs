@@ -108,6 +108,12 @@ pub(super) struct WorkspaceSection {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct StoreSection {
     pub url: Option<String>,
+    pub url_env: Option<String>,
+    pub schema: Option<String>,
+    pub key_file: Option<PathBuf>,
+    pub connections: Option<std::num::NonZeroUsize>,
+    pub lease: Option<Span>,
+    pub timeout: Option<Span>,
 }
 
 #[derive(Default, Deserialize)]

@@ -29,6 +29,11 @@ impl Project {
         own.extend(files.filter(is_linked).collect::<Vec<_>>());
         let named = schemas.chain(self.file.file_name().map(Into::into)).chain(checkpoints);
         own.extend(named.map(|path| self.folder.join(path)));
-        Ok(Workspace { root, own, store: Some(self.store_path()?), keys: Vec::new() })
+        Ok(Workspace {
+            root,
+            own,
+            store: self.store_location()?.local_file().map(Into::into),
+            keys: Vec::new(),
+        })
     }
 }
