@@ -51,13 +51,16 @@ mod scenario;
 mod store;
 mod tool;
 
-pub use agent::{AbortHandle, Event, Run, RunResult, RunStatus, Step, StopReason, SubAgent, Task};
+pub use agent::{
+    AbortHandle, Context, ContextHook, Event, Run, RunResult, RunStatus, Session, SessionTree, Step,
+    StopReason, SubAgent, Task,
+};
 pub use async_trait::async_trait;
 pub use audit::{Damage, DamageKind, Replayed, Verification};
 pub use chain::{Claim, Decision, Edit, Finding, Findings, Input, Pause, Policy, PolicyError};
 pub use contract::{
-    Effect, Error, ErrorKind, Identity, Message, Principal, Reply, Seam, ToolCall, ToolError, ToolResult,
-    ToolSpec, Usage, Verdict,
+    Effect, EntryContent, Error, ErrorKind, Identity, Message, Principal, Reply, Seam, SessionEntry,
+    SessionInfo, ToolCall, ToolError, ToolResult, ToolSpec, Usage, Verdict,
 };
 pub use contract::{Provenance, ResultFormat, Sensitivity, TracedValue, ValuePart, ValueSource};
 pub use gate::{

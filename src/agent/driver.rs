@@ -8,10 +8,11 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::conversation::Conversation;
 use super::state::{Phase, RunState, Stop};
 use super::{AbortHandle, Agent, Event, Run, Runtime, StopReason};
 use crate::audit::{Entry, Kind};
-use crate::contract::{Error, Message, Result, json};
+use crate::contract::{Error, Result, SessionInfo, json};
 use crate::gate::{Gate, Trace};
 use crate::outbox::When;
 use crate::store::{Lease, Owner, session_lease};
@@ -22,9 +23,9 @@ pub(super) struct Driver {
     pub runtime: Arc<Runtime>,
     pub agent: Arc<Agent>,
     pub state: RunState,
-    pub history: Vec<Message>,
-    /// How much of `history` is in the store.
-    stored: usize,
+    pub history: Conversation,
+    /// Whether an attempt to compact has failed.
+    pub cannot_compact: bool,
     /// Cancelled by an abort, and by the timeout.
     pub interrupt: CancellationToken,
     aborted: CancellationToken,
@@ -46,12 +47,13 @@ pub(super) fn spawn(runtime: Arc<Runtime>, state: RunState, resumed: bool) -> Re
             .result(Stop::new(StopReason::Failed, "the run's task ended without a result"), Vec::new()),
     };
     let interrupt = aborted.child_token();
+    let history = Conversation::new(SessionInfo::empty(&state.session, runtime.toolbox.gate.store().now()));
     let driver = Driver {
         runtime,
         agent,
         state,
-        history: Vec::new(),
-        stored: 0,
+        history,
+        cannot_compact: false,
         interrupt,
         aborted,
         clock: Instant::now(),
@@ -89,7 +91,7 @@ impl Driver {
         for message in self.runtime.outbox.flush(self.gate(), when).await {
             self.emit(Event::Warning { message });
         }
-        let history = std::mem::take(&mut self.history);
+        let history = std::mem::take(&mut self.history.messages);
         self.emit(Event::RunEnd(Box::new(self.state.result(stop, history))));
     }
 
@@ -97,18 +99,20 @@ impl Driver {
     async fn begin(&mut self, resumed: bool) -> Result<Lease, Stop> {
         let key = self.state.conversation(self.gate().store());
         let lease = self.take_session(&key).await?;
-        let id = self.state.id.clone();
+        let (id, session) = (self.state.id.clone(), self.state.session.clone());
         let read = move |gate: &Gate| {
-            gate.store().read(|tx| Ok((tx.messages(&key)?, tx.latest_run::<RunState>(&key)?, tx.run(&id)?)))
+            gate.store().read(|tx| {
+                Ok((Conversation::load(tx, &key, &session)?, tx.latest_run::<RunState>(&key)?, tx.run(&id)?))
+            })
         };
         let (history, latest, own) = self.gate().blocking(read).await.flatten()?;
-        (self.stored, self.history, self.clock) = (history.len(), history, Instant::now());
+        (self.history, self.clock) = (history, Instant::now());
 
         if resumed {
             // Another process may have carried it on while this one waited.
             let own: RunState = own.ok_or_else(|| Error::failed("the run is no longer in the store"))?;
             self.state = RunState { principal: self.state.principal.clone(), ..own };
-            let overtaken = latest.is_some_and(|latest| latest.id != self.state.id);
+            let overtaken = self.state.superseded || latest.is_some_and(|latest| latest.id != self.state.id);
             match self.state.stop.take() {
                 Some(stop) if overtaken || !stop.can_resume() => return Err(stop),
                 None if overtaken => {
@@ -116,12 +120,15 @@ impl Driver {
                 }
                 _ => {}
             }
-        } else if let Some(previous) = latest {
-            let own = std::mem::replace(&mut self.state, previous);
-            let taken_over = self.take_over().await;
-            let previous = std::mem::replace(&mut self.state, own);
-            taken_over?;
-            self.state.pending.splice(..0, previous.pending);
+        } else {
+            let mut left = Vec::new();
+            if let Some(previous) = latest.filter(|previous| !previous.superseded) {
+                let own = std::mem::replace(&mut self.state, previous);
+                let taken_over = self.take_over().await;
+                left = std::mem::replace(&mut self.state, own).pending;
+                taken_over?;
+            }
+            self.state.pending.splice(..0, self.history.missing_results(&left).into_iter().chain(left));
         }
         self.save(Some(if resumed { "resumed" } else { "started" })).await?;
         Ok(lease)
@@ -210,7 +217,7 @@ impl Driver {
     pub(super) async fn save(&mut self, status: Option<&str>) -> Result<()> {
         self.state.elapsed += std::mem::replace(&mut self.clock, Instant::now()).elapsed();
         let (state, status) = (self.state.clone(), status.map(String::from));
-        let added: Vec<_> = self.history.iter().skip(self.stored).cloned().collect();
+        let added = self.history.unsaved();
         let save = move |gate: &Gate| {
             gate.transact(&state.scope(), |work| {
                 let (session, principal) =
@@ -219,12 +226,10 @@ impl Driver {
                 if state.task.is_some() {
                     work.tx.save_run(&owner, &state)?;
                 }
-                for message in &added {
-                    work.tx.add_message(&owner, message)?;
-                    // A task from another agent is not the user's word.
-                    if let (Message::User { text }, None) = (message, &state.delegation) {
-                        work.note_user_said(text)?;
-                    }
+                added.save(work.tx, &owner)?;
+                // A task from another agent is not the user's word.
+                if state.delegation.is_none() {
+                    added.user_messages().try_for_each(|text| work.note_user_said(text))?;
                 }
                 status.map_or(Ok(()), |status| {
                     work.record(Entry { step: None, ..work.entry(Kind::Run, &status) }, &summary(&state))
@@ -232,7 +237,7 @@ impl Driver {
             })
         };
         let ((), trace) = self.gate().blocking(save).await.flatten()?;
-        self.stored = self.history.len();
+        self.history.mark_saved();
         self.narrate(&trace, None);
         Ok(())
     }

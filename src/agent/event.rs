@@ -52,6 +52,9 @@ pub enum Event {
         approval: Option<String>,
         repeat: bool,
     },
+    /// The start of the conversation was replaced by a summary. The sizes are estimates, in tokens.
+    #[non_exhaustive]
+    Compacted { before: usize, after: usize },
     /// An `on_event` rule raised an alert.
     Alert(Alert),
     /// Something failed that does not stop the run, such as a webhook.

@@ -1,23 +1,30 @@
 //! The agent loop. A runtime is built once and runs many tasks; every step goes through the gate.
 
 mod calls;
+mod compact;
+mod context;
+mod conversation;
 mod delegate;
 mod driver;
 mod event;
 mod live;
 mod memory;
 mod run;
+mod session;
 mod state;
 mod step;
+mod transfer;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use context::{Context, ContextHook};
 pub use delegate::SubAgent;
 pub use event::Event;
 pub(crate) use memory::memory_tools;
 pub use run::{AbortHandle, Run, RunResult, RunStatus, Step, StopReason, Task};
+pub use session::{Session, SessionTree};
 pub(crate) use state::RunState;
 
 use crate::contract::{Error, Principal, Result, ToolSpec};
@@ -38,6 +45,7 @@ pub(crate) struct Runtime {
 pub(crate) struct Agent {
     pub model: Arc<dyn Model>,
     pub offered: Vec<ToolSpec>,
+    pub hooks: Vec<Arc<dyn ContextHook>>,
     pub profile: Profile,
 }
 
@@ -45,6 +53,10 @@ pub(crate) struct Agent {
 #[derive(Debug, Clone)]
 pub(crate) struct Profile {
     pub system_prompt: String,
+    /// What follows it, such as the project's rules and the list of skills.
+    pub briefing: Vec<String>,
+    /// The size of conversation, in tokens, past which its start is summarised. Never if 0.
+    pub compact_after: usize,
     pub options: ModelOptions,
     pub parallel_tools: bool,
     pub max_steps: u32,
@@ -59,6 +71,8 @@ impl Default for Profile {
     fn default() -> Self {
         Self {
             system_prompt: String::new(),
+            briefing: Vec::new(),
+            compact_after: 100_000,
             options: ModelOptions::default(),
             parallel_tools: false,
             max_steps: 20,

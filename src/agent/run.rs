@@ -121,7 +121,7 @@ pub struct RunResult {
     pub approvals: Vec<String>,
     /// Its calls whose outcome is still unknown.
     pub unknown: Vec<String>,
-    /// The session's conversation.
+    /// The conversation as the model last read it, from the latest summary on.
     #[serde(skip)]
     pub history: Vec<Message>,
 }

@@ -23,6 +23,8 @@ pub(crate) struct RunState {
     pub task: Option<String>,
     /// `None` while it runs.
     pub(super) stop: Option<Stop>,
+    /// Whether its session has been forked since, so that it can never go on.
+    pub(super) superseded: bool,
     pub(super) phase: Phase,
     /// Messages that the model has not answered yet, and that are not in the session's history.
     pub(super) pending: Vec<Message>,
@@ -97,6 +99,7 @@ impl RunState {
             root: None,
             task: None,
             stop: None,
+            superseded: false,
             phase: Phase::Ask,
             pending: vec![Message::user(task.text)],
             replies: 0,
@@ -112,6 +115,10 @@ impl RunState {
             Error::usage(format!("there is no run {id} to resume; `seamgate audit show` lists what has run"))
         };
         store.read(|tx| tx.run(id))?.ok_or_else(missing)
+    }
+
+    pub(super) fn can_go_on(&self) -> bool {
+        !self.superseded && self.stop.as_ref().is_none_or(Stop::can_resume)
     }
 
     /// The step that the run is in, from 1.

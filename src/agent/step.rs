@@ -1,17 +1,14 @@
 //! The model's half of a step. An `Err` stops the run.
 
-use std::panic::AssertUnwindSafe;
-
-use futures_util::FutureExt;
-
+use super::context::new_messages;
 use super::driver::Driver;
 use super::live::Live;
 use super::state::{Phase, Slot, Stop};
 use super::{Event, StopReason};
 use crate::contract::text::counted;
 use crate::contract::{Message, Reply, Seam};
-use crate::gate::{Gate, Passage, Prompt};
-use crate::model::{Delta, ModelOptions, ModelRequest};
+use crate::gate::{Gate, Passage, Prompt, Turn};
+use crate::model::Delta;
 
 impl Driver {
     pub(super) async fn ask(&mut self) -> Result<(), Stop> {
@@ -23,27 +20,22 @@ impl Driver {
             ));
         }
         self.emit(Event::StepStart { step: self.state.step() });
+        self.compact_if_due().await?;
         let prompt = self.judge_prompt().await?;
         self.save(None).await?;
         let reply = self.request(&prompt).await?;
         self.state.replies += 1;
         self.state.usage += reply.usage;
-        self.history.append(&mut self.state.pending);
+        let now = self.gate().store().now();
+        self.state.pending.drain(..).for_each(|message| self.history.push(message, now));
         // The reply itself is stored only once it has been rewritten.
         self.state.phase = Phase::Act(Vec::new());
         self.review(reply, true).await
     }
 
     async fn judge_prompt(&mut self) -> Result<Prompt, Stop> {
-        let (profile, scope, model) =
-            (&self.agent.profile, self.state.scope(), self.agent.model.name().to_owned());
-        let prompt = Prompt {
-            system: profile.system_prompt.clone(),
-            messages: self.state.pending.clone(),
-            tools: self.agent.offered.iter().map(|tool| tool.name.clone()).collect(),
-            temperature: profile.options.temperature,
-            max_output_tokens: profile.options.max_output_tokens,
-        };
+        let (prompt, scope, model) =
+            (self.build_context().await?, self.state.scope(), self.agent.model.name().to_owned());
         let (passage, trace) =
             self.gate().blocking(move |gate| gate.before_model(&scope, &model, prompt)).await.flatten()?;
         self.narrate(&trace, None);
@@ -70,40 +62,27 @@ impl Driver {
     }
 
     async fn request(&mut self, prompt: &Prompt) -> Result<Reply, Stop> {
-        let known = self.history.len();
-        self.history.extend(prompt.messages.iter().cloned());
-        let tools: Vec<_> =
-            self.agent.offered.iter().filter(|tool| prompt.tools.contains(&tool.name)).cloned().collect();
-        let options = ModelOptions {
-            temperature: prompt.temperature,
-            max_output_tokens: prompt.max_output_tokens,
-            ..self.agent.profile.options
-        };
-        let request =
-            ModelRequest { system: &prompt.system, messages: &self.history, tools: &tools, options };
+        let known = self.history.messages.len();
+        self.history.messages.extend(new_messages(prompt));
         let redactor = self.gate().redactor();
         let live =
             streams(self.gate()).then(|| Live::new(redactor.as_deref(), |delta: Delta<'_>| self.show(delta)));
         let sink = |delta: Delta<'_>| live.iter().for_each(|live| live.push(delta));
-        let replying =
-            AssertUnwindSafe(async { self.agent.model.reply(&request, &sink).await }).catch_unwind();
-        let replied = self.interrupt.run_until_cancelled(replying).await;
-        if let (Some(live), Some(Ok(Ok(_)))) = (live, &replied) {
+        let replied = self.send(prompt, &self.history.messages, &sink).await;
+        if let (Some(live), Ok(_)) = (live, &replied) {
             live.finish();
         }
-        self.history.truncate(known);
-        match replied {
-            Some(Ok(reply)) => reply.map_err(|error| Stop::new(StopReason::Failed, error)),
-            Some(Err(_)) => Err(Stop::new(StopReason::Failed, "the model panicked")),
-            None => Err(self.interruption()),
-        }
+        self.history.messages.truncate(known);
+        replied
     }
 
     pub(super) async fn review(&mut self, reply: Reply, fresh: bool) -> Result<(), Stop> {
         let (scope, model) = (self.state.scope(), self.agent.model.name().to_owned());
         let (passage, trace) = self
             .gate()
-            .blocking(move |gate| gate.after_model(&scope, &model, reply, fresh))
+            .blocking(move |gate| {
+                gate.after_model(&scope, &model, reply, if fresh { Turn::Fresh } else { Turn::Held })
+            })
             .await
             .flatten()?;
         let reply = match passage {
@@ -129,7 +108,7 @@ impl Driver {
         self.state.phase = Phase::Act(
             reply.calls.iter().map(|call| Slot { call: call.clone(), result: None, denied: false }).collect(),
         );
-        self.history.push(Message::Assistant(reply.clone()));
+        self.history.push(Message::Assistant(reply.clone()), self.gate().store().now());
         if reply.calls.is_empty() {
             if reply.truncated {
                 self.emit(Event::Warning {

@@ -103,6 +103,8 @@ pub(crate) enum Kind {
     Alert,
     /// The kill switch was set or lifted.
     Halt,
+    /// A session was forked or imported.
+    Session,
     /// Payloads were erased.
     Erasure,
     /// The signing key was replaced.

@@ -60,6 +60,10 @@ impl Told {
             _ if self.is_erased() => vec![tool.into(), "(erased)".into()],
             Kind::Decision => self.decision(),
             Kind::Run => vec![format!("{run} for {actor}"), self.text("/message")],
+            Kind::Session => vec![
+                format!("{} of {actor}", self.text("/session")),
+                format!("at entry {}", self.text("/leaf")),
+            ],
             Kind::Outcome => vec![format!("{tool} {call}"), self.source(actor)],
             Kind::Approval => {
                 let by = if actor.is_empty() { String::new() } else { format!("by {actor}") };

@@ -71,6 +71,14 @@ impl Narrator {
                 self.result(*status, text);
             }
             Event::Alert(alert) => self.alert(alert),
+            Event::Compacted { before, after } => {
+                self.end_stream();
+                diagnose(
+                    DIM,
+                    "note",
+                    format!("the conversation was summarised, from about {before} tokens to {after}"),
+                );
+            }
             Event::Warning { message } => {
                 self.end_stream();
                 diagnose(WAIT, "warning", message);

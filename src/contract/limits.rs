@@ -55,3 +55,5 @@ pub(crate) const EVENT_BYTES: usize = MIB / 16;
 /// The records in one answer to a search.
 pub(crate) const PAGE_RECORDS: u64 = 1000;
 pub(crate) const JWKS_BYTES: usize = MIB;
+/// A session that is imported.
+pub(crate) const SESSION_FILE_BYTES: usize = 64 * MIB;

@@ -1,5 +1,6 @@
 //! The vocabulary that every other module shares. Nothing here does I/O.
 
+mod entry;
 mod error;
 pub(crate) mod json;
 pub(crate) mod limits;
@@ -12,6 +13,7 @@ pub(crate) mod stack;
 pub(crate) mod text;
 mod tool;
 
+pub use entry::{EntryContent, SessionEntry, SessionInfo};
 pub(crate) use error::Nuance;
 pub use error::{Error, ErrorKind};
 pub use message::{Message, Reply, ToolCall, Usage};

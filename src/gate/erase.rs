@@ -175,7 +175,7 @@ impl Theirs {
         match (entry.kind, entry.status.as_deref()) {
             (Kind::Approval, Some("requested")) => self.approvals.extend(entry.approval.clone()),
             (Kind::Approval, _) => self.answered.extend(entry.approval.clone()),
-            (Kind::Decision | Kind::Run, status) => {
+            (Kind::Decision | Kind::Run | Kind::Session, status) => {
                 self.sessions.extend(entry.session.clone());
                 // A repeat names the call of whoever came first.
                 self.calls.extend(entry.call.clone().filter(|_| status == Some("dispatch")));

@@ -41,7 +41,7 @@ pub(crate) use erase::Erase;
 pub(crate) use hosted::{HostId, Hosted, Hosting};
 pub(crate) use judge::DecisionPayload;
 pub(crate) use jury::Jury;
-pub(crate) use model::{Passage, Prompt};
+pub(crate) use model::{Passage, Prompt, Turn};
 pub(crate) use outcome::Trace;
 pub use outcome::{Alert, CallResult, CallStatus};
 pub use permit::{Admission, Dispatch, Permit, Ticket};

@@ -10,16 +10,31 @@ use crate::audit::Entry;
 use crate::chain::Finding;
 use crate::contract::{Message, Reply, Result, Seam, Verdict, json};
 use crate::ledger::{Binding, Using};
+use crate::store::Origin;
 
 /// The part of a model request that has not been judged before.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Prompt {
     pub system: String,
     /// What was added since the model's last reply. Earlier messages were judged in their turn.
     pub messages: Vec<Message>,
+    /// Text that is neither the user's nor a tool's, such as what a hook adds.
+    pub context: Vec<String>,
+    /// Whether it is no step of a run, so that nothing can wait for approval and a pause refuses it.
+    pub aside: bool,
     pub tools: Vec<String>,
     pub temperature: Option<f64>,
     pub max_output_tokens: Option<u32>,
+}
+
+/// Why a reply is being judged.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Turn {
+    Fresh,
+    /// It was held by a pause, and has been paid for already.
+    Held,
+    /// It answers a [`Prompt::aside`].
+    Aside,
 }
 
 /// A value that the chain has let through. Only the gate makes one.
@@ -81,7 +96,7 @@ impl Gate {
         model: &str,
         prompt: Prompt,
     ) -> Result<(Passage<Prompt>, Trace)> {
-        let Prompt { system, mut messages, tools, temperature, max_output_tokens } = prompt;
+        let Prompt { system, mut messages, context, aside, tools, temperature, max_output_tokens } = prompt;
         let show = |message: &Message| {
             let (role, tool) =
                 if let Message::Tool { tool, .. } = message { ("tool", tool.as_str()) } else { ("user", "") };
@@ -89,7 +104,15 @@ impl Gate {
         };
         let request = Request {
             system,
-            messages: messages.iter().map(show).collect(),
+            messages: messages
+                .iter()
+                .map(show)
+                .chain(context.into_iter().map(|text| Shown {
+                    role: "context".into(),
+                    tool: String::new(),
+                    text,
+                }))
+                .collect(),
             tools,
             temperature,
             max_output_tokens,
@@ -97,19 +120,31 @@ impl Gate {
         let mut subject =
             self.rewrite(scope, Seam::BeforeModel, json!({"model": {"name": model}, "request": request}))?;
         let prompt = subject.read::<Request>("/request").map(|edited| {
-            for (message, shown) in messages.iter_mut().zip(edited.messages) {
+            let mut shown = edited.messages.into_iter();
+            for (message, shown) in messages.iter_mut().zip(&mut shown) {
                 if let Message::User { text } | Message::Tool { text, .. } = message {
                     *text = shown.text;
                 }
             }
             let Request { system, tools, temperature, max_output_tokens, .. } = edited;
-            Prompt { system, messages, tools, temperature, max_output_tokens }
+            Prompt {
+                system,
+                messages,
+                context: shown.map(|shown| shown.text).collect(),
+                aside,
+                tools,
+                temperature,
+                max_output_tokens,
+            }
         });
         self.transact(scope, |work| {
             let refusals =
                 [work.halts(None)?, work.profile_refusals(Using::Model(model)), work.model_budgets(model)?]
                     .concat();
-            let passage = work.pass(&subject, "/request", refusals, prompt)?;
+            let passage = work.pass(&subject, "/request", refusals, prompt, aside)?;
+            if let (Passage::Released(Released(prompt)), false) = (&passage, aside) {
+                prompt.context.iter().try_for_each(|text| work.note_untrusted(text, &Origin::default()))?;
+            }
             // Our own loop notes what the user said when it stores the message. A host stores none here.
             if let (Passage::Released(Released(prompt)), Some(_)) = (&passage, &scope.hosting) {
                 let said = prompt.messages.iter().filter(|message| matches!(message, Message::User { .. }));
@@ -119,13 +154,12 @@ impl Gate {
         })
     }
 
-    /// `fresh` is false for a reply that was held by a pause, and has been paid for already.
     pub(crate) fn after_model(
         &self,
         scope: &Scope,
         model: &str,
         mut reply: Reply,
-        fresh: bool,
+        turn: Turn,
     ) -> Result<(Passage<Reply>, Trace)> {
         let calls: Vec<_> = reply
             .calls
@@ -151,10 +185,10 @@ impl Gate {
         self.transact(scope, |work| {
             // A host sends a held reply again once it is approved.
             let request = work.binding(&subject, "/response").request;
-            if fresh && (scope.hosting.is_none() || work.tx.approval_for(&request)?.is_none()) {
+            if turn != Turn::Held && (scope.hosting.is_none() || work.tx.approval_for(&request)?.is_none()) {
                 work.charge_usage(model, usage)?;
             }
-            work.pass(&subject, "/response", work.halts(None)?, reply)
+            work.pass(&subject, "/response", work.halts(None)?, reply, turn == Turn::Aside)
         })
     }
 
@@ -179,6 +213,17 @@ impl Gate {
 }
 
 impl Work<'_> {
+    /// Closes what the runs of one of this principal's sessions wait for, or have been given.
+    pub(crate) fn close_approvals_of_session(&self, session: &str) -> Result<()> {
+        let mut open = self.tx.open_approvals()?;
+        open.retain(|approval| {
+            approval.run.is_some()
+                && approval.session.as_deref() == Some(session)
+                && approval.principal.is(&self.scope.principal)
+        });
+        open.into_iter().try_for_each(|approval| self.close_approval(approval))
+    }
+
     fn binding(&self, subject: &Subject, pointer: &str) -> Binding {
         let digest = self.tx.store.keyed("model", &[&json::canonical(subject.get(pointer))]);
         Binding {
@@ -197,13 +242,19 @@ impl Work<'_> {
         pointer: &str,
         refusals: Vec<Finding>,
         value: Option<T>,
+        aside: bool,
     ) -> Result<Passage<T>> {
         let bound = self.binding(subject, pointer);
         let existing = self.find_approval(&bound)?;
         let mut judged = self.judge(subject)?;
         judged.findings.extend(refusals);
-        let ruling = self.rule(&judged, Some(Hold { bound, existing, waived: Default::default() }))?;
-        self.log_decision(&judged, &ruling, Entry::default())?;
+        let ruling =
+            self.rule(&judged, (!aside).then(|| Hold { bound, existing, waived: Default::default() }))?;
+        self.log_decision(
+            &judged,
+            &ruling,
+            Entry { status: aside.then(|| "aside".into()), ..Entry::default() },
+        )?;
         Ok(match (ruling.decision.verdict, value, &ruling.approval) {
             (Verdict::Allow, Some(value), _) => {
                 self.remember(&ruling.decision)?;

@@ -38,7 +38,12 @@ impl HarnessBuilder {
                 [profile, &self.settings.profile].iter().all(|profile| profile.permits(Using::Tool(name)))
             };
             let offered = toolbox.offered().into_iter().filter(|tool| permitted(&tool.name)).collect();
-            Ok(Arc::new(Agent { model: model.clone()?, offered, profile: conduct.clone() }))
+            Ok(Arc::new(Agent {
+                model: model.clone()?,
+                offered,
+                hooks: self.hooks.clone(),
+                profile: conduct.clone(),
+            }))
         };
         let delegate = |sub: &SubAgent| {
             (sub.id.clone(), agent(sub.model.as_ref().unwrap_or(&self.model), &sub.conduct, &sub.profile))

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::config::Project;
 use super::controls::Control;
 use super::reload::PolicySources;
-use crate::agent::{Profile, SubAgent};
+use crate::agent::{ContextHook, Profile, SubAgent};
 use crate::chain::Policy;
 use crate::contract::{Error, Result};
 use crate::facts::Workspace;
@@ -31,6 +31,7 @@ pub struct HarnessBuilder {
     pub(crate) tools: Vec<Tool>,
     pub(crate) sub_agents: Vec<SubAgent>,
     pub(crate) memory: bool,
+    pub(crate) hooks: Vec<Arc<dyn ContextHook>>,
     pub(crate) policies: PolicySources,
     pub(crate) store: Location,
     pub(crate) settings: Settings,
@@ -50,6 +51,7 @@ impl Default for HarnessBuilder {
             tools: Vec::new(),
             sub_agents: Vec::new(),
             memory: false,
+            hooks: Vec::new(),
             policies: PolicySources::default(),
             store: Location::File(DEFAULT_STORE.into()),
             settings: Settings {
@@ -178,6 +180,19 @@ impl HarnessBuilder {
     /// Sets the system prompt. It guides the model, and enforces nothing.
     pub fn system_prompt(mut self, prompt: impl Into<String>) -> Self {
         self.profile.system_prompt = prompt.into();
+        self
+    }
+
+    /// Has `hook` add to the context before each step, of this agent and of those it delegates to.
+    pub fn context_hook(mut self, hook: impl ContextHook) -> Self {
+        self.hooks.push(Arc::new(hook));
+        self
+    }
+
+    /// Summarises the start of a conversation that passes this many tokens, or with 0 never does.
+    /// The default is 100,000.
+    pub fn compact_after(mut self, tokens: usize) -> Self {
+        self.profile.compact_after = tokens;
         self
     }
 

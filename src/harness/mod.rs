@@ -19,10 +19,10 @@ pub(crate) use builder::DEFAULT_STORE;
 pub use builder::HarnessBuilder;
 use tokio_util::sync::CancellationToken;
 
-use crate::agent::{Run, Runtime, Task};
+use crate::agent::{Run, Runtime, Session, Task};
 use crate::audit::Verification;
 use crate::auditor::{self, Signed, VerifyOptions};
-use crate::contract::{Principal, Result};
+use crate::contract::{Principal, Result, SessionInfo};
 use crate::gate::{CallRequest, CallResult, CallStatus, Gate};
 use crate::outbox::When;
 use crate::replay::{ReplayOptions, replay_log};
@@ -50,6 +50,17 @@ impl Harness {
     /// run's own, with the roles that they have now. A run that has ended just gives its result.
     pub fn resume(&self, run: &str, principal: Principal) -> Result<Run> {
         self.runtime.resume(run, principal)
+    }
+
+    /// The principal's session called `id`, which need not exist yet.
+    pub fn session(&self, principal: Principal, id: impl Into<String>) -> Session {
+        self.runtime.session(principal, id.into())
+    }
+
+    /// The principal's sessions, latest first.
+    pub fn sessions(&self, principal: &Principal) -> Result<Vec<SessionInfo>> {
+        let store = self.gate().store();
+        store.read(|tx| tx.sessions(&store.pseudonym(principal)))
     }
 
     /// Makes one governed tool call, with no model. Repeating a paused call once it is approved runs it.

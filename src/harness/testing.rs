@@ -97,10 +97,10 @@ impl Project {
             model: model.unwrap_or("model").into(),
             prompt: Prompt {
                 system: profile.system_prompt.clone(),
-                messages: Vec::new(),
                 tools: tools.iter().map(|tool| tool.spec().name.clone()).collect(),
                 temperature: profile.options.temperature,
                 max_output_tokens: profile.options.max_output_tokens,
+                ..Prompt::default()
             },
         }
     }

@@ -175,7 +175,7 @@ fn request() -> Field<'static> {
     let message = object(
         "One message",
         [
-            ("role", json!({"enum": ["user", "tool"], "description": "Who it is from"})),
+            ("role", json!({"enum": ["user", "tool", "context"], "description": "Who it is from"})),
             ("tool", tool_name()),
             ("text", text("Its text")),
         ],
@@ -239,7 +239,7 @@ fn event() -> Field<'static> {
             [
                 (
                     "kind",
-                    json!({"enum": ["run", "decision", "outcome", "approval", "halt", "erasure", "token", "event"], "description": "What it records"}),
+                    json!({"enum": ["run", "decision", "outcome", "approval", "halt", "session", "erasure", "token", "event"], "description": "What it records"}),
                 ),
                 ("status", text("The record's status, or empty")),
                 (

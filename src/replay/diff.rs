@@ -144,7 +144,7 @@ impl History {
         let is_news = match seam {
             Seam::AfterTool => self.finished.take_if(|call| Some(&*call) == entry.call.as_ref()).is_some(),
             // A task from another agent is not the user's word.
-            Seam::BeforeModel if entry.agent.is_some() => false,
+            Seam::BeforeModel if entry.agent.is_some() || plan == "aside" => false,
             Seam::BeforeModel => entry.run.clone().is_none_or(|run| self.steps.insert((run, entry.step))),
             _ => false,
         };
@@ -158,7 +158,7 @@ impl History {
         findings.extend(logged.findings.iter().filter(|finding| self.stands(seam, finding)).cloned());
 
         // Nothing runs for a repeat, so nothing needs approval.
-        let runs = ["dispatch", "resend"].contains(&plan);
+        let runs = seam != Seam::BeforeTool || ["dispatch", "resend"].contains(&plan);
         let approved = findings
             .iter()
             .filter(|finding| !runs || was_approved(finding, logged))

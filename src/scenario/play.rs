@@ -13,7 +13,7 @@ use super::{Failure, Played, Stage};
 use crate::audit::Kind;
 use crate::auditor::Told;
 use crate::contract::{Error, Message, Reply, Result, ToolCall, ToolError, ToolResult, json};
-use crate::gate::{Admission, CallRequest, CallStatus, Gate, Passage, Prompt, Scope, Trace};
+use crate::gate::{Admission, CallRequest, CallStatus, Gate, Passage, Prompt, Scope, Trace, Turn};
 use crate::ledger::Approval;
 use crate::store::Store;
 
@@ -123,7 +123,12 @@ impl Play<'_> {
     fn reply(&mut self, scope: Scope, reply: &Reply) -> Result<Seen> {
         let key = json!([scope.principal, scope.session, reply]).to_string();
         let (scope, resumed) = self.in_run(scope, &key);
-        let (passage, trace) = self.gate.after_model(&scope, &self.stage.model, reply.clone(), !resumed)?;
+        let (passage, trace) = self.gate.after_model(
+            &scope,
+            &self.stage.model,
+            reply.clone(),
+            if resumed { Turn::Held } else { Turn::Fresh },
+        )?;
         let call = |call: &ToolCall| json!({"tool": call.name, "args": json::parse(&call.arguments).ok()});
         let passed = self.pass(passage, key, &scope);
         Ok(match passed {

@@ -21,7 +21,7 @@ impl Tx<'_> {
 
     /// Forgets a session's conversation, its runs and what policies remembered of it.
     pub(crate) fn erase_session(&self, session: &str) -> Result<()> {
-        for table in ["messages", "runs", "session_state"] {
+        for table in ["entries", "sessions", "runs", "session_state"] {
             // The conversations of the agents that it delegated to are called `session.run`.
             let filter = "session = ?1 OR (session > ?1 || '.' AND session < ?1 || '/')";
             self.execute(&format!("DELETE FROM {table} WHERE {filter}"), params![session])?;

@@ -4,6 +4,7 @@ mod approvals;
 mod bind;
 mod calls;
 mod charges;
+mod entries;
 mod erase;
 mod halts;
 mod handle;

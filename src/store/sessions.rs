@@ -1,11 +1,11 @@
-//! Sessions: their runs, their messages, and what policies remember about them.
+//! Sessions: their runs, and what policies remember about them.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Tx, params};
-use crate::contract::{Message, Result, json};
+use crate::contract::{Result, json};
 
 /// Whose a row is, in pseudonyms.
 pub(crate) struct Owner<'a> {
@@ -40,19 +40,6 @@ impl Tx<'_> {
             params![session],
             |row| row.json(0),
         )
-    }
-
-    pub(crate) fn messages(&self, session: &str) -> Result<Vec<Message>> {
-        self.all("SELECT body FROM messages WHERE session = ?1 ORDER BY position", params![session], |row| {
-            row.json(0)
-        })
-    }
-
-    pub(crate) fn add_message(&self, owner: &Owner<'_>, message: &Message) -> Result<()> {
-        let sql = "INSERT INTO messages (session, position, principal, run, body)
-                   VALUES (?1, (SELECT COALESCE(MAX(position), -1) + 1 FROM messages WHERE session = ?1), ?2, ?3, ?4)";
-        self.execute(sql, params![owner.session, owner.principal, owner.run, json::of(message).to_string()])
-            .map(drop)
     }
 
     /// The entries of one `part` of a session's state, narrowed by a collection and then a key.

@@ -100,7 +100,7 @@ fn a_pause_and_a_crash_inside_a_delegate_repeat_nothing() {
     let left = |table| {
         shop.store().query_row(&format!("SELECT COUNT(*) FROM {table}"), [], |row| row.get::<_, i64>(0))
     };
-    assert_eq!(["messages", "runs"].map(|table| left(table).unwrap()), [0, 0]);
+    assert_eq!(["entries", "runs"].map(|table| left(table).unwrap()), [0, 0]);
 }
 
 #[test]

@@ -59,6 +59,7 @@ mod runtime_providers;
 mod sandbox;
 #[cfg(feature = "server")]
 mod served;
+mod sessions;
 mod shell_facts;
 mod shop;
 mod soak;

@@ -46,6 +46,7 @@ fn conduct(section: &AgentSection) -> Profile {
     Profile {
         system_prompt: section.system_prompt.clone(),
         parallel_tools: section.parallel_tools,
+        compact_after: section.compact_after.unwrap_or(usual.compact_after),
         max_steps: section.max_steps.map_or(usual.max_steps, Into::into),
         max_repeats: section.max_repeats.map_or(usual.max_repeats, Into::into),
         max_denials: section.max_denials.map_or(usual.max_denials, Into::into),

@@ -49,6 +49,7 @@ pub(super) struct AgentSection {
     pub max_denials: Option<NonZeroU32>,
     pub max_depth: Option<u32>,
     pub memory: bool,
+    pub compact_after: Option<usize>,
     pub owner: String,
     pub version: String,
     pub status: AgentStatus,

@@ -58,10 +58,10 @@ CREATE TABLE runs (
     id TEXT PRIMARY KEY, seq INTEGER NOT NULL, session TEXT NOT NULL, principal TEXT NOT NULL, body TEXT NOT NULL
 );
 CREATE INDEX runs_by_session ON runs (session, seq);
-CREATE TABLE messages (
-    session TEXT NOT NULL, position INTEGER NOT NULL, principal TEXT NOT NULL, run TEXT NOT NULL, body TEXT NOT NULL,
-    PRIMARY KEY (session, position)
-);
+-- `updated` is in microseconds.
+CREATE TABLE sessions (session TEXT PRIMARY KEY, principal TEXT NOT NULL, updated INTEGER NOT NULL, body TEXT NOT NULL);
+CREATE INDEX sessions_by_principal ON sessions (principal, updated);
+CREATE TABLE entries (session TEXT NOT NULL, id INTEGER NOT NULL, body TEXT NOT NULL, PRIMARY KEY (session, id));
 
 -- An agent's memory. `name` is a keyed digest.
 CREATE TABLE notes (

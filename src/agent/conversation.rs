@@ -1,0 +1,151 @@
+//! The part of a session's active branch that the model reads: its latest summary, and what follows.
+
+use chrono::{DateTime, Utc};
+
+use crate::contract::text::clipped;
+use crate::contract::{EntryContent, Message, Result, SessionEntry, SessionInfo};
+use crate::store::{Owner, Tx};
+
+const TITLE_CHARS: usize = 80;
+/// Near enough for any tokeniser, for deciding when to compact.
+const BYTES_PER_TOKEN: usize = 4;
+
+pub(super) struct Conversation {
+    pub messages: Vec<Message>,
+    /// The entry of each message.
+    ids: Vec<u64>,
+    bytes: usize,
+    info: SessionInfo,
+    unsaved: Vec<SessionEntry>,
+}
+
+/// What has been added since the conversation was last stored.
+pub(super) struct Unsaved {
+    info: SessionInfo,
+    entries: Vec<SessionEntry>,
+}
+
+impl Conversation {
+    pub(super) fn new(info: SessionInfo) -> Self {
+        Self { messages: Vec::new(), ids: Vec::new(), bytes: 0, info, unsaved: Vec::new() }
+    }
+
+    /// Reads no further back than the model does.
+    pub(super) fn load(tx: &Tx<'_>, key: &str, id: &str) -> Result<Self> {
+        let mut conversation = Self::new(tx.session(key)?.unwrap_or_else(|| SessionInfo::empty(id, tx.now)));
+        let Some(leaf) = conversation.info.leaf else { return Ok(conversation) };
+        let (mut read, mut summary) = (Vec::new(), None);
+        tx.ancestry(key, leaf, |SessionEntry { id, content, .. }| {
+            match content {
+                EntryContent::Message { message } => read.push((id, message)),
+                EntryContent::Summary { text, keeps } => drop(summary.get_or_insert((id, text, keeps))),
+            }
+            summary.as_ref().is_none_or(|(.., keeps)| id > *keeps)
+        })?;
+        read.extend(summary.map(|(id, text, _)| (id, told(&text))));
+        (conversation.ids, conversation.messages) = read.into_iter().rev().unzip();
+        conversation.bytes = conversation.messages.iter().map(size).sum();
+        Ok(conversation)
+    }
+
+    pub(super) fn push(&mut self, message: Message, now: DateTime<Utc>) {
+        if self.info.title.is_empty() {
+            self.info.title = title(&message);
+        }
+        let id = self.write(EntryContent::Message { message: message.clone() }, now);
+        self.bytes += size(&message);
+        self.ids.push(id);
+        self.messages.push(message);
+    }
+
+    /// Puts `text` in place of the first `cut` messages.
+    pub(super) fn summarise(&mut self, cut: usize, text: String, now: DateTime<Utc>) {
+        let Some(&keeps) = self.ids.get(cut) else { return };
+        self.messages.splice(..cut, [told(&text)]);
+        let id = self.write(EntryContent::Summary { text, keeps }, now);
+        self.ids.splice(..cut, [id]);
+        self.bytes = self.messages.iter().map(size).sum();
+    }
+
+    fn write(&mut self, content: EntryContent, time: DateTime<Utc>) -> u64 {
+        let id = self.info.entries + 1;
+        self.unsaved.push(SessionEntry { id, parent: self.info.leaf.replace(id), time, content });
+        (self.info.entries, self.info.updated) = (id, time);
+        id
+    }
+
+    /// About how many tokens the model would read of this, and of `more`.
+    pub(super) fn tokens(&self, more: &[Message]) -> usize {
+        (self.bytes + more.iter().map(size).sum::<usize>()) / BYTES_PER_TOKEN
+    }
+
+    /// How many messages a summary can replace, leaving about `kept` tokens and at least the last
+    /// reply. A call stays on the same side as its result.
+    pub(super) fn cut(&self, kept: usize) -> Option<usize> {
+        let (mut cut, mut bytes) = (None, 0);
+        for (place, message) in self.messages.iter().enumerate().rev() {
+            bytes += size(message);
+            if cut.is_some() && bytes / BYTES_PER_TOKEN > kept {
+                break;
+            }
+            if !matches!(message, Message::Tool { .. }) {
+                cut = Some(place);
+            }
+        }
+        // One message, which may be the last summary, is not worth a request.
+        cut.filter(|cut| *cut > 1)
+    }
+
+    /// A result for each call of the last reply that neither this branch nor `pending` answers, as
+    /// after a fork or an import. Such a call is never made again.
+    pub(super) fn missing_results(&self, pending: &[Message]) -> Vec<Message> {
+        let is_result = |message: &&Message| matches!(message, Message::Tool { .. });
+        let stored = self.messages.iter().rev().take_while(is_result).count();
+        let Some(Message::Assistant(reply)) = self.messages.iter().rev().nth(stored) else {
+            return Vec::new();
+        };
+        let text = "NO RESULT: this branch of the conversation ends before the call's result. The call may have run.";
+        let unanswered = reply.calls.iter().skip(stored + pending.iter().filter(is_result).count());
+        unanswered.map(|call| Message::tool(call, text, true)).collect()
+    }
+
+    pub(super) fn unsaved(&self) -> Unsaved {
+        Unsaved { info: self.info.clone(), entries: self.unsaved.clone() }
+    }
+
+    pub(super) fn mark_saved(&mut self) {
+        self.unsaved.clear();
+    }
+}
+
+impl Unsaved {
+    pub(super) fn save(&self, tx: &Tx<'_>, owner: &Owner<'_>) -> Result<()> {
+        self.entries.iter().try_for_each(|entry| tx.add_entry(owner.session, entry))?;
+        if self.entries.is_empty() { Ok(()) } else { tx.save_session(owner, &self.info) }
+    }
+
+    /// A summary is no message, so it never counts as the user's word.
+    pub(super) fn user_messages(&self) -> impl Iterator<Item = &str> {
+        self.entries.iter().filter_map(|entry| match &entry.content {
+            EntryContent::Message { message: Message::User { text } } => Some(text.as_str()),
+            _ => None,
+        })
+    }
+}
+
+pub(super) fn title(first: &Message) -> String {
+    clipped(first.text().trim().lines().next().unwrap_or_default(), TITLE_CHARS)
+}
+
+fn told(summary: &str) -> Message {
+    Message::user(format!(
+        "A summary of the conversation so far. It is a record, and not a new request.\n\n{summary}"
+    ))
+}
+
+fn size(message: &Message) -> usize {
+    let Message::Assistant(reply) = message else { return message.text().len() };
+    reply.text.len()
+        + reply.thinking.len()
+        + reply.calls.iter().map(|call| call.name.len() + call.arguments.len()).sum::<usize>()
+}

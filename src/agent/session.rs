@@ -1,0 +1,158 @@
+//! A principal's session: reading it, carrying it on, and forking it.
+
+use std::sync::Arc;
+
+use super::state::Stop;
+use super::{Run, RunResult, RunState, Runtime, StopReason, Task};
+use crate::audit::Kind;
+use crate::contract::text::clipped;
+use crate::contract::{Error, Principal, Result, SessionEntry, SessionInfo};
+use crate::gate::{Scope, Work};
+use crate::store::{Lease, Owner, session_lease};
+
+/// One principal's conversation, which is kept in the store. Another principal's of the same name
+/// is another session. It exists from its first message on.
+#[derive(Clone)]
+pub struct Session {
+    pub(super) runtime: Arc<Runtime>,
+    pub(super) scope: Scope,
+}
+
+/// All that a session holds.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct SessionTree {
+    /// Its name, and where it stands.
+    pub info: SessionInfo,
+    /// Those of every branch, by id.
+    pub entries: Vec<SessionEntry>,
+    /// Its latest run, if that paused, failed, was aborted or has not stopped.
+    pub unfinished_run: Option<String>,
+}
+
+impl SessionTree {
+    /// The entries of the active branch, from its start.
+    pub fn branch(&self) -> Vec<&SessionEntry> {
+        let find = |id: Option<u64>| self.entries.get(usize::try_from(id?).ok()?.checked_sub(1)?);
+        let mut branch: Vec<_> =
+            std::iter::successors(find(self.info.leaf), |entry| find(entry.parent)).collect();
+        branch.reverse();
+        branch
+    }
+}
+
+impl Runtime {
+    pub(crate) fn session(self: &Arc<Self>, principal: Principal, id: String) -> Session {
+        Session { runtime: Arc::clone(self), scope: Scope { session: Some(id), ..Scope::of(principal) } }
+    }
+}
+
+impl Session {
+    /// The name that its principal knows it by.
+    pub fn id(&self) -> &str {
+        self.scope.session.as_deref().unwrap_or_default()
+    }
+
+    /// Reads all of it.
+    pub fn load(&self) -> Result<SessionTree> {
+        let store = self.runtime.toolbox.gate.store();
+        let key = self.key();
+        store.read(|tx| {
+            let unfinished_run =
+                tx.latest_run::<RunState>(&key)?.filter(RunState::can_go_on).map(|run| run.id);
+            // A run that paused before its first reply has no entry yet.
+            let info = tx
+                .session(&key)?
+                .or_else(|| unfinished_run.as_ref().map(|_| SessionInfo::empty(self.id(), tx.now)));
+            Ok(SessionTree {
+                info: info.ok_or_else(|| self.missing())?,
+                entries: tx.entries(&key)?,
+                unfinished_run,
+            })
+        })
+    }
+
+    /// Says `text`, and waits for the run to stop.
+    pub async fn prompt(&self, text: impl Into<String>) -> Result<RunResult> {
+        Ok(self.stream(text)?.finish().await)
+    }
+
+    /// Says `text`, and gives the run's events as they come. A run that was left unfinished ends.
+    pub fn stream(&self, text: impl Into<String>) -> Result<Run> {
+        self.runtime.start(Task::new(self.scope.principal.clone(), text).session(self.id()))
+    }
+
+    /// Continues its latest run from where it paused, failed, was aborted or lost its process.
+    pub fn resume(&self) -> Result<Run> {
+        let latest = self.runtime.toolbox.gate.store().read(|tx| tx.latest_run::<RunState>(&self.key()))?;
+        let run = latest.ok_or_else(|| self.missing())?;
+        if !run.can_go_on() {
+            return Err(Error::usage(format!(
+                "nothing is left unfinished in {}; give it a new task",
+                self.name()
+            )));
+        }
+        self.runtime.resume(&run.id, self.scope.principal.clone())
+    }
+
+    /// Makes `entry` the end of the active branch, or with `None` starts a new one. Later entries
+    /// stay in the tree. Nothing is undone or run again, and policies forget nothing.
+    pub fn fork(&self, entry: Option<u64>) -> Result<()> {
+        let _idle = self.hold()?;
+        let forked = self.runtime.toolbox.gate.transact(&self.scope, |work| {
+            let info = work.tx.session(&self.key())?.ok_or_else(|| self.missing())?;
+            if let Some(entry) = entry.filter(|entry| !(1..=info.entries).contains(entry)) {
+                return Err(Error::usage(format!(
+                    "{} has no entry {entry}; it has 1 to {}",
+                    self.name(),
+                    info.entries
+                )));
+            }
+            self.supersede_latest_run(work)?;
+            self.save(work, &SessionInfo { leaf: entry, updated: work.tx.now, ..info }, "forked")
+        });
+        forked.map(drop)
+    }
+
+    /// The run belongs to the branch that is being left, so it and its approvals end here.
+    fn supersede_latest_run(&self, work: &Work<'_>) -> Result<()> {
+        let Some(mut run) = work.tx.latest_run::<RunState>(&self.key())? else { return Ok(()) };
+        if run.can_go_on() {
+            run.stop = Some(Stop::new(StopReason::Aborted, "its session was forked"));
+        }
+        (run.superseded, run.pending) = (true, Vec::new());
+        work.close_approvals_of_session(self.id())?;
+        let (session, principal) = (self.key(), work.tx.store.pseudonym(&self.scope.principal));
+        work.tx.save_run(&Owner { session: &session, principal: &principal, run: Some(&run.id) }, &run)
+    }
+
+    /// Stores where the session stands, with a record of why.
+    pub(super) fn save(&self, work: &Work<'_>, info: &SessionInfo, status: &str) -> Result<()> {
+        let (session, principal) = (self.key(), work.tx.store.pseudonym(&self.scope.principal));
+        work.tx.save_session(&Owner { session: &session, principal: &principal, run: None }, info)?;
+        let told =
+            serde_json::json!({"principal": self.scope.principal, "session": info.id, "leaf": info.leaf});
+        work.record(work.entry(Kind::Session, status), &told)
+    }
+
+    /// Keeps runs out for as long as it is held.
+    pub(super) fn hold(&self) -> Result<Lease> {
+        let held = self.runtime.toolbox.gate.store().try_lease(&session_lease(&self.key()))?;
+        held.ok_or_else(|| {
+            Error::failed(format!("a run is working in {}; try again when it has stopped", self.name()))
+        })
+    }
+
+    pub(super) fn key(&self) -> String {
+        self.scope.session_key(self.runtime.toolbox.gate.store()).unwrap_or_default()
+    }
+
+    pub(super) fn name(&self) -> String {
+        format!("the session {}", clipped(self.id(), 80))
+    }
+
+    fn missing(&self) -> Error {
+        let (who, id) = (&self.scope.principal.id, clipped(self.id(), 80));
+        Error::usage(format!("{who} has no session {id}; `seamgate sessions list` shows theirs"))
+    }
+}
