@@ -88,6 +88,7 @@ impl<'a> Hook<'a> {
             tools: Vec::new(),
             temperature: None,
             max_output_tokens: None,
+            ..Prompt::default()
         };
         let scope = Scope { hosting: Some(Hosting { lease: LEASE, id: HostId::None }), ..self.scope.clone() };
         let model = self.event.text("model").unwrap_or_else(|| json::word(&self.event.host));

@@ -163,9 +163,8 @@ pub(super) async fn verify(visit: Visit, asked: Verify) -> Answer<Object> {
             .map_err(|cause| bad("checkpoints", format!("{cause}")))?,
     };
     let verify = move |gate: &Gate, _: &Caller, _: &str| {
-        let store = gate.store().another_connection()?;
         let verify = |reader: Reader<'_>| {
-            auditor::verify_store(&store, &VerifyOptions { trust, reader, ..Default::default() })
+            auditor::verify_store(gate.store(), &VerifyOptions { trust, reader, ..Default::default() })
         };
         let report = match asked.replay {
             Some(true) => replay_log(&ReplayOptions::default(), verify),
@@ -179,7 +178,7 @@ pub(super) async fn verify(visit: Visit, asked: Verify) -> Answer<Object> {
 async fn find(visit: &Visit, filter: Filter, page: Page) -> Answer<(Vec<Told>, Option<Next>)> {
     let find = move |gate: &Gate, _: &Caller, _: &str| {
         let mut found = Vec::new();
-        let next = auditor::search(&gate.store().another_connection()?, &filter, page, |told| {
+        let next = auditor::search(gate.store(), &filter, page, |told| {
             found.push(told);
             Ok(())
         })?;

@@ -11,7 +11,7 @@ use crate::door::http::auth::Whom;
 use crate::door::http::body::{Name, Raw};
 use crate::door::http::problem::Code;
 use crate::door::http::table::{Answer, Visit};
-use crate::gate::{Passage, Prompt, Trace};
+use crate::gate::{Passage, Prompt, Trace, Turn};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -139,6 +139,7 @@ pub(super) async fn before(visit: Visit, asked: BeforeModel) -> Answer<JudgedReq
         tools: asked.tools.unwrap_or_default(),
         temperature: asked.temperature,
         max_output_tokens: asked.max_output_tokens,
+        ..Prompt::default()
     };
     let passed = visit.at_gate(move |gate, _, _| Ok(gate.before_model(&scope, &asked.model.0, prompt)?));
     let (judged, prompt) = judged(&visit.server, passed.await?);
@@ -146,13 +147,14 @@ pub(super) async fn before(visit: Visit, asked: BeforeModel) -> Answer<JudgedReq
         Message::Tool { tool, text, .. } => Said { role: Role::Tool, tool: Some(tool), text },
         other => Said { role: Role::User, tool: None, text: other.text().into() },
     };
-    let request = prompt.map(|Prompt { system, messages, tools, temperature, max_output_tokens }| Request {
-        system,
-        messages: messages.into_iter().map(said).collect(),
-        tools,
-        temperature,
-        max_output_tokens,
-    });
+    let request =
+        prompt.map(|Prompt { system, messages, tools, temperature, max_output_tokens, .. }| Request {
+            system,
+            messages: messages.into_iter().map(said).collect(),
+            tools,
+            temperature,
+            max_output_tokens,
+        });
     Ok(JudgedRequest { judged, request })
 }
 
@@ -171,7 +173,7 @@ pub(super) async fn after(visit: Visit, given: AfterModel) -> Answer<JudgedRespo
         ..Reply::new(given.text.unwrap_or_default())
     };
     let passed =
-        visit.at_gate(move |gate, _, _| Ok(gate.after_model(&scope, &given.model.0, reply, true)?));
+        visit.at_gate(move |gate, _, _| Ok(gate.after_model(&scope, &given.model.0, reply, Turn::Fresh)?));
     let (judged, reply) = judged(&visit.server, passed.await?);
     let asked = |call: ToolCall| Asked { name: call.name, args: Raw::of(call.arguments) };
     let response = reply.map(|Reply { text, thinking, calls, .. }| Response {
