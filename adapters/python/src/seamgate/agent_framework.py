@@ -20,9 +20,11 @@ from agent_framework import (
     ResponseStream,
 )
 
-# The framework has no public way to tell that a tool did not start, or to ask for approval twice.
+# The framework has no public way to tell that a tool did not start, to ask for approval twice, or to
+# drop a raw result.
 from agent_framework._tools import (
     _APPROVED_ARGUMENTS_CONTEXT_KEY,
+    _FUNCTION_RESULT_CARRIER_CONTEXT_KEY,
     _FunctionArgumentsChangedAfterApproval,
     _FunctionArgumentValidationError,
     _replacement_approval_request,
@@ -75,6 +77,8 @@ class _Tools(FunctionMiddleware):
                 return _text(context.result)
             finally:
                 context.result = None
+                # An MCP server's raw answer, which the framework would store beside the result.
+                context.metadata.pop(_FUNCTION_RESULT_CARRIER_CONTEXT_KEY, None)
 
         try:
             with default_session(context.session and context.session.session_id):
