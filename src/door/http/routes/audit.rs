@@ -153,14 +153,12 @@ pub(super) async fn status(visit: Visit, _: Nothing) -> Answer<Object> {
 }
 
 pub(super) async fn verify(visit: Visit, asked: Verify) -> Answer<Object> {
-    let bad = |name: &str, cause: String| Code::BadRequest.because(format!("`{name}` is not valid: {cause}"));
+    let bad = |name: &str, cause: &str| Code::BadRequest.because(format!("`{name}` is not valid: {cause}"));
     let key = asked.key.map(|key| key.trim().parse()).transpose();
     let checkpoints = asked.checkpoints.iter().flatten().map(|text| SignedCheckpoint::parse(text.as_bytes()));
     let trust = Trust {
-        key: key.map_err(|cause| bad("key", format!("{cause}")))?,
-        checkpoints: checkpoints
-            .collect::<Result<_, _>>()
-            .map_err(|cause| bad("checkpoints", format!("{cause}")))?,
+        key: key.map_err(|cause| bad("key", cause))?,
+        checkpoints: checkpoints.collect::<Result<_, _>>().map_err(|cause| bad("checkpoints", cause))?,
     };
     let verify = move |gate: &Gate, _: &Caller, _: &str| {
         let verify = |reader: Reader<'_>| {
