@@ -113,6 +113,8 @@ pub(crate) enum Kind {
     Token,
     /// A host reported an event of its own.
     Event,
+    /// The definition of an MCP server's tool was pinned, held or accepted.
+    Pin,
     /// A kind from a later version. It still chains.
     #[default]
     #[serde(other)]

@@ -95,6 +95,9 @@ impl Told {
             ],
             Kind::Token => vec![self.text("/token/id"), self.text("/token/principal"), format!("by {actor}")],
             Kind::Event => vec![self.text("/name"), format!("for {actor}"), self.text("/message")],
+            Kind::Pin => {
+                vec![self.text("/tool"), format!("of {}", self.text("/server")), format!("by {actor}")]
+            }
             Kind::Alert | Kind::Other => vec![self.text("/message"), entry.rules.join(", ")],
         };
         joined(&parts)

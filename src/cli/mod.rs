@@ -10,8 +10,12 @@ mod effects;
 mod halt;
 mod hook;
 mod init;
+#[cfg(feature = "mcp")]
+mod mcp;
 mod narrate;
 mod output;
+#[cfg(feature = "mcp")]
+mod pins;
 mod policy;
 mod run;
 #[cfg(feature = "server")]
@@ -60,6 +64,9 @@ enum Command {
     /// Create, list and revoke the server's tokens
     #[command(subcommand)]
     Tokens(tokens::Command),
+    /// Govern MCP servers, as a proxy between them and their client
+    #[cfg(feature = "mcp")]
+    Mcp(mcp::Args),
     /// List, inspect and answer requests for approval
     #[command(subcommand)]
     Approvals(approvals::Command),
@@ -106,6 +113,8 @@ fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         #[cfg(feature = "server")]
         Command::Serve(args) => serve::run(context, &args),
         Command::Tokens(command) => tokens::run(context, command),
+        #[cfg(feature = "mcp")]
+        Command::Mcp(args) => mcp::run(context, args),
         Command::Approvals(command) => approvals::run(context, command),
         Command::Effects(command) => effects::run(context, command),
         Command::Budgets => budgets::run(context),

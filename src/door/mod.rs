@@ -3,3 +3,5 @@
 pub(crate) mod hook;
 #[cfg(feature = "server")]
 pub(crate) mod http;
+#[cfg(feature = "mcp")]
+pub(crate) mod mcp;

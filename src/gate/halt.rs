@@ -42,7 +42,7 @@ impl Gate {
 }
 
 impl Work<'_> {
-    /// A refusal for each halt that applies to this agent, this principal, or `tool`.
+    /// A refusal for each halt that applies to this agent, this principal, or `tool`, and for a held pin.
     pub(super) fn halts(&self, tool: Option<&str>) -> Result<Vec<Finding>> {
         let applies = |halt: &Halt| match &halt.target {
             HaltTarget::All => true,
@@ -53,6 +53,7 @@ impl Work<'_> {
         let halts = self.tx.halts()?.into_iter().filter(applies);
         Ok(halts
             .map(|halt| Finding::refusal("halt", format!("an operator has halted {}", halt.target)))
+            .chain(tool.map(|tool| self.held(tool)).transpose()?.flatten())
             .collect())
     }
 }

@@ -4,6 +4,8 @@ mod admit;
 mod again;
 mod agents;
 mod approve;
+#[cfg(feature = "mcp")]
+mod aside;
 mod budgets;
 mod catalog;
 mod claim;
@@ -18,6 +20,7 @@ mod model;
 mod observe;
 mod outcome;
 mod permit;
+mod pins;
 mod privileges;
 mod provenance;
 mod redact;
@@ -45,6 +48,8 @@ pub(crate) use model::{Passage, Prompt, Turn};
 pub(crate) use outcome::Trace;
 pub use outcome::{Alert, CallResult, CallStatus};
 pub use permit::{Admission, Dispatch, Permit, Ticket};
+#[cfg(feature = "mcp")]
+pub(crate) use pins::Offer;
 pub(crate) use privileges::{Entitlement, Fetch, Guarded, Privileges};
 pub use request::CallRequest;
 pub(crate) use request::Scope;

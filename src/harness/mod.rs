@@ -6,6 +6,8 @@ mod builder;
 pub(crate) mod config;
 mod controls;
 pub(crate) mod files;
+#[cfg(feature = "mcp")]
+pub(crate) mod mcp;
 pub(crate) mod policies;
 mod privileges;
 mod reload;

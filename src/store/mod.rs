@@ -15,6 +15,7 @@ mod marks;
 mod notes;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod pins;
 mod publication;
 mod schema;
 mod sessions;
@@ -32,6 +33,7 @@ pub use location::PostgresStore;
 pub(crate) use log::{Head, Logged};
 pub(crate) use marks::{Keep, Origin};
 pub(crate) use notes::Note;
+pub(crate) use pins::Pin;
 pub(crate) use publication::Publication;
 pub(crate) use sessions::{Owner, session_lease};
 pub(crate) use tx::{Row, Tx};

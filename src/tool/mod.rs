@@ -5,6 +5,8 @@ mod credential;
 mod execute;
 mod fetch;
 mod http;
+#[cfg(feature = "mcp")]
+pub(crate) mod mcp;
 pub(crate) mod sandbox;
 mod secrets;
 mod sqlite;
@@ -233,6 +235,19 @@ impl Tool {
     /// The tool's definition.
     pub fn spec(&self) -> &ToolSpec {
         &self.spec
+    }
+
+    /// Whether it can be run here, rather than only being declared.
+    pub(crate) fn runs(&self) -> bool {
+        self.handler.is_some()
+    }
+
+    /// Gives it `description`, unless it has one.
+    pub(crate) fn described(mut self, description: &str) -> Self {
+        if self.spec.description.is_empty() {
+            self.spec.description = description.into();
+        }
+        self
     }
 
     pub(crate) fn takes_credential(&self) -> TakesCredential {

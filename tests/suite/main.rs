@@ -36,6 +36,12 @@ mod http_calls;
 #[cfg(feature = "server")]
 mod http_jwt;
 mod layering;
+#[cfg(feature = "mcp")]
+mod mcp_calls;
+#[cfg(feature = "mcp")]
+mod mcp_content;
+#[cfg(feature = "mcp")]
+mod mcp_rig;
 mod models_failures;
 mod models_mock;
 mod models_script;

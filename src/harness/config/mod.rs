@@ -4,6 +4,7 @@ mod agents;
 mod budgets;
 mod explain;
 mod hooks;
+mod mcp;
 mod model;
 mod privileges;
 mod schema;
@@ -122,6 +123,7 @@ impl Project {
                 .tool(self.tool(name, tool).map_err(|error| self.mistake(&format!("tools.{name}"), error))?);
         }
         builder = self.add_host_tools(builder, &self.config.hooks.hosts)?;
+        let builder = self.add_pinned(builder)?;
         self.add_agents(self.add_model(self.add_budgets(self.add_privileges(builder)?)?))
     }
 

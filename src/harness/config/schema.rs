@@ -22,6 +22,7 @@ pub(super) struct Config {
     pub agents: BTreeMap<String, AgentSection>,
     pub controls: BTreeMap<String, ControlSection>,
     pub hooks: super::HookSettings,
+    pub mcp: BTreeMap<String, super::mcp::McpSection>,
     pub model: Option<ModelSection>,
     pub policy: PolicySection,
     pub redact: Option<crate::redact::Settings>,

@@ -1,0 +1,279 @@
+//! The protocol's methods. One that is not here, such as those of tasks, is refused by rmcp.
+
+#![expect(deprecated, reason = "clients of the handshake era still log and subscribe in the old way")]
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use rmcp::model::*;
+use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
+use rmcp::{RoleServer, ServerHandler};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::broadcast::{self, error::RecvError};
+
+use super::flight::{Asked, REFUSED};
+use super::lists::{List, PROMPTS, RESOURCES, TEMPLATES};
+use super::relay::Client;
+use super::{Proxy, http, lock};
+use crate::contract::json;
+use crate::tool::mcp::{COMPLETE, Change, GET_PROMPT, READ_RESOURCE, Watch};
+
+const MAX_SUBSCRIPTIONS: usize = 1000;
+
+type Context = RequestContext<RoleServer>;
+type Answer<T> = Result<T, ErrorData>;
+
+/// One session, or over stateless HTTP one request.
+pub(super) struct Connection {
+    proxy: Arc<Proxy>,
+    log_level: Mutex<LoggingLevel>,
+    subscribed: Arc<Mutex<BTreeMap<String, Option<Watch>>>>,
+    telling: Mutex<Option<Watch>>,
+}
+
+impl Connection {
+    pub(super) fn new(proxy: &Arc<Proxy>) -> Self {
+        Self {
+            proxy: Arc::clone(proxy),
+            log_level: LoggingLevel::Debug.into(),
+            subscribed: Arc::default(),
+            telling: Mutex::default(),
+        }
+    }
+
+    fn client(&self, context: Context) -> Answer<Client> {
+        let (principal, connection) = http::identify(&self.proxy, &context.extensions)?;
+        let key = json!([principal.tenant, principal.id, connection]).to_string();
+        let mut client = Client { log_level: context.meta.log_level(), context, principal, key };
+        if !client.is_stateless() {
+            client.log_level = Some(*lock(&self.log_level));
+        }
+        Ok(client)
+    }
+
+    async fn list<T: DeserializeOwned>(
+        &self,
+        list: List,
+        page: Option<PaginatedRequestParams>,
+        context: Context,
+    ) -> Answer<T> {
+        typed(self.proxy.page(&self.client(context)?, &list, page.and_then(|page| page.cursor)).await?)
+    }
+
+    /// Makes a governed request. Its result is a `Done`, unless the server has a question.
+    async fn govern<Done: DeserializeOwned, Response: From<Done> + From<InputRequiredResult>>(
+        &self,
+        asked: Asked,
+        context: Context,
+    ) -> Answer<Response> {
+        let result = self.proxy.govern(&self.client(context)?, asked).await?;
+        match result.get("inputRequests") {
+            Some(_) => typed::<InputRequiredResult>(result).map(Into::into),
+            None => typed::<Done>(result).map(Into::into),
+        }
+    }
+
+    async fn watch(&self, uri: &str) -> Answer<Option<Watch>> {
+        let upstream = self.proxy.resource_owner(uri).await?;
+        upstream.watch(uri).await.map_err(|error| self.proxy.upstream_failure(&error))
+    }
+}
+
+fn typed<T: DeserializeOwned>(result: Value) -> Answer<T> {
+    let unusable =
+        |_| ErrorData::new(REFUSED, "the result, as policy released it, is not one that MCP allows", None);
+    serde_json::from_value(result).map_err(unusable)
+}
+
+fn asked(tool: String, args: Value, state: Option<String>, answers: &Option<InputResponses>) -> Asked {
+    Asked { tool, args, is_tool_call: false, state, answers: json::of(answers) }
+}
+
+/// The next notification for a client that has subscribed to the resources that `wants` accepts.
+async fn next(
+    news: &mut broadcast::Receiver<Change>,
+    wants: impl Fn(&str) -> bool,
+) -> Option<ServerNotification> {
+    let told = loop {
+        break match news.recv().await {
+            Ok(Change::Tools) | Err(RecvError::Lagged(_)) => {
+                json!({"method": "notifications/tools/list_changed"})
+            }
+            Ok(Change::Prompts) => json!({"method": "notifications/prompts/list_changed"}),
+            Ok(Change::Resources) => json!({"method": "notifications/resources/list_changed"}),
+            Ok(Change::Resource(uri)) if wants(&uri) => {
+                json!({"method": "notifications/resources/updated", "params": {"uri": uri}})
+            }
+            Ok(Change::Resource(_)) => continue,
+            Err(RecvError::Closed) => return None,
+        };
+    };
+    typed(told).ok()
+}
+
+impl ServerHandler for Connection {
+    fn get_info(&self) -> ServerConfig {
+        let any = |has: fn(&ServerCapabilities) -> bool| {
+            self.proxy.servers.upstreams.iter().any(|up| up.offers(has))
+        };
+        let subscribes =
+            any(|has| has.resources.as_ref().is_some_and(|resources| resources.subscribe == Some(true)));
+        let capabilities = json!({
+            "tools": {"listChanged": true},
+            "prompts": any(|has| has.prompts.is_some()).then(|| json!({"listChanged": true})),
+            "resources": any(|has| has.resources.is_some()).then(|| json!({"listChanged": true, "subscribe": subscribes})),
+            "completions": any(|has| has.completions.is_some()).then(|| json!({})),
+            "logging": any(|has| has.logging.is_some()).then(|| json!({})),
+        });
+        let mut info = ServerConfig::new(typed(capabilities).unwrap_or_default());
+        info.server_info = Implementation::new("seamgate", env!("CARGO_PKG_VERSION"));
+        info.instructions = self.proxy.stage().instructions();
+        info
+    }
+
+    fn get_tool(&self, name: &str) -> Option<Tool> {
+        let stage = self.proxy.stage();
+        typed(stage.shown(stage.find(name)?)?).ok()
+    }
+
+    async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
+        let (mut news, subscribed) = (self.proxy.news.subscribe(), Arc::clone(&self.subscribed));
+        *lock(&self.telling) = Some(Watch::new(tokio::spawn(async move {
+            while let Some(told) = next(&mut news, |uri| lock(&subscribed).contains_key(uri)).await {
+                let _ = context.peer.send_notification(told).await;
+            }
+        })));
+    }
+
+    async fn list_tools(&self, page: Option<PaginatedRequestParams>, _: Context) -> Answer<ListToolsResult> {
+        if page.is_some_and(|page| page.cursor.is_some_and(|cursor| !cursor.is_empty())) {
+            return Err(ErrorData::invalid_params("the list of tools has only one page", None));
+        }
+        let stage = self.proxy.review(true).await;
+        typed(
+            json!({"tools": stage.listing.offered.iter().filter_map(|tool| stage.shown(tool)).collect::<Value>()}),
+        )
+    }
+
+    async fn list_prompts(
+        &self,
+        page: Option<PaginatedRequestParams>,
+        context: Context,
+    ) -> Answer<ListPromptsResult> {
+        self.list(PROMPTS, page, context).await
+    }
+
+    async fn list_resources(
+        &self,
+        page: Option<PaginatedRequestParams>,
+        context: Context,
+    ) -> Answer<ListResourcesResult> {
+        self.list(RESOURCES, page, context).await
+    }
+
+    async fn list_resource_templates(
+        &self,
+        page: Option<PaginatedRequestParams>,
+        context: Context,
+    ) -> Answer<ListResourceTemplatesResult> {
+        self.list(TEMPLATES, page, context).await
+    }
+
+    async fn call_tool(&self, call: CallToolRequestParams, context: Context) -> Answer<CallToolResponse> {
+        let args = call.arguments.unwrap_or_default().into();
+        let asked = asked(call.name.into(), args, call.request_state, &call.input_responses);
+        self.govern::<CallToolResult, _>(Asked { is_tool_call: true, ..asked }, context).await
+    }
+
+    async fn read_resource(
+        &self,
+        read: ReadResourceRequestParams,
+        context: Context,
+    ) -> Answer<ReadResourceResponse> {
+        let tool = format!("{}{READ_RESOURCE}", self.proxy.resource_owner(&read.uri).await?.server.prefix);
+        let asked = asked(tool, json!({"uri": read.uri}), read.request_state, &read.input_responses);
+        self.govern::<ReadResourceResult, _>(asked, context).await
+    }
+
+    async fn get_prompt(&self, get: GetPromptRequestParams, context: Context) -> Answer<GetPromptResponse> {
+        let (upstream, name) = self.proxy.prompt_owner(&get.name)?;
+        let args = json!({"name": name, "arguments": get.arguments.unwrap_or_default()});
+        let tool = format!("{}{GET_PROMPT}", upstream.server.prefix);
+        self.govern::<GetPromptResult, _>(asked(tool, args, get.request_state, &get.input_responses), context)
+            .await
+    }
+
+    async fn complete(&self, mut wanted: CompleteRequestParams, context: Context) -> Answer<CompleteResult> {
+        wanted.meta = None;
+        let mut args = json::of(&wanted);
+        let upstream = if let Some(Value::String(name)) = args.pointer_mut("/ref/name") {
+            let (upstream, own) = self.proxy.prompt_owner(name)?;
+            *name = own.into();
+            upstream
+        } else {
+            self.proxy
+                .resource_owner(args.pointer("/ref/uri").and_then(Value::as_str).unwrap_or_default())
+                .await?
+        };
+        if !upstream.offers(|has| has.completions.is_some()) {
+            return Err(ErrorData::method_not_found::<CompleteRequestMethod>());
+        }
+        let asked = asked(format!("{}{COMPLETE}", upstream.server.prefix), args, None, &None);
+        typed(self.proxy.govern(&self.client(context)?, asked).await?)
+    }
+
+    async fn set_level(&self, wanted: SetLevelRequestParams, _: Context) -> Answer<()> {
+        *lock(&self.log_level) = wanted.level;
+        for upstream in &self.proxy.servers.upstreams {
+            if upstream.has_handshake() && upstream.offers(|has| has.logging.is_some()) {
+                let set = upstream.ask("logging/setLevel", json!({"level": wanted.level})).await;
+                set.err().into_iter().for_each(|error| self.proxy.warn(error));
+            }
+        }
+        Ok(())
+    }
+
+    async fn subscribe(&self, wanted: SubscribeRequestParams, _: Context) -> Answer<()> {
+        if lock(&self.subscribed).len() >= MAX_SUBSCRIPTIONS {
+            return Err(ErrorData::new(
+                REFUSED,
+                format!("a client may have {MAX_SUBSCRIPTIONS} subscriptions"),
+                None,
+            ));
+        }
+        // Before the server is asked, since it may report a change at once.
+        lock(&self.subscribed).entry(wanted.uri.clone()).or_default();
+        let watch = self
+            .watch(&wanted.uri)
+            .await
+            .inspect_err(|_| drop(lock(&self.subscribed).remove(&wanted.uri)))?;
+        lock(&self.subscribed).insert(wanted.uri, watch);
+        Ok(())
+    }
+
+    async fn unsubscribe(&self, wanted: UnsubscribeRequestParams, _: Context) -> Answer<()> {
+        lock(&self.subscribed).remove(&wanted.uri);
+        Ok(())
+    }
+
+    fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {
+        let mut accepted = requested.clone();
+        accepted.resource_subscriptions.iter_mut().for_each(|uris| uris.truncate(MAX_SUBSCRIPTIONS));
+        Some(accepted)
+    }
+
+    async fn listen(&self, context: SubscriptionContext) -> Answer<()> {
+        let (mut news, mut watches) = (self.proxy.news.subscribe(), Vec::new());
+        for uri in context.accepted().resource_subscriptions.iter().flatten() {
+            watches.push(self.watch(uri).await);
+        }
+        // The sink refuses whatever was not subscribed to.
+        while let Some(Some(told)) =
+            context.request_context().ct.run_until_cancelled(next(&mut news, |_| true)).await
+        {
+            let _ = context.sink().send(told).await;
+        }
+        Ok(())
+    }
+}

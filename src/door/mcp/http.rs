@@ -1,0 +1,91 @@
+//! The proxy over streamable HTTP.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use rmcp::ErrorData;
+use rmcp::model::Extensions;
+use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
+use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use tokio::net::TcpListener;
+
+use super::{Connection, Proxy};
+use crate::contract::limits::ARGUMENT_BYTES;
+use crate::contract::{Error, Principal, Result};
+
+/// Room for the largest arguments, and the request around them.
+const BODY_BYTES: usize = 2 * ARGUMENT_BYTES;
+
+/// Whom a request is for. With no authentication, that is whoever the proxy was started as.
+async fn authenticate(proxy: &Proxy, _request: &Parts) -> Result<Principal, StatusCode> {
+    Ok(proxy.principal.clone())
+}
+
+/// Listens on `address`, which is a port, or a loopback address and a port.
+pub(crate) async fn bind(address: &str) -> Result<TcpListener> {
+    let port = address.strip_prefix("localhost:").unwrap_or(address).parse();
+    let socket =
+        port.map(|port| SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port)).or_else(|_| address.parse());
+    let socket = socket
+        .map_err(|_| Error::usage(format!("`{address}` is not an address; write it like 127.0.0.1:8700")))?;
+    if !socket.ip().is_loopback() {
+        return Err(Error::usage(format!(
+            "{socket} is not a loopback address, and the proxy does not authenticate its clients; listen on 127.0.0.1"
+        )));
+    }
+    TcpListener::bind(socket)
+        .await
+        .map_err(|error| Error::failed(format!("cannot listen on {socket}: {error}")))
+}
+
+/// Serves `/mcp` until the proxy is stopped.
+pub(crate) async fn serve_http(proxy: &Arc<Proxy>, listener: TcpListener) -> Result<()> {
+    let own = listener.local_addr().map_err(Error::failed)?;
+    let ip = match own.ip() {
+        IpAddr::V4(ip) => ip.to_string(),
+        IpAddr::V6(ip) => format!("[{ip}]"),
+    };
+    // No page is served from here, so a browser's request from anywhere else is refused.
+    let origins = ["localhost", &ip].map(|host| format!("http://{host}:{}", own.port()));
+    let config = StreamableHttpServerConfig::default()
+        .with_allowed_hosts(["localhost".into(), own.ip().to_string()])
+        .with_allowed_origins(origins)
+        .with_max_request_body_bytes(BODY_BYTES)
+        .with_cancellation_token(proxy.stop.child_token());
+    let mut sessions = LocalSessionManager::default();
+    // A client may be silent for as long as its user is.
+    sessions.session_config.keep_alive = Some(std::time::Duration::from_secs(24 * 3600));
+    let served = Arc::clone(proxy);
+    let service = StreamableHttpService::new(move || Ok(Connection::new(&served)), sessions.into(), config);
+    let routes = Router::new()
+        .route_service("/mcp", service)
+        .layer(middleware::from_fn_with_state(Arc::clone(proxy), attach_principal));
+    let serving = proxy.stop.run_until_cancelled(axum::serve(listener, routes).into_future());
+    proxy.while_serving(async { serving.await.unwrap_or(Ok(())).map_err(Error::failed) }).await
+}
+
+async fn attach_principal(State(proxy): State<Arc<Proxy>>, request: Request, next: Next) -> Response {
+    let (mut parts, body) = request.into_parts();
+    match authenticate(&proxy, &parts).await {
+        Ok(principal) => parts.extensions.insert(principal),
+        Err(refusal) => return refusal.into_response(),
+    };
+    next.run(Request::from_parts(parts, body)).await
+}
+
+/// A request's principal, and its HTTP session if it has one.
+pub(super) fn identify(proxy: &Proxy, extensions: &Extensions) -> Result<(Principal, String), ErrorData> {
+    let Some(parts) = extensions.get::<Parts>() else { return Ok((proxy.principal.clone(), String::new())) };
+    let principal = parts.extensions.get::<Principal>().cloned();
+    let session = parts.headers.get("mcp-session-id").and_then(|id| id.to_str().ok()).unwrap_or_default();
+    Ok((
+        principal.ok_or_else(|| ErrorData::internal_error("the request has no principal", None))?,
+        session.into(),
+    ))
+}

@@ -1,0 +1,147 @@
+//! Lists, and which server a prompt or a resource belongs to.
+
+use std::sync::Arc;
+
+use rmcp::ErrorData;
+use rmcp::model::ServerCapabilities;
+use serde_json::{Value, json};
+
+use super::flight::REFUSED;
+use super::relay::Client;
+use super::{Proxy, Stage};
+use crate::contract::Error;
+use crate::harness::mcp::Offered;
+use crate::tool::mcp::{LIST, Role, Upstream};
+
+/// One of the lists that are passed on page by page.
+pub(super) struct List {
+    method: &'static str,
+    field: &'static str,
+    offered: fn(&ServerCapabilities) -> bool,
+}
+
+pub(super) const PROMPTS: List =
+    List { method: "prompts/list", field: "prompts", offered: |has| has.prompts.is_some() };
+pub(super) const RESOURCES: List =
+    List { method: "resources/list", field: "resources", offered: |has| has.resources.is_some() };
+pub(super) const TEMPLATES: List =
+    List { method: "resources/templates/list", field: "resourceTemplates", ..RESOURCES };
+
+impl Stage {
+    /// The accepted definition, under the name that policies know.
+    pub(super) fn shown(&self, offered: &Offered) -> Option<Value> {
+        let Offered { definition, held: false, .. } = offered else { return None };
+        let mut listed = definition.listed.as_object().filter(|_| definition.role == Role::Tool)?.clone();
+        listed.insert("name".into(), definition.name.clone().into());
+        if let Some(Value::String(description)) = listed.get_mut("description") {
+            *description = self.masked(description);
+        }
+        Some(listed.into())
+    }
+
+    pub(super) fn instructions(&self) -> Option<String> {
+        let accepted = self.listing.offered.iter().filter(|offered| !offered.held);
+        let texts: Vec<_> = accepted
+            .filter(|offered| offered.definition.role == Role::Instructions)
+            .filter_map(|offered| offered.definition.listed.get("description")?.as_str())
+            .collect();
+        (!texts.is_empty()).then(|| self.masked(&texts.join("\n\n")))
+    }
+}
+
+impl Proxy {
+    fn offering(&self, list: &List) -> Vec<&Arc<Upstream>> {
+        self.servers.upstreams.iter().filter(|upstream| upstream.offers(list.offered)).collect()
+    }
+
+    /// The server's own words have not been judged, so only the operator gets them.
+    pub(super) fn upstream_failure(&self, error: &Error) -> ErrorData {
+        self.warn(error);
+        ErrorData::internal_error("the MCP server failed; the proxy's log says how", None)
+    }
+
+    /// One page of one server. A cursor holds the server's place in the row, and its own cursor.
+    pub(super) async fn page(
+        &self,
+        client: &Client,
+        list: &List,
+        cursor: Option<String>,
+    ) -> Result<Value, ErrorData> {
+        let upstreams = self.offering(list);
+        let invalid = || ErrorData::invalid_params("the cursor is not one that this list gave", None);
+        let (place, own): (usize, Option<String>) = match cursor {
+            Some(cursor) if upstreams.len() > 1 => serde_json::from_str(&cursor).map_err(|_| invalid())?,
+            cursor => (0, cursor),
+        };
+        let Some(upstream) = upstreams.get(place) else {
+            return if place == 0 { Ok(json!({list.field: []})) } else { Err(invalid()) };
+        };
+        let params = own.map_or_else(|| json!({}), |cursor| json!({"cursor": cursor}));
+        let page = match upstream.ask(list.method, params).await {
+            Ok(page) => page,
+            Err(error) if upstreams.len() == 1 => return Err(self.upstream_failure(&error)),
+            // One server's failure must not hide what the others have.
+            Err(error) => {
+                self.warn(error);
+                Value::Null
+            }
+        };
+        let prefix = &upstream.server.prefix;
+        let request = self.request(client, &format!("{prefix}{LIST}"), &json!({"method": list.method}));
+        let items = json!({list.field: page.get(list.field).unwrap_or(&json!([]))});
+        let screened = self.stage().screen(&request, &items).await;
+        let screened = screened.map_err(|denial| ErrorData::new(REFUSED, denial.to_string(), None))?;
+        let mut items = screened.get(list.field).and_then(Value::as_array).cloned().unwrap_or_default();
+        for item in items.iter_mut().filter(|_| list.field == PROMPTS.field) {
+            if let Some(Value::String(name)) = item.get_mut("name") {
+                name.insert_str(0, prefix);
+            }
+        }
+        let next = match page.get("nextCursor").and_then(Value::as_str) {
+            next if upstreams.len() == 1 => next.map(String::from),
+            Some(next) => Some(json!([place, next]).to_string()),
+            None => (place + 1 < upstreams.len()).then(|| json!([place + 1, null]).to_string()),
+        };
+        Ok(json!({list.field: items, "nextCursor": next}))
+    }
+
+    /// The server of a prompt, and its own name for it.
+    pub(super) fn prompt_owner<'a>(&self, name: &'a str) -> Result<(&Arc<Upstream>, &'a str), ErrorData> {
+        let owners = self.offering(&PROMPTS).into_iter();
+        let owners =
+            owners.filter_map(|upstream| Some((upstream, name.strip_prefix(&upstream.server.prefix)?)));
+        owners
+            .min_by_key(|(_, own)| own.len())
+            .ok_or_else(|| ErrorData::invalid_params("there is no such prompt", None))
+    }
+
+    /// URIs are not renamed, so among several servers the owner is the one that lists it.
+    pub(super) async fn resource_owner(&self, uri: &str) -> Result<&Arc<Upstream>, ErrorData> {
+        let upstreams = self.offering(&RESOURCES);
+        if let [only] = upstreams.as_slice() {
+            return Ok(only);
+        }
+        let is_listed = |item: &Value| item.get("uri").is_some_and(|listed| listed == uri);
+        let fits_template = |item: &Value| {
+            let template = item.get("uriTemplate").and_then(Value::as_str);
+            template
+                .and_then(|template| template.split('{').next())
+                .is_some_and(|start| uri.starts_with(start))
+        };
+        for list in [RESOURCES, TEMPLATES] {
+            let mut owners = Vec::new();
+            for upstream in &upstreams {
+                let items = upstream.list_all(list.method, list.field).await.unwrap_or_default();
+                owners.extend(
+                    items.iter().any(|item| is_listed(item) || fits_template(item)).then_some(*upstream),
+                );
+            }
+            match owners.as_slice() {
+                [] => {}
+                [owner] => return Ok(owner),
+                _ => return Err(ErrorData::invalid_params("several servers offer that resource", None)),
+            }
+        }
+        Err(ErrorData::resource_not_found("no server lists that resource", Some(json!({"uri": uri}))))
+    }
+}

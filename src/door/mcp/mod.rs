@@ -1,0 +1,208 @@
+//! The MCP proxy: a server to its client, and a client to the servers behind it.
+
+mod flight;
+mod handler;
+mod http;
+mod lists;
+mod relay;
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use handler::Connection;
+pub(crate) use http::{bind, serve_http};
+use rmcp::ServiceExt;
+use rmcp::service::ServerInitializeError;
+use tokio::sync::{broadcast, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::contract::{Error, Principal, Result};
+use crate::harness::Harness;
+use crate::harness::config::Project;
+use crate::harness::mcp::{Listing, Offered, Servers};
+use crate::tool::Tool;
+use crate::tool::mcp::Change;
+
+const PIN_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Hears of what the operator should know: a note, or a warning.
+type Tell = Box<dyn Fn(Result<&str, String>) + Send + Sync>;
+
+pub(crate) struct Proxy {
+    project: Project,
+    servers: Servers,
+    principal: Principal,
+    session: String,
+    stage: watch::Sender<Arc<Stage>>,
+    /// Held while the stage is brought up to date. It holds the warnings already given.
+    reviewing: tokio::sync::Mutex<BTreeSet<String>>,
+    /// Changes as clients should hear of them: those of tools only once they have been reviewed.
+    news: broadcast::Sender<Change>,
+    parked: Mutex<flight::Parking>,
+    calls: TaskTracker,
+    stop: CancellationToken,
+    tell: Tell,
+}
+
+/// The tools on offer, and a harness whose policies were checked against them.
+struct Stage {
+    harness: Harness,
+    listing: Listing,
+    tools: Vec<Tool>,
+}
+
+impl Stage {
+    fn new(project: &Project, listing: Listing) -> Result<Arc<Self>> {
+        let builder = listing.builder(project)?;
+        Ok(Arc::new(Self { tools: builder.tools.clone(), harness: builder.build()?, listing }))
+    }
+
+    fn find(&self, name: &str) -> Option<&Offered> {
+        self.listing.offered.iter().find(|offered| offered.definition.name == name)
+    }
+
+    /// `text` without secrets, for what is pinned rather than judged.
+    fn masked(&self, text: &str) -> String {
+        self.harness
+            .gate()
+            .redactor()
+            .and_then(|redactor| redactor.mask_text(text))
+            .unwrap_or_else(|| text.into())
+    }
+}
+
+impl Proxy {
+    pub(crate) async fn new(
+        project: Project,
+        servers: Servers,
+        principal: Principal,
+        session: String,
+        tell: Tell,
+    ) -> Result<Arc<Self>> {
+        let listing = servers.review(false, None).await?;
+        listing.warnings.iter().for_each(|warning| tell(Err(warning.clone())));
+        let reviewing = listing.warnings.iter().cloned().collect::<BTreeSet<_>>().into();
+        Ok(Arc::new(Self {
+            stage: watch::Sender::new(Stage::new(&project, listing)?),
+            news: broadcast::channel(256).0,
+            parked: Mutex::default(),
+            calls: TaskTracker::new(),
+            stop: CancellationToken::new(),
+            project,
+            servers,
+            principal,
+            session,
+            reviewing,
+            tell,
+        }))
+    }
+
+    pub(crate) fn stop(&self) {
+        self.stop.cancel();
+    }
+
+    /// Serves one client on stdin and stdout, until it hangs up.
+    pub(crate) async fn serve_stdio(self: &Arc<Self>) -> Result<()> {
+        self.while_serving(async {
+            let connection = Connection::new(self);
+            match connection.serve_with_ct(rmcp::transport::io::stdio_pipes(), self.stop.child_token()).await
+            {
+                Ok(service) => service.waiting().await.map(drop).map_err(Error::failed),
+                Err(ServerInitializeError::ConnectionClosed(_) | ServerInitializeError::Cancelled) => Ok(()),
+                Err(_) => Err(Error::failed(
+                    "the client did not start with `initialize`, or a request with `_meta`",
+                )),
+            }
+        })
+        .await
+    }
+
+    /// Keeps house during `serving`, and then settles every call and ends the servers.
+    async fn while_serving(&self, serving: impl Future<Output = Result<()>>) -> Result<()> {
+        let served = tokio::select! {
+            served = serving => served,
+            never = self.upkeep() => match never {},
+            never = self.follow_changes() => match never {},
+        };
+        self.stop();
+        self.calls.close();
+        self.calls.wait().await;
+        self.stage().harness.flush().await.into_iter().for_each(|warning| self.warn(warning));
+        self.servers.close().await;
+        served
+    }
+
+    async fn upkeep(&self) -> Infallible {
+        let mut stages = self.stage.subscribe();
+        loop {
+            let stage = Arc::clone(&stages.borrow_and_update());
+            tokio::select! {
+                never = stage.harness.upkeep(&self.tell) => return never,
+                _ = stages.changed() => {}
+            }
+        }
+    }
+
+    async fn follow_changes(&self) -> Infallible {
+        let (mut changes, mut ticks) =
+            (self.servers.changes.subscribe(), tokio::time::interval(PIN_INTERVAL));
+        loop {
+            let review = tokio::select! {
+                change = changes.recv() => match change {
+                    Ok(Change::Tools) | Err(_) => true,
+                    Ok(change) => {
+                        let _ = self.news.send(change);
+                        false
+                    }
+                },
+                _ = ticks.tick() => self.servers.accepted_since(&self.stage().listing).await,
+            };
+            if review {
+                self.review(false).await;
+            }
+        }
+    }
+
+    fn stage(&self) -> Arc<Stage> {
+        Arc::clone(&self.stage.borrow())
+    }
+
+    /// Brings the stage up to date. If that fails the old one stays, and no changed tool runs on it.
+    async fn review(&self, afresh: bool) -> Arc<Stage> {
+        let mut warned = self.reviewing.lock().await;
+        let old = self.stage();
+        let mut warnings = BTreeSet::new();
+        let reviewed = self.servers.review(afresh, Some(&old.listing)).await.and_then(|listing| {
+            warnings.extend(listing.warnings.clone());
+            let (before, after) = (&old.listing.offered, &listing.offered);
+            let same = before.len() == after.len()
+                && before
+                    .iter()
+                    .zip(after)
+                    .all(|(was, is)| was.definition == is.definition && was.held == is.held);
+            (!same).then(|| Stage::new(&self.project, listing)).transpose()
+        });
+        match reviewed {
+            Ok(None) => {}
+            Ok(Some(stage)) => {
+                self.stage.send_replace(stage);
+                let _ = self.news.send(Change::Tools);
+            }
+            Err(error) => drop(warnings.insert(format!("the tools stay as they were: {error}"))),
+        }
+        warnings.difference(&warned).for_each(|warning| self.warn(warning));
+        *warned = warnings;
+        self.stage()
+    }
+
+    fn warn(&self, warning: impl ToString) {
+        (self.tell)(Err(warning.to_string()));
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,137 @@
+//! `[mcp.*]`, and the tools that servers have been seen to offer.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Project;
+use super::schema::Span;
+use crate::contract::{Effect, Result};
+use crate::harness::HarnessBuilder;
+use crate::store::Store;
+use crate::tool::Tool;
+#[cfg(feature = "mcp")]
+use crate::tool::mcp::{Address, Server};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct McpSection {
+    command: Option<Vec<String>>,
+    env: BTreeMap<String, String>,
+    secrets: Vec<String>,
+    url: Option<String>,
+    headers: BTreeMap<String, String>,
+    prefix: Option<String>,
+    timeout: Option<Span>,
+    wait: Option<Span>,
+}
+
+impl McpSection {
+    fn problem(&self, name: &str) -> Option<&'static str> {
+        let is_a_word = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+        let is_web =
+            |url: &String| url::Url::parse(url).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));
+        let problems = [
+            (self.command.is_some() == self.url.is_some(), "give either `command` or `url`"),
+            (
+                self.command.as_ref().is_some_and(Vec::is_empty),
+                r#"a command needs a program, like ["./server"]"#,
+            ),
+            (!self.url.iter().all(is_web), "`url` must start with http:// or https://"),
+            (self.url.is_none() && !self.headers.is_empty(), "`headers` needs a `url`"),
+            (
+                self.url.is_some() && !(self.env.is_empty() && self.secrets.is_empty()),
+                "`env` and `secrets` need a `command`; a `url` takes ${NAME} in its `headers`",
+            ),
+            (
+                !is_a_word(name) || !self.prefix.as_deref().is_none_or(is_a_word),
+                "a name or a prefix may have only letters, digits, `_` and `-`",
+            ),
+        ];
+        problems.into_iter().find_map(|(found, problem)| found.then_some(problem))
+    }
+}
+
+impl Project {
+    /// Declares the pinned tools, so that policies can be checked with no server at hand.
+    pub(super) fn add_pinned(&self, mut builder: HarnessBuilder) -> Result<HarnessBuilder> {
+        for (name, section) in &self.config.mcp {
+            section
+                .problem(name)
+                .map_or(Ok(()), |problem| Err(self.mistake(&format!("mcp.{name}"), problem)))?;
+        }
+        let path = self.store_path()?;
+        // Whatever needs the store will say what is wrong with it. Meanwhile its tools are unknown.
+        let pins = path.exists().then(|| Store::open(&path)?.read(|tx| tx.pins())).and_then(Result::ok);
+        for pin in pins.into_iter().flatten() {
+            let is_a_tool =
+                pin.accepted.iter().chain(&pin.held).any(|listed| listed.get("inputSchema").is_some());
+            let declared = builder.tools.iter().position(|tool| tool.spec().name == pin.tool);
+            let runs_here = declared.and_then(|place| builder.tools.get(place)).is_some_and(Tool::runs);
+            if is_a_tool && !runs_here {
+                builder.tools.retain(|tool| tool.spec().name != pin.tool);
+                builder
+                    .tools
+                    .push(self.pinned_tool(&pin.tool, pin.accepted.as_ref().unwrap_or(&Value::Null))?);
+            }
+        }
+        Ok(builder)
+    }
+
+    /// The server's schema, and its description unless the project has one, with all else that
+    /// the project declares. Annotations play no part.
+    fn pinned_tool(&self, name: &str, listed: &Value) -> Result<Tool> {
+        let text = |field| listed.get(field).and_then(Value::as_str).unwrap_or_default();
+        let reads =
+            ["mcp_read_resource", "mcp_get_prompt", "mcp_complete", "mcp_list"].contains(&text("name"));
+        let mut tool = match self.config.tools.get(name) {
+            Some(section) => self.tool(name, section)?,
+            None => Tool::declared(name, ""),
+        };
+        if reads {
+            tool = tool.effect(Effect::Read);
+        }
+        Ok(listed
+            .get("inputSchema")
+            .cloned()
+            .into_iter()
+            .fold(tool.described(text("description")), Tool::parameters))
+    }
+}
+
+#[cfg(feature = "mcp")]
+impl Project {
+    /// The servers in `[mcp.*]`.
+    pub(crate) fn mcp_servers(&self) -> Result<Vec<Server>> {
+        let several = self.config.mcp.len() > 1;
+        let server = |(name, section): (&String, &McpSection)| {
+            section
+                .problem(name)
+                .map_or(Ok(()), |problem| Err(self.mistake(&format!("mcp.{name}"), problem)))?;
+            let address = match section.command.clone() {
+                Some(argv) => Address::Command {
+                    argv,
+                    folder: self.folder.clone(),
+                    env: section.env.clone(),
+                    secrets: section.secrets.clone(),
+                },
+                None => Address::Url {
+                    url: section.url.clone().unwrap_or_default(),
+                    headers: section.headers.clone(),
+                },
+            };
+            let mut server = Server::new(name, address);
+            server.prefix =
+                section.prefix.clone().or_else(|| several.then(|| format!("{name}__"))).unwrap_or_default();
+            server.timeout = section.timeout.map_or(server.timeout, Into::into);
+            server.wait = section.wait.map_or(server.wait, Into::into);
+            Ok(server)
+        };
+        self.config.mcp.iter().map(server).collect()
+    }
+
+    pub(crate) fn tool_timeout(&self, name: &str) -> Option<std::time::Duration> {
+        self.config.tools.get(name)?.timeout.map(Into::into)
+    }
+}

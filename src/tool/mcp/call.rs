@@ -1,0 +1,198 @@
+//! Sending one permitted call, and what passes between its caller and the server meanwhile.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use rmcp::model::{
+    CancelledNotificationParam, ClientRequest, ErrorCode, GetExtensions, RequestId, RequestMetaObject,
+};
+use rmcp::service::PeerRequestOptions;
+use rmcp::{ErrorData, Peer, RoleClient, ServiceError};
+use serde_json::{Map, Value, json};
+use tokio::sync::{mpsc, oneshot};
+
+use super::{Answer, Definition, Role, Upstream};
+use crate::contract::{ToolError, json};
+use crate::tool::{Handler, Outcome, Tool};
+
+/// How often a server may come back for more input during one call.
+const MAX_ROUNDS: usize = 32;
+/// The pause before a round that asks for nothing.
+const IDLE_ROUND: Duration = Duration::from_millis(100);
+/// Progress and log messages past this many unread are dropped.
+const ASIDES_QUEUED: usize = 256;
+/// The errors by which the protocol says that a request was never carried out.
+const NOT_CARRIED_OUT: [i32; 6] = [-32700, -32600, -32601, -32020, -32021, -32022];
+
+type Inputs = Map<String, Value>;
+
+/// What a server sends during a call. None of it has been judged.
+pub(crate) enum Aside {
+    Progress(Value),
+    Log(Value),
+    /// Elicitations by key, and where their answers go.
+    Ask(Inputs, oneshot::Sender<Result<Inputs, String>>),
+}
+
+/// Someone who wants more of a call than the text of its result.
+pub(crate) struct Caller {
+    /// Tells one client from another.
+    pub(super) client: String,
+    /// What each request of the stateless era says about its client.
+    meta: Inputs,
+    asides: mpsc::Sender<Aside>,
+    answer: Mutex<Option<Answer>>,
+}
+
+impl Caller {
+    pub(crate) fn new(client: String, meta: Inputs) -> (Arc<Self>, mpsc::Receiver<Aside>) {
+        let (asides, heard) = mpsc::channel(ASIDES_QUEUED);
+        (Arc::new(Self { client, meta, asides, answer: Mutex::default() }), heard)
+    }
+
+    /// What the server answered, before any policy has seen it.
+    pub(crate) fn take_answer(&self) -> Option<Answer> {
+        self.answer.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+
+    pub(super) fn tell(&self, aside: Aside) {
+        let _ = self.asides.try_send(aside);
+    }
+
+    pub(super) async fn ask(caller: Option<&Self>, requests: Inputs) -> Result<Inputs, String> {
+        if requests
+            .values()
+            .any(|request| request.get("method").is_none_or(|name| name != "elicitation/create"))
+        {
+            return Err("seamgate passes on only elicitation; it cannot govern sampling or roots".into());
+        }
+        let nobody = || "there is no one client to put the question to".to_owned();
+        let (reply, replied) = oneshot::channel();
+        caller.ok_or_else(nobody)?.asides.send(Aside::Ask(requests, reply)).await.map_err(|_| nobody())?;
+        replied.await.map_err(|_| nobody())?
+    }
+}
+
+impl Tool {
+    /// This tool as one of `upstream`'s, which is what its approvals and its pin go by.
+    pub(crate) fn belonging_to(mut self, upstream: &Upstream) -> Self {
+        self.spec.target = upstream.server.target();
+        self
+    }
+
+    /// This tool, with its calls sent to `upstream` for as long as that offers exactly `definition`.
+    pub(crate) fn served_by(
+        self,
+        upstream: &Arc<Upstream>,
+        definition: &Definition,
+        caller: Option<Arc<Caller>>,
+    ) -> Self {
+        let call = Arc::new((Arc::clone(upstream), definition.clone(), caller));
+        let handler: Handler = Arc::new(move |dispatch, _| {
+            let call = Arc::clone(&call);
+            async move { call.0.call(&call.1, dispatch.args, call.2.as_ref()).await }.boxed()
+        });
+        Self { handler: Some(handler), ..self.belonging_to(upstream) }
+    }
+}
+
+impl Upstream {
+    async fn call(&self, definition: &Definition, args: Value, caller: Option<&Arc<Caller>>) -> Outcome {
+        let offered = self.definitions(false).await.map_err(ToolError::never_sent)?;
+        if !offered.contains(definition) {
+            let problem =
+                format!("has changed or withdrawn {}; see `seamgate mcp pins list`", definition.name);
+            return Err(ToolError::never_sent(self.server.failure(problem)));
+        }
+        let (method, first) = match definition.role {
+            Role::Request(method) => (method, args),
+            _ => ("tools/call", json!({"name": definition.listed.get("name"), "arguments": args})),
+        };
+        let peer = self.peer().await.map_err(ToolError::never_sent)?;
+        let unknown = |problem: &str| ToolError::unknown(self.server.failure(problem).to_string());
+        let keep = |answer: Answer| {
+            let result = answer.result();
+            if let Some(caller) = caller {
+                *caller.answer.lock().unwrap_or_else(PoisonError::into_inner) = Some(answer);
+            }
+            result
+        };
+        let mut params = first.clone();
+        for round in 0..MAX_ROUNDS {
+            let result = match self.send(&peer, method, params, caller).await {
+                Ok(result) => result,
+                Err(ServiceError::McpError(error)) => {
+                    let result = keep(Answer::failure(self.board.scrub(json::of(&error))));
+                    return match error.code {
+                        code if round == 0 && NOT_CARRIED_OUT.contains(&code.0) => {
+                            Err(ToolError::did_not_happen(result.text))
+                        }
+                        ErrorCode::INTERNAL_ERROR => Err(ToolError::unknown(result.text)),
+                        _ => Ok(result),
+                    };
+                }
+                Err(error) => return Err(unknown(&format!("failed: {}", self.board.explain(&error)))),
+            };
+            if result.get("resultType").is_none_or(|kind| kind != "input_required") {
+                let answer = Answer::of(method, &first, result);
+                return answer
+                    .map(keep)
+                    .ok_or_else(|| unknown("sent a kind of result that cannot be governed"));
+            }
+            let requests =
+                result.get("inputRequests").and_then(Value::as_object).cloned().unwrap_or_default();
+            let mut again = first.as_object().cloned().unwrap_or_default();
+            again.extend(result.get("requestState").map(|state| ("requestState".into(), state.clone())));
+            if requests.is_empty() {
+                tokio::time::sleep(IDLE_ROUND).await;
+            } else {
+                let answers = Caller::ask(caller.map(Arc::as_ref), requests).await;
+                // The server has answered, so this is a known failure and not an unknown outcome.
+                match answers {
+                    Ok(answers) => again.insert("inputResponses".into(), answers.into()),
+                    Err(problem) => {
+                        let stopped = self.server.failure(format!("stopped to ask for input, and {problem}"));
+                        return Ok(crate::contract::ToolResult::error(stopped.to_string()));
+                    }
+                };
+            }
+            params = again.into();
+        }
+        Err(unknown(&format!("asked for more input {MAX_ROUNDS} times")))
+    }
+
+    /// Sends one request, once. Dropping the future cancels it.
+    pub(super) async fn send(
+        &self,
+        peer: &Peer<RoleClient>,
+        method: &str,
+        params: Value,
+        caller: Option<&Arc<Caller>>,
+    ) -> Result<Value, ServiceError> {
+        let mut request: ClientRequest = serde_json::from_value(json!({"method": method, "params": params}))
+            .map_err(|error| ServiceError::McpError(ErrorData::invalid_request(error.to_string(), None)))?;
+        let mut options = PeerRequestOptions::no_options();
+        if let Some(caller) = caller {
+            request.extensions_mut().insert(Arc::downgrade(caller));
+            options.meta = (!self.has_handshake()).then(|| RequestMetaObject::from(caller.meta.clone()));
+        }
+        let sent = peer.send_cancellable_request(request, options).await?;
+        let mut unanswered = CancelOnDrop(Some((peer.clone(), sent.id.clone())));
+        let answer = sent.await_response().await;
+        unanswered.0 = None;
+        answer.map(|result| self.board.scrub(json::of(&result)))
+    }
+}
+
+struct CancelOnDrop(Option<(Peer<RoleClient>, RequestId)>);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        if let (Some((peer, id)), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(async move {
+                peer.notify_cancelled(CancelledNotificationParam::new(Some(id), None)).await
+            });
+        }
+    }
+}

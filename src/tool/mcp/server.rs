@@ -1,0 +1,171 @@
+//! Where a server is, and how it is started or reached.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use reqwest::header::{HeaderName, HeaderValue};
+use rmcp::RoleClient;
+use rmcp::model::ProtocolVersion;
+use rmcp::service::{ClientLifecycleMode, RunningService, serve_client_with_lifecycle};
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::transport::{StreamableHttpClientTransport, TokioChildProcess, Transport};
+use serde::Serialize;
+
+use super::tap::{Client, Switchboard, Tap};
+use crate::contract::{Error, Result, json};
+use crate::tool::Secrets;
+
+/// Long enough for a person to answer an elicitation.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+/// What a configured server sees of our environment, unless it is given more.
+const INHERITED: [&str; 5] = ["PATH", "HOME", "USER", "LANG", "TMPDIR"];
+
+type Opened = (RunningService<RoleClient, Client>, Arc<AtomicBool>);
+
+#[derive(Debug, Clone)]
+pub(crate) struct Server {
+    /// What messages call it.
+    pub name: String,
+    /// What goes before the names of its tools and prompts.
+    pub prefix: String,
+    pub address: Address,
+    /// For one call, unless the tool declares its own.
+    pub timeout: Duration,
+    /// How long a paused call waits for its approval.
+    pub wait: Duration,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) enum Address {
+    /// A command that runs as it would without us: in our folder, with our environment.
+    Wrapped(Vec<String>),
+    Command {
+        argv: Vec<String>,
+        #[serde(skip)]
+        folder: PathBuf,
+        env: BTreeMap<String, String>,
+        secrets: Vec<String>,
+    },
+    Url {
+        url: String,
+        headers: BTreeMap<String, String>,
+    },
+}
+
+impl Server {
+    pub(crate) fn new(name: impl Into<String>, address: Address) -> Self {
+        Self {
+            name: name.into(),
+            prefix: String::new(),
+            address,
+            timeout: DEFAULT_TIMEOUT,
+            wait: Duration::ZERO,
+        }
+    }
+
+    /// The server that a command line starts.
+    pub(crate) fn wrapping(argv: Vec<String>) -> Self {
+        Self::new(argv.first().cloned().unwrap_or_default(), Address::Wrapped(argv))
+    }
+
+    /// A digest of where it is, since a command line or a URL may hold a credential.
+    pub(crate) fn target(&self) -> String {
+        format!("mcp:{}", blake3::hash(json::of(&self.address).to_string().as_bytes()).to_hex())
+    }
+
+    /// What tells whether it has been seen before.
+    pub(crate) fn identity(&self) -> String {
+        if matches!(self.address, Address::Wrapped(_)) { self.target() } else { self.name.clone() }
+    }
+
+    pub(super) fn read_secrets(&self, known: &mut Secrets) -> Result<()> {
+        let read = match &self.address {
+            Address::Wrapped(_) => Ok(()),
+            Address::Command { secrets, .. } => {
+                secrets.iter().try_for_each(|name| known.read(name).map(drop))
+            }
+            Address::Url { headers, .. } => {
+                headers.values().try_for_each(|value| known.expand(value).map(drop))
+            }
+        };
+        read.map_err(|error| Error::config(format!("`mcp.{}`: {}", self.name, error.message)))
+    }
+
+    pub(super) async fn open(&self, board: &Arc<Switchboard>) -> Result<Opened> {
+        let either_era = ClientLifecycleMode::Auto {
+            preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+            legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
+        };
+        match self.open_as(either_era, board).await {
+            // Some older servers hang up on a method that they do not know.
+            Err(_) => self.open_as(ClientLifecycleMode::Initialize, board).await,
+            opened => opened,
+        }
+    }
+
+    async fn open_as(&self, mode: ClientLifecycleMode, board: &Arc<Switchboard>) -> Result<Opened> {
+        let (Address::Wrapped(argv) | Address::Command { argv, .. }) = &self.address else {
+            return self.greet(self.endpoint()?, mode, board).await;
+        };
+        let (program, arguments) = argv.split_first().ok_or_else(|| self.failure("has an empty command"))?;
+        let mut command = tokio::process::Command::new(program);
+        if let Address::Command { folder, env, secrets, .. } = &self.address {
+            if program.contains('/') {
+                command = tokio::process::Command::new(folder.join(program));
+            }
+            let passed = INHERITED.into_iter().chain(secrets.iter().map(String::as_str));
+            command.current_dir(folder).env_clear();
+            command.envs(passed.filter_map(|name| Some((name, std::env::var_os(name)?)))).envs(env);
+        }
+        command.args(arguments);
+        let child = TokioChildProcess::new(command)
+            .map_err(|error| Error::config(self.failure(format!("cannot be started: {error}"))))?;
+        self.greet(child, mode, board).await
+    }
+
+    fn endpoint(&self) -> Result<StreamableHttpClientTransport<reqwest::Client>> {
+        let Address::Url { url, headers } = &self.address else { return Err(self.failure("has no URL")) };
+        let header = |(name, value): (&String, &String)| {
+            let value =
+                Secrets::default().expand(value).ok().and_then(|value| HeaderValue::try_from(value).ok());
+            let (name, mut value) = HeaderName::try_from(name)
+                .ok()
+                .zip(value)
+                .ok_or_else(|| Error::config(self.failure(format!("has an invalid header `{name}`"))))?;
+            value.set_sensitive(true);
+            Ok((name, value))
+        };
+        let headers = headers.iter().map(header).collect::<Result<HashMap<_, _>>>()?;
+        let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers);
+        // It would send the call again, to a server whose tools may no longer be those that were pinned.
+        config.reinit_on_expired_session = false;
+        let mut resumption = rmcp::transport::common::client_side_sse::ExponentialBackoff::default();
+        resumption.max_times = Some(2);
+        config.retry_config = Arc::new(resumption);
+        Ok(StreamableHttpClientTransport::with_client(crate::net::client()?, config))
+    }
+
+    async fn greet(
+        &self,
+        transport: impl Transport<RoleClient> + 'static,
+        mode: ClientLifecycleMode,
+        board: &Arc<Switchboard>,
+    ) -> Result<Opened> {
+        let closed = Arc::<AtomicBool>::default();
+        let tap = Tap { transport, board: Arc::clone(board), closed: Arc::clone(&closed) };
+        let service =
+            serve_client_with_lifecycle(Client(Arc::clone(board)), tap, mode).await.map_err(|error| {
+                let problem = match error {
+                    rmcp::service::ClientInitializeError::TransportError { error, .. } => board.cause(&error),
+                    error => board.scrub_text(error.to_string()),
+                };
+                self.failure(format!(
+                    "did not start a session ({problem}); check that it works without the proxy"
+                ))
+            })?;
+        Ok((service, closed))
+    }
+}

@@ -1,0 +1,214 @@
+//! What a server sends besides answers. It is taken off the wire here, in order, because rmcp
+//! hands each notification to a task of its own, which an answer could overtake.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
+
+use regex::Regex;
+use rmcp::model::{
+    ClientConfig, ClientJsonRpcMessage, ClientResult, CustomResult, ErrorCode, GetExtensions, GetMeta,
+    Implementation, JsonRpcMessage, ProtocolVersion, RequestId, ServerJsonRpcMessage, ServerNotification,
+    ServerRequest,
+};
+use rmcp::service::{InboundStreamOrigin, NotificationContext, RequestContext};
+use rmcp::transport::{DynamicTransportError, Transport};
+use rmcp::{ErrorData, RoleClient, Service, ServiceError};
+use serde_json::{Map, Value, json};
+use tokio::sync::broadcast;
+
+use super::{Aside, Caller, Change};
+use crate::contract::{ToolError, json};
+use crate::tool::Secrets;
+
+/// Knows whom each request under way is for.
+pub(super) struct Switchboard {
+    pub stale: AtomicBool,
+    secrets: Secrets,
+    changes: broadcast::Sender<Change>,
+    lines: Mutex<Vec<Line>>,
+}
+
+struct Line {
+    id: RequestId,
+    progress_token: Value,
+    caller: Weak<Caller>,
+}
+
+impl Switchboard {
+    pub(super) fn new(secrets: Secrets, changes: broadcast::Sender<Change>) -> Self {
+        Self { stale: true.into(), secrets, changes, lines: Mutex::default() }
+    }
+
+    fn lines(&self) -> MutexGuard<'_, Vec<Line>> {
+        let mut lines = self.lines.lock().unwrap_or_else(PoisonError::into_inner);
+        lines.retain(|line| line.caller.strong_count() > 0);
+        lines
+    }
+
+    /// Over stdio a message does not say which request it belongs to. It must never reach the wrong
+    /// client, so it goes to nobody while several have calls under way.
+    fn addressee(&self, origin: Option<&InboundStreamOrigin>) -> Option<Arc<Caller>> {
+        let lines = self.lines();
+        if let Some(InboundStreamOrigin::OutboundRequest(id)) = origin {
+            return lines.iter().find(|line| line.id == *id)?.caller.upgrade();
+        }
+        let callers: Vec<_> = lines.iter().filter_map(|line| line.caller.upgrade()).collect();
+        callers.last().filter(|last| callers.iter().all(|caller| caller.client == last.client)).cloned()
+    }
+
+    fn route(&self, notification: &ServerNotification) {
+        let params = || self.scrub(json::of(notification).get("params").cloned().unwrap_or_default());
+        let change = match notification {
+            ServerNotification::ProgressNotification(progress) => {
+                let token = json::of(&progress.params.progress_token);
+                let caller = self
+                    .lines()
+                    .iter()
+                    .find(|line| line.progress_token == token)
+                    .map(|line| line.caller.clone());
+                return caller
+                    .iter()
+                    .filter_map(Weak::upgrade)
+                    .for_each(|to| to.tell(Aside::Progress(params())));
+            }
+            ServerNotification::LoggingMessageNotification(_) => {
+                let caller = self.addressee(notification.extensions().get());
+                return caller.iter().for_each(|to| to.tell(Aside::Log(params())));
+            }
+            ServerNotification::ToolListChangedNotification(_) => {
+                self.stale.store(true, Ordering::SeqCst);
+                Change::Tools
+            }
+            ServerNotification::PromptListChangedNotification(_) => Change::Prompts,
+            ServerNotification::ResourceListChangedNotification(_) => Change::Resources,
+            ServerNotification::ResourceUpdatedNotification(updated) => {
+                Change::Resource(updated.params.uri.clone())
+            }
+            _ => return,
+        };
+        let _ = self.changes.send(change);
+    }
+
+    /// Strikes out the credentials that the server was given.
+    pub(super) fn scrub(&self, value: Value) -> Value {
+        match value {
+            Value::String(text) => self.scrub_text(text).into(),
+            Value::Array(items) => items.into_iter().map(|item| self.scrub(item)).collect(),
+            Value::Object(fields) => {
+                fields.into_iter().map(|(name, field)| (self.scrub_text(name), self.scrub(field))).collect()
+            }
+            other => other,
+        }
+    }
+
+    pub(super) fn scrub_text(&self, text: String) -> String {
+        self.secrets.scrub(Err(ToolError::unknown(text))).err().map(|error| error.message).unwrap_or_default()
+    }
+
+    pub(super) fn explain(&self, error: &ServiceError) -> String {
+        match error {
+            ServiceError::TransportClosed => "it exited or hung up before it answered".into(),
+            ServiceError::TransportSend(error) => self.cause(error),
+            ServiceError::McpError(error) => self.scrub_text(error.message.to_string()),
+            other => self.scrub_text(other.to_string()),
+        }
+    }
+
+    /// The root cause, without any URL, which may hold a credential.
+    pub(super) fn cause(&self, error: &DynamicTransportError) -> String {
+        static URL: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"https?://[^\s)]+").ok());
+        let first: &(dyn std::error::Error + 'static) = error.error.as_ref();
+        let root =
+            std::iter::successors(Some(first), |error| error.source()).last().unwrap_or(first).to_string();
+        self.scrub_text(URL.iter().fold(root, |text, url| url.replace_all(&text, "its URL").into()))
+    }
+}
+
+pub(super) struct Tap<T> {
+    pub transport: T,
+    pub board: Arc<Switchboard>,
+    /// Set once the connection is of no more use.
+    pub closed: Arc<AtomicBool>,
+}
+
+impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
+    type Error = T::Error;
+
+    fn send(
+        &mut self,
+        message: ClientJsonRpcMessage,
+    ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
+        if let JsonRpcMessage::Request(sent) = &message
+            && let Some(caller) = sent.request.extensions().get::<Weak<Caller>>()
+        {
+            let progress_token = json::of(&sent.request.get_meta().get_progress_token());
+            self.board.lines().push(Line { id: sent.id.clone(), progress_token, caller: caller.clone() });
+        }
+        let (sending, closed) = (self.transport.send(message), Arc::clone(&self.closed));
+        async move { sending.await.inspect_err(|_| closed.store(true, Ordering::SeqCst)) }
+    }
+
+    async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
+        let mut message = self.transport.receive().await;
+        match &mut message {
+            Some(JsonRpcMessage::Notification(told)) => self.board.route(&told.notification),
+            Some(JsonRpcMessage::Request(asked)) => {
+                let caller = self.board.addressee(asked.request.extensions().get());
+                asked
+                    .request
+                    .extensions_mut()
+                    .insert(caller.as_ref().map(Arc::downgrade).unwrap_or_default());
+            }
+            Some(JsonRpcMessage::Response(answer)) => self.board.lines().retain(|line| line.id != answer.id),
+            Some(JsonRpcMessage::Error(error)) => {
+                self.board.lines().retain(|line| Some(&line.id) != error.id.as_ref());
+            }
+            None => self.closed.store(true, Ordering::SeqCst),
+        }
+        message
+    }
+
+    async fn close(&mut self) -> Result<(), T::Error> {
+        self.transport.close().await
+    }
+}
+
+/// Answers the requests of a server from the handshake era.
+pub(super) struct Client(pub Arc<Switchboard>);
+
+impl Service<RoleClient> for Client {
+    async fn handle_request(
+        &self,
+        request: ServerRequest,
+        context: RequestContext<RoleClient>,
+    ) -> Result<ClientResult, ErrorData> {
+        const KEY: &str = "elicitation";
+        if matches!(request, ServerRequest::PingRequest(_)) {
+            return Ok(ClientResult::empty(()));
+        }
+        let requests = Map::from_iter([(KEY.into(), self.0.scrub(json::of(&request)))]);
+        let caller = context.extensions.get::<Weak<Caller>>().and_then(Weak::upgrade);
+        let asked = context.ct.run_until_cancelled(Caller::ask(caller.as_deref(), requests)).await;
+        let mut answers = asked
+            .unwrap_or_else(|| Err("it was cancelled".into()))
+            .map_err(|problem| ErrorData::new(ErrorCode::METHOD_NOT_FOUND, problem, None))?;
+        Ok(ClientResult::CustomResult(CustomResult(answers.remove(KEY).unwrap_or_default())))
+    }
+
+    async fn handle_notification(
+        &self,
+        _: ServerNotification,
+        _: NotificationContext<RoleClient>,
+    ) -> Result<(), ErrorData> {
+        Ok(())
+    }
+
+    fn get_info(&self) -> ClientConfig {
+        let mut info = ClientConfig::default();
+        info.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
+        info.client_info = Implementation::new("seamgate", env!("CARGO_PKG_VERSION"));
+        info.capabilities =
+            serde_json::from_value(json!({"elicitation": {"form": {}, "url": {}}})).unwrap_or_default();
+        info
+    }
+}
