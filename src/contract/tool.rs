@@ -43,6 +43,15 @@ pub struct ToolSpec {
     pub(crate) trust: Trust,
 }
 
+impl ToolSpec {
+    /// How the target of an MCP server's tool starts.
+    pub(crate) const MCP_TARGET: &str = "mcp:";
+
+    pub(crate) fn is_pinned(&self) -> bool {
+        self.target.starts_with(Self::MCP_TARGET)
+    }
+}
+
 /// What a tool returned.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]

@@ -99,8 +99,7 @@ impl Work<'_> {
 
     /// The refusal of a call of `tool`, if it is a server's and its definition is held.
     pub(super) fn held(&self, tool: &str) -> Result<Option<Finding>> {
-        let is_served =
-            self.gate.rules().catalog.find(tool).is_ok_and(|tool| tool.spec.target.starts_with("mcp:"));
+        let is_served = self.gate.rules().catalog.find(tool).is_ok_and(|tool| tool.spec.is_pinned());
         let is_held = is_served && self.tx.pin(tool)?.is_some_and(|pin| pin.held.is_some());
         let reason = || {
             format!("the definition of {tool} is new or has changed, and is held until someone accepts it")

@@ -147,9 +147,9 @@ impl Listing {
             // Only a pin that has changed since the review can be missing or different.
             let slot =
                 slot.ok_or_else(|| Error::failed(format!("the pin of `{name}` cannot be read; try again")))?;
-            if slot.runs() {
+            if !slot.spec().is_pinned() {
                 return Err(Error::config(format!(
-                    "`{name}` is both a tool of the MCP server `{}` and one that runs here; rename yours, or give the server a `prefix`",
+                    "`{name}` is both a tool of the MCP server `{}` and one of the project's or a hook's; give the server a `prefix` in `[mcp.NAME]`",
                     upstream.server.name
                 )));
             }

@@ -242,8 +242,9 @@ impl Tool {
         self.handler.is_some()
     }
 
-    /// Gives it `description`, unless it has one.
-    pub(crate) fn described(mut self, description: &str) -> Self {
+    /// Marks it as an MCP server's, and gives it that server's `description` unless it has one.
+    pub(crate) fn pinned(mut self, description: &str) -> Self {
+        self.spec.target = ToolSpec::MCP_TARGET.into();
         if self.spec.description.is_empty() {
             self.spec.description = description.into();
         }

@@ -86,7 +86,7 @@ fn every_shape_passes_untouched_or_masked_or_is_withheld() {
 #[test]
 fn a_field_that_policy_removes_is_not_told_in_prose() {
     let project = open("");
-    project.policy("after_tool", "ssn", r#"edit contains {"remove": "result.json.ssn"}"#);
+    project.policy("after_tool", "ssn", r#"remove contains "result.json.ssn""#);
     let server = Server::new(&project, "server", Era::Handshake, &["get"]);
     let mut sent = text("Ann has the number 078-05-1120");
     sent["structuredContent"] = json!({"who": "Ann", "ssn": "078-05-1120"});

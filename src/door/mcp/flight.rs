@@ -92,7 +92,10 @@ impl Proxy {
 
     async fn launch(self: &Arc<Self>, client: &Client, asked: &Asked) -> Flight {
         let mut stage = self.stage();
-        if stage.find(&asked.tool).is_none_or(|offered| offered.held || offered.upstream.is_stale()) {
+        if stage
+            .find(&asked.tool)
+            .is_none_or(|offered| offered.held || !offered.upstream.still_offers(&offered.definition))
+        {
             stage = self.review(false).await;
         }
         let (caller, asides) = Caller::new(client.key.clone(), client.upstream_meta());

@@ -66,6 +66,10 @@ impl Project {
     ) -> Result<HarnessBuilder> {
         for host in hosts {
             for (name, section) in host.tools()? {
+                // A server's tool of the same name must not cost the host's its facts.
+                if !self.config.tools.contains_key(&name) {
+                    builder.tools.retain(|tool| tool.spec().name != name || !tool.spec().is_pinned());
+                }
                 if !builder.tools.iter().any(|tool| tool.spec().name == name) {
                     builder = builder.tool(self.tool(&name, &section)?);
                 }

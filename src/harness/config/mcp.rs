@@ -96,7 +96,7 @@ impl Project {
             .get("inputSchema")
             .cloned()
             .into_iter()
-            .fold(tool.described(text("description")), Tool::parameters))
+            .fold(tool.pinned(text("description")), Tool::parameters))
     }
 }
 

@@ -122,8 +122,7 @@ impl Project {
             builder = builder
                 .tool(self.tool(name, tool).map_err(|error| self.mistake(&format!("tools.{name}"), error))?);
         }
-        builder = self.add_host_tools(builder, &self.config.hooks.hosts)?;
-        let builder = self.add_pinned(builder)?;
+        builder = self.add_host_tools(self.add_pinned(builder)?, &self.config.hooks.hosts)?;
         self.add_agents(self.add_model(self.add_budgets(self.add_privileges(builder)?)?))
     }
 

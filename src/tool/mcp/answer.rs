@@ -10,6 +10,7 @@ use crate::contract::ToolResult;
 
 const REST: &str = "_mcp";
 const STRUCTURED: &str = "structuredContent";
+const FIELDS: [&str; 6] = ["content", STRUCTURED, "contents", "messages", "description", "completion"];
 const EDIT_NOTE: &str = "An approver changed the arguments to ";
 
 /// What a server answered. Only `text` is judged, so the rest is used only as far as that survives.
@@ -54,8 +55,10 @@ impl Answer {
         if sent.remove("resultType").is_some_and(|kind| kind != "complete") || !sent.contains_key(field) {
             return None;
         }
-        // What one principal was allowed to read must not be cached for another.
-        sent.retain(|name, _| !["ttlMs", "cacheScope"].contains(&name.as_str()));
+        // Cache hints go too: what one principal was allowed to read must not be cached for another.
+        sent.retain(|name, _| {
+            FIELDS.contains(&name.as_str()) || ["isError", "_meta"].contains(&name.as_str())
+        });
         let mut extra = sent.remove("_meta").and_then(|meta| meta.as_object().cloned()).unwrap_or_default();
         extra.retain(|name, _| !name.starts_with("io.modelcontextprotocol/"));
         let simple = match method {
@@ -230,6 +233,8 @@ fn from_document(text: &str, answer: Option<&Answer>) -> Option<Map<String, Valu
     let mut shown = document.as_object()?.clone();
     let whole = binary::put_back(&mut document, parts);
     let Value::Object(mut result) = document.as_object_mut()?.remove(REST)? else { return None };
+    // A stored text may only look like ours, and must not become another kind of result.
+    result.retain(|name, _| FIELDS.contains(&name.as_str()));
     shown.remove(REST);
     if !shown.is_empty() {
         result.insert(STRUCTURED.into(), document);

@@ -99,6 +99,8 @@ impl Tool {
 
 impl Upstream {
     async fn call(&self, definition: &Definition, args: Value, caller: Option<&Arc<Caller>>) -> Outcome {
+        // First, so that the call cannot go to a server that was started after the comparison.
+        let link = self.link().await.map_err(ToolError::never_sent)?;
         let offered = self.definitions(false).await.map_err(ToolError::never_sent)?;
         if !offered.contains(definition) {
             let problem =
@@ -109,7 +111,6 @@ impl Upstream {
             Role::Request(method) => (method, args),
             _ => ("tools/call", json!({"name": definition.listed.get("name"), "arguments": args})),
         };
-        let peer = self.peer().await.map_err(ToolError::never_sent)?;
         let unknown = |problem: &str| ToolError::unknown(self.server.failure(problem).to_string());
         let keep = |answer: Answer| {
             let result = answer.result();
@@ -120,7 +121,7 @@ impl Upstream {
         };
         let mut params = first.clone();
         for round in 0..MAX_ROUNDS {
-            let result = match self.send(&peer, method, params, caller).await {
+            let result = match self.send(&link.service, method, params, caller).await {
                 Ok(result) => result,
                 Err(ServiceError::McpError(error)) => {
                     let result = keep(Answer::failure(self.board.scrub(json::of(&error))));

@@ -46,7 +46,8 @@ pub(crate) enum Change {
 pub(crate) struct Upstream {
     pub server: Server,
     board: Arc<Switchboard>,
-    link: tokio::sync::Mutex<Link>,
+    /// A request keeps its link, so that replacing a broken one does not end the others under way.
+    link: tokio::sync::Mutex<Arc<Link>>,
     info: Mutex<Arc<ServerPeerInfo>>,
     /// The latest listing. The lock keeps an older one from replacing a newer.
     listed: tokio::sync::Mutex<Arc<Vec<Definition>>>,
@@ -68,7 +69,13 @@ impl Upstream {
         server.read_secrets(&mut secrets)?;
         let board = Arc::new(Switchboard::new(secrets, changes));
         let (link, info) = Link::open(&server, &board).await?;
-        Ok(Arc::new(Self { server, board, link: link.into(), info: info.into(), listed: Default::default() }))
+        Ok(Arc::new(Self {
+            server,
+            board,
+            link: Arc::new(link).into(),
+            info: info.into(),
+            listed: Default::default(),
+        }))
     }
 
     pub(crate) fn info(&self) -> Arc<ServerPeerInfo> {
@@ -83,25 +90,29 @@ impl Upstream {
         self.info().protocol_version.has_initialize()
     }
 
-    /// Whether what it offers may differ from the latest listing.
-    pub(crate) fn is_stale(&self) -> bool {
+    /// Whether it is known to offer `definition`, with no listing due or under way.
+    pub(crate) fn still_offers(&self, definition: &Definition) -> bool {
+        !self.is_stale() && self.listed.try_lock().is_ok_and(|listed| listed.contains(definition))
+    }
+
+    fn is_stale(&self) -> bool {
         self.board.stale.load(Ordering::SeqCst)
     }
 
-    async fn peer(&self) -> Result<Peer<RoleClient>> {
+    async fn link(&self) -> Result<Arc<Link>> {
         let mut link = self.link.lock().await;
         if link.closed.load(Ordering::SeqCst) || link.service.is_transport_closed() {
             let (fresh, info) = Link::open(&self.server, &self.board).await?;
-            *link = fresh;
+            *link = Arc::new(fresh);
             *self.info.lock().unwrap_or_else(PoisonError::into_inner) = info;
         }
-        Ok(link.service.peer().clone())
+        Ok(Arc::clone(&link))
     }
 
     /// All that the server offers. With `afresh` it is asked even if it has announced no change.
     pub(crate) async fn definitions(&self, afresh: bool) -> Result<Arc<Vec<Definition>>> {
         let mut listed = self.listed.lock().await;
-        self.peer().await?;
+        self.link().await?;
         if afresh || self.is_stale() {
             self.board.stale.store(false, Ordering::SeqCst);
             // Also when this future is dropped halfway.
@@ -138,8 +149,8 @@ impl Upstream {
 
     /// A request that is not a governed call. The error may quote the server, so it is for the operator.
     pub(crate) async fn ask(&self, method: &str, params: Value) -> Result<Value> {
-        let peer = self.peer().await?;
-        let answer = tokio::time::timeout(PATIENCE, self.send(&peer, method, params, None)).await;
+        let link = self.link().await?;
+        let answer = tokio::time::timeout(PATIENCE, self.send(&link.service, method, params, None)).await;
         let answer = answer.unwrap_or(Err(ServiceError::Timeout { timeout: PATIENCE }));
         answer.map_err(|error| {
             self.server.failure(format!("failed at {method}: {}", self.board.explain(&error)))
@@ -153,13 +164,15 @@ impl Upstream {
         }
         let mut filter = SubscriptionFilter::default();
         filter.resource_subscriptions = Some(vec![uri.into()]);
-        let watch = listen(&self.peer().await?, filter).await;
+        let watch = listen(&self.link().await?.service, filter).await;
         watch.map(Some).ok_or_else(|| self.server.failure("refused a subscription"))
     }
 
     /// Ends the connection, and the server if it was started here.
     pub(crate) async fn close(&self) {
-        let _ = self.link.lock().await.service.close().await;
+        if let Some(link) = Arc::get_mut(&mut *self.link.lock().await) {
+            let _ = link.service.close().await;
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use rmcp::transport::{StreamableHttpClientTransport, TokioChildProcess, Transpor
 use serde::Serialize;
 
 use super::tap::{Client, Switchboard, Tap};
-use crate::contract::{Error, Result, json};
+use crate::contract::{Error, Result, ToolSpec, json};
 use crate::tool::Secrets;
 
 /// Long enough for a person to answer an elicitation.
@@ -73,7 +73,11 @@ impl Server {
 
     /// A digest of where it is, since a command line or a URL may hold a credential.
     pub(crate) fn target(&self) -> String {
-        format!("mcp:{}", blake3::hash(json::of(&self.address).to_string().as_bytes()).to_hex())
+        format!(
+            "{}{}",
+            ToolSpec::MCP_TARGET,
+            blake3::hash(json::of(&self.address).to_string().as_bytes()).to_hex()
+        )
     }
 
     /// What tells whether it has been seen before.
