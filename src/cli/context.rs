@@ -70,7 +70,7 @@ impl Context {
     /// switch or the queue, so it is left out here; calls still cannot be made.
     pub(super) fn operate(&self) -> Result<(Project, Harness)> {
         let project = self.project()?;
-        let harness = match project.builder()?.open_if_empty().build() {
+        let harness = match project.read_pins(project.builder()?)?.open_if_empty().build() {
             Err(error) if error.kind() == crate::contract::ErrorKind::Config => {
                 diagnose(WAIT, "warning", format!("going on without the policies: {error}"));
                 let mut builder = project.builder()?;

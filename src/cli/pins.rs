@@ -74,8 +74,9 @@ fn accept(context: &Context, mut tools: Vec<String>, all: bool, digest: Option<&
     let project = context.project()?;
     // Declarations and policies may be written for the new definition, and so not load before it.
     let configured = project.builder()?;
-    let mut bare =
-        Harness::builder().store(project.store_path()?).approvals(configured.settings.approvals.clone());
+    let mut bare = Harness::builder()
+        .store_at(project.store_location()?)
+        .approvals(configured.settings.approvals.clone());
     bare.outbox = configured.outbox.clone();
     let harness = configured.build().or_else(|_| bare.build())?;
     if all {

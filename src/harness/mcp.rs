@@ -44,7 +44,7 @@ impl Servers {
         servers: Vec<Server>,
         principal: Principal,
     ) -> Result<Self> {
-        let keeper = Harness::builder().store(project.store_path()?).build()?.gate().clone();
+        let keeper = Harness::builder().store_at(project.store_location()?).build()?.gate().clone();
         let (changes, _) = broadcast::channel(256);
         let upstreams =
             try_join_all(servers.into_iter().map(|server| Upstream::connect(server, changes.clone())));
@@ -137,7 +137,7 @@ fn unusable(definition: &Definition) -> Option<String> {
 impl Listing {
     /// The project's builder, in which the accepted tools can be run and so are offered to a model.
     pub(crate) fn builder(&self, project: &Project) -> Result<HarnessBuilder> {
-        let mut builder = project.builder()?;
+        let mut builder = project.read_pins(project.builder()?)?;
         for Offered { upstream, definition, held } in &self.offered {
             let Definition { name, role, listed } = definition;
             if *role == Role::Instructions {

@@ -13,9 +13,9 @@ mod location;
 mod log;
 mod marks;
 mod notes;
+mod pins;
 #[cfg(feature = "postgres")]
 mod postgres;
-mod pins;
 mod publication;
 mod schema;
 mod sessions;

@@ -9,7 +9,7 @@ use super::Project;
 use super::schema::Span;
 use crate::contract::{Effect, Result};
 use crate::harness::HarnessBuilder;
-use crate::store::Store;
+use crate::store::{Location, Store};
 use crate::tool::Tool;
 #[cfg(feature = "mcp")]
 use crate::tool::mcp::{Address, Server};
@@ -55,21 +55,31 @@ impl McpSection {
 
 impl Project {
     /// Declares the pinned tools, so that policies can be checked with no server at hand.
-    pub(super) fn add_pinned(&self, mut builder: HarnessBuilder) -> Result<HarnessBuilder> {
+    pub(super) fn add_pinned(&self, builder: HarnessBuilder) -> Result<HarnessBuilder> {
         for (name, section) in &self.config.mcp {
             section
                 .problem(name)
                 .map_or(Ok(()), |problem| Err(self.mistake(&format!("mcp.{name}"), problem)))?;
         }
-        let path = self.store_path()?;
+        // A database is not reached on the chance that it has pins.
+        let may_have_pins = match &builder.store {
+            Location::File(path) => path.exists(),
+            _ => !self.config.mcp.is_empty(),
+        };
+        if may_have_pins { self.read_pins(builder) } else { Ok(builder) }
+    }
+
+    pub(crate) fn read_pins(&self, mut builder: HarnessBuilder) -> Result<HarnessBuilder> {
         // Whatever needs the store will say what is wrong with it. Meanwhile its tools are unknown.
-        let pins = path.exists().then(|| Store::open(&path)?.read(|tx| tx.pins())).and_then(Result::ok);
+        let pins = Store::at(&builder.store).and_then(|store| store.read(|tx| tx.pins())).ok();
         for pin in pins.into_iter().flatten() {
             let is_a_tool =
                 pin.accepted.iter().chain(&pin.held).any(|listed| listed.get("inputSchema").is_some());
-            let declared = builder.tools.iter().position(|tool| tool.spec().name == pin.tool);
-            let runs_here = declared.and_then(|place| builder.tools.get(place)).is_some_and(Tool::runs);
-            if is_a_tool && !runs_here {
+            let is_declared = self.config.tools.contains_key(&pin.tool);
+            let is_another = builder.tools.iter().any(|tool| {
+                tool.spec().name == pin.tool && (tool.runs() || !(is_declared || tool.spec().is_pinned()))
+            });
+            if is_a_tool && !is_another {
                 builder.tools.retain(|tool| tool.spec().name != pin.tool);
                 builder
                     .tools

@@ -71,5 +71,6 @@ CREATE TABLE notes (
 
 -- Who is alive, in PostgreSQL. `until` is in microseconds. SQLite's leases are locked files.
 CREATE TABLE leases (name TEXT PRIMARY KEY, holder TEXT NOT NULL, until INTEGER NOT NULL);
+
 -- The definitions of MCP servers' tools. A server wrote them, so they are nobody's to erase.
 CREATE TABLE pins (tool TEXT PRIMARY KEY, body TEXT NOT NULL);
