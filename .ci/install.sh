@@ -23,6 +23,12 @@ unpack_debian() (
     rm -r "$prefix/debs"
 )
 
+# Makes $prefix a virtual environment with the packages given, each as NAME==VERSION.
+python_environment() {
+    python3 -m venv --without-pip "$prefix"
+    python3 -m pip --python "$prefix/bin/python" install --quiet --disable-pip-version-check --no-compile "$@"
+}
+
 # Runs the function named, unless it has already succeeded for this script in this place.
 once() {
     local stamp
