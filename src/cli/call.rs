@@ -2,13 +2,14 @@
 
 use tokio_util::sync::CancellationToken;
 
-use super::context::{on_interrupt, or_stdin};
+use super::context::{on_interrupt, or_stdin, with_servers};
 use super::narrate::Narrator;
 use super::output::{Exit, PLAIN, WAIT, diagnose, paint, say, say_json};
 use super::{Context, block_on};
 use crate::contract::Result;
 use crate::contract::limits::ARGUMENT_BYTES;
 use crate::gate::{CallRequest, CallResult, CallStatus};
+use crate::harness::Harness;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -24,11 +25,12 @@ pub(super) struct Args {
 
 pub(super) fn run(context: &Context, args: Args) -> Result<Exit> {
     let project = context.project()?;
-    let harness = project.builder()?.build()?;
-    let request =
-        CallRequest::new(context.principal(&project)?, args.tool, or_stdin(args.args, ARGUMENT_BYTES)?);
+    let (builder, principal) = (project.builder()?, context.principal(&project)?);
+    // A server that is down must not stop the project's own tools.
+    let runs_here = builder.tools.iter().any(|tool| tool.spec().name == args.tool && tool.runs());
+    let request = CallRequest::new(principal.clone(), args.tool, or_stdin(args.args, ARGUMENT_BYTES)?);
     let request = args.session.into_iter().fold(request, CallRequest::session);
-    block_on(async {
+    let call = async |harness: Harness| {
         let cancel = CancellationToken::new();
         let stop = cancel.clone();
         let _signals = on_interrupt(move || stop.cancel())?;
@@ -46,7 +48,8 @@ pub(super) fn run(context: &Context, args: Args) -> Result<Exit> {
             CallStatus::Paused => Exit::Paused,
             CallStatus::Unknown => Exit::Unknown,
         })
-    })
+    };
+    if runs_here { block_on(call(builder.build()?)) } else { with_servers(&project, &principal, call) }
 }
 
 fn report(context: &Context, result: &CallResult) {

@@ -7,7 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::block_on;
-use super::output::{WAIT, diagnose};
+use super::output::{Exit, WAIT, diagnose};
 use crate::contract::text::{did_you_mean, without_bom};
 use crate::contract::{Error, Principal, Result};
 use crate::harness::Harness;
@@ -86,6 +86,26 @@ impl Context {
 pub(super) fn user_name() -> Result<String> {
     whoami::username().map_err(|error| {
         Error::usage(format!("cannot tell who you are ({error}); name a principal with --as"))
+    })
+}
+
+/// Does `work` with a harness whose tools include those of the project's MCP servers.
+#[cfg_attr(not(feature = "mcp"), expect(unused_variables))]
+pub(super) fn with_servers(
+    project: &Project,
+    principal: &Principal,
+    work: impl AsyncFnOnce(Harness) -> Result<Exit>,
+) -> Result<Exit> {
+    block_on(async {
+        #[cfg(feature = "mcp")]
+        if !project.mcp_servers()?.is_empty() {
+            let connected = project.connect(principal.clone()).await?;
+            connected.warnings.iter().for_each(|warning| diagnose(WAIT, "warning", warning));
+            let exit = async { work(connected.builder.build()?).await }.await;
+            connected.servers.close().await;
+            return exit;
+        }
+        work(project.builder()?.build()?).await
     })
 }
 

@@ -20,6 +20,14 @@ pub(super) struct Args {
     /// The kind of project
     #[arg(long, value_enum, default_value_t = Template::Support)]
     template: Template,
+    /// Declare the tools of the MCP server after `--`, with a cautious policy
+    #[cfg(feature = "mcp")]
+    #[arg(long, requires = "command", conflicts_with = "template")]
+    from_mcp: bool,
+    /// The command that starts that server
+    #[cfg(feature = "mcp")]
+    #[arg(last = true, requires = "from_mcp")]
+    command: Vec<String>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum, serde::Serialize)]
@@ -97,20 +105,12 @@ impl Template {
             folder.join(name.strip_suffix(".sql").map_or_else(|| name.clone(), |stem| format!("{stem}.db")))
         };
         let paths: Vec<_> = self.files().iter().map(|(name, _)| target(name)).collect();
-        if let Some(taken) = paths.iter().find(|path| path.symlink_metadata().is_ok()) {
-            return Err(Error::usage(format!(
-                "{} exists, and `init` overwrites nothing; choose another folder",
-                taken.display()
-            )));
-        }
+        refuse_taken(&paths)?;
         for (path, (name, text)) in paths.iter().zip(self.files()) {
             let failed = |cause: &dyn std::fmt::Display| {
                 Error::failed(format!("cannot write {}: {cause}", path.display()))
             };
-            let mode = if name.starts_with(".seamgate/") { 0o700 } else { 0o777 };
-            let made =
-                fs::DirBuilder::new().recursive(true).mode(mode).create(path.parent().unwrap_or(folder));
-            made.map_err(|error| failed(&error))?;
+            make_parent(path, name).map_err(|error| failed(&error))?;
             match *name {
                 _ if name.ends_with(".sql") => rusqlite::Connection::open(path)
                     .and_then(|database| database.execute_batch(text))
@@ -140,7 +140,25 @@ impl Template {
     }
 }
 
+pub(super) fn refuse_taken(paths: &[PathBuf]) -> Result<()> {
+    let Some(taken) = paths.iter().find(|path| path.symlink_metadata().is_ok()) else { return Ok(()) };
+    Err(Error::usage(format!(
+        "{} exists, and `init` overwrites nothing; choose another folder",
+        taken.display()
+    )))
+}
+
+/// Makes the folder for `path`, which is the project's file `name`.
+pub(super) fn make_parent(path: &Path, name: &str) -> std::io::Result<()> {
+    let mode = if name.starts_with(".seamgate/") { 0o700 } else { 0o777 };
+    path.parent().map_or(Ok(()), |parent| fs::DirBuilder::new().recursive(true).mode(mode).create(parent))
+}
+
 pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
+    #[cfg(feature = "mcp")]
+    if args.from_mcp {
+        return super::from_mcp::run(context, &args.dir, &args.command);
+    }
     let paths = args.template.write(&args.dir)?;
     if context.json {
         let files: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();

@@ -7,6 +7,8 @@ mod call;
 mod context;
 mod demo;
 mod effects;
+#[cfg(feature = "mcp")]
+mod from_mcp;
 mod halt;
 mod hook;
 mod init;

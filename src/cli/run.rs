@@ -2,13 +2,14 @@
 
 use std::io::IsTerminal;
 
-use super::context::{on_interrupt, or_stdin};
+use super::Context;
+use super::context::{on_interrupt, or_stdin, with_servers};
 use super::narrate::Narrator;
 use super::output::{Exit, PLAIN, paint, say, say_json};
-use super::{Context, block_on};
 use crate::agent::{Event, Run, RunResult, RunState, StopReason, Task};
 use crate::contract::Result;
 use crate::contract::limits::TASK_BYTES;
+use crate::store::Store;
 
 #[derive(clap::Args)]
 pub(super) struct RunArgs {
@@ -27,17 +28,19 @@ pub(super) struct ResumeArgs {
 
 pub(super) fn start(context: &Context, args: RunArgs) -> Result<Exit> {
     let project = context.project()?;
-    let harness = project.builder()?.build()?;
-    let task = Task::new(context.principal(&project)?, or_stdin(args.task, TASK_BYTES)?);
+    let principal = context.principal(&project)?;
+    let task = Task::new(principal.clone(), or_stdin(args.task, TASK_BYTES)?);
     let task = args.session.into_iter().fold(task, Task::session);
-    block_on(async { follow(context, harness.run(task)?).await })
+    with_servers(&project, &principal, async |harness| follow(context, harness.run(task)?).await)
 }
 
 pub(super) fn resume(context: &Context, args: &ResumeArgs) -> Result<Exit> {
     let project = context.project()?;
-    let harness = project.builder()?.build()?;
-    let owner = RunState::load(harness.gate().store(), &args.run)?.principal;
-    block_on(async { follow(context, harness.resume(&args.run, project.principal(&owner.id))?).await })
+    let owner = RunState::load(&Store::open(&project.store_path()?)?, &args.run)?.principal;
+    let owner = project.principal(&owner.id);
+    with_servers(&project, &owner, async |harness| {
+        follow(context, harness.resume(&args.run, owner.clone())?).await
+    })
 }
 
 async fn follow(context: &Context, mut run: Run) -> Result<Exit> {

@@ -67,7 +67,8 @@ impl Default for HarnessBuilder {
 }
 
 impl HarnessBuilder {
-    /// A builder with all that a `seamgate.toml` says, to which more can be added.
+    /// A builder with all that a `seamgate.toml` says, to which more can be added. It starts no
+    /// MCP server: `from_config_with_mcp` does.
     pub fn from_config(path: impl AsRef<Path>) -> Result<Self> {
         Project::load(path.as_ref())?.builder()
     }

@@ -4,6 +4,8 @@ mod assemble;
 pub(crate) mod briefing;
 mod builder;
 pub(crate) mod config;
+#[cfg(feature = "mcp")]
+mod connected;
 mod controls;
 pub(crate) mod files;
 #[cfg(feature = "mcp")]
@@ -11,6 +13,8 @@ pub(crate) mod mcp;
 pub(crate) mod policies;
 mod privileges;
 mod reload;
+#[cfg(feature = "mcp")]
+pub(crate) mod starter;
 pub(crate) mod testing;
 mod upkeep;
 
