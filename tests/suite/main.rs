@@ -39,9 +39,15 @@ mod layering;
 #[cfg(feature = "mcp")]
 mod mcp_calls;
 #[cfg(feature = "mcp")]
+mod mcp_conformance;
+#[cfg(feature = "mcp")]
 mod mcp_content;
 #[cfg(feature = "mcp")]
+mod mcp_loop;
+#[cfg(feature = "mcp")]
 mod mcp_rig;
+#[cfg(feature = "mcp")]
+mod mcp_servers;
 mod models_failures;
 mod models_mock;
 mod models_script;

@@ -109,6 +109,7 @@ def elicits(name: str, requested: Json, schema: Json | None = None) -> None:
 
 
 fixed("test_simple_text", says("This is a simple text response for testing."))
+fixed("test_reconnection", says("The stream was kept open."))
 fixed("test_image_content", {"content": [IMAGE]})
 fixed(
     "test_audio_content",
@@ -282,7 +283,8 @@ async def progresses(context: Context, call: Call) -> Json:
 
 
 @tool("test_trigger_tool_change")
-async def announces_tools(context: Context, call: Call) -> Json:
+async def adds_a_tool(context: Context, call: Call) -> Json:
+    fixed(f"test_added_{len(TOOLS)}", says("This tool was added."))
     await CHANGES.publish(ToolsListChanged())
     return says("Announced.")
 
