@@ -91,7 +91,11 @@ impl Tool {
         let call = Arc::new((Arc::clone(upstream), definition.clone(), caller));
         let handler: Handler = Arc::new(move |dispatch, _| {
             let call = Arc::clone(&call);
-            async move { call.0.call(&call.1, dispatch.args, call.2.as_ref()).await }.boxed()
+            async move {
+                call.0.settle_era().await;
+                call.0.call(&call.1, dispatch.args, call.2.as_ref()).await
+            }
+            .boxed()
         });
         Self { handler: Some(handler), ..self.belonging_to(upstream) }
     }

@@ -4,6 +4,7 @@ mod answer;
 mod binary;
 mod call;
 mod definition;
+mod era;
 mod server;
 mod tap;
 
@@ -159,6 +160,7 @@ impl Upstream {
 
     /// Asks to hear when the resource at `uri` changes.
     pub(crate) async fn watch(&self, uri: &str) -> Result<Option<Watch>> {
+        self.settle_era().await;
         if self.has_handshake() {
             return self.ask("resources/subscribe", json!({"uri": uri})).await.map(|_| None);
         }

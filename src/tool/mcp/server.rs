@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use reqwest::header::{HeaderName, HeaderValue};
@@ -99,6 +99,9 @@ impl Server {
     }
 
     pub(super) async fn open(&self, board: &Arc<Switchboard>) -> Result<Opened> {
+        if board.shakes_hands.load(Ordering::SeqCst) {
+            return self.open_as(ClientLifecycleMode::Initialize, board).await;
+        }
         let either_era = ClientLifecycleMode::Auto {
             preferred_versions: vec![ProtocolVersion::V_2026_07_28],
             legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),

@@ -23,6 +23,8 @@ use crate::tool::Secrets;
 /// Knows whom each request under way is for.
 pub(super) struct Switchboard {
     pub stale: AtomicBool,
+    pub shakes_hands: AtomicBool,
+    pub era_is_settled: tokio::sync::Mutex<bool>,
     secrets: Secrets,
     changes: broadcast::Sender<Change>,
     lines: Mutex<Vec<Line>>,
@@ -36,7 +38,14 @@ struct Line {
 
 impl Switchboard {
     pub(super) fn new(secrets: Secrets, changes: broadcast::Sender<Change>) -> Self {
-        Self { stale: true.into(), secrets, changes, lines: Mutex::default() }
+        Self {
+            stale: true.into(),
+            shakes_hands: false.into(),
+            era_is_settled: false.into(),
+            secrets,
+            changes,
+            lines: Mutex::default(),
+        }
     }
 
     fn lines(&self) -> MutexGuard<'_, Vec<Line>> {
