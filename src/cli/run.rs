@@ -36,7 +36,7 @@ pub(super) fn start(context: &Context, args: RunArgs) -> Result<Exit> {
 
 pub(super) fn resume(context: &Context, args: &ResumeArgs) -> Result<Exit> {
     let project = context.project()?;
-    let owner = RunState::load(&Store::open(&project.store_path()?)?, &args.run)?.principal;
+    let owner = RunState::load(&Store::at(&project.store_location()?)?, &args.run)?.principal;
     let owner = project.principal(&owner.id);
     with_servers(&project, &owner, async |harness| {
         follow(context, harness.resume(&args.run, owner.clone())?).await

@@ -46,7 +46,7 @@ impl Starter {
 
     /// Pins the definitions that the files were made of, so that a change before first use is held too.
     pub(crate) fn pin(&self, project: &Project, by: &Principal) -> Result<()> {
-        let keeper = Harness::builder().store(project.store_path()?).build()?;
+        let keeper = Harness::builder().store_at(project.store_location()?).build()?;
         keeper.gate().review_offers(&self.server.name, &self.server.identity(), &self.offers, by)
     }
 

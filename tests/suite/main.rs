@@ -21,6 +21,7 @@ mod coding_commands;
 mod crash;
 mod credentials;
 mod docs;
+mod doors;
 mod effects;
 mod fetch;
 mod forger;
