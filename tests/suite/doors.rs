@@ -31,7 +31,6 @@ const TOOLS: [(&str, &str); 4] =
 /// The tool, its `amount`, whether it runs, and what the model is told.
 fn table() -> Vec<(&'static str, Value, bool, &'static str)> {
     vec![
-        ("pay", json!(40), true, "paid"),
         ("wipe", json!(1), false, "DENIED by policy: no policy allows wipe"),
         ("pay", json!(13), false, "DENIED by policy: 13 is odd; it is \"unlucky\" — très"),
         ("pay", json!(7), false, "DENIED by policy: policy error in seamgate.before_tool.rules"),
@@ -41,6 +40,7 @@ fn table() -> Vec<(&'static str, Value, bool, &'static str)> {
             false,
             "DENIED by policy: invalid arguments for pay: `amount` is not of type \"number\"",
         ),
+        ("pay", json!(40), true, "paid"),
         (
             "pay",
             json!(30),
@@ -126,7 +126,9 @@ fn the_mcp_proxy() {
     for era in ERAS {
         let project = project(false);
         let server = Server::new(&project, "server", era, &TOOLS.map(|(tool, _)| tool));
-        TOOLS.iter().for_each(|(tool, result)| drop(server.answers(tool, mcp_rig::text(result))));
+        for (tool, result) in TOOLS {
+            server.answers(tool, mcp_rig::text(result));
+        }
         let mut client = Client::start(&project, era, &["mcp", "--as=ann", "--", "server/server.sh"]);
         assert_same(&project, |tool, args| {
             let before = server.received("tools/call");

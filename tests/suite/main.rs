@@ -78,5 +78,6 @@ mod shop;
 mod soak;
 mod sql_facts;
 mod sql_servers;
+mod store_postgres;
 mod support;
 mod tools;

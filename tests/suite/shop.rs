@@ -229,6 +229,9 @@ impl Project {
     }
 
     pub(crate) fn log(&self) -> Vec<Value> {
-        records(&self.path(".seamgate/store.db"))
+        match std::env::var_os(crate::support::STORE_VARIABLE) {
+            Some(_) => self.run(&["audit", "show", "--json"]).exits(0).lines(),
+            None => records(&self.path(".seamgate/store.db")),
+        }
     }
 }

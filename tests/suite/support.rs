@@ -9,6 +9,9 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
+/// The URL of a PostgreSQL server, on which each new project then gets a schema for its store.
+pub(crate) const STORE_VARIABLE: &str = "SEAMGATE_TEST_STORE";
+
 pub(crate) struct Project {
     folder: TempDir,
 }
@@ -28,7 +31,11 @@ impl Project {
 
     pub(crate) fn new(config: &str) -> Self {
         let project = Self::empty();
-        project.write("seamgate.toml", config);
+        let store = std::env::var(STORE_VARIABLE).map(|url| {
+            let schema = hex::encode(project.folder.path().file_name().unwrap().as_encoded_bytes());
+            format!("\n[store]\nurl = \"{url}\"\nschema = \"s{schema}\"\nlease = \"2s\"\n")
+        });
+        project.write("seamgate.toml", config.to_owned() + &store.unwrap_or_default());
         project
     }
 

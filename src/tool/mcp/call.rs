@@ -22,8 +22,9 @@ const MAX_ROUNDS: usize = 32;
 const IDLE_ROUND: Duration = Duration::from_millis(100);
 /// Progress and log messages past this many unread are dropped.
 const ASIDES_QUEUED: usize = 256;
-/// The errors by which the protocol says that a request was never carried out.
-const NOT_CARRIED_OUT: [i32; 6] = [-32700, -32600, -32601, -32020, -32021, -32022];
+/// The errors that a server gives before it starts on a request. Others, such as "method not found"
+/// or "missing capability", can come from a tool that has already acted and then asked the client.
+const NOT_CARRIED_OUT: [i32; 3] = [-32700, -32020, -32022];
 
 type Inputs = Map<String, Value>;
 
