@@ -57,3 +57,8 @@ pub(crate) const PAGE_RECORDS: u64 = 1000;
 pub(crate) const JWKS_BYTES: usize = MIB;
 /// A session that is imported.
 pub(crate) const SESSION_FILE_BYTES: usize = 64 * MIB;
+/// A file of project rules, a `SKILL.md` or a prompt template, and the front matter at its start.
+pub(crate) const INSTRUCTION_BYTES: usize = MIB / 8;
+pub(crate) const FRONT_MATTER_BYTES: usize = 8192;
+/// The skills of an agent, and the prompt templates of a project.
+pub(crate) const INSTRUCTION_FILES: usize = 256;

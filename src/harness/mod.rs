@@ -10,8 +10,10 @@ mod controls;
 pub(crate) mod files;
 #[cfg(feature = "mcp")]
 pub(crate) mod mcp;
+mod markdown;
 pub(crate) mod policies;
 mod privileges;
+pub(crate) mod prompts;
 mod reload;
 #[cfg(feature = "mcp")]
 pub(crate) mod starter;

@@ -104,6 +104,7 @@ pub(super) struct PolicySection {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct WorkspaceSection {
     pub root: PathBuf,
+    pub prompts: Option<PathBuf>,
 }
 
 #[derive(Default, Deserialize)]

@@ -6,6 +6,12 @@ use crate::facts::Workspace;
 use crate::harness::files::files_under;
 
 impl Project {
+    /// The default need not exist, but one that is named must.
+    pub(in crate::harness) fn prompts_folder(&self) -> Option<std::path::PathBuf> {
+        let named = self.config.workspace.prompts.as_ref().map(|folder| self.folder.join(folder));
+        named.or_else(|| Some(self.folder.join("prompts")).filter(|folder| folder.is_dir()))
+    }
+
     pub(super) fn workspace(&self) -> Result<Workspace> {
         let config = &self.config;
         let root = self.folder.join(&config.workspace.root);
