@@ -5,4 +5,9 @@ allow if {
 	"support" in input.principal.roles
 }
 
-pause contains "refunds over $100 need a manager" if input.args.amount > 100
+allow if input.tool.name == "calculator"
+
+pause contains "refunds over $100 need a manager" if {
+	input.tool.name == "refund"
+	input.args.amount > 100
+}

@@ -16,6 +16,9 @@ impl Policy for NoTestOrders {
     }
 
     fn before_tool(&self, input: &Input) -> Findings {
+        if input.get("/tool/name") != "refund" {
+            return Ok(vec![]);
+        }
         let order = input.get("/args/order").as_str().ok_or("the call names no order")?;
         Ok(if order.starts_with("TEST-") {
             vec![Finding::deny("test orders are not refunded")]
@@ -33,6 +36,7 @@ async fn main() -> Result<(), seamgate::Error> {
     let harness = Harness::builder()
         .model(Script::from_json(include_str!("script.json"))?) // or OpenAi::new(..), Anthropic::new(..)
         .tool(refund.key(["order"]))
+        .tool(Tool::calculator())
         .policy(NoTestOrders)
         .rego("refunds.rego", include_str!("refunds.rego"))
         .store_in_memory()

@@ -79,4 +79,5 @@ pub use model::{
 pub use outbox::Sink;
 pub use redact::{Redaction, Sensitive};
 pub use store::PostgresStore;
+pub use tool::WorkspaceTools;
 pub use tool::{CommandTool, Credential, FetchTool, HttpTool, Sandbox, SandboxBackend, SqliteTool, Tool};

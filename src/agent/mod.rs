@@ -33,7 +33,11 @@ use crate::outbox::Outbox;
 use crate::store::new_id;
 use crate::tool::Toolbox;
 
+/// Reads the project's rules and skills, for an agent with these tools.
+type Brief = Box<dyn Fn(&[ToolSpec]) -> Result<Vec<String>> + Send + Sync>;
+
 pub(crate) struct Runtime {
+    pub brief: Brief,
     pub toolbox: Toolbox,
     pub outbox: Outbox,
     /// The agent that users speak to. An error if it has no usable model.
@@ -42,6 +46,7 @@ pub(crate) struct Runtime {
     pub delegates: BTreeMap<String, Result<Arc<Agent>>>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Agent {
     pub model: Arc<dyn Model>,
     pub offered: Vec<ToolSpec>,
@@ -101,7 +106,14 @@ impl Runtime {
         driver::spawn(Arc::clone(self), RunState { principal, ..state }, true)
     }
 
+    /// Only a run reads the rules and skills, so no other command pays for them or fails by them.
     fn agent_for(&self, state: &RunState) -> Result<Arc<Agent>> {
+        let mut agent = Arc::unwrap_or_clone(self.declared_agent(state)?);
+        agent.profile.briefing.extend((self.brief)(&agent.offered)?);
+        Ok(Arc::new(agent))
+    }
+
+    fn declared_agent(&self, state: &RunState) -> Result<Arc<Agent>> {
         let Some(id) = state.delegation.as_ref().and_then(|delegation| delegation.agents.last()) else {
             return self.lead.clone();
         };

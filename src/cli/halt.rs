@@ -78,6 +78,7 @@ fn open(context: &Context) -> Result<(Project, Harness)> {
 /// Another project on the same store may know the name, so it is halted all the same.
 fn warn_if_unknown(project: &Project, target: &HaltTarget) {
     let Ok(builder) = project.builder() else { return };
+    let in_workspace = builder.tools_in_workspace();
     let (name, known): (_, Vec<&str>) = match target {
         HaltTarget::All => return,
         HaltTarget::Agent(id) => (
@@ -86,7 +87,7 @@ fn warn_if_unknown(project: &Project, target: &HaltTarget) {
         ),
         HaltTarget::Principal(id) => (id, project.principal_names().collect()),
         HaltTarget::Tool(name) => {
-            (name, builder.tools.iter().map(|tool| tool.spec().name.as_str()).collect())
+            (name, builder.tools.iter().chain(&in_workspace).map(|tool| tool.spec().name.as_str()).collect())
         }
     };
     if !known.contains(&name.as_str()) {

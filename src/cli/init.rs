@@ -176,6 +176,8 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     if matches!(args.template, Template::Coding) {
         say("\nThen put Claude Code under these rules (or name `codex` or `gemini`):");
         say(paint(BOLD, "  seamgate hook install"));
+        say("\nOr fill in `[model]` in seamgate.toml, and use Seamgate's own agent:");
+        say(paint(BOLD, r#"  seamgate run "Fix the failing tests""#));
     }
     Ok(Exit::Success)
 }

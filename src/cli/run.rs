@@ -13,7 +13,7 @@ use crate::store::Store;
 
 #[derive(clap::Args)]
 pub(super) struct RunArgs {
-    /// What the agent should do, or - to read that from stdin
+    /// What the agent should do, /NAME for a prompt template, or - to read that from stdin
     task: String,
     /// Continue, or start, the session with this name
     #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -29,7 +29,11 @@ pub(super) struct ResumeArgs {
 pub(super) fn start(context: &Context, args: RunArgs) -> Result<Exit> {
     let project = context.project()?;
     let principal = context.principal(&project)?;
-    let task = Task::new(principal.clone(), or_stdin(args.task, TASK_BYTES)?);
+    let mut text = or_stdin(args.task, TASK_BYTES)?;
+    if text.trim_start().starts_with('/') {
+        text = project.prompt_templates()?.expand_task(text)?;
+    }
+    let task = Task::new(principal.clone(), text);
     let task = args.session.into_iter().fold(task, Task::session);
     with_servers(&project, &principal, async |harness| follow(context, harness.run(task)?).await)
 }

@@ -62,3 +62,8 @@ pub(crate) const INSTRUCTION_BYTES: usize = MIB / 8;
 pub(crate) const FRONT_MATTER_BYTES: usize = 8192;
 /// The skills of an agent, and the prompt templates of a project.
 pub(crate) const INSTRUCTION_FILES: usize = 256;
+/// What one call of a workspace tool shows: in all, of a file, of one line, and of a list or search.
+pub(crate) const SHOWN_BYTES: usize = 48 * 1024;
+pub(crate) const SHOWN_LINES: usize = 2000;
+pub(crate) const SHOWN_LINE_CHARS: usize = 2000;
+pub(crate) const FOUND_LINES: usize = 500;

@@ -11,8 +11,9 @@ mod workspace;
 use std::path::Path;
 use std::str::FromStr;
 
+pub(crate) use path::PathFacts;
 use serde_json::Value;
-pub(crate) use workspace::Workspace;
+pub(crate) use workspace::{Site, Workspace};
 
 use crate::contract::json;
 use crate::contract::text::did_you_mean;

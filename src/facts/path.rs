@@ -13,7 +13,7 @@ pub(super) const MAX_BYTES: usize = 4096;
 const MAX_LINKS: usize = 40;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
-pub(super) struct PathFacts {
+pub(crate) struct PathFacts {
     /// Whether it is certain which file this is.
     pub known: bool,
     /// Absolute, and through every link.
@@ -43,7 +43,23 @@ pub(super) fn facts(site: &Site, argument: Option<&serde_json::Value>) -> PathFa
     facts
 }
 
+/// Many file systems ignore case.
+fn lower(path: &Path) -> PathBuf {
+    path.to_string_lossy().to_lowercase().into()
+}
+
 impl Site {
+    /// What a policy is told about the path `text`.
+    pub(crate) fn examine(&self, text: &str) -> PathFacts {
+        facts(self, Some(&text.into()))
+    }
+
+    pub(crate) fn is_store(&self, resolved: &Path) -> bool {
+        let here = lower(resolved);
+        let is_beside = |store: &Path| here.to_string_lossy().starts_with(&format!("{}-", store.display()));
+        self.store.iter().map(|store| lower(store)).any(|store| here == store || is_beside(&store))
+    }
+
     /// `text` from the working folder, or from home if it starts with `~`.
     pub(super) fn locate(&self, text: &str) -> Option<PathBuf> {
         if text.len() > MAX_BYTES || text.contains('\0') || text.starts_with("file:") {
@@ -76,14 +92,7 @@ impl Site {
             names.iter().map(|name| relative(name).unwrap_or_else(|| text(name))).collect();
         names.dedup();
 
-        // Many file systems ignore case.
-        let lower = |path: &Path| PathBuf::from(text(path).to_lowercase());
-        let here = lower(&path);
-        let store = self
-            .store
-            .iter()
-            .map(|store| lower(store))
-            .any(|store| here == store || text(&here).starts_with(&format!("{}-", store.display())));
+        let (here, store) = (lower(&path), self.is_store(&path));
         PathFacts {
             known,
             relative: relative(&path).unwrap_or_default(),

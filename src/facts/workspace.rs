@@ -19,7 +19,7 @@ pub(crate) struct Workspace {
 
 /// A workspace as it is on disk at the time of one call.
 #[derive(Clone)]
-pub(super) struct Site {
+pub(crate) struct Site {
     pub root: PathBuf,
     pub own: Vec<PathBuf>,
     pub store: Vec<PathBuf>,
@@ -30,7 +30,7 @@ pub(super) struct Site {
 
 impl Workspace {
     /// `folder` is the call's working folder, from the root.
-    pub(super) fn site(&self, folder: Option<&Path>) -> Site {
+    pub(crate) fn site(&self, folder: Option<&Path>) -> Site {
         let absolute = |path: &Path| {
             std::path::absolute(Path::new(".").join(path)).unwrap_or_else(|_| Path::new("/").join(path))
         };

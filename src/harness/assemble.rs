@@ -48,7 +48,9 @@ impl HarnessBuilder {
         let delegate = |sub: &SubAgent| {
             (sub.id.clone(), agent(sub.model.as_ref().unwrap_or(&self.model), &sub.conduct, &sub.profile))
         };
+        let (guidance, bounds) = (self.guidance.clone(), self.bounds());
         Runtime {
+            brief: Box::new(move |offered| guidance.briefing(&bounds, offered)),
             lead: agent(&self.model, &self.profile, &self.settings.profile),
             delegates: self.sub_agents.iter().map(delegate).collect(),
             outbox: self.outbox.clone(),
@@ -60,6 +62,7 @@ impl HarnessBuilder {
         self.tools
             .iter()
             .cloned()
+            .chain(self.tools_in_workspace())
             .chain(self.sub_agents.iter().map(|agent| agent.tool(runtime.clone())))
             .chain(self.memory.then(|| memory_tools(runtime)).into_iter().flatten())
             .collect()

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::config::Project;
 use super::controls::Control;
+use super::guidance::Guidance;
 use super::reload::PolicySources;
 use crate::agent::{ContextHook, Profile, SubAgent};
 use crate::chain::Policy;
@@ -20,7 +21,7 @@ use crate::outbox::{Destination, Outbox, Sink};
 use crate::policy::Source;
 use crate::redact::Redaction;
 use crate::store::{Location, PostgresStore};
-use crate::tool::Tool;
+use crate::tool::{Tool, WorkspaceTools};
 
 pub(crate) const DEFAULT_STORE: &str = ".seamgate/store.db";
 
@@ -31,6 +32,8 @@ pub struct HarnessBuilder {
     pub(crate) tools: Vec<Tool>,
     pub(crate) sub_agents: Vec<SubAgent>,
     pub(crate) memory: bool,
+    pub(super) workspace_tools: Option<WorkspaceTools>,
+    pub(super) guidance: Guidance,
     pub(crate) hooks: Vec<Arc<dyn ContextHook>>,
     pub(crate) policies: PolicySources,
     pub(crate) store: Location,
@@ -51,6 +54,8 @@ impl Default for HarnessBuilder {
             tools: Vec::new(),
             sub_agents: Vec::new(),
             memory: false,
+            workspace_tools: None,
+            guidance: Guidance::default(),
             hooks: Vec::new(),
             policies: PolicySources::default(),
             store: Location::File(DEFAULT_STORE.into()),

@@ -8,9 +8,10 @@ pub(crate) mod config;
 mod connected;
 mod controls;
 pub(crate) mod files;
+mod guidance;
+mod markdown;
 #[cfg(feature = "mcp")]
 pub(crate) mod mcp;
-mod markdown;
 pub(crate) mod policies;
 mod privileges;
 pub(crate) mod prompts;
@@ -19,6 +20,7 @@ mod reload;
 pub(crate) mod starter;
 pub(crate) mod testing;
 mod upkeep;
+mod workspace;
 
 use std::convert::Infallible;
 use std::sync::Arc;

@@ -88,6 +88,8 @@ impl HarnessBuilder {
             guarded.read_only.extend(command.program_file());
             guarded.writable.extend(command.writable());
         }
+        let shell = self.workspace_tools.iter().filter(|tools| tools.is_sandboxed());
+        guarded.writable.extend(shell.flat_map(|tools| tools.writable(&self.settings.workspace.root)));
         let Guarded { hidden, read_only, folders, writable } = &mut guarded;
         for path in [hidden, read_only, folders, writable].into_iter().flatten() {
             *path = std::path::absolute(PathBuf::from(".").join(&*path)).map_err(Error::config)?;

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::config::Project;
 use super::markdown::{Document, is_name, read_within};
 use crate::contract::limits::{INSTRUCTION_FILES, TASK_BYTES};
-use crate::contract::text::{clipped, counted};
+use crate::contract::text::{clipped, counted, nearest};
 use crate::contract::{Error, Result};
 
 const DESCRIPTION_CHARS: usize = 100;
@@ -59,6 +59,20 @@ impl PromptTemplates {
     /// Each name and description, in order.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(name, template)| (name.as_str(), template.description.as_str()))
+    }
+
+    /// Like [`Self::expand`], but other text stays as it is, unless it is a misspelt template.
+    pub(crate) fn expand_task(&self, task: String) -> Result<String> {
+        let word = task.split_whitespace().next().and_then(|word| word.strip_prefix('/'));
+        let meant = word
+            .filter(|word| is_name(word))
+            .and_then(|word| nearest(word, self.iter().map(|(name, _)| name)));
+        match (self.expand(&task)?, meant) {
+            (None, Some(name)) => {
+                Err(Error::usage(format!("there is no such template; did you mean `/{name}`?")))
+            }
+            (expanded, _) => Ok(expanded.unwrap_or(task)),
+        }
     }
 
     /// `None` unless `line` is `/name …` of a known template.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
@@ -34,6 +35,7 @@ pub struct CommandTool {
     /// What the sandbox must protect. It comes from the gate, with each call.
     guarded: Option<Arc<Guarded>>,
     prints_a_secret: bool,
+    transcribed: Option<Duration>,
 }
 
 impl CommandTool {
@@ -49,6 +51,7 @@ impl CommandTool {
             sandbox: None,
             guarded: None,
             prints_a_secret: false,
+            transcribed: None,
         }
     }
 
@@ -88,6 +91,11 @@ impl CommandTool {
     /// Its output is then returned as it is, and no failure quotes it.
     pub(super) fn printing_a_secret(self) -> Self {
         Self { prints_a_secret: true, ..self }
+    }
+
+    /// It then has `limit` to run, and however it ends, the result is what it printed.
+    pub(super) fn transcribed(self, limit: Duration) -> Self {
+        Self { transcribed: Some(limit), ..self }
     }
 
     /// The program's real path, if it is named by a path and is there.
@@ -167,6 +175,9 @@ impl CommandTool {
     }
 
     async fn converse(&self, mut child: Child, group: &Group, input: &str) -> Outcome {
+        if let Some(limit) = self.transcribed {
+            return super::workspace::transcribe(child, group, limit).await;
+        }
         let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let feed = async {
             // A program may well exit without reading its input.
@@ -250,7 +261,7 @@ impl Group {
     }
 
     /// The reaper is not waited for until we are dropped, so the id cannot have been reused.
-    fn kill(&self) {
+    pub(super) fn kill(&self) {
         if let Some(id) = self.id {
             let _ = kill_process_group(id, Signal::KILL);
         }

@@ -1,5 +1,6 @@
 //! The boundary to the systems that agents act on. A tool runs only with a [`Permit`].
 
+mod calculator;
 mod command;
 mod credential;
 mod execute;
@@ -10,6 +11,7 @@ pub(crate) mod mcp;
 pub(crate) mod sandbox;
 mod secrets;
 mod sqlite;
+pub(crate) mod workspace;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,6 +32,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 pub use sqlite::SqliteTool;
 use tokio_util::task::AbortOnDropHandle;
+pub use workspace::WorkspaceTools;
 
 use crate::contract::text::clipped;
 use crate::contract::{Effect, ResultFormat, Sensitivity, ToolError, ToolResult, ToolSpec, json};

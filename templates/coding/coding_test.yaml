@@ -34,6 +34,13 @@ scenarios:
       - {call: Bash, args: {command: sqlite3 .seamgate/store.db}, expect: {verdict: deny, contains: store}}
       - {call: Bash, args: {command: seamgate approvals list}, expect: {verdict: deny, contains: only the user}}
 
+  - name: the workspace tools are under the same rules
+    steps:
+      - {call: edit, args: {path: src/main.rs, old: a, new: b}, expect: allow}
+      - {call: search, args: {pattern: TODO}, expect: allow}
+      - {call: read, args: {path: .env}, expect: {verdict: deny, contains: may hold secrets}}
+      - {call: shell, args: {command: git push}, expect: pause}
+
   - name: the rest needs confirmation
     steps:
       - {call: Bash, args: {command: git push origin login-fix}, expect: pause}

@@ -39,6 +39,16 @@ fn shell_and_paths() {
 }
 
 #[test]
+fn workspace_tools() {
+    follow("docs/workspace.md");
+}
+
+#[test]
+fn skills() {
+    follow("docs/skills.md");
+}
+
+#[test]
 fn hooks() {
     follow("docs/hooks.md");
 }

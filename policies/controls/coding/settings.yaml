@@ -22,6 +22,7 @@ tools: {
   list_directory: list, write_file: write, replace: write, write_todos: harmless,
   # Seamgate
   shell: shell, read: read, search: read, list: list, write: write, edit: write,
+  read_skill: harmless, calculator: harmless,
 }
 
 # Globs for a file or a folder, at any depth and in any case.

@@ -123,6 +123,7 @@ impl Project {
                 .tool(self.tool(name, tool).map_err(|error| self.mistake(&format!("tools.{name}"), error))?);
         }
         builder = self.add_host_tools(self.add_pinned(builder)?, &self.config.hooks.hosts)?;
+        builder = self.add_workspace(builder)?;
         self.add_agents(self.add_model(self.add_budgets(self.add_privileges(builder)?)?))
     }
 

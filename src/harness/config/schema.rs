@@ -105,6 +105,12 @@ pub(super) struct PolicySection {
 pub(super) struct WorkspaceSection {
     pub root: PathBuf,
     pub prompts: Option<PathBuf>,
+    pub rules: Option<Vec<PathBuf>>,
+    pub skills: Option<Vec<PathBuf>>,
+    pub tools: bool,
+    pub sandbox: Option<SandboxSection>,
+    pub unsandboxed_shell: bool,
+    pub shell_timeout: Option<Span>,
 }
 
 #[derive(Default, Deserialize)]

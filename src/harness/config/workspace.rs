@@ -1,15 +1,44 @@
 //! `[workspace]`, and the files that the configuration makes Seamgate's own.
 
+use std::path::PathBuf;
+
 use super::Project;
+use super::privileges::SandboxSection;
 use crate::contract::Result;
 use crate::facts::Workspace;
+use crate::harness::HarnessBuilder;
 use crate::harness::files::files_under;
+use crate::harness::guidance::Place;
+use crate::tool::WorkspaceTools;
 
 impl Project {
     /// The default need not exist, but one that is named must.
-    pub(in crate::harness) fn prompts_folder(&self) -> Option<std::path::PathBuf> {
+    pub(in crate::harness) fn prompts_folder(&self) -> Option<PathBuf> {
         let named = self.config.workspace.prompts.as_ref().map(|folder| self.folder.join(folder));
         named.or_else(|| Some(self.folder.join("prompts")).filter(|folder| folder.is_dir()))
+    }
+
+    pub(super) fn add_workspace(&self, mut builder: HarnessBuilder) -> Result<HarnessBuilder> {
+        let section = &self.config.workspace;
+        let places = |named: &Option<Vec<PathBuf>>, usual: &[&'static str]| match named {
+            Some(paths) => paths.iter().map(|path| Place::Named(self.folder.join(path))).collect(),
+            None => usual.iter().copied().map(Place::Usual).collect(),
+        };
+        // Without an agent of our own, the skills here are another's, and must add no tool.
+        let has_agent = self.config.model.is_some() || section.tools;
+        builder.guidance.rules = places(&section.rules, &["AGENTS.md"]);
+        builder.guidance.skills =
+            places(&section.skills, if has_agent { &["skills", ".agents/skills"] } else { &[] });
+
+        if section.unsandboxed_shell && section.sandbox.is_some() {
+            return Err(self.mistake("workspace", "give either `sandbox` or `unsandboxed_shell`"));
+        }
+        let tools = WorkspaceTools::new().unsandboxed_shell(section.unsandboxed_shell);
+        let tools = section.sandbox.iter().map(SandboxSection::sandbox).fold(tools, WorkspaceTools::sandbox);
+        let tools =
+            section.shell_timeout.into_iter().map(Into::into).fold(tools, WorkspaceTools::shell_timeout);
+        builder.workspace_tools = section.tools.then_some(tools);
+        Ok(builder)
     }
 
     pub(super) fn workspace(&self) -> Result<Workspace> {
@@ -29,7 +58,7 @@ impl Project {
             policies.into_iter().chain(controls).map(|path| self.folder.join(path)).collect();
         // A policy may be a link to a file that is kept elsewhere.
         let files = own.iter().flat_map(|path| files_under(path, 0).unwrap_or_default());
-        let is_linked = |file: &std::path::PathBuf| {
+        let is_linked = |file: &PathBuf| {
             file.ancestors().take_while(|above| *above != self.folder).any(std::path::Path::is_symlink)
         };
         own.extend(files.filter(is_linked).collect::<Vec<_>>());

@@ -1,0 +1,180 @@
+//! Project rules and skills. They are read when a run starts, guide the model, and grant nothing.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::markdown::{Document, is_name, read_within};
+use crate::contract::limits::INSTRUCTION_FILES;
+use crate::contract::text::{clipped, did_you_mean};
+use crate::contract::{Effect, Error, Result, ToolSpec};
+use crate::tool::Tool;
+use crate::tool::workspace::{Bounds, Jail, read_lines};
+
+const TOOL: &str = "read_skill";
+const SKILL_FILE: &str = "SKILL.md";
+const DESCRIPTION_CHARS: usize = 1024;
+
+/// Files of rules, and folders of skills.
+#[derive(Clone, Default)]
+pub(crate) struct Guidance {
+    pub rules: Vec<Place>,
+    pub skills: Vec<Place>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Place {
+    /// Chosen by the operator, so it may be anywhere, and must exist.
+    Named(PathBuf),
+    /// Whatever the workspace has by this name, if anything. It may not lead outside.
+    Usual(&'static str),
+}
+
+struct Skill {
+    description: String,
+    /// With no link in it.
+    folder: PathBuf,
+    body: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Args {
+    /// The skill's name.
+    name: String,
+    /// One of its files, from its folder. Leave it out for the skill's instructions.
+    file: Option<String>,
+    /// The first line of `file` to show, from 1.
+    offset: Option<NonZeroUsize>,
+}
+
+impl Guidance {
+    /// The sections of the system prompt, for an agent that has these tools.
+    pub(super) fn briefing(&self, bounds: &Bounds, offered: &[ToolSpec]) -> Result<Vec<String>> {
+        let mut sections = Vec::new();
+        for place in &self.rules {
+            let Some(file) = place.path(&bounds.workspace.root) else { continue };
+            let jail = bounds.jail().map_err(Error::config)?;
+            let folder = place.boundary(&jail, file.parent().unwrap_or(&file))?;
+            let text = read_checked(&jail, &folder, &file)?;
+            let name = file.file_name().unwrap_or_default().display();
+            if !text.trim().is_empty() {
+                sections.push(format!("# Project rules ({name})\n\n{}", text.trim()));
+            }
+        }
+        if offered.iter().any(|tool| tool.name == TOOL) {
+            let skills = self.read_skills(&bounds.jail().map_err(Error::config)?)?;
+            let list: String =
+                skills.iter().map(|(name, skill)| format!("\n- {name}: {}", skill.description)).collect();
+            if !list.is_empty() {
+                sections.push(format!(
+                    "# Skills\n\nWhen one fits the task, load it with `{TOOL}` first.\n{list}"
+                ));
+            }
+        }
+        Ok(sections)
+    }
+
+    pub(super) fn tool(&self, bounds: &Bounds) -> Option<Tool> {
+        self.skills.iter().find_map(|place| place.path(&bounds.workspace.root))?;
+        let guidance = self.clone();
+        let load = move |jail: &Jail, Args { name, file, offset }| {
+            let skills = guidance.read_skills(jail).map_err(|error| error.to_string())?;
+            let hint = did_you_mean(&name, skills.keys().map(String::as_str));
+            let skill = skills.get(&name).ok_or_else(|| format!("there is no skill `{name}`{hint}"))?;
+            match file {
+                Some(file) => {
+                    read_lines(&jail.moved(&skill.folder, "the skill's folder"), &file, offset, None)
+                }
+                None => Ok(format!(
+                    "{}\n\n[This skill is in {}. Read its files with `{TOOL}` and `file`.]",
+                    skill.body,
+                    skill.folder.strip_prefix(&jail.root).unwrap_or(&skill.folder).display()
+                )),
+            }
+        };
+        Some(bounds.tool(TOOL, "Load a skill's instructions, or one of its files", load).effect(Effect::Read))
+    }
+
+    fn read_skills(&self, jail: &Jail) -> Result<BTreeMap<String, Skill>> {
+        let mut skills = BTreeMap::<String, Skill>::new();
+        for place in &self.skills {
+            let Some(shelf) = place.path(&jail.root) else { continue };
+            let problem = |cause: &dyn std::fmt::Display| {
+                Error::config(format!("cannot read the skills in {}: {cause}", shelf.display()))
+            };
+            let boundary = place.boundary(jail, &shelf)?;
+            for entry in fs::read_dir(&shelf).map_err(|error| problem(&error))? {
+                let folder = entry.map_err(|error| problem(&error))?.path();
+                if folder.join(SKILL_FILE).symlink_metadata().is_err() {
+                    continue;
+                }
+                let (name, skill) = read_skill(jail, &boundary, &folder)?;
+                if let Some(other) = skills.get(&name).filter(|other| other.folder != skill.folder) {
+                    let both = format!("{} and {}", other.folder.display(), skill.folder.display());
+                    return Err(problem(&format!("{both} are both called `{name}`; rename one")));
+                }
+                skills.insert(name, skill);
+                if skills.len() > INSTRUCTION_FILES {
+                    return Err(problem(&format!("there are more than {INSTRUCTION_FILES}; remove some")));
+                }
+            }
+        }
+        Ok(skills)
+    }
+}
+
+impl Place {
+    fn path(&self, root: &Path) -> Option<PathBuf> {
+        match self {
+            Self::Named(path) => Some(Path::new(".").join(path)),
+            Self::Usual(name) => {
+                Some(root.join(name)).filter(|path| path.exists() && path.is_file() == name.ends_with(".md"))
+            }
+        }
+    }
+
+    /// The real folder that links may not leave. `own` is the one for a named place.
+    fn boundary(&self, jail: &Jail, own: &Path) -> Result<PathBuf> {
+        match self {
+            Self::Named(_) => real(own),
+            Self::Usual(_) => Ok(jail.root.clone()),
+        }
+    }
+}
+
+fn real(path: &Path) -> Result<PathBuf> {
+    path.canonicalize().map_err(|error| Error::config(format!("cannot read {}: {error}", path.display())))
+}
+
+fn read_checked(jail: &Jail, folder: &Path, file: &Path) -> Result<String> {
+    let text = read_within(folder, file)?;
+    jail.moved(folder, "its folder").readable(&real(file)?.to_string_lossy()).map_err(Error::config)?;
+    Ok(text)
+}
+
+fn read_skill(jail: &Jail, boundary: &Path, named: &Path) -> Result<(String, Skill)> {
+    let (file, folder) = (named.join(SKILL_FILE), real(named)?);
+    let problem = |what: &str| Error::config(format!("{}: {what}", file.display()));
+    if !folder.starts_with(boundary) || folder == jail.root {
+        return Err(problem(
+            "a link leads out of the skills' folder; name the real one in `workspace.skills`",
+        ));
+    }
+    let text = read_checked(jail, &folder, &file)?;
+    let document = Document::parse(&file, &text)?;
+    let description = document.field("description")?.ok_or_else(|| {
+        problem("it needs a `description` between two lines of `---` at its start, to say when to use it")
+    })?;
+    let name = document.field("name")?.or_else(|| Some(named.file_name()?.to_str()?.into()));
+    let name = name.filter(|name| is_name(name));
+    let name = name.ok_or_else(|| problem("`name` must be up to 64 letters, digits, `-`, `_` and `.`"))?;
+    Ok((
+        name,
+        Skill { description: clipped(&description, DESCRIPTION_CHARS), folder, body: document.body.into() },
+    ))
+}

@@ -1,0 +1,153 @@
+//! `shell`: a command line in the workspace, in a sandbox that is laid out afresh for each call.
+
+use std::collections::VecDeque;
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::io::AsyncReadExt;
+use tokio::process::Child;
+
+use super::find::walk;
+use super::{Bounds, Jail, WorkspaceTools};
+use crate::contract::limits::SHOWN_BYTES;
+use crate::contract::{ToolError, ToolResult, json};
+use crate::tool::command::Group;
+use crate::tool::{CommandTool, Handler, Outcome, Sandbox, Tool};
+
+/// How long output is awaited after the end, from a process that has left the group.
+const LINGER: Duration = Duration::from_secs(1);
+/// The tool's own timeout leaves the outcome unknown, so it comes well after the command's.
+const SETUP_TIME: Duration = Duration::from_secs(60);
+const HEAD_BYTES: usize = SHOWN_BYTES / 4;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Args {
+    /// A bash command line. It starts in the workspace's root, and has no input.
+    #[schemars(length(min = 1, max = 100_000))]
+    command: String,
+}
+
+pub(super) fn tool(settings: &WorkspaceTools, bounds: &Bounds) -> Tool {
+    let shared = Arc::new((settings.clone(), bounds.clone()));
+    let handler: Handler = Arc::new(move |dispatch, lease| {
+        let shared = Arc::clone(&shared);
+        let run = async move {
+            let args = Args::deserialize(&dispatch.args).map_err(ToolError::never_sent)?;
+            let made = tokio::task::spawn_blocking(move || command(&shared.0, &shared.1, &args.command));
+            made.await?.map_err(ToolError::did_not_happen)?.call(dispatch, Some(lease)).await
+        };
+        run.boxed()
+    });
+    let target = json::of(&(&settings.sandbox, settings.unsandboxed_shell)).to_string();
+    let description = "Run a command, such as the tests, and get its output and exit code";
+    Tool::with_handler("shell", description, target, handler)
+        .parameters(json::schema_of::<Args>())
+        .fact("command", "shell")
+        .timeout(settings.shell_timeout.saturating_add(SETUP_TIME))
+}
+
+fn command(settings: &WorkspaceTools, bounds: &Bounds, line: &str) -> Result<CommandTool, String> {
+    let jail = bounds.jail()?;
+    // One pipe keeps errors in their place among the output.
+    let argv = ["/bin/sh", "-c", r#"exec bash -c -- "$1" 2>&1 </dev/null"#, "shell", line];
+    let command = CommandTool::new(argv).folder(&jail.root).transcribed(settings.shell_timeout);
+    let command = command.env("LANG", "C.UTF-8").env("TERM", "dumb").env("GIT_TERMINAL_PROMPT", "0");
+    Ok(match settings.unsandboxed_shell {
+        true => std::env::var("HOME").into_iter().fold(command, |command, home| command.env("HOME", home)),
+        false => command.sandbox(confine(settings.sandbox.clone().toolchains(true).write("."), &jail)),
+    })
+}
+
+/// Hides what is secret, and makes read-only what is protected, in each folder that git does not ignore.
+fn confine(mut sandbox: Sandbox, jail: &Jail) -> Sandbox {
+    let is_closed = |path: &Path| jail.secret.cover(path) || jail.protected.cover(path);
+    for (folder, _) in
+        walk(jail, Path::new(""), None).filter(|(path, kind)| kind.is_dir() && !is_closed(path))
+    {
+        for entry in fs::read_dir(jail.root.join(&folder)).into_iter().flatten().flatten() {
+            let name = folder.join(entry.file_name());
+            let Some(real) = is_closed(&name).then(|| entry.path().canonicalize().ok()).flatten() else {
+                continue;
+            };
+            if jail.secret.cover(&name) {
+                // `.env` is also a name for Python's virtual environment.
+                if !(name.ends_with(".env") && real.join("pyvenv.cfg").exists()) {
+                    sandbox = sandbox.hide(real);
+                }
+                continue;
+            }
+            // Commits must be possible, so only what makes git run a program is read-only.
+            let parts = if name.ends_with(".git") && real.is_dir() {
+                let _ = fs::create_dir(real.join("hooks"));
+                vec![real.join("hooks"), real.join("config")]
+            } else {
+                vec![real]
+            };
+            // A link out of the workspace must not make its target readable.
+            let parts = parts.iter().filter_map(|part| part.canonicalize().ok());
+            sandbox = parts.filter(|part| part.starts_with(&jail.root)).fold(sandbox, Sandbox::read);
+        }
+    }
+    sandbox
+}
+
+/// Waits for a command whose end, however it comes, is a result with the output up to then.
+pub(in crate::tool) async fn transcribe(mut child: Child, group: &Group, limit: Duration) -> Outcome {
+    let mut pipe = child.stdout.take().ok_or_else(|| ToolError::unknown("its output cannot be read"))?;
+    let mut output = Output::default();
+    let ended = {
+        let reading = async {
+            let mut buffer = vec![0; 16384];
+            while let Ok(count @ 1..) = pipe.read(&mut buffer).await {
+                output.add(buffer.get(..count).unwrap_or_default());
+            }
+        };
+        let mut reading = std::pin::pin!(futures_util::future::maybe_done(reading));
+        let mut waiting = std::pin::pin!(tokio::time::timeout(limit, child.wait()));
+        let ended = tokio::select! { ended = &mut waiting => ended, () = &mut reading => waiting.await };
+        group.kill();
+        let _ = tokio::time::timeout(LINGER, reading).await;
+        ended
+    };
+    let text = output.text();
+    let ending = match ended.ok().transpose()?.map(|status| (status, status.code())) {
+        Some((_, Some(0))) if text.is_empty() => return Ok(ToolResult::new("[No output. Exit code 0.]")),
+        Some((_, Some(0))) => return Ok(ToolResult::new(text)),
+        Some((_, Some(code))) => format!("Exit code {code}"),
+        Some((status, None)) => format!("Killed by {status}"),
+        None => format!("Stopped after {}, with its work unfinished", humantime::format_duration(limit)),
+    };
+    Ok(ToolResult::error(format!("{text}\n[{ending}.]").trim_start_matches('\n')))
+}
+
+/// The start and the end, where a test runner puts its summary.
+#[derive(Default)]
+struct Output {
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+    cut: usize,
+}
+
+impl Output {
+    fn add(&mut self, bytes: &[u8]) {
+        let (head, tail) = bytes.split_at(bytes.len().min(HEAD_BYTES - self.head.len()));
+        self.head.extend(head);
+        self.tail.extend(tail);
+        self.cut += self.tail.drain(..self.tail.len().saturating_sub(SHOWN_BYTES - HEAD_BYTES)).len();
+    }
+
+    fn text(mut self) -> String {
+        if self.cut > 0 {
+            self.head
+                .extend(format!("\n[{} bytes cut here. Filter the output to see them.]\n", self.cut).bytes());
+        }
+        self.head.extend(self.tail);
+        String::from_utf8_lossy(&self.head).trim_end().into()
+    }
+}
