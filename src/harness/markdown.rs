@@ -27,7 +27,7 @@ pub(super) fn read_within(folder: &Path, file: &Path) -> Result<String> {
     if metadata.len() > INSTRUCTION_BYTES as u64 {
         return Err(problem(&format!("it is larger than {INSTRUCTION_BYTES} bytes; shorten it")));
     }
-    read_text(&real)
+    Ok(read_text(&real)?.replace('\r', "\n"))
 }
 
 /// A text, and the YAML between the `---` lines at its start.

@@ -19,7 +19,8 @@ fn project() -> Project {
 
 #[test]
 fn files_mean_the_same_however_they_were_saved() {
-    let saved: [fn(&str) -> String; 3] = [
+    let saved: [fn(&str) -> String; 4] = [
+        |text| text.replace('\n', "\r"),
         |text| text.into(),
         |text| format!("\u{feff}{}", text.replace('\n', "\r\n")),
         |text| text.trim_end().into(),

@@ -195,14 +195,19 @@ fn the_agent_fixes_a_failing_test_and_survives_a_kill() {
     std::fs::remove_file(project.path("hold")).unwrap();
 
     let run = killed.lines().iter().find_map(|event| event["run"].as_str().map(String::from)).unwrap();
-    project.run(&["--json", "resume", &run]).exits(4).says("OK").says("`git push origin");
+    project
+        .run(&["--json", "resume", &run])
+        .exits(4)
+        .says("was interrupted")
+        .says("OK")
+        .says("`git push origin");
     // Neither the first run of the tests nor the interrupted one was repeated.
     assert_eq!(project.read("runs"), "xxx");
     assert_eq!(git(&remote, &["branch"]), "");
 
     let request = project.run(&["--json", "approvals", "list"]).last();
     project.run(&["approvals", "approve", request["id"].as_str().unwrap()]).exits(0);
-    assert_eq!(project.run(&["--json", "resume", &run]).last()["answer"], "Fixed.");
+    assert_eq!(project.run(&["--json", "resume", &run]).exits(0).last()["answer"], "Fixed.");
     assert_eq!(git(&remote, &["log", "--format=%s", "main"]), "Multiply\nStart\n");
     project.run(&["audit", "verify", "--replay"]).exits(0);
 }

@@ -116,6 +116,10 @@ impl Sandbox {
         Self { open_files: Some(count), ..self }
     }
 
+    pub(super) fn reaches_servers(&self) -> bool {
+        self.network || self.unix_sockets
+    }
+
     /// What a command that runs in `folder` may write.
     pub(super) fn writable(&self, folder: &Path) -> Vec<PathBuf> {
         self.write.iter().map(|path| layout::locate(folder, path)).collect()

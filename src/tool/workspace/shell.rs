@@ -16,6 +16,7 @@ use super::find::walk;
 use super::{Bounds, Jail, WorkspaceTools};
 use crate::contract::limits::SHOWN_BYTES;
 use crate::contract::{ToolError, ToolResult, json};
+use crate::gate::Resolution;
 use crate::tool::command::Group;
 use crate::tool::{CommandTool, Handler, Outcome, Sandbox, Tool};
 
@@ -23,6 +24,7 @@ use crate::tool::{CommandTool, Handler, Outcome, Sandbox, Tool};
 const LINGER: Duration = Duration::from_secs(1);
 /// The tool's own timeout leaves the outcome unknown, so it comes well after the command's.
 const SETUP_TIME: Duration = Duration::from_secs(60);
+const INTERRUPTED: &str = "[The command was interrupted, and its output is lost. It may have changed files; check before you run it again.]";
 const HEAD_BYTES: usize = SHOWN_BYTES / 4;
 
 #[derive(Deserialize, JsonSchema)]
@@ -46,10 +48,16 @@ pub(super) fn tool(settings: &WorkspaceTools, bounds: &Bounds) -> Tool {
     });
     let target = json::of(&(&settings.sandbox, settings.unsandboxed_shell)).to_string();
     let description = "Run a command, such as the tests, and get its output and exit code";
-    Tool::with_handler("shell", description, target, handler)
+    let tool = Tool::with_handler("shell", description, target, handler)
         .parameters(json::schema_of::<Args>())
         .fact("command", "shell")
-        .timeout(settings.shell_timeout.saturating_add(SETUP_TIME))
+        .timeout(settings.shell_timeout.saturating_add(SETUP_TIME));
+    if settings.unsandboxed_shell || settings.sandbox.reaches_servers() {
+        return tool;
+    }
+    // It can only have changed files, which the model can look at. Left unknown, one interrupted
+    // run of the tests would bar every later one until a person had resolved it.
+    tool.reconcile(|_| async { Ok(Resolution::Happened(ToolResult::error(INTERRUPTED))) })
 }
 
 fn command(settings: &WorkspaceTools, bounds: &Bounds, line: &str) -> Result<CommandTool, String> {
