@@ -106,7 +106,7 @@ fn show(context: &Context, gate: &Gate, approval: &Approval) -> Result<Exit> {
     if approval.seam != Seam::BeforeTool {
         field("held", format!("at {}: {}", approval.seam, whole(&approval.held)));
     }
-    approval.provenance.iter().for_each(show_provenance);
+    approval.provenance.iter().flat_map(provenance_fields).for_each(|(label, text)| field(label, text));
     approval.demands.iter().for_each(|demand| field("why", format!("{} ({})", demand.reason, demand.rule)));
     for (label, vote) in approval
         .votes
@@ -140,7 +140,9 @@ fn show(context: &Context, gate: &Gate, approval: &Approval) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-fn show_provenance(provenance: &Provenance) {
+/// Where a call's arguments came from, as labelled lines.
+pub(super) fn provenance_fields(provenance: &Provenance) -> Vec<(&'static str, String)> {
+    let mut fields = Vec::new();
     // Of the other arguments, only what calls for a second look.
     let shown = provenance
         .values
@@ -161,13 +163,13 @@ fn show_provenance(provenance: &Provenance) {
         };
         let verb = if traced.part == ValuePart::Whole { "is" } else { "mentions" };
         let (argument, value) = (one_line(&traced.argument, 40), one_line(&traced.value, 80));
-        field(
+        fields.push((
             if index == 0 { "sources" } else { "" },
             format!("{argument} {verb} {value:?}, {source}{call}"),
-        );
+        ));
     }
     if !provenance.complete {
-        field("", "the rest of the arguments is too large to trace");
+        fields.push(("", "the rest of the arguments is too large to trace".into()));
     }
     let read = match (provenance.untrusted_read, provenance.private_read) {
         (true, true) => "untrusted content and private data",
@@ -175,7 +177,8 @@ fn show_provenance(provenance: &Provenance) {
         (false, true) => "private data, and no untrusted content",
         (false, false) => "no untrusted content and no private data",
     };
-    field("has read", read);
+    fields.push(("has read", read.into()));
+    fields
 }
 
 fn next_step(Approval { id, status, run, principal, session, .. }: &Approval) {

@@ -4,6 +4,8 @@ mod approvals;
 mod audit;
 mod budgets;
 mod call;
+#[cfg(feature = "tui")]
+mod chat;
 mod context;
 mod demo;
 mod effects;
@@ -58,6 +60,9 @@ enum Command {
     Run(run::RunArgs),
     /// Carry on a run that paused, failed or lost its process
     Resume(run::ResumeArgs),
+    /// Talk to the agent in the terminal
+    #[cfg(feature = "tui")]
+    Chat(chat::Args),
     /// Make one governed tool call. Repeating an approved call runs it
     Call(call::Args),
     /// Offer the seams, approvals and the log over HTTP
@@ -111,6 +116,8 @@ fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Init(args) => init::run(context, &args),
         Command::Run(args) => run::start(context, args),
         Command::Resume(args) => run::resume(context, &args),
+        #[cfg(feature = "tui")]
+        Command::Chat(args) => chat::run(context, args),
         Command::Call(args) => call::run(context, args),
         #[cfg(feature = "server")]
         Command::Serve(args) => serve::run(context, &args),

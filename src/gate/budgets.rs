@@ -19,6 +19,22 @@ impl Gate {
         self.budgets_within(None)
     }
 
+    /// The budget of which `scope` has the smallest share left, and how much that is.
+    #[cfg(feature = "tui")]
+    pub(crate) fn tightest_budget(&self, scope: &super::Scope) -> Result<Option<(String, Decimal)>> {
+        if self.settings.budgets.is_empty() {
+            return Ok(None);
+        }
+        let (shares, _) = self.transact(scope, |work| {
+            let shares = self.settings.budgets.iter().map(|(name, budget)| {
+                let (_, left) = work.balance(name, budget)?;
+                Ok((left.checked_div(budget.limit), name.clone(), left))
+            });
+            shares.collect::<Result<Vec<_>>>()
+        })?;
+        Ok(shares.into_iter().min().map(|(_, name, left)| (name, left)))
+    }
+
     /// With a `tenant`, only the accounts that are its alone.
     pub(crate) fn budgets_within(&self, tenant: Option<&str>) -> Result<Vec<BudgetUse>> {
         self.store.read(|tx| {

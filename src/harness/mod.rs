@@ -121,6 +121,11 @@ impl Harness {
         self.runtime.outbox.checkpoints.catch_up(self.gate(), When::Due).await
     }
 
+    #[cfg(feature = "tui")]
+    pub(crate) fn model_name(&self) -> Result<String> {
+        Ok(self.runtime.lead.clone()?.model.name().into())
+    }
+
     pub(crate) fn publishes(&self) -> bool {
         self.runtime.outbox.checkpoints.destination.is_some()
     }

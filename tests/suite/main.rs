@@ -14,6 +14,8 @@ mod audit_rotate;
 mod audit_show;
 mod budgets;
 mod chain;
+#[cfg(feature = "tui")]
+mod chat;
 mod cli;
 mod cli_config;
 mod coding;

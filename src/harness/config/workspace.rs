@@ -41,9 +41,13 @@ impl Project {
         Ok(builder)
     }
 
+    pub(crate) fn workspace_root(&self) -> std::path::PathBuf {
+        self.folder.join(&self.config.workspace.root)
+    }
+
     pub(super) fn workspace(&self) -> Result<Workspace> {
         let config = &self.config;
-        let root = self.folder.join(&config.workspace.root);
+        let root = self.workspace_root();
         if !root.is_dir() {
             return Err(self.mistake("workspace.root", format!("{} is not a folder", root.display())));
         }

@@ -1,0 +1,130 @@
+//! The parts of a conversation, and how each looks.
+
+use ratatui::style::Style;
+use serde_json::Value;
+
+use super::markdown;
+use super::text::{BAD, BOLD, DIM, GOOD, NAME, PLAIN, Piece, Row, WAIT, cells, hang, marked, piece, shown};
+use crate::chain::{Claim, Decision};
+use crate::contract::text::{clipped, counted};
+use crate::contract::{Seam, Verdict};
+
+/// The rows that are shown of arguments, a result or thinking, until the user asks for all.
+const BRIEF_ROWS: usize = 4;
+
+pub(super) enum Block {
+    User(String),
+    Reply(String),
+    Thinking(String),
+    Call(Call),
+    Note(Style, String),
+    /// Terms and what they mean.
+    List(Vec<(String, String)>),
+}
+
+pub(super) struct Call {
+    pub tool: String,
+    pub args: Value,
+    pub verdicts: Vec<Vec<Piece>>,
+    pub result: Option<(Style, String)>,
+}
+
+impl Block {
+    pub(super) fn rows(&self, width: usize, expanded: bool) -> Vec<Row> {
+        match self {
+            Self::User(text) => marked(piece(NAME.bold(), "› "), &[piece(BOLD, text)], width),
+            // Indented, so that a reply cannot pose as the user, a call or a note.
+            Self::Reply(text) => {
+                let mut rows = markdown::render(text, width.saturating_sub(2));
+                rows.iter_mut().for_each(|row| row.spans.insert(0, piece(PLAIN, "  ")));
+                rows
+            }
+            Self::Thinking(text) => {
+                let mut rows = marked(piece(DIM, "  "), &[piece(DIM.italic(), text.trim())], width);
+                // Its end is what moves.
+                let hidden = if expanded { 0 } else { rows.len().saturating_sub(BRIEF_ROWS) };
+                let heading = if hidden > 0 { "∴ thinking (Ctrl-O shows all)" } else { "∴ thinking" };
+                rows.splice(..hidden, [piece(DIM, heading).into()]);
+                rows
+            }
+            Self::Call(call) => call.rows(width, expanded),
+            Self::Note(style, text) => marked(piece(*style, "◆ "), &[piece(*style, text)], width),
+            Self::List(items) => list(items, width),
+        }
+    }
+}
+
+impl Call {
+    pub(super) fn new(tool: String, args: Value) -> Self {
+        Self { tool, args, verdicts: Vec::new(), result: None }
+    }
+
+    fn rows(&self, width: usize, expanded: bool) -> Vec<Row> {
+        let limit = if expanded { usize::MAX } else { width * 2 };
+        let args = clipped(&self.args.to_string(), limit);
+        let heading = [piece(NAME.bold(), clipped(&self.tool, 80)), piece(PLAIN, format!(" {args}"))];
+        let mut rows = marked(piece(NAME, "● "), &heading, width);
+        for verdict in &self.verdicts {
+            rows.extend(marked(piece(PLAIN, "  "), verdict, width));
+        }
+        if let Some((style, text)) = self.result.as_ref().filter(|(_, text)| !text.trim().is_empty()) {
+            let bar = [piece(DIM, "  │ ")];
+            // Enough to overflow the brief form, without laying out megabytes.
+            let limit = if expanded { usize::MAX } else { width * (BRIEF_ROWS + 2) };
+            let mut result = hang(&bar, &bar, &[piece(*style, clipped(text.trim_end(), limit))], width);
+            if !expanded && result.len() > BRIEF_ROWS + 1 {
+                result.truncate(BRIEF_ROWS);
+                let more = format!("… {} in all (Ctrl-O)", counted(text.lines().count(), "line"));
+                result.extend(hang(&bar, &bar, &[piece(DIM, more)], width));
+            }
+            rows.extend(result);
+        }
+        rows
+    }
+}
+
+/// A decision's verdict and rules, and what went wrong or was not enforced: one line for each.
+pub(super) fn verdicts(decision: &Decision) -> Vec<Vec<Piece>> {
+    let mut lines = Vec::new();
+    let at_call = decision.seam == Seam::BeforeTool;
+    if at_call || decision.verdict != Verdict::Allow || !decision.rules.is_empty() {
+        let style = match decision.verdict {
+            Verdict::Allow => GOOD,
+            Verdict::Pause => WAIT,
+            Verdict::Deny => BAD,
+        };
+        let seam = if at_call { String::new() } else { format!(" at {}", decision.seam) };
+        let rules = match (decision.rules.as_slice(), decision.verdict) {
+            ([], Verdict::Allow) => String::new(),
+            ([], _) => ": no rule grants it".into(),
+            (rules, _) => format!(" by {}", rules.join(", ")),
+        };
+        lines.push(vec![piece(style.bold(), decision.verdict.to_string()), piece(DIM, seam + &rules)]);
+    }
+    for finding in &decision.findings {
+        let (style, label) = match finding.claim {
+            Claim::Deny { .. } | Claim::Pause(_) | Claim::Fault { .. } if finding.shadow => {
+                (DIM, "not enforced")
+            }
+            Claim::Fault { .. } => (BAD, "fault"),
+            _ => continue,
+        };
+        let said = clipped(&finding.claim.text(), 1000);
+        lines.push(vec![piece(style, format!("{label}: {said} ({})", finding.rule))]);
+    }
+    lines
+}
+
+/// In two columns where there is room.
+fn list(items: &[(String, String)], width: usize) -> Vec<Row> {
+    let column = items.iter().map(|(term, _)| cells(term)).max().unwrap_or(0) + 2;
+    let rows = items.iter().flat_map(|(term, meaning)| {
+        if column + 24 > width {
+            let pieces = [piece(NAME, term), piece(PLAIN, format!(" {meaning}"))];
+            return marked(piece(DIM, "· "), &pieces, width);
+        }
+        let mark = format!("  {}{}", shown(term), " ".repeat(column - cells(term)));
+        marked(piece(NAME, mark), &[piece(PLAIN, meaning)], width)
+    });
+    rows.collect()
+}

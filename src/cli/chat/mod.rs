@@ -1,0 +1,132 @@
+//! `seamgate chat`: a terminal UI over a session's events.
+
+mod block;
+mod commands;
+mod editor;
+mod keys;
+mod markdown;
+mod pause;
+mod request;
+mod state;
+mod terminal;
+#[cfg(test)]
+mod tests;
+mod text;
+mod transcript;
+mod view;
+
+use std::io::{self, IsTerminal};
+use std::pin::pin;
+use std::time::Duration;
+
+use ratatui::crossterm::event::{Event as Input, KeyCode, KeyEvent, KeyModifiers};
+use state::{Activity, Chat};
+use terminal::Screen;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
+
+use super::context::{flush, on_interrupt};
+use super::output::{Exit, PLAIN, paint, say, shell_word};
+use super::{Context, block_on};
+use crate::contract::{Error, Result};
+
+/// However fast events come, they are drawn no more often than this.
+const FRAME: Duration = Duration::from_millis(25);
+/// How often the spinner turns, and the store is read for other people's answers.
+const TICK: Duration = Duration::from_millis(200);
+const REDRAW: Input = Input::Key(KeyEvent::new(KeyCode::Char('l'), KeyModifiers::CONTROL));
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Continue, or start, the session with this name
+    #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    session: Option<String>,
+}
+
+pub(super) fn run(context: &Context, args: Args) -> Result<Exit> {
+    if context.json {
+        return Err(Error::usage("`chat` prints no JSON; use `seamgate run --json` or `seamgate rpc`"));
+    }
+    let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
+    if !io::stdin().is_terminal() || !io::stdout().is_terminal() || is_dumb {
+        return Err(Error::usage(
+            "`chat` needs a terminal; in a script or a pipe, use `seamgate run` or `seamgate rpc`",
+        ));
+    }
+    let project = context.project()?;
+    let (harness, principal) = (project.builder()?.build()?, context.principal(&project)?);
+    let mut chat =
+        Chat::new(harness, principal, project.prompt_templates()?, project.workspace_root(), args.session)?;
+    let exit = block_on(async {
+        let exit = converse(&mut chat).await;
+        // The terminal is back by now. A run still has to record how it ended.
+        if let Activity::Running { run, .. } = std::mem::replace(&mut chat.activity, Activity::Idle) {
+            let _signals = on_interrupt(|| ())?;
+            run.abort_handle().abort();
+            run.finish().await;
+        }
+        exit.map_err(|error| Error::failed(format!("cannot use the terminal: {error}")))
+    })?;
+    flush(&chat.harness)?;
+    if chat.is_kept {
+        let mut command = format!("seamgate chat --session {}", shell_word(chat.session.id()));
+        command.extend(context.principal.iter().map(|name| format!(" --as {}", shell_word(name))));
+        command.extend(
+            context.config.iter().map(|file| format!(" --config {}", shell_word(&file.to_string_lossy()))),
+        );
+        say(paint(PLAIN, format!("To continue: {command}")));
+    }
+    Ok(exit)
+}
+
+async fn converse(chat: &mut Chat) -> io::Result<Exit> {
+    let (mut terminate, mut hangup) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+    let (mut interrupt, mut quit) = (signal(SignalKind::interrupt())?, signal(SignalKind::quit())?);
+    let (harness, (tell, mut news)) = (chat.harness.clone(), tokio::sync::mpsc::unbounded_channel());
+    let mut upkeep = pin!(harness.upkeep(|told| drop(tell.send(told.map(String::from)))));
+    let mut ticks = interval(TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+
+    let mut screen = Screen::take()?;
+    let (mut stale, mut next_frame, mut last_warning) = (true, Instant::now(), String::new());
+    while !chat.quitting {
+        tokio::select! {
+            () = sleep_until(next_frame), if stale => {
+                screen.terminal.draw(|frame| chat.draw(frame))?;
+                (stale, next_frame) = (false, Instant::now() + FRAME);
+                continue;
+            }
+            input = screen.inputs.recv() => match input.unwrap_or_else(|| Err(io::ErrorKind::UnexpectedEof.into()))? {
+                (input, _) if input == REDRAW => {
+                    let area = screen.terminal.size()?.into();
+                    screen.terminal.resize(area)?;
+                }
+                (input, at) => chat.take(input, at),
+            },
+            event = chat.next_event() => chat.hear(event),
+            _ = ticks.tick() => {
+                let refreshed = chat.refresh();
+                chat.report(refreshed);
+            }
+            Some(told) = news.recv() => match told {
+                Ok(note) => {
+                    last_warning.clear();
+                    chat.transcript.note(text::DIM, format!("Note: {note}."));
+                }
+                // Upkeep retries, and would say the same every time.
+                Err(warning) if warning == last_warning => {}
+                Err(warning) => {
+                    chat.transcript.note(text::WAIT, format!("Warning: {warning}"));
+                    last_warning = warning;
+                }
+            },
+            never = &mut upkeep => match never {},
+            _ = terminate.recv() => return Ok(Exit::Failed),
+            _ = hangup.recv() => return Ok(Exit::Failed),
+            _ = interrupt.recv() => return Ok(Exit::Failed),
+            _ = quit.recv() => return Ok(Exit::Failed),
+        }
+        stale = true;
+    }
+    Ok(Exit::Success)
+}

@@ -1,0 +1,85 @@
+//! Taking over the terminal, and giving it back however the chat ends.
+
+use std::io::{self, Stdout, Write};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use ratatui::Terminal;
+use ratatui::backend::CrosstermBackend;
+use ratatui::crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste, Event as Input};
+use ratatui::crossterm::style::{Print, ResetColor};
+use ratatui::crossterm::terminal::{
+    EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode,
+};
+use ratatui::crossterm::{cursor, execute};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+use crate::cli::output::{BAD, diagnose};
+
+// Buttons and the wheel only. Crossterm's own command would report every movement too.
+const WHEEL_ON: &str = "\x1b[?1000h\x1b[?1006h";
+const WHEEL_OFF: &str = "\x1b[?1006l\x1b[?1000l";
+const INPUT_POLL: Duration = Duration::from_millis(50);
+
+/// Dropping it restores the terminal, as a panic does on its way out.
+pub(super) struct Screen {
+    pub terminal: Terminal<CrosstermBackend<Stdout>>,
+    /// Each with the time that it was read, which may be well before it is handled.
+    pub inputs: UnboundedReceiver<io::Result<(Input, Instant)>>,
+    _modes: Modes,
+}
+
+struct Modes {
+    panics: mpsc::Receiver<String>,
+}
+
+impl Screen {
+    pub(super) fn take() -> io::Result<Self> {
+        // The harness survives a tool's or a policy's panic, so the hook must leave the screen
+        // alone. What it would have printed waits until the terminal is back.
+        let (panicked, panics) = mpsc::channel();
+        let usual = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            if panicked.send(panic.to_string()).is_err() {
+                usual(panic);
+            }
+        }));
+        let modes = Modes { panics };
+        enable_raw_mode()?;
+        execute!(io::stdout(), EnterAlternateScreen, EnableBracketedPaste, Print(WHEEL_ON))?;
+        let terminal = Terminal::new(CrosstermBackend::new(io::stdout()))?;
+
+        let (sender, inputs) = unbounded_channel();
+        std::thread::Builder::new().spawn(move || {
+            while !sender.is_closed() {
+                let read = match event::poll(INPUT_POLL) {
+                    Ok(false) => continue,
+                    ready => ready.and_then(|_| event::read()),
+                };
+                let failed = read.is_err();
+                if sender.send(read.map(|input| (input, Instant::now()))).is_err() || failed {
+                    break;
+                }
+            }
+        })?;
+        Ok(Self { terminal, inputs, _modes: modes })
+    }
+}
+
+impl Drop for Modes {
+    fn drop(&mut self) {
+        // The terminal may be gone, and then there is nobody to tell.
+        let mut stdout = io::stdout();
+        let _ = execute!(
+            stdout,
+            ResetColor,
+            Print(WHEEL_OFF),
+            DisableBracketedPaste,
+            LeaveAlternateScreen,
+            cursor::Show
+        );
+        let _ = stdout.flush();
+        let _ = disable_raw_mode();
+        self.panics.try_iter().for_each(|panic| diagnose(BAD, "error", panic));
+    }
+}
