@@ -93,7 +93,7 @@ fn scripted_shop() -> Project {
         json!({"if_task": task, "then": [{"calls": [call]}, {"say": format!("{task}: {{{{result}}}}")}]})
     };
     let script = json!([
-        calling("slow", "read", 1),
+        calling("slow", "read", 0),
         calling("small", "mail", 2),
         calling("large", "refund", 300),
         {"if_task": "escape", "then": [{"say": "\u{1b}]2;stolen\u{7}\u{1b}[?1049l"}]},
@@ -149,7 +149,7 @@ fn a_conversation_in_tmux() {
     shop.run(&["approvals", "approve", &request, "--as", "maria"]).exits(0);
     tmux.shows("maria approved refund");
     tmux.shows("large: refund ok");
-    tmux.shows("refunds 4698 left");
+    tmux.shows("refunds: 4698 left");
     assert_eq!(shop.read("effects.log").lines().count(), 2);
 
     shop.policy("before_tool", "limit", "deny contains \"closed\" if input.args.amount");

@@ -11,6 +11,8 @@ use crate::contract::{Seam, Verdict};
 
 /// The rows that are shown of arguments, a result or thinking, until the user asks for all.
 const BRIEF_ROWS: usize = 4;
+/// Arguments up to this size keep their order.
+const SHORT_ARGUMENT_BYTES: usize = 32;
 
 pub(super) enum Block {
     User(String),
@@ -59,9 +61,17 @@ impl Call {
         Self { tool, args, verdicts: Vec::new(), result: None }
     }
 
+    /// The shortest first, so that a path is not pushed out of view by a file's content.
+    fn arguments(&self) -> String {
+        let Some(args) = self.args.as_object() else { return self.args.to_string() };
+        let mut pairs: Vec<_> = args.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        pairs.sort_by_key(|pair| pair.len().max(SHORT_ARGUMENT_BYTES));
+        pairs.join(" ").replace('\n', "\\n")
+    }
+
     fn rows(&self, width: usize, expanded: bool) -> Vec<Row> {
         let limit = if expanded { usize::MAX } else { width * 2 };
-        let args = clipped(&self.args.to_string(), limit);
+        let args = clipped(&self.arguments(), limit);
         let heading = [piece(NAME.bold(), clipped(&self.tool, 80)), piece(PLAIN, format!(" {args}"))];
         let mut rows = marked(piece(NAME, "● "), &heading, width);
         for verdict in &self.verdicts {
@@ -110,7 +120,9 @@ pub(super) fn verdicts(decision: &Decision) -> Vec<Vec<Piece>> {
             _ => continue,
         };
         let said = clipped(&finding.claim.text(), 1000);
-        lines.push(vec![piece(style, format!("{label}: {said} ({})", finding.rule))]);
+        let rule =
+            if said.starts_with(&finding.rule) { String::new() } else { format!(" ({})", finding.rule) };
+        lines.push(vec![piece(style, format!("{label}: {said}{rule}"))]);
     }
     lines
 }

@@ -11,6 +11,7 @@ use crate::contract::limits::TASK_BYTES;
 use crate::contract::{Error, Result};
 
 const WHEEL_ROWS: isize = 3;
+const AGAIN: &str = "Press Ctrl-C again to leave.";
 
 impl Chat {
     /// Takes what the terminal sent `at`.
@@ -45,7 +46,7 @@ impl Chat {
     }
 
     fn press(&mut self, mut key: KeyEvent, at: Instant) -> Result<()> {
-        let warned = self.hint.take().is_some();
+        let warned = self.hint.take().is_some_and(|hint| hint == AGAIN);
         let (idle, empty) = (matches!(self.activity, Activity::Idle), self.draft.text().is_empty());
         let in_form = self.pause().is_some_and(|pause| pause.form.is_some());
         match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
@@ -57,7 +58,7 @@ impl Chat {
             (KeyCode::Char('d'), true) if empty && !in_form => self.quitting = true,
             (KeyCode::Char('c'), true) if idle && !empty => self.draft.clear(),
             (KeyCode::Char('c'), true) if idle && warned => self.quitting = true,
-            (KeyCode::Char('c'), true) if idle => self.hint = Some("Press Ctrl-C again to leave.".into()),
+            (KeyCode::Char('c'), true) if idle => self.hint = Some(AGAIN.into()),
             (code, control) => {
                 if control && code == KeyCode::Char('c') {
                     key = KeyCode::Esc.into();

@@ -105,6 +105,9 @@ async fn converse(chat: &mut Chat) -> io::Result<Exit> {
             },
             event = chat.next_event() => chat.hear(event),
             _ = ticks.tick() => {
+                if chat.is_at_rest() {
+                    continue;
+                }
                 let refreshed = chat.refresh();
                 chat.report(refreshed);
             }

@@ -84,7 +84,7 @@ fn argument(name: &str, value: &Value, width: usize) -> Vec<Row> {
         _ => {
             return hang(
                 &indent,
-                &[piece(DIM, " ↪")],
+                &[piece(DIM, "↪ ")],
                 &[name, piece(PLAIN, visible(&value.to_string()))],
                 width,
             );
@@ -109,7 +109,7 @@ fn diff(old: &str, new: &str, whole_file: bool, width: usize) -> Vec<Row> {
         let line = change.value().strip_suffix('\n');
         let remark = if line.is_none() && ends_differ { " (no line end)" } else { "" };
         let pieces = [piece(style, visible(line.unwrap_or(change.value()))), piece(DIM, remark)];
-        rows.extend(hang(&[piece(style, sign)], &[piece(DIM, " ↪")], &pieces, width));
+        rows.extend(hang(&[piece(style, sign)], &[piece(DIM, "↪ ")], &pieces, width));
     }
     rows
 }

@@ -211,6 +211,11 @@ impl Chat {
         self.refresh()
     }
 
+    /// Whether time passing changes nothing on the screen.
+    pub(super) fn is_at_rest(&self) -> bool {
+        matches!(self.activity, Activity::Idle) && !self.budget_is_stale
+    }
+
     /// Reads what changes without an event: the budgets, and other people's answers.
     pub(super) fn refresh(&mut self) -> Result<()> {
         if std::mem::take(&mut self.budget_is_stale) {
@@ -246,7 +251,7 @@ impl Chat {
         let scope =
             Scope { session: Some(self.session.id().into()), run, ..Scope::of(self.principal.clone()) };
         let tightest = self.harness.gate().tightest_budget(&scope)?;
-        self.budget = tightest.map(|(name, left)| format!("{name} {} left", left.round_dp(4).normalize()));
+        self.budget = tightest.map(|(name, left)| format!("{name}: {} left", left.round_dp(4).normalize()));
         Ok(())
     }
 

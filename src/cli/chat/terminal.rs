@@ -83,3 +83,42 @@ impl Drop for Modes {
         self.panics.try_iter().for_each(|panic| diagnose(BAD, "error", panic));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    const INSIDE: &str = r#"before=$(stty -g)
+PANIC_ON_SCREEN=1 "$0" --ignored --nocapture a_panic_restores_the_terminal
+[ "$before" = "$(stty -g)" ] && echo "modes restored"
+echo over; read -r _"#;
+
+    /// Runs itself again inside tmux, since no input makes the real binary panic.
+    #[test]
+    #[ignore = "needs tmux"]
+    fn a_panic_restores_the_terminal_and_is_then_reported() {
+        if std::env::var_os("PANIC_ON_SCREEN").is_some() {
+            let _screen = Screen::take().unwrap();
+            panic!("on purpose");
+        }
+        let (folder, own) = (tempfile::tempdir().unwrap(), std::env::current_exe().unwrap());
+        let tmux = |words: &[&str]| {
+            let mut command = Command::new("tmux");
+            command.args(["-f", "/dev/null", "-S", "tmux.sock"]).args(words);
+            let output = command.current_dir(folder.path()).env_remove("TMUX").output().unwrap();
+            String::from_utf8(output.stdout).unwrap()
+        };
+        tmux(&["new-session", "-d", "-y", "50", "sh", "-c", INSIDE, own.to_str().unwrap()]);
+        let started = Instant::now();
+        while !tmux(&["capture-pane", "-p"]).contains("\nover\n") && started.elapsed().as_secs() < 30 {
+            std::thread::sleep(INPUT_POLL);
+        }
+        let screen = tmux(&["capture-pane", "-p"]);
+        let modes = tmux(&["display-message", "-p", "#{alternate_on} #{cursor_flag} #{mouse_any_flag}"]);
+        tmux(&["kill-session"]);
+        assert!(screen.contains("on purpose") && screen.contains("modes restored"), "{screen}");
+        assert_eq!(modes, "0 1 0\n");
+    }
+}

@@ -121,20 +121,22 @@ impl Chat {
         Some(Footer { rows, cursor })
     }
 
-    /// Where it is narrow, the names give way before the figures do.
+    /// Where it is narrow, the session gives way first, then the usage.
     fn status(&self, width: usize) -> Row {
         let tokens = match self.usage.total() {
             few @ ..10_000 => counted(few, "token"),
             many @ ..1_000_000 => format!("{}k tokens", many / 1000),
             most => format!("{:.1}M tokens", most as f64 / 1e6),
         };
-        let figures = self.budget.as_ref().map_or(tokens.clone(), |budget| format!("{tokens} · {budget}"));
-        let figures = fitted(&figures, width);
+        let brief = self.budget.clone().unwrap_or_else(|| tokens.clone());
+        let full = self.budget.as_ref().map_or(tokens.clone(), |budget| format!("{tokens} · {budget}"));
+        let figures =
+            fitted(if cells(&full) + cells(&self.model) + 2 <= width { &full } else { &brief }, width);
         let room = width.saturating_sub(cells(&figures));
-        let names = if room < 6 {
-            String::new()
-        } else {
-            fitted(&format!("{} · {}", self.model, self.session.id()), room - 2)
+        let names = match room.saturating_sub(2) {
+            ..4 => String::new(),
+            room if room < cells(&self.model) + 10 => fitted(&self.model, room),
+            room => fitted(&format!("{} · {}", self.model, self.session.id()), room),
         };
         let gap = " ".repeat(room.saturating_sub(cells(&names)));
         piece(DIM, format!("{names}{gap}{figures}")).into()
