@@ -100,8 +100,8 @@ impl Chat {
         let Activity::Paused { pause: Some(pause), open, .. } = &mut self.activity else { return None };
         let title = match (Pause::is_confirmable(&pause.approval), pause.approval.needs_another_person()) {
             (true, false) => "Your confirmation is needed",
-            (true, true) => "Confirm, then someone else must approve",
-            (false, _) => "Waiting for someone else to approve",
+            (true, true) => "Confirm, then someone else approves",
+            (false, _) => "Waiting for someone else",
         };
         let title =
             if open.len() > 1 { format!("{title} ({} more after it)", open.len() - 1) } else { title.into() };
