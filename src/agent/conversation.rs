@@ -1,14 +1,18 @@
 //! The part of a session's active branch that the model reads: its latest summary, and what follows.
 
+use std::collections::VecDeque;
+use std::sync::Mutex;
+
 use chrono::{DateTime, Utc};
 
 use crate::contract::text::clipped;
-use crate::contract::{EntryContent, Message, Result, SessionEntry, SessionInfo};
+use crate::contract::{EntryContent, Message, Result, SessionEntry, SessionInfo, lock};
 use crate::store::{Owner, Tx};
 
 const TITLE_CHARS: usize = 80;
 /// Near enough for any tokeniser, for deciding when to compact.
 const BYTES_PER_TOKEN: usize = 4;
+const CONVERSATIONS_KEPT: usize = 16;
 
 pub(super) struct Conversation {
     pub messages: Vec<Message>,
@@ -25,14 +29,40 @@ pub(super) struct Unsaved {
     entries: Vec<SessionEntry>,
 }
 
+/// The conversations of the latest runs, so that a session's next run need not read its own again.
+#[derive(Default)]
+pub(crate) struct Recent(Mutex<VecDeque<(String, Conversation)>>);
+
+impl Recent {
+    pub(super) fn take(&self, key: &str) -> Option<Conversation> {
+        let mut kept = lock(&self.0);
+        let place = kept.iter().rposition(|(known, _)| known == key)?;
+        kept.remove(place).map(|(_, conversation)| conversation)
+    }
+
+    pub(super) fn keep(&self, key: String, conversation: Conversation) {
+        if conversation.unsaved.is_empty() && !conversation.messages.is_empty() {
+            let mut kept = lock(&self.0);
+            kept.push_back((key, conversation));
+            if kept.len() > CONVERSATIONS_KEPT {
+                kept.pop_front();
+            }
+        }
+    }
+}
+
 impl Conversation {
     pub(super) fn new(info: SessionInfo) -> Self {
         Self { messages: Vec::new(), ids: Vec::new(), bytes: 0, info, unsaved: Vec::new() }
     }
 
-    /// Reads no further back than the model does.
-    pub(super) fn load(tx: &Tx<'_>, key: &str, id: &str) -> Result<Self> {
-        let mut conversation = Self::new(tx.session(key)?.unwrap_or_else(|| SessionInfo::empty(id, tx.now)));
+    /// Reads no further back than the model does, and nothing if the session still stands as `recent` has it.
+    pub(super) fn load(tx: &Tx<'_>, key: &str, id: &str, recent: Option<Self>) -> Result<Self> {
+        let info = tx.session(key)?.unwrap_or_else(|| SessionInfo::empty(id, tx.now));
+        if let Some(recent) = recent.filter(|recent| recent.info == info) {
+            return Ok(recent);
+        }
+        let mut conversation = Self::new(info);
         let Some(leaf) = conversation.info.leaf else { return Ok(conversation) };
         let (mut read, mut summary) = (Vec::new(), None);
         tx.ancestry(key, leaf, |SessionEntry { id, content, .. }| {
@@ -49,8 +79,8 @@ impl Conversation {
     }
 
     pub(super) fn push(&mut self, message: Message, now: DateTime<Utc>) {
-        if self.info.title.is_empty() {
-            self.info.title = title(&message);
+        if self.info.entries == 0 {
+            self.info.title = title(message.text());
         }
         let id = self.write(EntryContent::Message { message: message.clone() }, now);
         self.bytes += size(&message);
@@ -119,7 +149,15 @@ impl Conversation {
 }
 
 impl Unsaved {
-    pub(super) fn save(&self, tx: &Tx<'_>, owner: &Owner<'_>) -> Result<()> {
+    /// `task` is that of the run, once it may be stored.
+    pub(super) fn save(&self, tx: &Tx<'_>, owner: &Owner<'_>, task: Option<&str>) -> Result<()> {
+        // A run may pause or die before its first reply, and must still be found by its session.
+        if let (0, Some(task)) = (self.info.entries, task) {
+            return tx.save_session(
+                owner,
+                &SessionInfo { title: title(task), updated: tx.now, ..self.info.clone() },
+            );
+        }
         self.entries.iter().try_for_each(|entry| tx.add_entry(owner.session, entry))?;
         if self.entries.is_empty() { Ok(()) } else { tx.save_session(owner, &self.info) }
     }
@@ -133,8 +171,8 @@ impl Unsaved {
     }
 }
 
-pub(super) fn title(first: &Message) -> String {
-    clipped(first.text().trim().lines().next().unwrap_or_default(), TITLE_CHARS)
+pub(super) fn title(first: &str) -> String {
+    clipped(first.trim().lines().next().unwrap_or_default(), TITLE_CHARS)
 }
 
 fn told(summary: &str) -> Message {

@@ -91,8 +91,11 @@ impl Driver {
         for message in self.runtime.outbox.flush(self.gate(), when).await {
             self.emit(Event::Warning { message });
         }
-        let history = std::mem::take(&mut self.history.messages);
-        self.emit(Event::RunEnd(Box::new(self.state.result(stop, history))));
+        let result = self.state.result(stop, self.history.messages.clone());
+        if self.state.delegation.is_none() {
+            self.runtime.recent.keep(self.state.conversation(self.gate().store()), self.history);
+        }
+        let _ = self.events.send(Event::RunEnd(Box::new(result)));
     }
 
     /// Takes the session, and reads where it stands. An `Err` leaves the run as it was.
@@ -100,9 +103,14 @@ impl Driver {
         let key = self.state.conversation(self.gate().store());
         let lease = self.take_session(&key).await?;
         let (id, session) = (self.state.id.clone(), self.state.session.clone());
+        let recent = self.runtime.recent.take(&key);
         let read = move |gate: &Gate| {
             gate.store().read(|tx| {
-                Ok((Conversation::load(tx, &key, &session)?, tx.latest_run::<RunState>(&key)?, tx.run(&id)?))
+                Ok((
+                    Conversation::load(tx, &key, &session, recent)?,
+                    tx.latest_run::<RunState>(&key)?,
+                    tx.run(&id)?,
+                ))
             })
         };
         let (history, latest, own) = self.gate().blocking(read).await.flatten()?;
@@ -226,7 +234,7 @@ impl Driver {
                 if state.task.is_some() {
                     work.tx.save_run(&owner, &state)?;
                 }
-                added.save(work.tx, &owner)?;
+                added.save(work.tx, &owner, state.task.as_deref())?;
                 // A task from another agent is not the user's word.
                 if state.delegation.is_none() {
                     added.user_messages().try_for_each(|text| work.note_user_said(text))?;

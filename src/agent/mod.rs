@@ -20,10 +20,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use context::{Context, ContextHook};
+pub(crate) use conversation::Recent;
 pub use delegate::SubAgent;
 pub use event::Event;
 pub(crate) use memory::memory_tools;
 pub use run::{AbortHandle, Run, RunResult, RunStatus, Step, StopReason, Task};
+pub(crate) use session::Standing;
 pub use session::{Session, SessionTree};
 pub(crate) use state::RunState;
 
@@ -44,6 +46,7 @@ pub(crate) struct Runtime {
     pub lead: Result<Arc<Agent>>,
     /// The agents that are tools, by id.
     pub delegates: BTreeMap<String, Result<Arc<Agent>>>,
+    pub recent: Recent,
 }
 
 #[derive(Clone)]

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::state::Stop;
 use super::{Run, RunResult, RunState, Runtime, StopReason, Task};
 use crate::audit::Kind;
 use crate::contract::text::clipped;
 use crate::contract::{Error, Principal, Result, SessionEntry, SessionInfo};
 use crate::gate::{Scope, Work};
-use crate::store::{Lease, Owner, session_lease};
+use crate::store::{Lease, Owner, Tx, session_lease};
 
 /// One principal's conversation, which is kept in the store. Another principal's of the same name
 /// is another session. It exists from its first message on.
@@ -39,6 +41,25 @@ impl SessionTree {
         branch.reverse();
         branch
     }
+
+    /// The entries of every branch, or of the active one.
+    pub(crate) fn chosen(&self, whole: bool) -> Vec<&SessionEntry> {
+        if whole { self.entries.iter().collect() } else { self.branch() }
+    }
+
+    /// The session and those entries, as programs are shown them.
+    pub(crate) fn shown(&self, whole: bool) -> Value {
+        let standing = Standing { info: self.info.clone(), unfinished_run: self.unfinished_run.clone() };
+        serde_json::json!({"session": standing, "entries": self.chosen(whole)})
+    }
+}
+
+/// A session without its entries.
+#[derive(serde::Serialize)]
+pub(crate) struct Standing {
+    #[serde(flatten)]
+    pub info: SessionInfo,
+    pub unfinished_run: Option<String>,
 }
 
 impl Runtime {
@@ -55,21 +76,20 @@ impl Session {
 
     /// Reads all of it.
     pub fn load(&self) -> Result<SessionTree> {
-        let store = self.runtime.toolbox.gate.store();
-        let key = self.key();
-        store.read(|tx| {
-            let unfinished_run =
-                tx.latest_run::<RunState>(&key)?.filter(RunState::can_go_on).map(|run| run.id);
-            // A run that paused before its first reply has no entry yet.
-            let info = tx
-                .session(&key)?
-                .or_else(|| unfinished_run.as_ref().map(|_| SessionInfo::empty(self.id(), tx.now)));
-            Ok(SessionTree {
-                info: info.ok_or_else(|| self.missing())?,
-                entries: tx.entries(&key)?,
-                unfinished_run,
-            })
+        self.runtime.toolbox.gate.store().read(|tx| {
+            let Standing { info, unfinished_run } = self.standing_in(tx)?;
+            Ok(SessionTree { info, entries: tx.entries(&self.key())?, unfinished_run })
         })
+    }
+
+    pub(crate) fn standing(&self) -> Result<Standing> {
+        self.runtime.toolbox.gate.store().read(|tx| self.standing_in(tx))
+    }
+
+    fn standing_in(&self, tx: &Tx<'_>) -> Result<Standing> {
+        let info = tx.session(&self.key())?.ok_or_else(|| self.missing())?;
+        let unfinished = tx.latest_run::<RunState>(&self.key())?.filter(RunState::can_go_on);
+        Ok(Standing { info, unfinished_run: unfinished.map(|run| run.id) })
     }
 
     /// Says `text`, and waits for the run to stop.
@@ -84,15 +104,10 @@ impl Session {
 
     /// Continues its latest run from where it paused, failed, was aborted or lost its process.
     pub fn resume(&self) -> Result<Run> {
-        let latest = self.runtime.toolbox.gate.store().read(|tx| tx.latest_run::<RunState>(&self.key()))?;
-        let run = latest.ok_or_else(|| self.missing())?;
-        if !run.can_go_on() {
-            return Err(Error::usage(format!(
-                "nothing is left unfinished in {}; give it a new task",
-                self.name()
-            )));
-        }
-        self.runtime.resume(&run.id, self.scope.principal.clone())
+        let run = self.standing()?.unfinished_run.ok_or_else(|| {
+            Error::usage(format!("nothing is left unfinished in {}; give it a new task", self.name()))
+        })?;
+        self.runtime.resume(&run, self.scope.principal.clone())
     }
 
     /// Makes `entry` the end of the active branch, or with `None` starts a new one. Later entries
@@ -102,10 +117,9 @@ impl Session {
         let forked = self.runtime.toolbox.gate.transact(&self.scope, |work| {
             let info = work.tx.session(&self.key())?.ok_or_else(|| self.missing())?;
             if let Some(entry) = entry.filter(|entry| !(1..=info.entries).contains(entry)) {
-                return Err(Error::usage(format!(
-                    "{} has no entry {entry}; it has 1 to {}",
-                    self.name(),
-                    info.entries
+                return Err(Error::missing(format!(
+                    "{} has no entry {entry}; `seamgate sessions show --tree` numbers them",
+                    self.name()
                 )));
             }
             self.supersede_latest_run(work)?;
@@ -139,7 +153,7 @@ impl Session {
     pub(super) fn hold(&self) -> Result<Lease> {
         let held = self.runtime.toolbox.gate.store().try_lease(&session_lease(&self.key()))?;
         held.ok_or_else(|| {
-            Error::failed(format!("a run is working in {}; try again when it has stopped", self.name()))
+            Error::conflict(format!("a run is working in {}; try again when it has stopped", self.name()))
         })
     }
 
@@ -153,6 +167,6 @@ impl Session {
 
     fn missing(&self) -> Error {
         let (who, id) = (&self.scope.principal.id, clipped(self.id(), 80));
-        Error::usage(format!("{who} has no session {id}; `seamgate sessions list` shows theirs"))
+        Error::missing(format!("{who} has no session {id}; `seamgate sessions list` shows theirs"))
     }
 }

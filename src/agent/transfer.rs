@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Session;
 use crate::contract::limits::SESSION_FILE_BYTES;
-use crate::contract::text::without_bom;
+use crate::contract::text::{clipped, without_bom};
 use crate::contract::{EntryContent, Error, Message, Result, SessionEntry, SessionInfo, json};
 use crate::gate::{Passage, Prompt};
 use crate::store::Origin;
@@ -27,7 +27,7 @@ impl Session {
         Ok([header]
             .into_iter()
             .chain(tree.entries.iter().map(json::of))
-            .map(|line| format!("{line}\n"))
+            .map(|line| json::line(&line))
             .collect())
     }
 
@@ -36,12 +36,12 @@ impl Session {
     pub fn import(&self, jsonl: &str) -> Result<SessionInfo> {
         let (info, mut entries) = read(jsonl)?;
         let (_idle, gate, key) = (self.hold()?, &self.runtime.toolbox.gate, self.key());
-        if self.load().is_ok() {
+        if gate.store().read(|tx| tx.session(&key))?.is_some() {
             return Err(Error::usage(format!("{} exists already; import under another name", self.name())));
         }
         self.judge(&mut entries)?;
         let title = entries.first().and_then(|entry| match &entry.content {
-            EntryContent::Message { message } => Some(super::conversation::title(message)),
+            EntryContent::Message { message } => Some(super::conversation::title(message.text())),
             EntryContent::Summary { .. } => None,
         });
         let info = SessionInfo {
@@ -60,6 +60,11 @@ impl Session {
         Ok(info)
     }
 
+    /// The name that an exported session had.
+    pub(crate) fn name_in(jsonl: &str) -> Result<String> {
+        Ok(header(lines(jsonl).next())?.id)
+    }
+
     /// Leaves the entries as `before_model` would have the model read them.
     fn judge(&self, entries: &mut [SessionEntry]) -> Result<()> {
         let context = entries.iter_mut().flat_map(texts).map(|text| text.clone()).collect();
@@ -72,15 +77,11 @@ impl Session {
             }
         };
         for entry in entries {
-            let mut changed = false;
-            for (text, judged) in texts(entry).into_iter().zip(&mut judged) {
-                changed |= std::mem::replace(text, judged) != *text;
-            }
-            // The provider's own copy may hold what was masked.
-            if let (true, EntryContent::Message { message: Message::Assistant(reply) }) =
-                (changed, &mut entry.content)
-            {
+            texts(entry).into_iter().zip(&mut judged).for_each(|(text, judged)| *text = judged);
+            // No policy can read these, and a provider would be sent them as they are.
+            if let EntryContent::Message { message: Message::Assistant(reply) } = &mut entry.content {
                 reply.opaque.take();
+                reply.calls.iter_mut().for_each(|call| drop(call.opaque.take()));
             }
         }
         Ok(())
@@ -90,8 +91,8 @@ impl Session {
 fn texts(entry: &mut SessionEntry) -> Vec<&mut String> {
     let texts = match &mut entry.content {
         EntryContent::Message { message: Message::Assistant(reply) } => {
-            let arguments = reply.calls.iter_mut().map(|call| &mut call.arguments);
-            [&mut reply.text, &mut reply.thinking].into_iter().chain(arguments).collect()
+            let calls = reply.calls.iter_mut().flat_map(|call| [&mut call.name, &mut call.arguments]);
+            [&mut reply.text, &mut reply.thinking].into_iter().chain(calls).collect()
         }
         EntryContent::Message { message: Message::User { text } | Message::Tool { text, .. } }
         | EntryContent::Summary { text, .. } => vec![text],
@@ -99,16 +100,17 @@ fn texts(entry: &mut SessionEntry) -> Vec<&mut String> {
     texts.into_iter().filter(|text| !text.is_empty()).collect()
 }
 
-fn read(jsonl: &str) -> Result<(SessionInfo, Vec<SessionEntry>)> {
-    if jsonl.len() > SESSION_FILE_BYTES {
-        return Err(Error::usage(format!("the session is larger than {SESSION_FILE_BYTES} bytes")));
-    }
-    let problem = |number: usize, cause: &dyn std::fmt::Display| {
-        Error::usage(format!("line {} is not as `seamgate sessions export` writes it: {cause}", number + 1))
-    };
-    let mut lines = without_bom(jsonl).lines().enumerate().filter(|(_, line)| !line.trim().is_empty());
-    let (number, first) = lines
-        .next()
+fn problem(number: usize, cause: &dyn std::fmt::Display) -> Error {
+    let cause = clipped(&cause.to_string(), 300);
+    Error::usage(format!("line {} is not as `seamgate sessions export` writes it: {cause}", number + 1))
+}
+
+fn lines(jsonl: &str) -> impl Iterator<Item = (usize, &str)> {
+    without_bom(jsonl).lines().enumerate().filter(|(_, line)| !line.trim().is_empty())
+}
+
+fn header(line: Option<(usize, &str)>) -> Result<SessionInfo> {
+    let (number, first) = line
         .ok_or_else(|| Error::usage("the file is empty; give one that `seamgate sessions export` wrote"))?;
     let header = json::parse_rounding(first).map_err(|error| problem(number, &error))?;
     if let Some(newer) =
@@ -118,28 +120,58 @@ fn read(jsonl: &str) -> Result<(SessionInfo, Vec<SessionEntry>)> {
             "the session has format {newer}, and this seamgate reads up to {FORMAT}; upgrade seamgate"
         )));
     }
-    let Header { info, .. } = Header::deserialize(header).map_err(|error| problem(number, &error))?;
+    Ok(Header::deserialize(header).map_err(|error| problem(number, &error))?.info)
+}
+
+fn read(jsonl: &str) -> Result<(SessionInfo, Vec<SessionEntry>)> {
+    if jsonl.len() > SESSION_FILE_BYTES {
+        return Err(Error::usage(format!("the session is larger than {SESSION_FILE_BYTES} bytes")));
+    }
+    let info = header(lines(jsonl).next())?;
 
     let mut entries: Vec<SessionEntry> = Vec::new();
     // For each entry, the reply that it is or answers, and how many of its calls have a result by then.
     let mut progress: Vec<Option<(usize, usize)>> = Vec::new();
-    for (number, line) in lines {
+    for (number, line) in lines(jsonl).skip(1) {
         let entry = json::parse_rounding(line)
             .and_then(SessionEntry::deserialize)
             .map_err(|error| problem(number, &error))?;
         progress.push(follow(&entries, &progress, &entry).map_err(|cause| problem(number, &cause))?);
         entries.push(entry);
     }
-    if info.entries != entries.len() as u64
-        || info.leaf.is_some_and(|leaf| !(1..=info.entries).contains(&leaf))
-    {
+    if info.entries != entries.len() as u64 {
         return Err(Error::usage(format!(
             "the file has {} entries, and its first line says {}; it was cut short or edited",
             entries.len(),
             info.entries
         )));
     }
+    if info.leaf.is_some_and(|leaf| !(1..=info.entries).contains(&leaf)) {
+        return Err(problem(0, &"its `leaf` is no entry of the file"));
+    }
+    if let Some((number, _)) = stray_summary(&entries).and_then(|id| lines(jsonl).nth(id)) {
+        return Err(problem(number, &"the entry that a summary `keeps` must be on its own branch"));
+    }
     Ok((info, entries))
+}
+
+/// The first summary that keeps an entry which is not its ancestor. Walking up from each would take
+/// quadratic time, so each entry gets a span of numbers that holds those of its descendants.
+#[expect(clippy::indexing_slicing, reason = "`follow` has checked every id")]
+fn stray_summary(entries: &[SessionEntry]) -> Option<usize> {
+    let links = || entries.iter().map(|entry| (entry.id as usize, entry.parent.unwrap_or(0) as usize));
+    let mut size = vec![1; entries.len() + 1];
+    links().rev().for_each(|(id, parent)| size[parent] += size[id]);
+    let (mut start, mut used) = (vec![0; size.len()], vec![1; size.len()]);
+    for (id, parent) in links() {
+        start[id] = start[parent] + used[parent];
+        used[parent] += size[id];
+    }
+    entries.iter().find_map(|entry| {
+        let EntryContent::Summary { keeps, .. } = entry.content else { return None };
+        let (id, kept) = (entry.id as usize, keeps as usize);
+        (!(start[kept]..start[kept] + size[kept]).contains(&start[id])).then_some(id)
+    })
 }
 
 /// Checks that `entry` can follow its parent, so that every branch is one that a provider takes.

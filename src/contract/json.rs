@@ -35,6 +35,20 @@ pub(crate) fn of(value: &impl Serialize) -> Value {
     serde_json::to_value(value).unwrap_or_default()
 }
 
+/// `value` and a line ending. What a terminal would obey, or a reader take for a line break, is escaped.
+pub(crate) fn line(value: &Value) -> String {
+    let mut line = String::new();
+    for character in value.to_string().chars() {
+        match character {
+            '\u{7f}'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                line += &format!("\\u{:04x}", u32::from(character));
+            }
+            _ => line.push(character),
+        }
+    }
+    line + "\n"
+}
+
 /// The JSON Schema of a type, in one piece, since not every provider follows a `$ref`.
 pub(crate) fn schema_of<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::default()

@@ -54,6 +54,7 @@ impl HarnessBuilder {
             lead: agent(&self.model, &self.profile, &self.settings.profile),
             delegates: self.sub_agents.iter().map(delegate).collect(),
             outbox: self.outbox.clone(),
+            recent: Default::default(),
             toolbox,
         }
     }

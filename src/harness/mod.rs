@@ -29,7 +29,7 @@ pub(crate) use builder::DEFAULT_STORE;
 pub use builder::HarnessBuilder;
 use tokio_util::sync::CancellationToken;
 
-use crate::agent::{Run, Runtime, Session, Task};
+use crate::agent::{Run, Runtime, Session, Standing, Task};
 use crate::audit::Verification;
 use crate::auditor::{self, Signed, VerifyOptions};
 use crate::contract::{Principal, Result, SessionInfo};
@@ -71,6 +71,12 @@ impl Harness {
     pub fn sessions(&self, principal: &Principal) -> Result<Vec<SessionInfo>> {
         let store = self.gate().store();
         store.read(|tx| tx.sessions(&store.pseudonym(principal)))
+    }
+
+    /// The same, each with its unfinished run.
+    pub(crate) fn standings(&self, principal: &Principal) -> Result<Vec<Standing>> {
+        let standing = |info: SessionInfo| self.session(principal.clone(), info.id).standing();
+        self.sessions(principal)?.into_iter().map(standing).collect()
     }
 
     /// Makes one governed tool call, with no model. Repeating a paused call once it is approved runs it.
