@@ -1,6 +1,6 @@
 //! The flags that every command takes, and what they lead to.
 
-use std::io::Read;
+use std::io::{IsTerminal, Read};
 use std::path::PathBuf;
 
 use tokio::signal::unix::{SignalKind, signal};
@@ -135,11 +135,24 @@ pub(super) fn or_stdin(text: String, limit: usize) -> Result<String> {
     if text != "-" {
         return Ok(text);
     }
-    let mut bytes = Vec::new();
-    std::io::stdin().take(limit as u64 + 1).read_to_end(&mut bytes).map_err(Error::usage)?;
-    if bytes.len() > limit {
-        return Err(Error::usage(format!("stdin holds more than {limit} bytes; send less")));
+    read_all(std::io::stdin(), "stdin", limit)
+}
+
+/// `text`, or if there is none what is piped in.
+pub(super) fn or_piped(text: Option<String>, limit: usize) -> Result<String> {
+    if text.is_none() && std::io::stdin().is_terminal() {
+        return Err(Error::usage("there is no task; give one in quotes, or pipe it in"));
     }
-    let text = String::from_utf8(bytes).map_err(|_| Error::usage("stdin is not UTF-8 text"))?;
+    or_stdin(text.unwrap_or_else(|| "-".into()), limit)
+}
+
+pub(super) fn read_all(source: impl Read, name: &str, limit: usize) -> Result<String> {
+    let mut bytes = Vec::new();
+    let read = source.take(limit as u64 + 1).read_to_end(&mut bytes);
+    read.map_err(|error| Error::usage(format!("cannot read {name}: {error}")))?;
+    if bytes.len() > limit {
+        return Err(Error::usage(format!("{name} holds more than {limit} bytes; send less")));
+    }
+    let text = String::from_utf8(bytes).map_err(|_| Error::usage(format!("{name} is not UTF-8 text")))?;
     Ok(without_bom(&text).into())
 }

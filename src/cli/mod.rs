@@ -21,9 +21,11 @@ mod output;
 #[cfg(feature = "mcp")]
 mod pins;
 mod policy;
+mod rpc;
 mod run;
 #[cfg(feature = "server")]
 mod serve;
+mod sessions;
 mod store;
 mod tokens;
 mod when;
@@ -63,6 +65,11 @@ enum Command {
     /// Talk to the agent in the terminal
     #[cfg(feature = "tui")]
     Chat(chat::Args),
+    /// List, read, fork, export and import your conversations
+    #[command(subcommand)]
+    Sessions(sessions::Command),
+    /// Let another program drive the agent, with JSON-RPC on stdin and stdout
+    Rpc,
     /// Make one governed tool call. Repeating an approved call runs it
     Call(call::Args),
     /// Offer the seams, approvals and the log over HTTP
@@ -118,6 +125,8 @@ fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Resume(args) => run::resume(context, &args),
         #[cfg(feature = "tui")]
         Command::Chat(args) => chat::run(context, args),
+        Command::Sessions(command) => sessions::run(context, command),
+        Command::Rpc => rpc::run(context),
         Command::Call(args) => call::run(context, args),
         #[cfg(feature = "server")]
         Command::Serve(args) => serve::run(context, &args),

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 
 use super::Context;
-use super::context::{on_interrupt, or_stdin, with_servers};
+use super::context::{on_interrupt, or_piped, with_servers};
 use super::narrate::Narrator;
 use super::output::{Exit, PLAIN, paint, say, say_json};
 use crate::agent::{Event, Run, RunResult, RunState, StopReason, Task};
@@ -13,8 +13,8 @@ use crate::store::Store;
 
 #[derive(clap::Args)]
 pub(super) struct RunArgs {
-    /// What the agent should do, /NAME for a prompt template, or - to read that from stdin
-    task: String,
+    /// What the agent should do, or /NAME for a prompt template [default: what is piped in]
+    task: Option<String>,
     /// Continue, or start, the session with this name
     #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     session: Option<String>,
@@ -23,13 +23,17 @@ pub(super) struct RunArgs {
 #[derive(clap::Args)]
 pub(super) struct ResumeArgs {
     /// The run's id. It goes on as its own principal, whoever resumes it
-    run: String,
+    #[arg(required_unless_present = "session")]
+    run: Option<String>,
+    /// Carry on whatever is unfinished in your session with this name
+    #[arg(long, value_name = "ID", conflicts_with = "run")]
+    session: Option<String>,
 }
 
 pub(super) fn start(context: &Context, args: RunArgs) -> Result<Exit> {
     let project = context.project()?;
     let principal = context.principal(&project)?;
-    let mut text = or_stdin(args.task, TASK_BYTES)?;
+    let mut text = or_piped(args.task, TASK_BYTES)?;
     if text.trim_start().starts_with('/') {
         text = project.prompt_templates()?.expand_task(text)?;
     }
@@ -40,11 +44,15 @@ pub(super) fn start(context: &Context, args: RunArgs) -> Result<Exit> {
 
 pub(super) fn resume(context: &Context, args: &ResumeArgs) -> Result<Exit> {
     let project = context.project()?;
-    let owner = RunState::load(&Store::at(&project.store_location()?)?, &args.run)?.principal;
+    let Some(run) = &args.run else {
+        let (owner, id) = (context.principal(&project)?, args.session.as_deref().unwrap_or_default());
+        return with_servers(&project, &owner, async |harness| {
+            follow(context, harness.session(owner.clone(), id).resume()?).await
+        });
+    };
+    let owner = RunState::load(&Store::at(&project.store_location()?)?, run)?.principal;
     let owner = project.principal(&owner.id);
-    with_servers(&project, &owner, async |harness| {
-        follow(context, harness.resume(&args.run, owner.clone())?).await
-    })
+    with_servers(&project, &owner, async |harness| follow(context, harness.resume(run, owner.clone())?).await)
 }
 
 async fn follow(context: &Context, mut run: Run) -> Result<Exit> {

@@ -55,6 +55,8 @@ pub(crate) const EVENT_BYTES: usize = MIB / 16;
 /// The records in one answer to a search.
 pub(crate) const PAGE_RECORDS: u64 = 1000;
 pub(crate) const JWKS_BYTES: usize = MIB;
+/// The requests that `rpc` has read and not yet answered.
+pub(crate) const OPEN_REQUESTS: usize = 1024;
 /// A session that is imported.
 pub(crate) const SESSION_FILE_BYTES: usize = 64 * MIB;
 /// A file of project rules, a `SKILL.md` or a prompt template, and the front matter at its start.

@@ -5,3 +5,4 @@ pub(crate) mod hook;
 pub(crate) mod http;
 #[cfg(feature = "mcp")]
 pub(crate) mod mcp;
+pub(crate) mod rpc;

@@ -326,7 +326,7 @@ impl Approval {
         )))
     }
 
-    fn check_standing(&self, person: &Principal) -> Result<()> {
+    pub(crate) fn check_standing(&self, person: &Principal) -> Result<()> {
         if self.demands.iter().any(|demand| demand.accepts(person, &self.principal)) {
             return Ok(());
         }

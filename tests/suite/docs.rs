@@ -69,6 +69,16 @@ fn facts() {
 }
 
 #[test]
+fn sessions() {
+    follow("docs/sessions.md");
+}
+
+#[test]
+fn rpc() {
+    follow("docs/rpc.md");
+}
+
+#[test]
 fn redaction() {
     follow("docs/redaction.md");
 }

@@ -69,12 +69,14 @@ mod python;
 mod redaction;
 mod replay_transcripts;
 mod retrieval;
+mod rpc;
 mod runtime;
 mod runtime_providers;
 mod sandbox;
 #[cfg(feature = "server")]
 mod served;
 mod sessions;
+mod sessions_cli;
 mod shell_facts;
 mod shop;
 mod skills;

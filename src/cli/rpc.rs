@@ -1,0 +1,32 @@
+//! `seamgate rpc`.
+
+use std::io;
+
+use tokio_util::sync::CancellationToken;
+
+use super::Context;
+use super::context::{on_interrupt, with_servers};
+use super::output::{DIM, Exit, WAIT, diagnose};
+use crate::contract::Result;
+use crate::door::rpc::Door;
+
+pub(super) fn run(context: &Context) -> Result<Exit> {
+    let project = context.project()?;
+    let (principal, templates) = (context.principal(&project)?, project.prompt_templates()?);
+    let tell = |news: Result<&str, String>| match news {
+        Ok(note) => diagnose(DIM, "note", note),
+        Err(warning) => diagnose(WAIT, "warning", warning),
+    };
+    with_servers(&project, &principal, async |harness| {
+        let door = Door { harness: harness.clone(), principal: principal.clone(), templates };
+        let stop = CancellationToken::new();
+        let signalled = stop.clone();
+        let _signals = on_interrupt(move || signalled.cancel())?;
+        tokio::select! {
+            served = door.serve(io::stdin(), io::stdout(), stop) => served?,
+            never = harness.upkeep(tell) => match never {},
+        }
+        harness.flush().await.into_iter().for_each(|warning| tell(Err(warning)));
+        Ok(Exit::Success)
+    })
+}
