@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use rust_decimal::Decimal;
 
 use super::{Gate, Work};
-use crate::chain::{Claim, Finding};
+use crate::chain::{Claim, Finding, combine};
 use crate::contract::text::did_you_mean;
-use crate::contract::{Principal, Result, Usage, json};
+use crate::contract::{Principal, Result, Seam, Usage, Verdict, json};
 use crate::ledger::{Budget, BudgetScope, BudgetUse, Counts, exact};
 use crate::store::Account;
 
@@ -108,7 +108,13 @@ impl Work<'_> {
             }
             charges.push((account, amount));
         }
-        findings.extend(refusals);
+        // A call that is denied anyway draws on nothing, and its caller has no need to know what is left.
+        let is_denied = || {
+            combine(Seam::BeforeTool, tool, findings.clone(), &Default::default()).verdict == Verdict::Deny
+        };
+        if !refusals.is_empty() && !is_denied() {
+            findings.extend(refusals);
+        }
         Ok(charges)
     }
 

@@ -25,7 +25,7 @@ use crate::tool::{Tool, WorkspaceTools};
 
 pub(crate) const DEFAULT_STORE: &str = ".seamgate/store.db";
 
-/// Assembles a [`Harness`]. Mistakes are reported by [`build`](Self::build).
+/// Assembles a [`Harness`](super::Harness). Mistakes are reported by [`build`](Self::build).
 #[must_use]
 pub struct HarnessBuilder {
     pub(crate) model: Result<Arc<dyn Model>>,

@@ -229,3 +229,17 @@ fn the_kill_switch_works_when_policies_or_tools_do_not_load() {
             .says("halted the tool pay");
     }
 }
+
+#[test]
+fn a_call_that_is_denied_anyway_is_not_told_of_the_budget() {
+    let shop = shop();
+    shop.policy(
+        "before_tool",
+        "cap",
+        r#"deny contains "too much" if object.get(input.args, "amount", 0) > 8000"#,
+    );
+    let told = |who, sum| shop.call_as(who, "pay", &amount(sum)).exits(3).last()["message"].clone();
+    assert_eq!(told("alice", 9000), "DENIED by policy: too much");
+    assert_eq!(told("fin", 6000), "DENIED by policy: no policy allows pay");
+    assert!(told("alice", 6000).to_string().contains("5000 left"));
+}
