@@ -174,7 +174,12 @@ fn the_harness_is_protected_inside_a_writable_folder() {
 fn the_network_and_unix_sockets_are_closed_until_asked_for() {
     let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
     udp.set_nonblocking(true).unwrap();
-    let python = |code: &str| format!("python3 -c \"from socket import *; {code}\"");
+    // A virtual environment's link would be outside the sandbox.
+    let real = Command::new("python3")
+        .args(["-c", "import os, sys; print(os.path.realpath(sys.executable))"])
+        .output();
+    let real = Ran::from(real.unwrap()).exits(0).stdout;
+    let python = |code: &str| format!("'{}' -c \"from socket import *; {code}\"", real.trim());
     let connect = python(&format!("create_connection(('127.0.0.1', {}))", tcp.local_addr().unwrap().port()));
     let port = udp.local_addr().unwrap().port();
     let send = python(&format!("socket(AF_INET, SOCK_DGRAM).sendto(b'x', ('127.0.0.1', {port}))")) + "; true";
