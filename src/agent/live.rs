@@ -1,7 +1,8 @@
 //! A reply's text and thinking, on their way out as they arrive.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
+use crate::contract::lock;
 use crate::model::Delta;
 use crate::redact::{MaskedStream, Redactor};
 
@@ -18,7 +19,7 @@ impl<'a, Show: Fn(Delta<'_>)> Live<'a, Show> {
 
     pub(super) fn push(&self, delta: Delta<'_>) {
         let Some(masks) = &self.masks else { return (self.show)(delta) };
-        let (thoughts, words) = &mut *masks.lock().unwrap_or_else(PoisonError::into_inner);
+        let (thoughts, words) = &mut *lock(masks);
         match delta {
             Delta::Thinking(piece) => (self.show)(Delta::Thinking(&thoughts.push(piece))),
             Delta::Text(piece) => {
@@ -31,7 +32,7 @@ impl<'a, Show: Fn(Delta<'_>)> Live<'a, Show> {
     /// Shows what was held back, once the whole reply has come.
     pub(super) fn finish(&self) {
         let Some(masks) = &self.masks else { return };
-        let (thoughts, words) = &mut *masks.lock().unwrap_or_else(PoisonError::into_inner);
+        let (thoughts, words) = &mut *lock(masks);
         (self.show)(Delta::Thinking(&thoughts.finish()));
         (self.show)(Delta::Text(&words.finish()));
     }

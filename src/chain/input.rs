@@ -1,11 +1,11 @@
 use std::any::Any;
 use std::collections::BTreeSet;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::contract::{Principal, Seam};
+use crate::contract::{Principal, Seam, lock};
 
 /// What a policy is shown: the document that Rego knows as `input`.
 ///
@@ -79,11 +79,11 @@ impl Input {
     }
 
     pub(crate) fn want(&self, want: Want) {
-        self.wants.lock().unwrap_or_else(PoisonError::into_inner).insert(want);
+        lock(&self.wants).insert(want);
     }
 
     pub(crate) fn take_wants(&self) -> BTreeSet<Want> {
-        std::mem::take(&mut self.wants.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut lock(&self.wants))
     }
 
     /// The document in a policy engine's own form, made once for all of that engine's policies.

@@ -1,9 +1,11 @@
 //! Regular expressions as policy authors mean them.
 
 use std::collections::HashMap;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 
 use regex::Regex;
+
+use super::lock;
 
 /// How many compiled patterns are kept. Patterns may come from input, so there must be a bound.
 const CACHED: usize = 512;
@@ -11,7 +13,7 @@ const CACHED: usize = 512;
 /// Compiles `pattern` with ASCII `\w`, `\d`, `\s` and `\b`, which is what they mean in Rego.
 pub(crate) fn compile(pattern: &str) -> Result<Regex, String> {
     static CACHE: LazyLock<Mutex<HashMap<String, Regex>>> = LazyLock::new(Mutex::default);
-    let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+    let cache = || lock(&CACHE);
     if let Some(compiled) = cache().get(pattern) {
         return Ok(compiled.clone());
     }

@@ -1,13 +1,14 @@
 //! Changing the policies of a harness that is running.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::controls::Control;
 use super::{Harness, policies};
 use crate::chain::Policy;
 use crate::contract::Result;
+use crate::contract::lock;
 use crate::gate::{Catalog, Rules, Settings};
 use crate::policy::Bundle;
 
@@ -76,7 +77,7 @@ impl Harness {
 
     fn reload_if(&self, is_settled: impl FnOnce(&Bundle) -> bool) -> Result<bool> {
         let Reloader { sources, catalog, settings, loaded } = &*self.reloader;
-        let mut loaded = loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut loaded = lock(loaded);
         let bundle = sources.read(catalog, settings)?;
         if !is_settled(&bundle) || bundle == *loaded {
             return Ok(false);

@@ -1,7 +1,7 @@
 //! The regorus interpreter, set up strictly. Its faster VM turns errors into rules that do not fire.
 
 use std::num::{NonZeroU32, NonZeroUsize};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use regorus::unstable::{Module, Ref};
@@ -11,6 +11,7 @@ use regorus::{Engine, PolicyLengthConfig, Value};
 use super::guards::Guards;
 use super::lookups::child;
 use super::{Bundle, Diagnostic, Source, builtins};
+use crate::contract::lock;
 
 /// Reading the clock this rarely costs nothing that can be measured.
 const TIMER_INTERVAL: NonZeroU32 = NonZeroU32::MIN.saturating_add(31);
@@ -90,6 +91,6 @@ impl Engines {
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Engine>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.idle)
     }
 }

@@ -1,7 +1,7 @@
 //! Which decisions in the log would change under other policies.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::audit::{Entry, Kind, Record};
 use crate::auditor::Told;
 use crate::chain::{Claim, Decision, Finding, combine};
-use crate::contract::{Error, Result, Seam, Verdict};
+use crate::contract::{Error, Result, Seam, Verdict, lock};
 use crate::gate::{DecisionPayload, Gate, Past, Rules, Settings};
 use crate::store::Store;
 
@@ -53,8 +53,7 @@ pub(crate) fn diff(
 ) -> Result<Diff> {
     let now = Arc::new(Mutex::new(DateTime::UNIX_EPOCH));
     let clock = Arc::clone(&now);
-    let scratch =
-        Store::in_memory()?.with_clock(move || *clock.lock().unwrap_or_else(PoisonError::into_inner));
+    let scratch = Store::in_memory()?.with_clock(move || *lock(&clock));
     let mut history = History {
         gate: Gate::new(Arc::new(scratch), Arc::new(rules), settings),
         finished: None,
@@ -68,7 +67,7 @@ pub(crate) fn diff(
                 Error::failed(format!("record {}: {cause}; run `seamgate audit verify`", record.seq))
             };
             let time: DateTime<Utc> = record.time.parse().map_err(|error| unreadable(&error))?;
-            *now.lock().unwrap_or_else(PoisonError::into_inner) = time;
+            *lock(&now) = time;
             let reported = since.is_none_or(|since| time >= since);
             match record.entry.kind {
                 Kind::Outcome => history.outcome(&record.entry)?,

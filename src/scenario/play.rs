@@ -1,7 +1,7 @@
 //! Taking a scenario's steps through the gate.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use chrono::{DateTime, Datelike, TimeDelta, Utc};
 use rust_decimal::Decimal;
@@ -12,7 +12,7 @@ use super::format::{Action, Scenario, Step};
 use super::{Failure, Played, Stage};
 use crate::audit::Kind;
 use crate::auditor::Told;
-use crate::contract::{Error, Message, Reply, Result, ToolCall, ToolError, ToolResult, json};
+use crate::contract::{Error, Message, Reply, Result, ToolCall, ToolError, ToolResult, json, lock};
 use crate::gate::{Admission, CallRequest, CallStatus, Gate, Passage, Prompt, Scope, Trace, Turn};
 use crate::ledger::Approval;
 use crate::store::Store;
@@ -36,8 +36,7 @@ impl Stage {
     pub(crate) fn play(&self, scenario: &Scenario) -> Result<Played> {
         let clock = Arc::new(Mutex::new(scenario.now));
         let hands = Arc::clone(&clock);
-        let store =
-            Store::in_memory()?.with_clock(move || *hands.lock().unwrap_or_else(PoisonError::into_inner));
+        let store = Store::in_memory()?.with_clock(move || *lock(&hands));
         let gate = Gate::new(Arc::new(store), Arc::clone(&self.rules), self.settings.clone());
         let mut play = Play { stage: self, gate, clock, request: None, step: 0, held: BTreeMap::new() };
         let failure = scenario.steps.iter().zip(1..).find_map(|(step, number)| {
@@ -172,7 +171,7 @@ impl Play<'_> {
     }
 
     fn wait(&self, length: TimeDelta) -> Result<()> {
-        let mut now = self.clock.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut now = lock(&self.clock);
         let later = now.checked_add_signed(length).filter(|later| later.year() <= LAST_YEAR);
         *now = later.ok_or_else(|| Error::usage(format!("that is after the year {LAST_YEAR}; wait less")))?;
         Ok(())

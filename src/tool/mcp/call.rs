@@ -1,6 +1,6 @@
 //! Sending one permitted call, and what passes between its caller and the server meanwhile.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Answer, Definition, Role, Upstream};
-use crate::contract::{ToolError, json};
+use crate::contract::{ToolError, json, lock};
 use crate::tool::{Handler, Outcome, Tool};
 
 /// How often a server may come back for more input during one call.
@@ -54,7 +54,7 @@ impl Caller {
 
     /// What the server answered, before any policy has seen it.
     pub(crate) fn take_answer(&self) -> Option<Answer> {
-        self.answer.lock().unwrap_or_else(PoisonError::into_inner).take()
+        lock(&self.answer).take()
     }
 
     pub(super) fn tell(&self, aside: Aside) {
@@ -120,7 +120,7 @@ impl Upstream {
         let keep = |answer: Answer| {
             let result = answer.result();
             if let Some(caller) = caller {
-                *caller.answer.lock().unwrap_or_else(PoisonError::into_inner) = Some(answer);
+                *lock(&caller.answer) = Some(answer);
             }
             result
         };

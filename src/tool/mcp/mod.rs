@@ -10,7 +10,7 @@ mod tap;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub(crate) use answer::{Answer, rebuild};
@@ -27,7 +27,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Secrets;
 use crate::contract::text::clipped;
-use crate::contract::{Error, Result};
+use crate::contract::{Error, Result, lock};
 
 /// For whatever is not a governed call, and so has no tool's timeout.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -80,7 +80,7 @@ impl Upstream {
     }
 
     pub(crate) fn info(&self) -> Arc<ServerPeerInfo> {
-        Arc::clone(&self.info.lock().unwrap_or_else(PoisonError::into_inner))
+        Arc::clone(&lock(&self.info))
     }
 
     pub(crate) fn offers(&self, what: impl FnOnce(&ServerCapabilities) -> bool) -> bool {
@@ -105,7 +105,7 @@ impl Upstream {
         if link.closed.load(Ordering::SeqCst) || link.service.is_transport_closed() {
             let (fresh, info) = Link::open(&self.server, &self.board).await?;
             *link = Arc::new(fresh);
-            *self.info.lock().unwrap_or_else(PoisonError::into_inner) = info;
+            *lock(&self.info) = info;
         }
         Ok(Arc::clone(&link))
     }

@@ -2,7 +2,7 @@
 //! hands each notification to a task of its own, which an answer could overtake.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, Weak};
 
 use regex::Regex;
 use rmcp::model::{
@@ -17,7 +17,7 @@ use serde_json::{Map, Value, json};
 use tokio::sync::broadcast;
 
 use super::{Aside, Caller, Change};
-use crate::contract::{ToolError, json};
+use crate::contract::{ToolError, json, lock};
 use crate::tool::Secrets;
 
 /// Knows whom each request under way is for.
@@ -49,7 +49,7 @@ impl Switchboard {
     }
 
     fn lines(&self) -> MutexGuard<'_, Vec<Line>> {
-        let mut lines = self.lines.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut lines = lock(&self.lines);
         lines.retain(|line| line.caller.strong_count() > 0);
         lines
     }

@@ -11,7 +11,7 @@ use serde_json::Value;
 use url::{Host, Url};
 
 use crate::contract::limits::JWKS_BYTES;
-use crate::contract::{Error, Result, json};
+use crate::contract::{Error, Result, json, lock};
 use crate::harness::files;
 use crate::net;
 
@@ -63,7 +63,7 @@ impl Keys {
             *throttled = Some(Instant::now());
             match self.read().await {
                 Ok(known) => {
-                    *self.known.lock().unwrap_or_else(PoisonError::into_inner) = Some(known);
+                    *lock(&self.known) = Some(known);
                     throttled.take_if(|_| was_due);
                 }
                 Err(error) if within(USABLE_FOR).is_none() => return Err(error),
