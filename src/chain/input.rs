@@ -13,7 +13,7 @@ use crate::contract::{Principal, Seam, lock};
 #[derive(Debug)]
 pub struct Input {
     seam: Seam,
-    principal: Principal,
+    principal: OnceLock<Principal>,
     document: Value,
     wants: Mutex<BTreeSet<Want>>,
     converted: OnceLock<Box<dyn Any + Send + Sync>>,
@@ -32,10 +32,13 @@ pub(crate) enum Want {
 
 impl Input {
     pub(crate) fn new(seam: Seam, document: Value) -> Self {
-        let principal =
-            document.get("principal").and_then(|principal| Principal::deserialize(principal).ok());
-        let principal = principal.unwrap_or_else(|| Principal::new(""));
-        Self { seam, principal, document, wants: Mutex::default(), converted: OnceLock::new() }
+        Self {
+            seam,
+            principal: OnceLock::new(),
+            document,
+            wants: Mutex::default(),
+            converted: OnceLock::new(),
+        }
     }
 
     /// The seam that is asking.
@@ -45,12 +48,13 @@ impl Input {
 
     /// Whom the agent acts for.
     pub fn principal(&self) -> &Principal {
-        &self.principal
+        let read = || Principal::deserialize(self.document.get("principal")?).ok();
+        self.principal.get_or_init(|| read().unwrap_or_else(|| Principal::new("")))
     }
 
     /// The tool's name, at the tool seams.
     pub fn tool(&self) -> &str {
-        self.get("/tool/name").as_str().unwrap_or_default()
+        self.document.get("tool").and_then(|tool| tool.get("name")?.as_str()).unwrap_or_default()
     }
 
     /// The call's arguments, at the tool seams.

@@ -3,6 +3,8 @@
 
 use std::ops::Range;
 
+use std::sync::Arc;
+
 use regex::Regex;
 use serde_json::Value;
 
@@ -31,7 +33,7 @@ pub(super) fn apply(document: &Value, edits: &[Edit]) -> Result<Value, Vec<Findi
     let all = edits.iter().zip(&finders).map(|(edit, finder)| Descending {
         edit,
         rest: &edit.path,
-        finder: finder.as_ref(),
+        finder: finder.as_deref(),
     });
 
     // A structured result is there twice, as `json` and as `text`, and the two must not disagree.
@@ -75,7 +77,7 @@ impl Merge {
         self.faults.push(Finding::fault(detail).rule(&edit.rule).signed(&edit.policy));
     }
 
-    fn finder(&mut self, edit: &Edit) -> Option<Regex> {
+    fn finder(&mut self, edit: &Edit) -> Option<Arc<Regex>> {
         let compiled = match &edit.change {
             Change::MaskText(text) => pattern::compile(&regex::escape(text)),
             Change::MaskPattern(text) => pattern::compile(text),

@@ -1,5 +1,6 @@
 //! The five seams as one chain: every policy is asked, and one function combines the answers.
 
+mod by_tool;
 mod combine;
 mod delegation;
 mod edit;
@@ -10,8 +11,10 @@ mod policy;
 #[cfg(test)]
 mod properties;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+pub(crate) use by_tool::{ByTool, Only};
 pub use combine::Decision;
 pub(crate) use combine::combine;
 pub use edit::Edit;
@@ -53,19 +56,29 @@ pub(crate) enum Rewritten {
     Failed(Vec<Finding>),
 }
 
-#[derive(Clone, Default)]
 pub(crate) struct Chain {
     policies: Vec<Arc<Mounted>>,
+    acting: HashMap<(Phase, Seam), ByTool<Arc<Mounted>>>,
 }
 
 impl Chain {
     pub(crate) fn new(policies: impl IntoIterator<Item = Mounted>) -> Self {
-        Self { policies: policies.into_iter().map(Arc::new).collect() }
+        let policies: Vec<_> = policies.into_iter().map(Arc::new).collect();
+        let acting = |(phase, seam)| {
+            let concerns = |policy: &Arc<Mounted>| (Arc::clone(policy), policy.only(phase).clone());
+            ((phase, seam), policies.iter().filter(|policy| policy.acts(phase, seam)).map(concerns).collect())
+        };
+        let moments = Seam::ALL.into_iter().flat_map(|seam| [(Phase::Rewrite, seam), (Phase::Judge, seam)]);
+        Self { acting: moments.map(acting).collect(), policies }
     }
 
     /// Whether any policy has a say at `seam`.
     pub(crate) fn watches(&self, seam: Seam) -> bool {
-        self.policies.iter().any(|policy| policy.acts(Phase::Judge, seam))
+        self.acts(Phase::Judge, seam)
+    }
+
+    fn acts(&self, phase: Phase, seam: Seam) -> bool {
+        self.acting.get(&(phase, seam)).is_some_and(|acting| !acting.is_empty())
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
@@ -77,7 +90,7 @@ impl Chain {
     }
 
     pub(crate) fn rewrites(&self, seam: Seam) -> bool {
-        self.policies.iter().any(|policy| policy.acts(Phase::Rewrite, seam))
+        self.acts(Phase::Rewrite, seam)
     }
 
     /// Shows every rewriter the same original, and merges their edits into `base`.
@@ -116,8 +129,8 @@ impl Chain {
     }
 
     fn ask(&self, runner: &dyn Runner, phase: Phase, input: &Arc<Input>) -> Answer {
-        let acting: Vec<_> =
-            self.policies.iter().filter(|policy| policy.acts(phase, input.seam())).cloned().collect();
+        let acting = self.acting.get(&(phase, input.seam())).into_iter();
+        let acting: Vec<_> = acting.flat_map(|acting| acting.get(input.tool())).cloned().collect();
         let mut all = Answer::default();
         if !acting.is_empty() {
             for answer in runner.ask(acting, phase, input) {

@@ -1,7 +1,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::{Claim, Edit, Finding, Input, editable};
+use super::{Claim, Edit, Finding, Input, Only, editable};
 use crate::contract::Seam;
 
 /// Any error. Returning one denies.
@@ -57,7 +57,7 @@ pub trait Policy: Send + Sync + 'static {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Phase {
     Rewrite,
     Judge,
@@ -80,6 +80,8 @@ pub(crate) struct Mounted {
     name: String,
     seams: Vec<Seam>,
     rewrites: bool,
+    rewrites_only: Only,
+    judges_only: Only,
     shadow: bool,
 }
 
@@ -89,6 +91,8 @@ impl Mounted {
             name: policy.name().into(),
             seams: policy.seams().into(),
             rewrites: true,
+            rewrites_only: None,
+            judges_only: None,
             shadow: false,
             policy,
         }
@@ -97,6 +101,18 @@ impl Mounted {
     /// Spares the chain the rewriting phase, for a policy that is known to propose no edits.
     pub(crate) fn rewrites(self, rewrites: bool) -> Self {
         Self { rewrites, ..self }
+    }
+
+    /// Spares the chain asking about the tools of which the policy is known to say nothing.
+    pub(crate) fn only_for(self, rewrites_only: Only, judges_only: Only) -> Self {
+        Self { rewrites_only, judges_only, ..self }
+    }
+
+    pub(super) fn only(&self, phase: Phase) -> &Only {
+        match phase {
+            Phase::Rewrite => &self.rewrites_only,
+            Phase::Judge => &self.judges_only,
+        }
     }
 
     /// In shadow mode a policy's findings are recorded and have no effect, and it edits nothing.

@@ -1,7 +1,7 @@
 //! Regular expressions as policy authors mean them.
 
 use std::collections::HashMap;
-use std::sync::{LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use regex::Regex;
 
@@ -10,27 +10,39 @@ use super::lock;
 /// How many compiled patterns are kept. Patterns may come from input, so there must be a bound.
 const CACHED: usize = 512;
 
-/// Compiles `pattern` with ASCII `\w`, `\d`, `\s` and `\b`, which is what they mean in Rego.
-pub(crate) fn compile(pattern: &str) -> Result<Regex, String> {
-    static CACHE: LazyLock<Mutex<HashMap<String, Regex>>> = LazyLock::new(Mutex::default);
-    let cache = || lock(&CACHE);
-    if let Some(compiled) = cache().get(pattern) {
-        return Ok(compiled.clone());
+/// Compiled patterns, by their text. They are shared, since a copy would start with no search cache.
+pub(crate) struct Compiled<T>(LazyLock<Mutex<HashMap<String, Arc<T>>>>);
+
+impl<T> Compiled<T> {
+    pub(crate) const fn new() -> Self {
+        Self(LazyLock::new(Mutex::default))
     }
-    let compiled = Regex::new(&with_ascii_classes(pattern)).map_err(|error| {
+
+    pub(crate) fn get<E>(&self, pattern: &str, compile: impl FnOnce() -> Result<T, E>) -> Result<Arc<T>, E> {
+        if let Some(compiled) = lock(&self.0).get(pattern) {
+            return Ok(Arc::clone(compiled));
+        }
+        let compiled = Arc::new(compile()?);
+        let mut cache = lock(&self.0);
+        if cache.len() >= CACHED {
+            cache.clear();
+        }
+        cache.insert(pattern.into(), Arc::clone(&compiled));
+        Ok(compiled)
+    }
+}
+
+/// Compiles `pattern` with ASCII `\w`, `\d`, `\s` and `\b`, which is what they mean in Rego.
+pub(crate) fn compile(pattern: &str) -> Result<Arc<Regex>, String> {
+    static REGEXES: Compiled<Regex> = Compiled::new();
+    REGEXES.get(pattern, || Regex::new(&with_ascii_classes(pattern))).map_err(|error| {
         // Only the last line: the others quote the pattern, which may be a secret to be masked.
         let text = error.to_string();
         format!(
             "invalid regular expression: {}",
             text.lines().last().unwrap_or_default().trim_start_matches("error: ")
         )
-    })?;
-    let mut cache = cache();
-    if cache.len() >= CACHED {
-        cache.clear();
-    }
-    cache.insert(pattern.into(), compiled.clone());
-    Ok(compiled)
+    })
 }
 
 fn with_ascii_classes(pattern: &str) -> String {

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::admit::Parsed;
 use super::budgets::Charges;
-use super::judge::Subject;
+use super::judge::{Judged, Subject};
 use super::rule::{Hold, Ruling};
 use super::{CallRequest, CallResult, Work};
 use crate::audit::Entry;
@@ -149,17 +149,23 @@ impl Work<'_> {
         }
     }
 
-    /// Asks the policies, the kill switch and the budgets, and records the verdict.
+    /// What the policies find in a call, and what the gate itself has against it.
+    pub(super) fn assess(&self, parsed: &Parsed<'_>, subject: &Subject) -> Result<Judged> {
+        let tool = &parsed.tool.spec;
+        let mut judged = self.judge(subject)?;
+        judged.findings.extend(self.halts(Some(&tool.name))?);
+        judged.findings.extend(self.profile_refusals(Using::Tool(&tool.name)));
+        judged.findings.extend(self.write_back(tool, subject.get("/args"))?);
+        judged.findings.extend(self.gate.grant(parsed).err().map(|refusal| *refusal));
+        Ok(judged)
+    }
+
+    /// Adds what the ledger has against the call, and records the verdict.
     fn decide(&self, case: &Case<'_>, plan: Plan) -> Result<(Ruling, Charges)> {
         let Parsed { request, tool, .. } = case.parsed;
-        let mut judged = self.judge(case.subject)?;
-        judged.findings.extend(self.halts(Some(&tool.spec.name))?);
-        judged.findings.extend(self.profile_refusals(Using::Tool(&tool.spec.name)));
-        judged.findings.extend(self.write_back(&tool.spec, case.subject.get("/args"))?);
+        let mut judged = self.assess(case.parsed, case.subject)?;
         judged.findings.extend((plan == Plan::Conflict).then(|| case.key_conflict()));
-        let grant = self.gate.grant(case.parsed);
-        let credential = grant.as_ref().ok().and_then(|grant| grant.name());
-        judged.findings.extend(grant.err().map(|refusal| *refusal));
+        let credential = self.gate.grant(case.parsed).ok().and_then(|grant| grant.name());
         let charges = match plan {
             Plan::Dispatch => self.price_call(&tool.spec.name, &mut judged.findings)?,
             _ => Charges::new(),

@@ -21,6 +21,7 @@ mod observe;
 mod outcome;
 mod permit;
 mod pins;
+mod preview;
 mod privileges;
 mod provenance;
 mod redact;

@@ -1,9 +1,10 @@
 //! Builtins that are refused, replaced or bounded. No timer can interrupt a builtin, so one that
 //! input could make run or allocate without end checks its arguments first.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, anyhow, bail, ensure};
+use globset::{GlobBuilder, GlobMatcher};
 use regex::Regex;
 use regorus::unstable::{BUILTINS, Expr, Ref, Source, Span};
 use regorus::{Engine, Value};
@@ -35,7 +36,7 @@ const MAX_DIGITS: usize = 400;
 type Bound = fn(&[Value]) -> Result<()>;
 type Replacement = fn(&[Value]) -> Result<Value>;
 
-const BOUNDED: [(&str, Bound); 30] = [
+const BOUNDED: [(&str, Bound); 29] = [
     ("max", alike),
     ("min", alike),
     ("numbers.range", range),
@@ -55,7 +56,6 @@ const BOUNDED: [(&str, Bound); 30] = [
     ("indexof_n", |args| {
         within("the work", text(args, 0).len().saturating_mul(text(args, 1).len().max(128)), MAX_STRING_BYTES)
     }),
-    ("glob.match", |args| within("the pattern's length", text(args, 0).len(), MAX_PATTERN_BYTES)),
     ("regex.template_match", |args| within("the pattern's length", text(args, 0).len(), MAX_PATTERN_BYTES)),
     ("regex.globs_match", |args| {
         within("the patterns' length", text(args, 0).len() + text(args, 1).len(), MAX_DIGITS)
@@ -74,9 +74,10 @@ const BOUNDED: [(&str, Bound); 30] = [
     ("time.weekday", zone),
 ];
 
-/// regorus's own refuse ordinary patterns such as `sk-\w{20,}` as too large, and its
-/// `object.get` misses a remembered key that was a number.
-const REPLACED: [(&str, Replacement); 7] = [
+/// regorus's own refuse ordinary patterns such as `sk-\w{20,}` as too large, its
+/// `object.get` misses a remembered key that was a number, and its `glob.match` is slow.
+const REPLACED: [(&str, Replacement); 8] = [
+    ("glob.match", glob_match),
     ("object.get", object_get),
     ("regex.match", |args| Ok(regex(args, 0)?.is_match(string(args, 1)?).into())),
     ("regex.is_valid", |args| Ok(regex(args, 0).is_ok().into())),
@@ -107,6 +108,26 @@ pub(super) fn install(engine: &mut Engine) -> Result<()> {
         engine.add_extension(name.into(), arity(name), Box::new(replaced))?;
     }
     Ok(())
+}
+
+/// With `/` as the only delimiter, regorus matches just as `globset` does, but on a cold copy each time.
+fn glob_match(args: &[Value]) -> Result<Value> {
+    static GLOBS: pattern::Compiled<GlobMatcher> = pattern::Compiled::new();
+    within("the pattern's length", text(args, 0).len(), MAX_PATTERN_BYTES)?;
+    let by_slash = matches!(elements(args, 1).as_slice(), [Value::String(by)] if &**by == "/")
+        && matches!(args.get(1), Some(Value::Array(_)));
+    let (true, Ok(glob), Ok(path)) = (by_slash, string(args, 0), string(args, 2)) else {
+        return original("glob.match", args);
+    };
+    if path.contains('\0') {
+        return original("glob.match", args);
+    }
+    let matcher = GLOBS.get(glob, || {
+        // It refuses what is too deep to compile safely.
+        original("glob.match", args)?;
+        anyhow::Ok(GlobBuilder::new(glob).literal_separator(true).build()?.compile_matcher())
+    })?;
+    Ok(matcher.is_match(path).into())
 }
 
 pub(super) fn glob_problem(glob: &str) -> Option<String> {
@@ -270,7 +291,7 @@ fn zone(args: &[Value]) -> Result<()> {
     Ok(())
 }
 
-fn regex(args: &[Value], position: usize) -> Result<Regex> {
+fn regex(args: &[Value], position: usize) -> Result<Arc<Regex>> {
     let source = string(args, position)?;
     within("the pattern's length", source.len(), MAX_PATTERN_BYTES)?;
     pattern::compile(source).map_err(|problem| anyhow!(problem))

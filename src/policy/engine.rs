@@ -9,6 +9,7 @@ use regorus::utils::limits::ExecutionTimerConfig;
 use regorus::{Engine, PolicyLengthConfig, Value};
 
 use super::guards::Guards;
+use super::index::Reads;
 use super::lookups::child;
 use super::{Bundle, Diagnostic, Source, builtins};
 use crate::contract::lock;
@@ -44,21 +45,34 @@ pub(super) struct Engines {
     prepared: Engine,
     modules: Vec<Ref<Module>>,
     idle: Mutex<Vec<Engine>>,
+    pub guards: Arc<Guards>,
+    pub reads: Reads,
 }
 
 impl Engines {
     /// `hardened` has a file for each of the bundle's, with the same rules on the same lines.
-    pub(super) fn new(bundle: &Bundle, hardened: &[Source], guards: Guards) -> Result<Self, Vec<Diagnostic>> {
+    pub(super) fn new(
+        bundle: &Bundle,
+        hardened: &[Source],
+        guards: Guards,
+        reads: Reads,
+    ) -> Result<Self, Vec<Diagnostic>> {
         let as_written = |problems: Vec<Diagnostic>| {
             problems.into_iter().map(|problem| problem.quoting(&bundle.sources)).collect::<Vec<_>>()
         };
-        let mut engine = parse(hardened).map_err(as_written)?;
+        let (mut engine, guards) = (parse(hardened).map_err(as_written)?, Arc::new(guards));
         builtins::install(&mut engine)
-            .and_then(|()| Arc::new(guards).install(&mut engine))
+            .and_then(|()| guards.install(&mut engine))
             .and_then(|()| engine.add_data(serde_json::Value::Object(bundle.data.clone()).into()))
             .and_then(|()| engine.eval_query("true".into(), false))
             .map_err(|error| as_written(vec![Diagnostic::from_engine("the policies", &error)]))?;
-        Ok(Self { modules: engine.get_modules().clone(), prepared: engine, idle: Mutex::default() })
+        Ok(Self {
+            modules: engine.get_modules().clone(),
+            prepared: engine,
+            idle: Mutex::default(),
+            guards,
+            reads,
+        })
     }
 
     pub(super) fn take(&self, limit: Duration, input: Value) -> Engine {

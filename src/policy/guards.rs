@@ -85,6 +85,12 @@ impl Guards {
         self.ids.get(&(node, guard)).copied()
     }
 
+    /// Whether any guard is on the expression.
+    pub(super) fn watch(&self, node: Node) -> bool {
+        let all = [Guard::Present, Guard::Operands, Guard::Collection, Guard::Key];
+        all.into_iter().any(|guard| self.id(node, guard).is_some())
+    }
+
     /// Gives `engine` the functions that hardened rules call. A guard's first two arguments are its
     /// id, and an array that starts with `input`.
     pub(super) fn install(self: &Arc<Self>, engine: &mut Engine) -> Result<()> {
@@ -99,13 +105,11 @@ impl Guards {
             ("__collection", 3, collection),
         ];
         for (name, arity, check) in checks {
-            let guards = Arc::clone(self);
+            let (guards, to_tool) = (Arc::clone(self), [Value::from(0), "tool".into(), "name".into()]);
             let function = move |arguments: Vec<Value>| {
                 let [id, context, operands @ ..] = arguments.as_slice() else { bail!(MISCALLED) };
                 let site = guards.sites.get(id.as_u32()? as usize).ok_or_else(|| anyhow!(MISCALLED))?;
-                let tool = ["tool", "name"]
-                    .into_iter()
-                    .fold(child(context, &Value::from(0)), |value, name| child(&value, &name.into()));
+                let tool = to_tool.iter().fold(context.clone(), |value, key| child(&value, key));
                 let strictness = tool
                     .as_string()
                     .ok()

@@ -8,6 +8,7 @@ mod engine;
 mod explain;
 mod guards;
 mod harden;
+mod index;
 mod input;
 mod lookups;
 mod outputs;
@@ -26,6 +27,7 @@ pub(crate) use bundle::{Bundle, Source, ToolShape};
 pub(crate) use diagnostic::Diagnostic;
 use engine::Engines;
 pub(crate) use explain::{Explainer, Explanation};
+use index::Index;
 pub(crate) use input::input_schema;
 use package::Package;
 use program::{Program, rule_id};
@@ -54,7 +56,17 @@ pub(crate) struct RuleInfo {
 
 /// The error holds the warnings too.
 pub(crate) fn compile(bundle: &Bundle, time_limit: Duration) -> Result<Compiled, Vec<Diagnostic>> {
-    let Loaded { packages, engines, warnings, .. } = Loaded::new(bundle, false)?;
+    compile_with(bundle, time_limit, Index::of)
+}
+
+type Indexer = fn(&Program, &Bundle) -> Index;
+
+fn compile_with(
+    bundle: &Bundle,
+    time_limit: Duration,
+    indexer: Indexer,
+) -> Result<Compiled, Vec<Diagnostic>> {
+    let Loaded { packages, engines, index, warnings, .. } = Loaded::with(bundle, false, indexer)?;
     let engines = Arc::new(engines);
     let mut rules = Vec::new();
     let mut policies = Vec::new();
@@ -69,9 +81,7 @@ pub(crate) fn compile(bundle: &Bundle, time_limit: Duration) -> Result<Compiled,
             policy: declared.path.join("."),
             head: rule.span().text().lines().next().unwrap_or_default().into(),
         }));
-        let package = Package::new(declared, Arc::clone(&engines), time_limit);
-        let rewrites = package.rewrites();
-        policies.push(Mounted::new(Arc::new(package)).rewrites(rewrites));
+        policies.push(Package::new(declared, &index, Arc::clone(&engines), time_limit).mount());
     }
     Ok(Compiled { policies, rules, warnings })
 }
@@ -79,21 +89,27 @@ pub(crate) fn compile(bundle: &Bundle, time_limit: Duration) -> Result<Compiled,
 struct Loaded {
     program: Program,
     packages: Vec<Declared>,
+    index: Index,
     engines: Engines,
     warnings: Vec<Diagnostic>,
 }
 
 impl Loaded {
     fn new(bundle: &Bundle, trace_rules: bool) -> Result<Self, Vec<Diagnostic>> {
-        let crashed =
-            || vec![Diagnostic::from_engine("the policies", &"the Rego engine could not check them")];
-        on_deep_stack(|| Self::load(bundle, trace_rules)).ok_or_else(crashed)?
+        Self::with(bundle, trace_rules, Index::of)
     }
 
-    fn load(bundle: &Bundle, trace_rules: bool) -> Result<Self, Vec<Diagnostic>> {
+    fn with(bundle: &Bundle, trace_rules: bool, indexer: Indexer) -> Result<Self, Vec<Diagnostic>> {
+        let crashed =
+            || vec![Diagnostic::from_engine("the policies", &"the Rego engine could not check them")];
+        on_deep_stack(|| Self::load(bundle, trace_rules, indexer)).ok_or_else(crashed)?
+    }
+
+    fn load(bundle: &Bundle, trace_rules: bool, indexer: Indexer) -> Result<Self, Vec<Diagnostic>> {
         let program = Program::parse(&bundle.sources)?;
         let packages = structure::packages(&program, bundle)?;
-        let analysis = check::analyse(&program, bundle);
+        let index = indexer(&program, bundle);
+        let analysis = check::analyse(&program, bundle, &index);
         let problems: Vec<_> = analysis.problems.iter().cloned().collect();
         if problems.iter().any(|problem| !problem.is_warning()) {
             return Err(problems);
@@ -103,7 +119,7 @@ impl Loaded {
             text: harden::harden(file, &analysis, trace_rules),
         };
         let hardened: Vec<_> = program.files.iter().zip(&bundle.sources).map(harden).collect();
-        let engines = Engines::new(bundle, &hardened, analysis.guards)?;
-        Ok(Self { program, packages, engines, warnings: problems })
+        let engines = Engines::new(bundle, &hardened, analysis.guards, index.reads.clone())?;
+        Ok(Self { program, packages, index, engines, warnings: problems })
     }
 }

@@ -9,44 +9,72 @@ use regorus::{Engine, LimitError, Value};
 use super::Diagnostic;
 use super::engine::Engines;
 use super::guards::take_traces;
+use super::index::{Condition, Index};
 use super::outputs::{Output, Produced};
-use super::program::rule_id;
+use super::program::{Path, RuleAt, rule_id};
 use super::structure::{Declared, OutputRule};
-use crate::chain::{Edit, Finding, Findings, Input, Phase, Policy, PolicyError, RuleFault};
+use crate::chain::{ByTool, Edit, Finding, Findings, Input, Mounted, Phase, Policy, PolicyError, RuleFault};
 use crate::contract::Seam;
 
 pub(super) struct Package {
     name: String,
-    declared: Declared,
+    seam: Seam,
+    rewriting: ByTool<Prepared>,
+    judging: ByTool<Prepared>,
     engines: Arc<Engines>,
     time_limit: Duration,
 }
 
+/// An output rule, with all that can be known of it before a call.
+struct Prepared {
+    output: Output,
+    at: RuleAt,
+    id: String,
+    /// Where its value is, below `data`.
+    path: Path,
+    conditions: Vec<Condition>,
+    /// For a pause, a digest of its words, to which an approval is bound.
+    fingerprint: String,
+}
+
 impl Package {
-    pub(super) fn new(declared: Declared, engines: Arc<Engines>, time_limit: Duration) -> Self {
-        Self { name: declared.path.join("."), declared, engines, time_limit }
+    pub(super) fn new(
+        declared: Declared,
+        index: &Index,
+        engines: Arc<Engines>,
+        time_limit: Duration,
+    ) -> Self {
+        let rules = |phase| {
+            let prepare = |rule: &OutputRule| {
+                (Prepared::new(rule, &declared.path, index), index.matters_for(&rule.at, &engines.guards))
+            };
+            declared.rules.iter().filter(|rule| rule.output.phase() == phase).map(prepare).collect()
+        };
+        let (rewriting, judging) = (rules(Phase::Rewrite), rules(Phase::Judge));
+        Self { name: declared.path.join("."), seam: declared.seam, rewriting, judging, engines, time_limit }
     }
 
-    pub(super) fn rewrites(&self) -> bool {
-        self.declared.rules.iter().any(|rule| rule.output.phase() == Phase::Rewrite)
+    pub(super) fn mount(self) -> Mounted {
+        let (rewrites, rewrites_only, judges_only) =
+            (!self.rewriting.is_empty(), self.rewriting.only(), self.judging.only());
+        Mounted::new(Arc::new(self)).rewrites(rewrites).only_for(rewrites_only, judges_only)
     }
 
-    /// Everything that the rules of `phase` produce. One that fails gives a fault, and the others still count.
-    fn evaluate(&self, phase: Phase, input: &Input) -> Vec<Produced> {
-        let fresh_engine =
-            || self.engines.take(self.time_limit, input.converted(|document| Value::from(document.clone())));
-        let mut engine = fresh_engine();
-        let (mut produced, mut allow) = (Vec::new(), None);
-        for rule in self.declared.rules.iter().filter(|rule| rule.output.phase() == phase) {
-            match self.produce(&mut engine, rule, &mut allow) {
+    /// Everything that `rules` produce. One that fails gives a fault, and the others still count.
+    fn evaluate(&self, rules: &ByTool<Prepared>, input: &Input) -> Vec<Produced> {
+        let document = input.converted(|document| self.engines.reads.convert(document));
+        let (mut produced, mut allow, mut held) = (Vec::new(), None, None);
+        for rule in rules.get(input.tool()).filter(|rule| !Condition::rule_out(&rule.conditions, &document)) {
+            let engine = held.get_or_insert_with(|| self.engines.take(self.time_limit, document.clone()));
+            match self.produce(engine, rule, &mut allow) {
                 Ok(items) => produced.extend(items.into_iter().map(|item| rule.attribute(item))),
                 Err(fault) => {
                     produced.push(rule.attribute(Produced::Finding(*fault)));
-                    engine = fresh_engine();
+                    held = None;
                 }
             }
         }
-        self.engines.give_back(engine);
+        held.into_iter().for_each(|engine| self.engines.give_back(engine));
         take_traces().wants.into_iter().for_each(|want| input.want(want));
         produced
     }
@@ -55,15 +83,14 @@ impl Package {
     fn produce(
         &self,
         engine: &mut Engine,
-        rule: &OutputRule,
+        rule: &Prepared,
         allow: &mut Option<Value>,
     ) -> Result<Vec<Produced>, Box<Finding>> {
-        let path = [self.declared.path.as_slice(), &[rule.output.name().into()]].concat();
         let value = match &*rule.at.rule {
             // A default only counts when no other rule does, so the whole of `allow` is asked.
             Rule::Default { value, .. } if value.span().text() == "false" => Ok(Value::Undefined),
-            Rule::Default { .. } => engine.eval_rule(format!("data.{}", path.join("."))),
-            Rule::Spec { .. } => self.engines.evaluate(engine, rule.at.file, rule.at.index, &path),
+            Rule::Default { .. } => engine.eval_rule(format!("data.{}", rule.path.join("."))),
+            Rule::Spec { .. } => self.engines.evaluate(engine, rule.at.file, rule.at.index, &rule.path),
         };
         let elements = match value {
             Ok(Value::Undefined) => Vec::new(),
@@ -100,21 +127,31 @@ impl Package {
 
     fn judge(&self, input: &Input) -> Findings {
         let finding = |item| if let Produced::Finding(finding) = item { Some(finding) } else { None };
-        Ok(self.evaluate(Phase::Judge, input).into_iter().filter_map(finding).collect())
+        Ok(self.evaluate(&self.judging, input).into_iter().filter_map(finding).collect())
     }
 }
 
-impl OutputRule {
+impl Prepared {
+    fn new(OutputRule { output, at }: &OutputRule, package: &[String], index: &Index) -> Self {
+        let fingerprint = || {
+            let words: Vec<_> = at.rule.span().text().split_whitespace().collect();
+            blake3::hash(words.join(" ").as_bytes()).to_hex().chars().take(16).collect()
+        };
+        Self {
+            output: *output,
+            at: at.clone(),
+            id: rule_id(&at.rule),
+            path: [package, &[output.name().into()]].concat(),
+            conditions: index.conditions(at).into(),
+            fingerprint: if *output == Output::Pause { fingerprint() } else { String::new() },
+        }
+    }
+
     fn attribute(&self, item: Produced) -> Produced {
         match item {
-            Produced::Edit(edit) => Produced::Edit(Edit { rule: rule_id(&self.at.rule), ..edit }),
-            Produced::Finding(mut finding) => {
-                if self.output == Output::Pause {
-                    let words: Vec<_> = self.at.rule.span().text().split_whitespace().collect();
-                    finding.fingerprint =
-                        blake3::hash(words.join(" ").as_bytes()).to_hex().chars().take(16).collect();
-                }
-                Produced::Finding(finding.rule(rule_id(&self.at.rule)))
+            Produced::Edit(edit) => Produced::Edit(Edit { rule: self.id.clone(), ..edit }),
+            Produced::Finding(finding) => {
+                Produced::Finding(Finding { fingerprint: self.fingerprint.clone(), ..finding }.rule(&self.id))
             }
         }
     }
@@ -126,7 +163,7 @@ impl Policy for Package {
     }
 
     fn seams(&self) -> &[Seam] {
-        std::slice::from_ref(&self.declared.seam)
+        std::slice::from_ref(&self.seam)
     }
 
     fn before_model(&self, input: &Input) -> Findings {
@@ -154,6 +191,6 @@ impl Policy for Package {
             Produced::Edit(edit) => Ok(edit),
             Produced::Finding(fault) => Err(RuleFault(Box::new(fault)).into()),
         };
-        self.evaluate(Phase::Rewrite, input).into_iter().map(edit).collect()
+        self.evaluate(&self.rewriting, input).into_iter().map(edit).collect()
     }
 }

@@ -10,7 +10,7 @@ use super::*;
 use crate::chain::{Chain, Claim, Inline, Input, combine};
 use crate::contract::{Seam, Verdict};
 
-const LIMIT: Duration = Duration::from_secs(60);
+pub(super) const LIMIT: Duration = Duration::from_secs(60);
 const LIBRARY: &str = "package lib
 too_big(amount) if amount > 100
 total(order) := order.amount + order.tip
@@ -18,7 +18,7 @@ is_payment if input.tool.name == \"pay\"
 misspelt if input.args.amuont > 100";
 
 /// `pay` and `mail` have schemas, and `loose` has none.
-fn bundle(seam: Seam, rules: &str) -> Bundle {
+pub(super) fn bundle(seam: Seam, rules: &str) -> Bundle {
     let pay = json!({"type": "object", "required": ["id"], "properties": {
         "id": {"type": "string"},
         "amount": {"type": "number"},

@@ -43,7 +43,7 @@ impl Redactor {
             if !marker::is_label(name) {
                 return Err(mistake("a name is up to 32 lower-case letters, digits, `_` and `-`".into()));
             }
-            Ok((name.clone(), pattern::compile(text).map_err(mistake)?))
+            Ok((name.clone(), Regex::clone(&*pattern::compile(text).map_err(mistake)?)))
         };
         let detectors = |kind: &Sensitive| match kind {
             Sensitive::Secrets => secrets::DETECTORS.iter().collect(),
@@ -109,5 +109,5 @@ fn cut(text: &str, range: Range<usize>) -> &str {
 /// Compiles one of this module's own patterns, in which classes are ASCII.
 #[expect(clippy::expect_used, reason = "the patterns are constants, and the tests compile each one")]
 fn built_in(text: &str) -> Regex {
-    pattern::compile(text).expect("a built-in pattern is valid")
+    Regex::clone(&pattern::compile(text).expect("a built-in pattern is valid"))
 }

@@ -16,7 +16,7 @@ use crate::cli::output::{BAD, Exit, NAME, PLAIN, diagnose, field, one_line, pain
 use crate::contract::limits::ARGUMENT_BYTES;
 use crate::contract::text::without_bom;
 use crate::contract::{Error, Result, Verdict};
-use crate::gate::{Admission, CallRequest, Gate};
+use crate::gate::{CallRequest, Gate};
 use crate::policy::{Diagnostic, Explainer, Explanation};
 use crate::store::Store;
 
@@ -47,6 +47,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     let builder = project.builder()?;
     let catalog = builder.catalog()?.open_if_empty();
     let rules = Arc::new(builder.rules(catalog.clone())?);
+    let gate = Gate::new(Arc::new(Store::in_memory()?), rules, builder.settings.clone());
     let explainer = || {
         Explainer::new(&builder.bundle(&catalog)?, builder.settings.time_limit).map_err(Diagnostic::refusal)
     };
@@ -80,18 +81,12 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
                     }
                     .principal(&project)?;
                     let arguments = line.args.as_ref().map_or("{}", |args| args.get());
-                    // A store of its own, so that no line sees another's budget or approval.
-                    let gate = Gate::new(
-                        Arc::new(Store::in_memory()?),
-                        Arc::clone(&rules),
-                        builder.settings.clone(),
-                    );
                     let request = CallRequest::new(principal, &line.tool, arguments).in_folder(line.cwd);
-                    let decision = decide(&gate, request)?;
+                    let (decision, input) = gate.preview_with_input(&request)?;
                     let explained = explainer
                         .as_ref()
-                        .map(|explainer| explain::gather(explainer, gate.store(), &decision));
-                    report(context, &line.tool, arguments, &decision, explained.transpose()?.as_deref());
+                        .map(|explainer| explain::gather(explainer, input.as_deref(), &decision));
+                    report(context, &line.tool, arguments, &decision, explained.as_deref());
                 }
                 Err(error) => {
                     let message = format!(
@@ -107,14 +102,6 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
         }
     }
     Ok(exit)
-}
-
-fn decide(gate: &Gate, request: CallRequest) -> Result<Decision> {
-    let decision = match gate.admit(request) {
-        Admission::Permitted(_, ticket) => ticket.decisions().first().cloned(),
-        Admission::InFlight(result) | Admission::Answered(result) => result.decisions.into_iter().next(),
-    };
-    decision.ok_or_else(|| Error::failed("the gate made no decision"))
 }
 
 fn report(

@@ -2,30 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use crate::auditor::Told;
-use crate::chain::Decision;
+use crate::chain::{Decision, Input};
 use crate::cli::output::{field, one_line};
-use crate::contract::{Result, Seam};
 use crate::policy::{Explainer, Explanation};
-use crate::store::Store;
 
 const VALUE_CHARS: usize = 200;
 
-/// `store` holds this decision alone.
-pub(super) fn gather(explainer: &Explainer, store: &Store, decision: &Decision) -> Result<Vec<Explanation>> {
-    let mut input = serde_json::Value::Null;
-    store.read(|tx| {
-        tx.records_from(0, |logged| {
-            let told = Told::read(&logged)?;
-            input = told
-                .body
-                .get("input")
-                .filter(|_| told.is_decision_at(Seam::BeforeTool))
-                .cloned()
-                .unwrap_or_default();
-            Ok(input.is_null())
-        })
-    })?;
+pub(super) fn gather(explainer: &Explainer, input: Option<&Input>, decision: &Decision) -> Vec<Explanation> {
+    let input = input.map_or(&serde_json::Value::Null, Input::json);
     // Those that decided come first.
     let others: BTreeSet<_> = decision
         .findings
@@ -33,7 +17,7 @@ pub(super) fn gather(explainer: &Explainer, store: &Store, decision: &Decision) 
         .map(|finding| &finding.rule)
         .filter(|rule| !decision.rules.contains(rule))
         .collect();
-    Ok(decision.rules.iter().chain(others).filter_map(|rule| explainer.explain(rule, &input)).collect())
+    decision.rules.iter().chain(others).filter_map(|rule| explainer.explain(rule, input)).collect()
 }
 
 pub(super) fn show(decision: &Decision, explanations: &[Explanation]) {

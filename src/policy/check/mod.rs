@@ -24,11 +24,13 @@ use types::{Field, Kinds, Names, Origin, Type};
 use walk::Walk;
 
 use super::guards::Guards;
+use super::index::Index;
 use super::outputs::Output;
-use super::program::{Path, Program};
+use super::program::{Path, Program, RuleAt};
 use super::structure::seam_of;
 use super::syntax::Node;
 use super::{Bundle, Diagnostic, input_schema};
+use crate::chain::{ByTool, Only};
 use crate::contract::Seam;
 
 /// What hardening needs to know.
@@ -49,6 +51,30 @@ struct Setting<'a> {
     program: &'a Program,
     bundle: &'a Bundle,
     data: Rc<Type>,
+    /// The rules of each definition, less those that are plainly for other tools.
+    rules: HashMap<&'a Path, ByTool<&'a RuleAt>>,
+    /// The tools for which each definition can hold.
+    holds_for: HashMap<&'a Path, Only>,
+}
+
+impl<'a> Setting<'a> {
+    fn new(program: &'a Program, bundle: &'a Bundle, index: &Index) -> Self {
+        // A rule that names an unknown tool is walked for every tool, which is what reports it.
+        let are_known = |tools: &BTreeSet<String>| {
+            !tools.is_empty() && tools.iter().all(|tool| bundle.tools.contains_key(tool))
+        };
+        let only = |at: &RuleAt| index.holds_for(at).filter(are_known);
+        let (mut rules, mut holds_for) = (HashMap::new(), HashMap::new());
+        for (path, all) in program.under(&[]) {
+            // The first is always walked, since it tells an empty set from a value that is undefined.
+            let indexed = all.iter().enumerate().map(|(place, at)| (at, only(at).filter(|_| place > 0)));
+            rules.insert(path, indexed.collect());
+            let tools: Option<Vec<_>> = all.iter().map(only).collect();
+            holds_for.insert(path, tools.map(|tools| tools.into_iter().flatten().collect()));
+        }
+        let data = Rc::new(Type::of_data(&Value::Object(bundle.data.clone())));
+        Self { program, bundle, data, rules, holds_for }
+    }
 }
 
 /// What holds whichever tool is called.
@@ -75,9 +101,8 @@ struct Gathered {
     remembers_anything: bool,
 }
 
-pub(super) fn analyse(program: &Program, bundle: &Bundle) -> Analysis {
-    let setting =
-        Setting { program, bundle, data: Rc::new(Type::of_data(&Value::Object(bundle.data.clone()))) };
+pub(super) fn analyse(program: &Program, bundle: &Bundle, index: &Index) -> Analysis {
+    let setting = Setting::new(program, bundle, index);
     let mut gathered = Gathered { remembers_anything: !bundle.native.is_empty(), ..Gathered::default() };
     survey(&setting, &mut gathered);
     // What is read from the state has the type of what is put there, so that must be found first.
@@ -122,7 +147,7 @@ fn survey(setting: &Setting<'_>, gathered: &mut Gathered) {
 /// The definitions in the policies of one seam, or of all.
 fn policy_rules<'a>(setting: &Setting<'a>, seam: Option<Seam>) -> impl Iterator<Item = &'a Path> {
     let program = setting.program;
-    let in_policy = move |at: &super::program::RuleAt| {
+    let in_policy = move |at: &RuleAt| {
         program.files.get(at.file).is_some_and(|file| {
             !file.is_for_tests(&at.rule)
                 && seam_of(&file.package)
@@ -141,17 +166,23 @@ fn walk_policies(setting: &Setting<'_>, gathered: &mut Gathered, state: &Type) -
         let is_root = |path: &&Path| {
             path.last().and_then(|name| Output::named(name)).is_some() || !gathered.used.contains(*path)
         };
-        let roots: Vec<_> = policy_rules(setting, Some(seam)).filter(is_root).collect();
+        let only = |path| setting.holds_for.get(path).cloned().flatten().filter(|_| has_tool(seam));
+        let roots: ByTool<_> =
+            policy_rules(setting, Some(seam)).filter(is_root).map(|path| (path, only(path))).collect();
         if roots.is_empty() {
             continue;
         }
         for (tool, input) in inputs(setting.bundle, seam, state) {
             let mut walk = Walk::new(setting, gathered, input, Some(tool));
-            roots.iter().for_each(|path| walk.start_at(path));
+            roots.get(tool).for_each(|path| walk.start_at(path));
             tally.add(tool, &walk.frame.notes);
         }
     }
     tally
+}
+
+fn has_tool(seam: Seam) -> bool {
+    matches!(seam, Seam::BeforeTool | Seam::AfterTool)
 }
 
 /// The type of `input` for each tool, or where there is no tool to tell apart, for the empty name.
@@ -168,7 +199,7 @@ fn inputs<'a>(bundle: &'a Bundle, seam: Seam, state: &Type) -> Vec<(&'a str, Typ
     }
     let counts = bundle.tools.keys().map(|name| (name.clone(), Field::optional(Type::of(Kinds::NUMBER))));
     common = common.with(&["session", "tools"], Type::record(counts));
-    if ![Seam::BeforeTool, Seam::AfterTool].contains(&seam) {
+    if !has_tool(seam) {
         return vec![("", common)];
     }
     let of_tool = |(name, tool): (&'a String, &super::bundle::ToolShape)| {

@@ -132,7 +132,7 @@ impl<'a> Walk<'a> {
         self.active.push(path.clone());
         let outer = std::mem::take(&mut self.frame);
         let mut alternatives = Vec::new();
-        for at in self.setting.program.rules(path) {
+        for at in self.rules(path) {
             self.rule(at, arguments.unwrap_or_default(), &mut alternatives);
         }
         let notes = Rc::new(std::mem::replace(&mut self.frame, outer).notes);
@@ -142,6 +142,15 @@ impl<'a> Walk<'a> {
             self.values.insert(path.clone(), evaluated.clone());
         }
         Some(evaluated)
+    }
+
+    /// The rules at `path` that may hold for this input. Under `with`, its tool is not known.
+    fn rules(&self, path: &Path) -> Vec<&'a RuleAt> {
+        let name = || self.input.fields.get("tool")?.ty.fields.get("name")?.ty.constant()?.as_str();
+        match name().zip(self.setting.rules.get(path)) {
+            Some((tool, rules)) => rules.get(tool).copied().collect(),
+            None => self.setting.program.rules(path).iter().collect(),
+        }
     }
 
     /// Adds each value that one rule can give.

@@ -1,0 +1,172 @@
+//! With the index and without it, a bundle loads alike and finds the same, faults included.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use serde_json::{Value, json};
+
+use super::{Condition, Index};
+use crate::chain::{Chain, Claim, Inline, Input};
+use crate::contract::Seam;
+use crate::contract::stack::on_deep_stack;
+use crate::policy::program::Program;
+use crate::policy::tests::{LIMIT, bundle};
+use crate::policy::{Bundle, compile, compile_with};
+
+const PRELUDE: &str = r#"import input.args as given
+import data.lib
+writers := {"pay", "loose"}
+bounds := {"pay": 100, "text": "m"}
+limit := 100
+is_mail if input.tool.name == "mail"
+is_big_payment if { lib.is_payment; input.args.amount > limit }
+is_either if input.tool.name == "pay"
+is_either if input.tool.name == "mail"
+is_broken if { input.tool.name == "loose"; 1 / input.args.amount > 0 }
+"#;
+
+const STATEMENTS: &[&str] = &[
+    r#"input.tool.name == "pay""#,
+    r#""loose" == input.tool.name"#,
+    r#"input.tool.name != "mail""#,
+    r#"input.tool.name in {"pay", "loose"}"#,
+    r#"not input.tool.name in ["pay"]"#,
+    r#"input["tool"]["name"] in writers"#,
+    "input.tool.name in data.blocked",
+    r#"startswith(input.tool.name, "p")"#,
+    "is_mail",
+    "not is_mail",
+    "is_big_payment",
+    "is_either",
+    "is_broken",
+    "lib.is_payment",
+    r#"is_mail with input.tool.name as "mail""#,
+    r#"is_big_payment with input as {"tool": {"name": "pay"}, "args": {"amount": 500}}"#,
+    "input.args.amount > 100",
+    "not input.args.amount <= 100.5",
+    "input.args.amount == limit",
+    "given.amount >= bounds.pay",
+    "input.args.amount < data.limits.EUR",
+    "input.args.amount != input.args.tip",
+    "input.args.amount in {5, 100}",
+    "input.args.amount > limit; limit := 1",
+    "input.args.force",
+    "not input.args.force",
+    "input.args.force == false",
+    r#"input.args.region != "eu""#,
+    "input.args.region < bounds.text",
+    r#"not input.args.region in {"eu", "us"}"#,
+    r#"contains(input.args.region, "u")"#,
+    r#"not endswith(input.args.region, "s")"#,
+    r#""a" in input.args.to"#,
+    r#"not "a" in input.args.to"#,
+    r#"some to in input.args.to; to != "a""#,
+    "count(input.args) > 2",
+    r#""staff" in input.principal.roles"#,
+    "input.principal.attrs.department.level > 2",
+    r#"input.principal.attrs.department.name == "sales""#,
+    "input.session.tools.pay > 0",
+];
+
+const HEADS: &[&str] =
+    &[r#"deny contains "no""#, r#"pause contains "wait""#, "allow", "deny contains input.args.region"];
+
+fn rules() -> impl Strategy<Value = String> {
+    let statement = || select(STATEMENTS);
+    let rule = (select(HEADS), statement(), prop::collection::vec(statement(), 0..3)).prop_map(
+        |(head, first, mut rest)| {
+            // A variable can be declared only once, and hides the rule of its name.
+            rest.retain(|statement| !statement.contains("limit") && !statement.starts_with("some"));
+            format!("{head} if {{ {} }}\n", [vec![first], rest].concat().join("; "))
+        },
+    );
+    prop::collection::vec(rule, 1..6).prop_map(|rules| PRELUDE.to_owned() + &rules.concat())
+}
+
+/// An object whose fields are mostly of the `usual` values, and otherwise missing or of any type.
+fn object(usual: Value) -> BoxedStrategy<Value> {
+    let odd =
+        [json!(null), json!(true), json!(0), json!("5"), json!([]), json!([1, "a"]), json!([1]), json!({})];
+    let field = |(name, values): (&String, &Value)| {
+        let usual = select(values.as_array().unwrap().clone());
+        (Just(name.clone()), prop::option::weighted(0.85, prop_oneof![4 => usual, 1 => select(odd.to_vec())]))
+    };
+    let fields: Vec<_> = usual.as_object().unwrap().iter().map(field).collect();
+    fields
+        .prop_map(|fields| fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
+        .boxed()
+}
+
+fn document() -> impl Strategy<Value = Value> {
+    let args = object(json!({
+        "amount": [5, 100, 100.0, 100.5, 500], "tip": [5, 100], "force": [true, false],
+        "region": ["eu", "us", "jp"], "to": [["a"], ["b"], ["a", "b"]],
+    }));
+    let attrs = object(
+        json!({"department": [{"level": 1, "name": "sales"}, {"level": "3"}, {"level": 3, "name": 1}]}),
+    );
+    let (tool, role) = (select(&["pay", "mail", "loose", "undeclared"][..]), select(&["staff", "guest"][..]));
+    (tool, role, args, attrs).prop_map(|(tool, role, args, attrs)| {
+        json!({
+            "tool": {"name": tool}, "args": args, "session": {"tools": {}},
+            "principal": {"id": "a", "roles": [role], "attrs": attrs},
+        })
+    })
+}
+
+#[test]
+fn the_index_changes_no_finding() {
+    let counts: [Cell<usize>; 3] = Default::default();
+    let count =
+        move |counts: &[Cell<usize>; 3], which: usize, more: usize| counts[which].update(|n| n + more);
+    let check = move || {
+        let config = Config {
+            cases: 120,
+            rng_seed: RngSeed::Fixed(7),
+            failure_persistence: None,
+            ..Config::default()
+        };
+        let cases = (rules(), prop::bool::weighted(0.8), prop::collection::vec(document(), 24));
+        let outcome = TestRunner::new(config).run(&cases, |(rules, declares_tools, documents)| {
+            let mut bundle: Bundle = bundle(Seam::BeforeTool, &rules);
+            bundle.tools.retain(|_, _| declares_tools);
+            let (indexed, plain) =
+                match (compile(&bundle, LIMIT), compile_with(&bundle, LIMIT, |_, _| Index::default())) {
+                    (Ok(indexed), Ok(plain)) => (indexed, plain),
+                    (indexed, plain) => return Ok(prop_assert_eq!(indexed.err(), plain.err())),
+                };
+            prop_assert_eq!(indexed.warnings, plain.warnings);
+            let chains = [indexed.policies, plain.policies].map(Chain::new);
+            let program = Program::parse(&bundle.sources).unwrap();
+            let index = Index::of(&program, &bundle);
+            for document in documents {
+                let [indexed, plain] = chains.each_ref().map(|chain| {
+                    let input = Arc::new(Input::new(Seam::BeforeTool, document.clone()));
+                    (chain.judge(&Inline, &input), input.take_wants())
+                });
+                prop_assert_eq!(&indexed, &plain, "{}", document);
+                let faults =
+                    plain.0.iter().filter(|finding| matches!(finding.claim, Claim::Fault { .. })).count();
+                let input = document.into();
+                count(&counts, 0, faults);
+                count(&counts, 1, plain.0.len() - faults);
+                count(
+                    &counts,
+                    2,
+                    index.conditions.values().filter(|all| Condition::rule_out(all, &input)).count(),
+                );
+            }
+            Ok(())
+        });
+        (outcome.map_err(|failure| failure.to_string()), counts.map(Cell::into_inner))
+    };
+    let (outcome, counts) = on_deep_stack(check).unwrap();
+    assert_eq!(outcome, Ok(()));
+    assert!(
+        counts.iter().all(|count| *count > 500),
+        "too few faults, findings or rules left out: {counts:?}"
+    );
+}
