@@ -73,7 +73,7 @@ impl Driver {
                 let warn = |message| drop(events.send(Event::Warning { message }));
                 let stop = tokio::select! {
                     stop = self.work() => stop,
-                    never = runtime.outbox.checkpoints.keep_up(&runtime.toolbox.gate, warn) => match never {},
+                    never = runtime.outbox.keep_up(&runtime.toolbox.gate, warn) => match never {},
                 };
                 self.end(stop).await
             }

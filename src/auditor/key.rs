@@ -19,6 +19,14 @@ pub(crate) fn verifier_key(store: &Store) -> Result<VerifierKey> {
     }
 }
 
+/// Whether this machine could sign, found without making a key. False if the log has none yet.
+pub(crate) fn check_key(store: &Store) -> Result<bool> {
+    if let Some(current) = store.read(verifier_keys)?.pop() {
+        return load(store, &current).map(|_| true);
+    }
+    store.key_path().map_or(Ok(None), |path| adopt(&path, &origin(store))).map(|_| false)
+}
+
 /// Every key that has signed for this log, oldest first.
 pub(super) fn verifier_keys(tx: &Tx<'_>) -> Result<Vec<VerifierKey>> {
     tx.verifier_keys()?.iter().map(|key| key.parse()).collect::<Result<_, _>>().map_err(|cause| {
@@ -89,18 +97,22 @@ pub(super) fn load(store: &Store, current: &VerifierKey) -> Result<SigningKey> {
 }
 
 fn adopt_or_create(path: &Path, origin: &str) -> Result<SigningKey> {
+    if let Some(key) = adopt(path, origin)? {
+        return Ok(key);
+    }
+    let key = SigningKey::from_seed(origin, &random()?);
+    write(path, &key).map_err(cannot("write the signing key", path))?;
+    Ok(key)
+}
+
+/// The key of an earlier attempt, which wrote the file and died before it could commit.
+fn adopt(path: &Path, origin: &str) -> Result<Option<SigningKey>> {
     match read(path)? {
-        // An earlier attempt wrote the file, and died before it could commit.
-        Some(key) if key.public().name() == origin => Ok(key),
-        Some(_) => Err(Error::failed(format!(
+        Some(key) if key.public().name() != origin => Err(Error::failed(format!(
             "the signing key at {} belongs to another store; move it away, and a new one will be made",
             path.display()
         ))),
-        None => {
-            let key = SigningKey::from_seed(origin, &random()?);
-            write(path, &key).map_err(cannot("write the signing key", path))?;
-            Ok(key)
-        }
+        found => Ok(found),
     }
 }
 

@@ -18,15 +18,15 @@ mod verify;
 
 pub(crate) use export::{ExportOptions, export};
 pub(crate) use files::read_checkpoint;
-pub(crate) use key::verifier_key;
+pub(crate) use key::{check_key, verifier_key};
 pub(crate) use narrative::Beat;
 pub(crate) use prove::{Question, Source, prove, read_proof};
-pub(crate) use published::{Status, deposit, read_checkpoints, status};
+pub(crate) use published::{Status, deposit, largest_deposit, read_checkpoints, status};
 pub(crate) use relocate::move_store;
 pub(crate) use rotate::rotate;
 pub(crate) use search::{Filter, Page, Take, search};
 pub(crate) use sheet::Sheet;
-pub(crate) use sign::{Signed, checkpoint};
+pub(crate) use sign::{Signed, checkpoint, sound_head};
 pub(crate) use story::Told;
 pub(crate) use verify::{Reader, Sound, VerifyOptions, verify_export, verify_store};
 

@@ -61,6 +61,14 @@ pub(crate) fn deposit(folder: &Path, signed: &Signed) -> Result<()> {
     }
 }
 
+/// The size of the largest checkpoint in `folder`, going by the names that [`deposit`] gives.
+pub(crate) fn largest_deposit(folder: &Path) -> Option<u64> {
+    let size = |entry: fs::DirEntry| {
+        entry.file_name().to_str()?.strip_suffix(".checkpoint")?.split_once('-')?.0.parse().ok()
+    };
+    fs::read_dir(folder).ok()?.flatten().filter_map(size).max()
+}
+
 /// The file is hidden until it is whole.
 fn write_new(folder: &Path, path: &Path, text: &str) -> io::Result<()> {
     fs::create_dir_all(folder)?;

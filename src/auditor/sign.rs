@@ -20,6 +20,12 @@ pub(crate) fn checkpoint(store: &Store) -> Result<Signed> {
 }
 
 pub(super) fn sign_head(tx: &Tx<'_>, key: &SigningKey) -> Result<Signed> {
+    let tree = sound_head(tx)?;
+    Ok(Signed { text: Checkpoint::sign(&tree, key), tree })
+}
+
+/// The log's tree, if its head agrees with its last records and its last checkpoint.
+pub(crate) fn sound_head(tx: &Tx<'_>) -> Result<Tree> {
     let Head { last, tree } = tx.head()?;
     let refuse = |why: &str| {
         Err(Error::failed(format!("the log cannot be signed, because {why}; run `seamgate audit verify`")))
@@ -42,7 +48,7 @@ pub(super) fn sign_head(tx: &Tx<'_>, key: &SigningKey) -> Result<Signed> {
     {
         return refuse("it does not continue its last checkpoint");
     }
-    Ok(Signed { text: Checkpoint::sign(&tree, key), tree })
+    Ok(tree)
 }
 
 /// The root of the smallest complete subtree, which is the one that holds the last record.

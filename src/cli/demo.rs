@@ -146,7 +146,7 @@ impl Stage {
     /// Shows a command as a person would type it, and runs it.
     fn command(&self, words: &[&str]) -> Result<Exit> {
         self.echo(words);
-        let Cli { context, command } =
+        let Cli { context, command, .. } =
             Cli::try_parse_from(["seamgate"].iter().chain(words)).map_err(Error::usage)?;
         dispatch(&Context { principal: context.principal, ..self.context.clone() }, command)
     }

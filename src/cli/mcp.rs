@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::context::on_interrupt;
-use super::output::{DIM, Exit, WAIT, diagnose};
-use super::{Context, pins};
+use super::output::{DIM, Exit, diagnose};
+use super::{Context, logging, pins};
 use crate::contract::{Error, Result};
 use crate::door::mcp::{Proxy, bind, serve_http};
 use crate::harness::config::Project;
@@ -40,6 +40,12 @@ enum Command {
     Pins(pins::Command),
 }
 
+impl Args {
+    pub(super) fn is_proxy(&self) -> bool {
+        self.pins.is_none()
+    }
+}
+
 pub(super) fn run(context: &Context, args: Args) -> Result<Exit> {
     if let Some(Command::Pins(command)) = args.pins {
         return pins::run(context, command);
@@ -49,10 +55,6 @@ pub(super) fn run(context: &Context, args: Args) -> Result<Exit> {
     let mut servers = servers(&project, args.command)?;
     servers.iter_mut().for_each(|server| server.wait = args.wait.unwrap_or(server.wait));
     let session = if args.new_session { crate::store::new_id("mcp")? } else { args.session };
-    let tell = Box::new(|news: Result<&str, String>| match news {
-        Ok(note) => diagnose(DIM, "note", note),
-        Err(warning) => diagnose(WAIT, "warning", warning),
-    });
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::failed)?;
     let served = runtime.block_on(async {
@@ -61,7 +63,7 @@ pub(super) fn run(context: &Context, args: Args) -> Result<Exit> {
             None => None,
         };
         let servers = Servers::connect(&project, servers, principal.clone()).await?;
-        let proxy = Proxy::new(project, servers, principal, session, tell).await?;
+        let proxy = Proxy::new(project, servers, principal, session, Box::new(logging::tell)).await?;
         let stopped = Arc::clone(&proxy);
         let _signals = on_interrupt(move || stopped.stop())?;
         let Some(listener) = listener else { return proxy.serve_stdio().await };

@@ -8,12 +8,14 @@ mod call;
 mod chat;
 mod context;
 mod demo;
+mod doctor;
 mod effects;
 #[cfg(feature = "mcp")]
 mod from_mcp;
 mod halt;
 mod hook;
 mod init;
+mod logging;
 #[cfg(feature = "mcp")]
 mod mcp;
 mod narrate;
@@ -48,6 +50,8 @@ use crate::contract::{Error, Result};
 struct Cli {
     #[command(flatten)]
     context: Context,
+    #[command(flatten)]
+    logging: logging::Args,
     #[command(subcommand)]
     command: Command,
 }
@@ -102,15 +106,35 @@ enum Command {
     /// Export, verify and read the audit log
     #[command(subcommand)]
     Audit(audit::Command),
+    /// Check the configuration, policies, store, keys and sandbox, and change nothing
+    Doctor,
     /// Move the store to PostgreSQL
     #[command(subcommand)]
     Store(store::Command),
 }
 
+impl Command {
+    fn usual_log(&self) -> logging::Usual {
+        match self {
+            #[cfg(feature = "server")]
+            Self::Serve(args) if !args.child => logging::Usual::Traffic,
+            #[cfg(feature = "server")]
+            Self::Serve(_) => logging::Usual::News,
+            #[cfg(feature = "mcp")]
+            Self::Mcp(args) if args.is_proxy() => logging::Usual::News,
+            Self::Rpc => logging::Usual::News,
+            _ => logging::Usual::Nothing,
+        }
+    }
+}
+
 /// Runs the command line.
 pub fn main() -> ExitCode {
-    let Cli { context, command } = Cli::parse();
-    let exit = dispatch(&context, command).unwrap_or_else(|error| {
+    let Cli { context, logging, command } = Cli::parse();
+    let log = logging.start(command.usual_log());
+    let ended = dispatch(&context, command);
+    drop(log);
+    let exit = ended.unwrap_or_else(|error| {
         diagnose(BAD, "error", &error);
         Exit::from(&error)
     });
@@ -140,6 +164,7 @@ fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Unhalt(target) => halt::unhalt(context, target),
         Command::Hook(command) => hook::run(context, command),
         Command::Policy(command) => policy::run(context, command),
+        Command::Doctor => doctor::run(context),
         Command::Store(command) => store::run(context, command),
         Command::Audit(command) => audit::run(context, command),
     }

@@ -6,17 +6,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::Context;
 use super::context::{on_interrupt, with_servers};
-use super::output::{DIM, Exit, WAIT, diagnose};
+use super::logging::tell;
+use super::output::Exit;
 use crate::contract::Result;
 use crate::door::rpc::Door;
 
 pub(super) fn run(context: &Context) -> Result<Exit> {
     let project = context.project()?;
     let (principal, templates) = (context.principal(&project)?, project.prompt_templates()?);
-    let tell = |news: Result<&str, String>| match news {
-        Ok(note) => diagnose(DIM, "note", note),
-        Err(warning) => diagnose(WAIT, "warning", warning),
-    };
     with_servers(&project, &principal, async |harness| {
         let door = Door { harness: harness.clone(), principal: principal.clone(), templates };
         let stop = CancellationToken::new();

@@ -8,9 +8,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::Context;
 use super::context::on_interrupt;
-use super::output::{BAD, DIM, Exit, WAIT, diagnose, say, say_json};
+use super::output::{Exit, say, say_json};
 use crate::contract::{Error, Result};
-use crate::door::http::{News, Server};
+use crate::door::http::Server;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -19,20 +19,16 @@ pub(super) struct Args {
     listen: String,
     /// Serve the program that started this one: print a URL and a token as JSON, and stop when stdin closes
     #[arg(long, conflicts_with = "listen")]
-    child: bool,
+    pub child: bool,
 }
 
 pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     let project = context.project()?;
     let parent = args.child.then(|| context.principal(&project)).transpose()?;
-    let mut server = Server::new(project, tell)?;
+    let mut server = Server::new(project)?;
     let token = parent.map(|principal| server.auth.admit_parent(principal)).transpose()?;
     if server.auth.admits_nobody()? {
-        diagnose(
-            WAIT,
-            "note",
-            "there are no tokens yet; `seamgate tokens create NAME` makes one that works at once",
-        );
+        tracing::warn!(target: "seamgate", "there are no tokens yet; `seamgate tokens create NAME` makes one that works at once");
     }
     let runtime = tokio::runtime::Runtime::new().map_err(Error::failed)?;
     let served = runtime.block_on(async {
@@ -47,11 +43,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
         })?;
         let address = listener.local_addr().map_err(Error::failed)?;
         if !address.ip().is_loopback() {
-            diagnose(
-                WAIT,
-                "warning",
-                "this is plain HTTP beyond loopback; put a proxy with TLS in front of it",
-            );
+            tracing::warn!(target: "seamgate", "this is plain HTTP beyond loopback; put a proxy with TLS in front of it");
         }
         let stop = CancellationToken::new();
         let (signalled, orphaned) = (stop.clone(), stop.clone());
@@ -74,12 +66,4 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     // A verification that its client has given up on is not worth waiting for.
     runtime.shutdown_background();
     served
-}
-
-fn tell(news: News<'_>) {
-    match news {
-        News::Note(note) => diagnose(DIM, "note", note),
-        News::Warning(warning) => diagnose(WAIT, "warning", warning),
-        News::Alert(alert) => diagnose(BAD, "alert", format!("{} ({})", alert.message, alert.rule)),
-    }
 }

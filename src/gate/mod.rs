@@ -16,6 +16,7 @@ mod hosted;
 mod judge;
 mod jury;
 mod memory;
+mod meter;
 mod model;
 mod observe;
 mod outcome;
@@ -34,7 +35,7 @@ mod watchdog;
 mod work;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
 pub(crate) use again::Past;
@@ -45,6 +46,8 @@ pub(crate) use erase::Erase;
 pub(crate) use hosted::{HostId, Hosted, Hosting};
 pub(crate) use judge::DecisionPayload;
 pub(crate) use jury::Jury;
+#[cfg(feature = "server")]
+pub(crate) use meter::{Committed, Meter};
 pub(crate) use model::{Passage, Prompt, Turn};
 pub(crate) use outcome::Trace;
 pub use outcome::{Alert, CallResult, CallStatus};
@@ -75,6 +78,7 @@ pub struct Gate {
     pinned: Option<Arc<Rules>>,
     settings: Arc<Settings>,
     watchdog: Arc<Watchdog>,
+    meter: Arc<OnceLock<Arc<dyn meter::Meter>>>,
 }
 
 /// What the gate enforces, apart from policies.
@@ -95,6 +99,8 @@ pub(crate) struct Settings {
     pub workspace: Workspace,
     /// Whether a tool that was not declared goes to the policies, rather than being refused.
     pub undeclared_tools: bool,
+    /// Whether alerts have somewhere to go, and so are queued.
+    pub queues_alerts: bool,
 }
 
 impl Default for Settings {
@@ -111,6 +117,7 @@ impl Default for Settings {
             time_limit: Duration::from_secs(2),
             workspace: Workspace::default(),
             undeclared_tools: false,
+            queues_alerts: false,
         }
     }
 }
@@ -124,6 +131,7 @@ impl Gate {
             pinned: None,
             settings: Arc::new(settings),
             watchdog,
+            meter: Arc::default(),
         }
     }
 

@@ -198,7 +198,7 @@ impl Work<'_> {
                 rules: vec![format!("{GATE}:late")],
                 ..self.entry(Kind::Alert, "raised")
             };
-            self.tx.append(entry, &json!({"message": message}))?;
+            self.append(entry, &json!({"message": message}))?;
             self.trace.borrow_mut().alerts.push(Alert { rule: format!("{GATE}:late"), message });
             return Ok(Some(CallResult::unknown(&call, "its answer came too late")));
         }

@@ -1,6 +1,7 @@
 //! One transaction of the gate's, in which every change of state comes with its record.
 
 use std::cell::RefCell;
+use std::time::Instant;
 
 use serde_json::{Value, json};
 
@@ -24,12 +25,14 @@ impl Gate {
         scope: &Scope,
         work: impl FnOnce(&Work<'_>) -> Result<T>,
     ) -> Result<(T, Trace)> {
-        let gate = &self.pin();
-        self.store.write(|tx| {
+        let (gate, started) = (&self.pin(), Instant::now());
+        let (value, trace, records) = self.store.write(|tx| {
             let context = Work { gate, tx, scope, trace: RefCell::default() };
             let value = work(&context)?;
-            Ok((value, context.trace.into_inner()))
-        })
+            Ok((value, context.trace.into_inner(), tx.appended.take()))
+        })?;
+        self.note_commit(&records, &trace, started);
+        Ok((value, trace))
     }
 }
 
@@ -48,13 +51,19 @@ impl Work<'_> {
         Ok(())
     }
 
-    fn append(&self, entry: Entry, payload: &Value) -> Result<()> {
+    /// Appends a record that `on_event` is not shown.
+    pub(super) fn append(&self, entry: Entry, payload: &Value) -> Result<()> {
         if let Some(digest) = &entry.bundle
             && !self.tx.has_bundle(digest)?
         {
             self.tx.save_bundle(digest, &self.gate.rules().bundle)?;
         }
-        self.tx.append(entry, payload).map(drop)
+        let is_alert = entry.kind == Kind::Alert && entry.status.as_deref() != Some("shadow");
+        let seq = self.tx.append(entry, payload)?;
+        if is_alert && self.gate.settings.queues_alerts {
+            self.tx.queue_alert(seq)?;
+        }
+        Ok(())
     }
 
     fn raise_alerts(&self, cause: &Entry, payload: &Value) -> Result<()> {

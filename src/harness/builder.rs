@@ -262,6 +262,13 @@ impl HarnessBuilder {
         self
     }
 
+    /// Sends each alert to `sink`. One that cannot be delivered waits in the store.
+    pub fn announce_alerts(mut self, sink: Sink) -> Self {
+        self.outbox.alerts = Some(sink);
+        self.settings.queues_alerts = true;
+        self
+    }
+
     /// Publishes checkpoints of the log to `sink`, in place of any other destination.
     pub fn publish_checkpoints(mut self, sink: Sink) -> Self {
         self.outbox.checkpoints.destination = Some(Destination::Sink(sink));

@@ -7,6 +7,7 @@ pub(crate) mod config;
 #[cfg(feature = "mcp")]
 mod connected;
 mod controls;
+pub(crate) mod doctor;
 pub(crate) mod files;
 mod guidance;
 mod markdown;
@@ -34,7 +35,7 @@ use crate::audit::Verification;
 use crate::auditor::{self, Signed, VerifyOptions};
 use crate::contract::{Principal, Result, SessionInfo};
 use crate::gate::{CallRequest, CallResult, CallStatus, Gate};
-use crate::outbox::When;
+use crate::outbox::{Attempt, When};
 use crate::replay::{ReplayOptions, replay_log};
 
 /// A model, its tools and the gate between them. Built once, it runs any number of tasks, also at
@@ -85,6 +86,9 @@ impl Harness {
         if result.status == CallStatus::Paused {
             result.warnings.extend(self.announce().await.err().map(|error| error.to_string()));
         }
+        if !result.alerts.is_empty() {
+            result.warnings.extend(self.deliver_new_alerts().await.err().map(|error| error.to_string()));
+        }
         result
     }
 
@@ -112,10 +116,10 @@ impl Harness {
         Ok(self.publish().await?.text)
     }
 
-    /// Signs and publishes a checkpoint at each interval, for as long as it is polled, and tells
-    /// `warn` of each failure. For programs that use [`call`](Self::call) or the gate, and no runs.
+    /// Signs and publishes a checkpoint at each interval, for as long as it is polled, and sends the
+    /// alerts that wait. `warn` hears of each failure. For programs that use [`call`](Self::call) or the gate, and no runs.
     pub async fn keep_publishing(&self, warn: impl Fn(String)) -> Infallible {
-        self.runtime.outbox.checkpoints.keep_up(self.gate(), warn).await
+        self.runtime.outbox.keep_up(self.gate(), warn).await
     }
 
     pub(crate) async fn publish(&self) -> Result<Signed> {
@@ -132,6 +136,11 @@ impl Harness {
         Ok(self.runtime.lead.clone()?.model.name().into())
     }
 
+    #[cfg(feature = "server")]
+    pub(crate) fn announces(&self) -> bool {
+        self.runtime.outbox.approvals.is_some()
+    }
+
     pub(crate) fn publishes(&self) -> bool {
         self.runtime.outbox.checkpoints.destination.is_some()
     }
@@ -142,6 +151,10 @@ impl Harness {
 
     pub(crate) async fn announce(&self) -> Result<usize> {
         self.runtime.outbox.announce(self.gate()).await
+    }
+
+    pub(crate) async fn deliver_new_alerts(&self) -> Result<()> {
+        self.runtime.outbox.deliver_alerts(self.gate(), Attempt::First).await
     }
 
     pub(crate) async fn flush(&self) -> Vec<String> {

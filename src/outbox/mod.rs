@@ -1,10 +1,13 @@
 //! Telling the outside world. What is to be told waits in the store, so a failure loses nothing.
 
+mod alerts;
 mod publish;
 mod sink;
 
+use std::convert::Infallible;
 use std::time::Instant;
 
+pub(crate) use alerts::Attempt;
 pub(crate) use publish::{Destination, Publisher, When};
 use serde_json::json;
 pub use sink::Sink;
@@ -17,6 +20,7 @@ use crate::ledger::Approval;
 pub(crate) struct Outbox {
     /// Where new requests for approval are announced.
     pub approvals: Option<Sink>,
+    pub alerts: Option<Sink>,
     pub checkpoints: Publisher,
 }
 
@@ -38,12 +42,22 @@ impl Outbox {
         failure.map_or(Ok(announced), Err)
     }
 
+    /// Publishes checkpoints and delivers alerts, for as long as it is polled.
+    pub(crate) async fn keep_up(&self, gate: &Gate, warn: impl Fn(String)) -> Infallible {
+        tokio::join!(self.checkpoints.keep_up(gate, &warn), self.keep_alerting(gate, &warn)).0
+    }
+
     /// Announces, and signs a checkpoint over all that has been recorded, which is published `when` says.
     /// Returns what went wrong.
     pub(crate) async fn flush(&self, gate: &Gate, when: When) -> Vec<String> {
         let announced = self.announce(gate).await.map(drop);
+        let alerted = self.deliver_alerts(gate, Attempt::Again).await;
         let signed = self.checkpoints.flush(gate, when).await;
-        [announced, signed].into_iter().filter_map(Result::err).map(|error| error.to_string()).collect()
+        [announced, alerted, signed]
+            .into_iter()
+            .filter_map(Result::err)
+            .map(|error| error.to_string())
+            .collect()
     }
 }
 

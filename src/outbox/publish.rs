@@ -64,7 +64,7 @@ impl Publisher {
 
     /// Publishes at each interval, or only signs if there is no destination. It may be dropped at
     /// any point: an attempt that is cut off is made again.
-    pub(crate) async fn keep_up(&self, gate: &Gate, warn: impl Fn(String)) -> Infallible {
+    pub(super) async fn keep_up(&self, gate: &Gate, warn: impl Fn(String)) -> Infallible {
         loop {
             let kept_up = if self.destination.is_some() {
                 // Other processes move the time of the next attempt, so look well before it.

@@ -34,25 +34,48 @@ pub(super) enum Database {
 impl Store {
     /// Opens the store, creating it if it is not there.
     pub(crate) fn at(location: &Location) -> Result<Self> {
-        let opened = || match location {
-            Location::Memory => {
-                Self::prepare(Database::Sqlite(Sqlite::in_memory()?.into()), Leases::in_memory(), None)
+        let opened = || {
+            let store = Self::connect(location, Sqlite::open)?;
+            Ok(Self { secret: schema::migrate(&store)?, ..store })
+        };
+        opened().map_err(cannot_open(location))
+    }
+
+    /// Opens the store only to read it, if there is one. Nothing is created or migrated.
+    pub(crate) fn inspect(location: &Location) -> Result<Option<Self>> {
+        let opened = || {
+            if let Location::File(path) = location
+                && !path.try_exists().map_err(Error::failed)?
+            {
+                return Ok(None);
             }
+            let store = Self::connect(location, Sqlite::inspect)?;
+            if store.read(schema::version)? == 0 {
+                return Ok(None);
+            }
+            Ok(Some(Self { secret: schema::secret(&store)?, ..store }))
+        };
+        opened().map_err(cannot_open(location))
+    }
+
+    fn connect(location: &Location, open: fn(&Path) -> Result<(Sqlite, PathBuf)>) -> Result<Self> {
+        let (database, leases, key_path) = match location {
+            Location::Memory => (Database::Sqlite(Sqlite::in_memory()?.into()), Leases::in_memory(), None),
             Location::File(path) => {
-                let (sqlite, path) = Sqlite::open(path)?;
+                let (sqlite, path) = open(path)?;
                 let leases = Leases::in_folder(beside(&path, "leases"));
-                Self::prepare(Database::Sqlite(sqlite.into()), leases, Some(beside(&path, "key")))
+                (Database::Sqlite(sqlite.into()), leases, Some(beside(&path, "key")))
             }
             #[cfg(feature = "postgres")]
             Location::Postgres(settings) => {
                 let postgres = Arc::new(Postgres::new(settings)?);
                 let leases = Leases::in_database(Arc::clone(&postgres))?;
-                Self::prepare(Database::Postgres(postgres), leases, Some(settings.key_file.clone()))
+                (Database::Postgres(postgres), leases, Some(settings.key_file.clone()))
             }
             #[cfg(not(feature = "postgres"))]
-            Location::Postgres(_) => Err(Error::config("this build lacks the `postgres` feature")),
+            Location::Postgres(_) => return Err(Error::config("this build lacks the `postgres` feature")),
         };
-        opened().map_err(|error| error.about(format!("cannot open the store {location}")))
+        Ok(Self { database, leases: Arc::new(leases), key_path, secret: [0; 32], clock: None })
     }
 
     pub(crate) fn open(path: &Path) -> Result<Self> {
@@ -62,12 +85,6 @@ impl Store {
     /// A store that forgets everything when it is dropped.
     pub(crate) fn in_memory() -> Result<Self> {
         Self::at(&Location::Memory)
-    }
-
-    fn prepare(database: Database, leases: Leases, key_path: Option<PathBuf>) -> Result<Self> {
-        let mut store = Self { database, leases: Arc::new(leases), key_path, secret: [0; 32], clock: None };
-        store.secret = schema::migrate(&store)?;
-        Ok(store)
     }
 
     pub(crate) fn with_clock(self, clock: impl Fn() -> DateTime<Utc> + Send + Sync + 'static) -> Self {
@@ -108,7 +125,7 @@ impl Store {
     }
 
     pub(super) fn transact<T>(&self, access: Access, work: impl FnOnce(&Tx<'_>) -> Result<T>) -> Result<T> {
-        let work = |link: Link<'_>, now| work(&Tx { link, store: self, now });
+        let work = |link: Link<'_>, now| work(&Tx { link, store: self, now, appended: Default::default() });
         match &self.database {
             Database::Sqlite(sqlite) => {
                 let work = |connection: &rusqlite::Connection| work(Link::Sqlite(connection), self.now());
@@ -137,6 +154,10 @@ pub(super) enum Access {
     Write,
     /// As the only writer, when the tables may not be there yet.
     Create,
+}
+
+fn cannot_open(location: &Location) -> impl Fn(Error) -> Error {
+    move |error| error.about(format!("cannot open the store {location}"))
 }
 
 pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {

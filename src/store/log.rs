@@ -93,6 +93,7 @@ impl Tx<'_> {
             "UPDATE head SET size = ?1, last = ?2, edge = ?3",
             params![tree.size() as i64, hash, tree.edge().as_flattened()],
         )?;
+        self.appended.borrow_mut().push(record);
         Ok(seq)
     }
 

@@ -1,5 +1,6 @@
 //! Durable state. The log and the ledger share one database, so they commit together.
 
+mod alerts;
 mod approvals;
 mod bind;
 mod calls;

@@ -25,13 +25,17 @@ pub(super) fn migrate(store: &Store) -> Result<[u8; 32]> {
             tx.set_meta("version", &MIGRATIONS.len().to_string())
         })?;
     }
+    secret(store)
+}
+
+pub(super) fn secret(store: &Store) -> Result<[u8; 32]> {
     let mut secret = [0; 32];
     let stored = store.read(|tx| tx.meta("secret"))?.unwrap_or_default();
     hex::decode_to_slice(stored, &mut secret).map_err(damaged)?;
     Ok(secret)
 }
 
-fn version(tx: &Tx<'_>) -> Result<usize> {
+pub(super) fn version(tx: &Tx<'_>) -> Result<usize> {
     let tables = tx.tables()?;
     if tables.is_empty() {
         return Ok(0);
@@ -50,6 +54,11 @@ fn version(tx: &Tx<'_>) -> Result<usize> {
 }
 
 impl Tx<'_> {
+    /// The version of the store's tables, and the one that this build migrates them to.
+    pub(crate) fn versions(&self) -> Result<(usize, usize)> {
+        Ok((version(self)?, MIGRATIONS.len()))
+    }
+
     pub(crate) fn meta(&self, name: &str) -> Result<Option<String>> {
         self.first("SELECT value FROM seamgate_meta WHERE name = ?1", params![name], |row| row.get(0))
     }

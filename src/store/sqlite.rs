@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use crate::contract::{Error, Result, lock};
 
@@ -21,6 +21,7 @@ const IDLE_READERS: usize = 4;
 pub(super) struct Sqlite {
     /// `None` for a store in memory, whose one connection also reads.
     path: Option<PathBuf>,
+    connect: fn(&Path) -> rusqlite::Result<Connection>,
     readers: Mutex<Vec<Connection>>,
     writer: Mutex<Writer>,
     /// How many threads are waiting for `writer`. Each will commit an open group, or join it.
@@ -56,6 +57,13 @@ impl Sqlite {
         Ok((Self::new(connect(&path).map_err(Error::failed)?, Some(path.clone())), path))
     }
 
+    /// Opens a file that is there, so that nothing can be written to it.
+    pub(super) fn inspect(path: &Path) -> Result<(Self, PathBuf)> {
+        let path = path.canonicalize().map_err(Error::failed)?;
+        let sqlite = Self::new(connect_to_read(&path)?, Some(path.clone()));
+        Ok((Self { connect: connect_to_read, ..sqlite }, path))
+    }
+
     pub(super) fn in_memory() -> Result<Self> {
         Ok(Self::new(Connection::open_in_memory()?, None))
     }
@@ -64,6 +72,7 @@ impl Sqlite {
         connection.set_prepared_statement_cache_capacity(64);
         Self {
             path,
+            connect,
             readers: Mutex::default(),
             writer: Mutex::new(Writer { connection, group: None }),
             queued: 0.into(),
@@ -73,7 +82,7 @@ impl Sqlite {
     pub(super) fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
         let Some(path) = &self.path else { return self.write(work) };
         let idle = lock(&self.readers).pop();
-        let mut connection = idle.map_or_else(|| connect(path), Ok)?;
+        let mut connection = idle.map_or_else(|| (self.connect)(path), Ok)?;
         let value = work(&*connection.transaction()?);
         let mut readers = lock(&self.readers);
         if readers.len() < IDLE_READERS {
@@ -197,6 +206,14 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     }
     connection.pragma_update(None, "synchronous", "FULL")?;
     connection.pragma_update(None, "fullfsync", "ON")?;
+    Ok(connection)
+}
+
+fn connect_to_read(path: &Path) -> rusqlite::Result<Connection> {
+    // With SQLite's read-only flag, its side files would be left behind.
+    let connection = Connection::open_with_flags(path, OpenFlags::default() - OpenFlags::SQLITE_OPEN_CREATE)?;
+    connection.busy_timeout(LOCK_WAIT)?;
+    connection.pragma_update(None, "query_only", "ON")?;
     Ok(connection)
 }
 

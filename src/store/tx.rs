@@ -1,12 +1,15 @@
 //! One transaction. The rest of the store speaks through it, in SQL that both databases take:
 //! `?1` for a parameter, and `INTEGER`, `TEXT` and `BLOB` for types. SQLite's value types serve both.
 
+use std::cell::RefCell;
+
 use chrono::{DateTime, Utc};
 use rusqlite::types::{FromSql, ValueRef};
 use serde::de::DeserializeOwned;
 
 use super::handle::damaged;
 use super::{Bind, Store};
+use crate::audit::Record;
 use crate::contract::Result;
 
 pub(crate) struct Tx<'a> {
@@ -14,6 +17,8 @@ pub(crate) struct Tx<'a> {
     pub store: &'a Store,
     /// Read once the transaction has begun, so that it follows the order of the log.
     pub now: DateTime<Utc>,
+    /// The records that it has added to the log so far.
+    pub appended: RefCell<Vec<Record>>,
 }
 
 pub(super) enum Link<'a> {

@@ -49,6 +49,12 @@ impl Secrets {
         Ok(expanded + rest)
     }
 
+    /// The environment variables that [`expand`](Self::expand) would read for `template`.
+    pub(crate) fn variables(template: &str) -> impl Iterator<Item = &str> {
+        let names = template.split("${").skip(1).filter_map(|open| Some(open.split_once('}')?.0));
+        names.filter(|name| *name != super::credential::VARIABLE)
+    }
+
     pub(super) fn scrub(&self, outcome: Outcome) -> Outcome {
         let known = || self.values.iter().filter(|value| !value.is_empty());
         let scrub = |text: String| known().fold(text, |text, value| text.replace(value, "[masked]"));

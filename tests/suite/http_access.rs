@@ -86,7 +86,7 @@ fn a_token_acts_only_for_those_it_is_entitled_to_and_never_approves_for_them() {
 fn a_token_is_stored_hashed_and_ends_when_it_is_revoked_expires_or_is_erased() {
     let shop = shop();
     let served = shop.serve();
-    assert!(served.said().contains("no tokens yet"));
+    served.will_say("no tokens yet");
     let made = shop.run(&["tokens", "create", "mo", "--scope", "audit", "--json"]).last();
     let (secret, erased) = (text(&made["token"]), shop.token("wilhelmina --scope audit"));
     let status = |token: &str| served.with(token).get("/v1/budgets").status;
@@ -135,9 +135,12 @@ fn tenants_see_nothing_of_each_other_and_an_operator_sees_all() {
     let approval = format!("/v1/approvals/{}", text(&alice.call("pay", &amount(400))["approval"]));
     let lost = alice.call("pay", &amount(7));
     // The other tenant's calls are what notice that the lease has ended.
-    wait_until(|| {
-        zed.call("pay", &amount(500))["status"] == "paused" && served.said().contains("alert: alice")
-    });
+    wait_until(|| zed.call("pay", &amount(500))["status"] == "paused" && served.said().contains(" alert "));
+    let records = shop.run(&["audit", "show", "--json"]).exits(0).lines();
+    assert_eq!(
+        records.iter().find(|record| record["kind"] == "alert").unwrap()["payload"]["message"],
+        "alice"
+    );
     zed.call("pay", &amount(8));
     wait_until(|| ops.get("/v1/effects").ok()["effects"][1].is_object());
 
@@ -208,7 +211,7 @@ fn the_log_is_searched_in_pages_and_verified() {
     assert!(denied["status"] == "denied" && !denied.to_string().contains("halts"), "{denied}");
     let asked = json!({"model": "m", "messages": []});
     served.with(&fin).post("/v1/before-model", asked).fails(503, "its own output");
-    assert!(served.said().contains("halts"));
+    served.will_say("no such table: halts");
 }
 
 #[test]

@@ -233,11 +233,8 @@ fn the_model_seams_edit_pause_and_charge_once_and_events_raise_alerts() {
     assert_eq!(shop.used("tokens"), "10");
 
     agent.post("/v1/events", json!({"name": "crashed", "message": format!("node 3 lost {token}")})).ok();
-    assert!(
-        served.said().contains("alert: node 3 lost") && !served.said().contains(&token),
-        "{}",
-        served.said()
-    );
+    let alert = shop.run(&["audit", "show", "--tail", "1"]).says("alert").says("node 3 lost");
+    assert!(!alert.stdout.contains(&token), "{alert:?}");
     shop.replays();
 }
 

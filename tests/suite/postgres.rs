@@ -1,6 +1,7 @@
 //! A private PostgreSQL server on a free loopback port, from `.ci/install.d/postgres`.
 
 use std::net::TcpListener;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -69,6 +70,25 @@ impl Postgres {
     /// Starts it again, with the same data and port.
     pub(crate) fn start(&self) {
         assert!(self.try_start(), "PostgreSQL did not start:\n{}", self.log());
+    }
+
+    /// Restarts it with this certificate, to take no plain connection.
+    pub(crate) fn require_tls(&self, certificate: &str, key: &str) {
+        self.stop();
+        let data = self.folder.path().join("data");
+        let owner = data.metadata().unwrap().uid();
+        for (name, text) in [
+            ("server.crt", certificate),
+            ("server.key", key),
+            ("postgresql.auto.conf", "ssl = on\n"),
+            ("pg_hba.conf", "hostssl all all 127.0.0.1/32 trust\n"),
+        ] {
+            let file = data.join(name);
+            std::fs::write(&file, text).unwrap();
+            std::fs::set_permissions(&file, PermissionsExt::from_mode(0o600)).unwrap();
+            std::os::unix::fs::chown(&file, Some(owner), None).unwrap();
+        }
+        self.start();
     }
 
     fn try_start(&self) -> bool {

@@ -77,6 +77,11 @@ impl Served {
         std::fs::read_to_string(self.stderr.path()).unwrap()
     }
 
+    /// Its log is written a moment after the fact.
+    pub(crate) fn will_say(&self, words: &str) {
+        wait_until(|| self.said().contains(words));
+    }
+
     pub(crate) fn terminate(&self) {
         let pid = rustix::process::Pid::from_child(&self.child);
         rustix::process::kill_process(pid, rustix::process::Signal::TERM).unwrap();
@@ -105,7 +110,9 @@ impl Served {
             return conforms(&self.document["components"]["responses"]["Failure"], &answer.body);
         }
         let operation = &paths.iter().find(|(route, _)| fits(route)).unwrap().1[method.to_lowercase()];
-        conforms(&operation["responses"]["200"], &answer.body);
+        if path != "/metrics" {
+            conforms(&operation["responses"]["200"], &answer.body);
+        }
         sent.parse().into_iter().for_each(|sent| conforms(&operation["requestBody"], &sent));
     }
 }

@@ -14,7 +14,7 @@ use crate::shop::{amount, order, shop, wait_until};
 use crate::support::{Project, Ran, STORE_VARIABLE};
 
 /// The modules whose tests are about what the store keeps.
-const SHARED: [&str; 8] = [
+const SHARED: [&str; 13] = [
     "agents::",
     "approvals::",
     "approvals_cases::",
@@ -22,7 +22,12 @@ const SHARED: [&str; 8] = [
     "budgets::",
     "effects::",
     "http_calls::",
+    "mcp_loop::call_runs_a_servers_tool_under_policy_and_pins",
+    "operations::alerts_",
     "policy_diff::",
+    "rpc::it_",
+    "sessions_cli::",
+    "mcp_calls::policies_are_checked_against_the_pins",
 ];
 /// Those of their tests that reach into the SQLite file.
 const SQLITE_ONLY: [&str; 3] = [
@@ -32,7 +37,7 @@ const SQLITE_ONLY: [&str; 3] = [
 ];
 
 impl Project {
-    fn on(self, server: &Postgres) -> Self {
+    pub(crate) fn on(self, server: &Postgres) -> Self {
         self.set("store", &format!("url = \"{}\"\nlease = \"2s\"", server.url()));
         self
     }
@@ -154,4 +159,37 @@ fn three_nodes_pay_once_and_within_the_cap_while_they_and_the_database_are_kille
     assert_ne!(mail().body["status"], "done");
     server.start();
     assert_eq!((mail().ok()["status"].as_str(), shop.sent().len()), (Some("done"), invoices.len() + 1));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL, from .ci/install.d/postgres, and openssl"]
+fn tls_is_used_only_with_a_server_that_proves_its_name() {
+    let (server, files) = (Postgres::new(), Project::empty());
+    let certify = |name: &str, how: &str| {
+        let words = format!(
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} -keyout {name}.key -out {name}.crt {how}"
+        );
+        let made =
+            Command::new("openssl").args(words.split_whitespace()).current_dir(files.path("")).output();
+        Ran::from(made.unwrap()).exits(0);
+    };
+    certify("ours", "");
+    certify("theirs", "");
+    certify(
+        "db",
+        "-CA ours.crt -CAkey ours.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1",
+    );
+    let open = |url: String| Project::new(&format!("[store]\nurl = \"{url}\"")).run(&["budgets"]);
+    let trusting =
+        |ca: &str| format!("{}?sslmode=verify-full&sslrootcert={}", server.url(), files.path(ca).display());
+
+    open(trusting("ours.crt")).exits(1).says("does not support TLS");
+    server.require_tls(&files.read("db.crt"), &files.read("db.key"));
+    open(server.url()).exits(1).says("no encryption");
+    open(trusting("ours.crt")).exits(0);
+    open(trusting("theirs.crt")).exits(1).says("UnknownIssuer");
+    open(format!("{}?sslmode=require", server.url())).exits(1).says("UnknownIssuer");
+    let renamed = trusting("ours.crt").replace("@127.0.0.1", "@localhost") + "&hostaddr=127.0.0.1";
+    open(renamed).exits(1).says("not valid for name");
+    open(trusting("missing.crt")).exits(2).says("cannot read the certificates");
 }

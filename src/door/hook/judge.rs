@@ -77,7 +77,8 @@ impl<'a> Hook<'a> {
         }
         let announced = if self.queued { self.harness.announce().await.err() } else { None };
         let published = self.harness.publish_if_due().await.err();
-        announced.into_iter().chain(published).map(|error| error.to_string()).collect()
+        let alerted = self.harness.deliver_new_alerts().await.err();
+        announced.into_iter().chain(published).chain(alerted).map(|error| error.to_string()).collect()
     }
 
     fn prompt(&self) -> Result<Answer> {

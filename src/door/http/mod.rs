@@ -3,6 +3,8 @@
 pub(crate) mod auth;
 mod body;
 mod connections;
+mod metrics;
+mod monitor;
 mod problem;
 mod routes;
 mod table;
@@ -17,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::contract::Result;
-use crate::gate::{Alert, HostId, Hosting};
+use crate::gate::{HostId, Hosting};
 use crate::harness::Harness;
 use crate::harness::config::{Project, ServerSettings};
 
@@ -26,18 +28,11 @@ const GRACE: Duration = Duration::from_secs(25);
 /// How long the calls that are then interrupted get to record that.
 const LAST_WORDS: Duration = Duration::from_secs(3);
 
-/// What the operator should hear of, and no client does.
-pub(crate) enum News<'a> {
-    Note(&'a str),
-    Warning(&'a str),
-    Alert(&'a Alert),
-}
-
 pub(crate) struct Server {
     harness: Harness,
     pub auth: Authenticator,
     settings: ServerSettings,
-    tell: fn(News<'_>),
+    monitor: monitor::Monitor,
     /// Woken when a request for approval may wait to be announced.
     paused: Notify,
     /// Connections, and calls that must be settled even if their client has gone.
@@ -46,24 +41,27 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub(crate) fn new(project: Project, tell: fn(News<'_>)) -> Result<Self> {
+    pub(crate) fn new(project: Project) -> Result<Self> {
         let (settings, harness) = (project.server()?, project.builder()?.open_if_empty().build()?);
         let auth = Authenticator::new(project, harness.gate().clone(), settings.jwt.clone())?;
         let (paused, tasks, interrupt) = Default::default();
-        Ok(Self { harness, auth, settings, tell, paused, tasks, interrupt })
+        let monitor = monitor::Monitor::of(harness.gate());
+        Ok(Self { harness, auth, settings, monitor, paused, tasks, interrupt })
     }
 
     /// Serves until `stop`, lets the requests under way finish, and signs what they recorded.
-    pub(crate) async fn serve(self, listener: TcpListener, stop: CancellationToken) {
+    pub(crate) async fn serve(mut self, listener: TcpListener, stop: CancellationToken) {
+        self.settings.private_metrics |= !listener.local_addr().is_ok_and(|at| at.ip().is_loopback());
         let server = Arc::new(self);
         let router = routes::table().into_router(Arc::clone(&server));
         let upkeep = server.harness.upkeep(|news| match news {
-            Ok(note) => (server.tell)(News::Note(note)),
+            Ok(note) => tracing::info!(target: "seamgate", "{note}"),
             Err(warning) => server.warn(warning),
         });
         tokio::select! {
-            () = connections::accept(&server, listener, router, &stop) => {}
+            () = connections::accept(&server, listener, monitor::measured(router, &server), &stop) => {}
             never = upkeep => match never {},
+            never = server.watch_store() => match never {},
             () = server.announce_pauses() => {}
         }
         server.tasks.close();
@@ -88,10 +86,6 @@ impl Server {
     }
 
     fn warn(&self, warning: impl ToString) {
-        (self.tell)(News::Warning(&warning.to_string()));
-    }
-
-    fn raise(&self, alerts: &[Alert]) {
-        alerts.iter().for_each(|alert| (self.tell)(News::Alert(alert)));
+        tracing::warn!(target: "seamgate", "{}", warning.to_string());
     }
 }

@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 
 use super::auth::{Caller, Need};
 use super::problem::{Code, Failure, Problem};
-use super::{Server, body};
+use super::{Server, body, monitor};
 use crate::contract::json::{self, schema_of};
 use crate::contract::text::clipped;
 use crate::gate::Gate;
@@ -86,12 +86,16 @@ impl Table {
     }
 
     pub(super) fn into_router(mut self, server: Arc<Server>) -> Router {
-        for (path, summary) in [("/healthz", "Whether the server is up"), ("/openapi.json", "This document")]
-        {
+        for (path, summary) in [
+            ("/healthz", "Whether the server is up"),
+            ("/readyz", "Whether its store answers"),
+            ("/openapi.json", "This document"),
+        ] {
             let responses = json!({"200": content(summary, json!({"type": "object"}))});
             let open = json!({"get": {"summary": summary, "security": [], "responses": responses}});
             self.paths.insert(path.into(), open);
         }
+        self.paths.insert("/metrics".into(), monitor::describe_metrics());
         let document = Arc::new(json!({
             "openapi": "3.1.0",
             "info": {"title": "Seamgate", "version": env!("CARGO_PKG_VERSION")},
@@ -103,7 +107,9 @@ impl Table {
             "paths": self.paths,
         }));
         self.router
-            .route("/healthz", get(async || Json(json!({"status": "ok"}))))
+            .route("/healthz", get(monitor::health))
+            .route("/readyz", get(monitor::readiness))
+            .route("/metrics", get(monitor::metrics))
             .route("/openapi.json", get(move || std::future::ready(Json(Arc::clone(&document)))))
             .fallback(async || Code::NotFound.because("there is no such route; /openapi.json lists them"))
             .method_not_allowed_fallback(async || {

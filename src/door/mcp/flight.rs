@@ -168,12 +168,6 @@ impl Proxy {
 
     fn report(&self, result: &CallResult) {
         result.warnings.iter().chain(&result.store_failure).for_each(|warning| self.warn(warning));
-        result.alerts.iter().for_each(|alert| self.warn(format!("{}: {}", alert.rule, alert.message)));
-        for finding in result.decisions.iter().flat_map(|decision| &decision.findings) {
-            if let crate::chain::Claim::Fault { detail, .. } = &finding.claim {
-                self.warn(format!("policy error in {}: {detail}", finding.policy));
-            }
-        }
     }
 
     fn park(

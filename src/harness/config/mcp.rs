@@ -17,11 +17,11 @@ use crate::tool::mcp::{Address, Server};
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct McpSection {
-    command: Option<Vec<String>>,
-    env: BTreeMap<String, String>,
-    secrets: Vec<String>,
+    pub command: Option<Vec<String>>,
+    pub env: BTreeMap<String, String>,
+    pub secrets: Vec<String>,
     url: Option<String>,
-    headers: BTreeMap<String, String>,
+    pub headers: BTreeMap<String, String>,
     prefix: Option<String>,
     timeout: Option<Span>,
     wait: Option<Span>,
@@ -71,7 +71,8 @@ impl Project {
 
     pub(crate) fn read_pins(&self, mut builder: HarnessBuilder) -> Result<HarnessBuilder> {
         // Whatever needs the store will say what is wrong with it. Meanwhile its tools are unknown.
-        let pins = Store::at(&builder.store).and_then(|store| store.read(|tx| tx.pins())).ok();
+        let store = Store::inspect(&builder.store).ok().flatten();
+        let pins = store.and_then(|store| store.read(|tx| tx.pins()).ok());
         for pin in pins.into_iter().flatten() {
             let is_a_tool =
                 pin.accepted.iter().chain(&pin.held).any(|listed| listed.get("inputSchema").is_some());

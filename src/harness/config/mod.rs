@@ -6,6 +6,7 @@ mod explain;
 mod hooks;
 mod mcp;
 mod model;
+mod needs;
 mod privileges;
 mod schema;
 mod server;
@@ -18,6 +19,7 @@ use std::path::{Path, PathBuf};
 
 use explain::explain;
 pub(crate) use hooks::{HookSettings, Host};
+pub(super) use needs::Need;
 use schema::{Config, PublishSection, SinkSection};
 pub(crate) use server::{JwtSettings, ServerSettings};
 
@@ -32,7 +34,7 @@ pub(crate) const FILE_NAME: &str = "seamgate.toml";
 /// A configuration file, and the folder that its paths start from.
 pub(crate) struct Project {
     pub folder: PathBuf,
-    file: PathBuf,
+    pub(super) file: PathBuf,
     config: Config,
 }
 
@@ -96,6 +98,9 @@ impl Project {
         };
         builder.outbox.approvals =
             approvals.notify.as_ref().map(|sink| self.sink("approvals.notify", sink)).transpose()?;
+        if let Some(sink) = &self.config.alerts.notify {
+            builder = builder.announce_alerts(self.sink("alerts.notify", sink)?);
+        }
         let checkpoints = &mut builder.outbox.checkpoints;
         checkpoints.destination = audit.publish.clone().map(|to| self.destination(to)).transpose()?;
         checkpoints.interval = audit.interval.map_or(checkpoints.interval, Into::into);
@@ -129,6 +134,10 @@ impl Project {
 
     pub(crate) fn publishes(&self) -> bool {
         self.config.audit.publish.is_some()
+    }
+
+    pub(super) fn checkpoint_folder(&self) -> Option<PathBuf> {
+        Some(self.folder.join(self.config.audit.publish.as_ref()?.folder.as_ref()?))
     }
 
     fn destination(&self, section: PublishSection) -> Result<Destination> {

@@ -18,16 +18,16 @@ pub(super) struct CredentialSection {
     roles: Option<Vec<String>>,
     tenants: Option<Vec<String>>,
     level: u32,
-    env: Option<String>,
-    file: Option<PathBuf>,
-    command: Option<Vec<String>>,
-    secrets: Vec<String>,
+    pub env: Option<String>,
+    pub file: Option<PathBuf>,
+    pub command: Option<Vec<String>>,
+    pub secrets: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct SandboxSection {
-    backend: Option<SandboxBackend>,
+    pub backend: Option<SandboxBackend>,
     read: Vec<PathBuf>,
     write: Vec<PathBuf>,
     hide: Vec<PathBuf>,
@@ -73,7 +73,12 @@ impl Project {
         guarded.folders.extend(config.policy.paths.is_none().then(|| self.folder.join("policies")));
         let schemas = config.tools.values().filter_map(|tool| tool.parameters.as_ref()?.as_str());
         guarded.read_only.extend(schemas.map(|file| self.folder.join(file)));
-        let notify = config.approvals.notify.iter().filter_map(|sink| sink.command.as_ref());
+        let notify = config
+            .approvals
+            .notify
+            .iter()
+            .chain(&config.alerts.notify)
+            .filter_map(|sink| sink.command.as_ref());
         for argv in notify.chain(config.audit.publish.iter().filter_map(|sink| sink.command.as_ref())) {
             guarded.read_only.extend(self.command(argv, &[])?.program_file());
         }

@@ -20,6 +20,7 @@ use crate::model::Thinking;
 pub(super) struct Config {
     pub agent: AgentSection,
     pub agents: BTreeMap<String, AgentSection>,
+    pub alerts: AlertsSection,
     pub controls: BTreeMap<String, ControlSection>,
     pub hooks: super::HookSettings,
     pub mcp: BTreeMap<String, super::mcp::McpSection>,
@@ -157,6 +158,12 @@ pub(super) struct ApprovalsSection {
     pub roles: Vec<String>,
     pub expires_after: Option<Expiry>,
     pub allow_asserted: Option<bool>,
+    pub notify: Option<SinkSection>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct AlertsSection {
     pub notify: Option<SinkSection>,
 }
 

@@ -16,6 +16,7 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 pub(super) struct ServerSection {
     lease: Option<Span>,
     client_timeout: Option<Span>,
+    private_metrics: bool,
     pub jwt: Option<JwtSettings>,
 }
 
@@ -24,6 +25,8 @@ pub(crate) struct ServerSettings {
     pub lease: Duration,
     /// How long a client may take over its headers or its body, or leave an answer unread.
     pub client_timeout: Duration,
+    /// Whether `/metrics` needs a token even on loopback.
+    pub private_metrics: bool,
     pub jwt: Option<JwtSettings>,
 }
 
@@ -64,7 +67,7 @@ impl Default for ClaimNames {
 
 impl Project {
     pub(crate) fn server(&self) -> Result<ServerSettings> {
-        let ServerSection { lease, client_timeout, jwt } = &self.config.server;
+        let ServerSection { lease, client_timeout, private_metrics, jwt } = &self.config.server;
         let mut jwt = jwt.clone();
         if let Some(jwt) = jwt.as_mut().filter(|jwt| !jwt.jwks.contains("://")) {
             jwt.jwks = self.folder.join(&jwt.jwks).display().to_string();
@@ -76,6 +79,7 @@ impl Project {
             length => Ok(length),
         };
         let lease = span("server.lease", lease, 600)?;
-        Ok(ServerSettings { lease, client_timeout: span("server.client_timeout", client_timeout, 30)?, jwt })
+        let client_timeout = span("server.client_timeout", client_timeout, 30)?;
+        Ok(ServerSettings { lease, client_timeout, private_metrics: *private_metrics, jwt })
     }
 }

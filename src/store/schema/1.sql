@@ -74,3 +74,7 @@ CREATE TABLE leases (name TEXT PRIMARY KEY, holder TEXT NOT NULL, until INTEGER 
 
 -- The definitions of MCP servers' tools. A server wrote them, so they are nobody's to erase.
 CREATE TABLE pins (tool TEXT PRIMARY KEY, body TEXT NOT NULL);
+
+-- The records of alerts that wait to be delivered. Their text stays in `payloads` alone.
+CREATE TABLE alerts (seq INTEGER PRIMARY KEY, tried INTEGER NOT NULL DEFAULT 0);
+CREATE INDEX alerts_in_turn ON alerts (tried, seq);

@@ -10,7 +10,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-#[cfg_attr(not(test), expect(unused_imports, reason = "for diagnosing an installation"))]
 pub(crate) use start::available;
 
 /// What a [`CommandTool`](super::CommandTool) may touch. Where that cannot be enforced, it does not run.

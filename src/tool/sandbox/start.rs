@@ -25,7 +25,6 @@ const COMPLAINT_BYTES: u64 = 1000;
 type Started = (Child, Group, Option<TempDir>);
 
 /// Each backend, and why it cannot run even the default sandbox here, if it cannot.
-#[cfg_attr(not(test), expect(dead_code, reason = "for diagnosing an installation"))]
 pub(crate) async fn available() -> Vec<(SandboxBackend, Result<(), String>)> {
     let mut nothing = std::process::Command::new("/bin/sh");
     nothing.args(["-c", ":"]).current_dir("/usr");

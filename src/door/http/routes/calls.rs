@@ -94,7 +94,6 @@ pub(super) async fn admit(visit: Visit, call: Call) -> Answer<Told> {
         Hosted::Run(dispatch, trace) => (dispatch, trace),
         Hosted::Answered(result) => return Ok(tell(&visit.server, result)),
     };
-    visit.server.raise(&trace.alerts);
     Ok(Told {
         status: Status::Permitted,
         message: String::new(),
@@ -135,7 +134,6 @@ pub(super) async fn settle(visit: Visit, settlement: Settlement) -> Answer<Told>
 
 /// Tells the operator their part of `result`, and gives the agent's.
 fn tell(server: &Server, result: CallResult) -> Told {
-    server.raise(&result.alerts);
     result.warnings.iter().chain(&result.store_failure).for_each(|warning| server.warn(warning));
     let status = match result.status {
         CallStatus::Done => Status::Done,

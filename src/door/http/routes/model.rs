@@ -191,13 +191,11 @@ pub(super) async fn event(visit: Visit, event: Event) -> Answer<Recorded> {
             Code::TooLarge.because(format!("an event's message may have at most {EVENT_BYTES} bytes"))
         );
     }
-    let trace = visit.at_gate(move |gate, _, _| Ok(gate.report(&scope, &event.name.0, &message)?)).await?;
-    visit.server.raise(&trace.alerts);
+    visit.at_gate(move |gate, _, _| Ok(gate.report(&scope, &event.name.0, &message)?)).await?;
     Ok(Recorded { recorded: true })
 }
 
 fn judged<T>(server: &Server, (passage, trace): (Passage<T>, Trace)) -> (Judged, Option<T>) {
-    server.raise(&trace.alerts);
     let (verdict, message, approval, released) = match passage {
         Passage::Released(value) => ("allow", String::new(), None, Some(value.into_inner())),
         Passage::Denied { message } => ("deny", message, None, None),

@@ -1,0 +1,209 @@
+//! What Prometheus is told. No label holds anything that a client or a model chose.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use chrono::{DateTime, Utc};
+use prometheus_client::encoding::text::{encode_eof, encode_registry};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+use crate::audit::{Kind, Record};
+use crate::auditor;
+use crate::contract::{Result, Seam, Verdict, json};
+use crate::gate::{Committed, Gate, Meter};
+use crate::ledger::{ApprovalStatus, CallState};
+
+const PREFIX: &str = "seamgate";
+/// Rule ids hold line numbers, so reloads would add series without end.
+const RULE_SERIES: usize = 2000;
+const SECONDS: [f64; 14] =
+    [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0];
+
+type Labels = Vec<(&'static str, String)>;
+type Counters = Family<Labels, Counter>;
+type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
+
+/// What this process has done.
+pub(super) struct Metrics {
+    registry: Registry,
+    decisions: Counters,
+    rule_decisions: Counters,
+    faults: Counters,
+    alerts: Counters,
+    outcomes: Counters,
+    requests: Counters,
+    decision_seconds: Histograms,
+    request_seconds: Histograms,
+    rule_series: AtomicUsize,
+}
+
+/// A gauge's name, help and value.
+pub(super) type Level = (&'static str, &'static str, f64);
+
+impl Metrics {
+    pub(super) fn new() -> Self {
+        let mut registry = Registry::with_prefix(PREFIX);
+        let mut histograms = |name, help| {
+            let family = Histograms::new_with_constructor(|| Histogram::new(SECONDS));
+            registry.register(name, help, family.clone());
+            family
+        };
+        let decision_seconds = histograms("decision_duration_seconds", "Time to lock, judge and commit");
+        let request_seconds = histograms("http_request_duration_seconds", "Time to answer a request");
+        let mut counters = |name, help| {
+            let family = Counters::default();
+            registry.register(name, help, family.clone());
+            family
+        };
+        let metrics = Self {
+            decisions: counters("decisions", "Decisions committed"),
+            rule_decisions: counters("rule_decisions", "Decisions committed, for each rule that decided"),
+            faults: counters("policy_faults", "Policies that failed or ran out of time"),
+            alerts: counters("alerts", "Alerts raised"),
+            outcomes: counters("outcomes", "Outcomes of calls"),
+            requests: counters("http_requests", "Requests answered"),
+            decision_seconds,
+            request_seconds,
+            rule_series: 0.into(),
+            registry,
+        };
+        // `increase` misses the first event of a series that did not start at zero.
+        for seam in Seam::ALL {
+            drop(metrics.faults.get_or_create(&labels([("seam", seam.name())])));
+            for verdict in [Verdict::Allow, Verdict::Pause, Verdict::Deny] {
+                let series = labels([("seam", seam.name()), ("verdict", &json::word(&verdict))]);
+                drop((seam != Seam::OnEvent).then(|| metrics.decisions.get_or_create(&series)));
+            }
+        }
+        metrics
+    }
+
+    pub(super) fn count_request(&self, method: &str, route: &str, status: StatusCode, took: Duration) {
+        self.request_seconds.get_or_create(&labels([("route", route)])).observe(took.as_secs_f64());
+        let series = labels([("method", method), ("route", route), ("status", status.as_str())]);
+        self.requests.get_or_create(&series).inc();
+    }
+
+    /// In the OpenMetrics text format. Without `levels`, the store is down.
+    pub(super) fn text(&self, levels: Option<Vec<Level>>) -> Result<String, std::fmt::Error> {
+        let mut now = Registry::with_prefix(PREFIX);
+        now.register("store_up", "Whether the store answers", ConstGauge::new(i64::from(levels.is_some())));
+        for (name, help, value) in levels.into_iter().flatten() {
+            now.register(name, help, ConstGauge::new(value));
+        }
+        let mut text = String::new();
+        encode_registry(&mut text, &now)?;
+        encode_registry(&mut text, &self.registry)?;
+        encode_eof(&mut text).map(|()| text)
+    }
+
+    fn count_rule(&self, family: &Counters, others: &Labels, rule: &str) {
+        let series = |rule: &str| others.iter().cloned().chain([("rule", rule.into())]).collect::<Labels>();
+        let own = series(rule);
+        let is_known = family.get(&own).is_some();
+        let has_room = is_known || self.rule_series.fetch_add(1, Ordering::Relaxed) < RULE_SERIES;
+        family.get_or_create(&if has_room { own } else { series("other") }).inc();
+    }
+}
+
+impl Meter for Metrics {
+    fn count(&self, committed: &Committed<'_>) {
+        for Record { entry, .. } in committed.records {
+            match (entry.kind, entry.seam, entry.status.as_deref()) {
+                (Kind::Decision, Some(seam), _) => {
+                    let mut series = labels([("seam", seam.name())]);
+                    self.decision_seconds.get_or_create(&series).observe(committed.took.as_secs_f64());
+                    series.push(("verdict", json::word(&entry.verdict)));
+                    self.decisions.get_or_create(&series).inc();
+                    entry.rules.iter().for_each(|rule| self.count_rule(&self.rule_decisions, &series, rule));
+                }
+                (Kind::Alert, _, Some("raised")) => {
+                    entry.rules.iter().for_each(|rule| self.count_rule(&self.alerts, &Labels::new(), rule));
+                }
+                (Kind::Outcome, _, Some(status)) => {
+                    self.outcomes.get_or_create(&labels([("status", status)])).inc();
+                }
+                _ => {}
+            }
+        }
+        for (seam, _) in committed.faults {
+            self.faults.get_or_create(&labels([("seam", seam.name())])).inc();
+        }
+    }
+}
+
+fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
+    pairs.map(|(name, value)| (name, value.into())).into()
+}
+
+/// How things stand in the store, and so for every process that shares it.
+pub(super) fn levels(gate: &Gate, publishes: bool, announces: bool) -> Result<Vec<Level>> {
+    let calls = gate.store().read(|tx| tx.unsettled_calls())?;
+    // Only under the lock can a call whose process has died be told from one that is running.
+    let unknown = match calls.iter().any(|call| call.state == CallState::InFlight) {
+        true => gate.unknown_effects()?.len(),
+        false => calls.len(),
+    };
+    let status = auditor::status(gate.store(), publishes)?;
+    gate.store().read(|tx| {
+        let age = |since: Option<DateTime<Utc>>| {
+            since.map_or(0.0, |then| (tx.now - then).as_seconds_f64().max(0.0))
+        };
+        let age_of_record = |seq: u64| {
+            let mut time = None;
+            tx.records_within(seq..seq.saturating_add(1), None, false, |logged| {
+                time = serde_json::from_slice::<Record>(logged.line).ok().and_then(|it| it.time.parse().ok());
+                Ok(false)
+            })
+            .map(|()| age(time))
+        };
+        let mut pending = tx.open_approvals()?;
+        pending.retain(|approval| approval.status == ApprovalStatus::Pending);
+        let unannounced = if announces { tx.unannounced_approvals()?.len() } else { 0 };
+        let covered = if publishes { status.publication.published.unwrap_or(0) } else { status.signed };
+        let failures = if publishes { status.publication.failures } else { 0 };
+        Ok(vec![
+            ("log_records", "Records in the log", status.records as f64),
+            ("pending_approvals", "Requests that wait for a person", pending.len() as f64),
+            (
+                "oldest_approval_age_seconds",
+                "How long the oldest has waited",
+                age(pending.first().map(|first| first.created)),
+            ),
+            ("unknown_outcomes", "Calls that may or may not have taken effect", unknown as f64),
+            ("halts", "Halts in force", tx.halts()?.len() as f64),
+            (
+                "checkpoint_age_seconds",
+                "Age of the oldest record that no checkpoint covers",
+                age_of_record(covered)?,
+            ),
+            ("checkpoint_failures", "Attempts in a row to publish that failed", failures as f64),
+            (
+                "outbox_backlog",
+                "Alerts and announcements not yet delivered",
+                (tx.queued_alerts()? + unannounced as u64) as f64,
+            ),
+        ])
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rules_past_the_limit_share_one_series() {
+        let metrics = Metrics::new();
+        for line in (0..RULE_SERIES + 5).chain([0]) {
+            metrics.count_rule(&metrics.alerts, &Labels::new(), &format!("a.rego:{line}"));
+        }
+        let text = metrics.text(None).unwrap();
+        assert_eq!(text.matches("seamgate_alerts_total").count(), RULE_SERIES + 1);
+        assert!(text.contains("{rule=\"other\"} 5\n") && text.contains("{rule=\"a.rego:0\"} 2\n"));
+    }
+}

@@ -1,0 +1,78 @@
+//! Telling logs and metrics what has been committed. They get records, which hold no free text.
+
+use std::time::{Duration, Instant};
+
+use super::{Gate, Trace};
+use crate::audit::{Kind, Record};
+use crate::chain::Claim;
+use crate::contract::{Seam, json};
+
+/// One transaction of the gate's.
+#[cfg_attr(not(feature = "server"), expect(dead_code))]
+pub(crate) struct Committed<'a> {
+    pub records: &'a [Record],
+    /// The rules that failed, each with its seam.
+    pub faults: &'a [(Seam, &'a str)],
+    /// From asking for the log's lock until the commit was durable.
+    pub took: Duration,
+}
+
+/// Called with no lock held, on the thread that waits to act on the decision.
+pub(crate) trait Meter: Send + Sync {
+    fn count(&self, committed: &Committed<'_>);
+}
+
+impl Gate {
+    /// A gate and its clones have one meter, which is the first that they are given.
+    #[cfg(feature = "server")]
+    pub(crate) fn measure_with(&self, meter: std::sync::Arc<dyn Meter>) {
+        let _ = self.meter.set(meter);
+    }
+
+    pub(super) fn note_commit(&self, records: &[Record], trace: &Trace, started: Instant) {
+        let took = started.elapsed();
+        let deciding = trace.decisions.iter().flat_map(|decision| {
+            let failed = decision.findings.iter().filter(|found| matches!(found.claim, Claim::Fault { .. }));
+            failed.map(|finding| (decision.seam, finding.rule.as_str()))
+        });
+        let watching = records
+            .iter()
+            .filter(|record| {
+                record.entry.kind == Kind::Alert && record.entry.status.as_deref() == Some("fault")
+            })
+            .flat_map(|record| &record.entry.rules)
+            .map(|rule| (Seam::OnEvent, rule.as_str()));
+        let faults: Vec<_> = deciding.chain(watching).collect();
+
+        records.iter().for_each(log);
+        for (seam, rule) in &faults {
+            let seam = seam.name();
+            tracing::warn!(target: "seamgate", seam, rule, "policy error; `seamgate audit show` has the detail");
+        }
+        if let Some(meter) = self.meter.get() {
+            meter.count(&Committed { records, faults: &faults, took });
+        }
+    }
+}
+
+fn log(Record { seq, entry, .. }: &Record) {
+    let [tool, call, run, approval, status] =
+        [&entry.tool, &entry.call, &entry.run, &entry.approval, &entry.status].map(Option::as_deref);
+    let rules = || entry.rules.join(",");
+    match (entry.kind, status) {
+        (Kind::Decision, _) => tracing::info!(
+            target: "seamgate::record",
+            seq, seam = entry.seam.map(Seam::name), verdict = json::word(&entry.verdict), rules = rules(),
+            tool, call, run, approval, "decision"
+        ),
+        (Kind::Alert, Some("raised")) => {
+            tracing::warn!(target: "seamgate", seq, rule = rules(), tool, call, run, "alert");
+        }
+        (Kind::Outcome, Some("unknown")) => {
+            tracing::warn!(target: "seamgate", seq, tool, call, run, "outcome unknown");
+        }
+        (kind, _) => tracing::info!(
+            target: "seamgate::record", seq, status, tool, call, run, approval, "{}", json::word(&kind)
+        ),
+    }
+}

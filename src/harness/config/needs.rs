@@ -1,0 +1,85 @@
+//! What the configuration expects of the machine that it runs on.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::Project;
+use crate::contract::Error;
+use crate::tool::{SandboxBackend, Secrets};
+
+pub(in crate::harness) enum Need<'a> {
+    /// With the `PATH` that its section sets, if any.
+    Program(&'a str, Option<&'a str>),
+    Variable(&'a str),
+    SecretFile(PathBuf),
+    /// With the backend that it insists on, if any.
+    Sandbox(Option<SandboxBackend>),
+}
+
+impl Project {
+    /// Each need, with the section that has it.
+    pub(in crate::harness) fn needs(&self) -> Vec<(String, Need<'_>)> {
+        let (config, mut all) = (&self.config, Vec::new());
+        let mut add =
+            |key: &str, needs: Vec<_>| all.extend(needs.into_iter().map(|need| (key.to_owned(), need)));
+        for (name, tool) in &config.tools {
+            let key = &format!("tools.{name}");
+            add(key, of_command(&tool.command, &tool.secrets, Some(&tool.env)));
+            add(key, of_command(&tool.reconcile, &[], Some(&tool.env)));
+            add(key, of_templates(tool.http.iter().flat_map(|http| http.headers.values())));
+            add(key, tool.sandbox.iter().map(|sandbox| Need::Sandbox(sandbox.backend)).collect());
+        }
+        for (name, server) in &config.mcp {
+            let key = &format!("mcp.{name}");
+            add(key, of_command(&server.command, &server.secrets, Some(&server.env)));
+            add(key, of_templates(server.headers.values()));
+        }
+        for (name, credential) in &config.credentials {
+            let key = &format!("credentials.{name}");
+            add(key, of_command(&credential.command, &credential.secrets, None));
+            add(key, credential.env.iter().map(|name| Need::Variable(name)).collect());
+            add(key, credential.file.iter().map(|file| Need::SecretFile(self.folder.join(file))).collect());
+        }
+        for (key, sink) in
+            [("approvals.notify", &config.approvals.notify), ("alerts.notify", &config.alerts.notify)]
+        {
+            let Some(sink) = sink else { continue };
+            add(key, of_command(&sink.command, &sink.secrets, None));
+            add(key, of_templates(sink.url.iter().chain(sink.headers.values())));
+        }
+        if let Some(sink) = &config.audit.publish {
+            add("audit.publish", of_command(&sink.command, &sink.secrets, None));
+            add("audit.publish", of_templates(sink.url.iter().chain(sink.headers.values())));
+        }
+        if config.workspace.tools && !config.workspace.unsandboxed_shell {
+            let backend = config.workspace.sandbox.as_ref().and_then(|sandbox| sandbox.backend);
+            add("workspace", vec![Need::Sandbox(backend)]);
+        }
+        all
+    }
+
+    /// Why each model that is configured cannot be made, if it cannot. None is contacted.
+    pub(in crate::harness) fn model_problems(&self) -> Vec<Option<Error>> {
+        let lead = self.config.model.iter().map(|model| ("model".to_owned(), model));
+        let agents = self.config.agents.iter();
+        let others =
+            agents.filter_map(|(id, agent)| Some((format!("agents.{id}.model"), agent.model.as_ref()?)));
+        lead.chain(others)
+            .map(|(key, model)| Some(self.model(model).err()?.about(format!("`{key}`"))))
+            .collect()
+    }
+}
+
+fn of_command<'a>(
+    argv: &'a Option<Vec<String>>,
+    secrets: &'a [String],
+    env: Option<&'a BTreeMap<String, String>>,
+) -> Vec<Need<'a>> {
+    let path = env.and_then(|env| env.get("PATH")).map(String::as_str);
+    let program = argv.iter().filter_map(|argv| argv.first()).map(|program| Need::Program(program, path));
+    program.chain(secrets.iter().map(|name| Need::Variable(name))).collect()
+}
+
+fn of_templates<'a>(templates: impl Iterator<Item = &'a String>) -> Vec<Need<'a>> {
+    templates.flat_map(|template| Secrets::variables(template)).map(Need::Variable).collect()
+}

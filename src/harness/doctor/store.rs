@@ -1,0 +1,158 @@
+//! The store, its log, its key and its checkpoints.
+
+use std::path::Path;
+
+use rustix::fs::{Access, access};
+
+use super::{Check, Report, Status, mode};
+use crate::auditor;
+use crate::contract::Result;
+use crate::contract::text::counted;
+use crate::harness::config::Project;
+use crate::ledger::CallState;
+use crate::store::{Location, Store, Tx};
+
+const RESTORE: &str = "restore the store from a backup";
+
+impl Report {
+    pub(super) fn store(&mut self, project: &Project, location: &Location) {
+        if let Location::File(path) = location {
+            self.store_file(path);
+        }
+        let opened = Store::inspect(location);
+        let Some(found) = self.require(Check::Store, opened, "check `[store]`, or restore it from a backup")
+        else {
+            return self.note(Check::Key, Status::Skipped, "it needs the store", None);
+        };
+        let Some(store) = found else {
+            self.otherwise(Check::Store, format!("none yet {location}; the first call makes it"));
+            return self.checkpoints(project, None);
+        };
+        match self.require(Check::Store, store.read(|tx| tx.versions()), RESTORE) {
+            Some((version, latest)) if version < latest => {
+                let problem = format!(
+                    "its tables are version {version}, and the next command migrates them to {latest}"
+                );
+                return self.warn(Check::Store, problem, "take a backup first");
+            }
+            Some((version, _)) => self.otherwise(Check::Store, format!("version {version}, {location}")),
+            None => return,
+        }
+        if let Some(tree) = self.require(Check::Log, store.read(auditor::sound_head), RESTORE) {
+            let records = counted(tree.size(), "record");
+            self.ok(
+                Check::Log,
+                format!("{records} and a sound head; `seamgate audit verify` checks the rest"),
+            );
+        }
+        let waiting = store.read(|tx| self.waiting(tx));
+        self.require(Check::Store, waiting, RESTORE);
+        self.key(&store, location);
+        if let Some(status) =
+            self.require(Check::Checkpoints, auditor::status(&store, project.publishes()), RESTORE)
+        {
+            self.checkpoints(project, Some(&status));
+        }
+    }
+
+    fn store_file(&mut self, path: &Path) {
+        let (shown, folder) = (path.display(), path.parent().unwrap_or(path));
+        if !(is_writable(path) && is_writable(folder)) {
+            let problem = format!("this user cannot write {shown}, or its folder");
+            self.fail(Check::Store, problem, "run seamgate as the user who owns the store");
+        }
+        let others_enter = mode(folder) & 0o001 != 0;
+        if mode(folder) & 0o002 != 0 || (others_enter && mode(path) & 0o006 != 0) {
+            let remedy = "run `chmod 700` on its folder, and `chmod 600` on the file";
+            self.fail(Check::Permissions, format!("{shown} is open to any user"), remedy);
+        }
+    }
+
+    /// What waits for a person.
+    fn waiting(&mut self, tx: &Tx<'_>) -> Result<()> {
+        let (mut unknown, mut running) = (0_u64, 0_u64);
+        for call in tx.unsettled_calls()? {
+            match (call.state, call.hosted_until) {
+                (CallState::InFlight, Some(until)) if until > tx.now => {}
+                (CallState::InFlight, None) => running += 1,
+                _ => unknown += 1,
+            }
+        }
+        if unknown > 0 {
+            let problem = format!("{} with an unknown outcome", counted(unknown, "call"));
+            self.warn(Check::Effects, problem, "see `seamgate effects list`, and resolve each");
+        }
+        if running > 0 {
+            let problem = format!("{} in flight, or left by a process that died", counted(running, "call"));
+            self.warn(Check::Effects, problem, "`seamgate effects list` shows those that were left");
+        }
+        self.otherwise(Check::Effects, "no outcome is unknown");
+        if let halts @ 1.. = tx.halts()?.len() {
+            let remedy = "see `seamgate halt --list`; `seamgate unhalt` lifts one";
+            self.warn(Check::Halts, format!("{} in force", counted(halts, "halt")), remedy);
+        }
+        if let alerts @ 1.. = tx.queued_alerts()? {
+            let remedy = "check `alerts.notify` and its receiver; the next call tries again";
+            self.warn(Check::Alerts, format!("{} not yet delivered", counted(alerts, "alert")), remedy);
+        }
+        Ok(())
+    }
+
+    fn key(&mut self, store: &Store, location: &Location) {
+        let (path, checked) = (store.key_path().unwrap_or_default(), auditor::check_key(store));
+        if checked.is_err() && !path.exists() && matches!(location, Location::Postgres(_)) {
+            let problem = format!("{} is missing, so this node cannot sign", path.display());
+            return self.warn(Check::Key, problem, "copy it from a node that has it");
+        }
+        match self.require(Check::Key, checked, "let this user read it") {
+            Some(true) => self.ok(Check::Key, format!("{} is private, and is the log's", path.display())),
+            Some(false) => self.ok(Check::Key, "none yet; the first checkpoint makes it"),
+            None => {}
+        }
+    }
+
+    fn checkpoints(&mut self, project: &Project, status: Option<&auditor::Status>) {
+        if !project.publishes() {
+            let problem = "they go nowhere, so whoever can write the store could rewrite the log unseen";
+            return self.warn(
+                Check::Checkpoints,
+                problem,
+                "set `publish.url`, `publish.command` or `publish.folder` in `[audit]`",
+            );
+        }
+        let records = status.map_or(0, |status| status.records);
+        if let Some(folder) = project.checkpoint_folder() {
+            if !is_writable(&folder) {
+                let problem = format!("this user cannot write to {}", folder.display());
+                self.fail(Check::Checkpoints, problem, "mount it, or correct `audit.publish.folder`");
+            }
+            if let Some(size) = auditor::largest_deposit(&folder).filter(|size| *size > records) {
+                let problem = format!(
+                    "one in {} covers {}, but the log has {records}",
+                    folder.display(),
+                    counted(size, "record")
+                );
+                self.fail(
+                    Check::Checkpoints,
+                    problem,
+                    "find out what cut the log; after a restore, keep that folder and publish to a new one",
+                );
+            }
+        }
+        if let Some(cause) = status.and_then(|status| status.publication.error.as_ref()) {
+            let remedy = "mend the destination, and run `seamgate audit checkpoint --publish`";
+            self.fail(Check::Checkpoints, format!("the last one was not published: {cause}"), remedy);
+        }
+        let published = status.and_then(|status| status.publication.published).unwrap_or(0);
+        self.otherwise(
+            Check::Checkpoints,
+            format!("{published} of {} published", counted(records, "record")),
+        );
+    }
+}
+
+/// Whether this user could write `path`, or else make it.
+fn is_writable(path: &Path) -> bool {
+    let nearest = path.ancestors().find(|above| above.exists());
+    nearest.is_some_and(|found| (found == path || found.is_dir()) && access(found, Access::WRITE_OK).is_ok())
+}
