@@ -58,10 +58,10 @@ fn it_goes_on_after_each_failure() {
         ("policies", "principle"),
         ("permissions", "grant.rego"),
         ("commands", "./gone.sh is not there"),
-        ("environment", "DOCTOR_UNSET is not set"),
-        ("environment", "a variable that it names"),
         ("commands", "not executable"),
         ("commands", "not on PATH"),
+        ("environment", "DOCTOR_UNSET is not set"),
+        ("environment", "a variable that it names"),
         ("key", "open to other users"),
     ];
     finds(&shop, 2, &expected);
@@ -71,7 +71,9 @@ fn it_goes_on_after_each_failure() {
 fn it_finds_a_cut_log_a_wrong_key_and_a_file_that_is_no_store() {
     let (shop, other) = (shop(), shop());
     shop.set("audit", "publish.folder = 'witness'");
-    [&shop, &other].map(|shop| shop.call_as("alice", "pay", &amount(1)).exits(0));
+    for shop in [&shop, &other] {
+        shop.call_as("alice", "pay", &amount(1)).exits(0);
+    }
     let (store, backup) = (shop.path(".seamgate/store.db"), shop.path("backup.db"));
     let sql = |sql: &str| rusqlite::Connection::open(&store).unwrap().execute_batch(sql).unwrap();
     sql(&format!("VACUUM INTO '{}'", backup.display()));

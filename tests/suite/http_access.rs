@@ -137,10 +137,7 @@ fn tenants_see_nothing_of_each_other_and_an_operator_sees_all() {
     // The other tenant's calls are what notice that the lease has ended.
     wait_until(|| zed.call("pay", &amount(500))["status"] == "paused" && served.said().contains(" alert "));
     let records = shop.run(&["audit", "show", "--json"]).exits(0).lines();
-    assert_eq!(
-        records.iter().find(|record| record["kind"] == "alert").unwrap()["payload"]["message"],
-        "alice"
-    );
+    assert_eq!(records.iter().find(|record| record["kind"] == "alert").unwrap()["body"]["message"], "alice");
     zed.call("pay", &amount(8));
     wait_until(|| ops.get("/v1/effects").ok()["effects"][1].is_object());
 

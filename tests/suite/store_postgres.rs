@@ -22,12 +22,12 @@ const SHARED: [&str; 13] = [
     "budgets::",
     "effects::",
     "http_calls::",
+    "mcp_calls::policies_are_checked_against_the_pins",
     "mcp_loop::call_runs_a_servers_tool_under_policy_and_pins",
     "operations::alerts_",
     "policy_diff::",
     "rpc::it_",
     "sessions_cli::",
-    "mcp_calls::policies_are_checked_against_the_pins",
 ];
 /// Those of their tests that reach into the SQLite file.
 const SQLITE_ONLY: [&str; 3] = [

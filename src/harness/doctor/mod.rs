@@ -26,7 +26,8 @@ pub(crate) struct Finding {
     pub remedy: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+/// In the order in which they are shown.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Check {
     Configuration,
@@ -75,6 +76,7 @@ pub(crate) async fn examine(project: Result<Project>) -> Vec<Finding> {
         Ok(location) => report.store(&project, &location),
         Err(error) => report.note(Check::Store, Status::Skipped, error, None),
     }
+    report.0.sort_by_key(|finding| finding.check);
     report.0
 }
 
