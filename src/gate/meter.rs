@@ -46,8 +46,12 @@ impl Gate {
 
         records.iter().for_each(log);
         for (seam, rule) in &faults {
-            let seam = seam.name();
-            tracing::warn!(target: "seamgate", seam, rule, "policy error; `seamgate audit show` has the detail");
+            let is_its = |record: &&Record| match seam {
+                Seam::OnEvent => record.entry.rules.iter().any(|own| own == rule),
+                _ => record.entry.seam == Some(*seam),
+            };
+            let (seq, seam) = (records.iter().find(is_its).map(|record| record.seq), seam.name());
+            tracing::warn!(target: "seamgate", seq, seam, rule, "policy error; `seamgate audit show --json` has the detail");
         }
         if let Some(meter) = self.meter.get() {
             meter.count(&Committed { records, faults: &faults, took });

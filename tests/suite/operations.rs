@@ -149,7 +149,8 @@ fn the_log_tells_what_happened_and_holds_nobodys_text() {
     assert_eq!(shop.log()[paused["seq"].as_u64().unwrap() as usize]["verdict"], "pause");
     assert!(find(json!({"route": "/v1/approvals/{id}", "status": 400}))["ms"].is_number());
     find(json!({"level": "WARN", "message": "alert", "rule": "policies/watch.rego:2"}));
-    find(json!({"level": "WARN", "seam": "before_tool", "rule": "policies/broken.rego:2"}));
+    let fault = find(json!({"level": "WARN", "seam": "before_tool", "rule": "policies/broken.rego:2"}));
+    assert_eq!(shop.log()[fault["seq"].as_u64().unwrap() as usize]["tool"], "mail");
     assert!(!log.contains("private") && !log.contains(&token), "{log}");
 }
 

@@ -23,7 +23,7 @@ const SHARED: [&str; 13] = [
     "effects::",
     "http_calls::",
     "mcp_calls::policies_are_checked_against_the_pins",
-    "mcp_loop::call_runs_a_servers_tool_under_policy_and_pins",
+    "mcp_calls::a_changed_or_new_definition_is_held_until_it_is_accepted",
     "operations::alerts_",
     "policy_diff::",
     "rpc::it_",
