@@ -1,15 +1,14 @@
 //! A private PostgreSQL server on a free loopback port, from `.ci/install.d/postgres`.
+//! The benchmarks use this file too, so it needs nothing else of the suite.
 
 use std::net::TcpListener;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Output};
 
 use postgres::{Client, NoTls};
 use tempfile::TempDir;
-
-use crate::support::Ran;
 
 /// The server refuses to run as root, so root runs it as this user.
 const NOBODY: u32 = 65534;
@@ -17,15 +16,20 @@ const NOBODY: u32 = 65534;
 pub(crate) struct Postgres {
     folder: TempDir,
     port: u16,
+    fsync: bool,
 }
 
 impl Postgres {
     /// A new cluster, running, with the superuser `postgres` and no password.
     pub(crate) fn new() -> Self {
+        Self::with_fsync(false)
+    }
+
+    pub(crate) fn with_fsync(fsync: bool) -> Self {
         let asked = Command::new("postgres-prefix").output();
         let asked = asked.expect("run .ci/install.d/postgres, and put target/tools/bin on PATH");
-        let installed = PathBuf::from(Ran::from(asked).exits(0).stdout.trim()).join("usr");
-        let mut server = Self { folder: tempfile::tempdir().unwrap(), port: 0 };
+        let installed = PathBuf::from(succeeded(asked).trim()).join("usr");
+        let mut server = Self { folder: tempfile::tempdir().unwrap(), port: 0, fsync };
         // Another user may have no way into the checkout. Links are quicker, where they can be made.
         let copy = |how| {
             Command::new("cp")
@@ -38,12 +42,8 @@ impl Postgres {
         if rustix::process::geteuid().is_root() {
             std::os::unix::fs::chown(server.folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
         }
-        server
-            .run(
-                "initdb",
-                &["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"],
-            )
-            .exits(0);
+        let settings = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"];
+        succeeded(server.run("initdb", &settings));
         // Another test may take the port between our finding it free and the server's binding it.
         for _ in 0..5 {
             server.port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
@@ -64,7 +64,7 @@ impl Postgres {
 
     /// Stops it as a crash would: connections drop, and the next start recovers.
     pub(crate) fn stop(&self) {
-        self.run("pg_ctl", &["stop", "--mode=immediate"]).exits(0);
+        succeeded(self.run("pg_ctl", &["stop", "--mode=immediate"]));
     }
 
     /// Starts it again, with the same data and port.
@@ -92,15 +92,15 @@ impl Postgres {
     }
 
     fn try_start(&self) -> bool {
-        let options = format!("-h 127.0.0.1 -p {} -k '' -c jit=off -c fsync=off", self.port);
-        self.run("pg_ctl", &["start", "--log=log", "-o", &options]).code == 0
+        let options = format!("-h 127.0.0.1 -p {} -k '' -c jit=off -c fsync={}", self.port, self.fsync);
+        self.run("pg_ctl", &["start", "--log=log", "-o", &options]).status.success()
     }
 
     fn log(&self) -> String {
         std::fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
     }
 
-    fn run(&self, program: &str, words: &[&str]) -> Ran {
+    fn run(&self, program: &str, words: &[&str]) -> Output {
         let folder = self.folder.path();
         let libraries = folder.join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH));
         let mut command = Command::new(folder.join("usr/lib/postgresql/15/bin").join(program));
@@ -109,8 +109,15 @@ impl Postgres {
         if rustix::process::geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }
-        command.output().unwrap().into()
+        command.output().unwrap()
     }
+}
+
+/// Its stdout.
+#[track_caller]
+fn succeeded(output: Output) -> String {
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
 }
 
 impl Drop for Postgres {

@@ -1,8 +1,5 @@
 //! What a step costs early and late in one session, and how the store grows.
 
-#[expect(dead_code, reason = "no process is measured here")]
-mod support;
-
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -14,12 +11,12 @@ use seamgate::{
 };
 use serde_json::Value;
 
+use crate::report::heading;
+use crate::{Scale, process};
+
 const EARLY: usize = 20;
-const LATE: usize = 2000;
-/// How many steps on each side of those are measured with them.
+/// How many steps on each side of the early and the late one are measured with them.
 const AROUND: usize = 15;
-const STEPS: usize = LATE + AROUND + 1;
-const WEIGHED: [usize; 3] = [500, 1000, 2000];
 const POLICY: &str = r#"package seamgate.before_tool.bench
 allow if input.tool.name == "look"
 deny contains "not after a payment" if input.session.tools.pay"#;
@@ -33,6 +30,7 @@ enum Shape {
 /// A model that answers at once, and notes when it is asked.
 struct Instantly {
     shape: Shape,
+    late: usize,
     text: String,
     store: PathBuf,
     notes: Arc<Mutex<Notes>>,
@@ -56,20 +54,29 @@ impl Model for Instantly {
         }
         let mut notes = self.notes.lock().map_err(|_| ModelError::new("poisoned"))?;
         notes.asked.push(Instant::now());
-        if WEIGHED.contains(&notes.asked.len()) {
+        if weighed(self.late).contains(&notes.asked.len()) {
             notes.megabytes.push(size(&self.store).map_err(|error| ModelError::new(error.to_string()))?);
         }
         Ok(match notes.asked.len() {
-            step if self.shape == Shape::RunPerPrompt || step == STEPS => Reply::new(&self.text),
+            step if self.shape == Shape::RunPerPrompt || step == steps(self.late) => Reply::new(&self.text),
             step => Reply::new("").call(ToolCall::new("call", "look", format!(r#"{{"page": {step}}}"#))),
         })
     }
 }
 
+fn steps(late: usize) -> usize {
+    late + AROUND + 1
+}
+
+/// The steps at which the store's size is taken.
+fn weighed(late: usize) -> [usize; 3] {
+    [late / 4, late / 2, late]
+}
+
 /// Takes a session through all of its steps.
-async fn play(store: &Path, shape: Shape, bytes: usize) -> Result<(Session, Notes)> {
+async fn play(store: &Path, shape: Shape, late: usize, bytes: usize) -> Result<(Session, Notes)> {
     let (text, notes) = ("some words".repeat(bytes / 10), Arc::default());
-    let model = Instantly { shape, text: text.clone(), store: store.into(), notes: Arc::clone(&notes) };
+    let model = Instantly { shape, late, text: text.clone(), store: store.into(), notes: Arc::clone(&notes) };
     let look = Tool::new("look", "", move |_: Value, _| std::future::ready(Ok(text.clone())));
     let harness = Harness::builder()
         .model(model)
@@ -81,12 +88,12 @@ async fn play(store: &Path, shape: Shape, bytes: usize) -> Result<(Session, Note
         .timeout(Duration::from_secs(3600))
         .build()?;
     let session = harness.session(Principal::new("alice"), "long");
-    for prompt in 0..if shape == Shape::OneRun { 1 } else { STEPS } {
+    for prompt in 0..if shape == Shape::OneRun { 1 } else { steps(late) } {
         let result = session.prompt(format!("Tell me about page {prompt}")).await?;
         ensure!(result.stop_reason == StopReason::Finished, "{:?}", result.message);
     }
     let notes = notes.lock().ok().context("the model panicked")?.clone();
-    ensure!(notes.asked.len() == STEPS, "it took {} steps", notes.asked.len());
+    ensure!(notes.asked.len() == steps(late), "it took {} steps", notes.asked.len());
     Ok((session, notes))
 }
 
@@ -105,19 +112,22 @@ fn size(store: &Path) -> Result<f64> {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
-    println!("| Session | Text | Summaries | Step 20 | Step 2,000 | Ratio | Store at 500 | 1,000 | 2,000 |");
-    println!("|---|---|---|---|---|---|---|---|---|");
+pub(crate) async fn run(scale: Scale) -> Result<()> {
+    let last = scale.pick(2000, 60);
+    let [quarter, half, _] = weighed(last);
+    heading(&format!(
+        "Session | Text | Summaries | Step {EARLY} | Step {last} | Ratio | Store at {quarter} | {half} | {last}"
+    ));
     for (name, shape) in [("One run", Shape::OneRun), ("A run for each prompt", Shape::RunPerPrompt)] {
         // Short texts are never compacted, so the conversation is at its longest.
         for bytes in [100, 1000] {
-            let scratch = support::scratch()?;
+            let scratch = process::scratch()?;
             let store = scratch.path().join("store.db");
-            let (session, Notes { asked, megabytes }) = play(&store, shape, bytes).await?;
+            let (session, Notes { asked, megabytes }) = play(&store, shape, last, bytes).await?;
             let entries = session.load()?.entries;
             let summaries =
                 entries.iter().filter(|entry| matches!(entry.content, EntryContent::Summary { .. }));
-            let (early, late) = (cost(&asked, EARLY)?, cost(&asked, LATE)?);
+            let (early, late) = (cost(&asked, EARLY)?, cost(&asked, last)?);
             let sizes = megabytes.iter().map(|size| format!("{size:.1} MB")).collect::<Vec<_>>().join(" | ");
             println!(
                 "| {name} | {bytes} B | {} | {early:.2} ms | {late:.2} ms | {:.2} | {sizes} |",

@@ -1,7 +1,5 @@
 //! `seamgate audit verify` on a million records, beside `sha256sum` of the same files.
 
-mod support;
-
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
@@ -13,29 +11,30 @@ use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
 use ed25519_dalek::{Signer, SigningKey};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use support::Cost;
 
-const RECORDS: u64 = 1_000_000;
-const ROUNDS: usize = 5;
+use crate::Scale;
+use crate::process::{self, Cost};
+use crate::report::heading;
+
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/audit/sample/export");
 
-fn main() -> Result<()> {
-    println!("| Export | Command | Wall | CPU | Records a second | Peak memory | CPU against sha256sum |");
-    println!("|---|---|---|---|---|---|---|");
+pub(crate) fn run(scale: Scale) -> Result<()> {
+    let records: u64 = scale.pick(1_000_000, 10_000);
+    heading("Export | Command | Wall | CPU | Records a second | Peak memory | CPU against sha256sum");
     for files in [&["records.jsonl"][..], &["records.jsonl", "payloads.jsonl"]] {
-        let scratch = support::scratch()?;
+        let scratch = process::scratch()?;
         let (folder, payloads) = (scratch.path(), files.len() > 1);
-        let root = write_log(folder, payloads)?;
-        let key = sign(folder, &root, payloads)?;
+        let root = write_log(folder, records, payloads)?;
+        let key = sign(folder, records, &root, payloads)?;
 
         let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-        for _ in 0..ROUNDS {
-            theirs.push(support::measure(Command::new("sha256sum").args(files).current_dir(folder))?.0);
+        for _ in 0..scale.pick(5, 1) {
+            theirs.push(process::measure(Command::new("sha256sum").args(files).current_dir(folder))?.0);
             let verify = ["audit", "verify", "--json", "--key", &key];
-            let (cost, stdout) = support::measure(support::seamgate().args(verify).arg(folder))?;
+            let (cost, stdout) = process::measure(process::seamgate().args(verify).arg(folder))?;
             let report: Value = serde_json::from_str(&stdout)?;
             let says = |field, value: Value| report.get(field) == Some(&value);
-            ensure!(says("trusted", true.into()) && says("records", RECORDS.into()), "{report}");
+            ensure!(says("trusted", true.into()) && says("records", records.into()), "{report}");
             ours.push(cost);
         }
 
@@ -47,7 +46,7 @@ fn main() -> Result<()> {
             let (wall, cpu) = (cost.wall.as_secs_f64(), cost.cpu.as_secs_f64());
             println!(
                 "| {export} | `{command}` | {wall:.2} s | {cpu:.2} s | {:.0} | {:.1} MB | {:.2} |",
-                RECORDS as f64 / wall,
+                records as f64 / wall,
                 cost.peak_bytes as f64 / 1e6,
                 cpu / baseline.cpu.as_secs_f64()
             );
@@ -83,13 +82,13 @@ fn sha256(parts: &[&[u8]]) -> [u8; 32] {
 }
 
 /// Chains the templates over and over, and returns the root.
-fn write_log(folder: &Path, with_payloads: bool) -> Result<[u8; 32]> {
+fn write_log(folder: &Path, count: u64, with_payloads: bool) -> Result<[u8; 32]> {
     let create = |name| File::create(folder.join(name)).map(BufWriter::new);
     let mut records = create("records.jsonl")?;
     let mut payloads = with_payloads.then(|| create("payloads.jsonl")).transpose()?;
     let (mut last, mut edge) = ([0; 32], Vec::<[u8; 32]>::new());
     let join = |right: [u8; 32], left: [u8; 32]| sha256(&[&[1], &left, &right]);
-    for (seq, template) in (0..RECORDS).zip(templates()?.iter().cycle()) {
+    for (seq, template) in (0..count).zip(templates()?.iter().cycle()) {
         let line = format!(r#"{{"v":1,"seq":{seq},"prev":"{}",{}"#, hex::encode(last), template.record);
         writeln!(records, "{line}")?;
         if let (Some(payloads), Some(rest)) = (&mut payloads, &template.payload) {
@@ -104,18 +103,18 @@ fn write_log(folder: &Path, with_payloads: bool) -> Result<[u8; 32]> {
         file.into_inner()?.sync_all()?;
     }
     if with_payloads {
-        support::measure(Command::new("cp").arg("-R").arg(Path::new(SAMPLE).join("bundles")).arg(folder))?;
+        process::measure(Command::new("cp").arg("-R").arg(Path::new(SAMPLE).join("bundles")).arg(folder))?;
     }
     edge.into_iter().rev().reduce(join).context("the sample has no records")
 }
 
 /// Writes the checkpoint and the manifest, and returns the verifier key.
-fn sign(folder: &Path, root: &[u8; 32], payloads: bool) -> Result<String> {
+fn sign(folder: &Path, records: u64, root: &[u8; 32], payloads: bool) -> Result<String> {
     let (origin, secret) = (format!("seamgate/{:032}", 0), SigningKey::from_bytes(&[0; 32]));
     let public = [&[1], secret.verifying_key().as_bytes().as_slice()].concat();
     let [a, b, c, d, ..] = sha256(&[origin.as_bytes(), b"\n", &public]);
     let key = format!("{origin}+{}+{}", hex::encode([a, b, c, d]), BASE64.encode(public));
-    let text = format!("{origin}\n{RECORDS}\n{}\n", BASE64.encode(root));
+    let text = format!("{origin}\n{records}\n{}\n", BASE64.encode(root));
     let signature =
         BASE64.encode([[a, b, c, d].as_slice(), &secret.sign(text.as_bytes()).to_bytes()].concat());
     fs::write(folder.join("checkpoint"), format!("{text}\n\u{2014} {origin} {signature}\n"))?;

@@ -1,11 +1,13 @@
-//! What the benchmarks share: the binary under test, and measuring a process.
+//! The binary under test, and measuring a process or talking to one.
 
+use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 use wait4::Wait4;
 
 /// The binary that Cargo built, or the one in `SEAMGATE_BIN`, to compare versions.
@@ -50,4 +52,45 @@ pub(crate) fn measure(command: &mut Command) -> Result<(Cost, String)> {
     let wall = started.elapsed();
     ensure!(used.status.success(), "{command:?} failed: {stdout}");
     Ok((Cost { wall, cpu: used.rusage.utime + used.rusage.stime, peak_bytes: used.rusage.maxrss }, stdout))
+}
+
+/// A child that reads and writes lines of JSON. It is killed when this is dropped.
+pub(crate) struct Dialogue {
+    child: Child,
+    stdout: BufReader<ChildStdout>,
+}
+
+impl Dialogue {
+    pub(crate) fn start(command: &mut Command) -> Result<Self> {
+        let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        let mut child = started.with_context(|| format!("cannot run {command:?}"))?;
+        let stdout = BufReader::new(child.stdout.take().context("no stdout")?);
+        Ok(Self { child, stdout })
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub(crate) fn say(&mut self, message: &Value) -> Result<()> {
+        Ok(self.child.stdin.as_mut().context("no stdin")?.write_all(format!("{message}\n").as_bytes())?)
+    }
+
+    pub(crate) fn hear(&mut self) -> Result<Value> {
+        let mut line = String::new();
+        ensure!(self.stdout.read_line(&mut line)? > 0, "the process ended without an answer");
+        serde_json::from_str(&line).with_context(|| format!("the process said {line}"))
+    }
+
+    pub(crate) fn ask(&mut self, message: &Value) -> Result<Value> {
+        self.say(message)?;
+        self.hear()
+    }
+}
+
+impl Drop for Dialogue {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
 }
