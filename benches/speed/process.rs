@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, io};
+use std::{env, fs, io, thread};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -25,24 +25,21 @@ pub(crate) struct Cost {
     pub wall: Duration,
     /// User and system time.
     pub cpu: Duration,
-    pub peak_bytes: u64,
 }
 
 impl Cost {
-    /// The median times, and the highest peak.
+    /// The median times.
     pub(crate) fn typical(costs: &[Self]) -> Self {
         let median = |time: fn(&Self) -> Duration| {
             let mut times: Vec<_> = costs.iter().map(time).collect();
             times.sort();
             times.get(times.len() / 2).copied().unwrap_or_default()
         };
-        let peak_bytes = costs.iter().map(|cost| cost.peak_bytes).max().unwrap_or_default();
-        Self { wall: median(|cost| cost.wall), cpu: median(|cost| cost.cpu), peak_bytes }
+        Self { wall: median(|cost| cost.wall), cpu: median(|cost| cost.cpu) }
     }
 }
 
-/// Runs a command that must succeed, and returns its cost and its stdout. Linux starts a child's
-/// peak at its parent's, so a benchmark that reports memory must stay small itself.
+/// Runs a command that must succeed, and returns its cost and its stdout.
 pub(crate) fn measure(command: &mut Command) -> Result<(Cost, String)> {
     let started = Instant::now();
     let mut child =
@@ -51,7 +48,26 @@ pub(crate) fn measure(command: &mut Command) -> Result<(Cost, String)> {
     let used = child.wait4()?;
     let wall = started.elapsed();
     ensure!(used.status.success(), "{command:?} failed: {stdout}");
-    Ok((Cost { wall, cpu: used.rusage.utime + used.rusage.stime, peak_bytes: used.rusage.maxrss }, stdout))
+    Ok((Cost { wall, cpu: used.rusage.utime + used.rusage.stime }, stdout))
+}
+
+/// A size in Linux's `/proc/PID/status`.
+pub(crate) fn megabytes(process: u32, field: &str) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
+    let size = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
+    Ok(size.context("the process has ended")?.trim().parse::<f64>()? * 1024.0 / 1e6)
+}
+
+/// Runs a command that must succeed, and watches its peak memory. What `wait4` reports would start at
+/// this process's own peak.
+pub(crate) fn peak_megabytes(command: &mut Command) -> Result<f64> {
+    let (mut child, mut peak) = (command.stdout(Stdio::null()).spawn()?, f64::NAN);
+    while let Ok(so_far) = megabytes(child.id(), "VmHWM:") {
+        peak = so_far;
+        thread::sleep(Duration::from_millis(1));
+    }
+    ensure!(child.wait()?.success(), "{command:?} failed");
+    Ok(peak)
 }
 
 /// A child that reads and writes lines of JSON. It is killed when this is dropped.

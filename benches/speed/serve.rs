@@ -2,15 +2,15 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Value, json};
 
 use crate::Scale;
 use crate::calls::verified_records;
-use crate::process::{self, Dialogue};
+use crate::process::{self, Dialogue, megabytes};
 use crate::report::Target::{AtLeast, AtMost};
 use crate::report::{heading, median, quantile, targets, time, timed};
 use crate::workload::{self, Project, RULES, text};
@@ -91,13 +91,6 @@ fn converse(
     };
     let ended = talk();
     (seconds, ended)
-}
-
-/// A size in Linux's `/proc/PID/status`.
-fn megabytes(process: u32, field: &str) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
-    let size = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
-    Ok(size.context("the server has ended")?.trim().parse::<f64>()? * 1024.0 / 1e6)
 }
 
 pub(crate) fn run(scale: Scale) -> Result<()> {

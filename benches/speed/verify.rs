@@ -27,11 +27,14 @@ pub(crate) fn run(scale: Scale) -> Result<()> {
         let root = write_log(folder, records, payloads)?;
         let key = sign(folder, records, &root, payloads)?;
 
+        let (mut verify, mut sum) = (process::seamgate(), Command::new("sha256sum"));
+        verify.args(["audit", "verify", "--json", "--key", &key]).arg(folder);
+        sum.args(files).current_dir(folder);
+
         let (mut ours, mut theirs) = (Vec::new(), Vec::new());
         for _ in 0..scale.pick(5, 1) {
-            theirs.push(process::measure(Command::new("sha256sum").args(files).current_dir(folder))?.0);
-            let verify = ["audit", "verify", "--json", "--key", &key];
-            let (cost, stdout) = process::measure(process::seamgate().args(verify).arg(folder))?;
+            theirs.push(process::measure(&mut sum)?.0);
+            let (cost, stdout) = process::measure(&mut verify)?;
             let report: Value = serde_json::from_str(&stdout)?;
             let says = |field, value: Value| report.get(field) == Some(&value);
             ensure!(says("trusted", true.into()) && says("records", records.into()), "{report}");
@@ -42,12 +45,14 @@ pub(crate) fn run(scale: Scale) -> Result<()> {
         let export =
             format!("{}, {} MB", if payloads { "With payloads" } else { "Records" }, bytes / 1_000_000);
         let baseline = Cost::typical(&theirs);
-        for (command, cost) in [("audit verify", Cost::typical(&ours)), ("sha256sum", baseline)] {
+        for (name, mut command, cost) in
+            [("audit verify", verify, Cost::typical(&ours)), ("sha256sum", sum, baseline)]
+        {
             let (wall, cpu) = (cost.wall.as_secs_f64(), cost.cpu.as_secs_f64());
             println!(
-                "| {export} | `{command}` | {wall:.2} s | {cpu:.2} s | {:.0} | {:.1} MB | {:.2} |",
+                "| {export} | `{name}` | {wall:.2} s | {cpu:.2} s | {:.0} | {:.1} MB | {:.2} |",
                 records as f64 / wall,
-                cost.peak_bytes as f64 / 1e6,
+                process::peak_megabytes(&mut command)?,
                 cpu / baseline.cpu.as_secs_f64()
             );
         }
