@@ -4,6 +4,7 @@ use std::sync::{Mutex, OnceLock};
 
 use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::contract::{Principal, Seam, lock};
 
@@ -16,7 +17,8 @@ pub struct Input {
     principal: OnceLock<Principal>,
     document: Value,
     wants: Mutex<BTreeSet<Want>>,
-    converted: OnceLock<Box<dyn Any + Send + Sync>>,
+    kept: OnceLock<Box<dyn Any + Send + Sync>>,
+    text: OnceLock<Box<RawValue>>,
 }
 
 /// A part of `input.session` that a policy read. The session is not loaded whole, since it grows:
@@ -37,7 +39,8 @@ impl Input {
             principal: OnceLock::new(),
             document,
             wants: Mutex::default(),
-            converted: OnceLock::new(),
+            kept: OnceLock::new(),
+            text: OnceLock::new(),
         }
     }
 
@@ -90,10 +93,14 @@ impl Input {
         std::mem::take(&mut lock(&self.wants))
     }
 
-    /// The document in a policy engine's own form, made once for all of that engine's policies.
-    pub(crate) fn converted<T: Any + Clone + Send + Sync>(&self, convert: impl Fn(&Value) -> T) -> T {
-        let cached = self.converted.get_or_init(|| Box::new(convert(&self.document)));
-        cached.downcast_ref().cloned().unwrap_or_else(|| convert(&self.document))
+    /// What one kind of policy keeps about the document, for all of its kind to share.
+    pub(crate) fn kept<T: Any + Clone + Default + Send + Sync>(&self) -> T {
+        self.kept.get_or_init(|| Box::new(T::default())).downcast_ref().cloned().unwrap_or_default()
+    }
+
+    /// The document as it is logged.
+    pub(crate) fn text(&self) -> &RawValue {
+        self.text.get_or_init(|| to_raw_value(&self.document).unwrap_or_default())
     }
 }
 

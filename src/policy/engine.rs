@@ -1,5 +1,6 @@
 //! The regorus interpreter, set up strictly. Its faster VM turns errors into rules that do not fire.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -9,7 +10,6 @@ use regorus::utils::limits::ExecutionTimerConfig;
 use regorus::{Engine, PolicyLengthConfig, Value};
 
 use super::guards::Guards;
-use super::index::Reads;
 use super::lookups::child;
 use super::{Bundle, Diagnostic, Source, builtins};
 use crate::contract::lock;
@@ -18,7 +18,7 @@ use crate::contract::lock;
 const TIMER_INTERVAL: NonZeroU32 = NonZeroU32::MIN.saturating_add(31);
 
 /// An engine that has read `sources`, and done nothing else.
-pub(super) fn parse(sources: &[Source]) -> Result<Engine, Vec<Diagnostic>> {
+pub(super) fn parse<'a>(sources: impl IntoIterator<Item = &'a Source>) -> Result<Engine, Vec<Diagnostic>> {
     let mut engine = Engine::new();
     engine.set_strict_builtin_errors(true);
     // Otherwise `print` writes input to stderr.
@@ -36,50 +36,64 @@ pub(super) fn parse(sources: &[Source]) -> Result<Engine, Vec<Diagnostic>> {
             &engine.add_policy(source.path.clone(), source.text.clone()).err()?,
         ))
     };
-    let problems: Vec<_> = sources.iter().filter_map(add).collect();
+    let problems: Vec<_> = sources.into_iter().filter_map(add).collect();
     if problems.is_empty() { Ok(engine) } else { Err(problems) }
 }
 
-/// Prepared engines for one bundle. An engine serves one evaluation at a time.
+/// Prepared engines for some or all of a bundle's files. An engine serves one evaluation at a time.
 pub(super) struct Engines {
+    parts: Arc<Parts>,
     prepared: Engine,
-    modules: Vec<Ref<Module>>,
+    /// By the file's place in the bundle.
+    modules: BTreeMap<usize, Ref<Module>>,
     idle: Mutex<Vec<Engine>>,
-    pub guards: Arc<Guards>,
-    pub reads: Reads,
+}
+
+/// What engines are made of.
+struct Parts {
+    hardened: Vec<Source>,
+    data: Value,
+    guards: Arc<Guards>,
 }
 
 impl Engines {
     /// `hardened` has a file for each of the bundle's, with the same rules on the same lines.
     pub(super) fn new(
         bundle: &Bundle,
-        hardened: &[Source],
+        hardened: Vec<Source>,
         guards: Guards,
-        reads: Reads,
     ) -> Result<Self, Vec<Diagnostic>> {
-        let as_written = |problems: Vec<Diagnostic>| {
-            problems.into_iter().map(|problem| problem.quoting(&bundle.sources)).collect::<Vec<_>>()
-        };
-        let (mut engine, guards) = (parse(hardened).map_err(as_written)?, Arc::new(guards));
-        builtins::install(&mut engine)
-            .and_then(|()| guards.install(&mut engine))
-            .and_then(|()| engine.add_data(serde_json::Value::Object(bundle.data.clone()).into()))
-            .and_then(|()| engine.eval_query("true".into(), false))
-            .map_err(|error| as_written(vec![Diagnostic::from_engine("the policies", &error)]))?;
-        Ok(Self {
-            modules: engine.get_modules().clone(),
-            prepared: engine,
-            idle: Mutex::default(),
-            guards,
-            reads,
-        })
+        let (all, data) =
+            ((0..hardened.len()).collect(), serde_json::Value::Object(bundle.data.clone()).into());
+        Self::of_files(Arc::new(Parts { hardened, data, guards: Arc::new(guards) }), &all).map_err(
+            |problems| problems.into_iter().map(|problem| problem.quoting(&bundle.sources)).collect(),
+        )
     }
 
-    pub(super) fn take(&self, limit: Duration, input: Value) -> Engine {
+    /// Engines that have read only `files`.
+    pub(super) fn narrowed(&self, files: &BTreeSet<usize>) -> Option<Self> {
+        Self::of_files(Arc::clone(&self.parts), files).ok()
+    }
+
+    fn of_files(parts: Arc<Parts>, files: &BTreeSet<usize>) -> Result<Self, Vec<Diagnostic>> {
+        let mut engine = parse(files.iter().filter_map(|file| parts.hardened.get(*file)))?;
+        builtins::install(&mut engine)
+            .and_then(|()| parts.guards.install(&mut engine))
+            .and_then(|()| engine.add_data(parts.data.clone()))
+            .and_then(|()| engine.eval_query("true".into(), false))
+            .map_err(|error| vec![Diagnostic::from_engine("the policies", &error)])?;
+        let modules = files.iter().copied().zip(engine.get_modules().iter().cloned()).collect();
+        Ok(Self { parts, modules, prepared: engine, idle: Mutex::default() })
+    }
+
+    pub(super) fn guards(&self) -> &Guards {
+        &self.parts.guards
+    }
+
+    pub(super) fn take(&self, limit: Duration) -> Engine {
         let idle = self.idle().pop();
         let mut engine = idle.unwrap_or_else(|| self.prepared.clone());
         engine.set_execution_timer_config(ExecutionTimerConfig { limit, check_interval: TIMER_INTERVAL });
-        engine.set_input(input);
         engine
     }
 
@@ -91,7 +105,7 @@ impl Engines {
         index: usize,
         path: &[String],
     ) -> anyhow::Result<Value> {
-        let rule = self.modules.get(file).and_then(|module| Some((module, module.policy.get(index)?)));
+        let rule = self.modules.get(&file).and_then(|module| Some((module, module.policy.get(index)?)));
         let (module, rule) = rule.ok_or_else(|| anyhow::anyhow!("the rule was lost in hardening"))?;
         let data = engine.eval_rule_in_module(module, rule, false)?;
         Ok(path.iter().fold(data, |value, name| child(&value, &name.as_str().into())))

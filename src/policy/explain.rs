@@ -105,12 +105,9 @@ impl Explainer {
                     .iter()
                     .skip(1)
                     .fold("data".into(), |query: String, name| format!("{query}[{}]", json::of(name)));
-                let results = self
-                    .loaded
-                    .engines
-                    .take(self.time_limit, input)
-                    .eval_query(format!("[{query}]"), false)
-                    .unwrap_or_default();
+                let mut engine = self.loaded.engines.take(self.time_limit);
+                engine.set_input(input);
+                let results = engine.eval_query(format!("[{query}]"), false).unwrap_or_default();
                 let value = results.result.first().and_then(|result| result.expressions.first());
                 value.map_or(Value::Undefined, |expression| child(&expression.value, &Value::from(0)))
             }

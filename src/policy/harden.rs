@@ -266,7 +266,7 @@ impl Printer<'_> {
         let (holder, key) = match expr {
             Expr::RefDot { refr, field, .. } => (refr, json::of(&field.0.text()).to_string()),
             Expr::RefBrack { refr, index, .. } => (refr, self.operand(index)),
-            _ => return self.defined(expr, expr.span().text().into()),
+            _ => return self.defined(expr, self.variable(expr)),
         };
         let of_rule = self.analysis.rules.contains(&Node::of(expr));
         let text = match (self.guard("__field", expr, Guard::Present).filter(|_| !of_rule), expr) {
@@ -281,6 +281,14 @@ impl Printer<'_> {
             (None, _) => format!("{}[{key}]", self.holder(holder, expr)),
         };
         if of_rule { self.defined(expr, text) } else { text }
+    }
+
+    /// An import is written out. For an alias, the interpreter would work out every rule of its package.
+    fn variable(&self, expr: &Expr) -> String {
+        match self.analysis.imports.get(&Node::of(expr)) {
+            Some(path) => path.iter().fold("data".into(), |text, name| format!("{text}[{}]", json::of(name))),
+            None => expr.span().text().into(),
+        }
     }
 
     /// What `step` is taken from. `input` before a constant is not all of the input being read.

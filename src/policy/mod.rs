@@ -66,7 +66,7 @@ fn compile_with(
     time_limit: Duration,
     indexer: Indexer,
 ) -> Result<Compiled, Vec<Diagnostic>> {
-    let Loaded { packages, engines, index, warnings, .. } = Loaded::with(bundle, false, indexer)?;
+    let Loaded { program, packages, engines, index, warnings } = Loaded::with(bundle, false, indexer)?;
     let engines = Arc::new(engines);
     let mut rules = Vec::new();
     let mut policies = Vec::new();
@@ -81,7 +81,7 @@ fn compile_with(
             policy: declared.path.join("."),
             head: rule.span().text().lines().next().unwrap_or_default().into(),
         }));
-        policies.push(Package::new(declared, &index, Arc::clone(&engines), time_limit).mount());
+        policies.push(Package::new(declared, &program, &index, Arc::clone(&engines), time_limit).mount());
     }
     Ok(Compiled { policies, rules, warnings })
 }
@@ -119,7 +119,7 @@ impl Loaded {
             text: harden::harden(file, &analysis, trace_rules),
         };
         let hardened: Vec<_> = program.files.iter().zip(&bundle.sources).map(harden).collect();
-        let engines = Engines::new(bundle, &hardened, analysis.guards, index.reads.clone())?;
+        let engines = Engines::new(bundle, hardened, analysis.guards)?;
         Ok(Self { program, packages, index, engines, warnings: problems })
     }
 }

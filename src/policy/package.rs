@@ -1,6 +1,7 @@
 //! A Rego package as a [`Policy`]. Each rule is evaluated on its own, so a finding names its line.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use regorus::unstable::Rule;
@@ -9,9 +10,9 @@ use regorus::{Engine, LimitError, Value};
 use super::Diagnostic;
 use super::engine::Engines;
 use super::guards::take_traces;
-use super::index::{Condition, Index};
+use super::index::{Condition, Converted, Index, Reads};
 use super::outputs::{Output, Produced};
-use super::program::{Path, RuleAt, rule_id};
+use super::program::{Path, Program, RuleAt, rule_id};
 use super::structure::{Declared, OutputRule};
 use crate::chain::{ByTool, Edit, Finding, Findings, Input, Mounted, Phase, Policy, PolicyError, RuleFault};
 use crate::contract::Seam;
@@ -21,7 +22,9 @@ pub(super) struct Package {
     seam: Seam,
     rewriting: ByTool<Prepared>,
     judging: ByTool<Prepared>,
-    engines: Arc<Engines>,
+    of_bundle: Arc<Engines>,
+    /// The files that it needs, and engines with only those, which are made when it is first asked.
+    narrowed: Option<(BTreeSet<usize>, OnceLock<Option<Engines>>)>,
     time_limit: Duration,
 }
 
@@ -33,6 +36,7 @@ struct Prepared {
     /// Where its value is, below `data`.
     path: Path,
     conditions: Vec<Condition>,
+    reads: Reads,
     /// For a pause, a digest of its words, to which an approval is bound.
     fingerprint: String,
 }
@@ -40,18 +44,28 @@ struct Prepared {
 impl Package {
     pub(super) fn new(
         declared: Declared,
+        program: &Program,
         index: &Index,
-        engines: Arc<Engines>,
+        of_bundle: Arc<Engines>,
         time_limit: Duration,
     ) -> Self {
+        let Declared { path, seam, rules } = declared;
         let rules = |phase| {
             let prepare = |rule: &OutputRule| {
-                (Prepared::new(rule, &declared.path, index), index.matters_for(&rule.at, &engines.guards))
+                (Prepared::new(rule, &path, program, index), index.matters_for(&rule.at, of_bundle.guards()))
             };
-            declared.rules.iter().filter(|rule| rule.output.phase() == phase).map(prepare).collect()
+            rules.iter().filter(|rule| rule.output.phase() == phase).map(prepare).collect()
         };
         let (rewriting, judging) = (rules(Phase::Rewrite), rules(Phase::Judge));
-        Self { name: declared.path.join("."), seam: declared.seam, rewriting, judging, engines, time_limit }
+        let narrowed = index.files(&path).map(|files| (files, OnceLock::new()));
+        Self { name: path.join("."), seam, rewriting, judging, of_bundle, narrowed, time_limit }
+    }
+
+    fn engines(&self) -> &Engines {
+        let narrowed = self.narrowed.as_ref();
+        let own =
+            narrowed.and_then(|(files, own)| own.get_or_init(|| self.of_bundle.narrowed(files)).as_ref());
+        own.unwrap_or(&self.of_bundle)
     }
 
     pub(super) fn mount(self) -> Mounted {
@@ -62,10 +76,14 @@ impl Package {
 
     /// Everything that `rules` produce. One that fails gives a fault, and the others still count.
     fn evaluate(&self, rules: &ByTool<Prepared>, input: &Input) -> Vec<Produced> {
-        let document = input.converted(|document| self.engines.reads.convert(document));
+        let (document, converted) = (input.json(), input.kept::<Converted>());
         let (mut produced, mut allow, mut held) = (Vec::new(), None, None);
-        for rule in rules.get(input.tool()).filter(|rule| !Condition::rule_out(&rule.conditions, &document)) {
-            let engine = held.get_or_insert_with(|| self.engines.take(self.time_limit, document.clone()));
+        for rule in rules.get(input.tool()) {
+            if Condition::rule_out(&rule.conditions, document, &converted) {
+                continue;
+            }
+            let engine = held.get_or_insert_with(|| self.engines().take(self.time_limit));
+            engine.set_input(rule.reads.convert(document, &converted));
             match self.produce(engine, rule, &mut allow) {
                 Ok(items) => produced.extend(items.into_iter().map(|item| rule.attribute(item))),
                 Err(fault) => {
@@ -74,7 +92,7 @@ impl Package {
                 }
             }
         }
-        held.into_iter().for_each(|engine| self.engines.give_back(engine));
+        held.into_iter().for_each(|engine| self.engines().give_back(engine));
         take_traces().wants.into_iter().for_each(|want| input.want(want));
         produced
     }
@@ -90,7 +108,7 @@ impl Package {
             // A default only counts when no other rule does, so the whole of `allow` is asked.
             Rule::Default { value, .. } if value.span().text() == "false" => Ok(Value::Undefined),
             Rule::Default { .. } => engine.eval_rule(format!("data.{}", rule.path.join("."))),
-            Rule::Spec { .. } => self.engines.evaluate(engine, rule.at.file, rule.at.index, &rule.path),
+            Rule::Spec { .. } => self.engines().evaluate(engine, rule.at.file, rule.at.index, &rule.path),
         };
         let elements = match value {
             Ok(Value::Undefined) => Vec::new(),
@@ -132,7 +150,12 @@ impl Package {
 }
 
 impl Prepared {
-    fn new(OutputRule { output, at }: &OutputRule, package: &[String], index: &Index) -> Self {
+    fn new(
+        OutputRule { output, at }: &OutputRule,
+        package: &[String],
+        program: &Program,
+        index: &Index,
+    ) -> Self {
         let fingerprint = || {
             let words: Vec<_> = at.rule.span().text().split_whitespace().collect();
             blake3::hash(words.join(" ").as_bytes()).to_hex().chars().take(16).collect()
@@ -143,6 +166,7 @@ impl Prepared {
             id: rule_id(&at.rule),
             path: [package, &[output.name().into()]].concat(),
             conditions: index.conditions(at).into(),
+            reads: index.reads(program, at),
             fingerprint: if *output == Output::Pause { fingerprint() } else { String::new() },
         }
     }

@@ -42,6 +42,8 @@ pub(super) struct Analysis {
     pub numbered: HashSet<Node>,
     /// The variables that stand for `input` or a part of it, with the path to that part.
     pub inputs: HashMap<Node, Vec<String>>,
+    /// The variables that stand for an imported part of `data`, with the path to that part.
+    pub imports: HashMap<Node, Path>,
     /// The references that end in a rule.
     pub rules: HashSet<Node>,
     pub problems: BTreeSet<Diagnostic>,
@@ -84,6 +86,7 @@ struct Gathered {
     lookups: HashSet<Node>,
     numbered: HashSet<Node>,
     inputs: HashMap<Node, Vec<String>>,
+    imports: HashMap<Node, Path>,
     rules: HashSet<Node>,
     /// The definitions that another rule refers to.
     used: BTreeSet<Path>,
@@ -123,9 +126,9 @@ pub(super) fn analyse(program: &Program, bundle: &Bundle, index: &Index) -> Anal
 
     let tally = walk_policies(&setting, &mut gathered, &state);
     let unused = unused::problems(&setting, &gathered);
-    let Gathered { mut problems, lookups, numbered, inputs, rules, tool_patterns, .. } = gathered;
+    let Gathered { mut problems, lookups, numbered, inputs, imports, rules, tool_patterns, .. } = gathered;
     problems.extend(unused.into_iter().chain(tool_patterns.into_values().flatten()));
-    Analysis { guards: tally.conclude(&mut problems), lookups, numbered, inputs, rules, problems }
+    Analysis { guards: tally.conclude(&mut problems), lookups, numbered, inputs, imports, rules, problems }
 }
 
 /// Walks every rule and import, used or not, for the mistakes that do not depend on the input.

@@ -40,7 +40,12 @@ impl Walk<'_> {
         match (local, global.as_deref()) {
             (Some(local), _) => local.or_anything(),
             (None, Some([first, path @ ..])) if first == "input" => self.imported_input(root, name, path),
-            (None, Some([_, path @ ..])) => self.data(root, path.into(), steps),
+            (None, Some([_, path @ ..])) => {
+                if self.frame.file.is_some_and(|file| file.imports.contains_key(name.text())) {
+                    self.gathered.imports.insert(Node::of(root), path.into());
+                }
+                self.data(root, path.into(), steps)
+            }
             _ => {
                 self.frame.unbound.extend((name.text() != "_").then(|| name.clone()));
                 Type::any(Origin::Ours).into()

@@ -2,7 +2,9 @@
 
 use regorus::Value;
 use regorus::unstable::{BoolOp, comparison};
+use serde_json::Value as Json;
 
+use super::Converted;
 use crate::chain::Only;
 use crate::policy::guards::{Guards, kind};
 use crate::policy::syntax::Node;
@@ -27,15 +29,16 @@ pub(super) enum Test {
 #[derive(Clone)]
 pub(super) enum Operand {
     /// The keys from `input` down.
-    Input(Vec<Value>),
+    Input(Vec<String>),
     Constant(Value),
 }
 
 impl Condition {
     /// Whether the interpreter would stop at one of `conditions`, with no fault on the way.
-    pub(in crate::policy) fn rule_out(conditions: &[Self], input: &Value) -> bool {
-        let mut certain =
-            conditions.iter().map_while(|condition| Some(condition.test.on(input)? == condition.expected));
+    pub(in crate::policy) fn rule_out(conditions: &[Self], input: &Json, converted: &Converted) -> bool {
+        let mut certain = conditions
+            .iter()
+            .map_while(|condition| Some(condition.test.on(input, converted)? == condition.expected));
         certain.any(|holds| !holds)
     }
 
@@ -67,11 +70,12 @@ impl Condition {
 
 impl Test {
     /// `None` if a value is missing or of an odd type, which is for the interpreter and its guards.
-    fn on(&self, input: &Value) -> Option<bool> {
+    fn on(&self, input: &Json, converted: &Converted) -> Option<bool> {
+        let value = |operand: &Operand| operand.of(input, converted);
         match self {
-            Self::Truth(operand) => operand.of(input).as_bool().ok().copied(),
+            Self::Truth(operand) => value(operand).as_bool().ok().copied(),
             Self::Compare(left, operator, right) => {
-                let (left, right) = (left.of(input), right.of(input));
+                let (left, right) = (&value(left), &value(right));
                 match (left, right, operator) {
                     (Value::String(_), Value::String(_), _)
                     | (Value::Number(_), Value::Number(_), _)
@@ -84,7 +88,7 @@ impl Test {
                 }
             }
             Self::Member(needle, haystack) => {
-                let (needle, haystack) = (needle.of(input), haystack.of(input));
+                let (needle, haystack) = (&value(needle), &value(haystack));
                 let found = match (needle, haystack) {
                     (Value::String(_) | Value::Number(_), Value::Set(set)) => set.contains(needle),
                     (Value::String(_) | Value::Number(_), Value::Array(items)) => items.contains(needle),
@@ -93,7 +97,7 @@ impl Test {
                 let comparable = elements(haystack)?.next().is_none_or(|first| kind(first) == kind(needle));
                 (found || comparable).then_some(found)
             }
-            Self::Text(text, test, part) => match (text.of(input), part.of(input)) {
+            Self::Text(text, test, part) => match (&value(text), &value(part)) {
                 (Value::String(text), Value::String(part)) => Some(test(text, part)),
                 _ => None,
             },
@@ -102,17 +106,18 @@ impl Test {
 }
 
 impl Operand {
-    fn of<'a>(&'a self, input: &'a Value) -> &'a Value {
-        let field =
-            |value: &'a Value, key| if let Value::Object(fields) = value { fields.get(key) } else { None };
+    fn of(&self, input: &Json, converted: &Converted) -> Value {
         match self {
-            Self::Input(keys) => keys.iter().try_fold(input, field).unwrap_or(&Value::Undefined),
-            Self::Constant(value) => value,
+            Self::Input(keys) => {
+                let part = keys.iter().try_fold(input, |value, key| value.get(key));
+                part.map_or(Value::Undefined, |part| converted.whole(part))
+            }
+            Self::Constant(value) => value.clone(),
         }
     }
 
     fn is_tool_name(&self) -> bool {
-        matches!(self, Self::Input(keys) if *keys == ["tool", "name"].map(Value::from))
+        matches!(self, Self::Input(keys) if *keys == ["tool", "name"])
     }
 }
 

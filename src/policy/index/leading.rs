@@ -92,7 +92,7 @@ impl Reader<'_> {
             (root, rest) if root == "data" => self.constant(rest).map(Operand::Constant),
             // The session is not there until a rule has asked for it.
             (_, keys) if keys.first()? == "session" => None,
-            (_, keys) => Some(Operand::Input(keys.iter().map(|key| key.as_str().into()).collect())),
+            (_, keys) => Some(Operand::Input(keys.into())),
         }
     }
 
@@ -131,7 +131,8 @@ impl Reader<'_> {
         let mut splits = (1..=path.len()).filter_map(|length| path.split_at_checked(length));
         let Some((defined, keys)) = splits.find(|(above, _)| !self.program.rules(above).is_empty()) else {
             let data = self.data.get_or_init(|| serde_json::Value::Object(self.bundle.data.clone()).into());
-            return inside(data, path).filter(|_| self.program.under(path).next().is_none());
+            return inside(data, path)
+                .filter(|_| self.program.under(path.get(..1).unwrap_or_default()).next().is_none());
         };
         let Rule::Spec { head: RuleHead::Compr { assign: Some(assign), .. }, bodies, .. } =
             &*self.sole_rule(defined)?.rule

@@ -1,30 +1,37 @@
-//! What the interpreter can be spared: rules that cannot fire, and input that no rule reads.
+//! What the interpreter can be spared: rules that cannot fire, input that a rule does not read, and
+//! files that a package does not need.
 //!
 //! The index only ever leaves out a rule that the interpreter would find undefined, with no fault.
 //! Every finding still comes from the interpreter.
 
 mod condition;
 mod leading;
+mod mentions;
 #[cfg(test)]
 mod properties;
 mod reads;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 pub(super) use condition::Condition;
-pub(super) use reads::Reads;
+use mentions::Mentions;
+pub(super) use reads::{Converted, Reads};
 
 use super::Bundle;
 use super::guards::Guards;
-use super::program::{Program, RuleAt};
+use super::program::{Path, Program, RuleAt};
 use crate::chain::Only;
+
+/// The interpreter pays for each of its files in each rule. For so few, a second one would cost more.
+const FEW_FILES: usize = 12;
 
 /// The default leaves nothing out.
 #[derive(Default)]
 pub(super) struct Index {
     /// The simple conditions that each rule starts with, by its file and its place there.
     conditions: HashMap<(usize, usize), Vec<Condition>>,
-    pub reads: Reads,
+    mentions: Option<Mentions>,
+    has_many_files: bool,
 }
 
 impl Index {
@@ -33,8 +40,18 @@ impl Index {
         let reader = leading::Reader { program, bundle, data: Default::default() };
         Self {
             conditions: rules.map(|at| ((at.file, at.index), reader.conditions(at))).collect(),
-            reads: Reads::of(program),
+            mentions: Mentions::of(program),
+            has_many_files: program.files.len() > FEW_FILES,
         }
+    }
+
+    pub(super) fn reads(&self, program: &Program, at: &RuleAt) -> Reads {
+        self.mentions.as_ref().and_then(|mentions| mentions.reads(program, at)).unwrap_or_default()
+    }
+
+    /// The files that `package` needs, if it is worth an interpreter of its own.
+    pub(super) fn files(&self, package: &Path) -> Option<BTreeSet<usize>> {
+        Some(self.mentions.as_ref().filter(|_| self.has_many_files)?.files(package))
     }
 
     pub(super) fn conditions(&self, at: &RuleAt) -> &[Condition] {

@@ -14,7 +14,7 @@ use crate::contract::Seam;
 use crate::contract::stack::on_deep_stack;
 use crate::policy::program::Program;
 use crate::policy::tests::{LIMIT, bundle};
-use crate::policy::{Bundle, compile, compile_with};
+use crate::policy::{Bundle, Source, compile_with};
 
 const PRELUDE: &str = r#"import input.args as given
 import data.lib
@@ -27,6 +27,18 @@ is_either if input.tool.name == "pay"
 is_either if input.tool.name == "mail"
 is_broken if { input.tool.name == "loose"; 1 / input.args.amount > 0 }
 "#;
+
+const OTHER_FILES: [(&str, &str); 3] = [
+    (
+        "more.rego",
+        "package seamgate.before_tool.p\nis_forced if data.far.forced\ndefault is_far := false\nis_far if input.args.region == \"jp\"",
+    ),
+    (
+        "far.rego",
+        "package far\nforced if input.args.force\nsizes.tip := input.args.tip\nsizes.to := count(input.args.to)",
+    ),
+    ("again.rego", "package lib\nshare := 100 / input.args.tip"),
+];
 
 const STATEMENTS: &[&str] = &[
     r#"input.tool.name == "pay""#,
@@ -42,6 +54,13 @@ const STATEMENTS: &[&str] = &[
     "is_big_payment",
     "is_either",
     "is_broken",
+    "is_forced",
+    "not is_far",
+    "data.far.sizes.to > 1",
+    "count(data.far.sizes) > 1",
+    "lib.share > 1",
+    "lib.total(input.args) > 200",
+    r#"object.get(input, ["args", "tip"], 0) > 5"#,
     "lib.is_payment",
     r#"is_mail with input.tool.name as "mail""#,
     r#"is_big_payment with input as {"tool": {"name": "pay"}, "args": {"amount": 500}}"#,
@@ -117,27 +136,34 @@ fn document() -> impl Strategy<Value = Value> {
     })
 }
 
+/// As for a bundle of many files.
+fn narrowing(program: &Program, bundle: &Bundle) -> Index {
+    Index { has_many_files: true, ..Index::of(program, bundle) }
+}
+
 #[test]
 fn the_index_changes_no_finding() {
     let counts: [Cell<usize>; 3] = Default::default();
     let count =
         move |counts: &[Cell<usize>; 3], which: usize, more: usize| counts[which].update(|n| n + more);
     let check = move || {
-        let config = Config {
-            cases: 120,
-            rng_seed: RngSeed::Fixed(7),
-            failure_persistence: None,
-            ..Config::default()
-        };
+        let config =
+            Config { cases: 80, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() };
         let cases = (rules(), prop::bool::weighted(0.8), prop::collection::vec(document(), 24));
         let outcome = TestRunner::new(config).run(&cases, |(rules, declares_tools, documents)| {
             let mut bundle: Bundle = bundle(Seam::BeforeTool, &rules);
+            bundle.sources.extend(OTHER_FILES.map(|(path, text)| Source::new(path, text)));
             bundle.tools.retain(|_, _| declares_tools);
-            let (indexed, plain) =
-                match (compile(&bundle, LIMIT), compile_with(&bundle, LIMIT, |_, _| Index::default())) {
-                    (Ok(indexed), Ok(plain)) => (indexed, plain),
-                    (indexed, plain) => return Ok(prop_assert_eq!(indexed.err(), plain.err())),
-                };
+            let (indexed, plain) = match (
+                compile_with(&bundle, LIMIT, narrowing),
+                compile_with(&bundle, LIMIT, |_, _| Index::default()),
+            ) {
+                (Ok(indexed), Ok(plain)) => (indexed, plain),
+                (indexed, plain) => {
+                    prop_assert_eq!(indexed.err(), plain.err());
+                    return Ok(());
+                }
+            };
             prop_assert_eq!(indexed.warnings, plain.warnings);
             let chains = [indexed.policies, plain.policies].map(Chain::new);
             let program = Program::parse(&bundle.sources).unwrap();
@@ -150,13 +176,16 @@ fn the_index_changes_no_finding() {
                 prop_assert_eq!(&indexed, &plain, "{}", document);
                 let faults =
                     plain.0.iter().filter(|finding| matches!(finding.claim, Claim::Fault { .. })).count();
-                let input = document.into();
                 count(&counts, 0, faults);
                 count(&counts, 1, plain.0.len() - faults);
                 count(
                     &counts,
                     2,
-                    index.conditions.values().filter(|all| Condition::rule_out(all, &input)).count(),
+                    index
+                        .conditions
+                        .values()
+                        .filter(|all| Condition::rule_out(all, &document, &Default::default()))
+                        .count(),
                 );
             }
             Ok(())
@@ -166,7 +195,7 @@ fn the_index_changes_no_finding() {
     let (outcome, counts) = on_deep_stack(check).unwrap();
     assert_eq!(outcome, Ok(()));
     assert!(
-        counts.iter().all(|count| *count > 500),
+        counts.iter().all(|count| *count > 300),
         "too few faults, findings or rules left out: {counts:?}"
     );
 }

@@ -1,13 +1,17 @@
-//! The parts of the input that a bundle can read. Converting the rest would cost by the node.
+//! Converting only the parts of the input that a rule can read. Conversion costs by the node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
 
 use regorus::Value;
-use regorus::unstable::{Lexer, Source, Token, TokenKind};
+use serde_json::Value as Json;
 
-use crate::policy::program::Program;
+use crate::contract::lock;
 
-#[derive(Default, Clone)]
+/// A shorter text is quicker to copy than to look up.
+const SHARED_TEXT_BYTES: usize = 256;
+
+#[derive(Default)]
 pub(in crate::policy) enum Reads {
     #[default]
     Whole,
@@ -15,68 +19,63 @@ pub(in crate::policy) enum Reads {
     Fields(BTreeMap<String, (Value, Reads)>),
 }
 
+/// The parts of one document that have been converted, by their address, for the next rule to use.
+#[derive(Default, Clone)]
+pub(in crate::policy) struct Converted(Arc<Mutex<HashMap<usize, Value>>>);
+
 impl Reads {
-    /// Goes by tokens, not by the syntax tree, so that no way of writing `input` can be overlooked.
-    pub(super) fn of(program: &Program) -> Self {
+    /// What a hardened rule reads even if its author's reads nothing.
+    pub(super) fn by_guards() -> Self {
         let mut reads = Self::Fields(BTreeMap::new());
-        // Guards read the tool's name.
-        reads.add(&["tool", "name"]);
-        for file in &program.files {
-            let Some(tokens) = tokens(&file.module.package.span.source) else { return Self::Whole };
-            let mut rest = tokens.as_slice();
-            while let Some((first, after)) = rest.split_first() {
-                if name(first) == Some("input") {
-                    let steps = after.as_chunks().0.iter();
-                    let path =
-                        steps.map_while(|[dot, field]: &[Token; 2]| name(field).filter(|_| is_dot(dot)));
-                    reads.add(&path.collect::<Vec<_>>());
-                }
-                rest = after;
-            }
-        }
+        reads.add(&["tool".into(), "name".into()]);
         reads
     }
 
-    fn add(&mut self, path: &[&str]) {
+    pub(super) fn add(&mut self, path: &[String]) {
         match (path.split_first(), self) {
             (None, reads) => *reads = Self::Whole,
             (Some((name, rest)), Self::Fields(fields)) => {
-                let unread = || (Value::from(*name), Self::Fields(BTreeMap::new()));
-                fields.entry((*name).into()).or_insert_with(unread).1.add(rest);
+                let unread = || (name.as_str().into(), Self::Fields(BTreeMap::new()));
+                fields.entry(name.clone()).or_insert_with(unread).1.add(rest);
             }
             (Some(_), Self::Whole) => {}
         }
     }
 
     /// The parts of `document` that are read, in the interpreter's form.
-    pub(in crate::policy) fn convert(&self, document: &serde_json::Value) -> Value {
-        match (self, document) {
-            (Self::Fields(fields), serde_json::Value::Object(object)) => {
-                let read = |(name, (key, reads)): (&String, &(Value, Self))| {
-                    Some((key.clone(), reads.convert(object.get(name)?)))
-                };
-                fields.iter().filter_map(read).collect::<BTreeMap<_, _>>().into()
+    pub(in crate::policy) fn convert(&self, document: &Json, converted: &Converted) -> Value {
+        let (Self::Fields(fields), Json::Object(object)) = (self, document) else {
+            return converted.whole(document);
+        };
+        let mut read = BTreeMap::new();
+        for (name, (key, reads)) in fields {
+            read.extend(object.get(name).map(|field| (key.clone(), reads.convert(field, converted))));
+        }
+        read.into()
+    }
+}
+
+impl Converted {
+    pub(super) fn whole(&self, part: &Json) -> Value {
+        match part {
+            Json::Null | Json::Bool(_) | Json::Number(_) => convert(part),
+            Json::String(text) if text.len() < SHARED_TEXT_BYTES => convert(part),
+            _ => {
+                lock(&self.0).entry(std::ptr::from_ref(part).addr()).or_insert_with(|| convert(part)).clone()
             }
-            (_, serde_json::Value::String(text)) => text.as_str().into(),
-            _ => document.clone().into(),
         }
     }
 }
 
-fn tokens(source: &Source) -> Option<Vec<Token>> {
-    let (mut lexer, mut tokens) = (Lexer::new(source), Vec::new());
-    loop {
-        match lexer.next_token().ok()? {
-            Token(TokenKind::Eof, _) => return Some(tokens),
-            token => tokens.push(token),
+/// regorus's own conversion would need a copy to consume.
+fn convert(value: &Json) -> Value {
+    match value {
+        Json::String(text) => text.as_str().into(),
+        Json::Array(items) => items.iter().map(convert).collect::<Vec<_>>().into(),
+        Json::Object(fields) => {
+            let fields = fields.iter().map(|(name, field)| (name.as_str().into(), convert(field)));
+            fields.collect::<BTreeMap<Value, _>>().into()
         }
+        scalar => scalar.clone().into(),
     }
-}
-
-fn name(Token(kind, span): &Token) -> Option<&str> {
-    (*kind == TokenKind::Ident).then(|| span.text())
-}
-
-fn is_dot(Token(kind, span): &Token) -> bool {
-    *kind == TokenKind::Symbol && span.text() == "."
 }
