@@ -35,6 +35,11 @@ pub(crate) fn of(value: &impl Serialize) -> Value {
     serde_json::to_value(value).unwrap_or_default()
 }
 
+/// The same as text.
+pub(crate) fn text(value: &impl Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
+}
+
 /// `value` and a line ending. What a terminal would obey, or a reader take for a line break, is escaped.
 pub(crate) fn line(value: &Value) -> String {
     let mut line = String::new();
@@ -63,7 +68,7 @@ pub(crate) fn word(value: &impl Serialize) -> String {
 
 /// One spelling for each value: sorted keys, no spaces, and `1.0` as `1`.
 pub(crate) fn canonical(value: &Value) -> String {
-    normalised(value).to_string()
+    text(&normalised(value))
 }
 
 fn normalised(value: &Value) -> Value {

@@ -45,6 +45,7 @@ impl Gate {
         let mut args = parsed.args.clone();
         for _ in 0..MAX_TRIES {
             let subject = self.prepare(&parsed, &args)?;
+            self.ask_early(&request.scope, &subject)?;
             let (step, trace) = self.transact(&request.scope, |work| work.admit(&parsed, &args, &subject))?;
             return Ok(match step {
                 Step::Rejudge(instead) => {

@@ -1,17 +1,20 @@
 //! One decision at any of the four deciding seams: rewrite, judge, record.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::memory::{self, put, with_session};
+use super::memory::{self, Round, put, with_session};
+use super::request::timestamp;
 use super::rule::Ruling;
+use super::watchdog::Urgent;
 use super::{Gate, Scope, Work, redact};
 use crate::audit::{Entry, Kind, Mode};
-use crate::chain::{EditNote, Finding, Input, Rewritten};
+use crate::chain::{Claim, EditNote, Finding, Input, Rewritten};
 use crate::contract::{Result, Seam, json};
 
 /// The value to be judged, after rewriting.
@@ -22,6 +25,8 @@ pub(super) struct Subject {
     pub edits: Vec<EditNote>,
     /// Why it cannot be judged at all. It is then denied without asking any policy.
     pub refusals: Vec<Finding>,
+    /// What the policies found before the lock was taken.
+    early: Cell<Option<Round<Vec<Finding>>>>,
 }
 
 /// What the policies found, and the input that they found it in.
@@ -35,8 +40,8 @@ pub(super) struct Judged {
 
 /// The payload of a `decision` record.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct DecisionPayload {
-    pub input: Value,
+pub(crate) struct DecisionPayload<Document = Value> {
+    pub input: Document,
     /// Whether the policies were asked. If not, `findings` says what stopped the decision first.
     pub asked: bool,
     pub edits: Vec<EditNote>,
@@ -48,7 +53,7 @@ pub(crate) struct DecisionPayload {
 
 impl Subject {
     pub(super) fn refused(seam: Seam, fields: Value, refusal: Finding) -> Self {
-        Self { seam, fields, edits: Vec::new(), refusals: vec![refusal] }
+        Self { seam, fields, edits: Vec::new(), refusals: vec![refusal], early: Cell::default() }
     }
 
     pub(super) fn get(&self, pointer: &str) -> &Value {
@@ -98,14 +103,12 @@ impl Gate {
         if let Some(mut document) = original {
             let session = scope.session_key(&self.store);
             if seam == Seam::BeforeTool {
-                self.store.read(|tx| self.add_provenance(tx, scope, &mut document))?;
+                self.add_provenance(None, scope, &mut document)?;
             }
-            let (rewritten, _) = with_session(
-                seam,
-                document,
-                |input| self.rules().chain.rewrite(&*self.watchdog, input, &fields),
-                |wants, known| self.store.read(|tx| memory::load(tx, session.as_deref(), wants, known)),
-            )?;
+            let ask = |input: &Arc<Input>| self.rules().chain.rewrite(&*self.watchdog, input, &fields);
+            let (rewritten, _) = with_session(Round::ask(seam, document, ask), ask, |wants, known| {
+                self.store.read(|tx| memory::load(tx, session.as_deref(), wants, known))
+            })?;
             let held = held_field(seam);
             match rewritten.unwrap_or_else(|| Rewritten::Failed(vec![memory::endless_lookups()])) {
                 Rewritten::Unchanged => {}
@@ -125,32 +128,75 @@ impl Gate {
                 }
             }
         }
-        Ok(Subject { seam, fields, edits, refusals })
+        Ok(Subject { seam, fields, edits, refusals, early: Cell::default() })
+    }
+
+    /// Asks the policies before the lock is taken, so that others need not wait for them. Their
+    /// answer counts only if the input is still the same under the lock.
+    pub(super) fn ask_early(&self, scope: &Scope, subject: &Subject) -> Result<()> {
+        if subject.refusals.is_empty() {
+            let mut document = self.document(scope, self.store.now(), subject.fields.clone());
+            if subject.seam == Seam::BeforeTool {
+                self.add_provenance(None, scope, &mut document)?;
+            }
+            let round =
+                Round::ask(subject.seam, document, |input| self.rules().chain.judge(&*self.watchdog, input));
+            round.input.text();
+            subject.early.set(Some(round));
+        }
+        Ok(())
     }
 }
 
 impl Work<'_> {
     /// Every policy's findings on `document`, with the session as it is under the lock.
     pub(super) fn consult(&self, seam: Seam, document: Value) -> Result<(Vec<Finding>, Arc<Input>)> {
-        let session = self.scope.session_key(self.tx.store);
+        self.follow_up(Round::ask(seam, document, |input| self.ask(input)))
+    }
+
+    fn ask(&self, input: &Arc<Input>) -> Vec<Finding> {
+        self.gate.rules().chain.judge(&Urgent(&self.gate.watchdog), input)
+    }
+
+    fn follow_up(&self, first: Round<Vec<Finding>>) -> Result<(Vec<Finding>, Arc<Input>)> {
         let (findings, input) = with_session(
-            seam,
-            document,
-            |input| self.gate.rules().chain.judge(&*self.gate.watchdog, input),
-            |wants, known| memory::load(self.tx, session.as_deref(), wants, known),
+            first,
+            |input| self.ask(input),
+            |wants, known| {
+                memory::load(self.tx, self.scope.session_key(self.tx.store).as_deref(), wants, known)
+            },
         )?;
         Ok((findings.unwrap_or_else(|| vec![memory::endless_lookups()]), input))
     }
 
-    pub(super) fn judge(&self, subject: &Subject) -> Result<Judged> {
-        let mut document = self.gate.document(self.scope, self.tx.now, subject.fields.clone());
-        let asked = subject.refusals.is_empty();
-        if asked && subject.seam == Seam::BeforeTool {
-            self.gate.add_provenance(self.tx, self.scope, &mut document)?;
+    /// Whether a round from before the lock stands. Only the time and the provenance can have changed.
+    fn stands(&self, Round { input, answer, .. }: &Round<Vec<Finding>>) -> Result<bool> {
+        // To ask again would only keep the log locked for as long.
+        let overran = |finding: &Finding| {
+            matches!(finding.claim, Claim::Fault { overran: true, .. }) && !finding.shadow
+        };
+        if answer.iter().any(overran) {
+            return Ok(true);
         }
-        let (mut findings, input) = match asked {
-            true => self.consult(subject.seam, document)?,
-            false => (subject.refusals.clone(), Arc::new(Input::new(subject.seam, document))),
+        let document = input.json();
+        Ok(document.get("now").is_some_and(|then| *then == timestamp(self.tx.now))
+            && (input.seam() != Seam::BeforeTool
+                || self.gate.has_provenance(self.tx, self.scope, document)?))
+    }
+
+    pub(super) fn judge(&self, subject: &Subject) -> Result<Judged> {
+        let document = || self.gate.document(self.scope, self.tx.now, subject.fields.clone());
+        let asked = subject.refusals.is_empty();
+        let (mut findings, input) = match subject.early.take() {
+            _ if !asked => (subject.refusals.clone(), Arc::new(Input::new(subject.seam, document()))),
+            Some(early) if self.stands(&early)? => self.follow_up(early)?,
+            _ => {
+                let mut document = document();
+                if subject.seam == Seam::BeforeTool {
+                    self.gate.add_provenance(Some(self.tx), self.scope, &mut document)?;
+                }
+                self.consult(subject.seam, document)?
+            }
         };
         findings.extend(memory::objections(&findings));
         Ok(Judged { findings, input, edits: subject.edits.clone(), asked })
@@ -173,16 +219,16 @@ impl Work<'_> {
             approval: approval.as_ref().map(|approval| approval.id.clone()),
             ..self.scope.entry(self.tx.store, Kind::Decision)
         };
-        let payload = json::of(&DecisionPayload {
-            input: judged.input.json().clone(),
+        let payload = DecisionPayload {
+            input: judged.input.text(),
             asked: judged.asked,
             edits: judged.edits.clone(),
             findings: decision.findings.clone(),
             approved: approved.clone(),
             reasons: decision.reasons.clone(),
-        });
+        };
         self.note_markers(&judged.input)?;
         self.trace.borrow_mut().decisions.push(decision.clone());
-        self.record(entry, &payload)
+        self.record_text(entry, Some(json::text(&payload)), || json!({"reasons": decision.reasons}))
     }
 }

@@ -18,33 +18,46 @@ const STATE: &str = "state";
 /// Holds `tools` and `user_messages`, as entries of one collection with no name.
 const HISTORY: &str = "history";
 
-/// Asks with `document`, then again with the parts of the session that were wanted, until nothing
-/// more is. `load` gives access to the store. `None` if that never happens.
+/// What the policies made of one input.
+pub(super) struct Round<T> {
+    pub input: Arc<Input>,
+    pub answer: T,
+    wants: BTreeSet<Want>,
+}
+
+impl<T> Round<T> {
+    pub(super) fn ask(seam: Seam, document: Value, ask: impl Fn(&Arc<Input>) -> T) -> Self {
+        let input = Arc::new(Input::new(seam, document));
+        Self { answer: ask(&input), wants: input.take_wants(), input }
+    }
+}
+
+/// Asks again with the parts of the session that were wanted in `round`, until nothing more is.
+/// `load` gives access to the store. `None` if that never happens.
 pub(super) fn with_session<T>(
-    seam: Seam,
-    document: Value,
+    mut round: Round<T>,
     ask: impl Fn(&Arc<Input>) -> T,
     load: impl Fn(&BTreeSet<Want>, &mut Value) -> Result<()>,
 ) -> Result<(Option<T>, Arc<Input>)> {
-    let mut input = Arc::new(Input::new(seam, document));
     let mut loaded = BTreeSet::new();
     for _ in 0..MAX_ROUNDS {
-        let answer = ask(&input);
-        let wants = &input.take_wants() - &loaded;
+        let Round { input, answer, wants } = round;
+        let wants = &wants - &loaded;
+        if wants.is_empty() {
+            return Ok((Some(answer), input));
+        }
         let known = input.json().get("session").unwrap_or(&Value::Null);
         let mut session = known.clone();
-        if !wants.is_empty() {
-            load(&wants, &mut session)?;
-        }
+        load(&wants, &mut session)?;
         if &session == known {
             return Ok((Some(answer), input));
         }
         loaded.extend(wants);
         let mut document = input.json().clone();
         put(&mut document, &["session"], session);
-        input = Arc::new(Input::new(seam, document));
+        round = Round::ask(input.seam(), document, &ask);
     }
-    Ok((None, input))
+    Ok((None, round.input))
 }
 
 pub(super) fn endless_lookups() -> Finding {

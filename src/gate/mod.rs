@@ -171,7 +171,15 @@ impl Gate {
         work: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> Result<T> {
         let gate = self.pin();
-        let done = tokio::task::spawn_blocking(move || work(&gate)).await;
-        done.map_err(|error| Error::failed(format!("the gate was interrupted: {error}")))
+        let (sender, done) = tokio::sync::oneshot::channel();
+        // Boxed, so that Tokio's task is compiled once and not for each caller.
+        let task: Box<dyn FnOnce() + Send> = Box::new(move || {
+            let value = work(&gate);
+            // The caller may count on the store closing with its last handle.
+            drop(gate);
+            let _ = sender.send(value);
+        });
+        tokio::task::spawn_blocking(task);
+        done.await.map_err(|_| Error::failed("the gate was interrupted"))
     }
 }

@@ -48,6 +48,7 @@ impl Gate {
         };
         let result = result.within_limit();
         let subject = self.rewrite_result(&request.scope, described, result.text, result.is_error)?;
+        self.ask_early(&request.scope, &subject)?;
         call.state = state;
         if let Some(body) = &mut call.body {
             body.text = subject.get("/result/text").as_str().map(String::from);
@@ -185,7 +186,9 @@ impl Work<'_> {
     /// Once a lease has ended, someone may resolve the call or send it again before this answer comes.
     fn too_late(&self, answered: &Call) -> Result<Option<CallResult>> {
         let is_open = |call: &Call| call.attempt == answered.attempt && call.awaits_an_answer();
-        let Some(call) = self.tx.call(&answered.id)?.filter(|call| !is_open(call)) else { return Ok(None) };
+        let Some(call) = self.tx.call_without_body(&answered.id)?.filter(|call| !is_open(call)) else {
+            return Ok(None);
+        };
         let [told, recorded] = [answered, &call].map(|call| json::word(&call.state).replace('_', " "));
         if told != recorded {
             let message = format!(

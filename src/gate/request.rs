@@ -130,11 +130,16 @@ impl Scope {
     }
 }
 
+/// `input.now`.
+pub(super) fn timestamp(now: DateTime<Utc>) -> String {
+    now.to_rfc3339_opts(SecondsFormat::Secs, true)
+}
+
 impl Gate {
     /// A policy's input: the fields of `subject`, and those that every seam has.
     pub(super) fn document(&self, scope: &Scope, now: DateTime<Utc>, mut subject: Value) -> Value {
         let common = [
-            ("now", now.to_rfc3339_opts(SecondsFormat::Secs, true).into()),
+            ("now", timestamp(now).into()),
             ("principal", json!(scope.principal)),
             ("agent", self.settings.describe_agent(scope)),
             ("session", scope.unloaded_session()),

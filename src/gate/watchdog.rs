@@ -1,7 +1,6 @@
 //! The deadline. Policies run on worker threads, so one that never returns can be left behind.
 
-use std::collections::BTreeMap;
-use std::sync::mpsc::{Sender, channel};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -12,11 +11,32 @@ use crate::contract::lock;
 const STACK_BYTES: usize = 32 * 1024 * 1024;
 /// A thread cannot be killed. A policy with this many still running is not started again.
 const MAX_STUCK: usize = 8;
+/// Each keeps a stack and an interpreter. Decisions share one log, so more would not be used.
+const MAX_WORKERS: usize = 8;
 
 pub(super) struct Watchdog {
     limit: Duration,
-    idle: Mutex<Vec<Sender<Arc<Job>>>>,
-    stuck: Arc<Mutex<BTreeMap<String, usize>>>,
+    pool: Arc<Pool>,
+}
+
+/// Asks ahead of the queue, for a caller who holds the log's lock.
+pub(super) struct Urgent<'a>(pub &'a Watchdog);
+
+#[derive(Default)]
+struct Pool {
+    crew: Mutex<Crew>,
+    has_work: Condvar,
+    /// How many threads each policy has been left behind on.
+    stuck: Mutex<BTreeMap<String, usize>>,
+}
+
+#[derive(Default)]
+struct Crew {
+    queue: VecDeque<Arc<Job>>,
+    /// Those that have been left behind do not count.
+    workers: usize,
+    idle: usize,
+    dismissed: bool,
 }
 
 struct Job {
@@ -24,108 +44,169 @@ struct Job {
     phase: Phase,
     input: Arc<Input>,
     limit: Duration,
-    stuck: Arc<Mutex<BTreeMap<String, usize>>>,
     progress: Mutex<Progress>,
     finished: Condvar,
 }
 
+#[derive(Default)]
 struct Progress {
     answers: Vec<Answer>,
-    /// When the policy that is running now was started.
-    since: Instant,
+    /// When the policy that is running now was started. Time in the queue does not count.
+    since: Option<Instant>,
     abandoned: bool,
 }
 
 impl Watchdog {
     pub(super) fn new(limit: Duration) -> Self {
-        Self { limit, idle: Mutex::default(), stuck: Arc::default() }
+        Self { limit, pool: Arc::default() }
     }
 
-    fn start(&self, job: &Arc<Job>) -> std::io::Result<Sender<Arc<Job>>> {
-        let idle = lock(&self.idle).pop();
-        let worker = match idle {
-            Some(worker) => worker,
-            None => {
-                let (worker, jobs) = channel::<Arc<Job>>();
-                let thread =
-                    std::thread::Builder::new().name("seamgate-policy".into()).stack_size(STACK_BYTES);
-                thread.spawn(move || jobs.iter().for_each(|job| job.run()))?;
-                worker
-            }
-        };
-        worker.send(Arc::clone(job)).map_err(|_| std::io::Error::other("its thread has ended"))?;
-        Ok(worker)
-    }
-
-    /// The answers of `policies`, up to and including the first that overruns.
-    fn ask_until_overrun(
+    fn ask_all(
         &self,
-        policies: Vec<Arc<Mounted>>,
+        policies: &[Arc<Mounted>],
         phase: Phase,
         input: &Arc<Input>,
+        urgent: bool,
     ) -> Vec<Answer> {
-        let job = Arc::new(Job {
-            policies,
-            phase,
-            input: Arc::clone(input),
-            limit: self.limit,
-            stuck: Arc::clone(&self.stuck),
-            progress: Mutex::new(Progress { answers: Vec::new(), since: Instant::now(), abandoned: false }),
-            finished: Condvar::new(),
-        });
-        let worker = match self.start(&job) {
-            Ok(worker) => worker,
-            Err(error) => {
+        let mut answers = Vec::new();
+        while let Some(remaining @ [_, ..]) = policies.get(answers.len()..) {
+            let job = Arc::new(Job {
+                policies: remaining.into(),
+                phase,
+                input: Arc::clone(input),
+                limit: self.limit,
+                progress: Mutex::default(),
+                finished: Condvar::new(),
+            });
+            let mut crew = lock(&self.pool.crew);
+            let place = if urgent { 0 } else { crew.queue.len() };
+            crew.queue.insert(place, Arc::clone(&job));
+            drop(crew);
+            answers.extend(self.wait_for(&job));
+        }
+        answers
+    }
+
+    /// The job's answers, up to and including the first that overruns.
+    fn wait_for(&self, job: &Arc<Job>) -> Vec<Answer> {
+        loop {
+            if let Err(error) = self.pool.rouse()
+                && self.pool.withdraw(job)
+            {
                 let fault = Finding::fault(format!("it could not be started: {error}"));
                 return job.policies.iter().map(|policy| policy.faulted(fault.clone())).collect();
             }
-        };
-        let mut progress = lock(&job.progress);
-        while let Some(running) = job.policies.get(progress.answers.len()) {
-            let Some(left) = self.limit.checked_sub(progress.since.elapsed()) else {
-                progress.abandoned = true;
-                *lock(&self.stuck).entry(running.name().into()).or_default() += 1;
-                let mut answers = std::mem::take(&mut progress.answers);
-                answers.push(running.faulted(Finding::overran(self.limit)));
-                return answers;
-            };
-            progress = job.finished.wait_timeout(progress, left).unwrap_or_else(PoisonError::into_inner).0;
+            let mut progress = lock(&job.progress);
+            loop {
+                let Some(running) = job.policies.get(progress.answers.len()) else {
+                    return std::mem::take(&mut progress.answers);
+                };
+                let Some(left) =
+                    self.limit.checked_sub(progress.since.map_or(Duration::ZERO, |at| at.elapsed()))
+                else {
+                    progress.abandoned = true;
+                    self.pool.leave_behind(running.name());
+                    progress.answers.push(running.faulted(Finding::overran(self.limit)));
+                    return std::mem::take(&mut progress.answers);
+                };
+                progress =
+                    job.finished.wait_timeout(progress, left).unwrap_or_else(PoisonError::into_inner).0;
+                if progress.since.is_none() {
+                    break;
+                }
+            }
         }
-        lock(&self.idle).push(worker);
-        std::mem::take(&mut progress.answers)
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        lock(&self.pool.crew).dismissed = true;
+        self.pool.has_work.notify_all();
     }
 }
 
 impl Runner for Watchdog {
     fn ask(&self, policies: Vec<Arc<Mounted>>, phase: Phase, input: &Arc<Input>) -> Vec<Answer> {
-        let mut answers = Vec::new();
-        while answers.len() < policies.len() {
-            let remaining = policies.iter().skip(answers.len()).cloned().collect();
-            answers.extend(self.ask_until_overrun(remaining, phase, input));
-        }
-        answers
+        self.ask_all(&policies, phase, input, false)
     }
 }
 
-impl Job {
-    fn run(&self) {
-        for policy in &self.policies {
+impl Runner for Urgent<'_> {
+    fn ask(&self, policies: Vec<Arc<Mounted>>, phase: Phase, input: &Arc<Input>) -> Vec<Answer> {
+        self.0.ask_all(&policies, phase, input, true)
+    }
+}
+
+impl Pool {
+    /// Sees to it that the queue is worked on. An error if there is nobody to do it.
+    fn rouse(self: &Arc<Self>) -> std::io::Result<()> {
+        let mut crew = lock(&self.crew);
+        if crew.queue.len() > crew.idle && crew.workers < MAX_WORKERS {
+            let pool = Arc::clone(self);
+            let thread = std::thread::Builder::new().name("seamgate-policy".into()).stack_size(STACK_BYTES);
+            match thread.spawn(move || pool.work()) {
+                Ok(_) => crew.workers += 1,
+                Err(error) if crew.workers == 0 => return Err(error),
+                Err(_) => {}
+            }
+        }
+        drop(crew);
+        self.has_work.notify_one();
+        Ok(())
+    }
+
+    /// Whether the job was still in the queue.
+    fn withdraw(&self, job: &Arc<Job>) -> bool {
+        let queue = &mut lock(&self.crew).queue;
+        queue
+            .iter()
+            .position(|queued| Arc::ptr_eq(queued, job))
+            .and_then(|place| queue.remove(place))
+            .is_some()
+    }
+
+    fn leave_behind(self: &Arc<Self>, policy: &str) {
+        *lock(&self.stuck).entry(policy.into()).or_default() += 1;
+        lock(&self.crew).workers -= 1;
+        // If this fails, those who wait try again.
+        let _ = self.rouse();
+    }
+
+    fn work(&self) {
+        while let Some(job) = self.next_job()
+            && self.run(&job)
+        {}
+    }
+
+    fn next_job(&self) -> Option<Arc<Job>> {
+        let mut crew = lock(&self.crew);
+        crew.idle += 1;
+        let waited = self.has_work.wait_while(crew, |crew| crew.queue.is_empty() && !crew.dismissed);
+        let mut crew = waited.unwrap_or_else(PoisonError::into_inner);
+        crew.idle -= 1;
+        crew.queue.pop_front()
+    }
+
+    /// False if this worker has been left behind.
+    fn run(&self, job: &Job) -> bool {
+        lock(&job.progress).since = Some(Instant::now());
+        for policy in &job.policies {
             let hopeless = lock(&self.stuck).get(policy.name()).is_some_and(|threads| *threads >= MAX_STUCK);
             let answer = if hopeless {
-                policy.faulted(Finding::overran(self.limit))
+                policy.faulted(Finding::overran(job.limit))
             } else {
-                policy.ask(self.phase, &self.input)
+                policy.ask(job.phase, &job.input)
             };
-            let mut progress = lock(&self.progress);
+            let mut progress = lock(&job.progress);
             if progress.abandoned {
-                lock(&self.stuck)
-                    .entry(policy.name().into())
-                    .and_modify(|threads| *threads = threads.saturating_sub(1));
-                return;
+                lock(&self.stuck).entry(policy.name().into()).and_modify(|threads| *threads -= 1);
+                return false;
             }
             progress.answers.push(answer);
-            progress.since = Instant::now();
+            progress.since = Some(Instant::now());
         }
-        self.finished.notify_one();
+        job.finished.notify_one();
+        true
     }
 }

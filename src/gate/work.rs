@@ -9,7 +9,7 @@ use super::{Alert, Gate, Scope, Trace};
 use crate::audit::{Entry, Kind};
 use crate::chain::Claim;
 use crate::contract::{Result, Seam, json};
-use crate::store::Tx;
+use crate::store::{Tx, text_of};
 
 pub(crate) struct Work<'a> {
     pub(super) gate: &'a Gate,
@@ -44,22 +44,34 @@ impl Work<'_> {
 
     /// Appends a record, and shows it to the `on_event` rules.
     pub(crate) fn record(&self, entry: Entry, payload: &Value) -> Result<()> {
-        self.append(entry.clone(), payload)?;
-        if self.gate.watches(Seam::OnEvent) {
-            self.raise_alerts(&entry, payload)?;
-        }
-        Ok(())
+        self.record_text(entry, text_of(payload), || payload.clone())
+    }
+
+    /// The same for a payload that is text already. `gist` gives the fields of it that `on_event` sees.
+    pub(super) fn record_text(
+        &self,
+        entry: Entry,
+        payload: Option<String>,
+        gist: impl FnOnce() -> Value,
+    ) -> Result<()> {
+        let cause = self.gate.watches(Seam::OnEvent).then(|| entry.clone());
+        self.append_text(entry, payload)?;
+        cause.map_or(Ok(()), |cause| self.raise_alerts(&cause, &gist()))
     }
 
     /// Appends a record that `on_event` is not shown.
     pub(super) fn append(&self, entry: Entry, payload: &Value) -> Result<()> {
+        self.append_text(entry, text_of(payload))
+    }
+
+    fn append_text(&self, entry: Entry, payload: Option<String>) -> Result<()> {
         if let Some(digest) = &entry.bundle
             && !self.tx.has_bundle(digest)?
         {
             self.tx.save_bundle(digest, &self.gate.rules().bundle)?;
         }
         let is_alert = entry.kind == Kind::Alert && entry.status.as_deref() != Some("shadow");
-        let seq = self.tx.append(entry, payload)?;
+        let seq = self.tx.append_text(entry, payload)?;
         if is_alert && self.gate.settings.queues_alerts {
             self.tx.queue_alert(seq)?;
         }

@@ -11,7 +11,7 @@ impl Tx<'_> {
         let sql = "INSERT INTO approvals (id, seq, status, request, place, principal, run, body)
                    VALUES (?1, (SELECT size FROM head), ?2, ?3, ?4, ?5, ?6, ?7)
                    ON CONFLICT (id) DO UPDATE SET status = excluded.status, body = excluded.body";
-        let (status, body) = (json::word(&approval.status), json::of(approval).to_string());
+        let (status, body) = (json::word(&approval.status), json::text(approval));
         let (bound, principal) = (&approval.bound, self.store.pseudonym(&approval.principal));
         self.execute(
             sql,

@@ -18,8 +18,8 @@ impl Tx<'_> {
             .filter(|_| call.state == CallState::InFlight)
             .map(|until| until.timestamp_micros());
         let key = call.key.as_ref().filter(|_| call.stands());
-        let body = call.body.as_ref().map(|body| json::of(body).to_string());
-        let (state, text) = (json::word(&call.state), json::of(call).to_string());
+        let body = call.body.as_ref().map(|body| json::text(body));
+        let (state, text) = (json::word(&call.state), json::text(call));
         self.execute(
             sql,
             params![call.id, state, key, call.request, call.principal, call.run, text, body, until],
@@ -29,6 +29,10 @@ impl Tx<'_> {
 
     pub(crate) fn call(&self, id: &str) -> Result<Option<Call>> {
         self.first("SELECT call, body FROM calls WHERE id = ?1", params![id], read)
+    }
+
+    pub(crate) fn call_without_body(&self, id: &str) -> Result<Option<Call>> {
+        self.first("SELECT call FROM calls WHERE id = ?1", params![id], |row| row.json(0))
     }
 
     pub(crate) fn call_by_key(&self, key: &str) -> Result<Option<Call>> {

@@ -18,13 +18,13 @@ impl Tx<'_> {
     pub(crate) fn save_session(&self, owner: &Owner<'_>, info: &SessionInfo) -> Result<()> {
         let sql = "INSERT INTO sessions (session, principal, updated, body) VALUES (?1, ?2, ?3, ?4)
                    ON CONFLICT (session) DO UPDATE SET updated = excluded.updated, body = excluded.body";
-        let (updated, body) = (info.updated.timestamp_micros(), json::of(info).to_string());
+        let (updated, body) = (info.updated.timestamp_micros(), json::text(info));
         self.execute(sql, params![owner.session, owner.principal, updated, body]).map(drop)
     }
 
     pub(crate) fn add_entry(&self, session: &str, entry: &SessionEntry) -> Result<()> {
         let sql = "INSERT INTO entries (session, id, body) VALUES (?1, ?2, ?3)";
-        self.execute(sql, params![session, entry.id as i64, json::of(entry).to_string()]).map(drop)
+        self.execute(sql, params![session, entry.id as i64, json::text(entry)]).map(drop)
     }
 
     pub(crate) fn entries(&self, session: &str) -> Result<Vec<SessionEntry>> {

@@ -11,7 +11,7 @@ impl Tx<'_> {
 
     pub(crate) fn save_halt(&self, halt: &Halt) -> Result<()> {
         let sql = "INSERT INTO halts (target, body) VALUES (?1, ?2) ON CONFLICT (target) DO UPDATE SET body = excluded.body";
-        self.execute(sql, params![self.halt_key(&halt.target), json::of(halt).to_string()]).map(drop)
+        self.execute(sql, params![self.halt_key(&halt.target), json::text(halt)]).map(drop)
     }
 
     /// Whether there was such a halt to lift.

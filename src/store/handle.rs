@@ -111,7 +111,7 @@ impl Store {
         for part in [purpose].iter().chain(parts) {
             hasher.update(&(part.len() as u64).to_be_bytes()).update(part.as_bytes());
         }
-        hasher.finalize().to_hex().chars().take(32).collect()
+        hasher.finalize().to_hex().get(..32).unwrap_or_default().into()
     }
 
     /// Runs `work` as the only writer among all processes. It commits durably, or not at all.
@@ -125,6 +125,13 @@ impl Store {
     }
 
     pub(super) fn transact<T>(&self, access: Access, work: impl FnOnce(&Tx<'_>) -> Result<T>) -> Result<T> {
+        let mut value = None;
+        self.run(access, Box::new(|tx| work(tx).map(|done| value = Some(done))))?;
+        value.ok_or_else(|| Error::failed("the store did not do what it was given"))
+    }
+
+    /// Not generic, so that the drivers are compiled once and not for each caller.
+    fn run(&self, access: Access, work: Box<dyn FnOnce(&Tx<'_>) -> Result<()> + '_>) -> Result<()> {
         let work = |link: Link<'_>, now| work(&Tx { link, store: self, now, appended: Default::default() });
         match &self.database {
             Database::Sqlite(sqlite) => {

@@ -1,14 +1,13 @@
-//! Proof of life. On one machine a lease is a locked file, which the kernel unlocks the moment its
-//! holder dies.
+//! Proof of life. On one machine a lease is a lock of the kernel's, and in PostgreSQL a row.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File, TryLockError};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use super::Store;
+use super::locks::Lock;
 use crate::contract::{Error, Result, lock};
 
 pub(super) struct Leases {
@@ -42,35 +41,19 @@ impl Leases {
         })
     }
 
-    /// `Some` if it was free, with its file if it has one.
-    fn take(&self, name: &str) -> Result<Option<Option<File>>> {
+    /// `Some` if it was free, with its lock if it has one.
+    fn take(&self, name: &str) -> Result<Option<Option<Lock>>> {
         match &self.among {
             Among::Nobody => Ok(Some(None)),
-            Among::Processes(folder) => lock_file(folder, name).map(|file| file.map(Some)).map_err(|error| {
-                Error::failed(format!(
-                    "cannot lock a file beside the store: {error}; check the folder's permissions"
-                ))
-            }),
+            Among::Processes(folder) => {
+                Lock::take(folder, name).map(|lock| lock.map(Some)).map_err(|error| {
+                    Error::failed(format!(
+                        "cannot lock a file beside the store: {error}; check the folder's permissions"
+                    ))
+                })
+            }
             #[cfg(feature = "postgres")]
             Among::Machines(registry) => Ok(registry.take(name)?.then_some(None)),
-        }
-    }
-}
-
-fn lock_file(folder: &Path, name: &str) -> io::Result<Option<File>> {
-    let path = folder.join(name);
-    let open = || File::options().append(true).create(true).open(&path);
-    loop {
-        let file = open().or_else(|_| fs::create_dir_all(folder).and_then(|()| open()))?;
-        match file.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => return Ok(None),
-            Err(TryLockError::Error(error)) => return Err(error),
-        }
-        // The last holder may have removed the file between our opening and locking it.
-        let locked = file.metadata()?.ino();
-        if fs::metadata(&path).is_ok_and(|named| named.ino() == locked) {
-            return Ok(Some(file));
         }
     }
 }
@@ -79,13 +62,13 @@ fn lock_file(folder: &Path, name: &str) -> io::Result<Option<File>> {
 pub(crate) struct Lease {
     leases: Arc<Leases>,
     name: String,
-    file: Option<File>,
+    lock: Option<Lock>,
 }
 
 impl Lease {
     /// A handle that keeps the lease held, in a child process, if this process dies.
     pub(crate) fn share(&self) -> io::Result<Option<File>> {
-        self.file.as_ref().map(File::try_clone).transpose()
+        self.lock.as_ref().map(|lock| lock.handle.try_clone()).transpose()
     }
 }
 
@@ -98,9 +81,7 @@ impl std::fmt::Debug for Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         match &self.leases.among {
-            Among::Nobody => {}
-            // A file left behind is unlocked, so it is only litter.
-            Among::Processes(folder) => drop(fs::remove_file(folder.join(&self.name))),
+            Among::Nobody | Among::Processes(_) => drop(self.lock.take()),
             #[cfg(feature = "postgres")]
             Among::Machines(registry) => registry.release(&self.name),
         }
@@ -115,9 +96,9 @@ impl Store {
         if held_here.contains(name) {
             return Ok(None);
         }
-        Ok(self.leases.take(name)?.map(|file| {
+        Ok(self.leases.take(name)?.map(|lock| {
             held_here.insert(name.into());
-            Lease { leases: Arc::clone(&self.leases), name: name.into(), file }
+            Lease { leases: Arc::clone(&self.leases), name: name.into(), lock }
         }))
     }
 }

@@ -11,7 +11,7 @@ use crate::audit::payload::Found;
 use crate::audit::{
     Entry, FORMAT_VERSION, Hash, PAYLOAD_BYTES, RECORD_BYTES, Record, Tree, commitment, leaf_hash,
 };
-use crate::contract::{Error, Principal, Result};
+use crate::contract::{Error, Principal, Result, json};
 
 /// The end of the log.
 pub(crate) struct Head {
@@ -62,6 +62,11 @@ impl Tx<'_> {
 
     /// Appends one record, with a payload unless that is null, and returns its `seq`.
     pub(crate) fn append(&self, entry: Entry, payload: &Value) -> Result<u64> {
+        self.append_text(entry, text_of(payload))
+    }
+
+    /// The same for a payload that is JSON text already.
+    pub(crate) fn append_text(&self, entry: Entry, payload: Option<String>) -> Result<u64> {
         let Head { last, mut tree } = self.head()?;
         let seq = tree.size();
         let mut record = Record {
@@ -72,8 +77,8 @@ impl Tx<'_> {
             entry,
             payload: None,
         };
-        if !payload.is_null() {
-            let (salt, body) = (random::<32>()?, payload.to_string().into_bytes());
+        if let Some(payload) = payload {
+            let (salt, body) = (random::<32>()?, payload.into_bytes());
             within("payload", &body, PAYLOAD_BYTES)?;
             record.payload = Some(commitment(&salt, &body));
             self.execute(
@@ -169,6 +174,11 @@ impl Tx<'_> {
     pub(crate) fn set_checkpoint(&self, note: &str) -> Result<()> {
         self.set_meta("checkpoint", note)
     }
+}
+
+/// A payload's text. Null is no payload.
+pub(crate) fn text_of(payload: &Value) -> Option<String> {
+    (!payload.is_null()).then(|| json::text(payload))
 }
 
 /// The log takes nothing that a verifier would refuse to read.

@@ -41,7 +41,7 @@ impl Tx<'_> {
             "INSERT INTO session_state (session, part, collection, key, principal, run, body)
              VALUES (?1, 'marks', ?2, ?3, ?4, ?5, ?6) ON CONFLICT (session, part, collection, key) DO {otherwise}"
         );
-        let body = json::of(origin).to_string();
+        let body = json::text(origin);
         texts.into_iter().try_for_each(|text| {
             let key = self.mark_key(owner.session, text.as_ref());
             self.execute(&sql, params![owner.session, class, key, owner.principal, owner.run, body]).map(drop)

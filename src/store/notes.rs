@@ -19,7 +19,7 @@ impl Tx<'_> {
         let sql = "INSERT INTO notes (principal, name, seq, run, body) VALUES (?1, ?2, (SELECT size FROM head), ?3, ?4)
                    ON CONFLICT (principal, name) DO UPDATE SET seq = excluded.seq, run = excluded.run, body = excluded.body";
         let name = self.store.keyed("note", &[&note.name]);
-        self.execute(sql, params![principal, name, run, json::of(note).to_string()]).map(drop)
+        self.execute(sql, params![principal, name, run, json::text(note)]).map(drop)
     }
 
     /// Whether there was one.

@@ -35,7 +35,7 @@ impl Tx<'_> {
 
     pub(crate) fn save_pin(&self, pin: &Pin) -> Result<()> {
         let sql = "INSERT INTO pins (tool, body) VALUES (?1, ?2) ON CONFLICT (tool) DO UPDATE SET body = excluded.body";
-        self.execute(sql, params![pin.tool, json::of(pin).to_string()]).map(drop)
+        self.execute(sql, params![pin.tool, json::text(pin)]).map(drop)
     }
 
     /// Notes that a server has been seen, and says whether this is the first time.

@@ -37,6 +37,6 @@ impl Tx<'_> {
                 Publication { error: Some(error), failures: before.failures.saturating_add(1), ..before }
             }
         };
-        self.set_meta(NAME, &json::of(&Publication { attempted_at: now, ..after }).to_string())
+        self.set_meta(NAME, &json::text(&Publication { attempted_at: now, ..after }))
     }
 }

@@ -26,8 +26,7 @@ impl Tx<'_> {
     pub(crate) fn save_run(&self, owner: &Owner<'_>, state: &impl Serialize) -> Result<()> {
         let sql = "INSERT INTO runs (id, seq, session, principal, body) VALUES (?1, (SELECT size FROM head), ?2, ?3, ?4)
                    ON CONFLICT (id) DO UPDATE SET body = excluded.body";
-        self.execute(sql, params![owner.run, owner.session, owner.principal, json::of(state).to_string()])
-            .map(drop)
+        self.execute(sql, params![owner.run, owner.session, owner.principal, json::text(state)]).map(drop)
     }
 
     pub(crate) fn run<T: DeserializeOwned>(&self, id: &str) -> Result<Option<T>> {
@@ -59,7 +58,7 @@ impl Tx<'_> {
                    VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
                    ON CONFLICT (session, part, collection, key) DO UPDATE SET run = excluded.run, body = excluded.body";
         let [collection, key] = [&entry.0, &entry.1].map(|name| self.store.keyed("state", &[name]));
-        let body = json::of(entry).to_string();
+        let body = json::text(entry);
         self.execute(sql, params![owner.session, part, collection, key, owner.principal, owner.run, body])
             .map(drop)
     }

@@ -82,10 +82,12 @@ impl Sqlite {
     pub(super) fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
         let Some(path) = &self.path else { return self.write(work) };
         let idle = lock(&self.readers).pop();
-        let mut connection = idle.map_or_else(|| (self.connect)(path), Ok)?;
-        let value = work(&*connection.transaction()?);
+        let connection = idle.map_or_else(|| (self.connect)(path), Ok)?;
+        run(&connection, "BEGIN")?;
+        let value = work(&connection);
+        let ended = run(&connection, "ROLLBACK");
         let mut readers = lock(&self.readers);
-        if readers.len() < IDLE_READERS {
+        if ended.is_ok() && readers.len() < IDLE_READERS {
             readers.push(connection);
         }
         value

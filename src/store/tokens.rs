@@ -8,7 +8,7 @@ impl Tx<'_> {
     pub(crate) fn save_token(&self, token: &Token, digest: &str) -> Result<()> {
         let owner = self.store.pseudonym(&Principal::new(&token.principal).tenant(&token.tenant));
         let sql = "INSERT INTO tokens (id, digest, principal, body) VALUES (?1, ?2, ?3, ?4)";
-        self.execute(sql, params![token.id, digest, owner, json::of(token).to_string()]).map(drop)
+        self.execute(sql, params![token.id, digest, owner, json::text(token)]).map(drop)
     }
 
     pub(crate) fn token(&self, digest: &str) -> Result<Option<Token>> {

@@ -13,20 +13,39 @@ use crate::store::{Origin, Tx};
 
 impl Gate {
     /// Adds `provenance` to the input of a `before_tool` decision.
+    /// With no transaction at hand, it reads in one of its own.
     pub(in crate::gate) fn add_provenance(
         &self,
-        tx: &Tx<'_>,
+        tx: Option<&Tx<'_>>,
         scope: &Scope,
         document: &mut Value,
     ) -> Result<()> {
-        let catalog = &self.rules().catalog;
-        let name = document.pointer("/tool/name").and_then(Value::as_str).filter(|_| catalog.traces());
-        let provenance = match (name.and_then(|name| catalog.find(name).ok()), document.get("args")) {
-            (Some(tool), Some(args)) => self.marks(tx, scope).trace(&tool.spec.trust, args)?,
-            _ => Provenance::UNKNOWN,
+        let provenance = match tx {
+            _ if !self.rules().catalog.traces() => Provenance::UNKNOWN,
+            Some(tx) => self.provenance(tx, scope, document)?,
+            None => self.store.read(|tx| self.provenance(tx, scope, document))?,
         };
         put(document, &["provenance"], json::of(&provenance));
         Ok(())
+    }
+
+    /// Whether the provenance in `document` is still what it would be given now.
+    pub(in crate::gate) fn has_provenance(
+        &self,
+        tx: &Tx<'_>,
+        scope: &Scope,
+        document: &Value,
+    ) -> Result<bool> {
+        Ok(!self.rules().catalog.traces()
+            || document.get("provenance") == Some(&json::of(&self.provenance(tx, scope, document)?)))
+    }
+
+    fn provenance(&self, tx: &Tx<'_>, scope: &Scope, document: &Value) -> Result<Provenance> {
+        let name = document.pointer("/tool/name").and_then(Value::as_str);
+        match (name.and_then(|name| self.rules().catalog.find(name).ok()), document.get("args")) {
+            (Some(tool), Some(args)) => self.marks(tx, scope).trace(&tool.spec.trust, args),
+            _ => Ok(Provenance::UNKNOWN),
+        }
     }
 }
 
