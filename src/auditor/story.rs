@@ -144,7 +144,7 @@ impl Told {
             .filter_map(|message| message.get("text")?.as_str())
     }
 
-    pub(super) fn reasons(&self) -> String {
+    pub(crate) fn reasons(&self) -> String {
         self.list("/reasons").filter_map(Value::as_str).collect::<Vec<_>>().join("; ")
     }
 
@@ -166,7 +166,7 @@ impl Told {
         }
     }
 
-    pub(super) fn text(&self, pointer: &str) -> String {
+    pub(crate) fn text(&self, pointer: &str) -> String {
         match self.body.pointer(pointer) {
             None | Some(Value::Null) => String::new(),
             Some(Value::String(text)) => text.clone(),

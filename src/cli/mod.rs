@@ -30,6 +30,7 @@ mod serve;
 mod sessions;
 mod store;
 mod tokens;
+mod wait;
 mod when;
 
 use std::process::ExitCode;

@@ -2,13 +2,15 @@
 
 use std::io::IsTerminal;
 
-use super::Context;
 use super::context::{on_interrupt, or_piped, with_servers};
 use super::narrate::Narrator;
 use super::output::{Exit, PLAIN, paint, say, say_json};
+use super::{Context, wait};
 use crate::agent::{Event, Run, RunResult, RunState, StopReason, Task};
-use crate::contract::Result;
 use crate::contract::limits::TASK_BYTES;
+use crate::contract::{Principal, Result};
+use crate::harness::Harness;
+use crate::harness::config::Project;
 use crate::store::Store;
 
 #[derive(clap::Args)]
@@ -18,6 +20,9 @@ pub(super) struct RunArgs {
     /// Continue, or start, the session with this name
     #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     session: Option<String>,
+    /// If the run pauses, wait for people to answer, and then carry on
+    #[arg(long)]
+    wait: bool,
 }
 
 #[derive(clap::Args)]
@@ -28,6 +33,9 @@ pub(super) struct ResumeArgs {
     /// Carry on whatever is unfinished in your session with this name
     #[arg(long, value_name = "ID", conflicts_with = "run")]
     session: Option<String>,
+    /// If the run pauses, wait for people to answer, and then carry on
+    #[arg(long)]
+    wait: bool,
 }
 
 pub(super) fn start(context: &Context, args: RunArgs) -> Result<Exit> {
@@ -39,20 +47,53 @@ pub(super) fn start(context: &Context, args: RunArgs) -> Result<Exit> {
     }
     let task = Task::new(principal.clone(), text);
     let task = args.session.into_iter().fold(task, Task::session);
-    with_servers(&project, &principal, async |harness| follow(context, harness.run(task)?).await)
+    drive(context, &project, &principal, args.wait, |harness| harness.run(task))
 }
 
 pub(super) fn resume(context: &Context, args: &ResumeArgs) -> Result<Exit> {
+    match &args.run {
+        Some(run) if args.wait => resume_when_answered(context, run),
+        Some(run) => resume_now(context, run),
+        None => {
+            let project = context.project()?;
+            let (owner, id) = (context.principal(&project)?, args.session.as_deref().unwrap_or_default());
+            drive(context, &project, &owner, args.wait, |harness| harness.session(owner.clone(), id).resume())
+        }
+    }
+}
+
+/// Each resumption reads the project afresh, so a call is judged under the policies of that moment.
+pub(super) fn resume_when_answered(context: &Context, run: &str) -> Result<Exit> {
+    while wait::for_answers(context, run)? {
+        match resume_now(context, run)? {
+            Exit::Paused => {}
+            exit => return Ok(exit),
+        }
+    }
+    Ok(Exit::Paused)
+}
+
+fn resume_now(context: &Context, run: &str) -> Result<Exit> {
     let project = context.project()?;
-    let Some(run) = &args.run else {
-        let (owner, id) = (context.principal(&project)?, args.session.as_deref().unwrap_or_default());
-        return with_servers(&project, &owner, async |harness| {
-            follow(context, harness.session(owner.clone(), id).resume()?).await
-        });
-    };
     let owner = RunState::load(&Store::at(&project.store_location()?)?, run)?.principal;
     let owner = project.principal(&owner.id);
-    with_servers(&project, &owner, async |harness| follow(context, harness.resume(run, owner.clone())?).await)
+    drive(context, &project, &owner, false, |harness| harness.resume(run, owner.clone()))
+}
+
+fn drive(
+    context: &Context,
+    project: &Project,
+    owner: &Principal,
+    waits: bool,
+    begin: impl FnOnce(&Harness) -> Result<Run>,
+) -> Result<Exit> {
+    let mut id = String::new();
+    let exit = with_servers(project, owner, async |harness| {
+        let run = begin(&harness)?;
+        id = run.id().into();
+        follow(context, run).await
+    })?;
+    if waits && exit == Exit::Paused { resume_when_answered(context, &id) } else { Ok(exit) }
 }
 
 async fn follow(context: &Context, mut run: Run) -> Result<Exit> {

@@ -12,11 +12,13 @@ use super::output::{Exit, say, say_json};
 use crate::contract::{Error, Result};
 use crate::door::http::Server;
 
+pub(super) const DEFAULT_ADDRESS: &str = "127.0.0.1:7326";
+
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// The address and port. Port 0 takes a free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7326")]
-    listen: String,
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
+    pub listen: String,
     /// Serve the program that started this one: print a URL and a token as JSON, and stop when stdin closes
     #[arg(long, conflicts_with = "listen")]
     pub child: bool,
@@ -27,7 +29,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     let parent = args.child.then(|| context.principal(&project)).transpose()?;
     let mut server = Server::new(project)?;
     let token = parent.map(|principal| server.auth.admit_parent(principal)).transpose()?;
-    if server.auth.admits_nobody()? {
+    if !context.in_demo && server.auth.admits_nobody()? {
         tracing::warn!(target: "seamgate", "there are no tokens yet; `seamgate tokens create NAME` makes one that works at once");
     }
     let runtime = tokio::runtime::Runtime::new().map_err(Error::failed)?;
@@ -57,8 +59,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
                     orphaned.cancel();
                 });
             }
-            None if context.json => say_json(&json!({"url": url})),
-            None => say(format!("Listening on {url}. The routes are in {url}/openapi.json.")),
+            None => greet(context, &url, server.open_console(address, context.principal.as_deref())?),
         }
         server.serve(listener, stop).await;
         Ok(Exit::Success)
@@ -66,4 +67,17 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     // A verification that its client has given up on is not worth waiting for.
     runtime.shutdown_background();
     served
+}
+
+/// The link goes to stdout alone, and never among the diagnostics.
+fn greet(context: &Context, url: &str, link: Option<String>) {
+    if context.json {
+        return say_json(&json!({"url": url, "sign_in": link}));
+    }
+    say(format!(
+        "Listening on {url}. The console is at {url}/console, and the routes in {url}/openapi.json."
+    ));
+    if let Some(link) = link {
+        say(format!("\nSign in with this link. It works once, within 15 minutes:\n\n  {link}\n"));
+    }
 }

@@ -69,3 +69,13 @@ pub(crate) const SHOWN_BYTES: usize = 48 * 1024;
 pub(crate) const SHOWN_LINES: usize = 2000;
 pub(crate) const SHOWN_LINE_CHARS: usize = 2000;
 pub(crate) const FOUND_LINES: usize = 500;
+/// The rows on one page of the console, and the records on one page of a run.
+pub(crate) const CONSOLE_ROWS: usize = 50;
+pub(crate) const TIMELINE_RECORDS: u64 = 200;
+/// The arguments that the console shows of one call, and how much of each.
+pub(crate) const SHOWN_ARGUMENTS: usize = 100;
+pub(crate) const SHOWN_VALUE_CHARS: usize = 4000;
+/// The latest records that its chart counts.
+pub(crate) const CHARTED_RECORDS: u64 = 20_000;
+/// The form of someone who has not signed in.
+pub(crate) const SIGN_IN_BYTES: usize = MIB / 16;

@@ -42,7 +42,22 @@ impl Gate {
         edit: Option<&str>,
         reason: &str,
     ) -> Result<Approval> {
+        self.approve_if(id, by, edit, reason, |_| true)
+    }
+
+    /// `is_as_seen` says whether the request is still what the approver was shown.
+    pub(crate) fn approve_if(
+        &self,
+        id: &str,
+        by: &Principal,
+        edit: Option<&str>,
+        reason: &str,
+        is_as_seen: impl FnOnce(&Approval) -> bool,
+    ) -> Result<Approval> {
         self.answer(id, by, reason, |approval, vote| {
+            if !is_as_seen(approval) {
+                return Err(Error::conflict("someone changed the values after you opened this; look again"));
+            }
             let edit = edit.map(|arguments| self.parse_edit(approval, arguments)).transpose()?;
             approval.approve(vote, edit)
         })

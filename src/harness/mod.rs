@@ -149,6 +149,12 @@ impl Harness {
         self.runtime.toolbox.call(request, cancel, &|_| {}).await
     }
 
+    /// Has announcements link to the console at `origin`, unless the configuration names another.
+    #[cfg(feature = "server")]
+    pub(crate) fn link_to_console(&self, origin: String) {
+        let _ = self.runtime.outbox.console.set(origin);
+    }
+
     pub(crate) async fn announce(&self) -> Result<usize> {
         self.runtime.outbox.announce(self.gate()).await
     }

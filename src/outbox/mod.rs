@@ -5,6 +5,7 @@ mod publish;
 mod sink;
 
 use std::convert::Infallible;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 pub(crate) use alerts::Attempt;
@@ -21,6 +22,8 @@ pub(crate) struct Outbox {
     /// Where new requests for approval are announced.
     pub approvals: Option<Sink>,
     pub alerts: Option<Sink>,
+    /// The origin of the console that announcements link to, once that is known.
+    pub console: Arc<OnceLock<String>>,
     pub checkpoints: Publisher,
 }
 
@@ -33,7 +36,7 @@ impl Outbox {
         let (started, mut announced, mut failure) = (Instant::now(), 0, None);
         for approval in waiting {
             // One that the receiver refuses must not hold up the rest, nor a silent receiver the command.
-            match announce_one(gate, sink, approval).await {
+            match announce_one(gate, sink, self.console.get(), approval).await {
                 Ok(sent) => announced += usize::from(sent),
                 Err(error) if started.elapsed() >= sink::TIMEOUT => return Err(error),
                 Err(error) => failure = Some(error),
@@ -61,15 +64,28 @@ impl Outbox {
     }
 }
 
+/// Where the console shows a request. Links to it are kept in people's mail, so it never changes.
+pub(crate) fn request_path(id: &str) -> String {
+    format!("/console/requests/{id}")
+}
+
 /// False if another process is at it, or has finished since the list was read.
-async fn announce_one(gate: &Gate, sink: &Sink, approval: Approval) -> Result<bool> {
+async fn announce_one(
+    gate: &Gate,
+    sink: &Sink,
+    console: Option<&String>,
+    approval: Approval,
+) -> Result<bool> {
     let (id, asked) = (approval.id.clone(), approval.id.clone());
     let Some(_lease) = gate.store().try_lease(&id)? else { return Ok(false) };
     if gate.blocking(move |gate| gate.store().read(|tx| tx.is_announced(&asked))).await.flatten()? {
         return Ok(false);
     }
     let mut body = approval.summary();
-    body.as_object_mut().map(|fields| fields.insert("type".into(), json!("approval_requested")));
+    if let Some(fields) = body.as_object_mut() {
+        fields.insert("type".into(), json!("approval_requested"));
+        fields.extend(console.map(|origin| ("url".into(), json!(format!("{origin}{}", request_path(&id))))));
+    }
     sink.send(&format!("{body}\n"), "application/json").await.map_err(|cause| {
         Error::failed(format!(
             "{id} could not be announced: {cause}. It is still in `seamgate approvals list`, and `seamgate approvals announce` tries again"

@@ -32,6 +32,13 @@ impl Explainer {
         Ok(Self { loaded: Loaded::new(bundle, false)?, time_limit })
     }
 
+    /// The text of the Rego rule that `id` names.
+    #[cfg(feature = "server")]
+    pub(crate) fn source(&self, id: &str) -> Option<String> {
+        let mut rules = self.loaded.program.files.iter().flat_map(|file| &file.module.policy);
+        rules.find(|rule| rule_id(rule) == id).map(|rule| rule.span().text().into())
+    }
+
     /// `None` unless `id` names a Rego rule. `input` is what the decision recorded.
     pub(crate) fn explain(&self, id: &str, input: &serde_json::Value) -> Option<Explanation> {
         let mut rules = self

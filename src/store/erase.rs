@@ -29,8 +29,9 @@ impl Tx<'_> {
         Ok(())
     }
 
-    /// A principal's tokens hold their name, so they are revoked.
+    /// A principal's tokens and sign-ins hold their name, so they are revoked.
     pub(crate) fn erase_tokens(&self, principal: &str) -> Result<()> {
+        self.execute("DELETE FROM sign_ins WHERE principal = ?1", params![principal])?;
         self.execute("DELETE FROM tokens WHERE principal = ?1", params![principal]).map(drop)
     }
 

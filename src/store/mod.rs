@@ -5,6 +5,8 @@ mod approvals;
 mod bind;
 mod calls;
 mod charges;
+#[cfg(feature = "server")]
+mod console;
 mod entries;
 mod erase;
 mod halts;
@@ -21,6 +23,8 @@ mod postgres;
 mod publication;
 mod schema;
 mod sessions;
+#[cfg(feature = "server")]
+mod sign_ins;
 mod sqlite;
 mod tokens;
 mod transfer;

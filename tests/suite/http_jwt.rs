@@ -117,3 +117,16 @@ fn keys_are_cached_and_read_again_for_a_new_id_but_not_for_each() {
     // Refused as it is loaded, so nothing is fetched.
     trusting("ftp://127.0.0.1/keys").run(&["serve", "--child"]).exits(2).says("must be https");
 }
+
+#[test]
+fn a_jwt_signs_in_to_the_console_until_it_expires() {
+    let shop = trusting("keys.json");
+    let served = shop.write("keys.json", json!({"keys": [public(1)]}).to_string()).serve();
+    let enter = |left: i64| {
+        let changes = json!({"scope": "seamgate:approve", "exp": chrono::Utc::now().timestamp() + left});
+        served.signed_in(&signed(1, 1, &changes)).get("/console")
+    };
+    enter(600).is(200).reads("support, manager");
+    // The API's leeway lets it through the door, and no further.
+    enter(-5).is(303);
+}

@@ -52,8 +52,7 @@ impl TryFrom<String> for Name {
 }
 
 pub(super) async fn read<T: DeserializeOwned>(body: Body, patience: Duration) -> Result<T, Problem> {
-    let late = |_| Code::Timeout.because(format!("the body did not arrive within {patience:?}"));
-    let bytes = tokio::time::timeout(patience, collect(body)).await.map_err(late)??;
+    let bytes = bytes(body, BODY_BYTES, patience).await?;
     let text = match bytes.trim_ascii_start() {
         [] => b"{}",
         text @ [b'{', ..] => text,
@@ -64,16 +63,20 @@ pub(super) async fn read<T: DeserializeOwned>(body: Body, patience: Duration) ->
     })
 }
 
-async fn collect(body: Body) -> Result<Vec<u8>, Problem> {
-    let too_large =
-        || Code::TooLarge.because(format!("the body is larger than {BODY_BYTES} bytes; send less"));
-    if body.size_hint().lower() > BODY_BYTES as u64 {
+pub(super) async fn bytes(body: Body, limit: usize, patience: Duration) -> Result<Vec<u8>, Problem> {
+    let late = |_| Code::Timeout.because(format!("the body did not arrive within {patience:?}"));
+    tokio::time::timeout(patience, collect(body, limit)).await.map_err(late)?
+}
+
+async fn collect(body: Body, limit: usize) -> Result<Vec<u8>, Problem> {
+    let too_large = || Code::TooLarge.because(format!("the body is larger than {limit} bytes; send less"));
+    if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
     let (mut bytes, mut chunks) = (Vec::new(), body.into_data_stream());
     while let Some(chunk) = chunks.next().await {
         let chunk = chunk.map_err(|_| Code::BadRequest.because("the body was cut off"))?;
-        if bytes.len() + chunk.len() > BODY_BYTES {
+        if bytes.len() + chunk.len() > limit {
             return Err(too_large());
         }
         bytes.extend_from_slice(&chunk);

@@ -3,6 +3,7 @@
 pub(crate) mod auth;
 mod body;
 mod connections;
+mod console;
 mod metrics;
 mod monitor;
 mod problem;
@@ -32,6 +33,7 @@ pub(crate) struct Server {
     harness: Harness,
     pub auth: Authenticator,
     settings: ServerSettings,
+    console: console::Console,
     monitor: monitor::Monitor,
     /// Woken when a request for approval may wait to be announced.
     paused: Notify,
@@ -46,14 +48,14 @@ impl Server {
         let auth = Authenticator::new(project, harness.gate().clone(), settings.jwt.clone())?;
         let (paused, tasks, interrupt) = Default::default();
         let monitor = monitor::Monitor::of(harness.gate());
-        Ok(Self { harness, auth, settings, monitor, paused, tasks, interrupt })
+        Ok(Self { harness, auth, settings, console: Default::default(), monitor, paused, tasks, interrupt })
     }
 
     /// Serves until `stop`, lets the requests under way finish, and signs what they recorded.
     pub(crate) async fn serve(mut self, listener: TcpListener, stop: CancellationToken) {
         self.settings.private_metrics |= !listener.local_addr().is_ok_and(|at| at.ip().is_loopback());
         let server = Arc::new(self);
-        let router = routes::table().into_router(Arc::clone(&server));
+        let router = routes::table().into_router(Arc::clone(&server)).merge(console::router(&server));
         let upkeep = server.harness.upkeep(|news| match news {
             Ok(note) => tracing::info!(target: "seamgate", "{note}"),
             Err(warning) => server.warn(warning),

@@ -24,8 +24,8 @@ pub(crate) enum Code {
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub(crate) struct Problem {
-    code: Code,
-    message: String,
+    pub(super) code: Code,
+    pub(super) message: String,
     /// For the operator alone, since it may quote input or name files.
     #[serde(skip)]
     pub detail: Option<String>,
@@ -41,7 +41,7 @@ impl Code {
         Problem { code: self, message: message.to_string(), detail: None }
     }
 
-    fn status(self) -> StatusCode {
+    pub(super) fn status(self) -> StatusCode {
         match self {
             Self::BadRequest => StatusCode::BAD_REQUEST,
             Self::Unauthenticated => StatusCode::UNAUTHORIZED,

@@ -23,6 +23,7 @@ use crate::gate::Gate;
 pub(super) type Answer<T> = Result<T, Problem>;
 
 /// A request whose token has been checked, and may use the route.
+#[derive(Clone)]
 pub(super) struct Visit {
     pub server: Arc<Server>,
     pub caller: Caller,

@@ -101,6 +101,7 @@ impl Project {
         if let Some(sink) = &self.config.alerts.notify {
             builder = builder.announce_alerts(self.sink("alerts.notify", sink)?);
         }
+        builder.outbox.console = std::sync::Arc::new(self.public_url()?.map(Into::into).unwrap_or_default());
         let checkpoints = &mut builder.outbox.checkpoints;
         checkpoints.destination = audit.publish.clone().map(|to| self.destination(to)).transpose()?;
         checkpoints.interval = audit.interval.map_or(checkpoints.interval, Into::into);

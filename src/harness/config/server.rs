@@ -17,6 +17,7 @@ pub(super) struct ServerSection {
     lease: Option<Span>,
     client_timeout: Option<Span>,
     private_metrics: bool,
+    public_url: Option<String>,
     pub jwt: Option<JwtSettings>,
 }
 
@@ -27,6 +28,7 @@ pub(crate) struct ServerSettings {
     pub client_timeout: Duration,
     /// Whether `/metrics` needs a token even on loopback.
     pub private_metrics: bool,
+    pub public_url: Option<String>,
     pub jwt: Option<JwtSettings>,
 }
 
@@ -67,7 +69,7 @@ impl Default for ClaimNames {
 
 impl Project {
     pub(crate) fn server(&self) -> Result<ServerSettings> {
-        let ServerSection { lease, client_timeout, private_metrics, jwt } = &self.config.server;
+        let ServerSection { lease, client_timeout, private_metrics, jwt, .. } = &self.config.server;
         let mut jwt = jwt.clone();
         if let Some(jwt) = jwt.as_mut().filter(|jwt| !jwt.jwks.contains("://")) {
             jwt.jwks = self.folder.join(&jwt.jwks).display().to_string();
@@ -80,6 +82,23 @@ impl Project {
         };
         let lease = span("server.lease", lease, 600)?;
         let client_timeout = span("server.client_timeout", client_timeout, 30)?;
-        Ok(ServerSettings { lease, client_timeout, private_metrics: *private_metrics, jwt })
+        Ok(ServerSettings {
+            lease,
+            client_timeout,
+            private_metrics: *private_metrics,
+            public_url: self.public_url()?,
+            jwt,
+        })
+    }
+
+    /// Where people reach the server, written as a browser writes an origin.
+    pub(super) fn public_url(&self) -> Result<Option<String>> {
+        let Some(given) = &self.config.server.public_url else { return Ok(None) };
+        let origin = url::Url::parse(given).ok().and_then(|url| {
+            let origin = url.origin().ascii_serialization();
+            (origin.starts_with("http") && url.as_str() == format!("{origin}/")).then_some(origin)
+        });
+        let problem = "write it like \"https://gate.example.com\", with no path";
+        origin.map(Some).ok_or_else(|| self.mistake("server.public_url", problem))
     }
 }

@@ -45,6 +45,9 @@ CREATE TABLE accounts (
 -- The server's static tokens. `digest` is the hash of the secret.
 CREATE TABLE tokens (id TEXT PRIMARY KEY, digest TEXT NOT NULL UNIQUE, principal TEXT NOT NULL, body TEXT NOT NULL);
 
+-- Who is signed in to the console. `digest` is the hash of the cookie, and `until` is in microseconds.
+CREATE TABLE sign_ins (digest TEXT PRIMARY KEY, principal TEXT NOT NULL, until INTEGER NOT NULL, body TEXT NOT NULL);
+
 CREATE TABLE halts (target TEXT PRIMARY KEY, body TEXT NOT NULL);
 
 -- What policies remember. `collection` and `key` are keyed digests.

@@ -3,6 +3,7 @@
 mod caller;
 mod jwks;
 mod jwt;
+mod sign_in;
 
 use axum::http::{HeaderMap, header};
 pub(crate) use caller::{Caller, Need, Whom};
@@ -12,7 +13,7 @@ use super::problem::{Code, Problem};
 use crate::contract::{Principal, Result};
 use crate::gate::{Gate, TOKEN_PREFIX, new_secret};
 use crate::harness::config::{JwtSettings, Project};
-use crate::ledger::TokenScope;
+use crate::ledger::{Token, TokenScope};
 
 pub(crate) struct Authenticator {
     project: Project,
@@ -65,8 +66,12 @@ impl Authenticator {
         let token = self.gate.blocking(move |gate| gate.token(&secret)).await.flatten()?;
         let token =
             token.ok_or_else(|| Code::Unauthenticated.because("the token is unknown, revoked or expired"))?;
+        Ok(self.holder(token))
+    }
+
+    fn holder(&self, token: Token) -> Caller {
         let principal = self.in_tenant(&token.principal, &token.tenant).authenticated();
-        Ok(Caller { principal, scopes: token.scopes, acts_for: token.acts_for })
+        Caller { principal, scopes: token.scopes, acts_for: token.acts_for }
     }
 
     /// The configured principal, unless that is a namesake in another tenant.

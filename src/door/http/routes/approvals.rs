@@ -88,7 +88,7 @@ pub(super) async fn reject(visit: Visit, no: No) -> Answer<Object> {
 }
 
 /// One that the caller may not see is answered like one that does not exist.
-fn find(gate: &Gate, caller: &Caller, id: &str) -> Answer<Approval> {
+pub(in crate::door::http) fn find(gate: &Gate, caller: &Caller, id: &str) -> Answer<Approval> {
     let is_visible = |approval: &Approval| match caller.has(TokenScope::Agent) {
         true => caller.may_act_for(&approval.principal),
         false => caller.sees(Some(&approval.principal)),

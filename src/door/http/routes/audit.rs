@@ -20,7 +20,7 @@ const DEFAULT_PAGE: u64 = 100;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Search {
+pub(in crate::door::http) struct Search {
     run: Option<String>,
     /// Who acted, in `tenant` or else in the token's own.
     principal: Option<String>,
@@ -50,11 +50,11 @@ pub(super) struct Records {
 /// Add these to the query for the matches that were left out.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Next {
+pub(in crate::door::http) struct Next {
     #[serde(skip_serializing_if = "Option::is_none")]
-    after: Option<u64>,
+    pub after: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    before: Option<u64>,
+    pub before: Option<u64>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -173,7 +173,11 @@ pub(super) async fn verify(visit: Visit, asked: Verify) -> Answer<Object> {
     visit.at_gate(verify).await
 }
 
-async fn find(visit: &Visit, filter: Filter, page: Page) -> Answer<(Vec<Told>, Option<Next>)> {
+pub(in crate::door::http) async fn find(
+    visit: &Visit,
+    filter: Filter,
+    page: Page,
+) -> Answer<(Vec<Told>, Option<Next>)> {
     let find = move |gate: &Gate, _: &Caller, _: &str| {
         let mut found = Vec::new();
         let next = auditor::search(gate.store(), &filter, page, |told| {
@@ -186,7 +190,7 @@ async fn find(visit: &Visit, filter: Filter, page: Page) -> Answer<(Vec<Told>, O
 }
 
 impl Search {
-    fn filter(self, caller: &Caller) -> Answer<Filter> {
+    pub(in crate::door::http) fn filter(self, caller: &Caller) -> Answer<Filter> {
         let tenant = match (caller.tenant(), self.tenant) {
             (Some(own), Some(asked)) if own != asked => {
                 return Err(Code::Forbidden.because("to see another tenant, the token needs `deployment`"));

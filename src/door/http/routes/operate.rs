@@ -10,7 +10,7 @@ use crate::door::http::auth::Caller;
 use crate::door::http::body::Name;
 use crate::door::http::problem::Code;
 use crate::door::http::table::{Answer, Nothing, Visit};
-use crate::gate::{Gate, Resolution};
+use crate::gate::{Gate, Resolution, UnknownEffect};
 use crate::ledger::HaltTarget;
 
 #[derive(Serialize, JsonSchema)]
@@ -21,14 +21,14 @@ pub(super) struct Effects {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Word {
+pub(in crate::door::http) struct Word {
     happened: bool,
     /// If it happened, what a repeat of the call is told.
     result: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Resolved {
+pub(in crate::door::http) struct Resolved {
     id: String,
     tool: String,
     happened: bool,
@@ -41,14 +41,14 @@ pub(super) struct Budgets {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Halts {
+pub(in crate::door::http) struct Halts {
     /// Those in force, each as `halt --list --json` prints it.
     halts: Vec<Object>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Switch {
+pub(in crate::door::http) struct Switch {
     scope: Reach,
     /// The agent, principal or tool.
     name: Option<Name>,
@@ -66,12 +66,19 @@ enum Reach {
 }
 
 pub(super) async fn effects(visit: Visit, _: Nothing) -> Answer<Effects> {
-    let mut effects = visit.at_gate(|gate, _, _| Ok(gate.unknown_effects()?)).await?;
-    effects.retain(|effect| visit.caller.sees(effect.principal.as_ref()));
-    Ok(Effects { effects: objects(&effects) })
+    Ok(Effects { effects: objects(&unknown_effects(&visit).await?) })
 }
 
-pub(super) async fn resolve(visit: Visit, Word { happened, result }: Word) -> Answer<Resolved> {
+pub(in crate::door::http) async fn unknown_effects(visit: &Visit) -> Answer<Vec<UnknownEffect>> {
+    let mut effects = visit.at_gate(|gate, _, _| Ok(gate.unknown_effects()?)).await?;
+    effects.retain(|effect| visit.caller.sees(effect.principal.as_ref()));
+    Ok(effects)
+}
+
+pub(in crate::door::http) async fn resolve(
+    visit: Visit,
+    Word { happened, result }: Word,
+) -> Answer<Resolved> {
     let resolution = match (happened, result) {
         (true, result) => Resolution::confirmed(result),
         (false, None) => Resolution::DidNotHappen,
@@ -99,13 +106,13 @@ pub(super) async fn halts(visit: Visit, _: Nothing) -> Answer<Halts> {
     Ok(Halts { halts: objects(&visit.at_gate(|gate, _, _| Ok(gate.halts()?)).await?) })
 }
 
-pub(super) async fn halt(visit: Visit, switch: Switch) -> Answer<Halts> {
+pub(in crate::door::http) async fn halt(visit: Visit, switch: Switch) -> Answer<Halts> {
     let (target, reason) = (target(switch.scope, switch.name)?, switch.reason.unwrap_or_default());
     visit.at_gate(move |gate, caller, _| Ok(gate.halt(target, &caller.principal, &reason)?)).await?;
     halts(visit, Nothing {}).await
 }
 
-pub(super) async fn lift(visit: Visit, switch: Switch) -> Answer<Halts> {
+pub(in crate::door::http) async fn lift(visit: Visit, switch: Switch) -> Answer<Halts> {
     let target = target(switch.scope, switch.name)?;
     visit.at_gate(move |gate, caller, _| Ok(gate.unhalt(target, &caller.principal)?)).await?;
     halts(visit, Nothing {}).await

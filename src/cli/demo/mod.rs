@@ -1,6 +1,9 @@
 //! `seamgate demo`: real commands on the real templates. Every outcome comes from the policies, and
 //! every figure is read back from the systems of record.
 
+#[cfg(feature = "server")]
+mod console;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command as Process, Stdio};
@@ -27,6 +30,14 @@ pub(super) struct Args {
     /// Use your own copy of the shipped `policies` folder, to see what a change does
     #[arg(long, value_name = "DIR")]
     policies: Option<PathBuf>,
+    /// Open the web console on the demo's data, with a refund that waits for your approval
+    #[cfg(feature = "server")]
+    #[arg(long)]
+    serve: bool,
+    /// The console's address and port. Port 0 takes a free one
+    #[cfg(feature = "server")]
+    #[arg(long, value_name = "ADDR", requires = "serve", default_value = super::serve::DEFAULT_ADDRESS)]
+    listen: String,
 }
 
 /// One of the demo's projects.
@@ -41,6 +52,10 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     let stage = |template, name: &str| {
         Stage::set(context, template, &root.join(name), args.policies.as_ref().map(|packs| packs.join(name)))
     };
+    #[cfg(feature = "server")]
+    if args.serve {
+        return console::open(&stage(Template::Support, "support")?, &args.listen);
+    }
     let (support, payables) = (stage(Template::Support, "support")?, stage(Template::Payables, "payables")?);
 
     support.remark("The model is a script. The policies, databases, processes and audit log are real.");

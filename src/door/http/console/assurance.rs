@@ -1,0 +1,135 @@
+//! How far the log can be relied on: its last verification, and its last published checkpoint.
+
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use maud::{Markup, html};
+use serde::{Deserialize, Serialize};
+
+use super::layout::{Page, Tone, notice};
+use super::text::{Text, When, grouped, sentence};
+use super::{Reply, View, chart};
+use crate::auditor::{self, Status, VerifyOptions};
+use crate::contract::json;
+use crate::contract::text::counted;
+use crate::door::http::auth::Caller;
+use crate::door::http::problem::Code;
+use crate::door::http::routes::VERIFY;
+use crate::door::http::table::Answer;
+use crate::gate::Gate;
+
+pub(super) const PATH: &str = "/console/audit";
+const KEPT_AS: &str = "console_verification";
+
+/// Kept in the store, so that no page has to read the whole log.
+#[derive(Serialize, Deserialize)]
+struct Verified {
+    at: DateTime<Utc>,
+    records: u64,
+    damage: Option<String>,
+    proved: Vec<String>,
+    not_proved: Vec<String>,
+}
+
+pub(super) async fn show(view: &View) -> Answer<Reply> {
+    let (publishes, sees_all) = (view.visit.server.harness.publishes(), view.may(VERIFY));
+    let read = move |gate: &Gate, caller: &Caller, _: &str| {
+        let store = gate.store();
+        let verified = store.read(|tx| tx.meta(KEPT_AS))?.and_then(|text| serde_json::from_str(&text).ok());
+        Ok((chart::verdicts(store, caller.tenant())?, auditor::status(store, publishes)?, verified))
+    };
+    let (chart, status, verified) = view.visit.at_gate(read).await?;
+    let body = html! {
+        h1 { "Audit" }
+        p.lead { "What the rules have decided, and how far the log can be relied on." }
+        section.card { h2 { "Verdicts over time" } (chart) }
+        @if sees_all {
+            div.halves { (verification(view, &status, verified)) (checkpoint(&status)) }
+        } @else {
+            (notice(Tone::Plain, "Verification and checkpoints cover every tenant, so they need a token for the whole deployment."))
+        }
+    };
+    Page::new("Audit", body).within(PATH)
+}
+
+pub(super) async fn verify(view: &View) -> Answer<Reply> {
+    let turn = Arc::clone(&view.visit.server.console.verifying).try_lock_owned();
+    let turn =
+        turn.map_err(|_| Code::Conflict.because("the log is being verified now; look again in a moment"))?;
+    let verify = move |gate: &Gate, _: &Caller, _: &str| {
+        let (_turn, store) = (turn, gate.store());
+        let report = auditor::verify_store(store, &VerifyOptions::default())?;
+        let verified = Verified {
+            at: store.now(),
+            records: report.records,
+            damage: report.damage.map(|damage| damage.to_string()),
+            proved: report.proved,
+            not_proved: report.not_proved,
+        };
+        Ok(store.write(|tx| tx.set_meta(KEPT_AS, &json::of(&verified).to_string()))?)
+    };
+    view.visit.at_gate(verify).await?;
+    Ok(Reply::Go(PATH.into()))
+}
+
+fn verification(view: &View, status: &Status, verified: Option<Verified>) -> Markup {
+    html! {
+        form.card method="post" action=(PATH) {
+            (view.csrf_field())
+            div.heading {
+                h2 { "Verification" }
+                @match &verified {
+                    None => (Tone::Plain.label("Not checked yet")),
+                    Some(Verified { damage: None, .. }) => (Tone::Good.label("No damage found")),
+                    Some(_) => (Tone::Bad.label("Damaged")),
+                }
+            }
+            @if let Some(verified) = &verified {
+                @if let Some(damage) = &verified.damage { (notice(Tone::Bad, sentence(damage))) }
+                dl {
+                    dt { "Last checked" } dd { (When::Relative.of(verified.at)) }
+                    dt { "Records that passed" } dd { (grouped(verified.records)) }
+                    dt { "Records not checked" } dd { (grouped(status.records.saturating_sub(verified.records))) }
+                }
+                details {
+                    summary { "What this did and did not prove" }
+                    @for (heading, claims) in [("Proved", &verified.proved), ("Not proved", &verified.not_proved)] {
+                        @if !claims.is_empty() { h3 { (heading) } }
+                        ul.claims { @for claim in claims { li { (Text(claim)) } } }
+                    }
+                }
+            } @else {
+                p { "This reads the whole log, and checks that each record follows from the one before." }
+            }
+            div.buttons { button { "Verify now" } }
+        }
+    }
+}
+
+fn checkpoint(status: &Status) -> Markup {
+    let publication = &status.publication;
+    html! {
+        section.card {
+            div.heading {
+                h2 { "Published checkpoint" }
+                @if status.is_failing() { (Tone::Bad.label("Failing")) }
+                @else if !status.publishing { (Tone::Wait.label("Not set up")) }
+                @else if status.unpublished() == 0 { (Tone::Good.label("Up to date")) }
+                @else { (Tone::Plain.label(counted(status.unpublished(), "record") + " behind")) }
+            }
+            @if let Some(error) = publication.error.as_ref().filter(|_| status.is_failing()) {
+                (notice(Tone::Bad, sentence(error)))
+            }
+            dl {
+                dt { "Last published" }
+                dd { @if let Some(time) = publication.published_at { (When::Relative.of(time)) } @else { "never" } }
+                dt { "Records in the log" } dd { (grouped(status.records)) }
+                dt { "Signed" } dd { (grouped(status.signed)) }
+                dt { "Published" } dd { (grouped(publication.published.unwrap_or(0))) }
+            }
+            @if !status.publishing {
+                p.hint { "Only a checkpoint kept elsewhere shows that history was rewritten. Set " code { "audit.publish" } " to send them." }
+            }
+        }
+    }
+}

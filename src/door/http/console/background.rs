@@ -1,0 +1,145 @@
+//! What an approver should know before they answer: why it paused, where the values came from, and
+//! what led up to it.
+
+use maud::{Markup, html};
+
+use super::arguments;
+use super::layout::{Tone, verdict_label};
+use super::rules::Rules;
+use super::text::{Text, brief};
+use crate::audit::{Entry, Kind, Record};
+use crate::auditor::Told;
+use crate::contract::{Result, Seam, ValuePart, ValueSource, Verdict};
+use crate::gate::Gate;
+use crate::harness::briefing::Briefing;
+use crate::ledger::Approval;
+
+/// How many records are read to find a pause's decision, or the state of its run.
+const NEARBY: u64 = 200;
+const SOURCES_SHOWN: usize = 10;
+
+pub(super) struct Background {
+    pub why: Markup,
+    pub before: Markup,
+    /// The last word on the request's run, such as `paused` or `finished`.
+    pub run: Option<String>,
+}
+
+impl Background {
+    pub(super) fn of(gate: &Gate, approval: &Approval) -> Result<Self> {
+        let opened = gate.store().read(|tx| tx.approval_seq(&approval.id))?.unwrap_or(0);
+        let is_pause =
+            |entry: &Entry| entry.kind == Kind::Decision && entry.approval.as_ref() == Some(&approval.id);
+        let bundle = find(gate, opened, None, is_pause)?.and_then(|entry| entry.bundle);
+        let mut rules = Rules::default();
+        let why = html! {
+            @for demand in &approval.demands {
+                p.reason { (brief(&demand.reason, 600)) }
+                (rules.show(gate.store(), bundle.as_deref(), &demand.rule, false)?)
+            }
+        };
+        let run = match approval.run.as_deref() {
+            Some(run) => {
+                find(gate, opened, Some(run), |entry| entry.kind == Kind::Run && entry.agent.is_none())?
+            }
+            None => None,
+        };
+        Ok(Self {
+            why,
+            before: before(&Briefing::of(gate, approval)?),
+            run: run.and_then(|entry| entry.status),
+        })
+    }
+}
+
+/// The first match from `seq` on, or the latest in `run`.
+fn find(gate: &Gate, seq: u64, run: Option<&str>, wanted: impl Fn(&Entry) -> bool) -> Result<Option<Entry>> {
+    let (mut found, mut read) = (None, 0);
+    let end = if run.is_some() { u64::MAX } else { seq.saturating_add(NEARBY) };
+    gate.store().read(|tx| {
+        tx.records_within(seq..end, run, run.is_some(), |logged| {
+            found =
+                serde_json::from_slice(logged.line).ok().map(|record: Record| record.entry).filter(&wanted);
+            read += 1;
+            Ok(found.is_none() && read < NEARBY)
+        })
+    })?;
+    Ok(found)
+}
+
+fn before(Briefing { task, steps }: &Briefing) -> Markup {
+    html! {
+        @if task.is_none() && steps.is_empty() {
+            p.hint { "The log has nothing earlier in this conversation." }
+        }
+        ol.steps {
+            @if let Some(task) = task {
+                li { p { "The agent was asked" } blockquote { (brief(task, 1000)) } }
+            }
+            @for told in steps { (step(told)) }
+        }
+    }
+}
+
+fn step(told: &Told) -> Markup {
+    let tool = html! { span.tool { (brief(told.tool().unwrap_or_default(), 80)) } };
+    let (is_call, verdict) = (told.is_decision_at(Seam::BeforeTool), told.record.entry.verdict);
+    html! {
+        li {
+            p {
+                @if is_call { "It asked to run " (tool) } @else { (tool) " answered" }
+                @if let Some(verdict) = verdict.filter(|verdict| is_call || *verdict != Verdict::Allow) {
+                    " " (verdict_label(verdict))
+                }
+            }
+            div.quoted {
+                @match told.body.pointer("/input/args").filter(|_| is_call) {
+                    Some(args) => (arguments::in_a_line(args)),
+                    None => (brief(&told.text("/input/result/text"), 400)),
+                }
+            }
+            @if !told.reasons().is_empty() { small { (brief(&told.reasons(), 300)) } }
+        }
+    }
+}
+
+/// Where the values in one argument came from. Those that call for a second look are first.
+pub(super) fn sources(approval: &Approval, argument: &str) -> Markup {
+    let all = approval.provenance.iter().flat_map(|provenance| &provenance.values);
+    let mut traced: Vec<_> = all.filter(|traced| traced.argument == argument).collect();
+    traced.dedup_by_key(|traced| (traced.value.clone(), traced.source));
+    traced.sort_by_key(|traced| traced.source != ValueSource::Untrusted);
+    html! {
+        @for value in traced.iter().take(SOURCES_SHOWN) {
+            small.source {
+                @if traced.len() > 1 || value.part != ValuePart::Whole { code { (brief(&value.value, 80)) } " " }
+                @match value.source {
+                    ValueSource::User => (Tone::Good.label("From the user")),
+                    ValueSource::Trusted => (Tone::Good.label("From a trusted source")),
+                    ValueSource::Untrusted if value.tool.is_empty() => (Tone::Bad.label("Perhaps from untrusted content")),
+                    ValueSource::Untrusted => (Tone::Bad.label("From untrusted content")),
+                    ValueSource::Nowhere => (Tone::Wait.label("No known source")),
+                }
+                @if !value.tool.is_empty() { " in a result of " span.tool { (Text(&value.tool)) } }
+            }
+        }
+        @if traced.len() > SOURCES_SHOWN { small { "and " (traced.len() - SOURCES_SHOWN) " more" } }
+    }
+}
+
+/// What the agent had read by then.
+pub(super) fn exposure(approval: &Approval) -> Markup {
+    html! {
+        p.hint {
+            @if let Some(provenance) = &approval.provenance {
+                // Both are also true where the gate cannot know.
+                @if provenance.untrusted_read { "The agent may have read text that an outsider wrote." }
+                @else { "The agent had read nothing that an outsider could have written." }
+                @if provenance.private_read { " It may have read private data." }
+                @if !provenance.complete { " Not every value could be traced." }
+            } @else {
+                "Where these values came from was not tracked."
+            }
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! What pages share: the frame around them, notices, labels, and empty and error states.
+
+use axum::http::StatusCode;
+use axum::response::{Html, IntoResponse, Response};
+use maud::{DOCTYPE, Markup, Render, html};
+
+use super::text::{Text, roles, sentence};
+use super::{HOME, Reply, View, assurance, budgets, halts, log, outcomes};
+use crate::contract::{Identity, Verdict};
+use crate::door::http::Server;
+use crate::door::http::auth::{Caller, Need};
+use crate::door::http::problem::{Code, Problem};
+use crate::door::http::routes::{SEE_APPROVALS, SEE_HALTS, SEE_LEDGER, SEE_LOG};
+use crate::door::http::table::Answer;
+use crate::gate::Gate;
+
+const MOST_COUNTED: usize = 99;
+const SECTIONS: [(&str, &str, Need); 6] = [
+    (HOME, "Inbox", SEE_APPROVALS),
+    (outcomes::PATH, "Unknown outcomes", SEE_LEDGER),
+    (budgets::PATH, "Budgets", SEE_LEDGER),
+    (halts::PATH, "Kill switch", SEE_HALTS),
+    (log::PATH, "Log", SEE_LOG),
+    (assurance::PATH, "Audit", SEE_LOG),
+];
+
+pub(super) struct Page {
+    title: &'static str,
+    section: &'static str,
+    status: StatusCode,
+    live: bool,
+    body: Markup,
+}
+
+/// What surrounds a page for someone who is signed in.
+pub(super) struct Frame<'a> {
+    view: &'a View,
+    log_size: u64,
+    waiting: usize,
+    halted: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Tone {
+    Plain,
+    Good,
+    Wait,
+    Bad,
+}
+
+impl Page {
+    pub(super) fn new(title: &'static str, body: Markup) -> Self {
+        Self { title, section: "", status: StatusCode::OK, live: false, body }
+    }
+
+    pub(super) fn status(self, status: StatusCode) -> Self {
+        Self { status, ..self }
+    }
+
+    /// Has the browser keep the page up to date. `assets/live.js` says how.
+    pub(super) fn live(self) -> Self {
+        Self { live: true, ..self }
+    }
+
+    pub(super) fn within(self, section: &'static str) -> Answer<Reply> {
+        Ok(Reply::Page(Self { section, ..self }))
+    }
+
+    pub(super) fn render(self, frame: Option<Frame<'_>>) -> Response {
+        let waiting = frame.as_ref().filter(|frame| frame.waiting > 0).map(Frame::count);
+        let page = html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    title { @if let Some(count) = waiting { "(" (count) ") " } (self.title) " · Seamgate" }
+                    link rel="icon" href="/console/assets/icon.svg";
+                    link rel="stylesheet" href="/console/assets/base.css";
+                    link rel="stylesheet" href="/console/assets/pages.css";
+                    script type="module" src="/console/assets/live.js" {}
+                }
+                @if let Some(frame) = &frame {
+                    body.framed data-seen=[self.live.then_some(frame.log_size)] {
+                        a.skip href="#main" { "Skip to the content" }
+                        (frame.header(self.section))
+                        main id="main" { (self.body) }
+                        div id="news" role="status" {}
+                    }
+                } @else {
+                    body.alone { (brand()) main.card { (self.body) } }
+                }
+            }
+        };
+        (self.status, Html(page.into_string())).into_response()
+    }
+}
+
+impl<'a> Frame<'a> {
+    pub(super) async fn of(view: &'a View, log_size: u64) -> Answer<Self> {
+        let look = |gate: &Gate, caller: &Caller, _: &str| {
+            let mut waiting = 0;
+            if caller.require(SEE_APPROVALS).is_ok() {
+                gate.store().read(|tx| {
+                    tx.waiting_approvals(0, |_, approval| {
+                        waiting += usize::from(caller.sees(Some(&approval.principal)));
+                        waiting <= MOST_COUNTED
+                    })
+                })?;
+            }
+            Ok((waiting, caller.require(SEE_HALTS).is_ok() && !gate.halts()?.is_empty()))
+        };
+        let (waiting, halted) = view.visit.at_gate(look).await?;
+        Ok(Self { view, log_size, waiting, halted })
+    }
+
+    fn count(&self) -> String {
+        if self.waiting > MOST_COUNTED { format!("{MOST_COUNTED}+") } else { self.waiting.to_string() }
+    }
+
+    fn header(&self, section: &str) -> Markup {
+        let person = &self.view.visit.caller.principal;
+        html! {
+            header {
+                (brand())
+                nav aria-label="Sections" {
+                    @for (path, name, _) in SECTIONS.iter().filter(|(_, _, need)| self.view.may(*need)) {
+                        a href=(path) aria-current=[(*path == section).then_some("page")] {
+                            (name)
+                            @if *path == HOME {
+                                span.badge id="waiting" data-live { @if self.waiting > 0 { (self.count()) } }
+                            } @else if *path == halts::PATH {
+                                span.badge.bad id="halted" data-live { @if self.halted { "On" } }
+                            }
+                        }
+                    }
+                }
+                form.account method="post" action="/console/sign-out" {
+                    (self.view.csrf_field())
+                    span {
+                        strong { (Text(&person.id)) }
+                        small { (Text(&roles(person))) }
+                        @if person.identity == Identity::Asserted { small { "not verified" } }
+                    }
+                    button.small { "Sign out" }
+                }
+            }
+        }
+    }
+}
+
+fn brand() -> Markup {
+    html! { a.brand href=(HOME) { img src="/console/assets/icon.svg" alt="" width="24" height="24"; "Seamgate" } }
+}
+
+impl Tone {
+    pub(super) fn class(self) -> &'static str {
+        match self {
+            Self::Plain => "plain",
+            Self::Good => "good",
+            Self::Wait => "wait",
+            Self::Bad => "bad",
+        }
+    }
+
+    pub(super) fn label(self, text: impl Render) -> Markup {
+        html! { span class={ "label " (self.class()) } { (text) } }
+    }
+
+    pub(super) fn of(verdict: Verdict) -> (Self, &'static str) {
+        match verdict {
+            Verdict::Allow => (Self::Good, "Allowed"),
+            Verdict::Pause => (Self::Wait, "Paused"),
+            Verdict::Deny => (Self::Bad, "Denied"),
+        }
+    }
+}
+
+pub(super) fn verdict_label(verdict: Verdict) -> Markup {
+    let (tone, word) = Tone::of(verdict);
+    tone.label(word)
+}
+
+pub(super) fn notice(tone: Tone, content: impl Render) -> Markup {
+    let role = matches!(tone, Tone::Bad).then_some("alert");
+    html! { div class={ "notice " (tone.class()) } role=[role] { (content) } }
+}
+
+pub(super) fn empty(heading: &str, detail: &str) -> Markup {
+    html! { div.empty { h2 { (heading) } p { (detail) } } }
+}
+
+/// The page for a problem. Its detail is for the operator alone.
+pub(super) fn failure(server: &Server, problem: Problem) -> Page {
+    problem.detail.iter().for_each(|detail| server.warn(format!("console: {detail}")));
+    let title = match problem.code {
+        Code::Forbidden | Code::Unauthenticated => "You don’t have access to this",
+        Code::NotFound => "There is nothing here",
+        Code::Conflict => "Someone got there first",
+        Code::Unavailable => "The records can’t be reached",
+        _ => "That didn’t work",
+    };
+    let body = html! {
+        div.empty {
+            h1 { (title) }
+            @if problem.code == Code::Unavailable {
+                p {
+                    "The server can’t use its store, or your identity provider, just now. While the store is down, "
+                    "agents’ calls are denied. Try again in a moment, and tell whoever runs this server if it lasts."
+                }
+                a.button href="" { "Try again" }
+            } @else {
+                p { (sentence(&problem.message)) }
+                a.button href=(HOME) { "Back to the start" }
+            }
+        }
+    };
+    Page::new(title, body).status(problem.code.status())
+}

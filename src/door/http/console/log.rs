@@ -1,0 +1,135 @@
+//! Searching the log.
+
+use maud::{Markup, html};
+use serde_json::Value;
+
+use super::fields::{address, input};
+use super::layout::{Page, Tone, empty, notice, verdict_label};
+use super::text::{When, brief, seam_name, sentence};
+use super::{Reply, View, timeline};
+use crate::audit::Kind;
+use crate::auditor::{self, Take, Told};
+use crate::contract::Seam;
+use crate::contract::limits::CONSOLE_ROWS;
+use crate::door::http::routes::audit::{Search, find};
+use crate::door::http::table::Answer;
+use crate::outbox::request_path;
+
+pub(super) const PATH: &str = "/console/log";
+const FILTERS: [&str; 7] = ["principal", "tool", "run", "verdict", "since", "until", "tenant"];
+const VERDICTS: [(&str, &str); 4] =
+    [("", "Any"), ("allow", "Allowed"), ("pause", "Paused"), ("deny", "Denied")];
+
+pub(super) async fn search(view: &View) -> Answer<Reply> {
+    let asked: Vec<_> =
+        FILTERS.into_iter().filter_map(|name| Some((name, view.fields.filled(name)?))).collect();
+    let search: Search = input(asked.iter().copied().collect::<Value>())?;
+    let results = match search.filter(&view.visit.caller) {
+        Ok(filter) => {
+            let (before, take) = (view.fields.number("before"), Take::Last(CONSOLE_ROWS as u64));
+            let (found, next) =
+                find(&view.visit, filter, auditor::Page { after: None, before, take }).await?;
+            let older = next.and_then(|next| next.before).map(|seq| seq.to_string());
+            html! {
+                ol.records.card { @for told in found.iter().rev() { (row(told)) } }
+                @if asked.is_empty() {
+                    (empty("The log is empty", "Every decision is recorded here, as soon as an agent runs."))
+                } @else {
+                    (empty("No record matches", "Names must match exactly. Try fewer filters."))
+                }
+                p.pager {
+                    @if before.is_some() { a href=(address(PATH, asked.iter().copied())) { "Latest" } }
+                    @if let Some(seq) = &older {
+                        a href=(address(PATH, asked.iter().copied().chain([("before", seq.as_str())]))) { "Older" }
+                    }
+                }
+            }
+        }
+        Err(problem) => notice(Tone::Bad, sentence(&problem.message)),
+    };
+    let body = html! {
+        h1 { "Log" }
+        p.lead { "Everything that was decided, latest first. Open a run to follow it step by step." }
+        (filters(view, !asked.is_empty()))
+        (results)
+    };
+    Page::new("Log", body).within(PATH)
+}
+
+fn filters(view: &View, is_filtered: bool) -> Markup {
+    let field = |label: &str, name: &str, kind: &str| {
+        html! { label { (label) input type=(kind) name=(name) value=(view.fields.get(name)) autocapitalize="none"; } }
+    };
+    html! {
+        form.filters.card action=(PATH) role="search" {
+            (field("Person", "principal", "text"))
+            (field("Tool", "tool", "text"))
+            (field("Run", "run", "text"))
+            label {
+                "Verdict"
+                select name="verdict" {
+                    @for (word, name) in VERDICTS {
+                        option value=(word) selected[view.fields.get("verdict") == word] { (name) }
+                    }
+                }
+            }
+            (field("From (UTC)", "since", "date"))
+            (field("Before (UTC)", "until", "date"))
+            @if view.visit.caller.tenant().is_none() { (field("Tenant", "tenant", "text")) }
+            div.buttons { button.primary { "Search" } @if is_filtered { a href=(PATH) { "Clear" } } }
+        }
+    }
+}
+
+fn row(told: &Told) -> Markup {
+    let (record, entry) = (&told.record, &told.record.entry);
+    html! {
+        li {
+            small { (When::Date.of_text(&record.time)) }
+            span { (state(told)) }
+            div {
+                strong { (place(told)) }
+                @if let Some(actor) = told.actor() { small { " · " (brief(actor, 80)) } }
+                p { (brief(&told.sentence(), 240)) }
+            }
+            small {
+                @if let Some(run) = &entry.run {
+                    a href={ (timeline::path(run)) "?at=" (record.seq) "#record-" (record.seq) } { "Open run" }
+                } @else if let Some(id) = &entry.approval {
+                    a href=(request_path(id)) { "Request" }
+                }
+                span { "#" (record.seq) }
+            }
+        }
+    }
+}
+
+/// Where a record was made: at a seam, or of what.
+pub(super) fn place(told: &Told) -> &'static str {
+    match (told.record.entry.kind, told.record.entry.seam) {
+        (Kind::Decision, Some(seam)) => seam_name(seam),
+        (Kind::Alert | Kind::Event, _) => seam_name(Seam::OnEvent),
+        (Kind::Run, _) => "Run",
+        (Kind::Outcome, _) => "Tool call",
+        (Kind::Approval, _) => "Approval",
+        (Kind::Halt, _) => "Kill switch",
+        (Kind::Session, _) => "Session",
+        (Kind::Erasure, _) => "Erasure",
+        (Kind::Key, _) => "Signing key",
+        (Kind::Token, _) => "Access token",
+        (Kind::Pin, _) => "Tool definition",
+        (Kind::Decision | Kind::Other, _) => "Record",
+    }
+}
+
+pub(super) fn state(told: &Told) -> Markup {
+    let entry = &told.record.entry;
+    match (entry.verdict, entry.status.as_deref()) {
+        (Some(verdict), _) => verdict_label(verdict),
+        _ if entry.kind == Kind::Alert => Tone::Bad.label("Alert"),
+        (None, Some("unknown")) => Tone::Wait.label("Unknown"),
+        (None, Some("did_not_happen")) => Tone::Plain.label("No effect"),
+        (None, Some(status)) => Tone::Plain.label(html! { span.word { (brief(status, 40)) } }),
+        (None, None) => html! {},
+    }
+}

@@ -1,0 +1,191 @@
+//! The web console: HTML made on the server, over the logic of the API's routes. `docs/console.md`
+//! describes it. Only its front page and the address of a request are public.
+
+mod arguments;
+mod assurance;
+mod background;
+mod browser;
+mod budgets;
+mod chart;
+mod fields;
+mod halts;
+mod inbox;
+mod layout;
+mod link;
+mod log;
+mod outcomes;
+mod request;
+mod rules;
+mod sign_in;
+mod text;
+mod timeline;
+
+use std::sync::{Arc, Mutex};
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::routing::{any, get};
+use fields::Fields;
+use layout::{Frame, Page};
+
+use super::auth::Need;
+use super::problem::Code;
+use super::routes::{APPROVE, HALT, RESOLVE, SEE_APPROVALS, SEE_HALTS, SEE_LEDGER, SEE_LOG, VERIFY};
+use super::table::{Answer, Visit};
+use super::{Server, body};
+use crate::contract::limits::{BODY_BYTES, SIGN_IN_BYTES};
+
+const HOME: &str = "/console";
+/// Sent by a page that asks whether it is out of date, with the size of the log that it last saw.
+const SEEN: &str = "x-console-seen";
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const STYLE: &str = "text/css; charset=utf-8";
+const ASSETS: [(&str, &str, &str); 6] = [
+    ("base.css", STYLE, include_str!("assets/base.css")),
+    ("pages.css", STYLE, include_str!("assets/pages.css")),
+    ("icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
+    ("link.js", SCRIPT, include_str!("assets/link.js")),
+    ("live.js", SCRIPT, include_str!("assets/live.js")),
+    ("times.js", SCRIPT, include_str!("assets/times.js")),
+];
+
+/// What one server keeps in memory. Everything else is in the store, so any server can answer.
+#[derive(Default)]
+pub(super) struct Console {
+    link: Mutex<Option<link::Link>>,
+    verifying: Arc<tokio::sync::Mutex<()>>,
+}
+
+/// A request from someone who is signed in.
+struct View {
+    visit: Visit,
+    /// The query of a `GET`, or the form of a `POST`.
+    fields: Fields,
+    csrf: String,
+}
+
+enum Reply {
+    Page(Page),
+    Go(String),
+    Text(String),
+}
+
+pub(super) fn router(server: &Arc<Server>) -> Router {
+    let assets = ASSETS.into_iter().fold(Router::new(), |router, (name, kind, text)| {
+        let asset = move || std::future::ready(([(header::CONTENT_TYPE, kind)], text));
+        router.route(&format!("{HOME}/assets/{name}"), get(asset))
+    });
+    assets
+        .route("/", get(async || Redirect::to(HOME)))
+        .route("/console", any(handle))
+        .route("/console/", any(handle))
+        .route("/console/{*page}", any(handle))
+        .layer(axum::middleware::map_response(browser::confine))
+        .with_state(Arc::clone(server))
+}
+
+async fn handle(State(server): State<Arc<Server>>, request: Request) -> Response {
+    let answer = respond(&server, request).await;
+    answer.unwrap_or_else(|problem| layout::failure(&server, problem).render(None))
+}
+
+async fn respond(server: &Arc<Server>, request: Request) -> Answer<Response> {
+    let (head, content) = request.into_parts();
+    let posts = match head.method {
+        Method::POST => browser::check_origin(server, &head.headers).map(|()| true)?,
+        Method::GET | Method::HEAD => false,
+        _ => return Err(Code::MethodNotAllowed.because("the console takes only GET and POST")),
+    };
+    let read = async |limit| -> Answer<Fields> {
+        Ok(match posts {
+            true => Fields::parse(&body::bytes(content, limit, server.settings.client_timeout).await?),
+            false => Fields::parse(head.uri.query().unwrap_or_default().as_bytes()),
+        })
+    };
+    if head.uri.path() == sign_in::PATH {
+        let fields = read(SIGN_IN_BYTES).await?;
+        return if posts { sign_in::submit(server, &fields).await } else { Ok(sign_in::show(&fields)) };
+    }
+    let secret = browser::cookie(server, &head.headers).unwrap_or_default();
+    let caller = if secret.is_empty() { None } else { server.auth.signed_in(&secret).await? };
+    let Some(caller) = caller else { return Ok(signed_out(&head)) };
+    let (fields, csrf) = (read(BODY_BYTES).await?, browser::csrf_token(&secret));
+    if posts && !browser::is_same_secret(fields.get("csrf"), &csrf) {
+        return Err(
+            Code::Forbidden.because("this form is out of date; go back, reload the page and try again")
+        );
+    }
+    if posts && head.uri.path() == "/console/sign-out" {
+        server.auth.sign_out(&secret).await?;
+        return Ok(browser::with_cookie(server, "", &format!("{}?out=1", sign_in::PATH)));
+    }
+    let id = head.uri.path().split('/').nth(3).unwrap_or_default().into();
+    serve(&View { visit: Visit { server: Arc::clone(server), caller, id }, fields, csrf }, &head).await
+}
+
+async fn serve(view: &View, head: &Parts) -> Answer<Response> {
+    // Read first, so that whatever happens while the page is made shows at the next look.
+    let size = view.visit.at_gate(|gate, _, _| Ok(gate.store().read(|tx| tx.head())?.tree.size())).await?;
+    if head.headers.get(SEEN) == Some(&HeaderValue::from(size)) {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    }
+    let page = match route(view, head.method == Method::POST, head.uri.path()).await {
+        Ok(Reply::Go(path)) => return Ok(Redirect::to(&path).into_response()),
+        Ok(Reply::Text(text)) => return Ok(text.into_response()),
+        Ok(Reply::Page(page)) => page,
+        Err(problem) if problem.code == Code::Unavailable => return Err(problem),
+        Err(problem) => layout::failure(&view.visit.server, problem),
+    };
+    Ok(page.render(Some(Frame::of(view, size).await?)))
+}
+
+/// Every page and form, with what it asks of the viewer.
+async fn route(view: &View, posts: bool, path: &str) -> Answer<Reply> {
+    let parts: Vec<_> = path.trim_end_matches('/').split('/').skip(2).collect();
+    let with = |need| view.visit.caller.require(need).map(|()| view);
+    match (posts, parts.as_slice()) {
+        (false, []) if !view.may(SEE_APPROVALS) => Ok(Reply::Go(outcomes::PATH.into())),
+        (false, []) => inbox::waiting(with(SEE_APPROVALS)?).await,
+        (false, ["answered"]) => inbox::answered(with(SEE_APPROVALS)?).await,
+        (false, ["requests", _]) => request::show(with(SEE_APPROVALS)?).await,
+        (false, ["requests", _, "whole"]) => request::whole(with(SEE_APPROVALS)?).await,
+        (true, ["requests", _]) => request::answer(with(APPROVE)?).await,
+        (false, ["outcomes"]) => outcomes::list(with(SEE_LEDGER)?).await,
+        (true, ["outcomes", _]) => outcomes::resolve(with(RESOLVE)?).await,
+        (false, ["budgets"]) => budgets::list(with(SEE_LEDGER)?).await,
+        (false, ["halts"]) => halts::list(with(SEE_HALTS)?).await,
+        (true, ["halts"]) => halts::switch(with(HALT)?).await,
+        (false, ["log"]) => log::search(with(SEE_LOG)?).await,
+        (false, ["runs", _]) => timeline::show(with(SEE_LOG)?).await,
+        (false, ["audit"]) => assurance::show(with(SEE_LOG)?).await,
+        (true, ["audit"]) => assurance::verify(with(VERIFY)?).await,
+        _ => Err(Code::NotFound.because("the console has no such page")),
+    }
+}
+
+fn signed_out(head: &Parts) -> Response {
+    if head.headers.contains_key(SEEN) {
+        return StatusCode::UNAUTHORIZED.into_response();
+    }
+    let wanted = head.uri.path_and_query().map_or(HOME, |wanted| wanted.as_str());
+    let mut query = vec![("next", wanted)];
+    if head.method == Method::POST {
+        query.push(("lost", "1"));
+    }
+    Redirect::to(&fields::address(sign_in::PATH, query)).into_response()
+}
+
+impl View {
+    fn may(&self, need: Need) -> bool {
+        self.visit.caller.require(need).is_ok()
+    }
+
+    /// What every form must hold.
+    fn csrf_field(&self) -> maud::Markup {
+        maud::html! { input type="hidden" name="csrf" value=(self.csrf); }
+    }
+}

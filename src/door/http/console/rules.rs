@@ -1,0 +1,46 @@
+//! The source of a rule, from the policy bundle that the log recorded with its decision.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use maud::{Markup, html};
+
+use super::text::brief;
+use crate::contract::Result;
+use crate::contract::limits::SHOWN_VALUE_CHARS;
+use crate::policy::{Bundle, Explainer};
+use crate::store::Store;
+
+/// Reads each bundle once.
+#[derive(Default)]
+pub(super) struct Rules(BTreeMap<String, Option<Explainer>>);
+
+impl Rules {
+    pub(super) fn show(
+        &mut self,
+        store: &Store,
+        bundle: Option<&str>,
+        rule: &str,
+        open: bool,
+    ) -> Result<Markup> {
+        if let Some(digest) = bundle.filter(|digest| !self.0.contains_key(*digest)) {
+            let bytes = store.read(|tx| tx.bundle_bytes(digest))?.unwrap_or_default();
+            let bundle = serde_json::from_slice::<Bundle>(&bytes).ok();
+            // Nothing is evaluated, so no time is needed.
+            self.0.insert(
+                digest.into(),
+                bundle.and_then(|bundle| Explainer::new(&bundle, Duration::ZERO).ok()),
+            );
+        }
+        let source = bundle.and_then(|digest| self.0.get(digest)?.as_ref()?.source(rule));
+        Ok(html! {
+            details.rule open[open] {
+                summary { "Rule " code { (brief(rule, 200)) } }
+                @match source {
+                    Some(source) => { pre tabindex="0" { (brief(&source, SHOWN_VALUE_CHARS)) } }
+                    None => { p.hint { "The log has no source for it: it is built in, or written in Rust." } }
+                }
+            }
+        })
+    }
+}

@@ -1,0 +1,129 @@
+//! A run, step by step through the five seams.
+
+use maud::{Markup, html};
+
+use super::layout::{Page, Tone};
+use super::rules::Rules;
+use super::text::{Text, When, brief, seam_name};
+use super::{Reply, View, log};
+use crate::audit::Kind;
+use crate::auditor::{self, Filter, Take, Told};
+use crate::contract::limits::TIMELINE_RECORDS;
+use crate::contract::text::{clipped, counted};
+use crate::contract::{Result, Seam, Verdict};
+use crate::door::http::problem::Code;
+use crate::door::http::routes::audit::find;
+use crate::door::http::table::Answer;
+use crate::outbox::request_path;
+use crate::store::Store;
+
+pub(super) fn path(run: &str) -> String {
+    format!("/console/runs/{run}")
+}
+
+pub(super) async fn show(view: &View) -> Answer<Reply> {
+    let (visit, run) = (&view.visit, &view.visit.id);
+    let filter = Filter {
+        run: Some(run.clone()),
+        tenant: visit.caller.tenant().map(String::from),
+        ..Filter::default()
+    };
+    let page = |after| auditor::Page { after, before: None, take: Take::First(TIMELINE_RECORDS) };
+    let mut after = view.fields.number("after");
+    let (mut found, mut next) = find(visit, filter.clone(), page(after)).await?;
+    // A link from the log names a record, which may lie beyond the first page.
+    if let Some(at) =
+        view.fields.number::<u64>("at").filter(|at| found.last().is_some_and(|last| last.record.seq < *at))
+    {
+        after = at.checked_sub(1);
+        (found, next) = find(visit, filter, page(after)).await?;
+    }
+    let Some(first) = found.first() else {
+        return Err(Code::NotFound.because(format!("there is no run {}", clipped(run, 80))));
+    };
+    let later = next.and_then(|next| next.after);
+    let top = html! {
+        a.back href=(log::PATH) { "Log" }
+        h1 { "A run" @if let Some(actor) = first.actor().filter(|_| after.is_none()) { " for " (brief(actor, 80)) } }
+        p.lead {
+            (When::Date.of_text(&first.record.time)) " · " code { (Text(run)) }
+            @if after.or(later).is_some() { " · one page of it" }
+        }
+        ol.seams id="seams" data-live aria-label="The five seams" { @for seam in Seam::ALL { (tally(seam, &found)) } }
+    };
+    let rows = visit.at_gate(move |gate, _, _| {
+        let mut rules = Rules::default();
+        Ok(found.iter().map(|told| row(told, gate.store(), &mut rules)).collect::<Result<Vec<_>>>()?)
+    });
+    let rows = rows.await?;
+    let body = html! {
+        (top)
+        ol.timeline.card id="timeline" data-list="The run has moved on." { @for row in rows { (row) } }
+        p.pager id="pager" data-live {
+            @if after.is_some() { a href=(path(run)) { "Start of the run" } }
+            @if let Some(seq) = later { a href={ (path(run)) "?after=" (seq) } { "Later" } }
+        }
+    };
+    Page::new("Run", body).live().within(log::PATH)
+}
+
+fn tally(seam: Seam, found: &[Told]) -> Markup {
+    let count = |verdict| {
+        found
+            .iter()
+            .filter(|told| told.is_decision_at(seam) && told.record.entry.verdict == Some(verdict))
+            .count()
+    };
+    let counts =
+        [Verdict::Allow, Verdict::Pause, Verdict::Deny].map(|verdict| (Tone::of(verdict), count(verdict)));
+    let alerts = found.iter().filter(|told| told.record.entry.kind == Kind::Alert).count();
+    html! {
+        li.card {
+            strong { (seam_name(seam)) }
+            code { (seam) }
+            @if seam == Seam::OnEvent {
+                small class=[(alerts > 0).then_some("bad")] { (counted(alerts, "alert")) }
+            } @else {
+                @for ((tone, word), count) in counts {
+                    small class=[(count > 0).then_some(tone.class())] { (count) " " (word.to_lowercase()) }
+                }
+            }
+        }
+    }
+}
+
+fn row(told: &Told, store: &Store, rules: &mut Rules) -> Result<Markup> {
+    let (record, entry) = (&told.record, &told.record.entry);
+    let tone = entry.verdict.map_or(Tone::Plain, |verdict| Tone::of(verdict).0);
+    let mut beats = told.beats();
+    beats.retain(|beat| beat.verdict.is_none() && !beat.detail.is_empty());
+    let is_plain_allow = entry.verdict == Some(Verdict::Allow);
+    Ok(html! {
+        li id={ "record-" (record.seq) } class=(tone.class()) {
+            div.heading {
+                span {
+                    strong { (log::place(told)) } " " (log::state(told))
+                    @if let Some(agent) = &entry.agent { small { " in " (Text(agent)) } }
+                }
+                small { @if let Some(step) = entry.step { "Step " (step) " · " } (When::Clock.of_text(&record.time)) }
+            }
+            @for beat in &beats {
+                p {
+                    @if matches!(entry.kind, Kind::Decision | Kind::Approval) {
+                        span.speaker { (brief(&beat.who, 80)) " " (Text(&beat.did)) ":" } " "
+                    }
+                    (brief(&beat.detail, 1500))
+                }
+            }
+            @if !told.reasons().is_empty() { p.reason { (brief(&told.reasons(), 600)) } }
+            @if entry.kind == Kind::Decision && entry.status.as_ref().is_some_and(|plan| plan != "dispatch") {
+                p.hint { "It repeats an earlier call, and was not sent anew." }
+            }
+            @if let Some(verdict) = entry.shadow { p.hint { "Policies in shadow mode would have said " (verdict) "." } }
+            @for rule in &entry.rules { (rules.show(store, entry.bundle.as_deref(), rule, !is_plain_allow)?) }
+            @if let Some(id) = entry.approval.as_ref().filter(|_| entry.verdict == Some(Verdict::Pause)) {
+                p { a href=(request_path(id)) { "Open the request" } }
+            }
+        }
+    })
+}
