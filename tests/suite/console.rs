@@ -45,8 +45,9 @@ fn what_an_agent_wrote_stays_text_and_survives_an_edit_of_another_field() {
     let mistyped = maria.submit(&path, &[APPROVE, ("edit", "1"), ("value-1", "2,5"), ("note", "less")]);
     assert!(mistyped.is(400).reads("must be a number").reads("less").body.contains(r#"value="2,5""#));
     maria.submit(&path, &[APPROVE, ("value-1", "250")]).is(303);
-    shop.resume(&run).exits(0);
-    assert_eq!((&shop.sent()[0].args["amount"], &shop.sent()[0].args["note"]), (&json!(250), &json!(note)));
+    shop.once("before", r#"printf %s "$args" > got.json"#).resume(&run).exits(0);
+    let got: Value = shop.read("got.json").parse().unwrap();
+    assert_eq!((&got["amount"], &got["note"], &got["z"]), (&json!(250), &args["note"], &args["z"]));
     maria.get(&path).reads("The run has finished").reads("Changed by an approver, from 400");
 }
 

@@ -76,7 +76,9 @@ pub(super) fn table(args: &Value, approval: Option<&Approval>, form: Option<&Fie
                         @if let Some(approval) = approval {
                             @match before(name) {
                                 Some(old) if old == value => (background::sources(approval, name)),
-                                Some(old) => { small { "Changed by an approver, from " del { (brief(&plain(old), 200)) } } }
+                                Some(old) => {
+                                    small { "Changed by an approver, from " del { (brief(&plain(old), 200)) } }
+                                }
                                 None => { small { "Added by an approver" } }
                             }
                         }

@@ -46,7 +46,7 @@ pub(super) async fn show(view: &View) -> Answer<Reply> {
         @if sees_all {
             div.halves { (verification(view, &status, verified)) (checkpoint(&status)) }
         } @else {
-            (notice(Tone::Plain, "Verification and checkpoints cover every tenant, so they need a token for the whole deployment."))
+            (notice(Tone::Plain, "To see verification and checkpoints, you need a token for every tenant."))
         }
     };
     Page::new("Audit", body).within(PATH)
@@ -89,7 +89,9 @@ fn verification(view: &View, status: &Status, verified: Option<Verified>) -> Mar
                 dl {
                     dt { "Last checked" } dd { (When::Relative.of(verified.at)) }
                     dt { "Records that passed" } dd { (grouped(verified.records)) }
-                    dt { "Records not checked" } dd { (grouped(status.records.saturating_sub(verified.records))) }
+                    dt { "Records not checked" } dd {
+                        (grouped(status.records.saturating_sub(verified.records)))
+                    }
                 }
                 details {
                     summary { "What this did and did not prove" }
@@ -122,13 +124,18 @@ fn checkpoint(status: &Status) -> Markup {
             }
             dl {
                 dt { "Last published" }
-                dd { @if let Some(time) = publication.published_at { (When::Relative.of(time)) } @else { "never" } }
+                dd {
+                    @if let Some(time) = publication.published_at { (When::Relative.of(time)) } @else { "never" }
+                }
                 dt { "Records in the log" } dd { (grouped(status.records)) }
                 dt { "Signed" } dd { (grouped(status.signed)) }
                 dt { "Published" } dd { (grouped(publication.published.unwrap_or(0))) }
             }
             @if !status.publishing {
-                p.hint { "Only a checkpoint kept elsewhere shows that history was rewritten. Set " code { "audit.publish" } " to send them." }
+                p.hint {
+                    "Only a checkpoint kept elsewhere shows that history was rewritten. Set "
+                    code { "audit.publish" } " to send them."
+                }
             }
         }
     }

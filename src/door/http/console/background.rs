@@ -112,11 +112,15 @@ pub(super) fn sources(approval: &Approval, argument: &str) -> Markup {
     html! {
         @for value in traced.iter().take(SOURCES_SHOWN) {
             small.source {
-                @if traced.len() > 1 || value.part != ValuePart::Whole { code { (brief(&value.value, 80)) } " " }
+                @if traced.len() > 1 || value.part != ValuePart::Whole {
+                    code { (brief(&value.value, 80)) } " "
+                }
                 @match value.source {
                     ValueSource::User => (Tone::Good.label("From the user")),
                     ValueSource::Trusted => (Tone::Good.label("From a trusted source")),
-                    ValueSource::Untrusted if value.tool.is_empty() => (Tone::Bad.label("Perhaps from untrusted content")),
+                    ValueSource::Untrusted if value.tool.is_empty() => {
+                        (Tone::Bad.label("Perhaps from untrusted content"))
+                    }
                     ValueSource::Untrusted => (Tone::Bad.label("From untrusted content")),
                     ValueSource::Nowhere => (Tone::Wait.label("No known source")),
                 }

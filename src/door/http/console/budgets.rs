@@ -45,7 +45,9 @@ fn card(budget: &BudgetUse) -> Markup {
     };
     html! {
         li.card {
-            div.heading { h2 { (Text(&budget.budget)) } @if let Some(warning) = warning { (tone.label(warning)) } }
+            div.heading {
+                h2 { (Text(&budget.budget)) } @if let Some(warning) = warning { (tone.label(warning)) }
+            }
             p.figure { strong { (grouped(&budget.used)) } " of " (grouped(&budget.limit)) }
             progress class=(tone.class()) value=(format!("{:.4}", share.min(1.0))) aria-label="Share used" {}
             p.hint {

@@ -82,7 +82,9 @@ fn draw(bars: &[Bar], width: &str) -> Markup {
             @for verdict in VERDICTS {
                 @let (tone, word) = Tone::of(verdict);
                 li class=(tone.class()) {
-                    a href={ (log::PATH) "?verdict=" (verdict) } { strong { (grouped(total(verdict))) } " " (word.to_lowercase()) }
+                    a href={ (log::PATH) "?verdict=" (verdict) } {
+                        strong { (grouped(total(verdict))) } " " (word.to_lowercase())
+                    }
                 }
             }
         }
@@ -110,9 +112,13 @@ fn draw(bars: &[Bar], width: &str) -> Markup {
         details {
             summary { "Show the figures for each " (width) }
             table.figures {
-                tr { th scope="col" { "From" } @for verdict in VERDICTS { th scope="col" { (Tone::of(verdict).1) } } }
+                tr {
+                    th scope="col" { "From" } @for verdict in VERDICTS { th scope="col" { (Tone::of(verdict).1) } }
+                }
                 @for bar in bars.iter().filter(|bar| bar.total() > 0) {
-                    tr { th scope="row" { (When::Date.of(bar.start)) } @for count in bar.counts { td { (grouped(count)) } } }
+                    tr {
+                        th scope="row" { (When::Date.of(bar.start)) } @for count in bar.counts { td { (grouped(count)) } }
+                    }
                 }
             }
         }

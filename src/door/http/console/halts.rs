@@ -48,7 +48,7 @@ async fn page(view: &View, problem: Option<Problem>) -> Answer<Reply> {
     let version = blake3::hash(json::of(&halts).to_string().as_bytes());
     let body = html! {
         h1 { "Kill switch" }
-        p.lead { "A stop denies every later call, on every machine, until it is lifted. A call under way is not undone." }
+        p.lead { "A stop denies every later call until it is lifted. A call under way is not undone." }
         div data-version=(version) {
             @if halts.is_empty() { (notice(Tone::Good, "Nothing is stopped.")) }
             @for halt in &halts { (in_force(view, halt)) }
@@ -61,7 +61,8 @@ async fn page(view: &View, problem: Option<Problem>) -> Answer<Reply> {
                 div.choices.beside role="radiogroup" aria-labelledby="reach" {
                     @for (scope, name) in REACHES {
                         label.choice {
-                            input type="radio" name="scope" value=(scope) required checked[view.fields.get("scope") == scope];
+                            input type="radio" name="scope" value=(scope) required
+                                checked[view.fields.get("scope") == scope];
                             strong { (name) }
                         }
                     }

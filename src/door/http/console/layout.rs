@@ -150,7 +150,9 @@ impl<'a> Frame<'a> {
 }
 
 fn brand() -> Markup {
-    html! { a.brand href=(HOME) { img src="/console/assets/icon.svg" alt="" width="24" height="24"; "Seamgate" } }
+    html! {
+        a.brand href=(HOME) { img src="/console/assets/icon.svg" alt="" width="24" height="24"; "Seamgate" }
+    }
 }
 
 impl Tone {
@@ -205,8 +207,9 @@ pub(super) fn failure(server: &Server, problem: Problem) -> Page {
             h1 { (title) }
             @if problem.code == Code::Unavailable {
                 p {
-                    "The server can’t use its store, or your identity provider, just now. While the store is down, "
-                    "agents’ calls are denied. Try again in a moment, and tell whoever runs this server if it lasts."
+                    "The server can’t use its store, or your identity provider, just now. "
+                    "While the store is down, agents’ calls are denied. "
+                    "If it lasts, tell whoever runs this server."
                 }
                 a.button href="" { "Try again" }
             } @else {

@@ -40,7 +40,9 @@ pub(super) async fn search(view: &View) -> Answer<Reply> {
                 p.pager {
                     @if before.is_some() { a href=(address(PATH, asked.iter().copied())) { "Latest" } }
                     @if let Some(seq) = &older {
-                        a href=(address(PATH, asked.iter().copied().chain([("before", seq.as_str())]))) { "Older" }
+                        a href=(address(PATH, asked.iter().copied().chain([("before", seq.as_str())]))) {
+                            "Older"
+                        }
                     }
                 }
             }
@@ -58,7 +60,9 @@ pub(super) async fn search(view: &View) -> Answer<Reply> {
 
 fn filters(view: &View, is_filtered: bool) -> Markup {
     let field = |label: &str, name: &str, kind: &str| {
-        html! { label { (label) input type=(kind) name=(name) value=(view.fields.get(name)) autocapitalize="none"; } }
+        html! {
+            label { (label) input type=(kind) name=(name) value=(view.fields.get(name)) autocapitalize="none"; }
+        }
     };
     html! {
         form.filters.card action=(PATH) role="search" {
@@ -94,7 +98,9 @@ fn row(told: &Told) -> Markup {
             }
             small {
                 @if let Some(run) = &entry.run {
-                    a href={ (timeline::path(run)) "?at=" (record.seq) "#record-" (record.seq) } { "Open run" }
+                    a href={ (timeline::path(run)) "?at=" (record.seq) "#record-" (record.seq) } {
+                        "Open run"
+                    }
                 } @else if let Some(id) = &entry.approval {
                     a href=(request_path(id)) { "Request" }
                 }

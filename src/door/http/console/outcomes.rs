@@ -29,7 +29,7 @@ pub(super) async fn list(view: &View) -> Answer<Reply> {
         ul.outcomes id="outcomes" data-list="A call has an unknown outcome." {
             @for effect in effects.iter().take(CONSOLE_ROWS) { (card(view, effect)) }
         }
-        (empty("Every call is accounted for", "If an agent is cut off in the middle of a call, it appears here."))
+        (empty("Every call is accounted for", "A call that is cut off midway appears here."))
     };
     Page::new("Unknown outcomes", body).live().within(PATH)
 }
@@ -56,7 +56,7 @@ fn card(view: &View, effect: &UnknownEffect) -> Markup {
             }
             p.hint {
                 "Sent " (When::Date.of(effect.started)) ". "
-                (brief(effect.failure.as_deref().unwrap_or("Whatever ran it stopped before it reported back."), 400))
+                (brief(effect.failure.as_deref().unwrap_or("Whatever ran it never reported back."), 400))
                 @if let Some(run) = effect.run.as_ref().filter(|_| view.may(SEE_LOG)) {
                     " " a href=(timeline::path(run)) { "See the run" }
                 }

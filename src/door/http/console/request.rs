@@ -95,7 +95,9 @@ async fn page(view: &View, problem: Option<Problem>) -> Answer<Reply> {
                 @if approval.tool.is_some() {
                     section.card {
                         div.heading {
-                            h2 { @if approval.seam == Seam::BeforeTool { "What it asks for" } @else { "What ran" } }
+                            h2 {
+                                @if approval.seam == Seam::BeforeTool { "What it asks for" } @else { "What ran" }
+                            }
                             @if edits { a href=(path) { "Discard changes" } }
                             @else if may_edit { a href={ (path) "?edit=1" } { "Edit values" } }
                         }

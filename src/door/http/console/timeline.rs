@@ -44,12 +44,16 @@ pub(super) async fn show(view: &View) -> Answer<Reply> {
     let later = next.and_then(|next| next.after);
     let top = html! {
         a.back href=(log::PATH) { "Log" }
-        h1 { "A run" @if let Some(actor) = first.actor().filter(|_| after.is_none()) { " for " (brief(actor, 80)) } }
+        h1 {
+            "A run" @if let Some(actor) = first.actor().filter(|_| after.is_none()) { " for " (brief(actor, 80)) }
+        }
         p.lead {
             (When::Date.of_text(&first.record.time)) " · " code { (Text(run)) }
             @if after.or(later).is_some() { " · one page of it" }
         }
-        ol.seams id="seams" data-live aria-label="The five seams" { @for seam in Seam::ALL { (tally(seam, &found)) } }
+        ol.seams id="seams" data-live aria-label="The five seams" {
+            @for seam in Seam::ALL { (tally(seam, &found)) }
+        }
     };
     let rows = visit.at_gate(move |gate, _, _| {
         let mut rules = Rules::default();
@@ -105,7 +109,9 @@ fn row(told: &Told, store: &Store, rules: &mut Rules) -> Result<Markup> {
                     strong { (log::place(told)) } " " (log::state(told))
                     @if let Some(agent) = &entry.agent { small { " in " (Text(agent)) } }
                 }
-                small { @if let Some(step) = entry.step { "Step " (step) " · " } (When::Clock.of_text(&record.time)) }
+                small {
+                    @if let Some(step) = entry.step { "Step " (step) " · " } (When::Clock.of_text(&record.time))
+                }
             }
             @for beat in &beats {
                 p {
@@ -119,7 +125,9 @@ fn row(told: &Told, store: &Store, rules: &mut Rules) -> Result<Markup> {
             @if entry.kind == Kind::Decision && entry.status.as_ref().is_some_and(|plan| plan != "dispatch") {
                 p.hint { "It repeats an earlier call, and was not sent anew." }
             }
-            @if let Some(verdict) = entry.shadow { p.hint { "Policies in shadow mode would have said " (verdict) "." } }
+            @if let Some(verdict) = entry.shadow {
+                p.hint { "Policies in shadow mode would have said " (verdict) "." }
+            }
             @for rule in &entry.rules { (rules.show(store, entry.bundle.as_deref(), rule, !is_plain_allow)?) }
             @if let Some(id) = entry.approval.as_ref().filter(|_| entry.verdict == Some(Verdict::Pause)) {
                 p { a href=(request_path(id)) { "Open the request" } }
