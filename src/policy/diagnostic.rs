@@ -65,6 +65,19 @@ impl Diagnostic {
         }
     }
 
+    /// Says what to do about the syntax errors that newcomers meet most.
+    pub(super) fn with_remedy(self) -> Self {
+        let message = if self.message.contains("Missing package declaration") {
+            "a Rego file starts with its package, such as `package seamgate.before_tool.rules`".into()
+        } else if self.message == "invalid character" && self.source_line.contains(['“', '”', '‘', '’'])
+        {
+            "invalid character; Rego takes only straight quotes (\")".into()
+        } else {
+            self.message
+        };
+        Self { message, ..self }
+    }
+
     pub(super) fn into_warning(self) -> Self {
         Self { severity: Severity::Warning, ..self }
     }

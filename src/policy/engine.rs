@@ -31,10 +31,8 @@ pub(super) fn parse<'a>(sources: impl IntoIterator<Item = &'a Source>) -> Result
         max_lines: longest,
     });
     let add = |source: &Source| {
-        Some(Diagnostic::from_engine(
-            &source.path,
-            &engine.add_policy(source.path.clone(), source.text.clone()).err()?,
-        ))
+        let error = engine.add_policy(source.path.clone(), source.text.clone()).err()?;
+        Some(Diagnostic::from_engine(&source.path, &error).with_remedy())
     };
     let problems: Vec<_> = sources.into_iter().filter_map(add).collect();
     if problems.is_empty() { Ok(engine) } else { Err(problems) }

@@ -187,6 +187,8 @@ fn ordinary_policies_are_left_alone() {
         |body: &str, args, expected| case(&format!("data.lib.is_payment; {body}"), "pay", args, expected);
     expect(vec![
         pay("input.args.force", json!({}), "allow"),
+        pay("input.args.id in [\"7\", 7]", json!({"id": "7"}), "deny"),
+        pay("input.args.amount in [\"all\", 7]", json!({"amount": 7}), "deny"),
         pay("input.args.force", json!({"force": true}), "deny"),
         pay("count(input.args.items) > 10", json!({}), "allow"),
         case("input.args.amount > 1; startswith(input.tool.name, \"pa\")", "loose", json!({}), "allow"),
@@ -250,6 +252,9 @@ fn mistakes_are_refused_at_load_with_their_line_and_a_suggestion() {
     let pay = |body: &str| denying(&format!("input.tool.name == \"pay\"; {body}"));
     let cases = [
         (denying("input.tool.nmae == \"pay\""), "did you mean `name`?"),
+        (pay("input.args.id in [\"Z9\", 1042]"), "mixes strings and numbers, such as 1042"),
+        (pay("input.args.amount in {7003, \"7001\"}"), "mixes strings and numbers, such as \"7001\""),
+        (denying("input.tool.name == “pay”"), "straight quotes"),
         (denying("input.result.is_error"), "it does at after_tool"),
         (denying("input.tool == \"pay\""), "compares an object with a string"),
         (denying("input.tool.name == \"pya\""), "there is no tool `pya`; did you mean `pay`?"),

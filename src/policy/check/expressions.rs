@@ -172,6 +172,7 @@ impl Walk<'_> {
         self.compare_names(&needle.ty, &element, collection, collection.span());
         self.compare_names(&element, &needle.ty, value, value.span());
         self.check_comparable(expr, &needle.ty, &element);
+        self.check_unmixed(collection, &needle.ty, &element);
         if needle.ty.is_unchecked() && key.is_none() {
             self.frame.notes.push(Note::Typed(
                 Node::of(expr),
@@ -208,6 +209,36 @@ impl Walk<'_> {
             Sighting::Refused(Rc::new(Diagnostic::at(expr.span(), message)), true)
         };
         self.frame.notes.push(Note::Looked(Node::of(expr), sighting));
+    }
+
+    /// In a list of ids such as `[Z9, 1042]`, YAML makes a number of one, which no string then equals.
+    fn check_unmixed(&mut self, list: &Expr, needle: &Type, element: &Type) {
+        let both = Kinds::STRING.or(Kinds::NUMBER);
+        if element.origin != Origin::Ours || !both.within(element.kinds) || element.kinds == Kinds::ANY {
+            return;
+        }
+        let values: Vec<_> = element.literals.iter().flatten().map(|literal| &literal.value).collect();
+        let never_found = |value: &&Value| {
+            let twin = match value {
+                Value::Number(number) if needle.kinds.meets(Kinds::STRING) => number.to_string().into(),
+                Value::String(text) if needle.kinds.meets(Kinds::NUMBER) => {
+                    text.parse().map_or(Value::Null, Value::Number)
+                }
+                _ => Value::Null,
+            };
+            !twin.is_null() && !values.contains(&&twin)
+        };
+        let odd = match &element.literals {
+            Some(_) => values.iter().copied().find(never_found).map(|value| format!(", such as {value}")),
+            None => needle.kinds.meets(both).then(String::new),
+        };
+        if let Some(odd) = odd {
+            let message = format!(
+                "this mixes strings and numbers{odd}, and `7` never equals `\"7\"`; quote all of them or none"
+            );
+            let sighting = Sighting::Refused(Rc::new(Diagnostic::at(list.span(), message)), true);
+            self.frame.notes.push(Note::Looked(Node::of(list).part("mixed"), sighting));
+        }
     }
 
     /// Checks the strings that `named`, such as a tool's name, is compared with.
