@@ -134,5 +134,6 @@ pub(super) fn write(path: &Path, key: &SigningKey) -> io::Result<()> {
     writeln!(file, "{}", key.reveal())?;
     file.as_file().sync_all()?;
     file.persist_noclobber(path)?;
+    crate::store::keep_out_of_git(path);
     files::sync_folder(folder)
 }

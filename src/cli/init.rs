@@ -76,8 +76,6 @@ impl Template {
             Self::Coding => &[
                 (FILE_NAME, include_str!("../../templates/coding/seamgate.toml")),
                 ("policies/coding_test.yaml", include_str!("../../templates/coding/coding_test.yaml")),
-                // Or `git add .` would commit the log and its signing key.
-                (".seamgate/.gitignore", "*\n"),
             ],
         }
     }

@@ -44,7 +44,6 @@ struct Theirs {
 
 impl Gate {
     pub(crate) fn erase(&self, what: &Erase<'_>, by: &Principal, reason: &str) -> Result<Erased> {
-        self.settings.approvals.check_identity(by)?;
         let (erased, _) = self.transact(&Scope::of(by.clone()), |work| work.erase(what, reason))?;
         self.store.scrub().map_err(|cause| {
             Error::failed(format!(

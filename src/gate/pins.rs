@@ -58,7 +58,6 @@ impl Gate {
     /// Accepts the held definition of `tool`, provided that it is still the one with `digest`.
     pub(crate) fn accept_pin(&self, tool: &str, digest: Option<&str>, by: &Principal) -> Result<Pin> {
         let rules = &self.settings.approvals;
-        rules.check_identity(by)?;
         if !rules.roles.is_empty() && !rules.roles.iter().any(|role| by.roles.contains(role)) {
             let roles = rules.roles.join(" or ");
             return Err(Error::forbidden(format!(

@@ -49,7 +49,7 @@ impl Default for HarnessBuilder {
     fn default() -> Self {
         Self {
             model: Err(Error::config(
-                "there is no model; add a `[model]` section, or call `HarnessBuilder::model`",
+                "there is no model; add a `[model]` section to seamgate.toml, or in Rust give the builder one",
             )),
             tools: Vec::new(),
             sub_agents: Vec::new(),

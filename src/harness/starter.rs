@@ -82,7 +82,6 @@ impl Starter {
                 include_str!("../../templates/mcp/tools.rego").replace("{granted}", &granted),
             ),
             ("policies/tools_test.yaml".into(), scenarios(&tools)),
-            (".seamgate/.gitignore".into(), "*\n".into()),
         ];
         files.extend(tools.iter().map(|tool| (tool.schema_file(), format!("{:#}\n", tool.schema))));
         let tools: Vec<_> = tools.into_iter().map(|tool| tool.name).collect();

@@ -91,3 +91,11 @@ impl fmt::Display for Location {
         }
     }
 }
+
+/// Or `git add .` would commit the log and its signing key. Any other folder is the user's to mind.
+pub(crate) fn keep_out_of_git(path: &Path) {
+    let ignore = path.with_file_name(".gitignore");
+    if path.parent().is_some_and(|folder| folder.ends_with(".seamgate")) && !ignore.exists() {
+        let _ = std::fs::write(ignore, "*\n");
+    }
+}

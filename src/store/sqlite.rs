@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
+use super::keep_out_of_git;
 use crate::contract::{Error, Result, lock};
 
 /// How long a writer waits for other processes before its call is refused.
@@ -50,7 +51,11 @@ impl Sqlite {
             Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => {
                 return Err(Error::failed(error));
             }
-            created => drop(created),
+            Err(_) => {}
+            Ok(created) => {
+                drop(created);
+                keep_out_of_git(path);
+            }
         }
         // Processes that reach one file by different paths must agree on where its leases are.
         let path = path.canonicalize().map_err(Error::failed)?;

@@ -56,3 +56,17 @@ fn the_configuration_is_found_from_below_and_its_paths_start_beside_it() {
     Ran::from(command.current_dir(project.path("deep/below")).output().unwrap()).exits(0);
     assert!(project.path(".seamgate/store.db").exists());
 }
+
+#[test]
+fn a_new_store_keeps_itself_and_its_key_out_of_git() {
+    let project = Project::init("support");
+    project.run(&["audit", "key"]).exits(0);
+    assert_eq!(project.read(".seamgate/.gitignore"), "*\n");
+}
+
+#[test]
+fn refusing_asserted_approvers_leaves_a_way_to_erase() {
+    let project = Project::new("[approvals]\nallow_asserted = false\n[tools.t]\ncommand = ['true']");
+    project.run(&["call", "t", "--args", "{}", "--as", "alice"]).exits(3);
+    project.run(&["audit", "erase", "--principal", "alice", "--as", "carl"]).exits(0);
+}

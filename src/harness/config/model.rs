@@ -36,7 +36,8 @@ impl Project {
                     .script
                     .as_ref()
                     .ok_or_else(|| Error::config("this provider needs a `script` file"))?;
-                Arc::new(Script::from_json(&files::read_text(&self.folder.join(file))?)?)
+                let script = Script::from_json(&files::read_text(&self.folder.join(file))?);
+                Arc::new(script.map_err(|error| error.about(file.display()))?)
             }
             Provider::OpenAi => {
                 let model = section.base_url.iter().fold(OpenAi::new(name()?), OpenAi::base_url);
