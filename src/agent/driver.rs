@@ -16,6 +16,7 @@ use crate::contract::{Error, Result, SessionInfo, json};
 use crate::gate::{Gate, Trace};
 use crate::outbox::When;
 use crate::store::{Lease, Owner, session_lease};
+use crate::tool::task;
 
 const SESSION_POLL: Duration = Duration::from_millis(25);
 
@@ -59,7 +60,7 @@ pub(super) fn spawn(runtime: Arc<Runtime>, state: RunState, resumed: bool) -> Re
         clock: Instant::now(),
         events,
     };
-    tokio::spawn(driver.drive(resumed));
+    task::spawn(driver.drive(resumed));
     Ok(run)
 }
 
@@ -176,7 +177,7 @@ impl Driver {
     async fn work(&mut self) -> Stop {
         let (interrupt, left) =
             (self.interrupt.clone(), self.agent.profile.timeout.saturating_sub(self.state.elapsed));
-        let _timer = AbortOnDropHandle::new(tokio::spawn(async move {
+        let _timer = AbortOnDropHandle::new(task::spawn(async move {
             tokio::time::sleep(left).await;
             interrupt.cancel();
         }));

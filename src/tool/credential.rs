@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 
-use super::{CommandTool, Secrets, Tool};
+use super::{CommandTool, Secrets, Tool, task};
 use crate::contract::ToolError;
 use crate::gate::{Dispatch, Entitlement, Fetch};
 
@@ -54,8 +54,8 @@ impl Credential {
         let file = Some(path.clone());
         let fetch: Fetch = Arc::new(move |_| {
             let path = path.clone();
-            let read = tokio::task::spawn_blocking(move || read_value(&path));
-            read.map(|read| read.unwrap_or_else(|error| Err(error.to_string()))).boxed()
+            let read = task::blocking(move || read_value(&path));
+            read.map(|read| read.unwrap_or_else(|error| Err(error.message))).boxed()
         });
         Self { file, ..Self::fetched_by(fetch) }
     }

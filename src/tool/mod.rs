@@ -1,16 +1,19 @@
-//! The boundary to the systems that agents act on. A tool runs only with a [`Permit`].
+//! The boundary to the systems that agents act on. A tool runs only with a [`Permit`](crate::Permit).
 
 mod calculator;
 mod command;
 mod credential;
 mod execute;
 mod fetch;
+mod group;
 mod http;
 #[cfg(feature = "mcp")]
 pub(crate) mod mcp;
+mod run;
 pub(crate) mod sandbox;
 mod secrets;
 mod sqlite;
+pub(crate) mod task;
 pub(crate) mod workspace;
 
 use std::sync::Arc;
@@ -27,21 +30,16 @@ pub use http::HttpTool;
 pub use sandbox::{Sandbox, SandboxBackend};
 use schemars::JsonSchema;
 pub(crate) use secrets::Secrets;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 pub use sqlite::SqliteTool;
-use tokio_util::task::AbortOnDropHandle;
 pub use workspace::WorkspaceTools;
 
-use crate::contract::text::clipped;
 use crate::contract::{Effect, ResultFormat, Sensitivity, ToolError, ToolResult, ToolSpec, json};
-use crate::gate::{Dispatch, Permit, Resolution};
+use crate::gate::{Dispatch, Resolution};
 use crate::store::Lease;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
-/// How much of a failure's own words is passed on.
-const FAILURE_CHARS: usize = 4000;
 
 type Outcome = Result<ToolResult, ToolError>;
 /// The lease is kept for as long as the effect could still happen.
@@ -225,7 +223,7 @@ impl Tool {
     pub fn reconcile_command(mut self, command: CommandTool) -> Self {
         self.commands.push(command.clone());
         self.reconcile(move |dispatch| {
-            command.clone().call(dispatch, None).map(|printed| read_probe(&printed?.text))
+            command.clone().call(dispatch, None).map(|printed| run::read_probe(&printed?.text))
         })
     }
 
@@ -264,80 +262,10 @@ impl Tool {
     pub(crate) fn commands(&self) -> &[CommandTool] {
         &self.commands
     }
-
-    /// Runs the call that `permit` is for. Dropping the future cancels it.
-    pub async fn call(&self, permit: Permit) -> Result<ToolResult, ToolError> {
-        let (mut dispatch, lease) = permit.spend();
-        let name = &self.spec.name;
-        if dispatch.tool != *name {
-            return Err(ToolError::did_not_happen(format!(
-                "a permit for {} cannot run {name}",
-                dispatch.tool
-            )));
-        }
-        let Some(handler) = self.handler.clone() else {
-            return Err(ToolError::did_not_happen(format!(
-                "{name} is only declared; it has no `command`, `http` or `sqlite` to run"
-            )));
-        };
-        let secrets = self.equip(&mut dispatch).await?;
-        self.guarded(async move { secrets.scrub(handler(dispatch, lease).await) }).await
-    }
-
-    async fn probe(&self, mut dispatch: Dispatch) -> Option<Result<Resolution, ToolError>> {
-        let probe = self.probe.clone()?;
-        let secrets = match self.equip(&mut dispatch).await {
-            Ok(secrets) => secrets,
-            Err(error) => return Some(Err(error)),
-        };
-        let masked = async move {
-            let outcome = match probe(dispatch).await {
-                Ok(Resolution::DidNotHappen) => return Ok(Resolution::DidNotHappen),
-                Ok(Resolution::Happened(result)) => Ok(result),
-                Err(error) => Err(error),
-            };
-            secrets.scrub(outcome).map(Resolution::Happened)
-        };
-        Some(self.guarded(masked).await)
-    }
-
-    /// Runs users' code on a task of its own, so that it cannot block the timeout or panic through.
-    async fn guarded<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = Result<T, ToolError>> + Send + 'static,
-    ) -> Result<T, ToolError> {
-        let task = AbortOnDropHandle::new(tokio::spawn(work));
-        match tokio::time::timeout(self.timeout, task).await {
-            Ok(Ok(outcome)) => outcome
-                .map_err(|error| ToolError { message: clipped(&error.message, FAILURE_CHARS), ..error }),
-            Ok(Err(_)) => Err(ToolError::unknown("it panicked")),
-            Err(_) => Err(ToolError::unknown(format!(
-                "it timed out after {}",
-                humantime::format_duration(self.timeout)
-            ))),
-        }
-    }
 }
 
 impl std::fmt::Debug for Tool {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.debug_struct("Tool").field("name", &self.spec.name).finish_non_exhaustive()
     }
-}
-
-fn read_probe(printed: &str) -> Result<Resolution, ToolError> {
-    #[derive(Deserialize)]
-    struct Answer {
-        happened: bool,
-        result: Option<Value>,
-    }
-    let answer = json::parse_rounding(printed).and_then(Answer::deserialize).map_err(|error| {
-        ToolError::unknown(format!(r#"it must print {{"happened": true}} or {{"happened": false}}: {error}"#))
-    })?;
-    Ok(match answer {
-        Answer { happened: false, .. } => Resolution::DidNotHappen,
-        Answer { result, .. } => {
-            Resolution::Happened(result.unwrap_or_else(|| "The call took effect.".into()).into())
-        }
-    })
 }

@@ -10,7 +10,7 @@ use rusqlite::{Connection, OpenFlags, Statement, TransactionBehavior};
 use serde_json::{Map, Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::Outcome;
+use super::{Outcome, task};
 use crate::contract::limits::RESULT_BYTES;
 use crate::contract::{ToolError, ToolResult};
 use crate::gate::Dispatch;
@@ -62,7 +62,7 @@ impl SqliteTool {
     pub(super) async fn call(self, dispatch: Dispatch, lease: Arc<Lease>) -> Outcome {
         let cancelled = CancellationToken::new();
         let _cancel_on_drop = cancelled.clone().drop_guard();
-        tokio::task::spawn_blocking(move || (self.transact(&dispatch, cancelled), lease).0).await?
+        task::blocking(move || (self.transact(&dispatch, cancelled), lease).0).await?
     }
 
     fn transact(&self, dispatch: &Dispatch, cancelled: CancellationToken) -> Outcome {

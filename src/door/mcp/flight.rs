@@ -19,8 +19,8 @@ use super::{Proxy, Stage, lock};
 use crate::contract::json;
 use crate::gate::{CallRequest, CallResult, CallStatus};
 use crate::ledger::ApprovalStatus;
-use crate::tool::Toolbox;
 use crate::tool::mcp::{Aside, Caller, Definition, Role, rebuild};
+use crate::tool::{Toolbox, task};
 
 /// For a denial or a pause, where the protocol has no `isError`. It is outside the reserved range.
 pub(super) const REFUSED: ErrorCode = ErrorCode(-31000);
@@ -141,9 +141,11 @@ impl Proxy {
                 return result;
             };
             let proxy = Arc::clone(&self);
-            self.calls.spawn(async move {
-                proxy.stage().harness.announce().await.map_err(|error| proxy.warn(error))
-            });
+            task::spawn(self.calls.track_future(async move {
+                if let Err(error) = proxy.stage().harness.announce().await {
+                    proxy.warn(error);
+                }
+            }));
             let answered = async {
                 loop {
                     tokio::time::sleep(APPROVAL_POLL).await;

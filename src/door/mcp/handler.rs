@@ -19,6 +19,7 @@ use super::relay::Client;
 use super::{Proxy, http, lock};
 use crate::contract::json;
 use crate::tool::mcp::{COMPLETE, Change, GET_PROMPT, READ_RESOURCE, Watch};
+use crate::tool::task;
 
 const MAX_SUBSCRIPTIONS: usize = 1000;
 
@@ -150,7 +151,7 @@ impl ServerHandler for Connection {
 
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
         let (mut news, subscribed) = (self.proxy.news.subscribe(), Arc::clone(&self.subscribed));
-        *lock(&self.telling) = Some(Watch::new(tokio::spawn(async move {
+        *lock(&self.telling) = Some(Watch::new(task::spawn(async move {
             while let Some(told) = next(&mut news, |uri| lock(&subscribed).contains_key(uri)).await {
                 let _ = context.peer.send_notification(told).await;
             }

@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{Answer, Definition, Role, Upstream};
 use crate::contract::{ToolError, json, lock};
-use crate::tool::{Handler, Outcome, Tool};
+use crate::tool::{Handler, Outcome, Tool, task};
 
 /// How often a server may come back for more input during one call.
 const MAX_ROUNDS: usize = 32;
@@ -195,9 +195,9 @@ struct CancelOnDrop(Option<(Peer<RoleClient>, RequestId)>);
 
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        if let (Some((peer, id)), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
-            runtime.spawn(async move {
-                peer.notify_cancelled(CancelledNotificationParam::new(Some(id), None)).await
+        if let (Some((peer, id)), Ok(_)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+            task::spawn(async move {
+                let _ = peer.notify_cancelled(CancelledNotificationParam::new(Some(id), None)).await;
             });
         }
     }

@@ -7,6 +7,7 @@ mod definition;
 mod era;
 mod server;
 mod tap;
+mod wire;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -25,7 +26,7 @@ use tap::{Client, Switchboard};
 use tokio::sync::broadcast;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Secrets;
+use super::{Secrets, task};
 use crate::contract::text::clipped;
 use crate::contract::{Error, Result, lock};
 
@@ -199,7 +200,7 @@ impl Link {
 async fn listen(peer: &Peer<RoleClient>, filter: SubscriptionFilter) -> Option<Watch> {
     let mut subscription =
         tokio::time::timeout(Duration::from_secs(5), peer.listen(filter)).await.ok()?.ok()?;
-    Some(Watch::new(tokio::spawn(async move { while let Ok(Some(_)) = subscription.next().await {} })))
+    Some(Watch::new(task::spawn(async move { while let Ok(Some(_)) = subscription.next().await {} })))
 }
 
 struct StaleOnDrop<'a>(Option<&'a AtomicBool>);

@@ -11,10 +11,11 @@ use rmcp::RoleClient;
 use rmcp::model::ProtocolVersion;
 use rmcp::service::{ClientLifecycleMode, RunningService, serve_client_with_lifecycle};
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::transport::{StreamableHttpClientTransport, TokioChildProcess, Transport};
+use rmcp::transport::{StreamableHttpClientTransport, TokioChildProcess};
 use serde::Serialize;
 
 use super::tap::{Client, Switchboard, Tap};
+use super::wire::Wire;
 use crate::contract::{Error, Result, ToolSpec, json};
 use crate::tool::Secrets;
 
@@ -115,7 +116,7 @@ impl Server {
 
     async fn open_as(&self, mode: ClientLifecycleMode, board: &Arc<Switchboard>) -> Result<Opened> {
         let (Address::Wrapped(argv) | Address::Command { argv, .. }) = &self.address else {
-            return self.greet(self.endpoint()?, mode, board).await;
+            return self.greet(Wire::Http(self.endpoint()?.into()), mode, board).await;
         };
         let (program, arguments) = argv.split_first().ok_or_else(|| self.failure("has an empty command"))?;
         let mut command = tokio::process::Command::new(program);
@@ -130,7 +131,7 @@ impl Server {
         command.args(arguments);
         let child = TokioChildProcess::new(command)
             .map_err(|error| Error::config(self.failure(format!("cannot be started: {error}"))))?;
-        self.greet(child, mode, board).await
+        self.greet(Wire::Child(child.into()), mode, board).await
     }
 
     fn endpoint(&self) -> Result<StreamableHttpClientTransport<reqwest::Client>> {
@@ -157,7 +158,7 @@ impl Server {
 
     async fn greet(
         &self,
-        transport: impl Transport<RoleClient> + 'static,
+        transport: Wire,
         mode: ClientLifecycleMode,
         board: &Arc<Switchboard>,
     ) -> Result<Opened> {

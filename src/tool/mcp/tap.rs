@@ -16,6 +16,7 @@ use rmcp::{ErrorData, RoleClient, Service, ServiceError};
 use serde_json::{Map, Value, json};
 use tokio::sync::broadcast;
 
+use super::wire::{Wire, WireError};
 use super::{Aside, Caller, Change};
 use crate::contract::{ToolError, json, lock};
 use crate::tool::Secrets;
@@ -133,20 +134,20 @@ impl Switchboard {
     }
 }
 
-pub(super) struct Tap<T> {
-    pub transport: T,
+pub(super) struct Tap {
+    pub transport: Wire,
     pub board: Arc<Switchboard>,
     /// Set once the connection is of no more use.
     pub closed: Arc<AtomicBool>,
 }
 
-impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
-    type Error = T::Error;
+impl Transport<RoleClient> for Tap {
+    type Error = WireError;
 
     fn send(
         &mut self,
         message: ClientJsonRpcMessage,
-    ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
+    ) -> impl Future<Output = Result<(), WireError>> + Send + 'static {
         if let JsonRpcMessage::Request(sent) = &message
             && let Some(caller) = sent.request.extensions().get::<Weak<Caller>>()
         {
@@ -177,7 +178,7 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
         message
     }
 
-    async fn close(&mut self) -> Result<(), T::Error> {
+    async fn close(&mut self) -> Result<(), WireError> {
         self.transport.close().await
     }
 }

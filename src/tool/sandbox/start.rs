@@ -16,7 +16,7 @@ use super::{Sandbox, SandboxBackend, bubblewrap, kernel};
 use crate::contract::{ToolError, json};
 use crate::gate::Guarded;
 use crate::store::Lease;
-use crate::tool::command::Group;
+use crate::tool::group::Group;
 
 const BACKENDS: [SandboxBackend; 2] = [SandboxBackend::Bubblewrap, SandboxBackend::Landlock];
 const COMPLAINT_BYTES: u64 = 1000;

@@ -14,7 +14,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 pub(super) use shell::transcribe;
 
-use super::{Sandbox, TakesCredential, Tool};
+use super::{Sandbox, TakesCredential, Tool, task};
 use crate::contract::{Effect, ToolError, ToolResult};
 use crate::gate::Dispatch;
 
@@ -95,12 +95,7 @@ impl Bounds {
         let run = move |args, dispatch: Dispatch| {
             let (bounds, act) = (bounds.clone(), Arc::clone(&act));
             let work = move || act(&bounds.jail()?.guarding(&dispatch.grant.guarded), args);
-            async {
-                tokio::task::spawn_blocking(work)
-                    .await?
-                    .map(ToolResult::new)
-                    .map_err(ToolError::did_not_happen)
-            }
+            async { task::blocking(work).await?.map(ToolResult::new).map_err(ToolError::did_not_happen) }
         };
         Tool { takes_credential: TakesCredential::No, ..Tool::new(name, description, run) }
     }

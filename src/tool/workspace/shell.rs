@@ -17,8 +17,8 @@ use super::{Bounds, Jail, WorkspaceTools};
 use crate::contract::limits::SHOWN_BYTES;
 use crate::contract::{ToolError, ToolResult, json};
 use crate::gate::Resolution;
-use crate::tool::command::Group;
-use crate::tool::{CommandTool, Handler, Outcome, Sandbox, Tool};
+use crate::tool::group::Group;
+use crate::tool::{CommandTool, Handler, Outcome, Sandbox, Tool, task};
 
 /// How long output is awaited after the end, from a process that has left the group.
 const LINGER: Duration = Duration::from_secs(1);
@@ -41,7 +41,7 @@ pub(super) fn tool(settings: &WorkspaceTools, bounds: &Bounds) -> Tool {
         let shared = Arc::clone(&shared);
         let run = async move {
             let args = Args::deserialize(&dispatch.args).map_err(ToolError::never_sent)?;
-            let made = tokio::task::spawn_blocking(move || command(&shared.0, &shared.1, &args.command));
+            let made = task::blocking(move || command(&shared.0, &shared.1, &args.command));
             made.await?.map_err(ToolError::did_not_happen)?.call(dispatch, Some(lease)).await
         };
         run.boxed()
