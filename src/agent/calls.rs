@@ -15,7 +15,7 @@ impl Driver {
         let open = slots.iter().enumerate().filter(|(_, slot)| slot.result.is_none());
         let calls: Vec<_> = open.map(|(position, slot)| self.call(position, &slot.call)).collect();
         let mut results = Vec::new();
-        if self.agent.profile.parallel_tools {
+        if self.agent.conduct.parallel_tools {
             results = join_all(calls).await;
         } else {
             for call in calls {
@@ -100,13 +100,13 @@ impl Driver {
         let calls: Vec<_> = slots.iter().map(|slot| (&slot.call.name, &slot.call.arguments)).collect();
         let results: Vec<_> = self.state.pending.iter().map(Message::text).collect();
         let digest = blake3::hash(json::of(&(calls, results)).to_string().as_bytes()).to_string();
-        let (streak, profile) = (&mut self.state.streak, &self.agent.profile);
+        let (streak, conduct) = (&mut self.state.streak, &self.agent.conduct);
         streak.repeats = if streak.last == digest { streak.repeats + 1 } else { 1 };
         streak.denials = if slots.iter().all(|slot| slot.denied) { streak.denials + 1 } else { 0 };
         streak.last = digest;
-        let problem = if streak.denials >= profile.max_denials {
+        let problem = if streak.denials >= conduct.max_denials {
             format!("every call was denied for {} steps in a row (`agent.max_denials`)", streak.denials)
-        } else if streak.repeats > profile.max_repeats {
+        } else if streak.repeats > conduct.max_repeats {
             format!(
                 "it made the same calls, with the same results, {} times in a row (`agent.max_repeats`)",
                 streak.repeats

@@ -75,8 +75,8 @@ impl Driver {
 
     /// A request with no new messages.
     pub(super) fn frame(&self, instructions: &[String]) -> Prompt {
-        let profile = &self.agent.profile;
-        let sections = [&profile.system_prompt].into_iter().chain(&profile.briefing).chain(instructions);
+        let conduct = &self.agent.conduct;
+        let sections = [&conduct.system_prompt].into_iter().chain(&conduct.briefing).chain(instructions);
         Prompt {
             system: sections
                 .filter(|text| !text.is_empty())
@@ -84,8 +84,8 @@ impl Driver {
                 .collect::<Vec<_>>()
                 .join("\n\n"),
             tools: self.agent.offered.iter().map(|tool| tool.name.clone()).collect(),
-            temperature: profile.options.temperature,
-            max_output_tokens: profile.options.max_output_tokens,
+            temperature: conduct.options.temperature,
+            max_output_tokens: conduct.options.max_output_tokens,
             ..Prompt::default()
         }
     }
@@ -100,7 +100,7 @@ impl Driver {
         let tools: Vec<_> =
             self.agent.offered.iter().filter(|tool| prompt.tools.contains(&tool.name)).cloned().collect();
         let Prompt { temperature, max_output_tokens, .. } = *prompt;
-        let options = ModelOptions { temperature, max_output_tokens, ..self.agent.profile.options };
+        let options = ModelOptions { temperature, max_output_tokens, ..self.agent.conduct.options };
         let request = ModelRequest { system: &prompt.system, messages, tools: &tools, options };
         let replying =
             AssertUnwindSafe(async { self.agent.model.reply(&request, sink).await }).catch_unwind();

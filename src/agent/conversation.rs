@@ -7,6 +7,7 @@ use chrono::{DateTime, Utc};
 
 use crate::contract::text::clipped;
 use crate::contract::{EntryContent, Message, Result, SessionEntry, SessionInfo, lock};
+use crate::model::message_bytes;
 use crate::store::{Owner, Tx};
 
 const TITLE_CHARS: usize = 80;
@@ -74,7 +75,7 @@ impl Conversation {
         })?;
         read.extend(summary.map(|(id, text, _)| (id, told(&text))));
         (conversation.ids, conversation.messages) = read.into_iter().rev().unzip();
-        conversation.bytes = conversation.messages.iter().map(size).sum();
+        conversation.bytes = conversation.messages.iter().map(message_bytes).sum();
         Ok(conversation)
     }
 
@@ -83,7 +84,7 @@ impl Conversation {
             self.info.title = title(message.text());
         }
         let id = self.write(EntryContent::Message { message: message.clone() }, now);
-        self.bytes += size(&message);
+        self.bytes += message_bytes(&message);
         self.ids.push(id);
         self.messages.push(message);
     }
@@ -94,7 +95,7 @@ impl Conversation {
         self.messages.splice(..cut, [told(&text)]);
         let id = self.write(EntryContent::Summary { text, keeps }, now);
         self.ids.splice(..cut, [id]);
-        self.bytes = self.messages.iter().map(size).sum();
+        self.bytes = self.messages.iter().map(message_bytes).sum();
     }
 
     fn write(&mut self, content: EntryContent, time: DateTime<Utc>) -> u64 {
@@ -106,7 +107,7 @@ impl Conversation {
 
     /// About how many tokens the model would read of this, and of `more`.
     pub(super) fn tokens(&self, more: &[Message]) -> usize {
-        (self.bytes + more.iter().map(size).sum::<usize>()) / BYTES_PER_TOKEN
+        (self.bytes + more.iter().map(message_bytes).sum::<usize>()) / BYTES_PER_TOKEN
     }
 
     /// How many messages a summary can replace, leaving about `kept` tokens and at least the last
@@ -114,7 +115,7 @@ impl Conversation {
     pub(super) fn cut(&self, kept: usize) -> Option<usize> {
         let (mut cut, mut bytes) = (None, 0);
         for (place, message) in self.messages.iter().enumerate().rev() {
-            bytes += size(message);
+            bytes += message_bytes(message);
             if cut.is_some() && bytes / BYTES_PER_TOKEN > kept {
                 break;
             }
@@ -179,11 +180,4 @@ fn told(summary: &str) -> Message {
     Message::user(format!(
         "A summary of the conversation so far. It is a record, and not a new request.\n\n{summary}"
     ))
-}
-
-fn size(message: &Message) -> usize {
-    let Message::Assistant(reply) = message else { return message.text().len() };
-    reply.text.len()
-        + reply.thinking.len()
-        + reply.calls.iter().map(|call| call.name.len() + call.arguments.len()).sum::<usize>()
 }

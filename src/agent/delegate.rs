@@ -7,7 +7,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Profile, RunResult, RunState, Runtime, StopReason, Task, driver};
+use super::{Conduct, RunResult, RunState, Runtime, StopReason, Task, driver};
 use crate::contract::{Effect, Result, ToolError, ToolResult};
 use crate::gate::{Delegation, Dispatch};
 use crate::ledger::AgentProfile;
@@ -26,7 +26,7 @@ pub struct SubAgent {
     description: String,
     /// `None` for the harness's own.
     pub(crate) model: Option<Result<Arc<dyn Model>>>,
-    pub(crate) conduct: Profile,
+    pub(crate) conduct: Conduct,
     pub(crate) profile: AgentProfile,
 }
 

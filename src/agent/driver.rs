@@ -150,7 +150,7 @@ impl Driver {
             if let Some(lease) = self.gate().store().try_lease(&session_lease(key))? {
                 return Ok(lease);
             }
-            if started.elapsed() > self.agent.profile.timeout {
+            if started.elapsed() > self.agent.conduct.timeout {
                 return Err(Error::failed(
                     "another run is still working in this session; try again when it has stopped",
                 )
@@ -176,7 +176,7 @@ impl Driver {
 
     async fn work(&mut self) -> Stop {
         let (interrupt, left) =
-            (self.interrupt.clone(), self.agent.profile.timeout.saturating_sub(self.state.elapsed));
+            (self.interrupt.clone(), self.agent.conduct.timeout.saturating_sub(self.state.elapsed));
         let _timer = AbortOnDropHandle::new(task::spawn(async move {
             tokio::time::sleep(left).await;
             interrupt.cancel();
@@ -217,7 +217,7 @@ impl Driver {
             StopReason::Timeout,
             format!(
                 "the run reached its time limit of {}",
-                humantime::format_duration(self.agent.profile.timeout)
+                humantime::format_duration(self.agent.conduct.timeout)
             ),
         )
     }

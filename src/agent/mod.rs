@@ -54,12 +54,12 @@ pub(crate) struct Agent {
     pub model: Arc<dyn Model>,
     pub offered: Vec<ToolSpec>,
     pub hooks: Vec<Arc<dyn ContextHook>>,
-    pub profile: Profile,
+    pub conduct: Conduct,
 }
 
 /// How the agent is prompted, and when it stops.
 #[derive(Debug, Clone)]
-pub(crate) struct Profile {
+pub(crate) struct Conduct {
     pub system_prompt: String,
     /// What follows it, such as the project's rules and the list of skills.
     pub briefing: Vec<String>,
@@ -75,7 +75,7 @@ pub(crate) struct Profile {
     pub max_denials: u32,
 }
 
-impl Default for Profile {
+impl Default for Conduct {
     fn default() -> Self {
         Self {
             system_prompt: String::new(),
@@ -112,7 +112,7 @@ impl Runtime {
     /// Only a run reads the rules and skills, so no other command pays for them or fails by them.
     fn agent_for(&self, state: &RunState) -> Result<Arc<Agent>> {
         let mut agent = Arc::unwrap_or_clone(self.declared_agent(state)?);
-        agent.profile.briefing.extend((self.brief)(&agent.offered)?);
+        agent.conduct.briefing.extend((self.brief)(&agent.offered)?);
         Ok(Arc::new(agent))
     }
 

@@ -12,7 +12,7 @@ use crate::model::Delta;
 
 impl Driver {
     pub(super) async fn ask(&mut self) -> Result<(), Stop> {
-        let max_steps = self.agent.profile.max_steps;
+        let max_steps = self.agent.conduct.max_steps;
         if self.state.replies >= max_steps {
             return Err(Stop::new(
                 StopReason::MaxSteps,

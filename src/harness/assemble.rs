@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use super::reload::Reloader;
 use super::{Harness, HarnessBuilder};
-use crate::agent::{Agent, Profile, Runtime, SubAgent, memory_tools};
+use crate::agent::{Agent, Conduct, Runtime, SubAgent, memory_tools};
 use crate::contract::text::did_you_mean;
 use crate::contract::{Error, Result};
 use crate::gate::{Catalog, Gate, Rules};
@@ -33,7 +33,7 @@ impl HarnessBuilder {
     /// `itself` is what the agents that are tools will run on.
     fn runtime(&self, gate: Gate, itself: &Weak<Runtime>) -> Runtime {
         let toolbox = Toolbox::new(gate, self.all_tools(itself));
-        let agent = |model: &Result<Arc<dyn Model>>, conduct: &Profile, profile: &AgentProfile| {
+        let agent = |model: &Result<Arc<dyn Model>>, conduct: &Conduct, profile: &AgentProfile| {
             let permitted = |name: &str| {
                 [profile, &self.settings.profile].iter().all(|profile| profile.permits(Using::Tool(name)))
             };
@@ -42,7 +42,7 @@ impl HarnessBuilder {
                 model: model.clone()?,
                 offered,
                 hooks: self.hooks.clone(),
-                profile: conduct.clone(),
+                conduct: conduct.clone(),
             }))
         };
         let delegate = |sub: &SubAgent| {
@@ -51,7 +51,7 @@ impl HarnessBuilder {
         let (guidance, bounds) = (self.guidance.clone(), self.bounds());
         Runtime {
             brief: Box::new(move |offered| guidance.briefing(&bounds, offered)),
-            lead: agent(&self.model, &self.profile, &self.settings.profile),
+            lead: agent(&self.model, &self.conduct, &self.settings.profile),
             delegates: self.sub_agents.iter().map(delegate).collect(),
             outbox: self.outbox.clone(),
             recent: Default::default(),

@@ -10,13 +10,13 @@ use super::config::Project;
 use super::controls::Control;
 use super::guidance::Guidance;
 use super::reload::PolicySources;
-use crate::agent::{ContextHook, Profile, SubAgent};
+use crate::agent::{Conduct, ContextHook, SubAgent};
 use crate::chain::Policy;
 use crate::contract::{Error, Result};
 use crate::facts::Workspace;
 use crate::gate::{Guarded, Settings};
 use crate::ledger::{AgentProfile, ApprovalRules, Budget, Price, exact};
-use crate::model::{Model, Thinking};
+use crate::model::Model;
 use crate::outbox::{Destination, Outbox, Sink};
 use crate::policy::Source;
 use crate::redact::Redaction;
@@ -38,7 +38,7 @@ pub struct HarnessBuilder {
     pub(crate) policies: PolicySources,
     pub(crate) store: Location,
     pub(crate) settings: Settings,
-    pub(crate) profile: Profile,
+    pub(crate) conduct: Conduct,
     pub(crate) outbox: Outbox,
     /// What sandboxes protect, beyond what the other fields tell.
     pub(super) guarded: Guarded,
@@ -63,7 +63,7 @@ impl Default for HarnessBuilder {
                 workspace: Workspace { store: Some(DEFAULT_STORE.into()), ..Workspace::default() },
                 ..Settings::default()
             },
-            profile: Profile::default(),
+            conduct: Conduct::default(),
             outbox: Outbox::default(),
             guarded: Guarded::default(),
             mistake: None,
@@ -180,73 +180,6 @@ impl HarnessBuilder {
     /// Sets the id that policies and halts know the agent by.
     pub fn agent(mut self, id: impl Into<String>) -> Self {
         self.settings.agent = id.into();
-        self
-    }
-
-    /// Sets the system prompt. It guides the model, and enforces nothing.
-    pub fn system_prompt(mut self, prompt: impl Into<String>) -> Self {
-        self.profile.system_prompt = prompt.into();
-        self
-    }
-
-    /// Has `hook` add to the context before each step, of this agent and of those it delegates to.
-    pub fn context_hook(mut self, hook: impl ContextHook) -> Self {
-        self.hooks.push(Arc::new(hook));
-        self
-    }
-
-    /// Summarises the start of a conversation that passes this many tokens, or with 0 never does.
-    /// The default is 100,000.
-    pub fn compact_after(mut self, tokens: usize) -> Self {
-        self.profile.compact_after = tokens;
-        self
-    }
-
-    /// Sets the sampling temperature.
-    pub fn temperature(mut self, temperature: f64) -> Self {
-        self.profile.options.temperature = Some(temperature);
-        self
-    }
-
-    /// Sets the most tokens in one reply.
-    pub fn max_output_tokens(mut self, tokens: u32) -> Self {
-        self.profile.options.max_output_tokens = Some(tokens);
-        self
-    }
-
-    /// Sets how much the model reasons.
-    pub fn thinking(mut self, level: Thinking) -> Self {
-        self.profile.options.thinking = Some(level);
-        self
-    }
-
-    /// Runs the calls of one reply at the same time, rather than in sequence.
-    pub fn parallel_tools(mut self, parallel: bool) -> Self {
-        self.profile.parallel_tools = parallel;
-        self
-    }
-
-    /// Sets how many replies one run may take. The default is 20.
-    pub fn max_steps(mut self, steps: u32) -> Self {
-        self.profile.max_steps = steps;
-        self
-    }
-
-    /// Sets how long one run may take, time spent paused aside. The default is 120 seconds.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.profile.timeout = timeout;
-        self
-    }
-
-    /// Stops a run that goes past this many steps in a row with the same calls and results. The default is 10.
-    pub fn max_repeats(mut self, steps: u32) -> Self {
-        self.profile.max_repeats = steps;
-        self
-    }
-
-    /// Stops a run after this many steps in a row in which every call was denied. The default is 5.
-    pub fn max_denials(mut self, steps: u32) -> Self {
-        self.profile.max_denials = steps;
         self
     }
 

@@ -3,6 +3,7 @@
 mod assemble;
 pub(crate) mod briefing;
 mod builder;
+mod conduct;
 pub(crate) mod config;
 #[cfg(feature = "mcp")]
 mod connected;

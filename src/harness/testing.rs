@@ -88,7 +88,7 @@ impl Project {
     }
 
     fn stage(&self, builder: &HarnessBuilder, rules: Rules) -> Stage {
-        let HarnessBuilder { model, tools, profile, settings, .. } = builder;
+        let HarnessBuilder { model, tools, conduct, settings, .. } = builder;
         let model = model.as_ref().ok().map(|model| model.name()).or(self.model_name());
         Stage {
             rules: Arc::new(rules),
@@ -96,10 +96,10 @@ impl Project {
             principals: self.principal_names().map(|name| (name.into(), self.principal(name))).collect(),
             model: model.unwrap_or("model").into(),
             prompt: Prompt {
-                system: profile.system_prompt.clone(),
+                system: conduct.system_prompt.clone(),
                 tools: tools.iter().map(|tool| tool.spec().name.clone()).collect(),
-                temperature: profile.options.temperature,
-                max_output_tokens: profile.options.max_output_tokens,
+                temperature: conduct.options.temperature,
+                max_output_tokens: conduct.options.max_output_tokens,
                 ..Prompt::default()
             },
         }

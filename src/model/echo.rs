@@ -50,12 +50,17 @@ pub(super) fn deliver(mut reply: Reply, request: &ModelRequest<'_>, stream: &Del
 
 /// One token for every four bytes, rounded up.
 pub(super) fn estimated_usage(request: &ModelRequest<'_>, reply: &Reply) -> Usage {
-    let history = request.messages.iter().map(|message| match message {
-        Message::Assistant(earlier) => bytes(earlier),
-        other => other.text().len(),
-    });
+    let history = request.messages.iter().map(message_bytes);
     let tokens = |bytes: usize| bytes.div_ceil(4) as u64;
     Usage::new(tokens(request.system.len() + history.sum::<usize>()), tokens(bytes(reply)))
+}
+
+/// How much of `message` a model reads.
+pub(crate) fn message_bytes(message: &Message) -> usize {
+    match message {
+        Message::Assistant(reply) => bytes(reply),
+        other => other.text().len(),
+    }
 }
 
 fn bytes(reply: &Reply) -> usize {

@@ -20,6 +20,7 @@ use crate::contract::{Message, Reply, ToolSpec};
 
 pub use anthropic::Anthropic;
 pub use echo::Echo;
+pub(crate) use echo::message_bytes;
 pub use openai::OpenAi;
 pub use script::Script;
 

@@ -31,7 +31,11 @@ impl Secrets {
         let quoted = serde_json::Value::from(value.trim()).to_string();
         let in_json = quoted.get(1..quoted.len() - 1).unwrap_or_default();
         let in_url: String = url::form_urlencoded::byte_serialize(value.trim().as_bytes()).collect();
-        self.values.extend([value.trim().into(), in_json.into(), in_json.replace('/', "\\/"), in_url]);
+        for spelling in [value.trim().into(), in_json.into(), in_json.replace('/', "\\/"), in_url] {
+            if !spelling.is_empty() && !self.values.contains(&spelling) {
+                self.values.push(spelling);
+            }
+        }
         // Longest first, so that a secret inside another leaves nothing of the outer one.
         self.values.sort_by_key(|value| std::cmp::Reverse(value.len()));
     }
@@ -55,9 +59,12 @@ impl Secrets {
         names.filter(|name| *name != super::credential::VARIABLE)
     }
 
+    pub(super) fn scrub_text(&self, text: String) -> String {
+        self.values.iter().fold(text, |text, value| text.replace(value, "[masked]"))
+    }
+
     pub(super) fn scrub(&self, outcome: Outcome) -> Outcome {
-        let known = || self.values.iter().filter(|value| !value.is_empty());
-        let scrub = |text: String| known().fold(text, |text, value| text.replace(value, "[masked]"));
+        let scrub = |text| self.scrub_text(text);
         match outcome {
             Ok(result) if self.values.is_empty() => Ok(result),
             Ok(result) => Ok(ToolResult { is_error: result.is_error, ..ToolResult::new(scrub(result.text)) }),

@@ -15,8 +15,8 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::relay::Client;
-use super::{Proxy, Stage, lock};
-use crate::contract::json;
+use super::{Proxy, Stage};
+use crate::contract::{json, lock};
 use crate::gate::{CallRequest, CallResult, CallStatus};
 use crate::ledger::ApprovalStatus;
 use crate::tool::mcp::{Aside, Caller, Definition, Role, rebuild};
@@ -62,7 +62,7 @@ pub(super) struct Parked {
 impl Proxy {
     pub(super) async fn govern(self: &Arc<Self>, client: &Client, asked: Asked) -> Result<Value, ErrorData> {
         let mut flight = match &asked.state {
-            Some(state) => self.unpark(client, state, &asked)?,
+            Some(state) => self.unpark(state, &asked)?,
             None => self.launch(client, &asked).await,
         };
         let result = loop {
@@ -86,8 +86,8 @@ impl Proxy {
         flight.answer(&asked, result).await
     }
 
-    pub(super) fn request(&self, client: &Client, tool: &str, args: &Value) -> CallRequest {
-        CallRequest::new(client.principal.clone(), tool, args).session(&self.session)
+    pub(super) fn request(&self, tool: &str, args: &Value) -> CallRequest {
+        CallRequest::new(self.principal.clone(), tool, args).session(&self.session)
     }
 
     async fn launch(self: &Arc<Self>, client: &Client, asked: &Asked) -> Flight {
@@ -108,7 +108,7 @@ impl Proxy {
         });
         let toolbox = Toolbox::new(stage.harness.gate().clone(), tool.into_iter().collect());
         let wait = offered.map_or(Duration::ZERO, |offered| offered.upstream.server.wait);
-        let (request, ended) = (self.request(client, &asked.tool, &asked.args), self.stop.child_token());
+        let (request, ended) = (self.request(&asked.tool, &asked.args), self.stop.child_token());
         if client.context.ct.is_cancelled() {
             ended.cancel();
         }
@@ -198,12 +198,11 @@ impl Proxy {
         )
     }
 
-    /// A state is good once, and only for the same principal and request.
-    fn unpark(&self, client: &Client, state: &str, asked: &Asked) -> Result<Flight, ErrorData> {
+    /// A state is good once, and only for the same request.
+    fn unpark(&self, state: &str, asked: &Asked) -> Result<Flight, ErrorData> {
         let mut parked = lock(&self.parked);
         let is_theirs = parked.get(state).is_some_and(|Parked { flight: Flight { request, .. }, .. }| {
-            request.scope.principal.is(&client.principal)
-                && request.call.name == asked.tool
+            request.call.name == asked.tool
                 && json::parse(&request.call.arguments).is_ok_and(|args| args == asked.args)
         });
         let Parked { flight, reply, .. } =

@@ -11,14 +11,14 @@ use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::{RoleServer, ServerHandler};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::sync::broadcast::{self, error::RecvError};
 
 use super::flight::{Asked, REFUSED};
 use super::lists::{List, PROMPTS, RESOURCES, TEMPLATES};
+use super::news::next;
 use super::relay::Client;
-use super::{Proxy, http, lock};
-use crate::contract::json;
-use crate::tool::mcp::{COMPLETE, Change, GET_PROMPT, READ_RESOURCE, Watch};
+use super::{Proxy, http};
+use crate::contract::{json, lock};
+use crate::tool::mcp::{COMPLETE, GET_PROMPT, READ_RESOURCE, Watch};
 use crate::tool::task;
 
 const MAX_SUBSCRIPTIONS: usize = 1000;
@@ -44,23 +44,17 @@ impl Connection {
         }
     }
 
-    fn client(&self, context: Context) -> Answer<Client> {
-        let (principal, connection) = http::identify(&self.proxy, &context.extensions)?;
-        let key = json!([principal.tenant, principal.id, connection]).to_string();
-        let mut client = Client { log_level: context.meta.log_level(), context, principal, key };
+    fn client(&self, context: Context) -> Client {
+        let key = http::session_of(&context.extensions);
+        let mut client = Client { log_level: context.meta.log_level(), context, key };
         if !client.is_stateless() {
             client.log_level = Some(*lock(&self.log_level));
         }
-        Ok(client)
+        client
     }
 
-    async fn list<T: DeserializeOwned>(
-        &self,
-        list: List,
-        page: Option<PaginatedRequestParams>,
-        context: Context,
-    ) -> Answer<T> {
-        typed(self.proxy.page(&self.client(context)?, &list, page.and_then(|page| page.cursor)).await?)
+    async fn list<T: DeserializeOwned>(&self, list: List, page: Option<PaginatedRequestParams>) -> Answer<T> {
+        typed(self.proxy.page(&list, page.and_then(|page| page.cursor)).await?)
     }
 
     /// Makes a governed request. Its result is a `Done`, unless the server has a question.
@@ -69,7 +63,7 @@ impl Connection {
         asked: Asked,
         context: Context,
     ) -> Answer<Response> {
-        let result = self.proxy.govern(&self.client(context)?, asked).await?;
+        let result = self.proxy.govern(&self.client(context), asked).await?;
         match result.get("inputRequests") {
             Some(_) => typed::<InputRequiredResult>(result).map(Into::into),
             None => typed::<Done>(result).map(Into::into),
@@ -90,28 +84,6 @@ fn typed<T: DeserializeOwned>(result: Value) -> Answer<T> {
 
 fn asked(tool: String, args: Value, state: Option<String>, answers: &Option<InputResponses>) -> Asked {
     Asked { tool, args, is_tool_call: false, state, answers: json::of(answers) }
-}
-
-/// The next notification for a client that has subscribed to the resources that `wants` accepts.
-async fn next(
-    news: &mut broadcast::Receiver<Change>,
-    wants: impl Fn(&str) -> bool,
-) -> Option<ServerNotification> {
-    let told = loop {
-        break match news.recv().await {
-            Ok(Change::Tools) | Err(RecvError::Lagged(_)) => {
-                json!({"method": "notifications/tools/list_changed"})
-            }
-            Ok(Change::Prompts) => json!({"method": "notifications/prompts/list_changed"}),
-            Ok(Change::Resources) => json!({"method": "notifications/resources/list_changed"}),
-            Ok(Change::Resource(uri)) if wants(&uri) => {
-                json!({"method": "notifications/resources/updated", "params": {"uri": uri}})
-            }
-            Ok(Change::Resource(_)) => continue,
-            Err(RecvError::Closed) => return None,
-        };
-    };
-    typed(told).ok()
 }
 
 impl ServerHandler for Connection {
@@ -171,25 +143,25 @@ impl ServerHandler for Connection {
     async fn list_prompts(
         &self,
         page: Option<PaginatedRequestParams>,
-        context: Context,
+        _: Context,
     ) -> Answer<ListPromptsResult> {
-        self.list(PROMPTS, page, context).await
+        self.list(PROMPTS, page).await
     }
 
     async fn list_resources(
         &self,
         page: Option<PaginatedRequestParams>,
-        context: Context,
+        _: Context,
     ) -> Answer<ListResourcesResult> {
-        self.list(RESOURCES, page, context).await
+        self.list(RESOURCES, page).await
     }
 
     async fn list_resource_templates(
         &self,
         page: Option<PaginatedRequestParams>,
-        context: Context,
+        _: Context,
     ) -> Answer<ListResourceTemplatesResult> {
-        self.list(TEMPLATES, page, context).await
+        self.list(TEMPLATES, page).await
     }
 
     async fn call_tool(&self, call: CallToolRequestParams, context: Context) -> Answer<CallToolResponse> {
@@ -232,7 +204,7 @@ impl ServerHandler for Connection {
             return Err(ErrorData::method_not_found::<CompleteRequestMethod>());
         }
         let asked = asked(format!("{}{COMPLETE}", upstream.server.prefix), args, None, &None);
-        typed(self.proxy.govern(&self.client(context)?, asked).await?)
+        typed(self.proxy.govern(&self.client(context), asked).await?)
     }
 
     async fn set_level(&self, wanted: SetLevelRequestParams, _: Context) -> Answer<()> {

@@ -1,15 +1,10 @@
-//! The proxy over streamable HTTP.
+//! The proxy over streamable HTTP. Every request is for the principal that it was started as.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{Request, State};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
-use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
-use rmcp::ErrorData;
 use rmcp::model::Extensions;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
@@ -17,15 +12,10 @@ use tokio::net::TcpListener;
 
 use super::{Connection, Proxy};
 use crate::contract::limits::ARGUMENT_BYTES;
-use crate::contract::{Error, Principal, Result};
+use crate::contract::{Error, Result};
 
 /// Room for the largest arguments, and the request around them.
 const BODY_BYTES: usize = 2 * ARGUMENT_BYTES;
-
-/// Whom a request is for. With no authentication, that is whoever the proxy was started as.
-async fn authenticate(proxy: &Proxy, _request: &Parts) -> Result<Principal, StatusCode> {
-    Ok(proxy.principal.clone())
-}
 
 /// Listens on `address`, which is a port, or a loopback address and a port.
 pub(crate) async fn bind(address: &str) -> Result<TcpListener> {
@@ -63,29 +53,13 @@ pub(crate) async fn serve_http(proxy: &Arc<Proxy>, listener: TcpListener) -> Res
     sessions.session_config.keep_alive = Some(std::time::Duration::from_secs(24 * 3600));
     let served = Arc::clone(proxy);
     let service = StreamableHttpService::new(move || Ok(Connection::new(&served)), sessions.into(), config);
-    let routes = Router::new()
-        .route_service("/mcp", service)
-        .layer(middleware::from_fn_with_state(Arc::clone(proxy), attach_principal));
+    let routes = Router::new().route_service("/mcp", service);
     let serving = proxy.stop.run_until_cancelled(axum::serve(listener, routes).into_future());
     proxy.while_serving(async { serving.await.unwrap_or(Ok(())).map_err(Error::failed) }).await
 }
 
-async fn attach_principal(State(proxy): State<Arc<Proxy>>, request: Request, next: Next) -> Response {
-    let (mut parts, body) = request.into_parts();
-    match authenticate(&proxy, &parts).await {
-        Ok(principal) => parts.extensions.insert(principal),
-        Err(refusal) => return refusal.into_response(),
-    };
-    next.run(Request::from_parts(parts, body)).await
-}
-
-/// A request's principal, and its HTTP session if it has one.
-pub(super) fn identify(proxy: &Proxy, extensions: &Extensions) -> Result<(Principal, String), ErrorData> {
-    let Some(parts) = extensions.get::<Parts>() else { return Ok((proxy.principal.clone(), String::new())) };
-    let principal = parts.extensions.get::<Principal>().cloned();
-    let session = parts.headers.get("mcp-session-id").and_then(|id| id.to_str().ok()).unwrap_or_default();
-    Ok((
-        principal.ok_or_else(|| ErrorData::internal_error("the request has no principal", None))?,
-        session.into(),
-    ))
+/// A request's HTTP session, or nothing if it has none.
+pub(super) fn session_of(extensions: &Extensions) -> String {
+    let id = extensions.get::<Parts>().and_then(|parts| parts.headers.get("mcp-session-id")?.to_str().ok());
+    id.unwrap_or_default().into()
 }

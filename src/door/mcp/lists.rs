@@ -7,7 +7,6 @@ use rmcp::model::ServerCapabilities;
 use serde_json::{Value, json};
 
 use super::flight::REFUSED;
-use super::relay::Client;
 use super::{Proxy, Stage};
 use crate::contract::Error;
 use crate::harness::mcp::Offered;
@@ -61,12 +60,7 @@ impl Proxy {
     }
 
     /// One page of one server. A cursor holds the server's place in the row, and its own cursor.
-    pub(super) async fn page(
-        &self,
-        client: &Client,
-        list: &List,
-        cursor: Option<String>,
-    ) -> Result<Value, ErrorData> {
+    pub(super) async fn page(&self, list: &List, cursor: Option<String>) -> Result<Value, ErrorData> {
         let upstreams = self.offering(list);
         let invalid = || ErrorData::invalid_params("the cursor is not one that this list gave", None);
         let (place, own): (usize, Option<String>) = match cursor {
@@ -87,7 +81,7 @@ impl Proxy {
             }
         };
         let prefix = &upstream.server.prefix;
-        let request = self.request(client, &format!("{prefix}{LIST}"), &json!({"method": list.method}));
+        let request = self.request(&format!("{prefix}{LIST}"), &json!({"method": list.method}));
         let items = json!({list.field: page.get(list.field).unwrap_or(&json!([]))});
         let screened = self.stage().screen(&request, &items).await;
         let screened = screened.map_err(|denial| ErrorData::new(REFUSED, denial.to_string(), None))?;

@@ -4,11 +4,12 @@ mod flight;
 mod handler;
 mod http;
 mod lists;
+mod news;
 mod relay;
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use handler::Connection;
@@ -201,8 +202,4 @@ impl Proxy {
     fn warn(&self, warning: impl ToString) {
         (self.tell)(Err(warning.to_string()));
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

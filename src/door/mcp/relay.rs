@@ -9,13 +9,12 @@ use serde_json::{Map, Value, json};
 
 use super::Stage;
 use super::flight::Flight;
-use crate::contract::{Error, Principal, Result, json};
+use crate::contract::{Error, Result, json};
 use crate::gate::CallRequest;
 
 /// The client, for the length of one request.
 pub(super) struct Client {
     pub context: RequestContext<RoleServer>,
-    pub principal: Principal,
     /// Tells it from other clients.
     pub key: String,
     /// The least severe log message that it wants, if it wants any.

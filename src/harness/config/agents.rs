@@ -2,7 +2,7 @@
 
 use super::Project;
 use super::schema::AgentSection;
-use crate::agent::{Profile, SubAgent};
+use crate::agent::{Conduct, SubAgent};
 use crate::contract::Result;
 use crate::harness::HarnessBuilder;
 use crate::ledger::AgentProfile;
@@ -16,7 +16,7 @@ impl Project {
                 "`description` and `model` belong in `[agents.NAME]`; this agent uses `[model]`",
             ));
         }
-        builder.profile = Profile { options: builder.profile.options, ..conduct(lead) };
+        builder.conduct = Conduct { options: builder.conduct.options, ..conduct(lead) };
         builder.settings.profile = profile(lead);
         builder.settings.max_depth = lead.max_depth.unwrap_or(builder.settings.max_depth);
         builder.memory = lead.memory;
@@ -29,7 +29,7 @@ impl Project {
             }
             let mut agent =
                 SubAgent::new(id, section.description.clone().unwrap_or_default()).profile(profile(section));
-            agent.conduct = Profile { options: builder.profile.options, ..conduct(section) };
+            agent.conduct = Conduct { options: builder.conduct.options, ..conduct(section) };
             if let Some(model) = &section.model {
                 agent.conduct.options = model.options();
                 agent.model =
@@ -41,9 +41,9 @@ impl Project {
     }
 }
 
-fn conduct(section: &AgentSection) -> Profile {
-    let usual = Profile::default();
-    Profile {
+fn conduct(section: &AgentSection) -> Conduct {
+    let usual = Conduct::default();
+    Conduct {
         system_prompt: section.system_prompt.clone(),
         parallel_tools: section.parallel_tools,
         compact_after: section.compact_after.unwrap_or(usual.compact_after),

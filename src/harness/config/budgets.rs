@@ -1,7 +1,8 @@
 //! `[budgets.*]` and `[prices.*]`.
 
 use super::Project;
-use super::schema::{BudgetSection, Counted, Span};
+use super::schema::{BudgetSection, Counted};
+use super::time::Span;
 use crate::contract::{Error, Result};
 use crate::harness::HarnessBuilder;
 use crate::ledger::{Budget, Window};

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Project;
-use super::schema::Span;
+use super::time::Span;
 use crate::contract::{Effect, Result};
 use crate::harness::HarnessBuilder;
 use crate::store::{Location, Store};
@@ -54,12 +54,14 @@ impl McpSection {
 }
 
 impl Project {
+    fn check_server(&self, name: &str, section: &McpSection) -> Result<()> {
+        section.problem(name).map_or(Ok(()), |problem| Err(self.mistake(&format!("mcp.{name}"), problem)))
+    }
+
     /// Declares the pinned tools, so that policies can be checked with no server at hand.
     pub(super) fn add_pinned(&self, builder: HarnessBuilder) -> Result<HarnessBuilder> {
         for (name, section) in &self.config.mcp {
-            section
-                .problem(name)
-                .map_or(Ok(()), |problem| Err(self.mistake(&format!("mcp.{name}"), problem)))?;
+            self.check_server(name, section)?;
         }
         // A database is not reached on the chance that it has pins.
         let may_have_pins = match &builder.store {
@@ -117,9 +119,7 @@ impl Project {
     pub(crate) fn mcp_servers(&self) -> Result<Vec<Server>> {
         let several = self.config.mcp.len() > 1;
         let server = |(name, section): (&String, &McpSection)| {
-            section
-                .problem(name)
-                .map_or(Ok(()), |problem| Err(self.mistake(&format!("mcp.{name}"), problem)))?;
+            self.check_server(name, section)?;
             let address = match section.command.clone() {
                 Some(argv) => Address::Command {
                     argv,

@@ -11,6 +11,7 @@ mod privileges;
 mod schema;
 mod server;
 mod store;
+mod time;
 mod tools;
 mod workspace;
 

@@ -12,7 +12,7 @@ impl Project {
     /// A model that cannot be made, say for want of its key, is an error only for `run` and `resume`.
     pub(super) fn add_model(&self, mut builder: HarnessBuilder) -> HarnessBuilder {
         if let Some(section) = &self.config.model {
-            builder.profile.options = section.options();
+            builder.conduct.options = section.options();
             builder.model = self.model(section).map_err(|error| self.mistake("model", error));
         }
         builder

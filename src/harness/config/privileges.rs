@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 
 use super::Project;
-use super::schema::Span;
+use super::time::Span;
 use crate::contract::{Error, Result};
 use crate::harness::HarnessBuilder;
 use crate::tool::{Credential, Sandbox, SandboxBackend};

@@ -3,14 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::privileges::{CredentialSection, SandboxSection};
-use crate::contract::text::time_or_day;
+use super::time::{Expiry, Moment, Span};
 use crate::contract::{Effect, ResultFormat, Sensitivity};
 use crate::ledger::{AgentStatus, BudgetScope};
 use crate::model::Thinking;
@@ -258,63 +256,4 @@ pub(super) enum Counted {
 pub(super) struct PriceSection {
     pub input: Value,
     pub output: Value,
-}
-
-/// A length of time, written like `90s`.
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "Value")]
-pub(super) struct Span(Duration);
-
-impl TryFrom<Value> for Span {
-    type Error = String;
-
-    fn try_from(value: Value) -> Result<Self, String> {
-        let parsed = value
-            .as_str()
-            .and_then(|text| humantime::parse_duration(text).ok())
-            .filter(|length| !length.is_zero());
-        parsed
-            .map(Self)
-            .ok_or_else(|| format!(r#"{value} is not a length of time; write it like "90s", "15m" or "24h""#))
-    }
-}
-
-impl From<Span> for Duration {
-    fn from(span: Span) -> Self {
-        span.0
-    }
-}
-
-/// A [`Span`], or `never`.
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "Value")]
-pub(super) struct Expiry(pub Option<Duration>);
-
-impl TryFrom<Value> for Expiry {
-    type Error = String;
-
-    fn try_from(value: Value) -> Result<Self, String> {
-        if value == "never" {
-            return Ok(Self(None));
-        }
-        Span::try_from(value)
-            .map(|span| Self(Some(span.0)))
-            .map_err(|problem| format!(r#"{problem}, or "never""#))
-    }
-}
-
-/// A time, or the start of a day in UTC, with or without quotes.
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "toml::Value")]
-pub(super) struct Moment(pub DateTime<Utc>);
-
-impl TryFrom<toml::Value> for Moment {
-    type Error = String;
-
-    fn try_from(value: toml::Value) -> Result<Self, String> {
-        let text = value.as_str().map_or_else(|| value.to_string(), String::from);
-        time_or_day(&text)
-            .map(Self)
-            .ok_or_else(|| format!("{value} is not a time; write it like 2027-03-01 or 2027-03-01T09:30:00Z"))
-    }
 }

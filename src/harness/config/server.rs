@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::Project;
-use super::schema::Span;
+use super::time::Span;
 use crate::contract::Result;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);

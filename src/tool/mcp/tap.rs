@@ -18,7 +18,7 @@ use tokio::sync::broadcast;
 
 use super::wire::{Wire, WireError};
 use super::{Aside, Caller, Change};
-use crate::contract::{ToolError, json, lock};
+use crate::contract::{json, lock};
 use crate::tool::Secrets;
 
 /// Knows whom each request under way is for.
@@ -112,7 +112,7 @@ impl Switchboard {
     }
 
     pub(super) fn scrub_text(&self, text: String) -> String {
-        self.secrets.scrub(Err(ToolError::unknown(text))).err().map(|error| error.message).unwrap_or_default()
+        self.secrets.scrub_text(text)
     }
 
     pub(super) fn explain(&self, error: &ServiceError) -> String {
