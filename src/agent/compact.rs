@@ -18,7 +18,7 @@ impl Driver {
     /// A failure is a warning: the run goes on with all of its conversation, and does not try again.
     pub(super) async fn compact_if_due(&mut self) -> Result<(), Stop> {
         let (threshold, before) =
-            (self.agent.conduct.compact_after, self.history.tokens(&self.state.pending));
+            (self.agent.conduct.compact_after_tokens, self.history.tokens(&self.state.pending));
         let is_due = !self.cannot_compact && threshold > 0 && before > threshold;
         let Some(cut) = is_due.then(|| self.history.cut(threshold / KEPT_SHARE)).flatten() else {
             return Ok(());

@@ -64,7 +64,7 @@ pub(crate) struct Conduct {
     /// What follows it, such as the project's rules and the list of skills.
     pub briefing: Vec<String>,
     /// The size of conversation, in tokens, past which its start is summarised. Never if 0.
-    pub compact_after: usize,
+    pub compact_after_tokens: usize,
     pub options: ModelOptions,
     pub parallel_tools: bool,
     pub max_steps: u32,
@@ -80,7 +80,7 @@ impl Default for Conduct {
         Self {
             system_prompt: String::new(),
             briefing: Vec::new(),
-            compact_after: 100_000,
+            compact_after_tokens: 100_000,
             options: ModelOptions::default(),
             parallel_tools: false,
             max_steps: 20,

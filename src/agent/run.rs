@@ -14,6 +14,7 @@ use crate::contract::{Error, Message, Principal, Reply, Result, Usage};
 
 /// What an agent is asked to do, and for whom.
 #[derive(Debug, Clone)]
+#[must_use]
 pub struct Task {
     pub(super) principal: Principal,
     pub(super) text: String,

@@ -22,8 +22,8 @@ impl HarnessBuilder {
 
     /// Summarises the start of a conversation that passes this many tokens, or with 0 never does.
     /// The default is 100,000.
-    pub fn compact_after(mut self, tokens: usize) -> Self {
-        self.conduct.compact_after = tokens;
+    pub fn compact_after_tokens(mut self, tokens: usize) -> Self {
+        self.conduct.compact_after_tokens = tokens;
         self
     }
 

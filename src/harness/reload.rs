@@ -1,5 +1,6 @@
 //! Changing the policies of a harness that is running.
 
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -54,7 +55,7 @@ impl Harness {
     ///
     /// The files must read the same twice, `interval` apart, so that a half-copied folder is not
     /// put in force. `report` is told of each reload, and of each new reason why one failed.
-    pub async fn watch_policies(&self, interval: Duration, report: impl Fn(Result<()>)) {
+    pub async fn watch_policies(&self, interval: Duration, report: impl Fn(Result<()>)) -> Infallible {
         let (mut last_read, mut last_failure) = (None, None);
         loop {
             tokio::time::sleep(interval).await;

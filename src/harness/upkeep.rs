@@ -23,7 +23,10 @@ impl Harness {
             }
         };
         let publish = self.keep_publishing(|warning| tell(Err(warning)));
-        let (never, (), ()) = tokio::join!(publish, self.watch_policies(RELOAD_INTERVAL, reloaded), announce);
-        never
+        tokio::select! {
+            never = publish => never,
+            never = self.watch_policies(RELOAD_INTERVAL, reloaded) => never,
+            never = announce => never,
+        }
     }
 }

@@ -24,6 +24,7 @@ use crate::store::Lease;
 /// `SEAMGATE_ROLES`. Its process group is killed when it exits, times out or is cancelled, and
 /// when the harness dies.
 #[derive(Debug, Clone)]
+#[must_use]
 pub struct CommandTool {
     argv: Vec<String>,
     folder: Option<PathBuf>,
@@ -114,7 +115,10 @@ impl CommandTool {
 
     pub(super) fn target(&self) -> String {
         let program = json::of(&(&self.argv, &self.env, &self.secrets));
-        self.sandbox.iter().fold(program, |program, sandbox| json::of(&(program, sandbox))).to_string()
+        self.sandbox
+            .iter()
+            .fold(program, |program, sandbox| json::of(&(program, sandbox.target())))
+            .to_string()
     }
 
     pub(super) async fn call(mut self, dispatch: Dispatch, lease: Option<Arc<Lease>>) -> Outcome {

@@ -23,6 +23,7 @@ pub(super) const MAX_REDIRECTS: usize = 10;
 /// One call is one request. A redirect's result is `REDIRECT to <url>`, and the harness follows it
 /// with another call, which is judged and logged like the first. Private addresses are refused.
 #[derive(Debug, Clone)]
+#[must_use]
 pub struct FetchTool {
     pub(super) argument: String,
     private_hosts: BTreeSet<String>,

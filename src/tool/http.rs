@@ -22,6 +22,7 @@ use crate::net;
 /// `DELETE`, and otherwise in a JSON body. The request carries `Idempotency-Key`,
 /// `Seamgate-Principal` and `Seamgate-Tenant`. Redirects are not followed.
 #[derive(Debug, Clone)]
+#[must_use]
 pub struct HttpTool {
     method: Method,
     url: Url,

@@ -48,6 +48,7 @@ type Probe = Arc<dyn Fn(Dispatch) -> BoxFuture<'static, Result<Resolution, ToolE
 
 /// Something that an agent can ask for. Registering it authorises nothing.
 #[derive(Clone)]
+#[must_use]
 pub struct Tool {
     spec: ToolSpec,
     handler: Option<Handler>,
@@ -62,7 +63,12 @@ pub struct Tool {
 }
 
 impl Tool {
-    /// A tool written in Rust. Its JSON Schema is derived from the type of its arguments.
+    /// A tool written in Rust. Its JSON Schema is derived from the type of its arguments, with
+    /// version 1 of `schemars`. With `serde_json::Value` it takes any object, unless it is given
+    /// [`parameters`](Self::parameters).
+    ///
+    /// A timeout, a panic or an error passed on with `?` leaves the outcome unknown. Return
+    /// [`ToolError::did_not_happen`] only when it is certain that there was no effect.
     pub fn new<Args, Output, Running>(
         name: impl Into<String>,
         description: impl Into<String>,

@@ -25,6 +25,7 @@ const CANCEL_INTERVAL: i32 = 1000;
 /// The result is `{"rows": [...], "truncated": false}`, with at most 1,000 rows, or for a statement
 /// that returns none `{"changed": n}`. A statement that fails is rolled back, so it did not happen.
 #[derive(Debug, Clone)]
+#[must_use]
 pub struct SqliteTool {
     path: PathBuf,
     source: SqlSource,
@@ -50,8 +51,8 @@ impl SqliteTool {
     }
 
     /// Opens the file read-only, so that SQLite itself refuses to write.
-    pub fn read_only(self) -> Self {
-        Self { read_only: true, ..self }
+    pub fn read_only(self, read_only: bool) -> Self {
+        Self { read_only, ..self }
     }
 
     pub(super) fn target(&self) -> String {

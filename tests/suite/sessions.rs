@@ -166,7 +166,7 @@ async fn compaction_keeps_pairs_together_and_policies_forget_nothing() {
         let (builder, requests, _) = desk();
         let once = "deny contains \"once\" if { input.tool.name == \"pay\"; input.session.tools.pay }";
         let builder = rego(builder, "before_tool", "once", once).control("injection", json!({}));
-        let harness = builder.compact_after(threshold).build().unwrap();
+        let harness = builder.compact_after_tokens(threshold).build().unwrap();
         let session = harness.session(alice(), "s");
         session.prompt("!pay").await.unwrap();
         let mut compactions = 0;
@@ -194,7 +194,7 @@ async fn compaction_keeps_pairs_together_and_policies_forget_nothing() {
 #[tokio::test]
 async fn a_summary_that_a_policy_holds_back_is_not_used() {
     let held = r#"pause contains "no summaries" if contains(input.response.text, "wants mail")"#;
-    let harness = rego(desk().0, "after_model", "held", held).compact_after(100).build().unwrap();
+    let harness = rego(desk().0, "after_model", "held", held).compact_after_tokens(100).build().unwrap();
     let session = harness.session(alice(), "s");
     session.prompt("!inbox").await.unwrap();
     let (events, result) = watch(session.stream("Go on").unwrap()).await;

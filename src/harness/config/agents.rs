@@ -6,6 +6,7 @@ use crate::agent::{Conduct, SubAgent};
 use crate::contract::Result;
 use crate::harness::HarnessBuilder;
 use crate::ledger::AgentProfile;
+use crate::tool::Tool;
 
 impl Project {
     pub(super) fn add_agents(&self, mut builder: HarnessBuilder) -> Result<HarnessBuilder> {
@@ -20,12 +21,15 @@ impl Project {
         builder.settings.profile = profile(lead);
         builder.settings.max_depth = lead.max_depth.unwrap_or(builder.settings.max_depth);
         builder.memory = lead.memory;
+        builder.tools.extend(lead.calculator.then(Tool::calculator));
         builder = lead.id.iter().fold(builder, HarnessBuilder::agent);
 
         for (id, section) in &self.config.agents {
             let key = format!("agents.{id}");
-            if section.id.is_some() || section.max_depth.is_some() || section.memory {
-                return Err(self.mistake(&key, "`id`, `max_depth` and `memory` belong in `[agent]`"));
+            if section.id.is_some() || section.max_depth.is_some() || section.memory || section.calculator {
+                return Err(
+                    self.mistake(&key, "`id`, `max_depth`, `memory` and `calculator` belong in `[agent]`")
+                );
             }
             let mut agent =
                 SubAgent::new(id, section.description.clone().unwrap_or_default()).profile(profile(section));
@@ -46,7 +50,7 @@ fn conduct(section: &AgentSection) -> Conduct {
     Conduct {
         system_prompt: section.system_prompt.clone(),
         parallel_tools: section.parallel_tools,
-        compact_after: section.compact_after.unwrap_or(usual.compact_after),
+        compact_after_tokens: section.compact_after_tokens.unwrap_or(usual.compact_after_tokens),
         max_steps: section.max_steps.map_or(usual.max_steps, Into::into),
         max_repeats: section.max_repeats.map_or(usual.max_repeats, Into::into),
         max_denials: section.max_denials.map_or(usual.max_denials, Into::into),

@@ -82,7 +82,7 @@ impl Project {
                 ));
             }
         };
-        Ok(if effect == Effect::Read { tool.read_only() } else { tool })
+        Ok(tool.read_only(effect == Effect::Read))
     }
 }
 

@@ -21,6 +21,7 @@ const OPAQUE: &str = "anthropic";
 /// let model = seamgate::Anthropic::new("some-model").base_url("http://127.0.0.1:8080").retries(4);
 /// ```
 #[derive(Debug)]
+#[must_use]
 pub struct Anthropic {
     endpoint: Endpoint,
     refuses_adaptive_thinking: AtomicBool,

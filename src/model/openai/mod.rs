@@ -23,6 +23,7 @@ const OPAQUE: &str = "openai";
 /// let model = seamgate::OpenAi::new("some-model").base_url("http://127.0.0.1:8080/v1").retries(4);
 /// ```
 #[derive(Debug)]
+#[must_use]
 pub struct OpenAi {
     endpoint: Endpoint,
     refuses_max_tokens: AtomicBool,

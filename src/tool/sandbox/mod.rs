@@ -10,7 +10,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 pub(crate) use start::available;
+
+use crate::contract::json;
 
 /// What a [`CommandTool`](super::CommandTool) may touch. Where that cannot be enforced, it does not run.
 ///
@@ -18,7 +21,7 @@ pub(crate) use start::available;
 /// and has no network. Whatever is granted, the store and the files of credentials are out of its
 /// reach, and policies and configuration are read-only. Paths start from the command's folder, or
 /// from the home folder with `~`.
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Sandbox {
     backend: Option<SandboxBackend>,
@@ -113,6 +116,29 @@ impl Sandbox {
     /// Limits the open files of each process.
     pub fn max_open_files(self, count: u64) -> Self {
         Self { open_files: Some(count), ..self }
+    }
+
+    /// Every setting, as part of a tool's target, so that an approval lapses when one changes.
+    pub(super) fn target(&self) -> Value {
+        let Self {
+            backend,
+            read,
+            write,
+            hide,
+            toolchains,
+            network,
+            unix_sockets,
+            memory,
+            cpu_time,
+            file_size,
+            processes,
+            open_files,
+        } = self;
+        json!({
+            "backend": backend, "read": json::of(read), "write": json::of(write), "hide": json::of(hide),
+            "toolchains": toolchains, "network": network, "unix_sockets": unix_sockets, "memory": memory,
+            "cpu_time": cpu_time, "file_size": file_size, "processes": processes, "open_files": open_files,
+        })
     }
 
     pub(super) fn reaches_servers(&self) -> bool {

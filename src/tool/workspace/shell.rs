@@ -46,7 +46,7 @@ pub(super) fn tool(settings: &WorkspaceTools, bounds: &Bounds) -> Tool {
         };
         run.boxed()
     });
-    let target = json::of(&(&settings.sandbox, settings.unsandboxed_shell)).to_string();
+    let target = json::of(&(settings.sandbox.target(), settings.unsandboxed_shell)).to_string();
     let description = "Run a command, such as the tests, and get its output and exit code";
     let tool = Tool::with_handler("shell", description, target, handler)
         .parameters(json::schema_of::<Args>())
