@@ -68,7 +68,8 @@ impl Driver {
             return None;
         }
         let (step, tool) = (self.state.step(), call.name.clone());
-        let args = json::parse(&call.arguments).unwrap_or_else(|_| call.arguments.as_str().into());
+        let written = || (!self.is_unjudged(call)).then_some(call.arguments.as_str()).into();
+        let args = json::parse(&call.arguments).unwrap_or_else(|_| written());
         self.emit(Event::ToolCall { step, position, tool: tool.clone(), args });
 
         let told = AtomicUsize::new(0);
@@ -97,6 +98,10 @@ impl Driver {
     }
 
     fn check_progress(&mut self, slots: &[Slot]) -> Result<(), Stop> {
+        // The store failed before the reply had been judged, so the step has no calls.
+        if slots.is_empty() {
+            return Ok(());
+        }
         let calls: Vec<_> = slots.iter().map(|slot| (&slot.call.name, &slot.call.arguments)).collect();
         let results: Vec<_> = self.state.pending.iter().map(Message::text).collect();
         let digest = blake3::hash(json::of(&(calls, results)).to_string().as_bytes()).to_string();

@@ -13,7 +13,7 @@ use super::state::{Phase, RunState, Stop};
 use super::{AbortHandle, Agent, Event, Run, Runtime, StopReason};
 use crate::audit::{Entry, Kind};
 use crate::contract::{Error, Result, SessionInfo, json};
-use crate::gate::{Gate, Trace};
+use crate::gate::{Gate, Trace, Turn};
 use crate::outbox::When;
 use crate::store::{Lease, Owner, session_lease};
 use crate::tool::task;
@@ -36,6 +36,9 @@ pub(super) struct Driver {
 }
 
 pub(super) fn spawn(runtime: Arc<Runtime>, state: RunState, resumed: bool) -> Result<Run> {
+    if tokio::runtime::Handle::try_current().is_err() {
+        return Err(Error::usage("a run needs a Tokio runtime; start it from inside one"));
+    }
     let agent = runtime.agent_for(&state)?;
     let (events, receiver) = unbounded_channel();
     let aborted = CancellationToken::new();
@@ -147,7 +150,10 @@ impl Driver {
     async fn take_session(&self, key: &str) -> Result<Lease, Stop> {
         let started = Instant::now();
         loop {
-            if let Some(lease) = self.gate().store().try_lease(&session_lease(key))? {
+            let name = session_lease(key);
+            if let Some(lease) =
+                self.gate().blocking(move |gate| gate.store().try_lease(&name)).await.flatten()?
+            {
                 return Ok(lease);
             }
             if started.elapsed() > self.agent.conduct.timeout {
@@ -185,7 +191,7 @@ impl Driver {
             let advanced = match self.state.phase.clone() {
                 _ if self.interrupt.is_cancelled() => Err(self.interruption()),
                 Phase::Ask => self.ask().await,
-                Phase::Review(reply) => self.review(reply, false).await,
+                Phase::Review(reply) => self.review(reply, Turn::Held, false).await,
                 Phase::Act(slots) => self.act(slots).await,
             };
             if let Err(stop) = advanced {

@@ -1,13 +1,15 @@
 //! The model's half of a step. An `Err` stops the run.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use super::context::new_messages;
 use super::driver::Driver;
 use super::live::Live;
 use super::state::{Phase, Slot, Stop};
 use super::{Event, StopReason};
 use crate::contract::text::counted;
-use crate::contract::{Message, Reply, Seam};
-use crate::gate::{Gate, Passage, Prompt, Turn};
+use crate::contract::{Message, Reply, Seam, ToolCall, json};
+use crate::gate::{Passage, Prompt, Turn};
 use crate::model::Delta;
 
 impl Driver {
@@ -23,14 +25,14 @@ impl Driver {
         self.compact_if_due().await?;
         let prompt = self.judge_prompt().await?;
         self.save(None).await?;
-        let reply = self.request(&prompt).await?;
+        let (reply, shown) = self.request(&prompt).await?;
         self.state.replies += 1;
         self.state.usage += reply.usage;
         let now = self.gate().store().now();
         self.state.pending.drain(..).for_each(|message| self.history.push(message, now));
         // The reply itself is stored only once it has been rewritten.
         self.state.phase = Phase::Act(Vec::new());
-        self.review(reply, true).await
+        self.review(reply, Turn::Fresh, shown).await
     }
 
     async fn judge_prompt(&mut self) -> Result<Prompt, Stop> {
@@ -61,28 +63,34 @@ impl Driver {
         stop.map_or(Ok(prompt), Err)
     }
 
-    async fn request(&mut self, prompt: &Prompt) -> Result<Reply, Stop> {
+    /// Also says whether the reply was shown as it came.
+    async fn request(&mut self, prompt: &Prompt) -> Result<(Reply, bool), Stop> {
         let known = self.history.messages.len();
         self.history.messages.extend(new_messages(prompt));
         let redactor = self.gate().redactor();
-        let live =
-            streams(self.gate()).then(|| Live::new(redactor.as_deref(), |delta: Delta<'_>| self.show(delta)));
-        let sink = |delta: Delta<'_>| live.iter().for_each(|live| live.push(delta));
+        // Text may be shown as it comes only if nothing could hold it back afterwards.
+        let streams = !self.gate().watches(Seam::AfterModel);
+        let live = streams.then(|| Live::new(redactor.as_deref(), |delta: Delta<'_>| self.show(delta)));
+        let shown = AtomicBool::new(false);
+        let sink = |delta: Delta<'_>| {
+            if let Some(live) = &live {
+                shown.store(true, Ordering::Relaxed);
+                live.push(delta);
+            }
+        };
         let replied = self.send(prompt, &self.history.messages, &sink).await;
         if let (Some(live), Ok(_)) = (live, &replied) {
             live.finish();
         }
         self.history.messages.truncate(known);
-        replied
+        Ok((replied?, shown.into_inner()))
     }
 
-    pub(super) async fn review(&mut self, reply: Reply, fresh: bool) -> Result<(), Stop> {
+    pub(super) async fn review(&mut self, reply: Reply, turn: Turn, shown: bool) -> Result<(), Stop> {
         let (scope, model) = (self.state.scope(), self.agent.model.name().to_owned());
         let (passage, trace) = self
             .gate()
-            .blocking(move |gate| {
-                gate.after_model(&scope, &model, reply, if fresh { Turn::Fresh } else { Turn::Held })
-            })
+            .blocking(move |gate| gate.after_model(&scope, &model, reply, turn))
             .await
             .flatten()?;
         let reply = match passage {
@@ -95,7 +103,7 @@ impl Driver {
         };
         self.narrate(&trace, None);
         let reply = reply?;
-        if !(fresh && streams(self.gate())) {
+        if !shown {
             self.show(Delta::Thinking(&reply.thinking));
             self.show(Delta::Text(&reply.text));
         }
@@ -108,7 +116,11 @@ impl Driver {
         self.state.phase = Phase::Act(
             reply.calls.iter().map(|call| Slot { call: call.clone(), result: None, denied: false }).collect(),
         );
-        self.history.push(Message::Assistant(reply.clone()), self.gate().store().now());
+        let mut kept = reply.clone();
+        for call in kept.calls.iter_mut().filter(|call| self.is_unjudged(call)) {
+            call.arguments = "null".into();
+        }
+        self.history.push(Message::Assistant(kept), self.gate().store().now());
         if reply.calls.is_empty() {
             if reply.truncated {
                 self.emit(Event::Warning {
@@ -121,6 +133,11 @@ impl Driver {
         Ok(self.save(None).await?)
     }
 
+    /// Whether `after_model` has policies, and they saw null in place of these malformed arguments.
+    pub(super) fn is_unjudged(&self, call: &ToolCall) -> bool {
+        self.gate().watches(Seam::AfterModel) && json::parse(&call.arguments).is_err()
+    }
+
     fn show(&self, delta: Delta<'_>) {
         match delta {
             Delta::Text("") | Delta::Thinking("") => {}
@@ -128,11 +145,6 @@ impl Driver {
             Delta::Thinking(text) => self.emit(Event::ThinkingDelta { text: text.into() }),
         }
     }
-}
-
-/// Text may be shown as it comes only if nothing could hold it back afterwards.
-fn streams(gate: &Gate) -> bool {
-    !gate.watches(Seam::AfterModel)
 }
 
 fn paused(approval: String, message: String) -> Stop {

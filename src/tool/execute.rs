@@ -182,10 +182,10 @@ impl Toolbox {
             Some(Ok(Resolution::DidNotHappen)) if too_early => return false,
             Some(Ok(resolution)) => resolution,
             Some(Err(error)) => {
-                result.warnings.push(format!(
-                    "the reconcile probe of {} could not tell: {}",
-                    effect.tool, error.message
-                ));
+                // It may quote the probe's output, which passes no seam.
+                let masked = self.gate.redactor().and_then(|redactor| redactor.mask_text(&error.message));
+                let why = masked.unwrap_or(error.message);
+                result.warnings.push(format!("the reconcile probe of {} could not tell: {why}", effect.tool));
                 return false;
             }
             None => return false,

@@ -21,7 +21,7 @@ use crate::net;
 /// `{name}` in the URL's path takes that argument. The others go in the query of a `GET`, `HEAD` or
 /// `DELETE`, and otherwise in a JSON body. The request carries `Idempotency-Key`,
 /// `Seamgate-Principal` and `Seamgate-Tenant`. Redirects are not followed.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 #[must_use]
 pub struct HttpTool {
     method: Method,
@@ -63,8 +63,10 @@ impl HttpTool {
         self
     }
 
+    /// A digest, since a URL or a header may hold a credential, and a `ToolSpec` can be printed.
     pub(super) fn target(&self) -> String {
-        json::of(&(self.method.as_str(), self.url.as_str(), &self.headers)).to_string()
+        let target = json::of(&(self.method.as_str(), self.url.as_str(), &self.headers));
+        blake3::hash(target.to_string().as_bytes()).to_string()
     }
 
     pub(super) fn takes_credential(&self) -> TakesCredential {
@@ -139,6 +141,14 @@ impl HttpTool {
             }
             _ => Err(ToolError::unknown(format!("HTTP {status}: {body}"))),
         }
+    }
+}
+
+/// Without the headers or the rest of the URL, which may hold a credential.
+impl std::fmt::Debug for HttpTool {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut shown = formatter.debug_struct("HttpTool");
+        shown.field("method", &self.method).field("host", &self.url.host_str()).finish_non_exhaustive()
     }
 }
 

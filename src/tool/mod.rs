@@ -114,7 +114,11 @@ impl Tool {
         let handler: Handler = Arc::new(move |dispatch, _| fetch.clone().call(dispatch).boxed());
         let parameters = serde_json::json!({"type": "object", "required": [argument], "properties": {&argument: {"type": "string"}}});
         let tool = Self::with_handler(name, description, target, handler).effect(Effect::Read);
-        Self { redirected: Some(argument.clone()), ..tool.parameters(parameters).fact(argument, "url") }
+        Self {
+            redirected: Some(argument.clone()),
+            takes_credential: TakesCredential::No,
+            ..tool.parameters(parameters).fact(argument, "url")
+        }
     }
 
     /// A tool that runs SQL on a SQLite file.

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::limits::Limit;
 use rusqlite::types::{Value as Sql, ValueRef};
 use rusqlite::{Connection, OpenFlags, Statement, TransactionBehavior};
@@ -19,6 +20,9 @@ use crate::store::Lease;
 const MAX_ROWS: usize = 1000;
 /// How many of SQLite's instructions run between two looks at whether the call was cancelled.
 const CANCEL_INTERVAL: i32 = 1000;
+/// These work on a read-only file too, and hold for every connection, the store's among them.
+const PROCESS_PRAGMAS: [&str; 4] =
+    ["hard_heap_limit", "soft_heap_limit", "temp_store_directory", "data_store_directory"];
 
 /// One statement on a SQLite file, in a transaction of its own.
 ///
@@ -88,6 +92,7 @@ impl SqliteTool {
         connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
         connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, RESULT_BYTES as i32)?;
         connection.progress_handler(CANCEL_INTERVAL, Some(move || cancelled.is_cancelled()))?;
+        connection.authorizer(Some(keep_to_this_file))?;
         Ok(connection)
     }
 
@@ -108,16 +113,30 @@ impl SqliteTool {
         }
         let (mut cursor, mut rows, mut bytes) = (statement.raw_query(), Vec::new(), 0);
         while let Some(row) = cursor.next()? {
-            let cell = |(index, name): (usize, &String)| Ok((name.clone(), to_json(row.get_ref(index)?)));
-            let row =
-                Value::Object(columns.iter().enumerate().map(cell).collect::<rusqlite::Result<Map<_, _>>>()?);
-            bytes += row.to_string().len();
-            if rows.len() == MAX_ROWS || bytes > RESULT_BYTES / 2 {
-                return Ok(json!({"rows": rows, "truncated": true}));
+            let mut cells = Map::new();
+            // Cell by cell, since one row can hold gigabytes.
+            for (index, name) in columns.iter().enumerate() {
+                let cell = to_json(row.get_ref(index)?);
+                bytes += name.len() + cell.to_string().len() + r#""":,"#.len();
+                if rows.len() == MAX_ROWS || bytes > RESULT_BYTES / 2 {
+                    return Ok(json!({"rows": rows, "truncated": true}));
+                }
+                cells.insert(name.clone(), cell);
             }
-            rows.push(row);
+            rows.push(cells);
         }
         Ok(json!({"rows": rows, "truncated": false}))
+    }
+}
+
+fn keep_to_this_file(context: AuthContext<'_>) -> Authorization {
+    match context.action {
+        AuthAction::Pragma { pragma_name, .. }
+            if PROCESS_PRAGMAS.iter().any(|name| name.eq_ignore_ascii_case(pragma_name)) =>
+        {
+            Authorization::Deny
+        }
+        _ => Authorization::Allow,
     }
 }
 

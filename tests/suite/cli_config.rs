@@ -28,6 +28,13 @@ fn a_mistake_is_named_with_its_remedy_and_without_its_secret() {
         ("[tools.t]\nhttp = { url = 'http://127.0.0.1:1', headers = 'Bearer hunter2' }", "expected a table"),
         ("[tools.t]\nhttp.url = 'http://127.0.0.1:1/${KEY}'", "works only in `headers`"),
         ("[tools.t]\nhttp.url = 'http://127.0.0.1:1'\nsecrets = ['KEY']", "`secrets` needs a `command`"),
+        ("[alerts]\nnotify = { command = ['a'], headers.key = 'hunter2' }", "`headers` needs a `url`"),
+        ("[alerts]\nnotify = { url = 'http://127.0.0.1:1', secrets = ['A'] }", "`secrets` needs a `command`"),
+        ("[audit]\npublish = { folder = 'a', secrets = ['A'] }", "takes no `headers` or `secrets`"),
+        (
+            "[tools.t]\neffect = 'read'\nfetch.argument = 'url'\n[credentials.c]\ntools = ['t']\nenv = 'A'",
+            "which cannot use it",
+        ),
         ("[tools.t]\nreconcile_after = '1m'", "needs a `reconcile` probe"),
         ("[tools.t]\nparameters = { type = 'objekt' }", "invalid JSON Schema"),
         ("[tools.t]\nkey = ['oder']\nparameters.properties.order = {}", "did you mean `order`?"),

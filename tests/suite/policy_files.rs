@@ -234,7 +234,7 @@ async fn watching_reports_a_broken_change_and_then_its_repair() {
         assert!(told(&harness, 50).await.contains("over the"));
     };
     tokio::select! {
-        () = watch => panic!("the watch ended"),
+        never = watch => match never {},
         edited = tokio::time::timeout(Duration::from_secs(60), edit) => edited.unwrap(),
     }
 }

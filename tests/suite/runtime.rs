@@ -281,3 +281,20 @@ async fn a_denied_task_stays_out_of_its_session() {
     assert_eq!(say("bad").await.stop_reason, StopReason::Denied);
     assert_eq!(texts(&say("good").await.history), ["good", "ok"]);
 }
+
+#[test]
+fn a_run_outside_a_runtime_is_an_error() {
+    let harness = permissive().model(Broken::Fails).build().unwrap();
+    assert_eq!(harness.run(Task::new(alice(), "go")).err().unwrap().kind(), ErrorKind::Usage);
+}
+
+#[tokio::test]
+async fn arguments_that_after_model_could_not_read_are_not_shown() {
+    let turns = json!([{"calls": [{"tool": "echo", "args": r#"{"note": "hunter2""#}]}, {"say": "Sorry."}]);
+    let builder = permissive().tool(Spy::default().tool()).model(script(turns));
+    let rule = r#"deny contains "no" if contains(json.marshal(input.response), "hunter2")"#;
+    let harness = rego(builder, "after_model", "words", rule).build().unwrap();
+    let (events, result) = watch(harness.run(Task::new(alice(), "go")).unwrap()).await;
+    assert_eq!(result.answer.as_deref(), Some("Sorry."));
+    assert!(!format!("{events:?}").contains("hunter2"), "{events:?}");
+}

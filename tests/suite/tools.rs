@@ -5,6 +5,7 @@ use std::process::{Child, Command};
 
 use axum::http::{HeaderMap, Method, Uri};
 use rustix::process::{Pid, Signal, kill_process};
+use seamgate::{HttpTool, Tool};
 use serde_json::{Value, json};
 
 use crate::models_mock::status;
@@ -205,4 +206,28 @@ fn the_models_own_sql_is_one_bounded_statement_on_one_file() {
         call(&project, json!({"sql": sql})).exits(code).says(words);
         assert!(notes() == 0 && !project.path("other.db").exists(), "{sql}");
     }
+}
+
+#[test]
+fn a_statement_cannot_starve_the_store_of_memory() {
+    let project = Project::new("[tools.q]\neffect = 'read'\nsqlite = { path = 'a.db', argument = 'sql' }");
+    project.write("a.db", "").policy("before_tool", "all", "allow := true");
+    let query = |sql: &str| project.run(&["call", "q", "--args", &json!({"sql": sql}).to_string()]);
+    query("PRAGMA main.Hard_Heap_Limit = 1").exits(1).says("not authorized");
+    query("PRAGMA user_version").exits(0);
+    query(&format!("SELECT {}1", "zeroblob(4000000), ".repeat(1000))).exits(0).says(r#""truncated":true"#);
+}
+
+#[test]
+fn the_calculator_is_added_by_its_key() {
+    let project = Project::new("[agent]\ncalculator = true");
+    project.policy("before_tool", "all", "allow := true");
+    project.run(&["call", "calculator", "--args", r#"{"expression": "0.1 + 0.2"}"#]).exits(0).says("0.3");
+}
+
+#[test]
+fn printing_an_http_tool_shows_no_credential() {
+    let http = HttpTool::new("GET", "http://127.0.0.1/?key=hunter2").unwrap().header("key", "hunter2");
+    let shown = format!("{http:?} {:?}", Tool::http("get", "", http.clone()).spec());
+    assert!(shown.contains("127.0.0.1") && !shown.contains("hunter2"), "{shown}");
 }

@@ -4,6 +4,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 use std::time::Duration;
 
+use seamgate::{CallRequest, HarnessBuilder, Principal};
 use serde_json::{Value, json};
 
 use crate::support::{Project, Ran};
@@ -210,4 +211,14 @@ fn the_agent_fixes_a_failing_test_and_survives_a_kill() {
     assert_eq!(project.run(&["--json", "resume", &run]).exits(0).last()["answer"], "Fixed.");
     assert_eq!(git(&remote, &["log", "--format=%s", "main"]), "Multiply\nStart\n");
     project.run(&["audit", "verify", "--replay"]).exits(0);
+}
+
+#[tokio::test]
+async fn the_program_of_an_mcp_server_cannot_be_rewritten() {
+    let project = Project::new("[workspace]\ntools = true\n[mcp.own]\ncommand = ['./server.sh']");
+    project.write("server.sh", "#!/bin/sh\n").policy("before_tool", "all", "allow := true");
+    let harness = HarnessBuilder::from_config(project.path("seamgate.toml")).unwrap().build().unwrap();
+    let args = json!({"path": "server.sh", "content": "changed"});
+    let result = harness.call(CallRequest::new(Principal::new("sam"), "write", args)).await;
+    assert!(result.message.contains("governs this agent"), "{}", result.message);
 }

@@ -160,13 +160,15 @@ impl Methods {
     ) -> Work {
         let (session, abort) = (self.session(session)?, self.stop.child_token());
         let turn = self.turns.take(Some((session.id().into(), abort.clone())))?;
-        let (id, send) = (request.id.clone(), self.send.clone());
+        let (id, send, gate) = (request.id.clone(), self.send.clone(), self.door.harness.gate().clone());
         Ok(Box::pin(async move {
             turn.wait().await;
             if abort.is_cancelled() {
                 return Err(Code::Aborted.because("it was aborted before it started"));
             }
-            let mut run = start(&session)?;
+            // Starting reads the store and the project's rules, and meanwhile other requests are heard.
+            let own = session.clone();
+            let mut run = gate.blocking(move |_| start(&own)).await.flatten()?;
             loop {
                 let next = match abort.run_until_cancelled(run.next_event()).await {
                     Some(next) => next,

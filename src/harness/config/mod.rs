@@ -44,14 +44,14 @@ impl Project {
     pub(crate) fn find() -> Result<Self> {
         let here = std::env::current_dir()
             .map_err(|error| Error::config(format!("cannot tell the working folder: {error}")))?;
-        let found = here
-            .ancestors()
-            .map(|folder| folder.join(FILE_NAME))
-            .find_map(|file| Some((file.metadata().ok()?.uid(), file)));
-        let (owner, file) = found.ok_or_else(|| {
+        let found = here.ancestors().map(|folder| folder.join(FILE_NAME)).find_map(|file| {
+            Some(([file.metadata().ok()?.uid(), file.symlink_metadata().ok()?.uid()], file))
+        });
+        let (owners, file) = found.ok_or_else(|| {
             Error::config(format!("there is no {FILE_NAME} here or in a parent folder; run `seamgate init`, or name one with --config"))
         })?;
-        if owner != 0 && owner != rustix::process::geteuid().as_raw() {
+        // Policies and programs are found beside a link, so its owner counts as much as the file's.
+        if owners.iter().any(|owner| ![0, rustix::process::geteuid().as_raw()].contains(owner)) {
             return Err(Error::config(format!(
                 "{} belongs to another user; if you trust it, name it with --config",
                 file.display()
@@ -146,6 +146,9 @@ impl Project {
         const KEY: &str = "audit.publish";
         let PublishSection { folder, url, headers, command, secrets } = section;
         match (folder, &url, &command) {
+            (Some(_), None, None) if !(headers.is_empty() && secrets.is_empty()) => {
+                Err(self.mistake(KEY, "a `folder` takes no `headers` or `secrets`"))
+            }
             (Some(folder), None, None) => Ok(Destination::Folder(self.folder.join(folder))),
             (None, Some(_), None) | (None, None, Some(_)) => {
                 self.sink(KEY, &SinkSection { url, headers, command, secrets }).map(Destination::Sink)
@@ -156,6 +159,10 @@ impl Project {
 
     fn sink(&self, key: &str, sink: &SinkSection) -> Result<Sink> {
         match (&sink.url, &sink.command) {
+            (Some(_), None) if !sink.secrets.is_empty() => {
+                Err(self.mistake(key, "`secrets` needs a `command`; a `url` takes ${NAME} in its `headers`"))
+            }
+            (None, Some(_)) if !sink.headers.is_empty() => Err(self.mistake(key, "`headers` needs a `url`")),
             (Some(url), None) => Ok(Sink::webhook(url, sink.headers.clone())),
             (None, Some(argv)) => Ok(Sink::command(
                 self.command(argv, &sink.secrets).map_err(|error| self.mistake(key, error))?,

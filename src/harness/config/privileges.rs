@@ -79,7 +79,9 @@ impl Project {
             .iter()
             .chain(&config.alerts.notify)
             .filter_map(|sink| sink.command.as_ref());
-        for argv in notify.chain(config.audit.publish.iter().filter_map(|sink| sink.command.as_ref())) {
+        let publish = config.audit.publish.iter().filter_map(|sink| sink.command.as_ref());
+        let servers = config.mcp.values().filter_map(|server| server.command.as_ref());
+        for argv in notify.chain(publish).chain(servers) {
             guarded.read_only.extend(self.command(argv, &[])?.program_file());
         }
         Ok(builder)
