@@ -113,6 +113,12 @@ impl Gate {
             _ if is_told && body.text.is_some() => {
                 gate.release_stored(&Parsed { digest: call.request.clone(), ..parsed }, &call)
             }
+            // Its key and budget have been given back, so someone must hear that it ran after all.
+            CallState::DidNotHappen if outcome.is_ok() => {
+                let answered = Call { state: CallState::Done, ..call };
+                let (_, trace) = gate.transact(&request.scope, |work| work.too_late(&answered))?;
+                Ok(gate.screen(&request, outcome.unwrap_or_default())?.after(trace))
+            }
             _ => gate.screen(&request, outcome.unwrap_or_else(|error| ToolResult::error(error.message))),
         }
     }

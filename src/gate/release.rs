@@ -184,7 +184,7 @@ impl Work<'_> {
     }
 
     /// Once a lease has ended, someone may resolve the call or send it again before this answer comes.
-    fn too_late(&self, answered: &Call) -> Result<Option<CallResult>> {
+    pub(super) fn too_late(&self, answered: &Call) -> Result<Option<CallResult>> {
         let is_open = |call: &Call| call.attempt == answered.attempt && call.awaits_an_answer();
         let Some(call) = self.tx.call_without_body(&answered.id)?.filter(|call| !is_open(call)) else {
             return Ok(None);

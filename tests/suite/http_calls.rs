@@ -118,6 +118,18 @@ fn when_a_lease_ends_only_a_call_with_a_key_or_a_charge_goes_to_a_person() {
 }
 
 #[test]
+fn a_host_that_ran_what_a_person_wrote_off_raises_an_alert() {
+    let shop = shop();
+    shop.set("server", "lease = '50ms'");
+    let (token, served) = (shop.token("alice"), shop.serve());
+    let refund = served.with(&token).call("refund", &order("A", 40));
+    shop.run(&["effects", "resolve", &shop.orphan(), "--did-not-happen", "--as", "mo"]).exits(0);
+    assert_eq!(served.with(&token).settle(&refund, "done", "refunded").ok()["message"], "refunded");
+    shop.run(&["audit", "show"]).says("seamgate:late").says("check the other system");
+    shop.replays();
+}
+
+#[test]
 fn racing_hosts_get_one_permit_and_racing_answers_one_outcome() {
     let shop = shop();
     let (token, served) = (shop.token("alice"), shop.serve());
