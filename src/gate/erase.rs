@@ -146,6 +146,11 @@ impl Work<'_> {
         let pseudonym = self.tx.store.pseudonym(person);
         self.tx.erase_accounts(&pseudonym)?;
         self.tx.erase_tokens(&pseudonym)?;
+        for mut token in self.tx.tokens()? {
+            if token.tenant == person.tenant && token.acts_for.remove(&person.id) {
+                self.tx.update_token(&token)?;
+            }
+        }
         self.tx.erase_notes(Some(&pseudonym), None)?;
         for id in answered {
             let Some(mut approval) = self.tx.approval(id)? else { continue };
@@ -197,7 +202,9 @@ impl Theirs {
             }),
             (Kind::Token, Erase::Principal(person)) => body().is_some_and(|body| {
                 let has = |pointer, text: &str| body.pointer(pointer).is_some_and(|value| value == text);
-                has("/token/principal", &person.id) && has("/token/tenant", &person.tenant)
+                let others = body.pointer("/token/acts_for").and_then(Value::as_array);
+                let acts_for_them = others.into_iter().flatten().any(|name| *name == *person.id);
+                (acts_for_them || has("/token/principal", &person.id)) && has("/token/tenant", &person.tenant)
             }),
             // A later decision in the session may have read what the run left there.
             (Kind::Decision, Erase::Run(_)) if among(&self.sessions, &entry.session) => {

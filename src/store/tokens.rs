@@ -11,6 +11,11 @@ impl Tx<'_> {
         self.execute(sql, params![token.id, digest, owner, json::text(token)]).map(drop)
     }
 
+    pub(crate) fn update_token(&self, token: &Token) -> Result<()> {
+        let sql = "UPDATE tokens SET body = ?1 WHERE id = ?2";
+        self.execute(sql, params![json::of(token).to_string(), token.id]).map(drop)
+    }
+
     pub(crate) fn token(&self, digest: &str) -> Result<Option<Token>> {
         self.first("SELECT body FROM tokens WHERE digest = ?1", params![digest], |row| row.json(0))
     }

@@ -102,6 +102,15 @@ fn an_erased_approver_loses_their_name_and_their_open_votes() {
 }
 
 #[test]
+fn an_agents_token_forgets_an_erased_person_and_keeps_the_others() {
+    let shop = shop();
+    shop.token("robot --act-for alice --act-for bob --as mo");
+    shop.erase(&["--principal", "alice"]).exits(0);
+    assert!(!shop.stores("alice"));
+    assert_eq!(shop.run(&["tokens", "list", "--json"]).exits(0).last()["acts_for"], json!(["bob"]));
+}
+
+#[test]
 fn nothing_is_erased_while_a_call_is_under_way() {
     let shop = shop();
     shop.once("after", "while [ ! -f go ]; do sleep 0.01; done");
