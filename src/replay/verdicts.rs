@@ -71,7 +71,10 @@ fn compare(
     logged: &DecisionPayload,
 ) -> Standing {
     let tool = logged.input.pointer("/tool/name").and_then(|name| name.as_str()).unwrap_or_default();
-    if verdict != Verdict::Deny && (!logged.asked || entry.tool.as_deref().unwrap_or_default() != tool) {
+    // A host may report the result of a tool that is not declared, which a record never names.
+    let is_unnamed = seam == Seam::AfterTool && entry.tool.is_none();
+    let is_same_tool = is_unnamed || entry.tool.as_deref().unwrap_or_default() == tool;
+    if verdict != Verdict::Deny && !(logged.asked && is_same_tool) {
         return Standing::Differs(format!("says {verdict}, but no policy was asked about that"));
     }
     let mut findings = if logged.asked { jury.judge(seam, logged.input.clone()) } else { Vec::new() };

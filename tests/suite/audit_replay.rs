@@ -64,6 +64,19 @@ fn an_honest_log_replays_from_the_store_and_offline() {
 }
 
 #[test]
+fn a_result_of_a_tool_that_is_no_longer_declared_replays() {
+    let shop = shop();
+    let token = shop.token("alice");
+    let mail = shop.serve().with(&token).call("mail", &json!({}));
+    shop.replace("seamgate.toml", "[tools.mail]", "[tools.post]");
+    let served = shop.serve();
+    for outcome in ["did_not_happen", "done"] {
+        served.with(&token).settle(&mail, outcome, "text").ok();
+    }
+    shop.replays();
+}
+
+#[test]
 fn forgeries_by_the_holder_of_the_key_are_caught() {
     type Forgery = fn(&mut Vec<Told>);
     let cases: [(&str, &str, Forgery); 9] = [
