@@ -13,6 +13,7 @@ pub(super) fn events(message: &Value) -> Result<Vec<Event>, String> {
     if !message.is_object() {
         return Err(format!("it must be an object, not {}", json::type_name(message)));
     }
+    refuse_foreign_calls(message)?;
     let (role, content) = (word(message, "role"), field(message, "content"));
     // OpenAI's Responses API has items with no role.
     match (role, word(message, "type")) {
@@ -48,6 +49,15 @@ pub(super) fn events(message: &Value) -> Result<Vec<Event>, String> {
         function => events.push(call(None, function, "arguments")?),
     }
     Ok(events)
+}
+
+/// Frameworks log messages that look like OpenAI's, with the calls under a name of their own.
+fn refuse_foreign_calls(message: &Value) -> Result<(), String> {
+    const NAMES: [&str; 5] = ["toolCalls", "tool_call", "toolInvocations", "functionCall", "function_calls"];
+    let holds_some = |calls: &Value| calls.as_array().map_or(!calls.is_null(), |calls| !calls.is_empty());
+    NAMES.iter().find(|name| holds_some(field(message, name))).map_or(Ok(()), |name| {
+        Err(format!("`{name}` is in neither OpenAI's format nor Anthropic's; write calls as `tool_calls`"))
+    })
 }
 
 /// Anthropic's calls and results, which are parts of the content.
@@ -135,4 +145,18 @@ fn field<'a>(holder: &'a Value, name: &str) -> &'a Value {
 
 fn word<'a>(holder: &'a Value, name: &str) -> &'a str {
     field(holder, name).as_str().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn calls_under_another_name_do_not_pass_for_none() {
+        let message = |calls| json!({"role": "assistant", "content": "", "toolCalls": calls});
+        assert!(events(&message(json!([{"name": "wipe"}]))).is_err_and(|why| why.contains("`toolCalls`")));
+        assert!(events(&message(json!([]))).is_ok_and(|events| events.is_empty()));
+    }
 }
