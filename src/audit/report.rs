@@ -162,7 +162,11 @@ impl Verification {
 
     /// The result in one line.
     pub fn summary(&self) -> String {
-        let records = counted(self.records, "record");
+        let mut records = counted(self.records, "record");
+        // Anyone can turn a whole export into an increment, which must not read the same.
+        if self.first > 0 {
+            records += &format!(" (the first {} left out)", self.first);
+        }
         match &self.damage {
             Some(damage) => format!("FAILED: {damage}"),
             None if self.trusted => format!("OK: {records}, consistent and signed by the key given"),

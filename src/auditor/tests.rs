@@ -223,6 +223,7 @@ fn increments_join_up_by_their_checkpoints() {
         let export = log.export(&format!("{first}-{records}"), Some(&since));
         let report = verify_export(&export.0, &log.trusting(Some(&since))).unwrap();
         assert_eq!((report.trusted, report.first, report.records), (true, first, records), "{report}");
+        assert_eq!(report.summary().contains("left out"), first > 0, "{report}");
         assert_eq!(verify_export(&export.0, &log.trusting(Some(&oldest))).is_err(), first > 0);
     }
     let foreign = ExportOptions { since: Some(Log::with(2).checkpoint().body), ..Default::default() };
