@@ -8,11 +8,12 @@ use crate::tool::{CommandTool, Secrets};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Somewhere outside the store to send a message to.
-#[derive(Debug, Clone)]
+/// Where requests for approval, alerts or checkpoints are sent. A delivery may take ten seconds.
+#[derive(Clone)]
+#[must_use]
 pub struct Sink(Target);
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 enum Target {
     Webhook { url: String, headers: BTreeMap<String, String> },
     Command(CommandTool),
@@ -41,6 +42,13 @@ impl Sink {
         tokio::time::timeout(TIMEOUT, sending)
             .await
             .unwrap_or_else(|_| Err(format!("no answer within {TIMEOUT:?}")))
+    }
+}
+
+/// A webhook's URL and headers are often its secret.
+impl std::fmt::Debug for Sink {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Sink").finish_non_exhaustive()
     }
 }
 
