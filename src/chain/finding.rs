@@ -29,27 +29,49 @@ pub struct Finding {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub enum Claim {
     /// The call is granted.
     Allow,
     /// It must not go ahead. The model reads `reason`.
     #[non_exhaustive]
-    Deny { reason: String },
+    Deny {
+        /// Why.
+        reason: String,
+    },
     /// It needs a person.
     Pause(Pause),
     /// The call draws `amount` from `budget`.
     #[non_exhaustive]
-    Charge { budget: String, amount: Value },
+    Charge {
+        /// The budget's name.
+        budget: String,
+        /// A number. Anything else denies.
+        amount: Value,
+    },
     /// Later decisions in the session see `value` at `input.session.state[collection][key]`.
     #[non_exhaustive]
-    Remember { collection: String, key: String, value: Value },
+    Remember {
+        /// A group of keys.
+        collection: String,
+        /// The value's name in it.
+        key: String,
+        /// What is kept.
+        value: Value,
+    },
     /// An operator should know.
     #[non_exhaustive]
-    Alert { message: String },
+    Alert {
+        /// What they are told.
+        message: String,
+    },
     /// The policy failed, or `overran` its time. Only the operator reads `detail`.
     #[non_exhaustive]
-    Fault { detail: String, overran: bool },
+    Fault {
+        /// What went wrong. It may quote input.
+        detail: String,
+        /// Whether it ran out of time.
+        overran: bool,
+    },
 }
 
 /// A demand for approval.
@@ -86,12 +108,14 @@ impl Pause {
     }
 
     /// Adds a role that may approve.
+    #[must_use]
     pub fn role(mut self, role: impl Into<String>) -> Self {
         self.roles.push(role.into());
         self
     }
 
     /// Asks for `people` different approvers.
+    #[must_use]
     pub fn quorum(self, people: u32) -> Self {
         Self { quorum: people, ..self }
     }
@@ -135,6 +159,7 @@ impl Finding {
     }
 
     /// Names the rule. The name goes into audit records, so keep input out of it.
+    #[must_use]
     pub fn rule(self, name: impl Into<String>) -> Self {
         Self { rule: name.into(), ..self }
     }

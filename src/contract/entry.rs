@@ -24,14 +24,21 @@ pub struct SessionEntry {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub enum EntryContent {
     /// Something that was said, or a tool's result.
     #[non_exhaustive]
-    Message { message: Message },
+    Message {
+        /// The message.
+        message: Message,
+    },
     /// From here on, the model reads `text` in place of the branch before the entry `keeps`.
     #[non_exhaustive]
-    Summary { text: String, keeps: u64 },
+    Summary {
+        /// What the model wrote of the earlier conversation.
+        text: String,
+        /// The id of the first entry that it does not replace.
+        keeps: u64,
+    },
 }
 
 /// A session, without its entries.

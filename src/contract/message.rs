@@ -82,6 +82,7 @@ impl Reply {
     }
 
     /// Adds a tool call.
+    #[must_use]
     pub fn call(mut self, call: ToolCall) -> Self {
         self.calls.push(call);
         self

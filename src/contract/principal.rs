@@ -41,24 +41,28 @@ impl Principal {
     }
 
     /// Adds a role.
+    #[must_use]
     pub fn role(mut self, role: impl Into<String>) -> Self {
         self.roles.push(role.into());
         self
     }
 
     /// Sets the tenant.
+    #[must_use]
     pub fn tenant(mut self, tenant: impl Into<String>) -> Self {
         self.tenant = tenant.into();
         self
     }
 
     /// Sets an attribute.
+    #[must_use]
     pub fn attr(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
         self.attrs.insert(name.into(), value.into());
         self
     }
 
     /// Says that the calling program checked this principal's credential.
+    #[must_use]
     pub fn authenticated(mut self) -> Self {
         self.identity = Identity::Authenticated;
         self

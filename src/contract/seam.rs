@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 /// One of the five places where policies are consulted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Seam {
     /// Before a request goes to the model.
     BeforeModel,
@@ -20,7 +21,7 @@ pub enum Seam {
 
 impl Seam {
     /// Every seam, in the order that a step meets them.
-    pub const ALL: [Self; 5] =
+    pub(crate) const ALL: [Self; 5] =
         [Self::BeforeModel, Self::AfterModel, Self::BeforeTool, Self::AfterTool, Self::OnEvent];
 
     /// The name used in Rego packages and in the log.
@@ -42,6 +43,8 @@ impl fmt::Display for Seam {
 }
 
 /// What the chain decided. Later variants are stricter.
+///
+/// There will be no others, so that code which acts on a verdict needs no default case.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {

@@ -49,6 +49,7 @@ impl CallRequest {
     }
 
     /// Makes the call part of one of the principal's sessions.
+    #[must_use]
     pub fn session(mut self, id: impl Into<String>) -> Self {
         self.scope.session = Some(id.into());
         self

@@ -11,7 +11,15 @@ use serde_json::Value;
 use crate::contract::{Error, Result, Usage, json};
 
 /// A cap shared by every process that uses the store.
+///
+/// ```
+/// use seamgate::{Budget, BudgetScope, Window};
+///
+/// let refunds = Budget::new(500)?.per(Window::Day).zone("Europe/Paris")?.scope(BudgetScope::Principal);
+/// # Ok::<(), seamgate::Error>(())
+/// ```
 #[derive(Debug, Clone)]
+#[must_use]
 pub struct Budget {
     pub(crate) limit: Decimal,
     pub(crate) window: Window,
@@ -96,7 +104,8 @@ pub struct BudgetUse {
 }
 
 impl Budget {
-    /// A global budget that `charge` rules draw on, and that never starts afresh.
+    /// A global budget that `charge` rules draw on, and that never starts afresh. It is an
+    /// error unless `limit` is a number, not negative, of up to 28 digits.
     pub fn new(limit: impl Into<Value>) -> Result<Self> {
         let limit =
             exact(&limit.into()).map_err(|problem| Error::config(format!("a budget's limit {problem}")))?;

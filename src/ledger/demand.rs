@@ -9,6 +9,7 @@ use crate::contract::{Error, Identity, Principal, Result};
 
 /// Who may approve, and for how long a request lasts.
 #[derive(Debug, Clone)]
+#[must_use]
 pub struct ApprovalRules {
     pub(crate) roles: Vec<String>,
     pub(crate) expires_after: Option<Duration>,
