@@ -2,6 +2,7 @@
 """Verifies a Seamgate audit export. It follows README.md, and shares no code with Seamgate.
 
 Needs `pip install cryptography blake3`. Prints one JSON object, and exits 0 if the export is ok.
+Start reading at `check`.
 """
 
 import argparse
@@ -11,7 +12,6 @@ import json
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,18 +19,21 @@ from blake3 import blake3
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
+Json = dict[str, Any]
 MIB = 1 << 20
 BOM = b"\xef\xbb\xbf"
 NUMBER = "(0|[1-9][0-9]{0,19})"
 HASH = "[0-9a-f]{64}"
+KEY = r"([^+\s]+)\+([0-9a-f]{8})\+(\S+)"
+CHECKPOINT = rf"((.+)\n{NUMBER}\n(\S+)\n(?:.+\n)*)\n((?:.+\n)+)"
 MANIFEST = (
     r'\{"format":1,"keys":\["[^"\\]+"(,"[^"\\]+")*\],"payloads":(true|false)'
     rf'(,"start":\{{"size":{NUMBER},"edge":\[("{HASH}"(,"{HASH}")*)?\],'
     rf'"last":"{HASH}","root":"{HASH}"\}})?\}}\n'
 )
-PAYLOAD = (
-    rf'\{{"seq":{NUMBER},(?:"salt":"({HASH})","body":(.+)|"erased_by":{NUMBER})\}}'
-)
+PAYLOAD = rf'\{{"seq":{NUMBER},(?:"salt":"({HASH})","body":(.+)|"erased_by":{NUMBER})}}'
+LINKS = ("v", "seq", "prev", "payload", "bundle", "erased", "new_key", "handover")
+mended: set[str] = set()  # The files that had a byte-order mark or CRLF.
 
 
 def require(condition: object, problem: str) -> None:
@@ -38,11 +41,10 @@ def require(condition: object, problem: str) -> None:
         raise ValueError(problem)
 
 
-def parse(pattern: str, text: str, what: str) -> re.Match[str]:
-    match = re.fullmatch(pattern, text)
-    if match is None:
-        raise ValueError(f"{what} is malformed")
-    return match
+def parse(pattern: str, text: str, what: str) -> Sequence[str]:
+    if match := re.fullmatch(pattern, text):
+        return match.groups()
+    raise ValueError(f"{what} is malformed")
 
 
 def sha256(data: bytes) -> bytes:
@@ -55,126 +57,71 @@ def unbase64(text: str) -> bytes:
     return data
 
 
-class Reader:
-    """Reads files within their limits, and notes which had passed through Windows."""
-
-    def __init__(self) -> None:
-        self.mended: set[str] = set()
-
-    def raw(self, path: Path, limit: int) -> bytes:
-        require(path.stat().st_size <= limit, f"{path.name} is too large")
-        return path.read_bytes()
-
-    def text(self, path: Path) -> str:
-        found = self.raw(path, MIB)
-        data = found.removeprefix(BOM).replace(b"\r\n", b"\n")
-        if data != found:
-            self.mended.add(path.name)
-        return data.decode()
-
-    def lines(self, path: Path, limit: int) -> Iterator[bytes]:
-        with path.open("rb") as file:
-            if file.read(len(BOM)) == BOM:
-                self.mended.add(path.name)
-            else:
-                file.seek(0)
-            while found := file.readline(limit + 2):
-                line = found.removesuffix(b"\n").removesuffix(b"\r")
-                require(len(line) <= limit, f"{path.name} has a line that is too long")
-                require(
-                    found.endswith(b"\n"), f"{path.name} stops in the middle of a line"
-                )
-                if found.endswith(b"\r\n"):
-                    self.mended.add(path.name)
-                yield line
-
-    def check_bundle(self, folder: Path, digest: str) -> None:
-        found = self.raw(folder / "bundles" / f"{digest}.json", 256 * MIB)
-        if sha256(found).hex() != digest:
-            tries = (
-                found.removeprefix(BOM),
-                found.removeprefix(BOM).removesuffix(b"\r\n"),
-            )
-            digests = (sha256(data.replace(b"\r\n", b"\n")).hex() for data in tries)
-            require(digest in digests, f"bundle {digest} has changed")
-            self.mended.add(f"{digest}.json")
+def mend(path: Path, found: bytes, start: bool = True) -> bytes:
+    data = found.removeprefix(BOM if start else b"").replace(b"\r\n", b"\n")
+    if data != found:
+        mended.add(path.name)
+    return data
 
 
-@dataclass(frozen=True)
+def read(path: Path, limit: int = MIB) -> bytes:
+    require(path.stat().st_size <= limit, f"{path.name} is too large")
+    return path.read_bytes()
+
+
+def lines(path: Path, limit: int) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        start = True
+        while line := mend(path, file.readline(limit + 5), start):
+            require(len(line) <= limit + 1, f"{path.name} has a line that is too long")
+            require(line.endswith(b"\n"), f"{path.name} stops in the middle of a line")
+            start = False
+            yield line[:-1]
+
+
 class Key:
-    name: str
-    id: bytes
-    public: bytes
-
-    @staticmethod
-    def read(text: str) -> "Key":
-        name, key_id, encoded = parse(
-            r"([^+\s]+)\+([0-9a-f]{8})\+(\S+)", text, "a key"
-        ).groups()
-        data = unbase64(encoded)
+    def __init__(self, text: str) -> None:
+        self.name, hex_id, encoded = parse(KEY, text, "a key")
+        self.id, data = bytes.fromhex(hex_id), unbase64(encoded)
         require(len(data) == 33 and data[0] == 1, "a key is not Ed25519")
-        require(
-            sha256(name.encode() + b"\n" + data)[:4].hex() == key_id,
-            "a key's id is wrong",
-        )
-        return Key(name, bytes.fromhex(key_id), data[1:])
+        digest = sha256(self.name.encode() + b"\n" + data)
+        require(digest[:4] == self.id, "a key's id is wrong")
+        self.public = Ed25519PublicKey.from_public_bytes(data[1:])
 
 
 class Checkpoint:
-    def __init__(self, note: str) -> None:
-        require(
-            not re.search("[\x00-\x09\x0b-\x1f]", note),
-            "a checkpoint has a control character",
-        )
-        match = parse(
-            rf"((.+)\n{NUMBER}\n(\S+)\n(?:.+\n)*)\n((?:.+\n)+)", note, "a checkpoint"
-        )
-        self.text, self.origin = match[1].encode(), match[2]
-        self.size, self.root = int(match[3]), unbase64(match[4])
-        self.signatures: list[tuple[str, bytes]] = []
-        for line in match[5].split("\n")[:-1]:
-            name, encoded = parse(
-                "\u2014 ([^+\\s]+) (\\S+)", line, "a signature line"
-            ).groups()
-            signature = unbase64(encoded)
-            require(len(signature) > 4, "a signature is too short")
-            self.signatures.append((name, signature))
+    def __init__(self, path: Path) -> None:
+        note = mend(path, read(path)).decode()
+        require(re.fullmatch("[^\0-\t\v-\x1f]*", note), "a checkpoint is not text")
+        self.text, self.origin, size, root, rest = parse(CHECKPOINT, note, path.name)
+        self.size, self.root = int(size), unbase64(root)
+        self.signatures: dict[tuple[str, bytes], bytes] = {}
+        for line in rest.split("\n")[:-1]:
+            name, encoded = parse("\u2014 ([^+\\s]+) (\\S+)", line, "a signature line")
+            data = unbase64(encoded)
+            require(len(data) > 4, "a signature is too short")
+            self.signatures.setdefault((name, data[:4]), data[4:])
 
-    def signed_by(self, keys: list[Key]) -> bool:
-        return any(self.has_signature(key) for key in keys if key.name == self.origin)
-
-    def has_signature(self, key: Key) -> bool:
-        claimed = (
-            s[4:] for name, s in self.signatures if (name, s[:4]) == (key.name, key.id)
-        )
+    def signed_by(self, key: Key) -> bool:
         try:
-            Ed25519PublicKey.from_public_bytes(key.public).verify(
-                next(claimed, b""), self.text
-            )
-        except InvalidSignature:
+            key.public.verify(self.signatures[key.name, key.id], self.text.encode())
+        except (KeyError, InvalidSignature):
             return False
-        return True
+        return key.name == self.origin
 
 
 class Tree:
     """The right edge of an RFC 6962 tree: the roots of its complete subtrees, largest first."""
 
-    def __init__(self, start: dict[str, Any] | None) -> None:
+    def __init__(self, start: Json | None) -> None:
         self.size, self.last = 0, bytes(32)
-        self.edge: list[bytes] = []
-        if start is not None:
-            self.size, self.edge = (
-                start["size"] - 1,
-                [bytes.fromhex(h) for h in start["edge"]],
-            )
-            require(
-                self.size >= 0 and len(self.edge) == self.size.bit_count(),
-                "start is wrong",
-            )
+        self.edge = [bytes.fromhex(node) for node in start["edge"]] if start else []
+        if start:
+            self.size = start["size"] - 1
+            fits = self.size >= 0 and len(self.edge) == self.size.bit_count()
+            require(fits, "start is not a tree")
             self.add(bytes.fromhex(start["last"]))
-            require(
-                self.root().hex() == start["root"], "start does not lead to its root"
-            )
+            require(self.root().hex() == start["root"], "start has the wrong root")
 
     def add(self, leaf: bytes) -> None:
         node, size = leaf, self.size
@@ -190,31 +137,14 @@ class Tree:
         return node
 
 
-def read_record(line: bytes, tree: Tree) -> dict[str, Any]:
-    seq = tree.size
-    try:
-        fields = json.loads(line.decode(), object_pairs_hook=tuple)
-    except (ValueError, RecursionError):
-        fields = None
-    require(isinstance(fields, tuple), f"record {seq} is not a JSON object")
+def read_record(line: bytes, seq: int, prev: bytes) -> Json:
+    require(line.startswith(b"{"), f"record {seq} is not a JSON object")
+    fields = json.loads(line.decode(), object_pairs_hook=tuple)
     record, names = dict(fields), [name for name, _ in fields]
-    for name in (
-        "v",
-        "seq",
-        "prev",
-        "payload",
-        "bundle",
-        "erased",
-        "new_key",
-        "handover",
-    ):
-        require(names.count(name) <= 1, f"record {seq} repeats {name}")
-    for name, value in (("v", 1), ("seq", seq), ("prev", tree.last.hex())):
-        found = record.get(name)
-        require(
-            found == value and type(found) is type(value),
-            f"record {seq} has the wrong {name}",
-        )
+    require(max(map(names.count, LINKS)) <= 1, f"record {seq} repeats a field")
+    for name, value in (("v", 1), ("seq", seq), ("prev", prev.hex())):
+        # As text, since in Python 1 == 1.0 == True.
+        require(repr(record.get(name)) == repr(value), f"record {seq}: wrong {name}")
     for name in record.keys() & {"payload", "bundle"}:
         parse(HASH, str(record[name]), f"the {name} of record {seq}")
     pairs = json.dumps(record.get("erased", []))
@@ -222,123 +152,96 @@ def read_record(line: bytes, tree: Tree) -> dict[str, Any]:
     return record
 
 
-class Payloads:
-    def __init__(self, folder: Path, reader: Reader) -> None:
-        self.folder, self.reader = folder, reader
-        self.lines = reader.lines(folder / "payloads.jsonl", 256 * MIB + 128)
-        self.bundles: set[str] = set()
-        self.awaiting: dict[
-            int, list[int]
-        ] = {}  # Erased payloads, by the record that they cite.
-
-    def check(self, record: dict[str, Any]) -> None:
+def with_contents(folder: Path, records: Iterator[Json]) -> Iterator[Json]:
+    """Passes each record on once its payload, its bundle and what it erased are checked."""
+    payloads = lines(folder / "payloads.jsonl", 256 * MIB + 128)
+    bundles: set[str] = set()
+    erased: dict[int, list[int]] = {}  # By the record that must account for them.
+    for record in records:
         seq = record["seq"]
-        for erased in self.awaiting.pop(seq, []):
-            covered = any(
-                first <= erased <= last for first, last in record.get("erased", [])
-            )
-            require(covered, f"record {seq} did not erase payload {erased}")
-        if "bundle" in record and record["bundle"] not in self.bundles:
-            self.reader.check_bundle(self.folder, record["bundle"])
-            self.bundles.add(record["bundle"])
+        for gone in erased.pop(seq, []):
+            covered = any(a <= gone <= b for a, b in record.get("erased", []))
+            require(covered, f"record {seq} did not erase payload {gone}")
+        if (digest := record.get("bundle")) and digest not in bundles:
+            path = folder / "bundles" / f"{digest}.json"
+            found = read(path, 256 * MIB)
+            tries = (found, mend(path, found), mend(path, found.removesuffix(b"\r\n")))
+            require(bytes.fromhex(digest) in map(sha256, tries), f"{path.name} changed")
+            bundles.add(digest)
         if "payload" in record:
-            line = next(self.lines, b"").decode()
-            number, salt, body, erased_by = parse(
-                PAYLOAD, line, f"payload {seq}"
-            ).groups()
+            line = next(payloads, b"").decode()
+            number, salt, body, erased_by = parse(PAYLOAD, line, f"payload {seq}")
             require(int(number) == seq, f"payload {seq} is missing")
-            if erased_by is not None:
-                self.awaiting.setdefault(int(erased_by), []).append(seq)
+            if erased_by:
+                erased.setdefault(int(erased_by), []).append(seq)
             else:
                 commitment = blake3(body.encode(), key=bytes.fromhex(salt)).hexdigest()
                 require(commitment == record["payload"], f"payload {seq} has changed")
+        yield record
+    require(next(payloads, None) is None, "a payload belongs to no record")
+    require(not erased, "a payload is gone, and no later record erased it")
 
-    def finish(self) -> None:
-        require(next(self.lines, None) is None, "a payload belongs to no record")
-        require(not self.awaiting, "a payload is gone, and no later record erased it")
 
-
-def check(
-    folder: Path, key: str | None, earlier: Sequence[Path], reader: Reader
-) -> int:
-    """Follows "Verifying" in README.md, and returns how many records it checked."""
-    text = reader.text(folder / "manifest.json")
-    manifest = json.loads(parse(MANIFEST, text, "the manifest")[0])
-    keys = [Key.read(text) for text in manifest["keys"]]
-    head = Checkpoint(reader.text(folder / "checkpoint"))
-    require(head.signed_by(keys), "none of the manifest's keys signed the checkpoint")
+def check(folder: Path, key: str | None, earlier: Sequence[Path]) -> Json:
+    """Follows "Verifying" in README.md, and says which records it checked."""
+    path = folder / "manifest.json"
+    text = mend(path, read(path)).decode()
+    parse(MANIFEST, text, "the manifest, read as format 1,")
+    manifest = json.loads(text)
+    keys, head = list(map(Key, manifest["keys"])), Checkpoint(folder / "checkpoint")
+    require(any(map(head.signed_by, keys)), "none of the manifest's keys signed")
     if key is not None:
-        require(head.signed_by([Key.read(key.strip())]), "the key given did not sign")
-    held = [Checkpoint(reader.text(path)) for path in earlier]
+        require(head.signed_by(Key(key.strip())), "the key given did not sign")
+    held = list(map(Checkpoint, earlier))
     for old in held:
         require(old.origin == head.origin, "a checkpoint given names another log")
-        require(old.signed_by(keys), "this log's keys did not sign a checkpoint given")
-
-    payloads = Payloads(folder, reader) if manifest["payloads"] else None
-    present = (folder / "payloads.jsonl").exists() or (folder / "bundles").exists()
-    require(payloads or not present, "the manifest says that there are no payloads")
+        require(any(map(old.signed_by, keys)), "a checkpoint given has a foreign key")
 
     tree = Tree(manifest.get("start"))
     first = tree.size
     sizes = {old.size for old in held if old.size >= first}
     require(sizes or not held, "every checkpoint given is from before this increment")
     roots, new_key = {first: tree.root()}, None
-    for line in reader.lines(folder / "records.jsonl", MIB):
-        record = read_record(line, tree)
-        tree.add(sha256(b"\x00" + line))
+
+    def chained() -> Iterator[Json]:
+        for line in lines(folder / "records.jsonl", MIB):
+            record = read_record(line, tree.size, tree.last)
+            tree.add(sha256(b"\x00" + line))
+            yield record
+
+    present = (folder / "payloads.jsonl").exists() or (folder / "bundles").exists()
+    require(manifest["payloads"] or not present, "the manifest denies the payloads")
+    records = with_contents(folder, chained()) if manifest["payloads"] else chained()
+    for record in records:
         new_key = record.get("new_key", new_key)
         if tree.size in sizes:
             roots[tree.size] = tree.root()
-        if payloads:
-            payloads.check(record)
+
     require(tree.size == head.size, f"{head.size} records were signed, not {tree.size}")
     require(tree.root() == head.root, "the records are not those that were signed")
     if new_key is not None:
-        require(head.signed_by([Key.read(str(new_key))]), "a retired key signed")
-    continues = all(
-        roots.get(old.size) == old.root for old in held if old.size in sizes
-    )
-    require(continues, "the log does not continue a checkpoint given")
-    if payloads:
-        payloads.finish()
-    return tree.size - first
+        require(head.signed_by(Key(str(new_key))), "a retired key signed")
+    continues = (roots.get(old.size) == old.root for old in held if old.size in sizes)
+    require(all(continues), "the log does not continue a checkpoint given")
+    return {"first": first, "records": tree.size - first}
 
 
-def verify(
-    folder: Path, key: str | None = None, earlier: Sequence[Path] = ()
-) -> dict[str, Any]:
-    reader = Reader()
+def verify(folder: Path, key: str | None = None, earlier: Sequence[Path] = ()) -> Json:
+    mended.clear()
     try:
-        records = check(folder, key, earlier, reader)
-    except (ValueError, OSError) as problem:
+        checked = check(folder, key, earlier)
+    except (ValueError, OSError, RecursionError) as problem:
         return {"ok": False, "trusted": False, "message": str(problem)}
-    notices = [
-        f"undid a byte-order mark or CRLF in {name}" for name in sorted(reader.mended)
-    ]
-    return {
-        "ok": True,
-        "trusted": key is not None,
-        "records": records,
-        "notices": notices,
-    }
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="the export")
-    parser.add_argument("--key", help="the verifier key that you trust")
-    parser.add_argument(
-        "--checkpoint",
-        type=Path,
-        action="append",
-        default=[],
-        help="an earlier checkpoint; may be repeated",
-    )
-    args = parser.parse_args()
-    report = verify(args.folder, args.key, args.checkpoint)
-    print(json.dumps(report))
-    return 0 if report["ok"] else 1
+    notices = [f"undid a byte-order mark or CRLF in {name}" for name in sorted(mended)]
+    return {"ok": True, "trusted": key is not None, **checked, "notices": notices}
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="the export")
+    parser.add_argument("--key", help="the verifier key that you trust")
+    parser.add_argument("--checkpoint", type=Path, action="append", help="one you hold")
+    args = parser.parse_args()
+    report = verify(args.folder, args.key, args.checkpoint or ())
+    print(json.dumps(report))
+    sys.exit(0 if report["ok"] else 1)
