@@ -18,7 +18,7 @@ impl Tx<'_> {
             .filter(|_| call.state == CallState::InFlight)
             .map(|until| until.timestamp_micros());
         let key = call.key.as_ref().filter(|_| call.stands());
-        let body = call.body.as_ref().map(|body| json::text(body));
+        let body = call.body.as_ref().map(json::text);
         let (state, text) = (json::word(&call.state), json::text(call));
         self.execute(
             sql,

@@ -13,6 +13,7 @@ use super::tx::{Link, Tx};
 use super::{Location, schema};
 use crate::contract::{Error, Result};
 
+type BoxedWork<'a> = Box<dyn FnOnce(&Tx<'_>) -> Result<()> + 'a>;
 type Clock = Box<dyn Fn() -> DateTime<Utc> + Send + Sync>;
 
 pub(crate) struct Store {
@@ -131,7 +132,7 @@ impl Store {
     }
 
     /// Not generic, so that the drivers are compiled once and not for each caller.
-    fn run(&self, access: Access, work: Box<dyn FnOnce(&Tx<'_>) -> Result<()> + '_>) -> Result<()> {
+    fn run(&self, access: Access, work: BoxedWork<'_>) -> Result<()> {
         let work = |link: Link<'_>, now| work(&Tx { link, store: self, now, appended: Default::default() });
         match &self.database {
             Database::Sqlite(sqlite) => {

@@ -66,8 +66,8 @@ fn the_configuration_is_found_from_below_and_its_paths_start_beside_it() {
 
 #[test]
 fn a_new_store_keeps_itself_and_its_key_out_of_git() {
-    let project = Project::init("support");
-    project.run(&["audit", "key"]).exits(0);
+    let project = Project::new("");
+    project.run(&["halt"]).exits(0);
     assert_eq!(project.read(".seamgate/.gitignore"), "*\n");
 }
 
