@@ -38,6 +38,10 @@ pub mod cli;
 mod contract;
 mod door;
 mod facts;
+// `fuzzing` alone is also set when a crate that depends on this one is fuzzed.
+#[cfg(all(fuzzing, seamgate_targets))]
+#[path = "../fuzz/targets/mod.rs"]
+pub mod fuzzing;
 mod gate;
 mod harness;
 mod ledger;

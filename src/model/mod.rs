@@ -9,6 +9,9 @@ mod echo;
 mod endpoint;
 mod fault;
 mod fields;
+#[cfg(all(fuzzing, seamgate_targets))]
+#[path = "../../fuzz/targets/streams.rs"]
+pub(crate) mod fuzzing;
 mod openai;
 mod retry;
 mod script;

@@ -4,6 +4,9 @@ mod answer;
 mod brake;
 mod event;
 mod fields;
+#[cfg(all(fuzzing, seamgate_targets))]
+#[path = "../../../fuzz/targets/hooks.rs"]
+pub(crate) mod fuzzing;
 mod install;
 mod judge;
 mod output;
