@@ -26,7 +26,8 @@ fn broken_input_blocks() {
     let whole = bash("ls").to_string();
     let twice = whole.replacen('{', r#"{"tool_name": "Read","#, 1);
     let foreign = event("BeforeTool", "glob", json!({})).to_string();
-    for input in ["", "{", "[]", "{}", "\"private\"", &whole[..whole.len() - 1], &twice, &foreign] {
+    let garbled = event("PreToolUse\n", "Bash", json!({})).to_string();
+    for input in ["", "{", "[]", "{}", "\"private\"", &whole[..whole.len() - 1], &twice, &foreign, &garbled] {
         let ran = project.run_with_input(&HOOK, input).exits(2);
         assert!(ran.stderr.contains("the event") && !ran.stderr.contains("private"), "{}", ran.stderr);
     }

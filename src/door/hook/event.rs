@@ -61,6 +61,10 @@ impl Event {
             }
             Some(error) => Some(format!("the event is not valid JSON: {error}")),
             None if name.is_none() => Some("the event has no `hook_event_name`".into()),
+            // An event from a later version is passed over, but this is no event's name.
+            None if !name.as_deref().is_some_and(is_word) => {
+                Some("the event's `hook_event_name` is not a name".into())
+            }
             // To pass over it, as over an unknown one, would let every call run.
             None if !is_named_by(host) && [Host::Codex, Host::Gemini].into_iter().any(is_named_by) => {
                 Some(format!("the event is not one of {}'s; name the right host", json::word(&host)))
@@ -124,6 +128,10 @@ impl Event {
             && (self.fields.raw("permission_mode").is_none()
                 || self.text("permission_mode").is_some_and(prompts))
     }
+}
+
+fn is_word(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-.:".contains(letter))
 }
 
 /// JavaScript cuts long output anywhere, and writes half of a surrogate pair as an escape.
