@@ -96,6 +96,7 @@ impl HarnessBuilder {
             check("`redact.may_quote` names".into(), tool)?;
         }
         for control in &self.policies.controls {
+            control.check_facts(tools.iter().flat_map(|tool| tool.spec().facts.values()))?;
             control
                 .tools()
                 .try_for_each(|tool| check(format!("the control `{}` names", control.name), tool))?;

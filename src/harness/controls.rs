@@ -34,6 +34,13 @@ const SHIPPED: &[(&str, Files)] = &[
     control!("retrieval", ["retrieval.rego", "citations.rego"]),
 ];
 
+/// The controls that judge facts: the kinds that each is written for, and a declaration of one.
+const JUDGED_FACTS: &[(&str, &[&str], &str)] = &[
+    ("coding", &["shell", "glob", "patch"], r#"command = "shell""#),
+    ("sql", &["sql:"], r#"query = "sql:postgres""#),
+    ("web", &["url"], r#"link = "url""#),
+];
+
 /// A control that a project has asked for.
 #[derive(Clone)]
 pub(crate) struct Control {
@@ -79,6 +86,22 @@ impl Control {
     /// The tools in its setting `tools`, where a misspelling would leave a tool unguarded.
     pub(super) fn tools(&self) -> impl Iterator<Item = &str> {
         self.settings.get("tools").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
+    }
+
+    /// With only facts of other kinds, the checker would blame rules that the user did not write.
+    pub(super) fn check_facts<'a>(&self, declared: impl Iterator<Item = &'a String>) -> Result<()> {
+        let judged = JUDGED_FACTS.iter().find(|(name, ..)| *name == self.name && self.from.is_none());
+        let Some((name, kinds, example)) = judged else { return Ok(()) };
+        let mut declared = declared.peekable();
+        if declared.peek().is_none()
+            || declared.any(|parser| kinds.iter().any(|kind| parser.starts_with(kind)))
+        {
+            return Ok(());
+        }
+        Err(Error::config(format!(
+            "the control `{name}` has nothing to judge: no tool declares its kind of facts. Give a tool \
+             something like `facts = {{ {example} }}`, with the name of its argument, or remove the control"
+        )))
     }
 
     /// Each file's name and text.

@@ -39,7 +39,6 @@ impl Web {
             principals.boss.roles = ["manager"]
             approvals.roles = ["manager"]
             controls.web = { hosts = ["docs.test", "*.docs.test"], private_hosts = ["127.0.0.1"] }
-            controls.sql = {}
             [tools.get]
             effect = "read"
             fetch.argument = "url"
