@@ -81,6 +81,7 @@ mod sandbox;
 mod served;
 mod sessions;
 mod sessions_cli;
+mod shell_bash;
 mod shell_facts;
 mod shop;
 mod skills;

@@ -14,7 +14,7 @@ fn project(rules: &str) -> Project {
     project
 }
 
-fn facts(lines: &[&str]) -> Vec<Value> {
+pub(crate) fn facts(lines: &[&str]) -> Vec<Value> {
     let project = project("deny contains json.marshal(input.facts.command) if true");
     let calls: Vec<_> = lines.iter().map(|line| bash(line)).collect();
     let read = |line: &Value| serde_json::from_str(line["reasons"][0].as_str().unwrap()).unwrap();
@@ -68,6 +68,23 @@ fn words_assignments_redirections_and_paths() {
         json!([".", "sub", "log", "sub/a b", "sub/a.rs", "sub/b.rs"])
     );
     assert_eq!(each(&facts["paths"], "access"), json!(["list", "list", "write", "read", "read", "read"]));
+}
+
+#[test]
+fn sequences_keep_their_direction_and_step() {
+    let facts = facts(&["a{2..1} {1..5..2} {c..a}"]).remove(0);
+    assert_eq!(facts["commands"][0]["words"], json!(["a2", "a1", "1", "3", "5", "c", "b", "a"]));
+}
+
+#[test]
+fn a_control_with_no_facts_of_its_kind_says_so() {
+    for (control, parser) in [("web", "sql:postgres"), ("sql", "path"), ("coding", "path")] {
+        let project = Project::new(&format!("[tools.one]\nfacts.it = '{parser}'\n[controls.{control}]"));
+        project
+            .run(&["policy", "check"])
+            .exits(2)
+            .says(&format!("the control `{control}` has nothing to judge"));
+    }
 }
 
 #[test]

@@ -109,7 +109,7 @@ deny contains "only the user may operate Seamgate; ask them to" if {
 	not is_everyday(command)
 }
 
-deny contains sprintf("%s may hold secrets; ask the user for what you need from it", [touched.file.names[0]]) if {
+deny contains sprintf("%s may hold secrets; leave it out, or ask the user for what you need from it", [touched.file.names[0]]) if {
 	some touched in files
 	[touched.access, touched.file.inside] != ["list", true]
 	is_named(touched.file, secret, not_secret)

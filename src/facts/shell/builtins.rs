@@ -6,7 +6,11 @@ use super::options::Arguments;
 use super::walk::{Stream, Walk};
 use super::words::{Certainty, Word};
 use super::{Access, among};
+use crate::contract::pattern;
 use crate::facts::path::tidied;
+
+/// These change how later words are read, set variables or run commands, in ways that are not followed.
+const UNFOLLOWED: &str = "shopt setopt hash enable let mapfile readarray getopts compgen complete bind fc";
 
 impl Walk<'_> {
     /// Says whether `program` is one.
@@ -22,6 +26,8 @@ impl Walk<'_> {
             "export" | "declare" | "local" | "readonly" | "typeset" => {
                 // With none it prints the environment, and options change what assigning means.
                 self.facts.known &= !words.is_empty() && !words.iter().any(|word| word.text.starts_with('-'));
+                // Later assignments then fail.
+                self.facts.known &= program != "readonly";
                 for word in words {
                     match word.text.split_once('=') {
                         Some((name, value)) => self.assign_alone(name, &word.with(value)),
@@ -50,7 +56,20 @@ impl Walk<'_> {
                 let indexed = words.iter().any(|word| word.text.contains('[') && word.is_certain());
                 self.facts.known &= !has("-v") && !splits && !indexed && unknown.count() <= 1;
             }
-            "printf" => self.facts.known &= !has("-v") && words.first().is_none_or(Word::is_certain),
+            "printf" => {
+                let counts = pattern::compile(r"%[^%a-zA-Z]*[hjlLtz]*n").ok();
+                let format = words.iter().find(|word| word.text != "--");
+                let only_prints = |format: &Word| {
+                    format.is_certain() && counts.is_some_and(|counts| !counts.is_match(&format.text))
+                };
+                self.facts.known &= !has("-v") && format.is_none_or(only_prints);
+            }
+            // Their options run a command, or set a variable.
+            "jobs" | "wait" => {
+                let is_job =
+                    |word: &Word| word.text == "$!" || word.is_certain() && !word.text.starts_with('-');
+                self.facts.known &= words.iter().all(is_job);
+            }
             "source" | "." => {
                 words.iter().for_each(|word| self.touch(word, Access::Read));
                 // A virtual environment's script sets only where programs are found.
@@ -66,17 +85,19 @@ impl Walk<'_> {
                     self.apart(|walk| walk.inner_script(script));
                 }
             }
-            "shopt" | "setopt" | "hash" | "enable" | "let" | "mapfile" | "readarray" | "getopts" => {
-                self.doubt()
-            }
+            _ if among(program, UNFOLLOWED) => self.doubt(),
             _ => return false,
+        }
+        // These have set their variables even if they fail.
+        if among(program, "read export") {
+            self.failed = Some(self.state.clone());
         }
         true
     }
 
     fn change_folder(&mut self, words: &[Word]) {
         let arguments = Arguments::of(words, "");
-        let home = || self.site.home.as_ref().and_then(|home| home.to_str()).map(Word::plain);
+        let home = || self.variable("HOME").map(Word::plain);
         let target = arguments.operands.first().cloned().or_else(home).unwrap_or_else(|| Word::unknown("~"));
         let plain = arguments.options.is_empty() && arguments.operands.len() <= 1 && target.text != "-";
         if !plain || !target.is_certain() || target.text.starts_with('+') {

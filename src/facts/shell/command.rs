@@ -1,22 +1,19 @@
-//! One simple command: its assignments, redirections and words, and the files that they name.
+//! One simple command: its redirections and words, and what it runs.
 
 use brush_parser::ast::{
-    self, AssignmentName, AssignmentValue, CommandPrefixOrSuffixItem as Item, IoFileRedirectKind as Kind,
-    IoFileRedirectTarget as Target, IoRedirect,
+    self, CommandPrefixOrSuffixItem as Item, IoFileRedirectKind as Kind, IoFileRedirectTarget as Target,
+    IoRedirect,
 };
 
 use super::walk::{Stream, Walk};
-use super::words::{Certainty, Word};
-use super::{Access, CommandFacts, Redirection, Touched, among};
+use super::words::Word;
+use super::{Access, CommandFacts, Redirection, among, misread, variables};
 use crate::contract::text::clipped;
-use crate::facts::{glob, path};
 
 const MAX_COMMANDS: usize = 256;
-const MAX_PATHS: usize = 512;
+const MAX_REDIRECTIONS: usize = 512;
 /// How much of one word is kept in the facts. The arguments have it all.
-const WORD_CHARS_KEPT: usize = 1024;
-const HARMLESS_DEVICES: &str =
-    "/dev/null /dev/stdout /dev/stderr /dev/tty /dev/zero /dev/random /dev/urandom";
+pub(super) const WORD_CHARS_KEPT: usize = 1024;
 /// Stands for the pipe of a process substitution.
 const PIPE: &str = "/dev/null";
 const SYSTEM_FOLDERS: &str = "/bin /usr/bin /usr/local/bin /opt/homebrew/bin";
@@ -29,6 +26,18 @@ impl Walk<'_> {
         let (mut words, mut assignments, mut diverted) = (Vec::new(), Vec::new(), false);
         let name = command.word_or_name.clone().map(Item::Word);
         let before = command.prefix.iter().flat_map(|prefix| &prefix.0);
+        // The shell assigns from left to right, and before it redirects.
+        if before.clone().count() > 1 {
+            for item in before.clone() {
+                if let Item::AssignmentWord(
+                    ast::Assignment { name: ast::AssignmentName::VariableName(name), .. },
+                    _,
+                ) = item
+                {
+                    self.forget(name);
+                }
+            }
+        }
         for item in before.chain(&name).chain(command.suffix.iter().flat_map(|suffix| &suffix.0)) {
             match item {
                 Item::AssignmentWord(assignment, _) if words.is_empty() => {
@@ -43,71 +52,24 @@ impl Walk<'_> {
                     self.apart(|walk| walk.list(&subshell.list));
                     words.push(Word::plain(PIPE));
                 }
-                Item::IoRedirect(redirect) => match self.redirect(redirect) {
-                    Some(stream) => input = stream,
-                    None => diverted |= !matches!(redirect, IoRedirect::File(Some(2), Kind::Write, _)),
-                },
+                Item::IoRedirect(redirect) => {
+                    input = self.redirect(redirect).unwrap_or(input);
+                    diverted |= may_divert(redirect);
+                }
             }
         }
         self.stream = input;
+        let skipped = diverted.then(|| self.state.clone());
         if words.is_empty() {
             assignments.iter().for_each(|(name, value)| self.assign_alone(name, value));
             (self.stream, self.failed) = (Stream::Unknown, Some(self.state.clone()));
         } else {
             self.run(&words, &assignments);
         }
-        if diverted {
+        if let Some(before) = skipped {
+            self.failed.get_or_insert_with(|| before.clone()).merge(&before);
             self.stream = Stream::Unknown;
         }
-    }
-
-    fn assignment(&mut self, assignment: &ast::Assignment) -> (String, Word) {
-        let name = match &assignment.name {
-            AssignmentName::VariableName(name) => name,
-            AssignmentName::ArrayElementName(name, index) => {
-                self.doubt();
-                self.arithmetic(index);
-                name
-            }
-        };
-        let value = match &assignment.value {
-            AssignmentValue::Scalar(word) => self.unsplit(&word.value),
-            AssignmentValue::Array(items) => {
-                self.doubt();
-                items.iter().for_each(|(_, word)| drop(self.expand(&word.value)));
-                Word::unknown("")
-            }
-        };
-        (name.clone(), if assignment.append { Word::unknown(&value.text) } else { value })
-    }
-
-    pub(super) fn assign_alone(&mut self, name: &str, value: &Word) {
-        // The shell sets these itself, or reads more into them than text.
-        if among(
-            name,
-            "_ IFS PWD OLDPWD CDPATH GLOBIGNORE RANDOM SECONDS LINENO OPTIND HISTCMD SRANDOM REPLY",
-        ) || !name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
-        {
-            self.doubt();
-        }
-        self.state.variables.insert(name.into(), value.is_certain().then(|| value.text.clone()));
-        // A name in upper case may be exported already, and so reach the programs that follow.
-        let exported = !name.contains(char::is_lowercase);
-        let env = match exported {
-            true => self.environment(&[(name.into(), value.clone())]),
-            false => vec![format!("{name}=")],
-        };
-        self.note(CommandFacts { env, ..CommandFacts::default() });
-    }
-
-    pub(super) fn environment(&mut self, assignments: &[(String, Word)]) -> Vec<String> {
-        let mut one = |(name, value): &(String, Word)| {
-            if value.is_certain() && value.text.contains('/') {
-                self.mention(value);
-            }
-            clipped(&format!("{name}={}", value.text), WORD_CHARS_KEPT)
-        };
-        assignments.iter().map(&mut one).collect()
     }
 
     /// What it gives the command as input, if it is that kind.
@@ -120,10 +82,7 @@ impl Walk<'_> {
             IoRedirect::HereString(descriptor, word) => return text(self.unsplit(&word.value), descriptor),
             IoRedirect::HereDocument(descriptor, document) => {
                 let body = self.documents.text(document);
-                // A shell joins these lines before it looks for the delimiter, and the parser does not.
-                if document.requires_expansion && body.contains("\\\n") {
-                    self.doubt();
-                }
+                self.facts.known &= !misread::document(document, &body);
                 let expands = document.requires_expansion;
                 return text(if expands { self.here_document(&body) } else { Word::plain(body) }, descriptor);
             }
@@ -153,13 +112,13 @@ impl Walk<'_> {
             let operator =
                 format!("{}{kind}", descriptor.map(|number| number.to_string()).unwrap_or_default());
             let noted = Redirection { operator, target: clipped(&target.text, WORD_CHARS_KEPT) };
-            if self.facts.redirections.len() >= MAX_PATHS {
+            if self.facts.redirections.len() >= MAX_REDIRECTIONS {
                 self.doubt();
             } else if !self.facts.redirections.contains(&noted) {
                 self.facts.redirections.push(noted);
             }
         }
-        (reads || matches!(kind, Kind::ReadAndWrite)).then_some(Stream::Unknown)
+        (reads || *descriptor == Some(0) || matches!(kind, Kind::ReadAndWrite)).then_some(Stream::Unknown)
     }
 
     /// Notes the command that `words` make up, and any that it runs in turn.
@@ -173,9 +132,11 @@ impl Walk<'_> {
         if !installed || !first.is_certain() {
             self.touch(first, Access::Use);
         }
-        if first.text.is_empty() {
-            self.doubt();
-        }
+        // An option that a wrapper or `time` would take, or the start of `a[1 ]=x`.
+        let misread = first.text.starts_with(['-', '+']) || first.text != "[" && first.text.contains('[');
+        let is_safe = |name: &str| variables::is_ordinary(name) || name == "IFS" && first.text == "read";
+        self.facts.known &=
+            !first.text.is_empty() && !misread && assignments.iter().all(|(name, _)| is_safe(name));
         let mut facts = CommandFacts {
             program: clipped(program, WORD_CHARS_KEPT),
             name: clipped(if installed { program } else { &first.text }, WORD_CHARS_KEPT),
@@ -194,6 +155,11 @@ impl Walk<'_> {
             "git" => self.git(arguments, &mut facts),
             "git-push" => self.git(&[&[Word::plain("push")], arguments].concat(), &mut facts),
             "find" => self.find(arguments),
+            _ if first.text == "eval" => {
+                facts.wraps = true;
+                let dashes = arguments.first().is_some_and(|word| word.text == "--");
+                self.evaluate(arguments.get(usize::from(dashes)..).unwrap_or_default());
+            }
             _ if !first.text.contains('/') && self.builtin(program, arguments) => {}
             program => {
                 facts.wraps = self.unwrap(program, arguments, &input);
@@ -202,8 +168,15 @@ impl Walk<'_> {
                 }
             }
         }
-        for (name, _) in shadowed.into_iter().filter(|(_, before)| before.is_none()) {
-            self.state.variables.remove(&name);
+        for (name, before) in shadowed {
+            match before {
+                Some(_) => self.forget(&name),
+                None => drop(self.state.variables.remove(&name)),
+            }
+        }
+        // Any other may fail and print nothing, which would make a command of the next word.
+        if matches!(self.stream, Stream::Text(_)) && !among(&first.text, "echo cat pwd") {
+            self.stream = Stream::Unknown;
         }
         if self.note(facts)
             && let Some(since) = self.facts.commands.get_mut(place..)
@@ -213,56 +186,22 @@ impl Walk<'_> {
     }
 
     /// Says whether it was added.
-    fn note(&mut self, command: CommandFacts) -> bool {
+    pub(super) fn note(&mut self, command: CommandFacts) -> bool {
         let (new, room) = (!self.facts.commands.contains(&command), self.facts.commands.len() < MAX_COMMANDS);
         self.facts.known &= room;
         self.facts.commands.extend((new && room).then_some(command));
         new && room
     }
+}
 
-    /// A word that may or may not be a path.
-    pub(super) fn mention(&mut self, word: &Word) {
-        if !word.is_certain() || !(word.text.contains('\n') || word.text.len() > path::MAX_BYTES) {
-            self.touch(word, Access::Use);
+/// Whether it may take the output elsewhere, or fail and so keep the command from running.
+fn may_divert(redirect: &IoRedirect) -> bool {
+    match redirect {
+        IoRedirect::HereDocument(descriptor, _) | IoRedirect::HereString(descriptor, _) => {
+            descriptor.is_some()
         }
-    }
-
-    pub(super) fn touch(&mut self, word: &Word, access: Access) {
-        let text = word.text.as_str();
-        let sure = match word.certainty {
-            Certainty::Known => true,
-            Certainty::Found => access <= Access::Use,
-            Certainty::Vague => access == Access::List,
-            Certainty::Unknown | Certainty::Unbounded => false,
-        };
-        if !sure || text.len() > path::MAX_BYTES || self.state.folders.is_empty() {
-            self.doubt();
-        }
-        let harmless = among(text, HARMLESS_DEVICES) && access != Access::Delete
-            || text == "/dev/stdin" && access == Access::Read;
-        if harmless || text.is_empty() || text.len() > path::MAX_BYTES {
-            return;
-        }
-        let placed = word.certainty < Certainty::Unknown;
-        let lost = self.state.folders.is_empty().then_some(&self.site.folder);
-        let folders: Vec<_> = self.state.folders.iter().chain(lost).cloned().collect();
-        // A glob that matches nothing yet still shows what it is after.
-        let unmatched = text.contains('*') && !folders.iter().any(|folder| folder.join(text).is_symlink());
-        let name = if unmatched { glob::stem(text) } else { text.into() };
-        for absolute in folders.iter().map(|folder| folder.join(&name)) {
-            if self.facts.paths.len() >= MAX_PATHS {
-                return self.doubt();
-            }
-            if self.touched.insert((access, absolute.clone())) {
-                let follow = access != Access::Delete || text.ends_with('/') || text.ends_with("/.");
-                let mut file = self.site.describe(&absolute, follow);
-                if !placed || lost.is_some() && !text.starts_with('/') {
-                    file = path::PathFacts { names: vec![name.clone()], ..Default::default() };
-                }
-                self.facts.known &= file.known;
-                self.facts.paths.push(Touched { access, file });
-            }
-        }
+        IoRedirect::File(Some(2), Kind::Write, Target::Filename(file)) => file.value != "/dev/null",
+        _ => true,
     }
 }
 

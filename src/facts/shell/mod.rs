@@ -2,12 +2,18 @@
 
 mod builtins;
 mod command;
+mod files;
 mod git;
+mod hidden;
+mod misread;
 mod operands;
 mod options;
 mod scripts;
 mod search;
 mod source;
+mod spelling;
+mod state;
+mod variables;
 mod walk;
 mod words;
 mod wrappers;

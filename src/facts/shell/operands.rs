@@ -9,7 +9,7 @@ use super::{Access, among, scripts};
 
 /// Their words are never files.
 const TEXT_ONLY: &str = "echo true false : sleep seq expr basename dirname tr which type command whoami uname exit \
-    return wait id nproc";
+    return id nproc";
 /// The programs; what they do to their operands; and their options whose value is not a file.
 const PLAIN: &[(&str, Access, &str)] = &[
     ("ls stat du df realpath readlink", Access::List, "--format --ignore --exclude"),
@@ -70,10 +70,6 @@ impl Walk<'_> {
                 None => self.unfamiliar(program, words),
             },
         }
-    }
-
-    pub(super) fn touch_all(&mut self, files: &[Word], access: Access) {
-        files.iter().filter(|file| file.text != "-").for_each(|file| self.touch(file, access));
     }
 
     /// Also notes the values of options that are not in `texts`, which may be files.

@@ -58,6 +58,11 @@ impl Arguments {
         self.options.iter().any(|(name, _)| means(name, names))
     }
 
+    /// How often one of `names` is given, in full.
+    pub(super) fn count(&self, names: &str) -> usize {
+        self.options.iter().filter(|(name, _)| among(name, names)).count()
+    }
+
     pub(super) fn values(&self, names: &str) -> Vec<Word> {
         let named = self.options.iter().filter(|(name, _)| means(name, names));
         named.filter_map(|(_, value)| value.clone()).collect()

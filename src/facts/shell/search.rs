@@ -7,10 +7,11 @@ use super::wrappers::filled;
 use super::{Access, among};
 use crate::facts::glob;
 
-const FILTERS: &str = "--include --glob --iglob -g";
+pub(super) const FILTERS: &str = "--include --glob --iglob -g";
 const FILES: &str = "-f --file --exclude-from --ignore-file";
+pub(super) const RECURSIVE: &str = "-r -R -d --recursive --dereference-recursive --directories";
 const GREP_VALUED: &str = "-e --regexp -A -B -C -m -d -D --max-count --context --after-context --before-context \
-    --exclude --exclude-dir --include -f --file --exclude-from";
+    --directories --exclude --exclude-dir --include -f --file --exclude-from";
 const RG_VALUED: &str = "-e --regexp -A -B -C -m -M -j -t -T -r -E -d --type --type-not --replace --max-count \
     --max-depth --context --after-context --before-context --color --sort --glob --iglob -g -f --file --ignore-file";
 
@@ -106,7 +107,7 @@ impl Walk<'_> {
         let lists = arguments.options.iter().any(|(name, _)| name == "--files");
         let has_pattern = lists || arguments.has("-e --regexp -f --file");
         let mut files: Vec<_> = arguments.operands.iter().skip(usize::from(!has_pattern)).cloned().collect();
-        let filters_input = files.is_empty() && program != "rg" && !arguments.has("-r -R --recursive");
+        let filters_input = files.is_empty() && program != "rg" && !arguments.has(RECURSIVE);
         if files.is_empty() {
             files.push(Word::plain("."));
         }
@@ -129,6 +130,9 @@ impl Walk<'_> {
                 Some(file) if means(name, FILES) => self.touch(file, Access::Read),
                 _ => {}
             }
+        }
+        if !lists {
+            self.hidden_files(program, &arguments, &files);
         }
         let whole_lines = arguments.options.iter().all(|(name, _)| among(name, "-v -E -F -i -e -w"));
         self.stream = match input {

@@ -70,9 +70,11 @@ pub(super) fn parse(script: &str) -> Option<ast::Program> {
         }
         depth <= MAX_NESTING
     });
-    // The parser panics on a number that overflows, in these places.
-    let overflow = pattern::compile(r"~[+-]?\d{10}|\d{10}[<>]|(\{|\.\.)[+-]?\d{19}").ok()?;
-    if !shallow || overflow.is_match(script) {
+    // The parser panics on a number that overflows, in these places, and on `<<E $(` that is left open.
+    let fatal =
+        pattern::compile(r"~[+-]?\d{10}|\d{10}[<>]|(\{|\.\.)[+-]?\d{19}|(^|[^<])<<[^<\n]+\$\([^)\n]*\n")
+            .ok()?;
+    if !shallow || fatal.is_match(script) {
         return None;
     }
     Parser::new(script.as_bytes(), &ParserOptions::default()).parse_program().ok()

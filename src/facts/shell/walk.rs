@@ -1,13 +1,14 @@
 //! Following lists, pipes and control flow, with what the shell may know at each point.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use brush_parser::ast::{self, AndOr, Command, CompoundCommand, ExtendedTestExpr};
 
 use super::source::{self, Documents};
+use super::state::State;
 use super::words::Word;
-use super::{Access, ShellFacts};
+use super::{Access, ShellFacts, misread};
 use crate::facts::glob::MAX_ENTRIES;
 use crate::facts::workspace::Site;
 
@@ -15,15 +16,6 @@ use crate::facts::workspace::Site;
 const MAX_DEPTH: usize = 32;
 /// Commands visited, counting each turn of a loop.
 const MAX_STEPS: usize = 2048;
-const MAX_FOLDERS: usize = 8;
-
-#[derive(Clone, Default, PartialEq)]
-pub(super) struct State {
-    /// Every folder that the shell may be in. Empty if that is not known.
-    pub folders: BTreeSet<PathBuf>,
-    /// `None` for one that has been set to something unknown.
-    pub variables: BTreeMap<String, Option<String>>,
-}
 
 /// What is known to come down a pipe, or out of a substitution.
 #[derive(Clone, Default)]
@@ -51,23 +43,6 @@ pub(super) struct Walk<'a> {
     pub touched: BTreeSet<(Access, PathBuf)>,
     depth: usize,
     steps: usize,
-}
-
-impl State {
-    /// Keeps only what holds in both.
-    fn merge(&mut self, other: &Self) {
-        let lost = self.folders.is_empty() || other.folders.is_empty();
-        self.folders.extend(other.folders.iter().cloned());
-        if lost || self.folders.len() > MAX_FOLDERS {
-            self.folders.clear();
-        }
-        for name in other.variables.keys() {
-            self.variables.entry(name.clone()).or_default();
-        }
-        for (name, value) in &mut self.variables {
-            value.take_if(|value| other.variables.get(name).and_then(Option::as_ref) != Some(value));
-        }
-    }
 }
 
 impl<'a> Walk<'a> {
@@ -125,6 +100,7 @@ impl<'a> Walk<'a> {
             self.stream = Stream::Unknown;
             return false;
         };
+        self.facts.known &= !misread::script(script, self.state.foreign);
         let items = program.complete_commands.into_iter().flat_map(|list| list.0).collect();
         self.list(&ast::CompoundList(items));
         true
@@ -200,7 +176,10 @@ impl<'a> Walk<'a> {
                 Command::Simple(simple) => return walk.simple(simple),
                 Command::Compound(compound, list) => {
                     redirect(walk, list);
+                    // If a redirection fails, none of it runs.
+                    let skipped = list.as_ref().map(|_| walk.state.clone());
                     walk.compound(compound);
+                    skipped.iter().for_each(|before| walk.state.merge(before));
                 }
                 Command::ExtendedTest(test, list) => {
                     redirect(walk, list);
@@ -230,7 +209,11 @@ impl<'a> Walk<'a> {
         match compound {
             CompoundCommand::BraceGroup(group) => self.list(&group.list),
             CompoundCommand::Subshell(subshell) => self.apart(|walk| walk.list(&subshell.list)),
-            CompoundCommand::Coprocess(coprocess) => self.apart(|walk| walk.command(&coprocess.body)),
+            CompoundCommand::Coprocess(coprocess) => {
+                // It sets variables, and opens descriptors to what it runs.
+                self.doubt();
+                self.apart(|walk| walk.command(&coprocess.body));
+            }
             CompoundCommand::Arithmetic(sum) => {
                 // The parser takes `( (…) )` for a sum too.
                 self.doubt();
@@ -316,7 +299,10 @@ impl<'a> Walk<'a> {
                 );
                 for word in [left, right] {
                     let word = self.unsplit(&word.value);
-                    if numeric && word.text.parse::<i64>().is_err() {
+                    if numeric
+                        && word.text.parse::<i64>().is_err()
+                        && (word.text != "$?" || word.is_certain())
+                    {
                         self.doubt();
                     }
                 }

@@ -1,17 +1,16 @@
 //! Expanding a word as the shell would, as far as that can be known without running anything.
 
 use brush_parser::ParserOptions;
-use brush_parser::word::{
-    self, BraceExpressionMember as Member, BraceExpressionOrText as Braced, Parameter, ParameterExpr,
-    SpecialParameter, TildeExpr, WordPiece, WordPieceWithSource,
-};
+use brush_parser::word::{self, Parameter, ParameterExpr, TildeExpr, WordPiece, WordPieceWithSource};
 
-use super::Access;
+use super::spelling::{unbraced, unescaped};
 use super::walk::{Stream, Walk};
+use super::{Access, misread};
+use crate::contract::pattern;
 use crate::facts::glob;
 
 /// What one word may expand to.
-const MAX_WORDS: usize = 512;
+pub(super) const MAX_WORDS: usize = 512;
 /// Variables can double a word's length at each step.
 const MAX_WORD_BYTES: usize = 256 * 1024;
 
@@ -105,13 +104,7 @@ impl Fields {
 impl Walk<'_> {
     /// With braces, variables, splitting and globs.
     pub(super) fn expand(&mut self, written: &str) -> Vec<Word> {
-        let braced = written.contains('{').then(|| word::parse_brace_expansions(written, &options()));
-        let spellings = match braced {
-            Some(Ok(Some(parts))) => spellings(&parts),
-            Some(Err(_)) => None,
-            _ => Some(vec![written.into()]),
-        };
-        let spellings = spellings.unwrap_or_else(|| {
+        let spellings = unbraced(written).unwrap_or_else(|| {
             self.doubt();
             vec![written.into()]
         });
@@ -140,11 +133,11 @@ impl Walk<'_> {
     }
 
     /// A name in a sum is evaluated as a sum in turn, and an index in that can run commands.
+    /// A sum that fails skips the rest of its line, and the next line still runs.
     pub(super) fn arithmetic(&mut self, sum: &str) {
         let sum = self.here_document(sum).text;
-        if !sum.chars().all(|letter| letter.is_ascii_digit() || " +-*/%()<>=!&|".contains(letter)) {
-            self.doubt();
-        }
+        let sound = pattern::compile(r"^ *-?(0|[1-9]\d*)( *([-+*] *0|[-+*/%] *[1-9]\d*))* *$");
+        self.facts.known &= sound.is_ok_and(|sound| sound.is_match(&sum));
     }
 
     fn fields(&mut self, written: &str, quoted: bool) -> Fields {
@@ -201,7 +194,8 @@ impl Walk<'_> {
                 }
                 WordPiece::ParameterExpansion(expression) => {
                     let value = self.parameter(expression, written);
-                    into.value(value.as_deref(), written, quoted);
+                    // An exit status is always one word.
+                    into.value(value.as_deref(), written, quoted || written == "$?");
                 }
                 WordPiece::ArithmeticExpression(sum) => {
                     self.nested(|walk| walk.arithmetic(&sum.value));
@@ -209,9 +203,8 @@ impl Walk<'_> {
                 }
                 WordPiece::CommandSubstitution(script) | WordPiece::BackquotedCommandSubstitution(script) => {
                     // Between backquotes, a backslash is read twice.
-                    if written.starts_with('`') && script.contains('\\') {
-                        self.doubt();
-                    }
+                    let reread = written.starts_with('`') && script.contains('\\');
+                    self.facts.known &= !reread && !misread::substitution(script);
                     self.apart(|walk| walk.inner_script(script));
                     match std::mem::take(&mut self.stream) {
                         Stream::Text(text) => into.value(Some(text.trim_end_matches('\n')), written, quoted),
@@ -227,8 +220,6 @@ impl Walk<'_> {
         if let ParameterExpr::Parameter { parameter, indirect: false } = expression {
             match parameter {
                 Parameter::Named(name) => return self.variable(name),
-                // Which number it is makes no difference to what is touched.
-                Parameter::Special(SpecialParameter::LastExitStatus) => return Some("0".into()),
                 Parameter::Special(_) | Parameter::Positional(_) => return None,
                 _ => {}
             }
@@ -236,29 +227,18 @@ impl Walk<'_> {
         // Other forms assign, evaluate or look up by name.
         let inner = written.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).unwrap_or_default();
         let (name, rest) =
-            inner.split_at(inner.find(|one: char| !one.is_alphanumeric() && one != '_').unwrap_or(0));
+            inner.split_at(inner.find(|one: char| !one.is_ascii_alphanumeric() && one != '_').unwrap_or(0));
         let harmless = [":-", ":+", "-", "+", "%", "#", "/", "[0]"].iter().any(|form| rest.starts_with(form));
-        if name.is_empty() || !harmless || rest.contains('(') || rest.starts_with("[0]") && rest != "[0]" {
+        if name.chars().next().is_none_or(|first| first.is_ascii_digit())
+            || !harmless
+            || rest.contains('(')
+            || rest.starts_with("[0]") && rest != "[0]"
+        {
             self.doubt();
         }
         self.variable(name);
         self.nested(|walk| drop(walk.here_document(rest)));
         None
-    }
-
-    pub(super) fn variable(&mut self, name: &str) -> Option<String> {
-        if let Some(value) = self.state.variables.get(name) {
-            return value.clone();
-        }
-        if !name.is_empty() && !self.facts.variables.iter().any(|noted| noted == name) {
-            self.facts.variables.push(name.into());
-        }
-        let path = match name {
-            "HOME" => self.site.home.as_ref(),
-            "PWD" => self.state.folders.first().filter(|_| self.state.folders.len() == 1),
-            _ => None,
-        };
-        path?.to_str().map(String::from)
     }
 
     fn globbed(&mut self, word: Word) -> Vec<Word> {
@@ -280,51 +260,4 @@ impl Walk<'_> {
 
 fn options() -> ParserOptions {
     ParserOptions::default()
-}
-
-/// `None` if there are too many.
-fn spellings(parts: &[Braced]) -> Option<Vec<String>> {
-    let member = |member: &Member| match member {
-        Member::Child(parts) => spellings(parts),
-        Member::NumberSequence { start, end, .. } => {
-            Some((*start.min(end)..=*start.max(end)).take(MAX_WORDS + 1).map(|n| n.to_string()).collect())
-        }
-        Member::CharSequence { start, end, .. } => {
-            Some((*start.min(end)..=*start.max(end)).map(String::from).collect())
-        }
-    };
-    parts.iter().try_fold(vec![String::new()], |heads, part| {
-        let tails = match part {
-            Braced::Text(text) => vec![text.clone()],
-            Braced::Expr(members) => members.iter().map(member).collect::<Option<Vec<_>>>()?.concat(),
-        };
-        let joined = heads.iter().flat_map(|head| tails.iter().map(move |tail| format!("{head}{tail}")));
-        (heads.len() * tails.len() <= MAX_WORDS).then(|| joined.collect())
-    })
-}
-
-/// The text of `$'…'`. `None` for escapes beyond the common ones and ASCII.
-fn unescaped(text: &str) -> Option<String> {
-    let (mut plain, mut rest) = (String::new(), text);
-    while let Some((head, tail)) = rest.split_once('\\') {
-        let number = |skip: usize, most: usize, radix: u32| {
-            let digits: String =
-                tail.chars().skip(skip).take(most).take_while(|one| one.is_digit(radix)).collect();
-            let code = u8::from_str_radix(&digits, radix).ok().filter(|code| (1..128).contains(code))?;
-            Some((char::from(code), skip + digits.len()))
-        };
-        let (letter, length) = match tail.chars().next()? {
-            'n' => ('\n', 1),
-            't' => ('\t', 1),
-            'r' => ('\r', 1),
-            same @ ('\\' | '\'' | '"') => (same, 1),
-            'x' => number(1, 2, 16)?,
-            'u' => number(1, 4, 16)?,
-            _ => number(0, 3, 8)?,
-        };
-        plain += head;
-        plain.push(letter);
-        rest = tail.get(length..)?;
-    }
-    Some(plain + rest)
 }

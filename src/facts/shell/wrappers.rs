@@ -38,11 +38,8 @@ impl Walk<'_> {
     /// Follows the command that `program` runs, and says whether there is one.
     pub(super) fn unwrap(&mut self, program: &str, words: &[Word], input: &Stream) -> bool {
         if among(program, SHELLS) || program == "su" {
-            return self.shell(words, input);
-        }
-        if program == "eval" {
-            self.evaluate(words);
-            return true;
+            self.facts.known &= program != "su";
+            return self.shell(program, words, input);
         }
         let runs = |(programs, verb): &(&str, &str)| {
             among(program, programs) && words.first().is_some_and(|word| word.text == *verb)
@@ -105,18 +102,26 @@ impl Walk<'_> {
         true
     }
 
-    fn evaluate(&mut self, words: &[Word]) {
+    pub(super) fn evaluate(&mut self, words: &[Word]) {
         self.facts.known &= words.iter().all(Word::is_certain);
         let script = words.iter().map(|word| word.text.as_str()).collect::<Vec<_>>().join(" ");
         self.inner_script(&script);
     }
 
-    fn shell(&mut self, words: &[Word], input: &Stream) -> bool {
+    fn shell(&mut self, program: &str, words: &[Word], input: &Stream) -> bool {
         let arguments = Arguments::leading(words, "-o -O --rcfile --init-file");
         let script = match (arguments.operands.first(), input) {
             (Some(script), _) if arguments.has("-c") => script.clone(),
-            (Some(_), _) => return false,
-            (None, Stream::Text(text)) => Word::plain(text),
+            (Some(file), _) => {
+                let is_file = !["-", "+", "/dev/", "/proc/"].iter().any(|start| file.text.starts_with(start));
+                self.facts.known &= is_file && !arguments.has("-s");
+                return false;
+            }
+            (None, Stream::Text(text)) => {
+                // Its commands share that input, and may consume part of a later line.
+                self.facts.known &= !text.trim_end().contains('\n');
+                Word::plain(text)
+            }
             (None, _) => {
                 self.facts.known &= arguments.has("--version");
                 return false;
@@ -130,6 +135,7 @@ impl Walk<'_> {
         self.apart(|walk| {
             // Which of them were exported is not followed.
             walk.state.variables.values_mut().for_each(|value| *value = None);
+            walk.state.foreign = program != "bash";
             walk.evaluate(&[script]);
         });
         true
