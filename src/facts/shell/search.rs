@@ -127,7 +127,8 @@ impl Walk<'_> {
                         folders.flat_map(|folder| self.filtered(folder, &filter.text)).collect();
                     found.iter().for_each(|file| self.touch(&Word::plain(&file.text), access));
                 }
-                Some(file) if means(name, FILES) => self.touch(file, Access::Read),
+                // `--exclude` is an option of its own, and not short for `--exclude-from`.
+                Some(file) if means(name, FILES) && name != "--exclude" => self.touch(file, Access::Read),
                 _ => {}
             }
         }
