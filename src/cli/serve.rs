@@ -3,14 +3,14 @@
 use std::io;
 
 use serde_json::json;
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::Context;
 use super::context::on_interrupt;
 use super::output::{Exit, say, say_json};
+use crate::contract::limits::SERVER_THREADS;
 use crate::contract::{Error, Result};
-use crate::door::http::Server;
+use crate::door::http::{Server, listen};
 
 pub(super) const DEFAULT_ADDRESS: &str = "127.0.0.1:7326";
 
@@ -32,10 +32,11 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     if !context.in_demo && server.auth.admits_nobody()? {
         tracing::warn!(target: "seamgate", "there are no tokens yet; `seamgate tokens create NAME` makes one that works at once");
     }
-    let runtime = tokio::runtime::Runtime::new().map_err(Error::failed)?;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.max_blocking_threads(SERVER_THREADS).enable_all().build().map_err(Error::failed)?;
     let served = runtime.block_on(async {
         let wanted = if args.child { "127.0.0.1:0" } else { &args.listen };
-        let listener = TcpListener::bind(wanted).await.map_err(|error| {
+        let listener = listen(wanted).await.map_err(|error| {
             let problem = format!("cannot listen on {wanted}: {error}; give --listen a free ADDRESS:PORT");
             if error.kind() == io::ErrorKind::InvalidInput {
                 Error::usage(problem)

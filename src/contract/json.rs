@@ -8,22 +8,29 @@ use serde::de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserializer, Serialize};
 use serde_json::{Map, Number, Value};
 
-use super::limits::JSON_DEPTH;
+use super::bulk::Bulk;
+use super::limits::{DOCUMENT_BULK, JSON_DEPTH, MESSAGE_BULK};
 
 /// 2^63. Past it, a whole number may already have been rounded by the parser.
 const INEXACT_FROM: f64 = 9_223_372_036_854_775_808.0;
 
-/// Parses `text`, refusing duplicate keys, deep nesting and numbers that would be rounded.
+/// Parses `text`, refusing duplicate keys, deep nesting, too many values, and numbers that would be rounded.
 pub(crate) fn parse(text: &str) -> Result<Value, serde_json::Error> {
-    read(text, Strict { depth: 0, exact: true })
+    read(text, MESSAGE_BULK, Strict { depth: 0, exact: true })
 }
 
 /// Like [`parse`], for values that are inspected but not forwarded, where rounding does no harm.
 pub(crate) fn parse_rounding(text: &str) -> Result<Value, serde_json::Error> {
-    read(text, Strict { depth: 0, exact: false })
+    read(text, DOCUMENT_BULK, Strict { depth: 0, exact: false })
 }
 
-fn read(text: &str, strict: Strict) -> Result<Value, serde_json::Error> {
+/// Like [`parse_rounding`], for a tool's result.
+pub(crate) fn parse_result(text: &str) -> Result<Value, serde_json::Error> {
+    read(text, MESSAGE_BULK, Strict { depth: 0, exact: false })
+}
+
+fn read(text: &str, most: Bulk, strict: Strict) -> Result<Value, serde_json::Error> {
+    most.check(text.as_bytes()).map_err(serde_json::Error::custom)?;
     let mut parser = serde_json::Deserializer::from_str(text);
     let value = strict.deserialize(&mut parser)?;
     parser.end()?;

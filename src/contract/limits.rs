@@ -1,5 +1,9 @@
 //! Bounds on input. `docs/limits.md` lists them for users.
 
+use std::time::Duration;
+
+use super::bulk::Bulk;
+
 const MIB: usize = 1024 * 1024;
 
 /// The arguments of one tool call, as JSON text.
@@ -21,6 +25,14 @@ pub(crate) const TRANSCRIPT_BYTES: usize = 64 * MIB;
 /// Arrays and objects inside one another. Half of what `serde_json` reads, so that an accepted
 /// value can still be read back from inside a stored document.
 pub(crate) const JSON_DEPTH: usize = 64;
+/// The JSON of one call's arguments or one result, of which a decision makes several copies.
+pub(crate) const MESSAGE_BULK: Bulk = Bulk { values: 500_000, objects: 100_000 };
+/// Any other JSON: a data file, a transcript, the body of a request.
+pub(crate) const DOCUMENT_BULK: Bulk = Bulk { values: 4_000_000, objects: 500_000 };
+/// The brackets that may be open at once in YAML. Those in strings count, hence the margin.
+pub(crate) const YAML_DEPTH: usize = 1000;
+/// The default of `approvals.max_pending`.
+pub(crate) const PENDING_APPROVALS: u32 = 1000;
 /// One value that a policy remembers.
 pub(crate) const REMEMBERED_BYTES: usize = MIB;
 /// How many of the user's latest messages policies can read.
@@ -46,13 +58,29 @@ pub(crate) const NOTES_READ: usize = 20;
 /// The body of an HTTP request. It has room for the largest arguments or result, with escapes.
 pub(crate) const BODY_BYTES: usize = 16 * MIB;
 pub(crate) const HEADER_BYTES: usize = MIB / 16;
+/// The bodies that are arriving at one server, and again those that it is working on, once parsed.
+pub(crate) const BODIES_BYTES: usize = 64 * MIB;
+/// A body that is not counted among them.
+pub(crate) const SMALL_BODY_BYTES: usize = 16 * 1024;
 /// More wait to be accepted.
-pub(crate) const CONNECTIONS: usize = 512;
+pub(crate) const CONNECTIONS: usize = 4096;
+/// The requests that a server works on at once, and the credentials that it looks up. Each takes a thread.
+pub(crate) const REQUESTS_AT_WORK: usize = 64;
+pub(crate) const LOOKUPS_AT_WORK: usize = 8;
+/// With some to spare, or a busy server's probe of its store would queue, and take the store for down.
+pub(crate) const SERVER_THREADS: usize = REQUESTS_AT_WORK + LOOKUPS_AT_WORK + 24;
+/// The defaults of `server.requests_per_second` and `server.auth_failures_per_second`.
+pub(crate) const REQUESTS_PER_SECOND: u32 = 1000;
+pub(crate) const AUTH_FAILURES_PER_SECOND: u32 = 10;
+/// So long a rate's worth may come at once.
+pub(crate) const BURST: Duration = Duration::from_secs(10);
+/// The callers, or the addresses, whose rates are remembered.
+pub(crate) const RATED_CLIENTS: usize = 50_000;
 /// A session's, call's, model's or event's name, as a client gives it.
 pub(crate) const NAME_BYTES: usize = 512;
 /// The message of a host's own event.
 pub(crate) const EVENT_BYTES: usize = MIB / 16;
-/// The records in one answer to a search.
+/// The records in one answer to a search, or the requests for approval in one list.
 pub(crate) const PAGE_RECORDS: u64 = 1000;
 pub(crate) const JWKS_BYTES: usize = MIB;
 /// The requests that `rpc` has read and not yet answered.
@@ -77,5 +105,5 @@ pub(crate) const SHOWN_ARGUMENTS: usize = 100;
 pub(crate) const SHOWN_VALUE_CHARS: usize = 4000;
 /// The latest records that its chart counts.
 pub(crate) const CHARTED_RECORDS: u64 = 20_000;
-/// The form of someone who has not signed in.
-pub(crate) const SIGN_IN_BYTES: usize = MIB / 16;
+/// The form of someone who has not signed in. It is small, so that a stranger keeps nobody waiting.
+pub(crate) const SIGN_IN_BYTES: usize = SMALL_BODY_BYTES;

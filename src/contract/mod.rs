@@ -1,5 +1,6 @@
 //! The vocabulary that every other module shares. Nothing here does I/O.
 
+pub(crate) mod bulk;
 mod entry;
 mod error;
 pub(crate) mod json;

@@ -1,11 +1,35 @@
 //! Room for parsers and interpreters that recurse.
 
-/// Only what is touched is ever allocated.
-const DEEP_STACK_BYTES: usize = 256 * 1024 * 1024;
+use std::cell::Cell;
 
-/// Runs `work` on a deep stack, and waits for it. `None` if it panicked, or no thread could be had.
-pub(crate) fn on_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Option<T> {
+const KIB: usize = 1024;
+const LEAST_BYTES: usize = 64 * KIB * KIB;
+const MOST_BYTES: usize = 256 * KIB * KIB;
+
+thread_local! {
+    static STACK_BYTES: Cell<usize> = const { Cell::new(MOST_BYTES) };
+}
+
+/// Runs `work`, which reads `text_bytes` of text, on a deep stack, and waits for it. `None` if it
+/// panicked, or no thread could be had. Only what is touched is allocated, but a cap on a process's
+/// memory counts all of the stack, so a short text gets a smaller one.
+pub(crate) fn on_stack_for<T: Send>(text_bytes: usize, work: impl FnOnce() -> T + Send) -> Option<T> {
+    let size = text_bytes.saturating_mul(KIB).clamp(LEAST_BYTES, MOST_BYTES);
+    let work = move || {
+        STACK_BYTES.set(size);
+        work()
+    };
     std::thread::scope(|scope| {
-        std::thread::Builder::new().stack_size(DEEP_STACK_BYTES).spawn_scoped(scope, work).ok()?.join().ok()
+        std::thread::Builder::new().stack_size(size).spawn_scoped(scope, work).ok()?.join().ok()
     })
+}
+
+/// Whether this thread's stack has room for a text that its work has come upon.
+pub(crate) fn has_room_for(text_bytes: usize) -> bool {
+    text_bytes <= STACK_BYTES.get() / KIB
+}
+
+#[cfg(test)]
+pub(crate) fn on_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Option<T> {
+    on_stack_for(usize::MAX, work)
 }

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::limits::RESULT_BYTES;
+use super::limits::{MESSAGE_BULK, RESULT_BYTES};
 use super::{Trust, json};
 
 /// What running a tool twice would do. It decides what happens after a crash.
@@ -68,8 +68,7 @@ impl ToolResult {
     /// A successful result.
     pub fn new(text: impl Into<String>) -> Self {
         let text = text.into();
-        let structured = text.trim_start().starts_with(['{', '[']);
-        let json = structured.then(|| json::parse_rounding(&text).ok()).flatten();
+        let json = is_structured(&text).then(|| json::parse_result(&text).ok()).flatten();
         Self { text, is_error: false, json: json.unwrap_or_default() }
     }
 
@@ -79,15 +78,21 @@ impl ToolResult {
     }
 }
 
+fn is_structured(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '['])
+}
+
 impl ToolResult {
     /// This result, or in place of one that is too large an error that says so.
     pub(crate) fn within_limit(self) -> Self {
-        if self.text.len() <= RESULT_BYTES {
-            return self;
-        }
-        Self::error(format!(
-            "The tool ran, but its output is larger than {RESULT_BYTES} bytes and was dropped. Ask for less."
-        ))
+        // Taken as plain text, it would get past the rules that read its fields.
+        let bulk = is_structured(&self.text).then(|| MESSAGE_BULK.check(self.text.as_bytes()));
+        let fault = match bulk {
+            _ if self.text.len() > RESULT_BYTES => format!("is larger than {RESULT_BYTES} bytes"),
+            Some(Err(held)) => format!("holds {held}"),
+            _ => return self,
+        };
+        Self::error(format!("The tool ran, but its output {fault} and was dropped. Ask for less."))
     }
 }
 

@@ -8,7 +8,8 @@ use super::rule::Hold;
 use super::{CallResult, Gate, Scope, Trace, Work};
 use crate::audit::Entry;
 use crate::chain::Finding;
-use crate::contract::{Message, Reply, Result, Seam, Verdict, json};
+use crate::contract::limits::MESSAGE_BULK;
+use crate::contract::{Error, Message, Reply, Result, Seam, Verdict, json};
 use crate::ledger::{Binding, Using};
 use crate::store::Origin;
 
@@ -161,6 +162,9 @@ impl Gate {
         mut reply: Reply,
         turn: Turn,
     ) -> Result<(Passage<Reply>, Trace)> {
+        MESSAGE_BULK
+            .check_sum(reply.calls.iter().map(|call| call.arguments.as_str()))
+            .map_err(|held| Error::usage(format!("the calls of one reply hold {held}; ask for fewer")))?;
         let calls: Vec<_> = reply
             .calls
             .iter()

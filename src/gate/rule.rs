@@ -84,7 +84,15 @@ impl Work<'_> {
             }
             _ => {}
         }
-        let decision = combine(seam, tool, findings, &approved);
+        let mut decision = combine(seam, tool, findings, &approved);
+        // A request that takes the place of another makes the queue no longer.
+        if decision.verdict == Verdict::Pause
+            && existing.is_none()
+            && let Some(full) = self.full_queue()?
+        {
+            decision.findings.push(full);
+            decision = combine(seam, tool, decision.findings, &approved);
+        }
 
         let approval = match (decision.verdict, covering) {
             (Verdict::Pause, Some(pending)) => Some(pending.clone()),
@@ -105,6 +113,19 @@ impl Work<'_> {
             }
         };
         Ok(Ruling { decision, approved, approval })
+    }
+
+    /// The refusal of one more request, if the requester has as many waiting as they may.
+    fn full_queue(&self) -> Result<Option<Finding>> {
+        let most = self.gate.settings.approvals.max_pending;
+        let is_full = most > 0 && self.tx.count_pending(&self.scope.principal)? >= most.into();
+        Ok(is_full.then(|| {
+            let reason = format!(
+                "this needs approval, and the requester has reached the limit of {most} pending; \
+                 ask again once a request is answered"
+            );
+            Finding::refusal("max_pending", reason)
+        }))
     }
 
     /// A rejection is final where it was given. Elsewhere it holds until the request expires.

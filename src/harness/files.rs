@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use crate::contract::bulk::check_yaml;
 use crate::contract::limits::FILE_BYTES;
 use crate::contract::text::without_bom;
 use crate::contract::{Error, Result, json};
@@ -43,6 +44,7 @@ pub(crate) fn read_document(path: &Path) -> Result<Value> {
 
 pub(super) fn parse_yaml(name: &str, text: &str) -> Result<Value> {
     let invalid = |cause: &dyn std::fmt::Display| Error::config(format!("{name} is not valid YAML: {cause}"));
+    check_yaml(text).map_err(|cause| invalid(&cause))?;
     let mut yaml: yaml_serde::Value = yaml_serde::from_str(text).map_err(|error| invalid(&error))?;
     // One pass leaves the `<<` of a mapping that is itself merged into another.
     let mut unmerged = yaml_serde::Value::Null;

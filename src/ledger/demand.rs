@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::chain::{Claim, Finding, Pause};
+use crate::contract::limits::PENDING_APPROVALS;
 use crate::contract::{Error, Identity, Principal, Result};
 
 /// Who may approve, and for how long a request lasts.
@@ -14,12 +15,18 @@ pub struct ApprovalRules {
     pub(crate) roles: Vec<String>,
     pub(crate) expires_after: Option<Duration>,
     pub(crate) allow_asserted: bool,
+    pub(crate) max_pending: u32,
 }
 
 impl Default for ApprovalRules {
     /// Anyone but the requester may approve, within 24 hours.
     fn default() -> Self {
-        Self { roles: Vec::new(), expires_after: Some(Duration::from_secs(24 * 3600)), allow_asserted: true }
+        Self {
+            roles: Vec::new(),
+            expires_after: Some(Duration::from_secs(24 * 3600)),
+            allow_asserted: true,
+            max_pending: PENDING_APPROVALS,
+        }
     }
 }
 
@@ -38,6 +45,12 @@ impl ApprovalRules {
     /// Whether someone whose identity is only asserted may approve, reject or resolve.
     pub fn allow_asserted(self, allow_asserted: bool) -> Self {
         Self { allow_asserted, ..self }
+    }
+
+    /// How many of one requester's requests may wait for people. Past that, a pause is a denial.
+    /// The default is 1,000, and 0 is no limit.
+    pub fn max_pending(self, max_pending: u32) -> Self {
+        Self { max_pending, ..self }
     }
 
     pub(crate) fn check_identity(&self, person: &Principal) -> Result<()> {

@@ -11,7 +11,7 @@ use super::DeltaSink;
 use super::fault::Fault;
 use super::fields::Fields;
 use crate::contract::Reply;
-use crate::contract::limits::STREAM_BYTES;
+use crate::contract::limits::{DOCUMENT_BULK, STREAM_BYTES};
 use crate::contract::text::without_bom;
 
 /// Builds a reply from one provider's events.
@@ -133,6 +133,7 @@ impl<A: Assembler> Decoder<A> {
 
 /// Skipping an event that cannot be read could drop the middle of a call and leave the rest valid.
 fn checked(data: &str) -> Result<Fields<'_>, Fault> {
+    DOCUMENT_BULK.check(data.as_bytes()).map_err(|held| Fault::Unreadable(format!("an event of {held}")))?;
     let value: Value = serde_json::from_str(data).map_err(|_| Fault::Unreadable(data.to_owned()))?;
     let is_error = ["type", "object"].iter().any(|key| value.get(key).is_some_and(|kind| kind == "error"));
     let has_error = match value.get("error") {

@@ -12,7 +12,7 @@ use regorus::{Engine, Value};
 use super::Diagnostic;
 use super::guards::kind;
 use super::lookups::{child, object_get};
-use crate::contract::pattern;
+use crate::contract::{bulk, pattern};
 
 /// Each with what to do instead.
 pub(super) const UNREPEATABLE: [(&str, &str); 7] = [
@@ -231,6 +231,7 @@ fn exponents(args: &[Value]) -> Result<()> {
 
 fn yaml(args: &[Value]) -> Result<()> {
     within("the text's length", text(args, 0).len(), MAX_YAML_BYTES)?;
+    bulk::check_yaml(text(args, 0)).map_err(anyhow::Error::msg)?;
     // Each alias copies what it names, and may name another alias.
     within(
         "the number of aliases",

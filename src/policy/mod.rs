@@ -35,7 +35,7 @@ use structure::Declared;
 pub(crate) use testing::run_unit_tests;
 
 use crate::chain::Mounted;
-use crate::contract::stack::on_deep_stack;
+use crate::contract::stack::on_stack_for;
 
 /// A bundle's Rego, ready to decide.
 pub(crate) struct Compiled {
@@ -100,9 +100,14 @@ impl Loaded {
     }
 
     fn with(bundle: &Bundle, trace_rules: bool, indexer: Indexer) -> Result<Self, Vec<Diagnostic>> {
-        let crashed =
-            || vec![Diagnostic::from_engine("the policies", &"the Rego engine could not check them")];
-        on_deep_stack(|| Self::load(bundle, trace_rules, indexer)).ok_or_else(crashed)?
+        let crashed = || {
+            vec![Diagnostic::from_engine(
+                "the policies",
+                &"the Rego engine could not check them; is memory capped too low?",
+            )]
+        };
+        let bytes = bundle.sources.iter().map(|source| source.text.len()).sum();
+        on_stack_for(bytes, || Self::load(bundle, trace_rules, indexer)).ok_or_else(crashed)?
     }
 
     fn load(bundle: &Bundle, trace_rules: bool, indexer: Indexer) -> Result<Self, Vec<Diagnostic>> {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::chain::{Chain, Claim, Inline, Input, combine};
+use crate::contract::stack::on_deep_stack;
 use crate::contract::{Seam, Verdict};
 
 pub(super) const LIMIT: Duration = Duration::from_secs(60);

@@ -1,21 +1,22 @@
 //! Requests for approval.
 
 use super::{Tx, params};
-use crate::contract::{Result, json};
+use crate::contract::{Principal, Result, json};
 use crate::ledger::{Approval, ApprovalStatus};
 
 const OPEN: &str = "status IN ('pending', 'approved')";
 
 impl Tx<'_> {
     pub(crate) fn save_approval(&self, approval: &Approval) -> Result<()> {
-        let sql = "INSERT INTO approvals (id, seq, status, request, place, principal, run, body)
-                   VALUES (?1, (SELECT size FROM head), ?2, ?3, ?4, ?5, ?6, ?7)
+        let sql = "INSERT INTO approvals (id, seq, status, request, place, principal, run, body, until)
+                   VALUES (?1, (SELECT size FROM head), ?2, ?3, ?4, ?5, ?6, ?7, ?8)
                    ON CONFLICT (id) DO UPDATE SET status = excluded.status, body = excluded.body";
         let (status, body) = (json::word(&approval.status), json::text(approval));
         let (bound, principal) = (&approval.bound, self.store.pseudonym(&approval.principal));
+        let until = approval.expires.map_or(i64::MAX, |expires| expires.timestamp_micros());
         self.execute(
             sql,
-            params![approval.id, status, bound.request, bound.place, principal, approval.run, body],
+            params![approval.id, status, bound.request, bound.place, principal, approval.run, body, until],
         )
         .map(drop)
     }
@@ -63,9 +64,19 @@ impl Tx<'_> {
     }
 
     pub(crate) fn open_approvals(&self) -> Result<Vec<Approval>> {
-        let mut open = self.approvals(&format!("{OPEN} ORDER BY seq"), &[])?;
+        let mut open = self.approvals(
+            &format!("{OPEN} AND until >= ?1 ORDER BY seq"),
+            params![self.now.timestamp_micros()],
+        )?;
         open.retain(Approval::is_open);
         Ok(open)
+    }
+
+    /// How many of `requester`'s requests wait for people.
+    pub(crate) fn count_pending(&self, requester: &Principal) -> Result<i64> {
+        let sql = "SELECT count(*) FROM approvals WHERE status = 'pending' AND principal = ?1 AND until > ?2";
+        let (requester, now) = (self.store.pseudonym(requester), self.now.timestamp_micros());
+        Ok(self.first(sql, params![requester, now], |row| row.get(0))?.unwrap_or(0))
     }
 
     pub(crate) fn all_approvals(&self) -> Result<Vec<Approval>> {
@@ -73,7 +84,8 @@ impl Tx<'_> {
     }
 
     pub(crate) fn unannounced_approvals(&self) -> Result<Vec<Approval>> {
-        let mut waiting = self.approvals(&format!("{OPEN} AND announced = 0 ORDER BY seq"), &[])?;
+        let filter = format!("{OPEN} AND until >= ?1 AND announced = 0 ORDER BY seq");
+        let mut waiting = self.approvals(&filter, params![self.now.timestamp_micros()])?;
         waiting.retain(|approval| approval.status == ApprovalStatus::Pending);
         Ok(waiting)
     }

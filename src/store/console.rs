@@ -1,4 +1,4 @@
-//! Reading the store a page at a time, for the console.
+//! Reading the store a page at a time, for the console and the API.
 
 use super::{Tx, params};
 use crate::contract::Result;
@@ -11,8 +11,8 @@ impl Tx<'_> {
         seq: i64,
         mut visit: impl FnMut(i64, Approval) -> bool,
     ) -> Result<()> {
-        let filter = "status IN ('pending', 'approved') AND seq >= ?1 ORDER BY seq";
-        self.visit_approvals(filter, seq, |seq, found| {
+        let filter = "status IN ('pending', 'approved') AND seq >= ?1 AND until >= ?2 ORDER BY seq";
+        self.visit_approvals(filter, params![seq, self.now.timestamp_micros()], |seq, found| {
             found.status != ApprovalStatus::Pending || visit(seq, found)
         })
     }
@@ -24,19 +24,24 @@ impl Tx<'_> {
         mut visit: impl FnMut(i64, Approval) -> bool,
     ) -> Result<()> {
         let filter = "seq <= ?1 ORDER BY seq DESC";
-        self.visit_approvals(filter, seq, |seq, found| {
+        self.visit_approvals(filter, params![seq], |seq, found| {
             found.status == ApprovalStatus::Pending || visit(seq, found)
         })
+    }
+
+    /// Visits every request, oldest first, from `seq` on.
+    pub(crate) fn approvals_from(&self, seq: i64, visit: impl FnMut(i64, Approval) -> bool) -> Result<()> {
+        self.visit_approvals("seq >= ?1 ORDER BY seq", params![seq], visit)
     }
 
     fn visit_approvals(
         &self,
         filter: &str,
-        seq: i64,
+        values: &[&dyn super::Bind],
         mut visit: impl FnMut(i64, Approval) -> bool,
     ) -> Result<()> {
         let sql = format!("SELECT seq, body FROM approvals WHERE {filter}");
-        self.scan(&sql, params![seq], |row| Ok(visit(row.get(0)?, row.json::<Approval>(1)?.at(self.now))))
+        self.scan(&sql, values, |row| Ok(visit(row.get(0)?, row.json::<Approval>(1)?.at(self.now))))
     }
 
     /// Where in the log a request was opened.

@@ -185,3 +185,27 @@ fn an_approver_works_by_keyboard_in_chromium() {
     assert_eq!(shop.effects(), ["refund 250"]);
     shop.replays();
 }
+
+#[test]
+fn a_note_survives_the_start_and_the_end_of_an_edit() {
+    let shop = shop();
+    let id = shop.ask("pay", &amount(400));
+    let ((_served, maria), path) = (open(&shop), page_of(&id));
+    let editing = maria.submit(&path, &[("answer", "edit"), ("note", "too much")]).is(200).reads("too much");
+    assert!(editing.body.contains(r#"name="value-0""#));
+    let form = [("answer", "discard"), ("edit", "1"), ("value-0", "150"), ("note", "too much")];
+    assert!(!maria.submit(&path, &form).is(200).reads("too much").body.contains(r#"name="value-0""#));
+    assert_eq!(shop.status_of(&id), "pending");
+}
+
+#[test]
+fn a_long_list_has_a_next_page() {
+    let shop = shop();
+    for number in 0..50 {
+        shop.set(&format!("budgets.b{number}"), "limit = 1");
+    }
+    let (_served, maria) = open(&shop);
+    let rows = |query| maria.get(&format!("/console/budgets{query}")).body.matches("<progress").count();
+    assert_eq!(["", "?page=2", "?page=9", "?page=0"].map(rows), [50, 1, 1, 50]);
+    assert!(maria.get("/console/budgets").body.contains("/console/budgets?page=2"));
+}

@@ -42,6 +42,7 @@ mod http_calls;
 #[cfg(feature = "server")]
 mod http_jwt;
 mod layering;
+mod limits;
 #[cfg(feature = "mcp")]
 mod mcp_calls;
 #[cfg(feature = "mcp")]

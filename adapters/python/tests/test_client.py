@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import http.server
 import threading
 
@@ -134,3 +135,16 @@ def test_an_answer_that_is_no_verdict_runs_nothing(answer):
         with pytest.raises(seamgate.GateError):
             seamgate.Gate(f"http://127.0.0.1:{server.server_port}", token="t").call("pay", {}, pay)
     assert not pay.ran
+
+
+def test_a_request_past_the_rate_is_sent_again_if_there_is_time(shop):
+    shop.config.write_text(shop.config.read_text() + "\n[server]\nrequests_per_second = 1\n")
+    with seamgate.Gate(config=shop.config, principal="alice") as gate:
+        remote, pay = gate._transport._remote, Tool()
+        hasty = seamgate.Gate(remote._url.geturl(), token=remote._token, timeout=0.9)
+        with pytest.raises(seamgate.GateError, match="429"):
+            for _ in range(1000):
+                with contextlib.suppress(seamgate.Unreachable):
+                    hasty.call("absent", {}, pay)
+        assert gate.call("pay", {"amount": 1}, pay)
+    assert pay.ran == [{"amount": 1}]

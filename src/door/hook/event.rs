@@ -84,7 +84,11 @@ impl Event {
     pub(super) fn value(&self, name: &str) -> Result<Value> {
         let raw = self.fields.raw(name).ok_or_else(|| Error::usage(format!("the event has no `{name}`")))?;
         let parsed = json::parse_rounding(raw).or_else(|_| json::parse_rounding(&whole_characters(raw)));
-        parsed.map_err(|_| Error::usage(format!("the event's `{name}` nests too deeply, or repeats a key")))
+        parsed.map_err(|_| {
+            Error::usage(format!(
+                "the event's `{name}` nests too deeply, holds too many values, or repeats a key"
+            ))
+        })
     }
 
     pub(super) fn text(&self, name: &str) -> Option<String> {

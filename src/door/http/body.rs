@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::body::{Body, HttpBody};
+use axum::body::{Body, BodyDataStream, HttpBody};
 use futures_util::StreamExt;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -10,8 +10,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::problem::{Code, Problem};
-use crate::contract::limits::{BODY_BYTES, NAME_BYTES};
+use super::problem::Code;
+use super::room::{Room, Share};
+use super::table::Answer;
+use crate::contract::bulk::parsed_bytes;
+use crate::contract::limits::{BODY_BYTES, DOCUMENT_BULK, NAME_BYTES, SMALL_BODY_BYTES};
 use crate::contract::text::clipped;
 
 /// JSON as it was sent, so that the gate is the only one to parse it.
@@ -51,35 +54,68 @@ impl TryFrom<String> for Name {
     }
 }
 
-pub(super) async fn read<T: DeserializeOwned>(body: Body, patience: Duration) -> Result<T, Problem> {
-    let bytes = bytes(body, BODY_BYTES, patience).await?;
-    let text = match bytes.trim_ascii_start() {
-        [] => b"{}",
-        text @ [b'{', ..] => text,
-        _ => return Err(Code::BadRequest.because("the body must be a JSON object")),
-    };
-    serde_json::from_slice(text).map_err(|error| {
-        Code::BadRequest.because(format!("the body is not valid: {}", clipped(&error.to_string(), 300)))
-    })
+/// Reads bodies, of which only so many are in memory at once.
+pub(super) struct Bodies {
+    patience: Duration,
+    arriving: Room,
+    parsed: Room,
 }
 
-pub(super) async fn bytes(body: Body, limit: usize, patience: Duration) -> Result<Vec<u8>, Problem> {
-    let late = |_| Code::Timeout.because(format!("the body did not arrive within {patience:?}"));
-    tokio::time::timeout(patience, collect(body, limit)).await.map_err(late)?
-}
-
-async fn collect(body: Body, limit: usize) -> Result<Vec<u8>, Problem> {
-    let too_large = || Code::TooLarge.because(format!("the body is larger than {limit} bytes; send less"));
-    if body.size_hint().lower() > limit as u64 {
-        return Err(too_large());
+impl Bodies {
+    pub(super) fn new(patience: Duration) -> Self {
+        Self { patience, arriving: Room::default(), parsed: Room::default() }
     }
-    let (mut bytes, mut chunks) = (Vec::new(), body.into_data_stream());
-    while let Some(chunk) = chunks.next().await {
-        let chunk = chunk.map_err(|_| Code::BadRequest.because("the body was cut off"))?;
-        if bytes.len() + chunk.len() > limit {
+
+    /// The share is to be kept for as long as the request is worked on.
+    pub(super) async fn json<T: DeserializeOwned>(&self, body: Body) -> Answer<(T, Share)> {
+        let (bytes, share) = self.bytes(body, BODY_BYTES).await?;
+        let text = match bytes.trim_ascii_start() {
+            [] => b"{}",
+            text @ [b'{', ..] => text,
+            _ => return Err(Code::BadRequest.because("the body must be a JSON object")),
+        };
+        let too_much = |held| Code::TooLarge.because(format!("the body holds {held}; send less"));
+        DOCUMENT_BULK.check(text).map_err(too_much)?;
+        let input = serde_json::from_slice(text).map_err(|error| {
+            Code::BadRequest.because(format!("the body is not valid: {}", clipped(&error.to_string(), 300)))
+        })?;
+        Ok((input, share))
+    }
+
+    pub(super) async fn bytes(&self, body: Body, limit: usize) -> Answer<(Vec<u8>, Share)> {
+        let too_large =
+            || Code::TooLarge.because(format!("the body is larger than {limit} bytes; send less"));
+        let declared = body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
+        if declared.is_some_and(|length| length > limit) {
             return Err(too_large());
         }
-        bytes.extend_from_slice(&chunk);
+        let (mut bytes, mut chunks) = (Vec::new(), body.into_data_stream());
+        if !self.read_past(SMALL_BODY_BYTES, &mut chunks, &mut bytes).await? {
+            return Ok((bytes, Share::default()));
+        }
+        if bytes.len() > limit {
+            return Err(too_large());
+        }
+        let _arriving = self.arriving.take(declared.unwrap_or(limit), self.patience).await?;
+        bytes.reserve_exact(declared.unwrap_or(0).saturating_sub(bytes.len()));
+        if self.read_past(limit, &mut chunks, &mut bytes).await? {
+            return Err(too_large());
+        }
+        let share = self.parsed.take(parsed_bytes(&bytes), self.patience).await?;
+        Ok((bytes, share))
     }
-    Ok(bytes)
+
+    /// Reads until there are more than `most` bytes. False if the body ends first.
+    async fn read_past(&self, most: usize, chunks: &mut BodyDataStream, bytes: &mut Vec<u8>) -> Answer<bool> {
+        let read = async {
+            while bytes.len() <= most {
+                let Some(chunk) = chunks.next().await else { return Ok(false) };
+                bytes
+                    .extend_from_slice(&chunk.map_err(|_| Code::BadRequest.because("the body was cut off"))?);
+            }
+            Ok(true)
+        };
+        let late = |_| Code::Timeout.because(format!("the body did not arrive within {:?}", self.patience));
+        tokio::time::timeout(self.patience, read).await.map_err(late)?
+    }
 }

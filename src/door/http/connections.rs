@@ -1,6 +1,7 @@
 //! Accepting connections, and dropping those that stall. `axum::serve` has no such limits.
 
 use std::io;
+use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -8,23 +9,57 @@ use std::time::Duration;
 
 use axum::Router;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::sync::Semaphore;
 use tokio::time::Sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::Server;
+use super::rate::Peer;
 use crate::contract::limits::{CONNECTIONS, HEADER_BYTES};
 
+/// The open files that are kept from connections, for the store and for tools.
+const SPARE_FILES: u64 = 1024;
+
+/// As `TcpListener::bind`, whose short backlog would cost clients that come at once a second each.
+pub(crate) async fn listen(wanted: &str) -> io::Result<TcpListener> {
+    let bind = |address: SocketAddr| {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(CONNECTIONS as u32)
+    };
+    let mut bound = Err(io::ErrorKind::AddrNotAvailable.into());
+    for address in lookup_host(wanted).await? {
+        bound = bound.or_else(|_| bind(address));
+    }
+    bound
+}
+
+/// Raises this process's limit on open files as far as it needs and may, and says how many
+/// connections that has room for.
+fn make_room() -> usize {
+    let (limit, wanted) = (getrlimit(Resource::Nofile), CONNECTIONS as u64 + SPARE_FILES);
+    if limit.current.is_some_and(|current| current < wanted) {
+        let current = Some(limit.maximum.map_or(wanted, |maximum| maximum.min(wanted)));
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+    }
+    let files = getrlimit(Resource::Nofile).current.map_or(wanted, |current| current.min(wanted));
+    (files - SPARE_FILES.min(files / 4)) as usize
+}
+
 pub(super) async fn accept(server: &Server, listener: TcpListener, router: Router, stop: &CancellationToken) {
-    let (places, patience) = (Arc::new(Semaphore::new(CONNECTIONS)), server.settings.client_timeout);
+    let (most, mut has_warned) = (make_room(), false);
+    let (places, patience) = (Arc::new(Semaphore::new(most)), server.settings.client_timeout);
     let next = async || (Arc::clone(&places).acquire_owned().await, listener.accept().await);
     while let Some((place, accepted)) = stop.run_until_cancelled(next()).await {
-        let stream = match accepted {
-            Ok((stream, _)) => stream,
+        let (stream, peer) = match accepted {
+            Ok((stream, address)) => (stream, Peer::at(address.ip())),
             Err(error) => {
                 server.warn(format!("cannot accept a connection: {error}"));
                 // Most likely there are no file descriptors left, until a connection ends.
@@ -32,13 +67,22 @@ pub(super) async fn accept(server: &Server, listener: TcpListener, router: Route
                 continue;
             }
         };
+        if places.available_permits() == 0 && !std::mem::replace(&mut has_warned, true) {
+            let remedy = if most < CONNECTIONS { "raise the limit on open files" } else { "add a server" };
+            server.warn(format!("{most} connections are open, and more must wait; {remedy}"));
+        }
+        let routes = TowerToHyperService::new(router.clone());
+        let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+            request.extensions_mut().insert(peer);
+            routes.call(request)
+        });
         let _ = stream.set_nodelay(true);
         let stream = TokioIo::new(Impatient { stream, patience, stalled: None });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(patience)
             .max_buf_size(HEADER_BYTES)
-            .serve_connection(stream, TowerToHyperService::new(router.clone()));
+            .serve_connection(stream, service);
         let stop = stop.clone();
         server.tasks.spawn(async move {
             let (_place, mut connection) = (place, pin!(connection));

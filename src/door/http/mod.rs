@@ -7,19 +7,24 @@ mod console;
 mod metrics;
 mod monitor;
 mod problem;
+mod rate;
+mod room;
 mod routes;
 mod table;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use auth::Authenticator;
+use auth::{Authenticator, Caller};
+use axum::http::HeaderMap;
+pub(crate) use connections::listen;
 use tokio::net::TcpListener;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::contract::Result;
+use crate::contract::limits::REQUESTS_AT_WORK;
 use crate::gate::{HostId, Hosting};
 use crate::harness::Harness;
 use crate::harness::config::{Project, ServerSettings};
@@ -35,6 +40,9 @@ pub(crate) struct Server {
     settings: ServerSettings,
     console: console::Console,
     monitor: monitor::Monitor,
+    rates: rate::Rates,
+    bodies: body::Bodies,
+    workers: Arc<Semaphore>,
     /// Woken when a request for approval may wait to be announced.
     paused: Notify,
     /// Connections, and calls that must be settled even if their client has gone.
@@ -46,9 +54,23 @@ impl Server {
     pub(crate) fn new(project: Project) -> Result<Self> {
         let (settings, harness) = (project.server()?, project.builder()?.open_if_empty().build()?);
         let auth = Authenticator::new(project, harness.gate().clone(), settings.jwt.clone())?;
-        let (paused, tasks, interrupt) = Default::default();
+        let (console, paused, tasks, interrupt) = Default::default();
+        let (rates, bodies) = (rate::Rates::new(&settings), body::Bodies::new(settings.client_timeout));
         let monitor = monitor::Monitor::of(harness.gate());
-        Ok(Self { harness, auth, settings, console: Default::default(), monitor, paused, tasks, interrupt })
+        let workers = Arc::new(Semaphore::new(REQUESTS_AT_WORK));
+        Ok(Self {
+            harness,
+            auth,
+            settings,
+            console,
+            monitor,
+            rates,
+            bodies,
+            workers,
+            paused,
+            tasks,
+            interrupt,
+        })
     }
 
     /// Serves until `stop`, lets the requests under way finish, and signs what they recorded.
@@ -81,6 +103,12 @@ impl Server {
             self.paused.notified().await;
             self.harness.announce().await.err().into_iter().for_each(|error| self.warn(error));
         }
+    }
+
+    /// Whose token a request has, if they are within their rate.
+    async fn bearer(&self, peer: rate::Peer, headers: &HeaderMap, lane: rate::Lane) -> table::Answer<Caller> {
+        let caller = self.rates.authenticate(peer, self.auth.authenticate(headers)).await?;
+        self.rates.count(&caller, lane).map(|()| caller)
     }
 
     fn hosting(&self, id: HostId) -> Hosting {

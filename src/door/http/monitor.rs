@@ -12,7 +12,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
@@ -21,6 +21,7 @@ use super::Server;
 use super::auth::Need;
 use super::metrics::{Level, Metrics, levels};
 use super::problem::Code;
+use super::rate::{Lane, Peer};
 use super::table::Answer;
 use crate::contract::{Error, json};
 use crate::gate::Gate;
@@ -112,9 +113,13 @@ pub(super) async fn readiness(State(server): State<Arc<Server>>) -> Answer<Json<
     }
 }
 
-pub(super) async fn metrics(State(server): State<Arc<Server>>, headers: HeaderMap) -> Answer<Response> {
+pub(super) async fn metrics(
+    State(server): State<Arc<Server>>,
+    Extension(peer): Extension<Peer>,
+    headers: HeaderMap,
+) -> Answer<Response> {
     if server.settings.private_metrics || !is_direct(&headers) {
-        server.auth.authenticate(&headers).await?.require(TO_SCRAPE)?;
+        server.bearer(peer, &headers, Lane::Other).await?.require(TO_SCRAPE)?;
     }
     let text = server.monitor.metrics.text(server.levels().await).map_err(Error::failed)?;
     Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response())

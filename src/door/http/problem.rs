@@ -1,7 +1,9 @@
 //! An answer that is not a success. A denial is no problem: it is a verdict, and comes with 200.
 
+use std::time::Duration;
+
 use axum::Json;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -19,6 +21,7 @@ pub(crate) enum Code {
     Timeout,
     Conflict,
     TooLarge,
+    TooManyRequests,
     Unavailable,
 }
 
@@ -29,6 +32,8 @@ pub(crate) struct Problem {
     /// For the operator alone, since it may quote input or name files.
     #[serde(skip)]
     pub detail: Option<String>,
+    #[serde(skip)]
+    wait: Option<Duration>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -38,7 +43,7 @@ pub(super) struct Failure {
 
 impl Code {
     pub(crate) fn because(self, message: impl ToString) -> Problem {
-        Problem { code: self, message: message.to_string(), detail: None }
+        Problem { code: self, message: message.to_string(), detail: None, wait: None }
     }
 
     pub(super) fn status(self) -> StatusCode {
@@ -51,8 +56,23 @@ impl Code {
             Self::Timeout => StatusCode::REQUEST_TIMEOUT,
             Self::Conflict => StatusCode::CONFLICT,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::TooManyRequests => StatusCode::TOO_MANY_REQUESTS,
             Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         }
+    }
+}
+
+impl Problem {
+    /// Only for a request of which nothing was done, since clients send it again.
+    pub(super) fn retry_after(wait: Duration, message: impl ToString) -> Self {
+        Self { wait: Some(wait), ..Code::TooManyRequests.because(message) }
+    }
+
+    /// What an answer says of this beside its status.
+    pub(super) fn headers(&self) -> HeaderMap {
+        let seconds = self.wait.map(|wait| (header::RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).into()));
+        let scheme = (header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        seconds.into_iter().chain((self.code == Code::Unauthenticated).then_some(scheme)).collect()
     }
 }
 
@@ -73,11 +93,6 @@ impl From<Error> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let code = self.code;
-        let mut response = (code.status(), Json(Failure { error: self })).into_response();
-        if code == Code::Unauthenticated {
-            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-        }
-        response
+        (self.code.status(), self.headers(), Json(Failure { error: self })).into_response()
     }
 }

@@ -7,7 +7,7 @@ use axum::extract::{Path, Query, Request, State};
 use axum::http::{HeaderValue, Method, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, get, on};
-use axum::{Json, RequestExt, Router};
+use axum::{Extension, Json, RequestExt, Router};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,9 @@ use serde_json::{Map, Value, json};
 
 use super::auth::{Caller, Need};
 use super::problem::{Code, Failure, Problem};
-use super::{Server, body, monitor};
+use super::rate::{Lane, Peer};
+use super::room::Share;
+use super::{Server, monitor};
 use crate::contract::json::{self, schema_of};
 use crate::contract::text::clipped;
 use crate::gate::Gate;
@@ -29,6 +31,8 @@ pub(super) struct Visit {
     pub caller: Caller,
     /// The path's one parameter, if it has one.
     pub id: String,
+    /// The memory of its body.
+    pub share: Share,
 }
 
 /// The input of a route that takes none.
@@ -48,8 +52,14 @@ impl Visit {
         &self,
         work: impl FnOnce(&Gate, &Caller, &str) -> Answer<T> + Send + 'static,
     ) -> Answer<T> {
-        let (caller, id) = (self.caller.clone(), self.id.clone());
-        self.server.harness.gate().blocking(move |gate| work(gate, &caller, &id)).await?
+        let (caller, id, share) = (self.caller.clone(), self.id.clone(), self.share.clone());
+        let turn = Arc::clone(&self.server.workers).acquire_owned().await;
+        let work = move |gate: &Gate| {
+            // The work goes on even if the client hangs up.
+            let _held = (share, turn);
+            work(gate, &caller, &id)
+        };
+        self.server.harness.gate().blocking(work).await?
     }
 }
 
@@ -72,8 +82,9 @@ impl Table {
         if let Some(item) = self.paths.entry(path).or_insert_with(|| json!({})).as_object_mut() {
             item.insert(method.to_lowercase(), operation);
         }
-        let serve = move |State(server): State<Arc<Server>>, request: Request| async move {
-            let answer = match receive(Arc::clone(&server), need, request).await {
+        let lane = if path.ends_with("/settle") { Lane::Settling } else { Lane::Other };
+        let serve = move |State(server): State<Arc<Server>>, Extension(peer), request: Request| async move {
+            let answer = match receive(Arc::clone(&server), peer, lane, need, request).await {
                 Ok((visit, input)) => handler(visit, input).await,
                 Err(problem) => Err(problem),
             };
@@ -124,19 +135,23 @@ impl Table {
 /// The token comes first, so that no stranger's body is read.
 async fn receive<In: DeserializeOwned>(
     server: Arc<Server>,
+    peer: Peer,
+    lane: Lane,
     need: Need,
     mut request: Request,
 ) -> Answer<(Visit, In)> {
-    let caller = server.auth.authenticate(request.headers()).await?;
+    let caller = server.bearer(peer, request.headers(), lane).await?;
     caller.require(need)?;
     let bad = |problem: String| Code::BadRequest.because(clipped(&problem, 300));
     let Path(mut ids) =
         request.extract_parts::<Path<Vec<String>>>().await.map_err(|error| bad(error.body_text()))?;
-    let input = match request.method() == Method::POST {
-        true => body::read(request.into_body(), server.settings.client_timeout).await?,
-        false => Query::try_from_uri(request.uri()).map_err(|error| bad(error.body_text()))?.0,
+    let (input, share) = match request.method() == Method::POST {
+        true => server.bodies.json(request.into_body()).await?,
+        false => {
+            (Query::try_from_uri(request.uri()).map_err(|error| bad(error.body_text()))?.0, Share::default())
+        }
     };
-    Ok((Visit { server, caller, id: ids.pop().unwrap_or_default() }, input))
+    Ok((Visit { server, caller, id: ids.pop().unwrap_or_default(), share }, input))
 }
 
 async fn keep_private(mut response: Response) -> Response {

@@ -27,7 +27,7 @@ use serde::Serialize;
 
 use super::path::PathFacts;
 use super::workspace::Site;
-use crate::contract::stack::on_deep_stack;
+use crate::contract::stack::on_stack_for;
 
 const MAX_BYTES: usize = 256 * 1024;
 /// The parser backtracks, so a short line can take very long.
@@ -100,7 +100,7 @@ pub(super) fn facts(site: Site, line: Option<&str>) -> ShellFacts {
     // With no buffer, a send fails exactly when the wait for it has been given up.
     let (sender, receiver) = mpsc::sync_channel(0);
     let work = move || {
-        if sender.send(on_deep_stack(|| walk::Walk::through(&site, &line))).is_err() {
+        if sender.send(on_stack_for(source::weight(&line), || walk::Walk::through(&site, &line))).is_err() {
             OVERDUE.fetch_sub(1, Ordering::Relaxed);
         }
     };

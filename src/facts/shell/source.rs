@@ -2,7 +2,9 @@
 
 use brush_parser::{Parser, ParserOptions, ast};
 
+use crate::contract::bulk::bracket_depth;
 use crate::contract::pattern;
+use crate::contract::stack::has_room_for;
 
 /// Brackets inside one another.
 const MAX_NESTING: usize = 16;
@@ -60,21 +62,22 @@ impl Documents {
     }
 }
 
+/// The length of plain text that would take as much stack. The parser recurses, with large frames, at
+/// each word or bracket that opens something, and only it can tell where that is closed.
+pub(super) fn weight(script: &str) -> usize {
+    const OPENER_BYTES: usize = 64;
+    let joined = script.replace("\\\n", "");
+    let words = joined.split(|letter: char| letter.is_whitespace() || ";&|()<>`".contains(letter));
+    let openers = words.filter(|word| super::among(word, "! if while until for case select coproc function"));
+    script.len().max((openers.count() + script.matches(['(', '[', '{']).count()) * OPENER_BYTES)
+}
+
 pub(super) fn parse(script: &str) -> Option<ast::Program> {
-    let mut depth = 0_usize;
-    let shallow = script.bytes().all(|byte| {
-        match byte {
-            b'(' | b'{' | b'[' => depth += 1,
-            b')' | b'}' | b']' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        depth <= MAX_NESTING
-    });
     // The parser panics on a number that overflows, in these places, and on `<<E $(` that is left open.
     let fatal =
         pattern::compile(r"~[+-]?\d{10}|\d{10}[<>]|(\{|\.\.)[+-]?\d{19}|(^|[^<])<<[^<\n]+\$\([^)\n]*\n")
             .ok()?;
-    if !shallow || fatal.is_match(script) {
+    if bracket_depth(script) > MAX_NESTING || !has_room_for(weight(script)) || fatal.is_match(script) {
         return None;
     }
     Parser::new(script.as_bytes(), &ParserOptions::default()).parse_program().ok()

@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::contract::stack::on_deep_stack;
+use crate::contract::stack::on_stack_for;
 
 /// Longer SQL is not parsed, and so is not read-only.
 const MAX_BYTES: usize = 256 * 1024;
@@ -75,7 +75,9 @@ pub(super) fn facts(dialect: Dialect, sql: Option<&str>) -> SqlFacts {
         None => Err("it is missing, or is not text".into()),
         Some(sql) if sql.len() > MAX_BYTES => Err(format!("it is longer than {MAX_BYTES} bytes")),
         // A chain like `1+1+…` nests once per operator, and the parser's tree is dropped recursively.
-        Some(sql) => on_deep_stack(|| parse(dialect, sql)).unwrap_or_else(|| Err("the parser failed".into())),
+        Some(sql) => {
+            on_stack_for(sql.len(), || parse(dialect, sql)).unwrap_or_else(|| Err("the parser failed".into()))
+        }
     };
     statements.map_or_else(|error| SqlFacts { error, ..SqlFacts::default() }, sum)
 }

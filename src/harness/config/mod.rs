@@ -96,6 +96,7 @@ impl Project {
                 .expires_after
                 .map_or(settings.approvals.expires_after, |expiry| expiry.0),
             allow_asserted: approvals.allow_asserted.unwrap_or(true),
+            max_pending: approvals.max_pending.unwrap_or(settings.approvals.max_pending),
         };
         builder.outbox.approvals =
             approvals.notify.as_ref().map(|sink| self.sink("approvals.notify", sink)).transpose()?;

@@ -157,6 +157,7 @@ pub(super) struct ApprovalsSection {
     pub roles: Vec<String>,
     pub expires_after: Option<Expiry>,
     pub allow_asserted: Option<bool>,
+    pub max_pending: Option<u32>,
     pub notify: Option<SinkSection>,
 }
 

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::Project;
 use super::time::Span;
 use crate::contract::Result;
+use crate::contract::limits::{AUTH_FAILURES_PER_SECOND, REQUESTS_PER_SECOND};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
@@ -16,6 +17,8 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 pub(super) struct ServerSection {
     lease: Option<Span>,
     client_timeout: Option<Span>,
+    requests_per_second: Option<u32>,
+    auth_failures_per_second: Option<u32>,
     private_metrics: bool,
     public_url: Option<String>,
     pub jwt: Option<JwtSettings>,
@@ -26,6 +29,10 @@ pub(crate) struct ServerSettings {
     pub lease: Duration,
     /// How long a client may take over its headers or its body, or leave an answer unread.
     pub client_timeout: Duration,
+    /// For each caller. 0 is no limit.
+    pub requests_per_second: u32,
+    /// For each address. 0 is no limit.
+    pub auth_failures_per_second: u32,
     /// Whether `/metrics` needs a token even on loopback.
     pub private_metrics: bool,
     pub public_url: Option<String>,
@@ -85,6 +92,12 @@ impl Project {
         Ok(ServerSettings {
             lease,
             client_timeout,
+            requests_per_second: self.config.server.requests_per_second.unwrap_or(REQUESTS_PER_SECOND),
+            auth_failures_per_second: self
+                .config
+                .server
+                .auth_failures_per_second
+                .unwrap_or(AUTH_FAILURES_PER_SECOND),
             private_metrics: *private_metrics,
             public_url: self.public_url()?,
             jwt,

@@ -24,13 +24,16 @@ CREATE INDEX calls_unsettled ON calls (request) WHERE state IN ('in_flight', 'un
 -- A request that was answered by an earlier call, so that it finds that call again after a crash.
 CREATE TABLE call_aliases (id TEXT PRIMARY KEY, call TEXT NOT NULL);
 
+-- `until` is when a request lapses, in microseconds. Its `status` does not change then.
 CREATE TABLE approvals (
     id TEXT PRIMARY KEY, seq INTEGER NOT NULL, status TEXT NOT NULL, request TEXT NOT NULL, place TEXT,
-    announced INTEGER NOT NULL DEFAULT 0, principal TEXT NOT NULL, run TEXT, body TEXT NOT NULL
+    announced INTEGER NOT NULL DEFAULT 0, principal TEXT NOT NULL, run TEXT, body TEXT NOT NULL,
+    until INTEGER NOT NULL
 );
 CREATE INDEX approvals_by_request ON approvals (request, seq);
 CREATE INDEX approvals_by_place ON approvals (place, seq) WHERE place IS NOT NULL;
-CREATE INDEX approvals_open ON approvals (seq) WHERE status IN ('pending', 'approved');
+CREATE INDEX approvals_open ON approvals (seq, until) WHERE status IN ('pending', 'approved');
+CREATE INDEX approvals_pending ON approvals (principal, until) WHERE status = 'pending';
 
 -- `total` runs from an account's first charge, so any window's use is the difference of two rows.
 CREATE TABLE charges (

@@ -50,7 +50,7 @@ async function approveARun(page) {
   assert.ok(await hasFocus(row));
 
   await Promise.all([page.waitForEvent("load"), page.keyboard.press("Enter")]);
-  await press(page, page.getByRole("link", { name: "Edit values" }));
+  await press(page, page.getByRole("button", { name: "Edit values" }));
   const amount = page.getByLabel("amount");
   await tabTo(page, amount);
   await page.keyboard.type("25");

@@ -7,9 +7,10 @@ import os
 import shutil
 import subprocess
 import threading
+import time
 import weakref
 from collections import deque
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import IO, Any
 from urllib.parse import urlsplit
 
@@ -19,7 +20,7 @@ log = logging.getLogger("seamgate")
 
 
 class Remote:
-    """Uses no proxy, follows no redirect and never sends a request twice."""
+    """Uses no proxy, follows no redirect and repeats only what the gate turned away with 429."""
 
     def __init__(self, url: str, token: str, timeout: float) -> None:
         parts = urlsplit(url)
@@ -29,16 +30,27 @@ class Remote:
             raise ValueError("a gate at a URL needs a token of one line: pass token= or set SEAMGATE_TOKEN")
         self._url, self._token, self._timeout = parts, token, timeout
 
-    def request(self, method: str, path: str, body: bytes | None) -> dict[str, Any]:
+    def _send(self, method: str, path: str, body: bytes | None) -> tuple[int, str, bytes]:
         connect = http.client.HTTPSConnection if self._url.scheme == "https" else http.client.HTTPConnection
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
         try:
             with closing(connect(self._url.netloc, timeout=self._timeout)) as connection:
-                connection.request(method, self._url.path.rstrip("/") + path, body, headers)
+                connection.connect()
+                # The gate may refuse a large body unread, and its answer says why.
+                with suppress(BrokenPipeError, ConnectionResetError):
+                    connection.request(method, self._url.path.rstrip("/") + path, body, headers)
                 response = connection.getresponse()
-                status, raw = response.status, response.read()
+                return response.status, response.getheader("Retry-After", ""), response.read()
         except (OSError, http.client.HTTPException) as error:
             raise Unreachable(f"the gate at {self._url.netloc} did not answer: {error}") from error
+
+    def request(self, method: str, path: str, body: bytes | None) -> dict[str, Any]:
+        deadline = time.monotonic() + self._timeout
+        while True:
+            status, after, raw = self._send(method, path, body)
+            if status != 429 or not after.isdecimal() or time.monotonic() + float(after) > deadline:
+                break
+            time.sleep(max(float(after), 0.1))
         try:
             answer = json.loads(raw)
         except ValueError:

@@ -8,8 +8,10 @@ mod sign_in;
 use axum::http::{HeaderMap, header};
 pub(crate) use caller::{Caller, Need, Whom};
 use jwt::Issuer;
+use tokio::sync::Semaphore;
 
 use super::problem::{Code, Problem};
+use crate::contract::limits::LOOKUPS_AT_WORK;
 use crate::contract::{Principal, Result};
 use crate::gate::{Gate, TOKEN_PREFIX, new_secret};
 use crate::harness::config::{JwtSettings, Project};
@@ -21,11 +23,18 @@ pub(crate) struct Authenticator {
     issuer: Option<Issuer>,
     /// Tokens that die with this process. A `blake3::Hash` compares in constant time.
     in_memory: Vec<(blake3::Hash, Caller)>,
+    lookups: Semaphore,
 }
 
 impl Authenticator {
     pub(crate) fn new(project: Project, gate: Gate, jwt: Option<JwtSettings>) -> Result<Self> {
-        Ok(Self { project, gate, issuer: jwt.map(Issuer::new).transpose()?, in_memory: Vec::new() })
+        Ok(Self {
+            project,
+            gate,
+            issuer: jwt.map(Issuer::new).transpose()?,
+            in_memory: Vec::new(),
+            lookups: Semaphore::new(LOOKUPS_AT_WORK),
+        })
     }
 
     /// An agent's token for the process that started this one, which may act for the configured
@@ -62,7 +71,7 @@ impl Authenticator {
         if let Some(issuer) = self.issuer.as_ref().filter(|_| !token.starts_with(TOKEN_PREFIX)) {
             return issuer.check(token).await;
         }
-        let secret = token.to_owned();
+        let (secret, _turn) = (token.to_owned(), self.lookups.acquire().await);
         let token = self.gate.blocking(move |gate| gate.token(&secret)).await.flatten()?;
         let token =
             token.ok_or_else(|| Code::Unauthenticated.because("the token is unknown, revoked or expired"))?;

@@ -31,9 +31,8 @@ enum Basis {
 }
 
 impl Authenticator {
-    /// Gives the secret for a cookie.
-    pub(crate) async fn sign_in(&self, token: &str) -> Result<String, Problem> {
-        let caller = self.check(token).await?;
+    /// Gives the secret for a cookie to `caller`, whose `token` has been checked.
+    pub(crate) async fn sign_in(&self, caller: Caller, token: &str) -> Result<String, Problem> {
         caller.require(A_PERSON)?;
         if !token.starts_with(TOKEN_PREFIX) {
             let basis = Basis::Jwt { principal: caller.principal.clone(), scopes: caller.scopes };
@@ -51,7 +50,7 @@ impl Authenticator {
     }
 
     pub(crate) async fn signed_in(&self, secret: &str) -> Result<Option<Caller>> {
-        let digest = digest(secret);
+        let (digest, _turn) = (digest(secret), self.lookups.acquire().await);
         let found = self.gate.blocking(move |gate| {
             gate.store().read(|tx| {
                 let basis = tx.sign_in(&digest)?;

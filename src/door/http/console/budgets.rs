@@ -2,11 +2,10 @@
 
 use maud::{Markup, html};
 
-use super::layout::{Page, Tone, empty};
+use super::layout::{Page, Tone, empty, paged};
 use super::text::{Text, brief, grouped};
 use super::{Reply, View};
 use crate::contract::json;
-use crate::contract::limits::CONSOLE_ROWS;
 use crate::door::http::table::Answer;
 use crate::ledger::BudgetUse;
 
@@ -16,16 +15,15 @@ const NEARLY_FULL: f64 = 0.8;
 pub(super) async fn list(view: &View) -> Answer<Reply> {
     let mut uses = view.visit.at_gate(|gate, caller, _| Ok(gate.budgets_within(caller.tenant())?)).await?;
     uses.sort_by(|one, other| share(other).total_cmp(&share(one)));
+    let (uses, pager) = paged(view, PATH, &uses);
     let body = html! {
         h1 { "Budgets" }
         p.lead { "A call that would go over a limit is denied." }
         div id="budgets" data-live {
-            ul.budgets { @for used in uses.iter().take(CONSOLE_ROWS) { (card(used)) } }
+            ul.budgets { @for used in uses { (card(used)) } }
             (empty("There are no budgets to show", "None is set, or they belong to the whole deployment."))
-            @if uses.len() > CONSOLE_ROWS {
-                p.hint { "These are the fullest " (CONSOLE_ROWS) " of " (grouped(uses.len())) "." }
-            }
         }
+        (pager)
     };
     Page::new("Budgets", body).live().within(PATH)
 }

@@ -6,6 +6,7 @@ use maud::{DOCTYPE, Markup, Render, html};
 
 use super::text::{Text, roles, sentence};
 use super::{HOME, Reply, View, assurance, budgets, halts, log, outcomes};
+use crate::contract::limits::CONSOLE_ROWS;
 use crate::contract::{Identity, Verdict};
 use crate::door::http::Server;
 use crate::door::http::auth::{Caller, Need};
@@ -199,6 +200,7 @@ pub(super) fn failure(server: &Server, problem: Problem) -> Page {
         Code::Forbidden | Code::Unauthenticated => "You don’t have access to this",
         Code::NotFound => "There is nothing here",
         Code::Conflict => "Someone got there first",
+        Code::TooManyRequests => "Try again in a moment",
         Code::Unavailable => "The records can’t be reached",
         _ => "That didn’t work",
     };
@@ -219,4 +221,18 @@ pub(super) fn failure(server: &Server, problem: Problem) -> Page {
         }
     };
     Page::new(title, body).status(problem.code.status())
+}
+
+/// The rows of `all` on the page that was asked for, and the links to the pages around it.
+pub(super) fn paged<'a, T>(view: &View, path: &str, all: &'a [T]) -> (&'a [T], Markup) {
+    let pages = all.len().div_ceil(CONSOLE_ROWS).max(1);
+    let page = view.fields.number("page").unwrap_or(1_usize).clamp(1, pages);
+    let links = html! {
+        p.pager id="pager" data-live {
+            @if page > 1 { a href={ (path) "?page=" (page - 1) } { "Previous page" } }
+            @if pages > 1 { span { "Page " (page) " of " (pages) } }
+            @if page < pages { a href={ (path) "?page=" (page + 1) } { "Next page" } }
+        }
+    };
+    (all.chunks(CONSOLE_ROWS).nth(page - 1).unwrap_or_default(), links)
 }

@@ -22,20 +22,22 @@ mod timeline;
 
 use std::sync::{Arc, Mutex};
 
-use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{any, get};
+use axum::{Extension, Router};
 use fields::Fields;
 use layout::{Frame, Page};
 
+use super::Server;
 use super::auth::Need;
 use super::problem::Code;
+use super::rate::{Lane, Peer};
+use super::room::Share;
 use super::routes::{APPROVE, HALT, RESOLVE, SEE_APPROVALS, SEE_HALTS, SEE_LEDGER, SEE_LOG, VERIFY};
 use super::table::{Answer, Visit};
-use super::{Server, body};
 use crate::contract::limits::{BODY_BYTES, SIGN_IN_BYTES};
 
 const HOME: &str = "/console";
@@ -88,32 +90,49 @@ pub(super) fn router(server: &Arc<Server>) -> Router {
         .with_state(Arc::clone(server))
 }
 
-async fn handle(State(server): State<Arc<Server>>, request: Request) -> Response {
-    let answer = respond(&server, request).await;
-    answer.unwrap_or_else(|problem| layout::failure(&server, problem).render(None))
+async fn handle(
+    State(server): State<Arc<Server>>,
+    Extension(peer): Extension<Peer>,
+    request: Request,
+) -> Response {
+    let answer = respond(&server, peer, request).await;
+    answer.unwrap_or_else(|problem| {
+        (problem.headers(), layout::failure(&server, problem).render(None)).into_response()
+    })
 }
 
-async fn respond(server: &Arc<Server>, request: Request) -> Answer<Response> {
+async fn respond(server: &Arc<Server>, peer: Peer, request: Request) -> Answer<Response> {
     let (head, content) = request.into_parts();
     let posts = match head.method {
         Method::POST => browser::check_origin(server, &head.headers).map(|()| true)?,
         Method::GET | Method::HEAD => false,
         _ => return Err(Code::MethodNotAllowed.because("the console takes only GET and POST")),
     };
-    let read = async |limit| -> Answer<Fields> {
-        Ok(match posts {
-            true => Fields::parse(&body::bytes(content, limit, server.settings.client_timeout).await?),
-            false => Fields::parse(head.uri.query().unwrap_or_default().as_bytes()),
-        })
+    let read = async |limit| -> Answer<(Fields, Share)> {
+        if !posts {
+            return Ok((Fields::parse(head.uri.query().unwrap_or_default().as_bytes()), Share::default()));
+        }
+        let (form, share) = server.bodies.bytes(content, limit).await?;
+        Ok((Fields::parse(&form), share))
     };
     if head.uri.path() == sign_in::PATH {
-        let fields = read(SIGN_IN_BYTES).await?;
-        return if posts { sign_in::submit(server, &fields).await } else { Ok(sign_in::show(&fields)) };
+        let (fields, _) = read(SIGN_IN_BYTES).await?;
+        return if posts { sign_in::submit(server, peer, &fields).await } else { Ok(sign_in::show(&fields)) };
     }
-    let secret = browser::cookie(server, &head.headers).unwrap_or_default();
-    let caller = if secret.is_empty() { None } else { server.auth.signed_in(&secret).await? };
-    let Some(caller) = caller else { return Ok(signed_out(&head)) };
-    let (fields, csrf) = (read(BODY_BYTES).await?, browser::csrf_token(&secret));
+    let Some(secret) = browser::cookie(server, &head.headers).filter(|secret| !secret.is_empty()) else {
+        return Ok(signed_out(&head));
+    };
+    let signed_in = async {
+        server.auth.signed_in(&secret).await?.ok_or_else(|| Code::Unauthenticated.because("sign in again"))
+    };
+    let caller = match server.rates.authenticate(peer, signed_in).await {
+        Ok(caller) => caller,
+        // Others' failures must not keep anyone from the form.
+        Err(problem) if problem.code != Code::Unavailable => return Ok(signed_out(&head)),
+        Err(problem) => return Err(problem),
+    };
+    server.rates.count(&caller, Lane::Other)?;
+    let ((fields, share), csrf) = (read(BODY_BYTES).await?, browser::csrf_token(&secret));
     if posts && !browser::is_same_secret(fields.get("csrf"), &csrf) {
         return Err(
             Code::Forbidden.because("this form is out of date; go back, reload the page and try again")
@@ -124,7 +143,7 @@ async fn respond(server: &Arc<Server>, request: Request) -> Answer<Response> {
         return Ok(browser::with_cookie(server, "", &format!("{}?out=1", sign_in::PATH)));
     }
     let id = head.uri.path().split('/').nth(3).unwrap_or_default().into();
-    serve(&View { visit: Visit { server: Arc::clone(server), caller, id }, fields, csrf }, &head).await
+    serve(&View { visit: Visit { server: Arc::clone(server), caller, id, share }, fields, csrf }, &head).await
 }
 
 async fn serve(view: &View, head: &Parts) -> Answer<Response> {

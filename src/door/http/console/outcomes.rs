@@ -4,10 +4,9 @@ use maud::{Markup, html};
 use serde_json::json;
 
 use super::fields::input;
-use super::layout::{Page, Tone, empty, notice};
+use super::layout::{Page, Tone, empty, notice, paged};
 use super::text::{Text, When, brief};
 use super::{Reply, View, arguments, timeline};
-use crate::contract::limits::CONSOLE_ROWS;
 use crate::door::http::problem::Code;
 use crate::door::http::routes::{RESOLVE, SEE_LOG, operate};
 use crate::door::http::table::Answer;
@@ -17,19 +16,18 @@ pub(super) const PATH: &str = "/console/outcomes";
 
 pub(super) async fn list(view: &View) -> Answer<Reply> {
     let effects = operate::unknown_effects(&view.visit).await?;
+    let (effects, pager) = paged(view, PATH, &effects);
     let body = html! {
         h1 { "Unknown outcomes" }
         p.lead {
             "These calls were sent, and no answer came back. Look in the other system, and say what happened."
         }
         @if view.fields.sent("resolved").is_some() { (notice(Tone::Good, "Your answer is in the log.")) }
-        @if effects.len() > CONSOLE_ROWS {
-            (notice(Tone::Plain, format!("These are the oldest {CONSOLE_ROWS} of {}.", effects.len())))
-        }
         ul.outcomes id="outcomes" data-list="A call has an unknown outcome." {
-            @for effect in effects.iter().take(CONSOLE_ROWS) { (card(view, effect)) }
+            @for effect in effects { (card(view, effect)) }
         }
         (empty("Every call is accounted for", "A call that is cut off midway appears here."))
+        (pager)
     };
     Page::new("Unknown outcomes", body).live().within(PATH)
 }

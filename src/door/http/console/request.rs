@@ -32,6 +32,10 @@ pub(super) async fn whole(view: &View) -> Answer<Reply> {
 }
 
 pub(super) async fn answer(view: &View) -> Answer<Reply> {
+    // These go through the form, so that a note that was typed is kept.
+    if matches!(view.fields.get("answer"), "edit" | "discard") {
+        return page(view, None).await;
+    }
     let form = view.fields.clone();
     match view.visit.at_gate(move |gate, caller, id| record(gate, caller, id, &form)).await {
         Ok(approval) => Ok(Reply::Go(request_path(&approval.id))),
@@ -70,7 +74,12 @@ async fn page(view: &View, problem: Option<Problem>) -> Answer<Reply> {
     let may_edit = is_waiting && obstacle.is_none() && approval.seam == Seam::BeforeTool;
     // What was typed over other values than today's would hide the change.
     let is_fresh = view.fields.sent("seen").is_none_or(|sent| sent == seen);
-    let edits = may_edit && is_fresh && view.fields.sent("edit").is_some();
+    let wants_edit = match view.fields.get("answer") {
+        "edit" => true,
+        "discard" => false,
+        _ => view.fields.sent("edit").is_some(),
+    };
+    let edits = may_edit && is_fresh && wants_edit;
     // To someone who can answer, "someone else" would read as "not you".
     let needs = approval.needs();
     let needs = if obstacle.is_none() {
@@ -98,8 +107,8 @@ async fn page(view: &View, problem: Option<Problem>) -> Answer<Reply> {
                             h2 {
                                 @if approval.seam == Seam::BeforeTool { "What it asks for" } @else { "What ran" }
                             }
-                            @if edits { a href=(path) { "Discard changes" } }
-                            @else if may_edit { a href={ (path) "?edit=1" } { "Edit values" } }
+                            @if edits { button.small name="answer" value="discard" { "Discard changes" } }
+                            @else if may_edit { button.small name="answer" value="edit" { "Edit values" } }
                         }
                         (arguments::table(args, Some(&approval), edits.then_some(&view.fields)))
                         (background::exposure(&approval))

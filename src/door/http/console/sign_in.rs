@@ -14,6 +14,7 @@ use super::{HOME, browser};
 use crate::contract::Principal;
 use crate::door::http::Server;
 use crate::door::http::problem::Code;
+use crate::door::http::rate::{Lane, Peer};
 use crate::door::http::table::Answer;
 
 pub(super) const PATH: &str = "/console/sign-in";
@@ -28,25 +29,34 @@ pub(super) fn show(fields: &Fields) -> Response {
     form(fields, said).render(None)
 }
 
-pub(super) async fn submit(server: &Server, fields: &Fields) -> Answer<Response> {
+pub(super) async fn submit(server: &Server, peer: Peer, fields: &Fields) -> Answer<Response> {
     let signed_in = match fields.filled("link") {
-        None => server.auth.sign_in(fields.get("token").trim()).await,
+        None => with_token(server, peer, fields.get("token").trim()).await,
         Some(link) => match server.console.redeem(link, fields.get("name"), Instant::now()) {
             Redeemed::As(name) => server.auth.sign_in_asserted(&name).await,
             Redeemed::Choose(candidates) => return Ok(choice(fields, &candidates).render(None)),
-            Redeemed::Refused => Err(Code::Unauthenticated.because(
-                "this link has been used, or has expired; restart the server for another, or use a token",
-            )),
+            Redeemed::Refused => {
+                let refused = Code::Unauthenticated.because(
+                    "this link has been used, or has expired; restart the server for another, or use a token",
+                );
+                server.rates.authenticate(peer, std::future::ready(Err(refused))).await
+            }
         },
     };
     match signed_in {
         Ok(secret) => Ok(browser::with_cookie(server, &secret, next(fields))),
-        Err(problem) if problem.code == Code::Unavailable => Err(problem),
+        Err(problem) if matches!(problem.code, Code::Unavailable | Code::TooManyRequests) => Err(problem),
         Err(problem) => {
             let page = form(fields, notice(Tone::Bad, sentence(&problem.message)));
             Ok(page.status(StatusCode::FORBIDDEN).render(None))
         }
     }
+}
+
+async fn with_token(server: &Server, peer: Peer, token: &str) -> Answer<String> {
+    let caller = server.rates.authenticate(peer, server.auth.check(token)).await?;
+    server.rates.count(&caller, Lane::Other)?;
+    server.auth.sign_in(caller, token).await
 }
 
 /// The page that was asked for, if it is one of ours.

@@ -3,7 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::audit::Next;
 use super::{Object, object};
+use crate::contract::limits::PAGE_RECORDS;
 use crate::contract::text::clipped;
 use crate::door::http::auth::Caller;
 use crate::door::http::body::Raw;
@@ -21,12 +23,16 @@ const SHOWN_TO_AGENTS: [&str; 7] = ["id", "status", "seam", "tool", "needs", "cr
 pub(super) struct Which {
     /// Also those that no longer wait for people.
     all: Option<bool>,
+    /// From `next`.
+    after: Option<u64>,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Approvals {
     /// Oldest first, each as `approvals list --json` prints it.
     approvals: Vec<Object>,
+    /// Add this to the query for those that were left out.
+    next: Option<Next>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -47,12 +53,26 @@ pub(super) struct No {
 
 pub(super) async fn list(visit: Visit, which: Which) -> Answer<Approvals> {
     let list = move |gate: &Gate, caller: &Caller, _: &str| {
-        let mut found = match which.all {
-            Some(true) => gate.store().read(|tx| tx.all_approvals())?,
-            _ => gate.pending_approvals()?,
+        let (mut page, mut last) = (Approvals { approvals: Vec::new(), next: None }, 0);
+        let add = |seq: i64, approval: Approval| {
+            match caller.sees(Some(&approval.principal)) {
+                true if page.approvals.len() as u64 == PAGE_RECORDS => {
+                    page.next = Some(Next { after: Some(last), before: None });
+                }
+                true => {
+                    page.approvals.push(object(approval.summary()));
+                    last = seq.unsigned_abs();
+                }
+                false => {}
+            }
+            page.next.is_none()
         };
-        found.retain(|approval| caller.sees(Some(&approval.principal)));
-        Ok(Approvals { approvals: found.iter().map(|approval| object(approval.summary())).collect() })
+        let from = which.after.map_or(0, |after| after.saturating_add(1).try_into().unwrap_or(i64::MAX));
+        gate.store().read(|tx| match which.all {
+            Some(true) => tx.approvals_from(from, add),
+            _ => tx.waiting_approvals(from, add),
+        })?;
+        Ok(page)
     };
     visit.at_gate(list).await
 }

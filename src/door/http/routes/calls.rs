@@ -108,10 +108,12 @@ pub(super) async fn admit(visit: Visit, call: Call) -> Answer<Told> {
 
 async fn run(visit: Visit, request: CallRequest, id: HostId) -> Answer<Told> {
     let request = visit.at_gate(move |gate, _, _| Ok(gate.named_by_host(request, &id))).await?;
-    let (tasks, server) = (visit.server.tasks.clone(), visit.server);
+    let (tasks, Visit { server, share, .. }) = (visit.server.tasks.clone(), visit);
     // A task of its own, so that a client that hangs up does not leave the outcome unknown.
-    let running = tasks
-        .spawn(async move { tell(&server, server.harness.call_until(request, &server.interrupt).await) });
+    let running = tasks.spawn(async move {
+        let _share = share;
+        tell(&server, server.harness.call_until(request, &server.interrupt).await)
+    });
     Ok(running.await.map_err(Error::failed)?)
 }
 

@@ -67,6 +67,7 @@ async function look() {
   const response = await fetch(here, { headers, signal: AbortSignal.timeout(PATIENCE) });
   const text = await response.text();
   if (response.status === 401) return tell("You have been signed out.", { href: here, textContent: "Sign in" });
+  if (response.status === 429) return;
   if (response.status >= 500) return tell("The records can’t be reached, so this page may be out of date. Trying again…");
   if (response.status === 200) update(new DOMParser().parseFromString(text, "text/html"));
   if (stale || !response.ok) tell("This has changed since you opened it.", { href: here, textContent: "Show the latest" });

@@ -1,0 +1,152 @@
+//! How often a caller may ask, and how often an address may fail to authenticate.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::net::{IpAddr, Ipv6Addr};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use tokio::sync::Semaphore;
+
+use super::auth::Caller;
+use super::problem::{Code, Problem};
+use super::table::Answer;
+use crate::contract::limits::{BURST, RATED_CLIENTS};
+use crate::contract::lock;
+use crate::harness::config::ServerSettings;
+
+/// The credentials that are checked at once for addresses that keep failing.
+const SUSPECT_CHECKS: usize = 4;
+
+/// Where a connection comes from.
+#[derive(Clone, Copy, Hash)]
+pub(super) struct Peer(IpAddr);
+
+/// Each has an allowance of its own, so that new calls cannot keep a host from settling earlier ones.
+#[derive(Clone, Copy, Hash)]
+pub(super) enum Lane {
+    Settling,
+    Other,
+}
+
+pub(super) struct Rates {
+    requests: Allowances,
+    failures: Allowances,
+    suspects: Semaphore,
+}
+
+/// A token bucket for each client, kept as the time at which it will be full again.
+struct Allowances {
+    /// What one use costs. Zero if there is no limit.
+    cost: Duration,
+    hasher: RandomState,
+    full_at: Mutex<HashMap<u64, Instant>>,
+}
+
+impl Peer {
+    /// One IPv6 client has a whole /64.
+    pub(super) fn at(address: IpAddr) -> Self {
+        Self(match address.to_canonical() {
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+            address @ IpAddr::V4(_) => address,
+        })
+    }
+}
+
+impl Rates {
+    pub(super) fn new(settings: &ServerSettings) -> Self {
+        Self {
+            requests: Allowances::new(settings.requests_per_second),
+            failures: Allowances::new(settings.auth_failures_per_second),
+            suspects: Semaphore::new(SUSPECT_CHECKS),
+        }
+    }
+
+    /// Runs a check of credentials. Good ones always pass, since behind a proxy everyone has one
+    /// address. But those of an address that keeps failing take turns, and leave the store to others.
+    pub(super) async fn authenticate<T>(
+        &self,
+        peer: Peer,
+        check: impl Future<Output = Answer<T>>,
+    ) -> Answer<T> {
+        let is_suspect = self.failures.is_spent(peer, Instant::now());
+        let _turn = if is_suspect { self.suspects.acquire().await.ok() } else { None };
+        check.await.map_err(|problem| {
+            let failed = problem.code == Code::Unauthenticated;
+            match failed.then(|| self.failures.take(peer, Instant::now())) {
+                Some(Err(wait)) => Problem::retry_after(
+                    wait,
+                    format!("this address has failed to authenticate too often; {}", problem.message),
+                ),
+                _ => problem,
+            }
+        })
+    }
+
+    /// Counts a request. All of a principal's tokens share one allowance.
+    pub(super) fn count(&self, Caller { principal, .. }: &Caller, lane: Lane) -> Answer<()> {
+        self.requests.take((&principal.tenant, &principal.id, lane), Instant::now()).map_err(|wait| {
+            Problem::retry_after(wait, "too many requests; slow down, or raise `server.requests_per_second`")
+        })
+    }
+}
+
+impl Allowances {
+    fn new(per_second: u32) -> Self {
+        let cost = Duration::from_secs(1).checked_div(per_second).unwrap_or_default();
+        Self { cost, hasher: RandomState::new(), full_at: Mutex::default() }
+    }
+
+    fn is_spent(&self, client: impl Hash, now: Instant) -> bool {
+        lock(&self.full_at).get(&self.hasher.hash_one(client)).is_some_and(|at| *at + self.cost > now + BURST)
+    }
+
+    /// The error is how long to wait. A refusal costs nothing.
+    fn take(&self, client: impl Hash, now: Instant) -> Result<(), Duration> {
+        if self.cost.is_zero() {
+            return Ok(());
+        }
+        let (client, mut full_at) = (self.hasher.hash_one(client), lock(&self.full_at));
+        let next = full_at.get(&client).map_or(now, |at| now.max(*at)) + self.cost;
+        if next > now + BURST {
+            return Err(next - (now + BURST));
+        }
+        if full_at.len() >= RATED_CLIENTS {
+            // Forgets the half that has used the least.
+            let mut times: Vec<_> = full_at.values().copied().collect();
+            let middle = *times.select_nth_unstable(RATED_CLIENTS / 2).1;
+            full_at.retain(|_, at| *at > middle);
+        }
+        full_at.insert(client, next);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn taken(allowances: &Allowances, now: Instant) -> usize {
+        (0..1000).filter(|_| allowances.take("alice", now).is_ok()).count()
+    }
+
+    #[test]
+    fn a_burst_is_followed_by_the_rate() {
+        let (allowances, now) = (Allowances::new(5), Instant::now());
+        assert_eq!(taken(&allowances, now), 50);
+        assert_eq!(allowances.take("alice", now), Err(Duration::from_millis(200)));
+        assert!(allowances.is_spent("alice", now) && !allowances.is_spent("bob", now));
+        assert_eq!(taken(&allowances, now + Duration::from_secs(1)), 5);
+        assert_eq!(taken(&allowances, now + Duration::from_secs(3600)), 50);
+        assert_eq!(taken(&Allowances::new(0), now), 1000);
+    }
+
+    #[test]
+    fn a_crowd_takes_bounded_memory_and_frees_no_heavy_user() {
+        let (allowances, now) = (Allowances::new(5), Instant::now());
+        taken(&allowances, now);
+        (0..2 * RATED_CLIENTS).for_each(|client| allowances.take(client, now).unwrap());
+        assert!(lock(&allowances.full_at).len() <= RATED_CLIENTS);
+        assert_eq!(taken(&allowances, now), 0);
+    }
+}
