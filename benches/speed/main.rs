@@ -13,6 +13,7 @@ mod postgres;
 mod postgres_server;
 mod process;
 mod report;
+mod scaling;
 mod serve;
 mod session;
 mod verify;
@@ -50,6 +51,7 @@ enum Part {
     Postgres,
     Verify,
     Session,
+    Scaling,
 }
 
 #[derive(Clone, Copy)]
@@ -80,6 +82,7 @@ impl Part {
             Self::Postgres => postgres::run(scale),
             Self::Verify => verify::run(scale),
             Self::Session => session::run(scale),
+            Self::Scaling => scaling::run(scale),
         }
     }
 }
