@@ -8,7 +8,32 @@ prefix=$tools/$(basename "$0")
 bin=$tools/bin
 
 as_root() {
-    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+    if [ "$(id -u)" = 0 ]; then
+        "$@"
+    elif [ -t 0 ]; then
+        sudo "$@"
+    else
+        # In the background, a question would wait for ever.
+        sudo --non-interactive "$@"
+    fi
+}
+
+# apt fails at once if another process is fetching lists or packages, so this keeps trying.
+patient_apt() {
+    as_root true || return
+    for _ in {1..12}; do
+        as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=10 "$@" && return
+        sleep 10
+    done
+    return 1
+}
+
+# Installs Debian packages on the machine itself, with their dependencies.
+install_debian() {
+    patient_apt update
+    patient_apt install --no-install-recommends --download-only "$@"
+    # Stopped halfway, dpkg would leave the machine's packages broken.
+    (trap '' TERM && patient_apt install --no-install-recommends "$@" >/dev/null)
 }
 
 # Unpacks Debian packages, each given as NAME=VERSION, into $prefix, without their dependencies.
@@ -16,7 +41,7 @@ unpack_debian() (
     mkdir -p "$prefix/debs"
     cd "$prefix/debs"
     # A new machine has no package lists.
-    apt-get download -qq "$@" 2>/dev/null || { as_root apt-get update -qq && apt-get download -qq "$@"; }
+    apt-get download -qq "$@" 2>/dev/null || { patient_apt update && apt-get download -qq "$@"; }
     for package in *.deb; do
         dpkg-deb --extract "$package" "$prefix"
     done
