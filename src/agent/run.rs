@@ -115,7 +115,7 @@ pub struct RunResult {
     /// Why it did not finish, in words.
     pub message: Option<String>,
     /// How many replies the model gave.
-    pub iterations: u32,
+    pub steps: u32,
     /// What they cost.
     pub usage: Usage,
     /// The requests for approval that it waits for.

@@ -153,7 +153,7 @@ impl RunState {
             stop_reason: stop.reason,
             answer: finished.then(|| stop.text.clone()),
             message: (!finished).then_some(stop.text),
-            iterations: self.replies,
+            steps: self.replies,
             usage: self.usage,
             approvals: stop.approvals,
             unknown: self.unknown.clone(),

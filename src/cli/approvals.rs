@@ -22,25 +22,30 @@ pub(super) enum Command {
         all: bool,
     },
     /// Show what a person needs to decide one: who, what, why, and the steps before
-    Show { id: String },
+    Show {
+        /// The request's id, from `approvals list`
+        id: String,
+    },
     /// Approve a request. It runs when its run is resumed, or its call repeated
     Approve {
+        /// The request's id, from `approvals list`
         id: String,
         /// Approve these arguments instead. They are judged again before they run
         #[arg(long, value_name = "JSON")]
         args: Option<String>,
         /// A note for the log
-        #[arg(long, default_value = "", hide_default_value = true)]
+        #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
         reason: String,
     },
     /// Reject a request, for good
     Reject {
+        /// The request's id, from `approvals list`
         id: String,
         /// What the model is told
-        #[arg(long, default_value = "", hide_default_value = true)]
+        #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
         reason: String,
     },
-    /// Send the announcements that have failed so far
+    /// Try again to tell approvers of the requests whose announcement failed
     Announce,
 }
 

@@ -1,8 +1,6 @@
 //! `seamgate call`.
 
-use tokio_util::sync::CancellationToken;
-
-use super::context::{on_interrupt, or_stdin, with_servers};
+use super::context::{cancelled_on_interrupt, or_stdin, with_servers};
 use super::narrate::Narrator;
 use super::output::{Exit, PLAIN, WAIT, diagnose, paint, say, say_json};
 use super::{Context, block_on};
@@ -31,9 +29,7 @@ pub(super) fn run(context: &Context, args: Args) -> Result<Exit> {
     let request = CallRequest::new(principal.clone(), args.tool, or_stdin(args.args, ARGUMENT_BYTES)?);
     let request = args.session.into_iter().fold(request, CallRequest::session);
     let call = async |harness: Harness| {
-        let cancel = CancellationToken::new();
-        let stop = cancel.clone();
-        let _signals = on_interrupt(move || stop.cancel())?;
+        let (cancel, _signals) = cancelled_on_interrupt()?;
         let result = harness.call_until(request, &cancel).await;
         report(context, &result);
         result

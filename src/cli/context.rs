@@ -1,9 +1,11 @@
 //! The flags that every command takes, and what they lead to.
 
-use std::io::{IsTerminal, Read};
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{BufRead, BufReader, IsTerminal, Read};
+use std::path::{Path, PathBuf};
 
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::block_on;
@@ -23,7 +25,7 @@ pub(super) struct Context {
     /// The principal to act as [default: the operating-system user]
     #[arg(long = "as", global = true, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub principal: Option<String>,
-    /// Print one JSON object per line
+    /// Print one JSON object per line, for programs
     #[arg(long, global = true)]
     pub json: bool,
     /// Whether the demo is running the command, and tells the reader itself what comes next.
@@ -40,14 +42,7 @@ impl Context {
         let Some(name) = &self.principal else { return Ok(project.principal(&user_name()?)) };
         if project.principal_names().next().is_some() && !project.principal_names().any(|known| known == name)
         {
-            diagnose(
-                WAIT,
-                "note",
-                format!(
-                    "`{name}` is not in `[principals]`, and so has no roles{}",
-                    did_you_mean(name, project.principal_names())
-                ),
-            );
+            note_roleless(project, name);
         }
         Ok(project.principal(name))
     }
@@ -81,6 +76,18 @@ impl Context {
         };
         Ok((project, harness?))
     }
+}
+
+pub(super) fn note_roleless(project: &Project, name: &str) {
+    let hint = did_you_mean(name, project.principal_names());
+    diagnose(WAIT, "note", format!("`{name}` is not in `[principals]`, and so has no roles{hint}"));
+}
+
+/// The principal that `--principal` and `--tenant` name.
+pub(super) fn person(project: &Project, name: &str, tenant: Option<&str>) -> Principal {
+    let mut person = project.principal(name);
+    person.tenant = tenant.map_or(person.tenant, String::from);
+    person
 }
 
 pub(super) fn user_name() -> Result<String> {
@@ -128,6 +135,22 @@ pub(super) fn on_interrupt(stop: impl FnOnce() + Send + 'static) -> Result<Abort
         next().await;
         std::process::exit(130);
     })))
+}
+
+/// A token that the first such signal cancels, for as long as the handle lives.
+pub(super) fn cancelled_on_interrupt() -> Result<(CancellationToken, AbortOnDropHandle<()>)> {
+    let token = CancellationToken::new();
+    Ok((token.clone(), on_interrupt(move || token.cancel())?))
+}
+
+/// The file, or for `-` stdin.
+pub(super) fn open_input(file: &Path) -> Result<Box<dyn BufRead>> {
+    if file.as_os_str() == "-" {
+        return Ok(Box::new(std::io::stdin().lock()));
+    }
+    let opened =
+        File::open(file).map_err(|error| Error::usage(format!("cannot read {}: {error}", file.display())))?;
+    Ok(Box::new(BufReader::new(opened)))
 }
 
 /// `text`, or for `-` what is on stdin.

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::Context;
 use super::context::flush;
+use super::help::examples;
 use super::output::{Exit, NAME, PLAIN, field, moment, one_line, paint, say, say_json};
 use crate::contract::Result;
 use crate::gate::{Resolution, UnknownEffect};
@@ -14,7 +15,9 @@ pub(super) enum Command {
     List,
     /// Say what became of one, after looking in the other system
     #[command(group = clap::ArgGroup::new("outcome").required(true))]
+    #[command(after_help = examples!("effects resolve call_5f0c2a9e41d7b386 --happened --result 'paid'"))]
     Resolve {
+        /// The call's id, from `effects list`
         id: String,
         /// It took effect, so it is never sent again
         #[arg(long, group = "outcome")]

@@ -4,7 +4,7 @@ use clap::builder::NonEmptyStringValueParser;
 
 use super::Context;
 use super::context::flush;
-use super::output::{BAD, Exit, PLAIN, WAIT, diagnose, moment, paint, say, say_json};
+use super::output::{BAD, Exit, PLAIN, WAIT, diagnose, moment, one_line, paint, say, say_json};
 use crate::contract::Result;
 use crate::contract::text::did_you_mean;
 use crate::harness::Harness;
@@ -16,7 +16,7 @@ pub(super) struct HaltArgs {
     #[command(flatten)]
     target: Target,
     /// Why, for the log. The model is not told
-    #[arg(long, default_value = "", hide_default_value = true)]
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     reason: String,
     /// Only show what is halted
     #[arg(long, conflicts_with_all = ["Target", "reason"])]
@@ -110,6 +110,7 @@ fn list(context: &Context, harness: &Harness) -> Result<Exit> {
         } else {
             let reason = if halt.reason.is_empty() { String::new() } else { format!(" · {}", halt.reason) };
             let told = format!("{}, by {} since {}{reason}", halt.target, halt.by, moment(halt.at));
+            let told = one_line(told, 1000);
             say(format!("{}  {}", paint(BAD, "halted"), paint(PLAIN, told)));
         }
     }

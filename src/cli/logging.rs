@@ -23,10 +23,10 @@ const LAST_LINES: Duration = Duration::from_secs(1);
 #[command(next_help_heading = "Common options")]
 #[group(id = "logging")]
 pub(super) struct Args {
-    /// How much to log on stderr [env: SEAMGATE_LOG]
+    /// How much to log on stderr [default: info for serve, mcp and rpc; otherwise off] [env: SEAMGATE_LOG]
     #[arg(long, global = true, value_name = "LEVEL")]
     log_level: Option<Level>,
-    /// How to write the log [env: SEAMGATE_LOG_FORMAT]
+    /// How to write that log [default: text] [env: SEAMGATE_LOG_FORMAT]
     #[arg(long, global = true, value_name = "FORMAT")]
     log_format: Option<Format>,
 }

@@ -16,7 +16,7 @@ use crate::tool::mcp::Server;
 pub(super) struct Args {
     #[command(subcommand)]
     pins: Option<Command>,
-    /// Serve streamable HTTP at /mcp on this port, or loopback address and port, in place of stdio
+    /// Serve streamable HTTP at /mcp on this port, or loopback address and port [default: stdio]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
     /// The session that policies remember in, and that approvals belong to
@@ -55,8 +55,7 @@ pub(super) fn run(context: &Context, args: Args) -> Result<Exit> {
     let mut servers = servers(&project, args.command)?;
     servers.iter_mut().for_each(|server| server.wait = args.wait.unwrap_or(server.wait));
     let session = if args.new_session { crate::store::new_id("mcp")? } else { args.session };
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::failed)?;
+    let runtime = super::runtime()?;
     let served = runtime.block_on(async {
         let listener = match &args.listen {
             Some(address) => Some(bind(address).await?),

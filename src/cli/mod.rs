@@ -6,6 +6,7 @@ mod budgets;
 mod call;
 #[cfg(feature = "tui")]
 mod chat;
+mod completions;
 mod context;
 mod demo;
 mod doctor;
@@ -13,6 +14,7 @@ mod effects;
 #[cfg(feature = "mcp")]
 mod from_mcp;
 mod halt;
+mod help;
 mod hook;
 mod init;
 mod logging;
@@ -33,21 +35,19 @@ mod tokens;
 mod wait;
 mod when;
 
+use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use context::Context;
+use help::examples;
 use output::{BAD, Exit, diagnose};
 
 use crate::contract::{Error, Result};
 
 /// Govern AI agents: wrap an agent, write policy files, verify audit chains
 #[derive(Parser)]
-#[command(
-    name = "seamgate",
-    version,
-    after_help = "Exit codes: 0 success, 1 a check or run failed, 2 usage, configuration or policy error, 3 denied, 4 paused, 5 outcome unknown"
-)]
+#[command(name = "seamgate", version, after_help = help::FIRST_STEPS)]
 struct Cli {
     #[command(flatten)]
     context: Context,
@@ -57,64 +57,93 @@ struct Cli {
     command: Command,
 }
 
+// In the order that a newcomer needs them: a first project, their own agent, and then operations.
 #[derive(Subcommand)]
 enum Command {
     /// Watch three incidents being stopped, offline, in a temporary folder
+    #[command(after_help = examples!("demo", "demo --keep tour"))]
     Demo(demo::Args),
     /// Create a working project
+    #[command(after_help = examples!("init my-agent", "init --template coding"))]
     Init(init::Args),
     /// Give the agent a task
+    #[command(after_help = examples!(
+        "run 'Order 1042 was charged twice' --as alice",
+        "run 'And order 1043?' --session monday --wait"
+    ))]
     Run(run::RunArgs),
+    /// List, inspect and answer requests for approval
+    #[command(subcommand, after_help = examples!(
+        "approvals list",
+        "approvals approve apr_34556f6d93521a47 --as maria"
+    ))]
+    Approvals(approvals::Command),
     /// Carry on a run that paused, failed or lost its process
+    #[command(after_help = examples!("resume run_d260e6c3f9345e58", "resume --session monday --as alice"))]
     Resume(run::ResumeArgs),
-    /// Talk to the agent in the terminal
-    #[cfg(feature = "tui")]
-    Chat(chat::Args),
-    /// List, read, fork, export and import your conversations
-    #[command(subcommand)]
-    Sessions(sessions::Command),
-    /// Let another program drive the agent, with JSON-RPC on stdin and stdout
-    Rpc,
-    /// Make one governed tool call. Repeating an approved call runs it
-    Call(call::Args),
-    /// Offer the seams, approvals and the log over HTTP
-    #[cfg(feature = "server")]
-    Serve(serve::Args),
-    /// Create, list and revoke the server's tokens
-    #[command(subcommand)]
-    Tokens(tokens::Command),
+    /// Check, test and try out policies
+    #[command(subcommand, after_help = examples!("policy check", "policy test", "policy diff proposed"))]
+    Policy(policy::Command),
+    /// Read, verify and export the audit log
+    #[command(subcommand, after_help = examples!("audit show --tail 20", "audit verify --replay"))]
+    Audit(audit::Command),
+    /// Govern Claude Code, Codex or Gemini CLI through its hooks
+    #[command(subcommand, after_help = examples!("hook install", "hook install codex"))]
+    Hook(hook::Command),
     /// Govern MCP servers, as a proxy between them and their client
     #[cfg(feature = "mcp")]
+    #[command(after_help = examples!("mcp --config /srv/agent/seamgate.toml -- mcp-server-git", "mcp pins list"))]
     Mcp(mcp::Args),
-    /// List, inspect and answer requests for approval
-    #[command(subcommand)]
-    Approvals(approvals::Command),
+    /// Govern any other agent over HTTP, and serve the web console
+    #[cfg(feature = "server")]
+    #[command(after_help = examples!("serve --as maria", "serve --listen 127.0.0.1:8080"))]
+    Serve(serve::Args),
+    /// Make one governed tool call. Repeating an approved call runs it
+    #[command(after_help = examples!(r#"call refund --args '{"charge_id": 7002, "amount": 420}' --as alice"#))]
+    Call(call::Args),
+    /// Talk to the agent in the terminal
+    #[cfg(feature = "tui")]
+    #[command(after_help = examples!("chat --session monday"))]
+    Chat(chat::Args),
+    /// Let another program drive the agent, with JSON-RPC on stdin and stdout
+    Rpc,
+    /// List, read, fork, export and import your conversations
+    #[command(subcommand, after_help = examples!("sessions list --as alice", "sessions show monday --as alice"))]
+    Sessions(sessions::Command),
+    /// Check the configuration, policies, store, keys and sandbox, and change nothing
+    Doctor,
+    /// Show what has been used of each budget
+    Budgets,
     /// List and resolve calls whose outcome is unknown
     #[command(subcommand)]
     Effects(effects::Command),
-    /// Show what has been used of each budget
-    Budgets,
     /// Stop everything, or one agent, principal or tool, in every process
+    #[command(after_help = examples!("halt", "halt --tool refund --reason 'paying twice'", "halt --list"))]
     Halt(halt::HaltArgs),
-    /// Lift a halt
+    /// Lift a halt. Name what `halt` named, or nothing for the halt of everything
+    #[command(after_help = examples!("unhalt", "unhalt --tool refund"))]
     Unhalt(halt::Target),
-    /// Govern a coding agent through its hooks
+    /// Create, list and revoke the tokens that `serve` accepts
     #[command(subcommand)]
-    Hook(hook::Command),
-    /// Check, test and try out policies
-    #[command(subcommand)]
-    Policy(policy::Command),
-    /// Export, verify and read the audit log
-    #[command(subcommand)]
-    Audit(audit::Command),
-    /// Check the configuration, policies, store, keys and sandbox, and change nothing
-    Doctor,
+    Tokens(tokens::Command),
     /// Move the store to PostgreSQL
     #[command(subcommand)]
     Store(store::Command),
+    /// Print a script that completes commands and flags in your shell
+    #[command(after_help = examples!(
+        "completions bash > ~/.local/share/bash-completion/completions/seamgate",
+        "completions zsh > ~/.zfunc/_seamgate",
+        "completions fish > ~/.config/fish/completions/seamgate.fish"
+    ))]
+    Completions(completions::Args),
 }
 
 impl Command {
+    /// Whether its exit code says what a tool did. A caller might repeat what seemed to fail.
+    fn has_effects(&self) -> bool {
+        matches!(self, Self::Run(_) | Self::Resume(_) | Self::Call(_))
+    }
+
     fn usual_log(&self) -> logging::Usual {
         match self {
             #[cfg(feature = "server")]
@@ -133,12 +162,19 @@ impl Command {
 pub fn main() -> ExitCode {
     let Cli { context, logging, command } = Cli::parse();
     let log = logging.start(command.usual_log());
+    let has_effects = command.has_effects();
     let ended = dispatch(&context, command);
     drop(log);
-    let exit = ended.unwrap_or_else(|error| {
+    let mut exit = ended.unwrap_or_else(|error| {
         diagnose(BAD, "error", &error);
         Exit::from(&error)
     });
+    if let Some(error) = output::stdout_error().filter(|error| error.kind() != ErrorKind::BrokenPipe) {
+        diagnose(BAD, "error", format!("cannot write to stdout: {error}"));
+        if exit == Exit::Success && !has_effects {
+            exit = Exit::Failed;
+        }
+    }
     ExitCode::from(exit as u8)
 }
 
@@ -168,11 +204,14 @@ fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Doctor => doctor::run(context),
         Command::Store(command) => store::run(context, command),
         Command::Audit(command) => audit::run(context, command),
+        Command::Completions(args) => Ok(completions::run(&args)),
     }
 }
 
+fn runtime() -> Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::failed)
+}
+
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::failed)?;
-    runtime.block_on(work)
+    runtime()?.block_on(work)
 }

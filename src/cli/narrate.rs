@@ -139,7 +139,7 @@ impl Narrator {
     }
 
     fn end(&mut self, result: &RunResult) {
-        let RunResult { run, iterations, usage, .. } = result;
+        let RunResult { run, steps, usage, .. } = result;
         let style = match result.stop_reason {
             StopReason::Finished => GOOD,
             StopReason::Paused => WAIT,
@@ -147,10 +147,8 @@ impl Narrator {
         };
         let why = result.message.as_ref().filter(|_| result.stop_reason != StopReason::Paused);
         let why = why.map(|why| format!("{} ", paint(PLAIN, one_line(why, 2000)))).unwrap_or_default();
-        let cost = paint(
-            DIM,
-            format!("after {} and {}", counted(*iterations, "step"), counted(usage.total(), "token")),
-        );
+        let cost =
+            paint(DIM, format!("after {} and {}", counted(*steps, "step"), counted(usage.total(), "token")));
         self.line(style, json::word(&result.stop_reason), format!("{why}{cost}"));
         if !self.advise {
             return;
@@ -163,7 +161,7 @@ impl Narrator {
         }
         // A run that was cut short before any reply may as well be started again.
         let cut_short = matches!(result.stop_reason, StopReason::Aborted | StopReason::Failed);
-        if result.stop_reason == StopReason::Paused || (cut_short && result.iterations > 0) {
+        if result.stop_reason == StopReason::Paused || (cut_short && result.steps > 0) {
             self.advice(format!("seamgate resume {run}"));
         }
     }

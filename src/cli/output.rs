@@ -1,7 +1,8 @@
 //! What commands print: results on stdout, diagnostics on stderr, and exit codes.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, Write};
+use std::sync::OnceLock;
 
 use anstyle::{AnsiColor, Style};
 use chrono::{DateTime, Utc};
@@ -71,12 +72,28 @@ pub(super) fn verdict_style(verdict: Verdict) -> Style {
     }
 }
 
-// A closed pipe must not stop a governed run halfway, so write errors are dropped.
+/// A closed pipe must not stop a governed run halfway, so the first error waits here.
+static STDOUT_ERROR: OnceLock<io::Error> = OnceLock::new();
+
+/// Why some of the output was lost, if it was.
+pub(super) fn stdout_error() -> Option<&'static io::Error> {
+    STDOUT_ERROR.get()
+}
+
+fn deliver(mut stdout: impl Write, bytes: &[u8]) {
+    if let Err(error) = stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        let _ = STDOUT_ERROR.set(error);
+    }
+}
 
 /// Prints to stdout, with no line ending.
 pub(super) fn write(text: impl Display) {
-    let mut stdout = anstream::stdout();
-    let _ = stdout.write_all(text.to_string().as_bytes()).and_then(|()| stdout.flush());
+    deliver(anstream::stdout(), text.to_string().as_bytes());
+}
+
+/// Prints what a program will read to stdout, byte for byte.
+pub(super) fn write_exactly(bytes: impl AsRef<[u8]>) {
+    deliver(io::stdout(), bytes.as_ref());
 }
 
 /// Prints a line for people to stdout.
@@ -97,7 +114,7 @@ pub(super) fn write_aside(text: impl Display) {
 
 /// Prints a line for programs to stdout.
 pub(super) fn say_json(value: &impl Serialize) {
-    let _ = writeln!(std::io::stdout(), "{}", json::of(value));
+    write_exactly(format!("{}\n", json::of(value)));
 }
 
 /// Prints a diagnostic, such as a `note` or a `warning`, to stderr.

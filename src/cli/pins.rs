@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::context::flush;
-use super::output::{BAD, DIM, Exit, GOOD, MARGIN, NAME, WAIT, diagnose, paint, say, say_json};
+use super::output::{BAD, DIM, Exit, GOOD, MARGIN, NAME, WAIT, diagnose, paint, say, say_json, shell_word};
 use super::{Context, block_on};
 use crate::contract::Result;
 use crate::harness::Harness;
@@ -24,7 +24,7 @@ pub(super) enum Command {
     },
     /// Accept held definitions. A running proxy then offers them
     Accept {
-        /// The tools
+        /// The tools whose new definitions you have read
         #[arg(required_unless_present = "all")]
         tools: Vec<String>,
         /// Accept all that are held
@@ -65,7 +65,11 @@ fn list(context: &Context) -> Result<Exit> {
         diagnose(DIM, "note", "nothing is pinned yet; `seamgate mcp pins fetch` asks the servers");
     }
     for (pin, digest) in pins.iter().filter_map(|pin| Some((pin, pin.digest()?))).filter(|_| !context.json) {
-        diagnose(DIM, "next", format!("seamgate mcp pins accept {} --digest {digest}", pin.tool));
+        diagnose(
+            DIM,
+            "next",
+            format!("seamgate mcp pins accept {} --digest {digest}", shell_word(&pin.tool)),
+        );
     }
     Ok(Exit::Success)
 }

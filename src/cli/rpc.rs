@@ -2,10 +2,8 @@
 
 use std::io;
 
-use tokio_util::sync::CancellationToken;
-
 use super::Context;
-use super::context::{on_interrupt, with_servers};
+use super::context::{cancelled_on_interrupt, with_servers};
 use super::logging::tell;
 use super::output::Exit;
 use crate::contract::Result;
@@ -16,9 +14,7 @@ pub(super) fn run(context: &Context) -> Result<Exit> {
     let (principal, templates) = (context.principal(&project)?, project.prompt_templates()?);
     with_servers(&project, &principal, async |harness| {
         let door = Door { harness: harness.clone(), principal: principal.clone(), templates };
-        let stop = CancellationToken::new();
-        let signalled = stop.clone();
-        let _signals = on_interrupt(move || signalled.cancel())?;
+        let (stop, _signals) = cancelled_on_interrupt()?;
         tokio::select! {
             served = door.serve(io::stdin(), io::stdout(), stop) => served?,
             never = harness.upkeep(tell) => match never {},

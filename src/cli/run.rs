@@ -17,7 +17,7 @@ use crate::store::Store;
 pub(super) struct RunArgs {
     /// What the agent should do, or /NAME for a prompt template [default: what is piped in]
     task: Option<String>,
-    /// Continue, or start, the session with this name
+    /// Continue, or start, the session with this name [default: a new one]
     #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     session: Option<String>,
     /// If the run pauses, wait for people to answer, and then carry on
@@ -31,7 +31,7 @@ pub(super) struct ResumeArgs {
     #[arg(required_unless_present = "session")]
     run: Option<String>,
     /// Carry on whatever is unfinished in your session with this name
-    #[arg(long, value_name = "ID", conflicts_with = "run")]
+    #[arg(long, value_name = "ID", conflicts_with = "run", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     session: Option<String>,
     /// If the run pauses, wait for people to answer, and then carry on
     #[arg(long)]

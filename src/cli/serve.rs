@@ -3,10 +3,9 @@
 use std::io;
 
 use serde_json::json;
-use tokio_util::sync::CancellationToken;
 
 use super::Context;
-use super::context::on_interrupt;
+use super::context::cancelled_on_interrupt;
 use super::output::{Exit, say, say_json};
 use crate::contract::limits::SERVER_THREADS;
 use crate::contract::{Error, Result};
@@ -48,9 +47,8 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
         if !address.ip().is_loopback() {
             tracing::warn!(target: "seamgate", "this is plain HTTP beyond loopback; put a proxy with TLS in front of it");
         }
-        let stop = CancellationToken::new();
-        let (signalled, orphaned) = (stop.clone(), stop.clone());
-        let _signals = on_interrupt(move || signalled.cancel())?;
+        let (stop, _signals) = cancelled_on_interrupt()?;
+        let orphaned = stop.clone();
         let url = format!("http://{address}");
         match token {
             Some(token) => {

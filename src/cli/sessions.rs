@@ -1,15 +1,13 @@
 //! `seamgate sessions`.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{self, ErrorKind, Write};
 
 use clap::builder::NonEmptyStringValueParser;
 
 use super::Context;
-use super::context::{flush, or_stdin, read_all};
+use super::context::{flush, open_input, read_all};
 use super::output::{
-    DIM, Exit, NAME, PLAIN, WAIT, field, moment, one_line, paint, say, say_json, shell_word,
+    DIM, Exit, NAME, PLAIN, WAIT, field, moment, one_line, paint, say, say_json, shell_word, write_exactly,
 };
 use crate::agent::{Session, SessionTree, Standing};
 use crate::contract::limits::{NAME_BYTES, SESSION_FILE_BYTES};
@@ -65,12 +63,7 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
         Command::List => list(context, &principal.id, &harness.standings(&principal)?),
         Command::Show { id, tree } if context.json => say_json(&open(id).load()?.shown(tree)),
         Command::Show { id, tree } => show(context, &open(id).load()?, tree),
-        Command::Export { id } => match io::stdout().write_all(open(id).export()?.as_bytes()) {
-            Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-                return Err(Error::failed(format!("cannot write the export: {error}")));
-            }
-            _ => {}
-        },
+        Command::Export { id } => write_exactly(open(id).export()?),
         Command::Fork { id, entry } => {
             let session = open(id);
             session.fork((entry > 0).then_some(entry))?;
@@ -78,7 +71,11 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
             flush(&harness)?;
         }
         Command::Import { file, session } => {
-            let jsonl = read(file)?;
+            let jsonl = read_all(
+                open_input(file.as_ref())?,
+                if file == "-" { "stdin" } else { &file },
+                SESSION_FILE_BYTES,
+            )?;
             let session = open(session.map_or_else(|| name_in(&jsonl), Ok)?);
             let imported = session.import(&jsonl);
             // A refusal is on the record too.
@@ -88,14 +85,6 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
         }
     }
     Ok(Exit::Success)
-}
-
-fn read(file: String) -> Result<String> {
-    if file == "-" {
-        return or_stdin(file, SESSION_FILE_BYTES);
-    }
-    let opened = File::open(&file).map_err(|error| Error::usage(format!("cannot read {file}: {error}")))?;
-    read_all(opened, &file, SESSION_FILE_BYTES)
 }
 
 fn name_in(jsonl: &str) -> Result<String> {

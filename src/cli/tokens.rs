@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
-use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
+use clap::builder::{NonEmptyStringValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
 use serde_json::json;
 
 use super::Context;
-use super::context::flush;
-use super::output::{DIM, Exit, NAME, PLAIN, WAIT, diagnose, moment, one_line, paint, say, say_json};
-use crate::contract::text::did_you_mean;
+use super::context::{flush, note_roleless};
+use super::help::examples;
+use super::output::{DIM, Exit, NAME, PLAIN, diagnose, moment, one_line, paint, say, say_json};
 use crate::contract::{Error, Result, json};
 use crate::harness::config::Project;
 use crate::ledger::{Token, TokenScope};
@@ -18,11 +18,15 @@ use crate::store::new_id;
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
     /// Make a token, and print it. Only its hash is kept
+    #[command(after_help = examples!("tokens create alice", "tokens create maria --scope approve,audit --expires 90d"))]
     Create(Create),
     /// List the tokens, without their secrets
     List,
     /// Stop a token from working, at once and in every server
-    Revoke { id: String },
+    Revoke {
+        /// The token's id, from `tokens list`
+        id: String,
+    },
 }
 
 #[derive(clap::Args)]
@@ -34,9 +38,9 @@ pub(super) struct Create {
     #[arg(long, value_delimiter = ',', default_value = "agent", value_parser = scopes())]
     scope: Vec<TokenScope>,
     /// Another principal that this agent may act for. Repeat it for more
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    act_for: Vec<String>,
-    /// The tenant of a principal that is not in `[principals]`
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
+    acts_for: Vec<String>,
+    /// The tenant of a principal that is not in `[principals]` [default: default]
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     tenant: Option<String>,
     /// How long it lasts, like 90d [default: until it is revoked]
@@ -45,7 +49,16 @@ pub(super) struct Create {
 }
 
 fn scopes() -> impl TypedValueParser<Value = TokenScope> {
-    PossibleValuesParser::new(["agent", "delegate", "vouch", "approve", "audit", "operate", "deployment"])
+    let scopes = [
+        ("agent", "Make governed calls"),
+        ("delegate", "Act for any name in its tenant"),
+        ("vouch", "Do that, and say what roles and attributes they have"),
+        ("approve", "Answer requests for approval"),
+        ("audit", "Read the log"),
+        ("operate", "Resolve unknown outcomes, and set halts"),
+        ("deployment", "Reach beyond its own tenant"),
+    ];
+    PossibleValuesParser::new(scopes.map(|(name, help)| PossibleValue::new(name).help(help)))
         .try_map(|word| word.parse::<TokenScope>())
 }
 
@@ -97,14 +110,9 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
 impl Create {
     fn token(self, project: &Project, now: DateTime<Utc>) -> Result<Token> {
         let tenant = self.tenant.unwrap_or_else(|| project.principal(&self.name).tenant);
-        for name in self.act_for.iter().chain([&self.name]) {
+        for name in self.acts_for.iter().chain([&self.name]) {
             if !project.principal_names().any(|known| known == name) {
-                let hint = did_you_mean(name, project.principal_names());
-                diagnose(
-                    WAIT,
-                    "note",
-                    format!("`{name}` is not in `[principals]`, and so has no roles{hint}"),
-                );
+                note_roleless(project, name);
             } else if project.principal(name).tenant != tenant {
                 return Err(Error::usage(format!("`{name}` is not of the token's tenant, `{tenant}`")));
             }
@@ -118,7 +126,7 @@ impl Create {
             principal: self.name,
             tenant,
             scopes: self.scope.into_iter().collect(),
-            acts_for: self.act_for.into_iter().collect(),
+            acts_for: self.acts_for.into_iter().collect(),
             created: now,
             expires: self.expires.map(end).transpose()?,
         })

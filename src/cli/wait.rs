@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use tokio_util::sync::CancellationToken;
-
-use super::context::on_interrupt;
+use super::context::cancelled_on_interrupt;
 use super::output::{DIM, WAIT, diagnose};
 use super::{Context, block_on};
 use crate::contract::Result;
@@ -17,9 +15,7 @@ const INTERVAL: Duration = Duration::from_millis(250);
 pub(super) fn for_answers(context: &Context, run: &str) -> Result<bool> {
     let store = context.existing_store()?;
     block_on(async {
-        let stop = CancellationToken::new();
-        let interrupted = stop.clone();
-        let _signals = on_interrupt(move || interrupted.cancel())?;
+        let (stop, _signals) = cancelled_on_interrupt()?;
         let mut asked = store.read(|tx| tx.open_approvals())?;
         asked.retain(|approval| approval.status == Pending && approval.run.as_deref() == Some(run));
         for approval in asked.iter().filter(|_| !context.in_demo) {

@@ -2,20 +2,13 @@
 
 use serde_json::json;
 
+use crate::puppets::on_disk;
 use crate::shop::{amount, finish, order, shop, text, wait_until};
 use crate::support::{Project, Ran};
 
 impl Project {
     fn erase(&self, what: &[&str]) -> Ran {
         self.run(&[&["audit", "erase", "--as", "mo", "--json"], what].concat())
-    }
-
-    /// Whether any of the store's files holds `text`.
-    fn stores(&self, text: &str) -> bool {
-        let files = std::fs::read_dir(self.path(".seamgate")).unwrap().map(|file| file.unwrap().path());
-        // By another process: closing the file here would drop this one's SQLite locks.
-        let found = std::process::Command::new("grep").args(["-rqaF", text]).args(files).status().unwrap();
-        found.success()
     }
 }
 
@@ -41,13 +34,13 @@ fn an_erased_person_is_nowhere_in_the_files_and_their_payment_cannot_repeat() {
     shop.run(&["halt", "--principal", "alice", "--as", "mo"]).exits(0);
     shop.run(&["unhalt", "--principal", "alice", "--as", "mo"]).exits(0);
     let secrets = ["alice", "order-of-ada", "note-on-ada", "Do the job"];
-    assert!(secrets.iter().all(|secret| shop.stores(secret)));
+    assert!(secrets.iter().all(|secret| on_disk(&shop.path(".seamgate"), secret)));
 
     shop.erase(&["--principal", "alice", "--reason", "request 17"]).exits(0);
     for secret in secrets {
-        assert!(!shop.stores(secret), "{secret} is still there");
+        assert!(!on_disk(&shop.path(".seamgate"), secret), "{secret} is still there");
     }
-    assert!(shop.stores("kept-for-bob"));
+    assert!(on_disk(&shop.path(".seamgate"), "kept-for-bob"));
     shop.run(&["audit", "show"]).says("request 17").says("(erased)");
     shop.approve(&open, "maria").exits(2);
 
@@ -80,7 +73,9 @@ fn erasing_a_run_takes_what_later_decisions_quoted_and_leaves_other_runs() {
     run("elsewhere", "t");
 
     assert!(shop.erase(&["--run", &first]).exits(0).last()["payloads"].as_u64() > Some(0));
-    assert!(!shop.stores("first-secret") && shop.stores("elsewhere"));
+    assert!(
+        !on_disk(&shop.path(".seamgate"), "first-secret") && on_disk(&shop.path(".seamgate"), "elsewhere")
+    );
     assert_eq!(shop.erase(&["--run", &first]).exits(0).last()["payloads"], 0);
     shop.erase(&["--run", "run_0"]).exits(1).says("no record of the run");
     shop.run(&["audit", "verify"]).exits(0);
@@ -96,7 +91,7 @@ fn an_erased_approver_loses_their_name_and_their_open_votes() {
     shop.run(&["halt", "--tool", "mail", "--as", "maria"]).exits(0);
 
     shop.run(&["audit", "erase", "--principal", "maria", "--as", "maria"]).exits(0);
-    assert!(!shop.stores("maria"));
+    assert!(!on_disk(&shop.path(".seamgate"), "maria"));
     assert_eq!([shop.status_of(&spent), shop.status_of(&waiting)], ["used", "pending"]);
     shop.call_as("alice", "mail", &json!({})).exits(3);
 }
@@ -119,7 +114,7 @@ fn nothing_is_erased_while_a_call_is_under_way() {
     shop.erase(&["--principal", "alice"]).exits(1).says("still going");
     shop.write("go", "");
     finish(call).exits(0);
-    assert!(shop.stores("alice"));
+    assert!(on_disk(&shop.path(".seamgate"), "alice"));
 }
 
 #[test]

@@ -108,7 +108,7 @@ fn exports_and_increments_give_the_proofs_that_the_store_does() {
     let shop = shop();
     shop.pay_and_sign("first").pay_and_sign("second").pay_and_sign("third");
     shop.run(&["audit", "export", "whole", "--payloads"]).exits(0);
-    shop.run(&["audit", "export", "part", "--payloads", "--since", "second"]).exits(0);
+    shop.run(&["audit", "export", "part", "--payloads", "--from", "second"]).exits(0);
     for question in
         [&["--record", "6", "--payload"][..], &["--record", "7", "--payload"], &["--from", "second"]]
     {

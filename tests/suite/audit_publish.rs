@@ -58,7 +58,7 @@ fn calls_wait_for_the_interval_and_runs_and_rotations_do_not() {
     project.run(&["audit", "key", "--rotate"]).exits(0);
     assert_eq!(verify(&project, &[]).exits(0).last()["checkpoints"], 3);
 
-    project.run(&["audit", "export", "out", "--since", "before"]).exits(0);
+    project.run(&["audit", "export", "out", "--from", "before"]).exits(0);
     assert_eq!(verify(&project, &["out"]).exits(0).says("could not be checked").last()["checkpoints"], 2);
     project.run(&["run", "go"]).exits(0);
     verify(&project, &["out"]).exits(1).says("cut_short");

@@ -141,7 +141,7 @@ fn an_increment_cannot_vouch_for_an_approval_from_before_it() {
     shop.approve(&shop.ask("pay", &amount(200)), "maria").exits(0);
     shop.run(&["audit", "export", "first"]).exits(0);
     shop.call_as("alice", "pay", &amount(200)).exits(0);
-    shop.run(&["audit", "export", "second", "--payloads", "--since", "first/checkpoint"]).exits(0);
+    shop.run(&["audit", "export", "second", "--payloads", "--from", "first/checkpoint"]).exits(0);
     shop.replay(&["second"]).exits(1).says("from before this export");
     shop.replay(&["second", "--waive", "not-replayable"]).exits(0);
 }

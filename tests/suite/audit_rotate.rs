@@ -58,7 +58,7 @@ fn history_survives_rotations_and_the_old_key_is_told_what_happened() {
     }
     project.run(&["audit", "show"]).says("yearly");
 
-    export(&project, &["later", "--since", "new/checkpoint"]);
+    export(&project, &["later", "--from", "new/checkpoint"]);
     fails(&verify(&project, &["later", "--key", &first]), "wrong_key", "before these records");
 }
 

@@ -5,7 +5,8 @@ use std::path::Path;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::puppets::{eventually, one_call};
+use crate::puppets::one_call;
+use crate::shop::wait_until;
 use crate::support::{Project, Ran};
 
 const TASK: &str = "Order 1042 was charged twice";
@@ -170,7 +171,7 @@ fn ctrl_c_interrupts_a_provider_that_never_answers() {
     let url = format!("http://{}/v1", silent.local_addr().unwrap());
     let project = Project::new(&format!("[model]\nprovider = 'openai'\nname = 'm'\nbase_url = '{url}'"));
     let (child, mut connection) = (project.command(&["run", "hello", "--json"]).spawn().unwrap(), None);
-    eventually("the model is asked", || {
+    wait_until(|| {
         connection = silent.accept().ok();
         connection.is_some()
     });

@@ -58,10 +58,6 @@ pub(crate) fn allowing(config: &str, rules: &str) -> Project {
     project
 }
 
-fn replays(project: &Project) {
-    project.run(&["audit", "verify", "--replay"]).exits(0);
-}
-
 fn pending(project: &Project) -> Vec<Value> {
     project.run(&["approvals", "list", "--json"]).exits(0).lines()
 }
@@ -87,7 +83,7 @@ fn an_allow_is_silent_and_a_denial_has_the_exact_text() {
     project.write("seamgate.toml", "[hooks]\nauto_approve = true");
     assert_eq!(claude(&project, &bash("ls"))["hookSpecificOutput"]["permissionDecision"], "allow");
     assert_eq!(send(&project, "codex", &bash("ls")), Value::Null);
-    replays(&project);
+    project.replays();
 }
 
 #[test]
@@ -109,7 +105,7 @@ fn a_tool_that_nobody_declared_is_judged_with_the_guards() {
     assert_eq!(call(json!({"timeout": 1})), Value::Null);
     assert_eq!(denial(&call(json!({"timeout": 10}))), "DENIED by policy: slow");
     assert!(denial(&call(json!({}))).starts_with("DENIED by policy: "));
-    replays(&project);
+    project.replays();
 }
 
 #[test]
@@ -130,7 +126,7 @@ fn a_confirmation_is_asked_for_each_time_and_only_where_the_host_prompts() {
     for config in ["[approvals]\nallow_asserted = false", "[hooks]\nask = false"] {
         assert!(denial(&claude(project.write("seamgate.toml", config), &bash("ls"))).starts_with("PAUSED"));
     }
-    replays(&project);
+    project.replays();
 }
 
 #[test]
@@ -144,7 +140,7 @@ fn an_approval_that_only_stands_for_a_prompt_never_skips_it() {
     project.run(&["approvals", "approve", &id, "--as", "dev", "--reason", reason]).exits(0);
     assert!(denial(&claude(&project, &unprompted)).contains("needs the user's confirmation"));
     assert_eq!(claude(&project, &bash("ls"))["hookSpecificOutput"]["permissionDecision"], "ask");
-    replays(&project);
+    project.replays();
 }
 
 #[test]
@@ -162,7 +158,7 @@ fn any_other_pause_is_queued_and_announced_and_passes_once() {
     project.run(&["approvals", "approve", id, "--as", "ann"]).exits(0);
     assert_eq!(claude(&project, &bash("make install")), Value::Null);
     assert!(denial(&claude(&project, &bash("make install"))).starts_with("PAUSED"));
-    replays(&project);
+    project.replays();
 }
 
 #[test]
@@ -184,7 +180,7 @@ fn a_business_key_has_one_effect_and_a_failed_command_may_run_again() {
     for step in [bash("make"), failed(bash("make")), bash("make")] {
         assert_eq!(claude(&project, &step), Value::Null);
     }
-    replays(&project);
+    project.replays();
 }
 
 #[test]
@@ -201,7 +197,7 @@ fn a_rewrite_is_passed_on_or_blocks() {
     assert!(denial(&send(&project, "codex", &call)).contains(&capped.to_string()));
     let merged = send(&project, "gemini", &event("BeforeTool", "run_shell_command", slow));
     assert_eq!(merged["hookSpecificOutput"]["tool_input"], capped);
-    replays(&project);
+    project.replays();
 }
 
 #[test]
@@ -235,7 +231,7 @@ fn a_secret_is_masked_inside_the_same_shape() {
         |id| own_session(json!({"hook_event_name": "PostToolBatch", "tool_calls": [{"tool_use_id": id}]}));
     assert_eq!(claude(&project, &batch("toolu_2")), Value::Null);
     assert_eq!(claude(&project, &batch("toolu_1"))["continue"], false);
-    replays(&project);
+    project.replays();
 }
 
 #[test]
@@ -281,7 +277,7 @@ fn a_prompt_is_judged_and_noted_and_one_that_needs_a_mask_is_blocked() {
         send(&project, "gemini", &with(prompt("go"), "hook_event_name", "BeforeAgent"))["decision"],
         "deny"
     );
-    replays(&project);
+    project.replays();
 }
 
 #[test]
@@ -316,5 +312,5 @@ fn the_coding_template_governs_each_host_from_its_working_folder() {
         ),
         json!({"decision": "deny", "reason": "[masked:secret]"})
     );
-    replays(&project);
+    project.replays();
 }

@@ -51,7 +51,7 @@ fn every_documented_route_exists_and_takes_exactly_its_documented_scopes() {
 #[test]
 fn a_token_acts_only_for_those_it_is_entitled_to_and_never_approves_for_them() {
     let shop = shop();
-    let tokens = ["alice --act-for maria", "bot --scope agent,delegate", "bot --scope agent,vouch"];
+    let tokens = ["alice --acts-for maria", "bot --scope agent,delegate", "bot --scope agent,vouch"];
     let ([listed, delegate, vouch], served) = (tokens.map(|words| shop.token(words)), shop.serve());
     let ask = |token, whom: Value| {
         served.with(token).post("/v1/calls", json!({"tool": "pay", "args": amount(400), "principal": whom}))
@@ -79,7 +79,7 @@ fn a_token_acts_only_for_those_it_is_entitled_to_and_never_approves_for_them() {
     ask(&vouch, json!({"id": "bot", "tenant": "other"})).fails(403, "same tenant");
     ask(&vouch, json!("zed")).fails(403, "same tenant");
     shop.run(&["tokens", "create", "maria", "--scope", "agent,approve"]).exits(2).says("make two tokens");
-    shop.run(&["tokens", "create", "alice", "--act-for", "zed"]).exits(2).says("tenant");
+    shop.run(&["tokens", "create", "alice", "--acts-for", "zed"]).exits(2).says("tenant");
 }
 
 #[test]

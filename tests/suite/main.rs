@@ -18,6 +18,7 @@ mod chain;
 mod chat;
 mod cli;
 mod cli_config;
+mod cli_output;
 mod coding;
 mod coding_commands;
 mod console;

@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use crate::mcp_rig::{Client, ERAS, Era, Server, eventually, text, tool};
+use crate::mcp_rig::{Client, ERAS, Era, Server, text, tool};
+use crate::shop::wait_until;
 use crate::support::Project;
 
 fn payments(config: &str) -> Project {
@@ -15,8 +16,17 @@ pause contains "over 100" if { input.tool.name == "pay"; object.get(input.args, 
     project
 }
 
+fn next_request(project: &Project) -> serde_json::Value {
+    let mut pending = None;
+    wait_until(|| {
+        pending = project.run(&["approvals", "list", "--json"]).lines().pop();
+        pending.is_some()
+    });
+    pending.unwrap()
+}
+
 fn approve(project: &Project) {
-    let pending = eventually(|| project.run(&["approvals", "list", "--json"]).lines().pop());
+    let pending = next_request(project);
     project.run(&["approvals", "approve", pending["id"].as_str().unwrap(), "--as", "maria"]).exits(0);
 }
 
@@ -73,7 +83,7 @@ fn a_paused_call_can_wait_and_a_cancelled_one_never_runs_by_itself() {
     assert_eq!(client.answer(waiting), text("done"));
 
     let cancelled = client.send("tools/call", call.clone());
-    eventually(|| project.run(&["approvals", "list", "--json"]).lines().pop());
+    next_request(&project);
     client.write(json!({"method": "notifications/cancelled", "params": {"requestId": cancelled}}));
     client.ask("ping", json!({}));
     approve(&project);
@@ -107,9 +117,9 @@ fn a_cancellation_reaches_the_server() {
     server.on("pay", ":");
     let mut client = Client::of(&project, Era::Handshake);
     let id = client.send("tools/call", json!({"name": "pay"}));
-    eventually(|| (server.received("tools/call") == 1).then_some(()));
+    wait_until(|| server.received("tools/call") == 1);
     client.write(json!({"method": "notifications/cancelled", "params": {"requestId": id}}));
-    eventually(|| (server.received("notifications/cancelled") == 1).then_some(()));
+    wait_until(|| server.received("notifications/cancelled") == 1);
 }
 
 #[test]

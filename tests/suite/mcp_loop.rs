@@ -3,7 +3,8 @@
 use seamgate::{CallRequest, CallStatus, HarnessBuilder, Task};
 use serde_json::{Value, json};
 
-use crate::puppets::{Spy, alice, eventually, one_call};
+use crate::puppets::{Spy, alice, one_call};
+use crate::shop::wait_until;
 use crate::support::Project;
 
 /// Offers what is in `tools.json`, and keeps each call in `calls.log`.
@@ -122,7 +123,7 @@ async fn the_library_offers_a_servers_tools_unless_they_are_held() {
         assert_eq!(result.status, if offered { CallStatus::Done } else { CallStatus::Denied });
         assert_eq!(calls(&project), 1);
         drop(harness);
-        eventually("the server ends", || !server_runs(&project));
+        wait_until(|| !server_runs(&project));
     }
 }
 

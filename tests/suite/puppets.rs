@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
 use seamgate::{
     ApprovalRules, DeltaSink, Edit, Effect, Event, Findings, Harness, HarnessBuilder, Input, Message, Model,
@@ -56,19 +55,10 @@ pub(crate) fn texts(messages: &[Message]) -> Vec<&str> {
 
 /// Whether any file at or below `path` holds `text`.
 pub(crate) fn on_disk(path: &Path, text: &str) -> bool {
-    if path.is_dir() {
-        return path.read_dir().unwrap().any(|entry| on_disk(&entry.unwrap().path(), text));
-    }
-    String::from_utf8_lossy(&std::fs::read(path).unwrap()).contains(text)
-}
-
-#[track_caller]
-pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(started.elapsed() < Duration::from_secs(60), "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
+    // By another process: closing a store's file here would drop this one's SQLite locks.
+    let status = std::process::Command::new("grep").args(["-rqaF", "-e", text]).arg(path).status().unwrap();
+    assert!(matches!(status.code(), Some(0 | 1)), "{} cannot be searched", path.display());
+    status.success()
 }
 
 /// What a tool or a model was given.

@@ -70,7 +70,7 @@ async fn every_stop_has_its_reason() {
     };
     let denying = |seam| rego(endless(), seam, "no", r#"deny contains "no""#);
     let brief = Duration::from_millis(50);
-    for (builder, status, reason, iterations, words) in [
+    for (builder, status, reason, steps, words) in [
         (permissive().model(script(json!([{"say": "hi"}]))), Status::Completed, Stop::Finished, 1, "hi"),
         (endless().max_repeats(99), Status::Failed, Stop::MaxSteps, 20, "20 steps"),
         (endless().max_steps(2), Status::Failed, Stop::MaxSteps, 2, "2 steps"),
@@ -85,9 +85,9 @@ async fn every_stop_has_its_reason() {
     ] {
         let harness = builder.build().unwrap();
         let (events, result) = watch(harness.run(Task::new(alice(), "go")).unwrap()).await;
-        assert_eq!((result.status, result.stop_reason, result.iterations), (status, reason, iterations));
+        assert_eq!((result.status, result.stop_reason, result.steps), (status, reason, steps));
         assert_eq!(result.answer.is_some(), reason == Stop::Finished);
-        assert_eq!(result.usage.total() > 0, iterations > 0);
+        assert_eq!(result.usage.total() > 0, steps > 0);
         assert!(result.answer.or(result.message).unwrap().contains(words), "{words}");
         assert!(matches!(events[..], [Event::RunStart { .. }, .., Event::RunEnd(_)]));
         assert!(harness.verify().unwrap().ok);

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::shop::{text, wait_until};
-use crate::support::{Project, Ran};
+use crate::support::Project;
 
 pub(crate) struct Served {
     child: Child,
@@ -53,11 +53,6 @@ impl Project {
     pub(crate) fn token(&self, words: &str) -> String {
         let words: Vec<_> = ["tokens", "create"].into_iter().chain(words.split(' ')).collect();
         self.run(&words).exits(0).stdout.trim().into()
-    }
-
-    #[track_caller]
-    pub(crate) fn replays(&self) -> Ran {
-        self.run(&["audit", "verify", "--replay", "--json"]).exits(0)
     }
 }
 

@@ -101,7 +101,8 @@ pub(crate) fn finish(child: Child) -> Ran {
     child.wait_with_output().unwrap().into()
 }
 
-pub(crate) fn wait_until(condition: impl Fn() -> bool) {
+#[track_caller]
+pub(crate) fn wait_until(mut condition: impl FnMut() -> bool) {
     let started = Instant::now();
     while !condition() {
         assert!(started.elapsed() < Duration::from_secs(60), "it never came about");

@@ -103,6 +103,11 @@ impl Project {
         std::thread::spawn(move || stdin.write_all(input.as_bytes()));
         child.wait_with_output().unwrap().into()
     }
+
+    #[track_caller]
+    pub(crate) fn replays(&self) -> Ran {
+        self.run(&["audit", "verify", "--replay", "--json"]).exits(0)
+    }
 }
 
 impl From<std::process::Output> for Ran {

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::auditor;
-use crate::cli::output::{Exit, say_json, write};
+use crate::cli::output::{Exit, say_json, write_exactly};
 use crate::cli::{Context, block_on};
 use crate::contract::Result;
 
@@ -22,7 +22,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
         let (size, root) = (signed.tree.size(), hex::encode(signed.tree.root()));
         say_json(&json!({"checkpoint": signed.text, "size": size, "root": root}));
     } else {
-        write(signed.text);
+        write_exactly(signed.text);
     }
     Ok(Exit::Success)
 }

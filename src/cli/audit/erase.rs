@@ -1,7 +1,7 @@
 //! `seamgate audit erase`.
 
 use crate::cli::Context;
-use crate::cli::context::flush;
+use crate::cli::context::{flush, person};
 use crate::cli::output::{Exit, GOOD, PLAIN, paint, say, say_json};
 use crate::contract::text::counted;
 use crate::contract::{Error, Result};
@@ -20,15 +20,14 @@ pub(in crate::cli) struct Args {
     #[arg(long, value_name = "NAME", requires = "person")]
     tenant: Option<String>,
     /// Why, for the log. Leave out what is being erased
-    #[arg(long, default_value = "", hide_default_value = true)]
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     reason: String,
 }
 
 pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     context.existing_store()?;
     let (project, harness) = context.operate()?;
-    let mut person = project.principal(args.person.as_deref().unwrap_or_default());
-    person.tenant = args.tenant.clone().unwrap_or(person.tenant);
+    let person = person(&project, args.person.as_deref().unwrap_or_default(), args.tenant.as_deref());
     let (what, named) = match &args.run {
         Some(run) => (Erase::Run(run), format!("the run {run}")),
         None => (

@@ -18,11 +18,11 @@ pub(in crate::cli) struct Args {
     payloads: bool,
     /// Leave out the records that this earlier checkpoint covers
     #[arg(long, value_name = "CHECKPOINT")]
-    since: Option<PathBuf>,
+    from: Option<PathBuf>,
 }
 
 pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
-    let since = args.since.as_deref().map(auditor::read_checkpoint).transpose()?.map(|signed| signed.body);
+    let since = args.from.as_deref().map(auditor::read_checkpoint).transpose()?.map(|signed| signed.body);
     let store = context.existing_store()?;
     let exported = with_bar("Exporting", |progress| {
         auditor::export(&store, &args.dir, &ExportOptions { payloads: args.payloads, since, progress })

@@ -16,7 +16,7 @@ pub(in crate::cli) struct Args {
     #[arg(long, requires = "rotate")]
     no_handover: bool,
     /// Why, for the log
-    #[arg(long, requires = "rotate")]
+    #[arg(long, value_name = "TEXT", requires = "rotate")]
     reason: Option<String>,
 }
 

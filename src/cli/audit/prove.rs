@@ -1,6 +1,5 @@
 //! `seamgate audit prove` and `seamgate audit verify-proof`.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
@@ -10,14 +9,14 @@ use super::verify::parse_key;
 use crate::audit::{Damage, Proved};
 use crate::auditor::{self, Question, Source};
 use crate::cli::Context;
-use crate::cli::output::{BAD, Exit, GOOD, field, paint, say, say_json};
+use crate::cli::output::{BAD, Exit, GOOD, field, paint, say, say_json, write_exactly};
 use crate::contract::text::counted;
 use crate::contract::{Error, Result, json};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true))]
 pub(in crate::cli) struct Args {
-    /// An export; without it, the configured store
+    /// An export [default: the configured store]
     dir: Option<PathBuf>,
     /// Prove that this record is in the log. `audit show` gives the numbers
     #[arg(long, value_name = "SEQ", group = "what")]
@@ -57,8 +56,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     })?;
     let text =
         if context.json { serde_json::to_string(&proof) } else { serde_json::to_string_pretty(&proof) };
-    writeln!(std::io::stdout(), "{}", text.map_err(Error::failed)?)
-        .map_err(|error| Error::failed(format!("cannot write the proof: {error}")))?;
+    write_exactly(text.map_err(Error::failed)? + "\n");
     Ok(Exit::Success)
 }
 

@@ -7,6 +7,7 @@ use clap::builder::TypedValueParser;
 
 use crate::audit::Kind;
 use crate::auditor::{self, Beat, Filter, Page, Sheet, Take, Told};
+use crate::cli::context::person;
 use crate::cli::output::{BOLD, DIM, Exit, NAME, PLAIN, diagnose, one_line, paint, verdict_style};
 use crate::cli::{Context, when};
 use crate::contract::{Error, Result, Verdict, json};
@@ -98,11 +99,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
 impl Args {
     fn filter(&self, context: &Context) -> Result<Filter> {
         let project = context.project()?;
-        let principal = self.person.as_deref().map(|name| {
-            let mut person = project.principal(name);
-            person.tenant = self.tenant.clone().unwrap_or(person.tenant);
-            person
-        });
+        let principal = self.person.as_deref().map(|name| person(&project, name, self.tenant.as_deref()));
         let (run, tool, verdicts) = (self.run.clone(), self.tool.clone(), self.verdict.clone());
         Ok(Filter { run, principal, tool, verdicts, since: self.since, until: self.until, tenant: None })
     }

@@ -12,7 +12,7 @@ use crate::replay::{ReplayOptions, replay_log};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
-    /// An export; without it, the configured store
+    /// An export [default: the configured store]
     dir: Option<PathBuf>,
     /// The verifier key that you trust, as `audit key` printed it
     #[arg(long, value_name = "VKEY")]
@@ -33,7 +33,9 @@ pub(in crate::cli) struct Args {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Waiver {
+    /// Its input or approval was erased
     Erased,
+    /// A Rust policy had a say, or its approval is from before an incremental export
     NotReplayable,
 }
 

@@ -38,7 +38,7 @@ const REDRAW: Input = Input::Key(KeyEvent::new(KeyCode::Char('l'), KeyModifiers:
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// Continue, or start, the session with this name
+    /// Continue, or start, the session with this name [default: a new one]
     #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     session: Option<String>,
 }

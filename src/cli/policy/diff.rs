@@ -18,7 +18,7 @@ pub(in crate::cli) struct Args {
     /// The new policies, which stand in for all of `policy.paths`
     #[arg(value_name = "NEW_POLICY_DIR", required = true)]
     folders: Vec<PathBuf>,
-    /// Report only decisions from this time on, such as 2026-03-01 or 7d
+    /// Report only decisions from this time on, such as 2026-03-01 or 7d [default: all]
     #[arg(long, value_name = "TIME", value_parser = when::parse)]
     since: Option<DateTime<Utc>>,
     /// Which changes make the exit code 1
@@ -28,8 +28,11 @@ pub(in crate::cli) struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum FailOn {
+    /// Any change of verdict
     Any,
+    /// A verdict that becomes less strict
     Loosened,
+    /// None: only report them
     Never,
 }
 
@@ -70,7 +73,9 @@ fn show(heading: &str, changes: &[Change]) {
     say(paint(BOLD, heading));
     for change in changes {
         let subject = match &change.tool {
-            Some(tool) => format!("{} {}", paint(NAME, tool), paint(PLAIN, one_line(&change.args, 100))),
+            Some(tool) => {
+                format!("{} {}", paint(NAME, one_line(tool, 80)), paint(PLAIN, one_line(&change.args, 100)))
+            }
             None => String::new(),
         };
         let place = format!("{} for {}, record {}", change.seam, one_line(&change.principal, 60), change.seq);

@@ -1,6 +1,6 @@
 //! `seamgate policy eval`.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -11,8 +11,11 @@ use serde_json::value::RawValue;
 use super::explain;
 use crate::chain::Decision;
 use crate::cli::Context;
+use crate::cli::context::open_input;
 use crate::cli::narrate::Narrator;
-use crate::cli::output::{BAD, Exit, NAME, PLAIN, diagnose, field, one_line, paint, say, say_json};
+use crate::cli::output::{
+    BAD, Exit, NAME, PLAIN, diagnose, field, one_line, paint, say, say_json, stdout_error,
+};
 use crate::contract::limits::ARGUMENT_BYTES;
 use crate::contract::text::without_bom;
 use crate::contract::{Error, Result, Verdict};
@@ -25,7 +28,7 @@ const LINE_BYTES: u64 = 2 * ARGUMENT_BYTES as u64;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
-    /// One JSON object per line [default: stdin]
+    /// Lines like {"tool": "refund", "args": {"amount": 420}, "principal": "alice"} [default: stdin]
     file: Option<PathBuf>,
     /// Show each rule that decided, with its source and the values that it saw
     #[arg(long)]
@@ -52,15 +55,10 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
         Explainer::new(&builder.bundle(&catalog)?, builder.settings.time_limit).map_err(Diagnostic::refusal)
     };
     let explainer = args.explain.then(explainer).transpose()?;
-    let mut input: Box<dyn BufRead> = match args.file.as_ref().filter(|file| file.as_os_str() != "-") {
-        Some(file) => Box::new(BufReader::new(
-            std::fs::File::open(file)
-                .map_err(|error| Error::usage(format!("cannot read {}: {error}", file.display())))?,
-        )),
-        None => Box::new(std::io::stdin().lock()),
-    };
+    let mut input = open_input(args.file.as_deref().unwrap_or("-".as_ref()))?;
     let mut exit = Exit::Success;
-    for number in 1_u64.. {
+    // The input may be endless, so this stops when nobody reads the answers.
+    for number in (1_u64..).take_while(|_| stdout_error().is_none()) {
         let mut text = String::new();
         let read = input
             .by_ref()

@@ -10,6 +10,7 @@ mod schema;
 mod test;
 
 use super::Context;
+use super::help::examples;
 use super::output::Exit;
 use crate::contract::Result;
 
@@ -18,14 +19,18 @@ pub(super) enum Command {
     /// Find mistakes in the policies, as every load does, and show warnings too
     Check(check::Args),
     /// Run the scenario files and the Rego `test_` rules, and show which rules never fired
+    #[command(after_help = examples!("policy test refund", "policy test --coverage 100 --junit report.xml"))]
     Test(test::Args),
     /// Print the JSON Schema of `input` at a seam, for editors
     Schema(schema::Args),
-    /// Decide lines of {"tool", "args", "principal"}, and change nothing
+    /// Decide tool calls that are given as lines of JSON, and change nothing
+    #[command(after_help = examples!("policy eval calls.jsonl --explain"))]
     Eval(eval::Args),
     /// Show which logged decisions would change under new policies
+    #[command(after_help = examples!("policy diff proposed --since 30d --fail-on loosened"))]
     Diff(diff::Args),
     /// Judge the tool calls in recorded OpenAI or Anthropic transcripts, and change nothing
+    #[command(after_help = examples!("policy replay transcripts.jsonl --tools tools.json"))]
     Replay(replay::Args),
 }
 

@@ -1,8 +1,6 @@
 //! `seamgate policy replay`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::chain::{Claim, Decision, Finding};
 use crate::cli::Context;
+use crate::cli::context::open_input;
 use crate::cli::output::{
     BAD, BOLD, DIM, Exit, MARGIN, NAME, PLAIN, WAIT, diagnose, field, one_line, paint, say, say_json,
     verdict_style,
@@ -70,7 +69,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     };
     for file in &args.files {
         let name = file.display().to_string();
-        let read = open(file)
+        let read = open_input(file)
             .and_then(|input| transcript::read(&name, input, |found| complain(found.and_then(&mut replay))));
         complain(read);
     }
@@ -81,15 +80,6 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
         diagnose(WAIT, "note", "some of the input was not replayed; see the errors above");
     }
     Ok(exit)
-}
-
-fn open(file: &Path) -> Result<Box<dyn BufRead>> {
-    if file.as_os_str() == "-" {
-        return Ok(Box::new(std::io::stdin().lock()));
-    }
-    let opened =
-        File::open(file).map_err(|error| Error::usage(format!("cannot read {}: {error}", file.display())))?;
-    Ok(Box::new(BufReader::new(opened)))
 }
 
 /// The file gives schemas and further tools. What else the project says of a tool stays.
