@@ -29,6 +29,9 @@
 //! # Ok(()) }
 //! ```
 
+// The core has parts that only an optional door uses. The full build still finds what nothing uses.
+#![cfg_attr(not(all(feature = "mcp", feature = "postgres", feature = "tui")), allow(dead_code))]
+
 mod agent;
 mod audit;
 mod auditor;

@@ -24,8 +24,8 @@ pub(super) fn run(context: &Context, folder: &Path, command: &[String]) -> Resul
 
     let paths: Vec<_> = starter.files.iter().map(|(name, _)| folder.join(name)).collect();
     refuse_taken(&paths)?;
-    for (path, (name, text)) in paths.iter().zip(&starter.files) {
-        make_parent(path, name)
+    for (path, (_, text)) in paths.iter().zip(&starter.files) {
+        make_parent(path)
             .and_then(|()| fs::write(path, text))
             .map_err(|error| Error::failed(format!("cannot write {}: {error}", path.display())))?;
     }

@@ -1,7 +1,6 @@
 //! `seamgate init`.
 
 use std::fs;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -108,7 +107,7 @@ impl Template {
             let failed = |cause: &dyn std::fmt::Display| {
                 Error::failed(format!("cannot write {}: {cause}", path.display()))
             };
-            make_parent(path, name).map_err(|error| failed(&error))?;
+            make_parent(path).map_err(|error| failed(&error))?;
             match *name {
                 _ if name.ends_with(".sql") => rusqlite::Connection::open(path)
                     .and_then(|database| database.execute_batch(text))
@@ -146,10 +145,8 @@ pub(super) fn refuse_taken(paths: &[PathBuf]) -> Result<()> {
     )))
 }
 
-/// Makes the folder for `path`, which is the project's file `name`.
-pub(super) fn make_parent(path: &Path, name: &str) -> std::io::Result<()> {
-    let mode = if name.starts_with(".seamgate/") { 0o700 } else { 0o777 };
-    path.parent().map_or(Ok(()), |parent| fs::DirBuilder::new().recursive(true).mode(mode).create(parent))
+pub(super) fn make_parent(path: &Path) -> std::io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)
 }
 
 pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {

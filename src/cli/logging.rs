@@ -53,7 +53,6 @@ pub(super) enum Usual {
     Nothing,
     /// Whatever is not a request or a record. For doors whose stderr is another program's.
     News,
-    #[cfg_attr(not(feature = "server"), expect(dead_code))]
     Traffic,
 }
 

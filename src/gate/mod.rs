@@ -57,6 +57,7 @@ pub(crate) use pins::Offer;
 pub(crate) use privileges::{Entitlement, Fetch, Guarded, Privileges};
 pub use request::CallRequest;
 pub(crate) use request::Scope;
+#[cfg(feature = "server")]
 pub(crate) use tokens::{TOKEN_PREFIX, new_secret};
 pub(crate) use work::Work;
 

@@ -57,6 +57,11 @@ pub(super) fn run(context: &Context, args: Args) -> Result<Exit> {
     let (harness, principal) = (project.builder()?.build()?, context.principal(&project)?);
     let mut chat =
         Chat::new(harness, principal, project.prompt_templates()?, project.workspace_root(), args.session)?;
+    // A server writes to our stderr, and so could draw over a request that is being confirmed.
+    #[cfg(feature = "mcp")]
+    if project.mcp_servers().is_ok_and(|servers| !servers.is_empty()) {
+        chat.transcript.note(text::WAIT, "MCP servers' tools are not offered here; `seamgate run` has them.");
+    }
     let exit = block_on(async {
         let exit = converse(&mut chat).await;
         // The terminal is back by now. A run still has to record how it ended.

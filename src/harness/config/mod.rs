@@ -22,6 +22,7 @@ use explain::explain;
 pub(crate) use hooks::{HookSettings, Host};
 pub(super) use needs::Need;
 use schema::{Config, PublishSection, SinkSection};
+#[cfg(feature = "server")]
 pub(crate) use server::{JwtSettings, ServerSettings};
 
 use super::controls::Control;
