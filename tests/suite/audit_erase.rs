@@ -99,9 +99,9 @@ fn an_erased_approver_loses_their_name_and_their_open_votes() {
 #[test]
 fn an_agents_token_forgets_an_erased_person_and_keeps_the_others() {
     let shop = shop();
-    shop.token("robot --act-for alice --act-for bob --as mo");
+    shop.token("robot --acts-for alice --acts-for bob --as mo");
     shop.erase(&["--principal", "alice"]).exits(0);
-    assert!(!shop.stores("alice"));
+    assert!(!on_disk(&shop.path(".seamgate"), "alice"));
     assert_eq!(shop.run(&["tokens", "list", "--json"]).exits(0).last()["acts_for"], json!(["bob"]));
 }
 
