@@ -25,7 +25,7 @@ pub(super) fn run(context: &Context) -> Result<Exit> {
         let left = paint(if used.remaining == "0" { BAD } else { GOOD }, format!("{} left", used.remaining));
         say(format!(
             "{name}  {}, {left}",
-            paint(PLAIN, format!("{} used of {} {}{holder}", used.used, used.limit, used.per))
+            paint(PLAIN, format!("{} used of {} {}{holder}", used.used, used.limit, used.period))
         ));
     }
     Ok(Exit::Success)

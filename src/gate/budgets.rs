@@ -57,7 +57,7 @@ impl Gate {
                     budget: name.clone(),
                     scope: budget.scope,
                     holder,
-                    per: budget.period(),
+                    period: budget.period(),
                     used: used.to_string(),
                     limit: budget.limit.to_string(),
                     remaining: budget.remaining(used).to_string(),

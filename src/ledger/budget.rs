@@ -94,7 +94,7 @@ pub struct BudgetUse {
     /// The tenant, principal, session or run, or an empty string.
     pub holder: String,
     /// The window, in words.
-    pub per: String,
+    pub period: String,
     /// What is spent or reserved.
     pub used: String,
     /// The cap.

@@ -49,7 +49,7 @@ fn card(budget: &BudgetUse) -> Markup {
             p.figure { strong { (grouped(&budget.used)) } " of " (grouped(&budget.limit)) }
             progress class=(tone.class()) value=(format!("{:.4}", share.min(1.0))) aria-label="Share used" {}
             p.hint {
-                (grouped(&budget.remaining)) " left · " (budget.per) " · "
+                (grouped(&budget.remaining)) " left · " (budget.period) " · "
                 @if scope == "global" { "shared by everyone" }
                 @else if budget.holder.is_empty() { "for each " (scope) }
                 @else { "for " (brief(&budget.holder, 80)) }
