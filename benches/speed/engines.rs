@@ -74,14 +74,14 @@ pub(crate) struct Ours(Harness);
 
 impl Ours {
     pub(crate) fn decide(&self, input: &Value) -> Result<Decision> {
-        Ok(self.0.gate().preview(workload::request(input)?)?)
+        Ok(self.0.gate().preview(&workload::request(input)?)?)
     }
 
     fn time(&self, input: &Value, times: usize) -> Result<f64> {
         let (request, gate) = (workload::request(input)?, self.0.gate());
         let once = |_| {
             let request = request.clone();
-            Ok(timed(|| Ok(black_box(gate.preview(request)?).verdict))?.0)
+            Ok(timed(|| Ok(black_box(gate.preview(&request)?).verdict))?.0)
         };
         Ok(median(&(0..times).map(once).collect::<Result<Vec<_>>>()?))
     }

@@ -57,7 +57,11 @@ pub(crate) fn combine(
     mut findings: Vec<Finding>,
     approved: &BTreeSet<String>,
 ) -> Decision {
-    findings.sort_by_cached_key(|finding| json::canonical(&json::of(finding)));
+    // The second sort keeps the first's order among one rule's findings.
+    if findings.iter().map(|finding| &finding.rule).collect::<BTreeSet<_>>().len() < findings.len() {
+        findings.sort_by_cached_key(|finding| json::canonical(&json::of(finding)));
+    }
+    findings.sort_by(|one, other| one.rule.cmp(&other.rule));
 
     let (mut objections, mut pauses, mut grants) =
         (Grounds::default(), Grounds::default(), Grounds::default());

@@ -130,13 +130,20 @@ impl Chain {
 
     fn ask(&self, runner: &dyn Runner, phase: Phase, input: &Arc<Input>) -> Answer {
         let acting = self.acting.get(&(phase, input.seam())).into_iter();
-        let acting: Vec<_> = acting.flat_map(|acting| acting.get(input.tool())).cloned().collect();
-        let mut all = Answer::default();
-        if !acting.is_empty() {
-            for answer in runner.ask(acting, phase, input) {
-                all.findings.extend(answer.findings);
-                all.edits.extend(answer.edits);
+        let (mut answers, mut waiting) = (Vec::new(), Vec::new());
+        for policy in acting.flat_map(|acting| acting.get(input.tool())) {
+            match policy.ask_at_once(phase, input) {
+                Some(answer) => answers.push(answer),
+                None => waiting.push(Arc::clone(policy)),
             }
+        }
+        if !waiting.is_empty() {
+            answers.extend(runner.ask(waiting, phase, input));
+        }
+        let mut all = Answer::default();
+        for answer in answers {
+            all.findings.extend(answer.findings);
+            all.edits.extend(answer.edits);
         }
         all
     }

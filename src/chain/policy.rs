@@ -74,6 +74,8 @@ pub(crate) struct Answer {
     pub edits: Vec<Edit>,
 }
 
+type AtOnce = dyn Fn(&Input) -> Option<Vec<Finding>> + Send + Sync;
+
 /// A policy in a chain. Whatever the policy does, asking it gives an answer.
 pub(crate) struct Mounted {
     policy: Arc<dyn Policy>,
@@ -82,6 +84,7 @@ pub(crate) struct Mounted {
     rewrites: bool,
     rewrites_only: Only,
     judges_only: Only,
+    at_once: Option<Box<AtOnce>>,
     shadow: bool,
 }
 
@@ -93,6 +96,7 @@ impl Mounted {
             rewrites: true,
             rewrites_only: None,
             judges_only: None,
+            at_once: None,
             shadow: false,
             policy,
         }
@@ -106,6 +110,23 @@ impl Mounted {
     /// Spares the chain asking about the tools of which the policy is known to say nothing.
     pub(crate) fn only_for(self, rewrites_only: Only, judges_only: Only) -> Self {
         Self { rewrites_only, judges_only, ..self }
+    }
+
+    /// Spares the runner the inputs that `judge` has findings for. No deadline watches it, so it
+    /// must bound its own work.
+    pub(crate) fn judging_at_once(
+        self,
+        judge: impl Fn(&Input) -> Option<Vec<Finding>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { at_once: Some(Box::new(judge)), ..self }
+    }
+
+    pub(super) fn ask_at_once(&self, phase: Phase, input: &Input) -> Option<Answer> {
+        let judge = self.at_once.as_ref().filter(|_| phase == Phase::Judge)?;
+        match catch_unwind(AssertUnwindSafe(|| judge(input))) {
+            Ok(findings) => Some(self.checked(findings?, input.seam())),
+            Err(_) => Some(self.faulted(Finding::fault("it panicked"))),
+        }
     }
 
     pub(super) fn only(&self, phase: Phase) -> &Only {
@@ -167,13 +188,17 @@ impl Mounted {
             Seam::AfterTool => self.policy.after_tool(input),
             Seam::OnEvent => self.policy.on_event(input),
         }?;
+        Ok(self.checked(findings, seam))
+    }
+
+    fn checked(&self, findings: Vec<Finding>, seam: Seam) -> Answer {
         let checked = |mut finding: Finding| {
             if let Some(detail) = finding.claim.flaw(seam) {
                 finding.claim = Claim::Fault { detail, overran: false };
             }
             self.sign(finding)
         };
-        Ok(Answer { findings: findings.into_iter().map(checked).collect(), edits: Vec::new() })
+        Answer { findings: findings.into_iter().map(checked).collect(), edits: Vec::new() }
     }
 
     fn edits(&self, input: &Input) -> Result<Answer, PolicyError> {

@@ -73,13 +73,17 @@ impl Gate {
     }
 
     pub(super) fn parse<'a>(&self, request: &'a CallRequest) -> Result<Parsed<'a>, Box<Finding>> {
+        self.read(request).map(|(tool, args)| self.parsed(request, tool, args))
+    }
+
+    pub(super) fn read(&self, request: &CallRequest) -> Result<(Arc<Declared>, Value), Box<Finding>> {
         if request.call.incomplete {
             let reason = "the call was cut off before it was complete; send it again, shorter if need be";
             return Err(Box::new(Finding::refusal("incomplete", reason)));
         }
         let tool = self.rules().catalog.find(&request.call.name)?;
         let args = tool.parse(&request.call.arguments)?;
-        Ok(self.parsed(request, tool, args))
+        Ok((tool, args))
     }
 
     pub(super) fn parsed<'a>(
@@ -136,10 +140,11 @@ impl Gate {
     pub(super) fn prepare(&self, parsed: &Parsed<'_>, args: &Value) -> Result<Subject> {
         let mut subject =
             self.rewrite(&parsed.request.scope, Seam::BeforeTool, self.describe(parsed, args))?;
-        let rewritten = subject.get("/args").clone();
+        let rewritten = subject.get("/args");
         if !subject.refusals.is_empty() {
             put(&mut subject.fields, &["facts"], Value::Null);
-        } else if rewritten != parsed.args {
+        } else if *rewritten != parsed.args {
+            let rewritten = rewritten.clone();
             subject.refusals.extend(parsed.tool.validate(&rewritten).err().map(|refusal| *refusal));
             if &rewritten != args {
                 subject.fields = self.describe(parsed, &rewritten);

@@ -148,6 +148,10 @@ impl Gate {
     }
 }
 
+fn overran(finding: &Finding) -> bool {
+    matches!(finding.claim, Claim::Fault { overran: true, .. }) && !finding.shadow
+}
+
 impl Work<'_> {
     /// Every policy's findings on `document`, with the session as it is under the lock.
     pub(super) fn consult(&self, seam: Seam, document: Value) -> Result<(Vec<Finding>, Arc<Input>)> {
@@ -169,15 +173,8 @@ impl Work<'_> {
         Ok((findings.unwrap_or_else(|| vec![memory::endless_lookups()]), input))
     }
 
-    /// Whether a round from before the lock stands. Only the time and the provenance can have changed.
-    fn stands(&self, Round { input, answer, .. }: &Round<Vec<Finding>>) -> Result<bool> {
-        // To ask again would only keep the log locked for as long.
-        let overran = |finding: &Finding| {
-            matches!(finding.claim, Claim::Fault { overran: true, .. }) && !finding.shadow
-        };
-        if answer.iter().any(overran) {
-            return Ok(true);
-        }
+    /// Whether an input from before the lock stands. Only the time and the provenance can have changed.
+    fn stands(&self, input: &Input) -> Result<bool> {
         let document = input.json();
         Ok(document.get("now").is_some_and(|then| *then == timestamp(self.tx.now))
             && (input.seam() != Seam::BeforeTool
@@ -189,7 +186,9 @@ impl Work<'_> {
         let asked = subject.refusals.is_empty();
         let (mut findings, input) = match subject.early.take() {
             _ if !asked => (subject.refusals.clone(), Arc::new(Input::new(subject.seam, document()))),
-            Some(early) if self.stands(&early)? => self.follow_up(early)?,
+            // It is a denial whatever has changed, and to ask again would keep the log locked for as long.
+            Some(early) if early.answer.iter().any(overran) => (early.answer, early.input),
+            Some(early) if self.stands(&early.input)? => self.follow_up(early)?,
             _ => {
                 let mut document = document();
                 if subject.seam == Seam::BeforeTool {

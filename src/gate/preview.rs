@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::admit::Parsed;
 use super::{CallRequest, Gate, Work};
 use crate::chain::{Decision, Input, combine};
 use crate::contract::{Result, Seam};
@@ -11,16 +12,17 @@ use crate::contract::{Result, Seam};
 impl Gate {
     /// What the policies, halts and budgets say of a call now. It changes nothing, and permits
     /// nothing. It takes the call as a new one, so approvals and business keys play no part.
-    pub fn preview(&self, request: CallRequest) -> Result<Decision> {
-        Ok(self.preview_with_input(&request)?.0)
+    pub fn preview(&self, request: &CallRequest) -> Result<Decision> {
+        Ok(self.preview_with_input(request)?.0)
     }
 
     /// Also gives what the policies were shown, unless the call was too malformed for that.
     pub(crate) fn preview_with_input(&self, request: &CallRequest) -> Result<(Decision, Option<Arc<Input>>)> {
         let gate = &self.pin();
         let decide = |findings| combine(Seam::BeforeTool, &request.call.name, findings, &BTreeSet::new());
-        let parsed = match gate.parse(request) {
-            Ok(parsed) => parsed,
+        let parsed = match gate.read(request) {
+            // The digest is only for the ledger.
+            Ok((tool, args)) => Parsed { request, tool, args, digest: String::new() },
             Err(refusal) => return Ok((decide(vec![*refusal]), None)),
         };
         let subject = gate.prepare(&parsed, &parsed.args)?;

@@ -82,15 +82,15 @@ impl Watchdog {
             let place = if urgent { 0 } else { crew.queue.len() };
             crew.queue.insert(place, Arc::clone(&job));
             drop(crew);
-            answers.extend(self.wait_for(&job));
+            answers.extend(self.wait_for(&job, urgent));
         }
         answers
     }
 
     /// The job's answers, up to and including the first that overruns.
-    fn wait_for(&self, job: &Arc<Job>) -> Vec<Answer> {
+    fn wait_for(&self, job: &Arc<Job>, urgent: bool) -> Vec<Answer> {
         loop {
-            if let Err(error) = self.pool.rouse()
+            if let Err(error) = self.pool.rouse(urgent)
                 && self.pool.withdraw(job)
             {
                 let fault = Finding::fault(format!("it could not be started: {error}"));
@@ -140,9 +140,12 @@ impl Runner for Urgent<'_> {
 
 impl Pool {
     /// Sees to it that the queue is worked on. An error if there is nobody to do it.
-    fn rouse(self: &Arc<Self>) -> std::io::Result<()> {
+    fn rouse(self: &Arc<Self>, urgent: bool) -> std::io::Result<()> {
         let mut crew = lock(&self.crew);
-        if crew.queue.len() > crew.idle && crew.workers < MAX_WORKERS {
+        // The log must not stay locked for as long as others' policies take.
+        if crew.queue.len() > crew.idle
+            && (crew.workers < MAX_WORKERS || (urgent && crew.idle == 0 && crew.workers < 2 * MAX_WORKERS))
+        {
             let pool = Arc::clone(self);
             let thread = std::thread::Builder::new().name("seamgate-policy".into()).stack_size(STACK_BYTES);
             match thread.spawn(move || pool.work()) {
@@ -170,13 +173,22 @@ impl Pool {
         *lock(&self.stuck).entry(policy.into()).or_default() += 1;
         lock(&self.crew).workers -= 1;
         // If this fails, those who wait try again.
-        let _ = self.rouse();
+        let _ = self.rouse(false);
     }
 
     fn work(&self) {
         while let Some(job) = self.next_job()
             && self.run(&job)
+            && self.is_needed()
         {}
+    }
+
+    /// False for a worker beyond the usual number, who then leaves.
+    fn is_needed(&self) -> bool {
+        let mut crew = lock(&self.crew);
+        let is_extra = crew.workers > MAX_WORKERS && crew.queue.is_empty();
+        crew.workers -= usize::from(is_extra);
+        !is_extra
     }
 
     fn next_job(&self) -> Option<Arc<Job>> {

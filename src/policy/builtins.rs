@@ -96,18 +96,22 @@ const REPLACED: [(&str, Replacement); 8] = [
 
 pub(super) fn install(engine: &mut Engine) -> Result<()> {
     let arity = |name| BUILTINS.get(name).map_or(0, |(_, arity)| *arity);
-    for (name, bound) in BOUNDED {
-        let bounded = move |args: Vec<Value>| {
-            bound(&args).map_err(|error| anyhow!("`{name}`: {error}")).and_then(|()| original(name, &args))
-        };
-        engine.add_extension(name.into(), arity(name), Box::new(bounded))?;
-    }
-    for (name, replacement) in REPLACED {
-        let replaced =
-            move |args: Vec<Value>| replacement(&args).map_err(|error| anyhow!("`{name}`: {error}"));
-        engine.add_extension(name.into(), arity(name), Box::new(replaced))?;
+    for name in BOUNDED.iter().map(|(name, _)| *name).chain(REPLACED.iter().map(|(name, _)| *name)) {
+        let function = move |args: Vec<Value>| call(name, &args);
+        engine.add_extension(name.into(), arity(name), Box::new(function))?;
     }
     Ok(())
+}
+
+/// Calls a builtin as policies know it.
+pub(super) fn call(name: &str, args: &[Value]) -> Result<Value> {
+    let named = |error| anyhow!("`{name}`: {error}");
+    if let Some((_, replacement)) = REPLACED.iter().find(|(replaced, _)| *replaced == name) {
+        return replacement(args).map_err(named);
+    }
+    let mut bounds = BOUNDED.iter().filter(|(bounded, _)| *bounded == name);
+    bounds.try_for_each(|(_, bound)| bound(args)).map_err(named)?;
+    original(name, args)
 }
 
 /// With `/` as the only delimiter, regorus matches just as `globset` does, but on a cold copy each time.

@@ -10,12 +10,15 @@ use regorus::{Engine, LimitError, Value};
 use super::Diagnostic;
 use super::engine::Engines;
 use super::guards::take_traces;
-use super::index::{Condition, Converted, Index, Reads};
+use super::index::{Body, Converted, Index, Reads};
 use super::outputs::{Output, Produced};
 use super::program::{Path, Program, RuleAt, rule_id};
 use super::structure::{Declared, OutputRule};
-use crate::chain::{ByTool, Edit, Finding, Findings, Input, Mounted, Phase, Policy, PolicyError, RuleFault};
+use crate::chain::{
+    ByTool, Claim, Edit, Finding, Findings, Input, Mounted, Phase, Policy, PolicyError, RuleFault,
+};
 use crate::contract::Seam;
+use crate::contract::stack::on_stack_for;
 
 pub(super) struct Package {
     name: String,
@@ -35,7 +38,7 @@ struct Prepared {
     id: String,
     /// Where its value is, below `data`.
     path: Path,
-    conditions: Vec<Condition>,
+    body: Body,
     reads: Reads,
     /// For a pause, a digest of its words, to which an approval is bound.
     fingerprint: String,
@@ -52,9 +55,16 @@ impl Package {
         let Declared { path, seam, rules } = declared;
         let rules = |phase| {
             let prepare = |rule: &OutputRule| {
-                (Prepared::new(rule, &path, program, index), index.matters_for(&rule.at, of_bundle.guards()))
+                let prepared = Prepared::new(rule, &path, program, index);
+                let only = prepared.body.matters_for(of_bundle.guards());
+                (prepared, only)
             };
-            rules.iter().filter(|rule| rule.output.phase() == phase).map(prepare).collect()
+            let says_nothing = |rule: &OutputRule| matches!(&*rule.at.rule, Rule::Default { value, .. } if value.span().text() == "false");
+            rules
+                .iter()
+                .filter(|rule| rule.output.phase() == phase && !says_nothing(rule))
+                .map(prepare)
+                .collect()
         };
         let (rewriting, judging) = (rules(Phase::Rewrite), rules(Phase::Judge));
         let narrowed = index.files(&path).map(|files| (files, OnceLock::new()));
@@ -71,20 +81,52 @@ impl Package {
     pub(super) fn mount(self) -> Mounted {
         let (rewrites, rewrites_only, judges_only) =
             (!self.rewriting.is_empty(), self.rewriting.only(), self.judging.only());
-        Mounted::new(Arc::new(self)).rewrites(rewrites).only_for(rewrites_only, judges_only)
+        let package = Arc::new(self);
+        let mounted = Mounted::new(package.clone()).rewrites(rewrites).only_for(rewrites_only, judges_only);
+        mounted.judging_at_once(move |input| package.judge_at_once(input))
     }
 
-    /// Everything that `rules` produce. One that fails gives a fault, and the others still count.
-    fn evaluate(&self, rules: &ByTool<Prepared>, input: &Input) -> Vec<Produced> {
-        let (document, converted) = (input.json(), input.kept::<Converted>());
+    /// The findings, if no rule needs the interpreter.
+    fn judge_at_once(&self, input: &Input) -> Option<Vec<Finding>> {
+        let (converted, mut allow, mut produced) = (input.kept::<Converted>(), None, Vec::new());
+        for rule in self.judging.get(input.tool()) {
+            let value = rule.body.value(input.json(), &converted)?;
+            let items = self.read(rule, Ok(value), &mut allow).ok()?;
+            produced.extend(items.into_iter().map(|item| rule.attribute(item)));
+        }
+        let findings = findings(produced);
+        debug_assert!(self.is_as_interpreted(&findings, input), "the index and the interpreter disagree");
+        Some(findings)
+    }
+
+    /// Makes each decision of a debug build, and so of every test, a check of the index.
+    fn is_as_interpreted(&self, found: &[Finding], input: &Input) -> bool {
+        let overran = |finding: &Finding| matches!(finding.claim, Claim::Fault { overran: true, .. });
+        let interpreted = on_stack_for(0, || findings(self.evaluate(&self.judging, input, |_| None)));
+        interpreted.is_none_or(|interpreted| interpreted == found || interpreted.iter().any(overran))
+    }
+
+    fn produce(&self, rules: &ByTool<Prepared>, input: &Input) -> Vec<Produced> {
+        let converted = input.kept::<Converted>();
+        self.evaluate(rules, input, |rule| rule.body.value(input.json(), &converted))
+    }
+
+    /// Everything that `rules` produce, by the interpreter unless it is `known`. One that fails
+    /// gives a fault, and the others still count.
+    fn evaluate(
+        &self,
+        rules: &ByTool<Prepared>,
+        input: &Input,
+        known: impl Fn(&Prepared) -> Option<Value>,
+    ) -> Vec<Produced> {
         let (mut produced, mut allow, mut held) = (Vec::new(), None, None);
         for rule in rules.get(input.tool()) {
-            if Condition::rule_out(&rule.conditions, document, &converted) {
-                continue;
-            }
-            let engine = held.get_or_insert_with(|| self.engines().take(self.time_limit));
-            engine.set_input(rule.reads.convert(document, &converted));
-            match self.produce(engine, rule, &mut allow) {
+            let value = known(rule).map(Ok).unwrap_or_else(|| {
+                let engine = held.get_or_insert_with(|| self.engines().take(self.time_limit));
+                engine.set_input(rule.reads.convert(input.json(), &input.kept()));
+                self.interpret(engine, rule)
+            });
+            match self.read(rule, value, &mut allow) {
                 Ok(items) => produced.extend(items.into_iter().map(|item| rule.attribute(item))),
                 Err(fault) => {
                     produced.push(rule.attribute(Produced::Finding(*fault)));
@@ -97,19 +139,22 @@ impl Package {
         produced
     }
 
-    /// `allow` is the value that an earlier `allow` rule gave, which Rego does not let another contradict.
-    fn produce(
-        &self,
-        engine: &mut Engine,
-        rule: &Prepared,
-        allow: &mut Option<Value>,
-    ) -> Result<Vec<Produced>, Box<Finding>> {
-        let value = match &*rule.at.rule {
+    fn interpret(&self, engine: &mut Engine, rule: &Prepared) -> anyhow::Result<Value> {
+        match &*rule.at.rule {
             // A default only counts when no other rule does, so the whole of `allow` is asked.
-            Rule::Default { value, .. } if value.span().text() == "false" => Ok(Value::Undefined),
             Rule::Default { .. } => engine.eval_rule(format!("data.{}", rule.path.join("."))),
             Rule::Spec { .. } => self.engines().evaluate(engine, rule.at.file, rule.at.index, &rule.path),
-        };
+        }
+    }
+
+    /// What a rule's `value` stands for. `allow` is the value that an earlier `allow` rule gave,
+    /// which Rego does not let another contradict.
+    fn read(
+        &self,
+        rule: &Prepared,
+        value: anyhow::Result<Value>,
+        allow: &mut Option<Value>,
+    ) -> Result<Vec<Produced>, Box<Finding>> {
         let elements = match value {
             Ok(Value::Undefined) => Vec::new(),
             Ok(Value::Bool(true)) if rule.output == Output::Deny => {
@@ -144,9 +189,13 @@ impl Package {
     }
 
     fn judge(&self, input: &Input) -> Findings {
-        let finding = |item| if let Produced::Finding(finding) = item { Some(finding) } else { None };
-        Ok(self.evaluate(&self.judging, input).into_iter().filter_map(finding).collect())
+        Ok(findings(self.produce(&self.judging, input)))
     }
+}
+
+fn findings(produced: Vec<Produced>) -> Vec<Finding> {
+    let finding = |item| if let Produced::Finding(finding) = item { Some(finding) } else { None };
+    produced.into_iter().filter_map(finding).collect()
 }
 
 impl Prepared {
@@ -165,7 +214,7 @@ impl Prepared {
             at: at.clone(),
             id: rule_id(&at.rule),
             path: [package, &[output.name().into()]].concat(),
-            conditions: index.conditions(at).into(),
+            body: index.body(at).cloned().unwrap_or_default(),
             reads: index.reads(program, at),
             fingerprint: if *output == Output::Pause { fingerprint() } else { String::new() },
         }
@@ -215,6 +264,6 @@ impl Policy for Package {
             Produced::Edit(edit) => Ok(edit),
             Produced::Finding(fault) => Err(RuleFault(Box::new(fault)).into()),
         };
-        self.evaluate(&self.rewriting, input).into_iter().map(edit).collect()
+        self.produce(&self.rewriting, input).into_iter().map(edit).collect()
     }
 }

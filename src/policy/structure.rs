@@ -6,7 +6,7 @@ use regorus::unstable::{Expr, Rule, RuleHead};
 
 use super::outputs::Output;
 use super::program::{Program, RuleAt, Unit};
-use super::syntax::{head, rule_name};
+use super::syntax::{constant_path, head, rule_name};
 use super::{Bundle, Diagnostic};
 use crate::contract::Seam;
 use crate::contract::text::did_you_mean;
@@ -52,7 +52,38 @@ pub(super) fn packages(program: &Program, bundle: &Bundle) -> Result<Vec<Declare
         }
     }
     problems.extend(packages.values().flat_map(mixed_shapes));
+    problems.extend(ambiguous_imports(program).into_iter().chain(overlapping_heads(program)));
     if problems.is_empty() { Ok(packages.into_values().collect()) } else { Err(problems) }
+}
+
+/// The interpreter keeps imports by package and not by file, and a rule hides one.
+fn ambiguous_imports(program: &Program) -> Vec<Diagnostic> {
+    let (mut meanings, mut problems) = (BTreeMap::new(), Vec::new());
+    for file in &program.files {
+        for (alias, (path, span)) in &file.imports {
+            let own = [file.package.as_slice(), std::slice::from_ref(alias)].concat();
+            let is_rule = !program.rules(&own).is_empty() && path.get(1..) != Some(&own);
+            if is_rule || *meanings.entry(own).or_insert(path) != path {
+                let message = format!(
+                    "`{alias}` means something else in this package too; import it `as` another name"
+                );
+                problems.push(Diagnostic::at(span, message));
+            }
+        }
+    }
+    problems
+}
+
+/// The interpreter finds `c.a` without asking `c[key]`, which may define it as well.
+fn overlapping_heads(program: &Program) -> impl Iterator<Item = Diagnostic> {
+    program.under(&[]).filter_map(|(path, rules)| {
+        let open = rules.iter().find(|at| constant_path(head(&at.rule)).is_none())?;
+        let inner = program.under(path).nth(1)?.0.last()?;
+        let message = format!(
+            "this may define the key `{inner}`, which has a rule of its own; give one of them another name"
+        );
+        Some(Diagnostic::at(head(&open.rule).span(), message))
+    })
 }
 
 /// A rule whose name is taken, by a guard or by a data file.

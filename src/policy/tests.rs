@@ -256,6 +256,11 @@ fn mistakes_are_refused_at_load_with_their_line_and_a_suggestion() {
         (pay("input.args.id in [\"Z9\", 1042]"), "mixes strings and numbers, such as 1042"),
         (pay("input.args.amount in {7003, \"7001\"}"), "mixes strings and numbers, such as \"7001\""),
         (denying("input.tool.name == “pay”"), "straight quotes"),
+        (format!("import input.args as v\nv := 1\n{}", denying("v.force")), "means something else"),
+        (
+            format!("c.a := true\nc[k] := true if some k in [\"a\"]\n{}", denying("c.a")),
+            "may define the key `a`",
+        ),
         (denying("input.result.is_error"), "it does at after_tool"),
         (denying("input.tool == \"pay\""), "compares an object with a string"),
         (denying("input.tool.name == \"pya\""), "there is no tool `pya`; did you mean `pay`?"),
@@ -338,6 +343,13 @@ fn mistakes_are_refused_at_load_with_their_line_and_a_suggestion() {
     });
     let missed: String = missed.collect();
     assert!(missed.is_empty(), "{missed}");
+}
+
+#[test]
+fn the_files_of_one_package_cannot_give_an_alias_two_meanings() {
+    let mut bundle = bundle(Seam::BeforeTool, &format!("import input.args as v\n{}", denying("v.force")));
+    bundle.sources.push(Source::new("q.rego", "package seamgate.before_tool.p\nimport input.principal as v"));
+    assert!(shown(&compile(&bundle, LIMIT).err().unwrap()).contains("`v` means something else"));
 }
 
 #[test]

@@ -123,6 +123,21 @@ async fn a_policy_that_never_returns_does_not_keep_the_store_locked() {
 }
 
 #[tokio::test]
+async fn an_overrun_before_the_lock_is_a_denial_even_if_asking_again_would_be_quick() {
+    let stalls_once = Native::at(Seam::BeforeTool, |input| {
+        while input.args()["stall"] == true && input.get("/session/tools/echo").is_null() {
+            std::thread::park();
+        }
+        Ok(vec![])
+    });
+    let builder = permissive().store_in_memory().tool(Spy::default().tool()).policy(stalls_once);
+    let harness = builder.policy_time_limit(Duration::from_secs(1)).build().unwrap();
+    let call = |args| harness.call(CallRequest::new(alice(), "echo", args).session("s"));
+    assert_eq!(call(json!({})).await.status, CallStatus::Done);
+    assert_eq!(call(json!({"stall": true})).await.message, "DENIED by policy: policy error in native");
+}
+
+#[tokio::test]
 async fn before_model_edits_the_request() {
     let (folder, model) = (tempfile::tempdir().unwrap(), Spy::default());
     let builder = permissive().store(folder.path().join("store.db")).tool(Spy::default().tool());

@@ -65,7 +65,7 @@ impl<'a> Setting<'a> {
         let are_known = |tools: &BTreeSet<String>| {
             !tools.is_empty() && tools.iter().all(|tool| bundle.tools.contains_key(tool))
         };
-        let only = |at: &RuleAt| index.holds_for(at).filter(are_known);
+        let only = |at: &RuleAt| index.body(at)?.holds_for().filter(are_known);
         let (mut rules, mut holds_for) = (HashMap::new(), HashMap::new());
         for (path, all) in program.under(&[]) {
             // The first is always walked, since it tells an empty set from a value that is undefined.

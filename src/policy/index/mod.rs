@@ -1,26 +1,23 @@
-//! What the interpreter can be spared: rules that cannot fire, input that a rule does not read, and
-//! files that a package does not need.
-//!
-//! The index only ever leaves out a rule that the interpreter would find undefined, with no fault.
-//! Every finding still comes from the interpreter.
+//! What the interpreter can be spared: other tools' rules, rules that are simple to work out, input
+//! that a rule does not read, and files that a package does not need. None of it changes a finding.
 
-mod condition;
-mod leading;
+mod body;
+mod constants;
 mod mentions;
 #[cfg(test)]
 mod properties;
 mod reads;
+mod term;
+mod translate;
 
 use std::collections::{BTreeSet, HashMap};
 
-pub(super) use condition::Condition;
+pub(super) use body::Body;
 use mentions::Mentions;
 pub(super) use reads::{Converted, Reads};
 
 use super::Bundle;
-use super::guards::Guards;
 use super::program::{Path, Program, RuleAt};
-use crate::chain::Only;
 
 /// The interpreter pays for each of its files in each rule. For so few, a second one would cost more.
 const FEW_FILES: usize = 12;
@@ -28,8 +25,8 @@ const FEW_FILES: usize = 12;
 /// The default leaves nothing out.
 #[derive(Default)]
 pub(super) struct Index {
-    /// The simple conditions that each rule starts with, by its file and its place there.
-    conditions: HashMap<(usize, usize), Vec<Condition>>,
+    /// By each rule's file and its place there.
+    bodies: HashMap<(usize, usize), Body>,
     mentions: Option<Mentions>,
     has_many_files: bool,
 }
@@ -37,9 +34,9 @@ pub(super) struct Index {
 impl Index {
     pub(super) fn of(program: &Program, bundle: &Bundle) -> Self {
         let rules = program.under(&[]).flat_map(|(_, rules)| rules);
-        let reader = leading::Reader { program, bundle, data: Default::default() };
+        let translator = translate::Translator::new(program, bundle);
         Self {
-            conditions: rules.map(|at| ((at.file, at.index), reader.conditions(at))).collect(),
+            bodies: rules.map(|at| ((at.file, at.index), translator.rule(at))).collect(),
             mentions: Mentions::of(program),
             has_many_files: program.files.len() > FEW_FILES,
         }
@@ -54,21 +51,7 @@ impl Index {
         Some(self.mentions.as_ref().filter(|_| self.has_many_files)?.files(package))
     }
 
-    pub(super) fn conditions(&self, at: &RuleAt) -> &[Condition] {
-        self.conditions.get(&(at.file, at.index)).map_or(&[], Vec::as_slice)
-    }
-
-    /// The tools for which the rule can hold. A pattern that comes first has to see every tool, or
-    /// the checker would say that it matches none.
-    pub(super) fn holds_for(&self, at: &RuleAt) -> Only {
-        self.conditions(at).iter().take_while(|condition| !condition.is_call()).find_map(Condition::tools)
-    }
-
-    /// The tools for which the rule can hold or fault.
-    pub(super) fn matters_for(&self, at: &RuleAt, guards: &Guards) -> Only {
-        self.conditions(at)
-            .iter()
-            .take_while(|condition| !condition.may_fault(guards))
-            .find_map(Condition::tools)
+    pub(super) fn body(&self, at: &RuleAt) -> Option<&Body> {
+        self.bodies.get(&(at.file, at.index))
     }
 }

@@ -8,7 +8,7 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::{Value, json};
 
-use super::{Condition, Index};
+use super::Index;
 use crate::chain::{Chain, Claim, Inline, Input};
 use crate::contract::Seam;
 use crate::contract::stack::on_deep_stack;
@@ -21,6 +21,9 @@ import data.lib
 writers := {"pay", "loose"}
 bounds := {"pay": 100, "text": "m"}
 limit := 100
+grants := {"staff": {"pay", "mail"}}
+default has_a := false
+has_a if { some to in input.args.to; to == "a" }
 is_mail if input.tool.name == "mail"
 is_big_payment if { lib.is_payment; input.args.amount > limit }
 is_either if input.tool.name == "pay"
@@ -54,6 +57,23 @@ const STATEMENTS: &[&str] = &[
     "is_big_payment",
     "is_either",
     "is_broken",
+    "not is_either",
+    "not has_a",
+    "has_a",
+    r#"some to in input.args.to; startswith(to, "a"); m := upper(to); m == "A""#,
+    "some to in input.args.to; lower(input.args.region) == \"eu\"",
+    "some item in input.args.items; item.price > 5",
+    "some role in input.principal.roles; input.tool.name in grants[role]",
+    "b := input.args.amount; a := input.args.region; b > 100; lower(a) == \"eu\"",
+    "f := input.args.force; not f",
+    r#"f := sprintf("%v in %s", [input.args.amount, input.args.region]); count(f) > 8"#,
+    "input.args.amount + input.args.tip > 105",
+    "input.args.amount - 0.5 == 100",
+    "is_number(input.args.amount)",
+    "count(input.args.to) > 1",
+    r#"regex.match(`^[eu]`, input.args.region)"#,
+    r#"glob.match("*s", ["/"], input.args.region)"#,
+    r#"input.args.to[0] == "a""#,
     "is_forced",
     "not is_far",
     "data.far.sizes.to > 1",
@@ -90,16 +110,31 @@ const STATEMENTS: &[&str] = &[
     "input.session.tools.pay > 0",
 ];
 
-const HEADS: &[&str] =
-    &[r#"deny contains "no""#, r#"pause contains "wait""#, "allow", "deny contains input.args.region"];
+const HEADS: &[&str] = &[
+    r#"deny contains "no""#,
+    r#"pause contains "wait""#,
+    "allow",
+    "deny contains input.args.region",
+    "allow := input.args.force",
+    r#"charge contains {"budget": "refunds", "amount": input.args.amount}"#,
+];
 
 fn rules() -> impl Strategy<Value = String> {
     let statement = || select(STATEMENTS);
     let rule = (select(HEADS), statement(), prop::collection::vec(statement(), 0..3)).prop_map(
         |(head, first, mut rest)| {
             // A variable can be declared only once, and hides the rule of its name.
-            rest.retain(|statement| !statement.contains("limit") && !statement.starts_with("some"));
-            format!("{head} if {{ {} }}\n", [vec![first], rest].concat().join("; "))
+            rest.retain(|statement| !statement.contains("limit") && !statement.contains(";"));
+            format!(
+                "{head} if {{ {} }}\n",
+                if first.len() % 2 == 0 || first.contains("limit") {
+                    [vec![first], rest]
+                } else {
+                    [rest, vec![first]]
+                }
+                .concat()
+                .join("; ")
+            )
         },
     );
     prop::collection::vec(rule, 1..6).prop_map(|rules| PRELUDE.to_owned() + &rules.concat())
@@ -123,6 +158,7 @@ fn document() -> impl Strategy<Value = Value> {
     let args = object(json!({
         "amount": [5, 100, 100.0, 100.5, 500], "tip": [5, 100], "force": [true, false],
         "region": ["eu", "us", "jp"], "to": [["a"], ["b"], ["a", "b"]],
+        "items": [[{"price": 9}], [{"price": 1}, {}], [{"price": "9"}]],
     }));
     let attrs = object(
         json!({"department": [{"level": 1, "name": "sales"}, {"level": "3"}, {"level": 3, "name": 1}]}),
@@ -147,9 +183,13 @@ fn the_index_changes_no_finding() {
     let count =
         move |counts: &[Cell<usize>; 3], which: usize, more: usize| counts[which].update(|n| n + more);
     let check = move || {
-        let config =
-            Config { cases: 80, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() };
-        let cases = (rules(), prop::bool::weighted(0.8), prop::collection::vec(document(), 24));
+        let config = Config {
+            cases: 150,
+            rng_seed: RngSeed::Fixed(7),
+            failure_persistence: None,
+            ..Config::default()
+        };
+        let cases = (rules(), prop::bool::weighted(0.8), prop::collection::vec(document(), 16));
         let outcome = TestRunner::new(config).run(&cases, |(rules, declares_tools, documents)| {
             let mut bundle: Bundle = bundle(Seam::BeforeTool, &rules);
             bundle.sources.extend(OTHER_FILES.map(|(path, text)| Source::new(path, text)));
@@ -171,7 +211,9 @@ fn the_index_changes_no_finding() {
             for document in documents {
                 let [indexed, plain] = chains.each_ref().map(|chain| {
                     let input = Arc::new(Input::new(Seam::BeforeTool, document.clone()));
-                    (chain.judge(&Inline, &input), input.take_wants())
+                    let mut findings = chain.judge(&Inline, &input);
+                    findings.sort_by(|one, other| one.rule.cmp(&other.rule));
+                    (findings, input.take_wants())
                 });
                 prop_assert_eq!(&indexed, &plain, "{}", document);
                 let faults =
@@ -182,9 +224,9 @@ fn the_index_changes_no_finding() {
                     &counts,
                     2,
                     index
-                        .conditions
+                        .bodies
                         .values()
-                        .filter(|all| Condition::rule_out(all, &document, &Default::default()))
+                        .filter_map(|body| body.value(&document, &Default::default()))
                         .count(),
                 );
             }
@@ -196,6 +238,6 @@ fn the_index_changes_no_finding() {
     assert_eq!(outcome, Ok(()));
     assert!(
         counts.iter().all(|count| *count > 300),
-        "too few faults, findings or rules left out: {counts:?}"
+        "too few faults, findings or rules worked out: {counts:?}"
     );
 }
