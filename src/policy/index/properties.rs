@@ -21,7 +21,7 @@ import data.lib
 writers := {"pay", "loose"}
 bounds := {"pay": 100, "text": "m"}
 limit := 100
-grants := {"staff": {"pay", "mail"}}
+tools_of := {"staff": {"pay", "mail"}}
 default has_a := false
 has_a if { some to in input.args.to; to == "a" }
 is_mail if input.tool.name == "mail"
@@ -63,7 +63,7 @@ const STATEMENTS: &[&str] = &[
     r#"some to in input.args.to; startswith(to, "a"); m := upper(to); m == "A""#,
     "some to in input.args.to; lower(input.args.region) == \"eu\"",
     "some item in input.args.items; item.price > 5",
-    "some role in input.principal.roles; input.tool.name in grants[role]",
+    "some role in input.principal.roles; input.tool.name in tools_of[role]",
     "b := input.args.amount; a := input.args.region; b > 100; lower(a) == \"eu\"",
     "f := input.args.force; not f",
     r#"f := sprintf("%v in %s", [input.args.amount, input.args.region]); count(f) > 8"#,
@@ -240,4 +240,22 @@ fn the_index_changes_no_finding() {
         counts.iter().all(|count| *count > 300),
         "too few faults, findings or rules worked out: {counts:?}"
     );
+}
+
+#[test]
+fn work_that_can_blow_up_is_left_to_the_interpreter_and_its_deadline() {
+    let is_worked_out = |rule: &str| {
+        let bundle = bundle(Seam::BeforeTool, rule);
+        let index = Index::of(&Program::parse(&bundle.sources).unwrap(), &bundle);
+        let document = json!({"args": {"to": ["a"], "all": vec![1; 100]}});
+        index.bodies[&(2, 0)].value(&document, &Default::default()).is_some()
+    };
+    assert!(is_worked_out(r#"deny contains b if { a := input.args.all[0]; b := sprintf("%5d", [a]) }"#));
+    for rule in [
+        r#"deny contains b if { a := input.args.all[0]; b := sprintf("%500000d", [a]) }"#,
+        "deny contains c if { a := input.args.to; b := [a, a]; c := [b, b] }",
+        "deny if { some a in input.args.all; some b in input.args.all; a > b }",
+    ] {
+        assert!(!is_worked_out(rule), "{rule}");
+    }
 }

@@ -89,9 +89,11 @@ impl<'a> Evaluation<'a> {
                 let (holder, key) = self.pair(pair)?;
                 child(&holder, Some(&key).filter(|key| is_scalar(key))?)
             }
-            Term::Array(items) => self.values(items)?.into(),
+            Term::Array(items) => {
+                items.iter().map(|item| self.part(item)).collect::<Option<Vec<_>>>()?.into()
+            }
             Term::Object(fields) => {
-                let fields = fields.iter().map(|(key, field)| Some((key.clone(), self.value(field)?)));
+                let fields = fields.iter().map(|(key, field)| Some((key.clone(), self.part(field)?)));
                 fields.collect::<Option<BTreeMap<_, _>>>()?.into()
             }
             Term::Compare(operator, pair) => {
@@ -115,9 +117,12 @@ impl<'a> Evaluation<'a> {
                 }
             }
             Term::Call(name, arguments) => {
-                let arguments = self.values(arguments)?;
+                let arguments: Vec<_> =
+                    arguments.iter().map(|term| self.value(term)).collect::<Option<_>>()?;
                 self.spend(cost(name, &arguments)?)?;
-                builtins::call(name, &arguments).ok()?
+                let result = builtins::call(name, &arguments).ok()?;
+                self.spend(text_bytes(&result) / BYTES_A_STEP)?;
+                result
             }
             Term::Holds(bodies) => {
                 let (outer, mut values) = (std::mem::take(&mut self.variables), Vec::new());
@@ -129,8 +134,11 @@ impl<'a> Evaluation<'a> {
         (!matches!(value, Value::Undefined)).then_some(value)
     }
 
-    fn values(&mut self, terms: &[Term]) -> Option<Vec<Value>> {
-        terms.iter().map(|term| self.value(term)).collect()
+    /// An item of a new collection. One from a variable could double the size with each statement.
+    fn part(&mut self, term: &Term) -> Option<Value> {
+        let value = self.value(term)?;
+        let is_nested = matches!(value, Value::Array(_) | Value::Set(_) | Value::Object(_));
+        (!is_nested || !matches!(term, Term::Variable(_) | Term::Lookup(_))).then_some(value)
     }
 
     fn pair(&mut self, [left, right]: &[Term; 2]) -> Option<(Value, Value)> {
