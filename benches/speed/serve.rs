@@ -1,5 +1,6 @@
 //! The memory of `seamgate serve`, while many open sessions keep making calls.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::thread;
@@ -104,7 +105,9 @@ pub(crate) fn run(scale: Scale) -> Result<()> {
         Ok(text(&serde_json::from_str::<Value>(&stdout)?["token"])?.to_owned())
     };
     let tokens = names.iter().map(create).collect::<Result<Vec<_>>>()?;
-    let mut server = Dialogue::start(&mut project.command(&["serve", "--listen", "127.0.0.1:0", "--json"]))?;
+    let log = File::create(scratch.path().join("serve.log"))?;
+    let mut server =
+        Dialogue::start(project.command(&["serve", "--listen", "127.0.0.1:0", "--json"]).stderr(log))?;
     let listening = server.hear()?;
     let address = text(&listening["url"])?.trim_start_matches("http://");
     let idle = megabytes(server.id(), "VmRSS:")?;

@@ -99,7 +99,7 @@ impl Session {
 
     /// Says `text`, and gives the run's events as they come. A run that was left unfinished ends.
     pub fn stream(&self, text: impl Into<String>) -> Result<Run> {
-        self.runtime.start(Task::new(self.scope.principal.clone(), text).session(self.id()))
+        self.runtime.start(Task::new(Principal::clone(&self.scope.principal), text).session(self.id()))
     }
 
     /// Continues its latest run from where it paused, failed, was aborted or lost its process.
@@ -107,7 +107,7 @@ impl Session {
         let run = self.standing()?.unfinished_run.ok_or_else(|| {
             Error::usage(format!("nothing is left unfinished in {}; give it a new task", self.name()))
         })?;
-        self.runtime.resume(&run, self.scope.principal.clone())
+        self.runtime.resume(&run, Principal::clone(&self.scope.principal))
     }
 
     /// Makes `entry` the end of the active branch, or with `None` starts a new one. Later entries

@@ -128,7 +128,7 @@ impl RunState {
 
     pub(super) fn scope(&self) -> Scope {
         Scope {
-            principal: self.principal.clone(),
+            principal: self.principal.clone().into(),
             session: Some(self.session.clone()),
             run: Some(self.root.as_ref().unwrap_or(&self.id).clone()),
             step: self.step(),

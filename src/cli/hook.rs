@@ -14,6 +14,7 @@ use super::{Context, block_on};
 use crate::contract::limits::HOOK_EVENT_BYTES;
 use crate::contract::{Error, Result, json};
 use crate::door::hook::{Answer, Event, Hook, Installation, Kind, settings_file};
+use crate::gate::Catalog;
 use crate::harness::config::Host;
 
 /// The exit code on which every host blocks.
@@ -128,11 +129,13 @@ fn serve(context: &Context, host: Host, allowed: Duration) -> Exit {
 }
 
 fn judge(context: &Context, event: &Event, answers: &Sender<Answer>) -> Result<()> {
+    let _ = std::thread::Builder::new().spawn(Catalog::warm_up);
     let project = context.project()?;
     let mut hook = Hook::open(&project, context.principal(&project)?, event)?;
     let _ = answers.send(hook.answer()?);
     let warnings = block_on(async { Ok(hook.catch_up().await) })?;
     warnings.into_iter().for_each(|warning| diagnose(WAIT, "warning", warning));
+    hook.close_before_exit();
     Ok(())
 }
 

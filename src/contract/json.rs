@@ -75,25 +75,29 @@ pub(crate) fn word(value: &impl Serialize) -> String {
 
 /// One spelling for each value: sorted keys, no spaces, and `1.0` as `1`.
 pub(crate) fn canonical(value: &Value) -> String {
-    text(&normalised(value))
+    text(&Canonical(value))
 }
 
-fn normalised(value: &Value) -> Value {
-    match value {
-        Value::Number(number) => match number.as_f64() {
-            Some(float) if number.is_f64() && float.fract() == 0.0 && float.abs() < INEXACT_FROM => {
-                Value::from(float as i64)
+struct Canonical<'a>(&'a Value);
+
+impl Serialize for Canonical<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::Number(number) => match number.as_f64() {
+                Some(float) if number.is_f64() && float.fract() == 0.0 && float.abs() < INEXACT_FROM => {
+                    serializer.serialize_i64(float as i64)
+                }
+                _ => number.serialize(serializer),
+            },
+            Value::Array(items) => serializer.collect_seq(items.iter().map(Self)),
+            Value::Object(fields) => {
+                // Another crate in the user's build may turn on serde_json's `preserve_order`.
+                let mut sorted: Vec<_> = fields.iter().collect();
+                sorted.sort_by_key(|(key, _)| *key);
+                serializer.collect_map(sorted.into_iter().map(|(key, field)| (key, Self(field))))
             }
-            _ => value.clone(),
-        },
-        Value::Array(items) => items.iter().map(normalised).collect(),
-        Value::Object(fields) => {
-            // Another crate in the user's build may turn on serde_json's `preserve_order`.
-            let mut sorted: Vec<_> = fields.iter().collect();
-            sorted.sort_by_key(|(key, _)| *key);
-            sorted.into_iter().map(|(key, field)| (key.clone(), normalised(field))).collect()
+            other => other.serialize(serializer),
         }
-        _ => value.clone(),
     }
 }
 

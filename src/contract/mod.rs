@@ -12,6 +12,7 @@ mod provenance;
 mod seam;
 pub(crate) mod stack;
 pub(crate) mod text;
+pub(crate) mod threads;
 mod tool;
 
 pub use entry::{EntryContent, SessionEntry, SessionInfo};

@@ -167,7 +167,7 @@ impl Work<'_> {
     }
 
     fn account(&self, budget: &str, scope: BudgetScope) -> Account {
-        let Principal { id, tenant, .. } = &self.scope.principal;
+        let Principal { id, tenant, .. } = &*self.scope.principal;
         let session = self.scope.session.as_deref().unwrap_or_default();
         let holder: Vec<&str> = match (scope, &self.scope.run) {
             (BudgetScope::Global, _) => vec![],

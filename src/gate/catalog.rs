@@ -34,6 +34,11 @@ pub(super) struct Declared {
 }
 
 impl Catalog {
+    /// Does the slow part of checking the first schema, for a process that has something else to do first.
+    pub(crate) fn warm_up() {
+        let _ = jsonschema::validator_for(&json!({}));
+    }
+
     pub(crate) fn new(specs: impl IntoIterator<Item = ToolSpec>) -> Result<Self> {
         let mut tools = BTreeMap::new();
         for spec in specs {

@@ -1,5 +1,7 @@
 //! Calls whose outcome is unknown: noticing them, and settling them afterwards.
 
+use std::sync::Arc;
+
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -54,8 +56,9 @@ impl Resolution {
 
 impl UnknownEffect {
     fn of(call: Call) -> Self {
-        let (args, principal, failure) =
-            call.body.map_or((Value::Null, None, None), |body| (body.args, Some(body.principal), body.text));
+        let (args, principal, failure) = call.body.map_or((Value::Null, None, None), |body| {
+            (body.args, Some(Arc::unwrap_or_clone(body.principal)), body.text)
+        });
         let Call { id, tool, idempotency_key, run, started, attempt, .. } = call;
         Self { id, tool, args, principal, idempotency_key, failure, run, started, attempt }
     }

@@ -1,6 +1,6 @@
 //! One decision at any of the four deciding seams: rewrite, judge, record.
 
-use std::cell::Cell;
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ pub(super) struct Subject {
     /// Why it cannot be judged at all. It is then denied without asking any policy.
     pub refusals: Vec<Finding>,
     /// What the policies found before the lock was taken.
-    early: Cell<Option<Round<Vec<Finding>>>>,
+    early: OnceCell<Round<Vec<Finding>>>,
 }
 
 /// What the policies found, and the input that they found it in.
@@ -53,7 +53,7 @@ pub(crate) struct DecisionPayload<Document = Value> {
 
 impl Subject {
     pub(super) fn refused(seam: Seam, fields: Value, refusal: Finding) -> Self {
-        Self { seam, fields, edits: Vec::new(), refusals: vec![refusal], early: Cell::default() }
+        Self { seam, fields, edits: Vec::new(), refusals: vec![refusal], early: OnceCell::new() }
     }
 
     pub(super) fn get(&self, pointer: &str) -> &Value {
@@ -128,7 +128,7 @@ impl Gate {
                 }
             }
         }
-        Ok(Subject { seam, fields, edits, refusals, early: Cell::default() })
+        Ok(Subject { seam, fields, edits, refusals, early: OnceCell::new() })
     }
 
     /// Asks the policies before the lock is taken, so that others need not wait for them. Their
@@ -142,7 +142,7 @@ impl Gate {
             let round =
                 Round::ask(subject.seam, document, |input| self.rules().chain.judge(&*self.watchdog, input));
             round.input.text();
-            subject.early.set(Some(round));
+            let _ = subject.early.set(round);
         }
         Ok(())
     }
@@ -184,7 +184,8 @@ impl Work<'_> {
     pub(super) fn judge(&self, subject: &Subject) -> Result<Judged> {
         let document = || self.gate.document(self.scope, self.tx.now, subject.fields.clone());
         let asked = subject.refusals.is_empty();
-        let (mut findings, input) = match subject.early.take() {
+        // The subject keeps the input, so that it is freed once the lock has been given up.
+        let (mut findings, input) = match subject.early.get().cloned() {
             _ if !asked => (subject.refusals.clone(), Arc::new(Input::new(subject.seam, document()))),
             // It is a denial whatever has changed, and to ask again would keep the log locked for as long.
             Some(early) if early.answer.iter().any(overran) => (early.answer, early.input),

@@ -19,6 +19,7 @@ const STATE: &str = "state";
 const HISTORY: &str = "history";
 
 /// What the policies made of one input.
+#[derive(Clone)]
 pub(super) struct Round<T> {
     pub input: Arc<Input>,
     pub answer: T,

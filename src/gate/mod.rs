@@ -141,7 +141,7 @@ impl Gate {
         *self.in_force.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(rules);
     }
 
-    fn rules(&self) -> Arc<Rules> {
+    pub(crate) fn rules(&self) -> Arc<Rules> {
         self.pinned
             .clone()
             .unwrap_or_else(|| Arc::clone(&self.in_force.read().unwrap_or_else(PoisonError::into_inner)))

@@ -113,7 +113,7 @@ impl Permit {
             id: ticket.call.id.clone(),
             tool: ticket.call.tool.clone(),
             args: ticket.described.get("args").cloned().unwrap_or_default(),
-            principal: ticket.request.scope.principal.clone(),
+            principal: Principal::clone(&ticket.request.scope.principal),
             idempotency_key: ticket.call.idempotency_key.clone(),
             scope: ticket.request.scope.clone().into(),
             grant: grant.into(),

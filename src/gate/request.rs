@@ -1,6 +1,7 @@
 //! What a door hands to the gate.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::{Value, json};
@@ -26,7 +27,7 @@ pub struct CallRequest {
 /// Who is acting, and where.
 #[derive(Debug, Clone)]
 pub(crate) struct Scope {
-    pub principal: Principal,
+    pub principal: Arc<Principal>,
     pub session: Option<String>,
     pub run: Option<String>,
     /// From 1 inside a run, and 0 outside one.
@@ -86,8 +87,15 @@ impl CallRequest {
 }
 
 impl Scope {
-    pub(crate) fn of(principal: Principal) -> Self {
-        Self { principal, session: None, run: None, step: 0, delegation: None, hosting: None }
+    pub(crate) fn of(principal: impl Into<Arc<Principal>>) -> Self {
+        Self {
+            principal: principal.into(),
+            session: None,
+            run: None,
+            step: 0,
+            delegation: None,
+            hosting: None,
+        }
     }
 
     /// An id for one `spot` in this step.
@@ -100,7 +108,7 @@ impl Scope {
 
     /// The session's pseudonym. Two principals who choose one name do not share a session.
     pub(crate) fn session_key(&self, store: &Store) -> Option<String> {
-        let Principal { tenant, id, .. } = &self.principal;
+        let Principal { tenant, id, .. } = &*self.principal;
         self.session.as_ref().map(|session| store.keyed("session", &[tenant, id, session]))
     }
 

@@ -159,7 +159,7 @@ impl Work<'_> {
             id: new_id("apr")?,
             status: ApprovalStatus::Pending,
             seam,
-            principal: self.scope.principal.clone(),
+            principal: Principal::clone(&self.scope.principal),
             tool: Some(input.tool().to_owned()).filter(|tool| !tool.is_empty()),
             args,
             edited_args,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::{Catalog, Settings};
 use crate::chain::{Chain, Mounted, Policy};
 use crate::contract::text::did_you_mean;
+use crate::contract::threads::alongside;
 use crate::contract::{Error, Result};
 use crate::policy::{self, Bundle, Compiled, Diagnostic, RuleInfo};
 use crate::redact::Redactor;
@@ -50,7 +51,9 @@ impl Rules {
         settings: &Settings,
     ) -> Result<Self> {
         bundle.sources.retain(|source| !source.is_test());
-        let (chain, outputs) = mount(&bundle, native.iter().cloned(), settings.time_limit)?;
+        let ((digest, sealed), mounted) =
+            alongside(|| bundle.sealed(), || mount(&bundle, native.iter().cloned(), settings.time_limit));
+        let (chain, outputs) = mounted?;
         if let Some(unknown) = bundle.shadow.iter().find(|name| !chain.mounts(name)) {
             let known = chain.names().collect::<Vec<_>>().join(", ");
             let hint = Some(did_you_mean(unknown, chain.names()))
@@ -61,8 +64,7 @@ impl Rules {
             )));
         }
         let redactor = bundle.redact.as_ref().map(Redactor::new).transpose()?.map(Arc::new);
-        let (digest, bundle) = bundle.sealed();
-        Ok(Self { chain, catalog, redactor, outputs, digest, bundle })
+        Ok(Self { chain, catalog, redactor, outputs, digest, bundle: sealed })
     }
 }
 

@@ -6,22 +6,30 @@ use super::reload::Reloader;
 use super::{Harness, HarnessBuilder};
 use crate::agent::{Agent, Conduct, Runtime, SubAgent, memory_tools};
 use crate::contract::text::did_you_mean;
+use crate::contract::threads::alongside;
 use crate::contract::{Error, Result};
 use crate::gate::{Catalog, Gate, Rules};
 use crate::ledger::{AgentProfile, Counts, Using};
 use crate::model::Model;
 use crate::policy::Bundle;
-use crate::store::Store;
+use crate::store::{Location, Store};
 use crate::tool::{Tool, Toolbox};
 
 impl HarnessBuilder {
     /// Loads and checks the policies, and opens the store, creating it if need be.
     pub fn build(mut self) -> Result<Harness> {
-        let catalog = self.catalog()?;
-        let bundle = self.bundle(&catalog)?;
-        let rules =
-            Arc::new(Rules::new(bundle.clone(), &self.policies.native, catalog.clone(), &self.settings)?);
-        let store = Store::at(&self.store)?;
+        let location = &self.store;
+        // A store is not created, nor a server waited for, until the policies have loaded.
+        let is_at_hand = matches!(location, Location::File(path) if path.exists());
+        let load = || -> Result<_> {
+            let catalog = self.catalog()?;
+            let bundle = self.bundle(&catalog)?;
+            let rules = Rules::new(bundle.clone(), &self.policies.native, catalog.clone(), &self.settings)?;
+            Ok((catalog, bundle, Arc::new(rules)))
+        };
+        let (opened, loaded) = alongside(|| is_at_hand.then(|| Store::at(location)), load);
+        let (catalog, bundle, rules) = loaded?;
+        let store = opened.unwrap_or_else(|| Store::at(location))?;
         self.settings.privileges.guarded = Arc::new(self.all_guarded()?);
         let gate = Gate::new(Arc::new(store), rules, self.settings.clone());
         let runtime = Arc::new_cyclic(|runtime| self.runtime(gate, runtime));

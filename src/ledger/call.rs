@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -64,7 +65,7 @@ pub(crate) struct Call {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct CallBody {
-    pub principal: Principal,
+    pub principal: Arc<Principal>,
     pub session: Option<String>,
     /// Where its relative paths started.
     pub folder: Option<PathBuf>,

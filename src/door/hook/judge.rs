@@ -81,6 +81,11 @@ impl<'a> Hook<'a> {
         announced.into_iter().chain(published).chain(alerted).map(|error| error.to_string()).collect()
     }
 
+    /// Closes the store. The rules are left for the end of the process, which frees them far sooner.
+    pub(crate) fn close_before_exit(self) {
+        std::mem::forget(self.harness.gate().rules());
+    }
+
     fn prompt(&self) -> Result<Answer> {
         let said = self.event.required("prompt")?;
         let prompt = Prompt {
@@ -221,8 +226,11 @@ impl<'a> Hook<'a> {
     }
 
     fn request(&self) -> CallRequest {
-        let request =
-            CallRequest::new(self.scope.principal.clone(), &self.tool, self.event.raw("tool_input"));
+        let request = CallRequest::new(
+            Principal::clone(&self.scope.principal),
+            &self.tool,
+            self.event.raw("tool_input"),
+        );
         self.scope.session.iter().fold(request, CallRequest::session).in_folder(self.event.folder())
     }
 

@@ -1,5 +1,7 @@
 //! The tool seams.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -83,7 +85,7 @@ pub(super) struct Ruled {
 pub(super) async fn admit(visit: Visit, call: Call) -> Answer<Told> {
     let scope = visit.scope(call.principal, call.session)?;
     let arguments = call.args.map(|args| args.text()).unwrap_or_default();
-    let mut request = CallRequest::new(scope.principal, call.tool, arguments);
+    let mut request = CallRequest::new(Arc::unwrap_or_clone(scope.principal), call.tool, arguments);
     request.scope.session = scope.session;
     let id = call.id.map_or(HostId::None, |id| HostId::Identity(id.0));
     if call.run == Some(true) {

@@ -88,7 +88,7 @@ pub(in crate::door::http) async fn resolve(
     };
     let resolve = move |gate: &Gate, caller: &Caller, id: &str| {
         let call = gate.store().read(|tx| tx.call(id))?;
-        let call = call.filter(|call| caller.sees(call.body.as_ref().map(|body| &body.principal)));
+        let call = call.filter(|call| caller.sees(call.body.as_ref().map(|body| &*body.principal)));
         let call =
             call.ok_or_else(|| Code::NotFound.because(format!("there is no call {}", clipped(id, 80))))?;
         gate.resolve(id, resolution, &caller.principal)?;
