@@ -52,7 +52,7 @@ impl Gate {
         by: &Principal,
         edit: Option<&str>,
         reason: &str,
-        is_as_seen: impl FnOnce(&Approval) -> bool,
+        is_as_seen: impl FnOnce(&Approval) -> bool + Send,
     ) -> Result<Approval> {
         self.answer(id, by, reason, |approval, vote| {
             if !is_as_seen(approval) {
@@ -79,7 +79,7 @@ impl Gate {
         id: &str,
         by: &Principal,
         reason: &str,
-        apply: impl FnOnce(&mut Approval, Vote) -> Result<()>,
+        apply: impl FnOnce(&mut Approval, Vote) -> Result<()> + Send,
     ) -> Result<Approval> {
         self.settings.approvals.check_identity(by)?;
         let answered = self.transact(&Scope::of(by.clone()), |work| {

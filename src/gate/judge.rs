@@ -1,8 +1,7 @@
 //! One decision at any of the four deciding seams: rewrite, judge, record.
 
-use std::cell::OnceCell;
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -26,7 +25,7 @@ pub(super) struct Subject {
     /// Why it cannot be judged at all. It is then denied without asking any policy.
     pub refusals: Vec<Finding>,
     /// What the policies found before the lock was taken.
-    early: OnceCell<Round<Vec<Finding>>>,
+    early: OnceLock<Round<Vec<Finding>>>,
 }
 
 /// What the policies found, and the input that they found it in.
@@ -53,7 +52,7 @@ pub(crate) struct DecisionPayload<Document = Value> {
 
 impl Subject {
     pub(super) fn refused(seam: Seam, fields: Value, refusal: Finding) -> Self {
-        Self { seam, fields, edits: Vec::new(), refusals: vec![refusal], early: OnceCell::new() }
+        Self { seam, fields, edits: Vec::new(), refusals: vec![refusal], early: OnceLock::new() }
     }
 
     pub(super) fn get(&self, pointer: &str) -> &Value {
@@ -128,7 +127,7 @@ impl Gate {
                 }
             }
         }
-        Ok(Subject { seam, fields, edits, refusals, early: OnceCell::new() })
+        Ok(Subject { seam, fields, edits, refusals, early: OnceLock::new() })
     }
 
     /// Asks the policies before the lock is taken, so that others need not wait for them. Their

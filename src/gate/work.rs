@@ -20,13 +20,13 @@ pub(crate) struct Work<'a> {
 
 impl Gate {
     /// Does `work` as the store's only writer. It has been committed if this returns `Ok`.
-    pub(crate) fn transact<T>(
+    pub(crate) fn transact<T: Send>(
         &self,
         scope: &Scope,
-        work: impl FnOnce(&Work<'_>) -> Result<T>,
+        work: impl FnOnce(&Work<'_>) -> Result<T> + Send,
     ) -> Result<(T, Trace)> {
         let (gate, started) = (&self.pin(), Instant::now());
-        let (value, trace, records) = self.store.write(|tx| {
+        let (value, trace, records) = self.store.write_on_any_thread(|tx| {
             let context = Work { gate, tx, scope, trace: RefCell::default() };
             let value = work(&context)?;
             Ok((value, context.trace.into_inner(), tx.appended.take()))

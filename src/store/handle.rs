@@ -120,6 +120,24 @@ impl Store {
         self.transact(Access::Write, work)
     }
 
+    /// The same for work that many threads bring at once.
+    pub(crate) fn write_on_any_thread<T: Send>(
+        &self,
+        work: impl FnOnce(&Tx<'_>) -> Result<T> + Send,
+    ) -> Result<T> {
+        match &self.database {
+            Database::Sqlite(sqlite) => {
+                let mut value = None;
+                sqlite.write_on_any_thread(Box::new(|connection| {
+                    work(&self.tx(Link::Sqlite(connection), self.now())).map(|done| value = Some(done))
+                }))?;
+                value.ok_or_else(not_done)
+            }
+            #[cfg(feature = "postgres")]
+            Database::Postgres(_) => self.write(work),
+        }
+    }
+
     /// Runs `work` on one snapshot, without holding up writers.
     pub(crate) fn read<T>(&self, work: impl FnOnce(&Tx<'_>) -> Result<T>) -> Result<T> {
         self.transact(Access::Read, work)
@@ -128,12 +146,16 @@ impl Store {
     pub(super) fn transact<T>(&self, access: Access, work: impl FnOnce(&Tx<'_>) -> Result<T>) -> Result<T> {
         let mut value = None;
         self.run(access, Box::new(|tx| work(tx).map(|done| value = Some(done))))?;
-        value.ok_or_else(|| Error::failed("the store did not do what it was given"))
+        value.ok_or_else(not_done)
+    }
+
+    fn tx<'a>(&'a self, link: Link<'a>, now: DateTime<Utc>) -> Tx<'a> {
+        Tx { link, store: self, now, appended: Default::default() }
     }
 
     /// Not generic, so that the drivers are compiled once and not for each caller.
     fn run(&self, access: Access, work: BoxedWork<'_>) -> Result<()> {
-        let work = |link: Link<'_>, now| work(&Tx { link, store: self, now, appended: Default::default() });
+        let work = |link: Link<'_>, now| work(&self.tx(link, now));
         match &self.database {
             Database::Sqlite(sqlite) => {
                 let work = |connection: &rusqlite::Connection| work(Link::Sqlite(connection), self.now());
@@ -162,6 +184,10 @@ pub(super) enum Access {
     Write,
     /// As the only writer, when the tables may not be there yet.
     Create,
+}
+
+fn not_done() -> Error {
+    Error::failed("the store did not do what it was given")
 }
 
 fn cannot_open(location: &Location) -> impl Fn(Error) -> Error {

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use rayon_core::{ThreadPool, ThreadPoolBuilder};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::keep_out_of_git;
@@ -18,6 +19,8 @@ const LOCK_WAIT: Duration = Duration::from_secs(30);
 /// How long a transaction takes on more writers. Its first writer, and other processes, wait meanwhile.
 const GROUP_TIME: Duration = Duration::from_millis(10);
 const IDLE_READERS: usize = 4;
+/// What a main thread has.
+const CLERK_STACK_BYTES: usize = 8 << 20;
 
 pub(super) struct Sqlite {
     /// `None` for a store in memory, whose one connection also reads.
@@ -27,7 +30,13 @@ pub(super) struct Sqlite {
     writer: Mutex<Writer>,
     /// How many threads are waiting for `writer`. Each will commit an open group, or join it.
     queued: AtomicUsize,
+    /// One thread, started when writers first have to queue.
+    clerk: OnceLock<Option<ThreadPool>>,
 }
+
+type SentWork<'a> = Box<dyn FnOnce(&Connection) -> Result<()> + Send + 'a>;
+/// What a writer's work came to, and where it hears of the commit.
+type Turn<T> = (std::thread::Result<Result<T>>, Arc<OnceLock<Result<()>>>);
 
 struct Writer {
     connection: Connection,
@@ -81,6 +90,7 @@ impl Sqlite {
             readers: Mutex::default(),
             writer: Mutex::new(Writer { connection, group: None }),
             queued: 0.into(),
+            clerk: OnceLock::new(),
         }
     }
 
@@ -100,6 +110,27 @@ impl Sqlite {
 
     pub(super) fn write<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
         self.queued.fetch_add(1, Ordering::SeqCst);
+        once_committed(self.take_turn(work)?)
+    }
+
+    /// The same, but if it has to queue, one thread does the work of all. To hand the connection
+    /// from thread to thread costs about as much as the work itself.
+    pub(super) fn write_on_any_thread(&self, work: SentWork<'_>) -> Result<()> {
+        let must_queue = self.queued.fetch_add(1, Ordering::SeqCst) > 0 || self.writer.try_lock().is_err();
+        // A thread of the user's own pool would take on other jobs while it waited.
+        let hands_over = must_queue && rayon_core::current_thread_index().is_none();
+        let start = || {
+            let clerk = ThreadPoolBuilder::new().num_threads(1).stack_size(CLERK_STACK_BYTES);
+            clerk.thread_name(|_| "seamgate-writer".into()).build().ok()
+        };
+        once_committed(match hands_over.then(|| self.clerk.get_or_init(start)) {
+            Some(Some(clerk)) => clerk.install(|| self.take_turn(work))?,
+            _ => self.take_turn(work)?,
+        })
+    }
+
+    /// For a writer who has been counted in `queued`.
+    fn take_turn<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<Turn<T>> {
         let mut writer = lock(&self.writer);
         self.queued.fetch_sub(1, Ordering::SeqCst);
 
@@ -119,9 +150,7 @@ impl Sqlite {
         {
             writer.commit();
         }
-        drop(writer);
-        let value = done.unwrap_or_else(|panic| resume_unwind(panic))?;
-        committed.wait().clone().map(|()| value)
+        Ok((done, committed))
     }
 
     /// Rewrites the file, and empties its write-ahead log.
@@ -159,6 +188,11 @@ impl Writer {
         }
         self.group.take().map(|group| group.committed.set(outcome));
     }
+}
+
+fn once_committed<T>((done, committed): Turn<T>) -> Result<T> {
+    let value = done.unwrap_or_else(|panic| resume_unwind(panic))?;
+    committed.wait().clone().map(|()| value)
 }
 
 fn run(connection: &Connection, sql: &str) -> Result<()> {
@@ -235,5 +269,55 @@ impl From<rusqlite::Error> for Error {
             _ => "",
         };
         Self::failed(format!("the store failed: {error}{remedy}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    const WRITERS: i64 = 12;
+
+    #[test]
+    fn of_writers_who_queue_up_each_keeps_its_own_success_error_or_panic() {
+        let folder = tempfile::tempdir().unwrap();
+        let (sqlite, _) = &Sqlite::open(&folder.path().join("store.db")).unwrap();
+        let has = |number: i64| {
+            let sql = "SELECT count(*) FROM done WHERE number = ?1";
+            sqlite.read(|connection| Ok(connection.query_row(sql, [number], |row| row.get::<_, bool>(0))?))
+        };
+        let ran_on = &Mutex::new(Vec::new());
+        let write = move |number: i64| {
+            sqlite.write_on_any_thread(Box::new(move |connection| {
+                lock(ran_on).push(thread::current().id());
+                connection.execute("INSERT INTO done VALUES (?1)", [number])?;
+                assert!(number % 3 != 2, "as planned");
+                if number % 3 == 1 { Err(Error::failed("as planned")) } else { Ok(()) }
+            }))?;
+            // Another connection sees only what has been committed.
+            has(number)
+        };
+        let ends: Vec<_> = thread::scope(|scope| {
+            let writers = sqlite.write(|connection| {
+                run(connection, "CREATE TABLE done (number INTEGER)")?;
+                let writers: Vec<_> = (0..WRITERS).map(|number| scope.spawn(move || write(number))).collect();
+                while sqlite.queued.load(Ordering::SeqCst) < writers.len() {
+                    thread::yield_now();
+                }
+                Ok(writers)
+            });
+            writers.unwrap().into_iter().map(|writer| writer.join().ok()).collect()
+        });
+        for (number, end) in (0..).zip(ends) {
+            let expected = [Some(Ok(true)), Some(Err("as planned".into())), None];
+            let end = end.map(|end| end.map_err(|error| error.to_string()));
+            assert_eq!(end, expected[number as usize % 3]);
+            assert_eq!(has(number).unwrap(), number % 3 == 0);
+        }
+        let mut ran_on = lock(ran_on).clone();
+        ran_on.dedup();
+        assert_eq!(ran_on.len(), 1);
     }
 }
