@@ -99,7 +99,7 @@ fn run_once(folder: &Path, door: &Door, input: &str) -> Result<Cost> {
 }
 
 pub(crate) fn run(scale: Scale) -> Result<()> {
-    let (largest, rounds) = scale.pick((4_000_000, 5), (1_000_000, 1));
+    let (largest, rounds) = scale.pick((4_000_000, 11), (1_000_000, 1));
     let sizes = [1000, 100, 10, 1].map(|share| largest / share);
     let columns: Vec<_> = sizes[1..].iter().map(|bytes| format!("{} KB", bytes / 1000)).collect();
     heading(&format!("Input | {} | Ratio | Met", columns.join(" | ")));

@@ -12,6 +12,7 @@ use serde_json::json;
 use super::output::{BAD, Exit, PLAIN, WAIT, diagnose, paint, say, say_json, shell_word};
 use super::{Context, block_on};
 use crate::contract::limits::HOOK_EVENT_BYTES;
+use crate::contract::threads::open_heap;
 use crate::contract::{Error, Result, json};
 use crate::door::hook::{Answer, Event, Hook, Installation, Kind, settings_file};
 use crate::gate::Catalog;
@@ -130,6 +131,7 @@ fn serve(context: &Context, host: Host, allowed: Duration) -> Exit {
 
 fn judge(context: &Context, event: &Event, answers: &Sender<Answer>) -> Result<()> {
     let _ = std::thread::Builder::new().spawn(Catalog::warm_up);
+    open_heap();
     let project = context.project()?;
     let mut hook = Hook::open(&project, context.principal(&project)?, event)?;
     let _ = answers.send(hook.answer()?);

@@ -65,7 +65,7 @@ pub(crate) const SMALL_BODY_BYTES: usize = 16 * 1024;
 /// More wait to be accepted.
 pub(crate) const CONNECTIONS: usize = 4096;
 /// The requests that a server works on at once, and the credentials that it looks up. Each takes a thread.
-pub(crate) const REQUESTS_AT_WORK: usize = 64;
+pub(crate) const REQUESTS_AT_WORK: usize = 16;
 pub(crate) const LOOKUPS_AT_WORK: usize = 8;
 /// With some to spare, or a busy server's probe of its store would queue, and take the store for down.
 pub(crate) const SERVER_THREADS: usize = REQUESTS_AT_WORK + LOOKUPS_AT_WORK + 24;

@@ -36,6 +36,7 @@ pub(crate) use testing::run_unit_tests;
 
 use crate::chain::Mounted;
 use crate::contract::stack::on_stack_for;
+use crate::contract::threads::open_heap;
 
 /// A bundle's Rego, ready to decide.
 pub(crate) struct Compiled {
@@ -111,6 +112,7 @@ impl Loaded {
     }
 
     fn load(bundle: &Bundle, trace_rules: bool, indexer: Indexer) -> Result<Self, Vec<Diagnostic>> {
+        open_heap();
         let program = Program::parse(&bundle.sources)?;
         let packages = structure::packages(&program, bundle)?;
         let index = indexer(&program, bundle);
