@@ -11,8 +11,8 @@ use serde_json::json;
 
 use super::output::{BAD, Exit, PLAIN, WAIT, diagnose, paint, say, say_json, shell_word};
 use super::{Context, block_on};
+use crate::contract::heap::open_heap;
 use crate::contract::limits::HOOK_EVENT_BYTES;
-use crate::contract::threads::open_heap;
 use crate::contract::{Error, Result, json};
 use crate::door::hook::{Answer, Event, Hook, Installation, Kind, settings_file};
 use crate::gate::Catalog;

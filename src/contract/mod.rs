@@ -3,6 +3,7 @@
 pub(crate) mod bulk;
 mod entry;
 mod error;
+pub(crate) mod heap;
 pub(crate) mod json;
 pub(crate) mod limits;
 mod message;
@@ -12,7 +13,6 @@ mod provenance;
 mod seam;
 pub(crate) mod stack;
 pub(crate) mod text;
-pub(crate) mod threads;
 mod tool;
 
 pub use entry::{EntryContent, SessionEntry, SessionInfo};

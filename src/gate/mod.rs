@@ -3,6 +3,7 @@
 mod admit;
 mod again;
 mod agents;
+mod alongside;
 mod approve;
 #[cfg(feature = "mcp")]
 mod aside;
@@ -40,6 +41,7 @@ use std::time::Duration;
 
 pub(crate) use again::Past;
 pub(crate) use agents::Delegation;
+pub(crate) use alongside::alongside;
 pub(crate) use catalog::Catalog;
 pub use effects::{Resolution, UnknownEffect};
 pub(crate) use erase::Erase;

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Catalog, Settings};
+use super::{Catalog, Settings, alongside};
 use crate::chain::{Chain, Mounted, Policy};
 use crate::contract::text::did_you_mean;
-use crate::contract::threads::alongside;
 use crate::contract::{Error, Result};
 use crate::policy::{self, Bundle, Compiled, Diagnostic, RuleInfo};
 use crate::redact::Redactor;

@@ -35,8 +35,8 @@ use structure::Declared;
 pub(crate) use testing::run_unit_tests;
 
 use crate::chain::Mounted;
+use crate::contract::heap::open_heap;
 use crate::contract::stack::on_stack_for;
-use crate::contract::threads::open_heap;
 
 /// A bundle's Rego, ready to decide.
 pub(crate) struct Compiled {
