@@ -184,23 +184,25 @@ fn outcomes(pack: &Pack) -> BTreeMap<i32, Vec<String>> {
 
 #[test]
 fn no_misspelling_in_a_starter_policy_survives() {
-    let mut packs = shipped_packs();
-    packs.retain(|folder, _| {
-        ["policies/support", "policies/payables", "examples"].iter().any(|own| folder == Path::new(own))
-    });
-    assert_none_survives(&packs);
+    let [starters, _] = starters_and_others();
+    assert_none_survives(&starters);
 }
 
 #[test]
 #[ignore = "loads each whole example project hundreds of times, which takes minutes"]
-fn no_misspelling_in_any_shipped_policy_survives() {
-    assert_none_survives(&shipped_packs());
+fn no_misspelling_in_any_other_shipped_policy_survives() {
+    let [_, others] = starters_and_others();
+    assert_none_survives(&others);
+}
+
+fn starters_and_others() -> [BTreeMap<PathBuf, Pack>; 2] {
+    let mut others = shipped_packs();
+    let take = |folder| others.remove_entry(Path::new(folder)).expect(folder);
+    [["policies/support", "policies/payables", "examples"].map(take).into(), others]
 }
 
 fn assert_none_survives(packs: &BTreeMap<PathBuf, Pack>) {
-    for known in ["policies/support", "policies/payables", "examples"] {
-        assert!(packs.contains_key(Path::new(known)), "{known} was not found");
-    }
+    assert!(!packs.is_empty());
     let mut survivors = Vec::new();
     for (folder, pack) in packs {
         project(pack).run(&["policy", "test", "--coverage", "100"]).exits(0);
