@@ -11,7 +11,6 @@ use serde_json::json;
 
 use super::output::{BAD, Exit, PLAIN, WAIT, diagnose, paint, say, say_json, shell_word};
 use super::{Context, block_on};
-use crate::contract::heap::open_heap;
 use crate::contract::limits::HOOK_EVENT_BYTES;
 use crate::contract::{Error, Result, json};
 use crate::door::hook::{Answer, Event, Hook, Installation, Kind, settings_file};
@@ -131,7 +130,6 @@ fn serve(context: &Context, host: Host, allowed: Duration) -> Exit {
 
 fn judge(context: &Context, event: &Event, answers: &Sender<Answer>) -> Result<()> {
     let _ = std::thread::Builder::new().spawn(Catalog::warm_up);
-    open_heap();
     let project = context.project()?;
     let mut hook = Hook::open(&project, context.principal(&project)?, event)?;
     let _ = answers.send(hook.answer()?);

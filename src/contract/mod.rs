@@ -3,7 +3,6 @@
 pub(crate) mod bulk;
 mod entry;
 mod error;
-pub(crate) mod heap;
 pub(crate) mod json;
 pub(crate) mod limits;
 mod message;

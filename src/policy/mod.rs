@@ -35,7 +35,6 @@ use structure::Declared;
 pub(crate) use testing::run_unit_tests;
 
 use crate::chain::Mounted;
-use crate::contract::heap::open_heap;
 use crate::contract::stack::on_stack_for;
 
 /// A bundle's Rego, ready to decide.
@@ -112,7 +111,6 @@ impl Loaded {
     }
 
     fn load(bundle: &Bundle, trace_rules: bool, indexer: Indexer) -> Result<Self, Vec<Diagnostic>> {
-        open_heap();
         let program = Program::parse(&bundle.sources)?;
         let packages = structure::packages(&program, bundle)?;
         let index = indexer(&program, bundle);
