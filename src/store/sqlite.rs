@@ -116,7 +116,8 @@ impl Sqlite {
     /// The same, but if it has to queue, one thread does the work of all. To hand the connection
     /// from thread to thread costs about as much as the work itself.
     pub(super) fn write_on_any_thread(&self, work: SentWork<'_>) -> Result<()> {
-        let must_queue = self.queued.fetch_add(1, Ordering::SeqCst) > 0 || self.writer.try_lock().is_err();
+        let is_busy = self.writer.try_lock().is_err();
+        let must_queue = self.queued.fetch_add(1, Ordering::SeqCst) > 0 || is_busy;
         // A thread of the user's own pool would take on other jobs while it waited.
         let hands_over = must_queue && rayon_core::current_thread_index().is_none();
         let start = || {

@@ -137,8 +137,7 @@ impl<'a> Evaluation<'a> {
     /// An item of a new collection. One from a variable could double the size with each statement.
     fn part(&mut self, term: &Term) -> Option<Value> {
         let value = self.value(term)?;
-        let is_nested = matches!(value, Value::Array(_) | Value::Set(_) | Value::Object(_));
-        (!is_nested || !matches!(term, Term::Variable(_) | Term::Lookup(_))).then_some(value)
+        (!is_collection(&value) || !matches!(term, Term::Variable(_) | Term::Lookup(_))).then_some(value)
     }
 
     fn pair(&mut self, [left, right]: &[Term; 2]) -> Option<(Value, Value)> {
@@ -176,6 +175,10 @@ fn is_scalar(value: &Value) -> bool {
     matches!(value, Value::String(_) | Value::Number(_))
 }
 
+fn is_collection(value: &Value) -> bool {
+    matches!(value, Value::Array(_) | Value::Set(_) | Value::Object(_))
+}
+
 fn text_bytes(value: &Value) -> usize {
     if let Value::String(text) = value { text.len() } else { 0 }
 }
@@ -183,10 +186,7 @@ fn text_bytes(value: &Value) -> usize {
 /// In steps, or `None` if an argument is nested, and so could be of any size.
 fn cost(function: &str, arguments: &[Value]) -> Option<usize> {
     let is_shallow = function == "count" || function.starts_with("is_");
-    let flat = |value: &Value| match value {
-        Value::Array(_) | Value::Set(_) | Value::Object(_) if !is_shallow => None,
-        _ => Some(1 + text_bytes(value)),
-    };
+    let flat = |value: &Value| (is_shallow || !is_collection(value)).then(|| 1 + text_bytes(value));
     let bytes = |argument: &Value| match argument {
         Value::Array(items) if !is_shallow => items.iter().map(flat).sum(),
         other => flat(other),
