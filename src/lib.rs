@@ -32,6 +32,7 @@
 // The core has parts that only an optional door uses. The full build still finds what nothing uses.
 #![cfg_attr(not(all(feature = "mcp", feature = "postgres", feature = "tui")), allow(dead_code))]
 
+mod admin;
 mod agent;
 mod audit;
 mod auditor;
@@ -48,6 +49,7 @@ pub mod fuzzing;
 mod gate;
 mod harness;
 mod ledger;
+mod machine;
 mod model;
 mod net;
 mod outbox;
@@ -71,8 +73,8 @@ pub use contract::{
 };
 pub use contract::{Provenance, ResultFormat, Sensitivity, TracedValue, ValuePart, ValueSource};
 pub use gate::{
-    Admission, Alert, CallRequest, CallResult, CallStatus, Dispatch, Gate, Permit, Resolution, Ticket,
-    UnknownEffect,
+    Admission, Alert, CallRequest, CallResult, CallStatus, Dispatch, Gate, ModelCall, ModelCheck,
+    ModelOutcome, ModelPrompt, Permit, Resolution, Ticket, UnknownEffect,
 };
 pub use harness::{Harness, HarnessBuilder};
 pub use ledger::{

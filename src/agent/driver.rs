@@ -14,6 +14,7 @@ use super::{AbortHandle, Agent, Event, Run, Runtime, StopReason};
 use crate::audit::{Entry, Kind};
 use crate::contract::{Error, Result, SessionInfo, json};
 use crate::gate::{Gate, Trace, Turn};
+use crate::machine::Log;
 use crate::outbox::When;
 use crate::store::{Lease, Owner, session_lease};
 use crate::tool::task;
@@ -84,9 +85,8 @@ impl Driver {
             Err(stop) => stop,
         };
         let (gate, calls) = (self.gate(), self.state.unknown.clone());
-        let still_unknown = |gate: &Gate| {
-            calls.into_iter().filter(|id| !matches!(gate.unknown_effect(id), Ok(None))).collect()
-        };
+        let still_unknown =
+            |gate: &Gate| calls.into_iter().filter(|id| !matches!(gate.is_unknown(id), Ok(false))).collect();
         if let Ok(unknown) = gate.blocking(still_unknown).await {
             self.state.unknown = unknown;
         }
@@ -234,21 +234,23 @@ impl Driver {
         let (state, status) = (self.state.clone(), status.map(String::from));
         let added = self.history.unsaved();
         let save = move |gate: &Gate| {
-            gate.transact(&state.scope(), |work| {
-                let (session, principal) =
-                    (state.conversation(gate.store()), gate.store().pseudonym(&state.principal));
-                let owner = Owner { session: &session, principal: &principal, run: Some(&state.id) };
+            let scope = state.scope();
+            // A task from another agent is not the user's word.
+            let learned =
+                gate.marker(&scope).user_said(added.user_messages().filter(|_| state.delegation.is_none()));
+            let record = |status: String| {
+                (Entry { step: None, ..gate.actor(&scope).entry(Kind::Run, Some(&status)) }, summary(&state))
+            };
+            let log = Log { learned, record: status.map(record) };
+            let (session, principal) =
+                (state.conversation(gate.store()), gate.store().pseudonym(&state.principal));
+            let owner = Owner { session: &session, principal: &principal, run: Some(&state.id) };
+            gate.transact(&scope, |work| {
                 if state.task.is_some() {
                     work.tx.save_run(&owner, &state)?;
                 }
                 added.save(work.tx, &owner, state.task.as_deref())?;
-                // A task from another agent is not the user's word.
-                if state.delegation.is_none() {
-                    added.user_messages().try_for_each(|text| work.note_user_said(text))?;
-                }
-                status.map_or(Ok(()), |status| {
-                    work.record(Entry { step: None, ..work.entry(Kind::Run, &status) }, &summary(&state))
-                })
+                work.apply(&log)
             })
         };
         let ((), trace) = self.gate().blocking(save).await.flatten()?;

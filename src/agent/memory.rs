@@ -10,8 +10,10 @@ use serde_json::{Value, json};
 use super::Runtime;
 use crate::contract::limits::{NOTE_CHARS, NOTES, NOTES_READ};
 use crate::contract::{Effect, Error, Result, ToolError};
-use crate::gate::{Dispatch, Work};
-use crate::store::{Note, Origin};
+use crate::gate::{Dispatch, Gate, Scope};
+use crate::ledger::Origin;
+use crate::machine::{Learned, Log};
+use crate::store::Note;
 use crate::tool::Tool;
 
 #[derive(Deserialize, JsonSchema)]
@@ -52,7 +54,7 @@ fn tool<Args: DeserializeOwned + JsonSchema + Send + 'static>(
     runtime: &Weak<Runtime>,
     name: &str,
     description: &str,
-    act: fn(&Work<'_>, &str, Args, &Origin) -> Result<Value>,
+    act: fn(&Gate, &Scope, Args, &Origin) -> Result<Value>,
 ) -> Tool {
     let runtime = runtime.clone();
     let run = move |args, Dispatch { id, tool, scope, .. }| {
@@ -62,49 +64,50 @@ fn tool<Args: DeserializeOwned + JsonSchema + Send + 'static>(
             let acted = runtime?
                 .toolbox
                 .gate
-                .blocking(move |gate| {
-                    let (owner, origin) =
-                        (gate.store().pseudonym(&scope.principal), Origin { tool, call: id });
-                    gate.transact(&scope, |work| act(work, &owner, args, &origin))
-                })
+                .blocking(move |gate| act(gate, &scope, args, &Origin { tool, call: id }))
                 .await?;
-            acted.map(|(value, _)| value).map_err(ToolError::never_sent)
+            acted.map_err(ToolError::never_sent)
         }
     };
     // Each note says for itself whether it is untrusted, so the tool as a whole does not.
     Tool::new(name, description, run).effect(Effect::Idempotent).outside_content(false)
 }
 
-fn write(work: &Work<'_>, owner: &str, Write { name, text }: Write, _: &Origin) -> Result<Value> {
-    let read = work.exposure()?;
+fn write(gate: &Gate, scope: &Scope, Write { name, text }: Write, _: &Origin) -> Result<Value> {
+    let (owner, read) = (gate.store().pseudonym(&scope.principal), gate.exposure(scope)?);
     let note = Note { name, text, untrusted: read.untrusted, private: read.private };
-    work.tx.save_note(owner, work.scope.run.as_deref(), &note)?;
-    if work.tx.count_notes(owner)? > NOTES {
-        return Err(Error::usage(format!("there are {NOTES} notes already; delete or replace one")));
-    }
-    Ok("Noted.".into())
+    gate.store().write(|tx| {
+        tx.save_note(&owner, scope.run.as_deref(), &note)?;
+        if tx.count_notes(&owner)? > NOTES {
+            return Err(Error::usage(format!("there are {NOTES} notes already; delete or replace one")));
+        }
+        Ok("Noted.".into())
+    })
 }
 
-fn read(work: &Work<'_>, owner: &str, Read { query }: Read, origin: &Origin) -> Result<Value> {
-    let (query, mut notes) = (query.to_lowercase(), Vec::new());
-    work.tx.notes(owner, |note| {
-        let text = format!("{} {}", note.name, note.text).to_lowercase();
-        notes.extend(query.split_whitespace().all(|word| text.contains(word)).then_some(note));
-        notes.len() <= NOTES_READ
+fn read(gate: &Gate, scope: &Scope, Read { query }: Read, origin: &Origin) -> Result<Value> {
+    let (owner, query, mut notes) =
+        (gate.store().pseudonym(&scope.principal), query.to_lowercase(), Vec::new());
+    gate.store().read(|tx| {
+        tx.notes(&owner, |note| {
+            let text = format!("{} {}", note.name, note.text).to_lowercase();
+            notes.extend(query.split_whitespace().all(|word| text.contains(word)).then_some(note));
+            notes.len() <= NOTES_READ
+        })
     })?;
     let more = notes.len() > NOTES_READ;
     notes.truncate(NOTES_READ);
-    for note in &notes {
-        if note.untrusted {
-            work.note_untrusted(&format!("{}\n{}", note.name, note.text), origin)?;
-        }
-        if note.private {
-            work.note_private(origin)?;
-        }
-    }
+    let marker = gate.marker(scope);
+    let untrusted = notes.iter().filter(|note| note.untrusted);
+    let untrusted =
+        untrusted.filter_map(|note| marker.untrusted(&format!("{}\n{}", note.name, note.text), origin));
+    let private = marker.private(origin).filter(|_| notes.iter().any(|note| note.private));
+    gate.submit(&gate.actor(scope), Log { learned: Learned::marks(untrusted.chain(private)), record: None })?;
     Ok(json!({"notes": notes, "more": more}))
 }
 
-fn delete(work: &Work<'_>, owner: &str, Delete { name }: Delete, _: &Origin) -> Result<Value> {
-    Ok(if work.tx.delete_note(owner, &name)? { "Forgotten." } else { "There is no such note." }.into())
+fn delete(gate: &Gate, scope: &Scope, Delete { name }: Delete, _: &Origin) -> Result<Value> {
+    let owner = gate.store().pseudonym(&scope.principal);
+    let was_there = gate.store().write(|tx| tx.delete_note(&owner, &name))?;
+    Ok(if was_there { "Forgotten." } else { "There is no such note." }.into())
 }

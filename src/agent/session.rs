@@ -9,7 +9,8 @@ use super::{Run, RunResult, RunState, Runtime, StopReason, Task};
 use crate::audit::Kind;
 use crate::contract::text::clipped;
 use crate::contract::{Error, Principal, Result, SessionEntry, SessionInfo};
-use crate::gate::{Scope, Work};
+use crate::gate::{Scope, Transaction};
+use crate::machine::CloseApprovals;
 use crate::store::{Lease, Owner, Tx, session_lease};
 
 /// One principal's conversation, which is kept in the store. Another principal's of the same name
@@ -129,24 +130,24 @@ impl Session {
     }
 
     /// The run belongs to the branch that is being left, so it and its approvals end here.
-    fn supersede_latest_run(&self, work: &Work<'_>) -> Result<()> {
+    fn supersede_latest_run(&self, work: &Transaction<'_>) -> Result<()> {
         let Some(mut run) = work.tx.latest_run::<RunState>(&self.key())? else { return Ok(()) };
         if run.can_go_on() {
             run.stop = Some(Stop::new(StopReason::Aborted, "its session was forked"));
         }
         (run.superseded, run.pending) = (true, Vec::new());
-        work.close_approvals_of_session(self.id())?;
+        work.apply(&CloseApprovals::OfSession)?;
         let (session, principal) = (self.key(), work.tx.store.pseudonym(&self.scope.principal));
         work.tx.save_run(&Owner { session: &session, principal: &principal, run: Some(&run.id) }, &run)
     }
 
     /// Stores where the session stands, with a record of why.
-    pub(super) fn save(&self, work: &Work<'_>, info: &SessionInfo, status: &str) -> Result<()> {
+    pub(super) fn save(&self, work: &Transaction<'_>, info: &SessionInfo, status: &str) -> Result<()> {
         let (session, principal) = (self.key(), work.tx.store.pseudonym(&self.scope.principal));
         work.tx.save_session(&Owner { session: &session, principal: &principal, run: None }, info)?;
         let told =
             serde_json::json!({"principal": self.scope.principal, "session": info.id, "leaf": info.leaf});
-        work.record(work.entry(Kind::Session, status), &told)
+        work.record(Kind::Session, status, told)
     }
 
     /// Keeps runs out for as long as it is held.
@@ -158,7 +159,7 @@ impl Session {
     }
 
     pub(super) fn key(&self) -> String {
-        self.scope.session_key(self.runtime.toolbox.gate.store()).unwrap_or_default()
+        self.scope.session_key(self.runtime.toolbox.gate.pseudonyms()).unwrap_or_default()
     }
 
     pub(super) fn name(&self) -> String {

@@ -139,7 +139,7 @@ impl RunState {
 
     /// What its messages are stored under. A delegated task shares the session, but not those.
     pub(super) fn conversation(&self, store: &Store) -> String {
-        let session = self.scope().session_key(store).unwrap_or_default();
+        let session = self.scope().session_key(store.pseudonyms()).unwrap_or_default();
         if self.delegation.is_some() { format!("{session}.{}", self.id) } else { session }
     }
 

@@ -7,7 +7,8 @@ use crate::contract::limits::SESSION_FILE_BYTES;
 use crate::contract::text::{clipped, without_bom};
 use crate::contract::{EntryContent, Error, Message, Result, SessionEntry, SessionInfo, json};
 use crate::gate::{Passage, Prompt};
-use crate::store::Origin;
+use crate::ledger::Origin;
+use crate::machine::{Learned, Log};
 
 const FORMAT: u32 = 1;
 
@@ -50,10 +51,12 @@ impl Session {
             updated: gate.store().now(),
             ..info
         };
+        let texts: Vec<_> = entries.iter_mut().flat_map(texts).map(|text| text.as_str()).collect();
+        let (marker, origin) = (gate.marker(&self.scope), Origin::default());
+        let marks = [marker.untrusted(&texts.join("\n"), &origin), marker.private(&origin)];
+        let log = Log { learned: Learned::marks(marks.into_iter().flatten()), record: None };
         gate.transact(&self.scope, |work| {
-            let texts: Vec<_> = entries.iter_mut().flat_map(texts).map(|text| text.as_str()).collect();
-            work.note_untrusted(&texts.join("\n"), &Origin::default())?;
-            work.note_private(&Origin::default())?;
+            work.apply(&log)?;
             entries.iter().try_for_each(|entry| work.tx.add_entry(&key, entry))?;
             self.save(work, &info, "imported")
         })?;

@@ -43,12 +43,10 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
         }
         Command::Resolve { id, happened, result, .. } => {
             let resolution = if happened { Resolution::confirmed(result) } else { Resolution::DidNotHappen };
-            harness.gate().resolve(&id, resolution, &context.principal(&project)?)?;
-            let call = harness.gate().store().read(|tx| tx.call(&id))?;
-            let (tool, key) = call.map(|call| (call.tool, call.key)).unzip();
+            let call = harness.gate().resolve_call(&id, resolution, &context.principal(&project)?)?;
             match happened {
-                _ if context.json => say_json(&json!({"id": id, "tool": tool, "happened": happened})),
-                true if key.flatten().is_none() => say(format!(
+                _ if context.json => say_json(&json!({"id": id, "tool": call.tool, "happened": happened})),
+                true if call.key.is_none() => say(format!(
                     "{} happened. Its tool has no business key, so a new call like it would run again.",
                     paint(NAME, &id)
                 )),

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::context::flush;
 use super::output::{BAD, DIM, Exit, GOOD, MARGIN, NAME, WAIT, diagnose, paint, say, say_json, shell_word};
 use super::{Context, block_on};
+use crate::admin::pins;
 use crate::contract::Result;
 use crate::harness::Harness;
 use crate::harness::mcp::Servers;
@@ -84,15 +85,18 @@ fn accept(context: &Context, mut tools: Vec<String>, all: bool, digest: Option<&
     bare.outbox = configured.outbox.clone();
     let harness = configured.build().or_else(|_| bare.build())?;
     if all {
-        tools =
-            harness.gate().pins()?.into_iter().filter(|pin| pin.held.is_some()).map(|pin| pin.tool).collect();
+        tools = pins::list(harness.gate())?
+            .into_iter()
+            .filter(|pin| pin.held.is_some())
+            .map(|pin| pin.tool)
+            .collect();
     }
     if tools.is_empty() {
         diagnose(DIM, "note", "nothing is held");
     }
     let by = context.principal(&project)?;
     for tool in tools {
-        show(context, &harness.gate().accept_pin(&tool, digest, &by)?, "accepted");
+        show(context, &pins::accept(harness.gate(), &tool, digest, &by)?, "accepted");
     }
     flush(&harness).map(|()| Exit::Success)
 }

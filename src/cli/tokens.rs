@@ -10,6 +10,7 @@ use super::Context;
 use super::context::{flush, note_roleless};
 use super::help::examples;
 use super::output::{DIM, Exit, NAME, PLAIN, diagnose, moment, one_line, paint, say, say_json};
+use crate::admin::tokens;
 use crate::contract::{Error, Result, json};
 use crate::harness::config::Project;
 use crate::ledger::{Token, TokenScope};
@@ -68,7 +69,7 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
     match command {
         Command::Create(create) => {
             let token = create.token(&project, gate.store().now())?;
-            let secret = gate.issue_token(&token, &context.principal(&project)?)?;
+            let secret = tokens::issue(gate, &token, &context.principal(&project)?)?;
             if context.json {
                 let mut shown = json::of(&token);
                 shown.as_object_mut().map(|fields| fields.insert("token".into(), secret.into()));
@@ -83,7 +84,7 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
             }
         }
         Command::List => {
-            let tokens = gate.tokens()?;
+            let tokens = tokens::list(gate)?;
             if tokens.is_empty() && !context.json {
                 say("There are no tokens. `seamgate tokens create NAME` makes one.");
             }
@@ -96,7 +97,7 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
             return Ok(Exit::Success);
         }
         Command::Revoke { id } => {
-            gate.revoke_token(&id, &context.principal(&project)?)?;
+            tokens::revoke(gate, &id, &context.principal(&project)?)?;
             match context.json {
                 true => say_json(&json!({"id": id, "revoked": true})),
                 false => say(format!("{} is revoked.", paint(NAME, &id))),

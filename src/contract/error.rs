@@ -6,6 +6,7 @@ use std::fmt::Display;
 pub struct Error {
     kind: ErrorKind,
     nuance: Option<Nuance>,
+    outage: Option<Outage>,
     message: String,
 }
 
@@ -16,6 +17,16 @@ pub(crate) enum Nuance {
     Missing,
     /// Nothing is broken, but what it names is in the wrong state.
     Conflict,
+}
+
+/// How the store failed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Outage {
+    Unavailable,
+    /// Its file is damaged, which will not pass.
+    Corruption,
+    /// The connection broke during a commit, which may have happened.
+    CommitInDoubt,
 }
 
 /// Whose fault an [`Error`] is.
@@ -36,6 +47,32 @@ impl Error {
     /// Whose fault this is.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// Whether the store could not be reached, locked, read or written. Nothing was decided, so the
+    /// same request may succeed once the store is back.
+    pub fn is_outage(&self) -> bool {
+        self.outage.is_some()
+    }
+
+    pub(crate) fn is_corruption(&self) -> bool {
+        self.outage == Some(Outage::Corruption)
+    }
+
+    pub(crate) fn is_commit_in_doubt(&self) -> bool {
+        self.outage == Some(Outage::CommitInDoubt)
+    }
+
+    pub(crate) fn outage(message: impl Display) -> Self {
+        Self { outage: Some(Outage::Unavailable), ..Self::failed(message) }
+    }
+
+    pub(crate) fn corruption(message: impl Display) -> Self {
+        Self { outage: Some(Outage::Corruption), ..Self::failed(message) }
+    }
+
+    pub(crate) fn commit_in_doubt(message: impl Display) -> Self {
+        Self { outage: Some(Outage::CommitInDoubt), ..Self::failed(message) }
     }
 
     pub(crate) fn config(message: impl Display) -> Self {
@@ -68,11 +105,11 @@ impl Error {
 
     /// The same error, after what was being done.
     pub(crate) fn about(self, doing: impl Display) -> Self {
-        Self::new(self.kind, format!("{doing}: {}", self.message))
+        Self { outage: self.outage, ..Self::new(self.kind, format!("{doing}: {}", self.message)) }
     }
 
     fn new(kind: ErrorKind, message: impl Display) -> Self {
         let message = message.to_string();
-        Self { kind, nuance: None, message }
+        Self { kind, nuance: None, outage: None, message }
     }
 }

@@ -1,155 +1,385 @@
-//! `before_tool`: parsing and preparing a call, and a permit once its claim has committed.
+//! `before_tool`: parsing a call, preparing its admission, and a permit once that has committed.
 
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use super::catalog::Declared;
-use super::claim::Step;
-use super::judge::Subject;
-use super::memory::put;
+use super::judge::{Evaluation, Subject};
+use super::permit::Leases;
 use super::privileges::Grant;
-use super::{Admission, CallRequest, CallResult, Gate, Permit, Ticket};
-use crate::audit::Entry;
-use crate::chain::Finding;
+use super::session_input::put;
+use super::{
+    Admission, CallRequest, CallResult, Dispatch, Gate, HostId, Hosting, Permit, Scope, Trace, budgets,
+    provenance, redact,
+};
+use crate::chain::{Decision, Finding, Input, combine};
 use crate::contract::text::clipped;
-use crate::contract::{Error, Result, Seam, json};
+use crate::contract::{Effect, Error, Principal, Result, Seam, json};
+use crate::ledger::{Binding, Call, CallBody, StoredBody, Using};
+use crate::machine::{Actor, Admit, Admitted, Judged, Preview, Refuse, ToolTerms};
 
-/// Each try after the first follows an edit by an approver, made since the last.
-const MAX_TRIES: usize = 8;
 /// How much of the arguments of a malformed call is logged.
 const MALFORMED_CHARS_KEPT: usize = 4096;
 
 /// A well-formed call of a declared tool.
-pub(super) struct Parsed<'a> {
-    pub request: &'a CallRequest,
+pub(super) struct Parsed {
     pub tool: Arc<Declared>,
     pub args: Value,
-    /// A digest of the principal, the tool and these original arguments.
-    pub digest: String,
+    /// Why it is denied all the same, if it is an observed call that was not well formed.
+    pub refusal: Option<Finding>,
+}
+
+/// An attempt whose admission has committed.
+pub(super) struct Granted {
+    pub request: CallRequest,
+    pub actor: Arc<Actor>,
+    pub call: Arc<Call>,
+    /// What `before_tool` judged, so that the call's facts are not gathered twice.
+    pub input: Arc<Input>,
+    pub body: CallBody<()>,
+    pub grant: Grant,
+    pub trace: Trace,
+}
+
+pub(super) enum Decided {
+    /// A host holds no leases.
+    Granted(Box<Granted>, Option<Leases>),
+    InFlight(CallResult),
+    Answered(CallResult),
 }
 
 impl Gate {
     /// Decides whether a call may run.
     pub fn admit(&self, request: CallRequest) -> Admission {
         let tool = request.call.name.clone();
-        let admitted = request.identified().and_then(|request| self.pin().try_admit(&request));
+        match self.admit_or_deny(request) {
+            Decided::Granted(granted, Some(leases)) => Permit::issue(*granted, leases),
+            Decided::Granted(_, None) => Admission::Answered(CallResult::unrecorded(
+                &tool,
+                &Error::failed("a hosted call gets no permit"),
+            )),
+            Decided::InFlight(result) => Admission::InFlight(result),
+            Decided::Answered(result) => Admission::Answered(result),
+        }
+    }
+
+    /// Does what [`admit`](Self::admit) does, without blocking a Tokio runtime.
+    ///
+    /// If the future is dropped, the call may be admitted all the same. Nobody then holds its ticket,
+    /// so its outcome becomes unknown.
+    pub async fn admit_async(&self, request: CallRequest) -> Admission {
+        let tool = request.call.name.clone();
+        let admitted = self.blocking(|gate| gate.admit(request)).await;
         admitted.unwrap_or_else(|error| Admission::Answered(CallResult::unrecorded(&tool, &error)))
     }
 
-    fn try_admit(&self, request: &CallRequest) -> Result<Admission> {
-        let parsed = match self.parse(request) {
-            Ok(parsed) => parsed,
-            Err(refusal) => return self.refuse(request, *refusal).map(Admission::Answered),
-        };
-        let mut args = parsed.args.clone();
-        for _ in 0..MAX_TRIES {
-            let subject = self.prepare(&parsed, &args)?;
-            self.ask_early(&request.scope, &subject)?;
-            let (step, trace) = self.transact(&request.scope, |work| work.admit(&parsed, &args, &subject))?;
-            return Ok(match step {
-                Step::Rejudge(instead) => {
-                    args = instead;
-                    continue;
-                }
-                Step::Run { call, lease, settler } => Permit::issue(
-                    Ticket {
-                        request: request.clone(),
-                        call,
-                        described: subject.fields,
-                        trace,
-                        lease: Arc::new(lease),
-                        settler,
-                    },
-                    // Only an observed call, which does not run, gets this far without one.
-                    self.grant(&parsed).unwrap_or_default(),
-                ),
-                Step::Repeat(call) => Admission::Answered(self.release_stored(&parsed, &call)?.after(trace)),
-                Step::InFlight(call) => Admission::InFlight(CallResult::in_flight(&call).after(trace)),
-                Step::Answer(result) => Admission::Answered(result.after(trace)),
+    pub(super) fn admit_or_deny(&self, request: CallRequest) -> Decided {
+        let (gate, actor, tool) =
+            (self.with_frozen_rules(), self.actor(&request.scope), request.call.name.clone());
+        if let Err(error) = actor.require_own_tenant() {
+            let refusal = vec![Finding::refusal("tenant", error.to_string())];
+            let decision = combine(Seam::BeforeTool, &tool, refusal, &Default::default());
+            return Decided::Answered(CallResult {
+                decisions: vec![decision.clone()],
+                ..CallResult::denied(&decision)
             });
         }
-        Err(Error::failed("the call's arguments kept being edited while it was judged; try again"))
+        let admitted = match gate.parse(&request) {
+            Ok(parsed) => gate.admit_parsed(request, actor, &parsed),
+            Err(refusal) => gate.refuse(request, &actor, &refusal).map(Decided::Answered),
+        };
+        admitted.unwrap_or_else(|error| Decided::Answered(CallResult::unrecorded(&tool, &error)))
     }
 
-    pub(super) fn parse<'a>(&self, request: &'a CallRequest) -> Result<Parsed<'a>, Box<Finding>> {
-        self.read(request).map(|(tool, args)| self.parsed(request, tool, args))
+    pub(super) fn admit_parsed(
+        &self,
+        mut request: CallRequest,
+        actor: Arc<Actor>,
+        parsed: &Parsed,
+    ) -> Result<Decided> {
+        let digest = self.request_digest(&actor, parsed);
+        self.apply_retry_id(&mut request, &actor, &digest);
+        let (is_new, request) = (request.id.is_empty(), request.identified()?);
+        let leases = request.scope.hosting.is_none().then(|| self.take_leases(&parsed.tool)).transpose()?;
+
+        let mut prepared = None;
+        let (admitted, trace) = self.decide(&actor, |evaluation| {
+            let (admit, body) = prepare(evaluation, &request, is_new, parsed, &digest, leases.as_ref())?;
+            prepared = Some((Arc::clone(&admit.judged.input), body));
+            Ok(admit)
+        })?;
+
+        Ok(match (admitted, prepared) {
+            (Admitted::Run(call), Some((input, mut body))) => {
+                if let Some(stored) =
+                    Some(&call).filter(|call| call.attempt.number > 1).and_then(|call| call.body())
+                {
+                    body.earlier_sessions.clone_from(&stored.earlier_sessions);
+                }
+                // Only an observed call, which does not run, gets this far without a grant.
+                let grant = self
+                    .settings()
+                    .privileges
+                    .grant(&request.scope.principal, &call.tool)
+                    .unwrap_or_default();
+                Decided::Granted(
+                    Box::new(Granted { request, actor, call, input, body, grant, trace }),
+                    leases,
+                )
+            }
+            (Admitted::Repeat(call), _) => {
+                Decided::Answered(self.release_stored(&request, &actor, &digest, &call)?.after(trace))
+            }
+            (Admitted::InFlight(call) | Admitted::Run(call), _) => {
+                Decided::InFlight(CallResult::in_flight(&call).after(trace))
+            }
+            (Admitted::Answered(result), _) => Decided::Answered(result.after(trace)),
+        })
     }
 
-    pub(super) fn read(&self, request: &CallRequest) -> Result<(Arc<Declared>, Value), Box<Finding>> {
+    pub(super) fn parse(&self, request: &CallRequest) -> Result<Parsed, Box<Finding>> {
         if request.call.incomplete {
             let reason = "the call was cut off before it was complete; send it again, shorter if need be";
             return Err(Box::new(Finding::refusal("incomplete", reason)));
         }
         let tool = self.rules().catalog.find(&request.call.name)?;
         let args = tool.parse(&request.call.arguments)?;
-        Ok((tool, args))
+        Ok(Parsed { tool, args, refusal: None })
     }
 
-    pub(super) fn parsed<'a>(
+    /// A digest of the principal, the tool and the original arguments.
+    fn request_digest(&self, actor: &Actor, Parsed { tool, args, .. }: &Parsed) -> String {
+        self.pseudonyms().keyed("call", &[&actor.principal, &tool.spec.name, &json::canonical(args)])
+    }
+
+    /// Gives `request` its identity now, for a caller that will admit it more than once.
+    pub(crate) fn identify(&self, mut request: CallRequest) -> Result<CallRequest> {
+        if let (Some(_), Ok(parsed)) = (&request.retry_id, self.parse(&request)) {
+            let actor = self.actor(&request.scope);
+            self.apply_retry_id(&mut request, &actor, &self.request_digest(&actor, &parsed));
+        }
+        request.identified()
+    }
+
+    fn apply_retry_id(&self, request: &mut CallRequest, actor: &Actor, digest: &str) {
+        if let Some(name) = request.retry_id.take() {
+            request.id = format!("call_{}", self.caller_name(actor, &format!("{name}/{digest}")));
+        }
+    }
+
+    /// What a name of the caller's choosing is in the store. Another principal's or session's is another.
+    pub(super) fn caller_name(&self, actor: &Actor, name: &str) -> String {
+        actor.request_key(self.pseudonyms(), Seam::BeforeTool, name)
+    }
+
+    /// How a retry of a call finds its request for approval at `seam`.
+    pub(super) fn approval_key(
         &self,
-        request: &'a CallRequest,
-        tool: Arc<Declared>,
-        args: Value,
-    ) -> Parsed<'a> {
-        let principal = self.store.pseudonym(&request.scope.principal);
-        let digest = self.store.keyed("call", &[&principal, &tool.spec.name, &json::canonical(&args)]);
-        Parsed { request, tool, args, digest }
+        actor: &Actor,
+        seam: Seam,
+        digest: &str,
+        folder: Option<&str>,
+    ) -> String {
+        // The same command does something else in another folder.
+        let in_folder = folder.map(|folder| format!("{digest}/{folder}"));
+        actor.request_key(self.pseudonyms(), seam, in_folder.as_deref().unwrap_or(digest))
     }
 
-    /// What the call would run with. It depends only on the settings, so it is the same each time.
-    pub(super) fn grant(&self, parsed: &Parsed<'_>) -> Result<Grant, Box<Finding>> {
-        self.settings.privileges.grant(&parsed.request.scope.principal, &parsed.tool.spec.name)
+    /// A call's working folder with its links resolved, unless it is the workspace's root.
+    pub(super) fn working_folder(&self, folder: Option<&Path>) -> Option<String> {
+        let site = self.settings().workspace.site(Some(folder?));
+        let folder = site.folder.canonicalize().unwrap_or(site.folder);
+        (folder != site.root).then(|| folder.to_string_lossy().into())
+    }
+
+    /// They are taken before the command is sent, so that no attempt is ever stored without them.
+    fn take_leases(&self, tool: &Declared) -> Result<Leases> {
+        let needs_settler = tool.spec.key.is_empty() && tool.spec.effect != Effect::Read;
+        let settler = needs_settler.then(|| self.store().attempt_lease()).transpose()?;
+        Ok(Leases { runner: Arc::new(self.store().attempt_lease()?), settler })
     }
 
     /// Records a call that is too malformed for any policy to be asked.
-    fn refuse(&self, request: &CallRequest, refusal: Finding) -> Result<CallResult> {
+    fn refuse(&self, request: CallRequest, actor: &Arc<Actor>, refusal: &Finding) -> Result<CallResult> {
+        let (is_new, request, rules) = (request.id.is_empty(), request.identified()?, self.rules());
         let name = &request.call.name;
         // No rewriter has seen the arguments, so they are kept only where none could have masked them.
-        let text = (!self.rules().chain.rewrites(Seam::BeforeTool))
+        let text = (!rules.chain.rewrites(Seam::BeforeTool))
             .then(|| clipped(&request.call.arguments, MALFORMED_CHARS_KEPT));
-        let subject = Subject::refused(
-            Seam::BeforeTool,
-            json!({"tool": {"name": clipped(name, 128)}, "args": text}),
-            refusal,
-        );
-        let tool = self.rules().catalog.find(name).ok().map(|_| name.clone());
-        let (result, trace) = self.transact(&request.scope, |work| {
-            // The tool's definition may have changed since this very call was dispatched or paused.
-            if let Some(call) = work.own_call(request)? {
-                return Ok(work.without_result(&call));
-            }
-            work.abandon_approvals(request)?;
-            let judged = work.judge(&subject)?;
-            let ruling = work.rule(&judged, None)?;
-            work.log_decision(
-                &judged,
-                &ruling,
-                Entry { call: Some(request.id.clone()), tool, ..Entry::default() },
-            )?;
-            Ok(CallResult::denied(&ruling.decision))
+        let (result, trace) = self.decide(actor, |evaluation| {
+            let fields = json!({"tool": {"name": clipped(name, 128)}, "args": text});
+            let judged = evaluation.judge(Subject::refused(Seam::BeforeTool, fields, refusal.clone()))?;
+            let tool = rules.catalog.find(name).ok().map(|_| name.clone());
+            Ok(Refuse { request: request.identity(is_new), tool, judged })
         })?;
         Ok(result.after(trace))
     }
 
-    pub(super) fn describe(&self, parsed: &Parsed<'_>, args: &Value) -> Value {
-        parsed.tool.describe(args, &self.settings.workspace, parsed.request.folder.as_deref())
+    /// What the policies, halts and budgets say of a call now. It changes nothing, and permits
+    /// nothing. It takes the call as a new one, so approvals and business keys play no part.
+    pub fn preview(&self, request: &CallRequest) -> Result<Decision> {
+        Ok(self.preview_with_input(request)?.0)
     }
 
-    /// Gathers facts and rewrites, before the lock is taken.
-    pub(super) fn prepare(&self, parsed: &Parsed<'_>, args: &Value) -> Result<Subject> {
-        let mut subject =
-            self.rewrite(&parsed.request.scope, Seam::BeforeTool, self.describe(parsed, args))?;
-        let rewritten = subject.get("/args");
-        if !subject.refusals.is_empty() {
-            put(&mut subject.fields, &["facts"], Value::Null);
-        } else if *rewritten != parsed.args {
-            let rewritten = rewritten.clone();
-            subject.refusals.extend(parsed.tool.validate(&rewritten).err().map(|refusal| *refusal));
-            if &rewritten != args {
-                subject.fields = self.describe(parsed, &rewritten);
+    /// Also gives what the policies were shown, unless the call was too malformed for that.
+    pub(crate) fn preview_with_input(&self, request: &CallRequest) -> Result<(Decision, Option<Arc<Input>>)> {
+        let (gate, actor) = (&self.with_frozen_rules(), self.actor(&request.scope));
+        actor.require_own_tenant()?;
+        let parsed = match gate.parse(request) {
+            Ok(parsed) => parsed,
+            Err(refusal) => {
+                return Ok((
+                    combine(Seam::BeforeTool, &request.call.name, vec![*refusal], &Default::default()),
+                    None,
+                ));
             }
+        };
+        let evaluation = &mut Evaluation::new(gate, &actor, None);
+        let subject = rewrite_call(evaluation, request, &parsed)?;
+        let (judged, tool) = judge_call(evaluation, &parsed, subject)?;
+        let preview =
+            Preview { price: budgets::for_call(evaluation, &tool.name, &judged.findings), tool, judged };
+        Ok((gate.dry_run(&actor, &preview)?, Some(preview.judged.input)))
+    }
+}
+
+/// All the work of admitting a call that needs no lock: facts, rewriting, policies, digests and the body.
+fn prepare(
+    evaluation: &mut Evaluation<'_>,
+    request: &CallRequest,
+    is_new: bool,
+    parsed: &Parsed,
+    digest: &str,
+    leases: Option<&Leases>,
+) -> Result<(Admit, CallBody<()>)> {
+    let (gate, actor, declared) = (evaluation.gate, evaluation.actor, &parsed.tool);
+    let (scope, pseudonyms) = (&actor.scope, gate.pseudonyms());
+    let subject = rewrite_call(evaluation, request, parsed)?;
+    let learned = provenance::of_arguments(evaluation, &declared.spec, &request.id, subject.get("/args"))?;
+    let (judged, tool) = judge_call(evaluation, parsed, subject)?;
+
+    let (args, folder) = (judged.input.args(), gate.working_folder(request.folder.as_deref()));
+    let body = CallBody {
+        principal: Arc::clone(&scope.principal),
+        session: scope.session.clone(),
+        earlier_sessions: BTreeMap::new(),
+        folder: request.folder.clone(),
+        args: (),
+        edited: evaluation.edit.as_ref().is_some_and(|edit| *edit != parsed.args),
+        text: None,
+        is_error: false,
+    };
+    let admit = Admit {
+        request: request.identity(is_new),
+        digest: digest.into(),
+        key: declared
+            .key_of(args)
+            .map(|key| pseudonyms.keyed("key", &[&scope.principal.tenant, &tool.name, &key])),
+        bound: Binding {
+            request: gate.approval_key(actor, Seam::BeforeTool, digest, folder.as_deref()),
+            place: request.place(),
+            definition: declared.definition.clone(),
+            value: pseudonyms.keyed("args", &[&json::canonical(args)]),
+            call: None,
+            restored: false,
+        },
+        held_result: gate.approval_key(actor, Seam::AfterTool, digest, folder.as_deref()),
+        folder,
+        edit: evaluation.edit.clone(),
+        price: budgets::for_call(evaluation, &tool.name, &judged.findings),
+        learned,
+        body: StoredBody::of(&body.with_args(args)),
+        runner: leases.map(|leases| leases.runner.name().into()),
+        settler: leases.and_then(|leases| Some(leases.settler.as_ref()?.name().into())),
+        label: match &scope.hosting {
+            Some(Hosting { id: HostId::Label(label), .. }) => Some(gate.caller_name(actor, label)),
+            _ => None,
+        },
+        is_observed: request.observed,
+        tool,
+        judged,
+    };
+    Ok((admit, body))
+}
+
+/// Gathers the facts about the arguments, or about an approver's edit of them, and applies the policies' edits.
+pub(super) fn rewrite_call(
+    evaluation: &mut Evaluation<'_>,
+    request: &CallRequest,
+    parsed: &Parsed,
+) -> Result<Subject> {
+    let (gate, edit) = (evaluation.gate, evaluation.edit.clone());
+    let args = edit.as_ref().unwrap_or(&parsed.args);
+    let describe =
+        |args: &Value| parsed.tool.describe(args, &gate.settings().workspace, request.folder.as_deref());
+    let mut subject = evaluation.rewrite(Seam::BeforeTool, describe(args))?;
+    let rewritten = subject.get("/args");
+    if !subject.refusals.is_empty() {
+        put(&mut subject.fields, &["facts"], Value::Null);
+    } else if (edit.is_some() || !subject.edits.is_empty()) && *rewritten != parsed.args {
+        let rewritten = rewritten.clone();
+        subject.refusals.extend(parsed.tool.validate(&rewritten).err().map(|refusal| *refusal));
+        if &rewritten != args {
+            subject.fields = describe(&rewritten);
         }
-        Ok(subject)
+    }
+    if let Some(refusal) = &parsed.refusal {
+        subject.refusals = vec![refusal.clone()];
+    }
+    Ok(subject)
+}
+
+/// What the policies find in a call, and what the gate has against it apart from its ledger.
+fn judge_call(
+    evaluation: &mut Evaluation<'_>,
+    parsed: &Parsed,
+    subject: Subject,
+) -> Result<(Judged, ToolTerms)> {
+    let (settings, scope, spec) = (evaluation.gate.settings(), &evaluation.actor.scope, &parsed.tool.spec);
+    let write_back = redact::write_back(evaluation, spec, subject.get("/args"))?;
+    let mut judged = evaluation.judge(subject)?;
+    judged.findings.extend(settings.profile_refusals(scope, Using::Tool(&spec.name), evaluation.now));
+    judged.findings.extend(write_back);
+    let grant = settings.privileges.grant(&scope.principal, &spec.name);
+    let credential =
+        grant.map_err(|refusal| judged.findings.push(*refusal)).ok().and_then(|grant| grant.name());
+    Ok((judged, parsed.tool.terms(credential)))
+}
+
+impl Declared {
+    pub(super) fn terms(&self, credential: Option<String>) -> ToolTerms {
+        let spec = &self.spec;
+        ToolTerms {
+            name: spec.name.clone(),
+            effect: spec.effect,
+            key: spec.key.clone(),
+            is_pinned: spec.is_pinned(),
+            credential,
+        }
+    }
+}
+
+impl Granted {
+    pub(super) fn dispatch(&self) -> Dispatch {
+        Dispatch::of(&self.call, self.input.args().clone(), self.request.scope.clone(), self.grant.clone())
+    }
+}
+
+impl Dispatch {
+    /// The latest attempt of `call`.
+    pub(super) fn of(call: &Call, args: Value, scope: Scope, grant: Grant) -> Self {
+        Self {
+            id: call.id.clone(),
+            attempt: call.attempt.number,
+            tool: call.tool.clone(),
+            args,
+            principal: Principal::clone(&scope.principal),
+            idempotency_key: call.idempotency_key.clone(),
+            scope: scope.into(),
+            grant: grant.into(),
+        }
     }
 }

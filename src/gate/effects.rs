@@ -4,12 +4,17 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{CallRequest, CallResult, CallStatus, Dispatch, Gate, Scope, Work};
-use crate::audit::{Entry, Kind};
-use crate::contract::{Effect, Error, Principal, Result, ToolResult, json};
-use crate::ledger::{Approval, Call, CallState};
+use super::judge::Evaluation;
+use super::settle::rewrite_result;
+use super::{CallRequest, CallResult, Dispatch, Gate, Scope};
+use crate::contract::{Effect, Principal, Result, ToolResult};
+use crate::ledger::{Call, CallBody, CallState, StoredBody};
+use crate::machine::{Abandon, BeginProbe, Expire, ProbeAnswer, Resolve, no_such_call};
+
+/// How many calls of dead processes one command ends, so that others get their turn.
+const EXPIRED_AT_ONCE: usize = 64;
 
 /// A call that may or may not have taken effect.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -54,53 +59,128 @@ impl Resolution {
     }
 }
 
-impl UnknownEffect {
-    fn of(call: Call) -> Self {
-        let (args, principal, failure) = call.body.map_or((Value::Null, None, None), |body| {
-            (body.args, Some(Arc::unwrap_or_clone(body.principal)), body.text)
-        });
-        let Call { id, tool, idempotency_key, run, started, attempt, .. } = call;
-        Self { id, tool, args, principal, idempotency_key, failure, run, started, attempt }
-    }
+/// The gate's answer to a request to run a tool's reconcile probe.
+pub(crate) enum Probing {
+    Permitted(Box<ProbePermit>),
+    /// With the reason, such as a halt.
+    Refused(String),
+    /// Someone has settled the call meanwhile.
+    NotUnknown,
+}
 
-    /// The call as it was sent, for a probe to ask about.
-    pub(crate) fn dispatch(&self, gate: &Gate) -> Option<Dispatch> {
-        let Self { id, tool, args, principal, idempotency_key, .. } = self.clone();
-        let scope = Box::new(Scope::of(principal.clone()?));
-        let grant = gate.settings.privileges.grant(&scope.principal, &tool).ok()?.into();
-        Some(Dispatch { id, tool, args, principal: principal?, idempotency_key, scope, grant })
+/// The right to run a probe once. It exists only after the probe's record is committed.
+pub(crate) struct ProbePermit {
+    pub effect: UnknownEffect,
+    /// The call as it was sent.
+    pub dispatch: Dispatch,
+    /// Whether nothing of ours is still working on the attempt, as a tool that timed out may be.
+    pub has_stopped: bool,
+}
+
+impl UnknownEffect {
+    fn of(call: &Call) -> Self {
+        let body = call.body();
+        Self {
+            id: call.id.clone(),
+            tool: call.tool.clone(),
+            args: body.map(|body| body.args.clone()).unwrap_or_default(),
+            principal: body.map(|body| Principal::clone(&body.principal)),
+            idempotency_key: call.idempotency_key.clone(),
+            failure: body.and_then(|body| body.text.clone()),
+            run: call.attempt.run.clone(),
+            started: call.attempt.started,
+            attempt: call.attempt.number,
+        }
     }
 }
 
 impl Gate {
     /// The calls that wait for a probe or a person, oldest first.
     pub fn unknown_effects(&self) -> Result<Vec<UnknownEffect>> {
-        let (mut unknown, _) = self.transact(&Scope::of(Principal::new("")), |work| {
-            let calls = work.tx.unsettled_calls()?.into_iter().map(|call| work.check_alive(call));
-            calls.collect::<Result<Vec<_>>>()
+        let nobody = self.nobody();
+        let (mut calls, mut dead) = (Vec::new(), Vec::new());
+        self.store().read(|tx| {
+            let is_visible = |call: &Call| {
+                self.confined_to.is_none() || nobody.sees(call.body().map(|body| &*body.principal))
+            };
+            let unsettled: Vec<_> = tx.unsettled_calls()?.into_iter().filter(is_visible).collect();
+            let running = tx.running_among(&unsettled)?;
+            for call in unsettled {
+                match call.state {
+                    CallState::InFlight if running.contains(&call.id) => {}
+                    CallState::InFlight => dead.push(call.id),
+                    _ => calls.push(Arc::new(call)),
+                }
+            }
+            Ok(())
         })?;
-        unknown.retain(|call| call.state == CallState::Unknown && call.effect != Effect::Read);
-        unknown.sort_by_key(|call| call.started);
-        Ok(unknown.into_iter().map(UnknownEffect::of).collect())
+        // Only under the lock can a call whose process has died be told from one that has just been settled.
+        for ids in dead.chunks(EXPIRED_AT_ONCE) {
+            calls.extend(self.submit(&nobody, Expire(ids.into()))?.0);
+        }
+        calls.retain(|call| call.state == CallState::Unknown && call.effect != Effect::Read);
+        calls.sort_by_key(|call| call.attempt.started);
+        Ok(calls.iter().map(|call| UnknownEffect::of(call)).collect())
     }
 
     /// Records a person's word on a call whose outcome is unknown.
     pub fn resolve(&self, id: &str, resolution: Resolution, by: &Principal) -> Result<()> {
-        self.settings.approvals.check_identity(by)?;
-        self.conclude(id, None, resolution, &Scope::of(by.clone()))
+        self.resolve_call(id, resolution, by).map(drop)
     }
 
-    pub(crate) fn unknown_effect(&self, id: &str) -> Result<Option<UnknownEffect>> {
-        let call = self.store.read(|tx| tx.call(id))?;
-        Ok(call.filter(|call| call.state == CallState::Unknown).map(UnknownEffect::of))
+    /// The same, and gives the call as it was before.
+    pub(crate) fn resolve_call(&self, id: &str, resolution: Resolution, by: &Principal) -> Result<Call> {
+        self.settings().approvals.check_identity(by)?;
+        let call = self.call(id)?.ok_or_else(|| no_such_call(id))?;
+        let resolve = self.resolution_of(&call, resolution)?;
+        self.submit(&self.actor(&Scope::of(by.clone())), resolve).map(|_| call)
     }
 
-    /// Whether nothing of ours is still working on the attempt, as a tool that timed out may be.
-    pub(crate) fn has_stopped(&self, effect: &UnknownEffect) -> Result<bool> {
-        // As a writer, so that this brief hold of the lease is not mistaken for the tool's.
-        self.store.write(|tx| {
-            let call = tx.call(&effect.id)?.filter(|call| call.attempt == effect.attempt);
-            call.map_or(Ok(true), |call| Ok(tx.store.try_lease(&call.lease())?.is_some()))
+    /// The call with this id, unless it is another tenant's.
+    pub(crate) fn call(&self, id: &str) -> Result<Option<Call>> {
+        let is_visible = |call: &Call| {
+            self.confined_to.is_none() || self.nobody().sees(call.body().map(|body| &*body.principal))
+        };
+        Ok(self.store().read_once(|tx| tx.call(id))?.filter(is_visible))
+    }
+
+    pub(crate) fn is_unknown(&self, id: &str) -> Result<bool> {
+        Ok(self.call(id)?.is_some_and(|call| call.state == CallState::Unknown))
+    }
+
+    /// Whether a live process is still working on the call. Asking takes no lock.
+    pub(crate) fn is_in_flight(&self, id: &str) -> Result<bool> {
+        self.store().read_once(|tx| {
+            let in_flight = tx.call(id)?.filter(|call| call.state == CallState::InFlight);
+            Ok(!tx.running_among(in_flight.as_slice())?.is_empty())
+        })
+    }
+
+    /// Asks to run the reconcile probe of a call whose outcome is unknown.
+    pub(crate) fn begin_probe(&self, id: &str, scope: &Scope) -> Result<Probing> {
+        let Some(call) = self.call(id)?.filter(|call| call.state == CallState::Unknown).map(Arc::new) else {
+            return Ok(Probing::NotUnknown);
+        };
+        let Some(body) = call.body() else {
+            return Ok(Probing::Refused("the call's arguments have been erased".into()));
+        };
+        let grant = match self.settings().privileges.grant(&body.principal, &call.tool) {
+            Ok(grant) => grant,
+            Err(refusal) => return Ok(Probing::Refused(refusal.claim.text())),
+        };
+        let tool = self.find_or_unknown(&call.tool).terms(grant.name());
+        Ok(match self.submit(&self.actor(scope), BeginProbe { call: Arc::clone(&call), tool })?.0 {
+            ProbeAnswer::NotUnknown => Probing::NotUnknown,
+            ProbeAnswer::Refused(reason) => Probing::Refused(reason),
+            ProbeAnswer::Permitted { has_stopped } => {
+                let dispatch =
+                    Dispatch::of(&call, body.args.clone(), Scope::of(Arc::clone(&body.principal)), grant);
+                Probing::Permitted(Box::new(ProbePermit {
+                    effect: UnknownEffect::of(&call),
+                    dispatch,
+                    has_stopped,
+                }))
+            }
         })
     }
 
@@ -111,156 +191,53 @@ impl Gate {
         resolution: Resolution,
         scope: &Scope,
     ) -> Result<()> {
-        self.conclude(&effect.id, Some(effect.attempt), resolution, scope)
-    }
-
-    /// Whether a live process is still working on the call.
-    pub(crate) fn is_in_flight(&self, id: &str, scope: &Scope) -> Result<bool> {
-        let checked =
-            self.transact(scope, |work| work.tx.call(id)?.map(|call| work.check_alive(call)).transpose())?;
-        Ok(checked.0.is_some_and(|call| call.state == CallState::InFlight))
+        let call = self.call(&effect.id)?.ok_or_else(|| no_such_call(&effect.id))?;
+        let grant =
+            call.body().and_then(|body| self.settings().privileges.grant(&body.principal, &call.tool).ok());
+        let resolve = Resolve {
+            attempt: effect.attempt,
+            by_probe: true,
+            credential: grant.and_then(|grant| grant.name()),
+            ..self.resolution_of(&call, resolution)?
+        };
+        self.submit(&self.actor(scope), resolve).map(drop)
     }
 
     /// Closes a call of a run that will not go on, and says truthfully whether it ran.
     pub(crate) fn abandon(&self, request: &CallRequest, why: &str) -> Result<CallResult> {
-        let (result, trace) = self.transact(&request.scope, |work| {
-            work.abandon_approvals(request)?;
-            let begun = work.tx.call(&request.id)?.is_some_and(|call| call.state == CallState::Suspended);
-            let fate = if begun { "STOPPED part of the way through" } else { "NOT RUN" };
-            let not_run = || CallResult::new(CallStatus::Failed, format!("{fate}: {why}"));
-            Ok(work.own_call(request)?.map_or_else(not_run, |call| work.without_result(&call)))
-        })?;
+        let abandon = Abandon { request: request.identity(false), why: why.into() };
+        let (result, trace) = self.submit(&self.actor(&request.scope), abandon)?;
         Ok(result.after(trace))
     }
 
-    fn conclude(
-        &self,
-        id: &str,
-        probed_attempt: Option<u32>,
-        resolution: Resolution,
-        scope: &Scope,
-    ) -> Result<()> {
-        // Masked before it is stored, like any result.
-        let text = match &resolution {
-            Resolution::Happened(result) => self.mask_late_result(id, result)?,
-            Resolution::DidNotHappen => None,
+    fn resolution_of(&self, call: &Call, resolution: Resolution) -> Result<Resolve> {
+        let result = if let Resolution::Happened(result) = resolution { Some(result) } else { None };
+        let happened = result.is_some();
+        let with_result = |body: &CallBody| {
+            let text = result.map(|result| self.mask_late_result(&call.tool, body, result)).transpose()?;
+            Ok::<_, crate::contract::Error>(StoredBody::of(&CallBody {
+                text: text.flatten(),
+                ..body.with_args(&body.args)
+            }))
         };
-        let concluded = self.transact(scope, |work| {
-            let missing = || {
-                Error::usage(format!("there is no call {id}; `seamgate effects list` shows those to resolve"))
-            };
-            let mut call = work.check_alive(work.tx.call(id)?.ok_or_else(missing)?)?;
-            if call.state != CallState::Unknown
-                || probed_attempt.is_some_and(|attempt| attempt != call.attempt)
-            {
-                let state = json::word(&call.state).replace('_', " ");
-                return Err(Error::conflict(format!(
-                    "{id} cannot be resolved: its state is \"{state}\", not \"unknown\""
-                )));
-            }
-            if resolution == Resolution::DidNotHappen && work.tx.store.try_lease(&call.lease())?.is_none() {
-                return Err(Error::conflict(format!(
-                    "{id} is still running, and may yet happen; try again when it has stopped"
-                )));
-            }
-            call.state = if resolution == Resolution::DidNotHappen {
-                CallState::DidNotHappen
-            } else {
-                CallState::Done
-            };
-            if let Some(body) = &mut call.body {
-                (body.text, body.is_error) = (text, false);
-            }
-            let source = if probed_attempt.is_some() { "probe" } else { "person" };
-            work.log_outcome(&call, Some(json!({"source": source, "by": scope.principal})))?;
-            work.tx.save_call(&call)?;
-            if !call.stands() {
-                work.restore_approval(&call, probed_attempt.is_none().then_some(&scope.principal))?;
-            } else if call.session == scope.session_key(work.tx.store) {
-                work.note_tool_ran(&call.tool)?;
-            }
-            Ok(())
-        });
-        concluded.map(drop)
+        let body = call.body().map(with_result).transpose()?;
+        Ok(Resolve {
+            call: call.id.clone(),
+            attempt: call.attempt.number,
+            happened,
+            body,
+            by_probe: false,
+            credential: None,
+        })
     }
 
-    fn mask_late_result(&self, id: &str, result: &ToolResult) -> Result<Option<String>> {
-        let Some(Call { tool, body: Some(body), .. }) = self.store.read(|tx| tx.call(id))? else {
-            return Ok(None);
-        };
-        let Ok(declared) = self.rules().catalog.find(&tool) else { return Ok(None) };
-        let subject = self.rewrite_result(
-            &Scope::of(body.principal),
-            declared.describe(&body.args, &self.settings.workspace, None),
-            result.text.clone(),
-            false,
-        )?;
+    /// A result that comes with a resolution is masked before it is stored, like any other.
+    fn mask_late_result(&self, tool: &str, body: &CallBody, result: ToolResult) -> Result<Option<String>> {
+        let Ok(declared) = self.rules().catalog.find(tool) else { return Ok(None) };
+        let described = declared.describe(&body.args, &self.settings().workspace, None);
+        let requester = self.actor(&Scope::of(Arc::clone(&body.principal)));
+        let subject =
+            rewrite_result(&mut Evaluation::new(self, &requester, None), described, result.text, false)?;
         Ok(subject.get("/result/text").as_str().map(String::from))
-    }
-}
-
-impl Work<'_> {
-    /// The call, marked unknown if it is in flight and nobody holds its lease.
-    pub(super) fn check_alive(&self, call: Call) -> Result<Call> {
-        if call.hosted_until.is_some() {
-            return self.check_lease(call);
-        }
-        if call.state == CallState::InFlight && self.tx.store.try_lease(&call.lease())?.is_some() {
-            // Taking the other lease also removes the file that the dead process left.
-            self.is_orphan(&call)?;
-            return self.lapse(call, CallState::Unknown);
-        }
-        Ok(call)
-    }
-
-    /// Whether nobody is left to settle the call.
-    pub(super) fn is_orphan(&self, call: &Call) -> Result<bool> {
-        call.settler_lease().map_or(Ok(false), |name| Ok(self.tx.store.try_lease(&name)?.is_some()))
-    }
-
-    /// Records the state that `call` has reached, and gives back the budget of one that had no
-    /// effect. `resolved` says who found that out, if it was not the tool itself.
-    pub(super) fn log_outcome(&self, call: &Call, resolved: Option<Value>) -> Result<()> {
-        if matches!(call.state, CallState::DidNotHappen | CallState::Suspended) {
-            self.tx.refund(&call.id)?;
-        }
-        let resolved = resolved.unwrap_or_default();
-        let probed = call.body.as_ref().filter(|_| resolved.get("source").is_some_and(|by| by == "probe"));
-        let credential = probed
-            .and_then(|body| self.gate.settings.privileges.grant(&body.principal, &call.tool).ok()?.name());
-        self.record(Entry { credential, ..self.outcome_entry(call, true) }, &resolved)
-    }
-
-    pub(super) fn outcome_entry(&self, call: &Call, by_actor: bool) -> Entry {
-        let entry = Entry {
-            call: Some(call.id.clone()),
-            tool: Some(call.tool.clone()),
-            run: call.run.clone(),
-            tenant: self
-                .tx
-                .store
-                .tenant_pseudonym(call.body.as_ref().map_or("", |body| &body.principal.tenant)),
-            session: call.session.clone(),
-            step: None,
-            ..self.entry(Kind::Outcome, &json::word(&call.state))
-        };
-        // Whoever notices that a process has died has no part in its call.
-        if by_actor {
-            entry
-        } else {
-            Entry { principal: Some(call.principal.clone()), identity: None, ..entry }
-        }
-    }
-
-    /// Closes the requests for approval of a call in a run, or of its result.
-    pub(super) fn abandon_approvals(&self, request: &CallRequest) -> Result<()> {
-        for place in request.place().into_iter().flat_map(|place| [format!("{place}.result"), place]) {
-            self.abandon_place(&place)?;
-        }
-        Ok(())
-    }
-
-    pub(super) fn abandon_place(&self, place: &str) -> Result<()> {
-        self.tx.approval_at(place)?.filter(Approval::is_open).map_or(Ok(()), |open| self.close_approval(open))
     }
 }

@@ -1,20 +1,29 @@
-//! One decision at any of the four deciding seams: rewrite, judge, record.
+//! Asking the policies, at any seam, with no lock held: first for their edits, and then for their findings.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use chrono::{DateTime, SecondsFormat, Utc};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::memory::{self, Round, put, with_session};
-use super::request::timestamp;
-use super::rule::Ruling;
-use super::watchdog::Urgent;
-use super::{Gate, Scope, Work, redact};
-use crate::audit::{Entry, Kind, Mode};
+use super::session_input::{self, SessionReader, put};
+use super::{Gate, Rules, provenance, redact};
 use crate::chain::{Claim, EditNote, Finding, Input, Rewritten};
-use crate::contract::{Result, Seam, json};
+use crate::contract::{Result, Seam};
+use crate::machine::{Actor, AlertStatus, Event, Judged, RaisedAlert, held_field};
+
+/// One try at preparing a command. It notes all that it reads of the session, so that the state
+/// machine can tell whether the findings still hold.
+pub(crate) struct Evaluation<'a> {
+    pub(super) gate: &'a Gate,
+    pub(super) rules: Arc<Rules>,
+    pub(super) actor: &'a Actor,
+    pub(super) now: DateTime<Utc>,
+    pub(super) session: SessionReader<'a>,
+    /// The approver's arguments, if the state machine has asked for them to be judged.
+    pub(super) edit: Option<Value>,
+}
 
 /// The value to be judged, after rewriting.
 pub(super) struct Subject {
@@ -24,35 +33,11 @@ pub(super) struct Subject {
     pub edits: Vec<EditNote>,
     /// Why it cannot be judged at all. It is then denied without asking any policy.
     pub refusals: Vec<Finding>,
-    /// What the policies found before the lock was taken.
-    early: OnceLock<Round<Vec<Finding>>>,
-}
-
-/// What the policies found, and the input that they found it in.
-pub(super) struct Judged {
-    pub findings: Vec<Finding>,
-    pub input: Arc<Input>,
-    edits: Vec<EditNote>,
-    /// Whether any policy was asked.
-    asked: bool,
-}
-
-/// The payload of a `decision` record.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct DecisionPayload<Document = Value> {
-    pub input: Document,
-    /// Whether the policies were asked. If not, `findings` says what stopped the decision first.
-    pub asked: bool,
-    pub edits: Vec<EditNote>,
-    pub findings: Vec<Finding>,
-    /// The keys of the pauses that did not count.
-    pub approved: BTreeSet<String>,
-    pub reasons: Vec<String>,
 }
 
 impl Subject {
     pub(super) fn refused(seam: Seam, fields: Value, refusal: Finding) -> Self {
-        Self { seam, fields, edits: Vec::new(), refusals: vec![refusal], early: OnceLock::new() }
+        Self { seam, fields, edits: Vec::new(), refusals: vec![refusal] }
     }
 
     pub(super) fn get(&self, pointer: &str) -> &Value {
@@ -76,40 +61,58 @@ impl Subject {
     }
 }
 
-/// The field of the input that policies may rewrite at `seam`, and that a pause there holds back.
-pub(super) fn held_field(seam: Seam) -> &'static str {
-    match seam {
-        Seam::BeforeModel => "request",
-        Seam::AfterModel => "response",
-        Seam::BeforeTool => "args",
-        Seam::AfterTool => "result",
-        Seam::OnEvent => "event",
+impl<'a> Evaluation<'a> {
+    pub(super) fn new(gate: &'a Gate, actor: &'a Actor, edit: Option<Value>) -> Self {
+        let session = SessionReader::new(gate.store(), actor.session.as_deref());
+        Self { gate, rules: gate.rules(), actor, now: gate.store().now(), session, edit }
     }
-}
 
-impl Gate {
-    /// Applies the policies' edits. It runs outside the store's lock.
-    pub(super) fn rewrite(&self, scope: &Scope, seam: Seam, mut fields: Value) -> Result<Subject> {
+    /// A policy's input: `fields`, and the fields that every seam has.
+    fn document(&self, mut fields: Value) -> Value {
+        let scope = &self.actor.scope;
+        let common = [
+            ("now", self.now.to_rfc3339_opts(SecondsFormat::Secs, true).into()),
+            ("principal", json!(scope.principal)),
+            ("agent", self.gate.settings().describe_agent(scope)),
+            ("session", session_input::unloaded(scope)),
+            ("run", json!({"id": scope.run.as_deref().unwrap_or_default(), "step": scope.step})),
+        ];
+        if let Some(fields) = fields.as_object_mut() {
+            fields.extend(common.map(|(name, value)| (name.to_owned(), value)));
+        }
+        fields
+    }
+
+    fn document_with_provenance(&mut self, seam: Seam, fields: Value) -> Result<Value> {
+        let mut document = self.document(fields);
+        if seam == Seam::BeforeTool {
+            provenance::add_to(self, &mut document)?;
+        }
+        Ok(document)
+    }
+
+    /// Applies redaction and the policies' edits.
+    pub(super) fn rewrite(&mut self, seam: Seam, mut fields: Value) -> Result<Subject> {
+        let (rules, gate) = (Arc::clone(&self.rules), self.gate);
         let (mut edits, mut refusals) = (Vec::new(), Vec::new());
         // Rewriters see the original. Their edits go over the redacted value, so none can cut a secret in two.
-        let original =
-            self.rules().chain.rewrites(seam).then(|| self.document(scope, self.store.now(), fields.clone()));
-        let redactor = self.redactor();
+        let original = rules.chain.rewrites(seam).then(|| fields.clone());
         let mask = |fields: &mut Value| {
-            redactor.iter().flat_map(|redactor| redact::mask(redactor, seam, fields)).collect::<Vec<_>>()
+            rules
+                .redactor
+                .iter()
+                .flat_map(|redactor| redact::mask(redactor, seam, fields))
+                .collect::<Vec<_>>()
         };
         edits.extend(mask(&mut fields));
-        if let Some(mut document) = original {
-            let session = scope.session_key(&self.store);
-            if seam == Seam::BeforeTool {
-                self.add_provenance(None, scope, &mut document)?;
-            }
-            let ask = |input: &Arc<Input>| self.rules().chain.rewrite(&*self.watchdog, input, &fields);
-            let (rewritten, _) = with_session(Round::ask(seam, document, ask), ask, |wants, known| {
-                self.store.read(|tx| memory::load(tx, session.as_deref(), wants, known))
-            })?;
+        if let Some(original) = original {
+            let document = self.document_with_provenance(seam, original)?;
+            let ask = |input: &Arc<Input>| rules.chain.rewrite(&gate.shared.watchdog, input, &fields);
+            let is_final =
+                |answer: &Rewritten| matches!(answer, Rewritten::Failed(faults) if has_overrun(faults));
+            let (rewritten, _) = self.session.ask(seam, document, ask, is_final)?;
             let held = held_field(seam);
-            match rewritten.unwrap_or_else(|| Rewritten::Failed(vec![memory::endless_lookups()])) {
+            match rewritten.unwrap_or_else(|| Rewritten::Failed(vec![session_input::endless_lookups()])) {
                 Rewritten::Unchanged => {}
                 Rewritten::Changed { mut document, edits: made } => {
                     put(&mut fields, &[held], document.get_mut(held).map(Value::take).unwrap_or_default());
@@ -123,111 +126,71 @@ impl Gate {
                     // It may hold the very thing that was to be masked.
                     put(&mut fields, &[held], Value::Null);
                     refusals = faults;
-                    redactor.iter().for_each(|redactor| redact::mask_faults(redactor, &mut refusals));
+                    rules.redactor.iter().for_each(|redactor| redact::mask_faults(redactor, &mut refusals));
                 }
             }
         }
-        Ok(Subject { seam, fields, edits, refusals, early: OnceLock::new() })
+        Ok(Subject { seam, fields, edits, refusals })
     }
 
-    /// Asks the policies before the lock is taken, so that others need not wait for them. Their
-    /// answer counts only if the input is still the same under the lock.
-    pub(super) fn ask_early(&self, scope: &Scope, subject: &Subject) -> Result<()> {
-        if subject.refusals.is_empty() {
-            let mut document = self.document(scope, self.store.now(), subject.fields.clone());
-            if subject.seam == Seam::BeforeTool {
-                self.add_provenance(None, scope, &mut document)?;
-            }
-            let round =
-                Round::ask(subject.seam, document, |input| self.rules().chain.judge(&*self.watchdog, input));
-            round.input.text();
-            let _ = subject.early.set(round);
+    /// What every policy finds in the subject. Call it last, once all else has been read of the session.
+    pub(super) fn judge(&mut self, Subject { seam, fields, edits, refusals }: Subject) -> Result<Judged> {
+        let mut judged = if refusals.is_empty() {
+            let document = self.document_with_provenance(seam, fields)?;
+            self.judge_document(seam, document)?
+        } else {
+            self.judged(Arc::new(Input::new(seam, self.document(fields))), refusals, false)
+        };
+        judged.edits = edits;
+        if self.rules.redactor.is_some() {
+            judged.leads = redact::leads(&judged.input);
         }
-        Ok(())
-    }
-}
-
-fn overran(finding: &Finding) -> bool {
-    matches!(finding.claim, Claim::Fault { overran: true, .. }) && !finding.shadow
-}
-
-impl Work<'_> {
-    /// Every policy's findings on `document`, with the session as it is under the lock.
-    pub(super) fn consult(&self, seam: Seam, document: Value) -> Result<(Vec<Finding>, Arc<Input>)> {
-        self.follow_up(Round::ask(seam, document, |input| self.ask(input)))
+        Ok(judged)
     }
 
-    fn ask(&self, input: &Arc<Input>) -> Vec<Finding> {
-        self.gate.rules().chain.judge(&Urgent(&self.gate.watchdog), input)
+    /// The same for an input that is complete but for its session.
+    pub(super) fn judge_document(&mut self, seam: Seam, document: Value) -> Result<Judged> {
+        let (mut findings, input) = self.findings(seam, document)?;
+        findings.extend(session_input::objections(&findings));
+        Ok(self.judged(input, findings, true))
     }
 
-    fn follow_up(&self, first: Round<Vec<Finding>>) -> Result<(Vec<Finding>, Arc<Input>)> {
-        let (findings, input) = with_session(
-            first,
-            |input| self.ask(input),
-            |wants, known| {
-                memory::load(self.tx, self.scope.session_key(self.tx.store).as_deref(), wants, known)
-            },
-        )?;
-        Ok((findings.unwrap_or_else(|| vec![memory::endless_lookups()]), input))
+    fn findings(&mut self, seam: Seam, document: Value) -> Result<(Vec<Finding>, Arc<Input>)> {
+        let ask = |input: &Arc<Input>| self.rules.chain.judge(&self.gate.shared.watchdog, input);
+        let (findings, input) = self.session.ask(seam, document, ask, |found| has_overrun(found))?;
+        Ok((findings.unwrap_or_else(|| vec![session_input::endless_lookups()]), input))
     }
 
-    /// Whether an input from before the lock stands. Only the time and the provenance can have changed.
-    fn stands(&self, input: &Input) -> Result<bool> {
-        let document = input.json();
-        Ok(document.get("now").is_some_and(|then| *then == timestamp(self.tx.now))
-            && (input.seam() != Seam::BeforeTool
-                || self.gate.has_provenance(self.tx, self.scope, document)?))
+    fn judged(&self, input: Arc<Input>, findings: Vec<Finding>, asked: bool) -> Judged {
+        let read = if has_overrun(&findings) { Vec::new() } else { self.session.read_so_far() };
+        let at = self.gate.store().now();
+        Judged { input, findings, edits: Vec::new(), asked, read, at, leads: BTreeSet::new() }
     }
 
-    pub(super) fn judge(&self, subject: &Subject) -> Result<Judged> {
-        let document = || self.gate.document(self.scope, self.tx.now, subject.fields.clone());
-        let asked = subject.refusals.is_empty();
-        // The subject keeps the input, so that it is freed once the lock has been given up.
-        let (mut findings, input) = match subject.early.get().cloned() {
-            _ if !asked => (subject.refusals.clone(), Arc::new(Input::new(subject.seam, document()))),
-            // It is a denial whatever has changed, and to ask again would keep the log locked for as long.
-            Some(early) if early.answer.iter().any(overran) => (early.answer, early.input),
-            Some(early) if self.stands(&early.input)? => self.follow_up(early)?,
-            _ => {
-                let mut document = document();
-                if subject.seam == Seam::BeforeTool {
-                    self.gate.add_provenance(Some(self.tx), self.scope, &mut document)?;
+    /// The alerts that `on_event` raises about an event, in a fixed order.
+    pub(super) fn alerts(mut self, event: &Event) -> Result<Vec<RaisedAlert>> {
+        self.session.news = event.news.clone();
+        let (findings, _) = self.findings(Seam::OnEvent, self.document(json!({"event": event.fields})))?;
+        let alert = |Finding { claim, rule, policy, shadow, .. }| {
+            let (status, message) = match claim {
+                Claim::Alert { message } if shadow => (AlertStatus::Shadow, message),
+                Claim::Alert { message } => (AlertStatus::Raised, message),
+                Claim::Fault { detail, .. } => {
+                    (AlertStatus::Fault, format!("policy error in {policy}: {detail}"))
                 }
-                self.consult(subject.seam, document)?
-            }
+                _ => return None,
+            };
+            Some(RaisedAlert { rule, status, message })
         };
-        findings.extend(memory::objections(&findings));
-        Ok(Judged { findings, input, edits: subject.edits.clone(), asked })
+        let mut alerts: Vec<_> = findings.into_iter().filter_map(alert).collect();
+        alerts.sort();
+        Ok(alerts)
     }
+}
 
-    /// Records a decision with all that is needed to make it again. `about` names the call, if any.
-    pub(super) fn log_decision(&self, judged: &Judged, ruling: &Ruling, about: Entry) -> Result<()> {
-        let Ruling { decision, approved, approval } = ruling;
-        let entry = Entry {
-            call: about.call,
-            tool: about.tool,
-            status: about.status,
-            credential: about.credential,
-            seam: Some(decision.seam),
-            verdict: Some(decision.verdict),
-            shadow: decision.shadow,
-            rules: decision.rules.clone(),
-            bundle: Some(self.gate.rules().digest.clone()),
-            mode: Some(if self.scope.hosting.is_some() { Mode::Delegated } else { Mode::Enforced }),
-            approval: approval.as_ref().map(|approval| approval.id.clone()),
-            ..self.scope.entry(self.tx.store, Kind::Decision)
-        };
-        let payload = DecisionPayload {
-            input: judged.input.text(),
-            asked: judged.asked,
-            edits: judged.edits.clone(),
-            findings: decision.findings.clone(),
-            approved: approved.clone(),
-            reasons: decision.reasons.clone(),
-        };
-        self.note_markers(&judged.input)?;
-        self.trace.borrow_mut().decisions.push(decision.clone());
-        self.record_text(entry, Some(json::text(&payload)), || json!({"reasons": decision.reasons}))
-    }
+/// A policy that ran out of time denies whatever the session holds, and to ask again would take as long again.
+fn has_overrun(findings: &[Finding]) -> bool {
+    findings
+        .iter()
+        .any(|finding| matches!(finding.claim, Claim::Fault { overran: true, .. }) && !finding.shadow)
 }

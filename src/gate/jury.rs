@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::rules::mount;
+use super::policy_set::mount;
 use super::watchdog::Watchdog;
 use crate::chain::{Chain, Finding, Input, Policy};
 use crate::contract::{Result, Seam};

@@ -26,7 +26,7 @@ impl Gate {
     /// A gate and its clones have one meter, which is the first that they are given.
     #[cfg(feature = "server")]
     pub(crate) fn measure_with(&self, meter: std::sync::Arc<dyn Meter>) {
-        let _ = self.meter.set(meter);
+        let _ = self.shared.meter.set(meter);
     }
 
     pub(super) fn note_commit(&self, records: &[Record], trace: &Trace, started: Instant) {
@@ -53,7 +53,7 @@ impl Gate {
             let (seq, seam) = (records.iter().find(is_its).map(|record| record.seq), seam.name());
             tracing::warn!(target: "seamgate", seq, seam, rule, "policy error; `seamgate audit show --json` has the detail");
         }
-        if let Some(meter) = self.meter.get() {
+        if let Some(meter) = self.shared.meter.get() {
             meter.count(&Committed { records, faults: &faults, took });
         }
     }

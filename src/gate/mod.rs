@@ -1,87 +1,88 @@
-//! The one gate behind every front door: it admits, settles and approves, and records all of it.
+//! The one gate behind every front door.
+//!
+//! A call goes through `admit`, which prepares a command on the caller's thread, with `judge` to ask
+//! the policies. `writer` takes the lock, has the state machine apply the command, and commits. The
+//! tool runs, and `settle` takes the same way.
 
 mod admit;
-mod again;
 mod agents;
 mod alongside;
-mod approve;
-#[cfg(feature = "mcp")]
-mod aside;
+mod approvals;
 mod budgets;
 mod catalog;
-mod claim;
 mod effects;
-mod erase;
 mod halt;
 mod hosted;
 mod judge;
 mod jury;
-mod memory;
 mod meter;
 mod model;
+mod model_checks;
 mod observe;
-mod outcome;
 mod permit;
-mod pins;
-mod preview;
+mod policy_set;
 mod privileges;
 mod provenance;
 mod redact;
-mod release;
+pub(crate) mod replay_decision;
 mod request;
-mod rule;
-mod rules;
-mod tokens;
+mod session_input;
+mod settle;
+mod submit;
 mod watchdog;
-mod work;
+mod writer;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
-pub(crate) use again::Past;
-pub(crate) use agents::Delegation;
 pub(crate) use alongside::alongside;
 pub(crate) use catalog::Catalog;
+pub(crate) use effects::Probing;
 pub use effects::{Resolution, UnknownEffect};
-pub(crate) use erase::Erase;
-pub(crate) use hosted::{HostId, Hosted, Hosting};
-pub(crate) use judge::DecisionPayload;
+pub(crate) use hosted::Hosted;
 pub(crate) use jury::Jury;
 #[cfg(feature = "server")]
 pub(crate) use meter::{Committed, Meter};
 pub(crate) use model::{Passage, Prompt, Turn};
-pub(crate) use outcome::Trace;
-pub use outcome::{Alert, CallResult, CallStatus};
+pub use model_checks::{ModelCall, ModelCheck, ModelOutcome, ModelPrompt};
 pub use permit::{Admission, Dispatch, Permit, Ticket};
-#[cfg(feature = "mcp")]
-pub(crate) use pins::Offer;
+pub(crate) use policy_set::Rules;
 pub(crate) use privileges::{Entitlement, Fetch, Guarded, Privileges};
 pub use request::CallRequest;
-pub(crate) use request::Scope;
-#[cfg(feature = "server")]
-pub(crate) use tokens::{TOKEN_PREFIX, new_secret};
-pub(crate) use work::Work;
-
-use crate::contract::{Error, Result, Seam};
-use crate::facts::Workspace;
-use crate::ledger::{AgentProfile, ApprovalRules, Budget, Price};
-use crate::store::Store;
-pub(crate) use rules::Rules;
+pub(crate) use submit::Transaction;
 use watchdog::Watchdog;
+use writer::Writer;
+
+use crate::contract::{Error, Principal, Result, Seam};
+use crate::facts::Workspace;
+use crate::ledger::{AgentProfile, ApprovalRules, Budget, Price, Pseudonyms};
+use crate::machine::{Actor, Config};
+pub use crate::machine::{Alert, CallResult, CallStatus};
+pub(crate) use crate::machine::{DecisionPayload, Delegation, HostId, Hosting, Scope, Trace};
+use crate::store::Store;
 
 /// Decides what may happen, and keeps the record. Cheap to clone, and safe to share.
 ///
-/// Its methods wait for the store, so call them from a blocking task in async code.
+/// Its methods wait for the store. In async code, use those that end in `_async`, and call the others
+/// from a blocking task.
 #[derive(Clone)]
 pub struct Gate {
-    store: Arc<Store>,
-    in_force: Arc<RwLock<Arc<Rules>>>,
+    shared: Arc<Shared>,
     /// The rules that a decision under way has started with, whatever is reloaded meanwhile.
-    pinned: Option<Arc<Rules>>,
-    settings: Arc<Settings>,
-    watchdog: Arc<Watchdog>,
-    meter: Arc<OnceLock<Arc<dyn meter::Meter>>>,
+    frozen_rules: Option<Arc<Rules>>,
+    confined_to: Option<Arc<str>>,
+}
+
+struct Shared {
+    store: Arc<Store>,
+    writer: Writer,
+    in_force: RwLock<Arc<Rules>>,
+    settings: Settings,
+    config: Arc<Config>,
+    watchdog: Watchdog,
+    retries: submit::SessionTurns,
+    meter: OnceLock<Arc<dyn meter::Meter>>,
 }
 
 /// What the gate enforces, apart from policies.
@@ -127,35 +128,78 @@ impl Default for Settings {
 
 impl Gate {
     pub(crate) fn new(store: Arc<Store>, rules: Arc<Rules>, settings: Settings) -> Self {
-        let watchdog = Arc::new(Watchdog::new(settings.time_limit));
-        Self {
+        let config = Config {
+            pseudonyms: store.pseudonyms().clone(),
+            agent: settings.agent.clone(),
+            approvals: settings.approvals.clone(),
+            queues_alerts: settings.queues_alerts,
+        };
+        let shared = Shared {
+            writer: Writer::new(Arc::clone(&store)),
             store,
-            in_force: Arc::new(RwLock::new(rules)),
-            pinned: None,
-            settings: Arc::new(settings),
-            watchdog,
-            meter: Arc::default(),
+            in_force: RwLock::new(rules),
+            watchdog: Watchdog::new(settings.time_limit),
+            settings,
+            config: Arc::new(config),
+            retries: Default::default(),
+            meter: OnceLock::new(),
+        };
+        Self { shared: Arc::new(shared), frozen_rules: None, confined_to: None }
+    }
+
+    /// This gate, confined to one tenant. Hand it to code that serves only that tenant.
+    ///
+    /// Other tenants' calls, approvals and budgets do not exist for it. It denies a call for a principal
+    /// of another tenant, and it cannot set, lift or list halts, which reach every tenant. A gate that is
+    /// confined already stays confined to its own tenant, whichever is named here.
+    #[must_use]
+    pub fn tenant(&self, tenant: impl AsRef<str>) -> Self {
+        Self {
+            confined_to: self.confined_to.clone().or_else(|| Some(tenant.as_ref().into())),
+            ..self.clone()
         }
     }
 
     /// Puts `rules` in force for every decision that has not started yet.
     pub(crate) fn enforce(&self, rules: Rules) {
-        *self.in_force.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(rules);
+        *self.shared.in_force.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(rules);
     }
 
     pub(crate) fn rules(&self) -> Arc<Rules> {
-        self.pinned
-            .clone()
-            .unwrap_or_else(|| Arc::clone(&self.in_force.read().unwrap_or_else(PoisonError::into_inner)))
+        let in_force = || Arc::clone(&self.shared.in_force.read().unwrap_or_else(PoisonError::into_inner));
+        self.frozen_rules.clone().unwrap_or_else(in_force)
     }
 
     /// This gate, with the rules that are in force now for as long as the copy lives.
-    fn pin(&self) -> Self {
-        Self { pinned: Some(self.rules()), ..self.clone() }
+    fn with_frozen_rules(&self) -> Self {
+        Self { frozen_rules: Some(self.rules()), ..self.clone() }
     }
 
     pub(crate) fn store(&self) -> &Store {
-        &self.store
+        &self.shared.store
+    }
+
+    pub(crate) fn pseudonyms(&self) -> &Pseudonyms {
+        &self.shared.config.pseudonyms
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.shared.settings
+    }
+
+    pub(crate) fn actor(&self, scope: &Scope) -> Arc<Actor> {
+        Arc::new(Actor::new(scope.clone(), self.pseudonyms(), self.confined_to.clone()))
+    }
+
+    /// The actor of a command that nobody in particular gives, such as one that ends expired leases.
+    fn nobody(&self) -> Arc<Actor> {
+        self.actor(&Scope::of(Principal::new("").tenant(self.confined_to.as_deref().unwrap_or("default"))))
+    }
+
+    /// Whether a call could be recorded now.
+    #[cfg(feature = "server")]
+    pub(crate) fn check_health(&self) -> Result<()> {
+        self.store().check_health()
     }
 
     /// Whether any policy could hold back or change what passes `seam`.
@@ -173,7 +217,10 @@ impl Gate {
         &self,
         work: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> Result<T> {
-        let gate = self.pin();
+        let runtime = tokio::runtime::Handle::try_current().map_err(|_| {
+            Error::usage("the gate's async methods need a Tokio runtime; await them inside one")
+        })?;
+        let gate = self.with_frozen_rules();
         let (sender, done) = tokio::sync::oneshot::channel();
         // Boxed, so that Tokio's task is compiled once and not for each caller.
         let task: Box<dyn FnOnce() + Send> = Box::new(move || {
@@ -182,7 +229,7 @@ impl Gate {
             drop(gate);
             let _ = sender.send(value);
         });
-        tokio::task::spawn_blocking(task);
+        runtime.spawn_blocking(task);
         done.await.map_err(|_| Error::failed("the gate was interrupted"))
     }
 }

@@ -3,15 +3,12 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::judge::Subject;
-use super::rule::Hold;
-use super::{CallResult, Gate, Scope, Trace, Work};
-use crate::audit::Entry;
-use crate::chain::Finding;
+use super::judge::{Evaluation, Subject};
+use super::{Gate, Scope, Trace, budgets};
 use crate::contract::limits::MESSAGE_BULK;
-use crate::contract::{Error, Message, Reply, Result, Seam, Verdict, json};
-use crate::ledger::{Binding, Using};
-use crate::store::Origin;
+use crate::contract::{Error, Message, Reply, Result, Seam, ToolCall, json};
+use crate::ledger::{Binding, Origin, Using};
+use crate::machine::{CloseApprovals, Learned, ModelTurn, ModelVerdict, held_field};
 
 /// The part of a model request that has not been judged before.
 #[derive(Debug, Clone, Default)]
@@ -97,178 +94,143 @@ impl Gate {
         model: &str,
         prompt: Prompt,
     ) -> Result<(Passage<Prompt>, Trace)> {
-        let Prompt { system, mut messages, context, aside, tools, temperature, max_output_tokens } = prompt;
-        let show = |message: &Message| {
-            let (role, tool) =
-                if let Message::Tool { tool, .. } = message { ("tool", tool.as_str()) } else { ("user", "") };
-            Shown { role: role.into(), tool: tool.into(), text: message.text().into() }
-        };
-        let request = Request {
-            system,
-            messages: messages
-                .iter()
-                .map(show)
-                .chain(context.into_iter().map(|text| Shown {
-                    role: "context".into(),
-                    tool: String::new(),
-                    text,
-                }))
-                .collect(),
-            tools,
-            temperature,
-            max_output_tokens,
-        };
-        let mut subject =
-            self.rewrite(scope, Seam::BeforeModel, json!({"model": {"name": model}, "request": request}))?;
-        let prompt = subject.read::<Request>("/request").map(|edited| {
-            let mut shown = edited.messages.into_iter();
-            for (message, shown) in messages.iter_mut().zip(&mut shown) {
-                if let Message::User { text } | Message::Tool { text, .. } = message {
-                    *text = shown.text;
-                }
-            }
-            let Request { system, tools, temperature, max_output_tokens, .. } = edited;
-            Prompt {
-                system,
-                messages,
-                context: shown.map(|shown| shown.text).collect(),
-                aside,
-                tools,
-                temperature,
-                max_output_tokens,
-            }
-        });
-        self.transact(scope, |work| {
-            let refusals =
-                [work.halts(None)?, work.profile_refusals(Using::Model(model)), work.model_budgets(model)?]
-                    .concat();
-            let passage = work.pass(&subject, "/request", refusals, prompt, aside)?;
-            if let (Passage::Released(Released(prompt)), false) = (&passage, aside) {
-                prompt.context.iter().try_for_each(|text| work.note_untrusted(text, &Origin::default()))?;
-            }
-            // Our own loop notes what the user said when it stores the message. A host stores none here.
-            if let (Passage::Released(Released(prompt)), Some(_)) = (&passage, &scope.hosting) {
-                let said = prompt.messages.iter().filter(|message| matches!(message, Message::User { .. }));
-                said.map(Message::text).try_for_each(|text| work.note_user_said(text))?;
-            }
-            Ok(passage)
-        })
+        let fields = json!({"model": {"name": model}, "request": Request::of(&prompt)});
+        let mut edited = None;
+        let (verdict, trace) = self.decide(&self.actor(scope), |evaluation| {
+            let mut subject = evaluation.rewrite(Seam::BeforeModel, fields.clone())?;
+            edited = subject.read::<Request>("/request").map(|request| request.apply_to(&prompt));
+            let (budgets, unpriced) = budgets::for_model(evaluation, model);
+            let mut turn = ModelTurn { budgets, ..model_turn(evaluation, subject, prompt.aside)? };
+            turn.judged.findings.extend(self.settings().profile_refusals(
+                scope,
+                Using::Model(model),
+                evaluation.now,
+            ));
+            turn.judged.findings.extend(unpriced);
+            turn.learned = edited.as_ref().map(|prompt| self.learned_from(scope, prompt)).unwrap_or_default();
+            Ok(turn)
+        })?;
+        Ok((Passage::of(verdict, edited), trace))
     }
 
     pub(crate) fn after_model(
         &self,
         scope: &Scope,
         model: &str,
-        mut reply: Reply,
+        reply: Reply,
         turn: Turn,
     ) -> Result<(Passage<Reply>, Trace)> {
         MESSAGE_BULK
             .check_sum(reply.calls.iter().map(|call| call.arguments.as_str()))
             .map_err(|held| Error::usage(format!("the calls of one reply hold {held}; ask for fewer")))?;
-        let calls: Vec<_> = reply
-            .calls
-            .iter()
-            .map(|call| json!({"name": call.name, "args": json::parse(&call.arguments).unwrap_or_default()}))
-            .collect();
-        let Reply { text, thinking, usage, truncated, .. } = &reply;
-        let usage = *usage;
-        let response = json!({"text": text, "thinking": thinking, "tool_calls": calls, "usage": usage, "truncated": truncated});
-        let mut subject =
-            self.rewrite(scope, Seam::AfterModel, json!({"model": {"name": model}, "response": response}))?;
-        let reply = subject.read::<Response>("/response").map(|Response { text, thinking, tool_calls }| {
-            for (call, Asked { args }) in reply.calls.iter_mut().zip(tool_calls) {
-                // Arguments that did not parse stay as they are, to be refused.
-                if json::parse(&call.arguments).is_ok_and(|written| written != args) {
-                    call.arguments = args.to_string();
-                }
-            }
-            // The provider's own copy of the thinking still holds what was masked.
-            let opaque = if thinking == reply.thinking { reply.opaque } else { Value::Null };
-            Reply { text, thinking, opaque, ..reply }
-        });
-        self.transact(scope, |work| {
-            // A host sends a held reply again once it is approved.
-            let request = work.binding(&subject, "/response").request;
-            if turn != Turn::Held && (scope.hosting.is_none() || work.tx.approval_for(&request)?.is_none()) {
-                work.charge_usage(model, usage)?;
-            }
-            work.pass(&subject, "/response", work.halts(None)?, reply, turn == Turn::Aside)
-        })
+        let Reply { text, thinking, usage, truncated, calls, .. } = &reply;
+        let call = |call: &ToolCall| json!({"name": call.name, "args": json::parse(&call.arguments).unwrap_or_default()});
+        let mut edited = None;
+        let (verdict, trace) = self.decide(&self.actor(scope), |evaluation| {
+            let calls: Vec<_> = calls.iter().map(call).collect();
+            let response =
+                json!({"text": text, "thinking": thinking, "tool_calls": calls, "usage": usage, "truncated": truncated});
+            let mut subject = evaluation.rewrite(Seam::AfterModel, json!({"model": {"name": model}, "response": response}))?;
+            edited = subject.read::<Response>("/response").map(|response| response.apply_to(&reply));
+            let usage = if turn == Turn::Held { Vec::new() } else { budgets::for_usage(evaluation, model, *usage) };
+            Ok(ModelTurn { usage, ..model_turn(evaluation, subject, turn == Turn::Aside)? })
+        })?;
+        Ok((Passage::of(verdict, edited), trace))
     }
 
     /// Closes the requests for approval at the model seams of a step that will not go on.
     pub(crate) fn abandon_step(&self, scope: &Scope) -> Result<()> {
-        let close = |work: &Work<'_>| {
-            [Seam::BeforeModel, Seam::AfterModel]
-                .iter()
-                .try_for_each(|seam| work.abandon_place(&scope.place(seam.name())))?;
-            if self.settings.delegates.is_empty() || scope.delegation.is_some() {
-                return Ok(());
-            }
-            // Nor will the agents that it has handed tasks to.
-            let mut open = work.tx.open_approvals()?;
-            open.retain(|approval| {
-                approval.run.is_some() && approval.run == scope.run && !approval.bound.restored
-            });
-            open.into_iter().try_for_each(|approval| work.close_approval(approval))
-        };
-        self.transact(scope, close).map(drop)
+        let delegated = !self.settings().delegates.is_empty() && scope.delegation.is_none();
+        self.submit(&self.actor(scope), CloseApprovals::OfStep { delegated }).map(drop)
+    }
+
+    /// What the session learns if the model reads `prompt`.
+    fn learned_from(&self, scope: &Scope, prompt: &Prompt) -> Learned {
+        let marker = self.marker(scope);
+        // Our own loop notes what the user said when it stores the message. A host stores none here.
+        let said = prompt.messages.iter().filter(|message| matches!(message, Message::User { .. }));
+        let mut learned = marker.user_said(said.filter(|_| scope.hosting.is_some()).map(Message::text));
+        let context = prompt.context.iter().filter(|_| !prompt.aside);
+        learned.marks.extend(context.filter_map(|text| marker.untrusted(text, &Origin::default())));
+        learned
     }
 }
 
-impl Work<'_> {
-    /// Closes what the runs of one of this principal's sessions wait for, or have been given.
-    pub(crate) fn close_approvals_of_session(&self, session: &str) -> Result<()> {
-        let mut open = self.tx.open_approvals()?;
-        open.retain(|approval| {
-            approval.run.is_some()
-                && approval.session.as_deref() == Some(session)
-                && approval.principal.is(&self.scope.principal)
-        });
-        open.into_iter().try_for_each(|approval| self.close_approval(approval))
-    }
+fn model_turn(evaluation: &mut Evaluation<'_>, subject: Subject, is_aside: bool) -> Result<ModelTurn> {
+    let (seam, actor, pseudonyms) = (subject.seam, evaluation.actor, evaluation.gate.pseudonyms());
+    let held = subject.fields.get(held_field(seam)).unwrap_or(&Value::Null);
+    let digest = pseudonyms.keyed("model", &[&json::canonical(held)]);
+    let bound = Binding {
+        request: actor.request_key(pseudonyms, seam, &digest),
+        place: actor.scope.run.as_ref().map(|_| actor.scope.place(seam.name())),
+        definition: subject.get("/model/name").to_string(),
+        value: digest,
+        call: None,
+        restored: false,
+    };
+    let (budgets, usage, learned) = Default::default();
+    Ok(ModelTurn { judged: evaluation.judge(subject)?, bound, is_aside, budgets, usage, learned })
+}
 
-    fn binding(&self, subject: &Subject, pointer: &str) -> Binding {
-        let digest = self.tx.store.keyed("model", &[&json::canonical(subject.get(pointer))]);
-        Binding {
-            request: self.scope.request_key(self.tx.store, subject.seam, &digest),
-            place: self.scope.run.as_ref().map(|_| self.scope.place(subject.seam.name())),
-            definition: subject.get("/model/name").to_string(),
-            value: digest,
-            call: None,
-            restored: false,
+impl<T> Passage<T> {
+    /// `edited` is the value that was judged. It is missing only if the edits spoilt it, which denies.
+    fn of(verdict: ModelVerdict, edited: Option<T>) -> Self {
+        match (verdict, edited) {
+            (ModelVerdict::Allowed, Some(value)) => Self::Released(Released(value)),
+            (ModelVerdict::Paused { approval, message }, Some(held)) => {
+                Self::Paused { held, approval, message }
+            }
+            (ModelVerdict::Denied { message }, _) => Self::Denied { message },
+            (_, None) => {
+                Self::Denied { message: "DENIED by policy: the edits left nothing that can be used".into() }
+            }
+        }
+    }
+}
+
+impl Request {
+    fn of(prompt: &Prompt) -> Self {
+        let show = |message: &Message| {
+            let (role, tool) =
+                if let Message::Tool { tool, .. } = message { ("tool", tool.as_str()) } else { ("user", "") };
+            Shown { role: role.into(), tool: tool.into(), text: message.text().into() }
+        };
+        let context =
+            |text: &String| Shown { role: "context".into(), tool: String::new(), text: text.clone() };
+        Self {
+            system: prompt.system.clone(),
+            messages: prompt.messages.iter().map(show).chain(prompt.context.iter().map(context)).collect(),
+            tools: prompt.tools.clone(),
+            temperature: prompt.temperature,
+            max_output_tokens: prompt.max_output_tokens,
         }
     }
 
-    fn pass<T>(
-        &self,
-        subject: &Subject,
-        pointer: &str,
-        refusals: Vec<Finding>,
-        value: Option<T>,
-        aside: bool,
-    ) -> Result<Passage<T>> {
-        let bound = self.binding(subject, pointer);
-        let existing = self.find_approval(&bound)?;
-        let mut judged = self.judge(subject)?;
-        judged.findings.extend(refusals);
-        let ruling =
-            self.rule(&judged, (!aside).then(|| Hold { bound, existing, waived: Default::default() }))?;
-        self.log_decision(
-            &judged,
-            &ruling,
-            Entry { status: aside.then(|| "aside".into()), ..Entry::default() },
-        )?;
-        Ok(match (ruling.decision.verdict, value, &ruling.approval) {
-            (Verdict::Allow, Some(value), _) => {
-                self.remember(&ruling.decision)?;
-                Passage::Released(Released(value))
+    fn apply_to(self, prompt: &Prompt) -> Prompt {
+        let Self { system, messages: shown, tools, temperature, max_output_tokens } = self;
+        let (mut messages, mut shown) = (prompt.messages.clone(), shown.into_iter());
+        for (message, shown) in messages.iter_mut().zip(&mut shown) {
+            if let Message::User { text } | Message::Tool { text, .. } = message {
+                *text = shown.text;
             }
-            (Verdict::Pause, Some(held), Some(approval)) => {
-                let message = CallResult::paused(&ruling.decision, approval).message;
-                Passage::Paused { held, approval: approval.id.clone(), message }
+        }
+        let context = shown.map(|shown| shown.text).collect();
+        Prompt { system, messages, context, aside: prompt.aside, tools, temperature, max_output_tokens }
+    }
+}
+
+impl Response {
+    fn apply_to(self, reply: &Reply) -> Reply {
+        let Self { text, thinking, tool_calls } = self;
+        let mut calls = reply.calls.clone();
+        for (call, Asked { args }) in calls.iter_mut().zip(tool_calls) {
+            // Arguments that did not parse stay as they are, to be refused.
+            if json::parse(&call.arguments).is_ok_and(|written| written != args) {
+                call.arguments = args.to_string();
             }
-            _ => Passage::Denied { message: ruling.decision.denial() },
-        })
+        }
+        // The provider's own copy of the thinking still holds what was masked.
+        let opaque = if thinking == reply.thinking { reply.opaque.clone() } else { Value::Null };
+        Reply { text, thinking, calls, opaque, usage: reply.usage, truncated: reply.truncated }
     }
 }

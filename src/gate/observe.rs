@@ -1,45 +1,39 @@
 //! Judging calls that have already run elsewhere. They take the same path as any other, except
-//! that the session learns of them whatever the verdict, and that no permit is issued.
+//! that the session learns of them whatever the verdict, and that their permit is dropped.
 
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::admit::Parsed;
+use super::admit::{Decided, Parsed};
 use super::catalog::Declared;
-use super::claim::Step;
-use super::{CallRequest, Gate, Scope, Ticket};
+use super::{Admission, CallRequest, Gate, Permit, Scope, Ticket};
 use crate::chain::Decision;
 use crate::contract::limits::ARGUMENT_BYTES;
 use crate::contract::{Error, Result, Seam, ToolCall, ToolResult, json};
+use crate::machine::Log;
 
 impl Gate {
     pub(crate) fn observe_user(&self, scope: &Scope, text: &str) -> Result<()> {
-        self.transact(scope, |work| work.note_user_said(text)).map(drop)
+        let learned = self.marker(scope).user_said([text]);
+        self.submit(&self.actor(scope), Log { learned, record: None }).map(drop)
     }
 
     /// What `before_tool` would have decided, and the ticket for the call's result.
     pub(crate) fn observe_call(&self, scope: &Scope, call: ToolCall) -> Result<(Decision, Box<Ticket>)> {
-        let gate = self.pin();
-        let request =
-            CallRequest { scope: scope.clone(), call, id: String::new(), observed: true, folder: None }
-                .identified()?;
-        let (parsed, refusal) = match gate.parse(&request) {
-            Ok(parsed) => (parsed, None),
-            Err(refusal) => (gate.salvage(&request), Some(*refusal)),
-        };
-        let mut subject = gate.prepare(&parsed, &parsed.args)?;
-        if let Some(refusal) = refusal {
-            subject.refusals = vec![refusal];
+        let gate = self.with_frozen_rules();
+        let request = CallRequest { observed: true, ..CallRequest::within(scope.clone(), call) };
+        let parsed = gate
+            .parse(&request)
+            .unwrap_or_else(|refusal| Parsed { refusal: Some(*refusal), ..gate.salvage(&request) });
+        if let Decided::Granted(granted, Some(leases)) =
+            gate.admit_parsed(request, gate.actor(scope), &parsed)?
+            && let Admission::Permitted(_, ticket) = Permit::issue(*granted, leases)
+            && let Some(decision) = ticket.decisions().first()
+        {
+            return Ok((decision.clone(), ticket));
         }
-        let (step, trace) = gate.transact(scope, |work| work.admit(&parsed, &parsed.args, &subject))?;
-        let (Step::Run { call, lease, settler }, Some(decision)) = (step, trace.decisions.first().cloned())
-        else {
-            return Err(Error::failed("the gate made no decision on a recorded call"));
-        };
-        let ticket =
-            Ticket { request, call, described: subject.fields, trace, lease: Arc::new(lease), settler };
-        Ok((decision, Box::new(ticket)))
+        Err(Error::failed("the gate made no decision on a recorded call"))
     }
 
     /// What `after_tool` would have decided.
@@ -54,10 +48,10 @@ impl Gate {
     }
 
     /// What can be made of a malformed call, whose result the model went on to read all the same.
-    pub(super) fn salvage<'a>(&self, request: &'a CallRequest) -> Parsed<'a> {
+    pub(super) fn salvage(&self, request: &CallRequest) -> Parsed {
         let ToolCall { name, arguments, .. } = &request.call;
-        let tool = self.find_or_unknown(name);
         let args = (arguments.len() <= ARGUMENT_BYTES).then(|| json::parse(arguments).ok()).flatten();
-        self.parsed(request, tool, args.filter(Value::is_object).unwrap_or_else(|| json!({})))
+        let args = args.filter(Value::is_object).unwrap_or_else(|| json!({}));
+        Parsed { tool: self.find_or_unknown(name), args, refusal: None }
     }
 }

@@ -1,14 +1,14 @@
 //! The proof that a call was allowed and recorded. Nothing outside the gate can make one.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
+use super::admit::Granted;
 use super::privileges::Grant;
-use super::{CallRequest, CallResult, Scope, Trace};
+use super::{CallResult, Scope};
 use crate::chain::Decision;
-use crate::contract::Principal;
-use crate::ledger::Call;
+use crate::contract::{Principal, ToolError, lock};
 use crate::store::Lease;
 
 /// The gate's answer to a [`CallRequest`]. There is no error to mishandle: a failure is a denial.
@@ -24,7 +24,8 @@ pub enum Admission {
     Answered(CallResult),
 }
 
-/// The right to run one call, once. It exists only after the call's record is committed.
+/// The right to run one call, once. It exists only after the call's record is committed, and it ends
+/// when the call is settled.
 ///
 /// It cannot be built,
 ///
@@ -74,6 +75,20 @@ pub enum Admission {
 pub struct Permit {
     dispatch: Dispatch,
     lease: Arc<Lease>,
+    usage: Usage,
+}
+
+/// What has become of a permit. The permit and its ticket share it.
+#[derive(Debug, Clone)]
+pub(crate) struct Usage(Arc<Mutex<Stage>>);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Stage {
+    Unspent,
+    /// The tool was started and has not answered, though its caller may have stopped waiting.
+    Running,
+    /// The tool has answered, or the call has been settled.
+    Over,
 }
 
 /// The call that a permit is for. Every field comes from the gate, and none from the model's word.
@@ -82,6 +97,8 @@ pub struct Permit {
 pub struct Dispatch {
     /// The call's id in the log.
     pub id: String,
+    /// Which sending of the call this is, from 1.
+    pub attempt: u32,
     /// The tool.
     pub tool: String,
     /// Exactly the arguments that were judged.
@@ -97,28 +114,31 @@ pub struct Dispatch {
 /// The duty to settle a call. If it is dropped instead, the call's outcome becomes unknown.
 #[must_use]
 pub struct Ticket {
-    pub(super) request: CallRequest,
-    pub(super) call: Call,
-    /// The part of the input that describes the call, so that its facts are not gathered twice.
-    pub(super) described: Value,
-    pub(super) trace: Trace,
-    pub(super) lease: Arc<Lease>,
-    pub(super) settler: Option<Lease>,
+    pub(super) granted: Granted,
+    pub(super) leases: Leases,
+    pub(super) usage: Usage,
+}
+
+/// What shows other processes that an attempt is alive. [`Attempt`](crate::ledger::Attempt) says what each is for.
+pub(super) struct Leases {
+    pub runner: Arc<Lease>,
+    pub settler: Option<Lease>,
+}
+
+impl Leases {
+    pub(super) fn set_watched(&self, is_watched: bool) {
+        self.settler.iter().chain([&*self.runner]).for_each(|lease| lease.set_watched(is_watched));
+    }
 }
 
 impl Permit {
-    /// The one place where a permit is made. `ticket` exists only once the admission has committed.
-    pub(super) fn issue(ticket: Ticket, grant: Grant) -> Admission {
-        let dispatch = Dispatch {
-            id: ticket.call.id.clone(),
-            tool: ticket.call.tool.clone(),
-            args: ticket.described.get("args").cloned().unwrap_or_default(),
-            principal: Principal::clone(&ticket.request.scope.principal),
-            idempotency_key: ticket.call.idempotency_key.clone(),
-            scope: ticket.request.scope.clone().into(),
-            grant: grant.into(),
-        };
-        Admission::Permitted(Self { dispatch, lease: Arc::clone(&ticket.lease) }, Box::new(ticket))
+    /// The one place where a permit is made. A [`Granted`] exists only once the admission has committed.
+    pub(super) fn issue(granted: Granted, leases: Leases) -> Admission {
+        leases.set_watched(true);
+        let usage = Usage(Arc::new(Mutex::new(Stage::Unspent)));
+        let permit =
+            Self { dispatch: granted.dispatch(), lease: Arc::clone(&leases.runner), usage: usage.clone() };
+        Admission::Permitted(permit, Box::new(Ticket { granted, leases, usage }))
     }
 
     /// The call that this permit is for.
@@ -127,20 +147,36 @@ impl Permit {
     }
 
     /// The call, and the lease to keep for as long as it could still take effect.
-    pub(crate) fn spend(self) -> (Dispatch, Arc<Lease>) {
-        (self.dispatch, self.lease)
+    /// Call [`Usage::end`] once the tool has answered.
+    pub(crate) fn spend(self) -> Result<(Dispatch, Arc<Lease>, Usage), ToolError> {
+        let mut stage = lock(&self.usage.0);
+        if *stage != Stage::Unspent {
+            return Err(ToolError::did_not_happen(
+                "the call has been settled already, which ended its permit",
+            ));
+        }
+        *stage = Stage::Running;
+        drop(stage);
+        Ok((self.dispatch, self.lease, self.usage))
+    }
+}
+
+impl Usage {
+    /// Makes the permit unusable, and says whether its tool was still running.
+    pub(crate) fn end(&self) -> bool {
+        std::mem::replace(&mut *lock(&self.0), Stage::Over) == Stage::Running
     }
 }
 
 impl Ticket {
     /// The decisions that led to the permit.
     pub fn decisions(&self) -> &[Decision] {
-        &self.trace.decisions
+        &self.granted.trace.decisions
     }
 }
 
 impl std::fmt::Debug for Ticket {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("Ticket").field("call", &self.call.id).finish_non_exhaustive()
+        formatter.debug_struct("Ticket").field("call", &self.granted.call.id).finish_non_exhaustive()
     }
 }

@@ -19,9 +19,6 @@ pub(super) struct Watchdog {
     pool: Arc<Pool>,
 }
 
-/// Asks ahead of the queue, for a caller who holds the log's lock.
-pub(super) struct Urgent<'a>(pub &'a Watchdog);
-
 #[derive(Default)]
 struct Pool {
     crew: Mutex<Crew>,
@@ -129,12 +126,6 @@ impl Drop for Watchdog {
 impl Runner for Watchdog {
     fn ask(&self, policies: Vec<Arc<Mounted>>, phase: Phase, input: &Arc<Input>) -> Vec<Answer> {
         self.ask_all(&policies, phase, input, false)
-    }
-}
-
-impl Runner for Urgent<'_> {
-    fn ask(&self, policies: Vec<Arc<Mounted>>, phase: Phase, input: &Arc<Input>) -> Vec<Answer> {
-        self.0.ask_all(&policies, phase, input, true)
     }
 }
 

@@ -45,7 +45,7 @@ impl Briefing {
 /// The decisions at the tool seams of the request's session, before it was opened.
 fn steps_before(gate: &Gate, approval: &Approval) -> Result<Vec<Told>> {
     let scope = Scope { session: approval.session.clone(), ..Scope::of(approval.principal.clone()) };
-    let Some(session) = scope.session_key(gate.store()) else { return Ok(Vec::new()) };
+    let Some(session) = scope.session_key(gate.pseudonyms()) else { return Ok(Vec::new()) };
     let mut steps = Vec::new();
     gate.store().read(|tx| {
         tx.records_before_approval(&session, &approval.id, RECORDS_SEARCHED, |logged| {

@@ -8,9 +8,10 @@ use tokio::sync::broadcast;
 
 use super::config::Project;
 use super::{Harness, HarnessBuilder};
+use crate::admin::pins::{self, Offer, review_offers};
 use crate::contract::text::clipped;
 use crate::contract::{Error, Principal, Result, ToolSpec};
-use crate::gate::{Catalog, Gate, Offer};
+use crate::gate::{Catalog, Gate};
 use crate::tool::mcp::{Change, Definition, Role, Server, Upstream};
 
 pub(crate) struct Servers {
@@ -86,7 +87,7 @@ impl Servers {
             let offered = |definition| Offered { upstream: Arc::clone(upstream), definition, held: true };
             listing.offered.extend(definitions.into_iter().map(offered));
         }
-        let pins = self.keeper.blocking(Gate::pins).await??;
+        let pins = self.keeper.blocking(pins::list).await??;
         let accepted: BTreeMap<_, _> =
             pins.into_iter().filter_map(|pin| Some((pin.tool, pin.accepted?))).collect();
         for Offered { definition: Definition { name, listed, .. }, held, .. } in &mut listing.offered {
@@ -106,7 +107,7 @@ impl Servers {
         };
         let offers: Vec<_> = definitions.iter().map(offer).collect();
         let (name, identity, by) = (server.name.clone(), server.identity(), self.principal.clone());
-        self.keeper.blocking(move |gate| gate.review_offers(&name, &identity, &offers, &by)).await?
+        self.keeper.blocking(move |gate| review_offers(gate, &name, &identity, &offers, &by)).await?
     }
 
     /// Whether any tool of `listing` that was held has since been accepted.
@@ -115,7 +116,7 @@ impl Servers {
         if held.is_empty() {
             return false;
         }
-        let pins = self.keeper.blocking(Gate::pins).await.flatten().unwrap_or_default();
+        let pins = self.keeper.blocking(pins::list).await.flatten().unwrap_or_default();
         pins.iter().any(|pin| {
             held.iter().any(|Offered { definition, .. }| {
                 definition.name == pin.tool && pin.accepted.as_ref() == Some(&definition.listed)

@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 
 use super::Harness;
 use super::config::{FILE_NAME, Project};
+use crate::admin::pins::{Offer, review_offers};
 use crate::contract::text::{clipped, printable};
 use crate::contract::{Error, Principal, Result, ToolSpec};
-use crate::gate::{Catalog, Offer};
+use crate::gate::Catalog;
 use crate::tool::mcp::{Definition, GET_PROMPT, READ_RESOURCE, Role, Server, Upstream};
 
 /// How deep the made-up arguments of a scenario may nest.
@@ -47,7 +48,7 @@ impl Starter {
     /// Pins the definitions that the files were made of, so that a change before first use is held too.
     pub(crate) fn pin(&self, project: &Project, by: &Principal) -> Result<()> {
         let keeper = Harness::builder().store_at(project.store_location()?).build()?;
-        keeper.gate().review_offers(&self.server.name, &self.server.identity(), &self.offers, by)
+        review_offers(keeper.gate(), &self.server.name, &self.server.identity(), &self.offers, by)
     }
 
     fn new(server: Server, command: &[String], definitions: &[Definition]) -> Result<Self> {

@@ -75,6 +75,9 @@ pub struct Approval {
     pub run: Option<String>,
     /// The session that it belongs to.
     pub session: Option<String>,
+    /// The folder that the call would run in, if its host named one other than the workspace's root.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<String>,
     /// When it was opened.
     pub created: DateTime<Utc>,
     /// When it lapses.
@@ -85,7 +88,7 @@ pub struct Approval {
 /// The digests that tie an approval to one call.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Binding {
-    /// The principal, session, seam, tool and original arguments: how a retry finds its request.
+    /// The principal, session, seam, tool, folder and original arguments: how a retry finds its request.
     pub request: String,
     /// The call, or the step of a run, that paused. Outside a run a retry has no such identity.
     pub place: Option<String>,

@@ -181,6 +181,21 @@ impl Budget {
         starts.next().map(|start| start.to_utc())
     }
 
+    /// The longest that one window lasts, in microseconds, or `None` if it has no end.
+    pub(crate) fn window_micros(&self) -> Option<i64> {
+        // A day can have 25 hours.
+        let length = match self.window {
+            Window::Ever => return None,
+            Window::Rolling(length) => TimeDelta::from_std(length).ok()?,
+            Window::Hour => TimeDelta::hours(1),
+            Window::Day => TimeDelta::hours(25),
+            Window::Week => TimeDelta::hours(7 * 24 + 1),
+            Window::Month => TimeDelta::hours(31 * 24 + 1),
+            Window::Year => TimeDelta::days(366),
+        };
+        length.num_microseconds()
+    }
+
     /// The window in words: "per day", "in any 24h", "in all".
     pub(crate) fn period(&self) -> String {
         match self.window {

@@ -1,14 +1,18 @@
-//! A dispatched call, and what a later request for the same effect may do.
+//! A dispatched call, its attempts, and what a later request for the same effect may do.
+//! `docs/lifecycle.md` has the tables of states.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::contract::{Effect, Principal};
+use crate::contract::{Effect, Principal, json};
+
+/// How many of a call's earlier attempts can still be settled by their number.
+const EARLIER_ATTEMPTS_KEPT: usize = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -28,53 +32,106 @@ pub(crate) enum CallState {
     Unsettled,
 }
 
-/// Ids and digests only, so that a call whose `body` is erased still cannot repeat.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// One effect. It has ids and digests only, so that a call whose `body` is erased still cannot repeat.
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Call {
     pub id: String,
     pub tool: String,
-    /// A digest of the definition that it was last sent to.
-    pub definition: String,
     pub effect: Effect,
     pub state: CallState,
-    /// How many times it has been dispatched.
-    pub attempt: u32,
-    /// Whether it was sent again while an earlier attempt's outcome was unknown.
-    pub resent: bool,
-    /// The tenant, tool and business key.
+    /// A digest of the tenant, the tool and the business key.
     pub key: Option<String>,
-    /// The principal, tool and original arguments.
+    /// A digest of the first requester, the tool and the original arguments.
     pub request: String,
-    /// The arguments that were sent.
+    /// A digest of the arguments that were sent.
     pub args: String,
     pub idempotency_key: String,
-    pub approval: Option<String>,
-    /// The pauses that were approved for it.
-    pub approved: BTreeSet<String>,
+    /// The latest attempt.
+    #[serde(flatten)]
+    pub attempt: Attempt,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<EarlierAttempt>,
+    #[serde(skip)]
+    pub body: Option<Arc<StoredBody>>,
+}
+
+/// One sending of a call. Only its own requester can settle it.
+///
+/// The fields with a default are missing from the rows that schema 1 wrote.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Attempt {
+    /// From 1.
+    #[serde(rename = "attempt")]
+    pub number: u32,
+    /// Whether it was sent while an earlier attempt's outcome was unknown.
+    pub resent: bool,
+    /// A digest of the definition of the tool that it was sent to.
+    pub definition: String,
+    /// The pseudonyms of its requester and of their session.
     pub principal: String,
     pub session: Option<String>,
     pub run: Option<String>,
+    /// The id and the digest of its request, if that is not the request that began the call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub joined: Option<(String, String)>,
+    /// A digest of its working folder, unless that is the workspace's root.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<String>,
+    pub approval: Option<String>,
+    /// The pauses that were approved for it.
+    pub approved: BTreeSet<String>,
     pub started: DateTime<Utc>,
-    /// Whether its own requester has been given the result.
-    pub released: bool,
     /// When its lease ends, if a host runs it rather than a process of ours.
     pub hosted_until: Option<DateTime<Utc>>,
-    #[serde(skip)]
-    pub body: Option<CallBody>,
+    /// The name of the lease that is held for as long as a process of ours may be running the tool.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runner: Option<String>,
+    /// The name of a second lease, held only by whoever is to settle the attempt. A tool keeps the
+    /// first for a moment after its harness dies, and a retry in that moment is no new call.
+    /// A call with a business key needs none, and nor does a read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settler: Option<String>,
+    /// Whether its session has been given the result, and has remembered what policies took from it.
+    #[serde(rename = "released")]
+    pub seen_by_session: bool,
+    /// A digest of its requester, their session and the text that `after_tool` allowed them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct CallBody {
+/// What a late or repeated settlement needs to know of an attempt that has been replaced.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct EarlierAttempt {
+    pub number: u32,
+    pub principal: String,
+    pub is_hosted: bool,
+    pub state: CallState,
+}
+
+/// What people and models wrote in a call.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct CallBody<Args = Value> {
+    /// The requester of the latest attempt.
     pub principal: Arc<Principal>,
     pub session: Option<String>,
+    /// The session of each earlier attempt that had another, by the attempt's number.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub earlier_sessions: BTreeMap<u32, Option<String>>,
     /// Where its relative paths started.
     pub folder: Option<PathBuf>,
-    pub args: Value,
+    pub args: Args,
     /// Whether an approver changed the arguments.
     pub edited: bool,
     /// The result after masking, or why the outcome is unknown.
     pub text: Option<String>,
     pub is_error: bool,
+}
+
+/// A [`CallBody`] as JSON text. It can be megabytes, so the writer passes it on without parsing it.
+#[derive(Debug)]
+pub(crate) struct StoredBody {
+    text: String,
+    parsed: OnceLock<Option<CallBody>>,
 }
 
 /// What to do with a request, given the earlier call for the same effect.
@@ -101,18 +158,79 @@ impl Plan {
     }
 }
 
-impl Call {
-    /// The name of the lease that this attempt's process holds.
-    pub(crate) fn lease(&self) -> String {
-        format!("{}.{}", self.id, self.attempt)
+impl<Args> CallBody<Args> {
+    /// This body with other arguments, and with no result yet.
+    pub(crate) fn with_args<Other>(&self, args: Other) -> CallBody<Other> {
+        CallBody {
+            principal: Arc::clone(&self.principal),
+            session: self.session.clone(),
+            earlier_sessions: self.earlier_sessions.clone(),
+            folder: self.folder.clone(),
+            args,
+            edited: self.edited,
+            text: None,
+            is_error: false,
+        }
+    }
+}
+
+impl StoredBody {
+    pub(crate) fn of(body: &CallBody<impl Serialize>) -> Arc<Self> {
+        Self::from_text(json::text(body))
     }
 
-    /// The name of a second lease, held only by whoever is to settle this attempt. A tool keeps the
-    /// first for a moment after its harness dies, and a retry in that moment is no new call.
-    /// A call with a business key needs none, and nor does a read.
+    pub(crate) fn from_text(text: String) -> Arc<Self> {
+        Arc::new(Self { text, parsed: OnceLock::new() })
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub(crate) fn parsed(&self) -> Option<&CallBody> {
+        self.parsed.get_or_init(|| serde_json::from_str(&self.text).ok()).as_ref()
+    }
+}
+
+impl CallState {
+    /// The state as a message names it.
+    pub(crate) fn in_words(self) -> String {
+        json::word(&self).replace('_', " ")
+    }
+}
+
+impl Call {
+    /// `None` once it has been erased.
+    pub(crate) fn body(&self) -> Option<&CallBody> {
+        self.body.as_ref()?.parsed()
+    }
+
+    pub(crate) fn is_hosted(&self) -> bool {
+        self.attempt.hosted_until.is_some()
+    }
+
+    /// The id of the request that made the latest attempt.
+    pub(crate) fn request_id(&self) -> &str {
+        self.attempt.joined.as_ref().map_or(&self.id, |(id, _)| id)
+    }
+
+    /// The digest of the request that made the latest attempt.
+    pub(crate) fn request_digest(&self) -> &str {
+        self.attempt.joined.as_ref().map_or(&self.request, |(_, digest)| digest)
+    }
+
+    /// The lease of whoever runs the latest attempt. A host holds none.
+    pub(crate) fn runner_lease(&self) -> Option<String> {
+        let in_schema_1 = || format!("{}.{}", self.id, self.attempt.number);
+        (!self.is_hosted()).then(|| self.attempt.runner.clone().unwrap_or_else(in_schema_1))
+    }
+
     pub(crate) fn settler_lease(&self) -> Option<String> {
-        (self.key.is_none() && self.effect != Effect::Read && self.hosted_until.is_none())
-            .then(|| format!("{}.settler", self.lease()))
+        match self.attempt.runner {
+            Some(_) => self.attempt.settler.clone(),
+            None if self.key.is_some() || self.effect == Effect::Read => None,
+            None => self.runner_lease().map(|runner| format!("{runner}.settler")),
+        }
     }
 
     pub(crate) fn awaits_an_answer(&self) -> bool {
@@ -122,6 +240,29 @@ impl Call {
     /// Whether the call has happened or still might have.
     pub(crate) fn stands(&self) -> bool {
         !matches!(self.state, CallState::DidNotHappen | CallState::Failed | CallState::Suspended)
+    }
+
+    /// The attempts that are kept, oldest first and with the latest one last.
+    pub(crate) fn attempts(&self) -> impl DoubleEndedIterator<Item = EarlierAttempt> {
+        let latest = EarlierAttempt {
+            number: self.attempt.number,
+            principal: self.attempt.principal.clone(),
+            is_hosted: self.is_hosted(),
+            state: self.state,
+        };
+        self.earlier.iter().cloned().chain([latest])
+    }
+
+    /// What `earlier` becomes when another attempt is made.
+    pub(crate) fn attempts_to_keep(&self) -> Vec<EarlierAttempt> {
+        self.attempts().skip((self.earlier.len() + 1).saturating_sub(EARLIER_ATTEMPTS_KEPT)).collect()
+    }
+
+    /// Whether a settlement from `principal` that names no attempt could belong to more than one.
+    pub(crate) fn has_several_attempts_by(&self, principal: &str) -> bool {
+        let not_kept = (self.attempt.number as usize).saturating_sub(self.earlier.len() + 1);
+        let theirs = self.attempts().filter(|attempt| attempt.is_hosted && attempt.principal == principal);
+        theirs.count() + not_kept > 1
     }
 
     /// `effect` is the tool's effect today, and `same_args` whether today's final arguments are

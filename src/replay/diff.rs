@@ -11,7 +11,8 @@ use crate::audit::{Entry, Kind, Record};
 use crate::auditor::Told;
 use crate::chain::{Claim, Decision, Finding, combine};
 use crate::contract::{Error, Result, Seam, Verdict, lock};
-use crate::gate::{DecisionPayload, Gate, Past, Rules, Settings};
+use crate::gate::replay_decision::{self, LoggedDecision};
+use crate::gate::{DecisionPayload, Gate, Rules, Settings};
 use crate::store::Store;
 
 /// One decision that would come out otherwise.
@@ -130,7 +131,7 @@ impl History {
     fn outcome(&mut self, entry: &Entry) -> Result<()> {
         match (entry.status.as_deref(), &entry.call) {
             (Some("done"), call) => self.finished.clone_from(call),
-            (Some("did_not_happen" | "suspended"), Some(call)) => self.gate.relive_refund(call)?,
+            (Some("did_not_happen" | "suspended"), Some(call)) => replay_decision::refund(&self.gate, call)?,
             _ => {}
         }
         Ok(())
@@ -147,13 +148,16 @@ impl History {
             Seam::BeforeModel => entry.run.clone().is_none_or(|run| self.steps.insert((run, entry.step))),
             _ => false,
         };
-        let mut findings = self.gate.relive(&Past {
-            seam,
-            input: &logged.input,
-            dispatch: entry.call.as_deref().filter(|_| seam == Seam::BeforeTool && plan == "dispatch"),
-            went_ahead: entry.verdict == Some(Verdict::Allow),
-            is_news,
-        })?;
+        let mut findings = replay_decision::judge_again(
+            &self.gate,
+            &LoggedDecision {
+                seam,
+                input: &logged.input,
+                dispatch: entry.call.as_deref().filter(|_| seam == Seam::BeforeTool && plan == "dispatch"),
+                went_ahead: entry.verdict == Some(Verdict::Allow),
+                is_news,
+            },
+        )?;
         findings.extend(logged.findings.iter().filter(|finding| self.stands(seam, finding)).cloned());
 
         // Nothing runs for a repeat, so nothing needs approval.

@@ -97,7 +97,7 @@ impl Play<'_> {
     }
 
     fn hear(&self, scope: &Scope, text: &str) -> Result<()> {
-        self.gate.transact(scope, |work| work.note_user_said(text)).map(drop)
+        self.gate.observe_user(scope, text)
     }
 
     fn prompt(&mut self, scope: Scope, message: &Message) -> Result<Seen> {
@@ -142,7 +142,7 @@ impl Play<'_> {
     fn in_run(&mut self, scope: Scope, key: &str) -> (Scope, bool) {
         let held = self.held.remove(key);
         self.step += u32::from(held.is_none());
-        let run = scope.session_key(self.gate.store()).map(|session| format!("run_{session}"));
+        let run = scope.session_key(self.gate.pseudonyms()).map(|session| format!("run_{session}"));
         (Scope { run, step: held.unwrap_or(self.step), ..scope }, held.is_some())
     }
 

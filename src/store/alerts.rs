@@ -4,10 +4,6 @@ use super::{Tx, params};
 use crate::contract::Result;
 
 impl Tx<'_> {
-    pub(crate) fn queue_alert(&self, seq: u64) -> Result<()> {
-        self.execute("INSERT INTO alerts (seq) VALUES (?1)", params![seq as i64]).map(drop)
-    }
-
     /// The next alert of those that have failed at most `tries` times. The least tried comes first,
     /// so one that the receiver always refuses holds up no other.
     pub(crate) fn next_alert(&self, tries: i64) -> Result<Option<u64>> {

@@ -1,70 +1,44 @@
-//! Dispatched calls.
+//! Reading dispatched calls.
+
+use std::collections::BTreeSet;
 
 use super::{Row, Tx, params};
-use crate::contract::{Result, json};
-use crate::ledger::{Call, CallState};
+use crate::contract::Result;
+use crate::ledger::{Call, CallState, Key, Loaded, StoredBody};
 
-const UNSETTLED: &str = "SELECT call, body FROM calls WHERE state IN ('in_flight', 'unknown')";
+pub(super) const CALL: &str = "SELECT call, body FROM calls WHERE id = ?1";
+pub(super) const CALL_BY_ALIAS: &str =
+    "SELECT c.call, c.body, a.attempt FROM aliases a JOIN calls c ON c.id = a.call WHERE a.id = ?1";
 
 impl Tx<'_> {
-    pub(crate) fn save_call(&self, call: &Call) -> Result<()> {
-        let sql = "INSERT INTO calls (id, state, key, request, principal, run, call, body, until)
-                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
-                   ON CONFLICT (id) DO UPDATE SET state = excluded.state, key = excluded.key,
-                       request = excluded.request, call = excluded.call, body = excluded.body,
-                       until = excluded.until";
-        let until = call
-            .hosted_until
-            .filter(|_| call.state == CallState::InFlight)
-            .map(|until| until.timestamp_micros());
-        let key = call.key.as_ref().filter(|_| call.stands());
-        let body = call.body.as_ref().map(json::text);
-        let (state, text) = (json::word(&call.state), json::text(call));
-        self.execute(
-            sql,
-            params![call.id, state, key, call.request, call.principal, call.run, text, body, until],
-        )
-        .map(drop)
-    }
-
     pub(crate) fn call(&self, id: &str) -> Result<Option<Call>> {
-        self.first("SELECT call, body FROM calls WHERE id = ?1", params![id], read)
+        self.first(CALL, params![id], |row| read(&row))
     }
 
-    pub(crate) fn call_without_body(&self, id: &str) -> Result<Option<Call>> {
-        self.first("SELECT call FROM calls WHERE id = ?1", params![id], |row| row.json(0))
-    }
-
-    pub(crate) fn call_by_key(&self, key: &str) -> Result<Option<Call>> {
-        self.first("SELECT call, body FROM calls WHERE key = ?1", params![key], read)
-    }
-
-    pub(crate) fn alias_call(&self, id: &str, call: &str) -> Result<()> {
-        let sql = "INSERT INTO call_aliases (id, call) VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET call = excluded.call";
-        self.execute(sql, params![id, call]).map(drop)
-    }
-
-    pub(crate) fn call_by_alias(&self, id: &str) -> Result<Option<Call>> {
-        let sql = "SELECT c.call, c.body FROM call_aliases a JOIN calls c ON c.id = a.call WHERE a.id = ?1";
-        self.first(sql, params![id], read)
+    /// The call that an alias stands for, and the attempt if the alias is a host's label.
+    pub(crate) fn call_by_alias(&self, name: &str) -> Result<Option<(Call, Option<u32>)>> {
+        self.first(CALL_BY_ALIAS, params![name], |row| Ok((read(&row)?, row.get(2)?)))
     }
 
     /// The calls that are in flight or unknown.
     pub(crate) fn unsettled_calls(&self) -> Result<Vec<Call>> {
-        self.all(UNSETTLED, &[], read)
+        self.all("SELECT call, body FROM calls WHERE state IN ('in_flight', 'unknown')", &[], |row| {
+            read(&row)
+        })
     }
 
-    /// Some of the hosted calls that are still in flight when their lease has ended.
-    pub(crate) fn lapsed_calls(&self) -> Result<Vec<Call>> {
-        let sql = "SELECT call, body FROM calls WHERE until <= ?1 ORDER BY until LIMIT 32";
-        self.all(sql, params![self.now.timestamp_micros()], read)
-    }
-
-    pub(crate) fn unsettled_calls_for(&self, request: &str) -> Result<Vec<Call>> {
-        self.all(&format!("{UNSETTLED} AND request = ?1"), params![request], read)
+    /// The ids of the calls whose latest attempt a host or a process of ours may still be working on.
+    pub(crate) fn running_among(&self, calls: &[Call]) -> Result<BTreeSet<String>> {
+        let mut loaded = Loaded::default();
+        self.load(calls.iter().filter_map(Call::runner_lease).map(Key::Lease).collect(), &mut loaded)?;
+        let is_running = |call: &&Call| match call.attempt.hosted_until {
+            Some(until) => self.now < until && call.state == CallState::InFlight,
+            None => call.runner_lease().is_some_and(|lease| loaded.held_leases.contains(&lease)),
+        };
+        Ok(calls.iter().filter(is_running).map(|call| call.id.clone()).collect())
     }
 }
 
-fn read(row: Row<'_>) -> Result<Call> {
-    Ok(Call { body: row.json(1)?, ..row.json(0)? })
+pub(super) fn read(row: &Row<'_>) -> Result<Call> {
+    Ok(Call { body: row.get::<Option<String>>(1)?.map(StoredBody::from_text), ..row.json(0)? })
 }

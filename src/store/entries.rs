@@ -19,12 +19,12 @@ impl Tx<'_> {
         let sql = "INSERT INTO sessions (session, principal, updated, body) VALUES (?1, ?2, ?3, ?4)
                    ON CONFLICT (session) DO UPDATE SET updated = excluded.updated, body = excluded.body";
         let (updated, body) = (info.updated.timestamp_micros(), json::text(info));
-        self.execute(sql, params![owner.session, owner.principal, updated, body]).map(drop)
+        self.defer(sql, params![owner.session, owner.principal, updated, body])
     }
 
     pub(crate) fn add_entry(&self, session: &str, entry: &SessionEntry) -> Result<()> {
         let sql = "INSERT INTO entries (session, id, body) VALUES (?1, ?2, ?3)";
-        self.execute(sql, params![session, entry.id as i64, json::text(entry)]).map(drop)
+        self.defer(sql, params![session, entry.id as i64, json::text(entry)])
     }
 
     pub(crate) fn entries(&self, session: &str) -> Result<Vec<SessionEntry>> {

@@ -2,29 +2,39 @@
 
 use super::{Tx, params};
 use crate::audit::Stretch;
-use crate::contract::Result;
+use crate::contract::{Result, json};
+use crate::ledger::Approval;
 
 impl Tx<'_> {
     /// Puts a pointer to the record `by` in place of each payload in the stretch.
     pub(crate) fn erase_payloads(&self, (first, last): Stretch, by: u64) -> Result<()> {
         let sql = "UPDATE payloads SET salt = NULL, body = NULL, erased_by = ?3 WHERE seq BETWEEN ?1 AND ?2";
-        self.execute(sql, params![first as i64, last as i64, by as i64]).map(drop)
+        self.defer(sql, params![first as i64, last as i64, by as i64])
     }
 
     pub(crate) fn erase_call(&self, id: &str) -> Result<()> {
-        self.execute("UPDATE calls SET body = NULL WHERE id = ?1", params![id]).map(drop)
+        self.defer("UPDATE calls SET body = NULL WHERE id = ?1", params![id])
     }
 
     pub(crate) fn erase_approval(&self, id: &str) -> Result<()> {
-        self.execute("DELETE FROM approvals WHERE id = ?1", params![id]).map(drop)
+        self.defer("DELETE FROM approvals WHERE id = ?1", params![id])
+    }
+
+    /// Saves a request from which a person's votes, or their name, have been taken.
+    pub(crate) fn erase_votes(&self, approval: &Approval) -> Result<()> {
+        let (status, body) = (json::word(&approval.status), json::text(approval));
+        self.defer(
+            "UPDATE approvals SET status = ?1, body = ?2 WHERE id = ?3",
+            params![status, body, approval.id],
+        )
     }
 
     /// Forgets a session's conversation, its runs and what policies remembered of it.
     pub(crate) fn erase_session(&self, session: &str) -> Result<()> {
-        for table in ["entries", "sessions", "runs", "session_state"] {
+        for table in ["entries", "sessions", "runs", "session_state", "mark_sets"] {
             // The conversations of the agents that it delegated to are called `session.run`.
             let filter = "session = ?1 OR (session > ?1 || '.' AND session < ?1 || '/')";
-            self.execute(&format!("DELETE FROM {table} WHERE {filter}"), params![session])?;
+            self.defer(&format!("DELETE FROM {table} WHERE {filter}"), params![session])?;
         }
         Ok(())
     }
@@ -32,11 +42,11 @@ impl Tx<'_> {
     /// A principal's tokens and sign-ins hold their name, so they are revoked.
     pub(crate) fn erase_tokens(&self, principal: &str) -> Result<()> {
         self.execute("DELETE FROM sign_ins WHERE principal = ?1", params![principal])?;
-        self.execute("DELETE FROM tokens WHERE principal = ?1", params![principal]).map(drop)
+        self.defer("DELETE FROM tokens WHERE principal = ?1", params![principal])
     }
 
     /// Takes a principal's name off their budgets, which stay as full as they were.
     pub(crate) fn erase_accounts(&self, principal: &str) -> Result<()> {
-        self.execute("UPDATE accounts SET body = NULL WHERE principal = ?1", params![principal]).map(drop)
+        self.defer("UPDATE accounts SET body = NULL WHERE principal = ?1", params![principal])
     }
 }

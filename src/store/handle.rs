@@ -1,19 +1,26 @@
 //! An open store, on either database.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
+use parking_lot::{FairMutex, FairMutexGuard};
 
 use super::lease::Leases;
 #[cfg(feature = "postgres")]
 use super::postgres::Postgres;
-use super::sqlite::{Sqlite, beside};
+use super::sqlite::{self, Sqlite};
 use super::tx::{Link, Tx};
-use super::{Location, schema};
-use crate::contract::{Error, Result};
+use super::{Head, Location, files, schema, system_time};
+use crate::contract::{Error, Principal, Result, lock};
+use crate::ledger::{Key, Loaded, Pseudonyms};
 
-type BoxedWork<'a> = Box<dyn FnOnce(&Tx<'_>) -> Result<()> + 'a>;
+/// A writer that has waited this long for another process's lock makes the store unhealthy.
+const HEALTHY_LOCK_WAIT: Duration = Duration::from_secs(3);
+
 type Clock = Box<dyn Fn() -> DateTime<Utc> + Send + Sync>;
 
 pub(crate) struct Store {
@@ -21,9 +28,18 @@ pub(crate) struct Store {
     pub(super) leases: Arc<Leases>,
     /// Where the log's signing key is kept, unless the store is in memory.
     key_path: Option<PathBuf>,
-    /// Keys the pseudonyms and digests, so that they cannot be guessed from an export.
-    secret: [u8; 32],
+    pseudonyms: Pseudonyms,
     clock: Option<Clock>,
+    /// This process's writers take turns, in the order in which they came.
+    turn: FairMutex<()>,
+    /// Since when a writer has been waiting for the database's lock.
+    waiting_since: Mutex<Option<Instant>>,
+    /// The longest that the log has been seen to be.
+    longest_log: AtomicU64,
+    /// Damage that has been noticed. From then on, this process writes nothing.
+    damage: OnceLock<Error>,
+    /// The digests of the policy bundles that are known to be stored. None is ever removed.
+    pub(super) stored_bundles: Mutex<BTreeSet<String>>,
 }
 
 pub(super) enum Database {
@@ -32,12 +48,24 @@ pub(super) enum Database {
     Postgres(Arc<Postgres>),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    /// One snapshot.
+    Read,
+    /// One query, which PostgreSQL then answers in one round trip.
+    ReadOnce,
+    /// As the only writer, if the lock can be had by this time.
+    Write(Instant),
+    /// As the only writer, when the tables may not be there yet.
+    Create,
+}
+
 impl Store {
     /// Opens the store, creating it if it is not there.
     pub(crate) fn at(location: &Location) -> Result<Self> {
         let opened = || {
             let store = Self::connect(location, Sqlite::open)?;
-            Ok(Self { secret: schema::migrate(&store)?, ..store })
+            Ok(Self { pseudonyms: schema::migrate(&store)?, ..store })
         };
         opened().map_err(cannot_open(location))
     }
@@ -48,24 +76,21 @@ impl Store {
             if let Location::File(path) = location
                 && !path.try_exists().map_err(Error::failed)?
             {
-                return Ok(None);
+                return files::require_never_created(path).map(|()| None);
             }
             let store = Self::connect(location, Sqlite::inspect)?;
-            if store.read(schema::version)? == 0 {
-                return Ok(None);
-            }
-            Ok(Some(Self { secret: schema::secret(&store)?, ..store }))
+            Ok(schema::inspect(&store)?.map(|pseudonyms| Self { pseudonyms, ..store }))
         };
         opened().map_err(cannot_open(location))
     }
 
-    fn connect(location: &Location, open: fn(&Path) -> Result<(Sqlite, PathBuf)>) -> Result<Self> {
+    fn connect(location: &Location, open: fn(&std::path::Path) -> Result<(Sqlite, PathBuf)>) -> Result<Self> {
         let (database, leases, key_path) = match location {
-            Location::Memory => (Database::Sqlite(Sqlite::in_memory()?.into()), Leases::in_memory(), None),
+            Location::Memory => (Database::Sqlite(Sqlite::in_memory()?.into()), Leases::in_memory()?, None),
             Location::File(path) => {
                 let (sqlite, path) = open(path)?;
-                let leases = Leases::in_folder(beside(&path, "leases"));
-                (Database::Sqlite(sqlite.into()), leases, Some(beside(&path, "key")))
+                let leases = Leases::in_folder(files::lease_folder(&path))?;
+                (Database::Sqlite(sqlite.into()), leases, Some(files::beside(&path, "key")))
             }
             #[cfg(feature = "postgres")]
             Location::Postgres(settings) => {
@@ -76,10 +101,21 @@ impl Store {
             #[cfg(not(feature = "postgres"))]
             Location::Postgres(_) => return Err(Error::config("this build lacks the `postgres` feature")),
         };
-        Ok(Self { database, leases: Arc::new(leases), key_path, secret: [0; 32], clock: None })
+        Ok(Self {
+            database,
+            leases: Arc::new(leases),
+            key_path,
+            pseudonyms: Pseudonyms::new([0; 32]),
+            clock: None,
+            turn: FairMutex::default(),
+            waiting_since: Mutex::default(),
+            longest_log: AtomicU64::default(),
+            damage: OnceLock::new(),
+            stored_bundles: Mutex::default(),
+        })
     }
 
-    pub(crate) fn open(path: &Path) -> Result<Self> {
+    pub(crate) fn open(path: &std::path::Path) -> Result<Self> {
         Self::at(&Location::File(path.into()))
     }
 
@@ -100,90 +136,223 @@ impl Store {
     pub(crate) fn now(&self) -> DateTime<Utc> {
         match (&self.clock, &self.database) {
             (Some(clock), _) => clock(),
-            (None, Database::Sqlite(_)) => Utc::now(),
+            (None, Database::Sqlite(_)) => system_time(),
             #[cfg(feature = "postgres")]
             (None, Database::Postgres(postgres)) => postgres.now(),
         }
     }
 
-    /// A digest of `parts` that only holders of this store can compute.
+    pub(crate) fn pseudonyms(&self) -> &Pseudonyms {
+        &self.pseudonyms
+    }
+
     pub(crate) fn keyed(&self, purpose: &str, parts: &[&str]) -> String {
-        let mut hasher = blake3::Hasher::new_keyed(&self.secret);
-        for part in [purpose].iter().chain(parts) {
-            hasher.update(&(part.len() as u64).to_be_bytes()).update(part.as_bytes());
-        }
-        hasher.finalize().to_hex().get(..32).unwrap_or_default().into()
+        self.pseudonyms.keyed(purpose, parts)
     }
 
-    /// Runs `work` as the only writer among all processes. It commits durably, or not at all.
-    pub(crate) fn write<T>(&self, work: impl FnOnce(&Tx<'_>) -> Result<T>) -> Result<T> {
-        self.transact(Access::Write, work)
+    pub(crate) fn pseudonym(&self, principal: &Principal) -> String {
+        self.pseudonyms.principal(principal)
     }
 
-    /// The same for work that many threads bring at once.
-    pub(crate) fn write_on_any_thread<T: Send>(
-        &self,
-        work: impl FnOnce(&Tx<'_>) -> Result<T> + Send,
-    ) -> Result<T> {
+    pub(crate) fn tenant_pseudonym(&self, tenant: &str) -> Option<String> {
+        self.pseudonyms.tenant(tenant)
+    }
+
+    /// How long a caller waits for the lock, in all, before it is refused.
+    pub(crate) fn lock_wait(&self) -> Duration {
         match &self.database {
-            Database::Sqlite(sqlite) => {
-                let mut value = None;
-                sqlite.write_on_any_thread(Box::new(|connection| {
-                    work(&self.tx(Link::Sqlite(connection), self.now())).map(|done| value = Some(done))
-                }))?;
-                value.ok_or_else(not_done)
-            }
+            Database::Sqlite(_) => sqlite::LOCK_WAIT,
             #[cfg(feature = "postgres")]
-            Database::Postgres(_) => self.write(work),
+            Database::Postgres(postgres) => postgres.timeout(),
         }
+    }
+
+    /// When a wait for the lock that begins now ends.
+    pub(crate) fn deadline(&self) -> Instant {
+        // An `Instant` cannot hold every `Duration`, and nobody waits for a year.
+        Instant::now() + self.lock_wait().min(Duration::from_secs(365 * 24 * 3600))
+    }
+
+    pub(crate) fn lock_timeout(&self) -> Error {
+        let waited = humantime::format_duration(self.lock_wait());
+        Error::outage(format!(
+            "the store failed: it stayed locked for {waited}; another process has held it for too long"
+        ))
     }
 
     /// Runs `work` on one snapshot, without holding up writers.
     pub(crate) fn read<T>(&self, work: impl FnOnce(&Tx<'_>) -> Result<T>) -> Result<T> {
-        self.transact(Access::Read, work)
+        self.transact(Access::Read, |link| work(&Tx::new(link, self)))
     }
 
-    pub(super) fn transact<T>(&self, access: Access, work: impl FnOnce(&Tx<'_>) -> Result<T>) -> Result<T> {
-        let mut value = None;
-        self.run(access, Box::new(|tx| work(tx).map(|done| value = Some(done))))?;
+    /// The same for work whose queries need not share a snapshot, as when there is only one.
+    pub(crate) fn read_once<T>(&self, work: impl FnOnce(&Tx<'_>) -> Result<T>) -> Result<T> {
+        self.transact(Access::ReadOnce, |link| work(&Tx::new(link, self)))
+    }
+
+    /// Runs `work` as the only writer among all processes. It commits durably, or not at all.
+    pub(crate) fn write<T>(&self, work: impl FnOnce(&Tx<'_>) -> Result<T>) -> Result<T> {
+        self.lock_and_load(self.deadline(), Vec::new(), |tx, _| work(tx))
+    }
+
+    /// The same, with the rows of `keys`. On PostgreSQL they come in the round trip that takes the lock.
+    pub(crate) fn lock_and_load<T>(
+        &self,
+        deadline: Instant,
+        keys: Vec<Key>,
+        work: impl FnOnce(&Tx<'_>, Loaded) -> Result<T>,
+    ) -> Result<T> {
+        let _turn = self.take_turn(deadline)?;
+        self.require_undamaged()?;
+        let (mut value, mut added) = (None, None);
+        *lock(&self.waiting_since) = Some(Instant::now());
+        let committed = self.transact(Access::Write(deadline), |link| {
+            let (mut tx, mut loaded) = (Tx::new(link, self), Loaded::default());
+            let (head, secret) = tx.load_with_head(keys, &mut loaded)?;
+            *lock(&self.waiting_since) = None;
+            let size = head.tree.size();
+            self.require_same_store(self.longest_log.fetch_max(size, Ordering::Relaxed), size, &secret)?;
+            tx.now = self.time_under_lock(link)?;
+            tx.head.replace(Some(head));
+            value = Some(work(&tx, loaded)?);
+            added = tx.head.take().filter(|head| head.tree.size() > size);
+            Ok(())
+        });
+        *lock(&self.waiting_since) = None;
+        match (committed, &added) {
+            (Err(error), Some(head)) if error.is_commit_in_doubt() => self.confirm_commit(head, error)?,
+            (committed, _) => committed?,
+        }
+        self.longest_log.fetch_max(added.map_or(0, |head| head.tree.size()), Ordering::Relaxed);
         value.ok_or_else(not_done)
     }
 
-    fn tx<'a>(&'a self, link: Link<'a>, now: DateTime<Utc>) -> Tx<'a> {
-        Tx { link, store: self, now, appended: Default::default() }
+    fn take_turn(&self, deadline: Instant) -> Result<FairMutexGuard<'_, ()>> {
+        self.turn.try_lock_until(deadline).ok_or_else(|| self.lock_timeout())
+    }
+
+    fn time_under_lock(&self, link: Link<'_>) -> Result<DateTime<Utc>> {
+        let now = match link {
+            #[cfg(feature = "postgres")]
+            Link::Postgres(transaction) if self.clock.is_none() => transaction.began_at()?,
+            _ => self.now(),
+        };
+        match now < DateTime::UNIX_EPOCH && self.clock.is_none() {
+            true => {
+                Err(Error::outage("the clock is set before 1970, so no record can be dated; set the clock"))
+            }
+            false => Ok(now),
+        }
+    }
+
+    /// The connection broke while the database may have been committing. The log tells whether it did.
+    fn confirm_commit(&self, ours: &Head, cause: Error) -> Result<()> {
+        let deadline = self.deadline();
+        loop {
+            // As a writer, since the transaction in doubt holds the lock until it has ended either way.
+            match self.transact(Access::Write(deadline), |link| Tx::new(link, self).has_record(ours)) {
+                Ok(true) => return Ok(()),
+                Ok(false) => return Err(Error::outage(format!("{cause}. Nothing was committed"))),
+                Err(_) if Instant::now() >= deadline => {
+                    return Err(Error::outage(format!(
+                        "{cause}. It may have been committed, and the call would then show in `seamgate effects list`"
+                    )));
+                }
+                Err(_) => std::thread::sleep(Duration::from_millis(100)),
+            }
+        }
+    }
+
+    fn require_undamaged(&self) -> Result<()> {
+        self.damage.get().cloned().map_or(Ok(()), Err)?;
+        match &self.database {
+            Database::Sqlite(sqlite) => sqlite.require_same_files().map_err(|error| self.note_damage(error)),
+            #[cfg(feature = "postgres")]
+            Database::Postgres(_) => Ok(()),
+        }
+    }
+
+    /// The log had `longest` records before `size` was read.
+    fn require_same_store(&self, longest: u64, size: u64, secret: &str) -> Result<()> {
+        let problem = if schema::pseudonyms_of(secret).ok().as_ref() != Some(&self.pseudonyms) {
+            "its secret has changed or is gone, so it has been replaced or damaged".into()
+        } else if size < longest {
+            format!("its log had {longest} records and now has {size}, so an older copy has replaced it")
+        } else {
+            return Ok(());
+        };
+        let remedy = "run `seamgate doctor`, and restart this process once the store is the right one";
+        Err(self.note_damage(Error::outage(format!("the store failed: {problem}; {remedy}"))))
+    }
+
+    fn note_damage(&self, error: Error) -> Error {
+        self.damage.get_or_init(|| error).clone()
+    }
+
+    /// Whether a call could be recorded now. It takes no lock, and writes nothing.
+    pub(crate) fn check_health(&self) -> Result<()> {
+        self.require_undamaged()?;
+        if lock(&self.waiting_since).is_some_and(|since| since.elapsed() > HEALTHY_LOCK_WAIT) {
+            return Err(Error::outage("the store is locked; another process has held it for too long"));
+        }
+        match &self.database {
+            // An open connection answers from its cache, whatever has become of the file.
+            Database::Sqlite(sqlite) => sqlite.forget_cached_pages(),
+            #[cfg(feature = "postgres")]
+            Database::Postgres(_) => {}
+        }
+        let longest = self.longest_log.load(Ordering::Relaxed);
+        let (head, secret) = self.read_once(|tx| tx.load_with_head(Vec::new(), &mut Loaded::default()))?;
+        self.require_same_store(longest, head.tree.size(), &secret)
+    }
+
+    pub(super) fn transact<T>(&self, access: Access, work: impl FnOnce(Link<'_>) -> Result<T>) -> Result<T> {
+        let (mut work, mut value) = (Some(work), None);
+        self.run(access, &mut |link| {
+            value = work.take().map(|work| work(link)).transpose()?;
+            Ok(())
+        })?;
+        value.ok_or_else(not_done)
     }
 
     /// Not generic, so that the drivers are compiled once and not for each caller.
-    fn run(&self, access: Access, work: BoxedWork<'_>) -> Result<()> {
-        let work = |link: Link<'_>, now| work(&self.tx(link, now));
-        match &self.database {
+    fn run(&self, access: Access, work: &mut dyn FnMut(Link<'_>) -> Result<()>) -> Result<()> {
+        let done = match &self.database {
             Database::Sqlite(sqlite) => {
-                let work = |connection: &rusqlite::Connection| work(Link::Sqlite(connection), self.now());
-                if access == Access::Read { sqlite.read(work) } else { sqlite.write(work) }
+                let work = |connection: &rusqlite::Connection| work(Link::Sqlite(connection));
+                match access {
+                    Access::Read | Access::ReadOnce => sqlite.read(work),
+                    Access::Write(deadline) => sqlite.write(deadline, work),
+                    Access::Create => sqlite.write(self.deadline(), work),
+                }
             }
             #[cfg(feature = "postgres")]
             Database::Postgres(postgres) => {
-                postgres.transact(access, |session, now| work(Link::Postgres(session), now))
+                postgres.transact(access, |transaction| work(Link::Postgres(transaction)))
             }
-        }
+        };
+        done.map_err(|error| if error.is_corruption() { self.note_damage(error) } else { error })
     }
 
     /// Rewrites the store's files, which keep old copies of rows.
     pub(crate) fn scrub(&self) -> Result<()> {
         match &self.database {
-            Database::Sqlite(sqlite) => sqlite.scrub(),
+            Database::Sqlite(sqlite) => {
+                self.take_turn(self.deadline()).and_then(|_turn| sqlite.vacuum())?;
+                // The lock is given up between tries, so that calls go on while a reader is in the way.
+                let deadline = self.deadline();
+                while !self.take_turn(deadline).and_then(|_turn| sqlite.try_to_empty_journal())? {
+                    if Instant::now() >= deadline {
+                        return Err(Error::failed("another process is still reading the store"));
+                    }
+                    std::thread::sleep(Duration::from_millis(20));
+                }
+                Ok(())
+            }
             #[cfg(feature = "postgres")]
-            Database::Postgres(postgres) => postgres.scrub(&self.read(|tx| tx.tables())?),
+            Database::Postgres(postgres) => postgres.scrub(),
         }
     }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Access {
-    Read,
-    Write,
-    /// As the only writer, when the tables may not be there yet.
-    Create,
 }
 
 fn not_done() -> Error {
@@ -195,5 +364,5 @@ fn cannot_open(location: &Location) -> impl Fn(Error) -> Error {
 }
 
 pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
-    Error::failed(format!("the store holds a row that cannot be read ({cause}); restore it from a backup"))
+    Error::outage(format!("the store holds a row that cannot be read ({cause}); restore it from a backup"))
 }

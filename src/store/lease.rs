@@ -1,17 +1,26 @@
 //! Proof of life. On one machine a lease is a lock of the kernel's, and in PostgreSQL a row.
+//!
+//! A named lease keeps others out, as from a session. An attempt's lease has a name that is never used
+//! again, and only shows that its holder is still at work.
 
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::Store;
+use super::files::cannot_lock;
 use super::locks::Lock;
+use super::tx::Select;
+use super::{Store, Tx, new_id};
 use crate::contract::{Error, Result, lock};
 
 pub(super) struct Leases {
     among: Among,
+    /// Makes the names of this process's attempts unlike any other's.
+    node: String,
+    attempts_started: AtomicU64,
     held_here: Mutex<BTreeSet<String>>,
 }
 
@@ -24,36 +33,69 @@ enum Among {
     Machines(Arc<super::postgres::Registry>),
 }
 
+/// How to tell whether a lease is held.
+pub(super) enum Holder {
+    Known(bool),
+    /// By the row of `leases` with this name.
+    #[cfg(feature = "postgres")]
+    InRow(String),
+}
+
 impl Leases {
-    pub(super) fn in_folder(folder: PathBuf) -> Self {
-        Self { among: Among::Processes(folder), held_here: Mutex::default() }
+    fn new(node: String, among: Among) -> Self {
+        Self { among, node, attempts_started: AtomicU64::default(), held_here: Mutex::default() }
     }
 
-    pub(super) fn in_memory() -> Self {
-        Self { among: Among::Nobody, held_here: Mutex::default() }
+    pub(super) fn in_folder(folder: PathBuf) -> Result<Self> {
+        Ok(Self::new(new_id("node")?, Among::Processes(folder)))
+    }
+
+    pub(super) fn in_memory() -> Result<Self> {
+        Ok(Self::new(new_id("node")?, Among::Nobody))
     }
 
     #[cfg(feature = "postgres")]
     pub(super) fn in_database(postgres: Arc<super::postgres::Postgres>) -> Result<Self> {
-        Ok(Self {
-            among: Among::Machines(super::postgres::Registry::start(postgres)?),
-            held_here: Mutex::default(),
+        let node = new_id("node")?;
+        Ok(Self::new(node.clone(), Among::Machines(super::postgres::Registry::start(postgres, node)?)))
+    }
+
+    pub(super) fn holder(&self, name: &str) -> Result<Holder> {
+        Ok(match &self.among {
+            Among::Nobody => Holder::Known(lock(&self.held_here).contains(name)),
+            Among::Processes(folder) => Holder::Known(Lock::is_held(folder, name).map_err(cannot_lock)?),
+            #[cfg(feature = "postgres")]
+            Among::Machines(registry) => registry.holder(name),
         })
     }
 
-    /// `Some` if it was free, with its lock if it has one.
-    fn take(&self, name: &str) -> Result<Option<Option<Lock>>> {
+    /// The query for [`Holder::InRow`]. It gives the row's `holder`, unless the row has run out.
+    #[cfg_attr(not(feature = "postgres"), allow(unused_variables))]
+    pub(super) fn select<'a>(&self, row: &'a str) -> Option<Select<'a>> {
         match &self.among {
-            Among::Nobody => Ok(Some(None)),
-            Among::Processes(folder) => {
-                Lock::take(folder, name).map(|lock| lock.map(Some)).map_err(|error| {
-                    Error::failed(format!(
-                        "cannot lock a file beside the store: {error}; check the folder's permissions"
-                    ))
-                })
-            }
+            Among::Nobody | Among::Processes(_) => None,
             #[cfg(feature = "postgres")]
-            Among::Machines(registry) => Ok(registry.take(name)?.then_some(None)),
+            Among::Machines(registry) => Some(registry.select(row)),
+        }
+    }
+
+    /// Whether the `holder` that [`Self::select`] gave covers the lease called `name`.
+    #[cfg_attr(not(feature = "postgres"), allow(unused_variables))]
+    pub(super) fn is_held_by(&self, name: &str, holder: &str) -> bool {
+        match &self.among {
+            Among::Nobody | Among::Processes(_) => false,
+            #[cfg(feature = "postgres")]
+            Among::Machines(_) => super::postgres::Registry::covers(holder, name),
+        }
+    }
+
+    /// Makes sure that other machines see this one as alive when they see the attempts that `tx` saves.
+    #[cfg_attr(not(feature = "postgres"), allow(unused_variables))]
+    pub(super) fn renew_within(&self, tx: &Tx<'_>) -> Result<()> {
+        match &self.among {
+            Among::Nobody | Among::Processes(_) => Ok(()),
+            #[cfg(feature = "postgres")]
+            Among::Machines(registry) => registry.renew_within(tx),
         }
     }
 }
@@ -63,9 +105,21 @@ pub(crate) struct Lease {
     leases: Arc<Leases>,
     name: String,
     lock: Option<Lock>,
+    is_for_attempt: bool,
+    is_watched: AtomicBool,
 }
 
 impl Lease {
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Says whether a stored call still depends on this attempt's lease. Only then does its end cost
+    /// a round trip to tell other machines.
+    pub(crate) fn set_watched(&self, is_watched: bool) {
+        self.is_watched.store(is_watched, Ordering::Relaxed);
+    }
+
     /// A handle that keeps the lease held, in a child process, if this process dies.
     pub(crate) fn share(&self) -> io::Result<Option<File>> {
         self.lock.as_ref().map(|lock| lock.handle.try_clone()).transpose()
@@ -83,6 +137,10 @@ impl Drop for Lease {
         match &self.leases.among {
             Among::Nobody | Among::Processes(_) => drop(self.lock.take()),
             #[cfg(feature = "postgres")]
+            Among::Machines(registry) if self.is_for_attempt => {
+                registry.end_attempt(&self.name, *self.is_watched.get_mut());
+            }
+            #[cfg(feature = "postgres")]
             Among::Machines(registry) => registry.release(&self.name),
         }
         lock(&self.leases.held_here).remove(&self.name);
@@ -92,13 +150,52 @@ impl Drop for Lease {
 impl Store {
     /// Takes the lease called `name`, which must be safe as a file name, unless it is held.
     pub(crate) fn try_lease(&self, name: &str) -> Result<Option<Lease>> {
-        let mut held_here = lock(&self.leases.held_here);
-        if held_here.contains(name) {
+        if !lock(&self.leases.held_here).insert(name.into()) {
             return Ok(None);
         }
-        Ok(self.leases.take(name)?.map(|lock| {
-            held_here.insert(name.into());
-            Lease { leases: Arc::clone(&self.leases), name: name.into(), lock }
-        }))
+        let taken = match &self.leases.among {
+            Among::Nobody => Ok(Some(None)),
+            Among::Processes(folder) => {
+                Lock::take(folder, name).map(|lock| lock.map(Some)).map_err(cannot_lock)
+            }
+            #[cfg(feature = "postgres")]
+            Among::Machines(registry) => registry.take(name).map(|is_taken| is_taken.then_some(None)),
+        };
+        if !matches!(taken, Ok(Some(_))) {
+            lock(&self.leases.held_here).remove(name);
+        }
+        Ok(taken?.map(|lock| self.lease(name.into(), lock, false)))
+    }
+
+    /// Takes a new lease for an attempt of a call. It needs no round trip.
+    pub(crate) fn attempt_lease(&self) -> Result<Lease> {
+        let Leases { among, node, attempts_started, held_here } = &*self.leases;
+        let next_name = || format!("{node}.{}", attempts_started.fetch_add(1, Ordering::Relaxed) + 1);
+        Ok(match among {
+            Among::Nobody => {
+                let name = next_name();
+                lock(held_here).insert(name.clone());
+                self.lease(name, None, true)
+            }
+            Among::Processes(folder) => {
+                let name = next_name();
+                let taken = Lock::take(folder, &name).map_err(cannot_lock)?;
+                let taken =
+                    taken.ok_or_else(|| Error::failed(format!("another process holds the lease {name}")))?;
+                self.lease(name, Some(taken), true)
+            }
+            #[cfg(feature = "postgres")]
+            Among::Machines(registry) => self.lease(registry.start_attempt(), None, true),
+        })
+    }
+
+    fn lease(&self, name: String, lock: Option<Lock>, is_for_attempt: bool) -> Lease {
+        Lease {
+            leases: Arc::clone(&self.leases),
+            name,
+            lock,
+            is_for_attempt,
+            is_watched: AtomicBool::new(false),
+        }
     }
 }

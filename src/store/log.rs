@@ -3,17 +3,21 @@
 use std::ops::Range;
 
 use chrono::SecondsFormat;
+use rusqlite::types::Type::{Blob, Integer, Text};
 use serde_json::Value;
 
 use super::handle::damaged;
-use super::{Row, Store, Tx, params, random};
+use super::tx::Insert;
+use super::{Row, Tx, fill_with_random, params};
 use crate::audit::payload::Found;
 use crate::audit::{
     Entry, FORMAT_VERSION, Hash, PAYLOAD_BYTES, RECORD_BYTES, Record, Tree, commitment, leaf_hash,
 };
-use crate::contract::{Error, Principal, Result, json};
+use crate::contract::{Error, Result, json};
+use crate::ledger::NewRecord;
 
 /// The end of the log.
+#[derive(Clone)]
 pub(crate) struct Head {
     pub last: Hash,
     pub tree: Tree,
@@ -36,70 +40,95 @@ impl<'a> Logged<'a> {
 const LOGGED: &str =
     "SELECT r.seq, r.line, p.salt, p.body, p.erased_by FROM records r LEFT JOIN payloads p ON p.seq = r.seq";
 
-impl Store {
-    /// How the log names a principal.
-    pub(crate) fn pseudonym(&self, principal: &Principal) -> String {
-        self.keyed("principal", &[&principal.tenant, &principal.id])
+/// The end of the log, and the secret, by which a writer knows that this is still its store.
+pub(super) const HEAD: &str =
+    "SELECT size, last, edge, (SELECT value FROM seamgate_meta WHERE name = 'secret') FROM head";
+const RECORD: Insert = Insert {
+    sql: "INSERT INTO records (seq, line, run, session) VALUES (?1, ?2, ?3, ?4)",
+    types: &[Integer, Blob, Text, Text],
+};
+const PAYLOAD: Insert = Insert {
+    sql: "INSERT INTO payloads (seq, salt, body) VALUES (?1, ?2, ?3)",
+    types: &[Integer, Blob, Blob],
+};
+const QUEUED_ALERT: Insert = Insert { sql: "INSERT INTO alerts (seq) VALUES (?1)", types: &[Integer] };
+/// How many blocks of `records_by_block` are searched for a session's records: about a million records.
+const BLOCKS_SEARCHED: i64 = 4096;
+
+impl Head {
+    pub(super) fn read(row: &Row<'_>) -> Result<Self> {
+        let size = row.get::<i64>(0)?.unsigned_abs();
+        let edge = row.bytes(2)?.unwrap_or_default().as_chunks().0.to_vec();
+        let tree = Tree::from_edge(size, edge).ok_or_else(|| damaged("the head of the log"))?;
+        Ok(Self { last: row.get(1)?, tree })
     }
 
-    /// What a record of `tenant` has for it. No tenant has an empty name, so that stands for one unknown.
-    pub(crate) fn tenant_pseudonym(&self, tenant: &str) -> Option<String> {
-        (tenant != "default").then(|| self.keyed("tenant", &[tenant]))
+    pub(super) fn missing() -> Error {
+        damaged("the log has no head")
     }
 }
 
 impl Tx<'_> {
     pub(crate) fn head(&self) -> Result<Head> {
-        let read = |row: Row<'_>| {
-            let size = row.get::<i64>(0)?.unsigned_abs();
-            let edge = row.bytes(2)?.unwrap_or_default().as_chunks().0.to_vec();
-            let tree = Tree::from_edge(size, edge).ok_or_else(|| damaged("the head of the log"))?;
-            Ok(Head { last: row.get(1)?, tree })
-        };
-        self.first("SELECT size, last, edge FROM head", &[], read)?
-            .ok_or_else(|| damaged("the log has no head"))
+        let known = self.head.borrow().clone();
+        known.map_or_else(|| self.first(HEAD, &[], |row| Head::read(&row))?.ok_or_else(Head::missing), Ok)
+    }
+
+    /// How many records the log has.
+    pub(crate) fn log_size(&self) -> Result<u64> {
+        let known = self.head.borrow().as_ref().map(|head| head.tree.size());
+        known.map_or_else(|| Ok(self.head()?.tree.size()), Ok)
     }
 
     /// Appends one record, with a payload unless that is null, and returns its `seq`.
     pub(crate) fn append(&self, entry: Entry, payload: &Value) -> Result<u64> {
-        self.append_text(entry, text_of(payload))
+        let (seq, payload) = (self.log_size()?, (!payload.is_null()).then(|| json::text(payload)));
+        self.append_all(vec![NewRecord { entry, payload, is_queued: false }]).map(|_| seq)
     }
 
-    /// The same for a payload that is JSON text already.
-    pub(crate) fn append_text(&self, entry: Entry, payload: Option<String>) -> Result<u64> {
-        let Head { last, mut tree } = self.head()?;
-        let seq = tree.size();
-        let mut record = Record {
-            v: FORMAT_VERSION,
-            seq,
-            prev: hex::encode(last),
-            time: self.now.to_rfc3339_opts(SecondsFormat::Micros, true),
-            entry,
-            payload: None,
-        };
-        if let Some(payload) = payload {
-            let (salt, body) = (random::<32>()?, payload.into_bytes());
-            within("payload", &body, PAYLOAD_BYTES)?;
-            record.payload = Some(commitment(&salt, &body));
-            self.execute(
-                "INSERT INTO payloads (seq, salt, body) VALUES (?1, ?2, ?3)",
-                params![seq as i64, salt, body],
-            )?;
+    /// Chains the records in memory, and writes each table once.
+    pub(super) fn append_all(&self, new: Vec<NewRecord>) -> Result<Vec<Record>> {
+        if new.is_empty() {
+            return Ok(Vec::new());
         }
-        let line = serde_json::to_vec(&record).map_err(damaged)?;
-        within("record", &line, RECORD_BYTES)?;
-        let hash = leaf_hash(&line);
-        tree.push(hash);
-        self.execute(
-            "INSERT INTO records (seq, line, run, session) VALUES (?1, ?2, ?3, ?4)",
-            params![seq as i64, line, record.entry.run, record.entry.session],
-        )?;
-        self.execute(
+        let (mut head, time) = (self.head()?, self.now.to_rfc3339_opts(SecondsFormat::Micros, true));
+        let mut salts = vec![[0; 32]; new.len()];
+        fill_with_random(salts.as_flattened_mut())?;
+        let (mut records, mut lines, mut queued) = (Vec::new(), Vec::new(), Vec::new());
+        for (NewRecord { entry, payload, is_queued }, salt) in new.into_iter().zip(salts) {
+            let (seq, prev) = (head.tree.size(), hex::encode(head.last));
+            let mut record =
+                Record { v: FORMAT_VERSION, seq, prev, time: time.clone(), entry, payload: None };
+            if let Some(body) = payload.as_ref().map(String::as_bytes) {
+                within("payload", body, PAYLOAD_BYTES)?;
+                record.payload = Some(commitment(&salt, body));
+                self.insert(&PAYLOAD, params![seq as i64, salt, body])?;
+            }
+            let line = serde_json::to_vec(&record).map_err(damaged)?;
+            within("record", &line, RECORD_BYTES)?;
+            head.last = leaf_hash(&line);
+            head.tree.push(head.last);
+            queued.extend(is_queued.then_some(seq as i64));
+            records.push(record);
+            lines.push(line);
+        }
+        for (Record { seq, entry, .. }, line) in records.iter().zip(lines) {
+            self.insert(&RECORD, params![*seq as i64, line, entry.run, entry.session])?;
+        }
+        queued.into_iter().try_for_each(|seq| self.insert(&QUEUED_ALERT, params![seq]))?;
+        self.defer(
             "UPDATE head SET size = ?1, last = ?2, edge = ?3",
-            params![tree.size() as i64, hash, tree.edge().as_flattened()],
+            params![head.tree.size() as i64, head.last, head.tree.edge().as_flattened()],
         )?;
-        self.appended.borrow_mut().push(record);
-        Ok(seq)
+        self.head.replace(Some(head));
+        Ok(records)
+    }
+
+    /// Whether the log has the record with which it ended at `head`.
+    pub(super) fn has_record(&self, head: &Head) -> Result<bool> {
+        let is_ours = |row: Row<'_>| Ok(leaf_hash(row.bytes(0)?.unwrap_or_default()) == head.last);
+        let seq = head.tree.size().saturating_sub(1) as i64;
+        Ok(self.first("SELECT line FROM records WHERE seq = ?1", params![seq], is_ours)? == Some(true))
     }
 
     /// Visits the records from `seq` on, in order, until `visit` returns false.
@@ -136,20 +165,27 @@ impl Tx<'_> {
         limit: usize,
         mut visit: impl FnMut(Logged<'_>) -> Result<bool>,
     ) -> Result<()> {
-        let filter = "r.session = ?1 AND r.seq < (SELECT seq FROM approvals WHERE id = ?2)";
-        let sql = format!("{LOGGED} WHERE {filter} ORDER BY r.seq DESC LIMIT ?3");
-        self.scan(&sql, params![session, approval, limit as i64], |row| visit(logged(&row)?))
-    }
-
-    pub(crate) fn has_bundle(&self, digest: &str) -> Result<bool> {
-        Ok(self.first("SELECT 1 FROM bundles WHERE digest = ?1", params![digest], |_| Ok(()))?.is_some())
+        let sql = "SELECT seq FROM approvals WHERE id = ?1";
+        let Some(opened) = self.first(sql, params![approval], |row| row.get::<i64>(0))? else {
+            return Ok(());
+        };
+        let sql = "WITH RECURSIVE blocks (block) AS (
+                       SELECT ?2 / 256 UNION ALL SELECT block - 1 FROM blocks WHERE block > 0 AND block > ?2 / 256 - ?4
+                   )
+                   SELECT r.seq, r.line, p.salt, p.body, p.erased_by FROM records r LEFT JOIN payloads p ON p.seq = r.seq
+                   WHERE r.seq IN (
+                       SELECT seq FROM records WHERE seq / 256 IN (SELECT block FROM blocks) AND session = ?1
+                           AND seq + 0 < ?2 ORDER BY seq + 0 DESC LIMIT ?3
+                   ) ORDER BY r.seq DESC";
+        self.scan(sql, params![session, opened, limit as i64, BLOCKS_SEARCHED], |row| visit(logged(&row)?))
     }
 
     /// Keeps a policy bundle. `digest` is the SHA-256 of `source`, in hex.
     pub(crate) fn save_bundle(&self, digest: &str, source: &str) -> Result<()> {
         let sql = "INSERT INTO bundles (digest, source) VALUES (?1, ?2) ON CONFLICT (digest) DO NOTHING";
         within("policy bundle", source.as_bytes(), PAYLOAD_BYTES)?;
-        self.execute(sql, params![digest, source]).map(drop)
+        self.has_saved_bundle.set(true);
+        self.defer(sql, params![digest, source])
     }
 
     pub(crate) fn bundle_bytes(&self, digest: &str) -> Result<Option<Vec<u8>>> {
@@ -174,11 +210,6 @@ impl Tx<'_> {
     pub(crate) fn set_checkpoint(&self, note: &str) -> Result<()> {
         self.set_meta("checkpoint", note)
     }
-}
-
-/// A payload's text. Null is no payload.
-pub(crate) fn text_of(payload: &Value) -> Option<String> {
-    (!payload.is_null()).then(|| json::text(payload))
 }
 
 /// The log takes nothing that a verifier would refuse to read.

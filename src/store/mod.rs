@@ -5,13 +5,16 @@ mod approvals;
 mod bind;
 mod calls;
 mod charges;
+mod clock;
 #[cfg(feature = "server")]
 mod console;
 mod entries;
 mod erase;
+mod files;
 mod halts;
 mod handle;
 mod lease;
+mod load;
 mod location;
 mod locks;
 mod log;
@@ -21,6 +24,7 @@ mod pins;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod publication;
+mod save;
 mod schema;
 mod sessions;
 #[cfg(feature = "server")]
@@ -31,29 +35,37 @@ mod transfer;
 mod tx;
 
 use bind::{Bind, params};
-pub(crate) use charges::Account;
+pub(crate) use clock::system_time;
 pub(crate) use handle::Store;
 pub(crate) use lease::Lease;
 pub use location::PostgresStore;
 pub(crate) use location::{Location, keep_out_of_git};
-pub(crate) use log::{Head, Logged, text_of};
-pub(crate) use marks::{Keep, Origin};
+pub(crate) use log::{Head, Logged};
+pub(crate) use marks::SessionMarks;
 pub(crate) use notes::Note;
 pub(crate) use pins::Pin;
 pub(crate) use publication::Publication;
-pub(crate) use sessions::{Owner, session_lease};
+pub(crate) use sessions::{Owner, StateEntry, StateQuery, session_lease};
 pub(crate) use tx::{Row, Tx};
 
 use crate::contract::{Error, Result};
 
 pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
-    getrandom::fill(&mut bytes)
-        .map_err(|error| Error::failed(format!("the system gave no random bytes: {error}")))?;
-    Ok(bytes)
+    fill_with_random(&mut bytes).map(|()| bytes)
+}
+
+fn fill_with_random(bytes: &mut [u8]) -> Result<()> {
+    getrandom::fill(bytes).map_err(|error| Error::failed(format!("the system gave no random bytes: {error}")))
 }
 
 /// A fresh id such as `run_5f0c…`.
 pub(crate) fn new_id(prefix: &str) -> Result<String> {
     Ok(format!("{prefix}_{}", hex::encode(random::<8>()?)))
+}
+
+/// A fresh id that starts with the time, so that an index of such ids grows at its end.
+pub(crate) fn new_ordered_id(prefix: &str) -> Result<String> {
+    let (millis, random) = (system_time().timestamp_millis().max(0), u64::from_ne_bytes(random()?));
+    Ok(format!("{prefix}_{millis:011x}{random:016x}"))
 }

@@ -4,8 +4,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::tx::Select;
 use super::{Tx, params};
 use crate::contract::{Result, json};
+use crate::ledger::Part;
 
 /// Whose a row is, in pseudonyms.
 pub(crate) struct Owner<'a> {
@@ -17,6 +19,12 @@ pub(crate) struct Owner<'a> {
 /// One value below `input.session`: `[part][collection][key]`.
 pub(crate) type StateEntry = (String, String, Value);
 
+/// One part of a session's state, narrowed by a collection and then by a key.
+pub(crate) type StateQuery<'a> = (Part, Vec<&'a str>);
+
+pub(super) const STATE_ENTRY: &str =
+    "SELECT body FROM session_state WHERE session = ?1 AND part = ?2 AND collection = ?3 AND key = ?4";
+
 /// The name of the lease that a run holds on its session.
 pub(crate) fn session_lease(session: &str) -> String {
     format!("session_{session}")
@@ -26,7 +34,7 @@ impl Tx<'_> {
     pub(crate) fn save_run(&self, owner: &Owner<'_>, state: &impl Serialize) -> Result<()> {
         let sql = "INSERT INTO runs (id, seq, session, principal, body) VALUES (?1, (SELECT size FROM head), ?2, ?3, ?4)
                    ON CONFLICT (id) DO UPDATE SET body = excluded.body";
-        self.execute(sql, params![owner.run, owner.session, owner.principal, json::text(state)]).map(drop)
+        self.defer(sql, params![owner.run, owner.session, owner.principal, json::text(state)])
     }
 
     pub(crate) fn run<T: DeserializeOwned>(&self, id: &str) -> Result<Option<T>> {
@@ -41,25 +49,37 @@ impl Tx<'_> {
         )
     }
 
-    /// The entries of one `part` of a session's state, narrowed by a collection and then a key.
-    pub(crate) fn state(&self, session: &str, part: &str, narrowed: &[&str]) -> Result<Vec<StateEntry>> {
-        let digests: Vec<_> = narrowed.iter().map(|name| self.store.keyed("state", &[name])).collect();
-        let mut sql = String::from("SELECT body FROM session_state WHERE session = ?1 AND part = ?2");
-        let mut values: Vec<&dyn super::Bind> = vec![&session, &part];
-        for (digest, filter) in digests.iter().zip([" AND collection = ?3", " AND key = ?4"]) {
-            sql.push_str(filter);
-            values.push(digest);
-        }
-        self.all(&sql, &values, |row| row.json(0))
+    /// The entries that each query finds in a session, in one round trip.
+    pub(crate) fn state(&self, session: &str, queries: &[StateQuery<'_>]) -> Result<Vec<(Part, StateEntry)>> {
+        let digests: Vec<Vec<_>> =
+            queries.iter().map(|(_, path)| path.iter().map(|name| self.state_key(name)).collect()).collect();
+        let selects = queries.iter().zip(&digests).map(|((part, _), digests)| {
+            let sql = match digests.len() {
+                0 => "SELECT body FROM session_state WHERE session = ?1 AND part = ?2",
+                1 => "SELECT body FROM session_state WHERE session = ?1 AND part = ?2 AND collection = ?3",
+                _ => STATE_ENTRY,
+            };
+            let names = [session, part_name(*part)].into_iter().chain(digests.iter().map(String::as_str));
+            Select::new(sql, names.map(Into::into))
+        });
+        let mut found = Vec::new();
+        self.select_each(&selects.collect::<Vec<_>>(), &mut |index, row| {
+            found.extend(
+                queries.get(index).map(|(part, _)| row.json(0).map(|entry| (*part, entry))).transpose()?,
+            );
+            Ok(())
+        })?;
+        Ok(found)
     }
 
-    pub(crate) fn save_state(&self, owner: &Owner<'_>, part: &str, entry: &StateEntry) -> Result<()> {
-        let sql = "INSERT INTO session_state (session, part, collection, key, principal, run, body)
-                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
-                   ON CONFLICT (session, part, collection, key) DO UPDATE SET run = excluded.run, body = excluded.body";
-        let [collection, key] = [&entry.0, &entry.1].map(|name| self.store.keyed("state", &[name]));
-        let body = json::text(entry);
-        self.execute(sql, params![owner.session, part, collection, key, owner.principal, owner.run, body])
-            .map(drop)
+    pub(super) fn state_key(&self, name: &str) -> String {
+        self.store.keyed("state", &[name])
+    }
+}
+
+pub(super) fn part_name(part: Part) -> &'static str {
+    match part {
+        Part::State => "state",
+        Part::History => "history",
     }
 }

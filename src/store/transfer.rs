@@ -20,15 +20,8 @@ impl Store {
         };
         target.read(require_unused)?;
         self.write(|tx| {
-            for call in tx.unsettled_calls()? {
-                let hosted = call.hosted_until.is_some_and(|until| until > tx.now)
-                    && call.state == crate::ledger::CallState::InFlight;
-                if hosted || self.try_lease(&call.lease())?.is_none() {
-                    return Err(Error::failed(format!(
-                        "{} is still running; stop the agents first",
-                        call.id
-                    )));
-                }
+            if let Some(id) = tx.running_among(&tx.unsettled_calls()?)?.first() {
+                return Err(Error::failed(format!("{id} is still running; stop the agents first")));
             }
             tx.define(SEAL)
         })?;

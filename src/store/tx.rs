@@ -1,39 +1,111 @@
 //! One transaction. The rest of the store speaks through it, in SQL that both databases take:
 //! `?1` for a parameter, and `INTEGER`, `TEXT` and `BLOB` for types. SQLite's value types serve both.
+//!
+//! On PostgreSQL, [`Tx::select_each`] takes one round trip however many rows it looks up, and
+//! [`Tx::insert`] and [`Tx::defer`] take none: they are sent with the next query, or with the commit.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use chrono::{DateTime, Utc};
-use rusqlite::types::{FromSql, ValueRef};
+use rusqlite::types::{FromSql, Type, ValueRef};
 use serde::de::DeserializeOwned;
 
 use super::handle::damaged;
-use super::{Bind, Store};
-use crate::audit::Record;
+use super::{Bind, Head, Store};
 use crate::contract::Result;
 
 pub(crate) struct Tx<'a> {
     pub(super) link: Link<'a>,
     pub store: &'a Store,
-    /// Read once the transaction has begun, so that it follows the order of the log.
+    /// In a write, it is read once the lock is held, so that it follows the order of the log.
     pub now: DateTime<Utc>,
-    /// The records that it has added to the log so far.
-    pub appended: RefCell<Vec<Record>>,
+    /// In a write, the end of the log with the records that have been added so far.
+    pub(super) head: RefCell<Option<Head>>,
+    pub(super) has_saved_bundle: Cell<bool>,
 }
 
+#[derive(Clone, Copy)]
 pub(super) enum Link<'a> {
     Sqlite(&'a rusqlite::Connection),
     #[cfg(feature = "postgres")]
-    Postgres(&'a super::postgres::Session),
+    Postgres(&'a super::postgres::Transaction<'a>),
 }
 
-impl Tx<'_> {
+/// A query and its parameters, none of which is null.
+pub(super) struct Select<'a> {
+    pub sql: &'static str,
+    pub values: Vec<ValueRef<'a>>,
+}
+
+/// An `INSERT … VALUES (?1, …)` of one row. Consecutive rows go to PostgreSQL as one statement, so no
+/// two of them may conflict with each other.
+#[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+pub(super) struct Insert {
+    pub sql: &'static str,
+    pub types: &'static [Type],
+}
+
+impl<'a> Select<'a> {
+    pub(super) fn new(sql: &'static str, values: impl IntoIterator<Item = ValueRef<'a>>) -> Self {
+        Self { sql, values: values.into_iter().collect() }
+    }
+}
+
+impl<'a> Tx<'a> {
+    pub(super) fn new(link: Link<'a>, store: &'a Store) -> Self {
+        Self { link, store, now: store.now(), head: RefCell::default(), has_saved_bundle: Cell::default() }
+    }
+
     /// Runs one statement, and says how many rows it changed.
     pub(super) fn execute(&self, sql: &str, values: &[&dyn Bind]) -> Result<usize> {
         match self.link {
             Link::Sqlite(connection) => Ok(connection.prepare_cached(sql)?.execute(for_sqlite(values))?),
             #[cfg(feature = "postgres")]
-            Link::Postgres(session) => session.execute(sql, values),
+            Link::Postgres(transaction) => transaction.execute(sql, values),
+        }
+    }
+
+    /// Runs one statement whose answer is not needed. A failure may be reported by a later one.
+    pub(super) fn defer(&self, sql: &str, values: &[&dyn Bind]) -> Result<()> {
+        match self.link {
+            Link::Sqlite(_) => self.execute(sql, values).map(drop),
+            #[cfg(feature = "postgres")]
+            Link::Postgres(transaction) => {
+                transaction.defer(sql, values);
+                Ok(())
+            }
+        }
+    }
+
+    /// Inserts one row. A failure may be reported by a later statement.
+    pub(super) fn insert(&self, insert: &'static Insert, values: &[&dyn Bind]) -> Result<()> {
+        match self.link {
+            Link::Sqlite(_) => self.execute(insert.sql, values).map(drop),
+            #[cfg(feature = "postgres")]
+            Link::Postgres(transaction) => {
+                transaction.insert(insert, values);
+                Ok(())
+            }
+        }
+    }
+
+    /// Visits the rows of each query, with the query's index. The queries come in no set order.
+    pub(super) fn select_each(
+        &self,
+        selects: &[Select<'_>],
+        visit: &mut dyn FnMut(usize, Row<'_>) -> Result<()>,
+    ) -> Result<()> {
+        match self.link {
+            Link::Sqlite(connection) => selects.iter().enumerate().try_for_each(|(index, select)| {
+                let mut statement = connection.prepare_cached(select.sql)?;
+                let mut rows = statement.query(rusqlite::params_from_iter(select.values.iter().copied()))?;
+                while let Some(row) = rows.next()? {
+                    visit(index, Row::Sqlite(row))?;
+                }
+                Ok(())
+            }),
+            #[cfg(feature = "postgres")]
+            Link::Postgres(transaction) => transaction.select_each(selects, visit),
         }
     }
 
@@ -42,7 +114,7 @@ impl Tx<'_> {
         match self.link {
             Link::Sqlite(connection) => Ok(connection.execute_batch(sql)?),
             #[cfg(feature = "postgres")]
-            Link::Postgres(session) => session.define(sql),
+            Link::Postgres(transaction) => transaction.define(sql),
         }
     }
 
@@ -60,12 +132,12 @@ impl Tx<'_> {
         &self,
         sql: &str,
         values: &[&dyn Bind],
-        visit: impl FnMut(Row<'_>) -> Result<bool>,
+        mut visit: impl FnMut(Row<'_>) -> Result<bool>,
     ) -> Result<()> {
         match self.link {
-            Link::Sqlite(_) => self.query(sql, values, visit),
+            Link::Sqlite(_) => self.query(sql, values, &mut visit),
             #[cfg(feature = "postgres")]
-            Link::Postgres(session) => session.scan(sql, values, visit),
+            Link::Postgres(transaction) => transaction.scan(sql, values, &mut visit),
         }
     }
 
@@ -74,7 +146,7 @@ impl Tx<'_> {
         &self,
         sql: &str,
         values: &[&dyn Bind],
-        mut visit: impl FnMut(Row<'_>) -> Result<bool>,
+        visit: &mut dyn FnMut(Row<'_>) -> Result<bool>,
     ) -> Result<()> {
         match self.link {
             Link::Sqlite(connection) => {
@@ -86,7 +158,7 @@ impl Tx<'_> {
                 Ok(())
             }
             #[cfg(feature = "postgres")]
-            Link::Postgres(session) => session.query(sql, values, &mut visit).map(drop),
+            Link::Postgres(transaction) => transaction.query(sql, values, visit).map(drop),
         }
     }
 
@@ -97,7 +169,7 @@ impl Tx<'_> {
         read: impl Fn(Row<'_>) -> Result<T>,
     ) -> Result<Vec<T>> {
         let mut found = Vec::new();
-        self.query(sql, values, |row| {
+        self.query(sql, values, &mut |row| {
             found.push(read(row)?);
             Ok(true)
         })?;
@@ -111,7 +183,7 @@ impl Tx<'_> {
         read: impl Fn(Row<'_>) -> Result<T>,
     ) -> Result<Option<T>> {
         let mut found = None;
-        self.query(sql, values, |row| {
+        self.query(sql, values, &mut |row| {
             found = Some(read(row)?);
             Ok(false)
         })?;

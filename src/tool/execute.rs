@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{DEFAULT_TIMEOUT, Tool, fetch};
 use crate::contract::{Result, ToolError, ToolSpec};
-use crate::gate::{Admission, CallRequest, CallResult, CallStatus, Gate, Resolution, Trace};
+use crate::gate::{Admission, CallRequest, CallResult, CallStatus, Gate, Probing, Resolution, Trace};
 
 const POLL: Duration = Duration::from_millis(25);
 /// Each round after the first follows a wait for another process, or a probe's answer.
@@ -38,7 +38,13 @@ impl Toolbox {
         admitted: &(dyn Fn(&Trace) + Sync),
     ) -> CallResult {
         let tool = request.call.name.clone();
-        let attempts = async { self.hops(request.identified()?, cancel, admitted).await };
+        let attempts = async {
+            let request = match request.retry_id {
+                Some(_) => self.gate.blocking(|gate| gate.identify(request)).await??,
+                None => request.identified()?,
+            };
+            self.hops(request, cancel, admitted).await
+        };
         attempts.await.unwrap_or_else(|error| CallResult::unrecorded(&tool, &error))
     }
 
@@ -81,16 +87,11 @@ impl Toolbox {
         let mut last: Option<CallResult> = None;
         loop {
             let asked = request.clone();
-            let (mut result, again) = match self.gate.blocking(|gate| gate.admit(asked)).await? {
+            let (mut result, again) = match self.gate.admit_async(asked).await {
                 Admission::Answered(result) => (result, None),
                 Admission::InFlight(result) => {
                     let ended = self
-                        .wait_for(
-                            &result,
-                            &request,
-                            tool.map_or(DEFAULT_TIMEOUT, |tool| tool.timeout),
-                            cancel,
-                        )
+                        .wait_for(&result, tool.map_or(DEFAULT_TIMEOUT, |tool| tool.timeout), cancel)
                         .await;
                     (result, Some(ended))
                 }
@@ -107,7 +108,7 @@ impl Toolbox {
                         None => Err(ToolError::did_not_happen("there is no such tool to run")),
                     };
                     dispatched = true;
-                    (self.gate.blocking(|gate| gate.settle(ticket, outcome)).await?, None)
+                    (self.gate.settle_async(ticket, outcome).await, None)
                 }
             };
             // A denial for want of a record would say that a call which was sent had not run.
@@ -133,18 +134,12 @@ impl Toolbox {
     }
 
     /// Waits for another process's call of the same effect. False if it is still going.
-    async fn wait_for(
-        &self,
-        other: &CallResult,
-        request: &CallRequest,
-        patience: Duration,
-        cancel: &CancellationToken,
-    ) -> bool {
+    async fn wait_for(&self, other: &CallResult, patience: Duration, cancel: &CancellationToken) -> bool {
         let poll = async {
             loop {
                 tokio::time::sleep(POLL).await;
-                let (id, scope) = (other.call.clone().unwrap_or_default(), request.scope.clone());
-                match self.gate.blocking(move |gate| gate.is_in_flight(&id, &scope)).await.flatten() {
+                let id = other.call.clone().unwrap_or_default();
+                match self.gate.blocking(move |gate| gate.is_in_flight(&id)).await.flatten() {
                     Ok(true) => {}
                     ended => return ended.is_ok(),
                 }
@@ -165,19 +160,22 @@ impl Toolbox {
         if tool.probe.is_none() {
             return false;
         }
-        let effect = match self.gate.blocking(move |gate| gate.unknown_effect(&id)).await.flatten() {
-            Ok(Some(effect)) => effect,
-            // Someone else has just settled it.
-            Ok(None) => return !just_sent,
+        let scope = request.scope.clone();
+        let permit = match self.gate.blocking(move |gate| gate.begin_probe(&id, &scope)).await.flatten() {
+            Ok(Probing::Permitted(permit)) => permit,
+            Ok(Probing::NotUnknown) => return !just_sent,
+            Ok(Probing::Refused(reason)) => {
+                result
+                    .warnings
+                    .push(format!("the reconcile probe of {} was not run: {reason}", tool.spec.name));
+                return false;
+            }
             Err(_) => return false,
         };
-        let Some(dispatch) = effect.dispatch(&self.gate) else { return false };
+        let (effect, dispatch) = (permit.effect, permit.dispatch);
         let age = (self.gate.store().now() - effect.started).to_std().unwrap_or_default();
-        let asked = effect.clone();
-        let stopped =
-            self.gate.blocking(move |gate| gate.has_stopped(&asked)).await.flatten().unwrap_or(false);
         // A call that is still running, or has only just failed, may land after the probe has looked.
-        let too_early = !stopped || just_sent || age < tool.probe_after;
+        let too_early = !permit.has_stopped || just_sent || age < tool.probe_after;
         let resolution = match tool.probe(dispatch).await {
             Some(Ok(Resolution::DidNotHappen)) if too_early => return false,
             Some(Ok(resolution)) => resolution,

@@ -1,5 +1,7 @@
 //! Running a tool's handler or probe: with its credential, under its timeout, and with secrets masked.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -7,6 +9,7 @@ use super::{Tool, task};
 use crate::contract::text::clipped;
 use crate::contract::{ToolError, ToolResult, json};
 use crate::gate::{Dispatch, Permit, Resolution};
+use crate::store::Lease;
 
 /// How much of a failure's own words is passed on.
 const FAILURE_CHARS: usize = 4000;
@@ -14,7 +17,13 @@ const FAILURE_CHARS: usize = 4000;
 impl Tool {
     /// Runs the call that `permit` is for. Dropping the future cancels it.
     pub async fn call(&self, permit: Permit) -> Result<ToolResult, ToolError> {
-        let (mut dispatch, lease) = permit.spend();
+        let (dispatch, lease, usage) = permit.spend()?;
+        let outcome = self.run_handler(dispatch, lease).await;
+        usage.end();
+        outcome
+    }
+
+    async fn run_handler(&self, mut dispatch: Dispatch, lease: Arc<Lease>) -> Result<ToolResult, ToolError> {
         let name = &self.spec.name;
         if dispatch.tool != *name {
             return Err(ToolError::did_not_happen(format!(

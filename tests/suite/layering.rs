@@ -12,9 +12,9 @@ const LEVELS: [&[&str]; 11] = [
     &["contract"],
     &["chain", "audit", "net", "redact"],
     &["policy", "ledger"],
-    &["store", "facts"],
+    &["machine", "store", "facts"],
     &["gate", "auditor", "replay"],
-    &["tool", "model", "scenario"],
+    &["tool", "model", "scenario", "admin"],
     &["outbox"],
     &["agent"],
     &["harness"],
@@ -30,6 +30,8 @@ const IMPURE: &str = concat!(
     r"|\b(File|Instant|SystemTime|RandomState|stdin|stdout|stderr)\b|\b(Utc|Local)::now\b|\be?print(ln)?!",
     r"|\b(tokio|tokio_util|reqwest|rusqlite|rustix|tempfile|whoami|getrandom|rand)::|_from_file\b",
 );
+/// The state machine runs under the lock, so it must have no way to ask a policy.
+const RUNS_POLICIES: &str = r"\bcrate::(policy|redact)\b|\b(Chain|Mounted|Policy|Runner)\b";
 
 fn level(module: &str) -> Option<usize> {
     LEVELS.iter().position(|level| level.contains(&module))
@@ -56,9 +58,13 @@ fn violations(path: &str, source: &str) -> Vec<String> {
         }
     }
     // A thread that is joined at once is only a deeper stack.
-    if own <= LAST_PURE_LEVEL && module != "net" && path != "contract/stack.rs" {
+    if (own <= LAST_PURE_LEVEL || module == "machine") && module != "net" && path != "contract/stack.rs" {
         let impure = Regex::new(IMPURE).unwrap();
-        found.extend(impure.find_iter(&code).map(|used| format!("{path}: `{}` is not pure", used.as_str())));
+        let mut impure = impure.find_iter(&code).collect::<Vec<_>>();
+        if module == "machine" {
+            impure.extend(Regex::new(RUNS_POLICIES).unwrap().find_iter(&code));
+        }
+        found.extend(impure.iter().map(|used| format!("{path}: `{}` is not pure", used.as_str())));
     }
     found
 }
@@ -102,6 +108,10 @@ fn the_check_can_fail() {
         ("chain/mod.rs", "use std::{fmt, fs};", false),
         ("policy/mod.rs", "use crate::net;\nnet::client();", false),
         ("ledger/mod.rs", "let now = Utc::now();", false),
+        ("machine/admit.rs", "use crate::chain::Finding;", true),
+        ("machine/admit.rs", "use crate::chain::{Chain, Finding};", false),
+        ("machine/admit.rs", "use crate::store::Tx;", false),
+        ("machine/admit.rs", "let now = Utc::now();", false),
         ("contract/mod.rs", "getrandom::fill(&mut id);", false),
     ] {
         assert_eq!(violations(path, source).is_empty(), allowed, "{path}: {source}");

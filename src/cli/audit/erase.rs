@@ -1,11 +1,11 @@
 //! `seamgate audit erase`.
 
+use crate::admin::erase::{Erase, erase};
 use crate::cli::Context;
 use crate::cli::context::{flush, person};
 use crate::cli::output::{Exit, GOOD, PLAIN, paint, say, say_json};
 use crate::contract::text::counted;
 use crate::contract::{Error, Result};
-use crate::gate::Erase;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true))]
@@ -35,7 +35,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
             format!("the principal {} of the tenant {}", person.id, person.tenant),
         ),
     };
-    let erased = harness.gate().erase(&what, &context.principal(&project)?, &args.reason)?;
+    let erased = erase(harness.gate(), &what, &context.principal(&project)?, &args.reason)?;
     if erased.records == 0 {
         return Err(Error::failed(format!(
             "the log has no record of {named}; `seamgate audit show` lists what it has"

@@ -28,7 +28,8 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     }
     let warnings = problems.iter().filter(|problem| problem.is_warning()).count();
     let errors = problems.len() - warnings;
-    let digest = (errors == 0).then(|| builder.rules(catalog)).transpose()?.map(|rules| rules.digest);
+    let digest =
+        (errors == 0).then(|| builder.rules(catalog)).transpose()?.map(|rules| rules.bundle.digest.clone());
     let exit = match (errors, warnings) {
         (1.., _) => Exit::Usage,
         (_, 1..) if args.strict => Exit::Failed,

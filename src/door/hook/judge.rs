@@ -148,17 +148,18 @@ impl<'a> Hook<'a> {
     /// given it: one that was killed since, or that has the same call.
     fn owed_prompt(&self, call: &str) -> Result<Option<Approval>> {
         let gate = self.harness.gate();
-        let used = gate.store().read(|tx| tx.call(call))?.and_then(|call| call.approval);
+        let used = gate.call(call)?.and_then(|call| call.attempt.approval);
         let used = used.map(|id| gate.approval(&id)).transpose()?;
         Ok(used.filter(|used| used.votes.iter().any(|vote| vote.reason == HOST_WAS_ASKED)))
     }
 
-    fn run(&self, Dispatch { id, args, .. }: Dispatch) -> Result<Answer> {
+    fn run(&self, Dispatch { id, attempt, args, .. }: Dispatch) -> Result<Answer> {
         let asked = self.event.value("tool_input")?;
         let args = Some(args).filter(|args| json::canonical(args) != json::canonical(&asked));
         if let Some(args) = args.as_ref().filter(|args| !self.takes_rewrite(&asked, args)) {
             return self.give_up(
                 &id,
+                attempt,
                 format!(
                     "this call may run only with the arguments {args}, and a hook cannot change them here"
                 ),
@@ -168,6 +169,7 @@ impl<'a> Hook<'a> {
             Some(_) if !self.may_ask => {
                 return self.give_up(
                     &id,
+                    attempt,
                     "this call needs the user's confirmation, in a mode that prompts for it".into(),
                 );
             }
@@ -191,9 +193,15 @@ impl<'a> Hook<'a> {
     }
 
     /// Blocks a call that was admitted, and gives back its key, its budget and its approval.
-    fn give_up(&self, call: &str, reason: String) -> Result<Answer> {
+    fn give_up(&self, call: &str, attempt: u32, reason: String) -> Result<Answer> {
         let outcome = Err(ToolError::did_not_happen("the host could not run it as it was judged"));
-        self.harness.gate().settle_hosted(&self.scope.principal, call, self.hosting(), outcome)?;
+        self.harness.gate().settle_hosted(
+            &self.scope.principal,
+            call,
+            Some(attempt),
+            self.hosting(),
+            outcome,
+        )?;
         Ok(Answer::Block(format!("DENIED by policy: {reason}")))
     }
 
@@ -203,11 +211,11 @@ impl<'a> Hook<'a> {
         let result = if is_error { ToolResult::error(&text) } else { ToolResult::new(&text) };
         let settled = match gate.hosted_call(&self.scope, &self.event.label(&self.tool))? {
             None => gate.screen(&self.request(), result),
-            Some(call) => {
+            Some((call, attempt)) => {
                 // Failing tests may be run again. A payment that failed may have been made.
                 let outcome =
                     if is_error && self.has_key { Err(ToolError::unknown(&text)) } else { Ok(result) };
-                gate.settle_hosted(&self.scope.principal, &call, self.hosting(), outcome)
+                gate.settle_hosted(&self.scope.principal, &call, attempt, self.hosting(), outcome)
             }
         };
         let CallResult { status, message, .. } = self.heed(settled?)?;

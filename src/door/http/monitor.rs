@@ -67,8 +67,7 @@ impl Server {
     pub(super) async fn watch_store(&self) -> Infallible {
         loop {
             sleep(PROBE_INTERVAL).await;
-            let mut probe =
-                pin!(self.harness.gate().blocking(|gate| gate.store().read(|tx| tx.head().map(drop))));
+            let mut probe = pin!(self.harness.gate().blocking(|gate| gate.check_health()));
             match timeout(PATIENCE, &mut probe).await {
                 Ok(answer) => self.monitor.note_store(answer.flatten().err()),
                 Err(_) => {

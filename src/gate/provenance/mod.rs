@@ -1,8 +1,8 @@
 //! Where values came from. What a session reads is kept as keyed digests, so that tracing a value
 //! takes a few lookups however long the session is.
 //!
-//! Whatever carries text from one session to another asks [`Work::exposure`] when it takes the
-//! text, and calls [`Work::note_untrusted`] and [`Work::note_private`] when it hands it over.
+//! Whatever carries text from one session to another asks [`Gate::exposure`] when it takes the text,
+//! and marks it with [`Marker::untrusted`] and [`Marker::private`] when it hands it over.
 
 mod fields;
 mod learn;
@@ -10,19 +10,17 @@ mod python;
 mod trace;
 mod words;
 
+pub(crate) use learn::Marker;
+pub(super) use learn::{of_arguments, of_result};
 use serde::{Deserialize, Serialize};
+pub(super) use trace::add_to;
 
-use super::{Gate, Scope, Work};
+use super::judge::Evaluation;
+use super::{Gate, Scope};
 use crate::contract::Result;
-use crate::store::{Origin, Tx};
-
-// The classes of marks.
-const USER: &str = "user";
-const TRUSTED: &str = "trusted";
-const UNTRUSTED: &str = "untrusted";
-/// What the agent has sent to other systems since it read untrusted content.
-const WRITTEN: &str = "written";
-const FLAG: &str = "flag";
+use crate::ledger::{MarkClass, Origin};
+use crate::machine::History;
+use crate::store::SessionMarks;
 
 // The flags.
 const USER_SPOKE: &str = "user spoke";
@@ -32,6 +30,7 @@ const PRIVATE_READ: &str = "private read";
 const READ_TOO_MUCH: &str = "read too much";
 /// More was written than could be marked, so any field may be an echo of it.
 const WROTE_TOO_MUCH: &str = "wrote too much";
+const FLAGS: [&str; 5] = [USER_SPOKE, UNTRUSTED_READ, PRIVATE_READ, READ_TOO_MUCH, WROTE_TOO_MUCH];
 
 /// The longest runs of words that are marked. A longer value must match run by run. A match in the
 /// user's words confers trust, so it is the stricter.
@@ -45,46 +44,59 @@ pub(crate) struct Exposure {
     pub private: bool,
 }
 
-/// The marks of one session. With no session, or nothing declared, there are none.
+/// Some marks of one session, and all its flags. With no session, or nothing declared, there are none.
 struct Marks<'a> {
-    tx: &'a Tx<'a>,
-    session: Option<String>,
+    marker: Marker<'a>,
+    stored: SessionMarks,
     delegated: bool,
 }
 
-impl Marks<'_> {
-    fn find(&self, class: &str, text: &str) -> Result<Option<Origin>> {
-        self.session.as_ref().map_or(Ok(None), |session| self.tx.mark(session, class, text))
+impl<'a> Marks<'a> {
+    /// Looks up the `wanted` texts, which are then the only ones that can be found.
+    fn load<'t>(
+        evaluation: &mut Evaluation<'a>,
+        wanted: impl IntoIterator<Item = (MarkClass, &'t str)>,
+    ) -> Result<Self> {
+        let (store, marker) = (evaluation.gate.store(), evaluation.gate.marker(&evaluation.actor.scope));
+        let mut stored = SessionMarks::default();
+        if let Some(session) = marker.traced_session() {
+            let wanted = wanted.into_iter().chain(FLAGS.map(|flag| (MarkClass::Flag, flag)));
+            let mut wanted: Vec<_> = wanted.filter_map(|(class, text)| marker.mark(class, text)).collect();
+            wanted.sort_unstable();
+            wanted.dedup();
+            // The version is read first, so that marks which arrive meanwhile make the decision stale.
+            evaluation.session.history(History::MARKS_VERSION)?;
+            stored = store.read_once(|tx| tx.marks(session, &wanted))?;
+            store.index_old_marks(&stored)?;
+        }
+        Ok(Self { marker, stored, delegated: evaluation.actor.scope.delegation.is_some() })
     }
 
-    fn flag(&self, flag: &str) -> Result<bool> {
-        Ok(self.find(FLAG, flag)?.is_some())
+    fn find(&self, class: MarkClass, text: &str) -> Option<&Origin> {
+        self.stored.find(&self.marker.mark(class, text)?)
     }
 
-    fn exposure(&self) -> Result<Exposure> {
+    fn flag(&self, flag: &str) -> bool {
+        self.find(MarkClass::Flag, flag).is_some()
+    }
+
+    fn exposure(&self) -> Exposure {
         // A task that was handed in from outside the session could have come from anywhere.
-        let unknown = self.session.is_none() || (self.delegated && !self.flag(USER_SPOKE)?);
-        Ok(Exposure {
-            untrusted: unknown || self.flag(UNTRUSTED_READ)?,
-            private: unknown || self.flag(PRIVATE_READ)?,
-        })
+        let unknown = self.marker.traced_session().is_none() || (self.delegated && !self.flag(USER_SPOKE));
+        Exposure {
+            untrusted: unknown || self.flag(UNTRUSTED_READ),
+            private: unknown || self.flag(PRIVATE_READ),
+        }
     }
 }
 
 impl Gate {
-    fn marks<'a>(&self, tx: &'a Tx<'a>, scope: &Scope) -> Marks<'a> {
-        let session = self.rules().catalog.traces().then(|| scope.session_key(tx.store)).flatten();
-        Marks { tx, session, delegated: scope.delegation.is_some() }
-    }
-}
-
-impl Work<'_> {
-    /// What this session has read. Where nothing is tracked, that could be anything.
-    pub(crate) fn exposure(&self) -> Result<Exposure> {
-        self.marks().exposure()
+    /// What a session has read. Where nothing is tracked, that could be anything.
+    pub(crate) fn exposure(&self, scope: &Scope) -> Result<Exposure> {
+        Ok(Marks::load(&mut Evaluation::new(self, &self.actor(scope), None), [])?.exposure())
     }
 
-    fn marks(&self) -> Marks<'_> {
-        self.gate.marks(self.tx, self.scope)
+    pub(crate) fn marker(&self, scope: &Scope) -> Marker<'_> {
+        Marker::new(self.pseudonyms(), scope.session_key(self.pseudonyms()), self.rules().catalog.traces())
     }
 }

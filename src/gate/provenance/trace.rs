@@ -3,98 +3,83 @@
 use serde_json::Value;
 
 use super::fields::{Leaf, each_leaf};
-use super::{Marks, READ_TOO_MUCH, TRUSTED, UNTRUSTED, UNTRUSTED_RUN, USER, USER_RUN, words};
+use super::{Marks, READ_TOO_MUCH, UNTRUSTED_RUN, USER_RUN, words};
 use crate::contract::limits::{MARKED_BYTES, TRACED_VALUES, TRACED_WORDS, TRUSTED_VALUE_BYTES};
 use crate::contract::text::clipped;
 use crate::contract::{Provenance, Result, Sensitivity, TracedValue, Trust, ValuePart, ValueSource, json};
-use crate::gate::memory::put;
-use crate::gate::{Gate, Scope};
-use crate::store::{Origin, Tx};
+use crate::gate::judge::Evaluation;
+use crate::gate::session_input::put;
+use crate::ledger::{MarkClass, Origin};
 
-impl Gate {
-    /// Adds `provenance` to the input of a `before_tool` decision.
-    /// With no transaction at hand, it reads in one of its own.
-    pub(in crate::gate) fn add_provenance(
-        &self,
-        tx: Option<&Tx<'_>>,
-        scope: &Scope,
-        document: &mut Value,
-    ) -> Result<()> {
-        let provenance = match tx {
-            _ if !self.rules().catalog.traces() => Provenance::UNKNOWN,
-            Some(tx) => self.provenance(tx, scope, document)?,
-            None => self.store.read(|tx| self.provenance(tx, scope, document))?,
-        };
-        put(document, &["provenance"], json::of(&provenance));
-        Ok(())
-    }
-
-    /// Whether the provenance in `document` is still what it would be given now.
-    pub(in crate::gate) fn has_provenance(
-        &self,
-        tx: &Tx<'_>,
-        scope: &Scope,
-        document: &Value,
-    ) -> Result<bool> {
-        Ok(!self.rules().catalog.traces()
-            || document.get("provenance") == Some(&json::of(&self.provenance(tx, scope, document)?)))
-    }
-
-    fn provenance(&self, tx: &Tx<'_>, scope: &Scope, document: &Value) -> Result<Provenance> {
-        let name = document.pointer("/tool/name").and_then(Value::as_str);
-        match (name.and_then(|name| self.rules().catalog.find(name).ok()), document.get("args")) {
-            (Some(tool), Some(args)) => self.marks(tx, scope).trace(&tool.spec.trust, args),
-            _ => Ok(Provenance::UNKNOWN),
-        }
-    }
+/// The texts that must all be marked, in each class, for a value to have that source.
+struct Needed {
+    user: Vec<String>,
+    trusted: Vec<String>,
+    untrusted: Vec<String>,
 }
 
-impl Marks<'_> {
-    fn trace(&self, trust: &Trust, args: &Value) -> Result<Provenance> {
-        let mut values = Vec::new();
-        let complete = gather(trust, args, true, &mut values);
-        gather(trust, args, false, &mut values);
-        for traced in &mut values {
-            (traced.source, Origin { tool: traced.tool, call: traced.call }) =
-                self.source_of(&traced.value)?;
-            traced.value = clipped(&traced.value, TRUSTED_VALUE_BYTES);
-        }
-        let exposure = self.exposure()?;
-        Ok(Provenance {
-            untrusted_read: exposure.untrusted,
-            private_read: exposure.private,
-            complete,
-            values,
-        })
-    }
+/// Adds `provenance` to the input of a `before_tool` decision.
+pub(in crate::gate) fn add_to(evaluation: &mut Evaluation<'_>, document: &mut Value) -> Result<()> {
+    let catalog = &evaluation.rules.catalog;
+    let name = document.pointer("/tool/name").and_then(Value::as_str).filter(|_| catalog.traces());
+    let provenance = match (name.and_then(|name| catalog.find(name).ok()), document.get("args")) {
+        (Some(tool), Some(args)) => trace(evaluation, &tool.spec.trust, args)?,
+        _ => Provenance::UNKNOWN,
+    };
+    put(document, &["provenance"], json::of(&provenance));
+    Ok(())
+}
 
-    fn source_of(&self, value: &str) -> Result<(ValueSource, Origin)> {
+fn trace(evaluation: &mut Evaluation<'_>, trust: &Trust, args: &Value) -> Result<Provenance> {
+    let mut values = Vec::new();
+    let complete = gather(trust, args, true, &mut values);
+    gather(trust, args, false, &mut values);
+    let needed: Vec<_> = values.iter().map(|traced| Needed::for_value(&traced.value)).collect();
+    let marks = Marks::load(evaluation, needed.iter().flat_map(Needed::texts))?;
+    for (traced, needed) in values.iter_mut().zip(&needed) {
+        (traced.source, Origin { tool: traced.tool, call: traced.call }) = needed.source(&marks);
+        traced.value = clipped(&traced.value, TRUSTED_VALUE_BYTES);
+    }
+    let exposure = marks.exposure();
+    Ok(Provenance { untrusted_read: exposure.untrusted, private_read: exposure.private, complete, values })
+}
+
+impl Needed {
+    fn for_value(value: &str) -> Self {
         // A long text is judged by its opening, which can show it to be untrusted and nothing better.
         let opening: Vec<_> = value.split_whitespace().take(TRACED_WORDS + 1).collect();
         let (is_whole, opening) = (opening.len() <= TRACED_WORDS, opening.join(" "));
-        if is_whole && let Some(origin) = self.find_all(USER, &words::needed(&opening, USER_RUN))? {
-            return Ok((ValueSource::User, origin));
+        Self {
+            user: if is_whole { words::needed(&opening, USER_RUN) } else { Vec::new() },
+            trusted: Vec::from_iter(is_whole.then(|| words::normal(&opening))),
+            untrusted: words::needed(&opening, UNTRUSTED_RUN),
         }
-        if is_whole && let Some(origin) = self.find(TRUSTED, &words::normal(&opening))? {
-            return Ok((ValueSource::Trusted, origin));
-        }
-        Ok(match self.find_all(UNTRUSTED, &words::needed(&opening, UNTRUSTED_RUN))? {
-            Some(origin) => (ValueSource::Untrusted, origin),
-            None if self.flag(READ_TOO_MUCH)? => (ValueSource::Untrusted, Origin::default()),
-            None => (ValueSource::Nowhere, Origin::default()),
-        })
     }
 
-    /// The origin of the last of `pieces`, if all of them are marked.
-    fn find_all(&self, class: &str, pieces: &[String]) -> Result<Option<Origin>> {
-        let mut origin = None;
-        for piece in pieces {
-            origin = self.find(class, piece)?;
-            if origin.is_none() {
-                break;
-            }
-        }
-        Ok(origin)
+    /// In the order in which a source is preferred.
+    fn classes(&self) -> [(ValueSource, MarkClass, &[String]); 3] {
+        [
+            (ValueSource::User, MarkClass::User, &self.user),
+            (ValueSource::Trusted, MarkClass::Trusted, &self.trusted),
+            (ValueSource::Untrusted, MarkClass::Untrusted, &self.untrusted),
+        ]
+    }
+
+    fn texts(&self) -> impl Iterator<Item = (MarkClass, &str)> {
+        self.classes()
+            .into_iter()
+            .flat_map(|(_, class, texts)| texts.iter().map(move |text| (class, text.as_str())))
+    }
+
+    /// The origin is that of the last text.
+    fn source(&self, marks: &Marks<'_>) -> (ValueSource, Origin) {
+        let marked = self.classes().into_iter().find_map(|(source, class, texts)| {
+            let origins: Option<Vec<_>> = texts.iter().map(|text| marks.find(class, text)).collect();
+            Some((source, origins?.pop()?.clone()))
+        });
+        let otherwise =
+            || if marks.flag(READ_TOO_MUCH) { ValueSource::Untrusted } else { ValueSource::Nowhere };
+        marked.unwrap_or_else(|| (otherwise(), Origin::default()))
     }
 }
 

@@ -72,7 +72,7 @@ impl Report {
     fn waiting(&mut self, tx: &Tx<'_>) -> Result<()> {
         let (mut unknown, mut running) = (0_u64, 0_u64);
         for call in tx.unsettled_calls()? {
-            match (call.state, call.hosted_until) {
+            match (call.state, call.attempt.hosted_until) {
                 (CallState::InFlight, Some(until)) if until > tx.now => {}
                 (CallState::InFlight, None) => running += 1,
                 _ => unknown += 1,

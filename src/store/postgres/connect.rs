@@ -1,9 +1,10 @@
-//! Reaching the server: its URL, TLS, and the thread that carries every connection's traffic.
+//! Reaching the server: its URL, TLS, and the thread that watches every connection's socket.
 
 use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -14,7 +15,7 @@ use tokio_postgres::{Config, NoTls};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::session::{Session, explain};
+use super::connection::{Connection, explain};
 use crate::contract::{Error, Result};
 use crate::store::PostgresStore;
 
@@ -80,43 +81,21 @@ impl Server {
         Ok(Self { settings: settings.clone(), config, tls })
     }
 
-    pub(super) fn connect(&self) -> Result<Session> {
+    pub(super) fn connect(&self) -> Result<Connection> {
         let (config, tls) = (self.config.clone(), self.tls.clone());
         let connecting = AbortOnDropHandle::new(runtime()?.spawn(async move {
             match tls {
-                Some(tls) => {
-                    config.connect(tls).await.map(|(client, traffic)| (client, tokio::spawn(traffic)))
-                }
-                None => config.connect(NoTls).await.map(|(client, traffic)| (client, tokio::spawn(traffic))),
+                Some(tls) => config
+                    .connect(tls)
+                    .await
+                    .map(|(client, traffic)| Connection::new(client, traffic.boxed())),
+                None => config
+                    .connect(NoTls)
+                    .await
+                    .map(|(client, traffic)| Connection::new(client, traffic.boxed())),
             }
         }));
-        let PostgresStore { schema, timeout, .. } = &self.settings;
-        let (client, traffic) =
-            wait(CONNECT_TIME.min(*timeout), connecting)?.map_err(Error::failed)?.map_err(explain)?;
-        let session = Session::new(client, AbortOnDropHandle::new(traffic), *timeout);
-        // A commit that the server may forget would let a payment repeat.
-        session.run(&format!(
-            "SET search_path = \"{schema}\"; SET lock_timeout = {};
-             SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
-            timeout.as_millis()
-        ))?;
-        Ok(session)
-    }
-
-    /// Does `harmless` on the `idle` connection, or on a new one if the server has closed that since.
-    pub(super) fn first_use<T>(
-        &self,
-        idle: Option<Session>,
-        harmless: impl Fn(&Session) -> Result<T>,
-    ) -> Result<(Session, T)> {
-        if let Some(session) = idle {
-            match harmless(&session) {
-                Err(_) if session.is_lost() => {}
-                done => return Ok((session, done?)),
-            }
-        }
-        let session = self.connect()?;
-        harmless(&session).map(|value| (session, value))
+        wait(CONNECT_TIME.min(self.settings.timeout), connecting)?.map_err(Error::outage)?.map_err(explain)
     }
 }
 
@@ -127,7 +106,7 @@ pub(super) fn wait<T>(limit: Duration, work: impl Future<Output = T>) -> Result<
         tokio::time::timeout(limit, work)
     };
     futures_executor::block_on(tokio::task::unconstrained(limited)).map_err(|_| {
-        Error::failed(format!(
+        Error::outage(format!(
             "the store failed: PostgreSQL did not answer within {}",
             humantime::format_duration(limit)
         ))

@@ -1,32 +1,56 @@
 //! Leases between machines: rows that their holder renews, and that end by the database's clock.
+//!
+//! A named lease is a row of its own. All the attempts of one node share the node's row, so a call
+//! costs no round trip for its lease. That row's `holder` is a list of numbers: how many attempts the
+//! node had started when it wrote the row, and then which of those were still running.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
-use super::{Postgres, Session};
-use crate::contract::{Error, Result, lock};
-use crate::store::{Bind, new_id, params};
+use rusqlite::types::ValueRef;
 
-const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint";
-const STARTED: &str = "(extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint";
+use super::pool::Pool;
+use super::{Postgres, Transaction};
+use crate::contract::{Error, Result, lock};
+use crate::store::lease::Holder;
+use crate::store::tx::Select;
+use crate::store::{Tx, params};
+
+/// Gives a statement the table `times`: `now`, and when the server last `started`, in microseconds.
+macro_rules! with_times {
+    ($sql:literal) => {
+        concat!(
+            "WITH times AS (SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint AS now,
+                 (extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint AS started) ",
+            $sql
+        )
+    };
+}
 
 pub(in crate::store) struct Registry {
     postgres: Arc<Postgres>,
-    holder: String,
-    state: Mutex<State>,
+    /// Its own, since leases are taken and renewed in the middle of transactions.
+    pool: Pool,
+    node: String,
+    named: Mutex<BTreeSet<String>>,
+    attempts: Mutex<Attempts>,
+    has_swept: AtomicBool,
 }
 
 #[derive(Default)]
-struct State {
-    /// Its own, since leases are taken in the middle of transactions.
-    session: Option<Session>,
-    held: BTreeSet<String>,
+struct Attempts {
+    started: u64,
+    running: BTreeSet<u64>,
+    /// Whether one has ended since the node's row was last written.
+    has_news: bool,
 }
 
 impl Registry {
-    pub(in crate::store) fn start(postgres: Arc<Postgres>) -> Result<Arc<Self>> {
+    pub(in crate::store) fn start(postgres: Arc<Postgres>, node: String) -> Result<Arc<Self>> {
         let pause = postgres.server.settings.lease / 4;
-        let registry = Arc::new(Self { postgres, holder: new_id("node")?, state: Mutex::default() });
+        let (named, attempts, has_swept) = Default::default();
+        let registry = Arc::new(Self { postgres, pool: Pool::new(1), node, named, attempts, has_swept });
         let alive: Weak<Self> = Arc::downgrade(&registry);
         let renew = move || {
             while alive.upgrade().map(|registry| registry.renew()).is_some() {
@@ -39,53 +63,132 @@ impl Registry {
 
     /// Nobody could renew while the server was down, so a restart gives each lease its time again.
     pub(in crate::store) fn take(&self, name: &str) -> Result<bool> {
-        let sql = format!(
-            "INSERT INTO leases (name, holder, until) VALUES (?1, ?2, {NOW} + ?3)
+        let sql = with_times!(
+            "INSERT INTO leases (name, holder, until) SELECT ?1, ?2, now + ?3 FROM times
              ON CONFLICT (name) DO UPDATE SET holder = excluded.holder, until = excluded.until
-             WHERE leases.holder = excluded.holder OR GREATEST(leases.until, {STARTED} + ?3) < {NOW}"
+             WHERE leases.holder = excluded.holder
+                 OR (SELECT GREATEST(leases.until, started + ?3) < now FROM times)"
         );
-        let mut state = lock(&self.state);
-        let taken = self.execute(&mut state, &sql, params![name, self.holder, self.micros()])? > 0;
-        state.held.extend(taken.then(|| name.into()));
-        Ok(taken)
+        let mut is_taken = false;
+        self.write(|transaction| {
+            is_taken = transaction.execute(sql, params![name, self.node, self.micros()])? > 0;
+            Ok(())
+        })?;
+        lock(&self.named).extend(is_taken.then(|| name.into()));
+        Ok(is_taken)
     }
 
     /// One that cannot be given up now is no longer renewed, and so ends in time.
     pub(in crate::store) fn release(&self, name: &str) {
-        let mut state = lock(&self.state);
-        state.held.remove(name);
-        let _ = self.execute(
-            &mut state,
-            "DELETE FROM leases WHERE name = ?1 AND holder = ?2",
-            params![name, self.holder],
+        lock(&self.named).remove(name);
+        let sql = "DELETE FROM leases WHERE name = ?1 AND holder = ?2";
+        let _ = self.write(|transaction| transaction.execute(sql, params![name, self.node]).map(drop));
+    }
+
+    /// Gives the name of the attempt's lease.
+    pub(in crate::store) fn start_attempt(&self) -> String {
+        let attempts = &mut *lock(&self.attempts);
+        attempts.started += 1;
+        attempts.running.insert(attempts.started);
+        format!("{}.{}", self.node, attempts.started)
+    }
+
+    /// Others hear of it at once if they may be waiting for it, and otherwise with the next renewal.
+    pub(in crate::store) fn end_attempt(&self, name: &str, is_watched: bool) {
+        let mut attempts = lock(&self.attempts);
+        attempts.has_news |= attempt_of(name).is_some_and(|(_, number)| attempts.running.remove(&number));
+        drop(attempts);
+        if is_watched {
+            self.renew();
+        }
+    }
+
+    pub(in crate::store) fn holder(&self, name: &str) -> Holder {
+        match attempt_of(name) {
+            Some((node, number)) if node == self.node => {
+                Holder::Known(lock(&self.attempts).running.contains(&number))
+            }
+            Some((node, _)) => Holder::InRow(node.into()),
+            None => Holder::InRow(name.into()),
+        }
+    }
+
+    pub(in crate::store) fn select<'a>(&self, row: &'a str) -> Select<'a> {
+        let sql = with_times!(
+            "SELECT holder FROM leases, times WHERE name = ?1 AND GREATEST(until, started + ?2) >= now"
         );
+        Select::new(sql, [row.into(), ValueRef::Integer(self.micros())])
+    }
+
+    /// Whether a live row with this `holder` covers the lease called `name`.
+    pub(in crate::store) fn covers(holder: &str, name: &str) -> bool {
+        attempt_of(name).is_none_or(|(_, number)| {
+            let mut numbers = holder.split(' ').filter_map(|number| number.parse::<u64>().ok());
+            numbers.next().is_none_or(|started| number > started) || numbers.any(|running| running == number)
+        })
+    }
+
+    pub(in crate::store) fn renew_within(&self, tx: &Tx<'_>) -> Result<()> {
+        // Short-lived processes leave their rows behind. A missing row reads like one that has run out.
+        if !self.has_swept.swap(true, Ordering::Relaxed) {
+            let sql = with_times!(
+                "DELETE FROM leases WHERE name IN (
+                     SELECT name FROM leases, times WHERE GREATEST(until, started) + 4 * ?1 < now FOR UPDATE OF leases SKIP LOCKED
+                 )"
+            );
+            tx.defer(sql, params![self.micros()])?;
+        }
+        let sql = with_times!(
+            "INSERT INTO leases (name, holder, until) SELECT ?1, '0', now + ?2 FROM times
+             ON CONFLICT (name) DO UPDATE SET until = excluded.until"
+        );
+        tx.defer(sql, params![self.node, self.micros()])
     }
 
     /// A failure is tried again at the next beat.
     fn renew(&self) {
-        let mut state = lock(&self.state);
-        if !state.held.is_empty() {
-            let held = state.held.iter().map(String::as_str).collect::<Vec<_>>().join(" ");
-            let sql = format!(
-                "UPDATE leases SET until = {NOW} + ?3 WHERE holder = ?2 AND name = ANY (string_to_array(?1, ' '))"
-            );
-            let _ = self.execute(&mut state, &sql, params![held, self.holder, self.micros()]);
+        let is_idle = |attempts: &Attempts| attempts.running.is_empty() && !attempts.has_news;
+        if is_idle(&lock(&self.attempts)) && lock(&self.named).is_empty() {
+            return;
         }
+        // The lists are read once the one connection is ours, so that an older list never follows a newer.
+        let renewed = self.write(|transaction| {
+            let names = lock(&self.named).iter().map(String::as_str).collect::<Vec<_>>().join(" ");
+            let sql = with_times!(
+                "UPDATE leases SET until = now + ?3 FROM times WHERE holder = ?2 AND name = ANY (string_to_array(?1, ' '))"
+            );
+            transaction.defer(sql, params![names, self.node, self.micros()]);
+
+            let attempts = &mut *lock(&self.attempts);
+            if !is_idle(attempts) {
+                let numbers = [&attempts.started].into_iter().chain(&attempts.running).map(u64::to_string);
+                let sql = with_times!(
+                    "INSERT INTO leases (name, holder, until) SELECT ?1, ?2, now + ?3 FROM times
+                     ON CONFLICT (name) DO UPDATE SET holder = excluded.holder, until = excluded.until"
+                );
+                transaction.defer(sql, params![self.node, numbers.collect::<Vec<_>>().join(" "), self.micros()]);
+                attempts.has_news = false;
+            }
+            Ok(())
+        });
+        lock(&self.attempts).has_news |= renewed.is_err();
     }
 
     fn micros(&self) -> i64 {
-        i64::try_from(self.postgres.server.settings.lease.as_micros()).unwrap_or(i64::MAX / 2)
+        i64::try_from(self.postgres.server.settings.lease.as_micros()).unwrap_or(i64::MAX).min(i64::MAX / 8)
     }
 
-    fn execute(&self, state: &mut State, sql: &str, values: &[&dyn Bind]) -> Result<usize> {
-        let (is_new, server) = (state.session.is_none(), &self.postgres.server);
-        let (session, changed) =
-            server.first_use(state.session.take(), |session| session.execute(sql, values))?;
-        // A lease matters only once a later commit has made it durable, so it need not wait for the disk.
-        if is_new {
-            session.run("SET synchronous_commit = off")?;
-        }
-        state.session = Some(session);
-        Ok(changed)
+    /// A lease matters only once a later commit has made it durable, so it need not wait for the disk.
+    fn write(&self, work: impl FnOnce(&Transaction<'_>) -> Result<()>) -> Result<()> {
+        let (postgres, timeout) = (&self.postgres, self.postgres.timeout());
+        let begin =
+            postgres.begin("ISOLATION LEVEL READ COMMITTED", timeout, "SET LOCAL synchronous_commit = off;");
+        Transaction::run(postgres, &self.pool, begin, timeout, true, work)
     }
+}
+
+/// The node and the number in the name of an attempt's lease.
+fn attempt_of(name: &str) -> Option<(&str, u64)> {
+    let (node, number) = name.split_once('.').filter(|(node, _)| node.starts_with("node_"))?;
+    Some((node, number.parse().ok()?))
 }

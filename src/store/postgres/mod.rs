@@ -1,27 +1,34 @@
 //! The PostgreSQL driver. The row of the log's head is the lock that orders writers.
+//!
+//! A connection keeps no state between transactions: no setting, prepared statement or lock. So a
+//! pooler in transaction mode may hand each transaction to any of the server's connections.
 
 mod connect;
+mod connection;
 mod leases;
-mod session;
+mod pool;
+mod transaction;
 mod values;
 
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::sync::{Condvar, Mutex, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use connect::Server;
 pub(super) use leases::Registry;
-pub(super) use session::Session;
+use pool::Pool;
+pub(super) use transaction::Transaction;
 pub(super) use values::value;
 
-use super::PostgresStore;
 use super::handle::Access;
-use crate::contract::{Error, Result, lock};
+use super::{PostgresStore, system_time};
+use crate::contract::Result;
 
 pub(super) struct Postgres {
     server: Server,
     readers: Pool,
+    /// For single queries, such as a token's. Long searches must not keep calls waiting for these.
+    quick_readers: Pool,
     /// One, since writers take turns anyway.
     writers: Pool,
     /// How far the database's clock was ahead of ours when it was last read, in microseconds.
@@ -31,91 +38,98 @@ pub(super) struct Postgres {
 impl Postgres {
     /// Connects only when it is first used.
     pub(super) fn new(settings: &PostgresStore) -> Result<Self> {
+        let quick = settings.connections.div_ceil(2);
         Ok(Self {
             server: Server::new(settings)?,
-            readers: Pool::new(settings.connections),
+            readers: Pool::new((settings.connections - quick).max(1)),
+            quick_readers: Pool::new(quick),
             writers: Pool::new(1),
             skew: 0.into(),
         })
     }
 
     pub(super) fn now(&self) -> DateTime<Utc> {
-        Utc::now() + TimeDelta::microseconds(self.skew.load(Ordering::Relaxed))
+        system_time() + TimeDelta::microseconds(self.skew.load(Ordering::Relaxed))
     }
 
-    pub(super) fn transact<T>(
+    fn note_time(&self, now: DateTime<Utc>) {
+        self.skew.store((now - system_time()).num_microseconds().unwrap_or(0), Ordering::Relaxed);
+    }
+
+    pub(super) fn timeout(&self) -> Duration {
+        self.server.settings.timeout
+    }
+
+    pub(super) fn transact(
         &self,
         access: Access,
-        work: impl FnOnce(&Session, DateTime<Utc>) -> Result<T>,
-    ) -> Result<T> {
-        let PostgresStore { schema, timeout, .. } = &self.server.settings;
-        let begin = match access {
-            Access::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY".into(),
-            // A process that stalls with the lock is cut off. Later statements see all earlier commits.
-            Access::Write => format!(
-                "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = {};
-                 SELECT 1 FROM head FOR UPDATE",
-                timeout.as_millis()
-            ),
-            Access::Create => format!(
-                "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(hashtext('seamgate {schema}'));
-                 DO $$ BEGIN IF current_schema() IS NULL THEN CREATE SCHEMA \"{schema}\"; END IF; END $$"
-            ),
+        work: impl FnOnce(&Transaction<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let (schema, timeout) = (&self.server.settings.schema, self.timeout());
+        // A process that stalls with the lock is cut off. A commit that the server may forget would let
+        // a payment repeat. In this isolation level, statements after the lock see all earlier commits.
+        let write = |wait: Duration, lock: &str| {
+            let stall = millis(timeout);
+            self.begin(
+                "ISOLATION LEVEL READ COMMITTED",
+                wait,
+                &format!(
+                    "SET LOCAL idle_in_transaction_session_timeout = {stall};
+                     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
+                     {lock};"
+                ),
+            )
         };
-        let pool = if access == Access::Read { &self.readers } else { &self.writers };
-        let mut loan = pool.lend(&self.server)?;
-        let (session, now) = self.server.first_use(loan.session.take(), |session| session.begin(&begin))?;
-        self.skew.store((now - Utc::now()).num_microseconds().unwrap_or(0), Ordering::Relaxed);
-
-        let value = work(&session, now);
-        let ended = session.end(value.is_ok());
-        // One that is dropped instead closes, which ends its transaction.
-        loan.session = ended.is_ok().then_some(session);
-        value.and_then(|value| ended.map(|()| value))
-    }
-
-    pub(super) fn scrub(&self, tables: &[String]) -> Result<()> {
-        // Rewriting the leases would make their holders look dead.
-        let tables: Vec<_> =
-            tables.iter().filter(|table| *table != "leases").map(|table| format!("\"{table}\"")).collect();
-        self.server.connect()?.maintain(&format!("VACUUM FULL {}", tables.join(", ")))
-    }
-}
-
-struct Pool {
-    /// One for each connection that is not on loan: `None` if it has yet to be made.
-    free: Mutex<Vec<Option<Session>>>,
-    returned: Condvar,
-}
-
-struct Loan<'a> {
-    pool: &'a Pool,
-    session: Option<Session>,
-}
-
-impl Pool {
-    fn new(size: usize) -> Self {
-        Self { free: Mutex::new((0..size).map(|_| None).collect()), returned: Condvar::new() }
-    }
-
-    fn lend(&self, server: &Server) -> Result<Loan<'_>> {
-        let (started, mut free) = (Instant::now(), lock(&self.free));
-        loop {
-            if let Some(session) = free.pop() {
-                return Ok(Loan { pool: self, session });
+        let read = || self.begin("ISOLATION LEVEL REPEATABLE READ READ ONLY", timeout, "");
+        let (pool, begin, wait) = match access {
+            Access::Read => (&self.readers, read(), timeout),
+            Access::ReadOnce => (&self.quick_readers, read(), timeout),
+            Access::Write(deadline) => {
+                let wait = deadline.saturating_duration_since(Instant::now());
+                (&self.writers, write(wait, "SELECT 1 FROM head FOR UPDATE"), wait)
             }
-            let left = server.settings.timeout.checked_sub(started.elapsed());
-            let left = left.ok_or_else(|| {
-                Error::failed("the store failed: no connection came free within `store.timeout`")
-            })?;
-            free = self.returned.wait_timeout(free, left).unwrap_or_else(PoisonError::into_inner).0;
-        }
+            Access::Create => {
+                let lock = format!(
+                    "SELECT pg_advisory_xact_lock(hashtext('seamgate {schema}'));
+                     DO $$ BEGIN IF current_schema() IS NULL THEN CREATE SCHEMA \"{schema}\"; END IF; END $$"
+                );
+                (&self.writers, write(timeout, &lock), timeout)
+            }
+        };
+        Transaction::run(self, pool, begin, wait, access == Access::ReadOnce, work)
+    }
+
+    /// The statements that start a transaction. The last one gives the time.
+    fn begin(&self, mode: &str, lock_wait: Duration, then: &str) -> String {
+        let (schema, lock_wait) = (&self.server.settings.schema, millis(lock_wait));
+        format!(
+            "BEGIN {mode}; SET LOCAL search_path = \"{schema}\"; SET LOCAL lock_timeout = {lock_wait}; {then}
+             SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
+        )
+    }
+
+    /// Rewrites each table, as `VACUUM FULL` does. That cannot be run in a transaction, and so could
+    /// be given no limit on its wait for a lock.
+    pub(super) fn scrub(&self) -> Result<()> {
+        // Rewriting the leases would make their holders look dead.
+        let sql = "SELECT format('CLUSTER %I USING %I', t.relname, i.relname)
+                   FROM pg_index x JOIN pg_class t ON t.oid = x.indrelid JOIN pg_class i ON i.oid = x.indexrelid
+                   WHERE x.indisprimary AND t.relnamespace = current_schema()::regnamespace AND t.relname <> 'leases'";
+        let mut rewrites = Vec::new();
+        self.transact(Access::ReadOnce, |transaction| {
+            transaction
+                .query(sql, &[], &mut |row| row.get::<String>(0).map(|sql| rewrites.push(sql)).map(|()| true))
+                .map(drop)
+        })?;
+        let (own, timeout) = (Pool::new(1), self.timeout());
+        rewrites.iter().try_for_each(|rewrite| {
+            let begin = self.begin("", timeout, "");
+            Transaction::run(self, &own, begin, timeout, false, |transaction| transaction.maintain(rewrite))
+        })
     }
 }
 
-impl Drop for Loan<'_> {
-    fn drop(&mut self) {
-        lock(&self.pool.free).push(self.session.take());
-        self.pool.returned.notify_one();
-    }
+/// As the server takes a timeout. It reads 0 as "for ever".
+fn millis(length: Duration) -> u128 {
+    length.as_millis().saturating_add(1).min(i32::MAX as u128)
 }

@@ -17,25 +17,82 @@ pub(in crate::store) fn value(row: &tokio_postgres::Row, column: usize) -> Resul
     row.try_get(column).map(|Wire(value)| value).map_err(damaged)
 }
 
-pub(super) fn with_parameters<T>(
-    values: &[&dyn Bind],
-    send: impl FnOnce(&[&(dyn ToSql + Sync)]) -> Result<T>,
-) -> Result<T> {
-    let wires: Vec<_> = values.iter().map(|value| Wire(value.bound())).collect();
-    send(&wires.iter().map(|wire| wire as _).collect::<Vec<_>>())
+/// A statement's parameter, kept until its round trip.
+pub(super) enum Parameter {
+    /// The server works out its type.
+    Null(Option<Untyped>),
+    Integer(i64),
+    Text(String),
+    Blob(Vec<u8>),
+    Array(Column),
 }
 
-impl ToSql for Wire<'_> {
-    fn to_sql(&self, wanted: &Type, out: &mut BytesMut) -> Result<IsNull, Mismatch> {
-        match (self.0, wanted) {
-            (ValueRef::Null, _) => Ok(IsNull::Yes),
-            (ValueRef::Integer(number), &Type::INT4) => i32::try_from(number)?.to_sql(wanted, out),
-            (ValueRef::Integer(number), &Type::INT8) => number.to_sql(wanted, out),
-            (ValueRef::Text(bytes) | ValueRef::Blob(bytes), &Type::TEXT | &Type::BYTEA) => {
-                bytes.to_sql(wanted, out)
-            }
-            (value, _) => Err(format!("{} is not {wanted}", value.data_type()).into()),
+/// One column of many rows.
+pub(super) enum Column {
+    Integers(Vec<Option<i64>>),
+    Texts(Vec<Option<String>>),
+    Blobs(Vec<Option<Vec<u8>>>),
+}
+
+/// A type with no values, so that its `None` is a null for a column of any type.
+#[derive(Debug)]
+pub(super) enum Untyped {}
+
+impl Parameter {
+    pub(super) fn all(values: &[&dyn Bind]) -> Vec<Self> {
+        values.iter().map(|value| Self::of(value.bound())).collect()
+    }
+
+    pub(super) fn of(value: ValueRef<'_>) -> Self {
+        match value {
+            ValueRef::Integer(number) => Self::Integer(number),
+            ValueRef::Text(bytes) => Self::Text(text(bytes)),
+            ValueRef::Blob(bytes) => Self::Blob(bytes.into()),
+            // The store has no column of floating-point numbers.
+            ValueRef::Null | ValueRef::Real(_) => Self::Null(None),
         }
+    }
+
+    pub(super) fn typed(&self) -> (&(dyn ToSql + Sync), Type) {
+        match self {
+            Self::Null(null) => (null, Type::UNKNOWN),
+            Self::Integer(number) => (number, Type::INT8),
+            Self::Text(text) => (text, Type::TEXT),
+            Self::Blob(bytes) => (bytes, Type::BYTEA),
+            Self::Array(Column::Integers(numbers)) => (numbers, Type::INT8_ARRAY),
+            Self::Array(Column::Texts(texts)) => (texts, Type::TEXT_ARRAY),
+            Self::Array(Column::Blobs(blobs)) => (blobs, Type::BYTEA_ARRAY),
+        }
+    }
+}
+
+impl Column {
+    pub(super) fn new(kind: rusqlite::types::Type) -> Self {
+        match kind {
+            rusqlite::types::Type::Integer => Self::Integers(Vec::new()),
+            rusqlite::types::Type::Blob => Self::Blobs(Vec::new()),
+            _ => Self::Texts(Vec::new()),
+        }
+    }
+
+    pub(super) fn push(&mut self, value: ValueRef<'_>) {
+        match self {
+            Self::Integers(numbers) => numbers.push(value.as_i64().ok()),
+            Self::Texts(texts) => texts.push(value.as_bytes().ok().map(text)),
+            Self::Blobs(blobs) => blobs.push(value.as_bytes().ok().map(Vec::from)),
+        }
+    }
+}
+
+/// PostgreSQL's text cannot hold a NUL, and one would fail a whole batch. JSON escapes it and keys are
+/// digests, so it can only be in a name that is shown, or in an id that matches nothing anyway.
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).replace('\0', "\u{fffd}")
+}
+
+impl ToSql for Untyped {
+    fn to_sql(&self, _: &Type, _: &mut BytesMut) -> Result<IsNull, Mismatch> {
+        match *self {}
     }
 
     fn accepts(_: &Type) -> bool {

@@ -11,6 +11,7 @@ use super::Authenticator;
 use crate::contract::{Principal, json};
 use crate::door::http::body::Name;
 use crate::door::http::problem::{Code, Problem};
+use crate::gate::Gate;
 use crate::ledger::TokenScope;
 
 #[derive(Debug, Clone)]
@@ -62,6 +63,11 @@ impl Caller {
     /// The one tenant that it may see, or `None` if it has the whole deployment.
     pub(crate) fn tenant(&self) -> Option<&str> {
         (!self.has(TokenScope::Deployment)).then_some(&self.principal.tenant)
+    }
+
+    /// `gate`, confined to the tenant that it may see.
+    pub(crate) fn confine(&self, gate: &Gate) -> Gate {
+        self.tenant().map_or_else(|| gate.clone(), |tenant| gate.tenant(tenant))
     }
 
     pub(crate) fn sees(&self, owner: Option<&Principal>) -> bool {

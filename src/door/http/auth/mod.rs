@@ -11,9 +11,10 @@ use jwt::Issuer;
 use tokio::sync::Semaphore;
 
 use super::problem::{Code, Problem};
+use crate::admin::tokens::{self, TOKEN_PREFIX, new_secret};
 use crate::contract::limits::LOOKUPS_AT_WORK;
 use crate::contract::{Principal, Result};
-use crate::gate::{Gate, TOKEN_PREFIX, new_secret};
+use crate::gate::Gate;
 use crate::harness::config::{JwtSettings, Project};
 use crate::ledger::{Token, TokenScope};
 
@@ -49,7 +50,7 @@ impl Authenticator {
 
     /// Whether no token at all would be accepted.
     pub(crate) fn admits_nobody(&self) -> Result<bool> {
-        Ok(self.issuer.is_none() && self.in_memory.is_empty() && self.gate.tokens()?.is_empty())
+        Ok(self.issuer.is_none() && self.in_memory.is_empty() && tokens::list(&self.gate)?.is_empty())
     }
 
     pub(crate) async fn authenticate(&self, headers: &HeaderMap) -> Result<Caller, Problem> {
@@ -72,7 +73,7 @@ impl Authenticator {
             return issuer.check(token).await;
         }
         let (secret, _turn) = (token.to_owned(), self.lookups.acquire().await);
-        let token = self.gate.blocking(move |gate| gate.token(&secret)).await.flatten()?;
+        let token = self.gate.blocking(move |gate| tokens::find(gate, &secret)).await.flatten()?;
         let token =
             token.ok_or_else(|| Code::Unauthenticated.because("the token is unknown, revoked or expired"))?;
         Ok(self.holder(token))

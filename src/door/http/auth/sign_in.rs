@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Authenticator, Caller, Need};
+use crate::admin::tokens::{self, TOKEN_PREFIX};
 use crate::contract::{Principal, Result};
 use crate::door::http::problem::{Code, Problem};
-use crate::gate::TOKEN_PREFIX;
 use crate::ledger::TokenScope::{self, Approve, Audit, Deployment, Operate};
 use crate::store::random;
 
@@ -39,7 +39,7 @@ impl Authenticator {
             return self.remember(caller.principal, basis, expiry(token)).await;
         }
         let secret = token.to_owned();
-        let token = self.gate.blocking(move |gate| gate.token(&secret)).await.flatten()?;
+        let token = self.gate.blocking(move |gate| tokens::find(gate, &secret)).await.flatten()?;
         let token = token.ok_or_else(|| Code::Unauthenticated.because("the token has just been revoked"))?;
         self.remember(caller.principal, Basis::Token(token.id), None).await
     }
@@ -77,7 +77,7 @@ impl Authenticator {
     /// Whether any person has a way to sign in.
     pub(crate) fn admits_people(&self) -> Result<bool> {
         let now = self.gate.store().now();
-        let mut in_force = self.gate.tokens()?.into_iter().filter(|token| !token.has_expired(now));
+        let mut in_force = tokens::list(&self.gate)?.into_iter().filter(|token| !token.has_expired(now));
         Ok(self.issuer.is_some() || in_force.any(|token| self.holder(token).require(A_PERSON).is_ok()))
     }
 

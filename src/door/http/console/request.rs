@@ -48,11 +48,11 @@ pub(super) async fn answer(view: &View) -> Answer<Reply> {
 fn record(gate: &Gate, caller: &Caller, id: &str, form: &Fields) -> Answer<Approval> {
     let (approval, note) = (find(gate, caller, id)?, form.get("note").trim());
     match form.get("answer") {
-        "reject" => Ok(gate.reject(id, &caller.principal, note)?),
+        "reject" => Ok(caller.confine(gate).reject(id, &caller.principal, note)?),
         "approve" => {
             let edit = arguments::edited(arguments::current(&approval), form)?.map(|args| args.to_string());
             let is_as_seen = |now: &Approval| [now, &approval].map(digest) == [form.get("seen"); 2];
-            Ok(gate.approve_if(id, &caller.principal, edit.as_deref(), note, is_as_seen)?)
+            Ok(caller.confine(gate).approve_if(id, &caller.principal, edit.as_deref(), note, is_as_seen)?)
         }
         _ => Err(Code::BadRequest.because("choose to approve or to reject")),
     }

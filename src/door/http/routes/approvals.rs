@@ -94,7 +94,9 @@ pub(super) async fn approve(visit: Visit, yes: Yes) -> Answer<Object> {
     let approve = move |gate: &Gate, caller: &Caller, id: &str| {
         find(gate, caller, id)?;
         let (edit, reason) = (yes.args.map(|args| args.text()), yes.reason.unwrap_or_default());
-        Ok(object(gate.approve_with(id, &caller.principal, edit.as_deref(), &reason)?.summary()))
+        Ok(object(
+            caller.confine(gate).approve_with(id, &caller.principal, edit.as_deref(), &reason)?.summary(),
+        ))
     };
     visit.at_gate(approve).await
 }
@@ -102,7 +104,9 @@ pub(super) async fn approve(visit: Visit, yes: Yes) -> Answer<Object> {
 pub(super) async fn reject(visit: Visit, no: No) -> Answer<Object> {
     let reject = move |gate: &Gate, caller: &Caller, id: &str| {
         find(gate, caller, id)?;
-        Ok(object(gate.reject(id, &caller.principal, &no.reason.unwrap_or_default())?.summary()))
+        Ok(object(
+            caller.confine(gate).reject(id, &caller.principal, &no.reason.unwrap_or_default())?.summary(),
+        ))
     };
     visit.at_gate(reject).await
 }

@@ -32,6 +32,9 @@ pub(super) struct Call {
 #[serde(deny_unknown_fields)]
 pub(super) struct Settlement {
     outcome: Outcome,
+    /// The `attempt` of the permitted answer. Without it, a settlement that could belong to more than
+    /// one attempt never frees a business key, a budget or an approval.
+    attempt: Option<u32>,
     /// Text, or any other JSON.
     result: Option<Raw>,
     principal: Option<Whom>,
@@ -53,6 +56,8 @@ pub(super) struct Told {
     message: String,
     call: Option<String>,
     approval: Option<String>,
+    /// When the call is permitted: which sending of the call this is, to be given back when it is settled.
+    attempt: Option<u32>,
     /// When the call is permitted: exactly what to run the tool with.
     args: Option<Value>,
     /// When the call is permitted: to be passed on to the other system.
@@ -101,6 +106,7 @@ pub(super) async fn admit(visit: Visit, call: Call) -> Answer<Told> {
         message: String::new(),
         call: Some(dispatch.id),
         approval: None,
+        attempt: Some(dispatch.attempt),
         args: Some(dispatch.args),
         idempotency_key: Some(dispatch.idempotency_key),
         repeat: false,
@@ -109,7 +115,7 @@ pub(super) async fn admit(visit: Visit, call: Call) -> Answer<Told> {
 }
 
 async fn run(visit: Visit, request: CallRequest, id: HostId) -> Answer<Told> {
-    let request = visit.at_gate(move |gate, _, _| Ok(gate.named_by_host(request, &id))).await?;
+    let request = if let HostId::Identity(id) = id { request.id(id) } else { request };
     let (tasks, Visit { server, share, .. }) = (visit.server.tasks.clone(), visit);
     // A task of its own, so that a client that hangs up does not leave the outcome unknown.
     let running = tasks.spawn(async move {
@@ -132,7 +138,9 @@ pub(super) async fn settle(visit: Visit, settlement: Settlement) -> Answer<Told>
         Outcome::Unknown => Err(ToolError::unknown(text)),
     };
     let hosting = visit.server.hosting(HostId::None);
-    let result = visit.at_gate(move |gate, _, id| Ok(gate.settle_hosted(&principal, id, hosting, outcome)?));
+    let result = visit.at_gate(move |gate, _, id| {
+        Ok(gate.settle_hosted(&principal, id, settlement.attempt, hosting, outcome)?)
+    });
     Ok(tell(&visit.server, result.await?))
 }
 
@@ -155,6 +163,7 @@ fn tell(server: &Server, result: CallResult) -> Told {
         message,
         call,
         approval,
+        attempt: None,
         args: None,
         idempotency_key: None,
         repeat,

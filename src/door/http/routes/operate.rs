@@ -70,9 +70,7 @@ pub(super) async fn effects(visit: Visit, _: Nothing) -> Answer<Effects> {
 }
 
 pub(in crate::door::http) async fn unknown_effects(visit: &Visit) -> Answer<Vec<UnknownEffect>> {
-    let mut effects = visit.at_gate(|gate, _, _| Ok(gate.unknown_effects()?)).await?;
-    effects.retain(|effect| visit.caller.sees(effect.principal.as_ref()));
-    Ok(effects)
+    visit.at_gate(|gate, caller, _| Ok(caller.confine(gate).unknown_effects()?)).await
 }
 
 pub(in crate::door::http) async fn resolve(
@@ -87,11 +85,10 @@ pub(in crate::door::http) async fn resolve(
         }
     };
     let resolve = move |gate: &Gate, caller: &Caller, id: &str| {
-        let call = gate.store().read(|tx| tx.call(id))?;
-        let call = call.filter(|call| caller.sees(call.body.as_ref().map(|body| &*body.principal)));
-        let call =
-            call.ok_or_else(|| Code::NotFound.because(format!("there is no call {}", clipped(id, 80))))?;
-        gate.resolve(id, resolution, &caller.principal)?;
+        let gate = caller.confine(gate);
+        gate.call(id)?
+            .ok_or_else(|| Code::NotFound.because(format!("there is no call {}", clipped(id, 80))))?;
+        let call = gate.resolve_call(id, resolution, &caller.principal)?;
         Ok(Resolved { id: call.id, tool: call.tool, happened })
     };
     visit.at_gate(resolve).await

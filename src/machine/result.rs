@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::chain::{Decision, Finding, GATE, combine};
 use crate::contract::{Error, Seam};
-use crate::ledger::{Approval, Call};
+use crate::ledger::{Approval, Call, CallState};
 
 /// How a call ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,7 +73,15 @@ impl Trace {
 }
 
 impl CallResult {
-    pub(super) fn new(status: CallStatus, message: impl Into<String>) -> Self {
+    /// Why the store failed, if that is what stopped the call or its record, and not a policy.
+    ///
+    /// With [`CallStatus::Denied`] the tool did not run, and the same request can be made again.
+    /// With [`CallStatus::Unknown`] it was sent. The text is for the operator, not for the model.
+    pub fn outage(&self) -> Option<&str> {
+        self.store_failure.as_deref()
+    }
+
+    pub(crate) fn new(status: CallStatus, message: impl Into<String>) -> Self {
         Self {
             status,
             message: message.into(),
@@ -87,18 +95,18 @@ impl CallResult {
         }
     }
 
-    pub(super) fn denied(decision: &Decision) -> Self {
+    pub(crate) fn denied(decision: &Decision) -> Self {
         Self::new(CallStatus::Denied, decision.denial())
     }
 
-    pub(super) fn paused(decision: &Decision, approval: &Approval) -> Self {
+    pub(crate) fn paused(decision: &Decision, approval: &Approval) -> Self {
         let ran =
             if decision.seam == Seam::AfterTool { ". The tool ran, and its result is held." } else { "" };
         let message = format!("PAUSED for approval {}: {}{ran}", approval.id, decision.reasons.join("; "));
         Self { approval: Some(approval.id.clone()), ..Self::new(CallStatus::Paused, message) }
     }
 
-    pub(super) fn unknown(call: &Call, cause: &str) -> Self {
+    pub(crate) fn unknown(call: &Call, cause: &str) -> Self {
         let Call { id, tool, .. } = call;
         let advice = match call.effect {
             crate::contract::Effect::Write => {
@@ -112,12 +120,34 @@ impl CallResult {
         Self::new(CallStatus::Unknown, message).of(call)
     }
 
-    pub(super) fn in_flight(call: &Call) -> Self {
+    pub(crate) fn in_flight(call: &Call) -> Self {
         let Call { id, tool, .. } = call;
         let message = format!(
             "OUTCOME UNKNOWN for {id}: this {tool} call is still in progress elsewhere, and was not sent again."
         );
         Self::new(CallStatus::Unknown, message).of(call)
+    }
+
+    /// What can be said of a call without releasing anything that it returned.
+    pub(crate) fn without_result(call: &Call) -> Self {
+        match call.state {
+            CallState::InFlight => Self::in_flight(call),
+            CallState::Unknown => Self::unknown(call, "it was sent, and no answer was recorded"),
+            _ => {
+                let Call { id, tool, .. } = call;
+                let message =
+                    format!("This {tool} call has already run, as {id}. Its result is not available.");
+                Self { repeat: true, ..Self::new(CallStatus::Done, message).of(call) }
+            }
+        }
+    }
+
+    /// The answer for a call that was sent, and whose outcome could not be recorded.
+    pub(crate) fn unsettled(call: &Call, error: &Error) -> Self {
+        Self {
+            store_failure: Some(error.to_string()),
+            ..Self::unknown(call, "its outcome could not be recorded")
+        }
     }
 
     /// The denial of a call whose record could not be written.
@@ -132,7 +162,7 @@ impl CallResult {
         }
     }
 
-    pub(super) fn of(self, call: &Call) -> Self {
+    pub(crate) fn of(self, call: &Call) -> Self {
         Self { call: Some(call.id.clone()), ..self }
     }
 

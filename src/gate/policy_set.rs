@@ -8,6 +8,7 @@ use super::{Catalog, Settings, alongside};
 use crate::chain::{Chain, Mounted, Policy};
 use crate::contract::text::did_you_mean;
 use crate::contract::{Error, Result};
+use crate::ledger;
 use crate::policy::{self, Bundle, Compiled, Diagnostic, RuleInfo};
 use crate::redact::Redactor;
 
@@ -17,9 +18,7 @@ pub(crate) struct Rules {
     pub(super) redactor: Option<Arc<Redactor>>,
     /// The Rego rules that the chain reads.
     pub outputs: Vec<RuleInfo>,
-    pub digest: String,
-    /// The text that `digest` is of.
-    pub(super) bundle: String,
+    pub bundle: Arc<ledger::Bundle>,
 }
 
 impl Bundle {
@@ -63,7 +62,13 @@ impl Rules {
             )));
         }
         let redactor = bundle.redact.as_ref().map(Redactor::new).transpose()?.map(Arc::new);
-        Ok(Self { chain, catalog, redactor, outputs, digest, bundle: sealed })
+        Ok(Self {
+            chain,
+            catalog,
+            redactor,
+            outputs,
+            bundle: Arc::new(ledger::Bundle { digest, text: sealed }),
+        })
     }
 }
 

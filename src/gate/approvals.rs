@@ -1,23 +1,28 @@
 //! People's answers to requests for approval.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Gate, Scope};
 use crate::contract::{Error, Principal, Result, Seam};
-use crate::ledger::{Approval, ApprovalStatus, Vote};
-use crate::store::Tx;
+use crate::ledger::{Approval, ApprovalStatus};
+use crate::machine::{Answer, ApproverReply, no_such_request};
 
 impl Gate {
     /// The requests that wait for people, oldest first.
     pub fn pending_approvals(&self) -> Result<Vec<Approval>> {
-        let mut open = self.store.read(|tx| tx.open_approvals())?;
-        open.retain(|approval| approval.status == ApprovalStatus::Pending);
+        let (mut open, nobody) = (self.store().read_once(|tx| tx.open_approvals())?, self.nobody());
+        open.retain(|approval| {
+            approval.status == ApprovalStatus::Pending && nobody.sees(Some(&approval.principal))
+        });
         Ok(open)
     }
 
     /// One request, whatever has become of it.
     pub fn approval(&self, id: &str) -> Result<Approval> {
-        self.store.read(|tx| find(tx, id))
+        let found = self.store().read_once(|tx| tx.approval(id))?;
+        found
+            .filter(|approval| self.nobody().sees(Some(&approval.principal)))
+            .ok_or_else(|| no_such_request(id))
     }
 
     /// Adds one person's approval. Nothing runs until the call is resumed or repeated.
@@ -32,7 +37,7 @@ impl Gate {
 
     /// Refuses a request, for good. The model is told `reason`.
     pub fn reject(&self, id: &str, by: &Principal, reason: &str) -> Result<Approval> {
-        self.answer(id, by, reason, |approval, vote| approval.reject(vote))
+        self.answer(id, by, reason, ApproverReply::Reject)
     }
 
     pub(crate) fn approve_with(
@@ -42,7 +47,9 @@ impl Gate {
         edit: Option<&str>,
         reason: &str,
     ) -> Result<Approval> {
-        self.approve_if(id, by, edit, reason, |_| true)
+        self.settings().approvals.check_identity(by)?;
+        let edit = edit.map(|arguments| self.parse_edit(&self.approval(id)?, arguments)).transpose()?;
+        self.answer(id, by, reason, ApproverReply::Approve { edit, shown: None })
     }
 
     /// `is_as_seen` says whether the request is still what the approver was shown.
@@ -52,15 +59,12 @@ impl Gate {
         by: &Principal,
         edit: Option<&str>,
         reason: &str,
-        is_as_seen: impl FnOnce(&Approval) -> bool + Send,
+        is_as_seen: impl FnOnce(&Approval) -> bool,
     ) -> Result<Approval> {
-        self.answer(id, by, reason, |approval, vote| {
-            if !is_as_seen(approval) {
-                return Err(Error::conflict("someone changed the values after you opened this; look again"));
-            }
-            let edit = edit.map(|arguments| self.parse_edit(approval, arguments)).transpose()?;
-            approval.approve(vote, edit)
-        })
+        self.settings().approvals.check_identity(by)?;
+        let shown = Some(self.approval(id)?).filter(is_as_seen).ok_or_else(Answer::values_changed)?;
+        let edit = edit.map(|arguments| self.parse_edit(&shown, arguments)).transpose()?;
+        self.answer(id, by, reason, ApproverReply::Approve { edit, shown: Some(Box::new(shown)) })
     }
 
     fn parse_edit(&self, approval: &Approval, arguments: &str) -> Result<Value> {
@@ -74,32 +78,8 @@ impl Gate {
         parsed.map_err(|refusal| Error::usage(refusal.claim.text()))
     }
 
-    fn answer(
-        &self,
-        id: &str,
-        by: &Principal,
-        reason: &str,
-        apply: impl FnOnce(&mut Approval, Vote) -> Result<()> + Send,
-    ) -> Result<Approval> {
-        self.settings.approvals.check_identity(by)?;
-        let answered = self.transact(&Scope::of(by.clone()), |work| {
-            let mut approval = find(work.tx, id)?;
-            apply(&mut approval, Vote { by: by.clone(), at: work.tx.now, reason: reason.into() })?;
-            let status = match approval.status {
-                ApprovalStatus::Pending => "vote",
-                ApprovalStatus::Rejected => "rejected",
-                _ => "approved",
-            };
-            let payload = json!({"by": by, "reason": reason, "args": approval.args, "edited_args": approval.edited_args});
-            work.log_approval(&approval, status, payload)?;
-            Ok(approval)
-        });
-        Ok(answered?.0)
+    fn answer(&self, id: &str, by: &Principal, reason: &str, reply: ApproverReply) -> Result<Approval> {
+        let answer = Answer { id: id.into(), reason: reason.into(), reply };
+        Ok(self.submit(&self.actor(&Scope::of(by.clone())), answer)?.0)
     }
-}
-
-fn find(tx: &Tx<'_>, id: &str) -> Result<Approval> {
-    let missing =
-        || Error::usage(format!("there is no request {id}; `seamgate approvals list` shows the open ones"));
-    tx.approval(id)?.ok_or_else(missing)
 }

@@ -1,0 +1,79 @@
+//! Judging a logged input again, on a scratch store that follows the history in the log.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::session_input::{self, put};
+use super::{Gate, Scope, budgets};
+use crate::chain::Finding;
+use crate::contract::{Error, Principal, Provenance, Result, Seam, json};
+use crate::machine::{Learned, Log, Refund, Replay};
+
+/// A decision as the log tells it.
+pub(crate) struct LoggedDecision<'a> {
+    pub seam: Seam,
+    pub input: &'a Value,
+    /// The call's id, if it would have been sent and so charged.
+    pub dispatch: Option<&'a str>,
+    /// Whether it was allowed then. What happened is history, whatever the policies say now.
+    pub went_ahead: bool,
+    /// Whether it brings news to the session: a tool's first result, or the user's latest words.
+    pub is_news: bool,
+}
+
+/// What the policies and budgets of `gate` find in `logged`. The session and the budgets are those
+/// that they would have built up over the decisions given before.
+pub(crate) fn judge_again(gate: &Gate, logged: &LoggedDecision<'_>) -> Result<Vec<Finding>> {
+    let text = |pointer| logged.input.pointer(pointer).and_then(Value::as_str).filter(|id| !id.is_empty());
+    let principal = Principal::deserialize(logged.input.get("principal").unwrap_or(&Value::Null))
+        .map_err(|error| Error::failed(format!("its principal cannot be read: {error}")))?;
+    let scope = Scope {
+        session: text("/session/id").map(String::from),
+        run: text("/run/id").map(String::from),
+        ..Scope::of(principal)
+    };
+    let (actor, tool) = (gate.actor(&scope), text("/tool/name").unwrap_or_default());
+    if logged.is_news {
+        gate.submit(&actor, Log { learned: news(gate, &scope, logged, tool), record: None })?;
+    }
+    let replayed = gate.decide(&actor, |evaluation| {
+        let mut document = logged.input.clone();
+        put(&mut document, &["session"], session_input::unloaded(&scope));
+        add_new_facts(gate, tool, &mut document);
+        if logged.seam == Seam::BeforeTool && document.get("provenance").is_none() {
+            put(&mut document, &["provenance"], json::of(&Provenance::UNKNOWN));
+        }
+        let judged = evaluation.judge_document(logged.seam, document)?;
+        let dispatch =
+            logged.dispatch.map(|call| (call.into(), budgets::for_call(evaluation, tool, &judged.findings)));
+        Ok(Replay { judged, dispatch, went_ahead: logged.went_ahead })
+    });
+    Ok(replayed?.0)
+}
+
+/// Gives back what [`judge_again`] charged for a call that had no effect.
+pub(crate) fn refund(gate: &Gate, call: &str) -> Result<()> {
+    gate.submit(&gate.nobody(), Refund(call.into())).map(drop)
+}
+
+fn news(gate: &Gate, scope: &Scope, logged: &LoggedDecision<'_>, tool: &str) -> Learned {
+    if logged.seam == Seam::AfterTool {
+        return Learned::tool_ran(tool);
+    }
+    let messages = logged.input.pointer("/request/messages").and_then(Value::as_array).into_iter().flatten();
+    let said = messages.filter(|message| message.get("role").is_some_and(|role| role == "user"));
+    gate.marker(scope).user_said(said.filter_map(|message| message.get("text")?.as_str()))
+}
+
+/// Facts that have been declared since. Those in the log stay, as they were true then.
+fn add_new_facts(gate: &Gate, tool: &str, document: &mut Value) {
+    let (Ok(declared), Some(args)) = (gate.rules().catalog.find(tool), document.get("args")) else {
+        return;
+    };
+    let described = declared.describe(args, &gate.settings().workspace, None);
+    for (argument, facts) in described.get("facts").and_then(Value::as_object).into_iter().flatten() {
+        if document.get("facts").and_then(|known| known.get(argument)).is_none() {
+            put(document, &["facts", argument], facts.clone());
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! `input.session`. Only the parts that a policy reads are loaded, so the cost of a decision does not
+//! grow with the session, and its record holds all that it depended on.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::Scope;
+use crate::chain::{Claim, Finding, Input, Want};
+use crate::contract::limits::REMEMBERED_BYTES;
+use crate::contract::{Result, Seam, json};
+use crate::ledger::Part;
+use crate::machine::{History, SessionNews};
+use crate::store::{StateEntry, StateQuery, Store};
+
+/// How often an entry may lead to another within one decision.
+const MAX_ROUNDS: usize = 8;
+
+/// Reads one session with no lock held, and notes the version of each part that it reads.
+pub(super) struct SessionReader<'a> {
+    store: &'a Store,
+    /// The session's pseudonym. Outside a session there is nothing to read.
+    session: Option<&'a str>,
+    /// What the command will have added to the session by the time of its decision.
+    pub news: SessionNews,
+    /// Each entry as it was first seen. If it differed later, it will differ under the lock too.
+    read: BTreeMap<&'static str, Option<Value>>,
+}
+
+/// `input.session`, before any policy has asked for a part of it.
+pub(super) fn unloaded(scope: &Scope) -> Value {
+    json!({"id": scope.session.as_deref().unwrap_or_default(), "state": {}, "tools": {}, "user_messages": []})
+}
+
+impl<'a> SessionReader<'a> {
+    pub(super) fn new(store: &'a Store, session: Option<&'a str>) -> Self {
+        Self { store, session, news: SessionNews::default(), read: BTreeMap::new() }
+    }
+
+    pub(super) fn read_so_far(&self) -> Vec<(&'static str, Option<Value>)> {
+        self.read.clone().into_iter().collect()
+    }
+
+    /// Asks again with the parts of the session that the policies wanted, until they want no more.
+    /// The answer is `None` if that never happens.
+    pub(super) fn ask<T>(
+        &mut self,
+        seam: Seam,
+        mut document: Value,
+        ask: impl Fn(&Arc<Input>) -> T,
+        is_final: impl Fn(&T) -> bool,
+    ) -> Result<(Option<T>, Arc<Input>)> {
+        let (mut loaded, mut rounds) = (BTreeSet::new(), 0);
+        loop {
+            let input = Arc::new(Input::new(seam, document));
+            let answer = ask(&input);
+            if rounds == MAX_ROUNDS {
+                return Ok((None, input));
+            }
+            let wants = &input.take_wants() - &loaded;
+            if wants.is_empty() || is_final(&answer) {
+                return Ok((Some(answer), input));
+            }
+            let known = input.json().get("session").unwrap_or(&Value::Null);
+            let mut session = known.clone();
+            self.load(&wants, &mut session)?;
+            if &session == known {
+                return Ok((Some(answer), input));
+            }
+            loaded.extend(wants);
+            document = input.json().clone();
+            put(&mut document, &["session"], session);
+            rounds += 1;
+        }
+    }
+
+    /// One entry of the session's history.
+    pub(super) fn history(&mut self, entry: &'static str) -> Result<Option<Value>> {
+        self.fetch(Vec::new(), &[entry])?;
+        Ok(self.read.get(entry).cloned().flatten())
+    }
+
+    fn load(&mut self, wants: &BTreeSet<Want>, session: &mut Value) -> Result<()> {
+        if self.session.is_none() {
+            return Ok(());
+        }
+        let query = |want| match want {
+            &Want::Tools => ((Part::History, vec!["", History::TOOLS]), History::TOOLS),
+            Want::UserMessages => {
+                ((Part::History, vec!["", History::USER_MESSAGES]), History::MESSAGES_VERSION)
+            }
+            Want::State => ((Part::State, Vec::new()), History::STATE_VERSION),
+            Want::Collection(collection) => {
+                ((Part::State, vec![collection.as_str()]), History::STATE_VERSION)
+            }
+            Want::Entry(collection, key) => {
+                ((Part::State, vec![collection.as_str(), key]), History::STATE_VERSION)
+            }
+        };
+        let (queries, versions): (Vec<_>, Vec<_>) = wants.iter().map(query).unzip();
+        for (part, (collection, key, value)) in self.fetch(queries, &versions)? {
+            match part {
+                Part::State => put(session, &["state", &collection, &key], value),
+                Part::History if [History::TOOLS, History::USER_MESSAGES].contains(&key.as_str()) => {
+                    put(session, &[&key], value);
+                }
+                Part::History => {}
+            }
+        }
+        if let Some(counts) = session.get_mut(History::TOOLS).filter(|_| wants.contains(&Want::Tools)) {
+            self.news.count_tool(counts);
+        }
+        if let Some(said) =
+            session.get_mut(History::USER_MESSAGES).filter(|_| wants.contains(&Want::UserMessages))
+        {
+            self.news.add_messages(said);
+        }
+        Ok(())
+    }
+
+    /// Runs `queries`, and notes the `versions` as they are in the same snapshot.
+    fn fetch(
+        &mut self,
+        mut queries: Vec<StateQuery<'_>>,
+        versions: &[&'static str],
+    ) -> Result<Vec<(Part, StateEntry)>> {
+        let unread: BTreeSet<_> =
+            versions.iter().copied().filter(|entry| !self.read.contains_key(entry)).collect();
+        queries.extend(unread.iter().map(|entry| (Part::History, vec!["", *entry])));
+        let Some(session) = self.session.filter(|_| !queries.is_empty()) else { return Ok(Vec::new()) };
+        let found = self.store.read_once(|tx| tx.state(session, &queries))?;
+        for entry in unread {
+            let row = found.iter().find(|(part, (_, key, _))| *part == Part::History && key == entry);
+            self.read.insert(entry, row.map(|(_, (_, _, value))| value.clone()));
+        }
+        Ok(found)
+    }
+}
+
+pub(super) fn endless_lookups() -> Finding {
+    Finding::refusal(
+        "state",
+        format!("the policies follow more than {MAX_ROUNDS} remembered values, one from another"),
+    )
+}
+
+/// Sets a value inside nested objects, making those that are missing.
+pub(super) fn put(target: &mut Value, path: &[&str], value: Value) {
+    match (path, target) {
+        ([], target) => *target = value,
+        ([name, rest @ ..], Value::Object(fields)) => {
+            put(fields.entry(*name).or_insert_with(|| json!({})), rest, value)
+        }
+        _ => {}
+    }
+}
+
+/// Faults for what cannot be remembered: too much, or two values under one key.
+pub(super) fn objections(findings: &[Finding]) -> Vec<Finding> {
+    let mut by_key: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for finding in findings.iter().filter(|finding| !finding.shadow) {
+        if let Claim::Remember { collection, key, value } = &finding.claim {
+            by_key.entry((collection, key)).or_default().push((finding, json::canonical(value)));
+        }
+    }
+    let mut faults = Vec::new();
+    for ((collection, _), claims) in by_key {
+        for (finding, value) in &claims {
+            let problem = if claims.iter().any(|(_, other)| other != value) {
+                format!("two different values are remembered under one key of `{collection}`")
+            } else if value.len() > REMEMBERED_BYTES || json::parse_rounding(value).is_err() {
+                format!(
+                    "a value for `{collection}` is too deep, or larger than {REMEMBERED_BYTES} bytes; remember less"
+                )
+            } else {
+                continue;
+            };
+            faults.push(Finding::fault(problem).rule(&finding.rule).signed(&finding.policy));
+        }
+    }
+    faults
+}

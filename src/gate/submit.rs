@@ -1,0 +1,210 @@
+//! Giving the writer a command, and preparing it again for as long as it comes back stale.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::time::Instant;
+
+use serde_json::Value;
+
+use super::judge::Evaluation;
+use super::writer::{Written, apply_alone};
+use super::{Gate, Scope, Trace};
+use crate::audit::{Kind, Record};
+use crate::contract::{Error, Result, Seam, lock};
+use crate::ledger::Loaded;
+use crate::machine::{Actor, Command, Context, Event, Interrupt, Log, Stale, View};
+use crate::store::Tx;
+
+/// A try is stale only because another caller got there first, so this is rarely approached.
+const MAX_TRIES: usize = 512;
+
+/// Lets the callers of one session whose commands were stale try again one at a time. Otherwise all
+/// but one of them would be stale again.
+#[derive(Default)]
+pub(super) struct SessionTurns(Mutex<HashMap<String, Weak<Mutex<()>>>>);
+
+impl SessionTurns {
+    fn of(&self, session: &str) -> Arc<Mutex<()>> {
+        let turns = &mut *lock(&self.0);
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        turns.get(session).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let turn = Arc::default();
+            turns.insert(session.into(), Arc::downgrade(&turn));
+            turn
+        })
+    }
+}
+
+impl Gate {
+    /// Commits the command that `prepare` makes. Policies run only inside `prepare`, with no lock held.
+    pub(crate) fn decide<C: Command>(
+        &self,
+        actor: &Arc<Actor>,
+        mut prepare: impl FnMut(&mut Evaluation<'_>) -> Result<C>,
+    ) -> Result<(C::Reply, Trace)> {
+        actor.require_own_tenant()?;
+        let gate = &self.with_frozen_rules();
+        let (turn, mut _held) = (OnceLock::new(), None);
+        let (mut edit, mut deadline): (Option<Value>, _) = (None, None);
+        for _ in 0..MAX_TRIES {
+            let command = Arc::new(prepare(&mut Evaluation::new(gate, actor, edit.clone()))?);
+            let deadline = *deadline.get_or_insert_with(|| gate.store().deadline());
+            match gate.commit(&command, actor, deadline)? {
+                Ok(reply) => return Ok(reply),
+                Err(_) if Instant::now() >= deadline => break,
+                Err(Stale::Arguments(wanted)) => edit = wanted,
+                Err(Stale::Session) if _held.is_none() => {
+                    let turn = turn
+                        .get_or_init(|| gate.shared.retries.of(actor.session.as_deref().unwrap_or_default()));
+                    _held = Some(turn.lock().unwrap_or_else(PoisonError::into_inner));
+                }
+                Err(_) => {}
+            }
+        }
+        Err(kept_changing())
+    }
+
+    /// Commits a command that rests on no policy's findings.
+    pub(crate) fn submit<C: Command>(&self, actor: &Arc<Actor>, command: C) -> Result<(C::Reply, Trace)> {
+        let committed =
+            self.with_frozen_rules().commit(&Arc::new(command), actor, self.store().deadline())?;
+        committed.map_err(|_| kept_changing())
+    }
+
+    fn commit<C: Command>(
+        &self,
+        command: &Arc<C>,
+        actor: &Arc<Actor>,
+        deadline: Instant,
+    ) -> Result<Result<(C::Reply, Trace), Stale>> {
+        let mut context = self.context(actor);
+        let mut unanswered =
+            if context.answered_events.is_some() { command.likely_events() } else { Vec::new() };
+        for _ in 0..MAX_TRIES {
+            self.answer_events(&mut context, unanswered)?;
+            let started = Instant::now();
+            let Written { outcome, records } =
+                self.shared.writer.write(Arc::clone(command), context.clone(), deadline)?;
+            unanswered = match outcome {
+                Ok((reply, trace)) => {
+                    self.note_commit(&records, &trace, started);
+                    return Ok(Ok((reply, trace)));
+                }
+                Err(Interrupt::Stale(Stale::Events(events))) => events,
+                Err(Interrupt::Stale(stale)) => return Ok(Err(stale)),
+                Err(Interrupt::Refused(error)) => return Err(error),
+                Err(Interrupt::Need(_)) => break,
+            };
+        }
+        Err(kept_changing())
+    }
+
+    /// What a command would reply. It reads a snapshot, takes no lock, and changes nothing.
+    pub(super) fn dry_run<C: Command>(&self, actor: &Arc<Actor>, command: &C) -> Result<C::Reply> {
+        let context = Context { answered_events: None, ..self.context(actor) };
+        self.store().read(|tx| {
+            match apply_alone(tx, &mut View::new(tx.now, 0, Loaded::default()), command, &context)? {
+                Ok((reply, _)) => Ok(reply),
+                Err(Interrupt::Refused(error)) => Err(error),
+                Err(_) => Err(kept_changing()),
+            }
+        })
+    }
+
+    /// Does `work` as the store's only writer, for rows that the state machine does not keep, such as a
+    /// session's messages. It has been committed if this returns `Ok`.
+    ///
+    /// `work` is rolled back and done again if it causes an event that `on_event` has yet to be asked about.
+    pub(crate) fn transact<T>(
+        &self,
+        scope: &Scope,
+        mut work: impl FnMut(&Transaction<'_>) -> Result<T>,
+    ) -> Result<(T, Trace)> {
+        let (gate, actor) = (&self.with_frozen_rules(), self.actor(scope));
+        actor.require_own_tenant()?;
+        let mut context = gate.context(&actor);
+        for _ in 0..MAX_TRIES {
+            let (applied, started) = (RefCell::default(), Instant::now());
+            let done = gate
+                .store()
+                .write(|tx| work(&Transaction { tx, actor: &actor, context: &context, applied: &applied }));
+            let Applied { trace, records, unanswered } = applied.into_inner();
+            if unanswered.is_empty() {
+                return done
+                    .inspect(|_| gate.note_commit(&records, &trace, started))
+                    .map(|value| (value, trace));
+            }
+            gate.answer_events(&mut context, unanswered)?;
+        }
+        Err(kept_changing())
+    }
+
+    fn context(&self, actor: &Arc<Actor>) -> Context {
+        let rules = self.rules();
+        Context {
+            actor: Arc::clone(actor),
+            config: Arc::clone(&self.shared.config),
+            bundle: Arc::clone(&rules.bundle),
+            answered_events: rules.chain.watches(Seam::OnEvent).then(Vec::new),
+        }
+    }
+
+    fn answer_events(&self, context: &mut Context, events: Vec<Event>) -> Result<()> {
+        for event in events {
+            let owner = event.owner.as_ref().map(|owner| self.actor(owner));
+            let alerts =
+                Evaluation::new(self, owner.as_ref().unwrap_or(&context.actor), None).alerts(&event)?;
+            context.answered_events.get_or_insert_default().push((event, alerts));
+        }
+        Ok(())
+    }
+}
+
+fn kept_changing() -> Error {
+    Error::outage(
+        "the session, the arguments or the clock kept changing while the policies were asked; try again",
+    )
+}
+
+/// The store's lock, held for one caller.
+pub(crate) struct Transaction<'a> {
+    pub tx: &'a Tx<'a>,
+    pub actor: &'a Actor,
+    context: &'a Context,
+    applied: &'a RefCell<Applied>,
+}
+
+#[derive(Default)]
+struct Applied {
+    trace: Trace,
+    records: Vec<Record>,
+    unanswered: Vec<Event>,
+}
+
+impl Transaction<'_> {
+    /// Applies a command, whose changes commit with the rest. Its error must be passed on.
+    pub(crate) fn apply<C: Command>(&self, command: &C) -> Result<C::Reply> {
+        let mut view = View::new(self.tx.now, self.tx.log_size()?, Loaded::default());
+        let (outcome, applied) =
+            (apply_alone(self.tx, &mut view, command, self.context)?, &mut *self.applied.borrow_mut());
+        match outcome {
+            Ok((reply, trace)) => {
+                applied.records.extend(self.tx.save(view.changes, &view.loaded)?);
+                applied.trace.alerts.extend(trace.alerts);
+                Ok(reply)
+            }
+            Err(Interrupt::Refused(error)) => Err(error),
+            Err(Interrupt::Stale(Stale::Events(events))) => {
+                applied.unanswered = events;
+                Err(kept_changing())
+            }
+            Err(_) => Err(kept_changing()),
+        }
+    }
+
+    /// Appends a record by the actor.
+    pub(crate) fn record(&self, kind: Kind, status: &str, payload: Value) -> Result<()> {
+        self.apply(&Log::record(self.actor.entry(kind, Some(status)), payload))
+    }
+}

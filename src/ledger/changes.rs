@@ -1,0 +1,149 @@
+//! What the state machine asks the store to write. All of it commits together.
+
+use std::sync::Arc;
+
+use rust_decimal::Decimal;
+use serde_json::Value;
+
+use super::{Approval, Call, Halt, HaltTarget, MarkSet};
+use crate::audit::Entry;
+
+/// Each list is in the order of the changes, and a later row replaces an earlier one with its id.
+#[derive(Default)]
+pub(crate) struct Changes {
+    pub records: Vec<NewRecord>,
+    pub bundles: Vec<Arc<Bundle>>,
+    pub calls: Vec<Arc<Call>>,
+    pub aliases: Vec<Alias>,
+    pub approvals: Vec<Arc<ApprovalRow>>,
+    pub accounts: Vec<Account>,
+    pub charges: Vec<Charge>,
+    /// `None` lifts the halt.
+    pub halts: Vec<(HaltTarget, Option<Halt>)>,
+    pub state: Vec<StateRow>,
+    pub marks: Vec<(Owner, Arc<MarkSet>)>,
+}
+
+/// A record that has yet to be chained.
+pub(crate) struct NewRecord {
+    pub entry: Entry,
+    /// JSON text.
+    pub payload: Option<String>,
+    /// Whether it is an alert that waits to be delivered.
+    pub is_queued: bool,
+}
+
+/// The policies in force, as the log keeps them.
+pub(crate) struct Bundle {
+    /// The SHA-256 of `text`, in hex.
+    pub digest: String,
+    pub text: String,
+}
+
+/// Another name for a call: the id of a request that it answered, or a host's label.
+#[derive(Debug, Clone)]
+pub(crate) struct Alias {
+    pub name: String,
+    pub call: String,
+    /// The attempt that a host's label stands for.
+    pub attempt: Option<u32>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct ApprovalRow {
+    /// Where in the log it was opened.
+    pub seq: u64,
+    /// The requester's pseudonym.
+    pub requester: String,
+    /// As it is stored, and so never `Expired`.
+    pub approval: Approval,
+}
+
+/// One holder's share of one budget.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Account {
+    pub id: String,
+    pub budget: String,
+    pub scope: String,
+    /// The pseudonym of the tenant that first drew on it.
+    pub tenant: String,
+    /// The pseudonym of the principal whose name or session `holder` gives away.
+    pub principal: Option<String>,
+    pub holder: String,
+}
+
+/// One row of an account. Rows are only ever added.
+#[derive(Debug, Clone)]
+pub(crate) struct Charge {
+    pub account: String,
+    /// In microseconds, by the clock plus `clock_offset`. It rises with each row of the account.
+    pub at: i64,
+    pub call: Option<String>,
+    /// Negative in a refund.
+    pub amount: Decimal,
+    /// The sum of the account's rows so far, so that a window's use is the difference of two rows.
+    pub total: Decimal,
+    /// In a refund, the `at` of the charge that it gives back.
+    pub refunds: Option<i64>,
+    /// How far the account's time is ahead of the clock, after the clock has been set back.
+    pub clock_offset: i64,
+}
+
+/// Whose a row of a session is, in pseudonyms.
+#[derive(Debug, Clone)]
+pub(crate) struct Owner {
+    pub session: String,
+    pub principal: String,
+    pub run: Option<String>,
+}
+
+/// The two parts of what is kept about a session.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Part {
+    /// What policies remember.
+    State,
+    /// What the gate itself notes, as entries of one collection with no name.
+    History,
+}
+
+pub(crate) struct StateRow {
+    pub owner: Owner,
+    pub part: Part,
+    pub collection: String,
+    pub key: String,
+    pub value: Value,
+}
+
+impl Changes {
+    /// The length of each list, to which [`Self::roll_back_to`] can return.
+    pub(crate) fn savepoint(&self) -> [usize; 10] {
+        let Self { records, bundles, calls, aliases, approvals, accounts, charges, halts, state, marks } =
+            self;
+        [
+            records.len(),
+            bundles.len(),
+            calls.len(),
+            aliases.len(),
+            approvals.len(),
+            accounts.len(),
+            charges.len(),
+            halts.len(),
+            state.len(),
+            marks.len(),
+        ]
+    }
+
+    pub(crate) fn roll_back_to(&mut self, savepoint: [usize; 10]) {
+        let [records, bundles, calls, aliases, approvals, accounts, charges, halts, state, marks] = savepoint;
+        self.records.truncate(records);
+        self.bundles.truncate(bundles);
+        self.calls.truncate(calls);
+        self.aliases.truncate(aliases);
+        self.approvals.truncate(approvals);
+        self.accounts.truncate(accounts);
+        self.charges.truncate(charges);
+        self.halts.truncate(halts);
+        self.state.truncate(state);
+        self.marks.truncate(marks);
+    }
+}

@@ -1,0 +1,155 @@
+//! Who is acting, and where.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::audit::{Entry, Kind};
+use crate::contract::{Error, Principal, Result, Seam};
+use crate::ledger::{Owner, Pseudonyms};
+
+#[derive(Debug, Clone)]
+pub(crate) struct Scope {
+    pub principal: Arc<Principal>,
+    pub session: Option<String>,
+    pub run: Option<String>,
+    /// From 1 inside a run, and 0 outside one.
+    pub step: u32,
+    pub delegation: Option<Delegation>,
+    /// Set where a host acts on the verdicts, rather than the gate itself.
+    pub hosting: Option<Hosting>,
+}
+
+/// How a task came to an agent that is the tool of another.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Delegation {
+    /// The agents that it has been handed to, in order. The last one is acting.
+    pub agents: Vec<String>,
+    /// The call that handed it to that one.
+    pub call: String,
+}
+
+/// The terms on which a host asks. A host is a program that runs tools itself, such as a coding agent.
+#[derive(Debug, Clone)]
+pub(crate) struct Hosting {
+    /// How long it may take to settle a call.
+    pub lease: Duration,
+    pub id: HostId,
+}
+
+/// What the host calls a call.
+#[derive(Debug, Clone)]
+pub(crate) enum HostId {
+    None,
+    /// It settles the call by this name, and may use the name again for another.
+    Label(String),
+    /// The same id with the same arguments is the same call, asked for again after a crash.
+    Identity(String),
+}
+
+/// A [`Scope`] with the pseudonyms that the store knows it by.
+#[derive(Debug)]
+pub(crate) struct Actor {
+    pub scope: Scope,
+    pub principal: String,
+    pub tenant: Option<String>,
+    pub session: Option<String>,
+    /// The one tenant whose rows it may touch, unless it has the whole deployment.
+    pub confined_to: Option<Arc<str>>,
+}
+
+impl Scope {
+    pub(crate) fn of(principal: impl Into<Arc<Principal>>) -> Self {
+        Self {
+            principal: principal.into(),
+            session: None,
+            run: None,
+            step: 0,
+            delegation: None,
+            hosting: None,
+        }
+    }
+
+    pub(crate) fn delegates(&self) -> &[String] {
+        self.delegation.as_ref().map_or(&[], |delegation| &delegation.agents)
+    }
+
+    /// An id for one `spot` in this step.
+    pub(crate) fn place(&self, spot: &str) -> String {
+        // Each agent in a run counts its own steps.
+        let within = self.delegation.as_ref().map(|delegation| &delegation.call).or(self.run.as_ref());
+        let place = format!("{}/{}/{spot}", within.map_or("", String::as_str), self.step);
+        blake3::hash(place.as_bytes()).to_hex().chars().take(20).collect()
+    }
+
+    /// The session's pseudonym.
+    pub(crate) fn session_key(&self, pseudonyms: &Pseudonyms) -> Option<String> {
+        self.session.as_ref().map(|session| pseudonyms.session(&self.principal, session))
+    }
+}
+
+impl Actor {
+    pub(crate) fn new(scope: Scope, pseudonyms: &Pseudonyms, confined_to: Option<Arc<str>>) -> Self {
+        Self {
+            principal: pseudonyms.principal(&scope.principal),
+            tenant: pseudonyms.tenant(&scope.principal.tenant),
+            session: scope.session_key(pseudonyms),
+            confined_to,
+            scope,
+        }
+    }
+
+    /// Whether the rows of `owner` exist for this actor. Those of an erased owner are no tenant's.
+    pub(crate) fn sees(&self, owner: Option<&Principal>) -> bool {
+        self.confined_to.as_deref().is_none_or(|tenant| owner.is_some_and(|owner| owner.tenant == tenant))
+    }
+
+    pub(crate) fn require_own_tenant(&self) -> Result<()> {
+        match &self.confined_to {
+            Some(tenant) if **tenant != self.scope.principal.tenant => Err(Error::forbidden(format!(
+                "{} belongs to another tenant than {tenant}, to which this gate is confined",
+                self.scope.principal.id
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn require_whole_deployment(&self, action: &str) -> Result<()> {
+        self.confined_to.as_ref().map_or(Ok(()), |tenant| {
+            Err(Error::forbidden(format!(
+                "{action} reaches every tenant, and this gate is confined to {tenant}; use the harness's own gate"
+            )))
+        })
+    }
+
+    /// How an approval is matched to a retry that has no identity.
+    pub(crate) fn request_key(&self, pseudonyms: &Pseudonyms, seam: Seam, subject: &str) -> String {
+        let session = self.session.as_deref().unwrap_or_default();
+        pseudonyms.keyed("request", &[&self.principal, session, seam.name(), subject])
+    }
+
+    /// The owner of the session's rows. Outside a session there are none.
+    pub(crate) fn owner(&self) -> Option<Owner> {
+        let session = self.session.clone()?;
+        Some(Owner { session, principal: self.principal.clone(), run: self.scope.run.clone() })
+    }
+
+    /// A record of `kind` by this actor.
+    pub(crate) fn entry(&self, kind: Kind, status: Option<&str>) -> Entry {
+        let scope = &self.scope;
+        Entry {
+            kind,
+            status: status.map(String::from),
+            principal: Some(self.principal.clone()),
+            identity: Some(scope.principal.identity),
+            tenant: self.tenant.clone(),
+            session: self.session.clone(),
+            run: scope.run.clone(),
+            step: Some(scope.step).filter(|step| *step > 0),
+            agent: scope.delegates().last().cloned(),
+            parent: scope.delegation.as_ref().map(|delegation| delegation.call.clone()),
+            ..Entry::default()
+        }
+    }
+}

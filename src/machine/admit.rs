@@ -1,0 +1,480 @@
+//! Admitting a call: one command decides, uses the approval, draws on the budgets, claims the
+//! business key and appends the record. No commit, no permit.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use chrono::TimeDelta;
+use serde_json::Value;
+
+use super::approvals::{self, ApprovalTerms};
+use super::decision::{self, Ruling};
+use super::{
+    CallResult, Command, Context, Event, GateTx, Interrupt, Judged, Learned, Price, Stale, Step, budgets,
+    halts, recovery, session,
+};
+use crate::audit::Entry;
+use crate::chain::{Decision, Finding};
+use crate::contract::{Effect, Principal, Verdict, json};
+use crate::ledger::{Alias, Approval, Attempt, Binding, Call, CallBody, CallState, Key, Plan, StoredBody};
+
+/// The identity of a request for a call.
+#[derive(Clone)]
+pub(crate) struct RequestId {
+    pub id: String,
+    /// Whether the id is a place in a run, to which approvals are then bound.
+    pub is_in_run: bool,
+    /// Whether no earlier request can have had this id, so that there is nothing to look up.
+    pub is_new: bool,
+}
+
+/// What the machine needs to know of a tool's declaration.
+#[derive(Clone)]
+pub(crate) struct ToolTerms {
+    pub name: String,
+    pub effect: Effect,
+    /// The arguments that form the business key.
+    pub key: Vec<String>,
+    /// Whether an MCP server defines it, so that a changed definition is held for review.
+    pub is_pinned: bool,
+    /// The name of the credential that it would be given.
+    pub credential: Option<String>,
+}
+
+pub(crate) struct Admit {
+    pub request: RequestId,
+    pub tool: ToolTerms,
+    /// A digest of the principal, the tool and the original arguments.
+    pub digest: String,
+    /// A digest of the tenant, the tool and the business key.
+    pub key: Option<String>,
+    pub bound: Binding,
+    /// The request key under which a result of the same call would be held for approval.
+    pub held_result: String,
+    /// The working folder, unless it is the workspace's root.
+    pub folder: Option<String>,
+    /// The approver's arguments that were judged in place of the requester's.
+    pub edit: Option<Value>,
+    pub judged: Judged,
+    pub price: Price,
+    pub learned: Learned,
+    pub body: Arc<StoredBody>,
+    /// The leases that the caller holds for the attempt, unless a host is to run it.
+    pub runner: Option<String>,
+    pub settler: Option<String>,
+    /// The name that the host will settle it by.
+    pub label: Option<String>,
+    /// Whether it has already run elsewhere, so that it counts whatever the verdict.
+    pub is_observed: bool,
+}
+
+pub(crate) enum Admitted {
+    /// Its latest attempt is the one to run.
+    Run(Arc<Call>),
+    /// The call is done, and its result goes through `after_tool` for this requester.
+    Repeat(Arc<Call>),
+    InFlight(Arc<Call>),
+    Answered(CallResult),
+}
+
+/// What the ledger already holds about a request.
+struct Precedent {
+    approval: Option<Approval>,
+    /// The call that already stands for this effect.
+    call: Option<Arc<Call>>,
+    /// Whether this very request became `call`, or was answered by it before.
+    is_own: bool,
+    plan: Plan,
+}
+
+impl RequestId {
+    pub(super) fn keys(&self) -> Vec<Key> {
+        if self.is_new { Vec::new() } else { vec![Key::Call(self.id.clone()), Key::Alias(self.id.clone())] }
+    }
+
+    /// The places in a run where the call, or its result, could wait for approval.
+    pub(super) fn places(&self) -> Vec<String> {
+        if self.is_in_run { vec![format!("{}.result", self.id), self.id.clone()] } else { Vec::new() }
+    }
+
+    /// The call with this id, whether or not it stands.
+    pub(super) fn call(&self, tx: &GateTx<'_>) -> Step<Option<Arc<Call>>> {
+        if self.is_new { Ok(None) } else { tx.view.call(&self.id) }
+    }
+
+    /// The call that this very request has already become, or was answered by.
+    pub(super) fn standing_call(&self, tx: &mut GateTx<'_>) -> Step<Option<Arc<Call>>> {
+        if self.is_new {
+            return Ok(None);
+        }
+        let standing = match self.call(tx)?.filter(|call| call.stands()) {
+            None => tx.view.call_by_alias(&self.id)?.filter(|call| call.stands()),
+            own => own,
+        };
+        let Some(call) = standing else { return Ok(None) };
+        // A host that asks for its own attempt again has lost it. Another requester's attempt lives on.
+        let is_unsettled = matches!(call.state, CallState::InFlight | CallState::Unsettled);
+        match is_unsettled && call.is_hosted() && call.request_id() == self.id {
+            true => recovery::lapse(tx, &call, CallState::Unknown).map(Some),
+            false => recovery::expire_if_dead(tx, call).map(Some),
+        }
+    }
+}
+
+impl ToolTerms {
+    pub(super) fn keys(&self) -> impl Iterator<Item = Key> {
+        [Key::Halts].into_iter().chain(self.is_pinned.then(|| Key::Pin(self.name.clone())))
+    }
+
+    /// A refusal for each halt that covers a use of the tool, and for a definition that is held.
+    pub(super) fn refusals(&self, tx: &GateTx<'_>, principal: &Principal) -> Step<Vec<Finding>> {
+        let name = &self.name;
+        let mut refusals = halts::refusals(tx, principal, Some(name))?;
+        if self.is_pinned && tx.view.is_definition_held(name)? {
+            let reason = format!(
+                "the definition of {name} is new or has changed, and is held until someone accepts it"
+            );
+            refusals.push(Finding::refusal("pin", reason));
+        }
+        Ok(refusals)
+    }
+}
+
+impl Command for Admit {
+    type Reply = Admitted;
+
+    fn keys(&self, context: &Context) -> Vec<Key> {
+        let mut keys = self.judged.keys(context);
+        keys.extend(self.request.keys());
+        keys.extend(self.tool.keys().chain(self.price.keys()));
+        keys.extend(approvals::keys(&self.bound, &self.judged, context));
+        keys.push(Key::Unsettled(self.digest.clone()));
+        keys.extend(self.key.clone().map(Key::BusinessKey));
+        keys.extend((!self.request.is_in_run).then(|| Key::ApprovalsFor(self.held_result.clone())));
+        keys.extend(context.actor.scope.hosting.as_ref().map(|_| Key::LapsedCalls));
+        keys
+    }
+
+    fn likely_events(&self) -> Vec<Event> {
+        vec![self.judged.likely_event(|verdict| self.about(Plan::Dispatch, verdict))]
+    }
+
+    fn bytes(&self) -> usize {
+        self.judged.bytes() + self.body.text().len() + self.learned.bytes()
+    }
+
+    fn apply(&self, tx: &mut GateTx<'_>) -> Step<Admitted> {
+        if tx.actor.scope.hosting.is_some() {
+            recovery::expire_lapsed_calls(tx)?;
+        }
+        let mut precedent = self.precedent(tx)?;
+        let plan = precedent.plan;
+        // It was granted when it was admitted, and a denial now would say that it had not run.
+        if let Some(call) = precedent.call.take_if(|_| precedent.is_own && !plan.runs()) {
+            let is_needless = |open: &Approval| {
+                plan == Plan::Repeat && open.is_open() && open.bound.place == self.bound.place
+            };
+            precedent.approval.filter(is_needless).map(|open| approvals::close(tx, open)).transpose()?;
+            return Ok(answer_with(plan, call));
+        }
+
+        let ruling = self.decide(tx, &precedent)?;
+        if ruling.decision.verdict != Verdict::Allow && !self.is_observed {
+            return self.turn_away(tx, &precedent, &ruling).map(Admitted::Answered);
+        }
+        session::learn(tx, &self.learned)?;
+        match precedent.call {
+            Some(call) if !self.is_observed => self.join(tx, plan, call, ruling),
+            // An observed call ran in its own right, and the earlier call keeps the business key.
+            earlier => self.dispatch(tx, self.key.clone().filter(|_| earlier.is_none()), plan, ruling),
+        }
+    }
+}
+
+impl Admit {
+    fn precedent(&self, tx: &mut GateTx<'_>) -> Step<Precedent> {
+        let approval = approvals::find(tx.view, &self.bound)?;
+        let own = self.request.standing_call(tx)?;
+        let is_own = own.is_some();
+        let mut call = if is_own { own } else { self.unfinished_twin(tx)? };
+
+        // The arguments that would run are an approver's, if one has changed them.
+        let sent = call.as_ref().filter(|call| call.attempt.approval.is_some()).and_then(|call| call.body());
+        let approved = approval.as_ref().filter(|approval| approval.is_open());
+        let edit = sent.filter(|sent| sent.edited).map(|sent| &sent.args);
+        let edit = edit.or_else(|| approved?.edited_args.as_ref());
+        if edit != self.edit.as_ref() {
+            return Err(Interrupt::Stale(Stale::Arguments(edit.cloned())));
+        }
+
+        if let (None, Some(key)) = (&call, &self.key) {
+            call = tx.view.call_by_key(key)?.map(|call| recovery::expire_if_dead(tx, call)).transpose()?;
+        }
+        let plan = call.as_ref().map_or(Plan::Dispatch, |call| {
+            call.plan(self.tool.effect, is_own || call.request == self.digest, call.args == self.bound.value)
+        });
+        Ok(Precedent { approval, call, is_own, plan })
+    }
+
+    /// An identical call whose outcome is or will be unknown, or whose result was held for approval.
+    /// Equal arguments are otherwise no duplicate: two `git status` calls are both meant.
+    fn unfinished_twin(&self, tx: &mut GateTx<'_>) -> Step<Option<Arc<Call>>> {
+        let twins = tx.view.unsettled_calls(&self.digest)?;
+        let leases = twins.iter().flat_map(|twin| [twin.runner_lease(), twin.settler_lease()]);
+        tx.view.require(leases.flatten().map(Key::Lease))?;
+        for twin in twins {
+            let twin = recovery::expire_if_dead(tx, twin)?;
+            let has_settler = twin.settler_lease().map_or(Ok(true), |lease| tx.view.is_held(&lease))?;
+            if twin.state == CallState::Unknown || !has_settler {
+                return Ok(Some(twin));
+            }
+        }
+        match self.request.is_in_run {
+            true => Ok(None),
+            false => approvals::call_with_held_result(tx.view, &self.held_result),
+        }
+    }
+
+    /// Adds what the ledger has against the call, and records the verdict.
+    fn decide(&self, tx: &mut GateTx<'_>, precedent: &Precedent) -> Step<Ruling> {
+        let plan = precedent.plan;
+        let mut findings = self.judged.current_findings(tx)?;
+        findings.extend(self.tool.refusals(tx, &tx.actor.scope.principal)?);
+        match plan {
+            Plan::Dispatch => self.price.check(tx, &self.tool.name, &mut findings)?,
+            Plan::Conflict => {
+                let (name, key) = (&self.tool.name, self.tool.key.join(" and "));
+                let reason = format!("{name} was already called with this {key} and other arguments");
+                findings.push(Finding::refusal("business_key", reason));
+            }
+            _ => {}
+        }
+        let terms = self.approval_terms(tx, precedent, &findings);
+        let ruling = approvals::decide(tx, &self.judged, findings, terms)?;
+
+        let allowed = ruling.decision.verdict == Verdict::Allow;
+        let joined = precedent.call.as_ref().filter(|_| allowed);
+        let is_given_credential = allowed && plan.runs() && tx.actor.scope.hosting.is_none();
+        let about = Entry {
+            call: Some(joined.map_or(&self.request.id, |call| &call.id).clone()),
+            credential: self.tool.credential.clone().filter(|_| is_given_credential),
+            ..self.about(plan, ruling.decision.verdict)
+        };
+        decision::log(tx, &self.judged, &ruling, about)?;
+        Ok(ruling)
+    }
+
+    fn about(&self, plan: Plan, verdict: Verdict) -> Entry {
+        let status = (verdict == Verdict::Allow).then(|| json::word(&plan));
+        Entry { tool: Some(self.tool.name.clone()), status, ..Entry::default() }
+    }
+
+    /// Which of the pauses in `findings` need an approval, and the one that may be spent on them.
+    fn approval_terms(
+        &self,
+        tx: &GateTx<'_>,
+        precedent: &Precedent,
+        findings: &[Finding],
+    ) -> ApprovalTerms<'_> {
+        let Precedent { approval, call, plan, .. } = precedent;
+        let is_as_approved = |attempt: &Attempt| {
+            attempt.definition == self.bound.definition && attempt.folder == self.folder_digest(tx)
+        };
+        let waived = match (plan, call) {
+            (Plan::Resend, Some(call)) if is_as_approved(&call.attempt) => call.attempt.approved.clone(),
+            (Plan::Dispatch | Plan::Resend, _) => BTreeSet::new(),
+            _ => findings.iter().filter_map(Finding::pause_key).collect(),
+        };
+        // The other call may yet turn out not to have happened, and this one then needs its approval.
+        let is_kept =
+            |approval: &Approval| matches!(plan, Plan::InFlight | Plan::Unknown) && approval.is_open();
+        let existing = approval.clone().filter(|approval| !is_kept(approval));
+        ApprovalTerms { bound: &self.bound, existing, waived, folder: self.folder.as_deref() }
+    }
+
+    fn folder_digest(&self, tx: &GateTx<'_>) -> Option<String> {
+        self.folder.as_ref().map(|folder| tx.pseudonyms().keyed("folder", &[folder]))
+    }
+
+    /// The answer to a request that was paused or denied.
+    fn turn_away(&self, tx: &mut GateTx<'_>, precedent: &Precedent, ruling: &Ruling) -> Step<CallResult> {
+        if let (Verdict::Pause, Some(approval)) = (ruling.decision.verdict, &ruling.approval) {
+            return Ok(CallResult::paused(&ruling.decision, approval));
+        }
+        approvals::close_at(tx, &self.request.places())?;
+        Ok(match &precedent.call {
+            // Only sending it again is denied. The first attempt may have taken effect.
+            Some(call) if precedent.is_own => CallResult::without_result(call),
+            _ => CallResult::denied(&ruling.decision),
+        })
+    }
+
+    /// Makes a new call, or another attempt of one that had no effect.
+    fn dispatch(
+        &self,
+        tx: &mut GateTx<'_>,
+        key: Option<String>,
+        plan: Plan,
+        ruling: Ruling,
+    ) -> Step<Admitted> {
+        let id = &self.request.id;
+        if plan == Plan::Dispatch {
+            budgets::draw(tx, &self.price.draws, Some(id))?;
+        }
+        session::remember(tx, &ruling.decision);
+        let given_up = self.request.call(tx)?;
+        // The same effect has the same idempotency key, whoever asks for it and however often.
+        let effect = key.as_ref().unwrap_or(id);
+        let call = Call {
+            id: id.clone(),
+            tool: self.tool.name.clone(),
+            effect: self.tool.effect,
+            state: CallState::InFlight,
+            idempotency_key: tx.pseudonyms().keyed("idempotency", &[effect, &self.bound.value]),
+            key,
+            request: self.digest.clone(),
+            args: self.bound.value.clone(),
+            attempt: self.attempt(tx, given_up.as_deref(), ruling),
+            earlier: given_up.as_ref().map(|call| call.attempts_to_keep()).unwrap_or_default(),
+            body: Some(self.body_after(tx, given_up.as_deref())),
+        };
+        Ok(self.launch(tx, call))
+    }
+
+    /// Lets an earlier `call` stand for an allowed request, and sends it again if that is the plan.
+    fn join(&self, tx: &mut GateTx<'_>, plan: Plan, call: Arc<Call>, ruling: Ruling) -> Step<Admitted> {
+        let is_other_request = call.id != self.request.id;
+        if is_other_request {
+            tx.view.changes.aliases.push(Alias {
+                name: self.request.id.clone(),
+                call: call.id.clone(),
+                attempt: None,
+            });
+        }
+        // This session's later decisions must know of the call too.
+        if call.attempt.session != tx.actor.session {
+            session::remember(tx, &ruling.decision);
+        }
+        if !plan.runs() {
+            return Ok(answer_with(plan, call));
+        }
+        let attempt = self.attempt(tx, Some(&call), ruling);
+        let attempt = Attempt {
+            resent: true,
+            joined: is_other_request.then(|| (self.request.id.clone(), self.digest.clone())),
+            approval: attempt.approval.clone().or_else(|| call.attempt.approval.clone()),
+            ..attempt
+        };
+        let (earlier, body) = (call.attempts_to_keep(), Some(self.body_after(tx, Some(&call))));
+        Ok(self.launch(tx, Call { state: CallState::InFlight, attempt, earlier, body, ..Call::clone(&call) }))
+    }
+
+    /// The actor's attempt, which follows the latest one of `previous`.
+    fn attempt(&self, tx: &GateTx<'_>, previous: Option<&Call>, ruling: Ruling) -> Attempt {
+        let (actor, now) = (tx.actor, tx.view.now);
+        let lease_end =
+            |lease| TimeDelta::from_std(lease).ok().and_then(|lease| now.checked_add_signed(lease));
+        Attempt {
+            number: previous.map_or(0, |call| call.attempt.number).saturating_add(1),
+            resent: false,
+            definition: self.bound.definition.clone(),
+            principal: actor.principal.clone(),
+            session: actor.session.clone(),
+            run: actor.scope.run.clone(),
+            joined: None,
+            folder: self.folder_digest(tx),
+            approval: ruling.approval.map(|approval| approval.id),
+            approved: ruling.approved,
+            started: now,
+            hosted_until: actor.scope.hosting.as_ref().map(|hosting| lease_end(hosting.lease).unwrap_or(now)),
+            runner: self.runner.clone(),
+            settler: self.settler.clone(),
+            seen_by_session: false,
+            receipt: None,
+        }
+    }
+
+    /// The new attempt's body. It also names the sessions in which earlier attempts can still be settled.
+    fn body_after(&self, tx: &GateTx<'_>, previous: Option<&Call>) -> Arc<StoredBody> {
+        let Some((call, before, body)) =
+            previous.and_then(|call| Some((call, call.body()?, self.body.parsed()?)))
+        else {
+            return Arc::clone(&self.body);
+        };
+        let sessions = call.attempts_to_keep().into_iter().filter_map(|attempt| {
+            let session = before.earlier_sessions.get(&attempt.number).unwrap_or(&before.session);
+            (*session != tx.actor.scope.session).then(|| (attempt.number, session.clone()))
+        });
+        StoredBody::of(&CallBody { earlier_sessions: sessions.collect(), ..body.clone() })
+    }
+
+    fn launch(&self, tx: &mut GateTx<'_>, call: Call) -> Admitted {
+        let alias = |name: &String| Alias {
+            name: name.clone(),
+            call: call.id.clone(),
+            attempt: Some(call.attempt.number),
+        };
+        tx.view.changes.aliases.extend(self.label.as_ref().map(alias));
+        Admitted::Run(tx.save_call(call))
+    }
+}
+
+/// Answers a request with the earlier call that stands for it.
+fn answer_with(plan: Plan, call: Arc<Call>) -> Admitted {
+    match plan {
+        Plan::Repeat => Admitted::Repeat(call),
+        Plan::InFlight => Admitted::InFlight(call),
+        _ => Admitted::Answered(CallResult::without_result(&call)),
+    }
+}
+
+/// Records a call that is too malformed for any policy to be asked.
+pub(crate) struct Refuse {
+    pub request: RequestId,
+    /// `None` if the tool is not declared.
+    pub tool: Option<String>,
+    pub judged: Judged,
+}
+
+impl Command for Refuse {
+    type Reply = CallResult;
+
+    fn keys(&self, context: &Context) -> Vec<Key> {
+        [self.request.keys(), self.judged.keys(context)].concat()
+    }
+
+    fn apply(&self, tx: &mut GateTx<'_>) -> Step<CallResult> {
+        // The tool's definition may have changed since this very call was dispatched or paused.
+        if let Some(call) = self.request.standing_call(tx)? {
+            return Ok(CallResult::without_result(&call));
+        }
+        approvals::close_at(tx, &self.request.places())?;
+        let ruling = self.judged.without_approval(self.judged.findings.clone());
+        let about =
+            Entry { call: Some(self.request.id.clone()), tool: self.tool.clone(), ..Entry::default() };
+        decision::log(tx, &self.judged, &ruling, about)?;
+        Ok(CallResult::denied(&ruling.decision))
+    }
+}
+
+/// What the policies, halts and budgets say of a call that is taken as new. It is never committed.
+pub(crate) struct Preview {
+    pub tool: ToolTerms,
+    pub judged: Judged,
+    pub price: Price,
+}
+
+impl Command for Preview {
+    type Reply = Decision;
+
+    fn keys(&self, _: &Context) -> Vec<Key> {
+        self.tool.keys().chain(self.price.keys()).collect()
+    }
+
+    fn apply(&self, tx: &mut GateTx<'_>) -> Step<Decision> {
+        let mut findings = self.judged.findings.clone();
+        findings.extend(self.tool.refusals(tx, &tx.actor.scope.principal)?);
+        self.price.check(tx, &self.tool.name, &mut findings)?;
+        Ok(self.judged.without_approval(findings).decision)
+    }
+}

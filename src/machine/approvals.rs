@@ -1,0 +1,361 @@
+//! The life of a request for approval: a pause opens it, people answer it, and one call uses it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use chrono::TimeDelta;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::decision::Ruling;
+use super::{Command, Context, GateTx, Judged, Step, View, held_field};
+use crate::audit::{Entry, Kind};
+use crate::chain::{Finding, combine};
+use crate::contract::{Error, Principal, Provenance, Seam, Verdict};
+use crate::ledger::{Approval, ApprovalRow, ApprovalStatus, Binding, Call, Demand, Key, Vote};
+
+/// What an approval for one decision would be bound to, and the one that may exist already.
+pub(super) struct ApprovalTerms<'a> {
+    pub bound: &'a Binding,
+    pub existing: Option<Approval>,
+    /// Pauses that need no approval, because they have had one or nothing is going to run.
+    pub waived: BTreeSet<String>,
+    /// The call's working folder, for approvers to see.
+    pub folder: Option<&'a str>,
+}
+
+/// The rows that [`find`] and [`decide`] read.
+pub(super) fn keys(bound: &Binding, judged: &Judged, context: &Context) -> Vec<Key> {
+    let place = bound.place.clone().map(Key::ApprovalAt);
+    let queue = judged.pauses().then(|| Key::PendingCount(context.actor.principal.clone()));
+    [Key::ApprovalsFor(bound.request.clone())].into_iter().chain(place).chain(queue).collect()
+}
+
+/// The approval that was opened at `bound`'s place in a run, or that a retry matches.
+pub(super) fn find(view: &View, bound: &Binding) -> Step<Option<Approval>> {
+    let Some(place) = &bound.place else { return find_outside_runs(view, &bound.request) };
+    let was_given_back = |approval: &Approval| {
+        approval.status == ApprovalStatus::Approved
+            && approval.bound.restored
+            && !approval.has_lapsed(view.now)
+    };
+    match view.approval_at(place)? {
+        None => view.latest_approval(&bound.request, was_given_back),
+        own => Ok(own),
+    }
+}
+
+pub(super) fn find_outside_runs(view: &View, request: &str) -> Step<Option<Approval>> {
+    view.latest_approval(request, |approval| approval.bound.place.is_none() && approval.is_open())
+}
+
+/// The call whose result a retry from outside any run is waiting for. Its request may have
+/// expired, which must not make the retry run the tool again.
+pub(super) fn call_with_held_result(view: &View, request: &str) -> Step<Option<Arc<Call>>> {
+    let waiting = |approval: &Approval| match approval.status {
+        ApprovalStatus::Used | ApprovalStatus::Closed => false,
+        ApprovalStatus::Rejected => !approval.has_lapsed(view.now),
+        _ => true,
+    };
+    let latest = view.latest_approval(request, |approval| approval.bound.place.is_none())?;
+    latest.filter(waiting).and_then(|approval| approval.bound.call).map_or(Ok(None), |id| view.call(&id))
+}
+
+/// Gives the verdict, and opens, uses or closes the request for approval to match.
+pub(super) fn decide(
+    tx: &mut GateTx<'_>,
+    judged: &Judged,
+    mut findings: Vec<Finding>,
+    terms: ApprovalTerms<'_>,
+) -> Step<Ruling> {
+    let ApprovalTerms { bound, existing, waived: mut approved, folder } = terms;
+    let (seam, tool) = (judged.input.seam(), judged.input.tool());
+    if let Some(rejected) = rejection(tx.view, bound, existing.as_ref())? {
+        findings.extend(rejected.refusal().map(|reason| Finding::refusal("rejected", reason)));
+        let decision = combine(seam, tool, findings, &approved);
+        return Ok(Ruling { decision, approved, approval: Some(rejected) });
+    }
+
+    let pauses = findings.iter().filter(|finding| !finding.shadow);
+    let mut demands: Vec<_> =
+        pauses.filter_map(|finding| tx.context.config.approvals.demand(finding)).collect();
+    demands.retain(|demand| !approved.contains(&demand.key));
+    demands.sort_by(|a, b| (&a.reason, &a.rule).cmp(&(&b.reason, &b.rule)));
+
+    // Showing a value again has no effect, so a step that is retried keeps its approval.
+    let reusable = |approval: &Approval| seam != Seam::BeforeTool && approval.status == ApprovalStatus::Used;
+    let existing = existing.filter(|approval| approval.is_open() || reusable(approval));
+    let covering = existing.as_ref().filter(|approval| approval.covers(bound, &demands));
+    match covering {
+        Some(approval) if approval.status != ApprovalStatus::Pending => {
+            approved.extend(approval.pause_keys())
+        }
+        // One approver's edit does not run on its own while the others have yet to answer.
+        Some(approval) if approval.edited_args.is_some() && demands.is_empty() => {
+            findings.extend(approval.unmet().map(Demand::reminder));
+        }
+        _ => {}
+    }
+    let mut decision = combine(seam, tool, findings, &approved);
+    // A request that takes the place of another makes the queue no longer.
+    if decision.verdict == Verdict::Pause
+        && existing.is_none()
+        && let Some(full) = full_queue(tx)?
+    {
+        decision.findings.push(full);
+        decision = combine(seam, tool, decision.findings, &approved);
+    }
+
+    let approval = match (decision.verdict, covering) {
+        (Verdict::Pause, Some(pending)) => Some(pending.clone()),
+        (Verdict::Allow, Some(given)) if given.status != ApprovalStatus::Pending => {
+            let used = Approval { status: ApprovalStatus::Used, ..given.clone() };
+            save(tx, used.clone());
+            Some(used)
+        }
+        // A retry may come when the halt is lifted or the budget renewed. A run has moved on.
+        (Verdict::Deny, _) if bound.place.is_none() => None,
+        (verdict, _) => {
+            let overtaken = existing.filter(Approval::is_open);
+            if let Some(overtaken) = &overtaken {
+                close(tx, overtaken.clone())?;
+            }
+            let paused = verdict == Verdict::Pause;
+            paused.then(|| open(tx, judged, bound, folder, demands, overtaken)).transpose()?
+        }
+    };
+    Ok(Ruling { decision, approved, approval })
+}
+
+/// The refusal of one more request, if the requester has as many waiting as they may.
+fn full_queue(tx: &GateTx<'_>) -> Step<Option<Finding>> {
+    let most = tx.context.config.approvals.max_pending;
+    let is_full = most > 0 && tx.view.pending_count(&tx.actor.principal)? >= most.into();
+    Ok(is_full.then(|| {
+        let reason = format!(
+            "this needs approval, and the requester has reached the limit of {most} pending; \
+             ask again once a request is answered"
+        );
+        Finding::refusal("max_pending", reason)
+    }))
+}
+
+/// A rejection is final where it was given. Elsewhere it holds until the request expires.
+fn rejection(view: &View, bound: &Binding, existing: Option<&Approval>) -> Step<Option<Approval>> {
+    let is_rejected = |approval: &Approval| approval.status == ApprovalStatus::Rejected;
+    match existing {
+        Some(own) if is_rejected(own) => Ok(Some(own.clone())),
+        Some(own) if own.is_open() => Ok(None),
+        _ => {
+            let latest = view.latest_approval(&bound.request, is_rejected)?;
+            Ok(latest.filter(|rejected| !rejected.has_lapsed(view.now)))
+        }
+    }
+}
+
+fn open(
+    tx: &mut GateTx<'_>,
+    Judged { input, .. }: &Judged,
+    bound: &Binding,
+    folder: Option<&str>,
+    demands: Vec<Demand>,
+    overtaken: Option<Approval>,
+) -> Step<Approval> {
+    let (seam, scope, now) = (input.seam(), &tx.actor.scope, tx.view.now);
+    let lasts = tx.context.config.approvals.expires_after.and_then(|lasts| TimeDelta::from_std(lasts).ok());
+    // An approver's edit stays in force, so the new request shows it as one too.
+    let (args, edited_args) = match overtaken {
+        Some(Approval { args, edited_args: Some(edited), .. }) => (args, Some(edited)),
+        _ => (input.args().clone(), None),
+    };
+    // No other request has this place in the log, and nobody without the secret can guess the digest.
+    let unique = tx.pseudonyms().keyed("approval", &[&tx.view.next_seq().to_string(), &now.to_rfc3339()]);
+    let provenance = input.json().get("provenance").and_then(|traced| Provenance::deserialize(traced).ok());
+    let approval = Approval {
+        id: format!("apr_{unique:.16}"),
+        status: ApprovalStatus::Pending,
+        seam,
+        principal: Principal::clone(&scope.principal),
+        tool: Some(input.tool().to_owned()).filter(|tool| !tool.is_empty()),
+        args,
+        edited_args,
+        held: input
+            .json()
+            .get(held_field(seam))
+            .filter(|_| seam != Seam::BeforeTool)
+            .cloned()
+            .unwrap_or_default(),
+        provenance: provenance.filter(|traced| *traced != Provenance::UNKNOWN),
+        demands,
+        votes: Vec::new(),
+        rejection: None,
+        run: scope.run.clone(),
+        session: scope.session.clone(),
+        folder: folder.map(String::from),
+        created: now,
+        expires: lasts.and_then(|lasts| now.checked_add_signed(lasts)),
+        bound: bound.clone(),
+    };
+    save_with_record(tx, approval.clone(), "requested", json!({"approval": approval}))?;
+    Ok(approval)
+}
+
+pub(super) fn close(tx: &mut GateTx<'_>, approval: Approval) -> Step<()> {
+    save_with_record(tx, Approval { status: ApprovalStatus::Closed, ..approval }, "closed", Value::Null)
+}
+
+/// Closes the open requests at these places in a run.
+pub(super) fn close_at(tx: &mut GateTx<'_>, places: &[String]) -> Step<()> {
+    tx.view.require(places.iter().cloned().map(Key::ApprovalAt))?;
+    for place in places {
+        if let Some(open) = tx.view.approval_at(place)?.filter(Approval::is_open) {
+            close(tx, open)?;
+        }
+    }
+    Ok(())
+}
+
+/// Gives back the approval of a `call` that had no effect. If that is only the word of
+/// `witness`, it must not be the requester's, who could have one approval pay many times.
+pub(super) fn give_back(tx: &mut GateTx<'_>, call: &Call, witness: Option<&Principal>) -> Step<()> {
+    let spent = call.attempt.approval.as_deref().map(|id| tx.view.approval(id)).transpose()?.flatten();
+    let Some(mut approval) = spent.filter(|spent| spent.status == ApprovalStatus::Used) else {
+        return Ok(());
+    };
+    if approval.needs_another_person() && witness.is_some_and(|witness| witness.is(&approval.principal)) {
+        return Ok(());
+    }
+    approval.status = ApprovalStatus::Approved;
+    approval.bound.restored = true;
+    save_with_record(tx, approval, "restored", Value::Null)
+}
+
+fn save(tx: &mut GateTx<'_>, approval: Approval) {
+    let seq = tx.view.known_approval(&approval.id).map_or(tx.view.next_seq(), |row| row.seq);
+    let requester = tx.pseudonyms().principal(&approval.principal);
+    tx.view.changes.approvals.push(Arc::new(ApprovalRow { seq, requester, approval }));
+}
+
+fn save_with_record(tx: &mut GateTx<'_>, approval: Approval, status: &str, payload: Value) -> Step<()> {
+    let requester = &approval.principal;
+    let entry = Entry {
+        tenant: tx.pseudonyms().tenant(&requester.tenant),
+        session: approval.session.as_ref().map(|session| tx.pseudonyms().session(requester, session)),
+        run: approval.run.clone(),
+        tool: approval.tool.clone(),
+        seam: Some(approval.seam),
+        approval: Some(approval.id.clone()),
+        ..tx.actor.entry(Kind::Approval, Some(status))
+    };
+    save(tx, approval);
+    tx.record(entry, &payload)
+}
+
+/// One person's answer to a request.
+pub(crate) struct Answer {
+    pub id: String,
+    pub reason: String,
+    pub reply: Reply,
+}
+
+pub(crate) enum Reply {
+    Approve {
+        /// The arguments to approve in place of the requester's.
+        edit: Option<Value>,
+        /// The request as the approver was shown it, if their answer holds for those values only.
+        shown: Option<Box<Approval>>,
+    },
+    Reject,
+}
+
+pub(crate) fn no_such_request(id: &str) -> Error {
+    Error::usage(format!("there is no request {id}; `seamgate approvals list` shows the open ones"))
+}
+
+impl Command for Answer {
+    type Reply = Approval;
+
+    fn keys(&self, _: &Context) -> Vec<Key> {
+        vec![Key::Approval(self.id.clone())]
+    }
+
+    fn apply(&self, tx: &mut GateTx<'_>) -> Step<Approval> {
+        let by = Principal::clone(&tx.actor.scope.principal);
+        tx.context.config.approvals.check_identity(&by)?;
+        let found = tx.view.approval(&self.id)?.filter(|approval| tx.actor.sees(Some(&approval.principal)));
+        let mut approval = found.ok_or_else(|| no_such_request(&self.id))?;
+        let vote = Vote { by: by.clone(), at: tx.view.now, reason: self.reason.clone() };
+        match &self.reply {
+            Reply::Approve { shown: Some(shown), .. } if shown.edited_args != approval.edited_args => {
+                return Err(Answer::values_changed().into());
+            }
+            Reply::Approve { edit, .. } => approval.approve(vote, edit.clone())?,
+            Reply::Reject => approval.reject(vote)?,
+        }
+        let status = match approval.status {
+            ApprovalStatus::Pending => "vote",
+            ApprovalStatus::Rejected => "rejected",
+            _ => "approved",
+        };
+        let payload = json!({"by": by, "reason": self.reason, "args": approval.args, "edited_args": approval.edited_args});
+        save_with_record(tx, approval.clone(), status, payload)?;
+        Ok(approval)
+    }
+}
+
+impl Answer {
+    pub(crate) fn values_changed() -> Error {
+        Error::conflict("someone changed the values after you opened this; look again")
+    }
+}
+
+/// Closes open requests that nothing will come back for.
+pub(crate) enum CloseApprovals {
+    /// Those at the model seams of the actor's step, and with `delegated` those of the agents that
+    /// its run has handed tasks to.
+    OfStep {
+        delegated: bool,
+    },
+    /// Those of every run in the actor's session.
+    OfSession,
+    Listed(Vec<String>),
+}
+
+impl Command for CloseApprovals {
+    type Reply = ();
+
+    fn apply(&self, tx: &mut GateTx<'_>) -> Step<()> {
+        let scope = &tx.actor.scope;
+        let closing = match self {
+            Self::OfStep { delegated } => {
+                close_at(tx, &[Seam::BeforeModel, Seam::AfterModel].map(|seam| scope.place(seam.name())))?;
+                match delegated {
+                    true => {
+                        open_in_runs(tx, |approval| approval.run == scope.run && !approval.bound.restored)?
+                    }
+                    false => Vec::new(),
+                }
+            }
+            Self::OfSession => open_in_runs(tx, |approval| approval.session == scope.session)?,
+            Self::Listed(ids) => {
+                tx.view.require(ids.iter().cloned().map(Key::Approval))?;
+                let listed = ids.iter().map(|id| tx.view.approval(id)).collect::<Step<Vec<_>>>()?;
+                listed
+                    .into_iter()
+                    .flatten()
+                    .filter(|approval| tx.actor.sees(Some(&approval.principal)))
+                    .collect()
+            }
+        };
+        closing.into_iter().filter(Approval::is_open).try_for_each(|approval| close(tx, approval))
+    }
+}
+
+/// The actor's own open requests inside runs, oldest first.
+fn open_in_runs(tx: &GateTx<'_>, matches: impl Fn(&Approval) -> bool) -> Step<Vec<Approval>> {
+    let requester = &tx.actor.principal;
+    let rows = tx.view.approvals_where(Key::OpenApprovalsOf(requester.clone()), |row| {
+        row.requester == *requester && row.approval.run.is_some() && matches(&row.approval)
+    })?;
+    Ok(rows.into_iter().rev().map(|row| row.approval.clone().at(tx.view.now)).collect())
+}

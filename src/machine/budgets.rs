@@ -1,0 +1,217 @@
+//! Checking budgets, drawing on them, and giving charges back.
+
+use chrono::{DateTime, Utc};
+use rust_decimal::Decimal;
+
+use super::{Command, Context, GateTx, Judged, Step, View, session};
+use crate::chain::{Finding, combine};
+use crate::contract::{Seam, Verdict};
+use crate::ledger::{Account, Budget, Charge, Key};
+
+/// A charge that is dated at most this far ahead of the clock is never taken for a clock's mistake.
+const CLOCK_TOLERANCE_MICROS: i64 = 60_000_000;
+
+/// One account, in the window that was open when a command was prepared.
+///
+/// The window's start is part of a [`Key`], so it must be known before the lock is taken. A window
+/// that has ended since then only makes more charges count.
+#[derive(Clone)]
+pub(crate) struct Meter {
+    pub account: Account,
+    pub budget: Budget,
+    /// In microseconds.
+    prepared_at: i64,
+    window_start: Option<i64>,
+}
+
+pub(crate) struct Draw {
+    pub meter: Meter,
+    pub amount: Decimal,
+}
+
+/// What a call would draw.
+#[derive(Default)]
+pub(crate) struct Price {
+    pub draws: Vec<Draw>,
+    /// The charges that cannot be made at all, such as a negative one.
+    pub refusals: Vec<Finding>,
+}
+
+impl Meter {
+    pub(crate) fn new(account: Account, budget: Budget, now: DateTime<Utc>) -> Self {
+        let window_start = budget.window_start(now).map(|start| start.timestamp_micros());
+        Self { account, budget, prepared_at: now.timestamp_micros(), window_start }
+    }
+
+    pub(super) fn keys(&self) -> impl Iterator<Item = Key> {
+        let earlier = self.window_start.map(|start| Key::SpentBefore(self.account.id.clone(), start));
+        [Key::LastCharge(self.account.id.clone())].into_iter().chain(earlier)
+    }
+
+    fn now(&self, view: &View) -> i64 {
+        self.prepared_at.max(view.now.timestamp_micros())
+    }
+
+    /// How far the account's time is ahead of the clock.
+    ///
+    /// An account's time never runs backwards, so setting the clock back renews nothing. But one
+    /// charge from a clock that was a year ahead must not freeze the budget for a year. So once the
+    /// latest charge is more than a window ahead, the account goes on from there as if that were now.
+    fn clock_offset(&self, view: &View) -> Step<i64> {
+        let (Some(last), Some(window)) = (view.last_charge(&self.account.id)?, self.budget.window_micros())
+        else {
+            return Ok(0);
+        };
+        let ahead = last.at.saturating_sub(self.now(view));
+        let explains = |offset: &i64| ahead.saturating_sub(*offset) <= window.max(CLOCK_TOLERANCE_MICROS);
+        Ok([0, last.clock_offset].into_iter().find(explains).unwrap_or(ahead))
+    }
+
+    fn used(&self, view: &View) -> Step<Decimal> {
+        let total = view.last_charge(&self.account.id)?.map_or(Decimal::ZERO, |last| last.total);
+        let Some(start) = self.window_start else { return Ok(total.normalize()) };
+        let start = start.saturating_add(self.clock_offset(view)?);
+        Ok(total.saturating_sub(view.spent_before(&self.account.id, start)?).normalize())
+    }
+
+    pub(super) fn remaining(&self, tx: &mut GateTx<'_>) -> Step<Decimal> {
+        // A new offset is saved even if nothing is drawn, or the latest charge would stay "now" for ever.
+        let offset = self.clock_offset(tx.view)?;
+        if offset != 0
+            && tx.view.last_charge(&self.account.id)?.is_some_and(|last| last.clock_offset != offset)
+        {
+            self.charge(tx, None, Decimal::ZERO)?;
+        }
+        Ok(self.budget.remaining(self.used(tx.view)?))
+    }
+
+    fn charge(&self, tx: &mut GateTx<'_>, call: Option<&str>, amount: Decimal) -> Step<()> {
+        let clock_offset = self.clock_offset(tx.view)?;
+        let now = self.now(tx.view).saturating_add(clock_offset);
+        let (at, total) = match tx.view.last_charge(&self.account.id)? {
+            Some(last) => (now.max(last.at.saturating_add(1)), last.total.saturating_add(amount)),
+            None => {
+                tx.view.changes.accounts.push(self.account.clone());
+                (now, amount)
+            }
+        };
+        let (account, call) = (self.account.id.clone(), call.map(String::from));
+        tx.view.changes.charges.push(Charge {
+            account,
+            at,
+            call,
+            amount,
+            total,
+            refunds: None,
+            clock_offset,
+        });
+        Ok(())
+    }
+}
+
+impl Price {
+    pub(super) fn keys(&self) -> impl Iterator<Item = Key> {
+        self.draws.iter().flat_map(|draw| draw.meter.keys())
+    }
+
+    /// Adds a refusal to `findings` for each charge that cannot be made.
+    pub(super) fn check(&self, tx: &mut GateTx<'_>, tool: &str, findings: &mut Vec<Finding>) -> Step<()> {
+        let mut refusals = self.refusals.clone();
+        for Draw { meter, amount } in &self.draws {
+            let left = meter.remaining(tx)?;
+            if *amount > left {
+                let (name, limit, period) =
+                    (&meter.account.budget, meter.budget.limit, meter.budget.period());
+                refusals.push(Finding::over_budget(
+                    name,
+                    format!("the budget {name} has {left} left of {limit} {period}, and this needs {amount}"),
+                ));
+            }
+        }
+        // A call that is denied anyway draws on nothing, and its caller has no need to know what is left.
+        let is_denied = || {
+            combine(Seam::BeforeTool, tool, findings.clone(), &Default::default()).verdict == Verdict::Deny
+        };
+        if !refusals.is_empty() && !is_denied() {
+            findings.extend(refusals);
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn draw(tx: &mut GateTx<'_>, draws: &[Draw], call: Option<&str>) -> Step<()> {
+    let mut draws = draws.iter().filter(|draw| !draw.amount.is_zero());
+    draws.try_for_each(|Draw { meter, amount }| meter.charge(tx, call, *amount))
+}
+
+/// Gives back all that `call` has drawn, in the windows in which it was drawn.
+pub(super) fn refund(tx: &mut GateTx<'_>, call: &str) -> Step<()> {
+    let charges = tx.view.open_charges(call)?;
+    tx.view.require(charges.iter().map(|charge| Key::LastCharge(charge.account.clone())))?;
+    for charge in charges {
+        let last = tx.view.last_charge(&charge.account)?.unwrap_or(&charge);
+        let compensation = Charge {
+            at: last.at.saturating_add(1),
+            amount: -charge.amount,
+            total: last.total.saturating_sub(charge.amount),
+            refunds: Some(charge.at),
+            clock_offset: last.clock_offset,
+            ..charge.clone()
+        };
+        tx.view.changes.charges.push(compensation);
+    }
+    Ok(())
+}
+
+/// Reads what each account has used in its window.
+pub(crate) struct Balances(pub Vec<Meter>);
+
+impl Command for Balances {
+    type Reply = Vec<Decimal>;
+
+    fn keys(&self, _: &Context) -> Vec<Key> {
+        self.0.iter().flat_map(Meter::keys).collect()
+    }
+
+    fn apply(&self, tx: &mut GateTx<'_>) -> Step<Vec<Decimal>> {
+        self.0.iter().map(|meter| meter.used(tx.view)).collect()
+    }
+}
+
+/// Follows a logged decision on a scratch store, and gives the findings with the budgets' own.
+pub(crate) struct Replay {
+    pub judged: Judged,
+    /// The call's id and its price, if it would have been sent.
+    pub dispatch: Option<(String, Price)>,
+    /// Whether it was allowed then. What happened is history, whatever the policies say now.
+    pub went_ahead: bool,
+}
+
+impl Command for Replay {
+    type Reply = Vec<Finding>;
+
+    fn apply(&self, tx: &mut GateTx<'_>) -> Step<Vec<Finding>> {
+        let mut findings = self.judged.findings.clone();
+        if let Some((call, price)) = &self.dispatch {
+            price.check(tx, self.judged.input.tool(), &mut findings)?;
+            if self.went_ahead {
+                draw(tx, &price.draws, Some(call))?;
+            }
+        }
+        if self.went_ahead {
+            session::remember(tx, &self.judged.without_approval(findings.clone()).decision);
+        }
+        Ok(findings)
+    }
+}
+
+/// Gives back what [`Replay`] drew for a call that had no effect.
+pub(crate) struct Refund(pub String);
+
+impl Command for Refund {
+    type Reply = ();
+
+    fn apply(&self, tx: &mut GateTx<'_>) -> Step<()> {
+        refund(tx, &self.0)
+    }
+}

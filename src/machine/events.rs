@@ -1,0 +1,121 @@
+//! What `on_event` is shown of a record, and what it answers.
+//!
+//! An alert commits with the record that caused it, but no policy runs under the lock. So a command
+//! brings the answers for its events, and is stale if it causes an event that has none.
+
+use serde_json::{Value, json};
+
+use super::{Command, Context, GateTx, Learned, Scope, Step, session};
+use crate::audit::{Entry, Kind};
+use crate::contract::json;
+use crate::ledger::Key;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Event {
+    /// `input.event`.
+    pub fields: Value,
+    /// Whose event it is, if not the actor's.
+    pub owner: Option<Scope>,
+    pub news: SessionNews,
+}
+
+/// What a command adds to its session before an event, and so is not in the store yet.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct SessionNews {
+    pub tool_ran: Option<String>,
+    pub user_said: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct RaisedAlert {
+    pub rule: String,
+    pub status: AlertStatus,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum AlertStatus {
+    Fault,
+    Raised,
+    Shadow,
+}
+
+impl AlertStatus {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Fault => "fault",
+            Self::Raised => "raised",
+            Self::Shadow => "shadow",
+        }
+    }
+}
+
+impl Event {
+    /// The actor's own event, for a record and the gist of its payload.
+    pub(super) fn of(entry: &Entry, payload: &Value) -> Self {
+        let reported =
+            |field| payload.get(field).filter(|_| entry.kind == Kind::Event).and_then(Value::as_str);
+        let fields = json!({
+            "name": reported("name").unwrap_or_default(),
+            "message": reported("message").unwrap_or_default(),
+            "kind": entry.kind,
+            "status": entry.status.as_deref().unwrap_or_default(),
+            "seam": json::word(&entry.seam),
+            "verdict": json::word(&entry.verdict),
+            "tool": entry.tool.as_deref().unwrap_or_default(),
+            "rules": entry.rules,
+            "reasons": payload.get("reasons").unwrap_or(&json!([])),
+        });
+        Self { fields, owner: None, news: SessionNews::default() }
+    }
+}
+
+impl PartialEq for Event {
+    fn eq(&self, other: &Self) -> bool {
+        let same_owner = match (&self.owner, &other.owner) {
+            (Some(one), Some(other)) => {
+                one.principal == other.principal && one.session == other.session && one.run == other.run
+            }
+            (one, other) => one.is_none() && other.is_none(),
+        };
+        same_owner && self.fields == other.fields && self.news == other.news
+    }
+}
+
+/// Notes what the session has learned, and then appends a record if there is one.
+#[derive(Default)]
+pub(crate) struct Log {
+    pub learned: Learned,
+    pub record: Option<(Entry, Value)>,
+}
+
+impl Log {
+    pub(crate) fn record(entry: Entry, payload: Value) -> Self {
+        Self { learned: Learned::default(), record: Some((entry, payload)) }
+    }
+}
+
+impl Command for Log {
+    type Reply = ();
+
+    fn keys(&self, context: &Context) -> Vec<Key> {
+        self.learned.keys(context)
+    }
+
+    fn likely_events(&self) -> Vec<Event> {
+        let event = |(entry, payload): &(Entry, Value)| Event {
+            news: self.learned.news.clone(),
+            ..Event::of(entry, payload)
+        };
+        self.record.iter().map(event).collect()
+    }
+
+    fn bytes(&self) -> usize {
+        self.learned.bytes()
+    }
+
+    fn apply(&self, tx: &mut GateTx<'_>) -> Step<()> {
+        session::learn(tx, &self.learned)?;
+        self.record.as_ref().map_or(Ok(()), |(entry, payload)| tx.record(entry.clone(), payload))
+    }
+}

@@ -1,0 +1,131 @@
+//! The gate's state machine. Every change to a call, an approval, a budget or a halt is one
+//! [`Command`], and [`step`] applies it to rows that are already in memory.
+//!
+//! Nothing here reads a database or a clock, starts a thread, or runs a policy. The gate prepares
+//! each command on its caller's thread, and its writer loads the rows and commits the changes.
+
+mod actor;
+mod admit;
+mod approvals;
+mod budgets;
+mod decision;
+mod events;
+mod halts;
+mod model;
+mod recovery;
+mod release;
+mod result;
+mod session;
+mod settle;
+mod tx;
+mod view;
+
+use std::sync::Arc;
+
+pub(crate) use actor::{Actor, Delegation, HostId, Hosting, Scope};
+pub(crate) use admit::{Admit, Admitted, Preview, Refuse, RequestId, ToolTerms};
+pub(crate) use approvals::{Answer, CloseApprovals, Reply as ApproverReply, no_such_request};
+pub(crate) use budgets::{Balances, Draw, Meter, Price, Refund, Replay};
+pub(crate) use decision::{DecisionPayload, Judged, Screen, held_field};
+pub(crate) use events::{AlertStatus, Event, Log, RaisedAlert, SessionNews};
+pub(crate) use halts::{LiftHalt, SetHalt};
+pub(crate) use model::{ModelTurn, ModelVerdict};
+pub(crate) use recovery::{Abandon, BeginProbe, Expire, ProbeAnswer, Resolve, no_such_call};
+pub(crate) use release::{Release, ReleaseStored, released_before};
+pub(crate) use result::Trace;
+pub use result::{Alert, CallResult, CallStatus};
+use serde_json::Value;
+pub(crate) use session::{History, Learned};
+pub(crate) use settle::{Settle, Settled, Suspend};
+use tx::GateTx;
+pub(crate) use view::View;
+
+use crate::contract::Error;
+use crate::ledger::{ApprovalRules, Bundle, Key, Pseudonyms};
+
+/// One request to change the ledger, with all that was worked out for it before the lock.
+pub(crate) trait Command: Send + Sync + 'static {
+    type Reply: Send + 'static;
+
+    /// Whether it goes ahead of other commands, because it stops work or ends it.
+    const IS_URGENT: bool = false;
+
+    /// The rows that it usually reads, so that one round trip loads those of a whole batch.
+    fn keys(&self, _context: &Context) -> Vec<Key> {
+        Vec::new()
+    }
+
+    /// The events that it usually causes, so that `on_event` can be asked before the first try.
+    fn likely_events(&self) -> Vec<Event> {
+        Vec::new()
+    }
+
+    /// Roughly how many bytes it writes, so that large commands take turns with small ones.
+    fn bytes(&self) -> usize {
+        0
+    }
+
+    /// It may be called several times, and whatever it changed is undone unless it returns `Ok`.
+    fn apply(&self, tx: &mut GateTx<'_>) -> Step<Self::Reply>;
+}
+
+/// The settings that the machine enforces, which are the same for every command of a gate.
+pub(crate) struct Config {
+    pub pseudonyms: Pseudonyms,
+    /// The id of the agent that users speak to.
+    pub agent: String,
+    pub approvals: ApprovalRules,
+    /// Whether alerts have somewhere to go, and so are queued.
+    pub queues_alerts: bool,
+}
+
+/// Who gives a command, and under which policies.
+#[derive(Clone)]
+pub(crate) struct Context {
+    pub actor: Arc<Actor>,
+    pub config: Arc<Config>,
+    pub bundle: Arc<Bundle>,
+    /// What `on_event` has said of each event so far, or `None` if no policy is mounted there.
+    pub answered_events: Option<Vec<(Event, Vec<RaisedAlert>)>>,
+}
+
+/// Why a command changed nothing.
+pub(crate) enum Interrupt {
+    /// It reads rows that have not been loaded.
+    Need(Vec<Key>),
+    /// What was prepared for it is out of date. Its caller prepares it again.
+    Stale(Stale),
+    Refused(Error),
+}
+
+#[derive(Debug)]
+pub(crate) enum Stale {
+    /// The session has changed since the policies read it.
+    Session,
+    /// Too much time has passed since the policies saw the clock.
+    Time,
+    /// Other arguments are to be judged: an approver's edit, or with `None` the requester's own.
+    Arguments(Option<Value>),
+    /// It causes events that `on_event` has not been asked about.
+    Events(Vec<Event>),
+}
+
+pub(crate) type Step<T> = Result<T, Interrupt>;
+
+impl From<Error> for Interrupt {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+/// Applies one command to `view`, completely or not at all.
+pub(crate) fn step<C: Command>(command: &C, context: &Context, view: &mut View) -> Step<(C::Reply, Trace)> {
+    context.actor.require_own_tenant()?;
+    let savepoint = view.changes.savepoint();
+    let mut tx = GateTx::new(context, view);
+    let outcome = command.apply(&mut tx).and_then(|reply| Ok((reply, tx.finish()?)));
+    if outcome.is_err() {
+        view.changes.roll_back_to(savepoint);
+    }
+    outcome
+}

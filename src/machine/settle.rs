@@ -1,0 +1,213 @@
+//! Settling one attempt of a call: its outcome, its budget and approval, and then its result.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::events::SessionNews;
+use super::release::Source;
+use super::session::{self, History, history_key};
+use super::{
+    Alert, CallResult, Command, Context, Event, GateTx, Learned, Release, Step, approvals, budgets,
+    no_such_call,
+};
+use crate::audit::{Entry, Kind};
+use crate::chain::GATE;
+use crate::contract::json;
+use crate::ledger::{Call, CallState, Key, StoredBody};
+
+pub(crate) struct Settle {
+    pub call: String,
+    pub attempt: u32,
+    /// Whether the settlement named no attempt, and could also belong to an earlier one.
+    pub is_ambiguous: bool,
+    /// The state that the attempt has reached, by its requester's word.
+    pub reported: CallState,
+    /// The call's body, now with the result.
+    pub body: Arc<StoredBody>,
+    pub release: Release,
+}
+
+pub(crate) enum Settled {
+    Answered(CallResult),
+    /// The attempt was settled before. The first outcome stands, and its stored result is the answer.
+    Before(Arc<Call>),
+}
+
+impl Command for Settle {
+    type Reply = Settled;
+    const IS_URGENT: bool = true;
+
+    fn keys(&self, context: &Context) -> Vec<Key> {
+        let mut keys = self.release.keys(context);
+        keys.push(Key::Call(self.call.clone()));
+        match self.reported {
+            CallState::Done => keys.extend(history_key(context, History::TOOLS)),
+            CallState::DidNotHappen => keys.push(Key::ChargesOf(self.call.clone())),
+            _ => {}
+        }
+        keys
+    }
+
+    fn likely_events(&self) -> Vec<Event> {
+        let tool = Some(self.release.judged.input.tool().to_owned());
+        let status = Some(json::word(&self.reported));
+        let outcome = Entry { kind: Kind::Outcome, status, tool: tool.clone(), ..Entry::default() };
+        let news = SessionNews {
+            tool_ran: tool.filter(|_| self.reported == CallState::Done),
+            user_said: Vec::new(),
+        };
+        vec![Event::of(&outcome, &Value::Null), Event { news, ..self.release.likely_event() }]
+    }
+
+    fn bytes(&self) -> usize {
+        self.release.bytes() + self.body.text().len()
+    }
+
+    fn apply(&self, tx: &mut GateTx<'_>) -> Step<Settled> {
+        let (stored, recorded) = own_attempt(tx, &self.call, self.attempt)?;
+        if !awaits(&stored, self.attempt) {
+            return self.too_late(tx, stored, recorded);
+        }
+        let findings = self.release.judged.current_findings(tx)?;
+        let mut call = Call::clone(&stored);
+
+        // Taken for this attempt, an earlier one's failure would free the key while this one pays.
+        if self.is_ambiguous && self.reported != CallState::Done {
+            let mut result =
+                self.release.decide(tx, findings, &mut call, Source::Ignored(CallState::Unknown))?;
+            result.warnings.push(format!(
+                "a settlement of {} names no `attempt`, and could be an earlier one's, so it changed nothing",
+                call.id
+            ));
+            return Ok(Settled::Answered(result));
+        }
+
+        call.state = self.reported;
+        // A call that has been erased stays erased.
+        call.body = call.body.and(Some(Arc::clone(&self.body)));
+        log_outcome(tx, &call, Entry::default(), &Value::Null)?;
+        match self.reported {
+            CallState::Done => session::learn(tx, &Learned::tool_ran(&call.tool))?,
+            CallState::DidNotHappen => approvals::give_back(tx, &call, None)?,
+            _ => {}
+        }
+        let result = self.release.decide(tx, findings, &mut call, Source::Settlement)?;
+        tx.save_call(call);
+        Ok(Settled::Answered(result))
+    }
+}
+
+impl Settle {
+    /// The attempt has been settled, resolved or replaced, and is `recorded` so. No state changes.
+    fn too_late(&self, tx: &mut GateTx<'_>, call: Arc<Call>, recorded: CallState) -> Step<Settled> {
+        if tx.actor.scope.hosting.is_none() {
+            if self.reported == call.state {
+                return Ok(Settled::Answered(CallResult::without_result(&call)));
+            }
+            self.raise_late_alert(tx, &call, call.state)?;
+            return Ok(Settled::Answered(CallResult::unknown(&call, "its answer came too late")));
+        }
+
+        let is_repeated = match recorded {
+            CallState::Done => true,
+            _ => self.reported != CallState::Done && self.attempt == call.attempt.number,
+        };
+        if is_repeated && call.body().is_some_and(|body| body.text.is_some()) {
+            return Ok(Settled::Before(call));
+        }
+        let findings = self.release.judged.current_findings(tx)?;
+        // Its key and budget have been given back, so someone must hear that it ran after all.
+        if recorded == CallState::DidNotHappen && self.reported == CallState::Done {
+            self.raise_late_alert(tx, &call, recorded)?;
+        }
+        // A host must not read "no effect" while another attempt of the call may be taking effect.
+        let state = match self.reported {
+            CallState::DidNotHappen if recorded != CallState::DidNotHappen => CallState::Unknown,
+            reported => reported,
+        };
+        self.release
+            .decide(tx, findings, &mut Call::clone(&call), Source::Ignored(state))
+            .map(Settled::Answered)
+    }
+
+    fn raise_late_alert(&self, tx: &mut GateTx<'_>, call: &Call, recorded: CallState) -> Step<()> {
+        let (rule, reported, recorded) =
+            (format!("{GATE}:late"), self.reported.in_words(), recorded.in_words());
+        let message = format!(
+            "{} answered \"{reported}\" after it had been recorded as \"{recorded}\"; check the other system",
+            call.id
+        );
+        let entry = Entry {
+            call: Some(call.id.clone()),
+            tool: Some(call.tool.clone()),
+            rules: vec![rule.clone()],
+            ..tx.actor.entry(Kind::Alert, Some("raised"))
+        };
+        tx.append(entry, Some(json!({"message": message}).to_string()))?;
+        tx.trace.alerts.push(Alert { rule, message });
+        Ok(())
+    }
+}
+
+/// The call and the recorded state of one attempt, which must be the actor's own.
+fn own_attempt(tx: &GateTx<'_>, id: &str, number: u32) -> Step<(Arc<Call>, CallState)> {
+    let call = tx.view.call(id)?.ok_or_else(|| no_such_call(id))?;
+    let attempt = call.attempts().find(|attempt| attempt.number == number);
+    let attempt = attempt.filter(|attempt| attempt.principal == tx.actor.principal);
+    Ok((call, attempt.ok_or_else(|| no_such_call(id))?.state))
+}
+
+fn awaits(call: &Call, attempt: u32) -> bool {
+    call.attempt.number == attempt && call.awaits_an_answer()
+}
+
+/// Records the state that `call` has reached, and gives back the budget of one that had no effect.
+/// `about` may name the credential of a probe.
+pub(super) fn log_outcome(tx: &mut GateTx<'_>, call: &Call, about: Entry, payload: &Value) -> Step<()> {
+    if matches!(call.state, CallState::DidNotHappen | CallState::Suspended) {
+        budgets::refund(tx, &call.id)?;
+    }
+    tx.record(Entry { credential: about.credential, ..outcome_entry(tx, call) }, payload)
+}
+
+pub(super) fn outcome_entry(tx: &GateTx<'_>, call: &Call) -> Entry {
+    let tenant = match call.attempt.principal == tx.actor.principal {
+        true => tx.actor.tenant.clone(),
+        false => tx.pseudonyms().tenant(call.body().map_or("", |body| &body.principal.tenant)),
+    };
+    Entry {
+        call: Some(call.id.clone()),
+        tool: Some(call.tool.clone()),
+        run: call.attempt.run.clone(),
+        tenant,
+        session: call.attempt.session.clone(),
+        step: None,
+        ..tx.actor.entry(Kind::Outcome, Some(&json::word(&call.state)))
+    }
+}
+
+/// Sets aside a call whose agent has paused. It is judged and charged again when it goes on.
+pub(crate) struct Suspend {
+    pub call: String,
+    pub attempt: u32,
+}
+
+impl Command for Suspend {
+    type Reply = ();
+    const IS_URGENT: bool = true;
+
+    fn keys(&self, _: &Context) -> Vec<Key> {
+        vec![Key::Call(self.call.clone()), Key::ChargesOf(self.call.clone())]
+    }
+
+    fn apply(&self, tx: &mut GateTx<'_>) -> Step<()> {
+        let (stored, _) = own_attempt(tx, &self.call, self.attempt)?;
+        if !awaits(&stored, self.attempt) {
+            return Ok(());
+        }
+        let call = tx.save_call(Call { state: CallState::Suspended, ..Call::clone(&stored) });
+        log_outcome(tx, &call, Entry::default(), &Value::Null)?;
+        approvals::give_back(tx, &call, None)
+    }
+}

@@ -1,0 +1,135 @@
+//! One command's work on the view, in which every change of state comes with its record.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::events::{AlertStatus, Event, RaisedAlert, SessionNews};
+use super::{Actor, Alert, Context, Interrupt, Scope, Stale, Step, Trace, View};
+use crate::audit::{Entry, Kind, PAYLOAD_BYTES, RECORD_BYTES};
+use crate::contract::{Error, json};
+use crate::ledger::{Call, NewRecord, Pseudonyms};
+
+/// More than the fields of a record can take, its list of rules aside.
+const RECORD_OVERHEAD_BYTES: usize = 256 * 1024;
+
+pub(crate) struct GateTx<'a> {
+    pub(super) context: &'a Context,
+    pub(super) actor: &'a Actor,
+    pub(super) view: &'a mut View,
+    pub(super) trace: Trace,
+    /// What this command has added to its session so far, which `on_event` must see too.
+    pub(super) news: SessionNews,
+    unanswered: Vec<Event>,
+}
+
+impl<'a> GateTx<'a> {
+    pub(super) fn new(context: &'a Context, view: &'a mut View) -> Self {
+        let (trace, news, unanswered) = Default::default();
+        Self { context, actor: &context.actor, view, trace, news, unanswered }
+    }
+
+    pub(super) fn finish(self) -> Step<Trace> {
+        match self.unanswered.is_empty() {
+            true => Ok(self.trace),
+            false => Err(Interrupt::Stale(Stale::Events(self.unanswered))),
+        }
+    }
+
+    pub(super) fn pseudonyms(&self) -> &'a Pseudonyms {
+        &self.context.config.pseudonyms
+    }
+
+    pub(super) fn save_call(&mut self, call: Call) -> Arc<Call> {
+        let call = Arc::new(call);
+        self.view.changes.calls.push(Arc::clone(&call));
+        call
+    }
+
+    /// Appends a record, and the alerts that `on_event` raises about it. A null payload is none.
+    pub(super) fn record(&mut self, entry: Entry, payload: &Value) -> Step<()> {
+        self.record_about(None, entry, payload)
+    }
+
+    /// The same, but `on_event` is shown `owner` in place of the actor, who only noticed the event.
+    pub(super) fn record_about(&mut self, owner: Option<Scope>, entry: Entry, payload: &Value) -> Step<()> {
+        let text = (!payload.is_null()).then(|| json::text(payload));
+        self.record_text(owner, entry, text, || payload.clone())
+    }
+
+    /// The same for a payload that is text already. `gist` gives the fields of it that `on_event` sees.
+    pub(super) fn record_text(
+        &mut self,
+        owner: Option<Scope>,
+        entry: Entry,
+        payload: Option<String>,
+        gist: impl FnOnce() -> Value,
+    ) -> Step<()> {
+        let context = self.context;
+        let Some(answered) = &context.answered_events else { return self.append(entry, payload) };
+        let news = if owner.is_none() { self.news.clone() } else { SessionNews::default() };
+        let event = Event { owner, news, ..Event::of(&entry, &gist()) };
+        self.append(entry.clone(), payload)?;
+        match answered.iter().find(|(known, _)| *known == event) {
+            Some((_, alerts)) => alerts.iter().try_for_each(|alert| self.raise(&event, &entry, alert)),
+            None => {
+                if !self.unanswered.contains(&event) {
+                    self.unanswered.push(event);
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn raise(&mut self, event: &Event, cause: &Entry, alert: &RaisedAlert) -> Step<()> {
+        let status = Some(alert.status.name());
+        let by_whom = match &event.owner {
+            Some(owner) => Actor::new(owner.clone(), self.pseudonyms(), None).entry(Kind::Alert, status),
+            None => self.actor.entry(Kind::Alert, status),
+        };
+        let entry = Entry {
+            tenant: cause.tenant.clone(),
+            call: cause.call.clone(),
+            tool: cause.tool.clone(),
+            rules: vec![alert.rule.clone()],
+            bundle: Some(self.context.bundle.digest.clone()),
+            ..by_whom
+        };
+        self.append(entry, Some(json!({"message": alert.message}).to_string()))?;
+        // An alert about another tenant's call is logged and delivered, and is not this caller's to read.
+        let is_own_tenant = event.owner.is_none() || cause.tenant == self.actor.tenant;
+        if alert.status != AlertStatus::Shadow && is_own_tenant {
+            self.trace.alerts.push(Alert { rule: alert.rule.clone(), message: alert.message.clone() });
+        }
+        Ok(())
+    }
+
+    /// Appends a record that `on_event` is not shown.
+    pub(super) fn append(&mut self, entry: Entry, payload: Option<String>) -> Step<()> {
+        // Checked here, so that one command that is too large fails alone and not with its batch.
+        let rule_bytes: usize = entry.rules.iter().map(|rule| rule.len() + 3).sum();
+        require_within("record", rule_bytes + RECORD_OVERHEAD_BYTES, RECORD_BYTES)?;
+        require_within("payload", payload.as_ref().map_or(0, String::len), PAYLOAD_BYTES)?;
+
+        let bundle = &self.context.bundle;
+        if entry.bundle.is_some() && !self.view.has_bundle(&bundle.digest)? {
+            require_within("policy bundle", bundle.text.len(), PAYLOAD_BYTES)?;
+            self.view.changes.bundles.push(Arc::clone(bundle));
+        }
+        let is_alert =
+            entry.kind == Kind::Alert && entry.status.as_deref() != Some(AlertStatus::Shadow.name());
+        let is_queued = is_alert && self.context.config.queues_alerts;
+        self.view.changes.records.push(NewRecord { entry, payload, is_queued });
+        Ok(())
+    }
+}
+
+/// The log takes nothing that a verifier would refuse to read.
+fn require_within(what: &str, bytes: usize, limit: usize) -> Step<()> {
+    match bytes <= limit {
+        true => Ok(()),
+        false => {
+            Err(Error::failed(format!("cannot log a {what} of {bytes} bytes; the limit is {limit}")).into())
+        }
+    }
+}

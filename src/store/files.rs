@@ -1,0 +1,122 @@
+//! The files of a SQLite store, and noticing when one has been deleted or replaced.
+//!
+//! A process that kept writing to a deleted file would record nothing, see no halt, and pay an
+//! invoice that another process pays too. Three checks prevent that:
+//!
+//! - Before each write, a process checks that the paths still name the files that it has open.
+//! - It marks the store's folder with those files' identities, and a newcomer with other files refuses to start.
+//! - The lease folder notes the store's id, so that a missing store is not quietly made anew.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::locks::{self, Presence};
+use crate::contract::{Error, Result};
+
+/// A device and an inode. No other file can have them while this one is open.
+type Identity = Option<(u64, u64)>;
+
+pub(super) struct OpenFiles {
+    files: Vec<(PathBuf, Identity)>,
+    _presence: Option<Presence>,
+    _lock_file: Option<File>,
+}
+
+impl OpenFiles {
+    /// Call it once the database at `path` has been read, so that its side files exist.
+    /// A process that only inspects the store creates nothing, and leaves no mark.
+    pub(super) fn watch(path: &Path, only_inspects: bool) -> Result<Self> {
+        let folder = lease_folder(path);
+        let lock_file =
+            (!only_inspects).then(|| locks::open_shared_file(&folder)).transpose().map_err(cannot_lock)?;
+        let paths = [path.into(), beside(path, "wal"), beside(path, "shm"), locks::shared_file(&folder)];
+        let files: Vec<_> = paths.into_iter().map(|path| (path.clone(), identity(&path))).collect();
+        let identities: Vec<_> = files.iter().map(|(_, identity)| identity).collect();
+
+        let presence = Presence::of(path, &format!("{identities:?}")).map_err(cannot_lock)?;
+        if let Some(presence) = &presence {
+            // Marked first, so that of two newcomers at least one sees the other.
+            if !only_inspects {
+                presence.mark().map_err(cannot_lock)?;
+            }
+            if presence.has_rival().map_err(cannot_lock)? {
+                return Err(Error::outage(
+                    "the database or one of its lock files was deleted or replaced while a process was using it, \
+                     and that process is still running; stop every seamgate process of this store, and try again",
+                ));
+            }
+        }
+        Ok(Self { files, _presence: presence, _lock_file: lock_file })
+    }
+
+    pub(super) fn require_unchanged(&self) -> Result<()> {
+        match self.files.iter().find(|(path, opened)| identity(path) != *opened) {
+            None => Ok(()),
+            Some((path, _)) => Err(Error::outage(format!(
+                "the store failed: {} was deleted or replaced while this process was using it; \
+                 run `seamgate doctor`, and restart this process once the store is the right one",
+                path.display()
+            ))),
+        }
+    }
+}
+
+fn identity(path: &Path) -> Identity {
+    fs::metadata(path).ok().map(|found| (found.dev(), found.ino()))
+}
+
+pub(super) fn cannot_lock(error: std::io::Error) -> Error {
+    Error::outage(format!("cannot lock a file beside the store: {error}; check the folder's permissions"))
+}
+
+/// `store.db` and `leases` give `store.db-leases`.
+pub(super) fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(format!("-{suffix}"));
+    name.into()
+}
+
+pub(super) fn lease_folder(path: &Path) -> PathBuf {
+    beside(path, "leases")
+}
+
+fn id_file(path: &Path) -> PathBuf {
+    lease_folder(path).join("store-id")
+}
+
+pub(super) fn noted_store_id(path: &Path) -> Result<Option<String>> {
+    match fs::read(id_file(path)) {
+        // A power cut can leave the file empty.
+        Ok(id) => Ok(Some(String::from_utf8_lossy(&id).into_owned()).filter(|id| !id.is_empty())),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        Err(error) => Err(cannot_lock(error)),
+    }
+}
+
+pub(super) fn note_store_id(path: &Path, id: &str) -> Result<()> {
+    let mut whole = tempfile::NamedTempFile::new_in(lease_folder(path)).map_err(cannot_lock)?;
+    whole.write_all(id.as_bytes()).map_err(cannot_lock)?;
+    // It is no secret, and every user of the store must be able to read it.
+    let readable = std::os::unix::fs::PermissionsExt::from_mode(0o644);
+    whole.as_file().set_permissions(readable).map_err(cannot_lock)?;
+    whole.persist(id_file(path)).map(drop).map_err(|failed| cannot_lock(failed.error))
+}
+
+/// For a path at which there is no database.
+pub(super) fn require_never_created(path: &Path) -> Result<()> {
+    // The file is looked for last, since another process may be creating the store just now.
+    match noted_store_id(path)? {
+        Some(_) if !path.exists() => Err(lost(path, "its file is gone")),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn lost(path: &Path, problem: &str) -> Error {
+    Error::outage(format!(
+        "{problem}, and with it the log, the business keys and the budgets; restore it from a backup, or \
+         remove {} to go on without them",
+        lease_folder(path).display()
+    ))
+}

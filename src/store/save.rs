@@ -1,0 +1,158 @@
+//! Writing the state machine's changes. On PostgreSQL they go with the commit, one statement a table.
+
+use std::collections::HashSet;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use rusqlite::types::Type::{Integer, Text};
+
+use super::sessions::part_name;
+use super::tx::Insert;
+use super::{Tx, params};
+use crate::audit::Record;
+use crate::contract::{Result, json};
+use crate::ledger::{Account, ApprovalRow, Call, CallState, Changes, Charge, Loaded, StateRow};
+
+macro_rules! call_upsert {
+    ($columns:literal) => {
+        Insert {
+            sql: concat!(
+                "INSERT INTO calls (id, state, key, request, principal, run, call, body, until)
+                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
+                 ON CONFLICT (id) DO UPDATE SET state = excluded.state, principal = excluded.principal,
+                     run = excluded.run, call = excluded.call, body = excluded.body, until = excluded.until",
+                $columns
+            ),
+            types: &[Text, Text, Text, Text, Text, Text, Text, Text, Integer],
+        }
+    };
+}
+
+const CALL: Insert = call_upsert!(", key = excluded.key, request = excluded.request");
+/// To set a column rewrites its indexes, even with the same value.
+const CALL_WITH_SAME_KEY: Insert = call_upsert!("");
+const ALIAS: Insert = Insert {
+    sql: "INSERT INTO aliases (id, call, attempt) VALUES (?1, ?2, ?3)
+          ON CONFLICT (id) DO UPDATE SET call = excluded.call, attempt = excluded.attempt",
+    types: &[Text, Text, Integer],
+};
+const APPROVAL: Insert = Insert {
+    sql: "INSERT INTO approvals (id, seq, status, request, place, principal, run, body, until)
+          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
+          ON CONFLICT (id) DO UPDATE SET status = excluded.status, body = excluded.body",
+    types: &[Text, Integer, Text, Text, Text, Text, Text, Text, Integer],
+};
+const ACCOUNT: Insert = Insert {
+    sql: "INSERT INTO accounts (id, budget, scope, principal, body, tenant) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+          ON CONFLICT (id) DO NOTHING",
+    types: &[Text, Text, Text, Text, Text, Text],
+};
+const CHARGE: Insert = Insert {
+    sql: "INSERT INTO charges (account, at, call, amount, total, refunds, clock_offset)
+          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+    types: &[Text, Integer, Text, Text, Text, Integer, Integer],
+};
+const STATE: Insert = Insert {
+    sql:
+        "INSERT INTO session_state (session, part, collection, key, principal, run, body)
+          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+          ON CONFLICT (session, part, collection, key) DO UPDATE SET run = excluded.run, body = excluded.body",
+    types: &[Text, Text, Text, Text, Text, Text, Text],
+};
+
+impl Tx<'_> {
+    /// Writes `changes`, which were made to the rows in `loaded`, and gives the records as they were chained.
+    pub(crate) fn save(&self, changes: Changes, loaded: &Loaded) -> Result<Vec<Record>> {
+        let Changes { records, bundles, calls, aliases, approvals, accounts, charges, halts, state, marks } =
+            changes;
+        bundles.iter().try_for_each(|bundle| self.save_bundle(&bundle.digest, &bundle.text))?;
+        self.save_calls(&calls, loaded)?;
+        for alias in latest(&aliases, |alias| &alias.name) {
+            self.insert(&ALIAS, params![alias.name, alias.call, alias.attempt.map(i64::from)])?;
+        }
+        latest(&approvals, |row| &row.approval.id).try_for_each(|row| self.save_approval(row))?;
+        for Account { id, budget, scope, tenant, principal, holder } in accounts {
+            self.insert(&ACCOUNT, params![id, budget, scope, principal, holder, tenant])?;
+        }
+        for Charge { account, at, call, amount, total, refunds, clock_offset } in charges {
+            let (amount, total) = (amount.to_string(), total.to_string());
+            self.insert(&CHARGE, params![account, at, call, amount, total, refunds, clock_offset])?;
+        }
+        for (target, halt) in &halts {
+            halt.as_ref().map_or_else(|| self.lift_halt(target), |halt| self.save_halt(halt))?;
+        }
+        latest(&state, |row| (&row.owner.session, row.part, &row.collection, &row.key))
+            .try_for_each(|row| self.save_state(row))?;
+        marks.iter().try_for_each(|(owner, set)| self.save_mark_set(owner, set))?;
+        self.append_all(records)
+    }
+
+    fn save_calls(&self, calls: &[Arc<Call>], loaded: &Loaded) -> Result<()> {
+        let is_unchanged = |call: &Call| {
+            let stored = loaded.calls.get(&call.id);
+            stored.is_some_and(|stored| held_key(stored) == held_key(call) && stored.request == call.request)
+        };
+        let mut calls: Vec<_> =
+            latest(calls, |call| &call.id).map(|call| (is_unchanged(call), call)).collect();
+        // A key is given up before another call claims it, or its unique index would object.
+        calls.sort_by_key(|(is_unchanged, call)| (*is_unchanged, held_key(call).is_some()));
+        for (is_unchanged, call) in &calls {
+            let (insert, key) =
+                if *is_unchanged { (&CALL_WITH_SAME_KEY, None) } else { (&CALL, held_key(call)) };
+            let (state, text, attempt) = (json::word(&call.state), json::text(call), &call.attempt);
+            let until = attempt.hosted_until.filter(|_| call.state == CallState::InFlight);
+            let (until, body) =
+                (until.map(|until| until.timestamp_micros()), call.body.as_ref().map(|body| body.text()));
+            self.insert(
+                insert,
+                params![call.id, state, key, call.request, attempt.principal, attempt.run, text, body, until],
+            )?;
+        }
+        let runs_here =
+            |(_, call): &(bool, &Arc<Call>)| call.state == CallState::InFlight && !call.is_hosted();
+        if calls.iter().any(runs_here) { self.store.leases.renew_within(self) } else { Ok(()) }
+    }
+
+    fn save_approval(&self, ApprovalRow { seq, requester, approval }: &ApprovalRow) -> Result<()> {
+        let (status, body, bound) = (json::word(&approval.status), json::text(approval), &approval.bound);
+        let until = approval.expires.map_or(i64::MAX, |expires| expires.timestamp_micros());
+        self.insert(
+            &APPROVAL,
+            params![
+                approval.id,
+                *seq as i64,
+                status,
+                bound.request,
+                bound.place,
+                requester,
+                approval.run,
+                body,
+                until
+            ],
+        )
+    }
+
+    fn save_state(&self, StateRow { owner, part, collection, key, value }: &StateRow) -> Result<()> {
+        let body = json::text(&(collection, key, value));
+        let (collection, key) = (self.state_key(collection), self.state_key(key));
+        self.insert(
+            &STATE,
+            params![owner.session, part_name(*part), collection, key, owner.principal, owner.run, body],
+        )
+    }
+}
+
+/// The `key` column, which is set only while the call stands.
+fn held_key(call: &Call) -> Option<&String> {
+    call.key.as_ref().filter(|_| call.stands())
+}
+
+/// The last row with each id, in the order in which they were written.
+fn latest<'a, Row, Id: Hash + Eq>(
+    rows: &'a [Row],
+    id: impl Fn(&'a Row) -> Id,
+) -> impl Iterator<Item = &'a Row> {
+    let mut seen = HashSet::new();
+    let latest_first: Vec<_> = rows.iter().rev().filter(|row| seen.insert(id(row))).collect();
+    latest_first.into_iter().rev()
+}
