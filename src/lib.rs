@@ -57,6 +57,7 @@ mod replay;
 mod scenario;
 mod store;
 mod tool;
+mod validation;
 
 pub use agent::{
     AbortHandle, Context, ContextHook, Event, Run, RunResult, RunStatus, Session, SessionTree, Step,

@@ -8,6 +8,13 @@ const MIB: usize = 1024 * 1024;
 
 /// The arguments of one tool call, as JSON text.
 pub(crate) const ARGUMENT_BYTES: usize = 4 * MIB;
+/// Deciding whether a value matches a JSON Schema.
+pub(crate) const VALIDATION_TIME: Duration = Duration::from_secs(2);
+pub(crate) const VALIDATION_BYTES: usize = 256 * MIB;
+/// The errors that are built to say why it does not.
+pub(crate) const MISMATCH_BYTES: usize = 32 * MIB;
+/// A string whose schema says `format: regex`.
+pub(crate) const REGEX_ARGUMENT_BYTES: usize = MIB / 16;
 /// One tool result.
 pub(crate) const RESULT_BYTES: usize = 4 * MIB;
 /// Everything that a model streams for one reply.

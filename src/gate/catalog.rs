@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use jsonschema::Validator;
 use serde_json::{Value, json};
 
 use crate::chain::Finding;
@@ -13,9 +12,7 @@ use crate::contract::text::{clipped, did_you_mean};
 use crate::contract::{Error, Result, ToolSpec, json};
 use crate::facts::{Parser, Workspace};
 use crate::policy::ToolShape;
-
-/// More would only bury the first ones.
-const SCHEMA_ERRORS_SHOWN: usize = 5;
+use crate::validation::{Rejection, Schema};
 
 #[derive(Clone, Default)]
 pub(crate) struct Catalog {
@@ -29,14 +26,14 @@ pub(super) struct Declared {
     pub spec: ToolSpec,
     /// A digest of the whole definition, which approvals are bound to.
     pub definition: String,
-    validator: Option<Validator>,
+    schema: Option<Schema>,
     parsers: Vec<(String, Parser)>,
 }
 
 impl Catalog {
     /// Does the slow part of checking the first schema, for a process that has something else to do first.
     pub(crate) fn warm_up() {
-        let _ = jsonschema::validator_for(&json!({}));
+        let _ = Schema::new(&json!({}));
     }
 
     pub(crate) fn new(specs: impl IntoIterator<Item = ToolSpec>) -> Result<Self> {
@@ -95,7 +92,7 @@ impl Declared {
     /// Stands in for a tool of which only the name is known.
     pub(super) fn unknown(name: &str) -> Self {
         let spec = ToolSpec { name: clipped(name, 128), ..ToolSpec::default() };
-        Self { spec, definition: String::new(), validator: None, parsers: Vec::new() }
+        Self { spec, definition: String::new(), schema: None, parsers: Vec::new() }
     }
 
     fn new(spec: ToolSpec) -> Result<Self, String> {
@@ -103,8 +100,7 @@ impl Declared {
         if !(1..=128).contains(&spec.name.len()) || !spec.name.chars().all(allowed) {
             return Err("needs a name of up to 128 letters, digits, `_`, `-` and `.`".into());
         }
-        let validator = spec.parameters.as_ref().map(jsonschema::validator_for).transpose();
-        let validator = validator.map_err(|error| {
+        let schema = spec.parameters.as_ref().map(Schema::new).transpose().map_err(|error| {
             format!("has an invalid JSON Schema: {error} (at `{}`)", error.instance_path())
         })?;
         if let Some(known) = spec.parameters.as_ref().and_then(|schema| schema.get("properties")?.as_object())
@@ -119,7 +115,7 @@ impl Declared {
         let parsers = spec.facts.iter().map(parser).collect::<Result<_, String>>();
         let parsers = parsers.map_err(|problem| format!("asks for facts that cannot be had: {problem}"))?;
         let definition = blake3::hash(json::canonical(&json::of(&spec)).as_bytes()).to_hex().to_string();
-        Ok(Self { spec, definition, validator, parsers })
+        Ok(Self { spec, definition, schema, parsers })
     }
 
     pub(super) fn parse(&self, arguments: &str) -> Result<Value, Box<Finding>> {
@@ -140,29 +136,16 @@ impl Declared {
         if !args.is_object() {
             return Err(self.invalid(&format!("they must be an object, not {}", json::type_name(args))));
         }
-        let errors =
-            self.validator.iter().flat_map(|validator| validator.iter_errors(args)).take(SCHEMA_ERRORS_SHOWN);
-        let mut problems: Vec<_> = errors
-            .map(|error| {
-                let path = error.instance_path().to_string();
-                let subject = if path.is_empty() {
-                    "the arguments".into()
-                } else {
-                    format!("`{}`", path.trim_start_matches('/'))
-                };
-                clipped(&error.masked_with(subject).to_string(), 300)
-            })
-            .collect();
-        let missing_key = self
-            .spec
-            .key
-            .iter()
-            .find(|name| args.get(name).is_none_or(|value| value.is_null() || value == ""));
-        if let Some(name) = missing_key.filter(|_| problems.is_empty()) {
-            problems.push(format!("`{name}` is required, because it is part of the business key"));
+        if let Some(schema) = &self.schema {
+            schema.check(args, "the arguments").map_err(|rejection| self.invalid(&explain(rejection)))?;
         }
-        problems.sort();
-        if problems.is_empty() { Ok(()) } else { Err(self.invalid(&problems.join(", and "))) }
+        let is_missing = |name: &&String| args.get(name).is_none_or(|value| value.is_null() || value == "");
+        match self.spec.key.iter().find(is_missing) {
+            Some(name) => {
+                Err(self.invalid(&format!("`{name}` is required, because it is part of the business key")))
+            }
+            None => Ok(()),
+        }
     }
 
     fn invalid(&self, problem: &str) -> Box<Finding> {
@@ -188,6 +171,24 @@ impl Declared {
         };
         let values: BTreeMap<_, _> = self.spec.key.iter().map(|name| (name, text(name))).collect();
         (!values.is_empty()).then(|| json::canonical(&json::of(&values)))
+    }
+}
+
+fn explain(rejection: Rejection) -> String {
+    match rejection {
+        Rejection::Mismatches(mismatches) if mismatches.is_empty() => {
+            "they do not match the tool's schema, and are too large or too deeply nested to say where; \
+             compare them with the schema, or send a smaller part to see the mismatch"
+                .into()
+        }
+        Rejection::Mismatches(mut mismatches) => {
+            mismatches.sort();
+            mismatches.join(", and ")
+        }
+        Rejection::Undecided(cause) => format!(
+            "checking them against the tool's schema {cause}; send shorter or less deeply nested \
+             arguments, or simplify the schema"
+        ),
     }
 }
 

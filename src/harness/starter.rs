@@ -13,6 +13,7 @@ use crate::contract::text::{clipped, printable};
 use crate::contract::{Error, Principal, Result, ToolSpec};
 use crate::gate::{Catalog, Offer};
 use crate::tool::mcp::{Definition, GET_PROMPT, READ_RESOURCE, Role, Server, Upstream};
+use crate::validation::Schema;
 
 /// How deep the made-up arguments of a scenario may nest.
 const EXAMPLE_DEPTH: usize = 8;
@@ -153,7 +154,7 @@ fn scenarios(tools: &[Listed]) -> String {
         let args = example(&tool.schema, &tool.schema, EXAMPLE_DEPTH);
         // YAML reads JSON, but for some characters outside ASCII.
         let plain = args.to_string().bytes().all(|byte| (b' '..=b'~').contains(&byte));
-        if args.is_object() && plain && jsonschema::is_valid(&tool.schema, &args) {
+        if args.is_object() && plain && Schema::new(&tool.schema).is_ok_and(|schema| schema.accepts(&args)) {
             text += &format!(
                 "\n  - name: {}\n    steps:\n      - {{call: {}, args: {args}, expect: pause}}\n",
                 json!(format!("{} waits for a confirmation", tool.name)),

@@ -12,7 +12,7 @@ const LEVELS: [&[&str]; 11] = [
     &["contract"],
     &["chain", "audit", "net", "redact"],
     &["policy", "ledger"],
-    &["store", "facts"],
+    &["store", "facts", "validation"],
     &["gate", "auditor", "replay"],
     &["tool", "model", "scenario"],
     &["outbox"],

@@ -178,3 +178,21 @@ fn shell_words_that_nest_without_brackets_overflow_no_stack() {
             .says("not parsed");
     }
 }
+
+#[test]
+fn arguments_that_are_too_costly_to_check_are_denied_with_a_remedy() {
+    let project = Project::new("[tools.t]\ncommand = ['true']\nparameters = 't.json'");
+    let branch = serde_json::json!({"type": "array", "items": {"$ref": "#/properties/tree"}});
+    let properties = serde_json::json!({"tree": {"anyOf": [branch, branch]}, "text": {"pattern": "(?=.*[0-9])(?=.*[A-Z])"}});
+    project.write("t.json", serde_json::json!({"type": "object", "properties": properties}).to_string());
+    project.policy("before_tool", "grant", "allow := true");
+    let call = |args: &str| project.run_with_input(&["call", "t", "--args", "-"], args);
+    let tree = |leaf| format!(r#"{{"tree": {}{leaf}{}}}"#, "[".repeat(50), "]".repeat(50));
+
+    call(&tree("")).exits(0);
+    call(&tree("1")).exits(3).says("do not match the tool's schema").says("send a smaller part");
+    call(r#"{"text": "A1"}"#).exits(0);
+    call(r#"{"text": "a"}"#).exits(3).says("`text` does not match");
+    let ran = call(&format!(r#"{{"text": "{}"}}"#, "a".repeat(4_000_000)));
+    assert!(!ran.exits(3).says("took more than 2s; send shorter").stderr.contains("panicked"));
+}

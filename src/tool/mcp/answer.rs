@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::binary;
 use crate::contract::ToolResult;
+use crate::validation::Schema;
 
 const REST: &str = "_mcp";
 const STRUCTURED: &str = "structuredContent";
@@ -187,9 +188,8 @@ pub(crate) fn rebuild(
 
 fn tool_result(text: &str, failed: bool, answer: Option<&Answer>, listed: &Value) -> Value {
     let schema = listed.get("outputSchema");
-    let validator = schema.and_then(|schema| jsonschema::validator_for(schema).ok());
-    let fits =
-        |structured: &Value| validator.as_ref().is_some_and(|validator| validator.is_valid(structured));
+    let validator = schema.and_then(|schema| Schema::new(schema).ok());
+    let fits = |structured: &Value| validator.as_ref().is_some_and(|validator| validator.accepts(structured));
     let is_readable = |result: &Map<_, _>| {
         serde_json::from_value::<rmcp::model::CallToolResult>(result.clone().into()).is_ok()
     };
