@@ -6,12 +6,12 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 
 use super::group::Group;
 use super::secrets::Secrets;
-use super::{Outcome, Sandbox, credential};
+use super::{Outcome, Sandbox, credential, stdin};
 use crate::contract::limits::RESULT_BYTES;
 use crate::contract::{ToolError, ToolResult, json};
 use crate::gate::{Dispatch, Guarded};
@@ -140,24 +140,30 @@ impl CommandTool {
         let mut secrets = Secrets::default();
         let outcome = async {
             let mut command = self.command(&mut secrets)?;
+            let input = stdin::holding(input).map_err(|error| {
+                ToolError::did_not_happen(format!(
+                    "its input could not be prepared: {error}; check the limits on memory and open files"
+                ))
+            })?;
             if let Some(sandbox) = &self.sandbox {
                 let guarded = self.guarded.as_deref().ok_or_else(|| {
                     ToolError::did_not_happen(
                         "only a tool, a probe or a credential's command can have a sandbox",
                     )
                 })?;
-                let (child, group, scratch) = sandbox.start(command.as_std(), guarded, lease).await?;
-                let outcome = self.converse(child, &group, input).await;
+                let (child, group, scratch) = sandbox.start(command.as_std(), &input, guarded, lease).await?;
+                let outcome = self.converse(child, &group).await;
                 drop((group, scratch));
                 return outcome;
             }
-            let (child, group) = Group::spawn(&mut command, lease, Command::spawn).map_err(|error| {
-                ToolError::did_not_happen(format!(
-                    "`{}` could not be started: {error}",
-                    self.argv.first().map_or("", String::as_str)
-                ))
-            })?;
-            self.converse(child, &group, input).await
+            let (child, group) =
+                Group::spawn(command.stdin(input), lease, Command::spawn).map_err(|error| {
+                    ToolError::did_not_happen(format!(
+                        "`{}` could not be started: {error}",
+                        self.argv.first().map_or("", String::as_str)
+                    ))
+                })?;
+            self.converse(child, &group).await
         };
         let outcome = outcome.await;
         if self.prints_a_secret { outcome } else { secrets.scrub(outcome) }
@@ -174,30 +180,22 @@ impl CommandTool {
         for name in &self.secrets {
             command.env(name, secrets.read(name)?);
         }
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
         Ok(command)
     }
 
-    async fn converse(&self, mut child: Child, group: &Group, input: &str) -> Outcome {
+    async fn converse(&self, mut child: Child, group: &Group) -> Outcome {
         if let Some(limit) = self.transcribed {
             return super::workspace::transcribe(child, group, limit).await;
         }
-        let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let feed = async {
-            // A program may well exit without reading its input.
-            if let Some(mut stdin) = stdin {
-                let _ = stdin.write_all(input.as_bytes()).await;
-            }
-            Ok(())
-        };
+        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
         let exit = async {
             let status = child.wait().await?;
             // Whatever it left running would hold the pipes open, and could act after we settle.
             group.kill();
             Ok::<_, ToolError>(status)
         };
-        let ((), output, errors, status) =
-            tokio::try_join!(feed, self.collect(stdout), self.collect(stderr), exit)?;
+        let (output, errors, status) = tokio::try_join!(self.collect(stdout), self.collect(stderr), exit)?;
         let said = [errors.trim(), output.trim()]
             .into_iter()
             .filter(|text| !text.is_empty() && !self.prints_a_secret)

@@ -13,6 +13,7 @@ mod run;
 pub(crate) mod sandbox;
 mod secrets;
 mod sqlite;
+mod stdin;
 pub(crate) mod task;
 pub(crate) mod workspace;
 

@@ -277,3 +277,17 @@ fn cargo_test_runs_in_a_writable_project() {
     run(&project, "cargo test --offline --lib").exits(0).says("1 passed");
     assert!(project.path("Cargo.lock").exists());
 }
+
+#[test]
+#[ignore = "needs bubblewrap and Landlock"]
+fn a_sandboxed_tool_has_all_of_its_input_and_no_other_descriptor() {
+    for (backend, bytes) in BACKENDS.into_iter().flat_map(|backend| [(backend, 10), (backend, 1_000_000)]) {
+        let project = project(backend, "");
+        let args = format!(r#"{{"memo":"{}"}}"#, "x".repeat(bytes));
+        for read in ["wc -c", "cat /dev/stdin | wc -c"] {
+            project.write("t.sh", format!("{read}; if (: <&3) 2>/dev/null; then echo leaked; fi"));
+            let ran = project.run_with_input(&["call", "t", "--args", "-"], &args).exits(0);
+            assert_eq!(ran.stdout.trim(), (args.len() + 1).to_string(), "{backend}: {read}");
+        }
+    }
+}

@@ -231,3 +231,16 @@ fn printing_an_http_tool_shows_no_credential() {
     let shown = format!("{http:?} {:?}", Tool::http("get", "", http.clone()).spec());
     assert!(shown.contains("127.0.0.1") && !shown.contains("hunter2"), "{shown}");
 }
+
+#[test]
+fn a_tool_reads_all_of_its_arguments_with_no_help_from_the_harness() {
+    let project = Project::new("[tools.t]\ncommand = ['sh', 't.sh']");
+    // A harness that is stopped can write nothing more, just like one that was killed.
+    project.write("t.sh", "kill -STOP $PPID; timeout 20 wc -c; kill -CONT $PPID");
+    project.policy("before_tool", "grant", "allow := true");
+    for bytes in [10, 1_000_000] {
+        let args = format!(r#"{{"memo":"{}"}}"#, "x".repeat(bytes));
+        let ran = project.run_with_input(&["call", "t", "--args", "-"], &args).exits(0);
+        assert_eq!(ran.stdout.trim(), (args.len() + 1).to_string());
+    }
+}

@@ -2,11 +2,14 @@
 //!
 //! A shell goes in first. It sets the limits, says that it is ready, and waits for a line before it
 //! becomes the program. So any failure up to then is known to have had no effect.
+//! That line comes on the shell's stdin, so the program's own input waits on another descriptor.
 
+use std::os::fd::{OwnedFd, RawFd};
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
 
+use command_fds::{CommandFdExt, FdMapping};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
@@ -17,9 +20,12 @@ use crate::contract::{ToolError, json};
 use crate::gate::Guarded;
 use crate::store::Lease;
 use crate::tool::group::Group;
+use crate::tool::stdin;
 
 const BACKENDS: [SandboxBackend; 2] = [SandboxBackend::Bubblewrap, SandboxBackend::Landlock];
 const COMPLAINT_BYTES: u64 = 1000;
+/// Where the shell keeps the program's input, until it makes that the program's stdin.
+const INPUT_FD: RawFd = 3;
 
 /// The program, its group, and the temporary folder to remove when that has gone.
 type Started = (Child, Group, Option<TempDir>);
@@ -30,17 +36,22 @@ pub(crate) async fn available() -> Vec<(SandboxBackend, Result<(), String>)> {
     nothing.args(["-c", ":"]).current_dir("/usr");
     let mut found = Vec::new();
     for backend in BACKENDS {
-        let started = Sandbox::new().backend(backend).start(&nothing, &Guarded::default(), None).await;
-        found.push((backend, started.map(drop).map_err(|error| error.message)));
+        let started = async {
+            let input = stdin::holding("")?;
+            Sandbox::new().backend(backend).start(&nothing, &input, &Guarded::default(), None).await
+        };
+        found.push((backend, started.await.map(drop).map_err(|error| error.message)));
     }
     found
 }
 
 impl Sandbox {
-    /// Starts what `wanted` describes under the first backend that can give every guarantee.
+    /// Starts what `wanted` describes, with `input` as its stdin, under the first
+    /// backend that can give every guarantee.
     pub(in crate::tool) async fn start(
         &self,
         wanted: &std::process::Command,
+        input: &OwnedFd,
         guarded: &Guarded,
         lease: Option<Arc<Lease>>,
     ) -> Result<Started, ToolError> {
@@ -50,7 +61,7 @@ impl Sandbox {
         let mut reasons = Vec::new();
         for backend in BACKENDS.into_iter().filter(|backend| self.backend.is_none_or(|only| only == *backend))
         {
-            match self.enter(backend, &layout, wanted, folder, lease.clone()).await {
+            match self.enter(backend, &layout, wanted, input, folder, lease.clone()).await {
                 Ok(started) => return Ok(started),
                 Err(why) => reasons.push(format!("{}: {why}", json::word(&backend))),
             }
@@ -63,6 +74,7 @@ impl Sandbox {
         backend: SandboxBackend,
         layout: &Layout,
         wanted: &std::process::Command,
+        input: &OwnedFd,
         folder: &Path,
         lease: Option<Arc<Lease>>,
     ) -> Result<Started, String> {
@@ -78,6 +90,9 @@ impl Sandbox {
         self.set_home(&mut shell, scratch.as_ref().map_or(Path::new("/tmp"), TempDir::path));
         shell.envs(wanted.get_envs().filter_map(|(name, value)| Some((name, value?))));
         shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let parent_fd = input.try_clone().map_err(|error| error.to_string())?;
+        let mappings = vec![FdMapping { parent_fd, child_fd: INPUT_FD }];
+        shell.as_std_mut().fd_mappings(mappings).map_err(|error| error.to_string())?;
 
         let runtime = tokio::runtime::Handle::current();
         let confined = |shell: &mut Command| {
@@ -137,7 +152,7 @@ impl Sandbox {
         lines.extend(
             limits.iter().filter_map(|(flag, most)| Some(format!("ulimit -{flag} {} || exit", (*most)?))),
         );
-        lines.push(r#"echo && read -r seamgate_go && exec "$@""#.into());
+        lines.push(format!(r#"echo && read -r seamgate_go && exec "$@" <&{INPUT_FD} {INPUT_FD}<&-"#));
         lines.join("\n")
     }
 
