@@ -52,7 +52,8 @@ pub enum DamageKind {
     BundleMissing,
     /// On replay, a verdict does not follow from its input and its policies.
     VerdictDiffers,
-    /// On replay, a call ran with no allow before it, or a pause was passed with no valid approval.
+    /// On replay, a call ran with no allow before it, a pause was passed with no valid approval, or a
+    /// business key was dispatched twice.
     Unauthorised,
     /// On replay, a decision was made by a policy bundle that the auditor did not name.
     UntrustedBundle,

@@ -21,7 +21,7 @@ pub struct Replayed {
     pub unproved_allows: u64,
     /// Outcomes of calls that followed an allow.
     pub executions: u64,
-    /// Outcomes with no allow before them, and allows with no valid approval.
+    /// Outcomes with no allow before them, and allows with no valid approval or with a business key that was taken.
     pub unauthorised: u64,
     /// The digest of each policy bundle that decided something.
     pub bundles: Vec<String>,

@@ -57,6 +57,11 @@ impl Told {
         let [call, approval, run] =
             [&entry.call, &entry.approval, &entry.run].map(|id| id.as_deref().unwrap_or_default());
         let parts = match entry.kind {
+            Kind::Event if self.is_probe() => {
+                let erased = if self.is_erased() { "(erased)" } else { "" };
+                let whom = if actor.is_empty() { String::new() } else { format!("on behalf of {actor}") };
+                vec![format!("the reconcile probe of {tool} was run for {call}"), whom, erased.into()]
+            }
             _ if self.is_erased() => vec![tool.into(), "(erased)".into()],
             Kind::Decision => self.decision(),
             Kind::Run => vec![format!("{run} for {actor}"), self.text("/message")],
@@ -148,6 +153,11 @@ impl Told {
         self.list("/reasons").filter_map(Value::as_str).collect::<Vec<_>>().join("; ")
     }
 
+    /// A host's own event may be named `probe` too, but its status is `reported`.
+    fn is_probe(&self) -> bool {
+        self.record.entry.status.as_deref() == Some("probe")
+    }
+
     pub(super) fn is_erased(&self) -> bool {
         self.body.is_null() && self.record.payload.is_some()
     }
@@ -178,4 +188,32 @@ impl Told {
 /// The parts that say something, as one sentence.
 pub(super) fn joined(parts: &[String]) -> String {
     parts.iter().map(|part| part.trim()).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" · ")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_probe_is_told_with_its_tool_and_its_call() {
+        let told = |status: &str, body: Value| {
+            let record = json!({
+                "v": 1, "seq": 3, "prev": "", "time": "", "payload": "",
+                "kind": "event", "status": status, "tool": "pay", "call": "call_7",
+            });
+            Told { record: serde_json::from_value(record).unwrap(), body }
+        };
+        let body = json!({"name": "probe", "message": "", "principal": {"id": "alice"}});
+        let probe = told("probe", body.clone());
+        assert_eq!(probe.heading(), ("event".into(), "probe".into()));
+        assert_eq!(probe.sentence(), "the reconcile probe of pay was run for call_7 · on behalf of alice");
+        assert_eq!(probe.beats()[0].detail, probe.sentence());
+        assert_eq!(
+            told("probe", Value::Null).sentence(),
+            "the reconcile probe of pay was run for call_7 · (erased)"
+        );
+        assert_eq!(told("reported", body).sentence(), "probe · for alice");
+    }
 }

@@ -1,6 +1,7 @@
 //! The vocabulary that every other module shares. Nothing here does I/O.
 
 pub(crate) mod bulk;
+mod business_key;
 mod entry;
 mod error;
 pub(crate) mod json;
@@ -14,6 +15,7 @@ pub(crate) mod stack;
 pub(crate) mod text;
 mod tool;
 
+pub(crate) use business_key::business_key;
 pub use entry::{EntryContent, SessionEntry, SessionInfo};
 pub(crate) use error::Nuance;
 pub use error::{Error, ErrorKind};

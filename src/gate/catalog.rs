@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::chain::Finding;
 use crate::contract::limits::ARGUMENT_BYTES;
 use crate::contract::text::{clipped, did_you_mean};
-use crate::contract::{Error, Result, ToolSpec, json};
+use crate::contract::{Error, Result, ToolSpec, business_key, json};
 use crate::facts::{Parser, Workspace};
 use crate::policy::ToolShape;
 use crate::validation::{Rejection, Schema};
@@ -65,7 +65,7 @@ impl Catalog {
         Self { open, ..self }
     }
 
-    /// What each tool puts into a policy's input.
+    /// What each tool puts into a policy's input, and its business key.
     pub(crate) fn shapes(&self) -> BTreeMap<String, ToolShape> {
         let shape = |tool: &Declared| ToolShape {
             parameters: tool.spec.parameters.clone(),
@@ -74,6 +74,7 @@ impl Catalog {
                 .iter()
                 .map(|(argument, parser)| (argument.clone(), parser.schema()))
                 .collect(),
+            key: tool.spec.key.clone(),
         };
         self.tools.iter().map(|(name, tool)| (name.clone(), shape(tool))).collect()
     }
@@ -165,12 +166,7 @@ impl Declared {
 
     /// The business key's values, with `7` and `"7"` taken as the same.
     pub(super) fn key_of(&self, args: &Value) -> Option<String> {
-        let text = |name| match args.get(name) {
-            Some(Value::String(text)) => text.clone(),
-            other => json::canonical(other.unwrap_or(&Value::Null)),
-        };
-        let values: BTreeMap<_, _> = self.spec.key.iter().map(|name| (name, text(name))).collect();
-        (!values.is_empty()).then(|| json::canonical(&json::of(&values)))
+        business_key(&self.spec.key, args)
     }
 }
 

@@ -36,12 +36,15 @@ pub(crate) struct Source {
     pub text: String,
 }
 
-/// The part of a tool's definition that shapes a policy's input.
+/// The part of a tool's definition that shapes a policy's input, or that a replay needs.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ToolShape {
     pub parameters: Option<Value>,
     /// The JSON Schema of the facts about each argument.
     pub facts: BTreeMap<String, Value>,
+    /// The arguments that make up its business key. Left out when empty, so that such a bundle keeps its digest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub key: Vec<String>,
 }
 
 impl Source {

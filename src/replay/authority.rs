@@ -108,6 +108,11 @@ impl Authority {
         }
     }
 
+    /// Whether the call that `entry` names has been allowed, and has not certainly ended.
+    pub(super) fn is_open(&self, entry: &Entry) -> bool {
+        entry.call.as_ref().is_some_and(|call| self.allowed.contains_key(call))
+    }
+
     /// Follows a record of kind `outcome`.
     pub(super) fn outcome(&mut self, entry: &Entry) -> Standing {
         let call = entry.call.as_deref().unwrap_or_default();

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::authority::Authority;
+use super::business_keys::BusinessKeys;
 use super::verdicts::{Standing, Verdicts};
 use crate::audit::{Damage, DamageKind, Entry, Kind, Record, Replayed, Verification};
 use crate::auditor::{Reader, Sound};
@@ -37,6 +38,7 @@ pub(crate) fn replay_log(
         options,
         verdicts: Verdicts::new(options.native),
         authority: None,
+        keys: BusinessKeys::default(),
         tally: Replayed { bundles_given: !options.bundles.is_empty(), ..Replayed::default() },
         bundles: BTreeSet::new(),
     });
@@ -50,6 +52,7 @@ struct Replay<'a> {
     verdicts: Verdicts<'a>,
     /// Made at the first record, which tells whether the log is whole.
     authority: Option<Authority>,
+    keys: BusinessKeys,
     tally: Replayed,
     bundles: BTreeSet<String>,
 }
@@ -64,10 +67,13 @@ impl Replay<'_> {
         };
         match entry.kind {
             Kind::Approval => authority.approval(&entry, time, body.as_ref()),
-            Kind::Outcome => match authority.outcome(&entry) {
-                Standing::Matches => self.tally.executions += 1,
-                standing => self.count(sound.seq, standing, true),
-            },
+            Kind::Outcome => {
+                self.keys.outcome(&entry);
+                match authority.outcome(&entry) {
+                    Standing::Matches => self.tally.executions += 1,
+                    standing => self.count(sound.seq, standing, true),
+                }
+            }
             Kind::Decision => self.decision(sound, &entry, time, body)?,
             _ => {}
         }
@@ -97,12 +103,13 @@ impl Replay<'_> {
         };
         let allowed = entry.verdict == Some(Verdict::Allow);
         if let Some(authority) = self.authority.as_mut().filter(|_| allowed) {
-            let approved =
-                authority.allow(entry, time, logged.as_ref().and_then(|logged| logged.as_ref().ok()));
-            standing = match (standing, approved) {
-                (differs @ Standing::Differs(_), _) => differs,
-                (_, worse @ Standing::Unauthorised(_)) | (Standing::Matches, worse) | (worse, _) => worse,
-            };
+            let logged = logged.as_ref().and_then(|logged| logged.as_ref().ok());
+            let is_open = authority.is_open(entry);
+            standing = worse(standing, authority.allow(entry, time, logged));
+            if let Some(logged) = logged {
+                let key = self.keys.allow((sound.seq, entry), &logged.input, is_open, sound.bundle)?;
+                standing = worse(standing, key);
+            }
         }
         self.count(sound.seq, standing, allowed);
         Ok(())
@@ -143,6 +150,17 @@ impl Replay<'_> {
             self.tally.problems.push(Damage::at(kind, seq, format!("record {seq} {what}")));
         }
     }
+}
+
+/// The more serious of two findings about one decision, or the first if they are as serious.
+fn worse(first: Standing, second: Standing) -> Standing {
+    let severity = |standing: &Standing| match standing {
+        Standing::Matches => 0,
+        Standing::Erased | Standing::NotReplayable(_) => 1,
+        Standing::Unauthorised(_) => 2,
+        Standing::Differs(_) => 3,
+    };
+    if severity(&second) > severity(&first) { second } else { first }
 }
 
 /// A record's entry, its time and its payload. That is null if it has none, and `None` if erased.

@@ -1,6 +1,7 @@
 //! Deciding the past again: recorded transcripts, and the log.
 
 mod authority;
+mod business_keys;
 mod diff;
 mod log;
 pub(crate) mod transcript;

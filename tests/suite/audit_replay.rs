@@ -179,3 +179,30 @@ async fn an_allow_by_rust_code_replays_only_where_that_code_is() {
     let replay = &project.replay(&["--waive", "not-replayable"]).exits(0).last()["replay"];
     assert_eq!([&replay["matches"], &replay["not_replayable"], &replay["unproved_allows"]], [1, 1, 1]);
 }
+
+#[test]
+fn a_business_key_that_was_dispatched_twice_is_caught() {
+    let shop = shop();
+    let refund = |who, order: Value| shop.call_as(who, "refund", &json!({"order": order, "amount": 1}));
+    refund("alice", json!(7)).exits(0);
+    // A repeat, another tenant's order, and an order that was given back are all in order.
+    refund("bob", json!(7)).exits(0);
+    refund("zed", json!(7)).exits(0);
+    shop.crash("before");
+    refund("alice", json!(8));
+    shop.run(&["effects", "resolve", &shop.orphan(), "--did-not-happen", "--as", "maria"]).exits(0);
+    refund("alice", json!(8)).exits(0);
+    shop.replays();
+
+    shop.store().execute("UPDATE calls SET key = NULL", []).unwrap();
+    refund("bob", json!("7")).exits(0);
+    shop.run(&["audit", "verify"]).exits(0);
+    shop.run(&["audit", "export", "out", "--payloads"]).exits(0);
+    for source in [&[][..], &["out"]] {
+        let report = shop.replay(source).exits(1).says("business key (order) of record 0").last();
+        assert_eq!(
+            (&report["damage"], &report["replay"]["unauthorised"]),
+            (&json!("unauthorised"), &json!(1))
+        );
+    }
+}
