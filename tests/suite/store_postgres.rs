@@ -196,3 +196,28 @@ fn tls_is_used_only_with_a_server_that_proves_its_name() {
     open(renamed).exits(1).says("not valid for name");
     open(trusting("missing.crt")).exits(2).says("cannot read the certificates");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL, from .ci/install.d/postgres"]
+fn a_url_gets_past_a_silent_host_and_takes_its_password_from_the_environment() {
+    let (server, shop) = (Postgres::new(), shop());
+    let mut admin = server.connect();
+    let rules: String = admin.query_one("SHOW hba_file", &[]).unwrap().get(0);
+    admin.batch_execute("ALTER USER postgres PASSWORD 'open sesame'").unwrap();
+    server.stop();
+    std::fs::write(rules, "host all all 127.0.0.1/32 scram-sha-256\n").unwrap();
+    server.start();
+    // The kernel accepts connections for it, and nobody answers them.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = server.url().replace('@', &format!("@{},", silent.local_addr().unwrap()));
+    let query = "connect_timeout=2&target_session_attrs=primary&keepalives_count=3";
+    shop.set("store", &format!("url = \"{url}?{query}\""));
+
+    let call = |password: &str| {
+        let mut command = shop.command(&["call", "mail", "--as", "alice"]);
+        Ran::from(command.env("PGPASSWORD", password).output().unwrap())
+    };
+    call("open sesame").exits(0);
+    let refused = call("open barley").says("host 1: ").says("did not answer").says("password authentication");
+    assert!(refused.code != 0 && !refused.stderr.contains("barley"));
+}

@@ -1,6 +1,5 @@
-//! Reaching the server: its URL, TLS, and the thread that carries every connection's traffic.
+//! Reaching the server: TLS, and the thread that carries every connection's traffic.
 
-use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -9,20 +8,18 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 use tokio::runtime::Runtime;
-use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::{Config, NoTls};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::session::{Session, explain};
+use super::url::{Tls, Url};
 use crate::contract::{Error, Result};
 use crate::store::PostgresStore;
 
-const CONNECT_TIME: Duration = Duration::from_secs(5);
-
 pub(super) struct Server {
     pub settings: PostgresStore,
-    config: Config,
+    url: Url,
     tls: Option<MakeRustlsConnect>,
 }
 
@@ -44,44 +41,20 @@ impl Server {
         if !(1..=63).contains(&settings.schema.len()) || !settings.schema.chars().all(is_plain) {
             return Err(Error::config("`store.schema` takes up to 63 lower-case letters, digits and `_`"));
         }
-        // The driver knows neither of these, and checks no certificate by itself.
-        let (base, query) = settings.url.split_once('?').unwrap_or((&settings.url, ""));
-        let (ours, theirs): (Vec<_>, Vec<_>) = query
-            .split('&')
-            .partition(|pair| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert="));
-        let given = |name| {
-            let ours = ours.join("&");
-            url::form_urlencoded::parse(ours.as_bytes())
-                .find(|(key, _)| key == name)
-                .map(|(_, value)| value.into_owned())
+        let url = Url::new(settings)?;
+        let tls = match &url.tls {
+            Tls::Off => None,
+            Tls::Verified { roots } => Some(tls(roots.clone())?),
         };
-        // The cause is left out, since it may quote a password.
-        let mut config: Config =
-            format!("{base}?{}", theirs.join("&")).trim_end_matches('?').parse().map_err(|_| {
-                Error::config(
-                    "its URL is not like postgres://user:password@host:5432/database?sslmode=require",
-                )
-            })?;
-
-        let encrypted = match given("sslmode").as_deref() {
-            Some("disable") => false,
-            Some("require" | "verify-ca" | "verify-full") => true,
-            None | Some("allow" | "prefer") => {
-                given("sslrootcert").is_some() || !config.get_hosts().iter().all(is_local)
-            }
-            Some(_) => return Err(Error::config("`sslmode` must be `disable` or `verify-full`")),
-        };
-        config.ssl_mode(if encrypted { SslMode::Require } else { SslMode::Disable });
-        config
-            .application_name("seamgate")
-            .keepalives_idle(settings.timeout)
-            .tcp_user_timeout(settings.timeout);
-        let tls = encrypted.then(|| tls(given("sslrootcert").filter(|file| file != "system"))).transpose()?;
-        Ok(Self { settings: settings.clone(), config, tls })
+        Ok(Self { settings: settings.clone(), url, tls })
     }
 
     pub(super) fn connect(&self) -> Result<Session> {
-        let (config, tls) = (self.config.clone(), self.tls.clone());
+        self.url.try_hosts(|config, limit| self.connect_to(config, limit))
+    }
+
+    fn connect_to(&self, config: &Config, limit: Duration) -> Result<Session> {
+        let (config, tls) = (config.clone(), self.tls.clone());
         let connecting = AbortOnDropHandle::new(runtime()?.spawn(async move {
             match tls {
                 Some(tls) => {
@@ -91,8 +64,7 @@ impl Server {
             }
         }));
         let PostgresStore { schema, timeout, .. } = &self.settings;
-        let (client, traffic) =
-            wait(CONNECT_TIME.min(*timeout), connecting)?.map_err(Error::failed)?.map_err(explain)?;
+        let (client, traffic) = wait(limit, connecting)?.map_err(Error::failed)?.map_err(explain)?;
         let session = Session::new(client, AbortOnDropHandle::new(traffic), *timeout);
         // A commit that the server may forget would let a payment repeat.
         session.run(&format!(
@@ -132,15 +104,6 @@ pub(super) fn wait<T>(limit: Duration, work: impl Future<Output = T>) -> Result<
             humantime::format_duration(limit)
         ))
     })
-}
-
-fn is_local(host: &Host) -> bool {
-    match host {
-        Host::Tcp(name) => {
-            name == "localhost" || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())
-        }
-        Host::Unix(_) => true,
-    }
 }
 
 /// Always checks the server's certificate and name: against `roots`, or else the system's.

@@ -3,6 +3,7 @@
 mod connect;
 mod leases;
 mod session;
+mod url;
 mod values;
 
 use std::sync::atomic::{AtomicI64, Ordering};
