@@ -53,6 +53,7 @@ mod net;
 mod outbox;
 mod policy;
 mod redact;
+mod regular_file;
 mod replay;
 mod scenario;
 mod store;

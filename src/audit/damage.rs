@@ -61,6 +61,8 @@ pub enum DamageKind {
     NotReplayable,
     /// A proof is malformed, or its hashes do not lead to its checkpoint.
     BadProof,
+    /// The log is sound, but SQLite finds faults elsewhere in the store's file.
+    CorruptStore,
 }
 
 impl Damage {

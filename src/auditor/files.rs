@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::audit::{DOCUMENT_BYTES, SignedCheckpoint, as_written};
 use crate::contract::{Error, Result};
+use crate::regular_file;
 
 pub(super) const RECORDS: &str = "records.jsonl";
 pub(super) const PAYLOADS: &str = "payloads.jsonl";
@@ -43,7 +44,7 @@ pub(super) fn read_up_to(file: File, limit: usize) -> io::Result<Vec<u8>> {
 
 /// Reads a checkpoint that the user named.
 pub(crate) fn read_checkpoint(path: &Path) -> Result<SignedCheckpoint> {
-    let bytes = File::open(path).and_then(|file| read_up_to(file, DOCUMENT_BYTES));
+    let bytes = regular_file::open(path).and_then(|file| read_up_to(file, DOCUMENT_BYTES));
     let bytes = bytes.map_err(|error| Error::usage(cannot("read the checkpoint", path)(error)))?;
     SignedCheckpoint::parse(&as_written(&bytes)).map_err(|cause| {
         let path = path.display();

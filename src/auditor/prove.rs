@@ -1,6 +1,5 @@
 //! Making a proof, in one pass over a store or an export.
 
-use std::fs::File;
 use std::io::BufReader;
 
 use super::files::{self, BUFFER_BYTES, CHECKPOINT, MANIFEST, PAYLOADS, RECORDS, cannot};
@@ -13,6 +12,7 @@ use crate::audit::{
 };
 use crate::contract::text::counted;
 use crate::contract::{Error, Result};
+use crate::regular_file;
 use crate::store::Store;
 
 pub(crate) enum Question {
@@ -171,7 +171,7 @@ fn each_line(path: &std::path::Path, limit: usize, mut visit: impl FnMut(&[u8]) 
 
 /// Reads a proof that the user named. `Err` means that the file could not be read.
 pub(crate) fn read_proof(path: &std::path::Path) -> Result<Result<Proof, Damage>> {
-    let bytes = File::open(path).and_then(|file| files::read_up_to(file, PROOF_BYTES));
+    let bytes = regular_file::open(path).and_then(|file| files::read_up_to(file, PROOF_BYTES));
     let bytes = bytes.map_err(|error| Error::usage(cannot("read the proof", path)(error)))?;
     if bytes.len() > PROOF_BYTES {
         let message = format!("this is not a proof: it is larger than {} MiB", PROOF_BYTES >> 20);

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::files::{cannot, private_folder};
 use super::{VerifyOptions, verify_store};
 use crate::contract::{Error, Result};
+use crate::regular_file;
 use crate::store::{Location, Store};
 
 /// Verifies the log before and after, and says how many records it has.
@@ -27,8 +28,9 @@ fn require_sound(store: &Store, name: &str) -> Result<u64> {
 }
 
 fn copy_key(old: &Path, new: &Path) -> Result<()> {
-    let key = std::fs::read(old).map_err(cannot("read", old))?;
-    match std::fs::read(new) {
+    let read = |path| regular_file::check(path).and_then(|()| std::fs::read(path));
+    let key = read(old).map_err(cannot("read", old))?;
+    match read(new) {
         Ok(there) if there == key => Ok(()),
         Ok(_) => Err(Error::failed(format!(
             "{} holds another key; move it away, or set `store.key_file`",

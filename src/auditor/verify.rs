@@ -16,7 +16,7 @@ use crate::audit::{
     SignedCheckpoint, Trust, Verification, Verifier, as_written, payload,
 };
 use crate::contract::{Error, Result};
-use crate::store::{Head, Store};
+use crate::store::{Head, Store, Tx};
 
 #[derive(Default)]
 pub(crate) struct VerifyOptions<'a> {
@@ -78,8 +78,19 @@ pub(crate) fn verify_store(store: &Store, options: &VerifyOptions<'_>) -> Result
             options.progress.tell(verifier.progress());
             Ok(verifier.wants_more())
         })?;
-        Ok(verifier.finish())
+        let report = verifier.finish();
+        Ok(if report.ok { corruption(tx)?.map_or(report, Verification::damaged) } else { report })
     })
+}
+
+fn corruption(tx: &Tx<'_>) -> Result<Option<Damage>> {
+    Ok(tx.corruption()?.map(|faults| {
+        let message = format!(
+            "the log is sound, but the store's file is corrupt ({faults}); export the log, and restore the \
+             store from a backup"
+        );
+        Damage::overall(DamageKind::CorruptStore, message)
+    }))
 }
 
 fn store_claims(head: Head, keys: &[String], checkpoint: Option<String>) -> Result<Claims, Damage> {

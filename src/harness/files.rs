@@ -1,6 +1,6 @@
 //! Reading the files that people write.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,7 @@ use crate::contract::bulk::check_yaml;
 use crate::contract::limits::FILE_BYTES;
 use crate::contract::text::without_bom;
 use crate::contract::{Error, Result, json};
+use crate::regular_file;
 
 /// Deeper than this, folders are taken to be a loop of links.
 const MAX_FOLDER_DEPTH: usize = 32;
@@ -18,7 +19,7 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     let problem =
         |cause: &dyn std::fmt::Display| Error::config(format!("cannot read {}: {cause}", path.display()));
     let mut bytes = Vec::new();
-    File::open(path)
+    regular_file::open(path)
         .and_then(|file| file.take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| problem(&error))?;
     if bytes.len() > FILE_BYTES {

@@ -206,7 +206,7 @@ async fn send(post: RequestBuilder) -> Result<Response, (Fault, Advice)> {
     if response.status().is_success() {
         return Ok(response);
     }
-    let advice = Advice::read(response.headers(), chrono::Utc::now());
+    let advice = Advice::read(response.headers(), crate::store::system_time());
     let mut body = Vec::new();
     while body.len() < ERROR_BODY_BYTES
         && let Ok(Some(bytes)) = response.chunk().await

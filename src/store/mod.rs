@@ -5,12 +5,14 @@ mod approvals;
 mod bind;
 mod calls;
 mod charges;
+mod clock;
 #[cfg(feature = "server")]
 mod console;
 mod entries;
 mod erase;
 mod halts;
 mod handle;
+mod integrity;
 mod lease;
 mod location;
 mod locks;
@@ -32,6 +34,7 @@ mod tx;
 
 use bind::{Bind, params};
 pub(crate) use charges::Account;
+pub(crate) use clock::{check_clock, system_time};
 pub(crate) use handle::Store;
 pub(crate) use lease::Lease;
 pub use location::PostgresStore;

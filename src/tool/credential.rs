@@ -1,7 +1,6 @@
 //! The privilege broker's half that touches values: fetching one after the permit, for one call.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,6 +10,7 @@ use futures_util::FutureExt;
 use super::{CommandTool, Secrets, Tool, task};
 use crate::contract::ToolError;
 use crate::gate::{Dispatch, Entitlement, Fetch};
+use crate::regular_file;
 
 /// The variable in which a program gets the value, and the name for it in an HTTP header.
 pub(super) const VARIABLE: &str = "SEAMGATE_CREDENTIAL";
@@ -108,7 +108,7 @@ impl std::fmt::Debug for Credential {
 
 fn read_value(path: &Path) -> Result<String, String> {
     let mut text = String::new();
-    File::open(path)
+    regular_file::open(path)
         .and_then(|file| file.take(VALUE_BYTES as u64 + 1).read_to_string(&mut text))
         .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     Ok(text)

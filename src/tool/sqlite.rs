@@ -15,6 +15,7 @@ use super::{Outcome, task};
 use crate::contract::limits::RESULT_BYTES;
 use crate::contract::{ToolError, ToolResult};
 use crate::gate::Dispatch;
+use crate::regular_file;
 use crate::store::Lease;
 
 const MAX_ROWS: usize = 1000;
@@ -71,9 +72,11 @@ impl SqliteTool {
     }
 
     fn transact(&self, dispatch: &Dispatch, cancelled: CancellationToken) -> Outcome {
-        let mut connection = self
-            .open(cancelled)
-            .map_err(|error| ToolError::did_not_happen(format!("cannot open the database: {error}")))?;
+        let cannot_open = |cause: &dyn std::fmt::Display| {
+            ToolError::did_not_happen(format!("cannot open the database: {cause}"))
+        };
+        regular_file::check(&self.path).map_err(|error| cannot_open(&error))?;
+        let mut connection = self.open(cancelled).map_err(|error| cannot_open(&error))?;
         let behaviour =
             if self.read_only { TransactionBehavior::Deferred } else { TransactionBehavior::Immediate };
         let transaction = connection.transaction_with_behavior(behaviour).map_err(ToolError::never_sent)?;

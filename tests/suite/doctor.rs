@@ -90,3 +90,75 @@ fn it_finds_a_cut_log_a_wrong_key_and_a_file_that_is_no_store() {
     shop.write(".seamgate/store.db", "not a database at all");
     finds(&shop, 1, &[("store", "not a database")]);
 }
+
+#[test]
+fn a_flipped_bit_in_the_index_of_business_keys_is_found() {
+    let shop = shop();
+    shop.call_as("alice", "refund", &crate::shop::order("A", 1)).exits(0);
+    let store = shop.store();
+    let key: String = store.query_row("SELECT key FROM calls", [], |row| row.get(0)).unwrap();
+    let root =
+        "SELECT (rootpage - 1) * page_size FROM sqlite_schema, pragma_page_size WHERE name = 'calls_by_key'";
+    let page = store.query_row(root, [], |row| row.get::<_, u32>(0)).unwrap() as usize;
+    store.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
+    drop(store);
+    let mut bytes = fs::read(shop.path(".seamgate/store.db")).unwrap();
+    let place = page + bytes[page..].windows(key.len()).position(|found| found == key.as_bytes()).unwrap();
+    bytes[place] ^= 1;
+    shop.write(".seamgate/store.db", bytes);
+
+    finds(&shop, 1, &[("store", "missing from index calls_by_key")]);
+    assert_eq!(shop.run(&["audit", "verify", "--json"]).exits(1).last()["damage"], "corrupt_store");
+}
+
+#[test]
+fn a_fifo_or_a_device_is_refused_wherever_a_file_is_loaded() {
+    let fifo = |shop: &Project, file: &str| {
+        shop.write(file, "");
+        fs::remove_file(shop.path(file)).unwrap();
+        assert!(Command::new("mkfifo").arg(shop.path(file)).status().unwrap().success());
+    };
+    let (call, held) = (["call", "mail", "--as", "alice"], ["audit", "verify", "--checkpoint", "held"]);
+    for (file, command) in [
+        ("policies/pipe.rego", &call[..]),
+        ("policies/limits.yaml", &call),
+        ("seamgate.toml", &call),
+        ("script.json", &["run", "hello", "--as", "alice"]),
+        (".seamgate/store.db", &["audit", "show"]),
+        ("held", &held),
+    ] {
+        let shop = shop();
+        fifo(&shop, file);
+        assert_ne!(shop.run(command).says(&format!("{file}: it is a FIFO")).code, 0);
+    }
+
+    let shop = shop();
+    shop.run(&call).exits(0);
+    let checkpoint = shop.run(&["audit", "checkpoint"]).stdout;
+    shop.run_with_input(&["audit", "verify", "--checkpoint", "/dev/stdin"], &checkpoint).exits(0);
+    std::os::unix::fs::symlink("/dev/zero", shop.path("policies/zero.rego")).unwrap();
+    shop.run(&call).exits(2).says("zero.rego: it is a device");
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn a_clock_before_1970_is_an_error_and_nothing_runs() {
+    const CLOCK: &str = "#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+int clock_gettime(clockid_t clock, struct timespec *time) {
+    int failed = syscall(SYS_clock_gettime, clock, time);
+    if (clock == CLOCK_REALTIME) time->tv_sec = -86400;
+    return failed;
+}";
+    let shop = shop();
+    shop.call_as("alice", "pay", &amount(1)).exits(0);
+    let mut compile = Command::new("cc");
+    compile.args(["-shared", "-fPIC", "-o", "clock.so", "clock.c"]);
+    assert!(compile.current_dir(shop.write("clock.c", CLOCK).path("")).status().unwrap().success());
+    for words in [&["doctor"][..], &["call", "mail", "--as", "alice"], &["audit", "show", "--since", "7d"]] {
+        let ran = shop.command(words).env("LD_PRELOAD", shop.path("clock.so")).output().unwrap();
+        Ran::from(ran).exits(1).says("1969-12-31, which is before 1970").says("set the clock");
+    }
+    assert_eq!(shop.sent().len(), 1);
+}

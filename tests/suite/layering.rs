@@ -12,7 +12,7 @@ const LEVELS: [&[&str]; 11] = [
     &["contract"],
     &["chain", "audit", "net", "redact"],
     &["policy", "ledger"],
-    &["store", "facts", "validation"],
+    &["store", "facts", "validation", "regular_file"],
     &["gate", "auditor", "replay"],
     &["tool", "model", "scenario"],
     &["outbox"],
@@ -22,7 +22,8 @@ const LEVELS: [&[&str]; 11] = [
     &["cli"],
 ];
 /// The only imports within a level.
-const SIDEWAYS: [(&str, &str); 3] = [("auditor", "gate"), ("replay", "gate"), ("replay", "auditor")];
+const SIDEWAYS: [(&str, &str); 4] =
+    [("store", "regular_file"), ("auditor", "gate"), ("replay", "gate"), ("replay", "auditor")];
 /// Up to here, `net` aside, the same input always gives the same decision.
 const LAST_PURE_LEVEL: usize = 2;
 const IMPURE: &str = concat!(

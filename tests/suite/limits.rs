@@ -130,7 +130,8 @@ fn endless_input_is_refused_under_a_cap() {
         ("policy replay /dev/zero", 2, "more than 67108864 bytes"),
         ("sessions import -", 2, "more than 67108864 bytes"),
         ("hook claude-code", 2, "larger than 33554432 bytes"),
-        ("--config /dev/zero budgets", 2, "larger than 16777216 bytes"),
+        ("--config /dev/stdin budgets", 2, "larger than 16777216 bytes"),
+        ("--config /dev/zero budgets", 2, "it is a device"),
     ] {
         capped(&shop, line, ENDLESS).exits(code).says(said);
     }

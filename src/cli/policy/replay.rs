@@ -19,7 +19,7 @@ use crate::contract::{Error, Result, Seam, Verdict, json};
 use crate::gate::Gate;
 use crate::harness::{HarnessBuilder, files};
 use crate::replay::transcript::{self, JudgedCall, Judgement, Transcript};
-use crate::store::Store;
+use crate::store::{Store, system_time};
 use crate::tool::Tool;
 
 #[derive(clap::Args)]
@@ -47,7 +47,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
         add_tools(&mut builder, file)?;
     }
     let rules = Arc::new(builder.rules(builder.catalog()?.open_if_empty())?);
-    let now = args.now.unwrap_or_else(Utc::now);
+    let now = args.now.unwrap_or_else(system_time);
 
     let mut summary = Summary::default();
     let mut replay = |transcript: Transcript| {

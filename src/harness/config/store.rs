@@ -2,12 +2,15 @@
 
 use super::Project;
 use super::schema::StoreSection;
-use crate::contract::Result;
+use crate::contract::{Error, Result};
 use crate::harness::builder::DEFAULT_STORE;
-use crate::store::{Location, PostgresStore};
+use crate::regular_file;
+use crate::store::{Location, PostgresStore, check_clock, system_time};
 
 impl Project {
     pub(crate) fn store_location(&self) -> Result<Location> {
+        // Every command that uses a store comes here first, before any library can panic on the time.
+        check_clock(system_time())?;
         let section = &self.config.store;
         let url = match (&section.url, &section.url_env) {
             (None, None) => format!("sqlite:{DEFAULT_STORE}"),
@@ -37,7 +40,11 @@ impl Project {
                 format!("it must name a file, like `sqlite:{DEFAULT_STORE}`, or start with `postgres://`"),
             )
         })?;
-        Ok(Location::File(self.folder.join(path)))
+        let path = self.folder.join(path);
+        regular_file::check(&path).map_err(|error| {
+            Error::failed(format!("cannot open the store at {}: {error}", path.display()))
+        })?;
+        Ok(Location::File(path))
     }
 
     fn postgres(&self, url: String) -> PostgresStore {

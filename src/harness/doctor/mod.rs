@@ -1,5 +1,6 @@
 //! Examining an installation. Nothing is changed, and nothing but the store is contacted.
 
+mod disk;
 mod machine;
 mod store;
 
@@ -15,6 +16,7 @@ use super::files::files_under;
 use crate::contract::Result;
 use crate::contract::text::counted;
 use crate::policy;
+use crate::store::{check_clock, system_time};
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "finding")]
@@ -30,6 +32,7 @@ pub(crate) struct Finding {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Check {
+    Clock,
     Configuration,
     Policies,
     Permissions,
@@ -37,6 +40,7 @@ pub(crate) enum Check {
     Commands,
     Environment,
     Sandbox,
+    Disk,
     Store,
     Log,
     Effects,
@@ -62,6 +66,9 @@ struct Report(Vec<Finding>);
 pub(crate) async fn examine(project: Result<Project>) -> Vec<Finding> {
     const MEND: &str = "correct that, and run `seamgate doctor` again";
     let mut report = Report::default();
+    if report.require(Check::Clock, check_clock(system_time()), MEND).is_none() {
+        return report.0;
+    }
     let Some(project) = report.require(Check::Configuration, project, MEND) else { return report.0 };
     match report.require(Check::Configuration, project.server().and_then(|_| project.builder()), MEND) {
         Some(builder) => {

@@ -18,6 +18,7 @@ impl Report {
     pub(super) fn store(&mut self, project: &Project, location: &Location) {
         if let Location::File(path) = location {
             self.store_file(path);
+            self.disk(path);
         }
         let opened = Store::inspect(location);
         let Some(found) = self.require(Check::Store, opened, "check `[store]`, or restore it from a backup")
@@ -28,6 +29,10 @@ impl Report {
             self.otherwise(Check::Store, format!("none yet {location}; the first call makes it"));
             return self.checkpoints(project, None);
         };
+        if let Some(Some(faults)) = self.require(Check::Store, store.read(|tx| tx.corruption()), RESTORE) {
+            let problem = format!("its file is corrupt, so a paid call could repeat: {faults}");
+            self.fail(Check::Store, problem, "stop the agents, and restore the store from a backup");
+        }
         match self.require(Check::Store, store.read(|tx| tx.versions()), RESTORE) {
             Some((version, latest)) if version < latest => {
                 let problem = format!(

@@ -15,6 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::session::{Session, explain};
 use super::url::{Tls, Url};
 use crate::contract::{Error, Result};
+use crate::regular_file;
 use crate::store::PostgresStore;
 
 pub(super) struct Server {
@@ -120,6 +121,7 @@ fn tls(roots: Option<String>) -> Result<MakeRustlsConnect> {
     let unreadable = |cause: &dyn std::fmt::Display| {
         Error::config(format!("cannot read the certificates in {file}: {cause}"))
     };
+    regular_file::check(file.as_ref()).map_err(|error| unreadable(&error))?;
     let mut trusted = RootCertStore::empty();
     for certificate in CertificateDer::pem_file_iter(&file).map_err(|error| unreadable(&error))? {
         trusted.add(certificate.map_err(|error| unreadable(&error))?).map_err(|error| unreadable(&error))?;

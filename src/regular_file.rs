@@ -1,0 +1,39 @@
+//! Opening a file to load it. A FIFO would block until someone wrote to it, and a device may never end.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
+
+use rustix::fs::{Mode, OFlags};
+
+/// These name a stream that the user has handed to this process, as `<(command)` does, or an empty one.
+const STREAMS: [&str; 4] = ["/dev/fd", "/proc/self/fd", "/dev/stdin", "/dev/null"];
+
+/// Opens `path` for reading, unless it is a FIFO, a socket or a device.
+pub(crate) fn open(path: &Path) -> io::Result<File> {
+    if STREAMS.iter().any(|stream| path.starts_with(stream)) {
+        return File::open(path);
+    }
+    // Merely opening a device can have effects, so it is looked at first.
+    check(path)?;
+    // If it has been replaced by a FIFO since, this does not wait for a writer.
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    refuse_special(&file.metadata()?).map(|()| file)
+}
+
+/// The same refusal, for a file that a library will open. Any other trouble is left for it to report.
+pub(crate) fn check(path: &Path) -> io::Result<()> {
+    path.metadata().map_or(Ok(()), |metadata| refuse_special(&metadata))
+}
+
+fn refuse_special(metadata: &Metadata) -> io::Result<()> {
+    let what = match metadata.file_type() {
+        kind if kind.is_fifo() => "a FIFO (named pipe)",
+        kind if kind.is_socket() => "a socket",
+        kind if kind.is_char_device() || kind.is_block_device() => "a device",
+        _ => return Ok(()),
+    };
+    Err(io::Error::other(format!("it is {what}; put a regular file in its place")))
+}
