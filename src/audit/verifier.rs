@@ -154,6 +154,11 @@ impl Verifier {
         }
     }
 
+    /// Counts a payload that was erased by a record beyond the end, which the caller has checked.
+    pub(crate) fn erased_meanwhile(&mut self) {
+        self.erasures.count += 1;
+    }
+
     /// Whether every payload and bundle so far is as its record says.
     pub(crate) fn contents_are_sound(&self) -> bool {
         self.content_damage.is_none()

@@ -4,7 +4,7 @@ use std::io::BufReader;
 
 use super::files::{self, BUFFER_BYTES, CHECKPOINT, MANIFEST, PAYLOADS, RECORDS, cannot};
 use super::key::verifier_keys;
-use super::{Progress, checkpoint, read_checkpoint};
+use super::{Progress, Scan, checkpoint, read_checkpoint};
 use crate::audit::payload::{self, Found};
 use crate::audit::{
     Claim, DOCUMENT_BYTES, Damage, DamageKind, Line, Lines, Links, Manifest, Opening, PAYLOAD_BYTES,
@@ -123,7 +123,7 @@ impl Source<'_> {
     /// Visits each record's bytes, until `visit` returns false.
     fn lines(self, mut visit: impl FnMut(&[u8]) -> bool) -> Result<()> {
         match self {
-            Self::Store(store) => store.read(|tx| tx.records_from(0, |logged| Ok(visit(logged.line)))),
+            Self::Store(store) => Scan::whole(store)?.visit(store, |logged| Ok(visit(logged.line))),
             Self::Export(folder) => each_line(&folder.join(RECORDS), RECORD_BYTES, visit),
         }
     }

@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, Utc};
 
-use super::Told;
+use super::{Scan, Told};
 use crate::audit::{Kind, Record};
 use crate::contract::{Principal, Result, Seam, Verdict};
 use crate::store::{Logged, Store};
@@ -40,7 +40,7 @@ pub(crate) enum Take {
     Last(u64),
 }
 
-/// Visits one page of matches, oldest first, holding one record at a time. Returns the next page, if
+/// Visits one page of matches, oldest first, with no snapshot open during a visit. Returns the next page, if
 /// matches were left out: a later one for [`Take::First`], and an earlier one for [`Take::Last`].
 pub(crate) fn search(
     store: &Store,
@@ -56,35 +56,34 @@ pub(crate) fn search(
         let has_tenant = matches!(entry.kind, Run | Decision | Outcome | Approval | Alert | Event);
         tenant.as_ref().is_none_or(|tenant| has_tenant && entry.tenant == *tenant)
     };
-    let mut seqs = page.after.map_or(0, |seq| seq.saturating_add(1))..page.before.unwrap_or(u64::MAX);
-    store.read(|tx| {
-        // Visits up to `most` matches, and gives the `seq` of the one after.
-        let scan = |seqs, latest_first, mut most: u64, visit: &mut dyn FnMut(Told) -> Result<()>| {
-            let mut beyond = None;
-            tx.records_within(seqs, filter.run.as_deref(), latest_first, |logged| {
-                match filter.admit(&logged, pseudonym.as_deref())?.filter(is_theirs) {
-                    Some(_) if most == 0 => beyond = Some(logged.seq),
-                    Some(told) => visit(told).map(|()| most -= 1)?,
-                    None => {}
-                }
-                Ok(beyond.is_none())
-            })
-            .map(|()| beyond)
-        };
-        match page.take {
-            Take::All => scan(seqs, false, u64::MAX, &mut visit).map(|_| None),
-            Take::First(most) => {
-                let later = scan(seqs, false, most, &mut visit)?;
-                Ok(later.map(|seq| Page { after: seq.checked_sub(1), ..page }))
+    let end = page.before.unwrap_or(u64::MAX).min(Scan::whole(store)?.seqs.end);
+    let mut seqs = page.after.map_or(0, |seq| seq.saturating_add(1))..end;
+    // Visits up to `most` matches, and gives the `seq` of the one after.
+    let scan = |seqs, latest_first, mut most: u64, visit: &mut dyn FnMut(Told) -> Result<()>| {
+        let mut beyond = None;
+        let scanned = Scan { seqs, run: filter.run.as_deref(), latest_first }.visit(store, |logged| {
+            match filter.admit(&logged, pseudonym.as_deref())?.filter(is_theirs) {
+                Some(_) if most == 0 => beyond = Some(logged.seq),
+                Some(told) => visit(told).map(|()| most -= 1)?,
+                None => {}
             }
-            Take::Last(most) => {
-                let cut = scan(seqs.clone(), true, most, &mut |_| Ok(()))?.map(|seq| seq + 1);
-                seqs.start = cut.unwrap_or(seqs.start);
-                scan(seqs, false, most, &mut visit)?;
-                Ok(cut.map(|seq| Page { before: Some(seq), ..page }))
-            }
+            Ok(beyond.is_none())
+        });
+        scanned.map(|()| beyond)
+    };
+    match page.take {
+        Take::All => scan(seqs, false, u64::MAX, &mut visit).map(|_| None),
+        Take::First(most) => {
+            let later = scan(seqs, false, most, &mut visit)?;
+            Ok(later.map(|seq| Page { after: seq.checked_sub(1), ..page }))
         }
-    })
+        Take::Last(most) => {
+            let cut = scan(seqs.clone(), true, most, &mut |_| Ok(()))?.map(|seq| seq + 1);
+            seqs.start = cut.unwrap_or(seqs.start);
+            scan(seqs, false, most, &mut visit)?;
+            Ok(cut.map(|seq| Page { before: Some(seq), ..page }))
+        }
+    }
 }
 
 impl Filter {

@@ -13,6 +13,7 @@ use crate::audit::{Entry, Kind, SignedCheckpoint, Trust, Verification};
 use crate::contract::ErrorKind;
 use crate::store::Store;
 
+mod scan_tests;
 mod tamper_tests;
 
 const BUNDLE: &str = "{\"a.rego\":\n\"package a\"}";

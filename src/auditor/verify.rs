@@ -2,18 +2,19 @@
 //! could not be made.
 
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader};
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
-use super::Progress;
 use super::files::{self, BUFFER_BYTES, BUNDLES, CHECKPOINT, MANIFEST, PAYLOADS, RECORDS, cannot};
+use super::{Progress, Scan};
 use crate::audit::payload::Found;
 use crate::audit::{
     Claims, DOCUMENT_BYTES, Damage, DamageKind, Line, Lines, Links, Manifest, PAYLOAD_BYTES, RECORD_BYTES,
-    SignedCheckpoint, Trust, Verification, Verifier, as_written, payload,
+    SignedCheckpoint, Stretch, Trust, Verification, Verifier, as_written, payload,
 };
 use crate::contract::{Error, Result};
 use crate::store::{Head, Store, Tx};
@@ -60,27 +61,64 @@ fn check_contents(
     read(&Sound { seq: links.seq, line, body, bundle: &bundle })
 }
 
-/// Verifies one snapshot of the store. It writes nothing, and needs no private key.
+/// Verifies the log as far as it reaches now. It writes nothing, and needs no private key.
 pub(crate) fn verify_store(store: &Store, options: &VerifyOptions<'_>) -> Result<Verification> {
-    store.read(|tx| {
-        let claims = store_claims(tx.head()?, &tx.verifier_keys()?, tx.checkpoint()?);
-        let mut verifier = match claims.and_then(|claims| Verifier::new(claims, &options.trust)) {
-            Ok(verifier) => verifier,
-            Err(damage) => return Ok(Verification::damaged(damage)),
-        };
-        tx.records_from(0, |record| {
-            if let Some(links) = verifier.record(Line::Whole(record.line)) {
-                let checked =
-                    payload::check(links.seq, links.payload, record.payload).map(|()| record.payload);
-                let bundle = |digest: &str| Ok(tx.bundle_bytes(digest)?.into_iter().collect());
-                check_contents(&mut verifier, (&links, record.line), checked, bundle, options.reader)?;
+    let (claims, scan) = store.read(|tx| {
+        Ok((store_claims(tx.head()?, &tx.verifier_keys()?, tx.checkpoint()?), Scan::of_snapshot(tx)?))
+    })?;
+    let mut verifier = match claims.and_then(|claims| Verifier::new(claims, &options.trust)) {
+        Ok(verifier) => verifier,
+        Err(damage) => return Ok(Verification::damaged(damage)),
+    };
+    let mut later = LaterErasures { store, first: scan.seqs.end, read: HashMap::new() };
+    scan.visit(store, |record| {
+        if let Some(links) = verifier.record(Line::Whole(record.line)) {
+            let mut checked =
+                payload::check(links.seq, links.payload, record.payload).map(|()| record.payload);
+            if let Ok(Some(Found::Erased { by })) = checked
+                && later.erased(by, links.seq)?
+            {
+                verifier.erased_meanwhile();
+                checked = Ok(None);
             }
-            options.progress.tell(verifier.progress());
-            Ok(verifier.wants_more())
-        })?;
-        let report = verifier.finish();
-        Ok(if report.ok { corruption(tx)?.map_or(report, Verification::damaged) } else { report })
-    })
+            let bundle = |digest: &str| Ok(store.read(|tx| tx.bundle_bytes(digest))?.into_iter().collect());
+            check_contents(&mut verifier, (&links, record.line), checked, bundle, options.reader)?;
+        }
+        options.progress.tell(verifier.progress());
+        Ok(verifier.wants_more())
+    })?;
+    let report = verifier.finish();
+    Ok(if report.ok { store.read(corruption)?.map_or(report, Verification::damaged) } else { report })
+}
+
+/// The erasures that were logged after a verification began, whose records it will not reach.
+struct LaterErasures<'a> {
+    store: &'a Store,
+    /// The first record that was not there when it began.
+    first: u64,
+    /// What each of them says that it erased.
+    read: HashMap<u64, Vec<Stretch>>,
+}
+
+impl LaterErasures<'_> {
+    /// Whether record `by` is such an erasure, and erased the payload of record `seq`.
+    fn erased(&mut self, by: u64, seq: u64) -> Result<bool> {
+        if by < self.first {
+            return Ok(false);
+        }
+        if !self.read.contains_key(&by) {
+            let mut stretches = Vec::new();
+            let scan = Scan { seqs: by..by.saturating_add(1), run: None, latest_first: false };
+            scan.visit(self.store, |record| {
+                stretches.extend(Links::of(record.line).into_iter().flat_map(|links| links.erased));
+                Ok(false)
+            })?;
+            self.read.insert(by, stretches);
+        }
+        let stretches = self.read.get(&by).map_or(&[][..], Vec::as_slice);
+        let around = stretches.get(stretches.partition_point(|(_, last)| *last < seq));
+        Ok(around.is_some_and(|(first, _)| *first <= seq))
+    }
 }
 
 fn corruption(tx: &Tx<'_>) -> Result<Option<Damage>> {

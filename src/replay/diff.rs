@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::audit::{Entry, Kind, Record};
-use crate::auditor::Told;
+use crate::auditor::{Scan, Told};
 use crate::chain::{Claim, Decision, Finding, combine};
 use crate::contract::{Error, Result, Seam, Verdict, lock};
 use crate::gate::{DecisionPayload, Gate, Past, Rules, Settings};
@@ -60,29 +60,27 @@ pub(crate) fn diff(
         steps: BTreeSet::new(),
     };
     let mut diff = Diff::default();
-    store.read(|tx| {
-        tx.records_from(0, |logged| {
-            let Told { record, body } = Told::read(&logged)?;
-            let unreadable = |cause: &dyn std::fmt::Display| {
-                Error::failed(format!("record {}: {cause}; run `seamgate audit verify`", record.seq))
-            };
-            let time: DateTime<Utc> = record.time.parse().map_err(|error| unreadable(&error))?;
-            *lock(&now) = time;
-            let reported = since.is_none_or(|since| time >= since);
-            match record.entry.kind {
-                Kind::Outcome => history.outcome(&record.entry)?,
-                Kind::Decision if body.is_null() => diff.erased += u64::from(reported),
-                Kind::Decision => {
-                    let logged = DecisionPayload::deserialize(body).map_err(|error| unreadable(&error))?;
-                    let after = history.decide(&record.entry, &logged).map_err(|error| unreadable(&error))?;
-                    if let Some(after) = after.filter(|_| reported) {
-                        diff.add(record, logged, after);
-                    }
+    Scan::whole(store)?.visit(store, |logged| {
+        let Told { record, body } = Told::read(&logged)?;
+        let unreadable = |cause: &dyn std::fmt::Display| {
+            Error::failed(format!("record {}: {cause}; run `seamgate audit verify`", record.seq))
+        };
+        let time: DateTime<Utc> = record.time.parse().map_err(|error| unreadable(&error))?;
+        *lock(&now) = time;
+        let reported = since.is_none_or(|since| time >= since);
+        match record.entry.kind {
+            Kind::Outcome => history.outcome(&record.entry)?,
+            Kind::Decision if body.is_null() => diff.erased += u64::from(reported),
+            Kind::Decision => {
+                let logged = DecisionPayload::deserialize(body).map_err(|error| unreadable(&error))?;
+                let after = history.decide(&record.entry, &logged).map_err(|error| unreadable(&error))?;
+                if let Some(after) = after.filter(|_| reported) {
+                    diff.add(record, logged, after);
                 }
-                _ => {}
             }
-            Ok(true)
-        })
+            _ => {}
+        }
+        Ok(true)
     })?;
     diff.changes.sort_by_key(|change| (!change.loosened, change.seq));
     Ok(diff)

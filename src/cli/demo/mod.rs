@@ -16,7 +16,7 @@ use super::init::Template;
 use super::output::{BOLD, DIM, Exit, PLAIN, field, paint, say, say_json, shell_word};
 use super::{Cli, Context, dispatch};
 use crate::audit::Kind;
-use crate::auditor::{self, Told};
+use crate::auditor::{self, Scan, Told};
 use crate::contract::text::counted;
 use crate::contract::{Error, Result};
 use crate::harness::config::FILE_NAME;
@@ -114,14 +114,13 @@ fn crash(stage: &Stage) -> Result<()> {
     }
     stage.remark("\nRestarted, the agent knows nothing of that, and tries again.");
     stage.command(&words)?;
-    stage.context.existing_store()?.read(|tx| {
-        tx.records_from(0, |logged| {
-            let told = Told::read(&logged)?;
-            if told.record.entry.kind == Kind::Outcome {
-                stage.finding("the log", &format!("{}: {}", told.heading().1, told.sentence()));
-            }
-            Ok(true)
-        })
+    let store = stage.context.existing_store()?;
+    Scan::whole(&store)?.visit(&store, |logged| {
+        let told = Told::read(&logged)?;
+        if told.record.entry.kind == Kind::Outcome {
+            stage.finding("the log", &format!("{}: {}", told.heading().1, told.sentence()));
+        }
+        Ok(true)
     })?;
     stage.finding("the bank", &format!("made {}", counted(payments()?, "payment")));
     Ok(())
