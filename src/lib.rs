@@ -55,10 +55,12 @@ mod net;
 mod outbox;
 mod policy;
 mod redact;
+mod regular_file;
 mod replay;
 mod scenario;
 mod store;
 mod tool;
+mod validation;
 
 pub use agent::{
     AbortHandle, Context, ContextHook, Event, Run, RunResult, RunStatus, Session, SessionTree, Step,

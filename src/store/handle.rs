@@ -14,7 +14,7 @@ use super::lease::Leases;
 use super::postgres::Postgres;
 use super::sqlite::{self, Sqlite};
 use super::tx::{Link, Tx};
-use super::{Head, Location, files, schema, system_time};
+use super::{Head, Location, check_clock, files, schema, system_time};
 use crate::contract::{Error, Principal, Result, lock};
 use crate::ledger::{Key, Loaded, Pseudonyms};
 
@@ -237,12 +237,11 @@ impl Store {
             Link::Postgres(transaction) if self.clock.is_none() => transaction.began_at()?,
             _ => self.now(),
         };
-        match now < DateTime::UNIX_EPOCH && self.clock.is_none() {
-            true => {
-                Err(Error::outage("the clock is set before 1970, so no record can be dated; set the clock"))
-            }
-            false => Ok(now),
+        // A scenario's clock may say anything.
+        if self.clock.is_none() {
+            check_clock(now).map_err(Error::outage)?;
         }
+        Ok(now)
     }
 
     /// The connection broke while the database may have been committing. The log tells whether it did.

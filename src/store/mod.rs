@@ -13,6 +13,7 @@ mod erase;
 mod files;
 mod halts;
 mod handle;
+mod integrity;
 mod lease;
 mod load;
 mod location;
@@ -35,7 +36,7 @@ mod transfer;
 mod tx;
 
 use bind::{Bind, params};
-pub(crate) use clock::system_time;
+pub(crate) use clock::{check_clock, system_time};
 pub(crate) use handle::Store;
 pub(crate) use lease::Lease;
 pub use location::PostgresStore;

@@ -1,6 +1,5 @@
-//! Reaching the server: its URL, TLS, and the thread that watches every connection's socket.
+//! Reaching the server: TLS, and the thread that watches every connection's socket.
 
-use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -10,20 +9,19 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 use tokio::runtime::Runtime;
-use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::{Config, NoTls};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::{Connection, explain};
+use super::url::{Tls, Url};
 use crate::contract::{Error, Result};
+use crate::regular_file;
 use crate::store::PostgresStore;
-
-const CONNECT_TIME: Duration = Duration::from_secs(5);
 
 pub(super) struct Server {
     pub settings: PostgresStore,
-    config: Config,
+    url: Url,
     tls: Option<MakeRustlsConnect>,
 }
 
@@ -45,44 +43,20 @@ impl Server {
         if !(1..=63).contains(&settings.schema.len()) || !settings.schema.chars().all(is_plain) {
             return Err(Error::config("`store.schema` takes up to 63 lower-case letters, digits and `_`"));
         }
-        // The driver knows neither of these, and checks no certificate by itself.
-        let (base, query) = settings.url.split_once('?').unwrap_or((&settings.url, ""));
-        let (ours, theirs): (Vec<_>, Vec<_>) = query
-            .split('&')
-            .partition(|pair| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert="));
-        let given = |name| {
-            let ours = ours.join("&");
-            url::form_urlencoded::parse(ours.as_bytes())
-                .find(|(key, _)| key == name)
-                .map(|(_, value)| value.into_owned())
+        let url = Url::new(settings)?;
+        let tls = match &url.tls {
+            Tls::Off => None,
+            Tls::Verified { roots } => Some(tls(roots.clone())?),
         };
-        // The cause is left out, since it may quote a password.
-        let mut config: Config =
-            format!("{base}?{}", theirs.join("&")).trim_end_matches('?').parse().map_err(|_| {
-                Error::config(
-                    "its URL is not like postgres://user:password@host:5432/database?sslmode=require",
-                )
-            })?;
-
-        let encrypted = match given("sslmode").as_deref() {
-            Some("disable") => false,
-            Some("require" | "verify-ca" | "verify-full") => true,
-            None | Some("allow" | "prefer") => {
-                given("sslrootcert").is_some() || !config.get_hosts().iter().all(is_local)
-            }
-            Some(_) => return Err(Error::config("`sslmode` must be `disable` or `verify-full`")),
-        };
-        config.ssl_mode(if encrypted { SslMode::Require } else { SslMode::Disable });
-        config
-            .application_name("seamgate")
-            .keepalives_idle(settings.timeout)
-            .tcp_user_timeout(settings.timeout);
-        let tls = encrypted.then(|| tls(given("sslrootcert").filter(|file| file != "system"))).transpose()?;
-        Ok(Self { settings: settings.clone(), config, tls })
+        Ok(Self { settings: settings.clone(), url, tls })
     }
 
     pub(super) fn connect(&self) -> Result<Connection> {
-        let (config, tls) = (self.config.clone(), self.tls.clone());
+        self.url.try_hosts(|config, limit| self.connect_to(config, limit))
+    }
+
+    fn connect_to(&self, config: &Config, limit: Duration) -> Result<Connection> {
+        let (config, tls) = (config.clone(), self.tls.clone());
         let connecting = AbortOnDropHandle::new(runtime()?.spawn(async move {
             match tls {
                 Some(tls) => config
@@ -95,7 +69,7 @@ impl Server {
                     .map(|(client, traffic)| Connection::new(client, traffic.boxed())),
             }
         }));
-        wait(CONNECT_TIME.min(self.settings.timeout), connecting)?.map_err(Error::outage)?.map_err(explain)
+        wait(limit, connecting)?.map_err(Error::outage)?.map_err(explain)
     }
 }
 
@@ -113,15 +87,6 @@ pub(super) fn wait<T>(limit: Duration, work: impl Future<Output = T>) -> Result<
     })
 }
 
-fn is_local(host: &Host) -> bool {
-    match host {
-        Host::Tcp(name) => {
-            name == "localhost" || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())
-        }
-        Host::Unix(_) => true,
-    }
-}
-
 /// Always checks the server's certificate and name: against `roots`, or else the system's.
 fn tls(roots: Option<String>) -> Result<MakeRustlsConnect> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
@@ -136,6 +101,7 @@ fn tls(roots: Option<String>) -> Result<MakeRustlsConnect> {
     let unreadable = |cause: &dyn std::fmt::Display| {
         Error::config(format!("cannot read the certificates in {file}: {cause}"))
     };
+    regular_file::check(file.as_ref()).map_err(|error| unreadable(&error))?;
     let mut trusted = RootCertStore::empty();
     for certificate in CertificateDer::pem_file_iter(&file).map_err(|error| unreadable(&error))? {
         trusted.add(certificate.map_err(|error| unreadable(&error))?).map_err(|error| unreadable(&error))?;

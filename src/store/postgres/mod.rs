@@ -8,6 +8,7 @@ mod connection;
 mod leases;
 mod pool;
 mod transaction;
+mod url;
 mod values;
 
 use std::sync::atomic::{AtomicI64, Ordering};
