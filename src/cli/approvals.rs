@@ -107,6 +107,7 @@ fn show(context: &Context, gate: &Gate, approval: &Approval) -> Result<Exit> {
     let whole =
         |value: &Value| if value.to_string().len() <= 80 { value.to_string() } else { format!("{value:#}") };
     approval.tool.iter().for_each(|tool| field("what", format!("{tool} {}", whole(&approval.args))));
+    approval.folder.iter().for_each(|folder| field("in", folder));
     approval.edited_args.iter().for_each(|args| field("edited to", whole(args)));
     if approval.seam != Seam::BeforeTool {
         field("held", format!("at {}: {}", approval.seam, whole(&approval.held)));

@@ -132,3 +132,16 @@ fn a_payload_cannot_pass_for_erased() {
         assert_eq!((&report["damage"], &report["seq"]), (&json!("payload_missing"), &json!(3)), "by {by}");
     }
 }
+
+#[test]
+fn a_halt_keeps_the_name_of_a_namesake_in_another_tenant() {
+    let shop = crate::shop::shop();
+    shop.write("other.toml", shop.read("seamgate.toml").replace("mo.roles", "mo.tenant = 'other'\nmo.roles"));
+    shop.run(&["halt", "--tool", "pay", "--as", "mo", "--reason", "ours"]).exits(0);
+    shop.run(&["halt", "--tool", "mail", "--as", "mo", "--reason", "theirs", "--config", "other.toml"])
+        .exits(0);
+    shop.run(&["audit", "erase", "--principal", "mo", "--as", "maria"]).exits(0);
+    let halts = shop.run(&["halt", "--list", "--json"]).exits(0).lines();
+    let setter = |tool: &str| halts.iter().find(|halt| halt["name"] == tool).unwrap()["by"].clone();
+    assert_eq!([setter("pay"), setter("mail")], ["(erased)", "mo"]);
+}

@@ -98,6 +98,42 @@ fn a_calendar_window_leaves_out_earlier_days() {
     assert_eq!(shop.replace("seamgate.toml", "per = 'day'", "").used("refunds"), "120");
 }
 
+/// Dates every charge as if the clock had since moved on by `days`, or been set back.
+fn move_clock(shop: &Project, days: i64) {
+    let store = rusqlite::Connection::open(shop.path(".seamgate/store.db")).unwrap();
+    let sql = "UPDATE charges SET at = at - ?1, refunds = refunds - ?1";
+    store.execute(sql, [days * 86_400_000_000]).unwrap();
+}
+
+#[test]
+fn a_budget_renews_after_one_window_and_no_sooner_whatever_the_clock_did() {
+    for per in ["day", "24h"] {
+        let shop = capped(&format!("limit = 100\nper = '{per}'"));
+        let pay = |code| drop(shop.call_as("alice", "pay", &amount(60)).exits(code));
+        pay(0);
+        // The charge is now dated a year ahead. It counts as made today, even when nothing else is charged.
+        move_clock(&shop, -365);
+        pay(3);
+        for days in [2, 30] {
+            move_clock(&shop, days);
+            pay(0);
+            pay(3);
+        }
+        assert_eq!(shop.used("refunds"), "60");
+    }
+}
+
+#[test]
+fn a_charge_is_given_back_to_its_own_window_whatever_the_clock_did() {
+    let shop = capped("limit = 100\nper = 'day'");
+    shop.once("before", "exit 1").call_as("alice", "pay", &amount(70)).exits(5);
+    move_clock(&shop, 2);
+    shop.call_as("alice", "pay", &amount(60)).exits(0);
+    shop.run(&["effects", "resolve", &shop.orphan(), "--did-not-happen", "--as", "maria"]).exits(0);
+    assert_eq!(shop.used("refunds"), "60");
+    assert_eq!(shop.replace("seamgate.toml", "per = 'day'", "").used("refunds"), "60");
+}
+
 #[test]
 fn giving_back_an_early_reservation_leaves_later_ones() {
     let shop = shop();

@@ -25,7 +25,7 @@ fn copy_of(folder: &str) -> Project {
 }
 
 /// The fixtures, with the store in its place in their project.
-fn restored() -> Project {
+pub(crate) fn restored() -> Project {
     let project = copy_of(FIXTURES);
     copy(project.path("project/."), project.path(""));
     fs::create_dir(project.path(".seamgate")).unwrap();
@@ -67,7 +67,7 @@ fn the_fixtures_hold_every_kind_of_record_and_a_row_in_every_table() {
     assert_eq!(tables().filter(|table| !has_rows(table)).collect::<Vec<_>>(), ["leases"]);
 }
 
-fn tables() -> impl Iterator<Item = &'static str> {
+pub(crate) fn tables() -> impl Iterator<Item = &'static str> {
     let definitions = include_str!("../../src/store/schema/1.sql").split("CREATE TABLE ").skip(1);
     definitions.map(|definition| definition.split_once(' ').unwrap().0)
 }
@@ -174,7 +174,7 @@ fn pending(project: &Project, tool: &str) -> Value {
     waiting.into_iter().find(|request| request["tool"] == tool).unwrap()
 }
 
-fn carry_on_paying(project: &Project) {
+pub(crate) fn carry_on_paying(project: &Project) {
     let pay = |invoice: &str, amount: u32| {
         project.call_as("priya", "pay", &json!({"invoice": invoice, "amount": amount}))
     };
@@ -192,7 +192,7 @@ fn carry_on_paying(project: &Project) {
     pay("INV-3", 51).exits(3).says("budget");
 }
 
-fn carry_on_wiring(project: &Project) {
+pub(crate) fn carry_on_wiring(project: &Project) {
     let wire = |args: Value| project.call_as("priya", "wire", &args);
     wire(json!({"ref": "lost-1"})).exits(0).says("found");
     // One failed, and one was in flight when its process died.

@@ -4,6 +4,8 @@
 mod agents;
 mod approvals;
 mod approvals_cases;
+#[cfg(feature = "server")]
+mod attempts;
 mod audit_cases;
 mod audit_erase;
 mod audit_go;
@@ -32,6 +34,7 @@ mod effects;
 mod fetch;
 mod forger;
 mod format_1;
+mod gate_api;
 mod hooks;
 mod hooks_claude_code;
 mod hooks_failures;
@@ -56,6 +59,7 @@ mod mcp_loop;
 mod mcp_rig;
 #[cfg(feature = "mcp")]
 mod mcp_servers;
+mod migration;
 mod models_failures;
 mod models_mock;
 mod models_script;
@@ -69,6 +73,8 @@ mod policy_mutants;
 mod policy_state;
 mod policy_test;
 mod postgres;
+#[cfg(all(feature = "postgres", feature = "server"))]
+mod postgres_links;
 mod provenance;
 mod puppets;
 mod python;
@@ -90,6 +96,8 @@ mod skills;
 mod soak;
 mod sql_facts;
 mod sql_servers;
+#[cfg(feature = "server")]
+mod store_damage;
 mod store_postgres;
 mod support;
 mod tools;

@@ -58,6 +58,11 @@ impl Postgres {
         format!("postgres://postgres@127.0.0.1:{}/postgres", self.port)
     }
 
+    #[allow(dead_code, reason = "the benchmarks use this file too, and not this")]
+    pub(crate) fn port(&self) -> u16 {
+        self.port
+    }
+
     pub(crate) fn connect(&self) -> Client {
         Client::connect(&self.url(), NoTls).unwrap()
     }

@@ -14,10 +14,11 @@ use crate::shop::{amount, order, shop, wait_until};
 use crate::support::{Project, Ran, STORE_VARIABLE};
 
 /// The modules whose tests are about what the store keeps.
-const SHARED: [&str; 15] = [
+const SHARED: [&str; 16] = [
     "agents::",
     "approvals::",
     "approvals_cases::",
+    "attempts::",
     "audit_show::",
     "budgets::",
     "console::",
@@ -32,10 +33,11 @@ const SHARED: [&str; 15] = [
     "sessions_cli::",
 ];
 /// Those of their tests that reach into the SQLite file.
-const SQLITE_ONLY: [&str; 4] = [
+const SQLITE_ONLY: [&str; 5] = [
     "verification_is_remembered_and_a_broken_store_has_a_page",
     "a_pause_and_a_crash_inside_a_delegate_repeat_nothing",
     "a_calendar_window_leaves_out_earlier_days",
+    "whatever_the_clock_did",
     "a_call_that_was_sent_is_not_called_denied_when_the_store_then_fails",
 ];
 

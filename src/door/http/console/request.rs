@@ -111,6 +111,7 @@ async fn page(view: &View, problem: Option<Problem>) -> Answer<Reply> {
                             @else if may_edit { button.small name="answer" value="edit" { "Edit values" } }
                         }
                         (arguments::table(args, Some(&approval), edits.then_some(&view.fields)))
+                        @if let Some(folder) = &approval.folder { p { "In the folder " (Text(folder)) } }
                         (background::exposure(&approval))
                     }
                 }

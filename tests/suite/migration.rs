@@ -1,0 +1,99 @@
+//! From schema 1 to schema 2: when it is killed, when several processes start at once, and on PostgreSQL.
+
+use rusqlite::types::Value as Cell;
+
+use crate::format_1::{carry_on_paying, carry_on_wiring, restored, tables};
+use crate::postgres::Postgres;
+use crate::shop::finish;
+use crate::support::Project;
+
+const SCHEMA_1: &str = include_str!("../../src/store/schema/1.sql");
+
+fn start_together(project: &Project) {
+    let nodes = [(); 6].map(|()| project.command(&["approvals", "list", "--json"]).spawn().unwrap());
+    for node in nodes {
+        assert_eq!(finish(node).exits(0).lines().len(), 2);
+    }
+}
+
+fn carries_on(project: &Project) {
+    carry_on_paying(project);
+    carry_on_wiring(project);
+    project.run(&["call", "inbox", "--session", "desk", "--as", "priya"]).exits(3).says("read once");
+    project.run(&["call", "inbox", "--as", "omar"]).exits(3).says("halted");
+    project.replays();
+}
+
+#[test]
+fn processes_that_start_together_migrate_once() {
+    let project = restored();
+    start_together(&project);
+    carries_on(&project);
+}
+
+#[test]
+fn a_migration_that_is_killed_leaves_the_old_version_whole() {
+    let project = restored();
+    let version = || {
+        project.store().query_row("SELECT value FROM seamgate_meta WHERE name = 'version'", [], |row| {
+            row.get::<_, String>(0)
+        })
+    };
+    // The last statement of the migration then never ends, so the kill comes after all the others.
+    let endless = "CREATE TRIGGER endless BEFORE UPDATE ON seamgate_meta WHEN new.name = 'version' BEGIN
+        SELECT count(*) FROM records a, records b, records c, records d, records e, records f WHERE a.seq + b.seq + c.seq + d.seq + e.seq + f.seq < 0;
+    END";
+    project.store().execute_batch(endless).unwrap();
+    let mut migrating = project.command(&["approvals", "list"]).spawn().unwrap();
+    let watcher = project.store();
+    watcher.busy_timeout(std::time::Duration::ZERO).unwrap();
+    let mut locked_for = 0;
+    crate::shop::wait_until(|| {
+        locked_for =
+            if watcher.execute_batch("BEGIN IMMEDIATE; ROLLBACK").is_err() { locked_for + 1 } else { 0 };
+        locked_for > 50
+    });
+    migrating.kill().unwrap();
+    migrating.wait().unwrap();
+
+    assert_eq!(version().unwrap(), "1");
+    watcher.execute_batch("DROP TRIGGER endless; SELECT * FROM call_aliases").unwrap();
+    drop(watcher);
+    carries_on(&project);
+    assert_eq!(version().unwrap(), "2");
+}
+
+/// Makes the tables as the first release made them, and fills them from the fixture.
+fn copy_to_postgres(project: &Project, server: &Postgres) {
+    let types = [(" INTEGER", " BIGINT"), (" BLOB", " BYTEA"), (" TEXT", " TEXT COLLATE \"C\"")];
+    let schema = types.iter().fold(SCHEMA_1.to_owned(), |sql, (ours, theirs)| sql.replace(ours, theirs));
+    let (mut to, from) = (server.connect(), project.store());
+    to.batch_execute(&format!("CREATE SCHEMA seamgate; SET search_path = seamgate; {schema}")).unwrap();
+    let literal = |cell| match cell {
+        Cell::Integer(number) => number.to_string(),
+        Cell::Text(text) => format!("'{}'", text.replace('\'', "''")),
+        Cell::Blob(bytes) => format!("'\\x{}'", hex::encode(bytes)),
+        Cell::Null | Cell::Real(_) => "NULL".into(),
+    };
+    for table in tables() {
+        let mut select = from.prepare(&format!("SELECT * FROM {table}")).unwrap();
+        let (width, mut rows) = (select.column_count(), select.query([]).unwrap());
+        while let Some(row) = rows.next().unwrap() {
+            let values: Vec<_> = (0..width).map(|column| literal(row.get(column).unwrap())).collect();
+            to.batch_execute(&format!("INSERT INTO {table} VALUES ({})", values.join(", "))).unwrap();
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL, from .ci/install.d/postgres"]
+fn a_postgresql_store_of_the_first_release_carries_on() {
+    let (server, project) = (Postgres::new(), restored());
+    copy_to_postgres(&project, &server);
+    project.set("store", &format!("url = '{}'\nkey_file = '.seamgate/store.db-key'", server.url()));
+    start_together(&project);
+    carries_on(&project);
+    let version =
+        server.connect().query_one("SELECT value FROM seamgate.seamgate_meta WHERE name = 'version'", &[]);
+    assert_eq!(version.unwrap().get::<_, &str>(0), "2");
+}
