@@ -40,7 +40,8 @@ pub trait Policy: Send + Sync + 'static {
         Ok(Vec::new())
     }
 
-    /// Sees each record as it is written, and may raise alerts.
+    /// Sees each record before it is committed, and may raise alerts, which are committed with it.
+    /// It can also be asked about a record that is then not written.
     fn on_event(&self, input: &Input) -> Findings {
         Ok(Vec::new())
     }

@@ -58,7 +58,8 @@ impl PostgresStore {
         Self { key_file: path.into(), ..self }
     }
 
-    /// Sets how many connections may read at once. The default is 8. Two more are for writing.
+    /// Sets how many connections may read at once. The default is 8. Half of them are kept for the short
+    /// reads that calls need. Two more are for writing.
     pub fn connections(self, connections: usize) -> Self {
         Self { connections: connections.max(1), ..self }
     }
