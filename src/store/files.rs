@@ -33,9 +33,10 @@ impl OpenFiles {
             (!only_inspects).then(|| locks::open_shared_file(&folder)).transpose().map_err(cannot_lock)?;
         let paths = [path.into(), beside(path, "wal"), beside(path, "shm"), locks::shared_file(&folder)];
         let files: Vec<_> = paths.into_iter().map(|path| (path.clone(), identity(&path))).collect();
-        let identities: Vec<_> = files.iter().map(|(_, identity)| identity).collect();
+        // Another container may know the same disk by another device number.
+        let inodes: Vec<_> = files.iter().map(|(_, identity)| identity.map(|(_, inode)| inode)).collect();
 
-        let presence = Presence::of(path, &format!("{identities:?}")).map_err(cannot_lock)?;
+        let presence = Presence::of(path, &format!("{inodes:?}")).map_err(cannot_lock)?;
         if let Some(presence) = &presence {
             // Marked first, so that of two newcomers at least one sees the other.
             if !only_inspects {
@@ -63,7 +64,22 @@ impl OpenFiles {
     }
 }
 
+/// It asks for no times. Once a file's time has been read, Linux gives the next write a new one, and
+/// the commit's `fsync` then has to write the file system's journal too.
+#[cfg(target_os = "linux")]
 fn identity(path: &Path) -> Identity {
+    use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
+    match statx(CWD, path, AtFlags::empty(), StatxFlags::INO) {
+        Ok(found) => Some((makedev(found.stx_dev_major, found.stx_dev_minor), found.stx_ino)),
+        Err(rustix::io::Errno::NOSYS) => identity_by_stat(path),
+        Err(_) => None,
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+use identity_by_stat as identity;
+
+fn identity_by_stat(path: &Path) -> Identity {
     fs::metadata(path).ok().map(|found| (found.dev(), found.ino()))
 }
 

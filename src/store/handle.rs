@@ -54,6 +54,8 @@ pub(super) enum Access {
     Read,
     /// One query, which PostgreSQL then answers in one round trip.
     ReadOnce,
+    /// One query, which no cache answers.
+    HealthCheck,
     /// As the only writer, if the lock can be had by this time.
     Write(Instant),
     /// As the only writer, when the tables may not be there yet.
@@ -294,14 +296,10 @@ impl Store {
         if lock(&self.waiting_since).is_some_and(|since| since.elapsed() > HEALTHY_LOCK_WAIT) {
             return Err(Error::outage("the store is locked; another process has held it for too long"));
         }
-        match &self.database {
-            // An open connection answers from its cache, whatever has become of the file.
-            Database::Sqlite(sqlite) => sqlite.forget_cached_pages(),
-            #[cfg(feature = "postgres")]
-            Database::Postgres(_) => {}
-        }
         let longest = self.longest_log.load(Ordering::Relaxed);
-        let (head, secret) = self.read_once(|tx| tx.load_with_head(Vec::new(), &mut Loaded::default()))?;
+        let (head, secret) = self.transact(Access::HealthCheck, |link| {
+            Tx::new(link, self).load_with_head(Vec::new(), &mut Loaded::default())
+        })?;
         self.require_same_store(longest, head.tree.size(), &secret)
     }
 
@@ -321,6 +319,7 @@ impl Store {
                 let work = |connection: &rusqlite::Connection| work(Link::Sqlite(connection));
                 match access {
                     Access::Read | Access::ReadOnce => sqlite.read(work),
+                    Access::HealthCheck => sqlite.read_uncached(work),
                     Access::Write(deadline) => sqlite.write(deadline, work),
                     Access::Create => sqlite.write(self.deadline(), work),
                 }

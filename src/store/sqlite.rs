@@ -98,10 +98,12 @@ impl Sqlite {
         self.files.as_ref().map_or(Ok(()), OpenFiles::require_unchanged)
     }
 
-    /// Makes the next read open a new connection.
-    pub(super) fn forget_cached_pages(&self) {
-        let idle = std::mem::take(&mut *lock(&self.readers));
-        drop(idle);
+    /// Reads on a new connection. An open one answers from its cache, whatever has become of the file.
+    pub(super) fn read_uncached(&self, work: impl FnOnce(&Connection) -> Result<()>) -> Result<()> {
+        match &self.path {
+            Some(path) => work(&(self.connect)(path)?),
+            None => self.read(work),
+        }
     }
 
     pub(super) fn read(&self, work: impl FnOnce(&Connection) -> Result<()>) -> Result<()> {

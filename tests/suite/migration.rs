@@ -97,3 +97,29 @@ fn a_postgresql_store_of_the_first_release_carries_on() {
         server.connect().query_one("SELECT value FROM seamgate.seamgate_meta WHERE name = 'version'", &[]);
     assert_eq!(version.unwrap().get::<_, &str>(0), "2");
 }
+
+#[test]
+#[cfg(feature = "server")]
+fn the_store_of_schema_2_carries_on() {
+    use serde_json::json;
+
+    let fixture = std::path::Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/schema-2"));
+    let project = Project::copy_of(&fixture.join("project"));
+    project.write(".seamgate/store.db", std::fs::read(fixture.join("store.db")).unwrap());
+    let log = crate::shop::records(&project.path(".seamgate/store.db"));
+    let (token, served) = (project.token("priya"), project.serve());
+    let settle = |tool: &str, body: serde_json::Value| {
+        let call = log.iter().find(|record| record["tool"] == tool).unwrap()["call"].as_str().unwrap();
+        served.with(&token).post(&format!("/v1/calls/{call}/settle"), body).ok()["status"].clone()
+    };
+
+    assert_eq!(settle("pay", json!({"outcome": "did_not_happen"})), "unknown");
+    assert_eq!(project.used("cash"), "60");
+    assert_eq!(settle("pay", json!({"attempt": 2, "outcome": "did_not_happen"})), "failed");
+    assert_eq!(project.used("cash"), "0");
+    assert_eq!(settle("sync", json!({"attempt": 2, "outcome": "done"})), "done");
+    let payment = json!({"tool": "pay", "args": {"invoice": "INV-2", "amount": 1, "payee": "ACCOUNT-7"}, "session": "desk"});
+    let denied = served.with(&token).post("/v1/calls", payment).ok();
+    assert_eq!(denied["message"], "DENIED by policy: the payee came from the inbox");
+    project.replays();
+}

@@ -84,7 +84,7 @@ impl Postgres {
         let read = || self.begin("ISOLATION LEVEL REPEATABLE READ READ ONLY", timeout, "");
         let (pool, begin, wait) = match access {
             Access::Read => (&self.readers, read(), timeout),
-            Access::ReadOnce => (&self.quick_readers, read(), timeout),
+            Access::ReadOnce | Access::HealthCheck => (&self.quick_readers, read(), timeout),
             Access::Write(deadline) => {
                 let wait = deadline.saturating_duration_since(Instant::now());
                 (&self.writers, write(wait, "SELECT 1 FROM head FOR UPDATE"), wait)
@@ -97,7 +97,14 @@ impl Postgres {
                 (&self.writers, write(timeout, &lock), timeout)
             }
         };
-        Transaction::run(self, pool, begin, wait, access == Access::ReadOnce, work)
+        Transaction::run(
+            self,
+            pool,
+            begin,
+            wait,
+            matches!(access, Access::ReadOnce | Access::HealthCheck),
+            work,
+        )
     }
 
     /// The statements that start a transaction. The last one gives the time.
