@@ -50,11 +50,12 @@ pub(crate) fn search(
 ) -> Result<Option<Page>> {
     let pseudonym = filter.principal.as_ref().map(|principal| store.pseudonym(principal));
     let tenant = filter.tenant.as_ref().map(|tenant| store.tenant_pseudonym(tenant));
-    let is_theirs = |told: &Told| {
+    let is_wanted = |record: &Record| {
         use Kind::{Alert, Approval, Decision, Event, Outcome, Run};
-        let entry = &told.record.entry;
+        let entry = &record.entry;
         let has_tenant = matches!(entry.kind, Run | Decision | Outcome | Approval | Alert | Event);
         tenant.as_ref().is_none_or(|tenant| has_tenant && entry.tenant == *tenant)
+            && filter.may_match(record, pseudonym.as_deref())
     };
     let end = page.before.unwrap_or(u64::MAX).min(Scan::whole(store)?.seqs.end);
     let mut seqs = page.after.map_or(0, |seq| seq.saturating_add(1))..end;
@@ -62,7 +63,7 @@ pub(crate) fn search(
     let scan = |seqs, latest_first, mut most: u64, visit: &mut dyn FnMut(Told) -> Result<()>| {
         let mut beyond = None;
         let scanned = Scan { seqs, run: filter.run.as_deref(), latest_first }.visit(store, |logged| {
-            match filter.admit(&logged, pseudonym.as_deref())?.filter(is_theirs) {
+            match filter.admit(&logged, is_wanted)? {
                 Some(_) if most == 0 => beyond = Some(logged.seq),
                 Some(told) => visit(told).map(|()| most -= 1)?,
                 None => {}
@@ -87,9 +88,9 @@ pub(crate) fn search(
 }
 
 impl Filter {
-    fn admit(&self, logged: &Logged<'_>, pseudonym: Option<&str>) -> Result<Option<Told>> {
+    fn admit(&self, logged: &Logged<'_>, is_wanted: impl Fn(&Record) -> bool) -> Result<Option<Told>> {
         // Most records are ruled out without parsing their payload.
-        if serde_json::from_slice(logged.line).is_ok_and(|record| !self.may_match(&record, pseudonym)) {
+        if serde_json::from_slice(logged.line).is_ok_and(|record| !is_wanted(&record)) {
             return Ok(None);
         }
         let told = Told::read(logged)?;

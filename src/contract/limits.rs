@@ -69,13 +69,29 @@ pub(crate) const HEADER_BYTES: usize = MIB / 16;
 pub(crate) const BODIES_BYTES: usize = 64 * MIB;
 /// A body that is not counted among them.
 pub(crate) const SMALL_BODY_BYTES: usize = 16 * 1024;
+/// How long a writer waits for other processes to release a SQLite store.
+pub(crate) const SQLITE_LOCK_WAIT: Duration = Duration::from_secs(30);
 /// More wait to be accepted.
 pub(crate) const CONNECTIONS: usize = 4096;
-/// The requests that a server works on at once, and the credentials that it looks up. Each takes a thread.
-pub(crate) const REQUESTS_AT_WORK: usize = 16;
-pub(crate) const LOOKUPS_AT_WORK: usize = 8;
-/// With some to spare, or a busy server's probe of its store would queue, and take the store for down.
-pub(crate) const SERVER_THREADS: usize = REQUESTS_AT_WORK + LOOKUPS_AT_WORK + 24;
+/// The requests of each kind that a server works on at once. One principal may have half of them.
+/// Writers are many, because they mostly sleep while they wait for a commit that they share.
+pub(crate) const CALL_SLOTS: usize = 128;
+pub(crate) const SETTLEMENT_SLOTS: usize = 128;
+pub(crate) const RUN_SLOTS: usize = 256;
+pub(crate) const CONTROL_SLOTS: usize = 32;
+pub(crate) const CREDENTIAL_SLOTS: usize = 8;
+pub(crate) const READ_SLOTS: usize = 4;
+pub(crate) const SEARCH_SLOTS: usize = 3;
+/// A thread for every slot, so that no lane waits for another's. The rest are for the server's own work,
+/// such as the probe of its store. A thread is started only when it is needed.
+pub(crate) const SERVER_THREADS: usize = CALL_SLOTS
+    + SETTLEMENT_SLOTS
+    + RUN_SLOTS
+    + CONTROL_SLOTS
+    + CREDENTIAL_SLOTS
+    + READ_SLOTS
+    + SEARCH_SLOTS
+    + 64;
 /// The defaults of `server.requests_per_second` and `server.auth_failures_per_second`.
 pub(crate) const REQUESTS_PER_SECOND: u32 = 1000;
 pub(crate) const AUTH_FAILURES_PER_SECOND: u32 = 10;

@@ -4,6 +4,7 @@ pub(crate) mod bulk;
 mod business_key;
 mod entry;
 mod error;
+pub(crate) mod fair;
 pub(crate) mod json;
 pub(crate) mod limits;
 mod message;

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
+use crate::served::Answer;
 use crate::shop::{amount, finish, shop, text, wait_until};
 use crate::support::{Project, Ran};
 
@@ -83,6 +84,35 @@ fn an_address_that_keeps_failing_is_slowed_but_a_good_token_passes() {
     assert_eq!(pages.find(|page| page.status != 403).unwrap().is(429).header("retry-after"), "1");
     served.with(&maria).get("/v1/approvals").ok();
     served.signed_in(&maria).get("/console").is(200);
+}
+
+#[test]
+fn requests_that_share_a_token_all_pass_and_all_see_its_revocation() {
+    let shop = shop();
+    let maria = shop.token("maria --scope approve");
+    let served = shop.set("server", "auth_failures_per_second = 0").serve();
+    let at_once = || {
+        let start = |_| served.with(&maria).start("GET", "/v1/approvals", "Accept: */*", "");
+        let streams: Vec<_> = (0..40).map(start).collect();
+        streams.into_iter().map(|stream| Answer::read(stream).status).collect::<Vec<_>>()
+    };
+    assert_eq!(at_once(), [200; 40]);
+    let id = text(&shop.run(&["tokens", "list", "--json"]).last()["id"]);
+    shop.run(&["tokens", "revoke", &id]).exits(0);
+    assert_eq!(at_once(), [401; 40]);
+}
+
+#[test]
+fn large_bodies_that_never_arrive_hold_up_only_their_sender() {
+    let shop = shop();
+    let (alice, bob) = (shop.token("alice"), shop.token("bob"));
+    let served = shop.set("server", "client_timeout = '1h'").serve();
+    let large = "x ".repeat(10_000);
+    let permitted = served.with(&alice).call("pay", &amount(5));
+    let stall = |_| served.with(&alice).start("POST", "/v1/calls", "Content-Length: 16777216", &large);
+    let _stalled: Vec<_> = (0..8).map(stall).collect();
+    assert_eq!(served.with(&bob).call("mail", &json!({"text": large}))["status"], "permitted");
+    assert_eq!(served.with(&alice).settle(&permitted, "done", large).ok()["status"], "done");
 }
 
 #[test]

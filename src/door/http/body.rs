@@ -10,10 +10,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::auth::Caller;
+use super::lanes::Lane;
 use super::problem::Code;
 use super::room::{Room, Share};
 use super::table::Answer;
 use crate::contract::bulk::parsed_bytes;
+use crate::contract::fair::Holder;
 use crate::contract::limits::{BODY_BYTES, DOCUMENT_BULK, NAME_BYTES, SMALL_BODY_BYTES};
 use crate::contract::text::clipped;
 
@@ -61,14 +64,24 @@ pub(super) struct Bodies {
     parsed: Room,
 }
 
+/// Each lane counts as another tenant, so that a settlement never queues behind its sender's new calls.
+pub(super) fn memory_holder(caller: &Caller, lane: Lane) -> Holder {
+    Holder::new((&caller.principal.tenant, lane), &caller.principal.id)
+}
+
 impl Bodies {
     pub(super) fn new(patience: Duration) -> Self {
         Self { patience, arriving: Room::default(), parsed: Room::default() }
     }
 
     /// The share is to be kept for as long as the request is worked on.
-    pub(super) async fn json<T: DeserializeOwned>(&self, body: Body) -> Answer<(T, Share)> {
-        let (bytes, share) = self.bytes(body, BODY_BYTES).await?;
+    pub(super) async fn json<T: DeserializeOwned>(
+        &self,
+        caller: &Caller,
+        lane: Lane,
+        body: Body,
+    ) -> Answer<(T, Share)> {
+        let (bytes, share) = self.bytes(memory_holder(caller, lane), body, BODY_BYTES).await?;
         let text = match bytes.trim_ascii_start() {
             [] => b"{}",
             text @ [b'{', ..] => text,
@@ -82,7 +95,7 @@ impl Bodies {
         Ok((input, share))
     }
 
-    pub(super) async fn bytes(&self, body: Body, limit: usize) -> Answer<(Vec<u8>, Share)> {
+    pub(super) async fn bytes(&self, holder: Holder, body: Body, limit: usize) -> Answer<(Vec<u8>, Share)> {
         let too_large =
             || Code::TooLarge.because(format!("the body is larger than {limit} bytes; send less"));
         let declared = body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
@@ -96,12 +109,12 @@ impl Bodies {
         if bytes.len() > limit {
             return Err(too_large());
         }
-        let _arriving = self.arriving.take(declared.unwrap_or(limit), self.patience).await?;
+        let _arriving = self.arriving.take(holder, declared.unwrap_or(limit), self.patience).await?;
         bytes.reserve_exact(declared.unwrap_or(0).saturating_sub(bytes.len()));
         if self.read_past(limit, &mut chunks, &mut bytes).await? {
             return Err(too_large());
         }
-        let share = self.parsed.take(parsed_bytes(&bytes), self.patience).await?;
+        let share = self.parsed.take(holder, parsed_bytes(&bytes), self.patience).await?;
         Ok((bytes, share))
     }
 

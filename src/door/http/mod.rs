@@ -4,6 +4,7 @@ pub(crate) mod auth;
 mod body;
 mod connections;
 mod console;
+mod lanes;
 mod metrics;
 mod monitor;
 mod problem;
@@ -11,6 +12,8 @@ mod rate;
 mod room;
 mod routes;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,13 +21,13 @@ use std::time::Duration;
 use auth::{Authenticator, Caller};
 use axum::http::HeaderMap;
 pub(crate) use connections::listen;
+use lanes::{Lane, Lanes};
 use tokio::net::TcpListener;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::contract::Result;
-use crate::contract::limits::REQUESTS_AT_WORK;
 use crate::gate::{HostId, Hosting};
 use crate::harness::Harness;
 use crate::harness::config::{Project, ServerSettings};
@@ -42,7 +45,7 @@ pub(crate) struct Server {
     monitor: monitor::Monitor,
     rates: rate::Rates,
     bodies: body::Bodies,
-    workers: Arc<Semaphore>,
+    lanes: Arc<Lanes>,
     /// Woken when a request for approval may wait to be announced.
     paused: Notify,
     /// Connections, and calls that must be settled even if their client has gone.
@@ -52,24 +55,26 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn new(project: Project) -> Result<Self> {
-        let (settings, harness) = (project.server()?, project.builder()?.open_if_empty().build()?);
-        let auth = Authenticator::new(project, harness.gate().clone(), settings.jwt.clone())?;
-        let (console, paused, tasks, interrupt) = Default::default();
-        let (rates, bodies) = (rate::Rates::new(&settings), body::Bodies::new(settings.client_timeout));
-        let monitor = monitor::Monitor::of(harness.gate());
-        let workers = Arc::new(Semaphore::new(REQUESTS_AT_WORK));
+        let settings = project.server()?;
+        Self::with_settings(project, settings)
+    }
+
+    fn with_settings(project: Project, settings: ServerSettings) -> Result<Self> {
+        let harness = project.builder()?.open_if_empty().build()?;
+        let gate = harness.gate();
+        let lanes = Arc::new(Lanes::new(gate.clone(), &settings));
         Ok(Self {
+            auth: Authenticator::new(project, gate.clone(), Arc::clone(&lanes), settings.jwt.clone())?,
+            console: console::Console::default(),
+            monitor: monitor::Monitor::of(gate),
+            rates: rate::Rates::new(&settings),
+            bodies: body::Bodies::new(settings.client_timeout),
+            lanes,
+            paused: Notify::new(),
+            tasks: TaskTracker::new(),
+            interrupt: CancellationToken::new(),
             harness,
-            auth,
             settings,
-            console,
-            monitor,
-            rates,
-            bodies,
-            workers,
-            paused,
-            tasks,
-            interrupt,
         })
     }
 
@@ -106,7 +111,7 @@ impl Server {
     }
 
     /// Whose token a request has, if they are within their rate.
-    async fn bearer(&self, peer: rate::Peer, headers: &HeaderMap, lane: rate::Lane) -> table::Answer<Caller> {
+    async fn bearer(&self, peer: rate::Peer, headers: &HeaderMap, lane: Lane) -> table::Answer<Caller> {
         let caller = self.rates.authenticate(peer, self.auth.authenticate(headers)).await?;
         self.rates.count(&caller, lane).map(|()| caller)
     }

@@ -19,9 +19,10 @@ use tokio::time::{sleep, timeout};
 
 use super::Server;
 use super::auth::Need;
+use super::lanes::Lane;
 use super::metrics::{Level, Metrics, levels};
 use super::problem::Code;
-use super::rate::{Lane, Peer};
+use super::rate::Peer;
 use super::table::Answer;
 use crate::contract::{Error, json};
 use crate::gate::Gate;
@@ -118,7 +119,7 @@ pub(super) async fn metrics(
     headers: HeaderMap,
 ) -> Answer<Response> {
     if server.settings.private_metrics || !is_direct(&headers) {
-        server.bearer(peer, &headers, Lane::Other).await?.require(TO_SCRAPE)?;
+        server.bearer(peer, &headers, Lane::Reads).await?.require(TO_SCRAPE)?;
     }
     let text = server.monitor.metrics.text(server.levels().await).map_err(Error::failed)?;
     Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response())

@@ -25,7 +25,7 @@ pub(crate) enum Code {
     Unavailable,
 }
 
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 pub(crate) struct Problem {
     pub(super) code: Code,
     pub(super) message: String,

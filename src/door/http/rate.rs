@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::Semaphore;
 
 use super::auth::Caller;
+use super::lanes::Lane;
 use super::problem::{Code, Problem};
 use super::table::Answer;
 use crate::contract::limits::{BURST, RATED_CLIENTS};
@@ -21,13 +22,6 @@ const SUSPECT_CHECKS: usize = 4;
 /// Where a connection comes from.
 #[derive(Clone, Copy, Hash)]
 pub(super) struct Peer(IpAddr);
-
-/// Each has an allowance of its own, so that new calls cannot keep a host from settling earlier ones.
-#[derive(Clone, Copy, Hash)]
-pub(super) enum Lane {
-    Settling,
-    Other,
-}
 
 pub(super) struct Rates {
     requests: Allowances,
@@ -83,9 +77,11 @@ impl Rates {
         })
     }
 
-    /// Counts a request. All of a principal's tokens share one allowance.
+    /// Counts a request. All of a principal's tokens share one allowance. Settlements and people's
+    /// decisions each have another, so that no flood of other requests can shut them out.
     pub(super) fn count(&self, Caller { principal, .. }: &Caller, lane: Lane) -> Answer<()> {
-        self.requests.take((&principal.tenant, &principal.id, lane), Instant::now()).map_err(|wait| {
+        let allowance = matches!(lane, Lane::Settlements | Lane::Control).then_some(lane);
+        self.requests.take((&principal.tenant, &principal.id, allowance), Instant::now()).map_err(|wait| {
             Problem::retry_after(wait, "too many requests; slow down, or raise `server.requests_per_second`")
         })
     }

@@ -1,5 +1,5 @@
 //! The one list from which both the router and the OpenAPI document are made. A route cannot be
-//! added to it without saying who may use it.
+//! added to it without saying who may use it, and in which lane.
 
 use std::sync::Arc;
 
@@ -14,8 +14,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::auth::{Caller, Need};
+use super::lanes::{Lane, holder};
 use super::problem::{Code, Failure, Problem};
-use super::rate::{Lane, Peer};
+use super::rate::Peer;
 use super::room::Share;
 use super::{Server, monitor};
 use crate::contract::json::{self, schema_of};
@@ -28,7 +29,8 @@ pub(super) type Answer<T> = Result<T, Problem>;
 #[derive(Clone)]
 pub(super) struct Visit {
     pub server: Arc<Server>,
-    pub caller: Caller,
+    pub caller: Arc<Caller>,
+    pub lane: Lane,
     /// The path's one parameter, if it has one.
     pub id: String,
     /// The memory of its body.
@@ -47,19 +49,28 @@ pub(super) struct Table {
 }
 
 impl Visit {
-    /// Runs `work` where it may wait for the store.
+    /// Runs `work` in the route's lane, on a thread where it may wait for the store.
     pub(super) async fn at_gate<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Gate, &Caller, &str) -> Answer<T> + Send + 'static,
     ) -> Answer<T> {
-        let (caller, id, share) = (self.caller.clone(), self.id.clone(), self.share.clone());
-        let turn = Arc::clone(&self.server.workers).acquire_owned().await;
+        self.in_lane(self.lane, work).await
+    }
+
+    pub(super) async fn in_lane<T: Send + 'static>(
+        &self,
+        lane: Lane,
+        work: impl FnOnce(&Gate, &Caller, &str) -> Answer<T> + Send + 'static,
+    ) -> Answer<T> {
+        let caller = Arc::clone(&self.caller);
+        let id = self.id.clone();
+        let memory = self.share.clone();
         let work = move |gate: &Gate| {
             // The work goes on even if the client hangs up.
-            let _held = (share, turn);
+            let _memory = memory;
             work(gate, &caller, &id)
         };
-        self.server.harness.gate().blocking(work).await?
+        self.server.lanes.run(lane, holder(&self.caller.principal), work).await
     }
 }
 
@@ -69,6 +80,7 @@ impl Table {
         mut self,
         route: &'static str,
         need: Need,
+        lane: Lane,
         summary: &str,
         handler: fn(Visit, In) -> Running,
     ) -> Self
@@ -82,7 +94,6 @@ impl Table {
         if let Some(item) = self.paths.entry(path).or_insert_with(|| json!({})).as_object_mut() {
             item.insert(method.to_lowercase(), operation);
         }
-        let lane = if path.ends_with("/settle") { Lane::Settling } else { Lane::Other };
         let serve = move |State(server): State<Arc<Server>>, Extension(peer), request: Request| async move {
             let answer = match receive(Arc::clone(&server), peer, lane, need, request).await {
                 Ok((visit, input)) => handler(visit, input).await,
@@ -146,12 +157,12 @@ async fn receive<In: DeserializeOwned>(
     let Path(mut ids) =
         request.extract_parts::<Path<Vec<String>>>().await.map_err(|error| bad(error.body_text()))?;
     let (input, share) = match request.method() == Method::POST {
-        true => server.bodies.json(request.into_body()).await?,
+        true => server.bodies.json(&caller, lane, request.into_body()).await?,
         false => {
             (Query::try_from_uri(request.uri()).map_err(|error| bad(error.body_text()))?.0, Share::default())
         }
     };
-    Ok((Visit { server, caller, id: ids.pop().unwrap_or_default(), share }, input))
+    Ok((Visit { server, caller: Arc::new(caller), lane, id: ids.pop().unwrap_or_default(), share }, input))
 }
 
 async fn keep_private(mut response: Response) -> Response {

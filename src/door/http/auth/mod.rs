@@ -3,16 +3,19 @@
 mod caller;
 mod jwks;
 mod jwt;
+mod lookup;
 mod sign_in;
+
+use std::sync::Arc;
 
 use axum::http::{HeaderMap, header};
 pub(crate) use caller::{Caller, Need, Whom};
 use jwt::Issuer;
-use tokio::sync::Semaphore;
+use lookup::TokenLookup;
 
+use super::lanes::Lanes;
 use super::problem::{Code, Problem};
 use crate::admin::tokens::{self, TOKEN_PREFIX, new_secret};
-use crate::contract::limits::LOOKUPS_AT_WORK;
 use crate::contract::{Principal, Result};
 use crate::gate::Gate;
 use crate::harness::config::{JwtSettings, Project};
@@ -24,17 +27,24 @@ pub(crate) struct Authenticator {
     issuer: Option<Issuer>,
     /// Tokens that die with this process. A `blake3::Hash` compares in constant time.
     in_memory: Vec<(blake3::Hash, Caller)>,
-    lookups: Semaphore,
+    lanes: Arc<Lanes>,
+    tokens: Arc<TokenLookup>,
 }
 
 impl Authenticator {
-    pub(crate) fn new(project: Project, gate: Gate, jwt: Option<JwtSettings>) -> Result<Self> {
+    pub(super) fn new(
+        project: Project,
+        gate: Gate,
+        lanes: Arc<Lanes>,
+        jwt: Option<JwtSettings>,
+    ) -> Result<Self> {
         Ok(Self {
             project,
+            tokens: TokenLookup::new(gate.clone(), Arc::clone(&lanes)),
             gate,
             issuer: jwt.map(Issuer::new).transpose()?,
             in_memory: Vec::new(),
-            lookups: Semaphore::new(LOOKUPS_AT_WORK),
+            lanes,
         })
     }
 
@@ -46,6 +56,14 @@ impl Authenticator {
         let caller = Caller { principal, scopes: [TokenScope::Agent].into(), acts_for };
         self.in_memory.push((blake3::hash(secret.as_bytes()), caller));
         Ok(secret)
+    }
+
+    /// Makes a configured principal's name their token.
+    #[cfg(test)]
+    pub(super) fn admit_by_name(&mut self, name: &str, scopes: &[TokenScope]) {
+        let scopes = scopes.iter().copied().collect();
+        let caller = Caller { principal: self.project.principal(name), scopes, acts_for: [].into() };
+        self.in_memory.push((blake3::hash(name.as_bytes()), caller));
     }
 
     /// Whether no token at all would be accepted.
@@ -72,8 +90,7 @@ impl Authenticator {
         if let Some(issuer) = self.issuer.as_ref().filter(|_| !token.starts_with(TOKEN_PREFIX)) {
             return issuer.check(token).await;
         }
-        let (secret, _turn) = (token.to_owned(), self.lookups.acquire().await);
-        let token = self.gate.blocking(move |gate| tokens::find(gate, &secret)).await.flatten()?;
+        let token = self.tokens.find(token).await?;
         let token =
             token.ok_or_else(|| Code::Unauthenticated.because("the token is unknown, revoked or expired"))?;
         Ok(self.holder(token))

@@ -8,9 +8,11 @@ use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::lookup::credential_holder;
 use super::{Authenticator, Caller, Need};
 use crate::admin::tokens::{self, TOKEN_PREFIX};
 use crate::contract::{Principal, Result};
+use crate::door::http::lanes::{Lane, holder};
 use crate::door::http::problem::{Code, Problem};
 use crate::ledger::TokenScope::{self, Approve, Audit, Deployment, Operate};
 use crate::store::random;
@@ -38,8 +40,7 @@ impl Authenticator {
             let basis = Basis::Jwt { principal: caller.principal.clone(), scopes: caller.scopes };
             return self.remember(caller.principal, basis, expiry(token)).await;
         }
-        let secret = token.to_owned();
-        let token = self.gate.blocking(move |gate| tokens::find(gate, &secret)).await.flatten()?;
+        let token = self.tokens.find(token).await?;
         let token = token.ok_or_else(|| Code::Unauthenticated.because("the token has just been revoked"))?;
         self.remember(caller.principal, Basis::Token(token.id), None).await
     }
@@ -49,16 +50,16 @@ impl Authenticator {
         self.remember(self.project.principal(name), Basis::Link(name.into()), None).await
     }
 
-    pub(crate) async fn signed_in(&self, secret: &str) -> Result<Option<Caller>> {
-        let (digest, _turn) = (digest(secret), self.lookups.acquire().await);
-        let found = self.gate.blocking(move |gate| {
-            gate.store().read(|tx| {
+    pub(crate) async fn signed_in(&self, secret: &str) -> Result<Option<Caller>, Problem> {
+        let digest = digest(secret);
+        let found = self.lanes.run(Lane::Credentials, credential_holder(digest.as_bytes()), move |gate| {
+            Ok(gate.store().read(|tx| {
                 let basis = tx.sign_in(&digest)?;
                 let token = if let Some(Basis::Token(id)) = &basis { tx.token_by_id(id)? } else { None };
                 Ok((basis, token.filter(|token| !token.has_expired(tx.now))))
-            })
+            })?)
         });
-        let (basis, token) = found.await.flatten()?;
+        let (basis, token) = found.await?;
         let caller = |principal, scopes| Caller { principal, scopes, acts_for: BTreeSet::new() };
         Ok(basis.and_then(|basis| match basis {
             Basis::Token(_) => token.map(|token| self.holder(token)),
@@ -69,9 +70,13 @@ impl Authenticator {
         }))
     }
 
-    pub(crate) async fn sign_out(&self, secret: &str) -> Result<()> {
+    pub(crate) async fn sign_out(&self, who: &Principal, secret: &str) -> Result<(), Problem> {
         let digest = digest(secret);
-        self.gate.blocking(move |gate| gate.store().write(|tx| tx.remove_sign_in(&digest))).await.flatten()
+        self.lanes
+            .run(Lane::Control, holder(who), move |gate| {
+                Ok(gate.store().write(|tx| tx.remove_sign_in(&digest))?)
+            })
+            .await
     }
 
     /// Whether any person has a way to sign in.
@@ -103,13 +108,13 @@ impl Authenticator {
     ) -> Result<String, Problem> {
         let secret = hex::encode(random::<32>()?);
         let digest = digest(&secret);
-        let saved = self.gate.blocking(move |gate| {
-            gate.store().write(|tx| {
+        let saved = self.lanes.run(Lane::Control, holder(&who), move |gate| {
+            Ok(gate.store().write(|tx| {
                 let latest = tx.now + LONGEST_STAY;
                 tx.save_sign_in(&digest, &who, end.map_or(latest, |end| end.min(latest)), &basis)
-            })
+            })?)
         });
-        saved.await.flatten()?;
+        saved.await?;
         Ok(secret)
     }
 }

@@ -13,6 +13,7 @@ use crate::auditor::{self, Status, VerifyOptions};
 use crate::contract::json;
 use crate::contract::text::counted;
 use crate::door::http::auth::Caller;
+use crate::door::http::lanes::Lane;
 use crate::door::http::problem::Code;
 use crate::door::http::routes::VERIFY;
 use crate::door::http::table::Answer;
@@ -38,7 +39,7 @@ pub(super) async fn show(view: &View) -> Answer<Reply> {
         let verified = store.read(|tx| tx.meta(KEPT_AS))?.and_then(|text| serde_json::from_str(&text).ok());
         Ok((chart::verdicts(store, caller.tenant())?, auditor::status(store, publishes)?, verified))
     };
-    let (chart, status, verified) = view.visit.at_gate(read).await?;
+    let (chart, status, verified) = view.visit.in_lane(Lane::Searches, read).await?;
     let body = html! {
         h1 { "Audit" }
         p.lead { "What the rules have decided, and how far the log can be relied on." }
@@ -68,7 +69,7 @@ pub(super) async fn verify(view: &View) -> Answer<Reply> {
         };
         Ok(store.write(|tx| tx.set_meta(KEPT_AS, &json::of(&verified).to_string()))?)
     };
-    view.visit.at_gate(verify).await?;
+    view.visit.in_lane(Lane::Searches, verify).await?;
     Ok(Reply::Go(PATH.into()))
 }
 

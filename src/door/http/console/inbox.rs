@@ -8,6 +8,7 @@ use super::{HOME, Reply, View, arguments};
 use crate::contract::Seam;
 use crate::contract::limits::CONSOLE_ROWS;
 use crate::door::http::auth::Caller;
+use crate::door::http::lanes::Lane;
 use crate::door::http::routes::APPROVE;
 use crate::door::http::table::Answer;
 use crate::gate::Gate;
@@ -46,7 +47,8 @@ async fn list(view: &View, path: &'static str, nothing: Markup) -> Answer<Markup
         })?;
         Ok((rows, next))
     };
-    let (rows, next) = view.visit.at_gate(read).await?;
+    let lane = if path == HOME { Lane::Reads } else { Lane::Searches };
+    let (rows, next) = view.visit.in_lane(lane, read).await?;
     Ok(html! {
         h1 { "Inbox" }
         p.lead { "Agents stop and wait here when a rule calls for a person." }

@@ -32,12 +32,15 @@ use fields::Fields;
 use layout::{Frame, Page};
 
 use super::Server;
-use super::auth::Need;
+use super::auth::{Caller, Need};
+use super::body::memory_holder;
+use super::lanes::Lane;
 use super::problem::Code;
-use super::rate::{Lane, Peer};
+use super::rate::Peer;
 use super::room::Share;
 use super::routes::{APPROVE, HALT, RESOLVE, SEE_APPROVALS, SEE_HALTS, SEE_LEDGER, SEE_LOG, VERIFY};
 use super::table::{Answer, Visit};
+use crate::contract::fair::Holder;
 use crate::contract::limits::{BODY_BYTES, SIGN_IN_BYTES};
 
 const HOME: &str = "/console";
@@ -108,42 +111,48 @@ async fn respond(server: &Arc<Server>, peer: Peer, request: Request) -> Answer<R
         Method::GET | Method::HEAD => false,
         _ => return Err(Code::MethodNotAllowed.because("the console takes only GET and POST")),
     };
-    let read = async |limit| -> Answer<(Fields, Share)> {
+    let read = async |holder, limit| -> Answer<(Fields, Share)> {
         if !posts {
             return Ok((Fields::parse(head.uri.query().unwrap_or_default().as_bytes()), Share::default()));
         }
-        let (form, share) = server.bodies.bytes(content, limit).await?;
+        let (form, share) = server.bodies.bytes(holder, content, limit).await?;
         Ok((Fields::parse(&form), share))
     };
     if head.uri.path() == sign_in::PATH {
-        let (fields, _) = read(SIGN_IN_BYTES).await?;
+        let (fields, _) = read(Holder::new(peer, ()), SIGN_IN_BYTES).await?;
         return if posts { sign_in::submit(server, peer, &fields).await } else { Ok(sign_in::show(&fields)) };
     }
     let Some(secret) = browser::cookie(server, &head.headers).filter(|secret| !secret.is_empty()) else {
         return Ok(signed_out(&head));
     };
-    let signed_in = async {
-        server.auth.signed_in(&secret).await?.ok_or_else(|| Code::Unauthenticated.because("sign in again"))
-    };
-    let caller = match server.rates.authenticate(peer, signed_in).await {
-        Ok(caller) => caller,
-        // Others' failures must not keep anyone from the form.
-        Err(problem) if problem.code != Code::Unavailable => return Ok(signed_out(&head)),
-        Err(problem) => return Err(problem),
-    };
-    server.rates.count(&caller, Lane::Other)?;
-    let ((fields, share), csrf) = (read(BODY_BYTES).await?, browser::csrf_token(&secret));
+    let Some(caller) = signed_in(server, peer, &secret).await? else { return Ok(signed_out(&head)) };
+    // The kill switch's page is in the same lane as its form, so that it always opens.
+    let lane = if posts || head.uri.path() == halts::PATH { Lane::Control } else { Lane::Reads };
+    server.rates.count(&caller, lane)?;
+    let (fields, share) = read(memory_holder(&caller, lane), BODY_BYTES).await?;
+    let csrf = browser::csrf_token(&secret);
     if posts && !browser::is_same_secret(fields.get("csrf"), &csrf) {
         return Err(
             Code::Forbidden.because("this form is out of date; go back, reload the page and try again")
         );
     }
     if posts && head.uri.path() == "/console/sign-out" {
-        server.auth.sign_out(&secret).await?;
+        server.auth.sign_out(&caller.principal, &secret).await?;
         return Ok(browser::with_cookie(server, "", &format!("{}?out=1", sign_in::PATH)));
     }
     let id = head.uri.path().split('/').nth(3).unwrap_or_default().into();
-    serve(&View { visit: Visit { server: Arc::clone(server), caller, id, share }, fields, csrf }, &head).await
+    let visit = Visit { server: Arc::clone(server), caller: Arc::new(caller), lane, id, share };
+    serve(&View { visit, fields, csrf }, &head).await
+}
+
+/// Whose cookie has this secret. An unknown one counts against its address, but is never an error:
+/// others' failures must not keep anyone from the sign-in form.
+async fn signed_in(server: &Server, peer: Peer, secret: &str) -> Answer<Option<Caller>> {
+    let check = async {
+        let found = server.auth.signed_in(secret).await.transpose();
+        found.ok_or_else(|| Code::Unauthenticated.because("sign in again"))
+    };
+    server.rates.authenticate(peer, check).await.ok().transpose()
 }
 
 async fn serve(view: &View, head: &Parts) -> Answer<Response> {

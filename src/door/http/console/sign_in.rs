@@ -13,8 +13,9 @@ use super::text::{Text, roles, sentence};
 use super::{HOME, browser};
 use crate::contract::Principal;
 use crate::door::http::Server;
+use crate::door::http::lanes::Lane;
 use crate::door::http::problem::Code;
-use crate::door::http::rate::{Lane, Peer};
+use crate::door::http::rate::Peer;
 use crate::door::http::table::Answer;
 
 pub(super) const PATH: &str = "/console/sign-in";
@@ -55,7 +56,7 @@ pub(super) async fn submit(server: &Server, peer: Peer, fields: &Fields) -> Answ
 
 async fn with_token(server: &Server, peer: Peer, token: &str) -> Answer<String> {
     let caller = server.rates.authenticate(peer, server.auth.check(token)).await?;
-    server.rates.count(&caller, Lane::Other)?;
+    server.rates.count(&caller, Lane::Control)?;
     server.auth.sign_in(caller, token).await
 }
 

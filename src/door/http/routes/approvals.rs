@@ -9,6 +9,7 @@ use crate::contract::limits::PAGE_RECORDS;
 use crate::contract::text::clipped;
 use crate::door::http::auth::Caller;
 use crate::door::http::body::Raw;
+use crate::door::http::lanes::Lane;
 use crate::door::http::problem::Code;
 use crate::door::http::table::{Answer, Nothing, Visit};
 use crate::gate::Gate;
@@ -52,6 +53,7 @@ pub(super) struct No {
 }
 
 pub(super) async fn list(visit: Visit, which: Which) -> Answer<Approvals> {
+    let lane = if which.all == Some(true) { Lane::Searches } else { Lane::Reads };
     let list = move |gate: &Gate, caller: &Caller, _: &str| {
         let (mut page, mut last) = (Approvals { approvals: Vec::new(), next: None }, 0);
         let add = |seq: i64, approval: Approval| {
@@ -74,7 +76,7 @@ pub(super) async fn list(visit: Visit, which: Which) -> Answer<Approvals> {
         })?;
         Ok(page)
     };
-    visit.at_gate(list).await
+    visit.in_lane(lane, list).await
 }
 
 pub(super) async fn show(visit: Visit, _: Nothing) -> Answer<Object> {

@@ -11,6 +11,7 @@ use crate::contract::limits::PAGE_RECORDS;
 use crate::contract::text::{clipped, time_or_day};
 use crate::contract::{Principal, json};
 use crate::door::http::auth::Caller;
+use crate::door::http::lanes::Lane;
 use crate::door::http::problem::Code;
 use crate::door::http::table::{Answer, Nothing, Visit};
 use crate::gate::Gate;
@@ -186,7 +187,7 @@ pub(in crate::door::http) async fn find(
         })?;
         Ok((found, next.map(|Page { after, before, .. }| Next { after, before })))
     };
-    visit.at_gate(find).await
+    visit.in_lane(Lane::Searches, find).await
 }
 
 impl Search {

@@ -11,6 +11,7 @@ use crate::contract::{Error, ToolError, ToolResult, json};
 use crate::door::http::Server;
 use crate::door::http::auth::Whom;
 use crate::door::http::body::{Name, Raw};
+use crate::door::http::lanes::{Lane, holder};
 use crate::door::http::table::{Answer, Visit};
 use crate::gate::{CallRequest, CallResult, CallStatus, HostId, Hosted};
 
@@ -116,10 +117,12 @@ pub(super) async fn admit(visit: Visit, call: Call) -> Answer<Told> {
 
 async fn run(visit: Visit, request: CallRequest, id: HostId) -> Answer<Told> {
     let request = if let HostId::Identity(id) = id { request.id(id) } else { request };
-    let (tasks, Visit { server, share, .. }) = (visit.server.tasks.clone(), visit);
+    let Visit { server, caller, share, .. } = visit;
+    let slot = server.lanes.enter(Lane::Runs, holder(&caller.principal)).await?;
+    let tasks = server.tasks.clone();
     // A task of its own, so that a client that hangs up does not leave the outcome unknown.
     let running = tasks.spawn(async move {
-        let _share = share;
+        let _held = (share, slot);
         tell(&server, server.harness.call_until(request, &server.interrupt).await)
     });
     Ok(running.await.map_err(Error::failed)?)

@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 
 use super::auth::{Need, Whom};
 use super::body::Name;
+use super::lanes::Lane::{Calls, Control, Reads, Searches, Settlements};
 use super::table::{Answer, Table, Visit};
 use crate::gate::{HostId, Scope};
 use crate::ledger::TokenScope::{self, Agent, Approve, Audit, Operate};
@@ -37,28 +38,35 @@ const fn whole(any_of: &'static [TokenScope]) -> Need {
 
 pub(super) fn table() -> Table {
     let agent = any(&[Agent]);
+    let see_one = any(&[Agent, Approve, Audit]);
     Table::default()
-        .add("POST /v1/calls", agent, "Ask whether a tool may run", calls::admit)
-        .add("POST /v1/calls/{call}/settle", agent, "Say what became of a call", calls::settle)
-        .add("POST /v1/before-model", agent, "Judge a request to a model", model::before)
-        .add("POST /v1/after-model", agent, "Judge a model's reply", model::after)
-        .add("POST /v1/events", agent, "Log an event, and show it to on_event", model::event)
-        .add("GET /v1/approvals", SEE_APPROVALS, "List requests for approval", approvals::list)
-        .add("GET /v1/approvals/{id}", any(&[Agent, Approve, Audit]), "Show one request", approvals::show)
-        .add("POST /v1/approvals/{id}/approve", APPROVE, "Approve a request", approvals::approve)
-        .add("POST /v1/approvals/{id}/reject", APPROVE, "Reject a request", approvals::reject)
-        .add("GET /v1/effects", SEE_LEDGER, "List unknown outcomes", operate::effects)
-        .add("POST /v1/effects/{id}/resolve", RESOLVE, "Resolve an unknown outcome", operate::resolve)
-        .add("GET /v1/budgets", SEE_LEDGER, "Show the use of each budget", operate::budgets)
-        .add("GET /v1/halts", SEE_HALTS, "List the halts in force", operate::halts)
-        .add("POST /v1/halts", HALT, "Set a halt", operate::halt)
-        .add("POST /v1/halts/lift", HALT, "Lift a halt", operate::lift)
-        .add("GET /v1/audit/records", SEE_LOG, "Search the log", audit::records)
-        .add("GET /v1/audit/runs/{run}", SEE_LOG, "Tell a run as a story", audit::story)
-        .add("GET /v1/audit/key", SEE_LOG, "Give the verifier key", audit::key)
-        .add("GET /v1/audit/checkpoint", SEE_LOG, "Sign a checkpoint of the log", audit::checkpoint)
-        .add("GET /v1/audit/status", VERIFY, "Say what is signed and published", audit::status)
-        .add("POST /v1/audit/verify", VERIFY, "Verify the whole log", audit::verify)
+        .add("POST /v1/calls", agent, Calls, "Ask whether a tool may run", calls::admit)
+        .add("POST /v1/calls/{call}/settle", agent, Settlements, "Say what became of a call", calls::settle)
+        .add("POST /v1/before-model", agent, Calls, "Judge a request to a model", model::before)
+        .add("POST /v1/after-model", agent, Calls, "Judge a model's reply", model::after)
+        .add("POST /v1/events", agent, Calls, "Log an event, and show it to on_event", model::event)
+        .add("GET /v1/approvals", SEE_APPROVALS, Reads, "List requests for approval", approvals::list)
+        .add("GET /v1/approvals/{id}", see_one, Reads, "Show one request", approvals::show)
+        .add("POST /v1/approvals/{id}/approve", APPROVE, Control, "Approve a request", approvals::approve)
+        .add("POST /v1/approvals/{id}/reject", APPROVE, Control, "Reject a request", approvals::reject)
+        .add("GET /v1/effects", SEE_LEDGER, Reads, "List unknown outcomes", operate::effects)
+        .add(
+            "POST /v1/effects/{id}/resolve",
+            RESOLVE,
+            Control,
+            "Resolve an unknown outcome",
+            operate::resolve,
+        )
+        .add("GET /v1/budgets", SEE_LEDGER, Reads, "Show the use of each budget", operate::budgets)
+        .add("GET /v1/halts", SEE_HALTS, Control, "List the halts in force", operate::halts)
+        .add("POST /v1/halts", HALT, Control, "Set a halt", operate::halt)
+        .add("POST /v1/halts/lift", HALT, Control, "Lift a halt", operate::lift)
+        .add("GET /v1/audit/records", SEE_LOG, Searches, "Search the log", audit::records)
+        .add("GET /v1/audit/runs/{run}", SEE_LOG, Searches, "Tell a run as a story", audit::story)
+        .add("GET /v1/audit/key", SEE_LOG, Reads, "Give the verifier key", audit::key)
+        .add("GET /v1/audit/checkpoint", SEE_LOG, Control, "Sign a checkpoint of the log", audit::checkpoint)
+        .add("GET /v1/audit/status", VERIFY, Reads, "Say what is signed and published", audit::status)
+        .add("POST /v1/audit/verify", VERIFY, Searches, "Verify the whole log", audit::verify)
 }
 
 fn object(value: Value) -> Object {

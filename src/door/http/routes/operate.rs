@@ -100,19 +100,29 @@ pub(super) async fn budgets(visit: Visit, _: Nothing) -> Answer<Budgets> {
 }
 
 pub(super) async fn halts(visit: Visit, _: Nothing) -> Answer<Halts> {
-    Ok(Halts { halts: objects(&visit.at_gate(|gate, _, _| Ok(gate.halts()?)).await?) })
+    visit.at_gate(|gate, _, _| in_force(gate)).await
 }
 
 pub(in crate::door::http) async fn halt(visit: Visit, switch: Switch) -> Answer<Halts> {
-    let (target, reason) = (target(switch.scope, switch.name)?, switch.reason.unwrap_or_default());
-    visit.at_gate(move |gate, caller, _| Ok(gate.halt(target, &caller.principal, &reason)?)).await?;
-    halts(visit, Nothing {}).await
+    let target = target(switch.scope, switch.name)?;
+    let halt = move |gate: &Gate, caller: &Caller, _: &str| {
+        gate.halt(target, &caller.principal, &switch.reason.unwrap_or_default())?;
+        in_force(gate)
+    };
+    visit.at_gate(halt).await
 }
 
 pub(in crate::door::http) async fn lift(visit: Visit, switch: Switch) -> Answer<Halts> {
     let target = target(switch.scope, switch.name)?;
-    visit.at_gate(move |gate, caller, _| Ok(gate.unhalt(target, &caller.principal)?)).await?;
-    halts(visit, Nothing {}).await
+    let lift = move |gate: &Gate, caller: &Caller, _: &str| {
+        gate.unhalt(target, &caller.principal)?;
+        in_force(gate)
+    };
+    visit.at_gate(lift).await
+}
+
+fn in_force(gate: &Gate) -> Answer<Halts> {
+    Ok(Halts { halts: objects(&gate.halts()?) })
 }
 
 fn target(reach: Reach, name: Option<Name>) -> Answer<HaltTarget> {

@@ -1,0 +1,81 @@
+//! Looking up static tokens in the store. Requests that bring the same token at once share one read.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::oneshot;
+
+use crate::admin::tokens;
+use crate::contract::fair::Holder;
+use crate::contract::{Error, lock};
+use crate::door::http::lanes::{Lane, Lanes};
+use crate::door::http::table::Answer;
+use crate::gate::Gate;
+use crate::ledger::Token;
+
+type Waiter = oneshot::Sender<Answer<Option<Token>>>;
+
+pub(super) struct TokenLookup {
+    gate: Gate,
+    lanes: Arc<Lanes>,
+    /// Who waits for each token's next read. Nobody joins a read that has begun, since it could
+    /// miss a revocation that was committed before they came.
+    waiting: Mutex<HashMap<blake3::Hash, Vec<Waiter>>>,
+}
+
+impl TokenLookup {
+    pub(super) fn new(gate: Gate, lanes: Arc<Lanes>) -> Arc<Self> {
+        Arc::new(Self { gate, lanes, waiting: Mutex::default() })
+    }
+
+    /// The token with this secret, if it is in force.
+    pub(super) async fn find(self: &Arc<Self>, secret: &str) -> Answer<Option<Token>> {
+        let digest = blake3::hash(secret.as_bytes());
+        let (waiter, found) = oneshot::channel();
+        if self.join(digest, waiter) {
+            // A task of its own, so that the others are answered even if this client hangs up.
+            tokio::spawn(Arc::clone(self).read(secret.into(), digest));
+        }
+        found.await.map_err(|_| Error::failed("the look-up of a token was interrupted"))?
+    }
+
+    /// Returns whether `waiter` is the first, who must start the read.
+    fn join(&self, digest: blake3::Hash, waiter: Waiter) -> bool {
+        let mut waiting = lock(&self.waiting);
+        let waiters = waiting.entry(digest).or_default();
+        waiters.push(waiter);
+        waiters.len() == 1
+    }
+
+    async fn read(self: Arc<Self>, secret: String, digest: blake3::Hash) {
+        let slot = self.lanes.enter(Lane::Credentials, credential_holder(digest.as_bytes())).await;
+        let lookup = Arc::clone(&self);
+        match slot {
+            Ok(slot) => {
+                let read = move |gate: &Gate| {
+                    let _slot = slot;
+                    lookup.answer(digest, || Ok(tokens::find(gate, &secret)?));
+                };
+                // If the read is interrupted, its waiters learn that from their closed channels.
+                let _ = self.gate.blocking(read).await;
+            }
+            Err(problem) => lookup.answer(digest, || Err(problem)),
+        }
+    }
+
+    fn answer(&self, digest: blake3::Hash, read: impl FnOnce() -> Answer<Option<Token>>) {
+        let waiters = lock(&self.waiting).remove(&digest).unwrap_or_default();
+        if waiters.iter().all(Waiter::is_closed) {
+            return;
+        }
+        let found = read();
+        for waiter in waiters {
+            let _ = waiter.send(found.clone());
+        }
+    }
+}
+
+/// Until a credential has been looked up, it is all that tells one caller from another.
+pub(super) fn credential_holder(digest: &[u8]) -> Holder {
+    Holder::new(digest, ())
+}
