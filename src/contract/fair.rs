@@ -69,8 +69,9 @@ impl Holder {
         Self { tenant: digest(tenant), principal: digest(principal) }
     }
 
-    pub(crate) fn shares_tenant_with(self, other: Self) -> bool {
-        self.tenant == other.tenant
+    /// Equal for the holders of one tenant.
+    pub(crate) fn tenant(self) -> u64 {
+        self.tenant
     }
 }
 

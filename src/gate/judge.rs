@@ -107,7 +107,7 @@ impl<'a> Evaluation<'a> {
         edits.extend(mask(&mut fields));
         if let Some(original) = original {
             let document = self.document_with_provenance(seam, original)?;
-            let ask = |input: &Arc<Input>| rules.chain.rewrite(&gate.shared.watchdog, input, &fields);
+            let ask = |input: &Arc<Input>| rules.chain.rewrite(&gate.shared.policy_pool, input, &fields);
             let is_final =
                 |answer: &Rewritten| matches!(answer, Rewritten::Failed(faults) if has_overrun(faults));
             let (rewritten, _) = self.session.ask(seam, document, ask, is_final)?;
@@ -156,7 +156,7 @@ impl<'a> Evaluation<'a> {
     }
 
     fn findings(&mut self, seam: Seam, document: Value) -> Result<(Vec<Finding>, Arc<Input>)> {
-        let ask = |input: &Arc<Input>| self.rules.chain.judge(&self.gate.shared.watchdog, input);
+        let ask = |input: &Arc<Input>| self.rules.chain.judge(&self.gate.shared.policy_pool, input);
         let (findings, input) = self.session.ask(seam, document, ask, |found| has_overrun(found))?;
         Ok((findings.unwrap_or_else(|| vec![session_input::endless_lookups()]), input))
     }

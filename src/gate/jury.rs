@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::policy_pool::PolicyPool;
 use super::policy_set::mount;
-use super::watchdog::Watchdog;
 use crate::chain::{Chain, Finding, Input, Policy};
 use crate::contract::{Result, Seam};
 use crate::policy::Bundle;
 
 pub(crate) struct Jury {
     chain: Chain,
-    watchdog: Watchdog,
+    policy_pool: PolicyPool,
     /// The bundle's Rust policies that are not at hand.
     absent: BTreeMap<String, Vec<Seam>>,
 }
@@ -26,12 +26,16 @@ impl Jury {
         absent.retain(|name, _| !native.iter().any(|policy| policy.name() == name));
         absent.retain(|name, _| !bundle.shadow.contains(name));
         let named = native.iter().filter(|policy| bundle.native.contains_key(policy.name())).cloned();
-        Ok(Self { chain: mount(bundle, named, time_limit)?.0, watchdog: Watchdog::new(time_limit), absent })
+        Ok(Self {
+            chain: mount(bundle, named, time_limit)?.0,
+            policy_pool: PolicyPool::new(time_limit),
+            absent,
+        })
     }
 
     /// A logged input holds all of the session that its policies read, so it is judged as it is.
     pub(crate) fn judge(&self, seam: Seam, input: Value) -> Vec<Finding> {
-        self.chain.judge(&self.watchdog, &Arc::new(Input::new(seam, input)))
+        self.chain.judge(&self.policy_pool, &Arc::new(Input::new(seam, input)))
     }
 
     /// The names of the Rust policies that had a say at `seam`, and cannot be asked.

@@ -20,6 +20,7 @@ mod model;
 mod model_checks;
 mod observe;
 mod permit;
+mod policy_pool;
 mod policy_set;
 mod privileges;
 mod provenance;
@@ -29,7 +30,6 @@ mod request;
 mod session_input;
 mod settle;
 mod submit;
-mod watchdog;
 mod writer;
 
 use std::collections::BTreeMap;
@@ -47,11 +47,11 @@ pub(crate) use meter::{Committed, Meter};
 pub(crate) use model::{Passage, Prompt, Turn};
 pub use model_checks::{ModelCall, ModelCheck, ModelOutcome, ModelPrompt};
 pub use permit::{Admission, Dispatch, Permit, Ticket};
+use policy_pool::PolicyPool;
 pub(crate) use policy_set::Rules;
 pub(crate) use privileges::{Entitlement, Fetch, Guarded, Privileges};
 pub use request::CallRequest;
 pub(crate) use submit::Transaction;
-use watchdog::Watchdog;
 use writer::Writer;
 
 use crate::contract::{Error, Principal, Result, Seam};
@@ -80,7 +80,7 @@ struct Shared {
     in_force: RwLock<Arc<Rules>>,
     settings: Settings,
     config: Arc<Config>,
-    watchdog: Watchdog,
+    policy_pool: PolicyPool,
     retries: submit::SessionTurns,
     meter: OnceLock<Arc<dyn meter::Meter>>,
 }
@@ -138,7 +138,7 @@ impl Gate {
             writer: Writer::new(Arc::clone(&store)),
             store,
             in_force: RwLock::new(rules),
-            watchdog: Watchdog::new(settings.time_limit),
+            policy_pool: PolicyPool::new(settings.time_limit),
             settings,
             config: Arc::new(config),
             retries: Default::default(),
