@@ -65,10 +65,14 @@ pub(crate) const NOTES_READ: usize = 20;
 /// The body of an HTTP request. It has room for the largest arguments or result, with escapes.
 pub(crate) const BODY_BYTES: usize = 16 * MIB;
 pub(crate) const HEADER_BYTES: usize = MIB / 16;
-/// The bodies that are arriving at one server, and again those that it is working on, once parsed.
-pub(crate) const BODIES_BYTES: usize = 64 * MIB;
+/// The bodies that are arriving at one server, and those that it is working on, once parsed.
+pub(crate) const ARRIVING_BYTES: usize = 64 * MIB;
+pub(crate) const PARSED_BYTES: usize = 32 * MIB;
 /// A body that is not counted among them.
 pub(crate) const SMALL_BODY_BYTES: usize = 16 * 1024;
+/// A body that takes more than this once parsed is huge, and only so many are worked on at once.
+pub(crate) const HUGE_BODY_BYTES: usize = 2 * MIB;
+pub(crate) const HUGE_BODIES: usize = 2;
 /// How long a writer waits for other processes to release a SQLite store.
 pub(crate) const SQLITE_LOCK_WAIT: Duration = Duration::from_secs(30);
 /// More wait to be accepted.

@@ -12,12 +12,12 @@ use serde_json::value::RawValue;
 
 use super::auth::Caller;
 use super::lanes::Lane;
-use super::problem::Code;
-use super::room::{Room, Share};
+use super::memory::{MemoryLimiter, Reservation};
+use super::problem::{Code, Problem};
 use super::table::Answer;
 use crate::contract::bulk::parsed_bytes;
 use crate::contract::fair::Holder;
-use crate::contract::limits::{BODY_BYTES, DOCUMENT_BULK, NAME_BYTES, SMALL_BODY_BYTES};
+use crate::contract::limits::{BODY_BYTES, DOCUMENT_BULK, NAME_BYTES, SIGN_IN_BYTES, SMALL_BODY_BYTES};
 use crate::contract::text::clipped;
 
 /// JSON as it was sent, so that the gate is the only one to parse it.
@@ -60,62 +60,46 @@ impl TryFrom<String> for Name {
 /// Reads bodies, of which only so many are in memory at once.
 pub(super) struct Bodies {
     patience: Duration,
-    arriving: Room,
-    parsed: Room,
-}
-
-/// Each lane counts as another tenant, so that a settlement never queues behind its sender's new calls.
-pub(super) fn memory_holder(caller: &Caller, lane: Lane) -> Holder {
-    Holder::new((&caller.principal.tenant, lane), &caller.principal.id)
+    memory: MemoryLimiter,
 }
 
 impl Bodies {
     pub(super) fn new(patience: Duration) -> Self {
-        Self { patience, arriving: Room::default(), parsed: Room::default() }
+        Self { patience, memory: MemoryLimiter::new(patience) }
     }
 
-    /// The share is to be kept for as long as the request is worked on.
-    pub(super) async fn json<T: DeserializeOwned>(
+    /// The reservation is to be kept for as long as the request is worked on.
+    pub(super) async fn read(
         &self,
         caller: &Caller,
         lane: Lane,
         body: Body,
-    ) -> Answer<(T, Share)> {
-        let (bytes, share) = self.bytes(memory_holder(caller, lane), body, BODY_BYTES).await?;
-        let text = match bytes.trim_ascii_start() {
-            [] => b"{}",
-            text @ [b'{', ..] => text,
-            _ => return Err(Code::BadRequest.because("the body must be a JSON object")),
-        };
-        let too_much = |held| Code::TooLarge.because(format!("the body holds {held}; send less"));
-        DOCUMENT_BULK.check(text).map_err(too_much)?;
-        let input = serde_json::from_slice(text).map_err(|error| {
-            Code::BadRequest.because(format!("the body is not valid: {}", clipped(&error.to_string(), 300)))
-        })?;
-        Ok((input, share))
+    ) -> Answer<(Vec<u8>, Reservation)> {
+        // Each lane counts as another tenant, so that a settlement never queues behind new calls.
+        let holder = Holder::new((&caller.principal.tenant, lane), &caller.principal.id);
+        let declared = declared_length(&body, BODY_BYTES)?;
+        let mut chunks = body.into_data_stream();
+        let mut bytes = Vec::new();
+        let mut _arriving = None;
+        if self.read_past(SMALL_BODY_BYTES, &mut chunks, &mut bytes).await? {
+            _arriving = Some(self.memory.reserve_arriving(holder, declared.unwrap_or(BODY_BYTES)).await?);
+            bytes.reserve_exact(declared.unwrap_or(0).saturating_sub(bytes.len()));
+            if self.read_past(BODY_BYTES, &mut chunks, &mut bytes).await? {
+                return Err(too_large(BODY_BYTES));
+            }
+        }
+        let reservation = self.memory.reserve_parsed(holder, parsed_bytes(&bytes)).await?;
+        Ok((bytes, reservation))
     }
 
-    pub(super) async fn bytes(&self, holder: Holder, body: Body, limit: usize) -> Answer<(Vec<u8>, Share)> {
-        let too_large =
-            || Code::TooLarge.because(format!("the body is larger than {limit} bytes; send less"));
-        let declared = body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
-        if declared.is_some_and(|length| length > limit) {
-            return Err(too_large());
+    /// The form of someone who has not signed in, who gets no share of the memory.
+    pub(super) async fn read_sign_in(&self, body: Body) -> Answer<Vec<u8>> {
+        declared_length(&body, SIGN_IN_BYTES)?;
+        let mut bytes = Vec::new();
+        match self.read_past(SIGN_IN_BYTES, &mut body.into_data_stream(), &mut bytes).await? {
+            true => Err(too_large(SIGN_IN_BYTES)),
+            false => Ok(bytes),
         }
-        let (mut bytes, mut chunks) = (Vec::new(), body.into_data_stream());
-        if !self.read_past(SMALL_BODY_BYTES, &mut chunks, &mut bytes).await? {
-            return Ok((bytes, Share::default()));
-        }
-        if bytes.len() > limit {
-            return Err(too_large());
-        }
-        let _arriving = self.arriving.take(holder, declared.unwrap_or(limit), self.patience).await?;
-        bytes.reserve_exact(declared.unwrap_or(0).saturating_sub(bytes.len()));
-        if self.read_past(limit, &mut chunks, &mut bytes).await? {
-            return Err(too_large());
-        }
-        let share = self.parsed.take(holder, parsed_bytes(&bytes), self.patience).await?;
-        Ok((bytes, share))
     }
 
     /// Reads until there are more than `most` bytes. False if the body ends first.
@@ -131,4 +115,29 @@ impl Bodies {
         let late = |_| Code::Timeout.because(format!("the body did not arrive within {:?}", self.patience));
         tokio::time::timeout(self.patience, read).await.map_err(late)?
     }
+}
+
+pub(super) fn parse_json<T: DeserializeOwned>(bytes: Vec<u8>) -> Answer<T> {
+    let text = match bytes.trim_ascii_start() {
+        [] => b"{}",
+        text @ [b'{', ..] => text,
+        _ => return Err(Code::BadRequest.because("the body must be a JSON object")),
+    };
+    let too_much = |held| Code::TooLarge.because(format!("the body holds {held}; send less"));
+    DOCUMENT_BULK.check(text).map_err(too_much)?;
+    serde_json::from_slice(text).map_err(|error| {
+        Code::BadRequest.because(format!("the body is not valid: {}", clipped(&error.to_string(), 300)))
+    })
+}
+
+/// Refuses a body that says it is too large, before any of it is read.
+fn declared_length(body: &Body, limit: usize) -> Answer<Option<usize>> {
+    match body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX)) {
+        Some(length) if length > limit => Err(too_large(limit)),
+        length => Ok(length),
+    }
+}
+
+fn too_large(limit: usize) -> Problem {
+    Code::TooLarge.because(format!("the body is larger than {limit} bytes; send less"))
 }

@@ -5,11 +5,11 @@ mod body;
 mod connections;
 mod console;
 mod lanes;
+mod memory;
 mod metrics;
 mod monitor;
 mod problem;
 mod rate;
-mod room;
 mod routes;
 mod table;
 #[cfg(test)]

@@ -4,20 +4,22 @@
 use std::sync::Arc;
 
 use axum::extract::{Path, Query, Request, State};
-use axum::http::{HeaderValue, Method, header};
+use axum::http::{HeaderValue, Method, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, get, on};
 use axum::{Extension, Json, RequestExt, Router};
+use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::auth::{Caller, Need};
+use super::body::parse_json;
 use super::lanes::{Lane, holder};
+use super::memory::Reservation;
 use super::problem::{Code, Failure, Problem};
 use super::rate::Peer;
-use super::room::Share;
 use super::{Server, monitor};
 use crate::contract::json::{self, schema_of};
 use crate::contract::text::clipped;
@@ -33,8 +35,13 @@ pub(super) struct Visit {
     pub lane: Lane,
     /// The path's one parameter, if it has one.
     pub id: String,
-    /// The memory of its body.
-    pub share: Share,
+    pub memory: Reservation,
+}
+
+/// A route's input, not yet parsed.
+enum RawInput {
+    Query(Uri),
+    Body(Vec<u8>),
 }
 
 /// The input of a route that takes none.
@@ -64,7 +71,7 @@ impl Visit {
     ) -> Answer<T> {
         let caller = Arc::clone(&self.caller);
         let id = self.id.clone();
-        let memory = self.share.clone();
+        let memory = self.memory.clone();
         let work = move |gate: &Gate| {
             // The work goes on even if the client hangs up.
             let _memory = memory;
@@ -95,14 +102,17 @@ impl Table {
             item.insert(method.to_lowercase(), operation);
         }
         let serve = move |State(server): State<Arc<Server>>, Extension(peer), request: Request| async move {
-            let answer = match receive(Arc::clone(&server), peer, lane, need, request).await {
-                Ok((visit, input)) => handler(visit, input).await,
-                Err(problem) => Err(problem),
+            let answer = async {
+                let (visit, input) = receive(Arc::clone(&server), peer, lane, need, request).await?;
+                let memory = visit.memory.clone();
+                let work = async move { Ok(Json(handler(visit, input.parse()?).await?).into_response()) };
+                memory.run(&server.tasks, work.boxed()).await
             };
+            let answer = answer.await;
             if let Err(Problem { detail: Some(detail), .. }) = &answer {
                 server.warn(format!("{route}: {detail}"));
             }
-            answer.map(Json).into_response()
+            answer
         };
         let filter = if method == "GET" { MethodFilter::GET } else { MethodFilter::POST };
         Self { router: self.router.route(path, on(filter, serve)), ..self }
@@ -144,25 +154,39 @@ impl Table {
 }
 
 /// The token comes first, so that no stranger's body is read.
-async fn receive<In: DeserializeOwned>(
+async fn receive(
     server: Arc<Server>,
     peer: Peer,
     lane: Lane,
     need: Need,
     mut request: Request,
-) -> Answer<(Visit, In)> {
+) -> Answer<(Visit, RawInput)> {
     let caller = server.bearer(peer, request.headers(), lane).await?;
     caller.require(need)?;
-    let bad = |problem: String| Code::BadRequest.because(clipped(&problem, 300));
-    let Path(mut ids) =
-        request.extract_parts::<Path<Vec<String>>>().await.map_err(|error| bad(error.body_text()))?;
-    let (input, share) = match request.method() == Method::POST {
-        true => server.bodies.json(&caller, lane, request.into_body()).await?,
-        false => {
-            (Query::try_from_uri(request.uri()).map_err(|error| bad(error.body_text()))?.0, Share::default())
-        }
+    let path = request.extract_parts::<Path<Vec<String>>>().await;
+    let Path(mut ids) = path.map_err(|error| bad_address(&error.body_text()))?;
+    let (input, memory) = if request.method() == Method::POST {
+        let (bytes, memory) = server.bodies.read(&caller, lane, request.into_body()).await?;
+        (RawInput::Body(bytes), memory)
+    } else {
+        (RawInput::Query(request.uri().clone()), Reservation::default())
     };
-    Ok((Visit { server, caller: Arc::new(caller), lane, id: ids.pop().unwrap_or_default(), share }, input))
+    Ok((Visit { server, caller: Arc::new(caller), lane, id: ids.pop().unwrap_or_default(), memory }, input))
+}
+
+impl RawInput {
+    fn parse<In: DeserializeOwned>(self) -> Answer<In> {
+        match self {
+            Self::Query(uri) => {
+                Ok(Query::try_from_uri(&uri).map_err(|error| bad_address(&error.body_text()))?.0)
+            }
+            Self::Body(bytes) => parse_json(bytes),
+        }
+    }
+}
+
+fn bad_address(cause: &str) -> Problem {
+    Code::BadRequest.because(clipped(cause, 300))
 }
 
 async fn keep_private(mut response: Response) -> Response {

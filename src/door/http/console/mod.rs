@@ -29,19 +29,17 @@ use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{any, get};
 use axum::{Extension, Router};
 use fields::Fields;
+use futures_util::FutureExt;
 use layout::{Frame, Page};
 
 use super::Server;
 use super::auth::{Caller, Need};
-use super::body::memory_holder;
 use super::lanes::Lane;
+use super::memory::Reservation;
 use super::problem::Code;
 use super::rate::Peer;
-use super::room::Share;
 use super::routes::{APPROVE, HALT, RESOLVE, SEE_APPROVALS, SEE_HALTS, SEE_LEDGER, SEE_LOG, VERIFY};
 use super::table::{Answer, Visit};
-use crate::contract::fair::Holder;
-use crate::contract::limits::{BODY_BYTES, SIGN_IN_BYTES};
 
 const HOME: &str = "/console";
 /// Sent by a page that asks whether it is out of date, with the size of the log that it last saw.
@@ -111,16 +109,15 @@ async fn respond(server: &Arc<Server>, peer: Peer, request: Request) -> Answer<R
         Method::GET | Method::HEAD => false,
         _ => return Err(Code::MethodNotAllowed.because("the console takes only GET and POST")),
     };
-    let read = async |holder, limit| -> Answer<(Fields, Share)> {
-        if !posts {
-            return Ok((Fields::parse(head.uri.query().unwrap_or_default().as_bytes()), Share::default()));
-        }
-        let (form, share) = server.bodies.bytes(holder, content, limit).await?;
-        Ok((Fields::parse(&form), share))
-    };
+    let query = || head.uri.query().unwrap_or_default().as_bytes();
     if head.uri.path() == sign_in::PATH {
-        let (fields, _) = read(Holder::new(peer, ()), SIGN_IN_BYTES).await?;
-        return if posts { sign_in::submit(server, peer, &fields).await } else { Ok(sign_in::show(&fields)) };
+        return match posts {
+            true => {
+                sign_in::submit(server, peer, &Fields::parse(&server.bodies.read_sign_in(content).await?))
+                    .await
+            }
+            false => Ok(sign_in::show(&Fields::parse(query()))),
+        };
     }
     let Some(secret) = browser::cookie(server, &head.headers).filter(|secret| !secret.is_empty()) else {
         return Ok(signed_out(&head));
@@ -129,20 +126,30 @@ async fn respond(server: &Arc<Server>, peer: Peer, request: Request) -> Answer<R
     // The kill switch's page is in the same lane as its form, so that it always opens.
     let lane = if posts || head.uri.path() == halts::PATH { Lane::Control } else { Lane::Reads };
     server.rates.count(&caller, lane)?;
-    let (fields, share) = read(memory_holder(&caller, lane), BODY_BYTES).await?;
-    let csrf = browser::csrf_token(&secret);
-    if posts && !browser::is_same_secret(fields.get("csrf"), &csrf) {
+    let (form, memory) = match posts {
+        true => server.bodies.read(&caller, lane, content).await?,
+        false => (query().to_vec(), Reservation::default()),
+    };
+    let id = head.uri.path().split('/').nth(3).unwrap_or_default().into();
+    let visit =
+        Visit { server: Arc::clone(server), caller: Arc::new(caller), lane, id, memory: memory.clone() };
+    memory.run(&server.tasks, respond_signed_in(visit, head, form, secret).boxed()).await
+}
+
+async fn respond_signed_in(visit: Visit, head: Parts, form: Vec<u8>, secret: String) -> Answer<Response> {
+    let view = View { visit, fields: Fields::parse(&form), csrf: browser::csrf_token(&secret) };
+    let posts = head.method == Method::POST;
+    if posts && !browser::is_same_secret(view.fields.get("csrf"), &view.csrf) {
         return Err(
             Code::Forbidden.because("this form is out of date; go back, reload the page and try again")
         );
     }
     if posts && head.uri.path() == "/console/sign-out" {
+        let Visit { server, caller, .. } = &view.visit;
         server.auth.sign_out(&caller.principal, &secret).await?;
         return Ok(browser::with_cookie(server, "", &format!("{}?out=1", sign_in::PATH)));
     }
-    let id = head.uri.path().split('/').nth(3).unwrap_or_default().into();
-    let visit = Visit { server: Arc::clone(server), caller: Arc::new(caller), lane, id, share };
-    serve(&View { visit, fields, csrf }, &head).await
+    serve(&view, &head).await
 }
 
 /// Whose cookie has this secret. An unknown one counts against its address, but is never an error:

@@ -117,12 +117,12 @@ pub(super) async fn admit(visit: Visit, call: Call) -> Answer<Told> {
 
 async fn run(visit: Visit, request: CallRequest, id: HostId) -> Answer<Told> {
     let request = if let HostId::Identity(id) = id { request.id(id) } else { request };
-    let Visit { server, caller, share, .. } = visit;
+    let Visit { server, caller, memory, .. } = visit;
     let slot = server.lanes.enter(Lane::Runs, holder(&caller.principal)).await?;
     let tasks = server.tasks.clone();
     // A task of its own, so that a client that hangs up does not leave the outcome unknown.
     let running = tasks.spawn(async move {
-        let _held = (share, slot);
+        let _held = (memory, slot);
         tell(&server, server.harness.call_until(request, &server.interrupt).await)
     });
     Ok(running.await.map_err(Error::failed)?)

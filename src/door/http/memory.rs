@@ -1,0 +1,169 @@
+//! Bounds the memory that request bodies take. Large ones take turns, and small ones never wait.
+//!
+//! Counting bytes is not enough. glibc gives threads separate arenas, and keeps what a thread frees
+//! for that arena's later use. So a huge body, worked on by whichever thread is free, would leave its
+//! peak behind in every arena. Huge bodies therefore have a few threads of their own.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use axum::response::Response;
+use futures_util::future::BoxFuture;
+use tokio::runtime::{Builder, Runtime};
+use tokio_util::task::TaskTracker;
+
+use super::lanes::granted;
+use super::table::Answer;
+use crate::contract::fair::{FairSemaphore, Holder, Share};
+use crate::contract::limits::{ARRIVING_BYTES, HUGE_BODIES, HUGE_BODY_BYTES, PARSED_BYTES, SMALL_BODY_BYTES};
+use crate::contract::{Error, Result, lock};
+
+pub(super) struct MemoryLimiter {
+    longest_wait: Duration,
+    arriving: FairSemaphore,
+    parsed: FairSemaphore,
+    huge: FairSemaphore,
+    /// The most recently used is last, so that a second worker is used only for a second body at once.
+    idle_workers: Arc<Mutex<Vec<Worker>>>,
+}
+
+/// The right to work on one body, until its last copy is dropped.
+#[derive(Clone, Default)]
+pub(super) struct Reservation(Option<Arc<Reserved>>);
+
+struct Reserved {
+    /// For a huge body: its worker, and where to put that back.
+    worker: Option<(Worker, Arc<Mutex<Vec<Worker>>>)>,
+    _share: Share,
+}
+
+/// A runtime with one thread for async work and one for blocking work, neither of which is ever replaced.
+struct Worker(Option<Runtime>);
+
+impl MemoryLimiter {
+    pub(super) fn new(longest_wait: Duration) -> Self {
+        Self {
+            longest_wait,
+            arriving: FairSemaphore::new(ARRIVING_BYTES),
+            parsed: FairSemaphore::new(PARSED_BYTES),
+            huge: FairSemaphore::new(HUGE_BODIES),
+            idle_workers: Arc::default(),
+        }
+    }
+
+    /// The right to receive a body of `bytes`.
+    pub(super) async fn reserve_arriving(&self, holder: Holder, bytes: usize) -> Answer<Share> {
+        self.wait_for(self.arriving.request(holder, bytes)).await
+    }
+
+    /// The right to work on a body that takes `bytes` once it is parsed.
+    pub(super) async fn reserve_parsed(&self, holder: Holder, bytes: usize) -> Answer<Reservation> {
+        let reserved = if bytes <= SMALL_BODY_BYTES {
+            return Ok(Reservation::default());
+        } else if bytes <= HUGE_BODY_BYTES {
+            Reserved { worker: None, _share: self.wait_for(self.parsed.request(holder, bytes)).await? }
+        } else {
+            let share = self.wait_for(self.huge.request(holder, 1)).await?;
+            let idle = lock(&self.idle_workers).pop();
+            let worker = idle.map_or_else(Worker::start, Ok)?;
+            Reserved { worker: Some((worker, Arc::clone(&self.idle_workers))), _share: share }
+        };
+        Ok(Reservation(Some(Arc::new(reserved))))
+    }
+
+    async fn wait_for(&self, share: Share) -> Answer<Share> {
+        granted(share, self.longest_wait, "large requests").await
+    }
+}
+
+impl Reservation {
+    /// Runs all the work on the body, from parsing it to writing the answer.
+    pub(super) async fn run(
+        self,
+        tasks: &TaskTracker,
+        work: BoxFuture<'static, Answer<Response>>,
+    ) -> Answer<Response> {
+        let Some(runtime) = self.runtime().map(|runtime| runtime.handle().clone()) else { return work.await };
+        let work = async move {
+            let _reservation = self;
+            work.await
+        };
+        tasks.spawn_on(work, &runtime).await.map_err(|_| Error::failed("the request was interrupted"))?
+    }
+
+    fn runtime(&self) -> Option<&Runtime> {
+        let (Worker(runtime), _) = self.0.as_ref()?.worker.as_ref()?;
+        runtime.as_ref()
+    }
+}
+
+impl Drop for Reserved {
+    /// This runs before the share is released, so the next in line finds the worker.
+    fn drop(&mut self) {
+        if let Some((worker, idle_workers)) = self.worker.take() {
+            lock(&idle_workers).push(worker);
+        }
+    }
+}
+
+impl Worker {
+    fn start() -> Result<Self> {
+        const A_YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+        let mut builder = Builder::new_multi_thread();
+        builder.worker_threads(1).max_blocking_threads(1).thread_keep_alive(A_YEAR);
+        let runtime = builder.thread_name("seamgate-huge").enable_all().build();
+        let failed = |error| Error::failed(format!("cannot start a thread for a huge request: {error}"));
+        Ok(Self(Some(runtime.map_err(failed)?)))
+    }
+}
+
+impl Drop for Worker {
+    /// Simply dropping a runtime blocks, which Tokio forbids in async code.
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::door::http::problem::Code;
+
+    const HUGE: usize = HUGE_BODY_BYTES + 1;
+
+    #[tokio::test]
+    async fn a_tenant_works_on_one_huge_body_at_a_time_and_holds_up_nothing_else() {
+        let memory = MemoryLimiter::new(Duration::ZERO);
+        let reserve = |tenant, principal, bytes| memory.reserve_parsed(Holder::new(tenant, principal), bytes);
+        let copy = reserve("acme", "alice", HUGE).await.unwrap().clone();
+        assert!(
+            reserve("acme", "bob", HUGE).await.is_err_and(|problem| problem.code == Code::TooManyRequests)
+        );
+        assert!(reserve("other", "zoe", HUGE).await.is_ok());
+        assert!(reserve("acme", "alice", HUGE_BODY_BYTES).await.is_ok());
+        drop(copy);
+        assert!(reserve("acme", "bob", HUGE).await.is_ok());
+    }
+
+    #[tokio::test]
+    async fn huge_bodies_in_turn_all_use_the_same_two_threads() {
+        let memory = MemoryLimiter::new(Duration::from_secs(60));
+        let threads = Arc::new(Mutex::new(HashSet::from([std::thread::current().id()])));
+        for _ in 0..10 {
+            let threads = Arc::clone(&threads);
+            let note_thread = move || lock(&threads).insert(std::thread::current().id());
+            let work = async move {
+                note_thread();
+                tokio::task::spawn_blocking(note_thread).await.unwrap();
+                Ok(Response::default())
+            };
+            let reservation = memory.reserve_parsed(Holder::new("acme", "alice"), HUGE).await.unwrap();
+            reservation.run(&TaskTracker::new(), work.boxed()).await.unwrap();
+        }
+        assert_eq!(lock(&threads).len(), 1 + 2);
+    }
+}
