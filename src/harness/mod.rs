@@ -1,6 +1,8 @@
 //! Configuration and assembly: the library's entry point.
 
 mod assemble;
+#[cfg(feature = "server")]
+pub(crate) mod assurance;
 pub(crate) mod briefing;
 mod builder;
 mod conduct;
@@ -10,6 +12,8 @@ mod connected;
 mod controls;
 pub(crate) mod doctor;
 pub(crate) mod files;
+#[cfg(feature = "server")]
+pub(crate) mod gauges;
 mod guidance;
 mod markdown;
 #[cfg(feature = "mcp")]
@@ -17,7 +21,11 @@ pub(crate) mod mcp;
 pub(crate) mod policies;
 mod privileges;
 pub(crate) mod prompts;
+#[cfg(feature = "server")]
+pub(crate) mod queries;
 mod reload;
+#[cfg(feature = "server")]
+pub(crate) mod sign_ins;
 #[cfg(feature = "mcp")]
 pub(crate) mod starter;
 pub(crate) mod testing;

@@ -1,4 +1,5 @@
-//! A module imports only from lower levels, and the levels that decide touch nothing outside.
+//! A module imports only from lower levels, the levels that decide touch nothing outside, and the
+//! front doors do not touch the store.
 //!
 //! This reads the source as text. It catches slips, and is no defence against a disguise.
 
@@ -34,6 +35,9 @@ const IMPURE: &str = concat!(
 /// The state machine runs under the lock, so it must have no way to ask a policy.
 const RUNS_POLICIES: &str = r"\bcrate::(policy|redact)\b|\b(Chain|Mounted|Policy|Runner)\b";
 
+/// A door that read the store itself would have to remember the caller's tenant.
+const STORE_ACCESS: &str = r"\b(Store|Tx)\b|[.:]store\(";
+
 fn level(module: &str) -> Option<usize> {
     LEVELS.iter().position(|level| level.contains(&module))
 }
@@ -66,6 +70,12 @@ fn violations(path: &str, source: &str) -> Vec<String> {
             impure.extend(Regex::new(RUNS_POLICIES).unwrap().find_iter(&code));
         }
         found.extend(impure.iter().map(|used| format!("{path}: `{}` is not pure", used.as_str())));
+    }
+    if module == "door" {
+        let access = Regex::new(STORE_ACCESS).unwrap();
+        found.extend(
+            access.find_iter(&code).map(|used| format!("{path}: a door may not use `{}`", used.as_str())),
+        );
     }
     found
 }
@@ -105,6 +115,10 @@ fn the_check_can_fail() {
         ("gate/mod.rs", "use crate::Harness;", false),
         ("gate/mod.rs", "use crate::{cli, store};", false),
         ("tool/mod.rs", "use crate::model::Model;", false),
+        ("door/rpc/mod.rs", "use crate::store::new_id;", true),
+        ("door/rpc/mod.rs", "use crate::store::Store;", false),
+        ("door/rpc/mod.rs", "fn f(tx: &Tx<'_>) {}", false),
+        ("door/rpc/mod.rs", "gate.store().now()", false),
         ("newcomer/mod.rs", "", false),
         ("chain/mod.rs", "use std::{fmt, fs};", false),
         ("policy/mod.rs", "use crate::net;\nnet::client();", false),

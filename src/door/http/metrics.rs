@@ -4,7 +4,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use chrono::{DateTime, Utc};
 use prometheus_client::encoding::text::{encode_eof, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -13,10 +12,9 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use crate::audit::{Kind, Record};
-use crate::auditor;
-use crate::contract::{Result, Seam, Verdict, json};
-use crate::gate::{Committed, Gate, Meter};
-use crate::ledger::{ApprovalStatus, CallState};
+use crate::contract::{Seam, Verdict, json};
+use crate::gate::{Committed, Meter};
+use crate::harness::gauges::Gauge;
 
 const PREFIX: &str = "seamgate";
 /// Rule ids hold line numbers, so reloads would add series without end.
@@ -41,9 +39,6 @@ pub(super) struct Metrics {
     request_seconds: Histograms,
     rule_series: AtomicUsize,
 }
-
-/// A gauge's name, help and value.
-pub(super) type Level = (&'static str, &'static str, f64);
 
 impl Metrics {
     pub(super) fn new() -> Self {
@@ -89,11 +84,11 @@ impl Metrics {
         self.requests.get_or_create(&series).inc();
     }
 
-    /// In the OpenMetrics text format. Without `levels`, the store is down.
-    pub(super) fn text(&self, levels: Option<Vec<Level>>) -> Result<String, std::fmt::Error> {
+    /// In the OpenMetrics text format. Without `gauges`, the store is down.
+    pub(super) fn text(&self, gauges: Option<Vec<Gauge>>) -> Result<String, std::fmt::Error> {
         let mut now = Registry::with_prefix(PREFIX);
-        now.register("store_up", "Whether the store answers", ConstGauge::new(i64::from(levels.is_some())));
-        for (name, help, value) in levels.into_iter().flatten() {
+        now.register("store_up", "Whether the store answers", ConstGauge::new(i64::from(gauges.is_some())));
+        for (name, help, value) in gauges.into_iter().flatten() {
             now.register(name, help, ConstGauge::new(value));
         }
         let mut text = String::new();
@@ -139,57 +134,6 @@ impl Meter for Metrics {
 
 fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
     pairs.map(|(name, value)| (name, value.into())).into()
-}
-
-/// How things stand in the store, and so for every process that shares it.
-pub(super) fn levels(gate: &Gate, publishes: bool, announces: bool) -> Result<Vec<Level>> {
-    let calls = gate.store().read(|tx| tx.unsettled_calls())?;
-    // Only under the lock can a call whose process has died be told from one that is running.
-    let unknown = match calls.iter().any(|call| call.state == CallState::InFlight) {
-        true => gate.unknown_effects()?.len(),
-        false => calls.len(),
-    };
-    let status = auditor::status(gate.store(), publishes)?;
-    gate.store().read(|tx| {
-        let age = |since: Option<DateTime<Utc>>| {
-            since.map_or(0.0, |then| (tx.now - then).as_seconds_f64().max(0.0))
-        };
-        let age_of_record = |seq: u64| {
-            let mut time = None;
-            tx.records_within(seq..seq.saturating_add(1), None, false, |logged| {
-                time = serde_json::from_slice::<Record>(logged.line).ok().and_then(|it| it.time.parse().ok());
-                Ok(false)
-            })
-            .map(|()| age(time))
-        };
-        let mut pending = tx.open_approvals()?;
-        pending.retain(|approval| approval.status == ApprovalStatus::Pending);
-        let unannounced = if announces { tx.unannounced_approvals()?.len() } else { 0 };
-        let covered = if publishes { status.publication.published.unwrap_or(0) } else { status.signed };
-        let failures = if publishes { status.publication.failures } else { 0 };
-        Ok(vec![
-            ("log_records", "Records in the log", status.records as f64),
-            ("pending_approvals", "Requests that wait for a person", pending.len() as f64),
-            (
-                "oldest_approval_age_seconds",
-                "How long the oldest has waited",
-                age(pending.first().map(|first| first.created)),
-            ),
-            ("unknown_outcomes", "Calls that may or may not have taken effect", unknown as f64),
-            ("halts", "Halts in force", tx.halts()?.len() as f64),
-            (
-                "checkpoint_age_seconds",
-                "Age of the oldest record that no checkpoint covers",
-                age_of_record(covered)?,
-            ),
-            ("checkpoint_failures", "Attempts in a row to publish that failed", failures as f64),
-            (
-                "outbox_backlog",
-                "Alerts and announcements not yet delivered",
-                (tx.queued_alerts()? + unannounced as u64) as f64,
-            ),
-        ])
-    })
 }
 
 #[cfg(test)]

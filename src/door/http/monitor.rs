@@ -20,12 +20,13 @@ use tokio::time::{sleep, timeout};
 use super::Server;
 use super::auth::Need;
 use super::lanes::Lane;
-use super::metrics::{Level, Metrics, levels};
+use super::metrics::Metrics;
 use super::problem::Code;
 use super::rate::Peer;
 use super::table::Answer;
 use crate::contract::{Error, json};
 use crate::gate::Gate;
+use crate::harness::gauges::{self, Gauge};
 use crate::ledger::TokenScope::{Audit, Operate};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
@@ -80,14 +81,14 @@ impl Server {
         }
     }
 
-    async fn levels(&self) -> Option<Vec<Level>> {
+    async fn gauges(&self) -> Option<Vec<Gauge>> {
         self.monitor.is_ready().then_some(())?;
         let (publishes, announces) = (self.harness.publishes(), self.harness.announces());
         let reading = async {
             let turn = Arc::clone(&self.monitor.scraping).lock_owned().await;
             let read = move |gate: &Gate| {
                 let _turn = turn;
-                levels(gate, publishes, announces)
+                gauges::read(gate, publishes, announces)
             };
             self.harness.gate().blocking(read).await.flatten()
         };
@@ -121,7 +122,7 @@ pub(super) async fn metrics(
     if server.settings.private_metrics || !is_direct(&headers) {
         server.bearer(peer, &headers, Lane::Reads).await?.require(TO_SCRAPE)?;
     }
-    let text = server.monitor.metrics.text(server.levels().await).map_err(Error::failed)?;
+    let text = server.monitor.metrics.text(server.gauges().await).map_err(Error::failed)?;
     Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response())
 }
 

@@ -12,6 +12,7 @@ use crate::contract::{Principal, json};
 use crate::door::http::body::Name;
 use crate::door::http::problem::{Code, Problem};
 use crate::gate::Gate;
+use crate::harness::queries::Queries;
 use crate::ledger::TokenScope;
 
 #[derive(Debug, Clone)]
@@ -70,8 +71,9 @@ impl Caller {
         self.tenant().map_or_else(|| gate.clone(), |tenant| gate.tenant(tenant))
     }
 
-    pub(crate) fn sees(&self, owner: Option<&Principal>) -> bool {
-        self.tenant().is_none_or(|tenant| owner.is_some_and(|owner| owner.tenant == tenant))
+    /// What it may read of the store.
+    pub(crate) fn queries<'a>(&'a self, gate: &'a Gate) -> Queries<'a> {
+        Queries::new(gate, self.tenant())
     }
 
     pub(crate) fn may_act_for(&self, other: &Principal) -> bool {

@@ -48,7 +48,7 @@ impl TokenLookup {
     }
 
     async fn read(self: Arc<Self>, secret: String, digest: blake3::Hash) {
-        let slot = self.lanes.enter(Lane::Credentials, credential_holder(digest.as_bytes())).await;
+        let slot = self.lanes.enter(Lane::Credentials, credential_holder(secret.as_bytes())).await;
         let lookup = Arc::clone(&self);
         match slot {
             Ok(slot) => {
@@ -76,6 +76,6 @@ impl TokenLookup {
 }
 
 /// Until a credential has been looked up, it is all that tells one caller from another.
-pub(super) fn credential_holder(digest: &[u8]) -> Holder {
-    Holder::new(digest, ())
+pub(super) fn credential_holder(credential: &[u8]) -> Holder {
+    Holder::new(credential, ())
 }

@@ -1,36 +1,22 @@
-//! A person's stay in the console: a cookie's secret becomes a [`Caller`].
+//! Signing in to the console: a cookie's secret becomes a [`Caller`].
 
 use std::collections::BTreeSet;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use chrono::{DateTime, TimeDelta, Utc};
-use serde::{Deserialize, Serialize};
+use chrono::{DateTime, Utc};
 use serde_json::Value;
 
 use super::lookup::credential_holder;
 use super::{Authenticator, Caller, Need};
-use crate::admin::tokens::{self, TOKEN_PREFIX};
+use crate::admin::tokens::TOKEN_PREFIX;
 use crate::contract::{Principal, Result};
 use crate::door::http::lanes::{Lane, holder};
 use crate::door::http::problem::{Code, Problem};
-use crate::ledger::TokenScope::{self, Approve, Audit, Deployment, Operate};
-use crate::store::random;
+use crate::harness::sign_ins::{self, Basis, SignIn};
+use crate::ledger::TokenScope::{Approve, Audit, Deployment, Operate};
 
-const LONGEST_STAY: TimeDelta = TimeDelta::hours(12);
 const A_PERSON: Need = Need { any_of: &[Approve, Audit, Operate], deployment: false };
-
-/// What a sign-in rests on. It never holds a credential.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Basis {
-    /// The id of a token, which is looked up at every request.
-    Token(String),
-    /// What a JWT said.
-    Jwt { principal: Principal, scopes: BTreeSet<TokenScope> },
-    /// The name that the holder of a one-time link chose.
-    Link(String),
-}
 
 impl Authenticator {
     /// Gives the secret for a cookie to `caller`, whose `token` has been checked.
@@ -51,17 +37,11 @@ impl Authenticator {
     }
 
     pub(crate) async fn signed_in(&self, secret: &str) -> Result<Option<Caller>, Problem> {
-        let digest = digest(secret);
-        let found = self.lanes.run(Lane::Credentials, credential_holder(digest.as_bytes()), move |gate| {
-            Ok(gate.store().read(|tx| {
-                let basis = tx.sign_in(&digest)?;
-                let token = if let Some(Basis::Token(id)) = &basis { tx.token_by_id(id)? } else { None };
-                Ok((basis, token.filter(|token| !token.has_expired(tx.now))))
-            })?)
-        });
-        let (basis, token) = found.await?;
+        let holder = credential_holder(secret.as_bytes());
+        let secret = secret.to_owned();
+        let found = self.lanes.run(Lane::Credentials, holder, move |gate| Ok(sign_ins::find(gate, &secret)?));
         let caller = |principal, scopes| Caller { principal, scopes, acts_for: BTreeSet::new() };
-        Ok(basis.and_then(|basis| match basis {
+        Ok(found.await?.and_then(|SignIn { basis, token }| match basis {
             Basis::Token(_) => token.map(|token| self.holder(token)),
             Basis::Jwt { principal, scopes } => self.issuer.is_some().then(|| caller(principal, scopes)),
             Basis::Link(name) => {
@@ -71,18 +51,13 @@ impl Authenticator {
     }
 
     pub(crate) async fn sign_out(&self, who: &Principal, secret: &str) -> Result<(), Problem> {
-        let digest = digest(secret);
-        self.lanes
-            .run(Lane::Control, holder(who), move |gate| {
-                Ok(gate.store().write(|tx| tx.remove_sign_in(&digest))?)
-            })
-            .await
+        let secret = secret.to_owned();
+        self.lanes.run(Lane::Control, holder(who), move |gate| Ok(sign_ins::end(gate, &secret)?)).await
     }
 
     /// Whether any person has a way to sign in.
     pub(crate) fn admits_people(&self) -> Result<bool> {
-        let now = self.gate.store().now();
-        let mut in_force = tokens::list(&self.gate)?.into_iter().filter(|token| !token.has_expired(now));
+        let mut in_force = sign_ins::tokens_in_force(&self.gate)?.into_iter();
         Ok(self.issuer.is_some() || in_force.any(|token| self.holder(token).require(A_PERSON).is_ok()))
     }
 
@@ -106,21 +81,9 @@ impl Authenticator {
         basis: Basis,
         end: Option<DateTime<Utc>>,
     ) -> Result<String, Problem> {
-        let secret = hex::encode(random::<32>()?);
-        let digest = digest(&secret);
-        let saved = self.lanes.run(Lane::Control, holder(&who), move |gate| {
-            Ok(gate.store().write(|tx| {
-                let latest = tx.now + LONGEST_STAY;
-                tx.save_sign_in(&digest, &who, end.map_or(latest, |end| end.min(latest)), &basis)
-            })?)
-        });
-        saved.await?;
-        Ok(secret)
+        let holder = holder(&who);
+        self.lanes.run(Lane::Control, holder, move |gate| Ok(sign_ins::begin(gate, &who, &basis, end)?)).await
     }
-}
-
-fn digest(secret: &str) -> String {
-    hex::encode(blake3::derive_key("seamgate console sign-in", secret.as_bytes()))
 }
 
 /// When a JWT that has already been checked runs out.

@@ -2,15 +2,12 @@
 
 use std::sync::Arc;
 
-use chrono::{DateTime, Utc};
 use maud::{Markup, html};
-use serde::{Deserialize, Serialize};
 
 use super::layout::{Page, Tone, notice};
 use super::text::{Text, When, grouped, sentence};
 use super::{Reply, View, chart};
-use crate::auditor::{self, Status, VerifyOptions};
-use crate::contract::json;
+use crate::auditor::Status;
 use crate::contract::text::counted;
 use crate::door::http::auth::Caller;
 use crate::door::http::lanes::Lane;
@@ -18,26 +15,15 @@ use crate::door::http::problem::Code;
 use crate::door::http::routes::VERIFY;
 use crate::door::http::table::Answer;
 use crate::gate::Gate;
+use crate::harness::assurance::{self, SavedVerification};
 
 pub(super) const PATH: &str = "/console/audit";
-const KEPT_AS: &str = "console_verification";
-
-/// Kept in the store, so that no page has to read the whole log.
-#[derive(Serialize, Deserialize)]
-struct Verified {
-    at: DateTime<Utc>,
-    records: u64,
-    damage: Option<String>,
-    proved: Vec<String>,
-    not_proved: Vec<String>,
-}
 
 pub(super) async fn show(view: &View) -> Answer<Reply> {
     let (publishes, sees_all) = (view.visit.server.harness.publishes(), view.may(VERIFY));
     let read = move |gate: &Gate, caller: &Caller, _: &str| {
-        let store = gate.store();
-        let verified = store.read(|tx| tx.meta(KEPT_AS))?.and_then(|text| serde_json::from_str(&text).ok());
-        Ok((chart::verdicts(store, caller.tenant())?, auditor::status(store, publishes)?, verified))
+        let chart = chart::verdicts(caller.queries(gate))?;
+        Ok((chart, assurance::status(gate, publishes)?, assurance::saved_verification(gate)?))
     };
     let (chart, status, verified) = view.visit.in_lane(Lane::Searches, read).await?;
     let body = html! {
@@ -58,22 +44,14 @@ pub(super) async fn verify(view: &View) -> Answer<Reply> {
     let turn =
         turn.map_err(|_| Code::Conflict.because("the log is being verified now; look again in a moment"))?;
     let verify = move |gate: &Gate, _: &Caller, _: &str| {
-        let (_turn, store) = (turn, gate.store());
-        let report = auditor::verify_store(store, &VerifyOptions::default())?;
-        let verified = Verified {
-            at: store.now(),
-            records: report.records,
-            damage: report.damage.map(|damage| damage.to_string()),
-            proved: report.proved,
-            not_proved: report.not_proved,
-        };
-        Ok(store.write(|tx| tx.set_meta(KEPT_AS, &json::of(&verified).to_string()))?)
+        let _turn = turn;
+        Ok(assurance::verify_and_save(gate)?)
     };
     view.visit.in_lane(Lane::Searches, verify).await?;
     Ok(Reply::Go(PATH.into()))
 }
 
-fn verification(view: &View, status: &Status, verified: Option<Verified>) -> Markup {
+fn verification(view: &View, status: &Status, verified: Option<SavedVerification>) -> Markup {
     html! {
         form.card method="post" action=(PATH) {
             (view.csrf_field())
@@ -81,7 +59,7 @@ fn verification(view: &View, status: &Status, verified: Option<Verified>) -> Mar
                 h2 { "Verification" }
                 @match &verified {
                     None => (Tone::Plain.label("Not checked yet")),
-                    Some(Verified { damage: None, .. }) => (Tone::Good.label("No damage found")),
+                    Some(SavedVerification { damage: None, .. }) => (Tone::Good.label("No damage found")),
                     Some(_) => (Tone::Bad.label("Damaged")),
                 }
             }

@@ -7,15 +7,13 @@ use super::arguments;
 use super::layout::{Tone, verdict_label};
 use super::rules::Rules;
 use super::text::{Text, brief};
-use crate::audit::{Entry, Kind, Record};
 use crate::auditor::Told;
 use crate::contract::{Result, Seam, ValuePart, ValueSource, Verdict};
 use crate::gate::Gate;
 use crate::harness::briefing::Briefing;
+use crate::harness::queries::Queries;
 use crate::ledger::Approval;
 
-/// How many records are read to find a pause's decision, or the state of its run.
-const NEARBY: u64 = 200;
 const SOURCES_SHOWN: usize = 10;
 
 pub(super) struct Background {
@@ -26,45 +24,17 @@ pub(super) struct Background {
 }
 
 impl Background {
-    pub(super) fn of(gate: &Gate, approval: &Approval) -> Result<Self> {
-        let opened = gate.store().read(|tx| tx.approval_seq(&approval.id))?.unwrap_or(0);
-        let is_pause =
-            |entry: &Entry| entry.kind == Kind::Decision && entry.approval.as_ref() == Some(&approval.id);
-        let bundle = find(gate, opened, None, is_pause)?.and_then(|entry| entry.bundle);
+    pub(super) fn of(gate: &Gate, queries: Queries<'_>, approval: &Approval) -> Result<Self> {
+        let history = queries.approval_history(approval)?;
         let mut rules = Rules::default();
         let why = html! {
             @for demand in &approval.demands {
                 p.reason { (brief(&demand.reason, 600)) }
-                (rules.show(gate.store(), bundle.as_deref(), &demand.rule, false)?)
+                (rules.show(queries, history.bundle.as_deref(), &demand.rule, false)?)
             }
         };
-        let run = match approval.run.as_deref() {
-            Some(run) => {
-                find(gate, opened, Some(run), |entry| entry.kind == Kind::Run && entry.agent.is_none())?
-            }
-            None => None,
-        };
-        Ok(Self {
-            why,
-            before: before(&Briefing::of(gate, approval)?),
-            run: run.and_then(|entry| entry.status),
-        })
+        Ok(Self { why, before: before(&Briefing::of(gate, approval)?), run: history.run_status })
     }
-}
-
-/// The first match from `seq` on, or the latest in `run`.
-fn find(gate: &Gate, seq: u64, run: Option<&str>, wanted: impl Fn(&Entry) -> bool) -> Result<Option<Entry>> {
-    let (mut found, mut read) = (None, 0);
-    let end = if run.is_some() { u64::MAX } else { seq.saturating_add(NEARBY) };
-    gate.store().read(|tx| {
-        tx.records_within(seq..end, run, run.is_some(), |logged| {
-            found =
-                serde_json::from_slice(logged.line).ok().map(|record: Record| record.entry).filter(&wanted);
-            read += 1;
-            Ok(found.is_none() && read < NEARBY)
-        })
-    })?;
-    Ok(found)
 }
 
 fn before(Briefing { task, steps }: &Briefing) -> Markup {

@@ -7,6 +7,7 @@ use super::HOME;
 use crate::door::http::Server;
 use crate::door::http::problem::Code;
 use crate::door::http::table::Answer;
+use crate::harness::sign_ins;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
                       connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -71,7 +72,7 @@ pub(super) fn with_cookie(server: &Server, secret: &str, next: &str) -> Response
 
 /// Browsers share cookies among a host's ports, so each store has a name of its own.
 fn cookie_name(server: &Server) -> String {
-    let store: String = server.harness.gate().store().keyed("cookie", &[]).chars().take(8).collect();
+    let store = sign_ins::cookie_suffix(server.harness.gate());
     format!("{}seamgate-{store}", if is_https(server) { "__Host-" } else { "" })
 }
 

@@ -6,10 +6,9 @@ use maud::{Markup, html};
 use super::layout::{Tone, empty};
 use super::log;
 use super::text::{When, grouped};
-use crate::audit::{Kind, Record};
 use crate::contract::limits::CHARTED_RECORDS;
 use crate::contract::{Result, Verdict};
-use crate::store::Store;
+use crate::harness::queries::Queries;
 
 const BARS: usize = 30;
 /// How many minutes a bar may stand for. The first that fits everything is used.
@@ -22,28 +21,16 @@ struct Bar {
     counts: [usize; 3],
 }
 
-/// Of the latest records, those of `tenant` or of all.
-pub(super) fn verdicts(store: &Store, tenant: Option<&str>) -> Result<Markup> {
-    let tenant = tenant.map(|tenant| store.tenant_pseudonym(tenant));
-    let mut decided = Vec::new();
-    let (first, now) = store.read(|tx| {
-        let first = tx.head()?.tree.size().saturating_sub(CHARTED_RECORDS);
-        tx.lines_from(first, |line| {
-            let Ok(Record { entry, time, .. }) = serde_json::from_slice(line) else { return };
-            if entry.kind == Kind::Decision && tenant.as_ref().is_none_or(|tenant| entry.tenant == *tenant) {
-                decided.extend(time.parse().ok().zip(entry.verdict));
-            }
-        })?;
-        Ok((first, tx.now))
-    })?;
-    let (bars, width) = bars(&decided, now);
+pub(super) fn verdicts(queries: Queries<'_>) -> Result<Markup> {
+    let recent = queries.recent_verdicts(CHARTED_RECORDS)?;
+    let (bars, width) = bars(&recent.verdicts, recent.now);
     Ok(html! {
         @if bars.iter().all(|bar| bar.total() == 0) {
             (empty("No verdicts to chart", "They appear here once an agent has run."))
         } @else {
             (draw(&bars, width))
         }
-        @if first > 0 { p.hint { "Only the latest " (grouped(CHARTED_RECORDS)) " records are counted." } }
+        @if recent.is_partial { p.hint { "Only the latest " (grouped(CHARTED_RECORDS)) " records are counted." } }
     })
 }
 

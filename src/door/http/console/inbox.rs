@@ -12,6 +12,7 @@ use crate::door::http::lanes::Lane;
 use crate::door::http::routes::APPROVE;
 use crate::door::http::table::Answer;
 use crate::gate::Gate;
+use crate::harness::queries::ApprovalList;
 use crate::ledger::{Approval, ApprovalStatus};
 use crate::outbox::request_path;
 
@@ -32,19 +33,14 @@ pub(super) async fn answered(view: &View) -> Answer<Reply> {
 async fn list(view: &View, path: &'static str, nothing: Markup) -> Answer<Markup> {
     let from: Option<i64> = view.fields.number("from");
     let read = move |gate: &Gate, caller: &Caller, _: &str| {
-        let (mut rows, mut next) = (Vec::new(), None);
-        let visit = |seq, approval: Approval| {
-            match caller.sees(Some(&approval.principal)) {
-                true if rows.len() == CONSOLE_ROWS => next = Some(seq),
-                true => rows.push(row(&approval, caller)),
-                false => {}
-            }
-            next.is_none()
+        let list = match path {
+            HOME => ApprovalList::Waiting { from: from.unwrap_or(0) },
+            _ => ApprovalList::Answered { from: from.unwrap_or(i64::MAX) },
         };
-        gate.store().read(|tx| match path {
-            HOME => tx.waiting_approvals(from.unwrap_or(0), visit),
-            _ => tx.past_approvals(from.unwrap_or(i64::MAX), visit),
-        })?;
+        let mut rows = Vec::new();
+        let next = caller
+            .queries(gate)
+            .approvals(list, CONSOLE_ROWS, |_, approval| rows.push(row(&approval, caller)))?;
         Ok((rows, next))
     };
     let lane = if path == HOME { Lane::Reads } else { Lane::Searches };

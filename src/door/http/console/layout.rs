@@ -14,6 +14,7 @@ use crate::door::http::problem::{Code, Problem};
 use crate::door::http::routes::{SEE_APPROVALS, SEE_HALTS, SEE_LEDGER, SEE_LOG};
 use crate::door::http::table::Answer;
 use crate::gate::Gate;
+use crate::harness::queries::ApprovalList;
 
 const MOST_COUNTED: usize = 99;
 const SECTIONS: [(&str, &str, Need); 6] = [
@@ -102,12 +103,8 @@ impl<'a> Frame<'a> {
         let look = |gate: &Gate, caller: &Caller, _: &str| {
             let mut waiting = 0;
             if caller.require(SEE_APPROVALS).is_ok() {
-                gate.store().read(|tx| {
-                    tx.waiting_approvals(0, |_, approval| {
-                        waiting += usize::from(caller.sees(Some(&approval.principal)));
-                        waiting <= MOST_COUNTED
-                    })
-                })?;
+                let list = ApprovalList::Waiting { from: 0 };
+                caller.queries(gate).approvals(list, MOST_COUNTED + 1, |_, _| waiting += 1)?;
             }
             Ok((waiting, caller.require(SEE_HALTS).is_ok() && !gate.halts()?.is_empty()))
         };

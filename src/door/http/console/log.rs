@@ -11,6 +11,7 @@ use crate::audit::Kind;
 use crate::auditor::{self, Take, Told};
 use crate::contract::Seam;
 use crate::contract::limits::CONSOLE_ROWS;
+use crate::door::http::problem::Code;
 use crate::door::http::routes::audit::{Search, find};
 use crate::door::http::table::Answer;
 use crate::outbox::request_path;
@@ -24,11 +25,14 @@ pub(super) async fn search(view: &View) -> Answer<Reply> {
     let asked: Vec<_> =
         FILTERS.into_iter().filter_map(|name| Some((name, view.fields.filled(name)?))).collect();
     let search: Search = input(asked.iter().copied().collect::<Value>())?;
-    let results = match search.filter(&view.visit.caller) {
-        Ok(filter) => {
-            let (before, take) = (view.fields.number("before"), Take::Last(CONSOLE_ROWS as u64));
-            let (found, next) =
-                find(&view.visit, filter, auditor::Page { after: None, before, take }).await?;
+    let page = auditor::Page {
+        after: None,
+        before: view.fields.number("before"),
+        take: Take::Last(CONSOLE_ROWS as u64),
+    };
+    let found = async { find(&view.visit, search.filter(&view.visit.caller)?, page).await };
+    let results = match found.await {
+        Ok((found, next)) => {
             let older = next.and_then(|next| next.before).map(|seq| seq.to_string());
             html! {
                 ol.records.card { @for told in found.iter().rev() { (row(told)) } }
@@ -38,7 +42,7 @@ pub(super) async fn search(view: &View) -> Answer<Reply> {
                     (empty("No record matches", "Names must match exactly. Try fewer filters."))
                 }
                 p.pager {
-                    @if before.is_some() { a href=(address(PATH, asked.iter().copied())) { "Latest" } }
+                    @if page.before.is_some() { a href=(address(PATH, asked.iter().copied())) { "Latest" } }
                     @if let Some(seq) = &older {
                         a href=(address(PATH, asked.iter().copied().chain([("before", seq.as_str())]))) {
                             "Older"
@@ -47,7 +51,10 @@ pub(super) async fn search(view: &View) -> Answer<Reply> {
                 }
             }
         }
-        Err(problem) => notice(Tone::Bad, sentence(&problem.message)),
+        Err(problem) if matches!(problem.code, Code::BadRequest | Code::Forbidden) => {
+            notice(Tone::Bad, sentence(&problem.message))
+        }
+        Err(problem) => return Err(problem),
     };
     let body = html! {
         h1 { "Log" }

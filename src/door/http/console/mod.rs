@@ -164,7 +164,7 @@ async fn signed_in(server: &Server, peer: Peer, secret: &str) -> Answer<Option<C
 
 async fn serve(view: &View, head: &Parts) -> Answer<Response> {
     // Read first, so that whatever happens while the page is made shows at the next look.
-    let size = view.visit.at_gate(|gate, _, _| Ok(gate.store().read(|tx| tx.head())?.tree.size())).await?;
+    let size = view.visit.at_gate(|gate, caller, _| Ok(caller.queries(gate).log_size()?)).await?;
     if head.headers.get(SEEN) == Some(&HeaderValue::from(size)) {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }

@@ -65,7 +65,7 @@ fn digest(approval: &Approval) -> String {
 async fn page(view: &View, problem: Option<Problem>) -> Answer<Reply> {
     let read = |gate: &Gate, caller: &Caller, id: &str| {
         let approval = find(gate, caller, id)?;
-        Ok((Background::of(gate, &approval)?, approval))
+        Ok((Background::of(gate, caller.queries(gate), &approval)?, approval))
     };
     let (background, approval) = view.visit.at_gate(read).await?;
     let (path, seen, args) = (request_path(&approval.id), digest(&approval), arguments::current(&approval));

@@ -8,8 +8,8 @@ use maud::{Markup, html};
 use super::text::brief;
 use crate::contract::Result;
 use crate::contract::limits::SHOWN_VALUE_CHARS;
-use crate::policy::{Bundle, Explainer};
-use crate::store::Store;
+use crate::harness::queries::Queries;
+use crate::policy::Explainer;
 
 /// Reads each bundle once.
 #[derive(Default)]
@@ -18,14 +18,13 @@ pub(super) struct Rules(BTreeMap<String, Option<Explainer>>);
 impl Rules {
     pub(super) fn show(
         &mut self,
-        store: &Store,
+        queries: Queries<'_>,
         bundle: Option<&str>,
         rule: &str,
         open: bool,
     ) -> Result<Markup> {
         if let Some(digest) = bundle.filter(|digest| !self.0.contains_key(*digest)) {
-            let bytes = store.read(|tx| tx.bundle_bytes(digest))?.unwrap_or_default();
-            let bundle = serde_json::from_slice::<Bundle>(&bytes).ok();
+            let bundle = queries.bundle(digest)?;
             // Nothing is evaluated, so no time is needed.
             self.0.insert(
                 digest.into(),

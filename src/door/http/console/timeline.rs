@@ -14,8 +14,8 @@ use crate::contract::{Result, Seam, Verdict};
 use crate::door::http::problem::Code;
 use crate::door::http::routes::audit::find;
 use crate::door::http::table::Answer;
+use crate::harness::queries::Queries;
 use crate::outbox::request_path;
-use crate::store::Store;
 
 pub(super) fn path(run: &str) -> String {
     format!("/console/runs/{run}")
@@ -23,11 +23,7 @@ pub(super) fn path(run: &str) -> String {
 
 pub(super) async fn show(view: &View) -> Answer<Reply> {
     let (visit, run) = (&view.visit, &view.visit.id);
-    let filter = Filter {
-        run: Some(run.clone()),
-        tenant: visit.caller.tenant().map(String::from),
-        ..Filter::default()
-    };
+    let filter = Filter { run: Some(run.clone()), ..Filter::default() };
     let page = |after| auditor::Page { after, before: None, take: Take::First(TIMELINE_RECORDS) };
     let mut after = view.fields.number("after");
     let (mut found, mut next) = find(visit, filter.clone(), page(after)).await?;
@@ -55,9 +51,12 @@ pub(super) async fn show(view: &View) -> Answer<Reply> {
             @for seam in Seam::ALL { (tally(seam, &found)) }
         }
     };
-    let rows = visit.at_gate(move |gate, _, _| {
+    let rows = visit.at_gate(move |gate, caller, _| {
         let mut rules = Rules::default();
-        Ok(found.iter().map(|told| row(told, gate.store(), &mut rules)).collect::<Result<Vec<_>>>()?)
+        Ok(found
+            .iter()
+            .map(|told| row(told, caller.queries(gate), &mut rules))
+            .collect::<Result<Vec<_>>>()?)
     });
     let rows = rows.await?;
     let body = html! {
@@ -96,7 +95,7 @@ fn tally(seam: Seam, found: &[Told]) -> Markup {
     }
 }
 
-fn row(told: &Told, store: &Store, rules: &mut Rules) -> Result<Markup> {
+fn row(told: &Told, queries: Queries<'_>, rules: &mut Rules) -> Result<Markup> {
     let (record, entry) = (&told.record, &told.record.entry);
     let tone = entry.verdict.map_or(Tone::Plain, |verdict| Tone::of(verdict).0);
     let mut beats = told.beats();
@@ -128,7 +127,7 @@ fn row(told: &Told, store: &Store, rules: &mut Rules) -> Result<Markup> {
             @if let Some(verdict) = entry.shadow {
                 p.hint { "Policies in shadow mode would have said " (verdict) "." }
             }
-            @for rule in &entry.rules { (rules.show(store, entry.bundle.as_deref(), rule, !is_plain_allow)?) }
+            @for rule in &entry.rules { (rules.show(queries, entry.bundle.as_deref(), rule, !is_plain_allow)?) }
             @if let Some(id) = entry.approval.as_ref().filter(|_| entry.verdict == Some(Verdict::Pause)) {
                 p { a href=(request_path(id)) { "Open the request" } }
             }

@@ -14,6 +14,7 @@ use crate::door::http::problem::Code;
 use crate::door::http::table::{Answer, Nothing, Visit};
 use crate::gate::Gate;
 use crate::harness::briefing::Briefing;
+use crate::harness::queries::ApprovalList;
 use crate::ledger::{Approval, TokenScope};
 
 /// Enough to wait for an answer. The rest may hold the very result that is kept from the agent.
@@ -53,28 +54,18 @@ pub(super) struct No {
 }
 
 pub(super) async fn list(visit: Visit, which: Which) -> Answer<Approvals> {
-    let lane = if which.all == Some(true) { Lane::Searches } else { Lane::Reads };
+    let all = which.all == Some(true);
+    let lane = if all { Lane::Searches } else { Lane::Reads };
     let list = move |gate: &Gate, caller: &Caller, _: &str| {
-        let (mut page, mut last) = (Approvals { approvals: Vec::new(), next: None }, 0);
-        let add = |seq: i64, approval: Approval| {
-            match caller.sees(Some(&approval.principal)) {
-                true if page.approvals.len() as u64 == PAGE_RECORDS => {
-                    page.next = Some(Next { after: Some(last), before: None });
-                }
-                true => {
-                    page.approvals.push(object(approval.summary()));
-                    last = seq.unsigned_abs();
-                }
-                false => {}
-            }
-            page.next.is_none()
-        };
         let from = which.after.map_or(0, |after| after.saturating_add(1).try_into().unwrap_or(i64::MAX));
-        gate.store().read(|tx| match which.all {
-            Some(true) => tx.approvals_from(from, add),
-            _ => tx.waiting_approvals(from, add),
+        let list = if all { ApprovalList::All { from } } else { ApprovalList::Waiting { from } };
+        let mut approvals = Vec::new();
+        let mut last = 0;
+        let more = caller.queries(gate).approvals(list, PAGE_RECORDS as usize, |seq, approval| {
+            approvals.push(object(approval.summary()));
+            last = seq.unsigned_abs();
         })?;
-        Ok(page)
+        Ok(Approvals { approvals, next: more.map(|_| Next { after: Some(last), before: None }) })
     };
     visit.in_lane(lane, list).await
 }
@@ -115,10 +106,8 @@ pub(super) async fn reject(visit: Visit, no: No) -> Answer<Object> {
 
 /// One that the caller may not see is answered like one that does not exist.
 pub(in crate::door::http) fn find(gate: &Gate, caller: &Caller, id: &str) -> Answer<Approval> {
-    let is_visible = |approval: &Approval| match caller.has(TokenScope::Agent) {
-        true => caller.may_act_for(&approval.principal),
-        false => caller.sees(Some(&approval.principal)),
-    };
-    let found = gate.store().read(|tx| tx.approval(id))?.filter(is_visible);
+    let is_visible =
+        |approval: &Approval| !caller.has(TokenScope::Agent) || caller.may_act_for(&approval.principal);
+    let found = caller.queries(gate).approval(id)?.filter(is_visible);
     found.ok_or_else(|| Code::NotFound.because(format!("there is no request {}", clipped(id, 80))))
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Object, object};
 use crate::audit::{SignedCheckpoint, Trust};
-use crate::auditor::{self, Filter, Page, Reader, Take, Told, VerifyOptions};
+use crate::auditor::{Filter, Page, Take, Told};
 use crate::contract::limits::PAGE_RECORDS;
 use crate::contract::text::{clipped, time_or_day};
 use crate::contract::{Principal, json};
@@ -15,7 +15,7 @@ use crate::door::http::lanes::Lane;
 use crate::door::http::problem::Code;
 use crate::door::http::table::{Answer, Nothing, Visit};
 use crate::gate::Gate;
-use crate::replay::{ReplayOptions, replay_log};
+use crate::harness::assurance;
 
 const DEFAULT_PAGE: u64 = 100;
 
@@ -114,8 +114,7 @@ pub(super) async fn records(visit: Visit, search: Search) -> Answer<Records> {
 }
 
 pub(super) async fn story(visit: Visit, Next { after, before }: Next) -> Answer<Story> {
-    let tenant = visit.caller.tenant().map(String::from);
-    let filter = Filter { run: Some(visit.id.clone()), tenant, ..Filter::default() };
+    let filter = Filter { run: Some(visit.id.clone()), ..Filter::default() };
     let (found, next) = find(&visit, filter, Page { after, before, take: Take::First(PAGE_RECORDS) }).await?;
     if found.is_empty() && after.or(before).is_none() {
         return Err(Code::NotFound.because(format!("there is no run {}", clipped(&visit.id, 80))));
@@ -135,12 +134,12 @@ pub(super) async fn story(visit: Visit, Next { after, before }: Next) -> Answer<
 }
 
 pub(super) async fn key(visit: Visit, _: Nothing) -> Answer<Key> {
-    let key = visit.at_gate(|gate, _, _| Ok(auditor::verifier_key(gate.store())?)).await?;
+    let key = visit.at_gate(|gate, _, _| Ok(assurance::verifier_key(gate)?)).await?;
     Ok(Key { key: key.to_string(), origin: key.name().into() })
 }
 
 pub(super) async fn checkpoint(visit: Visit, _: Nothing) -> Answer<Checkpoint> {
-    let signed = visit.at_gate(|gate, _, _| Ok(auditor::checkpoint(gate.store())?)).await?;
+    let signed = visit.at_gate(|gate, _, _| Ok(assurance::sign_checkpoint(gate)?)).await?;
     Ok(Checkpoint {
         size: signed.tree.size(),
         root: hex::encode(signed.tree.root()),
@@ -150,7 +149,7 @@ pub(super) async fn checkpoint(visit: Visit, _: Nothing) -> Answer<Checkpoint> {
 
 pub(super) async fn status(visit: Visit, _: Nothing) -> Answer<Object> {
     let publishes = visit.server.harness.publishes();
-    visit.at_gate(move |gate, _, _| Ok(object(json::of(&auditor::status(gate.store(), publishes)?)))).await
+    visit.at_gate(move |gate, _, _| Ok(object(json::of(&assurance::status(gate, publishes)?)))).await
 }
 
 pub(super) async fn verify(visit: Visit, asked: Verify) -> Answer<Object> {
@@ -161,17 +160,8 @@ pub(super) async fn verify(visit: Visit, asked: Verify) -> Answer<Object> {
         key: key.map_err(|cause| bad("key", cause))?,
         checkpoints: checkpoints.collect::<Result<_, _>>().map_err(|cause| bad("checkpoints", cause))?,
     };
-    let verify = move |gate: &Gate, _: &Caller, _: &str| {
-        let verify = |reader: Reader<'_>| {
-            auditor::verify_store(gate.store(), &VerifyOptions { trust, reader, ..Default::default() })
-        };
-        let report = match asked.replay {
-            Some(true) => replay_log(&ReplayOptions::default(), verify),
-            _ => verify(Reader::default()),
-        };
-        Ok(object(json::of(&report?)))
-    };
-    visit.at_gate(verify).await
+    let replay = asked.replay == Some(true);
+    visit.at_gate(move |gate, _, _| Ok(object(json::of(&assurance::verify(gate, trust, replay)?)))).await
 }
 
 pub(in crate::door::http) async fn find(
@@ -179,12 +169,8 @@ pub(in crate::door::http) async fn find(
     filter: Filter,
     page: Page,
 ) -> Answer<(Vec<Told>, Option<Next>)> {
-    let find = move |gate: &Gate, _: &Caller, _: &str| {
-        let mut found = Vec::new();
-        let next = auditor::search(gate.store(), &filter, page, |told| {
-            found.push(told);
-            Ok(())
-        })?;
+    let find = move |gate: &Gate, caller: &Caller, _: &str| {
+        let (found, next) = caller.queries(gate).search(filter, page)?;
         Ok((found, next.map(|Page { after, before, .. }| Next { after, before })))
     };
     visit.in_lane(Lane::Searches, find).await
@@ -192,13 +178,7 @@ pub(in crate::door::http) async fn find(
 
 impl Search {
     pub(in crate::door::http) fn filter(self, caller: &Caller) -> Answer<Filter> {
-        let tenant = match (caller.tenant(), self.tenant) {
-            (Some(own), Some(asked)) if own != asked => {
-                return Err(Code::Forbidden.because("to see another tenant, the token needs `deployment`"));
-            }
-            (own, asked) => asked.or(own.map(String::from)),
-        };
-        let home = tenant.as_ref().unwrap_or(&caller.principal.tenant);
+        let home = self.tenant.as_ref().unwrap_or(&caller.principal.tenant);
         let verdicts = self.verdict.iter().flat_map(|words| words.split(','));
         let verdicts = verdicts.map(|word| serde_json::from_value(word.into())).collect::<Result<_, _>>();
         Ok(Filter {
@@ -209,7 +189,7 @@ impl Search {
                 .map_err(|_| Code::BadRequest.because("a `verdict` is allow, pause or deny"))?,
             since: time(self.since)?,
             until: time(self.until)?,
-            tenant,
+            tenant: self.tenant,
         })
     }
 }

@@ -1,0 +1,73 @@
+//! Who is signed in to the console. It is kept in the store, so that any server can answer them.
+
+use std::collections::BTreeSet;
+
+use chrono::{DateTime, TimeDelta, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::admin::tokens;
+use crate::contract::{Principal, Result};
+use crate::gate::Gate;
+use crate::ledger::{Token, TokenScope};
+use crate::store::random;
+
+const LONGEST_SIGN_IN: TimeDelta = TimeDelta::hours(12);
+
+/// What a sign-in rests on. It never holds a credential.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Basis {
+    /// The id of a token, which is looked up at every request.
+    Token(String),
+    /// What a JWT said.
+    Jwt { principal: Principal, scopes: BTreeSet<TokenScope> },
+    /// The name that the holder of a one-time link chose.
+    Link(String),
+}
+
+pub(crate) struct SignIn {
+    pub basis: Basis,
+    /// The token that the basis names, if it is still in force.
+    pub token: Option<Token>,
+}
+
+/// Signs `who` in, at most until `end`, and returns the secret for their cookie.
+pub(crate) fn begin(
+    gate: &Gate,
+    who: &Principal,
+    basis: &Basis,
+    end: Option<DateTime<Utc>>,
+) -> Result<String> {
+    let secret = hex::encode(random::<32>()?);
+    gate.store().write(|tx| {
+        let latest = tx.now + LONGEST_SIGN_IN;
+        tx.save_sign_in(&digest(&secret), who, end.map_or(latest, |end| end.min(latest)), basis)
+    })?;
+    Ok(secret)
+}
+
+pub(crate) fn find(gate: &Gate, secret: &str) -> Result<Option<SignIn>> {
+    gate.store().read(|tx| {
+        let Some(basis) = tx.sign_in(&digest(secret))? else { return Ok(None) };
+        let token = if let Basis::Token(id) = &basis { tx.token_by_id(id)? } else { None };
+        Ok(Some(SignIn { basis, token: token.filter(|token| !token.has_expired(tx.now)) }))
+    })
+}
+
+pub(crate) fn end(gate: &Gate, secret: &str) -> Result<()> {
+    gate.store().write(|tx| tx.remove_sign_in(&digest(secret)))
+}
+
+pub(crate) fn tokens_in_force(gate: &Gate) -> Result<Vec<Token>> {
+    let now = gate.store().now();
+    Ok(tokens::list(gate)?.into_iter().filter(|token| !token.has_expired(now)).collect())
+}
+
+/// Tells this store's cookies from another's, and reveals nothing about the store.
+pub(crate) fn cookie_suffix(gate: &Gate) -> String {
+    gate.store().keyed("cookie", &[]).chars().take(8).collect()
+}
+
+fn digest(secret: &str) -> String {
+    hex::encode(blake3::derive_key("seamgate console sign-in", secret.as_bytes()))
+}
