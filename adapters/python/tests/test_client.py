@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import http.server
+import json
 import threading
 
 import pytest
@@ -135,6 +136,25 @@ def test_an_answer_that_is_no_verdict_runs_nothing(answer):
         with pytest.raises(seamgate.GateError):
             seamgate.Gate(f"http://127.0.0.1:{server.server_port}", token="t").call("pay", {}, pay)
     assert not pay.ran
+
+
+@pytest.mark.parametrize("numbered", [{"attempt": 2}, {}])
+def test_a_settlement_names_the_attempt_only_if_the_gate_did(numbered):
+    answers = [
+        {"status": "permitted", "call": "c", "args": {}, "idempotency_key": "k", **numbered},
+        {"status": "done", "message": "ok"},
+    ]
+    received = []
+
+    class Mock(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + json.dumps(answers.pop(0)).encode())
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Mock) as server:
+        threading.Thread(target=lambda: [server.handle_request() for _ in range(2)], daemon=True).start()
+        assert seamgate.Gate(f"http://127.0.0.1:{server.server_port}", token="t").call("pay", {}, Tool())
+    assert received[1] == {"outcome": "done", "result": "ok", **numbered}
 
 
 def test_a_request_past_the_rate_is_sent_again_if_there_is_time(shop):

@@ -72,12 +72,18 @@ class Gate:
             args=field(answer, "args", dict),
             idempotency_key=field(answer, "idempotency_key", str),
             principal=self._caller().principal,
+            attempt=None if answer.get("attempt") is None else field(answer, "attempt", int),
         )
 
     def settle(self, permit: Permit, outcome: Outcome, result: object = "") -> Result:
         """Reports what became of a permitted call, and returns what may be released."""
         path = f"/v1/calls/{quote(permit.call, safe='')}/settle"
-        body = {"outcome": outcome, "result": as_text(result), "principal": permit.principal}
+        body = {
+            "outcome": outcome,
+            "result": as_text(result),
+            "principal": permit.principal,
+            "attempt": permit.attempt,
+        }
         for delay in SETTLE_DELAYS:
             with suppress(Unreachable):
                 return result_of(self._post(path, body))

@@ -30,6 +30,8 @@ class Permit:
     args: dict[str, Any]
     idempotency_key: str
     principal: str | None = None
+    attempt: int | None = None
+    """Which attempt of the call this is. An older gate gives none, and would refuse one."""
 
 
 def field(answer: Any, name: str, kind: type) -> Any:
