@@ -1,20 +1,18 @@
 //! A whole durable call, beside two bare commits, and from many callers at once.
 
 use std::path::Path;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::thread;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use rusqlite::Connection;
 use seamgate::{Admission, CallRequest, CallStatus, Harness, Principal, ToolResult};
 
+use crate::load::{CALLS_IN_A_SESSION, Load, MANY, in_rounds};
 use crate::report::Target::{self, AtLeast, AtMost};
 use crate::report::{heading, mean, median, quantile, targets, timed, times};
 use crate::workload::{self, ALLOWED, ENGINEER, Project, RULES};
 use crate::{Scale, process};
-
-pub(crate) const MANY: u64 = 64;
-const CALLS_IN_A_SESSION: u64 = 100;
 
 /// How many records a log has, if it verifies.
 pub(crate) fn verified_records(harness: &Harness) -> Result<u64> {
@@ -47,7 +45,17 @@ impl Caller {
         Ok(caller)
     }
 
-    /// The seconds of each of `calls` calls, one after the other, in sessions of their own.
+    /// Fails unless the log verifies and has every call. Returns how many records it has.
+    pub(crate) fn finish(self) -> Result<u64> {
+        let found = verified_records(&self.harness)?;
+        let expected = self.first + self.made.into_inner() * self.records_per_call;
+        ensure!(found == expected, "the log has {found} records, not {expected}");
+        Ok(found)
+    }
+}
+
+impl Load for Caller {
+    /// The calls are in sessions of their own.
     fn in_turn(&self, calls: u64) -> Result<Vec<f64>> {
         let (gate, start) = (self.harness.gate(), self.first + self.made.fetch_add(calls, Relaxed));
         let call = |index: u64| {
@@ -64,59 +72,28 @@ impl Caller {
         };
         (0..calls).map(call).collect()
     }
-
-    /// Shares at least `calls` among `callers` threads, and returns the calls a second.
-    pub(crate) fn at_once(&self, callers: u64, calls: u64) -> Result<f64> {
-        let each = calls.div_ceil(callers);
-        let (seconds, ()) = timed(|| {
-            thread::scope(|scope| {
-                let threads: Vec<_> = (0..callers).map(|_| scope.spawn(|| self.in_turn(each))).collect();
-                threads
-                    .into_iter()
-                    .try_for_each(|thread| thread.join().map_err(|_| anyhow!("a caller panicked"))?.map(drop))
-            })
-        })?;
-        Ok((each * callers) as f64 / seconds)
-    }
-
-    /// Prints the calls a second of one caller and of many, and returns their ratio.
-    pub(crate) fn throughput(&self, rounds: usize, calls: u64) -> Result<f64> {
-        let (mut alone, mut together) = (Vec::new(), Vec::new());
-        for _ in 0..rounds {
-            alone.push(self.at_once(1, calls)?);
-            together.push(self.at_once(MANY, calls * 4)?);
-        }
-        let (alone, together) = (median(&alone), median(&together));
-        heading("Callers | Calls a second");
-        println!("| 1 | {alone:.0} |\n| {MANY} | {together:.0} |");
-        Ok(together / alone)
-    }
-
-    /// Fails unless the log verifies and has every call. Returns how many records it has.
-    pub(crate) fn finish(self) -> Result<u64> {
-        let found = verified_records(&self.harness)?;
-        let expected = self.first + self.made.into_inner() * self.records_per_call;
-        ensure!(found == expected, "the log has {found} records, not {expected}");
-        Ok(found)
-    }
 }
 
 /// The least that a durable call could cost.
-struct Floor(Connection);
+pub(crate) struct Floor(Mutex<Connection>);
 
 impl Floor {
-    fn new(folder: &Path) -> Result<Self> {
+    pub(crate) fn new(folder: &Path) -> Result<Self> {
         let connection = Connection::open(folder.join("bare.db"))?;
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
              CREATE TABLE records (seq INTEGER PRIMARY KEY, line BLOB NOT NULL)",
         )?;
-        Ok(Self(connection))
+        Ok(Self(connection.into()))
     }
+}
 
-    /// The seconds of each of `pairs` pairs of commits.
+impl Load for Floor {
+    /// Each call is a pair of commits.
     fn in_turn(&self, pairs: u64) -> Result<Vec<f64>> {
-        let (mut insert, line) = (self.0.prepare("INSERT INTO records (line) VALUES (?1)")?, [b'x'; 600]);
+        let connection = self.0.lock().map_err(|_| anyhow!("a caller panicked"))?;
+        let mut insert = connection.prepare("INSERT INTO records (line) VALUES (?1)")?;
+        let line = [b'x'; 600];
         let mut commit = || insert.execute([line.as_slice()]);
         (0..pairs).map(|_| Ok(timed(|| Ok((commit()?, commit()?)))?.0)).collect()
     }
@@ -144,13 +121,21 @@ pub(crate) fn run(scale: Scale) -> Result<()> {
     times("Admit and settle", ours);
     times("Two bare commits", bare);
 
-    let gain = caller.throughput(scale.pick(7, 1), calls)?;
+    let [pairs, alone, together] = in_rounds(
+        scale.pick(7, 1),
+        [&|| floor.at_once(1, calls), &|| caller.at_once(1, calls), &|| caller.at_once(MANY, calls * 8)],
+    )?;
+    heading("Work | A second");
+    println!(
+        "| Pairs of bare commits | {pairs:.0} |\n| 1 caller | {alone:.0} |\n| {MANY} callers | {together:.0} |"
+    );
     let records_per_call = caller.records_per_call as f64;
     caller.finish()?;
     targets(&[
         ("A call against two commits, by median", ours[0] / bare[0], AtMost(2.0)),
         ("A call against two commits, by mean", ours[1] / bare[1], AtMost(2.0)),
-        (&format!("{MANY} callers against one"), gain, AtLeast(4.0)),
+        (&format!("{MANY} callers against one"), together / alone, AtLeast(4.0)),
+        (&format!("{MANY} callers against pairs of bare commits"), together / pairs, AtLeast(1.5)),
         ("Records for each call", records_per_call, Target::None),
     ]);
     Ok(())

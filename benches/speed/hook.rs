@@ -6,8 +6,9 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::calls::{Caller, MANY, verified_records};
+use crate::calls::{Caller, verified_records};
 use crate::engines::Opa;
+use crate::load::{Load, MANY};
 use crate::report::Target::AtMost;
 use crate::report::{heading, median, targets, times};
 use crate::workload::{self, ALLOWED, DENIED, ENGINEER, Project, RULES};

@@ -6,12 +6,17 @@ mod calls;
 mod decide;
 mod engines;
 mod hook;
+mod http;
+mod http_client;
+mod isolation;
+mod load;
 mod mcp;
 mod postgres;
 #[allow(dead_code, clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 #[path = "../../tests/suite/postgres.rs"]
 mod postgres_server;
 mod process;
+mod proxy;
 mod report;
 mod scaling;
 mod serve;
@@ -45,6 +50,8 @@ struct Args {
 enum Part {
     Decide,
     Calls,
+    Http,
+    Isolation,
     Hook,
     Serve,
     Mcp,
@@ -76,6 +83,8 @@ impl Part {
         match self {
             Self::Decide => decide::run(scale),
             Self::Calls => calls::run(scale),
+            Self::Http => http::run(scale),
+            Self::Isolation => isolation::run(scale),
             Self::Hook => hook::run(scale),
             Self::Serve => serve::run(scale),
             Self::Mcp => mcp::run(scale),

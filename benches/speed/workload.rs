@@ -143,6 +143,13 @@ impl Project {
         Ok(Self { config })
     }
 
+    /// Changes the configuration, as JSON.
+    pub(crate) fn configure(&self, change: impl FnOnce(&mut Value)) -> Result<()> {
+        let mut config = toml::from_str(&fs::read_to_string(&self.config)?)?;
+        change(&mut config);
+        Ok(fs::write(&self.config, toml::to_string(&config)?)?)
+    }
+
     pub(crate) fn builder(&self) -> Result<HarnessBuilder> {
         Ok(HarnessBuilder::from_config(&self.config)?)
     }
