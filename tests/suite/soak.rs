@@ -1,73 +1,98 @@
-//! Workers make refunds through real `seamgate` processes, and kill them at random.
+//! Workers make refunds through every front door of real `seamgate` processes, and kill them at random.
 //!
 //! The seed fixes the choices, but not where in a process a kill lands.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::process::ExitStatusExt;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+mod check;
+mod doors;
+mod killer;
 
-use proptest::prelude::Rng;
-use proptest::test_runner::{RngAlgorithm, TestRng};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, RwLock};
+
+use doors::{Door, Reply};
+use killer::{Killer, Kills};
 use serde_json::{Value, json};
 
 use crate::shop::{WITH_PROBE, count, script, shop, text};
-use crate::support::{Project, Ran};
+use crate::support::Project;
 
 const WORKERS: u8 = 4;
 const CAP: &str = r#"charge contains {"budget": "cap", "amount": input.args.amount} if input.args.capped"#;
+/// Over the amount at which the shop asks for an approval.
+const LARGE_AMOUNT: u64 = 160;
 
 struct Soak {
     shop: Project,
-    target: usize,
+    kills: Kills,
     jobs: AtomicUsize,
-    /// How many live processes were killed, by command.
-    kills: Mutex<BTreeMap<String, usize>>,
+    /// Each try at an order shares its lock. A person who resolves the order needs it alone, since
+    /// their word is only true while nobody is sending it.
+    orders: Mutex<BTreeMap<usize, Arc<RwLock<()>>>>,
+    /// The orders that some worker was told had been refunded.
     refunded: Mutex<BTreeSet<String>>,
 }
 
 struct Worker<'a> {
     soak: &'a Soak,
     name: String,
-    random: TestRng,
-    /// How long a command has lately taken, so that kills spread over its whole life.
-    usual: Duration,
+    killer: Killer<'a>,
 }
 
-impl Soak {
-    fn is_over(&self) -> bool {
-        self.kills.lock().unwrap().values().sum::<usize>() >= self.target
-    }
+/// One worker's effort to get one order refunded, through one door.
+struct Job {
+    args: Value,
+    session: String,
+    /// How many requests it has made.
+    tries: usize,
+    is_approved: bool,
+    /// The run to resume, if one has started.
+    run: Option<String>,
+    /// The path and body of a settlement that gave up an earlier attempt.
+    given_up: Option<(String, Value)>,
 }
 
 impl Worker<'_> {
-    /// Runs a command, which may be killed.
-    fn attempt(&mut self, words: &[&str]) -> Ran {
-        let config = format!("{}.toml", self.name);
-        let mut child = self.soak.shop.command(words).args(["--json", "--config", &config]).spawn().unwrap();
-        let started = Instant::now();
-        let life = self.usual.mul_f64(0.1 + 1.3 * f64::from(self.random.next_u32()) / f64::from(u32::MAX));
-        while child.try_wait().unwrap().is_none() {
-            if started.elapsed() > life && !self.soak.is_over() {
-                child.kill().unwrap();
-                break;
+    /// Sees one refund through to its end. Each is given to two workers, who race for it.
+    fn refund(&mut self, job_number: usize) {
+        let number = job_number / 2;
+        let amount = if number.is_multiple_of(2) { LARGE_AMOUNT } else { 60 };
+        let args = json!({"order": format!("O{number}"), "amount": amount, "capped": number % 7 == 1});
+        self.soak.shop.write(&format!("{}.json", self.name), script(&[&[("refund", args.clone())]]));
+        let order = Arc::clone(self.soak.orders.lock().unwrap().entry(number).or_default());
+        let rivals = Door::RIVALS[number % Door::RIVALS.len()];
+        let door = rivals[self.killer.pick(rivals.len())];
+        let session = format!("job{job_number}");
+        let mut job = Job { args, session, tries: 0, is_approved: false, run: None, given_up: None };
+        loop {
+            job.tries += 1;
+            assert!(job.tries < 1000, "{} is never settled through {door:?}", job.args);
+            let sending = order.read().unwrap();
+            let reply = self.ask(door, &mut job);
+            drop(sending);
+            match reply {
+                Reply::None => {}
+                Reply::Paused(approval) => {
+                    assert!(!job.is_approved, "an approval of {} was lost at {door:?}", job.args);
+                    self.approve(&approval);
+                    job.is_approved = true;
+                }
+                Reply::Unknown => {
+                    let _alone = order.write().unwrap();
+                    self.resolve(&job.args["order"]);
+                }
+                Reply::OverCap => return,
+                Reply::Refunded => {
+                    self.soak.refunded.lock().unwrap().insert(text(&job.args["order"]));
+                    return;
+                }
             }
-            std::thread::sleep(Duration::from_millis(1));
         }
-        let output = child.wait_with_output().unwrap();
-        if output.status.signal() == Some(9) {
-            *self.soak.kills.lock().unwrap().entry(words[0].into()).or_default() += 1;
-            self.usual = self.usual.mul_f64(1.04);
-        } else {
-            self.usual = (self.usual * 3 + started.elapsed()) / 4;
-        }
-        output.into()
     }
 
     fn approve(&mut self, id: &str) {
         loop {
-            let ran = self.attempt(&["approvals", "approve", id, "--as", "maria"]);
+            let ran = self.run_command("approve", &["approvals", "approve", id, "--as", "maria"], "");
             match ran.code {
                 -1 => {}
                 0 => return,
@@ -77,40 +102,20 @@ impl Worker<'_> {
         }
     }
 
-    /// Sees one refund through to its end. Each is given to two workers, who race for it.
-    fn refund(&mut self, job: usize) {
-        let (shop, number) = (&self.soak.shop, job / 2);
-        let amount = if number % 2 == 0 { 160 } else { 60 };
-        let args = json!({"order": format!("O{number}"), "amount": amount, "capped": number % 5 == 1});
-        shop.write(&format!("{}.json", self.name), script(&[&[("refund", args.clone())]]));
-        let (arguments, session) = (args.to_string(), format!("job{job}"));
-        let start = match self.random.next_u32() % 2 {
-            0 => vec!["call", "refund", "--args", &arguments, "--as", "alice", "--session", &session],
-            _ => vec!["run", "Refund", "--as", "alice", "--session", &session],
+    /// Does what a person would: looks in the other system, and says what happened.
+    fn resolve(&mut self, order: &Value) {
+        let shop = &self.soak.shop;
+        let Some(effect) = shop.unknown().into_iter().find(|effect| effect["args"]["order"] == *order) else {
+            return;
         };
-        let (mut run, mut approved) = (None::<String>, false);
-        let end = loop {
-            let ran = self.attempt(&run.as_ref().map_or(start.clone(), |run| vec!["resume", run]));
-            let first = ran.stdout.lines().next().and_then(|line| line.parse::<Value>().ok());
-            run = run.or(first.and_then(|event| event["run"].as_str().map(String::from)));
-            match ran.code {
-                -1 => {}
-                2 if !approved && ran.stderr.contains("there is no run") => run = None,
-                4 => {
-                    assert!(!approved, "an approval was lost: {ran:?}");
-                    let end = ran.last();
-                    self.approve(&text(end.pointer("/approvals/0").unwrap_or(&end["approval"])));
-                    approved = true;
-                }
-                0 | 3 => break ran.last(),
-                _ => panic!("{ran:?}"),
-            }
-        };
-        let told = text(end.get("answer").unwrap_or(&end["message"]));
-        if !told.contains("the budget cap has") {
-            assert!(told.ends_with("refund ok") || told.ends_with("found it"), "{told}");
-            self.soak.refunded.lock().unwrap().insert(text(&args["order"]));
+        let id = text(&effect["id"]);
+        let mut words = vec!["effects", "resolve", &id, "--as", "mo"];
+        match shop.read("effects.log").contains(&order.to_string()) {
+            true => words.extend(["--happened", "--result", "found it"]),
+            false => words.push("--did-not-happen"),
         }
+        let ran = self.run_command("resolve", &words, "");
+        assert!(matches!(ran.code, -1 | 0), "{ran:?}");
     }
 }
 
@@ -119,80 +124,60 @@ fn soak(kills: usize) -> Soak {
     shop.replace("seamgate.toml", "5000", "1000000000").set("budgets.cap", "limit = 500");
     shop.set("tools.refund", WITH_PROBE).policy("before_tool", "cap", CAP);
     shop.write("before.sh", "sleep 0.03").write("after.sh", "sleep 0.03");
-    let soak =
-        Soak { shop, target: kills, jobs: 0.into(), kills: Mutex::default(), refunded: Mutex::default() };
+    doors::add_mcp_server(&shop);
+    let soak = Soak {
+        shop,
+        kills: Kills::up_to(kills),
+        jobs: 0.into(),
+        orders: Mutex::default(),
+        refunded: Mutex::default(),
+    };
     std::thread::scope(|scope| {
         for seed in 0..WORKERS {
-            let (soak, name) = (&soak, format!("worker{seed}"));
+            let soak = &soak;
+            let name = format!("worker{seed}");
             let config = soak.shop.read("seamgate.toml").replace("script.json", &format!("{name}.json"));
             soak.shop.write(&format!("{name}.toml"), config);
-            let random = TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]);
-            let mut worker = Worker { soak, name, random, usual: Duration::from_millis(100) };
+            let mut worker = Worker { soak, name, killer: Killer::new(&soak.kills, seed) };
             scope.spawn(move || {
-                while !soak.is_over() {
+                while !soak.kills.are_enough() {
                     worker.refund(soak.jobs.fetch_add(1, SeqCst));
                 }
             });
         }
     });
-    check(&soak);
+    check::against_the_other_system(&soak.shop, &soak.refunded.lock().unwrap());
     soak
 }
 
-/// Holds the gate's books against the other system's own file.
-fn check(Soak { shop, refunded, .. }: &Soak) {
-    let (sent, log) = (shop.sent(), shop.log());
-    let orders: BTreeSet<_> = sent.iter().map(|sent| text(&sent.args["order"])).collect();
-    assert_eq!(orders.len(), sent.len(), "a duplicate effect");
-    assert_eq!(orders, *refunded.lock().unwrap(), "what was told is not what happened");
-    let mut approvals = BTreeSet::new();
-    for sent in &sent {
-        let last =
-            |status: &str| log.iter().rfind(|line| line["call"] == sent.call && line["status"] == status);
-        let dispatch = last("dispatch").expect("an effect with no record");
-        assert!(last("done").is_some(), "an effect with no outcome");
-        if sent.args["amount"] == 160 {
-            let id = text(&dispatch["approval"]);
-            assert!(log.iter().any(|line| line["approval"] == id && line["status"] == "approved"));
-            assert!(approvals.insert(id), "one approval for two effects");
-        }
+#[test]
+fn a_hundred_random_kills() {
+    assert!(!soak(100).shop.sent().is_empty());
+}
+
+#[test]
+#[ignore = "keeps two cores busy for a minute or more"]
+fn many_random_kills() {
+    let kills =
+        std::env::var("SOAK_KILLS").map_or(1000, |kills| kills.parse().expect("SOAK_KILLS is a number"));
+    let Soak { shop, kills, .. } = soak(kills);
+    let log = shop.log();
+    let mut spread = kills.by_door();
+    for door in ["call", "run", "resume", "rpc", "serve: run", "serve: admit", "serve: settle", "mcp"] {
+        spread.entry(door).or_default();
     }
-    let total = |only_capped: bool| -> u64 {
-        let counted = sent.iter().filter(|sent| !only_capped || sent.args["capped"] == true);
-        counted.map(|sent| sent.args["amount"].as_u64().unwrap()).sum()
-    };
-    assert!(total(true) <= 500, "the cap was exceeded");
-    assert_eq!(
-        [shop.used("refunds"), shop.used("cap")],
-        [total(false), total(true)].map(|sum| sum.to_string())
-    );
-    assert_eq!(shop.unknown(), [] as [Value; 0]);
-    shop.run(&["audit", "verify"]).exits(0);
-}
-
-#[test]
-fn fifty_random_kills() {
-    assert!(!soak(50).shop.sent().is_empty());
-}
-
-#[test]
-#[ignore = "keeps two cores busy for half a minute"]
-fn a_thousand_random_kills() {
-    let Soak { shop, kills, .. } = soak(1000);
-    let (log, mut spread) = (shop.log(), kills.into_inner().unwrap());
-    let after_effect = count(&log, "outcome", "unknown") - count(&log, "outcome", "did_not_happen");
+    for door in ["hook: before", "hook: after", "approve", "resolve"] {
+        spread.entry(door).or_default();
+    }
     let over_cap = log.iter().filter(|line| line["rules"].to_string().contains("budget:cap")).count();
-    spread.extend(
-        [
-            ("admitted, before the effect", count(&log, "outcome", "did_not_happen")),
-            ("after the effect, unsettled", after_effect),
-            ("approval used, before the effect", count(&log, "approval", "restored")),
-            ("met a call in flight", count(&log, "decision", "in_flight")),
-            ("met a finished call", count(&log, "decision", "repeat")),
-            ("met the cap", over_cap),
-        ]
-        .map(|(state, times)| (state.into(), times)),
-    );
+    spread.extend([
+        ("admitted, with no effect", count(&log, "outcome", "did_not_happen")),
+        ("left with an unknown outcome", count(&log, "outcome", "unknown")),
+        ("approval used, before the effect", count(&log, "approval", "restored")),
+        ("met a call in flight", count(&log, "decision", "in_flight")),
+        ("met a finished call", count(&log, "decision", "repeat")),
+        ("met the cap", over_cap),
+    ]);
     println!("{} effects, {} records: {spread:#?}", shop.sent().len(), log.len());
-    assert!(spread.len() == 10 && spread.values().all(|times| *times >= 3), "too narrow: {spread:?}");
+    assert!(spread.values().all(|times| *times > 0), "too narrow: {spread:?}");
 }

@@ -12,6 +12,9 @@ use tempfile::TempDir;
 /// The URL of a PostgreSQL server, on which each new project then gets a schema for its store.
 pub(crate) const STORE_VARIABLE: &str = "SEAMGATE_TEST_STORE";
 
+/// The absolute path of a binary to run in place of the one that Cargo built.
+const BINARY_VARIABLE: &str = "SEAMGATE_TEST_BINARY";
+
 pub(crate) struct Project {
     folder: TempDir,
 }
@@ -86,7 +89,8 @@ impl Project {
     }
 
     pub(crate) fn command(&self, words: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_seamgate"));
+        let binary = std::env::var_os(BINARY_VARIABLE);
+        let mut command = Command::new(binary.unwrap_or_else(|| env!("CARGO_BIN_EXE_seamgate").into()));
         command.args(words).current_dir(self.folder.path());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
