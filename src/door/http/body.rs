@@ -14,7 +14,7 @@ use super::auth::Caller;
 use super::lanes::Lane;
 use super::memory::{MemoryLimiter, Reservation};
 use super::problem::{Code, Problem};
-use super::table::Answer;
+use super::table::ApiResult;
 use crate::contract::bulk::parsed_bytes;
 use crate::contract::fair::Holder;
 use crate::contract::limits::{BODY_BYTES, DOCUMENT_BULK, NAME_BYTES, SIGN_IN_BYTES, SMALL_BODY_BYTES};
@@ -22,14 +22,14 @@ use crate::contract::text::clipped;
 
 /// JSON as it was sent, so that the gate is the only one to parse it.
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub(super) struct Raw(#[schemars(with = "Value")] Box<RawValue>);
+pub(super) struct RawJson(#[schemars(with = "Value")] Box<RawValue>);
 
 /// An id or a name of the client's choosing.
 #[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub(crate) struct Name(pub String);
 
-impl Raw {
+impl RawJson {
     /// `text` itself if it is JSON, and otherwise a string that holds it.
     pub(super) fn of(text: String) -> Option<Self> {
         let raw = serde_json::from_str(&text).or_else(|_| serde_json::value::to_raw_value(&text));
@@ -58,14 +58,14 @@ impl TryFrom<String> for Name {
 }
 
 /// Reads bodies, of which only so many are in memory at once.
-pub(super) struct Bodies {
-    patience: Duration,
+pub(super) struct BodyReader {
+    timeout: Duration,
     memory: MemoryLimiter,
 }
 
-impl Bodies {
-    pub(super) fn new(patience: Duration) -> Self {
-        Self { patience, memory: MemoryLimiter::new(patience) }
+impl BodyReader {
+    pub(super) fn new(timeout: Duration) -> Self {
+        Self { timeout, memory: MemoryLimiter::new(timeout) }
     }
 
     /// The reservation is to be kept for as long as the request is worked on.
@@ -74,7 +74,7 @@ impl Bodies {
         caller: &Caller,
         lane: Lane,
         body: Body,
-    ) -> Answer<(Vec<u8>, Reservation)> {
+    ) -> ApiResult<(Vec<u8>, Reservation)> {
         // Each lane counts as another tenant, so that a settlement never queues behind new calls.
         let holder = Holder::new((&caller.principal.tenant, lane), &caller.principal.id);
         let declared = declared_length(&body, BODY_BYTES)?;
@@ -93,7 +93,7 @@ impl Bodies {
     }
 
     /// The form of someone who has not signed in, who gets no share of the memory.
-    pub(super) async fn read_sign_in(&self, body: Body) -> Answer<Vec<u8>> {
+    pub(super) async fn read_sign_in(&self, body: Body) -> ApiResult<Vec<u8>> {
         declared_length(&body, SIGN_IN_BYTES)?;
         let mut bytes = Vec::new();
         match self.read_past(SIGN_IN_BYTES, &mut body.into_data_stream(), &mut bytes).await? {
@@ -103,7 +103,12 @@ impl Bodies {
     }
 
     /// Reads until there are more than `most` bytes. False if the body ends first.
-    async fn read_past(&self, most: usize, chunks: &mut BodyDataStream, bytes: &mut Vec<u8>) -> Answer<bool> {
+    async fn read_past(
+        &self,
+        most: usize,
+        chunks: &mut BodyDataStream,
+        bytes: &mut Vec<u8>,
+    ) -> ApiResult<bool> {
         let read = async {
             while bytes.len() <= most {
                 let Some(chunk) = chunks.next().await else { return Ok(false) };
@@ -112,12 +117,12 @@ impl Bodies {
             }
             Ok(true)
         };
-        let late = |_| Code::Timeout.because(format!("the body did not arrive within {:?}", self.patience));
-        tokio::time::timeout(self.patience, read).await.map_err(late)?
+        let late = |_| Code::Timeout.because(format!("the body did not arrive within {:?}", self.timeout));
+        tokio::time::timeout(self.timeout, read).await.map_err(late)?
     }
 }
 
-pub(super) fn parse_json<T: DeserializeOwned>(bytes: Vec<u8>) -> Answer<T> {
+pub(super) fn parse_json<T: DeserializeOwned>(bytes: Vec<u8>) -> ApiResult<T> {
     let text = match bytes.trim_ascii_start() {
         [] => b"{}",
         text @ [b'{', ..] => text,
@@ -131,7 +136,7 @@ pub(super) fn parse_json<T: DeserializeOwned>(bytes: Vec<u8>) -> Answer<T> {
 }
 
 /// Refuses a body that says it is too large, before any of it is read.
-fn declared_length(body: &Body, limit: usize) -> Answer<Option<usize>> {
+fn declared_length(body: &Body, limit: usize) -> ApiResult<Option<usize>> {
     match body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX)) {
         Some(length) if length > limit => Err(too_large(limit)),
         length => Ok(length),

@@ -43,7 +43,7 @@ pub(crate) async fn listen(wanted: &str) -> io::Result<TcpListener> {
 
 /// Raises this process's limit on open files as far as it needs and may, and says how many
 /// connections that has room for.
-fn make_room() -> usize {
+fn raise_file_limit() -> usize {
     let (limit, wanted) = (getrlimit(Resource::Nofile), CONNECTIONS as u64 + SPARE_FILES);
     if limit.current.is_some_and(|current| current < wanted) {
         let current = Some(limit.maximum.map_or(wanted, |maximum| maximum.min(wanted)));
@@ -54,8 +54,8 @@ fn make_room() -> usize {
 }
 
 pub(super) async fn accept(server: &Server, listener: TcpListener, router: Router, stop: &CancellationToken) {
-    let (most, mut has_warned) = (make_room(), false);
-    let (places, patience) = (Arc::new(Semaphore::new(most)), server.settings.client_timeout);
+    let (most, mut has_warned) = (raise_file_limit(), false);
+    let (places, timeout) = (Arc::new(Semaphore::new(most)), server.settings.client_timeout);
     let next = async || (Arc::clone(&places).acquire_owned().await, listener.accept().await);
     while let Some((place, accepted)) = stop.run_until_cancelled(next()).await {
         let (stream, peer) = match accepted {
@@ -77,10 +77,10 @@ pub(super) async fn accept(server: &Server, listener: TcpListener, router: Route
             routes.call(request)
         });
         let _ = stream.set_nodelay(true);
-        let stream = TokioIo::new(Impatient { stream, patience, stalled: None });
+        let stream = TokioIo::new(WriteTimeoutStream { stream, timeout, stalled: None });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(patience)
+            .header_read_timeout(timeout)
             .max_buf_size(HEADER_BYTES)
             .serve_connection(stream, service);
         let stop = stop.clone();
@@ -95,13 +95,13 @@ pub(super) async fn accept(server: &Server, listener: TcpListener, router: Route
 }
 
 /// A stream whose writes fail once the client has taken nothing for `patience`.
-struct Impatient {
+struct WriteTimeoutStream {
     stream: TcpStream,
-    patience: Duration,
+    timeout: Duration,
     stalled: Option<Pin<Box<Sleep>>>,
 }
 
-impl AsyncRead for Impatient {
+impl AsyncRead for WriteTimeoutStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         task: &mut Context<'_>,
@@ -111,15 +111,15 @@ impl AsyncRead for Impatient {
     }
 }
 
-impl AsyncWrite for Impatient {
+impl AsyncWrite for WriteTimeoutStream {
     fn poll_write(mut self: Pin<&mut Self>, task: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let Self { stream, patience, stalled } = &mut *self;
+        let Self { stream, timeout, stalled } = &mut *self;
         let written = Pin::new(stream).poll_write(task, bytes);
         if written.is_ready() {
             *stalled = None;
             return written;
         }
-        ready!(stalled.get_or_insert_with(|| Box::pin(tokio::time::sleep(*patience))).as_mut().poll(task));
+        ready!(stalled.get_or_insert_with(|| Box::pin(tokio::time::sleep(*timeout))).as_mut().poll(task));
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 

@@ -6,7 +6,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::problem::Problem;
-use super::table::Answer;
+use super::table::ApiResult;
 use crate::contract::Principal;
 use crate::contract::fair::{FairSemaphore, Holder, Share};
 use crate::contract::limits::{
@@ -62,7 +62,7 @@ impl Lanes {
         }
     }
 
-    pub(super) async fn enter(&self, lane: Lane, holder: Holder) -> Answer<Share> {
+    pub(super) async fn enter(&self, lane: Lane, holder: Holder) -> ApiResult<Share> {
         // A writer may go on to wait for the store's lock. Its wait here is short, so that the two
         // together stay close to the store's timeout, however many callers are ahead.
         let before_writing = self.store_timeout / 4;
@@ -83,8 +83,8 @@ impl Lanes {
         &self,
         lane: Lane,
         holder: Holder,
-        work: impl FnOnce(&Gate) -> Answer<T> + Send + 'static,
-    ) -> Answer<T> {
+        work: impl FnOnce(&Gate) -> ApiResult<T> + Send + 'static,
+    ) -> ApiResult<T> {
         let slot = self.enter(lane, holder).await?;
         let work = move |gate: &Gate| {
             // The work goes on even if the client hangs up, so it is the work that keeps the slot.
@@ -100,7 +100,7 @@ pub(super) fn holder(principal: &Principal) -> Holder {
 }
 
 /// Waits until `share` is granted. `what` names the requests that it competes with.
-pub(super) async fn granted(share: Share, longest_wait: Duration, what: &str) -> Answer<Share> {
+pub(super) async fn granted(share: Share, longest_wait: Duration, what: &str) -> ApiResult<Share> {
     // Most shares are granted at once, and need no timer.
     if share.poll_granted(Waker::noop()).is_ready() {
         return Ok(share);

@@ -13,7 +13,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::TaskTracker;
 
 use super::lanes::granted;
-use super::table::Answer;
+use super::table::ApiResult;
 use crate::contract::fair::{FairSemaphore, Holder, Share};
 use crate::contract::limits::{ARRIVING_BYTES, HUGE_BODIES, HUGE_BODY_BYTES, PARSED_BYTES, SMALL_BODY_BYTES};
 use crate::contract::{Error, Result, lock};
@@ -52,12 +52,12 @@ impl MemoryLimiter {
     }
 
     /// The right to receive a body of `bytes`.
-    pub(super) async fn reserve_arriving(&self, holder: Holder, bytes: usize) -> Answer<Share> {
+    pub(super) async fn reserve_arriving(&self, holder: Holder, bytes: usize) -> ApiResult<Share> {
         self.wait_for(self.arriving.request(holder, bytes)).await
     }
 
     /// The right to work on a body that takes `bytes` once it is parsed.
-    pub(super) async fn reserve_parsed(&self, holder: Holder, bytes: usize) -> Answer<Reservation> {
+    pub(super) async fn reserve_parsed(&self, holder: Holder, bytes: usize) -> ApiResult<Reservation> {
         let reserved = if bytes <= SMALL_BODY_BYTES {
             return Ok(Reservation::default());
         } else if bytes <= HUGE_BODY_BYTES {
@@ -71,7 +71,7 @@ impl MemoryLimiter {
         Ok(Reservation(Some(Arc::new(reserved))))
     }
 
-    async fn wait_for(&self, share: Share) -> Answer<Share> {
+    async fn wait_for(&self, share: Share) -> ApiResult<Share> {
         granted(share, self.longest_wait, "large requests").await
     }
 }
@@ -81,8 +81,8 @@ impl Reservation {
     pub(super) async fn run(
         self,
         tasks: &TaskTracker,
-        work: BoxFuture<'static, Answer<Response>>,
-    ) -> Answer<Response> {
+        work: BoxFuture<'static, ApiResult<Response>>,
+    ) -> ApiResult<Response> {
         let Some(runtime) = self.runtime().map(|runtime| runtime.handle().clone()) else { return work.await };
         let work = async move {
             let _reservation = self;

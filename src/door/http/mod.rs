@@ -35,7 +35,7 @@ use crate::harness::config::{Project, ServerSettings};
 /// How long requests under way get to finish, once the server is told to stop.
 const GRACE: Duration = Duration::from_secs(25);
 /// How long the calls that are then interrupted get to record that.
-const LAST_WORDS: Duration = Duration::from_secs(3);
+const INTERRUPT_GRACE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Server {
     harness: Harness,
@@ -44,7 +44,7 @@ pub(crate) struct Server {
     console: console::Console,
     monitor: monitor::Monitor,
     rates: rate::Rates,
-    bodies: body::Bodies,
+    body_reader: body::BodyReader,
     lanes: Arc<Lanes>,
     /// Woken when a request for approval may wait to be announced.
     paused: Notify,
@@ -68,7 +68,7 @@ impl Server {
             console: console::Console::default(),
             monitor: monitor::Monitor::of(gate),
             rates: rate::Rates::new(&settings),
-            bodies: body::Bodies::new(settings.client_timeout),
+            body_reader: body::BodyReader::new(settings.client_timeout),
             lanes,
             paused: Notify::new(),
             tasks: TaskTracker::new(),
@@ -97,7 +97,7 @@ impl Server {
         if tokio::time::timeout(GRACE, server.tasks.wait()).await.is_err() {
             server.warn("some requests did not finish in time; see `seamgate effects list`");
             server.interrupt.cancel();
-            let _ = tokio::time::timeout(LAST_WORDS, server.tasks.wait()).await;
+            let _ = tokio::time::timeout(INTERRUPT_GRACE, server.tasks.wait()).await;
         }
         server.harness.flush().await.into_iter().for_each(|warning| server.warn(warning));
     }
@@ -111,7 +111,7 @@ impl Server {
     }
 
     /// Whose token a request has, if they are within their rate.
-    async fn bearer(&self, peer: rate::Peer, headers: &HeaderMap, lane: Lane) -> table::Answer<Caller> {
+    async fn bearer(&self, peer: rate::Peer, headers: &HeaderMap, lane: Lane) -> table::ApiResult<Caller> {
         let caller = self.rates.authenticate(peer, self.auth.authenticate(headers)).await?;
         self.rates.count(&caller, lane).map(|()| caller)
     }

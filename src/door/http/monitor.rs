@@ -18,12 +18,12 @@ use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::Server;
-use super::auth::Need;
+use super::auth::Permission;
 use super::lanes::Lane;
 use super::metrics::Metrics;
 use super::problem::Code;
 use super::rate::Peer;
-use super::table::Answer;
+use super::table::ApiResult;
 use crate::contract::{Error, json};
 use crate::gate::Gate;
 use crate::harness::gauges::{self, Gauge};
@@ -31,9 +31,9 @@ use crate::ledger::TokenScope::{Audit, Operate};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 /// A store that takes longer than this counts as down.
-const PATIENCE: Duration = Duration::from_secs(3);
+const STORE_TIMEOUT: Duration = Duration::from_secs(3);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-const TO_SCRAPE: Need = Need { any_of: &[Operate, Audit], deployment: true };
+const TO_SCRAPE: Permission = Permission { any_of: &[Operate, Audit], deployment: true };
 
 pub(super) struct Monitor {
     metrics: Arc<Metrics>,
@@ -70,10 +70,11 @@ impl Server {
         loop {
             sleep(PROBE_INTERVAL).await;
             let mut probe = pin!(self.harness.gate().blocking(|gate| gate.check_health()));
-            match timeout(PATIENCE, &mut probe).await {
+            match timeout(STORE_TIMEOUT, &mut probe).await {
                 Ok(answer) => self.monitor.note_store(answer.flatten().err()),
                 Err(_) => {
-                    self.monitor.note_store(Some(Error::failed(format!("no answer within {PATIENCE:?}"))));
+                    self.monitor
+                        .note_store(Some(Error::failed(format!("no answer within {STORE_TIMEOUT:?}"))));
                     // Its thread is stuck, and more would only join it.
                     let _ = probe.await;
                 }
@@ -92,7 +93,7 @@ impl Server {
             };
             self.harness.gate().blocking(read).await.flatten()
         };
-        timeout(PATIENCE, reading)
+        timeout(STORE_TIMEOUT, reading)
             .await
             .ok()?
             .map_err(|error| self.warn(format!("GET /metrics: {error}")))
@@ -105,7 +106,7 @@ pub(super) async fn health(State(server): State<Arc<Server>>) -> Json<Value> {
     Json(json!({"status": "ok", "ready": server.monitor.is_ready()}))
 }
 
-pub(super) async fn readiness(State(server): State<Arc<Server>>) -> Answer<Json<Value>> {
+pub(super) async fn readiness(State(server): State<Arc<Server>>) -> ApiResult<Json<Value>> {
     match server.monitor.is_ready() {
         true => Ok(Json(json!({"status": "ok"}))),
         false => {
@@ -118,7 +119,7 @@ pub(super) async fn metrics(
     State(server): State<Arc<Server>>,
     Extension(peer): Extension<Peer>,
     headers: HeaderMap,
-) -> Answer<Response> {
+) -> ApiResult<Response> {
     if server.settings.private_metrics || !is_direct(&headers) {
         server.bearer(peer, &headers, Lane::Reads).await?.require(TO_SCRAPE)?;
     }

@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use super::auth::Caller;
 use super::lanes::Lane;
 use super::problem::{Code, Problem};
-use super::table::Answer;
+use super::table::ApiResult;
 use crate::contract::limits::{BURST, RATED_CLIENTS};
 use crate::contract::lock;
 use crate::harness::config::ServerSettings;
@@ -61,8 +61,8 @@ impl Rates {
     pub(super) async fn authenticate<T>(
         &self,
         peer: Peer,
-        check: impl Future<Output = Answer<T>>,
-    ) -> Answer<T> {
+        check: impl Future<Output = ApiResult<T>>,
+    ) -> ApiResult<T> {
         let is_suspect = self.failures.is_spent(peer, Instant::now());
         let _turn = if is_suspect { self.suspects.acquire().await.ok() } else { None };
         check.await.map_err(|problem| {
@@ -79,7 +79,7 @@ impl Rates {
 
     /// Counts a request. All of a principal's tokens share one allowance. Settlements and people's
     /// decisions each have another, so that no flood of other requests can shut them out.
-    pub(super) fn count(&self, Caller { principal, .. }: &Caller, lane: Lane) -> Answer<()> {
+    pub(super) fn count(&self, Caller { principal, .. }: &Caller, lane: Lane) -> ApiResult<()> {
         let allowance = matches!(lane, Lane::Settlements | Lane::Control).then_some(lane);
         self.requests.take((&principal.tenant, &principal.id, allowance), Instant::now()).map_err(|wait| {
             Problem::retry_after(wait, "too many requests; slow down, or raise `server.requests_per_second`")

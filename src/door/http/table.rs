@@ -1,5 +1,8 @@
 //! The one list from which both the router and the OpenAPI document are made. A route cannot be
 //! added to it without saying who may use it, and in which lane.
+//!
+//! The name of a route's body or answer is its schema's `title`, which client generators use. So a type that
+//! is renamed keeps its published title with `#[schemars(rename)]`.
 
 use std::sync::Arc;
 
@@ -14,7 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::auth::{Caller, Need};
+use super::auth::{Caller, Permission};
 use super::body::parse_json;
 use super::lanes::{Lane, holder};
 use super::memory::Reservation;
@@ -25,11 +28,11 @@ use crate::contract::json::{self, schema_of};
 use crate::contract::text::clipped;
 use crate::gate::Gate;
 
-pub(super) type Answer<T> = Result<T, Problem>;
+pub(super) type ApiResult<T> = Result<T, Problem>;
 
 /// A request whose token has been checked, and may use the route.
 #[derive(Clone)]
-pub(super) struct Visit {
+pub(super) struct RequestContext {
     pub server: Arc<Server>,
     pub caller: Arc<Caller>,
     pub lane: Lane,
@@ -47,28 +50,28 @@ enum RawInput {
 /// The input of a route that takes none.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Nothing {}
+pub(super) struct NoInput {}
 
 #[derive(Default)]
-pub(super) struct Table {
+pub(super) struct RouteTable {
     router: Router<Arc<Server>>,
     paths: Map<String, Value>,
 }
 
-impl Visit {
+impl RequestContext {
     /// Runs `work` in the route's lane, on a thread where it may wait for the store.
     pub(super) async fn at_gate<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Gate, &Caller, &str) -> Answer<T> + Send + 'static,
-    ) -> Answer<T> {
+        work: impl FnOnce(&Gate, &Caller, &str) -> ApiResult<T> + Send + 'static,
+    ) -> ApiResult<T> {
         self.in_lane(self.lane, work).await
     }
 
     pub(super) async fn in_lane<T: Send + 'static>(
         &self,
         lane: Lane,
-        work: impl FnOnce(&Gate, &Caller, &str) -> Answer<T> + Send + 'static,
-    ) -> Answer<T> {
+        work: impl FnOnce(&Gate, &Caller, &str) -> ApiResult<T> + Send + 'static,
+    ) -> ApiResult<T> {
         let caller = Arc::clone(&self.caller);
         let id = self.id.clone();
         let memory = self.memory.clone();
@@ -81,31 +84,31 @@ impl Visit {
     }
 }
 
-impl Table {
+impl RouteTable {
     /// `route` is a method and a path. `In` is the query of a `GET`, and the body of a `POST`.
     pub(super) fn add<In, Out, Running>(
         mut self,
         route: &'static str,
-        need: Need,
+        permission: Permission,
         lane: Lane,
         summary: &str,
-        handler: fn(Visit, In) -> Running,
+        handler: fn(RequestContext, In) -> Running,
     ) -> Self
     where
         In: DeserializeOwned + JsonSchema + Send + 'static,
         Out: Serialize + JsonSchema + Send + 'static,
-        Running: Future<Output = Answer<Out>> + Send + 'static,
+        Running: Future<Output = ApiResult<Out>> + Send + 'static,
     {
         let (method, path) = route.split_once(' ').unwrap_or_default();
-        let operation = operation(method, path, need, summary, schema_of::<In>(), schema_of::<Out>());
+        let operation = operation(method, path, permission, summary, schema_of::<In>(), schema_of::<Out>());
         if let Some(item) = self.paths.entry(path).or_insert_with(|| json!({})).as_object_mut() {
             item.insert(method.to_lowercase(), operation);
         }
         let serve = move |State(server): State<Arc<Server>>, Extension(peer), request: Request| async move {
             let answer = async {
-                let (visit, input) = receive(Arc::clone(&server), peer, lane, need, request).await?;
-                let memory = visit.memory.clone();
-                let work = async move { Ok(Json(handler(visit, input.parse()?).await?).into_response()) };
+                let (context, input) = receive(Arc::clone(&server), peer, lane, permission, request).await?;
+                let memory = context.memory.clone();
+                let work = async move { Ok(Json(handler(context, input.parse()?).await?).into_response()) };
                 memory.run(&server.tasks, work.boxed()).await
             };
             let answer = answer.await;
@@ -158,24 +161,27 @@ async fn receive(
     server: Arc<Server>,
     peer: Peer,
     lane: Lane,
-    need: Need,
+    permission: Permission,
     mut request: Request,
-) -> Answer<(Visit, RawInput)> {
+) -> ApiResult<(RequestContext, RawInput)> {
     let caller = server.bearer(peer, request.headers(), lane).await?;
-    caller.require(need)?;
+    caller.require(permission)?;
     let path = request.extract_parts::<Path<Vec<String>>>().await;
     let Path(mut ids) = path.map_err(|error| bad_address(&error.body_text()))?;
     let (input, memory) = if request.method() == Method::POST {
-        let (bytes, memory) = server.bodies.read(&caller, lane, request.into_body()).await?;
+        let (bytes, memory) = server.body_reader.read(&caller, lane, request.into_body()).await?;
         (RawInput::Body(bytes), memory)
     } else {
         (RawInput::Query(request.uri().clone()), Reservation::default())
     };
-    Ok((Visit { server, caller: Arc::new(caller), lane, id: ids.pop().unwrap_or_default(), memory }, input))
+    Ok((
+        RequestContext { server, caller: Arc::new(caller), lane, id: ids.pop().unwrap_or_default(), memory },
+        input,
+    ))
 }
 
 impl RawInput {
-    fn parse<In: DeserializeOwned>(self) -> Answer<In> {
+    fn parse<In: DeserializeOwned>(self) -> ApiResult<In> {
         match self {
             Self::Query(uri) => {
                 Ok(Query::try_from_uri(&uri).map_err(|error| bad_address(&error.body_text()))?.0)
@@ -196,7 +202,14 @@ async fn keep_private(mut response: Response) -> Response {
     response
 }
 
-fn operation(method: &str, path: &str, need: Need, summary: &str, input: Value, output: Value) -> Value {
+fn operation(
+    method: &str,
+    path: &str,
+    permission: Permission,
+    summary: &str,
+    input: Value,
+    output: Value,
+) -> Value {
     let in_path = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
     let in_path = in_path
         .map(|name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}));
@@ -209,8 +222,8 @@ fn operation(method: &str, path: &str, need: Need, summary: &str, input: Value, 
     let mut operation = json!({
         "operationId": words.fold(method.to_lowercase(), |id, word| format!("{id}_{word}")),
         "summary": summary,
-        "description": format!("Needs {need}."),
-        "x-scopes": json::of(&need.any_of),
+        "description": format!("Needs {permission}."),
+        "x-scopes": json::of(&permission.any_of),
         "parameters": in_path.chain(in_query).collect::<Value>(),
         "responses": {"200": content(summary, output), "default": {"$ref": "#/components/responses/Failure"}},
     });

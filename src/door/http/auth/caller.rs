@@ -24,7 +24,7 @@ pub(crate) struct Caller {
 
 /// What a route asks of a token.
 #[derive(Clone, Copy)]
-pub(crate) struct Need {
+pub(crate) struct Permission {
     pub any_of: &'static [TokenScope],
     /// Whether the route reaches across tenants.
     pub deployment: bool,
@@ -33,14 +33,14 @@ pub(crate) struct Need {
 /// Whom the request is for, if not for the token's own principal.
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "`principal` must be a name, or an object of id, roles, tenant and attrs")]
-pub(crate) enum Whom {
+pub(crate) enum ActingFor {
     Named(Name),
-    Described(Described),
+    Described(PrincipalDescription),
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Described {
+pub(crate) struct PrincipalDescription {
     id: Name,
     roles: Option<Vec<String>>,
     tenant: Option<String>,
@@ -53,12 +53,14 @@ impl Caller {
         self.scopes.contains(&scope) && !(scope.is_for_people() && self.scopes.contains(&TokenScope::Agent))
     }
 
-    pub(crate) fn require(&self, need: Need) -> Result<(), Problem> {
-        if need.any_of.iter().any(|scope| self.has(*scope)) && (!need.deployment || self.tenant().is_none()) {
+    pub(crate) fn require(&self, permission: Permission) -> Result<(), Problem> {
+        if permission.any_of.iter().any(|scope| self.has(*scope))
+            && (!permission.deployment || self.tenant().is_none())
+        {
             return Ok(());
         }
         let why = if self.has(TokenScope::Agent) { ", and cannot be an agent's" } else { "" };
-        Err(Code::Forbidden.because(format!("the token needs {need}{why}")))
+        Err(Code::Forbidden.because(format!("the token needs {permission}{why}")))
     }
 
     /// The one tenant that it may see, or `None` if it has the whole deployment.
@@ -85,21 +87,27 @@ impl Caller {
 
 impl Authenticator {
     /// The principal of a request. Anyone but the token's own is asserted, by the token's holder.
-    pub(crate) fn acting(&self, caller: &Caller, whom: Option<Whom>) -> Result<Principal, Problem> {
+    pub(crate) fn acting(
+        &self,
+        caller: &Caller,
+        acting_for: Option<ActingFor>,
+    ) -> Result<Principal, Problem> {
         let own = &caller.principal;
-        let other = match whom {
+        let other = match acting_for {
             None => return Ok(own.clone()),
-            Some(Whom::Named(Name(name))) if name == own.id => return Ok(own.clone()),
-            Some(Whom::Named(Name(name))) if self.project.principal_names().any(|known| known == name) => {
+            Some(ActingFor::Named(Name(name))) if name == own.id => return Ok(own.clone()),
+            Some(ActingFor::Named(Name(name)))
+                if self.project.principal_names().any(|known| known == name) =>
+            {
                 self.project.principal(&name)
             }
-            Some(Whom::Named(Name(name))) => Principal::new(name).tenant(&own.tenant),
-            Some(Whom::Described(_)) if !caller.has(TokenScope::Vouch) => {
+            Some(ActingFor::Named(Name(name))) => Principal::new(name).tenant(&own.tenant),
+            Some(ActingFor::Described(_)) if !caller.has(TokenScope::Vouch) => {
                 return Err(Code::Forbidden.because(
                     "to describe a principal, the token needs the scope `vouch`; give a name instead",
                 ));
             }
-            Some(Whom::Described(Described { id, roles, tenant, attrs })) => Principal {
+            Some(ActingFor::Described(PrincipalDescription { id, roles, tenant, attrs })) => Principal {
                 roles: roles.unwrap_or_default(),
                 attrs: attrs.unwrap_or_default(),
                 ..Principal::new(id.0).tenant(tenant.unwrap_or_else(|| own.tenant.clone()))
@@ -115,7 +123,7 @@ impl Authenticator {
     }
 }
 
-impl fmt::Display for Need {
+impl fmt::Display for Permission {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let scopes: Vec<_> = self.any_of.iter().map(|scope| format!("`{}`", json::word(scope))).collect();
         let whole = if self.deployment { ", with `deployment`" } else { "" };

@@ -9,11 +9,11 @@ use crate::admin::tokens;
 use crate::contract::fair::Holder;
 use crate::contract::{Error, lock};
 use crate::door::http::lanes::{Lane, Lanes};
-use crate::door::http::table::Answer;
+use crate::door::http::table::ApiResult;
 use crate::gate::Gate;
 use crate::ledger::Token;
 
-type Waiter = oneshot::Sender<Answer<Option<Token>>>;
+type Waiter = oneshot::Sender<ApiResult<Option<Token>>>;
 
 pub(super) struct TokenLookup {
     gate: Gate,
@@ -29,7 +29,7 @@ impl TokenLookup {
     }
 
     /// The token with this secret, if it is in force.
-    pub(super) async fn find(self: &Arc<Self>, secret: &str) -> Answer<Option<Token>> {
+    pub(super) async fn find(self: &Arc<Self>, secret: &str) -> ApiResult<Option<Token>> {
         let digest = blake3::hash(secret.as_bytes());
         let (waiter, found) = oneshot::channel();
         if self.join(digest, waiter) {
@@ -63,7 +63,7 @@ impl TokenLookup {
         }
     }
 
-    fn answer(&self, digest: blake3::Hash, read: impl FnOnce() -> Answer<Option<Token>>) {
+    fn answer(&self, digest: blake3::Hash, read: impl FnOnce() -> ApiResult<Option<Token>>) {
         let waiters = lock(&self.waiting).remove(&digest).unwrap_or_default();
         if waiters.iter().all(Waiter::is_closed) {
             return;

@@ -9,7 +9,7 @@ mod sign_in;
 use std::sync::Arc;
 
 use axum::http::{HeaderMap, header};
-pub(crate) use caller::{Caller, Need, Whom};
+pub(crate) use caller::{ActingFor, Caller, Permission};
 use jwt::Issuer;
 use lookup::TokenLookup;
 

@@ -8,7 +8,7 @@ use chrono::{DateTime, Utc};
 use serde_json::Value;
 
 use super::lookup::credential_holder;
-use super::{Authenticator, Caller, Need};
+use super::{Authenticator, Caller, Permission};
 use crate::admin::tokens::TOKEN_PREFIX;
 use crate::contract::{Principal, Result};
 use crate::door::http::lanes::{Lane, holder};
@@ -16,7 +16,7 @@ use crate::door::http::problem::{Code, Problem};
 use crate::harness::sign_ins::{self, Basis, SignIn};
 use crate::ledger::TokenScope::{Approve, Audit, Deployment, Operate};
 
-const A_PERSON: Need = Need { any_of: &[Approve, Audit, Operate], deployment: false };
+const A_PERSON: Permission = Permission { any_of: &[Approve, Audit, Operate], deployment: false };
 
 impl Authenticator {
     /// Gives the secret for a cookie to `caller`, whose `token` has been checked.

@@ -10,7 +10,7 @@ use crate::contract::json;
 use crate::contract::limits::{SHOWN_ARGUMENTS, SHOWN_VALUE_CHARS};
 use crate::contract::text::clipped;
 use crate::door::http::problem::Code;
-use crate::door::http::table::Answer;
+use crate::door::http::table::ApiResult;
 use crate::ledger::Approval;
 
 const NAME_CHARS: usize = 200;
@@ -123,7 +123,7 @@ fn field(index: usize, value: &Value, form: &Fields) -> Markup {
 }
 
 /// The arguments as the form has them, if it changes any. A field that was left alone keeps its value.
-pub(super) fn edited(args: &Value, form: &Fields) -> Answer<Option<Value>> {
+pub(super) fn edited(args: &Value, form: &Fields) -> ApiResult<Option<Value>> {
     let mut changed = args.as_object().cloned().unwrap_or_default();
     for (index, (name, old)) in named(args).enumerate() {
         let Some(typed) = form.sent(&format!("value-{index}")).filter(|typed| *typed != editable(old)) else {

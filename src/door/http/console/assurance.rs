@@ -13,19 +13,19 @@ use crate::door::http::auth::Caller;
 use crate::door::http::lanes::Lane;
 use crate::door::http::problem::Code;
 use crate::door::http::routes::VERIFY;
-use crate::door::http::table::Answer;
+use crate::door::http::table::ApiResult;
 use crate::gate::Gate;
 use crate::harness::assurance::{self, SavedVerification};
 
 pub(super) const PATH: &str = "/console/audit";
 
-pub(super) async fn show(view: &View) -> Answer<Reply> {
-    let (publishes, sees_all) = (view.visit.server.harness.publishes(), view.may(VERIFY));
+pub(super) async fn show(view: &View) -> ApiResult<Reply> {
+    let (publishes, sees_all) = (view.context.server.harness.publishes(), view.may(VERIFY));
     let read = move |gate: &Gate, caller: &Caller, _: &str| {
         let chart = chart::verdicts(caller.queries(gate))?;
         Ok((chart, assurance::status(gate, publishes)?, assurance::saved_verification(gate)?))
     };
-    let (chart, status, verified) = view.visit.in_lane(Lane::Searches, read).await?;
+    let (chart, status, verified) = view.context.in_lane(Lane::Searches, read).await?;
     let body = html! {
         h1 { "Audit" }
         p.lead { "What the rules have decided, and how far the log can be relied on." }
@@ -39,15 +39,15 @@ pub(super) async fn show(view: &View) -> Answer<Reply> {
     Page::new("Audit", body).within(PATH)
 }
 
-pub(super) async fn verify(view: &View) -> Answer<Reply> {
-    let turn = Arc::clone(&view.visit.server.console.verifying).try_lock_owned();
+pub(super) async fn verify(view: &View) -> ApiResult<Reply> {
+    let turn = Arc::clone(&view.context.server.console.verifying).try_lock_owned();
     let turn =
         turn.map_err(|_| Code::Conflict.because("the log is being verified now; look again in a moment"))?;
     let verify = move |gate: &Gate, _: &Caller, _: &str| {
         let _turn = turn;
         Ok(assurance::verify_and_save(gate)?)
     };
-    view.visit.in_lane(Lane::Searches, verify).await?;
+    view.context.in_lane(Lane::Searches, verify).await?;
     Ok(Reply::Go(PATH.into()))
 }
 

@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use super::HOME;
 use crate::door::http::Server;
 use crate::door::http::problem::Code;
-use crate::door::http::table::Answer;
+use crate::door::http::table::ApiResult;
 use crate::harness::sign_ins;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -27,7 +27,7 @@ pub(super) async fn confine(mut response: Response) -> Response {
 }
 
 /// A form must come from the public URL or, if none is set, from the host that it is sent to.
-pub(super) fn check_origin(server: &Server, headers: &HeaderMap) -> Answer<()> {
+pub(super) fn check_origin(server: &Server, headers: &HeaderMap) -> ApiResult<()> {
     let text = |name| headers.get(name).and_then(|value: &HeaderValue| value.to_str().ok());
     let is_ours = text(header::ORIGIN).is_some_and(|origin| match &server.settings.public_url {
         Some(public) => origin == public,

@@ -6,14 +6,14 @@ use super::layout::{Page, Tone, empty, paged};
 use super::text::{Text, brief, grouped};
 use super::{Reply, View};
 use crate::contract::json;
-use crate::door::http::table::Answer;
+use crate::door::http::table::ApiResult;
 use crate::ledger::BudgetUse;
 
 pub(super) const PATH: &str = "/console/budgets";
 const NEARLY_FULL: f64 = 0.8;
 
-pub(super) async fn list(view: &View) -> Answer<Reply> {
-    let mut uses = view.visit.at_gate(|gate, caller, _| Ok(gate.budgets_within(caller.tenant())?)).await?;
+pub(super) async fn list(view: &View) -> ApiResult<Reply> {
+    let mut uses = view.context.at_gate(|gate, caller, _| Ok(gate.budgets_within(caller.tenant())?)).await?;
     uses.sort_by(|one, other| share(other).total_cmp(&share(one)));
     let (uses, pager) = paged(view, PATH, &uses);
     let body = html! {

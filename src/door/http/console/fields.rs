@@ -8,7 +8,7 @@ use url::form_urlencoded;
 
 use crate::contract::text::clipped;
 use crate::door::http::problem::Code;
-use crate::door::http::table::Answer;
+use crate::door::http::table::ApiResult;
 
 /// No form of ours has nearly so many.
 const MOST_FIELDS: usize = 1000;
@@ -42,7 +42,7 @@ impl Fields {
 }
 
 /// `fields` as the input of one of the API's routes.
-pub(super) fn input<T: DeserializeOwned>(fields: Value) -> Answer<T> {
+pub(super) fn input<T: DeserializeOwned>(fields: Value) -> ApiResult<T> {
     serde_json::from_value(fields).map_err(|error| Code::BadRequest.because(clipped(&error.to_string(), 300)))
 }
 

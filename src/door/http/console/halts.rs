@@ -10,18 +10,18 @@ use super::{Reply, View};
 use crate::contract::json;
 use crate::door::http::problem::{Code, Problem};
 use crate::door::http::routes::{HALT, operate};
-use crate::door::http::table::Answer;
+use crate::door::http::table::ApiResult;
 use crate::ledger::Halt;
 
 pub(super) const PATH: &str = "/console/halts";
-const REACHES: [(&str, &str); 4] =
+const SCOPES: [(&str, &str); 4] =
     [("all", "Everything"), ("agent", "One agent"), ("principal", "One person"), ("tool", "One tool")];
 
-pub(super) async fn list(view: &View) -> Answer<Reply> {
+pub(super) async fn list(view: &View) -> ApiResult<Reply> {
     page(view, None).await
 }
 
-pub(super) async fn switch(view: &View) -> Answer<Reply> {
+pub(super) async fn switch(view: &View) -> ApiResult<Reply> {
     match flip(view).await {
         Ok(()) => Ok(Reply::Go(PATH.into())),
         Err(problem) if problem.code == Code::BadRequest => page(view, Some(problem)).await,
@@ -29,10 +29,10 @@ pub(super) async fn switch(view: &View) -> Answer<Reply> {
     }
 }
 
-async fn flip(View { visit, fields, .. }: &View) -> Answer<()> {
+async fn flip(View { context, fields, .. }: &View) -> ApiResult<()> {
     if let Some(target) = fields.sent("lift") {
         let target = json::parse(target).map_err(|_| Code::BadRequest.because("that names no halt"))?;
-        return operate::lift(visit.clone(), input(target)?).await.map(drop);
+        return operate::lift(context.clone(), input(target)?).await.map(drop);
     }
     let (scope, name) = (fields.get("scope"), fields.filled("name"));
     if (scope == "all") == name.is_some() {
@@ -40,11 +40,11 @@ async fn flip(View { visit, fields, .. }: &View) -> Answer<()> {
             .because("name the agent, person or tool to stop, or choose Everything and no name"));
     }
     let switch = json!({"scope": scope, "name": name, "reason": fields.filled("reason")});
-    operate::halt(visit.clone(), input(switch)?).await.map(drop)
+    operate::halt(context.clone(), input(switch)?).await.map(drop)
 }
 
-async fn page(view: &View, problem: Option<Problem>) -> Answer<Reply> {
-    let halts = view.visit.at_gate(|gate, _, _| Ok(gate.halts()?)).await?;
+async fn page(view: &View, problem: Option<Problem>) -> ApiResult<Reply> {
+    let halts = view.context.at_gate(|gate, _, _| Ok(gate.halts()?)).await?;
     let version = blake3::hash(json::of(&halts).to_string().as_bytes());
     let body = html! {
         h1 { "Kill switch" }
@@ -59,7 +59,7 @@ async fn page(view: &View, problem: Option<Problem>) -> Answer<Reply> {
                 h2 id="reach" { "What should stop?" }
                 @if let Some(problem) = &problem { (notice(Tone::Bad, sentence(&problem.message))) }
                 div.choices.beside role="radiogroup" aria-labelledby="reach" {
-                    @for (scope, name) in REACHES {
+                    @for (scope, name) in SCOPES {
                         label.choice {
                             input type="radio" name="scope" value=(scope) required
                                 checked[view.fields.get("scope") == scope];

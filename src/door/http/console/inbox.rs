@@ -10,7 +10,7 @@ use crate::contract::limits::CONSOLE_ROWS;
 use crate::door::http::auth::Caller;
 use crate::door::http::lanes::Lane;
 use crate::door::http::routes::APPROVE;
-use crate::door::http::table::Answer;
+use crate::door::http::table::ApiResult;
 use crate::gate::Gate;
 use crate::harness::queries::ApprovalList;
 use crate::ledger::{Approval, ApprovalStatus};
@@ -18,19 +18,19 @@ use crate::outbox::request_path;
 
 const ANSWERED: &str = "/console/answered";
 
-pub(super) async fn waiting(view: &View) -> Answer<Reply> {
+pub(super) async fn waiting(view: &View) -> ApiResult<Reply> {
     let nothing =
         empty("Nothing is waiting", "When an agent needs a person’s approval, its request appears here.");
     Page::new("Inbox", list(view, HOME, nothing).await?).live().within(HOME)
 }
 
-pub(super) async fn answered(view: &View) -> Answer<Reply> {
+pub(super) async fn answered(view: &View) -> ApiResult<Reply> {
     let nothing =
         empty("Nothing has been answered yet", "Approved, rejected and expired requests are kept here.");
     Page::new("Answered requests", list(view, ANSWERED, nothing).await?).within(HOME)
 }
 
-async fn list(view: &View, path: &'static str, nothing: Markup) -> Answer<Markup> {
+async fn list(view: &View, path: &'static str, nothing: Markup) -> ApiResult<Markup> {
     let from: Option<i64> = view.fields.number("from");
     let read = move |gate: &Gate, caller: &Caller, _: &str| {
         let list = match path {
@@ -44,7 +44,7 @@ async fn list(view: &View, path: &'static str, nothing: Markup) -> Answer<Markup
         Ok((rows, next))
     };
     let lane = if path == HOME { Lane::Reads } else { Lane::Searches };
-    let (rows, next) = view.visit.in_lane(lane, read).await?;
+    let (rows, next) = view.context.in_lane(lane, read).await?;
     Ok(html! {
         h1 { "Inbox" }
         p.lead { "Agents stop and wait here when a rule calls for a person." }

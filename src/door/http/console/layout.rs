@@ -9,15 +9,15 @@ use super::{HOME, Reply, View, assurance, budgets, halts, log, outcomes};
 use crate::contract::limits::CONSOLE_ROWS;
 use crate::contract::{Identity, Verdict};
 use crate::door::http::Server;
-use crate::door::http::auth::{Caller, Need};
+use crate::door::http::auth::{Caller, Permission};
 use crate::door::http::problem::{Code, Problem};
 use crate::door::http::routes::{SEE_APPROVALS, SEE_HALTS, SEE_LEDGER, SEE_LOG};
-use crate::door::http::table::Answer;
+use crate::door::http::table::ApiResult;
 use crate::gate::Gate;
 use crate::harness::queries::ApprovalList;
 
 const MOST_COUNTED: usize = 99;
-const SECTIONS: [(&str, &str, Need); 6] = [
+const SECTIONS: [(&str, &str, Permission); 6] = [
     (HOME, "Inbox", SEE_APPROVALS),
     (outcomes::PATH, "Unknown outcomes", SEE_LEDGER),
     (budgets::PATH, "Budgets", SEE_LEDGER),
@@ -64,7 +64,7 @@ impl Page {
         Self { live: true, ..self }
     }
 
-    pub(super) fn within(self, section: &'static str) -> Answer<Reply> {
+    pub(super) fn within(self, section: &'static str) -> ApiResult<Reply> {
         Ok(Reply::Page(Self { section, ..self }))
     }
 
@@ -99,7 +99,7 @@ impl Page {
 }
 
 impl<'a> Frame<'a> {
-    pub(super) async fn of(view: &'a View, log_size: u64) -> Answer<Self> {
+    pub(super) async fn of(view: &'a View, log_size: u64) -> ApiResult<Self> {
         let look = |gate: &Gate, caller: &Caller, _: &str| {
             let mut waiting = 0;
             if caller.require(SEE_APPROVALS).is_ok() {
@@ -108,7 +108,7 @@ impl<'a> Frame<'a> {
             }
             Ok((waiting, caller.require(SEE_HALTS).is_ok() && !gate.halts()?.is_empty()))
         };
-        let (waiting, halted) = view.visit.at_gate(look).await?;
+        let (waiting, halted) = view.context.at_gate(look).await?;
         Ok(Self { view, log_size, waiting, halted })
     }
 
@@ -117,12 +117,12 @@ impl<'a> Frame<'a> {
     }
 
     fn header(&self, section: &str) -> Markup {
-        let person = &self.view.visit.caller.principal;
+        let person = &self.view.context.caller.principal;
         html! {
             header {
                 (brand())
                 nav aria-label="Sections" {
-                    @for (path, name, _) in SECTIONS.iter().filter(|(_, _, need)| self.view.may(*need)) {
+                    @for (path, name, _) in SECTIONS.iter().filter(|(_, _, needed)| self.view.may(*needed)) {
                         a href=(path) aria-current=[(*path == section).then_some("page")] {
                             (name)
                             @if *path == HOME {

@@ -12,8 +12,8 @@ use crate::auditor::{self, Take, Told};
 use crate::contract::Seam;
 use crate::contract::limits::CONSOLE_ROWS;
 use crate::door::http::problem::Code;
-use crate::door::http::routes::audit::{Search, find};
-use crate::door::http::table::Answer;
+use crate::door::http::routes::audit::{SearchQuery, find};
+use crate::door::http::table::ApiResult;
 use crate::outbox::request_path;
 
 pub(super) const PATH: &str = "/console/log";
@@ -21,16 +21,16 @@ const FILTERS: [&str; 7] = ["principal", "tool", "run", "verdict", "since", "unt
 const VERDICTS: [(&str, &str); 4] =
     [("", "Any"), ("allow", "Allowed"), ("pause", "Paused"), ("deny", "Denied")];
 
-pub(super) async fn search(view: &View) -> Answer<Reply> {
+pub(super) async fn search(view: &View) -> ApiResult<Reply> {
     let asked: Vec<_> =
         FILTERS.into_iter().filter_map(|name| Some((name, view.fields.filled(name)?))).collect();
-    let search: Search = input(asked.iter().copied().collect::<Value>())?;
+    let search: SearchQuery = input(asked.iter().copied().collect::<Value>())?;
     let page = auditor::Page {
         after: None,
         before: view.fields.number("before"),
         take: Take::Last(CONSOLE_ROWS as u64),
     };
-    let found = async { find(&view.visit, search.filter(&view.visit.caller)?, page).await };
+    let found = async { find(&view.context, search.filter(&view.context.caller)?, page).await };
     let results = match found.await {
         Ok((found, next)) => {
             let older = next.and_then(|next| next.before).map(|seq| seq.to_string());
@@ -86,7 +86,7 @@ fn filters(view: &View, is_filtered: bool) -> Markup {
             }
             (field("From (UTC)", "since", "date"))
             (field("Before (UTC)", "until", "date"))
-            @if view.visit.caller.tenant().is_none() { (field("Tenant", "tenant", "text")) }
+            @if view.context.caller.tenant().is_none() { (field("Tenant", "tenant", "text")) }
             div.buttons { button.primary { "Search" } @if is_filtered { a href=(PATH) { "Clear" } } }
         }
     }

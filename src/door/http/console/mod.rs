@@ -33,13 +33,13 @@ use futures_util::FutureExt;
 use layout::{Frame, Page};
 
 use super::Server;
-use super::auth::{Caller, Need};
+use super::auth::{Caller, Permission};
 use super::lanes::Lane;
 use super::memory::Reservation;
 use super::problem::Code;
 use super::rate::Peer;
 use super::routes::{APPROVE, HALT, RESOLVE, SEE_APPROVALS, SEE_HALTS, SEE_LEDGER, SEE_LOG, VERIFY};
-use super::table::{Answer, Visit};
+use super::table::{ApiResult, RequestContext};
 
 const HOME: &str = "/console";
 /// Sent by a page that asks whether it is out of date, with the size of the log that it last saw.
@@ -65,7 +65,7 @@ pub(super) struct Console {
 
 /// A request from someone who is signed in.
 struct View {
-    visit: Visit,
+    context: RequestContext,
     /// The query of a `GET`, or the form of a `POST`.
     fields: Fields,
     csrf: String,
@@ -102,7 +102,7 @@ async fn handle(
     })
 }
 
-async fn respond(server: &Arc<Server>, peer: Peer, request: Request) -> Answer<Response> {
+async fn respond(server: &Arc<Server>, peer: Peer, request: Request) -> ApiResult<Response> {
     let (head, content) = request.into_parts();
     let posts = match head.method {
         Method::POST => browser::check_origin(server, &head.headers).map(|()| true)?,
@@ -113,8 +113,12 @@ async fn respond(server: &Arc<Server>, peer: Peer, request: Request) -> Answer<R
     if head.uri.path() == sign_in::PATH {
         return match posts {
             true => {
-                sign_in::submit(server, peer, &Fields::parse(&server.bodies.read_sign_in(content).await?))
-                    .await
+                sign_in::submit(
+                    server,
+                    peer,
+                    &Fields::parse(&server.body_reader.read_sign_in(content).await?),
+                )
+                .await
             }
             false => Ok(sign_in::show(&Fields::parse(query()))),
         };
@@ -127,17 +131,27 @@ async fn respond(server: &Arc<Server>, peer: Peer, request: Request) -> Answer<R
     let lane = if posts || head.uri.path() == halts::PATH { Lane::Control } else { Lane::Reads };
     server.rates.count(&caller, lane)?;
     let (form, memory) = match posts {
-        true => server.bodies.read(&caller, lane, content).await?,
+        true => server.body_reader.read(&caller, lane, content).await?,
         false => (query().to_vec(), Reservation::default()),
     };
     let id = head.uri.path().split('/').nth(3).unwrap_or_default().into();
-    let visit =
-        Visit { server: Arc::clone(server), caller: Arc::new(caller), lane, id, memory: memory.clone() };
-    memory.run(&server.tasks, respond_signed_in(visit, head, form, secret).boxed()).await
+    let context = RequestContext {
+        server: Arc::clone(server),
+        caller: Arc::new(caller),
+        lane,
+        id,
+        memory: memory.clone(),
+    };
+    memory.run(&server.tasks, respond_signed_in(context, head, form, secret).boxed()).await
 }
 
-async fn respond_signed_in(visit: Visit, head: Parts, form: Vec<u8>, secret: String) -> Answer<Response> {
-    let view = View { visit, fields: Fields::parse(&form), csrf: browser::csrf_token(&secret) };
+async fn respond_signed_in(
+    context: RequestContext,
+    head: Parts,
+    form: Vec<u8>,
+    secret: String,
+) -> ApiResult<Response> {
+    let view = View { context, fields: Fields::parse(&form), csrf: browser::csrf_token(&secret) };
     let posts = head.method == Method::POST;
     if posts && !browser::is_same_secret(view.fields.get("csrf"), &view.csrf) {
         return Err(
@@ -145,7 +159,7 @@ async fn respond_signed_in(visit: Visit, head: Parts, form: Vec<u8>, secret: Str
         );
     }
     if posts && head.uri.path() == "/console/sign-out" {
-        let Visit { server, caller, .. } = &view.visit;
+        let RequestContext { server, caller, .. } = &view.context;
         server.auth.sign_out(&caller.principal, &secret).await?;
         return Ok(browser::with_cookie(server, "", &format!("{}?out=1", sign_in::PATH)));
     }
@@ -154,7 +168,7 @@ async fn respond_signed_in(visit: Visit, head: Parts, form: Vec<u8>, secret: Str
 
 /// Whose cookie has this secret. An unknown one counts against its address, but is never an error:
 /// others' failures must not keep anyone from the sign-in form.
-async fn signed_in(server: &Server, peer: Peer, secret: &str) -> Answer<Option<Caller>> {
+async fn signed_in(server: &Server, peer: Peer, secret: &str) -> ApiResult<Option<Caller>> {
     let check = async {
         let found = server.auth.signed_in(secret).await.transpose();
         found.ok_or_else(|| Code::Unauthenticated.because("sign in again"))
@@ -162,9 +176,9 @@ async fn signed_in(server: &Server, peer: Peer, secret: &str) -> Answer<Option<C
     server.rates.authenticate(peer, check).await.ok().transpose()
 }
 
-async fn serve(view: &View, head: &Parts) -> Answer<Response> {
+async fn serve(view: &View, head: &Parts) -> ApiResult<Response> {
     // Read first, so that whatever happens while the page is made shows at the next look.
-    let size = view.visit.at_gate(|gate, caller, _| Ok(caller.queries(gate).log_size()?)).await?;
+    let size = view.context.at_gate(|gate, caller, _| Ok(caller.queries(gate).log_size()?)).await?;
     if head.headers.get(SEEN) == Some(&HeaderValue::from(size)) {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
@@ -173,15 +187,15 @@ async fn serve(view: &View, head: &Parts) -> Answer<Response> {
         Ok(Reply::Text(text)) => return Ok(text.into_response()),
         Ok(Reply::Page(page)) => page,
         Err(problem) if problem.code == Code::Unavailable => return Err(problem),
-        Err(problem) => layout::failure(&view.visit.server, problem),
+        Err(problem) => layout::failure(&view.context.server, problem),
     };
     Ok(page.render(Some(Frame::of(view, size).await?)))
 }
 
 /// Every page and form, with what it asks of the viewer.
-async fn route(view: &View, posts: bool, path: &str) -> Answer<Reply> {
+async fn route(view: &View, posts: bool, path: &str) -> ApiResult<Reply> {
     let parts: Vec<_> = path.trim_end_matches('/').split('/').skip(2).collect();
-    let with = |need| view.visit.caller.require(need).map(|()| view);
+    let with = |permission| view.context.caller.require(permission).map(|()| view);
     match (posts, parts.as_slice()) {
         (false, []) if !view.may(SEE_APPROVALS) => Ok(Reply::Go(outcomes::PATH.into())),
         (false, []) => inbox::waiting(with(SEE_APPROVALS)?).await,
@@ -215,8 +229,8 @@ fn signed_out(head: &Parts) -> Response {
 }
 
 impl View {
-    fn may(&self, need: Need) -> bool {
-        self.visit.caller.require(need).is_ok()
+    fn may(&self, permission: Permission) -> bool {
+        self.context.caller.require(permission).is_ok()
     }
 
     /// What every form must hold.

@@ -9,13 +9,13 @@ use super::text::{Text, When, brief};
 use super::{Reply, View, arguments, timeline};
 use crate::door::http::problem::Code;
 use crate::door::http::routes::{RESOLVE, SEE_LOG, operate};
-use crate::door::http::table::Answer;
+use crate::door::http::table::ApiResult;
 use crate::gate::UnknownEffect;
 
 pub(super) const PATH: &str = "/console/outcomes";
 
-pub(super) async fn list(view: &View) -> Answer<Reply> {
-    let effects = operate::unknown_effects(&view.visit).await?;
+pub(super) async fn list(view: &View) -> ApiResult<Reply> {
+    let effects = operate::unknown_effects(&view.context).await?;
     let (effects, pager) = paged(view, PATH, &effects);
     let body = html! {
         h1 { "Unknown outcomes" }
@@ -32,13 +32,13 @@ pub(super) async fn list(view: &View) -> Answer<Reply> {
     Page::new("Unknown outcomes", body).live().within(PATH)
 }
 
-pub(super) async fn resolve(view: &View) -> Answer<Reply> {
-    let word = match view.fields.get("happened") {
+pub(super) async fn resolve(view: &View) -> ApiResult<Reply> {
+    let resolution = match view.fields.get("happened") {
         "yes" => json!({"happened": true, "result": view.fields.filled("result")}),
         "no" => json!({"happened": false}),
         _ => return Err(Code::BadRequest.because("say whether it happened")),
     };
-    operate::resolve(view.visit.clone(), input(word)?).await?;
+    operate::resolve(view.context.clone(), input(resolution)?).await?;
     Ok(Reply::Go(format!("{PATH}?resolved=1")))
 }
 

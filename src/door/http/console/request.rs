@@ -14,30 +14,30 @@ use crate::door::http::auth::Caller;
 use crate::door::http::problem::{Code, Problem};
 use crate::door::http::routes::approvals::find;
 use crate::door::http::routes::{APPROVE, SEE_LOG};
-use crate::door::http::table::Answer;
+use crate::door::http::table::ApiResult;
 use crate::gate::Gate;
 use crate::ledger::{Approval, ApprovalStatus, Vote};
 use crate::outbox::request_path;
 
-pub(super) async fn show(view: &View) -> Answer<Reply> {
+pub(super) async fn show(view: &View) -> ApiResult<Reply> {
     page(view, None).await
 }
 
 /// All that the page may have cut short.
-pub(super) async fn whole(view: &View) -> Answer<Reply> {
-    let approval = view.visit.at_gate(find).await?;
+pub(super) async fn whole(view: &View) -> ApiResult<Reply> {
+    let approval = view.context.at_gate(find).await?;
     let (values, held) = (arguments::current(&approval), &approval.held);
     let all = if held.is_null() { values.clone() } else { json!({"values": values, "held": held}) };
     Ok(Reply::Text(visible_json(&all)))
 }
 
-pub(super) async fn answer(view: &View) -> Answer<Reply> {
+pub(super) async fn answer(view: &View) -> ApiResult<Reply> {
     // These go through the form, so that a note that was typed is kept.
     if matches!(view.fields.get("answer"), "edit" | "discard") {
         return page(view, None).await;
     }
     let form = view.fields.clone();
-    match view.visit.at_gate(move |gate, caller, id| record(gate, caller, id, &form)).await {
+    match view.context.at_gate(move |gate, caller, id| record(gate, caller, id, &form)).await {
         Ok(approval) => Ok(Reply::Go(request_path(&approval.id))),
         Err(problem) if problem.code == Code::Unavailable => Err(problem),
         // The page comes back with what was typed.
@@ -45,7 +45,7 @@ pub(super) async fn answer(view: &View) -> Answer<Reply> {
     }
 }
 
-fn record(gate: &Gate, caller: &Caller, id: &str, form: &Fields) -> Answer<Approval> {
+fn record(gate: &Gate, caller: &Caller, id: &str, form: &Fields) -> ApiResult<Approval> {
     let (approval, note) = (find(gate, caller, id)?, form.get("note").trim());
     match form.get("answer") {
         "reject" => Ok(caller.confine(gate).reject(id, &caller.principal, note)?),
@@ -62,12 +62,12 @@ fn digest(approval: &Approval) -> String {
     blake3::hash(json::canonical(arguments::current(approval)).as_bytes()).to_hex().to_string()
 }
 
-async fn page(view: &View, problem: Option<Problem>) -> Answer<Reply> {
+async fn page(view: &View, problem: Option<Problem>) -> ApiResult<Reply> {
     let read = |gate: &Gate, caller: &Caller, id: &str| {
         let approval = find(gate, caller, id)?;
         Ok((Background::of(gate, caller.queries(gate), &approval)?, approval))
     };
-    let (background, approval) = view.visit.at_gate(read).await?;
+    let (background, approval) = view.context.at_gate(read).await?;
     let (path, seen, args) = (request_path(&approval.id), digest(&approval), arguments::current(&approval));
     let obstacle = obstacle(view, &approval);
     let is_waiting = approval.status == ApprovalStatus::Pending;
@@ -166,7 +166,7 @@ fn byline(approval: &Approval) -> Markup {
 
 /// Why the viewer is offered no approval. The gate has the last word either way.
 fn obstacle(view: &View, approval: &Approval) -> Option<&'static str> {
-    let viewer = &view.visit.caller.principal;
+    let viewer = &view.context.caller.principal;
     if !view.may(APPROVE) {
         Some("You can read requests, but not answer them.")
     } else if approval.votes.iter().any(|vote| vote.by.is(viewer)) {
@@ -181,7 +181,7 @@ fn obstacle(view: &View, approval: &Approval) -> Option<&'static str> {
 }
 
 fn controls(view: &View, approval: &Approval, obstacle: Option<&str>, edits: bool) -> Markup {
-    let viewer = &view.visit.caller.principal;
+    let viewer = &view.context.caller.principal;
     let is_own = viewer.is(&approval.principal);
     html! {
         @if let Some(obstacle) = obstacle { (notice(Tone::Plain, obstacle)) }

@@ -16,7 +16,7 @@ use crate::door::http::Server;
 use crate::door::http::lanes::Lane;
 use crate::door::http::problem::Code;
 use crate::door::http::rate::Peer;
-use crate::door::http::table::Answer;
+use crate::door::http::table::ApiResult;
 
 pub(super) const PATH: &str = "/console/sign-in";
 
@@ -30,7 +30,7 @@ pub(super) fn show(fields: &Fields) -> Response {
     form(fields, said).render(None)
 }
 
-pub(super) async fn submit(server: &Server, peer: Peer, fields: &Fields) -> Answer<Response> {
+pub(super) async fn submit(server: &Server, peer: Peer, fields: &Fields) -> ApiResult<Response> {
     let signed_in = match fields.filled("link") {
         None => with_token(server, peer, fields.get("token").trim()).await,
         Some(link) => match server.console.redeem(link, fields.get("name"), Instant::now()) {
@@ -54,7 +54,7 @@ pub(super) async fn submit(server: &Server, peer: Peer, fields: &Fields) -> Answ
     }
 }
 
-async fn with_token(server: &Server, peer: Peer, token: &str) -> Answer<String> {
+async fn with_token(server: &Server, peer: Peer, token: &str) -> ApiResult<String> {
     let caller = server.rates.authenticate(peer, server.auth.check(token)).await?;
     server.rates.count(&caller, Lane::Control)?;
     server.auth.sign_in(caller, token).await

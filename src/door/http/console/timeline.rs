@@ -13,7 +13,7 @@ use crate::contract::text::{clipped, counted};
 use crate::contract::{Result, Seam, Verdict};
 use crate::door::http::problem::Code;
 use crate::door::http::routes::audit::find;
-use crate::door::http::table::Answer;
+use crate::door::http::table::ApiResult;
 use crate::harness::queries::Queries;
 use crate::outbox::request_path;
 
@@ -21,18 +21,18 @@ pub(super) fn path(run: &str) -> String {
     format!("/console/runs/{run}")
 }
 
-pub(super) async fn show(view: &View) -> Answer<Reply> {
-    let (visit, run) = (&view.visit, &view.visit.id);
+pub(super) async fn show(view: &View) -> ApiResult<Reply> {
+    let (context, run) = (&view.context, &view.context.id);
     let filter = Filter { run: Some(run.clone()), ..Filter::default() };
     let page = |after| auditor::Page { after, before: None, take: Take::First(TIMELINE_RECORDS) };
     let mut after = view.fields.number("after");
-    let (mut found, mut next) = find(visit, filter.clone(), page(after)).await?;
+    let (mut found, mut next) = find(context, filter.clone(), page(after)).await?;
     // A link from the log names a record, which may lie beyond the first page.
     if let Some(at) =
         view.fields.number::<u64>("at").filter(|at| found.last().is_some_and(|last| last.record.seq < *at))
     {
         after = at.checked_sub(1);
-        (found, next) = find(visit, filter, page(after)).await?;
+        (found, next) = find(context, filter, page(after)).await?;
     }
     let Some(first) = found.first() else {
         return Err(Code::NotFound.because(format!("there is no run {}", clipped(run, 80))));
@@ -51,7 +51,7 @@ pub(super) async fn show(view: &View) -> Answer<Reply> {
             @for seam in Seam::ALL { (tally(seam, &found)) }
         }
     };
-    let rows = visit.at_gate(move |gate, caller, _| {
+    let rows = context.at_gate(move |gate, caller, _| {
         let mut rules = Rules::default();
         Ok(found
             .iter()

@@ -3,15 +3,15 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::audit::Next;
+use super::audit::NextPage;
 use super::{Object, object};
 use crate::contract::limits::PAGE_RECORDS;
 use crate::contract::text::clipped;
 use crate::door::http::auth::Caller;
-use crate::door::http::body::Raw;
+use crate::door::http::body::RawJson;
 use crate::door::http::lanes::Lane;
 use crate::door::http::problem::Code;
-use crate::door::http::table::{Answer, Nothing, Visit};
+use crate::door::http::table::{ApiResult, NoInput, RequestContext};
 use crate::gate::Gate;
 use crate::harness::briefing::Briefing;
 use crate::harness::queries::ApprovalList;
@@ -22,7 +22,7 @@ const SHOWN_TO_AGENTS: [&str; 7] = ["id", "status", "seam", "tool", "needs", "cr
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Which {
+pub(super) struct ListQuery {
     /// Also those that no longer wait for people.
     all: Option<bool>,
     /// From `next`.
@@ -34,30 +34,32 @@ pub(super) struct Approvals {
     /// Oldest first, each as `approvals list --json` prints it.
     approvals: Vec<Object>,
     /// Add this to the query for those that were left out.
-    next: Option<Next>,
+    next: Option<NextPage>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Yes {
+#[schemars(rename = "Yes")]
+pub(super) struct ApproveRequest {
     /// Approve these arguments instead. They are judged again before they run.
-    args: Option<Raw>,
+    args: Option<RawJson>,
     /// A note for the log.
     reason: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct No {
+#[schemars(rename = "No")]
+pub(super) struct RejectRequest {
     /// What the model is told.
     reason: Option<String>,
 }
 
-pub(super) async fn list(visit: Visit, which: Which) -> Answer<Approvals> {
-    let all = which.all == Some(true);
+pub(super) async fn list(context: RequestContext, query: ListQuery) -> ApiResult<Approvals> {
+    let all = query.all == Some(true);
     let lane = if all { Lane::Searches } else { Lane::Reads };
     let list = move |gate: &Gate, caller: &Caller, _: &str| {
-        let from = which.after.map_or(0, |after| after.saturating_add(1).try_into().unwrap_or(i64::MAX));
+        let from = query.after.map_or(0, |after| after.saturating_add(1).try_into().unwrap_or(i64::MAX));
         let list = if all { ApprovalList::All { from } } else { ApprovalList::Waiting { from } };
         let mut approvals = Vec::new();
         let mut last = 0;
@@ -65,12 +67,12 @@ pub(super) async fn list(visit: Visit, which: Which) -> Answer<Approvals> {
             approvals.push(object(approval.summary()));
             last = seq.unsigned_abs();
         })?;
-        Ok(Approvals { approvals, next: more.map(|_| Next { after: Some(last), before: None }) })
+        Ok(Approvals { approvals, next: more.map(|_| NextPage { after: Some(last), before: None }) })
     };
-    visit.in_lane(lane, list).await
+    context.in_lane(lane, list).await
 }
 
-pub(super) async fn show(visit: Visit, _: Nothing) -> Answer<Object> {
+pub(super) async fn show(context: RequestContext, _: NoInput) -> ApiResult<Object> {
     let show = |gate: &Gate, caller: &Caller, id: &str| {
         let approval = find(gate, caller, id)?;
         if !caller.has(TokenScope::Agent) {
@@ -80,32 +82,35 @@ pub(super) async fn show(visit: Visit, _: Nothing) -> Answer<Object> {
         shown.retain(|name, _| SHOWN_TO_AGENTS.contains(&name.as_str()));
         Ok(shown)
     };
-    visit.at_gate(show).await
+    context.at_gate(show).await
 }
 
-pub(super) async fn approve(visit: Visit, yes: Yes) -> Answer<Object> {
+pub(super) async fn approve(context: RequestContext, request: ApproveRequest) -> ApiResult<Object> {
     let approve = move |gate: &Gate, caller: &Caller, id: &str| {
         find(gate, caller, id)?;
-        let (edit, reason) = (yes.args.map(|args| args.text()), yes.reason.unwrap_or_default());
+        let (edit, reason) = (request.args.map(|args| args.text()), request.reason.unwrap_or_default());
         Ok(object(
             caller.confine(gate).approve_with(id, &caller.principal, edit.as_deref(), &reason)?.summary(),
         ))
     };
-    visit.at_gate(approve).await
+    context.at_gate(approve).await
 }
 
-pub(super) async fn reject(visit: Visit, no: No) -> Answer<Object> {
+pub(super) async fn reject(context: RequestContext, request: RejectRequest) -> ApiResult<Object> {
     let reject = move |gate: &Gate, caller: &Caller, id: &str| {
         find(gate, caller, id)?;
         Ok(object(
-            caller.confine(gate).reject(id, &caller.principal, &no.reason.unwrap_or_default())?.summary(),
+            caller
+                .confine(gate)
+                .reject(id, &caller.principal, &request.reason.unwrap_or_default())?
+                .summary(),
         ))
     };
-    visit.at_gate(reject).await
+    context.at_gate(reject).await
 }
 
 /// One that the caller may not see is answered like one that does not exist.
-pub(in crate::door::http) fn find(gate: &Gate, caller: &Caller, id: &str) -> Answer<Approval> {
+pub(in crate::door::http) fn find(gate: &Gate, caller: &Caller, id: &str) -> ApiResult<Approval> {
     let is_visible =
         |approval: &Approval| !caller.has(TokenScope::Agent) || caller.may_act_for(&approval.principal);
     let found = caller.queries(gate).approval(id)?.filter(is_visible);

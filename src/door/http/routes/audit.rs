@@ -13,7 +13,7 @@ use crate::contract::{Principal, json};
 use crate::door::http::auth::Caller;
 use crate::door::http::lanes::Lane;
 use crate::door::http::problem::Code;
-use crate::door::http::table::{Answer, Nothing, Visit};
+use crate::door::http::table::{ApiResult, NoInput, RequestContext};
 use crate::gate::Gate;
 use crate::harness::assurance;
 
@@ -21,7 +21,7 @@ const DEFAULT_PAGE: u64 = 100;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(in crate::door::http) struct Search {
+pub(in crate::door::http) struct SearchQuery {
     run: Option<String>,
     /// Who acted, in `tenant` or else in the token's own.
     principal: Option<String>,
@@ -45,13 +45,13 @@ pub(in crate::door::http) struct Search {
 pub(super) struct Records {
     /// Oldest first, each as `audit show --json` prints it.
     records: Vec<Object>,
-    next: Option<Next>,
+    next: Option<NextPage>,
 }
 
 /// Add these to the query for the matches that were left out.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(in crate::door::http) struct Next {
+pub(in crate::door::http) struct NextPage {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -61,12 +61,12 @@ pub(in crate::door::http) struct Next {
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Story {
     run: String,
-    story: Vec<Line>,
-    next: Option<Next>,
+    story: Vec<StoryLine>,
+    next: Option<NextPage>,
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Line {
+struct StoryLine {
     seq: u64,
     time: String,
     who: String,
@@ -90,7 +90,8 @@ pub(super) struct Checkpoint {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Verify {
+#[schemars(rename = "Verify")]
+pub(super) struct VerifyRequest {
     /// Whether to make each decision again.
     replay: Option<bool>,
     /// The verifier key that you trust.
@@ -99,7 +100,7 @@ pub(super) struct Verify {
     checkpoints: Option<Vec<String>>,
 }
 
-pub(super) async fn records(visit: Visit, search: Search) -> Answer<Records> {
+pub(super) async fn records(context: RequestContext, search: SearchQuery) -> ApiResult<Records> {
     let take = match (search.limit, search.tail) {
         (None, None) => Take::First(DEFAULT_PAGE),
         (Some(most @ 1..=PAGE_RECORDS), None) => Take::First(most),
@@ -109,19 +110,20 @@ pub(super) async fn records(visit: Visit, search: Search) -> Answer<Records> {
         }
     };
     let page = Page { after: search.after, before: search.before, take };
-    let (found, next) = find(&visit, search.filter(&visit.caller)?, page).await?;
+    let (found, next) = find(&context, search.filter(&context.caller)?, page).await?;
     Ok(Records { records: found.iter().map(|told| object(json::of(told))).collect(), next })
 }
 
-pub(super) async fn story(visit: Visit, Next { after, before }: Next) -> Answer<Story> {
-    let filter = Filter { run: Some(visit.id.clone()), ..Filter::default() };
-    let (found, next) = find(&visit, filter, Page { after, before, take: Take::First(PAGE_RECORDS) }).await?;
+pub(super) async fn story(context: RequestContext, NextPage { after, before }: NextPage) -> ApiResult<Story> {
+    let filter = Filter { run: Some(context.id.clone()), ..Filter::default() };
+    let (found, next) =
+        find(&context, filter, Page { after, before, take: Take::First(PAGE_RECORDS) }).await?;
     if found.is_empty() && after.or(before).is_none() {
-        return Err(Code::NotFound.because(format!("there is no run {}", clipped(&visit.id, 80))));
+        return Err(Code::NotFound.because(format!("there is no run {}", clipped(&context.id, 80))));
     }
     let mut story = Vec::new();
     for told in found {
-        story.extend(told.beats().into_iter().map(|beat| Line {
+        story.extend(told.beats().into_iter().map(|beat| StoryLine {
             seq: told.record.seq,
             time: told.record.time.clone(),
             who: beat.who,
@@ -130,16 +132,16 @@ pub(super) async fn story(visit: Visit, Next { after, before }: Next) -> Answer<
             verdict: beat.verdict.map(|verdict| verdict.to_string()),
         }));
     }
-    Ok(Story { run: visit.id, story, next })
+    Ok(Story { run: context.id, story, next })
 }
 
-pub(super) async fn key(visit: Visit, _: Nothing) -> Answer<Key> {
-    let key = visit.at_gate(|gate, _, _| Ok(assurance::verifier_key(gate)?)).await?;
+pub(super) async fn key(context: RequestContext, _: NoInput) -> ApiResult<Key> {
+    let key = context.at_gate(|gate, _, _| Ok(assurance::verifier_key(gate)?)).await?;
     Ok(Key { key: key.to_string(), origin: key.name().into() })
 }
 
-pub(super) async fn checkpoint(visit: Visit, _: Nothing) -> Answer<Checkpoint> {
-    let signed = visit.at_gate(|gate, _, _| Ok(assurance::sign_checkpoint(gate)?)).await?;
+pub(super) async fn checkpoint(context: RequestContext, _: NoInput) -> ApiResult<Checkpoint> {
+    let signed = context.at_gate(|gate, _, _| Ok(assurance::sign_checkpoint(gate)?)).await?;
     Ok(Checkpoint {
         size: signed.tree.size(),
         root: hex::encode(signed.tree.root()),
@@ -147,37 +149,38 @@ pub(super) async fn checkpoint(visit: Visit, _: Nothing) -> Answer<Checkpoint> {
     })
 }
 
-pub(super) async fn status(visit: Visit, _: Nothing) -> Answer<Object> {
-    let publishes = visit.server.harness.publishes();
-    visit.at_gate(move |gate, _, _| Ok(object(json::of(&assurance::status(gate, publishes)?)))).await
+pub(super) async fn status(context: RequestContext, _: NoInput) -> ApiResult<Object> {
+    let publishes = context.server.harness.publishes();
+    context.at_gate(move |gate, _, _| Ok(object(json::of(&assurance::status(gate, publishes)?)))).await
 }
 
-pub(super) async fn verify(visit: Visit, asked: Verify) -> Answer<Object> {
+pub(super) async fn verify(context: RequestContext, request: VerifyRequest) -> ApiResult<Object> {
     let bad = |name: &str, cause: &str| Code::BadRequest.because(format!("`{name}` is not valid: {cause}"));
-    let key = asked.key.map(|key| key.trim().parse()).transpose();
-    let checkpoints = asked.checkpoints.iter().flatten().map(|text| SignedCheckpoint::parse(text.as_bytes()));
+    let key = request.key.map(|key| key.trim().parse()).transpose();
+    let checkpoints =
+        request.checkpoints.iter().flatten().map(|text| SignedCheckpoint::parse(text.as_bytes()));
     let trust = Trust {
         key: key.map_err(|cause| bad("key", cause))?,
         checkpoints: checkpoints.collect::<Result<_, _>>().map_err(|cause| bad("checkpoints", cause))?,
     };
-    let replay = asked.replay == Some(true);
-    visit.at_gate(move |gate, _, _| Ok(object(json::of(&assurance::verify(gate, trust, replay)?)))).await
+    let replay = request.replay == Some(true);
+    context.at_gate(move |gate, _, _| Ok(object(json::of(&assurance::verify(gate, trust, replay)?)))).await
 }
 
 pub(in crate::door::http) async fn find(
-    visit: &Visit,
+    context: &RequestContext,
     filter: Filter,
     page: Page,
-) -> Answer<(Vec<Told>, Option<Next>)> {
+) -> ApiResult<(Vec<Told>, Option<NextPage>)> {
     let find = move |gate: &Gate, caller: &Caller, _: &str| {
         let (found, next) = caller.queries(gate).search(filter, page)?;
-        Ok((found, next.map(|Page { after, before, .. }| Next { after, before })))
+        Ok((found, next.map(|Page { after, before, .. }| NextPage { after, before })))
     };
-    visit.in_lane(Lane::Searches, find).await
+    context.in_lane(Lane::Searches, find).await
 }
 
-impl Search {
-    pub(in crate::door::http) fn filter(self, caller: &Caller) -> Answer<Filter> {
+impl SearchQuery {
+    pub(in crate::door::http) fn filter(self, caller: &Caller) -> ApiResult<Filter> {
         let home = self.tenant.as_ref().unwrap_or(&caller.principal.tenant);
         let verdicts = self.verdict.iter().flat_map(|words| words.split(','));
         let verdicts = verdicts.map(|word| serde_json::from_value(word.into())).collect::<Result<_, _>>();
@@ -194,7 +197,7 @@ impl Search {
     }
 }
 
-fn time(text: Option<String>) -> Answer<Option<DateTime<Utc>>> {
+fn time(text: Option<String>) -> ApiResult<Option<DateTime<Utc>>> {
     let bad = || Code::BadRequest.because("write a time like 2027-03-01 or 2027-03-01T09:30:00Z");
     text.map(|text| time_or_day(&text).ok_or_else(bad)).transpose()
 }

@@ -9,36 +9,38 @@ use serde_json::Value;
 use crate::chain::Decision;
 use crate::contract::{Error, ToolError, ToolResult, json};
 use crate::door::http::Server;
-use crate::door::http::auth::Whom;
-use crate::door::http::body::{Name, Raw};
+use crate::door::http::auth::ActingFor;
+use crate::door::http::body::{Name, RawJson};
 use crate::door::http::lanes::{Lane, holder};
-use crate::door::http::table::{Answer, Visit};
+use crate::door::http::table::{ApiResult, RequestContext};
 use crate::gate::{CallRequest, CallResult, CallStatus, HostId, Hosted};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Call {
+#[schemars(rename = "Call")]
+pub(super) struct AdmitRequest {
     tool: String,
     /// An object, or a string with the JSON text that the model wrote.
-    args: Option<Raw>,
+    args: Option<RawJson>,
     session: Option<Name>,
     /// The same id with the same tool and arguments is the same call, asked for again.
     id: Option<Name>,
-    principal: Option<Whom>,
+    principal: Option<ActingFor>,
     /// Whether the server is to run the tool itself.
     run: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Settlement {
+#[schemars(rename = "Settlement")]
+pub(super) struct SettleRequest {
     outcome: Outcome,
     /// The `attempt` of the permitted answer. Without it, a settlement that could belong to more than
     /// one attempt never frees a business key, a budget or an approval.
     attempt: Option<u32>,
     /// Text, or any other JSON.
-    result: Option<Raw>,
-    principal: Option<Whom>,
+    result: Option<RawJson>,
+    principal: Option<ActingFor>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -51,7 +53,8 @@ enum Outcome {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Told {
+#[schemars(rename = "Told")]
+pub(super) struct CallResponse {
     status: Status,
     /// The tool's result, for the model. It is empty when the call is permitted.
     message: String,
@@ -65,7 +68,7 @@ pub(super) struct Told {
     idempotency_key: Option<String>,
     /// Whether this is the stored result of an earlier call with the same business key.
     repeat: bool,
-    decisions: Vec<Ruled>,
+    decisions: Vec<DecisionSummary>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -81,28 +84,29 @@ enum Status {
 
 /// A decision without its findings, since a fault's detail may quote input.
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Ruled {
+pub(super) struct DecisionSummary {
     seam: String,
     verdict: String,
     reasons: Vec<String>,
     rules: Vec<String>,
 }
 
-pub(super) async fn admit(visit: Visit, call: Call) -> Answer<Told> {
-    let scope = visit.scope(call.principal, call.session)?;
+pub(super) async fn admit(context: RequestContext, call: AdmitRequest) -> ApiResult<CallResponse> {
+    let scope = context.scope(call.principal, call.session)?;
     let arguments = call.args.map(|args| args.text()).unwrap_or_default();
     let mut request = CallRequest::new(Arc::unwrap_or_clone(scope.principal), call.tool, arguments);
     request.scope.session = scope.session;
     let id = call.id.map_or(HostId::None, |id| HostId::Identity(id.0));
     if call.run == Some(true) {
-        return run(visit, request, id).await;
+        return run(context, request, id).await;
     }
-    let hosting = visit.server.hosting(id);
-    let (dispatch, trace) = match visit.at_gate(|gate, _, _| Ok(gate.admit_hosted(request, hosting))).await? {
-        Hosted::Run(dispatch, trace) => (dispatch, trace),
-        Hosted::Answered(result) => return Ok(tell(&visit.server, result)),
-    };
-    Ok(Told {
+    let hosting = context.server.hosting(id);
+    let (dispatch, trace) =
+        match context.at_gate(|gate, _, _| Ok(gate.admit_hosted(request, hosting))).await? {
+            Hosted::Run(dispatch, trace) => (dispatch, trace),
+            Hosted::Answered(result) => return Ok(respond(&context.server, result)),
+        };
+    Ok(CallResponse {
         status: Status::Permitted,
         message: String::new(),
         call: Some(dispatch.id),
@@ -111,28 +115,29 @@ pub(super) async fn admit(visit: Visit, call: Call) -> Answer<Told> {
         args: Some(dispatch.args),
         idempotency_key: Some(dispatch.idempotency_key),
         repeat: false,
-        decisions: ruled(trace.decisions),
+        decisions: summarize(trace.decisions),
     })
 }
 
-async fn run(visit: Visit, request: CallRequest, id: HostId) -> Answer<Told> {
+async fn run(context: RequestContext, request: CallRequest, id: HostId) -> ApiResult<CallResponse> {
     let request = if let HostId::Identity(id) = id { request.id(id) } else { request };
-    let Visit { server, caller, memory, .. } = visit;
+    let RequestContext { server, caller, memory, .. } = context;
     let slot = server.lanes.enter(Lane::Runs, holder(&caller.principal)).await?;
     let tasks = server.tasks.clone();
     // A task of its own, so that a client that hangs up does not leave the outcome unknown.
     let running = tasks.spawn(async move {
         let _held = (memory, slot);
-        tell(&server, server.harness.call_until(request, &server.interrupt).await)
+        respond(&server, server.harness.call_until(request, &server.interrupt).await)
     });
     Ok(running.await.map_err(Error::failed)?)
 }
 
-pub(super) async fn settle(visit: Visit, settlement: Settlement) -> Answer<Told> {
-    let principal = visit.server.auth.acting(&visit.caller, settlement.principal)?;
+pub(super) async fn settle(context: RequestContext, settlement: SettleRequest) -> ApiResult<CallResponse> {
+    let principal = context.server.auth.acting(&context.caller, settlement.principal)?;
     // JSON is written out again, so that a client's escapes hide nothing from a mask.
-    let text =
-        |raw: Raw| json::parse(raw.json()).map_or_else(|_| raw.text(), |value| ToolResult::from(value).text);
+    let text = |raw: RawJson| {
+        json::parse(raw.json()).map_or_else(|_| raw.text(), |value| ToolResult::from(value).text)
+    };
     let text = settlement.result.map(text).unwrap_or_default();
     let outcome = match settlement.outcome {
         Outcome::Done => Ok(ToolResult::new(text)),
@@ -140,15 +145,15 @@ pub(super) async fn settle(visit: Visit, settlement: Settlement) -> Answer<Told>
         Outcome::DidNotHappen => Err(ToolError::did_not_happen(text)),
         Outcome::Unknown => Err(ToolError::unknown(text)),
     };
-    let hosting = visit.server.hosting(HostId::None);
-    let result = visit.at_gate(move |gate, _, id| {
+    let hosting = context.server.hosting(HostId::None);
+    let result = context.at_gate(move |gate, _, id| {
         Ok(gate.settle_hosted(&principal, id, settlement.attempt, hosting, outcome)?)
     });
-    Ok(tell(&visit.server, result.await?))
+    Ok(respond(&context.server, result.await?))
 }
 
 /// Tells the operator their part of `result`, and gives the agent's.
-fn tell(server: &Server, result: CallResult) -> Told {
+fn respond(server: &Server, result: CallResult) -> CallResponse {
     result.warnings.iter().chain(&result.store_failure).for_each(|warning| server.warn(warning));
     let status = match result.status {
         CallStatus::Done => Status::Done,
@@ -161,7 +166,7 @@ fn tell(server: &Server, result: CallResult) -> Told {
         }
     };
     let CallResult { message, call, approval, repeat, decisions, .. } = result;
-    Told {
+    CallResponse {
         status,
         message,
         call,
@@ -170,16 +175,16 @@ fn tell(server: &Server, result: CallResult) -> Told {
         args: None,
         idempotency_key: None,
         repeat,
-        decisions: ruled(decisions),
+        decisions: summarize(decisions),
     }
 }
 
-pub(super) fn ruled(decisions: Vec<Decision>) -> Vec<Ruled> {
-    let ruled = |Decision { seam, verdict, reasons, rules, .. }| Ruled {
+pub(super) fn summarize(decisions: Vec<Decision>) -> Vec<DecisionSummary> {
+    let summary = |Decision { seam, verdict, reasons, rules, .. }| DecisionSummary {
         seam: seam.to_string(),
         verdict: verdict.to_string(),
         reasons,
         rules,
     };
-    decisions.into_iter().map(ruled).collect()
+    decisions.into_iter().map(summary).collect()
 }

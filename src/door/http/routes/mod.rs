@@ -8,10 +8,10 @@ pub(super) mod operate;
 
 use serde_json::{Map, Value};
 
-use super::auth::{Need, Whom};
+use super::auth::{ActingFor, Permission};
 use super::body::Name;
 use super::lanes::Lane::{Calls, Control, Reads, Searches, Settlements};
-use super::table::{Answer, Table, Visit};
+use super::table::{ApiResult, RequestContext, RouteTable};
 use crate::gate::{HostId, Scope};
 use crate::ledger::TokenScope::{self, Agent, Approve, Audit, Operate};
 
@@ -19,27 +19,27 @@ use crate::ledger::TokenScope::{self, Agent, Approve, Audit, Operate};
 type Object = Map<String, Value>;
 
 // The console's pages ask for the same.
-pub(super) const SEE_APPROVALS: Need = any(&[Approve, Audit]);
-pub(super) const APPROVE: Need = any(&[Approve]);
-pub(super) const SEE_LEDGER: Need = any(&[Operate, Audit]);
-pub(super) const RESOLVE: Need = any(&[Operate]);
-pub(super) const SEE_HALTS: Need = whole(&[Operate, Audit]);
-pub(super) const HALT: Need = whole(&[Operate]);
-pub(super) const SEE_LOG: Need = any(&[Audit]);
-pub(super) const VERIFY: Need = whole(&[Audit]);
+pub(super) const SEE_APPROVALS: Permission = any(&[Approve, Audit]);
+pub(super) const APPROVE: Permission = any(&[Approve]);
+pub(super) const SEE_LEDGER: Permission = any(&[Operate, Audit]);
+pub(super) const RESOLVE: Permission = any(&[Operate]);
+pub(super) const SEE_HALTS: Permission = whole(&[Operate, Audit]);
+pub(super) const HALT: Permission = whole(&[Operate]);
+pub(super) const SEE_LOG: Permission = any(&[Audit]);
+pub(super) const VERIFY: Permission = whole(&[Audit]);
 
-const fn any(any_of: &'static [TokenScope]) -> Need {
-    Need { any_of, deployment: false }
+const fn any(any_of: &'static [TokenScope]) -> Permission {
+    Permission { any_of, deployment: false }
 }
 
-const fn whole(any_of: &'static [TokenScope]) -> Need {
-    Need { any_of, deployment: true }
+const fn whole(any_of: &'static [TokenScope]) -> Permission {
+    Permission { any_of, deployment: true }
 }
 
-pub(super) fn table() -> Table {
+pub(super) fn table() -> RouteTable {
     let agent = any(&[Agent]);
     let see_one = any(&[Agent, Approve, Audit]);
-    Table::default()
+    RouteTable::default()
         .add("POST /v1/calls", agent, Calls, "Ask whether a tool may run", calls::admit)
         .add("POST /v1/calls/{call}/settle", agent, Settlements, "Say what became of a call", calls::settle)
         .add("POST /v1/before-model", agent, Calls, "Judge a request to a model", model::before)
@@ -73,10 +73,10 @@ fn object(value: Value) -> Object {
     if let Value::Object(fields) = value { fields } else { Object::new() }
 }
 
-impl Visit {
+impl RequestContext {
     /// Where an agent's request belongs. Its host acts on the verdict.
-    fn scope(&self, whom: Option<Whom>, session: Option<Name>) -> Answer<Scope> {
-        let principal = self.server.auth.acting(&self.caller, whom)?;
+    fn scope(&self, acting_for: Option<ActingFor>, session: Option<Name>) -> ApiResult<Scope> {
+        let principal = self.server.auth.acting(&self.caller, acting_for)?;
         let hosting = Some(self.server.hosting(HostId::None));
         Ok(Scope { session: session.map(|name| name.0), hosting, ..Scope::of(principal) })
     }

@@ -3,33 +3,34 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::calls::{Ruled, ruled};
+use super::calls::{DecisionSummary, summarize};
 use crate::contract::limits::{CALLS_PER_REPLY, EVENT_BYTES};
 use crate::contract::{Message, Reply, ToolCall, Usage};
 use crate::door::http::Server;
-use crate::door::http::auth::Whom;
-use crate::door::http::body::{Name, Raw};
+use crate::door::http::auth::ActingFor;
+use crate::door::http::body::{Name, RawJson};
 use crate::door::http::problem::Code;
-use crate::door::http::table::{Answer, Visit};
+use crate::door::http::table::{ApiResult, RequestContext};
 use crate::gate::{Passage, Prompt, Trace, Turn};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct BeforeModel {
+#[schemars(rename = "BeforeModel")]
+pub(super) struct BeforeModelRequest {
     model: Name,
     system: Option<String>,
     /// Only those since the model's last reply.
-    messages: Vec<Said>,
+    messages: Vec<ModelMessage>,
     tools: Option<Vec<String>>,
     temperature: Option<f64>,
     max_output_tokens: Option<u32>,
     session: Option<Name>,
-    principal: Option<Whom>,
+    principal: Option<ActingFor>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Said {
+struct ModelMessage {
     role: Role,
     tool: Option<String>,
     text: String,
@@ -43,9 +44,9 @@ enum Role {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Request {
+struct ModelRequest {
     system: String,
-    messages: Vec<Said>,
+    messages: Vec<ModelMessage>,
     tools: Vec<String>,
     temperature: Option<f64>,
     max_output_tokens: Option<u32>,
@@ -53,149 +54,166 @@ struct Request {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct AfterModel {
+#[schemars(rename = "AfterModel")]
+pub(super) struct AfterModelRequest {
     model: Name,
     text: Option<String>,
     thinking: Option<String>,
-    tool_calls: Option<Vec<Asked>>,
-    usage: Option<Tokens>,
+    tool_calls: Option<Vec<ModelToolCall>>,
+    usage: Option<TokenUsage>,
     /// Whether the reply was cut off.
     truncated: Option<bool>,
     session: Option<Name>,
-    principal: Option<Whom>,
+    principal: Option<ActingFor>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Asked {
+struct ModelToolCall {
     name: String,
     /// An object, or a string with the JSON text that the model wrote.
-    args: Option<Raw>,
+    args: Option<RawJson>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Tokens {
+struct TokenUsage {
     input_tokens: u64,
     output_tokens: u64,
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Response {
+struct ModelReply {
     text: String,
     thinking: String,
-    tool_calls: Vec<Asked>,
+    tool_calls: Vec<ModelToolCall>,
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Judged {
+struct SeamVerdict {
     /// `allow`, `pause` or `deny`.
     verdict: &'static str,
     /// Why it is paused or denied. It is empty when allowed.
     message: String,
     approval: Option<String>,
-    decisions: Vec<Ruled>,
+    decisions: Vec<DecisionSummary>,
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(super) struct JudgedRequest {
+#[schemars(rename = "JudgedRequest")]
+pub(super) struct BeforeModelResponse {
     #[serde(flatten)]
-    judged: Judged,
+    judged: SeamVerdict,
     /// When allowed: what to send, after the policies' edits.
-    request: Option<Request>,
+    request: Option<ModelRequest>,
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(super) struct JudgedResponse {
+#[schemars(rename = "JudgedResponse")]
+pub(super) struct AfterModelResponse {
     #[serde(flatten)]
-    judged: Judged,
+    judged: SeamVerdict,
     /// When allowed: what to use, after the policies' edits.
-    response: Option<Response>,
+    response: Option<ModelReply>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Event {
+#[schemars(rename = "Event")]
+pub(super) struct EventRequest {
     name: Name,
     message: Option<String>,
     session: Option<Name>,
-    principal: Option<Whom>,
+    principal: Option<ActingFor>,
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Recorded {
+#[schemars(rename = "Recorded")]
+pub(super) struct EventResponse {
     recorded: bool,
 }
 
-pub(super) async fn before(visit: Visit, asked: BeforeModel) -> Answer<JudgedRequest> {
-    let scope = visit.scope(asked.principal, asked.session)?;
-    let message = |Said { role, tool, text }| match role {
+pub(super) async fn before(
+    context: RequestContext,
+    request: BeforeModelRequest,
+) -> ApiResult<BeforeModelResponse> {
+    let scope = context.scope(request.principal, request.session)?;
+    let message = |ModelMessage { role, tool, text }| match role {
         Role::User => Message::user(text),
         Role::Tool => Message::tool(&ToolCall::new("", tool.unwrap_or_default(), ""), text, false),
     };
     let prompt = Prompt {
-        system: asked.system.unwrap_or_default(),
-        messages: asked.messages.into_iter().map(message).collect(),
-        tools: asked.tools.unwrap_or_default(),
-        temperature: asked.temperature,
-        max_output_tokens: asked.max_output_tokens,
+        system: request.system.unwrap_or_default(),
+        messages: request.messages.into_iter().map(message).collect(),
+        tools: request.tools.unwrap_or_default(),
+        temperature: request.temperature,
+        max_output_tokens: request.max_output_tokens,
         ..Prompt::default()
     };
-    let passed = visit.at_gate(move |gate, _, _| Ok(gate.before_model(&scope, &asked.model.0, prompt)?));
-    let (judged, prompt) = judged(&visit.server, passed.await?);
-    let said = |message| match message {
-        Message::Tool { tool, text, .. } => Said { role: Role::Tool, tool: Some(tool), text },
-        other => Said { role: Role::User, tool: None, text: other.text().into() },
+    let passed =
+        context.at_gate(move |gate, _, _| Ok(gate.before_model(&scope, &request.model.0, prompt)?));
+    let (judged, prompt) = judged(&context.server, passed.await?);
+    let to_message = |message| match message {
+        Message::Tool { tool, text, .. } => ModelMessage { role: Role::Tool, tool: Some(tool), text },
+        other => ModelMessage { role: Role::User, tool: None, text: other.text().into() },
     };
     let request =
-        prompt.map(|Prompt { system, messages, tools, temperature, max_output_tokens, .. }| Request {
+        prompt.map(|Prompt { system, messages, tools, temperature, max_output_tokens, .. }| ModelRequest {
             system,
-            messages: messages.into_iter().map(said).collect(),
+            messages: messages.into_iter().map(to_message).collect(),
             tools,
             temperature,
             max_output_tokens,
         });
-    Ok(JudgedRequest { judged, request })
+    Ok(BeforeModelResponse { judged, request })
 }
 
-pub(super) async fn after(visit: Visit, given: AfterModel) -> Answer<JudgedResponse> {
-    let scope = visit.scope(given.principal, given.session)?;
-    let calls = given.tool_calls.unwrap_or_default();
+pub(super) async fn after(
+    context: RequestContext,
+    request: AfterModelRequest,
+) -> ApiResult<AfterModelResponse> {
+    let scope = context.scope(request.principal, request.session)?;
+    let calls = request.tool_calls.unwrap_or_default();
     if calls.len() > CALLS_PER_REPLY {
         return Err(Code::TooLarge.because(format!("a reply may have at most {CALLS_PER_REPLY} tool calls")));
     }
-    let call = |Asked { name, args }| ToolCall::new("", name, args.map_or("{}".into(), |args| args.text()));
+    let call =
+        |ModelToolCall { name, args }| ToolCall::new("", name, args.map_or("{}".into(), |args| args.text()));
     let reply = Reply {
-        thinking: given.thinking.unwrap_or_default(),
+        thinking: request.thinking.unwrap_or_default(),
         calls: calls.into_iter().map(call).collect(),
-        usage: given.usage.map(|used| Usage::new(used.input_tokens, used.output_tokens)).unwrap_or_default(),
-        truncated: given.truncated.unwrap_or_default(),
-        ..Reply::new(given.text.unwrap_or_default())
+        usage: request
+            .usage
+            .map(|used| Usage::new(used.input_tokens, used.output_tokens))
+            .unwrap_or_default(),
+        truncated: request.truncated.unwrap_or_default(),
+        ..Reply::new(request.text.unwrap_or_default())
     };
-    let passed =
-        visit.at_gate(move |gate, _, _| Ok(gate.after_model(&scope, &given.model.0, reply, Turn::Fresh)?));
-    let (judged, reply) = judged(&visit.server, passed.await?);
-    let asked = |call: ToolCall| Asked { name: call.name, args: Raw::of(call.arguments) };
-    let response = reply.map(|Reply { text, thinking, calls, .. }| Response {
+    let passed = context
+        .at_gate(move |gate, _, _| Ok(gate.after_model(&scope, &request.model.0, reply, Turn::Fresh)?));
+    let (judged, reply) = judged(&context.server, passed.await?);
+    let to_call = |call: ToolCall| ModelToolCall { name: call.name, args: RawJson::of(call.arguments) };
+    let response = reply.map(|Reply { text, thinking, calls, .. }| ModelReply {
         text,
         thinking,
-        tool_calls: calls.into_iter().map(asked).collect(),
+        tool_calls: calls.into_iter().map(to_call).collect(),
     });
-    Ok(JudgedResponse { judged, response })
+    Ok(AfterModelResponse { judged, response })
 }
 
-pub(super) async fn event(visit: Visit, event: Event) -> Answer<Recorded> {
-    let (scope, message) = (visit.scope(event.principal, event.session)?, event.message.unwrap_or_default());
+pub(super) async fn event(context: RequestContext, event: EventRequest) -> ApiResult<EventResponse> {
+    let (scope, message) =
+        (context.scope(event.principal, event.session)?, event.message.unwrap_or_default());
     if message.len() > EVENT_BYTES {
         return Err(
             Code::TooLarge.because(format!("an event's message may have at most {EVENT_BYTES} bytes"))
         );
     }
-    visit.at_gate(move |gate, _, _| Ok(gate.report(&scope, &event.name.0, &message)?)).await?;
-    Ok(Recorded { recorded: true })
+    context.at_gate(move |gate, _, _| Ok(gate.report(&scope, &event.name.0, &message)?)).await?;
+    Ok(EventResponse { recorded: true })
 }
 
-fn judged<T>(server: &Server, (passage, trace): (Passage<T>, Trace)) -> (Judged, Option<T>) {
+fn judged<T>(server: &Server, (passage, trace): (Passage<T>, Trace)) -> (SeamVerdict, Option<T>) {
     let (verdict, message, approval, released) = match passage {
         Passage::Released(value) => ("allow", String::new(), None, Some(value.into_inner())),
         Passage::Denied { message } => ("deny", message, None, None),
@@ -204,5 +222,5 @@ fn judged<T>(server: &Server, (passage, trace): (Passage<T>, Trace)) -> (Judged,
             ("pause", message, Some(approval), None)
         }
     };
-    (Judged { verdict, message, approval, decisions: ruled(trace.decisions) }, released)
+    (SeamVerdict { verdict, message, approval, decisions: summarize(trace.decisions) }, released)
 }

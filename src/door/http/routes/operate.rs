@@ -9,7 +9,7 @@ use crate::contract::text::clipped;
 use crate::door::http::auth::Caller;
 use crate::door::http::body::Name;
 use crate::door::http::problem::Code;
-use crate::door::http::table::{Answer, Nothing, Visit};
+use crate::door::http::table::{ApiResult, NoInput, RequestContext};
 use crate::gate::{Gate, Resolution, UnknownEffect};
 use crate::ledger::HaltTarget;
 
@@ -21,14 +21,16 @@ pub(super) struct Effects {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(in crate::door::http) struct Word {
+#[schemars(rename = "Word")]
+pub(in crate::door::http) struct ResolveRequest {
     happened: bool,
     /// If it happened, what a repeat of the call is told.
     result: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(in crate::door::http) struct Resolved {
+#[schemars(rename = "Resolved")]
+pub(in crate::door::http) struct ResolveResponse {
     id: String,
     tool: String,
     happened: bool,
@@ -48,8 +50,9 @@ pub(in crate::door::http) struct Halts {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(in crate::door::http) struct Switch {
-    scope: Reach,
+#[schemars(rename = "Switch")]
+pub(in crate::door::http) struct HaltRequest {
+    scope: HaltScope,
     /// The agent, principal or tool.
     name: Option<Name>,
     /// Why a halt is set, for the log.
@@ -58,25 +61,27 @@ pub(in crate::door::http) struct Switch {
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-enum Reach {
+enum HaltScope {
     All,
     Agent,
     Principal,
     Tool,
 }
 
-pub(super) async fn effects(visit: Visit, _: Nothing) -> Answer<Effects> {
-    Ok(Effects { effects: objects(&unknown_effects(&visit).await?) })
+pub(super) async fn effects(context: RequestContext, _: NoInput) -> ApiResult<Effects> {
+    Ok(Effects { effects: objects(&unknown_effects(&context).await?) })
 }
 
-pub(in crate::door::http) async fn unknown_effects(visit: &Visit) -> Answer<Vec<UnknownEffect>> {
-    visit.at_gate(|gate, caller, _| Ok(caller.confine(gate).unknown_effects()?)).await
+pub(in crate::door::http) async fn unknown_effects(
+    context: &RequestContext,
+) -> ApiResult<Vec<UnknownEffect>> {
+    context.at_gate(|gate, caller, _| Ok(caller.confine(gate).unknown_effects()?)).await
 }
 
 pub(in crate::door::http) async fn resolve(
-    visit: Visit,
-    Word { happened, result }: Word,
-) -> Answer<Resolved> {
+    context: RequestContext,
+    ResolveRequest { happened, result }: ResolveRequest,
+) -> ApiResult<ResolveResponse> {
     let resolution = match (happened, result) {
         (true, result) => Resolution::confirmed(result),
         (false, None) => Resolution::DidNotHappen,
@@ -89,48 +94,48 @@ pub(in crate::door::http) async fn resolve(
         gate.call(id)?
             .ok_or_else(|| Code::NotFound.because(format!("there is no call {}", clipped(id, 80))))?;
         let call = gate.resolve_call(id, resolution, &caller.principal)?;
-        Ok(Resolved { id: call.id, tool: call.tool, happened })
+        Ok(ResolveResponse { id: call.id, tool: call.tool, happened })
     };
-    visit.at_gate(resolve).await
+    context.at_gate(resolve).await
 }
 
-pub(super) async fn budgets(visit: Visit, _: Nothing) -> Answer<Budgets> {
-    let uses = visit.at_gate(|gate, caller, _| Ok(gate.budgets_within(caller.tenant())?)).await?;
+pub(super) async fn budgets(context: RequestContext, _: NoInput) -> ApiResult<Budgets> {
+    let uses = context.at_gate(|gate, caller, _| Ok(gate.budgets_within(caller.tenant())?)).await?;
     Ok(Budgets { budgets: objects(&uses) })
 }
 
-pub(super) async fn halts(visit: Visit, _: Nothing) -> Answer<Halts> {
-    visit.at_gate(|gate, _, _| in_force(gate)).await
+pub(super) async fn halts(context: RequestContext, _: NoInput) -> ApiResult<Halts> {
+    context.at_gate(|gate, _, _| in_force(gate)).await
 }
 
-pub(in crate::door::http) async fn halt(visit: Visit, switch: Switch) -> Answer<Halts> {
-    let target = target(switch.scope, switch.name)?;
+pub(in crate::door::http) async fn halt(context: RequestContext, request: HaltRequest) -> ApiResult<Halts> {
+    let target = target(request.scope, request.name)?;
     let halt = move |gate: &Gate, caller: &Caller, _: &str| {
-        gate.halt(target, &caller.principal, &switch.reason.unwrap_or_default())?;
+        gate.halt(target, &caller.principal, &request.reason.unwrap_or_default())?;
         in_force(gate)
     };
-    visit.at_gate(halt).await
+    context.at_gate(halt).await
 }
 
-pub(in crate::door::http) async fn lift(visit: Visit, switch: Switch) -> Answer<Halts> {
-    let target = target(switch.scope, switch.name)?;
+pub(in crate::door::http) async fn lift(context: RequestContext, request: HaltRequest) -> ApiResult<Halts> {
+    let target = target(request.scope, request.name)?;
     let lift = move |gate: &Gate, caller: &Caller, _: &str| {
         gate.unhalt(target, &caller.principal)?;
         in_force(gate)
     };
-    visit.at_gate(lift).await
+    context.at_gate(lift).await
 }
 
-fn in_force(gate: &Gate) -> Answer<Halts> {
+fn in_force(gate: &Gate) -> ApiResult<Halts> {
     Ok(Halts { halts: objects(&gate.halts()?) })
 }
 
-fn target(reach: Reach, name: Option<Name>) -> Answer<HaltTarget> {
-    match (reach, name) {
-        (Reach::All, None) => Ok(HaltTarget::All),
-        (Reach::Agent, Some(name)) => Ok(HaltTarget::Agent(name.0)),
-        (Reach::Principal, Some(name)) => Ok(HaltTarget::Principal(name.0)),
-        (Reach::Tool, Some(name)) => Ok(HaltTarget::Tool(name.0)),
+fn target(scope: HaltScope, name: Option<Name>) -> ApiResult<HaltTarget> {
+    match (scope, name) {
+        (HaltScope::All, None) => Ok(HaltTarget::All),
+        (HaltScope::Agent, Some(name)) => Ok(HaltTarget::Agent(name.0)),
+        (HaltScope::Principal, Some(name)) => Ok(HaltTarget::Principal(name.0)),
+        (HaltScope::Tool, Some(name)) => Ok(HaltTarget::Tool(name.0)),
         _ => Err(Code::BadRequest.because("give a `name` with every `scope` but `all`")),
     }
 }
