@@ -4,13 +4,16 @@ pub(crate) mod auth;
 mod body;
 mod connections;
 mod console;
+mod lanes;
+mod memory;
 mod metrics;
 mod monitor;
 mod problem;
 mod rate;
-mod room;
 mod routes;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,13 +21,13 @@ use std::time::Duration;
 use auth::{Authenticator, Caller};
 use axum::http::HeaderMap;
 pub(crate) use connections::listen;
+use lanes::{Lane, Lanes};
 use tokio::net::TcpListener;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::contract::Result;
-use crate::contract::limits::REQUESTS_AT_WORK;
 use crate::gate::{HostId, Hosting};
 use crate::harness::Harness;
 use crate::harness::config::{Project, ServerSettings};
@@ -32,7 +35,7 @@ use crate::harness::config::{Project, ServerSettings};
 /// How long requests under way get to finish, once the server is told to stop.
 const GRACE: Duration = Duration::from_secs(25);
 /// How long the calls that are then interrupted get to record that.
-const LAST_WORDS: Duration = Duration::from_secs(3);
+const INTERRUPT_GRACE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Server {
     harness: Harness,
@@ -41,8 +44,8 @@ pub(crate) struct Server {
     console: console::Console,
     monitor: monitor::Monitor,
     rates: rate::Rates,
-    bodies: body::Bodies,
-    workers: Arc<Semaphore>,
+    body_reader: body::BodyReader,
+    lanes: Arc<Lanes>,
     /// Woken when a request for approval may wait to be announced.
     paused: Notify,
     /// Connections, and calls that must be settled even if their client has gone.
@@ -52,24 +55,26 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn new(project: Project) -> Result<Self> {
-        let (settings, harness) = (project.server()?, project.builder()?.open_if_empty().build()?);
-        let auth = Authenticator::new(project, harness.gate().clone(), settings.jwt.clone())?;
-        let (console, paused, tasks, interrupt) = Default::default();
-        let (rates, bodies) = (rate::Rates::new(&settings), body::Bodies::new(settings.client_timeout));
-        let monitor = monitor::Monitor::of(harness.gate());
-        let workers = Arc::new(Semaphore::new(REQUESTS_AT_WORK));
+        let settings = project.server()?;
+        Self::with_settings(project, settings)
+    }
+
+    fn with_settings(project: Project, settings: ServerSettings) -> Result<Self> {
+        let harness = project.builder()?.open_if_empty().build()?;
+        let gate = harness.gate();
+        let lanes = Arc::new(Lanes::new(gate.clone(), &settings));
         Ok(Self {
+            auth: Authenticator::new(project, gate.clone(), Arc::clone(&lanes), settings.jwt.clone())?,
+            console: console::Console::default(),
+            monitor: monitor::Monitor::of(gate),
+            rates: rate::Rates::new(&settings),
+            body_reader: body::BodyReader::new(settings.client_timeout),
+            lanes,
+            paused: Notify::new(),
+            tasks: TaskTracker::new(),
+            interrupt: CancellationToken::new(),
             harness,
-            auth,
             settings,
-            console,
-            monitor,
-            rates,
-            bodies,
-            workers,
-            paused,
-            tasks,
-            interrupt,
         })
     }
 
@@ -92,7 +97,7 @@ impl Server {
         if tokio::time::timeout(GRACE, server.tasks.wait()).await.is_err() {
             server.warn("some requests did not finish in time; see `seamgate effects list`");
             server.interrupt.cancel();
-            let _ = tokio::time::timeout(LAST_WORDS, server.tasks.wait()).await;
+            let _ = tokio::time::timeout(INTERRUPT_GRACE, server.tasks.wait()).await;
         }
         server.harness.flush().await.into_iter().for_each(|warning| server.warn(warning));
     }
@@ -106,7 +111,7 @@ impl Server {
     }
 
     /// Whose token a request has, if they are within their rate.
-    async fn bearer(&self, peer: rate::Peer, headers: &HeaderMap, lane: rate::Lane) -> table::Answer<Caller> {
+    async fn bearer(&self, peer: rate::Peer, headers: &HeaderMap, lane: Lane) -> table::ApiResult<Caller> {
         let caller = self.rates.authenticate(peer, self.auth.authenticate(headers)).await?;
         self.rates.count(&caller, lane).map(|()| caller)
     }

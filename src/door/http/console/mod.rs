@@ -29,16 +29,17 @@ use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{any, get};
 use axum::{Extension, Router};
 use fields::Fields;
+use futures_util::FutureExt;
 use layout::{Frame, Page};
 
 use super::Server;
-use super::auth::Need;
+use super::auth::{Caller, Permission};
+use super::lanes::Lane;
+use super::memory::Reservation;
 use super::problem::Code;
-use super::rate::{Lane, Peer};
-use super::room::Share;
+use super::rate::Peer;
 use super::routes::{APPROVE, HALT, RESOLVE, SEE_APPROVALS, SEE_HALTS, SEE_LEDGER, SEE_LOG, VERIFY};
-use super::table::{Answer, Visit};
-use crate::contract::limits::{BODY_BYTES, SIGN_IN_BYTES};
+use super::table::{ApiResult, RequestContext};
 
 const HOME: &str = "/console";
 /// Sent by a page that asks whether it is out of date, with the size of the log that it last saw.
@@ -64,7 +65,7 @@ pub(super) struct Console {
 
 /// A request from someone who is signed in.
 struct View {
-    visit: Visit,
+    context: RequestContext,
     /// The query of a `GET`, or the form of a `POST`.
     fields: Fields,
     csrf: String,
@@ -101,54 +102,83 @@ async fn handle(
     })
 }
 
-async fn respond(server: &Arc<Server>, peer: Peer, request: Request) -> Answer<Response> {
+async fn respond(server: &Arc<Server>, peer: Peer, request: Request) -> ApiResult<Response> {
     let (head, content) = request.into_parts();
     let posts = match head.method {
         Method::POST => browser::check_origin(server, &head.headers).map(|()| true)?,
         Method::GET | Method::HEAD => false,
         _ => return Err(Code::MethodNotAllowed.because("the console takes only GET and POST")),
     };
-    let read = async |limit| -> Answer<(Fields, Share)> {
-        if !posts {
-            return Ok((Fields::parse(head.uri.query().unwrap_or_default().as_bytes()), Share::default()));
-        }
-        let (form, share) = server.bodies.bytes(content, limit).await?;
-        Ok((Fields::parse(&form), share))
-    };
+    let query = || head.uri.query().unwrap_or_default().as_bytes();
     if head.uri.path() == sign_in::PATH {
-        let (fields, _) = read(SIGN_IN_BYTES).await?;
-        return if posts { sign_in::submit(server, peer, &fields).await } else { Ok(sign_in::show(&fields)) };
+        return match posts {
+            true => {
+                sign_in::submit(
+                    server,
+                    peer,
+                    &Fields::parse(&server.body_reader.read_sign_in(content).await?),
+                )
+                .await
+            }
+            false => Ok(sign_in::show(&Fields::parse(query()))),
+        };
     }
     let Some(secret) = browser::cookie(server, &head.headers).filter(|secret| !secret.is_empty()) else {
         return Ok(signed_out(&head));
     };
-    let signed_in = async {
-        server.auth.signed_in(&secret).await?.ok_or_else(|| Code::Unauthenticated.because("sign in again"))
+    let Some(caller) = signed_in(server, peer, &secret).await? else { return Ok(signed_out(&head)) };
+    // The kill switch's page is in the same lane as its form, so that it always opens.
+    let lane = if posts || head.uri.path() == halts::PATH { Lane::Control } else { Lane::Reads };
+    server.rates.count(&caller, lane)?;
+    let (form, memory) = match posts {
+        true => server.body_reader.read(&caller, lane, content).await?,
+        false => (query().to_vec(), Reservation::default()),
     };
-    let caller = match server.rates.authenticate(peer, signed_in).await {
-        Ok(caller) => caller,
-        // Others' failures must not keep anyone from the form.
-        Err(problem) if problem.code != Code::Unavailable => return Ok(signed_out(&head)),
-        Err(problem) => return Err(problem),
+    let id = head.uri.path().split('/').nth(3).unwrap_or_default().into();
+    let context = RequestContext {
+        server: Arc::clone(server),
+        caller: Arc::new(caller),
+        lane,
+        id,
+        memory: memory.clone(),
     };
-    server.rates.count(&caller, Lane::Other)?;
-    let ((fields, share), csrf) = (read(BODY_BYTES).await?, browser::csrf_token(&secret));
-    if posts && !browser::is_same_secret(fields.get("csrf"), &csrf) {
+    memory.run(&server.tasks, respond_signed_in(context, head, form, secret).boxed()).await
+}
+
+async fn respond_signed_in(
+    context: RequestContext,
+    head: Parts,
+    form: Vec<u8>,
+    secret: String,
+) -> ApiResult<Response> {
+    let view = View { context, fields: Fields::parse(&form), csrf: browser::csrf_token(&secret) };
+    let posts = head.method == Method::POST;
+    if posts && !browser::is_same_secret(view.fields.get("csrf"), &view.csrf) {
         return Err(
             Code::Forbidden.because("this form is out of date; go back, reload the page and try again")
         );
     }
     if posts && head.uri.path() == "/console/sign-out" {
-        server.auth.sign_out(&secret).await?;
+        let RequestContext { server, caller, .. } = &view.context;
+        server.auth.sign_out(&caller.principal, &secret).await?;
         return Ok(browser::with_cookie(server, "", &format!("{}?out=1", sign_in::PATH)));
     }
-    let id = head.uri.path().split('/').nth(3).unwrap_or_default().into();
-    serve(&View { visit: Visit { server: Arc::clone(server), caller, id, share }, fields, csrf }, &head).await
+    serve(&view, &head).await
 }
 
-async fn serve(view: &View, head: &Parts) -> Answer<Response> {
+/// Whose cookie has this secret. An unknown one counts against its address, but is never an error:
+/// others' failures must not keep anyone from the sign-in form.
+async fn signed_in(server: &Server, peer: Peer, secret: &str) -> ApiResult<Option<Caller>> {
+    let check = async {
+        let found = server.auth.signed_in(secret).await.transpose();
+        found.ok_or_else(|| Code::Unauthenticated.because("sign in again"))
+    };
+    server.rates.authenticate(peer, check).await.ok().transpose()
+}
+
+async fn serve(view: &View, head: &Parts) -> ApiResult<Response> {
     // Read first, so that whatever happens while the page is made shows at the next look.
-    let size = view.visit.at_gate(|gate, _, _| Ok(gate.store().read(|tx| tx.head())?.tree.size())).await?;
+    let size = view.context.at_gate(|gate, caller, _| Ok(caller.queries(gate).log_size()?)).await?;
     if head.headers.get(SEEN) == Some(&HeaderValue::from(size)) {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
@@ -157,15 +187,15 @@ async fn serve(view: &View, head: &Parts) -> Answer<Response> {
         Ok(Reply::Text(text)) => return Ok(text.into_response()),
         Ok(Reply::Page(page)) => page,
         Err(problem) if problem.code == Code::Unavailable => return Err(problem),
-        Err(problem) => layout::failure(&view.visit.server, problem),
+        Err(problem) => layout::failure(&view.context.server, problem),
     };
     Ok(page.render(Some(Frame::of(view, size).await?)))
 }
 
 /// Every page and form, with what it asks of the viewer.
-async fn route(view: &View, posts: bool, path: &str) -> Answer<Reply> {
+async fn route(view: &View, posts: bool, path: &str) -> ApiResult<Reply> {
     let parts: Vec<_> = path.trim_end_matches('/').split('/').skip(2).collect();
-    let with = |need| view.visit.caller.require(need).map(|()| view);
+    let with = |permission| view.context.caller.require(permission).map(|()| view);
     match (posts, parts.as_slice()) {
         (false, []) if !view.may(SEE_APPROVALS) => Ok(Reply::Go(outcomes::PATH.into())),
         (false, []) => inbox::waiting(with(SEE_APPROVALS)?).await,
@@ -199,8 +229,8 @@ fn signed_out(head: &Parts) -> Response {
 }
 
 impl View {
-    fn may(&self, need: Need) -> bool {
-        self.visit.caller.require(need).is_ok()
+    fn may(&self, permission: Permission) -> bool {
+        self.context.caller.require(permission).is_ok()
     }
 
     /// What every form must hold.

@@ -13,30 +13,26 @@ use crate::contract::text::{clipped, counted};
 use crate::contract::{Result, Seam, Verdict};
 use crate::door::http::problem::Code;
 use crate::door::http::routes::audit::find;
-use crate::door::http::table::Answer;
+use crate::door::http::table::ApiResult;
+use crate::harness::queries::Queries;
 use crate::outbox::request_path;
-use crate::store::Store;
 
 pub(super) fn path(run: &str) -> String {
     format!("/console/runs/{run}")
 }
 
-pub(super) async fn show(view: &View) -> Answer<Reply> {
-    let (visit, run) = (&view.visit, &view.visit.id);
-    let filter = Filter {
-        run: Some(run.clone()),
-        tenant: visit.caller.tenant().map(String::from),
-        ..Filter::default()
-    };
+pub(super) async fn show(view: &View) -> ApiResult<Reply> {
+    let (context, run) = (&view.context, &view.context.id);
+    let filter = Filter { run: Some(run.clone()), ..Filter::default() };
     let page = |after| auditor::Page { after, before: None, take: Take::First(TIMELINE_RECORDS) };
     let mut after = view.fields.number("after");
-    let (mut found, mut next) = find(visit, filter.clone(), page(after)).await?;
+    let (mut found, mut next) = find(context, filter.clone(), page(after)).await?;
     // A link from the log names a record, which may lie beyond the first page.
     if let Some(at) =
         view.fields.number::<u64>("at").filter(|at| found.last().is_some_and(|last| last.record.seq < *at))
     {
         after = at.checked_sub(1);
-        (found, next) = find(visit, filter, page(after)).await?;
+        (found, next) = find(context, filter, page(after)).await?;
     }
     let Some(first) = found.first() else {
         return Err(Code::NotFound.because(format!("there is no run {}", clipped(run, 80))));
@@ -55,9 +51,12 @@ pub(super) async fn show(view: &View) -> Answer<Reply> {
             @for seam in Seam::ALL { (tally(seam, &found)) }
         }
     };
-    let rows = visit.at_gate(move |gate, _, _| {
+    let rows = context.at_gate(move |gate, caller, _| {
         let mut rules = Rules::default();
-        Ok(found.iter().map(|told| row(told, gate.store(), &mut rules)).collect::<Result<Vec<_>>>()?)
+        Ok(found
+            .iter()
+            .map(|told| row(told, caller.queries(gate), &mut rules))
+            .collect::<Result<Vec<_>>>()?)
     });
     let rows = rows.await?;
     let body = html! {
@@ -96,7 +95,7 @@ fn tally(seam: Seam, found: &[Told]) -> Markup {
     }
 }
 
-fn row(told: &Told, store: &Store, rules: &mut Rules) -> Result<Markup> {
+fn row(told: &Told, queries: Queries<'_>, rules: &mut Rules) -> Result<Markup> {
     let (record, entry) = (&told.record, &told.record.entry);
     let tone = entry.verdict.map_or(Tone::Plain, |verdict| Tone::of(verdict).0);
     let mut beats = told.beats();
@@ -128,7 +127,7 @@ fn row(told: &Told, store: &Store, rules: &mut Rules) -> Result<Markup> {
             @if let Some(verdict) = entry.shadow {
                 p.hint { "Policies in shadow mode would have said " (verdict) "." }
             }
-            @for rule in &entry.rules { (rules.show(store, entry.bundle.as_deref(), rule, !is_plain_allow)?) }
+            @for rule in &entry.rules { (rules.show(queries, entry.bundle.as_deref(), rule, !is_plain_allow)?) }
             @if let Some(id) = entry.approval.as_ref().filter(|_| entry.verdict == Some(Verdict::Pause)) {
                 p { a href=(request_path(id)) { "Open the request" } }
             }
