@@ -58,6 +58,8 @@ mod redact;
 mod regular_file;
 mod replay;
 mod scenario;
+#[cfg(test)]
+mod simulation;
 mod store;
 mod tool;
 mod validation;

@@ -83,7 +83,8 @@ fn the_source_keeps_to_its_levels() {
     let (mut found, mut checked) = (Vec::new(), 0);
     for file in files(root.clone()) {
         let path = file.strip_prefix(&root).unwrap().to_str().unwrap();
-        if path.ends_with(".rs") && !path.ends_with("tests.rs") && !["lib.rs", "main.rs"].contains(&path) {
+        let is_test = path.ends_with("tests.rs") || path.starts_with("simulation/");
+        if path.ends_with(".rs") && !is_test && !["lib.rs", "main.rs"].contains(&path) {
             found.extend(violations(path, &fs::read_to_string(&file).unwrap()));
             checked += 1;
         }
