@@ -37,6 +37,7 @@ situations! {
     SettledWithoutANumberAmbiguously,
     SettledBySomeoneElse,
     DoneAfterDidNotHappen,
+    EarlierAttemptDoneAfterDidNotHappen,
     // Approvals.
     ApprovalUsed,
     ApprovalUsedAgainAfterNoEffect,
@@ -47,7 +48,8 @@ situations! {
     BudgetSpent,
     BudgetRenewed,
     BudgetRefunded,
-    BudgetHistoryMovedBack,
+    BudgetStillSpentAfterAStepBack,
+    BudgetRenewedAfterAStepBack,
     // Probes and people.
     ProbeAnswered,
     ProbeOvertaken,
