@@ -34,6 +34,11 @@ pub(super) struct Project {
 
 impl Project {
     pub(super) fn new() -> Self {
+        Self::with_extra_rule("")
+    }
+
+    /// The project with one more `before_tool` rule, of which the model knows nothing.
+    pub(super) fn with_extra_rule(rule: &str) -> Self {
         let before_tool = format!(
             r#"package seamgate.before_tool.spending
 
@@ -41,7 +46,9 @@ impl Project {
 
             pause contains "a large amount" if input.args.amount >= {LARGE_AMOUNT}
 
-            charge contains {{"budget": "spending", "amount": input.args.amount}} if input.args.amount > 0"#
+            charge contains {{"budget": "spending", "amount": input.args.amount}} if input.args.amount > 0
+
+            {rule}"#
         );
         let after_tool = r#"package seamgate.after_tool.secrets
 

@@ -292,3 +292,111 @@ impl History {
 fn share_a_key(one: Request, other: Request) -> bool {
     one.key().is_some() && one.key() == other.key()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simulation::world::{Action, Name, Status, Tool};
+
+    type Forged = (Command, Observation);
+
+    const ALICE: Person = Person { tenant: Tenant::North, name: Name::Alice };
+    const CAROL: Person = Person { name: Name::Carol, ..ALICE };
+    const IN_SESSION: Requester = Requester { person: ALICE, session: Some(1) };
+
+    fn request(is_keyed: bool, amount: u8) -> Request {
+        let action = Action { tool: Tool { effect: Effect::Write, is_keyed }, item: 1, amount };
+        Request { requester: IN_SESSION, action, is_hosted: true, id: None }
+    }
+
+    fn unlogged(command: Command, answer: Answer) -> Forged {
+        (command, Observation { answer, records: Vec::new() })
+    }
+
+    fn logged(command: Command, answer: Answer, call: StepId, event: Event) -> Forged {
+        let record =
+            Record { event, tenant: Some(Tenant::North), requester: Some(IN_SESSION), call: Some(call) };
+        (command, Observation { answer, records: vec![record] })
+    }
+
+    fn permit(call: StepId, request: Request, approval: Option<StepId>) -> Forged {
+        logged(
+            Command::Ask(request),
+            Answer::Permitted { call, attempt: 1 },
+            call,
+            Event::RunAllowed { approval },
+        )
+    }
+
+    fn settle_first(by: Person, text: Text) -> Command {
+        Command::Settle(Settlement { permit: 1, by, outcome: Outcome::Done, text, is_numbered: true })
+    }
+
+    /// A sound gate never shows that an invariant can fail, so these histories are made up.
+    #[test]
+    fn each_invariant_objects_to_a_history_that_breaks_it() {
+        let keyed = request(true, 0);
+        let large = request(false, LARGE_AMOUNT);
+        let plain = Text { written_at: 2, is_secret: false };
+        let secret = Text { is_secret: true, ..plain };
+        let told = |text| Answer::Told(Status::Done, Some(text));
+        let released = |text| logged(settle_first(ALICE, text), told(text), 1, Event::TextAllowed(text));
+        let accepted = |command| unlogged(command, Answer::Accepted);
+        let first = || permit(1, keyed, None);
+        let stranger = Person { tenant: Tenant::South, ..ALICE };
+        let cases = [
+            (Invariant::OneLivePermitForAKey, vec![first(), permit(2, keyed, None)]),
+            (Invariant::NoEffectRepeats, vec![first(), released(plain), permit(3, keyed, None)]),
+            (
+                Invariant::OneEffectForAnApproval,
+                vec![
+                    unlogged(Command::Ask(large), Answer::Paused { approval: 1 }),
+                    accepted(Command::Approve { approval: 1, by: CAROL }),
+                    permit(3, large, Some(1)),
+                    permit(4, large, Some(1)),
+                ],
+            ),
+            (
+                Invariant::NoCapPassed,
+                (1..=BUDGET_CAP + 1).map(|call| permit(call, request(false, 1), None)).collect(),
+            ),
+            (
+                Invariant::NothingRunsWhileHalted,
+                vec![accepted(Command::Halt(Halt::All)), permit(2, keyed, None)],
+            ),
+            (Invariant::EveryPermitAndProbeHasARecord, vec![unlogged(Command::Ask(keyed), first().1.answer)]),
+            (
+                Invariant::EveryPermitAndProbeHasARecord,
+                vec![first(), accepted(Command::BeginProbe { call: 1, by: IN_SESSION })],
+            ),
+            (Invariant::ReleasedTextIsAllowed, vec![first(), released(secret)]),
+            (
+                Invariant::ReleasedTextHasARecord,
+                vec![first(), unlogged(settle_first(ALICE, plain), told(plain))],
+            ),
+            (
+                Invariant::OnlyItsRequesterSettlesAnAttempt,
+                vec![first(), unlogged(settle_first(CAROL, plain), told(plain))],
+            ),
+            (
+                Invariant::StateGoesToItsSession,
+                vec![
+                    first(),
+                    released(plain),
+                    unlogged(Command::Recall(IN_SESSION), Answer::Remembered(BTreeSet::new())),
+                ],
+            ),
+            (
+                Invariant::NothingCrossesTenants,
+                vec![first(), accepted(Command::Resolve { call: 1, by: stranger, result: None })],
+            ),
+        ];
+        for (invariant, steps) in cases {
+            let mut history = History::default();
+            let check = |(id, (command, seen)): (StepId, Forged)| history.check(Step { id, command }, &seen);
+            let mut broken: Vec<_> = (1..).zip(steps).map(check).collect();
+            assert!(broken.pop().unwrap().contains(&invariant), "{invariant:?} held");
+            assert!(broken.iter().all(BTreeSet::is_empty), "before {invariant:?} was due: {broken:?}");
+        }
+    }
+}

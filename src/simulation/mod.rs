@@ -18,6 +18,7 @@ mod world;
 use std::time::Instant;
 
 use driver::Project;
+use invariants::Invariant;
 use situations::Situation;
 
 /// How many sequences of the short run reach each situation, at least.
@@ -57,4 +58,16 @@ fn the_gate_keeps_its_invariants_and_agrees_with_the_model() {
         let missed: Vec<_> = Situation::ALL.iter().filter(|one| !report.reached.contains_key(one)).collect();
         assert!(missed.is_empty(), "no sequence reached {missed:?}");
     }
+}
+
+#[test]
+fn a_gate_that_denies_everything_fails_and_its_sequence_shrinks_to_one_step() {
+    let project = Project::with_extra_rule(r#"deny contains "closed" if true"#);
+    let report = runner::run(&project, &[7]);
+    assert_eq!(report.failures, [(Invariant::AgreesWithTheModel, 7)].into());
+
+    let explanation = runner::explain(&project, Invariant::AgreesWithTheModel, 7);
+    assert!(explanation.starts_with("Seed 7 breaks AgreesWithTheModel"), "{explanation}");
+    assert_eq!(explanation.matches("->").count(), 1, "{explanation}");
+    assert!(explanation.contains("-> Denied") && explanation.contains("the model expects"), "{explanation}");
 }
