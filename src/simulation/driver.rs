@@ -10,18 +10,19 @@ use serde_json::json;
 
 use super::world::{
     self, APPROVAL_LIFETIME, Answer, BUDGET_CAP, BUDGET_WINDOW, Command, Event, Halt, LARGE_AMOUNT, LEASE,
-    Minutes, Name, Observation, Outcome, Person, Record, Request, Requester, Settlement, Status, Step,
-    StepId, Tenant, Text, Tool,
+    Minutes, Observation, Outcome, Person, Record, Request, Requester, Settlement, Status, Step, StepId,
+    Tenant, Text, Tool,
 };
+use crate::admin::erase::{Erase, erase};
 use crate::audit::{self, Entry, Kind};
 use crate::contract::{Effect, ErrorKind, Principal, Result, Seam, ToolError, ToolSpec, Verdict};
 use crate::gate::{
-    Admission, CallRequest, CallResult, CallStatus, Catalog, Dispatch, Erase, Gate, HostId, Hosted, Hosting,
-    Permit, Resolution, Rules, Scope, Settings, Ticket, UnknownEffect,
+    Admission, CallRequest, CallResult, CallStatus, Catalog, Dispatch, Gate, HostId, Hosted, Hosting, Permit,
+    Probing, Resolution, Rules, Scope, Settings, Ticket, UnknownEffect,
 };
-use crate::ledger::{ApprovalRules, Budget, BudgetScope, HaltTarget, Window};
+use crate::ledger::{ApprovalRules, Budget, BudgetScope, HaltTarget, Part, Window};
 use crate::policy::{Bundle, Source};
-use crate::store::Store;
+use crate::store::{Logged, Store, Tx};
 
 /// The start of 2030, in minutes since 1970.
 const START: Minutes = 31_557_600;
@@ -132,7 +133,7 @@ pub(super) struct Driver<'a> {
 /// What the holder of a permit keeps in order to settle it.
 enum Held {
     Enforced(Box<Permit>, Box<Ticket>),
-    Hosted { call: String },
+    Hosted { call: String, attempt: u32 },
 }
 
 impl Driver<'_> {
@@ -143,46 +144,36 @@ impl Driver<'_> {
 
     /// `None` if the command names something that does not exist.
     fn answer(&mut self, step: Step) -> Option<Answer> {
-        let gate = self.deployment.gate.clone();
+        let whole_deployment = &self.deployment.gate;
         Some(match step.command {
-            Command::Ask(request) => self.ask(step.id, request),
-            Command::AskOtherTenant(_) => Answer::Denied,
+            Command::Ask(request) => self.ask(step.id, request, request.tenant()),
+            Command::AskOtherTenant(request) => self.ask(step.id, request, request.tenant().other()),
             Command::Settle(settlement) => self.settle(settlement)?,
             Command::Crash { permit } => {
                 drop(self.take_ticket(permit)?);
                 Answer::Accepted
             }
             Command::Approve { approval, by } => {
-                accepted(gate.approve(id_of(&self.approvals, approval)?, &self.principal(by)))
+                accepted(self.gate(by.tenant).approve(id_of(&self.approvals, approval)?, &self.principal(by)))
             }
-            Command::Reject { approval, by } => {
-                accepted(gate.reject(id_of(&self.approvals, approval)?, &self.principal(by), ""))
-            }
+            Command::Reject { approval, by } => accepted(self.gate(by.tenant).reject(
+                id_of(&self.approvals, approval)?,
+                &self.principal(by),
+                "",
+            )),
             Command::Resolve { call, by, result } => {
                 let id = id_of(&self.calls, call)?;
-                if !self.owns(by.tenant, id) {
-                    return Some(Answer::Refused);
-                }
-                accepted(gate.resolve(id, resolution(result), &self.principal(by)))
+                accepted(self.gate(by.tenant).resolve(id, resolution(result), &self.principal(by)))
             }
-            Command::BeginProbe { call, by } => {
-                let id = id_of(&self.calls, call)?;
-                gate.is_in_flight(id, &self.scope(by)).unwrap();
-                let effect = gate.unknown_effect(id).unwrap().filter(|_| self.owns(by.person.tenant, id));
-                let Some(effect) = effect.filter(|effect| effect.dispatch(&gate).is_some()) else {
-                    return Some(Answer::Refused);
-                };
-                self.probes.insert(step.id, (effect, by));
-                Answer::Accepted
-            }
+            Command::BeginProbe { call, by } => self.begin_probe(step.id, call, by)?,
             Command::AnswerProbe { probe, result } => {
                 let (effect, by) = self.probes.remove(&probe)?;
-                accepted(gate.reconcile(&effect, resolution(result), &self.scope(by)))
+                accepted(self.gate(by.person.tenant).reconcile(&effect, resolution(result), &self.scope(by)))
             }
-            Command::Halt(halt) => accepted(gate.halt(target(halt), &operator(), "")),
-            Command::Unhalt(halt) => accepted(gate.unhalt(target(halt), &operator())),
+            Command::Halt(halt) => accepted(whole_deployment.halt(target(halt), &operator(), "")),
+            Command::Unhalt(halt) => accepted(whole_deployment.unhalt(target(halt), &operator())),
             Command::Erase(person) => {
-                match gate.erase(&Erase::Principal(&self.principal(person)), &operator(), "") {
+                match erase(whole_deployment, &Erase::Principal(&self.principal(person)), &operator(), "") {
                     Err(error) if error.to_string().contains("still going") => Answer::Refused,
                     erased => accepted(erased),
                 }
@@ -191,35 +182,46 @@ impl Driver<'_> {
                 // The gate ends a lease when it next looks at the call. Without a look here, whether
                 // a lease outlives a step back would depend on what else had happened to look.
                 if minutes < 0 {
-                    gate.unknown_effects().unwrap();
+                    whole_deployment.unknown_effects().unwrap();
                 }
                 self.deployment.clock.fetch_add(minutes, Ordering::Relaxed);
                 Answer::Accepted
             }
             Command::ListUnknown(tenant) => {
-                let mut listed = gate.unknown_effects().unwrap();
-                listed.retain(|effect| self.owns(tenant, &effect.id));
+                let listed = self.gate(tenant).unknown_effects().unwrap();
                 Answer::Unknown(listed.iter().map(|effect| self.calls[&effect.id]).collect())
             }
             Command::Recall(requester) => {
-                let session = self.scope(requester).session_key(gate.store())?;
-                let entries = gate.store().read(|tx| tx.state(&session, "state", &["seen"])).unwrap();
-                Answer::Remembered(entries.iter().filter_map(|(_, key, _)| Text::find(key)).collect())
+                let session = self.scope(requester).session_key(whole_deployment.pseudonyms())?;
+                let read = |tx: &Tx<'_>| tx.state(&session, &[(Part::State, vec!["seen"])]);
+                let entries = whole_deployment.store().read(read).unwrap();
+                Answer::Remembered(entries.iter().filter_map(|(_, (_, key, _))| Text::find(key)).collect())
             }
         })
     }
 
-    /// The check of the tenant that the HTTP routes make before they call the gate.
-    fn owns(&self, tenant: Tenant, id: &str) -> bool {
-        let store = self.deployment.gate.store();
-        let call = store.read(|tx| tx.call(id)).unwrap().unwrap();
-        Name::ALL
-            .iter()
-            .any(|&name| store.pseudonym(&self.principal(Person { tenant, name })) == call.principal)
+    /// The handle that is confined to `tenant`. Everyone but the operator acts through one.
+    fn gate(&self, tenant: Tenant) -> Gate {
+        self.deployment.gate.tenant(self.tenant_name(tenant))
     }
 
-    fn ask(&mut self, step: StepId, request: Request) -> Answer {
-        let gate = self.deployment.gate.clone();
+    fn begin_probe(&mut self, step: StepId, call: StepId, by: Requester) -> Option<Answer> {
+        let id = id_of(&self.calls, call)?;
+        let gate = self.gate(by.person.tenant);
+        // A real probe follows a look at the call, which is what notices that its lease has ended.
+        gate.unknown_effects().unwrap();
+        Some(match gate.begin_probe(id, &self.scope(by)).unwrap() {
+            Probing::Permitted(permit) => {
+                assert!(permit.has_stopped, "no tool of the simulation outlives its ticket");
+                self.probes.insert(step, (permit.effect, by));
+                Answer::Accepted
+            }
+            Probing::Refused(_) | Probing::NotUnknown => Answer::Refused,
+        })
+    }
+
+    fn ask(&mut self, step: StepId, request: Request, through: Tenant) -> Answer {
+        let gate = self.gate(through);
         self.learn_pseudonyms(request.requester);
         let world::Action { tool, item, amount } = request.action;
         let arguments = json!({"item": item, "amount": amount});
@@ -227,17 +229,21 @@ impl Driver<'_> {
         if let Some(session) = request.requester.session {
             call = call.session(format!("s{session}"));
         }
-        let id = request.id.map_or(HostId::None, |id| HostId::Identity(id.to_string()));
         if request.is_hosted {
+            let id = request.id.map_or(HostId::None, |id| HostId::Identity(id.to_string()));
             return match gate.admit_hosted(call, hosting(id)) {
                 Hosted::Run(dispatch, _) => {
-                    self.permits.insert(step, Held::Hosted { call: dispatch.id.clone() });
+                    self.permits
+                        .insert(step, Held::Hosted { call: dispatch.id.clone(), attempt: dispatch.attempt });
                     self.permitted(step, &dispatch)
                 }
                 Hosted::Answered(result) => self.told(step, &result),
             };
         }
-        match gate.admit(gate.named_by_host(call, &id)) {
+        if let Some(id) = request.id {
+            call = call.id(id.to_string());
+        }
+        match gate.admit(call) {
             Admission::Permitted(permit, ticket) => {
                 let answer = self.permitted(step, permit.dispatch());
                 self.permits.insert(step, Held::Enforced(Box::new(permit), ticket));
@@ -249,8 +255,7 @@ impl Driver<'_> {
 
     fn permitted(&mut self, step: StepId, dispatch: &Dispatch) -> Answer {
         let call = *self.calls.entry(dispatch.id.clone()).or_insert(step);
-        let stored = self.deployment.gate.store().read(|tx| tx.call(&dispatch.id)).unwrap().unwrap();
-        Answer::Permitted { call, attempt: stored.attempt }
+        Answer::Permitted { call, attempt: dispatch.attempt }
     }
 
     fn take_ticket(&mut self, permit: StepId) -> Option<(Box<Permit>, Box<Ticket>)> {
@@ -264,18 +269,21 @@ impl Driver<'_> {
     }
 
     fn settle(&mut self, settlement: Settlement) -> Option<Answer> {
-        let gate = self.deployment.gate.clone();
+        let gate = self.gate(settlement.by.tenant);
         let text = settlement.text.to_string();
         let outcome = match settlement.outcome {
             Outcome::Done => Ok(text.into()),
             Outcome::DidNotHappen => Err(ToolError::did_not_happen(text)),
             Outcome::Unknown => Err(ToolError::unknown(text)),
         };
-        let settled = if let Held::Hosted { call } = self.permits.get(&settlement.permit)? {
-            gate.settle_hosted(&self.principal(settlement.by), call, hosting(HostId::None), outcome)
+        let settled = if let Held::Hosted { call, attempt } = self.permits.get(&settlement.permit)? {
+            let attempt = settlement.is_numbered.then_some(*attempt);
+            gate.settle_hosted(&self.principal(settlement.by), call, attempt, hosting(HostId::None), outcome)
         } else {
-            let (_permit, ticket) = self.take_ticket(settlement.permit)?;
-            Ok(gate.settle(ticket, outcome))
+            let (permit, ticket) = self.take_ticket(settlement.permit)?;
+            let result = gate.settle(ticket, outcome);
+            assert!(permit.spend().is_err(), "the permit could still be spent after its settlement");
+            Ok(result)
         };
         Some(match settled {
             Ok(result) => self.told(settlement.permit, &result),
@@ -284,7 +292,7 @@ impl Driver<'_> {
     }
 
     fn told(&mut self, step: StepId, result: &CallResult) -> Answer {
-        assert_eq!(result.store_failure, None);
+        assert_eq!(result.outage(), None);
         let is_withheld = result.decisions.last().is_some_and(|decision| decision.seam == Seam::AfterTool);
         let status = match result.status {
             CallStatus::Paused => {
@@ -302,7 +310,7 @@ impl Driver<'_> {
 
     fn new_records(&mut self) -> Vec<Record> {
         let mut records = Vec::new();
-        let visit = |logged: crate::store::Logged<'_>| {
+        let visit = |logged: Logged<'_>| {
             let audit::Record { entry, .. } = serde_json::from_slice(logged.line).unwrap();
             records.push(self.record(&entry, logged.body().unwrap_or_default()));
             Ok(true)
@@ -342,7 +350,7 @@ impl Driver<'_> {
         let store = self.deployment.gate.store();
         let scope = self.scope(requester);
         self.people.insert(store.pseudonym(&scope.principal), requester.person);
-        self.sessions.extend(scope.session_key(store).map(|key| (key, requester)));
+        self.sessions.extend(scope.session_key(store.pseudonyms()).map(|key| (key, requester)));
         let tenant = store.tenant_pseudonym(&scope.principal.tenant);
         self.tenants.extend(tenant.map(|pseudonym| (pseudonym, requester.person.tenant)));
     }

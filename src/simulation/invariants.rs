@@ -239,8 +239,9 @@ impl History {
         };
         let is_ambiguous = meant.len() > 1;
         if *answer == Answer::Refused {
-            let owner = self.effects[effect].request.requester.person;
-            let was_erased = self.erased.contains(&owner) || self.erased.contains(&by);
+            // Erasing any of a call's requesters removes what a settlement would need.
+            let is_erased = |permit: &Permit| self.erased.contains(&permit.request.requester.person);
+            let was_erased = self.permits.iter().any(|permit| permit.call == call && is_erased(permit));
             return self.require(Invariant::OnlyItsRequesterSettlesAnAttempt, was_erased);
         }
 

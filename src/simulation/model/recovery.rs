@@ -55,7 +55,8 @@ impl Model {
     }
 
     pub(super) fn erase(&mut self, person: Person) -> Answer {
-        let is_theirs = |call: &Call| call.request.requester.person == person;
+        let is_theirs =
+            |call: &Call| call.attempts.iter().any(|attempt| attempt.request.requester.person == person);
         if self.calls.values().any(|call| is_theirs(call) && call.state == State::InFlight) {
             self.note(Situation::ErasureRefused);
             return Answer::Refused;
