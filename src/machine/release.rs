@@ -106,7 +106,8 @@ impl Release {
 
         let is_own_attempt =
             call.attempt.principal == tx.actor.principal && call.attempt.session == tx.actor.session;
-        if !(is_own_attempt && call.attempt.seen_by_session) {
+        // A text that came with an ignored settlement is new to the session, even if the result is not.
+        if !(is_result && is_own_attempt && call.attempt.seen_by_session) {
             session::remember(tx, &ruling.decision);
         }
         session::learn(tx, &self.learned)?;
