@@ -144,9 +144,12 @@ pub(super) fn draw(tx: &mut GateTx<'_>, draws: &[Draw], call: Option<&str>) -> S
     draws.try_for_each(|Draw { meter, amount }| meter.charge(tx, call, *amount))
 }
 
-/// Gives back all that `call` has drawn, in the windows in which it was drawn.
+/// Gives back what `call` last drew from each account, in the window in which it was drawn.
+/// An earlier charge is that of a read which failed and was tried again, and it stays.
 pub(super) fn refund(tx: &mut GateTx<'_>, call: &str) -> Step<()> {
-    let charges = tx.view.open_charges(call)?;
+    let mut charges = tx.view.open_charges(call)?;
+    charges.sort_by(|a, b| a.account.cmp(&b.account).then(b.at.cmp(&a.at)));
+    charges.dedup_by(|earlier, latest| earlier.account == latest.account);
     tx.view.require(charges.iter().map(|charge| Key::LastCharge(charge.account.clone())))?;
     for charge in charges {
         let last = tx.view.last_charge(&charge.account)?.unwrap_or(&charge);
