@@ -197,7 +197,13 @@ impl Command for Resolve {
         let body = stored.body.as_ref().and(self.body.clone());
         let about = Entry { credential: self.credential.clone(), ..Entry::default() };
         let payload = json!({"source": if self.by_probe { "probe" } else { "person" }, "by": by});
-        let call = tx.save_call(Call { state, body, ..Call::clone(&stored) });
+        let mut call = Call { state, body, ..Call::clone(&stored) };
+        // "Did not happen" covers the attempts that were sent again, so a late "done" from one is an alert.
+        if !self.happened {
+            let resent = call.earlier.iter_mut().filter(|attempt| attempt.state == CallState::Unknown);
+            resent.for_each(|attempt| attempt.state = CallState::DidNotHappen);
+        }
+        let call = tx.save_call(call);
         log_outcome(tx, &call, about, &payload)?;
         if !self.happened {
             approvals::give_back(tx, &call, (!self.by_probe).then_some(by))
