@@ -255,6 +255,10 @@ impl Call {
 
     /// What `earlier` becomes when another attempt is made.
     pub(crate) fn attempts_to_keep(&self) -> Vec<EarlierAttempt> {
+        // Their sessions were erased with the body, so a settlement would land in the next attempt's.
+        if self.body.is_none() {
+            return Vec::new();
+        }
         self.attempts().skip((self.earlier.len() + 1).saturating_sub(EARLIER_ATTEMPTS_KEPT)).collect()
     }
 
