@@ -11,6 +11,7 @@ mod commands;
 mod driver;
 mod invariants;
 mod model;
+mod regressions;
 mod runner;
 mod situations;
 mod world;

@@ -8,7 +8,7 @@ use super::driver::{Deployment, Project};
 use super::invariants::{History, Invariant};
 use super::model::{Model, Reply};
 use super::situations::Situation;
-use super::world::{Event, Step};
+use super::world::{Answer, Command, Event, Step};
 
 /// More would spread the cost of creating a store further, but erasing reads the whole log.
 const SEQUENCES_PER_STORE: usize = 32;
@@ -109,17 +109,32 @@ pub(super) fn explain(project: &Project, invariant: Invariant, seed: u64) -> Str
     let replay = |steps: &[Step]| play(&mut Deployment::new(project), steps);
     let fails = |steps: &[Step]| replay(steps).broken.contains(&invariant);
     let mut steps = generate(seed);
-    let mut text = format!("Seed {seed} breaks {invariant:?}:\n");
+    let heading = format!("Seed {seed} breaks {invariant:?}:\n");
     if !fails(&steps) {
-        return text + "  only on a store that the seeds before it have used, or only by chance\n";
+        return heading + "  only on a store that the seeds before it have used, or only by chance\n";
     }
     while let Some(shorter) = shortenings(&steps).into_iter().find(|shorter| fails(shorter)) {
         steps = shorter;
     }
-    for (step, (actual, expected)) in steps.iter().zip(replay(&steps).replies) {
-        writeln!(text, "  {:2}. {:?}\n        -> {}", step.id, step.command, describe(&actual)).unwrap();
+    heading + &transcript(&steps, &replay(&steps))
+}
+
+/// Plays a sequence that is written out. Its steps are numbered from 1.
+pub(super) fn assert_holds(project: &Project, commands: &[Command]) {
+    let steps: Vec<_> = (1..).zip(commands).map(|(id, &command)| Step { id, command }).collect();
+    let played = play(&mut Deployment::new(project), &steps);
+    let transcript = transcript(&steps, &played);
+    assert!(played.broken.is_empty(), "this breaks {:?}:\n{transcript}", played.broken);
+    let all_ran = played.replies.iter().all(|(reply, _)| reply.answer != Answer::Skipped);
+    assert!(all_ran, "a step had nothing to act on:\n{transcript}");
+}
+
+fn transcript(steps: &[Step], played: &Played) -> String {
+    let mut text = String::new();
+    for (step, (actual, expected)) in steps.iter().zip(&played.replies) {
+        writeln!(text, "  {:2}. {:?}\n        -> {}", step.id, step.command, describe(actual)).unwrap();
         if let Some(expected) = expected {
-            writeln!(text, "        but the model expects {}", describe(&expected)).unwrap();
+            writeln!(text, "        but the model expects {}", describe(expected)).unwrap();
         }
     }
     text

@@ -69,6 +69,10 @@ impl Model {
     pub(super) fn refund(&mut self, call: StepId) {
         let request = self.calls[&call].request;
         self.note_if(request.action.amount > 0, Situation::BudgetRefunded);
-        self.accounts.entry(request.tenant()).or_default().charges.retain(|charge| charge.call != call);
+        // An earlier charge for the same call is that of a read that failed, and stays.
+        let charges = &mut self.accounts.entry(request.tenant()).or_default().charges;
+        if let Some(latest) = charges.iter().rposition(|charge| charge.call == call) {
+            charges.remove(latest);
+        }
     }
 }

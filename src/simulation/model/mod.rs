@@ -60,7 +60,8 @@ struct Call {
     is_resent: bool,
     approval: Option<StepId>,
     text: Option<Text>,
-    is_erased: bool,
+    /// How many attempts it had when it was last erased.
+    erased_attempts: usize,
     /// These two change no answer. They only tell which situations have been reached.
     readers: Vec<Requester>,
     had_a_stale_did_not_happen: bool,
@@ -91,7 +92,7 @@ impl Call {
             is_resent: false,
             approval: None,
             text: None,
-            is_erased: false,
+            erased_attempts: 0,
             readers: Vec::new(),
             had_a_stale_did_not_happen: false,
         }
@@ -100,6 +101,11 @@ impl Call {
     /// Whether it has taken effect or still may have, and so holds its business key.
     fn stands(&self) -> bool {
         !matches!(self.state, State::DidNotHappen | State::Failed)
+    }
+
+    /// A later attempt brings its own arguments and requester, and so undoes this.
+    fn is_erased(&self) -> bool {
+        self.erased_attempts == self.attempts.len()
     }
 
     fn awaits_an_outcome(&self) -> bool {

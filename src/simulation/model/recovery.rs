@@ -9,7 +9,7 @@ impl Model {
         let is_foreign = self.calls.get(&id)?.request.tenant() != by.tenant;
         self.note_if(is_foreign && self.is_unknown(id), Situation::OtherTenantRefused);
         // An erased call no longer says whose it is, so no tenant's handle can see it.
-        if is_foreign || !self.is_unknown(id) || self.calls[&id].is_erased {
+        if is_foreign || !self.is_unknown(id) || self.calls[&id].is_erased() {
             return Some(Answer::Refused);
         }
         self.note(Situation::ResolvedByHand);
@@ -19,7 +19,7 @@ impl Model {
 
     pub(super) fn begin_probe(&mut self, step: StepId, id: StepId, by: Person) -> Option<Answer> {
         let call = self.calls.get(&id)?;
-        if call.request.tenant() != by.tenant || call.state != State::Unknown || call.is_erased {
+        if call.request.tenant() != by.tenant || call.state != State::Unknown || call.is_erased() {
             return Some(Answer::Refused);
         }
         // A probe runs with the name and the credential of whoever made the attempt.
@@ -35,7 +35,7 @@ impl Model {
     pub(super) fn answer_probe(&mut self, probe: StepId, result: Option<Text>) -> Option<Answer> {
         let Probe { call: id, attempt } = self.probes.remove(&probe)?;
         let call = &self.calls[&id];
-        if call.state != State::Unknown || call.attempts.len() != attempt || call.is_erased {
+        if call.state != State::Unknown || call.attempts.len() != attempt || call.is_erased() {
             self.note(Situation::ProbeOvertaken);
             return Some(Answer::Refused);
         }
@@ -48,7 +48,7 @@ impl Model {
         let is_listed = |call: &Call| {
             call.state == State::Unknown
                 && call.request.tenant() == tenant
-                && !call.is_erased
+                && !call.is_erased()
                 && call.request.action.tool.effect != Effect::Read
         };
         Answer::Unknown(self.calls.iter().filter(|(_, call)| is_listed(call)).map(|(id, _)| *id).collect())
@@ -62,7 +62,7 @@ impl Model {
             return Answer::Refused;
         }
         for call in self.calls.values_mut().filter(|call| is_theirs(call)) {
-            call.is_erased = true;
+            call.erased_attempts = call.attempts.len();
             call.text = None;
         }
         self.remembered.retain(|requester, _| requester.person != person);

@@ -127,14 +127,13 @@ impl Model {
         }
         call.state = State::InFlight;
         call.text = None;
-        call.is_erased = false;
         call.attempts.push(attempt);
         Answer::Permitted { call: id, attempt: call.attempts.len() as u32 }
     }
 
     /// Answers a request with an earlier call, and runs nothing.
     fn answer_with(&mut self, id: StepId, requester: Requester) -> Answer {
-        let Call { state, text, is_erased, .. } = self.calls[&id];
+        let Call { state, text, .. } = self.calls[&id];
         self.note_if(state == State::InFlight, Situation::KeyInFlight);
         let could_be_freed = state == State::InFlight && self.calls[&id].had_a_stale_did_not_happen;
         self.note_if(could_be_freed, Situation::KeyAskedForAfterAStaleDidNotHappen);
@@ -142,7 +141,7 @@ impl Model {
         if state != State::Done {
             return Answer::Told(Status::Unknown, None);
         }
-        self.note_if(is_erased, Situation::ErasedResultAskedFor);
+        self.note_if(self.calls[&id].is_erased(), Situation::ErasedResultAskedFor);
         let Some(text) = text else { return Answer::Told(Status::Done, None) };
         if requester.person.may_read(text) {
             self.note(Situation::StoredResultReleased);

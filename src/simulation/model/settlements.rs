@@ -44,15 +44,18 @@ impl Model {
         let could_be_meant = |other: &usize| {
             let request = call.attempts[*other].request;
             request.is_hosted
+                && *other >= call.erased_attempts
                 && request.requester.person == settlement.by
                 && (*other == position || !settlement.is_numbered)
         };
         let meant: Vec<_> = (0..call.attempts.len()).filter(could_be_meant).collect();
-        let Some(&latest) = meant.last().filter(|_| !call.is_erased) else {
-            self.note_if(meant.is_empty(), Situation::SettledBySomeoneElse);
+        let Some(&latest) = meant.last() else {
+            self.note_if(call.erased_attempts == 0, Situation::SettledBySomeoneElse);
             return Some(Answer::Refused);
         };
-        Some(self.settle_attempt(id, latest, settlement, meant.len() > 1))
+        // Nobody knows any more who made the attempts that were erased.
+        let is_ambiguous = !settlement.is_numbered && meant.len() + call.erased_attempts > 1;
+        Some(self.settle_attempt(id, latest, settlement, is_ambiguous))
     }
 
     fn settle_attempt(
@@ -65,14 +68,15 @@ impl Model {
         let Settlement { outcome, text, .. } = settlement;
         let call = &self.calls[&id];
         let Attempt { request, started, .. } = call.attempts[position];
+        let is_latest = position + 1 == call.attempts.len();
         let state = match outcome {
             Outcome::Done => State::Done,
             // That a resend had no effect says nothing about the attempt before it.
-            Outcome::DidNotHappen if !call.is_resent => State::DidNotHappen,
+            Outcome::DidNotHappen if !(is_latest && call.is_resent) => State::DidNotHappen,
             _ if request.action.tool.effect == Effect::Read => State::Failed,
             _ => State::Unknown,
         };
-        if position + 1 < call.attempts.len() || !call.awaits_an_outcome() {
+        if !is_latest || !call.awaits_an_outcome() {
             return self.settle_too_late(id, position, state, text);
         }
         if is_ambiguous && outcome != Outcome::Done {
@@ -109,7 +113,7 @@ impl Model {
     pub(super) fn conclude(&mut self, id: StepId, state: State, text: Option<Text>, witness: Option<Person>) {
         let call = self.call(id);
         call.state = state;
-        call.text = text.filter(|_| !call.is_erased);
+        call.text = text.filter(|_| !call.is_erased());
         if state == State::DidNotHappen {
             // That is said of the whole effect, and so also of the attempts that were sent again.
             for attempt in

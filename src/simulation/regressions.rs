@@ -1,0 +1,71 @@
+//! Sequences that the short run would not come upon, written out so that every run plays them.
+
+use super::driver::Project;
+use super::runner::assert_holds;
+use super::world::{
+    Action, Command, Effect, Name, Outcome, Person, Request, Requester, Settlement, StepId, Tenant, Text,
+    Tool,
+};
+
+const ALICE: Person = Person { tenant: Tenant::North, name: Name::Alice };
+
+fn in_session(session: u8) -> Requester {
+    Requester { person: ALICE, session: Some(session) }
+}
+
+fn ask(session: u8, effect: Effect, item: u8) -> Command {
+    let action = Action { tool: Tool { effect, is_keyed: true }, item, amount: 1 };
+    Command::Ask(Request { requester: in_session(session), action, is_hosted: true, id: Some(1) })
+}
+
+/// Settles the permit that step `permit` was given, with a text of its own.
+fn settle(permit: StepId, outcome: Outcome) -> Command {
+    let text = Text { written_at: 10 * permit + outcome as StepId, is_secret: false };
+    Command::Settle(Settlement { permit, by: ALICE, outcome, text, is_numbered: true })
+}
+
+#[test]
+fn a_session_remembers_the_text_of_a_late_settlement() {
+    let sync = ask(1, Effect::Idempotent, 1);
+    let commands =
+        [sync, sync, settle(2, Outcome::Done), settle(1, Outcome::Unknown), Command::Recall(in_session(1))];
+    assert_holds(&Project::new(), &commands);
+}
+
+#[test]
+fn a_failed_read_keeps_its_charge_when_its_retry_does_not_happen() {
+    let read = |item| ask(1, Effect::Read, item);
+    let commands = [
+        read(1),
+        settle(1, Outcome::Unknown),
+        read(1),
+        settle(3, Outcome::DidNotHappen),
+        read(2),
+        read(3),
+        read(4),
+    ];
+    assert_holds(&Project::new(), &commands);
+}
+
+#[test]
+fn an_earlier_attempt_that_is_done_after_did_not_happen_raises_the_alert() {
+    let sync = ask(1, Effect::Idempotent, 1);
+    let did_not_happen = Command::Resolve { call: 1, by: ALICE, result: None };
+    assert_holds(
+        &Project::new(),
+        &[sync, sync, settle(2, Outcome::Unknown), did_not_happen, settle(1, Outcome::Done)],
+    );
+}
+
+#[test]
+fn an_erased_attempt_is_not_settled_in_the_session_of_a_later_one() {
+    let commands = [
+        ask(1, Effect::Idempotent, 1),
+        settle(1, Outcome::Unknown),
+        Command::Erase(ALICE),
+        ask(2, Effect::Idempotent, 1),
+        settle(1, Outcome::Done),
+        Command::Recall(in_session(2)),
+    ];
+    assert_holds(&Project::new(), &commands);
+}
