@@ -15,7 +15,7 @@ pub(crate) enum Key {
     /// The alias with this name, and its call.
     Alias(String),
     /// The call that holds this business key.
-    BusinessKey(String),
+    HolderOf(String),
     /// The calls with this request digest that are in flight or unknown.
     Unsettled(String),
     /// Some of the hosted calls whose leases have ended.

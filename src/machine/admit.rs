@@ -149,7 +149,7 @@ impl Command for Admit {
         keys.extend(self.tool.keys().chain(self.price.keys()));
         keys.extend(approvals::keys(&self.bound, &self.judged, context));
         keys.push(Key::Unsettled(self.digest.clone()));
-        keys.extend(self.key.clone().map(Key::BusinessKey));
+        keys.extend(self.key.clone().map(Key::HolderOf));
         keys.extend((!self.request.is_in_run).then(|| Key::ApprovalsFor(self.held_result.clone())));
         keys.extend(context.actor.scope.hosting.as_ref().map(|_| Key::LapsedCalls));
         keys

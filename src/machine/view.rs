@@ -75,7 +75,7 @@ impl View {
 
     pub(super) fn call_by_key(&self, key: &str) -> Step<Option<Arc<Call>>> {
         let holds_it = |call: &Call| call.key.as_deref() == Some(key) && call.stands();
-        Ok(self.calls_where(Key::BusinessKey(key.into()), holds_it)?.pop())
+        Ok(self.calls_where(Key::HolderOf(key.into()), holds_it)?.pop())
     }
 
     pub(super) fn unsettled_calls(&self, request: &str) -> Step<Vec<Arc<Call>>> {

@@ -11,6 +11,7 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::locks::{self, Presence};
 use crate::contract::{Error, Result};
@@ -42,7 +43,7 @@ impl OpenFiles {
             if !only_inspects {
                 presence.mark().map_err(cannot_lock)?;
             }
-            if presence.has_rival().map_err(cannot_lock)? {
+            if has_lasting_rival(presence).map_err(cannot_lock)? {
                 return Err(Error::outage(
                     "the database or one of its lock files was deleted or replaced while a process was using it, \
                      and that process is still running; stop every seamgate process of this store, and try again",
@@ -62,6 +63,17 @@ impl OpenFiles {
             ))),
         }
     }
+}
+
+/// A process that has just been killed can lose SQLite's locks a moment before its mark.
+fn has_lasting_rival(presence: &Presence) -> std::io::Result<bool> {
+    for _ in 0..100 {
+        if !presence.has_rival()? {
+            return Ok(false);
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Ok(true)
 }
 
 /// It asks for no times. Once a file's time has been read, Linux gives the next write a new one, and

@@ -12,9 +12,10 @@ use parking_lot::{FairMutex, FairMutexGuard};
 use super::lease::Leases;
 #[cfg(feature = "postgres")]
 use super::postgres::Postgres;
-use super::sqlite::{self, Sqlite};
+use super::sqlite::Sqlite;
 use super::tx::{Link, Tx};
 use super::{Head, Location, check_clock, files, schema, system_time};
+use crate::contract::limits::SQLITE_LOCK_WAIT;
 use crate::contract::{Error, Principal, Result, lock};
 use crate::ledger::{Key, Loaded, Pseudonyms};
 
@@ -163,7 +164,7 @@ impl Store {
     /// How long a caller waits for the lock, in all, before it is refused.
     pub(crate) fn lock_wait(&self) -> Duration {
         match &self.database {
-            Database::Sqlite(_) => sqlite::LOCK_WAIT,
+            Database::Sqlite(_) => SQLITE_LOCK_WAIT,
             #[cfg(feature = "postgres")]
             Database::Postgres(postgres) => postgres.timeout(),
         }

@@ -92,7 +92,7 @@ impl Tx<'_> {
         match key {
             Key::Call(id) => add(calls::CALL, &[text(id)]),
             Key::Alias(name) => add(calls::CALL_BY_ALIAS, &[text(name)]),
-            Key::BusinessKey(key) => add("SELECT call, body FROM calls WHERE key = ?1", &[text(key)]),
+            Key::HolderOf(key) => add("SELECT call, body FROM calls WHERE key = ?1", &[text(key)]),
             Key::Unsettled(request) => add(
                 "SELECT call, body FROM calls WHERE state IN ('in_flight', 'unknown') AND request = ?1",
                 &[text(request)],
@@ -150,7 +150,7 @@ impl Tx<'_> {
 
     fn keep(&self, key: &Key, row: &Row<'_>, loaded: &mut Loaded) -> Result<()> {
         match key {
-            Key::Call(_) | Key::Alias(_) | Key::BusinessKey(_) | Key::Unsettled(_) | Key::LapsedCalls => {
+            Key::Call(_) | Key::Alias(_) | Key::HolderOf(_) | Key::Unsettled(_) | Key::LapsedCalls => {
                 let call = calls::read(row)?;
                 if let Key::Alias(name) = key {
                     let alias = Alias { name: name.clone(), call: call.id.clone(), attempt: row.get(2)? };

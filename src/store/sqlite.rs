@@ -11,10 +11,9 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::files::{self, OpenFiles};
 use super::keep_out_of_git;
+use crate::contract::limits::SQLITE_LOCK_WAIT;
 use crate::contract::{Error, Result, lock};
 
-/// How long a writer waits for other processes before its call is refused.
-pub(super) const LOCK_WAIT: Duration = Duration::from_secs(30);
 /// SQLite's own back-off sleeps for up to 100 ms, which starves a waiter among busy writers.
 const LOCK_POLL: Duration = Duration::from_millis(1);
 const IDLE_READERS: usize = 8;
@@ -173,7 +172,7 @@ fn waiting_until<T>(deadline: Instant, work: impl FnOnce() -> T) -> T {
 fn keeps_waiting(tries: i32) -> bool {
     let has_time = match DEADLINE.get() {
         Some(deadline) => Instant::now() < deadline,
-        None => LOCK_POLL * tries.unsigned_abs() < LOCK_WAIT,
+        None => LOCK_POLL * tries.unsigned_abs() < SQLITE_LOCK_WAIT,
     };
     if has_time {
         std::thread::sleep(LOCK_POLL);
@@ -193,7 +192,8 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     // Switching to WAL does not call the busy handler when several processes create one store.
     let started = Instant::now();
     while let Err(error) = connection.pragma_update(None, "journal_mode", "WAL") {
-        if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || started.elapsed() > LOCK_WAIT {
+        if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || started.elapsed() > SQLITE_LOCK_WAIT
+        {
             return Err(error);
         }
         std::thread::sleep(LOCK_POLL);
@@ -207,7 +207,7 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
 fn connect_to_read(path: &Path) -> rusqlite::Result<Connection> {
     // With SQLite's read-only flag, its side files would be left behind.
     let connection = Connection::open_with_flags(path, OpenFlags::default() - OpenFlags::SQLITE_OPEN_CREATE)?;
-    connection.busy_timeout(LOCK_WAIT)?;
+    connection.busy_timeout(SQLITE_LOCK_WAIT)?;
     connection.pragma_update(None, "query_only", "ON")?;
     Ok(connection)
 }

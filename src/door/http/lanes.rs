@@ -48,7 +48,6 @@ pub(super) struct Lanes {
 
 impl Lanes {
     pub(super) fn new(gate: Gate, settings: &ServerSettings) -> Self {
-        let (reads, searches) = reading_slots(settings.read_connections);
         Self {
             gate,
             calls: FairSemaphore::new(CALL_SLOTS),
@@ -56,8 +55,8 @@ impl Lanes {
             settlements: FairSemaphore::new(SETTLEMENT_SLOTS),
             control: FairSemaphore::new(CONTROL_SLOTS),
             credentials: FairSemaphore::new(CREDENTIAL_SLOTS),
-            reads: FairSemaphore::new(reads),
-            searches: FairSemaphore::new(searches),
+            reads: FairSemaphore::new(READ_SLOTS),
+            searches: FairSemaphore::new(SEARCH_SLOTS),
             store_timeout: settings.store_timeout,
         }
     }
@@ -111,26 +110,10 @@ pub(super) async fn granted(share: Share, longest_wait: Duration, what: &str) ->
     }
 }
 
-/// The slots for reads and for searches. Each takes a connection, and some must be left for calls.
-fn reading_slots(connections: Option<usize>) -> (usize, usize) {
-    let Some(connections) = connections else { return (READ_SLOTS, SEARCH_SLOTS) };
-    let spare = connections.saturating_sub(1);
-    (spare.div_ceil(2).clamp(1, READ_SLOTS), (spare / 2).clamp(1, SEARCH_SLOTS))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::door::http::problem::Code;
-
-    #[test]
-    fn reads_and_searches_leave_a_connection_for_calls() {
-        assert_eq!(reading_slots(Some(8)), reading_slots(None));
-        for connections in 3..20 {
-            let (reads, searches) = reading_slots(Some(connections));
-            assert!(reads + searches < connections && reads.min(searches) > 0, "{connections}");
-        }
-    }
 
     #[tokio::test]
     async fn a_waiter_is_woken_by_a_release_or_else_told_to_come_back() {

@@ -32,8 +32,6 @@ pub(crate) struct ServerSettings {
     pub client_timeout: Duration,
     /// How long a writer waits for the store's lock.
     pub store_timeout: Duration,
-    /// How many connections may read the store at once, if there is a limit.
-    pub read_connections: Option<usize>,
     /// For each caller. 0 is no limit.
     pub requests_per_second: u32,
     /// For each address. 0 is no limit.
@@ -94,15 +92,14 @@ impl Project {
         };
         let lease = span("server.lease", lease, 600)?;
         let client_timeout = span("server.client_timeout", client_timeout, 30)?;
-        let (store_timeout, read_connections) = match self.store_location()? {
-            Location::Postgres(store) => (store.timeout, Some(store.connections)),
-            Location::File(_) | Location::Memory => (SQLITE_LOCK_WAIT, None),
+        let store_timeout = match self.store_location()? {
+            Location::Postgres(store) => store.timeout,
+            Location::File(_) | Location::Memory => SQLITE_LOCK_WAIT,
         };
         Ok(ServerSettings {
             lease,
             client_timeout,
             store_timeout,
-            read_connections,
             requests_per_second: self.config.server.requests_per_second.unwrap_or(REQUESTS_PER_SECOND),
             auth_failures_per_second: self
                 .config
