@@ -25,7 +25,7 @@ use situations::Situation;
 /// How many sequences of the short run reach each situation, at least.
 const EXAMPLES_OF_EACH_SITUATION: usize = 8;
 /// A run of this many seeds in a row is expected to reach every situation.
-const LONG_RUN: u64 = 20_000;
+const LONG_RUN: u64 = 100_000;
 
 fn setting(name: &str) -> Option<u64> {
     let value = std::env::var(name).ok()?;
