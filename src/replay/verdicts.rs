@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::audit::Entry;
 use crate::chain::{Claim, Finding, Policy, combine};
 use crate::contract::{Result, Seam, Verdict};
-use crate::gate::{DecisionPayload, Jury};
+use crate::gate::{DecisionPayload, ReplayEvaluator};
 use crate::policy::Bundle;
 
 /// Longer than a gate's usual limit, since an auditor's machine may be slower.
@@ -27,12 +27,12 @@ pub(super) enum Standing {
 pub(super) struct Verdicts<'a> {
     /// The Rust policies that this program has.
     native: &'a [Arc<dyn Policy>],
-    juries: HashMap<String, Result<Jury, String>>,
+    evaluators: HashMap<String, Result<ReplayEvaluator, String>>,
 }
 
 impl<'a> Verdicts<'a> {
     pub(super) fn new(native: &'a [Arc<dyn Policy>]) -> Self {
-        Self { native, juries: HashMap::new() }
+        Self { native, evaluators: HashMap::new() }
     }
 
     /// `load` gives the bytes of the bundle that `entry` names.
@@ -45,17 +45,18 @@ impl<'a> Verdicts<'a> {
         let (Some(seam), Some(verdict), Some(digest)) = (entry.seam, entry.verdict, &entry.bundle) else {
             return Ok(Standing::Differs("lacks its seam, its verdict or its policy bundle".into()));
         };
-        if !self.juries.contains_key(digest) {
-            if self.juries.len() >= BUNDLES_KEPT {
-                self.juries.clear();
+        if !self.evaluators.contains_key(digest) {
+            if self.evaluators.len() >= BUNDLES_KEPT {
+                self.evaluators.clear();
             }
             let bundle = serde_json::from_slice::<Bundle>(&load(digest)?).map_err(|error| error.to_string());
-            let seat =
-                |bundle| Jury::new(&bundle, self.native, TIME_LIMIT).map_err(|error| error.to_string());
-            self.juries.insert(digest.clone(), bundle.and_then(seat));
+            let compile = |bundle| {
+                ReplayEvaluator::new(&bundle, self.native, TIME_LIMIT).map_err(|error| error.to_string())
+            };
+            self.evaluators.insert(digest.clone(), bundle.and_then(compile));
         }
-        Ok(match self.juries.get(digest) {
-            Some(Ok(jury)) => compare(jury, entry, (seam, verdict), logged),
+        Ok(match self.evaluators.get(digest) {
+            Some(Ok(evaluator)) => compare(evaluator, entry, (seam, verdict), logged),
             Some(Err(cause)) => {
                 Standing::NotReplayable(format!("has policies that do not load here: {cause}"))
             }
@@ -65,7 +66,7 @@ impl<'a> Verdicts<'a> {
 }
 
 fn compare(
-    jury: &Jury,
+    evaluator: &ReplayEvaluator,
     entry: &Entry,
     (seam, verdict): (Seam, Verdict),
     logged: &DecisionPayload,
@@ -77,7 +78,7 @@ fn compare(
     if verdict != Verdict::Deny && !(logged.asked && is_same_tool) {
         return Standing::Differs(format!("says {verdict}, but no policy was asked about that"));
     }
-    let mut findings = if logged.asked { jury.judge(seam, logged.input.clone()) } else { Vec::new() };
+    let mut findings = if logged.asked { evaluator.judge(seam, logged.input.clone()) } else { Vec::new() };
     let overran =
         |finding: &Finding| !finding.shadow && matches!(finding.claim, Claim::Fault { overran: true, .. });
     if findings.iter().any(overran) || (verdict == Verdict::Deny && logged.findings.iter().any(overran)) {
@@ -85,7 +86,7 @@ fn compare(
     }
 
     // The gate's own findings rest on its ledger, and are taken as given. None of them can allow.
-    let absent: Vec<_> = jury.absent(seam).collect();
+    let absent: Vec<_> = evaluator.absent(seam).collect();
     let is_given = |finding: &&Finding| match finding.claim {
         _ if absent.contains(&finding.policy.as_str()) => true,
         Claim::Deny { .. } | Claim::Pause(_) => finding.is_of_the_gate(),

@@ -1,4 +1,4 @@
-//! The policies of a stored bundle, seated again to judge inputs from the log.
+//! The policies of a stored bundle, loaded again to judge inputs from the log.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,14 +12,14 @@ use crate::chain::{Chain, Finding, Input, Policy};
 use crate::contract::{Result, Seam};
 use crate::policy::Bundle;
 
-pub(crate) struct Jury {
+pub(crate) struct ReplayEvaluator {
     chain: Chain,
     policy_pool: PolicyPool,
     /// The bundle's Rust policies that are not at hand.
     absent: BTreeMap<String, Vec<Seam>>,
 }
 
-impl Jury {
+impl ReplayEvaluator {
     /// Of `native`, only the policies that the bundle names take part.
     pub(crate) fn new(bundle: &Bundle, native: &[Arc<dyn Policy>], time_limit: Duration) -> Result<Self> {
         let mut absent = bundle.native.clone();
