@@ -202,7 +202,7 @@ fn a_log_rewritten_with_the_real_key_is_caught_by_an_earlier_checkpoint() {
     let held = log.checkpoint();
     log.tamper(
         "DELETE FROM records; DELETE FROM payloads; DELETE FROM seamgate_meta WHERE name = 'checkpoint';
-         UPDATE head SET size = 0, last = zeroblob(32), edge = x''",
+         UPDATE head SET size = 0, size_copy = 0, last = zeroblob(32), edge = x''",
     );
     assert_eq!(found(&verify_store(&log.store, &VerifyOptions::default()).unwrap()), (BadCheckpoint, None));
     for (name, expected) in [("shorter", (CutShort, Some(2))), ("longer", (Forked, None))] {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::catalog::Declared;
+use super::catalog::{Declared, parse_arguments};
 use super::judge::{Evaluation, Subject};
 use super::permit::Leases;
 use super::privileges::Grant;
@@ -100,17 +100,18 @@ impl Gate {
         actor: Arc<Actor>,
         parsed: &Parsed,
     ) -> Result<Decided> {
-        let digest = self.request_digest(&actor, parsed);
+        let digest = self.request_digest(&actor, &parsed.tool, &parsed.args);
         self.apply_retry_id(&mut request, &actor, &digest);
         let (is_new, request) = (request.id.is_empty(), request.identified()?);
         let leases = request.scope.hosting.is_none().then(|| self.take_leases(&parsed.tool)).transpose()?;
 
         let mut prepared = None;
-        let (admitted, trace) = self.decide(&actor, |evaluation| {
+        let ((admitted, lapsed), trace) = self.decide(&actor, |evaluation| {
             let (admit, body) = prepare(evaluation, &request, is_new, parsed, &digest, leases.as_ref())?;
             prepared = Some((Arc::clone(&admit.judged.input), body));
             Ok(admit)
         })?;
+        self.expire_lapsed_calls(lapsed);
 
         Ok(match (admitted, prepared) {
             (Admitted::Run(call), Some((input, mut body))) => {
@@ -118,6 +119,7 @@ impl Gate {
                     Some(&call).filter(|call| call.attempt.number > 1).and_then(|call| call.body())
                 {
                     body.earlier_sessions.clone_from(&stored.earlier_sessions);
+                    body.edited = stored.edited;
                 }
                 // Only an observed call, which does not run, gets this far without a grant.
                 let grant = self
@@ -151,15 +153,17 @@ impl Gate {
     }
 
     /// A digest of the principal, the tool and the original arguments.
-    fn request_digest(&self, actor: &Actor, Parsed { tool, args, .. }: &Parsed) -> String {
+    fn request_digest(&self, actor: &Actor, tool: &Declared, args: &Value) -> String {
         self.pseudonyms().keyed("call", &[&actor.principal, &tool.spec.name, &json::canonical(args)])
     }
 
     /// Gives `request` its identity now, for a caller that will admit it more than once.
     pub(crate) fn identify(&self, mut request: CallRequest) -> Result<CallRequest> {
-        if let (Some(_), Ok(parsed)) = (&request.retry_id, self.parse(&request)) {
-            let actor = self.actor(&request.scope);
-            self.apply_retry_id(&mut request, &actor, &self.request_digest(&actor, &parsed));
+        // The arguments are not validated, so that a retry finds its call even if the tool has changed since.
+        let has_retry_id = request.retry_id.is_some() && !request.call.incomplete;
+        if has_retry_id && let Ok(args) = parse_arguments(&request.call.arguments) {
+            let (actor, tool) = (self.actor(&request.scope), self.find_or_unknown(&request.call.name));
+            self.apply_retry_id(&mut request, &actor, &self.request_digest(&actor, &tool, &args));
         }
         request.identified()
     }
@@ -175,21 +179,20 @@ impl Gate {
         actor.request_key(self.pseudonyms(), Seam::BeforeTool, name)
     }
 
-    /// How a retry of a call finds its request for approval at `seam`.
-    pub(super) fn approval_key(
-        &self,
-        actor: &Actor,
-        seam: Seam,
-        digest: &str,
-        folder: Option<&str>,
-    ) -> String {
+    /// How a retry of a call finds its request for approval.
+    fn approval_key(&self, actor: &Actor, digest: &str, folder: Option<&str>) -> String {
         // The same command does something else in another folder.
         let in_folder = folder.map(|folder| format!("{digest}/{folder}"));
-        actor.request_key(self.pseudonyms(), seam, in_folder.as_deref().unwrap_or(digest))
+        actor.request_key(self.pseudonyms(), Seam::BeforeTool, in_folder.as_deref().unwrap_or(digest))
+    }
+
+    /// How a retry finds the call whose result is held. It has no folder, since the call may have changed that.
+    pub(super) fn held_result_key(&self, actor: &Actor, digest: &str) -> String {
+        actor.request_key(self.pseudonyms(), Seam::AfterTool, digest)
     }
 
     /// A call's working folder with its links resolved, unless it is the workspace's root.
-    pub(super) fn working_folder(&self, folder: Option<&Path>) -> Option<String> {
+    fn working_folder(&self, folder: Option<&Path>) -> Option<String> {
         let site = self.settings().workspace.site(Some(folder?));
         let folder = site.folder.canonicalize().unwrap_or(site.folder);
         (folder != site.root).then(|| folder.to_string_lossy().into())
@@ -204,7 +207,8 @@ impl Gate {
 
     /// Records a call that is too malformed for any policy to be asked.
     fn refuse(&self, request: CallRequest, actor: &Arc<Actor>, refusal: &Finding) -> Result<CallResult> {
-        let (is_new, request, rules) = (request.id.is_empty(), request.identified()?, self.rules());
+        let is_new = request.id.is_empty() && request.retry_id.is_none();
+        let (request, rules) = (self.identify(request)?, self.rules());
         let name = &request.call.name;
         // No rewriter has seen the arguments, so they are kept only where none could have masked them.
         let text = (!rules.chain.rewrites(Seam::BeforeTool))
@@ -279,14 +283,14 @@ fn prepare(
             .key_of(args)
             .map(|key| pseudonyms.keyed("key", &[&scope.principal.tenant, &tool.name, &key])),
         bound: Binding {
-            request: gate.approval_key(actor, Seam::BeforeTool, digest, folder.as_deref()),
+            request: gate.approval_key(actor, digest, folder.as_deref()),
             place: request.place(),
             definition: declared.definition.clone(),
             value: pseudonyms.keyed("args", &[&json::canonical(args)]),
             call: None,
             restored: false,
         },
-        held_result: gate.approval_key(actor, Seam::AfterTool, digest, folder.as_deref()),
+        held_result: gate.held_result_key(actor, digest),
         folder,
         edit: evaluation.edit.clone(),
         price: budgets::for_call(evaluation, &tool.name, &judged.findings),

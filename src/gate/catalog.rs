@@ -120,15 +120,7 @@ impl Declared {
     }
 
     pub(super) fn parse(&self, arguments: &str) -> Result<Value, Box<Finding>> {
-        let parsed = match arguments.trim() {
-            "" => Ok(json!({})),
-            text if text.len() > ARGUMENT_BYTES => {
-                Err(format!("they are larger than {ARGUMENT_BYTES} bytes"))
-            }
-            text => json::parse(text)
-                .map_err(|error| format!("they are not valid JSON: {}", clipped(&error.to_string(), 200))),
-        };
-        let args = parsed.map_err(|problem| self.invalid(&problem))?;
+        let args = parse_arguments(arguments).map_err(|problem| self.invalid(&problem))?;
         self.validate(&args)?;
         Ok(args)
     }
@@ -206,4 +198,14 @@ fn check_trust(spec: &ToolSpec) -> Result<(), String> {
         let hint = did_you_mean(name, known.keys().map(String::as_str));
         Err(format!("names `{name}` as `sensitive`, but has no such parameter{hint}"))
     })
+}
+
+/// The arguments as JSON, or what is wrong with them.
+pub(super) fn parse_arguments(arguments: &str) -> Result<Value, String> {
+    match arguments.trim() {
+        "" => Ok(json!({})),
+        text if text.len() > ARGUMENT_BYTES => Err(format!("they are larger than {ARGUMENT_BYTES} bytes")),
+        text => json::parse(text)
+            .map_err(|error| format!("they are not valid JSON: {}", clipped(&error.to_string(), 200))),
+    }
 }

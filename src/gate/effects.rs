@@ -1,6 +1,7 @@
 //! Calls whose outcome is unknown: noticing them, and settling them afterwards.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
@@ -9,12 +10,19 @@ use serde_json::Value;
 use super::judge::Evaluation;
 use super::settle::rewrite_result;
 use super::{CallRequest, CallResult, Dispatch, Gate, Scope};
-use crate::contract::{Effect, Principal, Result, ToolResult};
+use crate::contract::{Effect, Principal, Result, Seam, ToolResult};
 use crate::ledger::{Call, CallBody, CallState, StoredBody};
 use crate::machine::{Abandon, BeginProbe, Expire, ProbeAnswer, Resolve, no_such_call};
 
 /// How many calls of dead processes one command ends, so that others get their turn.
 const EXPIRED_AT_ONCE: usize = 64;
+
+/// How this gate ends the leases of hosts that never settled.
+#[derive(Default)]
+pub(super) struct LapsedCalls {
+    is_being_ended: AtomicBool,
+    may_use_thread: AtomicBool,
+}
 
 /// A call that may or may not have taken effect.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -100,10 +108,8 @@ impl Gate {
         let nobody = self.nobody();
         let (mut calls, mut dead) = (Vec::new(), Vec::new());
         self.store().read(|tx| {
-            let is_visible = |call: &Call| {
-                self.confined_to.is_none() || nobody.sees(call.body().map(|body| &*body.principal))
-            };
-            let unsettled: Vec<_> = tx.unsettled_calls()?.into_iter().filter(is_visible).collect();
+            let mut unsettled = tx.unsettled_calls()?;
+            unsettled.retain(|call| nobody.sees_call(call));
             let running = tx.running_among(&unsettled)?;
             for call in unsettled {
                 match call.state {
@@ -123,6 +129,32 @@ impl Gate {
         Ok(calls.iter().map(|call| UnknownEffect::of(call)).collect())
     }
 
+    /// For a process that serves many tenants, and lives long enough for a thread to finish. No request
+    /// then waits while `on_event` is asked about the lapsed calls of others.
+    #[cfg(feature = "server")]
+    pub(crate) fn expire_calls_in_background(&self) {
+        self.shared.lapsed_calls.may_use_thread.store(true, Ordering::Relaxed);
+    }
+
+    /// Ends these hosts' leases, since no process is left to do it for each. If that fails, a later
+    /// request finds the calls again.
+    pub(super) fn expire_lapsed_calls(&self, ids: Vec<String>) {
+        let state = &self.shared.lapsed_calls;
+        if ids.is_empty() || state.is_being_ended.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        let gate = Self { confined_to: None, ..self.clone() };
+        let expire = move || {
+            let _ = gate.submit(&gate.nobody(), Expire(ids));
+            gate.shared.lapsed_calls.is_being_ended.store(false, Ordering::Relaxed);
+        };
+        if !(state.may_use_thread.load(Ordering::Relaxed) && self.watches(Seam::OnEvent)) {
+            expire();
+        } else if std::thread::Builder::new().spawn(expire).is_err() {
+            state.is_being_ended.store(false, Ordering::Relaxed);
+        }
+    }
+
     /// Records a person's word on a call whose outcome is unknown.
     pub fn resolve(&self, id: &str, resolution: Resolution, by: &Principal) -> Result<()> {
         self.resolve_call(id, resolution, by).map(drop)
@@ -138,10 +170,8 @@ impl Gate {
 
     /// The call with this id, unless it is another tenant's.
     pub(crate) fn call(&self, id: &str) -> Result<Option<Call>> {
-        let is_visible = |call: &Call| {
-            self.confined_to.is_none() || self.nobody().sees(call.body().map(|body| &*body.principal))
-        };
-        Ok(self.store().read_once(|tx| tx.call(id))?.filter(is_visible))
+        let call = self.store().read_once(|tx| tx.call(id))?;
+        Ok(call.filter(|call| self.confined_to.is_none() || self.nobody().sees_call(call)))
     }
 
     pub(crate) fn is_unknown(&self, id: &str) -> Result<bool> {

@@ -18,14 +18,14 @@ pub(crate) struct Committed<'a> {
 }
 
 /// Called with no lock held, on the thread that waits to act on the decision.
-pub(crate) trait Meter: Send + Sync {
+pub(crate) trait CommitObserver: Send + Sync {
     fn count(&self, committed: &Committed<'_>);
 }
 
 impl Gate {
-    /// A gate and its clones have one meter, which is the first that they are given.
+    /// A gate and its clones have one observer, which is the first that they are given.
     #[cfg(feature = "server")]
-    pub(crate) fn measure_with(&self, meter: std::sync::Arc<dyn Meter>) {
+    pub(crate) fn measure_with(&self, meter: std::sync::Arc<dyn CommitObserver>) {
         let _ = self.shared.meter.set(meter);
     }
 

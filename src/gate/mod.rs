@@ -28,6 +28,7 @@ pub(crate) mod replay_decision;
 mod replay_evaluator;
 mod request;
 mod session_input;
+mod session_turns;
 mod settle;
 mod submit;
 mod writer;
@@ -42,7 +43,7 @@ pub(crate) use effects::Probing;
 pub use effects::{Resolution, UnknownEffect};
 pub(crate) use hosted::Hosted;
 #[cfg(feature = "server")]
-pub(crate) use meter::{Committed, Meter};
+pub(crate) use meter::{CommitObserver, Committed};
 pub(crate) use model::{Passage, Prompt, Turn};
 pub use model_checks::{ModelCall, ModelCheck, ModelOutcome, ModelPrompt};
 pub use permit::{Admission, Dispatch, Permit, Ticket};
@@ -81,8 +82,9 @@ struct Shared {
     settings: Settings,
     config: Arc<Config>,
     policy_pool: PolicyPool,
-    retries: submit::SessionTurns,
-    meter: OnceLock<Arc<dyn meter::Meter>>,
+    session_turns: session_turns::SessionTurns,
+    lapsed_calls: effects::LapsedCalls,
+    meter: OnceLock<Arc<dyn meter::CommitObserver>>,
 }
 
 /// What the gate enforces, apart from policies.
@@ -141,7 +143,8 @@ impl Gate {
             policy_pool: PolicyPool::new(settings.time_limit),
             settings,
             config: Arc::new(config),
-            retries: Default::default(),
+            session_turns: Default::default(),
+            lapsed_calls: Default::default(),
             meter: OnceLock::new(),
         };
         Self { shared: Arc::new(shared), frozen_rules: None, confined_to: None }

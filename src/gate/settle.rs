@@ -9,6 +9,7 @@ use super::admit::Granted;
 use super::judge::{Evaluation, Subject};
 use super::session_input::put;
 use super::{CallRequest, CallResult, CallStatus, Gate, Ticket, provenance};
+use crate::chain::Finding;
 use crate::contract::{Effect, Error, Result, Seam, ToolError, ToolResult, json};
 use crate::ledger::{Binding, Call, CallBody, CallState, Origin, StoredBody};
 use crate::machine::{Actor, Release, ReleaseStored, Settle, Settled, Suspend, released_before};
@@ -97,11 +98,12 @@ impl Gate {
         let ToolResult { text, is_error, .. } = result.within_limit();
         let (args, digest) = (described.get("args").unwrap_or(&Value::Null), call.request_digest());
 
-        let (settled, trace) = self.decide(actor, |evaluation| {
+        let prepare = |evaluation: &mut Evaluation<'_>, refusal: Option<Finding>| {
             let field = |name: &str| (name.to_owned(), described.get(name).cloned().unwrap_or_default());
             let fields = ["tool", "args", "facts"].map(field).into_iter().collect();
-            let subject = rewrite_result(evaluation, fields, text.clone(), is_error)?;
+            let mut subject = rewrite_result(evaluation, fields, text.clone(), is_error)?;
             let masked = subject.get("/result/text").as_str().map(String::from);
+            subject.refusals.extend(refusal);
             // `after_tool` counts this call among those that have run.
             evaluation.session.news.tool_ran = (reported == CallState::Done).then(|| call.tool.clone());
             Ok(Settle {
@@ -112,7 +114,17 @@ impl Gate {
                 body: StoredBody::of(&CallBody { text: masked, is_error, ..body.with_args(args) }),
                 release: judge_result(evaluation, request, digest, call, subject, is_error, body.edited)?,
             })
-        })?;
+        };
+        let (settled, trace) = match self.try_to_decide(actor, |evaluation| prepare(evaluation, None))? {
+            Some(committed) => committed,
+            // Other processes keep changing the session. The outcome must be recorded all the same.
+            None => self.decide(actor, |evaluation| {
+                let reason = "the session kept changing while the policies judged the result";
+                let mut settle = prepare(evaluation, Some(Finding::refusal("stale", reason)))?;
+                settle.release.judged.read.clear();
+                Ok(settle)
+            })?,
+        };
         Ok(match settled {
             Settled::Answered(result) => result,
             Settled::Before(call) => self.release_stored(request, actor, digest, &call)?,
@@ -178,10 +190,9 @@ fn judge_result(
     let origin = Origin { tool: call.tool.clone(), call: call.id.clone() };
     let learned =
         provenance::of_result(evaluation, &origin, args, &text, subject.get("/result/is_error") != false)?;
-    let folder = gate.working_folder(request.folder.as_deref());
     Ok(Release {
         bound: Binding {
-            request: gate.approval_key(actor, Seam::AfterTool, digest, folder.as_deref()),
+            request: gate.held_result_key(actor, digest),
             place: request.place().map(|place| format!("{place}.result")),
             definition: call.id.clone(),
             value: gate.pseudonyms().keyed("result", &[&text]),

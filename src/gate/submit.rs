@@ -1,8 +1,7 @@
 //! Giving the writer a command, and preparing it again for as long as it comes back stale.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::Value;
@@ -11,78 +10,74 @@ use super::judge::Evaluation;
 use super::writer::{Written, apply_alone};
 use super::{Gate, Scope, Trace};
 use crate::audit::{Kind, Record};
-use crate::contract::{Error, Result, Seam, lock};
+use crate::contract::{Error, Result, Seam};
 use crate::ledger::Loaded;
 use crate::machine::{Actor, Command, Context, Event, Interrupt, Log, Stale, View};
 use crate::store::Tx;
 
-/// A try is stale only because another caller got there first, so this is rarely approached.
+/// A second bound on trying again, beside the wait for the lock.
 const MAX_TRIES: usize = 512;
-
-/// Lets the callers of one session whose commands were stale try again one at a time. Otherwise all
-/// but one of them would be stale again.
-#[derive(Default)]
-pub(super) struct SessionTurns(Mutex<HashMap<String, Weak<Mutex<()>>>>);
-
-impl SessionTurns {
-    fn of(&self, session: &str) -> Arc<Mutex<()>> {
-        let turns = &mut *lock(&self.0);
-        turns.retain(|_, turn| turn.strong_count() > 0);
-        turns.get(session).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let turn = Arc::default();
-            turns.insert(session.into(), Arc::downgrade(&turn));
-            turn
-        })
-    }
-}
 
 impl Gate {
     /// Commits the command that `prepare` makes. Policies run only inside `prepare`, with no lock held.
     pub(crate) fn decide<C: Command>(
         &self,
         actor: &Arc<Actor>,
-        mut prepare: impl FnMut(&mut Evaluation<'_>) -> Result<C>,
+        prepare: impl FnMut(&mut Evaluation<'_>) -> Result<C>,
     ) -> Result<(C::Reply, Trace)> {
+        self.try_to_decide(actor, prepare)?.ok_or_else(kept_changing)
+    }
+
+    /// The same, but `None` if the command was still stale when the wait for the lock was over.
+    pub(super) fn try_to_decide<C: Command>(
+        &self,
+        actor: &Arc<Actor>,
+        mut prepare: impl FnMut(&mut Evaluation<'_>) -> Result<C>,
+    ) -> Result<Option<(C::Reply, Trace)>> {
         actor.require_own_tenant()?;
         let gate = &self.with_frozen_rules();
-        let (turn, mut _held) = (OnceLock::new(), None);
-        let (mut edit, mut deadline): (Option<Value>, _) = (None, None);
+        let (turns, session) = (&gate.shared.session_turns, actor.session.as_deref());
+        if let Some(session) = session {
+            turns.wait(session, gate.store().deadline());
+        }
+        let mut context = gate.context(actor);
+        let (mut edit, mut deadline, mut turn): (Option<Value>, _, _) = (None, None, None);
         for _ in 0..MAX_TRIES {
             let command = Arc::new(prepare(&mut Evaluation::new(gate, actor, edit.clone()))?);
             let deadline = *deadline.get_or_insert_with(|| gate.store().deadline());
-            match gate.commit(&command, actor, deadline)? {
-                Ok(reply) => return Ok(reply),
+            match gate.commit(&command, &mut context, deadline)? {
+                Ok(reply) => return Ok(Some(reply)),
                 Err(_) if Instant::now() >= deadline => break,
                 Err(Stale::Arguments(wanted)) => edit = wanted,
-                Err(Stale::Session) if _held.is_none() => {
-                    let turn = turn
-                        .get_or_init(|| gate.shared.retries.of(actor.session.as_deref().unwrap_or_default()));
-                    _held = Some(turn.lock().unwrap_or_else(PoisonError::into_inner));
+                Err(Stale::Session) => {
+                    turn = turn.or_else(|| turns.take(session?, deadline));
+                    // `on_event` may have read the session too.
+                    context = gate.context(actor);
                 }
-                Err(_) => {}
+                // The answers of `on_event` are kept, since asking for them may be what took the time.
+                Err(Stale::Time | Stale::Events(_)) => {}
             }
         }
-        Err(kept_changing())
+        Ok(None)
     }
 
     /// Commits a command that rests on no policy's findings.
     pub(crate) fn submit<C: Command>(&self, actor: &Arc<Actor>, command: C) -> Result<(C::Reply, Trace)> {
-        let committed =
-            self.with_frozen_rules().commit(&Arc::new(command), actor, self.store().deadline())?;
+        let gate = self.with_frozen_rules();
+        let committed = gate.commit(&Arc::new(command), &mut gate.context(actor), gate.store().deadline())?;
         committed.map_err(|_| kept_changing())
     }
 
     fn commit<C: Command>(
         &self,
         command: &Arc<C>,
-        actor: &Arc<Actor>,
+        context: &mut Context,
         deadline: Instant,
     ) -> Result<Result<(C::Reply, Trace), Stale>> {
-        let mut context = self.context(actor);
-        let mut unanswered =
-            if context.answered_events.is_some() { command.likely_events() } else { Vec::new() };
+        let is_first_try = context.answered_events.as_ref().is_some_and(Vec::is_empty);
+        let mut unanswered = if is_first_try { command.likely_events() } else { Vec::new() };
         for _ in 0..MAX_TRIES {
-            self.answer_events(&mut context, unanswered)?;
+            self.answer_events(context, unanswered)?;
             let started = Instant::now();
             let Written { outcome, records } =
                 self.shared.writer.write(Arc::clone(command), context.clone(), deadline)?;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::audit::{Entry, Kind};
 use crate::contract::{Error, Principal, Result, Seam};
-use crate::ledger::{Owner, Pseudonyms};
+use crate::ledger::{Call, Owner, Pseudonyms};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Scope {
@@ -103,6 +103,11 @@ impl Actor {
     /// Whether the rows of `owner` exist for this actor. Those of an erased owner are no tenant's.
     pub(crate) fn sees(&self, owner: Option<&Principal>) -> bool {
         self.confined_to.as_deref().is_none_or(|tenant| owner.is_some_and(|owner| owner.tenant == tenant))
+    }
+
+    /// An erased call has no tenant, so only an actor that is not confined sees it.
+    pub(crate) fn sees_call(&self, call: &Call) -> bool {
+        self.confined_to.is_none() || self.sees(call.body().map(|body| &*body.principal))
     }
 
     pub(crate) fn require_own_tenant(&self) -> Result<()> {

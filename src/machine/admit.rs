@@ -141,7 +141,8 @@ impl ToolTerms {
 }
 
 impl Command for Admit {
-    type Reply = Admitted;
+    /// With the ids of some hosted calls whose leases are up, which a host's request looks for in passing.
+    type Reply = (Admitted, Vec<String>);
 
     fn keys(&self, context: &Context) -> Vec<Key> {
         let mut keys = self.judged.keys(context);
@@ -163,10 +164,15 @@ impl Command for Admit {
         self.judged.bytes() + self.body.text().len() + self.learned.bytes()
     }
 
-    fn apply(&self, tx: &mut GateTx<'_>) -> Step<Admitted> {
-        if tx.actor.scope.hosting.is_some() {
-            recovery::expire_lapsed_calls(tx)?;
-        }
+    fn apply(&self, tx: &mut GateTx<'_>) -> Step<Self::Reply> {
+        let admitted = self.admit(tx)?;
+        let lapsed = if tx.actor.scope.hosting.is_some() { tx.view.lapsed_calls()? } else { Vec::new() };
+        Ok((admitted, lapsed.iter().map(|call| call.id.clone()).collect()))
+    }
+}
+
+impl Admit {
+    fn admit(&self, tx: &mut GateTx<'_>) -> Step<Admitted> {
         let mut precedent = self.precedent(tx)?;
         let plan = precedent.plan;
         // It was granted when it was admitted, and a denial now would say that it had not run.
@@ -189,9 +195,7 @@ impl Command for Admit {
             earlier => self.dispatch(tx, self.key.clone().filter(|_| earlier.is_none()), plan, ruling),
         }
     }
-}
 
-impl Admit {
     fn precedent(&self, tx: &mut GateTx<'_>) -> Step<Precedent> {
         let approval = approvals::find(tx.view, &self.bound)?;
         let own = self.request.standing_call(tx)?;
@@ -405,7 +409,9 @@ impl Admit {
             let session = before.earlier_sessions.get(&attempt.number).unwrap_or(&before.session);
             (*session != tx.actor.scope.session).then(|| (attempt.number, session.clone()))
         });
-        StoredBody::of(&CallBody { earlier_sessions: sessions.collect(), ..body.clone() })
+        // A resend has the arguments of the attempt before it, whoever asks for it.
+        let edited = body.edited || (call.stands() && before.edited);
+        StoredBody::of(&CallBody { earlier_sessions: sessions.collect(), edited, ..body.clone() })
     }
 
     fn launch(&self, tx: &mut GateTx<'_>, call: Call) -> Admitted {

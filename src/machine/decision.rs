@@ -15,7 +15,7 @@ use crate::contract::{Seam, Verdict, json};
 use crate::ledger::{Approval, Key};
 
 /// How far the clock may move between the policies' answer and the commit.
-const FINDINGS_LAST: TimeDelta = TimeDelta::seconds(5);
+const FINDINGS_VALID_FOR: TimeDelta = TimeDelta::seconds(5);
 
 /// The policies' findings, and all that they depend on.
 pub(crate) struct Judged {
@@ -84,7 +84,7 @@ impl Judged {
 
     /// The findings, if the policies would still find the same.
     pub(super) fn current_findings(&self, tx: &GateTx<'_>) -> Step<Vec<Finding>> {
-        if self.asked && (tx.view.now - self.at).abs() > FINDINGS_LAST {
+        if self.asked && (tx.view.now - self.at).abs() > FINDINGS_VALID_FOR {
             return Err(Interrupt::Stale(Stale::Time));
         }
         if let Some(session) = &tx.actor.session {

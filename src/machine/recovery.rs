@@ -42,12 +42,6 @@ fn is_running(tx: &GateTx<'_>, call: &Call) -> Step<bool> {
     call.runner_lease().map_or(Ok(false), |lease| tx.view.is_held(&lease))
 }
 
-/// Ends the hosts' leases that are up, since no process is left to do it for each.
-pub(super) fn expire_lapsed_calls(tx: &mut GateTx<'_>) -> Step<()> {
-    let lapsed = tx.view.lapsed_calls()?;
-    expire_all(tx, lapsed).map(drop)
-}
-
 fn expire_all(tx: &mut GateTx<'_>, calls: Vec<Arc<Call>>) -> Step<Vec<Arc<Call>>> {
     let key =
         |call: &Arc<Call>| call.runner_lease().map_or_else(|| Key::ChargesOf(call.id.clone()), Key::Lease);
@@ -74,10 +68,7 @@ pub(super) fn lapse(tx: &mut GateTx<'_>, call: &Call, state: CallState) -> Step<
 
 /// The call with this id, unless it is another tenant's.
 fn visible_call(tx: &GateTx<'_>, id: &str) -> Step<Option<Arc<Call>>> {
-    let is_visible = |call: &Arc<Call>| {
-        tx.actor.confined_to.is_none() || tx.actor.sees(call.body().map(|body| &*body.principal))
-    };
-    Ok(tx.view.call(id)?.filter(is_visible))
+    Ok(tx.view.call(id)?.filter(|call| tx.actor.sees_call(call)))
 }
 
 /// Ends those of these calls whose leases have ended, and gives the calls as they then are.

@@ -73,10 +73,10 @@ impl Trace {
 }
 
 impl CallResult {
-    /// Why the store failed, if that is what stopped the call or its record, and not a policy.
+    /// Why a record could not be written, if that is what stopped the call or its result, and not a policy.
     ///
-    /// With [`CallStatus::Denied`] the tool did not run, and the same request can be made again.
-    /// With [`CallStatus::Unknown`] it was sent. The text is for the operator, not for the model.
+    /// With [`CallStatus::Denied`] this request sent nothing, and can be made again. With
+    /// [`CallStatus::Unknown`] the call was sent. The text is for the operator, not for the model.
     pub fn outage(&self) -> Option<&str> {
         self.store_failure.as_deref()
     }

@@ -126,9 +126,16 @@ impl Settle {
             CallState::DidNotHappen if recorded != CallState::DidNotHappen => CallState::Unknown,
             reported => reported,
         };
-        self.release
-            .decide(tx, findings, &mut Call::clone(&call), Source::Ignored(state))
-            .map(Settled::Answered)
+        let mut result =
+            self.release.decide(tx, findings, &mut Call::clone(&call), Source::Ignored(state))?;
+        // A model that read only "no effect" might try to have the same effect in another way.
+        if state == CallState::DidNotHappen && call.stands() {
+            let (number, now) = (self.attempt, call.state.in_words());
+            result.message += &format!(
+                "\nThat was attempt {number}. The call has been sent again since, and its state is \"{now}\"."
+            );
+        }
+        Ok(Settled::Answered(result))
     }
 
     fn raise_late_alert(&self, tx: &mut GateTx<'_>, call: &Call, recorded: CallState) -> Step<()> {

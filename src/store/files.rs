@@ -33,7 +33,8 @@ impl OpenFiles {
         let lock_file =
             (!only_inspects).then(|| locks::open_shared_file(&folder)).transpose().map_err(cannot_lock)?;
         let paths = [path.into(), beside(path, "wal"), beside(path, "shm"), locks::shared_file(&folder)];
-        let files: Vec<_> = paths.into_iter().map(|path| (path.clone(), identity(&path))).collect();
+        let files =
+            paths.into_iter().map(|path| Ok((path.clone(), identity(&path)?))).collect::<Result<Vec<_>>>()?;
         // Another container may know the same disk by another device number.
         let inodes: Vec<_> = files.iter().map(|(_, identity)| identity.map(|(_, inode)| inode)).collect();
 
@@ -53,16 +54,23 @@ impl OpenFiles {
         Ok(Self { files, _presence: presence, _lock_file: lock_file })
     }
 
-    pub(super) fn require_unchanged(&self) -> Result<()> {
-        match self.files.iter().find(|(path, opened)| identity(path) != *opened) {
-            None => Ok(()),
-            Some((path, _)) => Err(Error::outage(format!(
-                "the store failed: {} was deleted or replaced while this process was using it; \
-                 run `seamgate doctor`, and restart this process once the store is the right one",
-                path.display()
-            ))),
+    /// A file that has been deleted or replaced. An error means only that nothing can be said now.
+    pub(super) fn changed_file(&self) -> Result<Option<&Path>> {
+        for (path, opened) in &self.files {
+            if identity(path)? != *opened {
+                return Ok(Some(path));
+            }
         }
+        Ok(None)
     }
+}
+
+pub(super) fn replaced(path: &Path) -> Error {
+    Error::outage(format!(
+        "the store failed: {} was deleted or replaced while this process was using it; \
+         run `seamgate doctor`, and restart this process once the store is the right one",
+        path.display()
+    ))
 }
 
 /// A process that has just been killed can lose SQLite's locks a moment before its mark.
@@ -76,23 +84,35 @@ fn has_lasting_rival(presence: &Presence) -> std::io::Result<bool> {
     Ok(true)
 }
 
+fn identity(path: &Path) -> Result<Identity> {
+    match device_and_inode(path) {
+        Ok(found) => Ok(Some(found)),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        Err(error) => {
+            Err(Error::outage(format!("the store failed: cannot look at {}: {error}", path.display())))
+        }
+    }
+}
+
 /// It asks for no times. Once a file's time has been read, Linux gives the next write a new one, and
 /// the commit's `fsync` then has to write the file system's journal too.
 #[cfg(target_os = "linux")]
-fn identity(path: &Path) -> Identity {
+fn device_and_inode(path: &Path) -> std::io::Result<(u64, u64)> {
     use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
+    use rustix::io::Errno;
     match statx(CWD, path, AtFlags::empty(), StatxFlags::INO) {
-        Ok(found) => Some((makedev(found.stx_dev_major, found.stx_dev_minor), found.stx_ino)),
-        Err(rustix::io::Errno::NOSYS) => identity_by_stat(path),
-        Err(_) => None,
+        Ok(found) => Ok((makedev(found.stx_dev_major, found.stx_dev_minor), found.stx_ino)),
+        // An old kernel has no `statx`, and a container's seccomp filter may forbid it.
+        Err(Errno::NOSYS | Errno::PERM) => stat(path),
+        Err(error) => Err(error.into()),
     }
 }
 
 #[cfg(not(target_os = "linux"))]
-use identity_by_stat as identity;
+use stat as device_and_inode;
 
-fn identity_by_stat(path: &Path) -> Identity {
-    fs::metadata(path).ok().map(|found| (found.dev(), found.ino()))
+fn stat(path: &Path) -> std::io::Result<(u64, u64)> {
+    fs::metadata(path).map(|found| (found.dev(), found.ino()))
 }
 
 pub(super) fn cannot_lock(error: std::io::Error) -> Error {
@@ -141,10 +161,18 @@ pub(super) fn require_never_created(path: &Path) -> Result<()> {
     }
 }
 
+pub(super) fn other_store(path: &Path) -> Error {
+    Error::outage(format!(
+        "another store has taken its place, with other business keys and budgets; put the earlier store back, \
+         or, if this is the right one (a restored backup, say), remove the folder {}",
+        lease_folder(path).display()
+    ))
+}
+
 pub(super) fn lost(path: &Path, problem: &str) -> Error {
     Error::outage(format!(
         "{problem}, and with it the log, the business keys and the budgets; restore it from a backup, or \
-         remove {} to go on without them",
+         remove the folder {} to go on without them",
         lease_folder(path).display()
     ))
 }

@@ -268,7 +268,13 @@ impl Store {
     fn require_undamaged(&self) -> Result<()> {
         self.damage.get().cloned().map_or(Ok(()), Err)?;
         match &self.database {
-            Database::Sqlite(sqlite) => sqlite.require_same_files().map_err(|error| self.note_damage(error)),
+            Database::Sqlite(sqlite) => {
+                let Some(file) = sqlite.changed_file()? else { return Ok(()) };
+                if sqlite.path().is_some_and(|path| file == super::files::beside(path, "wal")) {
+                    sqlite.rescue_commits();
+                }
+                Err(self.note_damage(super::files::replaced(file)))
+            }
             #[cfg(feature = "postgres")]
             Database::Postgres(_) => Ok(()),
         }

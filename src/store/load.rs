@@ -43,7 +43,7 @@ impl Tx<'_> {
         keys.retain(|key| !loaded.keys.contains(key) && loaded.keys.insert(key.clone()));
         let mut asked = Vec::new();
         for key in &keys {
-            if let Some(digests) = self.needs_query(key, loaded)? {
+            if let Some(digests) = self.answer_or_parameters(key, loaded)? {
                 asked.push((key, digests));
             }
         }
@@ -65,8 +65,8 @@ impl Tx<'_> {
         Ok(found_head)
     }
 
-    /// Answers the keys that need no query. For the others, it gives the parameters that are derived.
-    fn needs_query(&self, key: &Key, loaded: &mut Loaded) -> Result<Option<Vec<String>>> {
+    /// `None` if `key` needs no query, and then `loaded` has its answer. Otherwise the query's derived parameters.
+    fn answer_or_parameters(&self, key: &Key, loaded: &mut Loaded) -> Result<Option<Vec<String>>> {
         Ok(match key {
             Key::Bundle(digest) if lock(&self.store.stored_bundles).contains(digest) => {
                 loaded.bundles.insert(digest.clone());

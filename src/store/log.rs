@@ -117,7 +117,7 @@ impl Tx<'_> {
         }
         queued.into_iter().try_for_each(|seq| self.insert(&QUEUED_ALERT, params![seq]))?;
         self.defer(
-            "UPDATE head SET size = ?1, last = ?2, edge = ?3",
+            "UPDATE head SET size = ?1, size_copy = ?1, last = ?2, edge = ?3",
             params![head.tree.size() as i64, head.last, head.tree.edge().as_flattened()],
         )?;
         self.head.replace(Some(head));

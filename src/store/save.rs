@@ -96,6 +96,12 @@ impl Tx<'_> {
             latest(calls, |call| &call.id).map(|call| (is_unchanged(call), call)).collect();
         // A key is given up before another call claims it, or its unique index would object.
         calls.sort_by_key(|(is_unchanged, call)| (*is_unchanged, held_key(call).is_some()));
+        for (_, call) in calls.iter().filter(|(is_unchanged, call)| !is_unchanged && held_key(call).is_some())
+        {
+            if loaded.calls.get(&call.id).is_some_and(|stored| held_key(stored).is_some()) {
+                self.defer("UPDATE calls SET key = NULL WHERE id = ?1", params![call.id])?;
+            }
+        }
         for (is_unchanged, call) in &calls {
             let (insert, key) =
                 if *is_unchanged { (&CALL_WITH_SAME_KEY, None) } else { (&CALL, held_key(call)) };

@@ -66,7 +66,7 @@ fn checked_pseudonyms(store: &Store, version: usize, expected: Option<&str>) -> 
         return Err(damaged_secret());
     }
     match expected {
-        Some(expected) if expected != id => Err(lost(store, "another store has taken its place")),
+        Some(expected) if expected != id => Err(files::other_store(path_of(store).unwrap_or("".as_ref()))),
         _ => Ok(pseudonyms),
     }
 }

@@ -93,8 +93,14 @@ impl Sqlite {
         self.path.as_deref()
     }
 
-    pub(super) fn require_same_files(&self) -> Result<()> {
-        self.files.as_ref().map_or(Ok(()), OpenFiles::require_unchanged)
+    pub(super) fn changed_file(&self) -> Result<Option<&Path>> {
+        self.files.as_ref().map_or(Ok(None), OpenFiles::changed_file)
+    }
+
+    /// Copies the latest commits into the database. If the write-ahead log has been deleted, only
+    /// the processes that have it open can still read them, and a kill would lose them.
+    pub(super) fn rescue_commits(&self) {
+        let _ = lock(&self.writer).query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()));
     }
 
     /// Reads on a new connection. An open one answers from its cache, whatever has become of the file.
@@ -111,7 +117,10 @@ impl Sqlite {
         // A new connection would open whatever is at the path now.
         let connection = match idle {
             Some(connection) => connection,
-            None => self.require_same_files().and_then(|()| Ok((self.connect)(path)?))?,
+            None => match self.changed_file()? {
+                Some(file) => return Err(super::files::replaced(file)),
+                None => (self.connect)(path)?,
+            },
         };
         run(&connection, "BEGIN")?;
         let done = work(&connection);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::hooks::{allowing, answer, bash, denial, with};
+use crate::hooks::{after, allowing, answer, bash, denial, with};
 use crate::served::Client;
 use crate::shop::{WITH_PROBE, count, order, shop, text};
 use crate::support::Project;
@@ -45,7 +45,9 @@ fn a_repeated_failure_of_one_attempt_frees_nothing_of_the_next() {
         let second = ask(alice, "refund", &args, json!({"id": "x"}));
         assert_eq!((&second["call"], &second["attempt"]), (&first["call"], &json!(2)));
 
-        assert_eq!(fail(&first)["status"], if is_numbered { "failed" } else { "unknown" });
+        let repeated = fail(&first);
+        assert_eq!(repeated["status"], if is_numbered { "failed" } else { "unknown" });
+        assert_eq!(text(&repeated["message"]).contains("has been sent again since"), is_numbered);
         assert_eq!(ask(alice, "refund", &args, json!({"id": "y"}))["status"], "unknown");
         assert_eq!(shop.used("refunds"), "10");
 
@@ -183,4 +185,35 @@ fn a_nul_in_a_name_is_no_failure_of_the_store() {
         "permitted"
     );
     served.with(&token).get("/v1/approvals/a%00b").fails(404, "there is no request");
+}
+
+#[test]
+fn a_command_whose_result_is_held_does_not_run_again_from_another_folder() {
+    let project = allowing("[hooks]\nhosts = ['claude-code']", "");
+    project.policy("after_tool", "hold", r#"pause contains "read it first" if true"#).write("sub/file", "");
+    let send = |event: &Value| {
+        answer(project.run_with_input(&["hook", "claude-code", "--as", "dev"], &event.to_string()))
+    };
+    let deploy_in =
+        |folder: &str| with(bash("cd sub; ./deploy"), "cwd", project.path(folder).to_str().unwrap());
+    let first = deploy_in("");
+    assert_eq!(send(&first), Value::Null);
+    send(&after(&first, json!({"stdout": "deployed"})));
+    let request = project.run(&["approvals", "list", "--json"]).exits(0).last();
+    project.approve(&text(&request["id"]), "maria").exits(0);
+    assert!(denial(&send(&deploy_in("sub"))).contains("already run"));
+}
+
+#[test]
+fn a_server_ends_lapsed_leases_and_raises_their_alerts_when_another_host_asks() {
+    let shop = shop();
+    shop.set("server", "lease = '1s'");
+    shop.policy("on_event", "lapse", r#"alert contains "lapsed" if input.event.status == "unknown""#);
+    let (tokens, served) = (["alice", "bob"].map(|name| shop.token(name)), shop.serve());
+    assert_eq!(ask(served.with(&tokens[0]), "refund", &order("A", 10), json!({}))["status"], "permitted");
+    crate::shop::wait_until(|| {
+        let permitted = ask(served.with(&tokens[1]), "mail", &json!({}), json!({}));
+        settle(served.with(&tokens[1]), &permitted, "done", "sent");
+        count(&shop.log(), "alert", "raised") == 1
+    });
 }

@@ -53,7 +53,7 @@ impl Project {
         }
         store
             .execute(
-                "UPDATE head SET size = ?1, last = ?2, edge = ?3",
+                "UPDATE head SET size = ?1, size_copy = ?1, last = ?2, edge = ?3",
                 params![log.len() as i64, last, edge.concat()],
             )
             .unwrap();

@@ -304,3 +304,111 @@ async fn a_long_session_still_knows_where_its_first_values_came_from() {
     let sets: i64 = store.query_row("SELECT count(*) FROM mark_sets", [], |row| row.get(0)).unwrap();
     assert!((1..=70).contains(&sets), "{sets}");
 }
+
+/// Pays in a session, under an `after_tool` policy that reads the session and then calls `meanwhile`.
+fn settle_while(
+    store: &std::path::Path,
+    meanwhile: impl Fn(&Gate) + Send + Sync + 'static,
+) -> seamgate::CallResult {
+    let own_gate = Arc::new(Mutex::new(None::<Gate>));
+    let shared = Arc::clone(&own_gate);
+    let reads = Native::at(Seam::AfterTool, move |input| {
+        if input.tool() == "pay" && input.get("/session/tools/pay") == 1 {
+            let gate = shared.lock().unwrap().clone();
+            meanwhile(&gate.unwrap());
+        }
+        Ok(Vec::new())
+    });
+    let builder = permissive().store(store).tool(pay()).tool(Spy::default().tool()).policy(reads);
+    let harness = builder.policy_time_limit(Duration::from_secs(600)).build().unwrap();
+    *own_gate.lock().unwrap() = Some(harness.gate().clone());
+    let (_, ticket) = permitted(harness.gate().admit(invoice(alice(), 1).session("s")));
+    let result = harness.gate().settle(ticket, Ok("paid".into()));
+    own_gate.lock().unwrap().take();
+    result
+}
+
+fn echo_in_the_session(gate: &Gate) {
+    let (_, ticket) = permitted(gate.admit(CallRequest::new(alice(), "echo", json!({})).session("s")));
+    assert_eq!(gate.settle(ticket, Ok("echoed".into())).status, CallStatus::Done);
+}
+
+#[test]
+fn quick_calls_of_its_session_do_not_starve_a_slow_settlement() {
+    let (folder, (started, rivals)) = (tempfile::tempdir().unwrap(), mpsc::channel());
+    let result = settle_while(&folder.path().join("store.db"), move |gate| {
+        let (gate, (ended, has_ended)) = (gate.clone(), mpsc::channel::<()>());
+        started
+            .send(std::thread::spawn(move || {
+                echo_in_the_session(&gate);
+                drop(ended);
+            }))
+            .unwrap();
+        // The rival either overtakes this settlement, or waits for its turn.
+        let _ = has_ended.recv_timeout(Duration::from_secs(1));
+    });
+    assert_eq!((result.status, result.message.as_str()), (CallStatus::Done, "paid"));
+    rivals.try_iter().for_each(|rival| rival.join().unwrap());
+}
+
+#[test]
+fn an_outcome_is_recorded_even_if_another_process_keeps_changing_its_session() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = folder.path().join("store.db");
+    let other = permissive().store(&store).tool(pay()).tool(Spy::default().tool()).build().unwrap();
+    let rival = other.gate().clone();
+    let result = settle_while(&store, move |_| echo_in_the_session(&rival));
+    assert!(
+        result.message.contains("kept changing") && result.message.contains("The tool ran"),
+        "{result:?}"
+    );
+    assert_eq!(answered(other.gate().admit(invoice(alice(), 1))).message, "paid");
+}
+
+#[test]
+fn a_settlement_commits_although_on_event_takes_longer_than_findings_are_valid() {
+    let asked = Spy::default();
+    let notes = asked.clone();
+    let slow = Native::at(Seam::OnEvent, move |input| {
+        if input.get("/event/kind") == "outcome" {
+            notes.note(Value::Null);
+            std::thread::sleep(Duration::from_millis(5_100));
+        }
+        Ok(Vec::new())
+    });
+    let harness =
+        permissive().tool(pay()).policy(slow).policy_time_limit(Duration::from_secs(600)).build().unwrap();
+    let (_, ticket) = permitted(harness.gate().admit(invoice(alice(), 1)));
+    assert_eq!(harness.gate().settle(ticket, Ok("paid".into())).status, CallStatus::Done);
+    assert_eq!(asked.seen().len(), 1);
+}
+
+#[test]
+fn a_retry_finds_its_call_after_the_tool_has_been_removed() {
+    let folder = tempfile::tempdir().unwrap();
+    let (store, request) = (folder.path().join("store.db"), || invoice(alice(), 1).id("job-1"));
+    let before = permissive().store(&store).tool(pay()).build().unwrap();
+    let (_, ticket) = permitted(before.gate().admit(request()));
+    let paid = before.gate().settle(ticket, Ok("paid".into()));
+
+    let after = permissive().store(&store).build().unwrap();
+    let retried = answered(after.gate().admit(request()));
+    assert_eq!((retried.status, retried.call), (CallStatus::Done, paid.call));
+    assert_eq!(answered(after.gate().admit(request().id("job-2"))).status, CallStatus::Denied);
+}
+
+#[test]
+fn an_approvers_edit_is_still_told_after_someone_else_has_resent_the_call() {
+    let pauses =
+        rego(permissive(), "before_tool", "large", r#"pause contains "large" if input.args.amount > 9"#);
+    let harness = pauses.tool(pay().effect(seamgate::Effect::Idempotent)).build().unwrap();
+    let (gate, args) = (harness.gate(), |amount: u32| json!({"invoice": 1, "amount": amount}));
+    let hers = || CallRequest::new(alice(), "pay", args(50)).id("job-1");
+    let approval = answered(gate.admit(hers())).approval.unwrap();
+    gate.approve_edited(&approval, &manager(), args(5)).unwrap();
+    drop(permitted(gate.admit(hers())));
+
+    let (_, ticket) = permitted(gate.admit(CallRequest::new(Principal::new("bob"), "pay", args(5))));
+    assert_eq!(gate.settle(ticket, Ok("paid".into())).status, CallStatus::Done);
+    assert!(answered(gate.admit(hers())).message.starts_with("An approver changed the arguments"));
+}

@@ -123,3 +123,12 @@ fn the_store_of_schema_2_carries_on() {
     assert_eq!(denied["message"], "DENIED by policy: the payee came from the inbox");
     project.replays();
 }
+
+#[test]
+fn a_process_of_the_first_release_can_append_nothing_after_the_migration() {
+    let project = restored();
+    project.run(&["approvals", "list"]).exits(0);
+    // That release ends every write with this statement.
+    let refused = project.store().execute("UPDATE head SET size = size + 1, last = last, edge = edge", []);
+    assert!(refused.unwrap_err().to_string().contains("upgrade_this_process"));
+}

@@ -10,6 +10,9 @@ use crate::support::Project;
 
 const STORE: &str = ".seamgate/store.db";
 
+/// What is done to a project, and the cause that must then be named.
+type Damage<'a> = (&'a dyn Fn(&Project), &'a str);
+
 fn sql(shop: &Project, sql: &str) {
     rusqlite::Connection::open(shop.path(STORE)).unwrap().execute_batch(sql).unwrap();
 }
@@ -26,7 +29,7 @@ fn a_server_stops_when_one_of_its_files_goes_and_no_other_process_starts_until_i
         sql(shop, &format!("VACUUM INTO '{}'", shop.path("backup.db").display()));
         fs::rename(shop.path("backup.db"), shop.path(STORE)).unwrap();
     };
-    let damages: [(&dyn Fn(&Project), &str); 4] = [
+    let damages: [Damage<'_>; 4] = [
         (&remove(STORE), "its file is gone"),
         (&remove(".seamgate/store.db-wal"), "still running"),
         (&remove(".seamgate/store.db-leases/all"), "still running"),
@@ -52,7 +55,7 @@ fn a_server_stops_when_its_secret_changes_or_its_log_gets_shorter() {
     for (damage, cause) in [
         ("UPDATE seamgate_meta SET value = printf('%064d', 7) WHERE name = 'secret'", "secret"),
         ("DELETE FROM seamgate_meta WHERE name = 'secret'", "secret"),
-        ("UPDATE head SET size = 0, edge = x''", "an older copy"),
+        ("UPDATE head SET size = 0, size_copy = 0, edge = x''", "an older copy"),
     ] {
         let shop = shop();
         let (token, served) = (shop.token("alice"), shop.serve());
@@ -80,7 +83,7 @@ fn a_store_with_a_damaged_secret_does_not_open() {
 fn a_store_that_is_gone_is_not_made_anew_until_someone_says_so() {
     let other = shop();
     other.call_as("alice", "mail", &json!({})).exits(0);
-    let damages: [(&dyn Fn(&Project), &str); 3] = [
+    let damages: [Damage<'_>; 3] = [
         (&|shop| fs::remove_file(shop.path(STORE)).unwrap(), "its file is gone"),
         (&|shop| fs::write(shop.path(STORE), "").unwrap(), "its tables are gone"),
         (
@@ -138,4 +141,17 @@ fn a_key_that_one_index_has_lost_is_still_not_paid_twice() {
         shop.call_as("alice", "refund", &order("A", 1));
         assert_eq!(shop.effects().len(), 1, "{index}");
     }
+}
+
+#[test]
+fn commits_in_a_deleted_write_ahead_log_survive_a_kill_once_the_server_has_noticed() {
+    let shop = shop();
+    let (token, served) = (shop.token("alice"), shop.serve());
+    assert!(runs(&served, &token, "A"));
+    fs::remove_file(shop.path(".seamgate/store.db-wal")).unwrap();
+    wait_until(|| served.with("").get("/readyz").status == 503);
+    // Dropping it sends SIGKILL.
+    drop(served);
+    shop.call_as("alice", "refund", &order("A", 1)).exits(0);
+    assert_eq!(shop.effects().len(), 1);
 }

@@ -13,7 +13,7 @@ use prometheus_client::registry::Registry;
 
 use crate::audit::{Kind, Record};
 use crate::contract::{Seam, Verdict, json};
-use crate::gate::{Committed, Meter};
+use crate::gate::{CommitObserver, Committed};
 use crate::harness::gauges::Gauge;
 
 const PREFIX: &str = "seamgate";
@@ -106,7 +106,7 @@ impl Metrics {
     }
 }
 
-impl Meter for Metrics {
+impl CommitObserver for Metrics {
     fn count(&self, committed: &Committed<'_>) {
         for Record { entry, .. } in committed.records {
             match (entry.kind, entry.seam, entry.status.as_deref()) {

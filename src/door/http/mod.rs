@@ -62,6 +62,7 @@ impl Server {
     fn with_settings(project: Project, settings: ServerSettings) -> Result<Self> {
         let harness = project.builder()?.open_if_empty().build()?;
         let gate = harness.gate();
+        gate.expire_calls_in_background();
         let lanes = Arc::new(Lanes::new(gate.clone(), &settings));
         Ok(Self {
             auth: Authenticator::new(project, gate.clone(), Arc::clone(&lanes), settings.jwt.clone())?,

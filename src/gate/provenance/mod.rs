@@ -67,7 +67,8 @@ impl<'a> Marks<'a> {
             // The version is read first, so that marks which arrive meanwhile make the decision stale.
             evaluation.session.history(History::MARKS_VERSION)?;
             stored = store.read_once(|tx| tx.marks(session, &wanted))?;
-            store.index_old_marks(&stored)?;
+            // The index only speeds up later look-ups, so its failure must not lose a settlement.
+            let _ = store.index_old_marks(&stored);
         }
         Ok(Self { marker, stored, delegated: evaluation.actor.scope.delegation.is_some() })
     }

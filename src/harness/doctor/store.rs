@@ -38,7 +38,11 @@ impl Report {
                 let problem = format!(
                     "its tables are version {version}, and the next command migrates them to {latest}"
                 );
-                return self.warn(Check::Store, problem, "take a backup first");
+                return self.warn(
+                    Check::Store,
+                    problem,
+                    "take a backup, and stop every process of the older version, first",
+                );
             }
             Some((version, _)) => self.otherwise(Check::Store, format!("version {version}, {location}")),
             None => return,

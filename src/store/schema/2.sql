@@ -1,5 +1,9 @@
--- Every admission of version 1 reads `call_aliases`, so a process of that version which is still
--- running now fails closed. It would drop the fields of an attempt when it rewrote a call.
+-- A process of version 1 that is still running knows nothing of attempts, and must write nothing more.
+-- It does not set this column, so every record that it appends fails, and its log shows the constraint's name.
+ALTER TABLE head ADD COLUMN size_copy INTEGER
+    CONSTRAINT the_store_was_migrated_so_upgrade_this_process CHECK (size_copy = size);
+UPDATE head SET size_copy = size;
+
 ALTER TABLE call_aliases RENAME TO aliases;
 -- The attempt that a host's label stands for.
 ALTER TABLE aliases ADD COLUMN attempt INTEGER;
