@@ -72,7 +72,7 @@ pub use async_trait::async_trait;
 pub use audit::{Damage, DamageKind, Replayed, Verification};
 pub use chain::{Claim, Decision, Edit, Finding, Findings, Input, Pause, Policy, PolicyError};
 pub use contract::{
-    Effect, EntryContent, Error, ErrorKind, Identity, Message, Principal, Reply, Seam, SessionEntry,
+    Effect, EntryContent, Error, ErrorKind, Identity, Lookup, Message, Principal, Reply, Seam, SessionEntry,
     SessionInfo, ToolCall, ToolError, ToolResult, ToolSpec, Usage, Verdict,
 };
 pub use contract::{Provenance, ResultFormat, Sensitivity, TracedValue, ValuePart, ValueSource};

@@ -9,6 +9,7 @@ mod hook;
 mod http;
 mod http_client;
 mod isolation;
+mod keys;
 mod load;
 mod mcp;
 mod postgres;
@@ -50,6 +51,7 @@ struct Args {
 enum Part {
     Decide,
     Calls,
+    Keys,
     Http,
     Isolation,
     Hook,
@@ -83,6 +85,7 @@ impl Part {
         match self {
             Self::Decide => decide::run(scale),
             Self::Calls => calls::run(scale),
+            Self::Keys => keys::run(scale),
             Self::Http => http::run(scale),
             Self::Isolation => isolation::run(scale),
             Self::Hook => hook::run(scale),

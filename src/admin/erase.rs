@@ -1,15 +1,17 @@
 //! Erasing a run or a person from the store, and logging that it was done.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
-use serde::Serialize;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::audit::{Entry, Kind, Record, Stretch, extend};
-use crate::contract::{Error, Principal, Result};
-use crate::gate::{Gate, Scope, Transaction};
-use crate::ledger::{ApprovalStatus, CallState, Halt};
+use crate::chain::Claim;
+use crate::contract::{Error, Principal, Result, Verdict};
+use crate::gate::{DecisionPayload, Gate, Scope, Transaction};
+use crate::ledger::{ApprovalStatus, Bearer, CallState, Halt, Token};
 use crate::machine::{CloseApprovals, Expire, Log};
 use crate::store::{Logged, Tx, session_lease};
 
@@ -44,6 +46,10 @@ struct Theirs {
     answered: BTreeSet<String>,
     /// The times of the halts that they set, in microseconds. A halt itself has a name and no tenant.
     halts: BTreeSet<i64>,
+    /// The ids of their tokens, whose name the decisions on other people's calls hold.
+    tokens: BTreeSet<String>,
+    /// The values that they had remembered, by the tenant's pseudonym, the collection and the key.
+    remembered: BTreeMap<(Option<String>, String, String), Vec<Value>>,
     payloads: Vec<Stretch>,
     records: u64,
 }
@@ -74,7 +80,10 @@ fn erase_rows(work: &Transaction<'_>, theirs: &Theirs, what: &Erase<'_>, reason:
     theirs.calls.iter().try_for_each(|call| tx.erase_call(call))?;
     theirs.sessions.iter().try_for_each(|session| tx.erase_session(session))?;
     match what {
-        Erase::Run(run) => tx.erase_notes(None, Some(run))?,
+        Erase::Run(run) => {
+            tx.erase_notes(None, Some(run))?;
+            tx.erase_tenant_state(None, Some(run))?;
+        }
         Erase::Principal(person) => erase_name(tx, person, theirs)?,
     }
 
@@ -129,6 +138,7 @@ fn erase_name(tx: &Tx<'_>, person: &Principal, theirs: &Theirs) -> Result<()> {
         }
     }
     tx.erase_notes(Some(&pseudonym), None)?;
+    tx.erase_tenant_state(Some(&pseudonym), None)?;
     for id in &theirs.answered {
         let Some(mut approval) = tx.approval(id)? else { continue };
         // A vote with no name could be cast a second time, so an open request loses it.
@@ -155,6 +165,9 @@ impl Theirs {
     fn read_on(&mut self, tx: &Tx<'_>, what: &Erase<'_>) -> Result<()> {
         let pseudonym =
             if let Erase::Principal(person) = what { Some(tx.store.pseudonym(person)) } else { None };
+        if let Erase::Principal(person) = what {
+            self.tokens.insert(Bearer::jwt_id(tx.store.pseudonyms(), person));
+        }
         tx.records_from(self.read, |logged| {
             let Record { entry, time, .. } = serde_json::from_slice(logged.line).map_err(|error| {
                 Error::failed(format!(
@@ -168,6 +181,10 @@ impl Theirs {
             };
             if is_own {
                 self.claim(&entry, &time);
+                self.claim_remembered(&entry, &logged);
+            }
+            if let (Kind::Token, Erase::Principal(person)) = (entry.kind, what) {
+                self.claim_token(person, &logged);
             }
             if is_own || self.is_quoted(what, &entry, &logged) {
                 self.records += 1;
@@ -193,6 +210,37 @@ impl Theirs {
         }
     }
 
+    fn claim_remembered(&mut self, entry: &Entry, logged: &Logged<'_>) {
+        let is_allowed = entry.kind == Kind::Decision && entry.verdict == Some(Verdict::Allow);
+        let decision =
+            logged.body().filter(|_| is_allowed).map(serde_json::from_slice::<DecisionPayload<IgnoredAny>>);
+        for finding in
+            decision.and_then(|decision| decision.ok()).map(|decision| decision.findings).unwrap_or_default()
+        {
+            if let Claim::RememberForTenant { collection, key, value, .. } = finding.claim {
+                self.remembered.entry((entry.tenant.clone(), collection, key)).or_default().push(value);
+            }
+        }
+    }
+
+    fn claim_token(&mut self, person: &Principal, logged: &Logged<'_>) {
+        let body = logged.body().and_then(|body| serde_json::from_slice::<Value>(body).ok());
+        let token = body.and_then(|body| Token::deserialize(body.get("token")?).ok());
+        let is_theirs = |token: &Token| token.principal == person.id && token.tenant == person.tenant;
+        self.tokens.extend(token.filter(is_theirs).map(|token| token.id));
+    }
+
+    /// Whether a decision read from the tenant's state a value that they had put there.
+    fn read_their_state(&self, entry: &Entry, body: &Value) -> bool {
+        let collections = body.pointer("/input/state").and_then(Value::as_object).into_iter().flatten();
+        let mut entries = collections
+            .flat_map(|(name, all)| all.as_object().into_iter().flatten().map(move |entry| (name, entry)));
+        entries.any(|(collection, (key, value))| {
+            let theirs = self.remembered.get(&(entry.tenant.clone(), collection.clone(), key.clone()));
+            theirs.is_some_and(|values| values.contains(value))
+        })
+    }
+
     /// Whether someone else's record holds something of theirs.
     fn is_quoted(&self, what: &Erase<'_>, entry: &Entry, logged: &Logged<'_>) -> bool {
         let among =
@@ -201,6 +249,12 @@ impl Theirs {
             return true;
         }
         let body = || logged.body().and_then(|body| serde_json::from_slice::<Value>(body).ok());
+        let may_have_read_state = entry.kind == Kind::Decision && !self.remembered.is_empty();
+        if (entry.kind == Kind::Decision && among(&self.tokens, &entry.token))
+            || (may_have_read_state && body().is_some_and(|body| self.read_their_state(entry, &body)))
+        {
+            return true;
+        }
         match (entry.kind, what) {
             (Kind::Halt, Erase::Principal(person)) => body().is_some_and(|body| {
                 body.get("target") == Some(&json!({"scope": "principal", "name": person.id}))

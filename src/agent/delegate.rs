@@ -90,7 +90,7 @@ impl Runtime {
     async fn delegate(self: Arc<Self>, task: String, dispatch: Dispatch) -> Result<ToolResult, ToolError> {
         let Dispatch { id: call, tool: agent, principal, scope, .. } = dispatch;
         let id = call.replacen("call", "run", 1);
-        let stored = id.clone();
+        let (stored, bearer) = (id.clone(), scope.bearer.clone());
         let begun = self
             .toolbox
             .gate
@@ -98,7 +98,7 @@ impl Runtime {
             .await
             .flatten()?;
         let run = match begun {
-            Some(state) => driver::spawn(self, RunState { principal, ..state }, true),
+            Some(state) => driver::spawn(self, RunState { principal, bearer, ..state }, true),
             None => {
                 let session = scope
                     .session
@@ -110,7 +110,12 @@ impl Runtime {
                 let delegation = Some(Delegation { agents: [scope.delegates(), &[agent]].concat(), call });
                 driver::spawn(
                     self,
-                    RunState { delegation, root: scope.run.clone(), ..RunState::new(id, session, task) },
+                    RunState {
+                        delegation,
+                        bearer,
+                        root: scope.run.clone(),
+                        ..RunState::new(id, session, task)
+                    },
                     false,
                 )
             }

@@ -1,5 +1,6 @@
 //! All that another process needs to carry a run on.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -7,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{RunResult, StopReason, Task};
 use crate::contract::{Error, Message, Principal, Reply, Result, ToolCall, Usage};
 use crate::gate::{Delegation, Scope};
+use crate::ledger::Bearer;
 use crate::store::Store;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -17,6 +19,9 @@ pub(crate) struct RunState {
     pub session: String,
     /// How the task came to this agent, unless it came from the user.
     pub(super) delegation: Option<Delegation>,
+    /// The token of the request that handed the task over, if it had one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) bearer: Option<Arc<Bearer>>,
     /// The run that the log counts a delegated task as part of.
     pub(super) root: Option<String>,
     /// The task as `before_model` left it. Until then it is unmasked, so the state is not stored.
@@ -96,6 +101,7 @@ impl RunState {
             principal: task.principal,
             session: task.session.unwrap_or(fresh_session),
             delegation: None,
+            bearer: None,
             root: None,
             task: None,
             stop: None,
@@ -134,6 +140,7 @@ impl RunState {
             step: self.step(),
             delegation: self.delegation.clone(),
             hosting: None,
+            bearer: self.bearer.clone(),
         }
     }
 

@@ -45,7 +45,10 @@ pub(crate) struct Entry {
     pub step: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub call: Option<String>,
-    /// The agent that acted, if another had handed it the task.
+    /// The id of the token that the request came with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+    /// The agent that acted, if a token named it or another agent had handed it the task.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
     /// The call that handed it over.
@@ -115,6 +118,8 @@ pub(crate) enum Kind {
     Event,
     /// The definition of an MCP server's tool was pinned, held or accepted.
     Pin,
+    /// A policy bundle was published to the store.
+    Policy,
     /// A kind from a later version. It still chains.
     #[default]
     #[serde(other)]

@@ -103,6 +103,13 @@ impl Told {
             Kind::Pin => {
                 vec![self.text("/tool"), format!("of {}", self.text("/server")), format!("by {actor}")]
             }
+            Kind::Policy => {
+                vec![
+                    format!("bundle {}", entry.bundle.as_deref().unwrap_or_default()),
+                    format!("by {actor}"),
+                    self.text("/reason"),
+                ]
+            }
             Kind::Alert | Kind::Other => vec![self.text("/message"), entry.rules.join(", ")],
         };
         joined(&parts)

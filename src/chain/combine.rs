@@ -69,9 +69,7 @@ pub(crate) fn combine(
     for finding in findings.iter().filter(|finding| !finding.shadow) {
         match &finding.claim {
             Claim::Deny { reason } => objections.add(finding, Some(reason.clone())),
-            Claim::Fault { .. } => {
-                objections.add(finding, Some(format!("policy error in {}", finding.policy)))
-            }
+            Claim::Fault { .. } => objections.add(finding, Some(finding.fault_reason())),
             Claim::Pause(_) if finding.pause_key().is_some_and(|key| approved.contains(&key)) => {
                 grants.add(finding, None);
             }
@@ -80,7 +78,10 @@ pub(crate) fn combine(
                 granted = true;
                 grants.add(finding, None);
             }
-            Claim::Charge { .. } | Claim::Remember { .. } | Claim::Alert { .. } => {}
+            Claim::Charge { .. }
+            | Claim::Remember { .. }
+            | Claim::RememberForTenant { .. }
+            | Claim::Alert { .. } => {}
         }
     }
 

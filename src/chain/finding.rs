@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -5,6 +7,8 @@ use crate::contract::{Seam, json};
 
 /// The policy name on the gate's own objections, such as a spent budget.
 pub(crate) const GATE: &str = "seamgate";
+/// How the rule of a look-up's fault starts.
+const LOOKUP: &str = "seamgate:lookup:";
 
 /// One thing that one rule says about one input.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -47,6 +51,12 @@ pub enum Claim {
         budget: String,
         /// A number. Anything else denies.
         amount: Value,
+        /// The account to draw on, in a budget that has one for each key.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        key: Option<String>,
+        /// A limit for that account. The budget's own applies if it is lower.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        limit: Option<Value>,
     },
     /// Later decisions in the session see `value` at `input.session.state[collection][key]`.
     #[non_exhaustive]
@@ -57,6 +67,18 @@ pub enum Claim {
         key: String,
         /// What is kept.
         value: Value,
+    },
+    /// Later decisions in any of the tenant's sessions see `value` at `input.state[collection][key]`.
+    #[non_exhaustive]
+    RememberForTenant {
+        /// A group of keys.
+        collection: String,
+        /// The value's name in it.
+        key: String,
+        /// What is kept.
+        value: Value,
+        /// For how many seconds, or `None` until it is replaced.
+        seconds: Option<u64>,
     },
     /// An operator should know.
     #[non_exhaustive]
@@ -145,12 +167,41 @@ impl Finding {
 
     /// Reserves `amount`, a number, from a budget before the call runs. Only at `before_tool`.
     pub fn charge(budget: impl Into<String>, amount: impl Into<Value>) -> Self {
-        Claim::Charge { budget: budget.into(), amount: amount.into() }.into()
+        Claim::Charge { budget: budget.into(), amount: amount.into(), key: None, limit: None }.into()
+    }
+
+    /// Reserves `amount` from the account for `key`, in a budget with [`BudgetScope::Key`](crate::BudgetScope::Key).
+    /// The lower of `limit` and the budget's own limit applies. With neither, the call is denied.
+    pub fn charge_by_key(
+        budget: impl Into<String>,
+        key: impl Into<String>,
+        amount: impl Into<Value>,
+        limit: Option<Value>,
+    ) -> Self {
+        Claim::Charge { budget: budget.into(), amount: amount.into(), key: Some(key.into()), limit }.into()
     }
 
     /// Keeps `value` for [`Input::recall`](super::Input::recall), if the verdict is allow.
     pub fn remember(collection: impl Into<String>, key: impl Into<String>, value: impl Into<Value>) -> Self {
         Claim::Remember { collection: collection.into(), key: key.into(), value: value.into() }.into()
+    }
+
+    /// Keeps `value` for [`Input::recall_for_tenant`](super::Input::recall_for_tenant), if the verdict is
+    /// allow. With no `lifetime` it is kept until it is replaced.
+    pub fn remember_for_tenant(
+        collection: impl Into<String>,
+        key: impl Into<String>,
+        value: impl Into<Value>,
+        lifetime: Option<Duration>,
+    ) -> Self {
+        let seconds = lifetime.map(|lifetime| lifetime.as_secs_f64().ceil() as u64);
+        Claim::RememberForTenant {
+            collection: collection.into(),
+            key: key.into(),
+            value: value.into(),
+            seconds,
+        }
+        .into()
     }
 
     /// Raises an alert. Only at `on_event`.
@@ -168,7 +219,7 @@ impl Finding {
         Claim::Fault { detail: detail.to_string(), overran: false }.into()
     }
 
-    pub(crate) fn overran(limit: std::time::Duration) -> Self {
+    pub(crate) fn overran(limit: Duration) -> Self {
         let detail = format!("it ran for longer than {limit:?}; simplify it, or raise `policy.time_limit`");
         Claim::Fault { detail, overran: true }.into()
     }
@@ -181,6 +232,21 @@ impl Finding {
     /// A denial by the budget called `name`.
     pub(crate) fn over_budget(name: &str, reason: String) -> Self {
         Self::refusal(&format!("budget:{name}"), reason)
+    }
+
+    /// The fault of the look-up called `name`. Only the operator reads `cause`.
+    pub(crate) fn failed_lookup(name: &str, cause: &str) -> Self {
+        Self::fault(format!("the look-up `{name}` failed: {cause}"))
+            .rule(format!("{LOOKUP}{name}"))
+            .signed(GATE)
+    }
+
+    /// What the model is told of a fault.
+    pub(crate) fn fault_reason(&self) -> String {
+        match self.rule.strip_prefix(LOOKUP).filter(|_| self.is_of_the_gate()) {
+            Some(name) => format!("the look-up `{name}` failed, so the rules cannot judge this call"),
+            None => format!("policy error in {}", self.policy),
+        }
     }
 
     pub(crate) fn is_of_the_gate(&self) -> bool {
@@ -235,8 +301,12 @@ impl Claim {
             | Self::Alert { message: text }
             | Self::Fault { detail: text, .. } => text.clone(),
             Self::Pause(pause) => pause.reason.clone(),
-            Self::Charge { budget, amount } => format!("{amount} to the budget {budget}"),
+            Self::Charge { budget, amount, key: None, .. } => format!("{amount} to the budget {budget}"),
+            Self::Charge { budget, amount, key: Some(key), .. } => {
+                format!("{amount} to the budget {budget} for {key}")
+            }
             Self::Remember { collection, key, .. } => format!("{key} in {collection}"),
+            Self::RememberForTenant { collection, key, .. } => format!("{key} in the tenant's {collection}"),
         }
     }
 
@@ -254,9 +324,20 @@ impl Claim {
             Self::Charge { .. } => ("charge", seam == Seam::BeforeTool),
             Self::Deny { .. } => ("deny", seam != Seam::OnEvent),
             Self::Pause(_) => ("pause", seam != Seam::OnEvent),
-            Self::Remember { .. } => ("remember", seam != Seam::OnEvent),
+            Self::Remember { .. } | Self::RememberForTenant { .. } => ("remember", seam != Seam::OnEvent),
             Self::Alert { .. } => ("alert", seam == Seam::OnEvent),
         };
         (!fits).then(|| format!("`{name}` has no meaning at {seam}"))
+    }
+}
+
+/// Why a charge with or without a `key` and a `limit` does not fit the budget called `name`.
+pub(crate) fn misfit_charge(name: &str, is_by_key: bool, has_key: bool, has_limit: bool) -> Option<String> {
+    match is_by_key {
+        true => (!has_key)
+            .then(|| format!("the budget `{name}` has `scope = \"key\"`, so a charge to it needs a `key`")),
+        false => (has_key || has_limit).then(|| {
+            format!("a charge with a `key` or a `limit` needs `scope = \"key\"` in `[budgets.{name}]`")
+        }),
     }
 }

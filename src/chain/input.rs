@@ -21,7 +21,7 @@ pub struct Input {
     text: OnceLock<Box<RawValue>>,
 }
 
-/// A part of `input.session` that a policy read. The session is not loaded whole, since it grows:
+/// A part of `input.session` or `input.state` that a policy read. Neither is loaded whole, since they grow:
 /// the gate adds the parts that were wanted, and asks again.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Want {
@@ -30,6 +30,8 @@ pub(crate) enum Want {
     State,
     Collection(String),
     Entry(String, String),
+    /// The tenant's state, narrowed by a collection and then by a key.
+    TenantState(Vec<String>),
 }
 
 impl Input {
@@ -67,10 +69,9 @@ impl Input {
 
     /// Any part of the document, by JSON Pointer, such as `/result/text`.
     pub fn get(&self, pointer: &str) -> &Value {
-        let mut parts = pointer.split('/').skip(1).map(|part| part.replace("~1", "/").replace("~0", "~"));
-        if pointer.is_empty() || parts.next().as_deref() == Some("session") {
-            let path: Vec<_> = parts.take(3).collect();
-            Want::under(&path).into_iter().for_each(|want| self.want(want));
+        if pointer.is_empty() || pointer.starts_with("/session") || pointer.starts_with("/state") {
+            let parts = pointer.split('/').skip(1).map(|part| part.replace("~1", "/").replace("~0", "~"));
+            Want::under(&parts.take(4).collect::<Vec<_>>()).into_iter().for_each(|want| self.want(want));
         }
         self.document.pointer(pointer).unwrap_or(&Value::Null)
     }
@@ -79,6 +80,17 @@ impl Input {
     pub fn recall(&self, collection: &str, key: &str) -> Option<&Value> {
         self.want(Want::Entry(collection.into(), key.into()));
         self.document.get("session")?.get("state")?.get(collection)?.get(key)
+    }
+
+    /// What a policy remembered for this tenant, in any session, unless it has expired.
+    pub fn recall_for_tenant(&self, collection: &str, key: &str) -> Option<&Value> {
+        self.want(Want::TenantState(vec![collection.into(), key.into()]));
+        self.document.get("state")?.get(collection)?.get(key)
+    }
+
+    /// The result of the tool's look-up called `name`, at `before_tool`.
+    pub fn lookup(&self, name: &str) -> Option<&Value> {
+        self.document.get("lookups")?.get(name)
     }
 
     pub(crate) fn json(&self) -> &Value {
@@ -105,8 +117,19 @@ impl Input {
 }
 
 impl Want {
-    /// What must be loaded to read `path` below `input.session`.
+    /// What must be loaded to read `path` below `input`.
     pub(crate) fn under(path: &[String]) -> Vec<Self> {
+        match path.split_first() {
+            None => [Self::under_session(&[]), vec![Self::TenantState(Vec::new())]].concat(),
+            Some((root, below)) if root == "session" => Self::under_session(below),
+            Some((root, below)) if root == "state" => {
+                vec![Self::TenantState(below.iter().take(2).cloned().collect())]
+            }
+            Some(_) => Vec::new(),
+        }
+    }
+
+    fn under_session(path: &[String]) -> Vec<Self> {
         match path {
             [] => vec![Self::Tools, Self::UserMessages, Self::State],
             [part, ..] if part == "tools" => vec![Self::Tools],

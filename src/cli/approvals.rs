@@ -102,6 +102,7 @@ fn show(context: &Context, gate: &Gate, approval: &Approval) -> Result<Exit> {
     let principal = &approval.principal;
     let roles = if principal.roles.is_empty() { "no roles".into() } else { principal.roles.join(", ") };
     field("who", format!("{} ({roles}; {})", principal.id, json::word(&principal.identity)));
+    approval.agent.iter().for_each(|agent| field("agent", agent));
     briefing.task.iter().for_each(|task| field("task", task));
     // Never shortened: an approver must see all that they approve.
     let whole =
@@ -109,6 +110,10 @@ fn show(context: &Context, gate: &Gate, approval: &Approval) -> Result<Exit> {
     approval.tool.iter().for_each(|tool| field("what", format!("{tool} {}", whole(&approval.args))));
     approval.folder.iter().for_each(|folder| field("in", folder));
     approval.edited_args.iter().for_each(|args| field("edited to", whole(args)));
+    approval
+        .lookups
+        .iter()
+        .for_each(|(name, result)| field("looked up", format!("{name} {}", whole(result))));
     if approval.seam != Seam::BeforeTool {
         field("held", format!("at {}: {}", approval.seam, whole(&approval.held)));
     }

@@ -5,8 +5,10 @@ use clap::builder::NonEmptyStringValueParser;
 use super::Context;
 use super::context::flush;
 use super::output::{BAD, Exit, PLAIN, WAIT, diagnose, moment, one_line, paint, say, say_json};
+use crate::admin::tokens;
 use crate::contract::Result;
 use crate::contract::text::did_you_mean;
+use crate::gate::Gate;
 use crate::harness::Harness;
 use crate::harness::config::Project;
 use crate::ledger::HaltTarget;
@@ -51,7 +53,7 @@ pub(super) fn halt(context: &Context, args: HaltArgs) -> Result<Exit> {
     let (project, harness) = open(context)?;
     if !args.list {
         let target = args.target.into();
-        warn_if_unknown(&project, &target);
+        warn_if_unknown(&project, harness.gate(), &target);
         harness.gate().halt(target, &context.principal(&project)?, &args.reason)?;
         flush(&harness)?;
     }
@@ -76,14 +78,23 @@ fn open(context: &Context) -> Result<(Project, Harness)> {
 }
 
 /// Another project on the same store may know the name, so it is halted all the same.
-fn warn_if_unknown(project: &Project, target: &HaltTarget) {
+fn warn_if_unknown(project: &Project, gate: &Gate, target: &HaltTarget) {
     let Ok(builder) = project.builder() else { return };
     let in_workspace = builder.tools_in_workspace();
+    let tokens = tokens::list(gate).unwrap_or_default();
+    let of_tokens = tokens.iter().filter_map(|token| token.agent.as_ref());
     let (name, known): (_, Vec<&str>) = match target {
         HaltTarget::All => return,
         HaltTarget::Agent(id) => (
             id,
-            builder.settings.delegates.keys().chain([&builder.settings.agent]).map(String::as_str).collect(),
+            builder
+                .settings
+                .delegates
+                .keys()
+                .chain([&builder.settings.agent])
+                .chain(of_tokens)
+                .map(String::as_str)
+                .collect(),
         ),
         HaltTarget::Principal(id) => (id, project.principal_names().collect()),
         HaltTarget::Tool(name) => {

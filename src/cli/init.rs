@@ -30,12 +30,14 @@ pub(super) struct Args {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub(super) enum Template {
     /// An agent in front of an orders database, with refunds that need approval
     Support,
     /// An agent that pays invoices, once each, whatever crashes
     Payables,
+    /// Refunds and payments, with rules about the records in a database
+    BackOffice,
     /// Rules for a coding agent, in a new folder or an existing repository
     Coding,
 }
@@ -72,6 +74,11 @@ impl Template {
                 ["seamgate.toml", "script.json", "bank/pay.sh", "bank/find.sh", "bank/payments.log"],
                 ["payments.rego", "payments_test.yaml"]
             ),
+            Self::BackOffice => files!(
+                "back-office",
+                ["seamgate.toml", "script.json", "office.sql"],
+                ["access.rego", "payments.rego", "payments_test.yaml", "refunds.rego", "refunds_test.yaml"]
+            ),
             Self::Coding => &[
                 (FILE_NAME, include_str!("../../templates/coding/seamgate.toml")),
                 ("policies/coding_test.yaml", include_str!("../../templates/coding/coding_test.yaml")),
@@ -84,6 +91,7 @@ impl Template {
         match self {
             Self::Support => ("support", r#"seamgate run "Order 1042 was charged twice""#),
             Self::Payables => ("payables", r#"seamgate run "Pay INV-2041""#),
+            Self::BackOffice => ("clerk", r#"seamgate run "Refund O-1001""#),
             Self::Coding => {
                 ("", r#"echo '{"tool": "Bash", "args": {"command": "git push -f"}}' | seamgate policy eval"#)
             }

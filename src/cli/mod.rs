@@ -113,7 +113,7 @@ enum Command {
     /// Check the configuration, policies, store, keys and sandbox, and change nothing
     Doctor,
     /// Show what has been used of each budget
-    Budgets,
+    Budgets(budgets::Args),
     /// List and resolve calls whose outcome is unknown
     #[command(subcommand)]
     Effects(effects::Command),
@@ -196,7 +196,7 @@ fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Mcp(args) => mcp::run(context, args),
         Command::Approvals(command) => approvals::run(context, command),
         Command::Effects(command) => effects::run(context, command),
-        Command::Budgets => budgets::run(context),
+        Command::Budgets(args) => budgets::run(context, args),
         Command::Halt(args) => halt::halt(context, args),
         Command::Unhalt(target) => halt::unhalt(context, target),
         Command::Hook(command) => hook::run(context, command),

@@ -9,8 +9,9 @@ use serde_json::json;
 use super::Context;
 use super::context::{flush, note_roleless};
 use super::help::examples;
-use super::output::{DIM, Exit, NAME, PLAIN, diagnose, moment, one_line, paint, say, say_json};
+use super::output::{DIM, Exit, NAME, PLAIN, WAIT, diagnose, moment, one_line, paint, say, say_json};
 use crate::admin::tokens;
+use crate::contract::text::did_you_mean;
 use crate::contract::{Error, Result, json};
 use crate::harness::config::Project;
 use crate::ledger::{Token, TokenScope};
@@ -41,6 +42,9 @@ pub(super) struct Create {
     /// Another principal that this agent may act for. Repeat it for more
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
     acts_for: Vec<String>,
+    /// The agent that its calls are made as, in policies, halts and the log [default: the one in `[agent]`]
+    #[arg(long, value_name = "ID")]
+    agent: Option<String>,
     /// The tenant of a principal that is not in `[principals]` [default: default]
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     tenant: Option<String>,
@@ -70,6 +74,19 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
         Command::Create(create) => {
             let token = create.token(&project, gate.store().now())?;
             let secret = tokens::issue(gate, &token, &context.principal(&project)?)?;
+            let settings = gate.settings();
+            if let Some(id) = token
+                .agent
+                .as_ref()
+                .filter(|id| **id != settings.agent && !settings.delegates.contains_key(*id))
+            {
+                let hint = did_you_mean(id, settings.delegates.keys().map(String::as_str));
+                diagnose(
+                    WAIT,
+                    "note",
+                    format!("`{id}` is not in `[agents]`, and so has the profile in `[agent]`{hint}"),
+                );
+            }
             if context.json {
                 let mut shown = json::of(&token);
                 shown.as_object_mut().map(|fields| fields.insert("token".into(), secret.into()));
@@ -130,6 +147,7 @@ impl Create {
             acts_for: self.acts_for.into_iter().collect(),
             created: now,
             expires: self.expires.map(end).transpose()?,
+            agent: self.agent,
         })
     }
 }
@@ -139,8 +157,9 @@ fn describe(token: &Token) -> String {
     let others: Vec<_> = token.acts_for.iter().map(String::as_str).collect();
     let others = if others.is_empty() { String::new() } else { format!("; acts for {}", others.join(", ")) };
     let until = token.expires.map(|end| format!("; until {}", moment(end))).unwrap_or_default();
+    let agent = token.agent.as_ref().map(|id| format!("; as the agent {id}")).unwrap_or_default();
     one_line(
-        format!("{} (tenant {}): {}{others}{until}", token.principal, token.tenant, scopes.join(", ")),
+        format!("{} (tenant {}): {}{agent}{others}{until}", token.principal, token.tenant, scopes.join(", ")),
         400,
     )
 }

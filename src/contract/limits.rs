@@ -42,6 +42,18 @@ pub(crate) const YAML_DEPTH: usize = 1000;
 pub(crate) const PENDING_APPROVALS: u32 = 1000;
 /// One value that a policy remembers.
 pub(crate) const REMEMBERED_BYTES: usize = MIB;
+/// The entries of a tenant's state that one decision may read without naming their keys, and their size.
+pub(crate) const STATE_ENTRIES_READ: usize = 10_000;
+pub(crate) const STATE_BYTES_READ: usize = 4 * MIB;
+/// The budget accounts that one call may draw on, and the entries of a tenant's state that it may write.
+pub(crate) const KEYS_PER_DECISION: usize = 1000;
+/// The key of such an account or entry.
+pub(crate) const KEY_BYTES: usize = 512;
+/// The accounts of budgets by key on one page, unless more are asked for.
+pub(crate) const BUDGET_PAGE: usize = 100;
+/// The look-ups of one tool, and the result of one look-up.
+pub(crate) const LOOKUPS: usize = 16;
+pub(crate) const LOOKUP_BYTES: usize = MIB / 4;
 /// How many of the user's latest messages policies can read.
 pub(crate) const USER_MESSAGES: usize = 20;
 /// How much of one message, result or call is marked or traced for provenance.

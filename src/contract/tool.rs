@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::limits::{MESSAGE_BULK, RESULT_BYTES};
-use super::{Trust, json};
+use super::{Lookup, Trust, json};
 
 /// What running a tool twice would do. It decides what happens after a crash.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +41,11 @@ pub struct ToolSpec {
     pub(crate) target: String,
     #[serde(skip_serializing_if = "Trust::is_undeclared")]
     pub(crate) trust: Trust,
+    /// The JSON Schema of its result, which is checked when it runs as a look-up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) returns: Option<Value>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) lookups: BTreeMap<String, Lookup>,
 }
 
 impl ToolSpec {

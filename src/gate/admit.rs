@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::catalog::{Declared, parse_arguments};
 use super::judge::{Evaluation, Subject};
+use super::lookups::Lookups;
 use super::permit::Leases;
 use super::privileges::Grant;
 use super::session_input::put;
@@ -223,13 +224,15 @@ impl Gate {
     }
 
     /// What the policies, halts and budgets say of a call now. It changes nothing, and permits
-    /// nothing. It takes the call as a new one, so approvals and business keys play no part.
+    /// nothing. It takes the call as a new one, so approvals and business keys play no part. It makes the
+    /// tool's look-ups, and does not log them.
     pub fn preview(&self, request: &CallRequest) -> Result<Decision> {
         Ok(self.preview_with_input(request)?.0)
     }
 
     /// Also gives what the policies were shown, unless the call was too malformed for that.
     pub(crate) fn preview_with_input(&self, request: &CallRequest) -> Result<(Decision, Option<Arc<Input>>)> {
+        self.load_published_policies()?;
         let (gate, actor) = (&self.with_frozen_rules(), self.actor(&request.scope));
         actor.require_own_tenant()?;
         let parsed = match gate.parse(request) {
@@ -309,7 +312,8 @@ fn prepare(
     Ok((admit, body))
 }
 
-/// Gathers the facts about the arguments, or about an approver's edit of them, and applies the policies' edits.
+/// Gathers the facts and the look-ups for the arguments, or for an approver's edit of them, and applies the
+/// policies' edits. The facts and the look-ups that are judged are those of the arguments that would run.
 pub(super) fn rewrite_call(
     evaluation: &mut Evaluation<'_>,
     request: &CallRequest,
@@ -317,17 +321,28 @@ pub(super) fn rewrite_call(
 ) -> Result<Subject> {
     let (gate, edit) = (evaluation.gate, evaluation.edit.clone());
     let args = edit.as_ref().unwrap_or(&parsed.args);
-    let describe =
-        |args: &Value| parsed.tool.describe(args, &gate.settings().workspace, request.folder.as_deref());
-    let mut subject = evaluation.rewrite(Seam::BeforeTool, describe(args))?;
+    let mut lookups = Lookups::new(&parsed.tool, request);
+    // If the look-ups fail, the fields come with the reasons to deny the call.
+    let mut describe = |evaluation: &mut Evaluation<'_>, args: &Value| -> Result<(Value, Vec<Finding>)> {
+        let mut fields = parsed.tool.describe(args, &gate.settings().workspace, request.folder.as_deref());
+        let looked_up = lookups.results_for(evaluation, args)?;
+        let refusals = looked_up.map(|results| put(&mut fields, &["lookups"], results.into())).err();
+        Ok((fields, refusals.unwrap_or_default()))
+    };
+    let mut subject = match describe(evaluation, args)? {
+        (fields, refusals) if refusals.is_empty() => evaluation.rewrite(Seam::BeforeTool, fields)?,
+        (fields, refusals) => evaluation.refuse_unrewritten(Seam::BeforeTool, fields, refusals),
+    };
     let rewritten = subject.get("/args");
     if !subject.refusals.is_empty() {
         put(&mut subject.fields, &["facts"], Value::Null);
-    } else if (edit.is_some() || !subject.edits.is_empty()) && *rewritten != parsed.args {
+    } else if edit.is_some() || (!subject.edits.is_empty() && rewritten != args) {
         let rewritten = rewritten.clone();
         subject.refusals.extend(parsed.tool.validate(&rewritten).err().map(|refusal| *refusal));
-        if &rewritten != args {
-            subject.fields = describe(&rewritten);
+        if &rewritten != args && subject.refusals.is_empty() {
+            (subject.fields, subject.refusals) = describe(evaluation, &rewritten)?;
+        } else if &rewritten != args {
+            put(&mut subject.fields, &["facts"], Value::Null);
         }
     }
     if let Some(refusal) = &parsed.refusal {
@@ -345,23 +360,35 @@ fn judge_call(
     let (settings, scope, spec) = (evaluation.gate.settings(), &evaluation.actor.scope, &parsed.tool.spec);
     let write_back = redact::write_back(evaluation, spec, subject.get("/args"))?;
     let mut judged = evaluation.judge(subject)?;
-    judged.findings.extend(settings.profile_refusals(scope, Using::Tool(&spec.name), evaluation.now));
+    let mut of_profile = settings.profile_refusals(scope, Using::Tool(&spec.name), evaluation.now);
+    // They are there already if they kept the look-ups from being made.
+    of_profile.retain(|refusal| !judged.findings.contains(refusal));
+    judged.findings.extend(of_profile);
     judged.findings.extend(write_back);
     let grant = settings.privileges.grant(&scope.principal, &spec.name);
     let credential =
         grant.map_err(|refusal| judged.findings.push(*refusal)).ok().and_then(|grant| grant.name());
-    Ok((judged, parsed.tool.terms(credential)))
+    Ok((judged, evaluation.gate.terms(&parsed.tool, credential)))
+}
+
+impl Gate {
+    pub(super) fn terms(&self, tool: &Declared, credential: Option<String>) -> ToolTerms {
+        let lookups = tool.spec.lookups.values().map(|lookup| self.find_or_unknown(&lookup.tool).terms());
+        ToolTerms { credential, lookups: lookups.collect(), ..tool.terms() }
+    }
 }
 
 impl Declared {
-    pub(super) fn terms(&self, credential: Option<String>) -> ToolTerms {
+    /// Its own terms, without those of its look-ups.
+    pub(super) fn terms(&self) -> ToolTerms {
         let spec = &self.spec;
         ToolTerms {
             name: spec.name.clone(),
             effect: spec.effect,
             key: spec.key.clone(),
             is_pinned: spec.is_pinned(),
-            credential,
+            credential: None,
+            lookups: Vec::new(),
         }
     }
 }

@@ -11,7 +11,14 @@ impl Settings {
     /// The agent that the user spoke to, and then each that it has delegated to.
     fn agents<'a>(&'a self, scope: &'a Scope) -> impl Iterator<Item = (&'a str, Option<&'a AgentProfile>)> {
         let delegates = scope.delegates().iter().map(|id| (id.as_str(), self.delegates.get(id)));
-        [(self.agent.as_str(), Some(&self.profile))].into_iter().chain(delegates)
+        // An agent that only a token names has the configuration's own profile, and so escapes none of its limits.
+        let lead = self.lead_agent(scope);
+        [(lead, Some(self.delegates.get(lead).unwrap_or(&self.profile)))].into_iter().chain(delegates)
+    }
+
+    /// The id of the agent that the user spoke to.
+    pub(super) fn lead_agent<'a>(&'a self, scope: &'a Scope) -> &'a str {
+        scope.token_agent().unwrap_or(&self.agent)
     }
 
     /// `input.agent`.

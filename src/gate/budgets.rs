@@ -1,67 +1,26 @@
-//! Working out what a call or a reply would draw from which account, and listing what has been drawn.
+//! Working out what a call or a reply would draw from which account.
 
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 use rust_decimal::Decimal;
+use serde_json::Value;
 
 use super::judge::Evaluation;
 use super::{Gate, Scope};
-use crate::chain::{Claim, Finding};
+use crate::chain::{Claim, Finding, misfit_charge};
+use crate::contract::limits::{KEY_BYTES, KEYS_PER_DECISION};
 use crate::contract::text::did_you_mean;
-use crate::contract::{Principal, Result, Usage, json};
-use crate::ledger::{Account, Budget, BudgetScope, BudgetUse, Counts, exact};
-use crate::machine::{Balances, Draw, Meter, Price};
+use crate::contract::{Principal, Usage, json};
+use crate::ledger::{Account, Budget, BudgetScope, Counts, exact};
+use crate::machine::{Draw, Meter, Price};
 
-impl Gate {
-    /// What each holder has used of each budget in its current window.
-    pub fn budgets(&self) -> Result<Vec<BudgetUse>> {
-        self.budgets_within(self.confined_to.as_deref())
-    }
-
-    /// With a `tenant`, only the accounts that are its alone.
-    pub(crate) fn budgets_within(&self, tenant: Option<&str>) -> Result<Vec<BudgetUse>> {
-        let (mut uses, nobody, now) = (Vec::new(), self.nobody(), self.store().now());
-        for (name, budget) in &self.settings().budgets {
-            if tenant.is_some() && matches!(budget.scope, BudgetScope::Global | BudgetScope::Run) {
-                continue;
-            }
-            let accounts =
-                self.store().read_once(|tx| tx.accounts(name, &json::word(&budget.scope), tenant))?;
-            let meter = |(id, _): &(String, _)| {
-                Meter::new(Account { id: id.clone(), ..Account::default() }, budget.clone(), now)
-            };
-            let used = self.dry_run(&nobody, &Balances(accounts.iter().map(meter).collect()))?;
-            let holders = accounts.into_iter().map(|(_, holder)| holder.unwrap_or_else(|| "(erased)".into()));
-            let mut holders: Vec<_> = holders.zip(used).filter(|(_, used)| !used.is_zero()).collect();
-            if holders.is_empty() {
-                holders.push((String::new(), Decimal::ZERO));
-            }
-            uses.extend(holders.into_iter().map(|(holder, used)| BudgetUse {
-                budget: name.clone(),
-                scope: budget.scope,
-                holder,
-                period: budget.period(),
-                used: used.to_string(),
-                limit: budget.limit.to_string(),
-                remaining: budget.remaining(used).to_string(),
-            }));
-        }
-        Ok(uses)
-    }
-
-    /// The budget of which `scope` has the smallest share left, and how much that is.
-    #[cfg(feature = "tui")]
-    pub(crate) fn tightest_budget(&self, scope: &Scope) -> Result<Option<(String, Decimal)>> {
-        let (budgets, now) = (&self.settings().budgets, self.store().now());
-        let meters = budgets.iter().map(|(name, budget)| meter(self, scope, name, budget, now));
-        let used = self.dry_run(&self.actor(scope), &Balances(meters.collect()))?;
-        let shares = budgets.iter().zip(used).map(|((name, budget), used)| {
-            let left = budget.remaining(used);
-            (left.checked_div(budget.limit), name.clone(), left)
-        });
-        Ok(shares.min().map(|(_, name, left)| (name, left)))
-    }
+/// All that one call draws from one account.
+#[derive(Default)]
+struct Total {
+    amount: Decimal,
+    /// The lowest limit that a rule gave.
+    limit: Option<Decimal>,
 }
 
 /// What a call of `tool` would draw, by the budgets that count calls and by the `charge` rules in `findings`.
@@ -72,31 +31,76 @@ pub(super) fn for_call(evaluation: &Evaluation<'_>, tool: &str, findings: &[Find
         _ => false,
     };
     let counting = budgets.iter().filter(|(_, budget)| counts_it(budget));
-    let mut totals: BTreeMap<&str, Decimal> =
-        counting.map(|(name, _)| (name.as_str(), Decimal::ONE)).collect();
+    let mut totals: BTreeMap<(&str, Option<&str>), Total> = counting
+        .map(|(name, _)| ((name.as_str(), None), Total { amount: Decimal::ONE, limit: None }))
+        .collect();
     let mut refusals = Vec::new();
     for finding in findings.iter().filter(|finding| !finding.shadow) {
-        let Claim::Charge { budget, amount } = &finding.claim else { continue };
-        match (budgets.get_key_value(budget), exact(amount)) {
-            (Some((name, _)), Ok(amount)) => {
-                let total = totals.entry(name).or_default();
-                *total = total.saturating_add(amount);
+        let Claim::Charge { budget: name, amount, key, limit } = &finding.claim else { continue };
+        let fault = |detail: String| Finding::fault(detail).rule(&finding.rule).signed(&finding.policy);
+        let charged = match flaw(budgets, name, key.as_deref(), limit.is_some()) {
+            Some(detail) => Err(fault(detail)),
+            None => {
+                read_charge(name, amount, limit.as_ref()).map_err(|reason| Finding::over_budget(name, reason))
             }
-            (Some(_), Err(problem)) => {
-                refusals
-                    .push(Finding::over_budget(budget, format!("a charge to the budget {budget} {problem}")));
+        };
+        match charged {
+            Ok(Total { amount, limit }) => {
+                let total = totals.entry((name, key.as_deref())).or_default();
+                total.amount = total.amount.saturating_add(amount);
+                total.limit = total.limit.into_iter().chain(limit).min();
             }
-            (None, _) => {
-                let hint = did_you_mean(budget, budgets.keys().map(String::as_str));
-                let detail = format!("there is no budget `{budget}`{hint}");
-                refusals.push(Finding::fault(detail).rule(&finding.rule).signed(&finding.policy));
+            Err(refusal) if refusals.last() == Some(&refusal) => {}
+            Err(refusal) => refusals.push(refusal),
+        }
+        if totals.len() > KEYS_PER_DECISION {
+            let detail = format!("one call may draw on at most {KEYS_PER_DECISION} accounts");
+            return Price { draws: Vec::new(), refusals: vec![fault(detail)] };
+        }
+    }
+
+    let mut draws = Vec::new();
+    for ((name, key), Total { amount, limit }) in totals {
+        let Some(budget) = budgets.get(name) else { continue };
+        let mut meter = meter(evaluation.gate, &evaluation.actor.scope, (name, budget), key, evaluation.now);
+        meter.rule_limit = limit;
+        match meter.known_limit() {
+            Some(_) => draws.push(Draw { meter, amount }),
+            None => {
+                let reason = format!("the budget {name} has no limit, and the charge to it gives none");
+                refusals.push(Finding::over_budget(name, reason));
             }
         }
     }
-    let draw = |(name, amount): (&str, _)| {
-        Some(Draw { meter: own_meter(evaluation, name, budgets.get(name)?), amount })
+    Price { draws, refusals }
+}
+
+/// The mistake in a rule whose charge names this budget and key.
+fn flaw(
+    budgets: &BTreeMap<String, Budget>,
+    name: &str,
+    key: Option<&str>,
+    has_limit: bool,
+) -> Option<String> {
+    let Some(budget) = budgets.get(name) else {
+        return Some(format!(
+            "there is no budget `{name}`{}",
+            did_you_mean(name, budgets.keys().map(String::as_str))
+        ));
     };
-    Price { draws: totals.into_iter().filter_map(draw).collect(), refusals }
+    if key.is_some_and(|key| !(1..=KEY_BYTES).contains(&key.len())) {
+        return Some(format!("the key of a charge must have from 1 to {KEY_BYTES} bytes"));
+    }
+    misfit_charge(name, budget.scope == BudgetScope::Key, key.is_some(), has_limit)
+}
+
+fn read_charge(name: &str, amount: &Value, limit: Option<&Value>) -> Result<Total, String> {
+    let amount = exact(amount).map_err(|problem| format!("a charge to the budget {name} {problem}"))?;
+    let limit = limit.map(exact).transpose();
+    Ok(Total {
+        amount,
+        limit: limit.map_err(|problem| format!("the limit for the budget {name} {problem}"))?,
+    })
 }
 
 /// The budgets of tokens or cost that must have something left for `model` to be asked, and a refusal
@@ -131,28 +135,46 @@ pub(super) fn for_usage(evaluation: &Evaluation<'_>, model: &str, usage: Usage) 
 }
 
 fn own_meter(evaluation: &Evaluation<'_>, name: &str, budget: &Budget) -> Meter {
-    meter(evaluation.gate, &evaluation.actor.scope, name, budget, evaluation.now)
+    meter(evaluation.gate, &evaluation.actor.scope, (name, budget), None, evaluation.now)
 }
 
-/// The account of the budget called `name` on which `scope` draws.
-fn meter(gate: &Gate, scope: &Scope, name: &str, budget: &Budget, now: DateTime<Utc>) -> Meter {
+/// The account of the budget called `name` on which `scope` draws. `key` counts only in a budget by key.
+pub(super) fn meter(
+    gate: &Gate,
+    scope: &Scope,
+    (name, budget): (&str, &Budget),
+    key: Option<&str>,
+    now: DateTime<Utc>,
+) -> Meter {
     let Principal { id, tenant, .. } = &*scope.principal;
-    let session = scope.session.as_deref().unwrap_or_default();
-    let holder: Vec<&str> = match (budget.scope, &scope.run) {
-        (BudgetScope::Global, _) => vec![],
-        (BudgetScope::Tenant, _) => vec![tenant],
-        (BudgetScope::Principal, _) => vec![tenant, id],
-        (BudgetScope::Run, Some(run)) => vec![run],
-        (BudgetScope::Session | BudgetScope::Run, _) => vec![tenant, id, session],
+    let (session, key) = (scope.session.as_deref().unwrap_or_default(), key.unwrap_or_default());
+    let (holder, is_personal): (Vec<&str>, _) = match (budget.scope, &scope.run) {
+        (BudgetScope::Global, _) => (vec![], false),
+        (BudgetScope::Tenant, _) => (vec![tenant], false),
+        (BudgetScope::Agent, _) => (vec![tenant, gate.settings().lead_agent(scope)], false),
+        (BudgetScope::Key, _) => (vec![tenant, key], false),
+        (BudgetScope::Principal, _) => (vec![tenant, id], true),
+        (BudgetScope::Run, Some(run)) => (vec![run], false),
+        (BudgetScope::Session | BudgetScope::Run, _) => (vec![tenant, id, session], true),
     };
     let (shared_by, pseudonyms) = (json::word(&budget.scope), gate.pseudonyms());
-    let account = Account {
-        id: pseudonyms.keyed("account", &[&[name, shared_by.as_str()], holder.as_slice()].concat()),
-        budget: name.into(),
-        scope: shared_by,
-        tenant: pseudonyms.keyed("tenant", &[tenant]),
-        principal: (holder.len() > 1).then(|| pseudonyms.principal(&scope.principal)),
-        holder: holder.join("/").trim_start_matches("default/").trim_end_matches('/').into(),
+    let (tenant, shown) = (pseudonyms.keyed("tenant", &[tenant]), holder.join("/"));
+    let (id, shown) = match budget.scope {
+        BudgetScope::Key => {
+            (key_prefix(gate, name, key) + &tenant, shown.strip_prefix("default/").unwrap_or(&shown))
+        }
+        _ => (
+            pseudonyms.keyed("account", &[&[name, shared_by.as_str()], holder.as_slice()].concat()),
+            shown.trim_start_matches("default/").trim_end_matches('/'),
+        ),
     };
+    let principal = is_personal.then(|| pseudonyms.principal(&scope.principal));
+    let account =
+        Account { id, budget: name.into(), scope: shared_by, tenant, principal, holder: shown.into() };
     Meter::new(account, budget.clone(), now)
+}
+
+/// How the ids of one key's accounts start in every tenant, so that a search finds them, even once erased.
+pub(super) fn key_prefix(gate: &Gate, budget: &str, key: &str) -> String {
+    gate.pseudonyms().keyed("account key", &[budget, key])
 }

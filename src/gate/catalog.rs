@@ -1,15 +1,16 @@
 //! The declared tools, and the one place where a call's arguments are parsed and validated.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::lookup_check;
 use crate::chain::Finding;
 use crate::contract::limits::ARGUMENT_BYTES;
 use crate::contract::text::{clipped, did_you_mean};
-use crate::contract::{Error, Result, ToolSpec, business_key, json};
+use crate::contract::{Error, Lookup, Result, ToolSpec, business_key, json};
 use crate::facts::{Parser, Workspace};
 use crate::policy::ToolShape;
 use crate::validation::{Rejection, Schema};
@@ -27,6 +28,7 @@ pub(super) struct Declared {
     /// A digest of the whole definition, which approvals are bound to.
     pub definition: String,
     schema: Option<Schema>,
+    returns: Option<Schema>,
     parsers: Vec<(String, Parser)>,
 }
 
@@ -45,6 +47,11 @@ impl Catalog {
             if tools.insert(name.clone(), Arc::new(declared)).is_some() {
                 return Err(Error::config(format!("two tools are called `{name}`; rename one")));
             }
+        }
+        let specs = tools.iter().map(|(name, tool)| (name.as_str(), &tool.spec)).collect();
+        for (name, tool) in &tools {
+            lookup_check::check(&tool.spec, &specs)
+                .map_err(|problem| Error::config(format!("the tool `{name}` {problem}")))?;
         }
         let traces = tools.values().any(|tool| !tool.spec.trust.is_undeclared());
         Ok(Self { tools, open: false, traces })
@@ -67,6 +74,7 @@ impl Catalog {
 
     /// What each tool puts into a policy's input, and its business key.
     pub(crate) fn shapes(&self) -> BTreeMap<String, ToolShape> {
+        let returns = |lookup: &Lookup| self.tools.get(&lookup.tool)?.spec.returns.clone();
         let shape = |tool: &Declared| ToolShape {
             parameters: tool.spec.parameters.clone(),
             facts: tool
@@ -75,8 +83,20 @@ impl Catalog {
                 .map(|(argument, parser)| (argument.clone(), parser.schema()))
                 .collect(),
             key: tool.spec.key.clone(),
+            lookups: tool.spec.lookups.iter().map(|(name, lookup)| (name.clone(), returns(lookup))).collect(),
         };
         self.tools.iter().map(|(name, tool)| (name.clone(), shape(tool))).collect()
+    }
+
+    /// The names that the look-ups of any tool have, sorted.
+    pub(crate) fn all_lookup_names(&self) -> Vec<&str> {
+        let names: BTreeSet<_> = self.tools.keys().flat_map(|tool| self.lookup_names(tool)).collect();
+        names.into_iter().collect()
+    }
+
+    /// The names of the look-ups of the tool called `name`.
+    pub(crate) fn lookup_names(&self, name: &str) -> Vec<&str> {
+        self.tools.get(name).iter().flat_map(|tool| tool.spec.lookups.keys()).map(String::as_str).collect()
     }
 
     pub(super) fn find(&self, name: &str) -> Result<Arc<Declared>, Box<Finding>> {
@@ -93,7 +113,7 @@ impl Declared {
     /// Stands in for a tool of which only the name is known.
     pub(super) fn unknown(name: &str) -> Self {
         let spec = ToolSpec { name: clipped(name, 128), ..ToolSpec::default() };
-        Self { spec, definition: String::new(), schema: None, parsers: Vec::new() }
+        Self { spec, definition: String::new(), schema: None, returns: None, parsers: Vec::new() }
     }
 
     fn new(spec: ToolSpec) -> Result<Self, String> {
@@ -103,6 +123,9 @@ impl Declared {
         }
         let schema = spec.parameters.as_ref().map(Schema::new).transpose().map_err(|error| {
             format!("has an invalid JSON Schema: {error} (at `{}`)", error.instance_path())
+        })?;
+        let returns = spec.returns.as_ref().map(Schema::new).transpose().map_err(|error| {
+            format!("has an invalid JSON Schema in `returns`: {error} (at `{}`)", error.instance_path())
         })?;
         if let Some(known) = spec.parameters.as_ref().and_then(|schema| schema.get("properties")?.as_object())
             && let Some(name) =
@@ -116,7 +139,7 @@ impl Declared {
         let parsers = spec.facts.iter().map(parser).collect::<Result<_, String>>();
         let parsers = parsers.map_err(|problem| format!("asks for facts that cannot be had: {problem}"))?;
         let definition = blake3::hash(json::canonical(&json::of(&spec)).as_bytes()).to_hex().to_string();
-        Ok(Self { spec, definition, schema, parsers })
+        Ok(Self { spec, definition, schema, returns, parsers })
     }
 
     pub(super) fn parse(&self, arguments: &str) -> Result<Value, Box<Finding>> {
@@ -139,6 +162,31 @@ impl Declared {
             }
             None => Ok(()),
         }
+    }
+
+    /// Why `result` does not fit the tool's `returns`, if it does not.
+    pub(super) fn check_result(&self, result: &Value) -> Result<(), String> {
+        let (Some(schema), Some(written)) = (&self.returns, &self.spec.returns) else {
+            // It is how many systems say "not found", and no rule could read a field of it.
+            return match result {
+                Value::Null => Err("its result is null; if it may be, say so in the tool's `returns`".into()),
+                _ => Ok(()),
+            };
+        };
+        // JSON Schema lets any other type pass `properties`, and the rules were checked as if for an object.
+        if written.get("properties").is_some() && written.get("type").is_none() && !result.is_object() {
+            return Err(format!(
+                "its result is {}, and `returns` describes an object",
+                json::type_name(result)
+            ));
+        }
+        schema.check(result, "the result").map_err(|rejection| match rejection {
+            Rejection::Mismatches(mut mismatches) => {
+                mismatches.sort();
+                format!("its result does not fit `returns`: {}", mismatches.join(", and "))
+            }
+            Rejection::Undecided(cause) => format!("checking its result against `returns` {cause}"),
+        })
     }
 
     fn invalid(&self, problem: &str) -> Box<Finding> {

@@ -12,7 +12,7 @@ use super::settle::rewrite_result;
 use super::{CallRequest, CallResult, Dispatch, Gate, Scope};
 use crate::contract::{Effect, Principal, Result, Seam, ToolResult};
 use crate::ledger::{Call, CallBody, CallState, StoredBody};
-use crate::machine::{Abandon, BeginProbe, Expire, ProbeAnswer, Resolve, no_such_call};
+use crate::machine::{Abandon, BeginProbe, Expire, ProbeAnswer, Resolve, ToolTerms, no_such_call};
 
 /// How many calls of dead processes one command ends, so that others get their turn.
 const EXPIRED_AT_ONCE: usize = 64;
@@ -143,7 +143,7 @@ impl Gate {
         if ids.is_empty() || state.is_being_ended.swap(true, Ordering::Relaxed) {
             return;
         }
-        let gate = Self { confined_to: None, ..self.clone() };
+        let gate = Self { confined_to: None, bearer: None, ..self.clone() };
         let expire = move || {
             let _ = gate.submit(&gate.nobody(), Expire(ids));
             gate.shared.lapsed_calls.is_being_ended.store(false, Ordering::Relaxed);
@@ -198,7 +198,7 @@ impl Gate {
             Ok(grant) => grant,
             Err(refusal) => return Ok(Probing::Refused(refusal.claim.text())),
         };
-        let tool = self.find_or_unknown(&call.tool).terms(grant.name());
+        let tool = ToolTerms { credential: grant.name(), ..self.find_or_unknown(&call.tool).terms() };
         Ok(match self.submit(&self.actor(scope), BeginProbe { call: Arc::clone(&call), tool })?.0 {
             ProbeAnswer::NotUnknown => Probing::NotUnknown,
             ProbeAnswer::Refused(reason) => Probing::Refused(reason),

@@ -59,10 +59,11 @@ impl Gate {
         outcome: Result<ToolResult, ToolError>,
     ) -> Result<CallResult> {
         let (gate, requester) = (self.with_frozen_rules(), self.pseudonyms().principal(principal));
-        let call = gate.call(id)?;
+        let (call, agent) = (gate.call(id)?, self.bearer.as_ref().and_then(|bearer| bearer.agent.as_deref()));
         let found = call.as_ref().and_then(|call| {
-            let mut theirs =
-                call.attempts().filter(|attempt| attempt.is_hosted && attempt.principal == requester);
+            let mut theirs = call.attempts().filter(|attempt| {
+                attempt.is_hosted && attempt.principal == requester && attempt.agent.as_deref() == agent
+            });
             Some((
                 call,
                 call.body()?,
@@ -126,7 +127,9 @@ impl Gate {
         }
         let parsed = self.parse(request).map_err(|refusal| Error::forbidden(refusal.claim.text()))?;
         let describe = |evaluation: &mut Evaluation<'_>| {
-            Ok(super::admit::rewrite_call(evaluation, request, &parsed)?.fields)
+            let mut fields = super::admit::rewrite_call(evaluation, request, &parsed)?.fields;
+            fields.as_object_mut().map(|fields| fields.remove("lookups"));
+            Ok(fields)
         };
         match self.screen_text(request, describe, &text, false, true)? {
             (Decision { verdict: Verdict::Allow, .. }, text, _) => Ok(text),

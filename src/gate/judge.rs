@@ -63,7 +63,7 @@ impl Subject {
 
 impl<'a> Evaluation<'a> {
     pub(super) fn new(gate: &'a Gate, actor: &'a Actor, edit: Option<Value>) -> Self {
-        let session = SessionReader::new(gate.store(), actor.session.as_deref());
+        let session = SessionReader::new(gate.store(), actor);
         Self { gate, rules: gate.rules(), actor, now: gate.store().now(), session, edit }
     }
 
@@ -75,6 +75,7 @@ impl<'a> Evaluation<'a> {
             ("principal", json!(scope.principal)),
             ("agent", self.gate.settings().describe_agent(scope)),
             ("session", session_input::unloaded(scope)),
+            ("state", json!({})),
             ("run", json!({"id": scope.run.as_deref().unwrap_or_default(), "step": scope.step})),
         ];
         if let Some(fields) = fields.as_object_mut() {
@@ -94,6 +95,9 @@ impl<'a> Evaluation<'a> {
     /// Applies redaction and the policies' edits.
     pub(super) fn rewrite(&mut self, seam: Seam, mut fields: Value) -> Result<Subject> {
         let (rules, gate) = (Arc::clone(&self.rules), self.gate);
+        if let Some(reason) = &rules.unavailable {
+            return Ok(self.refuse_unrewritten(seam, fields, vec![Finding::refusal("policy", reason.model)]));
+        }
         let (mut edits, mut refusals) = (Vec::new(), Vec::new());
         // Rewriters see the original. Their edits go over the redacted value, so none can cut a secret in two.
         let original = rules.chain.rewrites(seam).then(|| fields.clone());
@@ -112,7 +116,7 @@ impl<'a> Evaluation<'a> {
                 |answer: &Rewritten| matches!(answer, Rewritten::Failed(faults) if has_overrun(faults));
             let (rewritten, _) = self.session.ask(seam, document, ask, is_final)?;
             let held = held_field(seam);
-            match rewritten.unwrap_or_else(|| Rewritten::Failed(vec![session_input::endless_lookups()])) {
+            match rewritten.unwrap_or_else(|refusal| Rewritten::Failed(vec![*refusal])) {
                 Rewritten::Unchanged => {}
                 Rewritten::Changed { mut document, edits: made } => {
                     put(&mut fields, &[held], document.get_mut(held).map(Value::take).unwrap_or_default());
@@ -131,6 +135,25 @@ impl<'a> Evaluation<'a> {
             }
         }
         Ok(Subject { seam, fields, edits, refusals })
+    }
+
+    /// A subject that no rewriter can be shown. Its value is kept only where none could have masked it.
+    pub(super) fn refuse_unrewritten(
+        &self,
+        seam: Seam,
+        mut fields: Value,
+        refusals: Vec<Finding>,
+    ) -> Subject {
+        if self.rules.chain.rewrites(seam) || self.rules.unavailable.is_some() {
+            put(&mut fields, &[held_field(seam)], Value::Null);
+        }
+        let edits = self
+            .rules
+            .redactor
+            .iter()
+            .flat_map(|redactor| redact::mask(redactor, seam, &mut fields))
+            .collect();
+        Subject { seam, fields, edits, refusals }
     }
 
     /// What every policy finds in the subject. Call it last, once all else has been read of the session.
@@ -158,13 +181,25 @@ impl<'a> Evaluation<'a> {
     fn findings(&mut self, seam: Seam, document: Value) -> Result<(Vec<Finding>, Arc<Input>)> {
         let ask = |input: &Arc<Input>| self.rules.chain.judge(&self.gate.shared.policy_pool, input);
         let (findings, input) = self.session.ask(seam, document, ask, |found| has_overrun(found))?;
-        Ok((findings.unwrap_or_else(|| vec![session_input::endless_lookups()]), input))
+        Ok((findings.unwrap_or_else(|refusal| vec![*refusal]), input))
     }
 
     fn judged(&self, input: Arc<Input>, findings: Vec<Finding>, asked: bool) -> Judged {
-        let read = if has_overrun(&findings) { Vec::new() } else { self.session.read_so_far() };
+        let (read, tenant_state_read) = match has_overrun(&findings) {
+            true => Default::default(),
+            false => (self.session.read_so_far(), self.session.tenant_state.read_so_far()),
+        };
         let at = self.gate.store().now();
-        Judged { input, findings, edits: Vec::new(), asked, read, at, leads: BTreeSet::new() }
+        Judged {
+            input,
+            findings,
+            edits: Vec::new(),
+            asked,
+            read,
+            tenant_state_read,
+            at,
+            leads: BTreeSet::new(),
+        }
     }
 
     /// The alerts that `on_event` raises about an event, in a fixed order.

@@ -8,12 +8,15 @@ mod admit;
 mod agents;
 mod alongside;
 mod approvals;
+mod budget_list;
 mod budgets;
 mod catalog;
 mod effects;
 mod halt;
 mod hosted;
 mod judge;
+mod lookup_check;
+mod lookups;
 mod meter;
 mod model;
 mod model_checks;
@@ -23,25 +26,29 @@ mod policy_pool;
 mod policy_set;
 mod privileges;
 mod provenance;
+mod published;
 mod redact;
 pub(crate) mod replay_decision;
 mod replay_evaluator;
 mod request;
 mod session_input;
-mod session_turns;
 mod settle;
 mod submit;
+mod tenant_input;
+mod turns;
 mod writer;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
 pub(crate) use alongside::alongside;
+pub(crate) use budget_list::{BudgetPage, BudgetQuery};
 pub(crate) use catalog::Catalog;
 pub(crate) use effects::Probing;
 pub use effects::{Resolution, UnknownEffect};
 pub(crate) use hosted::Hosted;
+pub(crate) use lookups::{LookupPermit, LookupRunner};
 #[cfg(feature = "server")]
 pub(crate) use meter::{CommitObserver, Committed};
 pub(crate) use model::{Passage, Prompt, Turn};
@@ -57,7 +64,7 @@ use writer::Writer;
 
 use crate::contract::{Error, Principal, Result, Seam};
 use crate::facts::Workspace;
-use crate::ledger::{AgentProfile, ApprovalRules, Budget, Price, Pseudonyms};
+use crate::ledger::{AgentProfile, ApprovalRules, Bearer, Budget, Price, Pseudonyms};
 use crate::machine::{Actor, Config};
 pub use crate::machine::{Alert, CallResult, CallStatus};
 pub(crate) use crate::machine::{DecisionPayload, Delegation, HostId, Hosting, Scope, Trace};
@@ -73,6 +80,8 @@ pub struct Gate {
     /// The rules that a decision under way has started with, whatever is reloaded meanwhile.
     frozen_rules: Option<Arc<Rules>>,
     confined_to: Option<Arc<str>>,
+    /// The token of the request that this handle serves.
+    bearer: Option<Arc<Bearer>>,
 }
 
 struct Shared {
@@ -82,7 +91,9 @@ struct Shared {
     settings: Settings,
     config: Arc<Config>,
     policy_pool: PolicyPool,
-    session_turns: session_turns::SessionTurns,
+    turns: turns::Turns,
+    /// Held while the published policies are loaded, so that an older read is never put in force after a newer.
+    loading_policies: Mutex<()>,
     lapsed_calls: effects::LapsedCalls,
     meter: OnceLock<Arc<dyn meter::CommitObserver>>,
 }
@@ -107,6 +118,8 @@ pub(crate) struct Settings {
     pub undeclared_tools: bool,
     /// Whether alerts have somewhere to go, and so are queued.
     pub queues_alerts: bool,
+    /// `None` where no tool runs, as in a test of the policies.
+    pub lookup_runner: Option<Arc<dyn LookupRunner>>,
 }
 
 impl Default for Settings {
@@ -124,6 +137,7 @@ impl Default for Settings {
             workspace: Workspace::default(),
             undeclared_tools: false,
             queues_alerts: false,
+            lookup_runner: None,
         }
     }
 }
@@ -143,11 +157,12 @@ impl Gate {
             policy_pool: PolicyPool::new(settings.time_limit),
             settings,
             config: Arc::new(config),
-            session_turns: Default::default(),
+            turns: Default::default(),
+            loading_policies: Mutex::default(),
             lapsed_calls: Default::default(),
             meter: OnceLock::new(),
         };
-        Self { shared: Arc::new(shared), frozen_rules: None, confined_to: None }
+        Self { shared: Arc::new(shared), frozen_rules: None, confined_to: None, bearer: None }
     }
 
     /// This gate, confined to one tenant. Hand it to code that serves only that tenant.
@@ -161,6 +176,12 @@ impl Gate {
             confined_to: self.confined_to.clone().or_else(|| Some(tenant.as_ref().into())),
             ..self.clone()
         }
+    }
+
+    /// This gate, for a request that came with a token. Its records name the token.
+    #[cfg(feature = "server")]
+    pub(crate) fn with_bearer(&self, bearer: Option<Arc<Bearer>>) -> Self {
+        Self { bearer, ..self.clone() }
     }
 
     /// Puts `rules` in force for every decision that has not started yet.
@@ -191,7 +212,8 @@ impl Gate {
     }
 
     pub(crate) fn actor(&self, scope: &Scope) -> Arc<Actor> {
-        Arc::new(Actor::new(scope.clone(), self.pseudonyms(), self.confined_to.clone()))
+        let scope = Scope { bearer: scope.bearer.clone().or_else(|| self.bearer.clone()), ..scope.clone() };
+        Arc::new(Actor::new(scope, self.pseudonyms(), self.confined_to.clone()))
     }
 
     /// The actor of a command that nobody in particular gives, such as one that ends expired leases.

@@ -8,8 +8,9 @@ use super::{Catalog, Settings, alongside};
 use crate::chain::{Chain, Mounted, Policy};
 use crate::contract::text::did_you_mean;
 use crate::contract::{Error, Result};
-use crate::ledger;
-use crate::policy::{self, Bundle, Compiled, Diagnostic, RuleInfo};
+use crate::ledger::{self, BudgetScope};
+use crate::machine::PolicySource;
+use crate::policy::{self, Bundle, Compiled, Diagnostic, RuleInfo, Semantics};
 use crate::redact::Redactor;
 
 pub(crate) struct Rules {
@@ -19,6 +20,18 @@ pub(crate) struct Rules {
     /// The Rego rules that the chain reads.
     pub outputs: Vec<RuleInfo>,
     pub bundle: Arc<ledger::Bundle>,
+    pub(super) source: PolicySource,
+    /// The Rust policies, which go with whichever bundle is published.
+    pub(super) native: Vec<Arc<dyn Policy>>,
+    /// Why everything is denied, if the store has no bundle that this process can enforce.
+    pub unavailable: Option<Unavailable>,
+}
+
+pub(crate) struct Unavailable {
+    /// What the model is told.
+    pub(super) model: &'static str,
+    /// What the operator is told.
+    pub cause: Error,
 }
 
 impl Bundle {
@@ -32,6 +45,9 @@ impl Bundle {
         self.sources.sort();
         self.tools = catalog.shapes();
         self.budgets = settings.budgets.keys().cloned().collect();
+        let by_key = settings.budgets.iter().filter(|(_, budget)| budget.scope == BudgetScope::Key);
+        self.budgets_by_key = by_key.map(|(name, _)| name.clone()).collect();
+        self.semantics = Semantics::LATEST;
         self.native = native.iter().fold(BTreeMap::new(), |mut named, policy| {
             named.entry(policy.name().to_owned()).or_insert_with(Vec::new).extend(policy.seams());
             named
@@ -41,6 +57,10 @@ impl Bundle {
 }
 
 impl Rules {
+    pub(crate) fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
     /// `bundle` has been through [`Bundle::for_gate`].
     pub(crate) fn new(
         mut bundle: Bundle,
@@ -68,6 +88,9 @@ impl Rules {
             redactor,
             outputs,
             bundle: Arc::new(ledger::Bundle { digest, text: sealed }),
+            source: PolicySource::Local,
+            native: native.into(),
+            unavailable: None,
         })
     }
 }

@@ -7,6 +7,7 @@ use super::session_input::{self, put};
 use super::{Gate, Scope, budgets};
 use crate::chain::Finding;
 use crate::contract::{Error, Principal, Provenance, Result, Seam, json};
+use crate::ledger::Bearer;
 use crate::machine::{Learned, Log, Refund, Replay};
 
 /// A decision as the log tells it.
@@ -19,36 +20,61 @@ pub(crate) struct LoggedDecision<'a> {
     pub went_ahead: bool,
     /// Whether it brings news to the session: a tool's first result, or the user's latest words.
     pub is_news: bool,
+    /// The token that its request came with.
+    pub token: Option<&'a Bearer>,
 }
 
 /// What the policies and budgets of `gate` find in `logged`. The session and the budgets are those
 /// that they would have built up over the decisions given before.
-pub(crate) fn judge_again(gate: &Gate, logged: &LoggedDecision<'_>) -> Result<Vec<Finding>> {
+///
+/// `None` if the tool has a look-up whose result the log lacks.
+pub(crate) fn judge_again(gate: &Gate, logged: &LoggedDecision<'_>) -> Result<Option<Vec<Finding>>> {
     let text = |pointer| logged.input.pointer(pointer).and_then(Value::as_str).filter(|id| !id.is_empty());
     let principal = Principal::deserialize(logged.input.get("principal").unwrap_or(&Value::Null))
         .map_err(|error| Error::failed(format!("its principal cannot be read: {error}")))?;
     let scope = Scope {
         session: text("/session/id").map(String::from),
         run: text("/run/id").map(String::from),
+        bearer: logged.token.cloned().map(Into::into),
         ..Scope::of(principal)
     };
     let (actor, tool) = (gate.actor(&scope), text("/tool/name").unwrap_or_default());
+    if logged.seam == Seam::BeforeTool && !has_lookups(gate, tool, logged.input) {
+        return Ok(None);
+    }
     if logged.is_news {
         gate.submit(&actor, Log { learned: news(gate, &scope, logged, tool), record: None })?;
     }
     let replayed = gate.decide(&actor, |evaluation| {
         let mut document = logged.input.clone();
         put(&mut document, &["session"], session_input::unloaded(&scope));
+        put(&mut document, &["state"], serde_json::json!({}));
         add_new_facts(gate, tool, &mut document);
+        if logged.seam == Seam::BeforeTool && document.get("lookups").is_none() {
+            put(&mut document, &["lookups"], serde_json::json!({}));
+        }
         if logged.seam == Seam::BeforeTool && document.get("provenance").is_none() {
             put(&mut document, &["provenance"], json::of(&Provenance::UNKNOWN));
         }
         let judged = evaluation.judge_document(logged.seam, document)?;
         let dispatch =
             logged.dispatch.map(|call| (call.into(), budgets::for_call(evaluation, tool, &judged.findings)));
-        Ok(Replay { judged, dispatch, went_ahead: logged.went_ahead })
+        let is_repeat = match logged.seam {
+            Seam::BeforeTool => dispatch.is_none(),
+            Seam::AfterTool => !logged.is_news,
+            _ => false,
+        };
+        Ok(Replay { judged, dispatch, went_ahead: logged.went_ahead, is_repeat })
     });
-    Ok(replayed?.0)
+    Ok(Some(replayed?.0))
+}
+
+/// Whether `input` has a result that fits each look-up which `tool` declares today.
+fn has_lookups(gate: &Gate, tool: &str, input: &Value) -> bool {
+    gate.find_or_unknown(tool).spec.lookups.iter().all(|(name, lookup)| {
+        let result = input.get("lookups").and_then(|results| results.get(name));
+        result.is_some_and(|result| gate.check_lookup(lookup, result).is_ok())
+    })
 }
 
 /// Gives back what [`judge_again`] charged for a call that had no effect.

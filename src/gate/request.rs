@@ -2,8 +2,11 @@
 
 use std::path::PathBuf;
 
+use serde_json::{Map, Value};
+
 use super::Scope;
 use crate::contract::{Principal, ToolCall};
+use crate::ledger::Bearer;
 use crate::machine::RequestId;
 
 /// A request to run a tool.
@@ -19,6 +22,8 @@ pub struct CallRequest {
     pub(super) observed: bool,
     /// Where its relative paths start, if not at the workspace's root.
     pub(super) folder: Option<PathBuf>,
+    /// In a test, what stands in for the results of the tool's look-ups.
+    pub(super) supplied_lookups: Option<Map<String, Value>>,
 }
 
 impl CallRequest {
@@ -45,12 +50,32 @@ impl CallRequest {
     }
 
     pub(super) fn within(scope: Scope, call: ToolCall) -> Self {
-        Self { scope, call, id: String::new(), retry_id: None, observed: false, folder: None }
+        Self {
+            scope,
+            call,
+            id: String::new(),
+            retry_id: None,
+            observed: false,
+            folder: None,
+            supplied_lookups: None,
+        }
     }
 
     /// Sets the working folder, for facts about paths. A relative one starts at the workspace's root.
     pub(crate) fn in_folder(self, folder: Option<PathBuf>) -> Self {
         Self { folder, ..self }
+    }
+
+    /// Has the gate take `results` for those of the tool's look-ups, and run none.
+    pub(crate) fn with_lookups(self, results: Map<String, Value>) -> Self {
+        Self { supplied_lookups: Some(results), ..self }
+    }
+
+    /// In a test, makes the call as if with a token that names `agent`.
+    pub(crate) fn by_agent(mut self, agent: Option<String>) -> Self {
+        let bearer = |agent| Bearer { id: String::new(), name: String::new(), agent: Some(agent) };
+        self.scope.bearer = agent.map(bearer).map(Into::into);
+        self
     }
 
     /// The call at `position` in a step of a run. The provider's id plays no part: it repeats.

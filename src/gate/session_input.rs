@@ -7,15 +7,19 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::Scope;
+use super::tenant_input::TenantStateReader;
 use crate::chain::{Claim, Finding, Input, Want};
-use crate::contract::limits::REMEMBERED_BYTES;
+use crate::contract::limits::{KEY_BYTES, KEYS_PER_DECISION, REMEMBERED_BYTES};
 use crate::contract::{Result, Seam, json};
 use crate::ledger::Part;
-use crate::machine::{History, SessionNews};
+use crate::machine::{Actor, History, SessionNews};
 use crate::store::{StateEntry, StateQuery, Store};
 
 /// How often an entry may lead to another within one decision.
 const MAX_ROUNDS: usize = 8;
+
+/// What the policies said, or why the call is denied without that.
+type Answer<T> = Result<T, Box<Finding>>;
 
 /// Reads one session with no lock held, and notes the version of each part that it reads.
 pub(super) struct SessionReader<'a> {
@@ -26,6 +30,7 @@ pub(super) struct SessionReader<'a> {
     pub news: SessionNews,
     /// Each entry as it was first seen. If it differed later, it will differ under the lock too.
     read: BTreeMap<&'static str, Option<Value>>,
+    pub tenant_state: TenantStateReader<'a>,
 }
 
 /// `input.session`, before any policy has asked for a part of it.
@@ -34,43 +39,54 @@ pub(super) fn unloaded(scope: &Scope) -> Value {
 }
 
 impl<'a> SessionReader<'a> {
-    pub(super) fn new(store: &'a Store, session: Option<&'a str>) -> Self {
-        Self { store, session, news: SessionNews::default(), read: BTreeMap::new() }
+    pub(super) fn new(store: &'a Store, actor: &'a Actor) -> Self {
+        let tenant_state = TenantStateReader::new(store, &actor.scope.principal.tenant);
+        Self {
+            store,
+            session: actor.session.as_deref(),
+            news: SessionNews::default(),
+            read: BTreeMap::new(),
+            tenant_state,
+        }
     }
 
     pub(super) fn read_so_far(&self) -> Vec<(&'static str, Option<Value>)> {
         self.read.clone().into_iter().collect()
     }
 
-    /// Asks again with the parts of the session that the policies wanted, until they want no more.
-    /// The answer is `None` if that never happens.
+    /// Asks again with the parts of the session and of the tenant's state that the policies wanted, until
+    /// they want no more. If they want too much, the answer is a reason to deny.
     pub(super) fn ask<T>(
         &mut self,
         seam: Seam,
         mut document: Value,
         ask: impl Fn(&Arc<Input>) -> T,
         is_final: impl Fn(&T) -> bool,
-    ) -> Result<(Option<T>, Arc<Input>)> {
+    ) -> Result<(Answer<T>, Arc<Input>)> {
         let (mut loaded, mut rounds) = (BTreeSet::new(), 0);
         loop {
             let input = Arc::new(Input::new(seam, document));
             let answer = ask(&input);
             if rounds == MAX_ROUNDS {
-                return Ok((None, input));
+                return Ok((Err(endless_reads().into()), input));
             }
             let wants = &input.take_wants() - &loaded;
             if wants.is_empty() || is_final(&answer) {
-                return Ok((Some(answer), input));
+                return Ok((Ok(answer), input));
             }
-            let known = input.json().get("session").unwrap_or(&Value::Null);
-            let mut session = known.clone();
+            let known = ["session", "state"].map(|name| input.json().get(name).unwrap_or(&Value::Null));
+            let [mut session, mut state] = known.map(Value::clone);
             self.load(&wants, &mut session)?;
-            if &session == known {
-                return Ok((Some(answer), input));
+            if let Err(fault) = self.tenant_state.load(&wants, &mut state)? {
+                return Ok((Err(fault), input));
+            }
+            if [&session, &state] == known {
+                return Ok((Ok(answer), input));
             }
             loaded.extend(wants);
             document = input.json().clone();
             put(&mut document, &["session"], session);
+            put(&mut document, &["state"], state);
             rounds += 1;
         }
     }
@@ -85,20 +101,23 @@ impl<'a> SessionReader<'a> {
         if self.session.is_none() {
             return Ok(());
         }
-        let query = |want| match want {
-            &Want::Tools => ((Part::History, vec!["", History::TOOLS]), History::TOOLS),
-            Want::UserMessages => {
-                ((Part::History, vec!["", History::USER_MESSAGES]), History::MESSAGES_VERSION)
-            }
-            Want::State => ((Part::State, Vec::new()), History::STATE_VERSION),
-            Want::Collection(collection) => {
-                ((Part::State, vec![collection.as_str()]), History::STATE_VERSION)
-            }
-            Want::Entry(collection, key) => {
-                ((Part::State, vec![collection.as_str(), key]), History::STATE_VERSION)
-            }
+        let query = |want| {
+            Some(match want {
+                &Want::Tools => ((Part::History, vec!["", History::TOOLS]), History::TOOLS),
+                Want::UserMessages => {
+                    ((Part::History, vec!["", History::USER_MESSAGES]), History::MESSAGES_VERSION)
+                }
+                Want::State => ((Part::State, Vec::new()), History::STATE_VERSION),
+                Want::Collection(collection) => {
+                    ((Part::State, vec![collection.as_str()]), History::STATE_VERSION)
+                }
+                Want::Entry(collection, key) => {
+                    ((Part::State, vec![collection.as_str(), key]), History::STATE_VERSION)
+                }
+                Want::TenantState(_) => return None,
+            })
         };
-        let (queries, versions): (Vec<_>, Vec<_>) = wants.iter().map(query).unzip();
+        let (queries, versions): (Vec<_>, Vec<_>) = wants.iter().filter_map(query).unzip();
         for (part, (collection, key, value)) in self.fetch(queries, &versions)? {
             match part {
                 Part::State => put(session, &["state", &collection, &key], value),
@@ -138,7 +157,7 @@ impl<'a> SessionReader<'a> {
     }
 }
 
-pub(super) fn endless_lookups() -> Finding {
+fn endless_reads() -> Finding {
     Finding::refusal(
         "state",
         format!("the policies follow more than {MAX_ROUNDS} remembered values, one from another"),
@@ -160,14 +179,32 @@ pub(super) fn put(target: &mut Value, path: &[&str], value: Value) {
 pub(super) fn objections(findings: &[Finding]) -> Vec<Finding> {
     let mut by_key: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for finding in findings.iter().filter(|finding| !finding.shadow) {
-        if let Claim::Remember { collection, key, value } = &finding.claim {
-            by_key.entry((collection, key)).or_default().push((finding, json::canonical(value)));
-        }
+        let (is_for_tenant, collection, key, value, seconds) = match &finding.claim {
+            Claim::Remember { collection, key, value } => (false, collection, key, value, None),
+            Claim::RememberForTenant { collection, key, value, seconds } => {
+                (true, collection, key, value, *seconds)
+            }
+            _ => continue,
+        };
+        by_key.entry((is_for_tenant, collection, key)).or_default().push((
+            finding,
+            json::canonical(value),
+            seconds,
+        ));
     }
+    let for_tenant = by_key.keys().filter(|(is_for_tenant, ..)| *is_for_tenant).count();
     let mut faults = Vec::new();
-    for ((collection, _), claims) in by_key {
-        for (finding, value) in &claims {
-            let problem = if claims.iter().any(|(_, other)| other != value) {
+    for ((is_for_tenant, collection, key), claims) in by_key {
+        for (finding, value, seconds) in &claims {
+            let problem = if is_for_tenant && for_tenant > KEYS_PER_DECISION {
+                format!(
+                    "more than {KEYS_PER_DECISION} entries are remembered for the tenant at once; remember fewer"
+                )
+            } else if is_for_tenant && key.len() > KEY_BYTES {
+                format!("a key of `{collection}` is longer than {} bytes", KEY_BYTES)
+            } else if claims.iter().any(|(_, _, other)| other != seconds) {
+                format!("one key of `{collection}` is remembered for two different lengths of time")
+            } else if claims.iter().any(|(_, other, _)| other != value) {
                 format!("two different values are remembered under one key of `{collection}`")
             } else if value.len() > REMEMBERED_BYTES || json::parse_rounding(value).is_err() {
                 format!(
@@ -176,7 +213,10 @@ pub(super) fn objections(findings: &[Finding]) -> Vec<Finding> {
             } else {
                 continue;
             };
-            faults.push(Finding::fault(problem).rule(&finding.rule).signed(&finding.policy));
+            let fault = Finding::fault(problem).rule(&finding.rule).signed(&finding.policy);
+            if faults.last() != Some(&fault) {
+                faults.push(fault);
+            }
         }
     }
     faults

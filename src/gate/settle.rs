@@ -117,11 +117,12 @@ impl Gate {
         };
         let (settled, trace) = match self.try_to_decide(actor, |evaluation| prepare(evaluation, None))? {
             Some(committed) => committed,
-            // Other processes keep changing the session. The outcome must be recorded all the same.
+            // Other processes keep changing the session or the tenant's state. The outcome must be recorded all the same.
             None => self.decide(actor, |evaluation| {
-                let reason = "the session kept changing while the policies judged the result";
+                let reason = "the state kept changing while the policies judged the result";
                 let mut settle = prepare(evaluation, Some(Finding::refusal("stale", reason)))?;
                 settle.release.judged.read.clear();
+                settle.release.judged.tenant_state_read.clear();
                 Ok(settle)
             })?,
         };

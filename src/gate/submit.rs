@@ -35,23 +35,32 @@ impl Gate {
         mut prepare: impl FnMut(&mut Evaluation<'_>) -> Result<C>,
     ) -> Result<Option<(C::Reply, Trace)>> {
         actor.require_own_tenant()?;
-        let gate = &self.with_frozen_rules();
-        let (turns, session) = (&gate.shared.session_turns, actor.session.as_deref());
+        let mut gate = self.with_frozen_rules();
+        let (turns, session) = (&self.shared.turns, actor.session.as_deref());
         if let Some(session) = session {
             turns.wait(session, gate.store().deadline());
         }
         let mut context = gate.context(actor);
         let (mut edit, mut deadline, mut turn): (Option<Value>, _, _) = (None, None, None);
         for _ in 0..MAX_TRIES {
-            let command = Arc::new(prepare(&mut Evaluation::new(gate, actor, edit.clone()))?);
+            let command = Arc::new(prepare(&mut Evaluation::new(&gate, actor, edit.clone()))?);
             let deadline = *deadline.get_or_insert_with(|| gate.store().deadline());
             match gate.commit(&command, &mut context, deadline)? {
                 Ok(reply) => return Ok(Some(reply)),
                 Err(_) if Instant::now() >= deadline => break,
                 Err(Stale::Arguments(wanted)) => edit = wanted,
                 Err(Stale::Session) => {
-                    turn = turn.or_else(|| turns.take(session?, deadline));
+                    turn = turns.take(session.unwrap_or_default(), turn, deadline);
                     // `on_event` may have read the session too.
+                    context = gate.context(actor);
+                }
+                Err(Stale::TenantState(part)) => {
+                    turn = turns.take(&part.0, turn, deadline);
+                    context = gate.context(actor);
+                }
+                Err(Stale::Policies) => {
+                    self.load_published_policies()?;
+                    gate = Self { frozen_rules: None, ..gate }.with_frozen_rules();
                     context = gate.context(actor);
                 }
                 // The answers of `on_event` are kept, since asking for them may be what took the time.
@@ -141,13 +150,16 @@ impl Gate {
             actor: Arc::clone(actor),
             config: Arc::clone(&self.shared.config),
             bundle: Arc::clone(&rules.bundle),
+            policy_source: rules.source.clone(),
             answered_events: rules.chain.watches(Seam::OnEvent).then(Vec::new),
         }
     }
 
     fn answer_events(&self, context: &mut Context, events: Vec<Event>) -> Result<()> {
         for event in events {
-            let owner = event.owner.as_ref().map(|owner| self.actor(owner));
+            let owner = event.owner.as_ref().map(|owner| {
+                Arc::new(Actor::new(owner.clone(), self.pseudonyms(), self.confined_to.clone()))
+            });
             let alerts =
                 Evaluation::new(self, owner.as_ref().unwrap_or(&context.actor), None).alerts(&event)?;
             context.answered_events.get_or_insert_default().push((event, alerts));
@@ -158,7 +170,7 @@ impl Gate {
 
 fn kept_changing() -> Error {
     Error::outage(
-        "the session, the arguments or the clock kept changing while the policies were asked; try again",
+        "the state, the arguments or the clock kept changing while the policies were asked; try again",
     )
 }
 

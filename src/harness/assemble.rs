@@ -12,7 +12,7 @@ use crate::ledger::{AgentProfile, Counts, Using};
 use crate::model::Model;
 use crate::policy::Bundle;
 use crate::store::{Location, Store};
-use crate::tool::{Tool, Toolbox};
+use crate::tool::{LookupTools, Tool, Toolbox};
 
 impl HarnessBuilder {
     /// Loads and checks the policies, and opens the store, creating it if need be.
@@ -22,6 +22,11 @@ impl HarnessBuilder {
         let is_at_hand = matches!(location, Location::File(path) if path.exists());
         let load = || -> Result<_> {
             let catalog = self.catalog()?;
+            if self.policies.are_published {
+                self.mistake.clone().map_or(Ok(()), Err)?;
+                let rules = Rules::unpublished(&self.policies.native, catalog.clone(), &self.settings)?;
+                return Ok((catalog, Bundle::default(), Arc::new(rules)));
+            }
             let bundle = self.bundle(&catalog)?;
             let rules = Rules::new(bundle.clone(), &self.policies.native, catalog.clone(), &self.settings)?;
             Ok((catalog, bundle, Arc::new(rules)))
@@ -30,10 +35,18 @@ impl HarnessBuilder {
         let (catalog, bundle, rules) = loaded?;
         let store = opened.unwrap_or_else(|| Store::at(location))?;
         self.settings.privileges.guarded = Arc::new(self.all_guarded()?);
+        let lookup_tools = LookupTools::among(&self.all_tools(&Weak::new()), self.find_on_servers.take());
+        self.settings.lookup_runner = lookup_tools.map(|tools| Arc::new(tools) as _);
         let gate = Gate::new(Arc::new(store), rules, self.settings.clone());
+        gate.load_published_policies()?;
         let runtime = Arc::new_cyclic(|runtime| self.runtime(gate, runtime));
-        let reloader =
-            Reloader { sources: self.policies, catalog, settings: self.settings, loaded: bundle.into() };
+        let reloader = Reloader {
+            sources: self.policies,
+            catalog,
+            settings: self.settings,
+            loaded: bundle.into(),
+            has_failed: false.into(),
+        };
         Ok(Harness { runtime, reloader: Arc::new(reloader) })
     }
 
@@ -93,6 +106,7 @@ impl HarnessBuilder {
             ))),
         };
         for (name, budget) in &self.settings.budgets {
+            budget.flaw().map_or(Ok(()), |flaw| Err(Error::config(format!("the budget `{name}` {flaw}"))))?;
             if let Counts::Calls(counted) = &budget.counts {
                 counted
                     .iter()

@@ -21,7 +21,7 @@ use crate::outbox::{Destination, Outbox, Sink};
 use crate::policy::Source;
 use crate::redact::Redaction;
 use crate::store::{Location, PostgresStore};
-use crate::tool::{Tool, WorkspaceTools};
+use crate::tool::{FindOnServers, Tool, WorkspaceTools};
 
 pub(crate) const DEFAULT_STORE: &str = ".seamgate/store.db";
 
@@ -42,6 +42,8 @@ pub struct HarnessBuilder {
     pub(crate) outbox: Outbox,
     /// What sandboxes protect, beyond what the other fields tell.
     pub(super) guarded: Guarded,
+    /// Finds the tools of look-ups that MCP servers offer, for a harness that has not reached those servers.
+    pub(super) find_on_servers: Option<FindOnServers>,
     pub(super) mistake: Option<Error>,
 }
 
@@ -66,6 +68,7 @@ impl Default for HarnessBuilder {
             conduct: Conduct::default(),
             outbox: Outbox::default(),
             guarded: Guarded::default(),
+            find_on_servers: None,
             mistake: None,
         }
     }

@@ -1,11 +1,16 @@
 //! A builder whose tools include those of the project's MCP servers, for our own loop.
 
 use std::path::Path;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use tokio::sync::Mutex;
 
 use super::HarnessBuilder;
 use super::config::Project;
 use super::mcp::Servers;
-use crate::contract::{Principal, Result};
+use crate::contract::{Error, Principal, Result, ToolError};
+use crate::tool::{FindOnServers, Tool};
 
 pub(crate) struct Connected {
     pub builder: HarnessBuilder,
@@ -20,6 +25,42 @@ impl Project {
         let servers = Servers::connect(self, self.mcp_servers()?, principal).await?;
         let listing = servers.review(false, None).await?;
         Ok(Connected { builder: listing.builder(self)?, servers, warnings: listing.warnings })
+    }
+
+    /// For a front door that has no other use for the servers. They are reached when a look-up first needs one.
+    pub(super) fn find_on_servers(&self) -> FindOnServers {
+        let shared = Arc::new((self.clone(), Mutex::new(None)));
+        Arc::new(move |name, principal| {
+            let shared = Arc::clone(&shared);
+            let find =
+                async move { shared.0.served_tool(&mut *shared.1.lock().await, &name, principal).await };
+            find.map(|found| found.map_err(ToolError::never_sent)).boxed()
+        })
+    }
+
+    async fn served_tool(
+        &self,
+        kept: &mut Option<Connected>,
+        name: &str,
+        principal: Principal,
+    ) -> Result<Tool> {
+        let find = |connected: &Connected| {
+            connected.builder.tools.iter().find(|tool| tool.spec().name == name && tool.runs()).cloned()
+        };
+        let connected = match kept {
+            None => kept.insert(self.connect(principal).await?),
+            // Its definition may have been accepted since.
+            Some(connected) if find(connected).is_none() => {
+                connected.builder = connected.servers.review(true, None).await?.builder(self)?;
+                connected
+            }
+            Some(connected) => connected,
+        };
+        find(connected).ok_or_else(|| {
+            Error::failed(format!(
+                "no MCP server offers `{name}`, or it is held; see `seamgate mcp pins list`"
+            ))
+        })
     }
 }
 

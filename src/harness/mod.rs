@@ -37,6 +37,8 @@ use std::sync::Arc;
 
 pub(crate) use builder::DEFAULT_STORE;
 pub use builder::HarnessBuilder;
+#[cfg(feature = "server")]
+pub(crate) use reload::PolicyStatus;
 use tokio_util::sync::CancellationToken;
 
 use crate::agent::{Run, Runtime, Session, Standing, Task};

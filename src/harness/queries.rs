@@ -98,7 +98,7 @@ impl<'a> Queries<'a> {
         let is_pause =
             |entry: &Entry| entry.kind == Kind::Decision && entry.approval.as_ref() == Some(&approval.id);
         let pause = self.find_entry(opened..opened.saturating_add(NEARBY_RECORDS), None, is_pause)?;
-        let is_own_run = |entry: &Entry| entry.kind == Kind::Run && entry.agent.is_none();
+        let is_own_run = |entry: &Entry| entry.kind == Kind::Run && entry.parent.is_none();
         let run = match approval.run.as_deref() {
             Some(run) => self.find_entry(opened..u64::MAX, Some(run), is_own_run)?,
             None => None,

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -22,6 +23,8 @@ pub(crate) struct PolicySources {
     pub given: Bundle,
     /// Each with the folder that its files are named from.
     pub paths: Vec<(PathBuf, PathBuf)>,
+    /// Whether a gate enforces the bundle that is published in the store. The rest is then only what to publish.
+    pub are_published: bool,
 }
 
 impl PolicySources {
@@ -40,6 +43,17 @@ pub(super) struct Reloader {
     pub settings: Settings,
     /// What is in force. The lock also keeps an older read from being put in force after a newer.
     pub loaded: Mutex<Bundle>,
+    /// Whether the files as they were last read do not load.
+    pub has_failed: AtomicBool,
+}
+
+/// Which policies a process enforces, for its monitoring.
+#[cfg(feature = "server")]
+pub(crate) struct PolicyStatus {
+    /// The digest of the bundle in force: as it was published, if it is from the store. `None` if there is
+    /// none, so that everything is denied.
+    pub bundle: Option<String>,
+    pub reload_failed: bool,
 }
 
 impl Harness {
@@ -47,6 +61,9 @@ impl Harness {
     ///
     /// Each decision uses either all of the old policies or all of the new. If the new ones do not
     /// load, the old ones stay in force and the error says why.
+    ///
+    /// With `source = "store"` it reads the published bundle instead, as any decision does when that has
+    /// changed. If that does not load, everything is denied.
     pub fn reload_policies(&self) -> Result<bool> {
         self.reload_if(|_| true)
     }
@@ -76,15 +93,36 @@ impl Harness {
         }
     }
 
+    #[cfg(feature = "server")]
+    pub(crate) fn policy_status(&self) -> PolicyStatus {
+        let rules = self.gate().rules();
+        let digest = rules.published_as().unwrap_or(&rules.bundle.digest);
+        PolicyStatus {
+            bundle: rules.unavailable.is_none().then(|| digest.into()),
+            reload_failed: rules.unavailable.is_some() || self.reloader.has_failed.load(Ordering::Relaxed),
+        }
+    }
+
     fn reload_if(&self, is_settled: impl FnOnce(&Bundle) -> bool) -> Result<bool> {
-        let Reloader { sources, catalog, settings, loaded } = &*self.reloader;
+        let Reloader { sources, catalog, settings, loaded, has_failed } = &*self.reloader;
+        if sources.are_published {
+            let has_changed = self.gate().load_published_policies()?;
+            let rules = self.gate().rules();
+            return rules.unavailable.as_ref().map_or(Ok(has_changed), |why| Err(why.cause.clone()));
+        }
         let mut loaded = lock(loaded);
-        let bundle = sources.read(catalog, settings)?;
-        if !is_settled(&bundle) || bundle == *loaded {
+        let fail = |_: &_| has_failed.store(true, Ordering::Relaxed);
+        let bundle = sources.read(catalog, settings).inspect_err(fail)?;
+        if !is_settled(&bundle) {
             return Ok(false);
         }
-        self.gate().enforce(Rules::new(bundle.clone(), &sources.native, catalog.clone(), settings)?);
-        *loaded = bundle;
-        Ok(true)
+        let has_changed = bundle != *loaded;
+        if has_changed {
+            let rules = Rules::new(bundle.clone(), &sources.native, catalog.clone(), settings);
+            self.gate().enforce(rules.inspect_err(fail)?);
+            *loaded = bundle;
+        }
+        has_failed.store(false, Ordering::Relaxed);
+        Ok(has_changed)
     }
 }

@@ -13,7 +13,10 @@ impl Harness {
     /// polled. `tell` hears of each reload, and of whatever fails.
     pub(crate) async fn upkeep(&self, tell: impl Fn(Result<&str, String>)) -> Infallible {
         let reloaded = |outcome: crate::contract::Result<()>| {
-            let failed = |error| format!("the old policies stay in force: {error}");
+            let failed = |error: crate::contract::Error| match self.gate().rules().are_from_store() {
+                true => error.to_string(),
+                false => format!("the old policies stay in force: {error}"),
+            };
             tell(outcome.map(|()| "the policies were reloaded").map_err(failed));
         };
         let announce = async {

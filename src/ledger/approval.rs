@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::Demand;
 use crate::contract::{Error, Principal, Provenance, Result, Seam, json};
@@ -65,6 +65,12 @@ pub struct Approval {
     /// Where the arguments had come from when the call paused, if the project tracks that.
     #[serde(default)]
     pub provenance: Option<Provenance>,
+    /// The results of the tool's look-ups when the call paused. They are made again before it runs.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub lookups: Map<String, Value>,
+    /// The agent that asked, if its token named one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     /// What the pausing rules ask for.
     pub demands: Vec<Demand>,
     /// Who has approved so far.

@@ -21,7 +21,8 @@ use crate::contract::{Error, Result, Usage, json};
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Budget {
-    pub(crate) limit: Decimal,
+    /// Only a budget by key may have none.
+    pub(crate) limit: Option<Decimal>,
     pub(crate) window: Window,
     pub(crate) zone: Tz,
     pub(crate) scope: BudgetScope,
@@ -64,6 +65,10 @@ pub enum BudgetScope {
     Session,
     /// Each run has its own. Calls outside any run share their session's.
     Run,
+    /// Each agent has its own in each tenant. An agent that is handed a task draws on its delegator's.
+    Agent,
+    /// Each key that a `charge` names has its own in each tenant, such as an order or a customer.
+    Key,
 }
 
 /// What draws on a budget, besides `charge` rules.
@@ -91,15 +96,15 @@ pub struct BudgetUse {
     pub budget: String,
     /// Who shares it.
     pub scope: BudgetScope,
-    /// The tenant, principal, session or run, or an empty string.
+    /// The tenant, principal, session, run, agent or key, or an empty string.
     pub holder: String,
     /// The window, in words.
     pub period: String,
     /// What is spent or reserved.
     pub used: String,
-    /// The cap.
+    /// The cap. For a key it is the one that its latest charge was held to. Empty if none is known.
     pub limit: String,
-    /// What is left.
+    /// What is left, or an empty string if no cap is known.
     pub remaining: String,
 }
 
@@ -109,13 +114,29 @@ impl Budget {
     pub fn new(limit: impl Into<Value>) -> Result<Self> {
         let limit =
             exact(&limit.into()).map_err(|problem| Error::config(format!("a budget's limit {problem}")))?;
-        Ok(Self {
-            limit,
+        Ok(Self { limit: Some(limit), scope: BudgetScope::Global, ..Self::by_key() })
+    }
+
+    /// A budget with an account for each key and no limit of its own, so that each charge must give one.
+    pub fn by_key() -> Self {
+        Self {
+            limit: None,
             window: Window::Ever,
             zone: Tz::UTC,
-            scope: BudgetScope::Global,
+            scope: BudgetScope::Key,
             counts: Counts::Charges,
-        })
+        }
+    }
+
+    /// Why its settings make no sense together. The text completes "the budget NAME …".
+    pub(crate) fn flaw(&self) -> Option<&'static str> {
+        match self.scope {
+            BudgetScope::Key if self.counts != Counts::Charges => {
+                Some("has `scope = \"key\"`, so it counts only the charges of rules, which name the key")
+            }
+            BudgetScope::Key => None,
+            _ => self.limit.is_none().then_some("needs a `limit`, unless it has `scope = \"key\"`"),
+        }
     }
 
     /// Sets the period.
@@ -208,10 +229,10 @@ impl Budget {
             Window::Rolling(length) => format!("in any {}", humantime::format_duration(length)),
         }
     }
+}
 
-    pub(crate) fn remaining(&self, used: Decimal) -> Decimal {
-        self.limit.saturating_sub(used).max(Decimal::ZERO).normalize()
-    }
+pub(crate) fn remaining(limit: Decimal, used: Decimal) -> Decimal {
+    limit.saturating_sub(used).max(Decimal::ZERO).normalize()
 }
 
 impl Price {

@@ -97,6 +97,15 @@ pub(crate) struct Attempt {
     /// A digest of its requester, their session and the text that `after_tool` allowed them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub receipt: Option<String>,
+    /// Whether the tenant has remembered what policies took from the result. That happens once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub seen_by_tenant: bool,
+    /// The id of the token that its request came with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+    /// The agent that the token named. Only that agent can settle the attempt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
 }
 
 /// What a late or repeated settlement needs to know of an attempt that has been replaced.
@@ -104,6 +113,8 @@ pub(crate) struct Attempt {
 pub(crate) struct EarlierAttempt {
     pub number: u32,
     pub principal: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     pub is_hosted: bool,
     pub state: CallState,
 }
@@ -247,6 +258,7 @@ impl Call {
         let latest = EarlierAttempt {
             number: self.attempt.number,
             principal: self.attempt.principal.clone(),
+            agent: self.attempt.agent.clone(),
             is_hosted: self.is_hosted(),
             state: self.state,
         };

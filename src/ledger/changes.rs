@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rust_decimal::Decimal;
 use serde_json::Value;
 
-use super::{Approval, Call, Halt, HaltTarget, MarkSet};
+use super::{Approval, Call, Halt, HaltTarget, MarkSet, TenantStateRow};
 use crate::audit::Entry;
 
 /// Each list is in the order of the changes, and a later row replaces an earlier one with its id.
@@ -21,6 +21,7 @@ pub(crate) struct Changes {
     /// `None` lifts the halt.
     pub halts: Vec<(HaltTarget, Option<Halt>)>,
     pub state: Vec<StateRow>,
+    pub tenant_state: Vec<TenantStateRow>,
     pub marks: Vec<(Owner, Arc<MarkSet>)>,
 }
 
@@ -87,6 +88,8 @@ pub(crate) struct Charge {
     pub refunds: Option<i64>,
     /// How far the account's time is ahead of the clock, after the clock has been set back.
     pub clock_offset: i64,
+    /// The limit that the rule behind the charge gave, for listing the account.
+    pub rule_limit: Option<Decimal>,
 }
 
 /// Whose a row of a session is, in pseudonyms.
@@ -116,9 +119,20 @@ pub(crate) struct StateRow {
 
 impl Changes {
     /// The length of each list, to which [`Self::roll_back_to`] can return.
-    pub(crate) fn savepoint(&self) -> [usize; 10] {
-        let Self { records, bundles, calls, aliases, approvals, accounts, charges, halts, state, marks } =
-            self;
+    pub(crate) fn savepoint(&self) -> [usize; 11] {
+        let Self {
+            records,
+            bundles,
+            calls,
+            aliases,
+            approvals,
+            accounts,
+            charges,
+            halts,
+            state,
+            tenant_state,
+            marks,
+        } = self;
         [
             records.len(),
             bundles.len(),
@@ -129,12 +143,25 @@ impl Changes {
             charges.len(),
             halts.len(),
             state.len(),
+            tenant_state.len(),
             marks.len(),
         ]
     }
 
-    pub(crate) fn roll_back_to(&mut self, savepoint: [usize; 10]) {
-        let [records, bundles, calls, aliases, approvals, accounts, charges, halts, state, marks] = savepoint;
+    pub(crate) fn roll_back_to(&mut self, savepoint: [usize; 11]) {
+        let [
+            records,
+            bundles,
+            calls,
+            aliases,
+            approvals,
+            accounts,
+            charges,
+            halts,
+            state,
+            tenant_state,
+            marks,
+        ] = savepoint;
         self.records.truncate(records);
         self.bundles.truncate(bundles);
         self.calls.truncate(calls);
@@ -144,6 +171,7 @@ impl Changes {
         self.charges.truncate(charges);
         self.halts.truncate(halts);
         self.state.truncate(state);
+        self.tenant_state.truncate(tenant_state);
         self.marks.truncate(marks);
     }
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use rust_decimal::Decimal;
 use serde_json::Value;
 
-use super::{Alias, ApprovalRow, Call, Charge, Halt};
+use super::{Alias, ApprovalRow, Call, Charge, Halt, TenantStateId, Version};
 
-/// One look-up in the store.
+/// One read of the store.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Key {
     Call(String),
@@ -45,6 +45,10 @@ pub(crate) enum Key {
     Bundle(String),
     /// One entry of a session's history.
     History(String, &'static str),
+    /// The version of one part of a tenant's state.
+    TenantState(TenantStateId),
+    /// The digest of the policy bundle that was last published.
+    PublishedBundle,
 }
 
 /// The rows that were found for `keys`. A key that is listed and has no row has none in the store.
@@ -63,4 +67,6 @@ pub(crate) struct Loaded {
     pub held_pins: BTreeSet<String>,
     pub bundles: BTreeSet<String>,
     pub history: BTreeMap<(String, &'static str), Value>,
+    pub tenant_state: BTreeMap<TenantStateId, Version>,
+    pub published_bundle: Option<String>,
 }

@@ -11,12 +11,13 @@ mod loaded;
 mod marks;
 mod profile;
 mod pseudonyms;
+mod tenant_state;
 mod token;
 
 pub(crate) use approval::Binding;
 pub use approval::{Approval, ApprovalStatus, Vote};
 pub use budget::{Budget, BudgetScope, BudgetUse, Window};
-pub(crate) use budget::{Counts, Price, exact};
+pub(crate) use budget::{Counts, Price, exact, remaining};
 pub(crate) use call::{Attempt, Call, CallBody, CallState, Plan, StoredBody};
 pub(crate) use changes::{
     Account, Alias, ApprovalRow, Bundle, Changes, Charge, NewRecord, Owner, Part, StateRow,
@@ -28,4 +29,5 @@ pub(crate) use marks::{Mark, MarkClass, MarkSet, Origin};
 pub(crate) use profile::Using;
 pub use profile::{AgentProfile, AgentStatus};
 pub(crate) use pseudonyms::Pseudonyms;
-pub(crate) use token::{Token, TokenScope};
+pub(crate) use tenant_state::{TenantStateId, TenantStateRow, Version};
+pub(crate) use token::{Bearer, Token, TokenScope};

@@ -6,6 +6,9 @@ use std::str::FromStr;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+use super::Pseudonyms;
+use crate::contract::Principal;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum TokenScope {
@@ -33,6 +36,33 @@ pub(crate) struct Token {
     pub acts_for: BTreeSet<String>,
     pub created: DateTime<Utc>,
     pub expires: Option<DateTime<Utc>>,
+    /// The agent that its calls are made as, if not the configuration's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+}
+
+/// The token that a request came with.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Bearer {
+    /// What records know it by. It gives nobody's name away.
+    pub id: String,
+    /// The token's own principal. It goes only where erasure reaches.
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+}
+
+impl Bearer {
+    /// A JWT's own id changes with each renewal, so the log knows all of one principal's by one id.
+    pub(crate) fn jwt_id(pseudonyms: &Pseudonyms, subject: &Principal) -> String {
+        format!("jwt_{}", pseudonyms.principal(subject))
+    }
+
+    /// Records and terminals show an agent's id as it is.
+    pub(crate) fn is_agent_id(id: &str) -> bool {
+        let is_allowed = |character: char| character.is_ascii_alphanumeric() || "_-.".contains(character);
+        (1..=128).contains(&id.len()) && id.chars().all(is_allowed)
+    }
 }
 
 impl TokenScope {
@@ -55,7 +85,11 @@ impl Token {
     pub(crate) fn flaw(&self) -> Option<&'static str> {
         let oversees = self.scopes.iter().any(|scope| scope.is_for_people());
         let acts = !self.acts_for.is_empty() || self.scopes.iter().any(|scope| !scope.is_for_people());
-        if oversees && acts {
+        if self.agent.as_deref().is_some_and(|id| !Bearer::is_agent_id(id)) {
+            Some("an agent's id has up to 128 letters, digits, `_`, `-` and `.`")
+        } else if self.agent.is_some() && !self.scopes.contains(&TokenScope::Agent) {
+            Some("only an agent's token names an agent; leave out --agent, or use the scope `agent`")
+        } else if oversees && acts {
             Some("an agent's token cannot also approve, audit, operate or span tenants; make two tokens")
         } else if acts && !self.scopes.contains(&TokenScope::Agent) {
             Some("only an agent's token acts for others; add the scope `agent`")

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::audit::{Entry, Kind};
 use crate::contract::{Error, Principal, Result, Seam};
-use crate::ledger::{Call, Owner, Pseudonyms};
+use crate::ledger::{Bearer, Call, Owner, Pseudonyms};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Scope {
@@ -19,6 +19,8 @@ pub(crate) struct Scope {
     pub delegation: Option<Delegation>,
     /// Set where a host acts on the verdicts, rather than the gate itself.
     pub hosting: Option<Hosting>,
+    /// The token that the request came with, if it came through the server.
+    pub bearer: Option<Arc<Bearer>>,
 }
 
 /// How a task came to an agent that is the tool of another.
@@ -68,7 +70,13 @@ impl Scope {
             step: 0,
             delegation: None,
             hosting: None,
+            bearer: None,
         }
+    }
+
+    /// The agent that the request's token names. It takes the place of the configuration's own agent.
+    pub(crate) fn token_agent(&self) -> Option<&str> {
+        self.bearer.as_ref()?.agent.as_deref()
     }
 
     pub(crate) fn delegates(&self) -> &[String] {
@@ -128,10 +136,11 @@ impl Actor {
         })
     }
 
-    /// How an approval is matched to a retry that has no identity.
+    /// How an approval is matched to a retry that has no identity. One agent cannot use another's.
     pub(crate) fn request_key(&self, pseudonyms: &Pseudonyms, seam: Seam, subject: &str) -> String {
         let session = self.session.as_deref().unwrap_or_default();
-        pseudonyms.keyed("request", &[&self.principal, session, seam.name(), subject])
+        let parts = [&self.principal, session, seam.name(), subject];
+        pseudonyms.keyed("request", &parts.into_iter().chain(self.scope.token_agent()).collect::<Vec<_>>())
     }
 
     /// The owner of the session's rows. Outside a session there are none.
@@ -152,7 +161,8 @@ impl Actor {
             session: self.session.clone(),
             run: scope.run.clone(),
             step: Some(scope.step).filter(|step| *step > 0),
-            agent: scope.delegates().last().cloned(),
+            token: scope.bearer.as_ref().map(|bearer| bearer.id.clone()),
+            agent: scope.delegates().last().map(String::as_str).or(scope.token_agent()).map(String::from),
             parent: scope.delegation.as_ref().map(|delegation| delegation.call.clone()),
             ..Entry::default()
         }

@@ -11,7 +11,7 @@ use super::approvals::{self, ApprovalTerms};
 use super::decision::{self, Ruling};
 use super::{
     CallResult, Command, Context, Event, GateTx, Interrupt, Judged, Learned, Price, Stale, Step, budgets,
-    halts, recovery, session,
+    halts, recovery, session, tenant_state,
 };
 use crate::audit::Entry;
 use crate::chain::{Decision, Finding};
@@ -39,6 +39,8 @@ pub(crate) struct ToolTerms {
     pub is_pinned: bool,
     /// The name of the credential that it would be given.
     pub credential: Option<String>,
+    /// The tools that its look-ups run. Whatever stops one of them stops this tool too.
+    pub lookups: Vec<ToolTerms>,
 }
 
 pub(crate) struct Admit {
@@ -123,7 +125,16 @@ impl RequestId {
 
 impl ToolTerms {
     pub(super) fn keys(&self) -> impl Iterator<Item = Key> {
-        [Key::Halts].into_iter().chain(self.is_pinned.then(|| Key::Pin(self.name.clone())))
+        let pinned = [self].into_iter().chain(&self.lookups).filter(|tool| tool.is_pinned);
+        [Key::Halts].into_iter().chain(pinned.map(|tool| Key::Pin(tool.name.clone())))
+    }
+
+    /// `findings` has some of them already if they kept the look-ups from being made.
+    fn add_refusals(&self, tx: &GateTx<'_>, findings: &mut Vec<Finding>) -> Step<()> {
+        let mut refusals = self.refusals(tx, &tx.actor.scope.principal)?;
+        refusals.retain(|refusal| !findings.contains(refusal));
+        findings.extend(refusals);
+        Ok(())
     }
 
     /// A refusal for each halt that covers a use of the tool, and for a definition that is held.
@@ -135,6 +146,11 @@ impl ToolTerms {
                 "the definition of {name} is new or has changed, and is held until someone accepts it"
             );
             refusals.push(Finding::refusal("pin", reason));
+        }
+        for lookup in &self.lookups {
+            let mut theirs = lookup.refusals(tx, principal)?;
+            theirs.retain(|refusal| !refusals.contains(refusal));
+            refusals.extend(theirs);
         }
         Ok(refusals)
     }
@@ -243,7 +259,7 @@ impl Admit {
     fn decide(&self, tx: &mut GateTx<'_>, precedent: &Precedent) -> Step<Ruling> {
         let plan = precedent.plan;
         let mut findings = self.judged.current_findings(tx)?;
-        findings.extend(self.tool.refusals(tx, &tx.actor.scope.principal)?);
+        self.tool.add_refusals(tx, &mut findings)?;
         match plan {
             Plan::Dispatch => self.price.check(tx, &self.tool.name, &mut findings)?,
             Plan::Conflict => {
@@ -326,6 +342,7 @@ impl Admit {
             budgets::draw(tx, &self.price.draws, Some(id))?;
         }
         session::remember(tx, &ruling.decision);
+        tenant_state::remember(tx, &ruling.decision);
         let given_up = self.request.call(tx)?;
         // The same effect has the same idempotency key, whoever asks for it and however often.
         let effect = key.as_ref().unwrap_or(id);
@@ -395,6 +412,9 @@ impl Admit {
             settler: self.settler.clone(),
             seen_by_session: false,
             receipt: None,
+            seen_by_tenant: false,
+            token: actor.scope.bearer.as_ref().map(|bearer| bearer.id.clone()),
+            agent: actor.scope.token_agent().map(String::from),
         }
     }
 
@@ -463,6 +483,21 @@ impl Command for Refuse {
     }
 }
 
+/// The halts and held definitions that keep a tool's look-ups from being made. It is never committed.
+pub(crate) struct MayLookUp(pub ToolTerms);
+
+impl Command for MayLookUp {
+    type Reply = Vec<Finding>;
+
+    fn keys(&self, _: &Context) -> Vec<Key> {
+        self.0.keys().collect()
+    }
+
+    fn apply(&self, tx: &mut GateTx<'_>) -> Step<Vec<Finding>> {
+        self.0.refusals(tx, &tx.actor.scope.principal)
+    }
+}
+
 /// What the policies, halts and budgets say of a call that is taken as new. It is never committed.
 pub(crate) struct Preview {
     pub tool: ToolTerms,
@@ -479,7 +514,7 @@ impl Command for Preview {
 
     fn apply(&self, tx: &mut GateTx<'_>) -> Step<Decision> {
         let mut findings = self.judged.findings.clone();
-        findings.extend(self.tool.refusals(tx, &tx.actor.scope.principal)?);
+        self.tool.add_refusals(tx, &mut findings)?;
         self.price.check(tx, &self.tool.name, &mut findings)?;
         Ok(self.judged.without_approval(findings).decision)
     }

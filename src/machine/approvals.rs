@@ -186,6 +186,8 @@ fn open(
             .cloned()
             .unwrap_or_default(),
         provenance: provenance.filter(|traced| *traced != Provenance::UNKNOWN),
+        lookups: input.json().get("lookups").and_then(Value::as_object).cloned().unwrap_or_default(),
+        agent: scope.token_agent().map(String::from),
         demands,
         votes: Vec::new(),
         rejection: None,

@@ -3,10 +3,10 @@
 use chrono::{DateTime, Utc};
 use rust_decimal::Decimal;
 
-use super::{Command, Context, GateTx, Judged, Step, View, session};
+use super::{Command, Context, GateTx, Judged, Step, View, session, tenant_state};
 use crate::chain::{Finding, combine};
 use crate::contract::{Seam, Verdict};
-use crate::ledger::{Account, Budget, Charge, Key};
+use crate::ledger::{Account, Budget, Charge, Key, remaining};
 
 /// A charge that is dated at most this far ahead of the clock is never taken for a clock's mistake.
 const CLOCK_TOLERANCE_MICROS: i64 = 60_000_000;
@@ -19,6 +19,8 @@ const CLOCK_TOLERANCE_MICROS: i64 = 60_000_000;
 pub(crate) struct Meter {
     pub account: Account,
     pub budget: Budget,
+    /// The lowest limit that a rule gave with a charge.
+    pub rule_limit: Option<Decimal>,
     /// In microseconds.
     prepared_at: i64,
     window_start: Option<i64>,
@@ -40,12 +42,36 @@ pub(crate) struct Price {
 impl Meter {
     pub(crate) fn new(account: Account, budget: Budget, now: DateTime<Utc>) -> Self {
         let window_start = budget.window_start(now).map(|start| start.timestamp_micros());
-        Self { account, budget, prepared_at: now.timestamp_micros(), window_start }
+        Self { account, budget, rule_limit: None, prepared_at: now.timestamp_micros(), window_start }
     }
 
     pub(super) fn keys(&self) -> impl Iterator<Item = Key> {
         let earlier = self.window_start.map(|start| Key::SpentBefore(self.account.id.clone(), start));
         [Key::LastCharge(self.account.id.clone())].into_iter().chain(earlier)
+    }
+
+    /// The lower of the budget's limit and the rule's.
+    pub(crate) fn known_limit(&self) -> Option<Decimal> {
+        self.budget.limit.into_iter().chain(self.rule_limit).min()
+    }
+
+    pub(crate) fn limit(&self) -> Decimal {
+        self.known_limit().unwrap_or_default()
+    }
+
+    /// What the model is told of a charge that does not fit.
+    fn shortfall(&self, left: Decimal, amount: Decimal) -> Finding {
+        let (name, limit, period) = (&self.account.budget, self.limit(), self.budget.period());
+        Finding::over_budget(
+            name,
+            match self.rule_limit {
+                // A rule's limit may come from a look-up, which the model must not see.
+                Some(_) => format!("the budget {name} does not have enough left for this call"),
+                None => {
+                    format!("the budget {name} has {left} left of {limit} {period}, and this needs {amount}")
+                }
+            },
+        )
     }
 
     fn now(&self, view: &View) -> i64 {
@@ -82,7 +108,7 @@ impl Meter {
         {
             self.charge(tx, None, Decimal::ZERO)?;
         }
-        Ok(self.budget.remaining(self.used(tx.view)?))
+        Ok(remaining(self.limit(), self.used(tx.view)?))
     }
 
     fn charge(&self, tx: &mut GateTx<'_>, call: Option<&str>, amount: Decimal) -> Step<()> {
@@ -104,6 +130,7 @@ impl Meter {
             total,
             refunds: None,
             clock_offset,
+            rule_limit: self.rule_limit,
         });
         Ok(())
     }
@@ -120,12 +147,7 @@ impl Price {
         for Draw { meter, amount } in &self.draws {
             let left = meter.remaining(tx)?;
             if *amount > left {
-                let (name, limit, period) =
-                    (&meter.account.budget, meter.budget.limit, meter.budget.period());
-                refusals.push(Finding::over_budget(
-                    name,
-                    format!("the budget {name} has {left} left of {limit} {period}, and this needs {amount}"),
-                ));
+                refusals.push(meter.shortfall(left, *amount));
             }
         }
         // A call that is denied anyway draws on nothing, and its caller has no need to know what is left.
@@ -159,6 +181,7 @@ pub(super) fn refund(tx: &mut GateTx<'_>, call: &str) -> Step<()> {
             total: last.total.saturating_sub(charge.amount),
             refunds: Some(charge.at),
             clock_offset: last.clock_offset,
+            rule_limit: last.rule_limit,
             ..charge.clone()
         };
         tx.view.changes.charges.push(compensation);
@@ -166,18 +189,22 @@ pub(super) fn refund(tx: &mut GateTx<'_>, call: &str) -> Step<()> {
     Ok(())
 }
 
-/// Reads what each account has used in its window.
+/// Reads what each account has used in its window, and the limit that a rule last gave for it.
 pub(crate) struct Balances(pub Vec<Meter>);
 
 impl Command for Balances {
-    type Reply = Vec<Decimal>;
+    type Reply = Vec<(Decimal, Option<Decimal>)>;
 
     fn keys(&self, _: &Context) -> Vec<Key> {
         self.0.iter().flat_map(Meter::keys).collect()
     }
 
-    fn apply(&self, tx: &mut GateTx<'_>) -> Step<Vec<Decimal>> {
-        self.0.iter().map(|meter| meter.used(tx.view)).collect()
+    fn apply(&self, tx: &mut GateTx<'_>) -> Step<Self::Reply> {
+        let balance = |meter: &Meter| {
+            let last = tx.view.last_charge(&meter.account.id)?;
+            Ok((meter.used(tx.view)?, last.and_then(|charge| charge.rule_limit)))
+        };
+        self.0.iter().map(balance).collect()
     }
 }
 
@@ -188,6 +215,8 @@ pub(crate) struct Replay {
     pub dispatch: Option<(String, Price)>,
     /// Whether it was allowed then. What happened is history, whatever the policies say now.
     pub went_ahead: bool,
+    /// Whether an earlier decision about the same effect has gone ahead.
+    pub is_repeat: bool,
 }
 
 impl Command for Replay {
@@ -202,7 +231,11 @@ impl Command for Replay {
             }
         }
         if self.went_ahead {
-            session::remember(tx, &self.judged.without_approval(findings.clone()).decision);
+            let decision = self.judged.without_approval(findings.clone()).decision;
+            session::remember(tx, &decision);
+            if !self.is_repeat {
+                tenant_state::remember(tx, &decision);
+            }
         }
         Ok(findings)
     }

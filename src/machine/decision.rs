@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::session::{self, History, history_key};
-use super::{Command, Context, Event, GateTx, Interrupt, Stale, Step};
+use super::{Command, Context, Event, GateTx, Interrupt, PolicySource, Stale, StateRead, Step, tenant_state};
 use crate::audit::{Entry, Kind, Mode};
 use crate::chain::{Decision, EditNote, Finding, Input, combine};
 use crate::contract::{Seam, Verdict, json};
-use crate::ledger::{Approval, Key};
+use crate::ledger::{Approval, Bearer, Key};
 
 /// How far the clock may move between the policies' answer and the commit.
 const FINDINGS_VALID_FOR: TimeDelta = TimeDelta::seconds(5);
@@ -27,6 +27,7 @@ pub(crate) struct Judged {
     pub asked: bool,
     /// The entries of the session's history that were read, each with the value that it had.
     pub read: Vec<(&'static str, Option<Value>)>,
+    pub tenant_state_read: Vec<StateRead>,
     /// When the last policy answered.
     pub at: DateTime<Utc>,
     /// The word before each redaction marker in what the model is to read.
@@ -53,6 +54,8 @@ pub(crate) struct DecisionPayload<Document = Value> {
     /// The keys of the pauses that did not count.
     pub approved: BTreeSet<String>,
     pub reasons: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<Bearer>,
 }
 
 /// The field of the input that policies may rewrite at `seam`, and that a pause there holds back.
@@ -71,7 +74,9 @@ impl Judged {
         let leads = self.leads.first().map(|_| History::LEADS);
         let entries = self.read.iter().map(|(entry, _)| *entry).chain(leads);
         let history = entries.filter_map(|entry| history_key(context, entry));
-        history.chain([Key::Bundle(context.bundle.digest.clone())]).collect()
+        let published = (context.policy_source != PolicySource::Local).then_some(Key::PublishedBundle);
+        let state = self.tenant_state_read.iter().map(StateRead::key);
+        history.chain(state).chain(published).chain([Key::Bundle(context.bundle.digest.clone())]).collect()
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -84,6 +89,11 @@ impl Judged {
 
     /// The findings, if the policies would still find the same.
     pub(super) fn current_findings(&self, tx: &GateTx<'_>) -> Step<Vec<Finding>> {
+        if let PolicySource::Store(loaded) = &tx.context.policy_source
+            && tx.view.published_bundle()? != loaded.as_deref()
+        {
+            return Err(Interrupt::Stale(Stale::Policies));
+        }
         if self.asked && (tx.view.now - self.at).abs() > FINDINGS_VALID_FOR {
             return Err(Interrupt::Stale(Stale::Time));
         }
@@ -94,6 +104,7 @@ impl Judged {
                 }
             }
         }
+        self.tenant_state_read.iter().try_for_each(|read| read.require_unchanged(tx))?;
         Ok(self.findings.clone())
     }
 
@@ -142,6 +153,7 @@ pub(super) fn log(tx: &mut GateTx<'_>, judged: &Judged, ruling: &Ruling, about: 
         findings: decision.findings.clone(),
         approved: approved.clone(),
         reasons: decision.reasons.clone(),
+        token: tx.actor.scope.bearer.as_deref().cloned(),
     };
     session::note_leads(tx, &judged.leads)?;
     tx.trace.decisions.push(decision.clone());
@@ -183,6 +195,7 @@ impl Command for Screen {
         log(tx, &self.judged, &ruling, self.about())?;
         if ruling.decision.verdict == Verdict::Allow && !self.is_aside {
             session::remember(tx, &ruling.decision);
+            tenant_state::remember(tx, &ruling.decision);
         }
         Ok(ruling.decision)
     }

@@ -74,7 +74,10 @@ impl PartialEq for Event {
     fn eq(&self, other: &Self) -> bool {
         let same_owner = match (&self.owner, &other.owner) {
             (Some(one), Some(other)) => {
-                one.principal == other.principal && one.session == other.session && one.run == other.run
+                one.principal == other.principal
+                    && one.session == other.session
+                    && one.run == other.run
+                    && one.bearer == other.bearer
             }
             (one, other) => one.is_none() && other.is_none(),
         };

@@ -12,7 +12,10 @@ use crate::ledger::{Halt, HaltTarget, Key};
 pub(super) fn refusals(tx: &GateTx<'_>, principal: &Principal, tool: Option<&str>) -> Step<Vec<Finding>> {
     let applies = |halt: &&Halt| match &halt.target {
         HaltTarget::All => true,
-        HaltTarget::Agent(id) => *id == tx.context.config.agent || tx.actor.scope.delegates().contains(id),
+        HaltTarget::Agent(id) => {
+            let scope = &tx.actor.scope;
+            id == scope.token_agent().unwrap_or(&tx.context.config.agent) || scope.delegates().contains(id)
+        }
         HaltTarget::Principal(id) => *id == principal.id,
         HaltTarget::Tool(name) => Some(name.as_str()) == tool,
     };

@@ -17,13 +17,14 @@ mod release;
 mod result;
 mod session;
 mod settle;
+mod tenant_state;
 mod tx;
 mod view;
 
 use std::sync::Arc;
 
 pub(crate) use actor::{Actor, Delegation, HostId, Hosting, Scope};
-pub(crate) use admit::{Admit, Admitted, Preview, Refuse, RequestId, ToolTerms};
+pub(crate) use admit::{Admit, Admitted, MayLookUp, Preview, Refuse, RequestId, ToolTerms};
 pub(crate) use approvals::{Answer, CloseApprovals, Reply as ApproverReply, no_such_request};
 pub(crate) use budgets::{Balances, Draw, Meter, Price, Refund, Replay};
 pub(crate) use decision::{DecisionPayload, Judged, Screen, held_field};
@@ -37,11 +38,12 @@ pub use result::{Alert, CallResult, CallStatus};
 use serde_json::Value;
 pub(crate) use session::{History, Learned};
 pub(crate) use settle::{Settle, Settled, Suspend};
+pub(crate) use tenant_state::StateRead;
 use tx::GateTx;
 pub(crate) use view::View;
 
 use crate::contract::Error;
-use crate::ledger::{ApprovalRules, Bundle, Key, Pseudonyms};
+use crate::ledger::{ApprovalRules, Bundle, Key, Pseudonyms, TenantStateId};
 
 /// One request to change the ledger, with all that was worked out for it before the lock.
 pub(crate) trait Command: Send + Sync + 'static {
@@ -85,8 +87,18 @@ pub(crate) struct Context {
     pub actor: Arc<Actor>,
     pub config: Arc<Config>,
     pub bundle: Arc<Bundle>,
+    pub policy_source: PolicySource,
     /// What `on_event` has said of each event so far, or `None` if no policy is mounted there.
     pub answered_events: Option<Vec<(Event, Vec<RaisedAlert>)>>,
+}
+
+/// Where the policies that judged a command came from.
+#[derive(Clone, PartialEq)]
+pub(crate) enum PolicySource {
+    /// This process's own files or code.
+    Local,
+    /// The store, in which the bundle with this digest was then the published one, if any was.
+    Store(Option<Arc<str>>),
 }
 
 /// Why a command changed nothing.
@@ -102,6 +114,10 @@ pub(crate) enum Interrupt {
 pub(crate) enum Stale {
     /// The session has changed since the policies read it.
     Session,
+    /// This part of the tenant's state has changed or expired since the policies read it.
+    TenantState(TenantStateId),
+    /// Another bundle has been published since the policies were loaded.
+    Policies,
     /// Too much time has passed since the policies saw the clock.
     Time,
     /// Other arguments are to be judged: an approver's edit, or with `None` the requester's own.

@@ -3,7 +3,7 @@
 use super::approvals::{self, ApprovalTerms};
 use super::{
     CallResult, Command, Context, Draw, Event, GateTx, Judged, Learned, Meter, Step, budgets, decision,
-    halts, session,
+    halts, session, tenant_state,
 };
 use crate::audit::Entry;
 use crate::chain::Finding;
@@ -61,7 +61,7 @@ impl Command for ModelTurn {
         for meter in &self.budgets {
             if meter.remaining(tx)?.is_zero() {
                 let (name, budget) = (&meter.account.budget, &meter.budget);
-                let reason = format!("the budget {name} of {} {} is spent", budget.limit, budget.period());
+                let reason = format!("the budget {name} of {} {} is spent", meter.limit(), budget.period());
                 findings.push(Finding::over_budget(name, reason));
             }
         }
@@ -83,6 +83,7 @@ impl Command for ModelTurn {
         Ok(match (ruling.decision.verdict, &ruling.approval) {
             (Verdict::Allow, _) => {
                 session::remember(tx, &ruling.decision);
+                tenant_state::remember(tx, &ruling.decision);
                 session::learn(tx, &self.learned)?;
                 ModelVerdict::Allowed
             }

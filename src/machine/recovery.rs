@@ -12,7 +12,7 @@ use super::{
 use crate::audit::{Entry, Kind};
 use crate::contract::Error;
 use crate::contract::text::clipped;
-use crate::ledger::{Call, CallState, Key, StoredBody};
+use crate::ledger::{Bearer, Call, CallState, Key, StoredBody};
 
 pub(crate) fn no_such_call(id: &str) -> Error {
     Error::usage(format!(
@@ -53,15 +53,23 @@ fn expire_all(tx: &mut GateTx<'_>, calls: Vec<Arc<Call>>) -> Step<Vec<Arc<Call>>
 pub(super) fn lapse(tx: &mut GateTx<'_>, call: &Call, state: CallState) -> Step<Arc<Call>> {
     let call = tx.save_call(Call { state, ..call.clone() });
     let attempt = &call.attempt;
-    let is_own = attempt.principal == tx.actor.principal && attempt.session == tx.actor.session;
+    let is_own = attempt.principal == tx.actor.principal
+        && attempt.session == tx.actor.session
+        && attempt.agent.as_deref() == tx.actor.scope.token_agent();
+    let bearer = |id: &String| Bearer { id: id.clone(), name: String::new(), agent: attempt.agent.clone() };
     let owner = call.body().filter(|_| !is_own).map(|body| Scope {
         session: body.session.clone(),
         run: attempt.run.clone(),
+        bearer: attempt.token.as_ref().map(bearer).map(Arc::new),
         ..Scope::of(Arc::clone(&body.principal))
     });
-    let entry =
-        Entry { principal: Some(attempt.principal.clone()), identity: None, ..outcome_entry(tx, &call) };
-    let entry = if is_own { entry } else { Entry { agent: None, parent: None, ..entry } };
+    let entry = Entry {
+        principal: Some(attempt.principal.clone()),
+        identity: None,
+        token: attempt.token.clone(),
+        ..outcome_entry(tx, &call)
+    };
+    let entry = if is_own { entry } else { Entry { agent: attempt.agent.clone(), parent: None, ..entry } };
     tx.record_about(owner, entry, &json!({"source": if call.is_hosted() { "host" } else { "lease" }}))?;
     Ok(call)
 }

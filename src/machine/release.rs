@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::approvals::{self, ApprovalTerms};
 use super::{
     Actor, CallResult, CallStatus, Command, Context, Event, GateTx, Judged, Learned, Step, decision, session,
+    tenant_state,
 };
 use crate::audit::Entry;
 use crate::contract::{Error, Verdict};
@@ -50,7 +51,8 @@ pub(super) enum Source {
 impl Release {
     /// Binds a text to one requester in one session.
     pub(crate) fn receipt_for(pseudonyms: &Pseudonyms, actor: &Actor, text: &str) -> String {
-        pseudonyms.keyed("receipt", &[&actor.principal, actor.session.as_deref().unwrap_or_default(), text])
+        let parts = [&actor.principal, actor.session.as_deref().unwrap_or_default(), text];
+        pseudonyms.keyed("receipt", &parts.into_iter().chain(actor.scope.token_agent()).collect::<Vec<_>>())
     }
 
     pub(super) fn keys(&self, context: &Context) -> Vec<Key> {
@@ -109,6 +111,11 @@ impl Release {
         // A text that came with an ignored settlement is new to the session, even if the result is not.
         if !(is_result && is_own_attempt && call.attempt.seen_by_session) {
             session::remember(tx, &ruling.decision);
+        }
+        if source == Source::Settlement || (is_result && !call.attempt.seen_by_tenant) {
+            let written = tx.view.changes.tenant_state.len();
+            tenant_state::remember(tx, &ruling.decision);
+            call.attempt.seen_by_tenant = is_result && tx.view.changes.tenant_state.len() > written;
         }
         session::learn(tx, &self.learned)?;
         if is_own_attempt && is_result {
@@ -197,7 +204,8 @@ impl Command for ReleaseStored {
         let findings = self.release.judged.current_findings(tx)?;
         let mut call = Call::clone(&stored);
         let result = self.release.decide(tx, findings, &mut call, Source::Store)?;
-        if call.attempt.receipt != stored.attempt.receipt {
+        let (now, before) = (&call.attempt, &stored.attempt);
+        if now.receipt != before.receipt || now.seen_by_tenant != before.seen_by_tenant {
             tx.save_call(call);
         }
         Ok(result)

@@ -104,12 +104,9 @@ pub(super) fn learn(tx: &mut GateTx<'_>, Learned { news, marks }: &Learned) -> S
 
 /// Keeps what the rules behind an allow asked to be remembered.
 pub(super) fn remember(tx: &mut GateTx<'_>, decision: &Decision) {
-    // Only an observed call gets here with a fault, which may be an objection to the value.
-    let faults = decision.enforced().filter(|finding| matches!(finding.claim, Claim::Fault { .. }));
-    let faulty: BTreeSet<_> = faults.map(|fault| &fault.rule).collect();
     let mut has_changed = false;
-    for finding in decision.enforced().filter(|finding| !faulty.contains(&finding.rule)) {
-        if let Claim::Remember { collection, key, value } = &finding.claim {
+    for claim in sound_claims(decision) {
+        if let Claim::Remember { collection, key, value } = claim {
             keep(tx, Part::State, collection, key, value.clone());
             has_changed = true;
         }
@@ -117,6 +114,14 @@ pub(super) fn remember(tx: &mut GateTx<'_>, decision: &Decision) {
     if has_changed {
         change_version(tx, History::STATE_VERSION);
     }
+}
+
+/// The claims of the enforced rules that have no fault. Only an observed call goes ahead with a fault,
+/// which may be an objection to a value that was to be remembered.
+pub(super) fn sound_claims(decision: &Decision) -> impl Iterator<Item = &Claim> {
+    let faults = decision.enforced().filter(|finding| matches!(finding.claim, Claim::Fault { .. }));
+    let faulty: BTreeSet<_> = faults.map(|fault| &fault.rule).collect();
+    decision.enforced().filter(move |finding| !faulty.contains(&finding.rule)).map(|finding| &finding.claim)
 }
 
 /// Keeps where markers stood in what the model is to read, so that a copy is known from a remark.
@@ -145,8 +150,12 @@ fn update_history(
 }
 
 /// A counter would start again after an erasure, and could then repeat a version that someone read.
+pub(super) fn new_version(tx: &GateTx<'_>) -> String {
+    format!("{}.{}", tx.view.next_seq(), tx.view.now.timestamp_micros())
+}
+
 fn change_version(tx: &mut GateTx<'_>, entry: &'static str) {
-    let version = format!("{}.{}", tx.view.next_seq(), tx.view.now.timestamp_micros());
+    let version = new_version(tx);
     keep(tx, Part::History, "", entry, version.into());
 }
 

@@ -161,7 +161,9 @@ impl Settle {
 fn own_attempt(tx: &GateTx<'_>, id: &str, number: u32) -> Step<(Arc<Call>, CallState)> {
     let call = tx.view.call(id)?.ok_or_else(|| no_such_call(id))?;
     let attempt = call.attempts().find(|attempt| attempt.number == number);
-    let attempt = attempt.filter(|attempt| attempt.principal == tx.actor.principal);
+    let attempt = attempt.filter(|attempt| {
+        attempt.principal == tx.actor.principal && attempt.agent.as_deref() == tx.actor.scope.token_agent()
+    });
     Ok((call, attempt.ok_or_else(|| no_such_call(id))?.state))
 }
 

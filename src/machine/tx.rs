@@ -112,7 +112,7 @@ impl<'a> GateTx<'a> {
         require_within("payload", payload.as_ref().map_or(0, String::len), PAYLOAD_BYTES)?;
 
         let bundle = &self.context.bundle;
-        if entry.bundle.is_some() && !self.view.has_bundle(&bundle.digest)? {
+        if entry.bundle.as_ref() == Some(&bundle.digest) && !self.view.has_bundle(&bundle.digest)? {
             require_within("policy bundle", bundle.text.len(), PAYLOAD_BYTES)?;
             self.view.changes.bundles.push(Arc::clone(bundle));
         }

@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::{Interrupt, Step};
 use crate::ledger::{
     Alias, Approval, ApprovalRow, ApprovalStatus, Call, CallState, Changes, Charge, Halt, Key, Loaded, Part,
+    TenantStateId,
 };
 
 pub(crate) struct View {
@@ -206,6 +207,24 @@ impl View {
         self.require([Key::Bundle(digest.into())])?;
         Ok(self.loaded.bundles.contains(digest)
             || self.changes.bundles.iter().any(|new| new.digest == digest))
+    }
+
+    pub(super) fn published_bundle(&self) -> Step<Option<&str>> {
+        self.require([Key::PublishedBundle])?;
+        Ok(self.loaded.published_bundle.as_deref())
+    }
+
+    /// `None` for a part that has never been written, and for an entry that has expired.
+    pub(super) fn tenant_state_version(&self, id: &TenantStateId) -> Step<Option<&str>> {
+        let mut written = self.changes.tenant_state.iter();
+        if let Some(row) = written.rfind(|row| [&row.entry, &row.collection, &row.tenant].contains(&id)) {
+            return Ok(Some(&row.version.stamp));
+        }
+        self.require([Key::TenantState(id.clone())])?;
+        let stored = self.loaded.tenant_state.get(id);
+        Ok(stored
+            .filter(|version| !version.has_expired(self.now.timestamp_micros()))
+            .map(|version| &*version.stamp))
     }
 
     pub(super) fn history(&self, session: &str, entry: &'static str) -> Step<Option<&Value>> {

@@ -9,9 +9,9 @@ use regex::Regex;
 use regorus::unstable::{BUILTINS, Expr, Ref, Source, Span};
 use regorus::{Engine, Value};
 
-use super::Diagnostic;
 use super::guards::kind;
 use super::lookups::{child, object_get};
+use super::{Diagnostic, Semantics, arithmetic};
 use crate::contract::{bulk, pattern};
 
 /// Each with what to do instead.
@@ -19,7 +19,7 @@ pub(super) const UNREPEATABLE: [(&str, &str); 7] = [
     ("time.now_ns", "use `time.parse_rfc3339_ns(input.now)`"),
     ("rand.intn", "decide from the input"),
     ("uuid.rfc4122", "decide from the input"),
-    ("http.send", "put what you need in a data file, or `remember` a tool's result"),
+    ("http.send", "declare a look-up for the tool, or put what you need in a data file"),
     ("net.lookup_ip_addr", "decide from the name"),
     ("opa.runtime", "put settings in a data file"),
     ("test.sleep", "leave it out"),
@@ -94,9 +94,14 @@ const REPLACED: [(&str, Replacement); 8] = [
     ("regex.replace", regex_replace),
 ];
 
-pub(super) fn install(engine: &mut Engine) -> Result<()> {
+pub(super) fn install(engine: &mut Engine, semantics: Semantics) -> Result<()> {
+    let is_exact = semantics >= Semantics::EXACT_DECIMALS;
+    if is_exact {
+        arithmetic::install(engine)?;
+    }
     let arity = |name| BUILTINS.get(name).map_or(0, |(_, arity)| *arity);
-    for name in BOUNDED.iter().map(|(name, _)| *name).chain(REPLACED.iter().map(|(name, _)| *name)) {
+    let names = BOUNDED.iter().map(|(name, _)| *name).chain(REPLACED.iter().map(|(name, _)| *name));
+    for name in names.filter(|name| !(is_exact && *name == "product")) {
         let function = move |args: Vec<Value>| call(name, &args);
         engine.add_extension(name.into(), arity(name), Box::new(function))?;
     }
@@ -188,7 +193,7 @@ fn float(args: &[Value], position: usize) -> f64 {
         .map_or(0.0, |number| number.as_f64().unwrap_or(f64::INFINITY))
 }
 
-fn elements(args: &[Value], position: usize) -> Vec<&Value> {
+pub(super) fn elements(args: &[Value], position: usize) -> Vec<&Value> {
     match args.get(position) {
         Some(Value::Array(items)) => items.iter().collect(),
         Some(Value::Set(items)) => items.iter().collect(),

@@ -27,6 +27,26 @@ pub(crate) struct Bundle {
     pub native: BTreeMap<String, Vec<Seam>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub redact: Option<redact::Settings>,
+    #[serde(skip_serializing_if = "Semantics::is_first")]
+    pub semantics: Semantics,
+    /// The names of the budgets that have an account for each key.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub budgets_by_key: BTreeSet<String>,
+}
+
+/// The version of the rules by which a bundle's Rego is evaluated. A logged bundle keeps the version that
+/// decided with it, so that its verdicts replay.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Semantics(u32);
+
+impl Semantics {
+    /// Before this version, arithmetic was in binary floating point.
+    pub(crate) const EXACT_DECIMALS: Self = Self(1);
+    pub(crate) const LATEST: Self = Self::EXACT_DECIMALS;
+
+    fn is_first(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// One Rego file.
@@ -45,6 +65,9 @@ pub(crate) struct ToolShape {
     /// The arguments that make up its business key. Left out when empty, so that such a bundle keeps its digest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub key: Vec<String>,
+    /// The JSON Schema of the result of each of its look-ups, where that has one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub lookups: BTreeMap<String, Option<Value>>,
 }
 
 impl Source {

@@ -11,7 +11,7 @@ use regorus::{Engine, PolicyLengthConfig, Value};
 
 use super::guards::Guards;
 use super::lookups::child;
-use super::{Bundle, Diagnostic, Source, builtins};
+use super::{Bundle, Diagnostic, Semantics, Source, builtins};
 use crate::contract::lock;
 
 /// Reading the clock this rarely costs nothing that can be measured.
@@ -52,6 +52,7 @@ struct Parts {
     hardened: Vec<Source>,
     data: Value,
     guards: Arc<Guards>,
+    semantics: Semantics,
 }
 
 impl Engines {
@@ -63,9 +64,11 @@ impl Engines {
     ) -> Result<Self, Vec<Diagnostic>> {
         let (all, data) =
             ((0..hardened.len()).collect(), serde_json::Value::Object(bundle.data.clone()).into());
-        Self::of_files(Arc::new(Parts { hardened, data, guards: Arc::new(guards) }), &all).map_err(
-            |problems| problems.into_iter().map(|problem| problem.quoting(&bundle.sources)).collect(),
+        Self::of_files(
+            Arc::new(Parts { hardened, data, guards: Arc::new(guards), semantics: bundle.semantics }),
+            &all,
         )
+        .map_err(|problems| problems.into_iter().map(|problem| problem.quoting(&bundle.sources)).collect())
     }
 
     /// Engines that have read only `files`.
@@ -75,7 +78,7 @@ impl Engines {
 
     fn of_files(parts: Arc<Parts>, files: &BTreeSet<usize>) -> Result<Self, Vec<Diagnostic>> {
         let mut engine = parse(files.iter().filter_map(|file| parts.hardened.get(*file)))?;
-        builtins::install(&mut engine)
+        builtins::install(&mut engine, parts.semantics)
             .and_then(|()| parts.guards.install(&mut engine))
             .and_then(|()| engine.add_data(parts.data.clone()))
             .and_then(|()| engine.eval_query("true".into(), false))

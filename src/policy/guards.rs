@@ -231,10 +231,11 @@ fn session(arguments: Vec<Value>) -> Result<Value> {
         bail!("a key of the state is a string or a number, not {}", kind(part));
     }
     let path: Vec<_> = path.as_array()?.iter().map(key_text).collect();
-    TRACES.with_borrow_mut(|traces| traces.wants.extend(Want::under(path.get(1..).unwrap_or_default())));
+    TRACES.with_borrow_mut(|traces| traces.wants.extend(Want::under(&path)));
     let value = path.iter().fold(input.clone(), |value, part| child(&value, &part.as_str().into()));
+    let names: Vec<_> = path.iter().map(String::as_str).collect();
     let empty_collection =
-        value == Value::Undefined && matches!(path.as_slice(), [_, part, _] if part == "state");
+        value == Value::Undefined && matches!(names.as_slice(), ["session", "state", _] | ["state", _]);
     Ok(if empty_collection { Value::new_object() } else { value })
 }
 

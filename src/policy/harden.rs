@@ -1,8 +1,7 @@
 //! Prints a module again with its guards written in. Each rule and statement stays on its line.
 
 use regorus::unstable::{
-    ArithOp, AssignOp, BinOp, BoolOp, Expr, Literal, LiteralStmt, Query, Ref, Rule, RuleAssign, RuleHead,
-    Span,
+    AssignOp, BinOp, BoolOp, Expr, Literal, LiteralStmt, Query, Ref, Rule, RuleAssign, RuleHead, Span,
 };
 
 use super::check::Analysis;
@@ -10,12 +9,13 @@ use super::guards::Guard;
 use super::outputs::Output;
 use super::program::{Unit, rule_id};
 use super::syntax::{Node, children, pattern_variables, rule_name, step_name, steps};
+use super::{Semantics, arithmetic};
 use crate::contract::json;
 
 /// With `trace_rules`, each output rule also reports when it fires.
-pub(super) fn harden(file: &Unit, analysis: &Analysis, trace_rules: bool) -> String {
+pub(super) fn harden(file: &Unit, analysis: &Analysis, semantics: Semantics, trace_rules: bool) -> String {
     let module = &file.module;
-    let mut printer = Printer { analysis, declared: Vec::new(), line: 1 };
+    let mut printer = Printer { analysis, semantics, declared: Vec::new(), line: 1 };
     let mut text = printer.line_of(&module.package.span) + module.package.span.text();
     for import in &module.imports {
         text += &printer.line_of(&import.span);
@@ -31,6 +31,7 @@ pub(super) fn harden(file: &Unit, analysis: &Analysis, trace_rules: bool) -> Str
 
 struct Printer<'a> {
     analysis: &'a Analysis,
+    semantics: Semantics,
     /// The variables that earlier statements have declared.
     declared: Vec<String>,
     line: u32,
@@ -168,7 +169,13 @@ impl Printer<'_> {
                 | Expr::Membership { .. }
                 | Expr::UnaryExpr { .. }
         );
-        if is_operation { format!("({text})") } else { text }
+        // The parser's limit on depth counts parentheses, and a call needs none.
+        let is_call = matches!(expr, Expr::ArithExpr { .. }) && self.is_exact();
+        if is_operation && !is_call { format!("({text})") } else { text }
+    }
+
+    fn is_exact(&self) -> bool {
+        self.semantics >= Semantics::EXACT_DECIMALS
     }
 
     fn expr(&mut self, expr: &Expr) -> String {
@@ -207,7 +214,11 @@ impl Printer<'_> {
             Expr::BinExpr { op, lhs, rhs, .. } => {
                 self.infix(lhs, if *op == BinOp::Union { "|" } else { "&" }, rhs)
             }
-            Expr::ArithExpr { op, lhs, rhs, .. } => self.infix(lhs, arithmetic(op), rhs),
+            Expr::ArithExpr { op, lhs, rhs, .. } if self.is_exact() => {
+                let symbol = arithmetic::symbol(op);
+                format!("__arithmetic(\"{symbol}\", {}, {})", self.operand(lhs), self.operand(rhs))
+            }
+            Expr::ArithExpr { op, lhs, rhs, .. } => self.infix(lhs, arithmetic::symbol(op), rhs),
             Expr::AssignExpr { op, lhs, rhs, .. } => {
                 let (pattern, mut value) = (self.operand(lhs), self.operand(rhs));
                 if let Some(guard) = self.guard("__compare", expr, Guard::Operands) {
@@ -313,7 +324,7 @@ impl Printer<'_> {
             path.push(match (step_name(step), step) {
                 (Some((name, _)), _) => json::of(&name).to_string(),
                 (None, Expr::RefBrack { index, .. })
-                    if path.len() == 3 && self.analysis.lookups.contains(&Node::of(step)) =>
+                    if is_collection(&path) && self.analysis.lookups.contains(&Node::of(step)) =>
                 {
                     self.operand(index)
                 }
@@ -328,43 +339,40 @@ impl Printer<'_> {
         let ("object.get", [object, key, default]) = (function, params) else { return None };
         let path = self.input_path(object)?;
         let names: Vec<_> = path.iter().map(|part| part.trim_matches('"')).collect();
-        matches!(names.as_slice(), ["session", "state"] | ["session", "state", _]).then(|| {
-            format!(
-                "__recall(input, [{}], {}, {})",
-                path.join(", "),
-                self.operand(key),
-                self.operand(default)
-            )
-        })
+        matches!(names.as_slice(), ["session", "state"] | ["session", "state", _] | ["state"] | ["state", _])
+            .then(|| {
+                format!(
+                    "__recall(input, [{}], {}, {})",
+                    path.join(", "),
+                    self.operand(key),
+                    self.operand(default)
+                )
+            })
     }
 
-    /// A read of the session, or of all the input, as a call that tells the gate what to load.
+    /// A read of the session, of the tenant's state or of all the input, as a call that tells the gate what to load.
     fn session(&mut self, expr: &Expr) -> Option<String> {
         let path = self.input_path(expr)?;
         let names: Vec<_> = path.iter().map(|part| part.trim_matches('"')).collect();
         let is_read = match names.as_slice() {
             [] | ["session"] | ["session", _] | ["session", "state", _] | ["session", "state", _, _] => true,
+            ["state"] | ["state", _] | ["state", _, _] => true,
             // Anything deeper is a step from one of those, unless an import has gone straight there.
-            deeper => matches!(expr, Expr::Var { .. }) && deeper.first() == Some(&"session"),
+            deeper => matches!(expr, Expr::Var { .. }) && matches!(deeper, ["session" | "state", ..]),
         };
         is_read.then(|| format!("__session(input, [{}])", path.join(", ")))
     }
+}
+
+/// Whether these quoted keys lead from `input` to a collection of the session's or the tenant's state.
+fn is_collection(path: &[String]) -> bool {
+    path.len() == if path.first().is_some_and(|root| root == "\"state\"") { 2 } else { 3 }
 }
 
 /// The operator and the left side of a statement that is an assignment.
 fn assignment(statement: &LiteralStmt) -> Option<(&AssignOp, &Ref<Expr>)> {
     let Literal::Expr { expr, .. } = &statement.literal else { return None };
     if let Expr::AssignExpr { op, lhs, .. } = &**expr { Some((op, lhs)) } else { None }
-}
-
-fn arithmetic(op: &ArithOp) -> &'static str {
-    match op {
-        ArithOp::Add => "+",
-        ArithOp::Sub => "-",
-        ArithOp::Mul => "*",
-        ArithOp::Div => "/",
-        ArithOp::Mod => "%",
-    }
 }
 
 fn comparison(op: &BoolOp) -> &'static str {

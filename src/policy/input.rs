@@ -51,6 +51,10 @@ pub(crate) fn input_schema(seam: Seam, tool: Option<&ToolShape>) -> Value {
             ),
         ),
         (
+            "state",
+            json!({"type": "object", "description": "What `remember` rules kept for the tenant, by collection and key"}),
+        ),
+        (
             "run",
             object(
                 "The run",
@@ -61,7 +65,7 @@ pub(crate) fn input_schema(seam: Seam, tool: Option<&ToolShape>) -> Value {
     match seam {
         Seam::BeforeModel => fields.extend([model(), request()]),
         Seam::AfterModel => fields.extend([model(), response()]),
-        Seam::BeforeTool => fields.extend(call(tool).into_iter().chain([provenance()])),
+        Seam::BeforeTool => fields.extend(call(tool).into_iter().chain([lookups(tool), provenance()])),
         Seam::AfterTool => fields.extend(call(tool).into_iter().chain([result()])),
         Seam::OnEvent => fields.push(event()),
     }
@@ -114,6 +118,20 @@ fn call(tool: Option<&ToolShape>) -> [Field<'static>; 3] {
             ),
         ),
     ]
+}
+
+fn lookups(tool: Option<&ToolShape>) -> Field<'static> {
+    let description = "The result of each of the tool's look-ups, by name";
+    let Some(tool) = tool else { return ("lookups", json!({"type": "object", "description": description})) };
+    let results = tool.lookups.iter().map(|(name, schema)| {
+        let mut schema = schema.clone().unwrap_or_else(|| json!({}));
+        // It is a document of its own, so that its `#/…` references still resolve.
+        if let Value::Object(keywords) = &mut schema {
+            keywords.entry("$id").or_insert(format!("urn:seamgate:lookups:{name}").into());
+        }
+        (name.as_str(), schema)
+    });
+    ("lookups", object(description, results))
 }
 
 fn provenance() -> Field<'static> {
@@ -239,7 +257,7 @@ fn event() -> Field<'static> {
             [
                 (
                     "kind",
-                    json!({"enum": ["run", "decision", "outcome", "approval", "halt", "session", "erasure", "token", "event"], "description": "What it records"}),
+                    json!({"enum": ["run", "decision", "outcome", "approval", "halt", "session", "erasure", "token", "event", "policy"], "description": "What it records"}),
                 ),
                 ("status", text("The record's status, or empty")),
                 (

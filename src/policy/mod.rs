@@ -1,5 +1,6 @@
 //! Rego policies: checking a bundle, hardening it, and mounting its packages on the chain.
 
+mod arithmetic;
 mod builtins;
 mod bundle;
 mod check;
@@ -23,7 +24,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use bundle::{Bundle, Source, ToolShape};
+pub(crate) use bundle::{Bundle, Semantics, Source, ToolShape};
 pub(crate) use diagnostic::Diagnostic;
 use engine::Engines;
 pub(crate) use explain::{Explainer, Explanation};
@@ -111,6 +112,10 @@ impl Loaded {
     }
 
     fn load(bundle: &Bundle, trace_rules: bool, indexer: Indexer) -> Result<Self, Vec<Diagnostic>> {
+        if bundle.semantics > Semantics::LATEST {
+            let problem = "a later version of seamgate wrote them; upgrade seamgate";
+            return Err(vec![Diagnostic::from_engine("the policies", &problem)]);
+        }
         let program = Program::parse(&bundle.sources)?;
         let packages = structure::packages(&program, bundle)?;
         let index = indexer(&program, bundle);
@@ -121,7 +126,7 @@ impl Loaded {
         }
         let harden = |(file, source): (_, &Source)| Source {
             path: source.path.clone(),
-            text: harden::harden(file, &analysis, trace_rules),
+            text: harden::harden(file, &analysis, bundle.semantics, trace_rules),
         };
         let hardened: Vec<_> = program.files.iter().zip(&bundle.sources).map(harden).collect();
         let engines = Engines::new(bundle, hardened, analysis.guards)?;

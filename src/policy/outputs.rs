@@ -1,10 +1,12 @@
 //! The rules that the chain reads, and what their values must look like.
 
+use std::time::Duration;
+
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::chain::{Change, Edit, Finding, Pause, Phase};
+use crate::chain::{Change, Claim, Edit, Finding, Pause, Phase};
 use crate::contract::{Seam, json};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -100,12 +102,20 @@ impl Output {
             (Self::Alert, Value::String(message)) => Finding::alert(message),
             (Self::Pause, value @ Value::Object(_)) => Finding::pause(self.fields::<Pause>(value)?),
             (Self::Charge, value @ Value::Object(_)) => {
-                let Charge { budget, amount, .. } = self.fields(value)?;
-                Finding::charge(budget, amount)
+                // A limit of null must deny, so it cannot be read as no limit.
+                let limit = value.get("limit").cloned();
+                let Charge { budget, amount, key, .. } = self.fields(value)?;
+                Claim::Charge { budget, amount, key: key.map(Key::text), limit }.into()
             }
             (Self::Remember, value @ Value::Object(_)) => {
-                let Remember { collection, key, value } = self.fields(value)?;
-                Finding::remember(collection, key.text(), value)
+                let Remember { collection, key, value, scope, lifetime } = self.fields(value)?;
+                match (scope, lifetime.as_deref().map(read_lifetime).transpose()?) {
+                    (StateScope::Session, None) => Finding::remember(collection, key.text(), value),
+                    (StateScope::Session, Some(_)) => return Err(FOR_NEEDS_TENANT.into()),
+                    (StateScope::Tenant, lifetime) => {
+                        Finding::remember_for_tenant(collection, key.text(), value, lifetime)
+                    }
+                }
             }
             (_, value) => return self.edit(value).map(|edit| Some(Produced::Edit(edit))),
         };
@@ -181,6 +191,9 @@ struct Charge {
     /// Keeps two equal charges apart in the rule's set.
     #[serde(default, rename = "item")]
     _item: Value,
+    key: Option<Key>,
+    #[serde(default, rename = "limit")]
+    _limit: Value,
 }
 
 #[derive(Deserialize)]
@@ -189,6 +202,26 @@ struct Remember {
     collection: String,
     key: Key,
     value: Value,
+    #[serde(default)]
+    scope: StateScope,
+    #[serde(rename = "for")]
+    lifetime: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum StateScope {
+    #[default]
+    Session,
+    Tenant,
+}
+
+pub(super) const FOR_NEEDS_TENANT: &str =
+    r#"`for` needs `"scope": "tenant"`; a session's state lasts as long as the session"#;
+
+pub(super) fn read_lifetime(text: &str) -> Result<Duration, String> {
+    let lifetime = humantime::parse_duration(text).ok().filter(|lifetime| !lifetime.is_zero());
+    lifetime.ok_or_else(|| r#"`for` must be a length of time, like "90m" or "7d""#.into())
 }
 
 #[derive(Deserialize)]

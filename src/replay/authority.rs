@@ -142,6 +142,7 @@ fn unanswered(approval: Approval) -> Approval {
         edited_args: approval.edited_args.as_ref().map(digest),
         held: Value::Null,
         provenance: None,
+        lookups: Default::default(),
         ..approval
     }
 }

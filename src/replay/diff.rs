@@ -41,6 +41,8 @@ pub(crate) struct Diff {
     pub decided: u64,
     /// Decisions whose input has been erased.
     pub erased: u64,
+    /// Decisions on a tool that now has a look-up whose result the log lacks.
+    pub without_lookups: u64,
     /// Decisions on a value that policies had edited. The log does not keep the original.
     pub edited: u64,
 }
@@ -75,8 +77,10 @@ pub(crate) fn diff(
             Kind::Decision => {
                 let logged = DecisionPayload::deserialize(body).map_err(|error| unreadable(&error))?;
                 let after = history.decide(&record.entry, &logged).map_err(|error| unreadable(&error))?;
-                if let Some(after) = after.filter(|_| reported) {
-                    diff.add(record, logged, after);
+                match after {
+                    Some(after) if reported => diff.add(record, logged, after),
+                    None if reported && logged.asked => diff.without_lookups += 1,
+                    _ => {}
                 }
             }
             _ => {}
@@ -135,18 +139,18 @@ impl History {
         Ok(())
     }
 
-    /// `None` for a call that was too malformed for any policy to be asked.
+    /// `None` for a call about which no policy was asked, or whose look-ups the log lacks.
     fn decide(&mut self, entry: &Entry, logged: &DecisionPayload) -> Result<Option<Decision>> {
         let Some(seam) = entry.seam.filter(|_| logged.asked) else { return Ok(None) };
         let plan = entry.status.as_deref().unwrap_or("dispatch");
         let is_news = match seam {
             Seam::AfterTool => self.finished.take_if(|call| Some(&*call) == entry.call.as_ref()).is_some(),
             // A task from another agent is not the user's word.
-            Seam::BeforeModel if entry.agent.is_some() || plan == "aside" => false,
+            Seam::BeforeModel if entry.parent.is_some() || plan == "aside" => false,
             Seam::BeforeModel => entry.run.clone().is_none_or(|run| self.steps.insert((run, entry.step))),
             _ => false,
         };
-        let mut findings = replay_decision::judge_again(
+        let findings = replay_decision::judge_again(
             &self.gate,
             &LoggedDecision {
                 seam,
@@ -154,8 +158,10 @@ impl History {
                 dispatch: entry.call.as_deref().filter(|_| seam == Seam::BeforeTool && plan == "dispatch"),
                 went_ahead: entry.verdict == Some(Verdict::Allow),
                 is_news,
+                token: logged.token.as_ref(),
             },
         )?;
+        let Some(mut findings) = findings else { return Ok(None) };
         findings.extend(logged.findings.iter().filter(|finding| self.stands(seam, finding)).cloned());
 
         // Nothing runs for a repeat, so nothing needs approval.

@@ -11,13 +11,16 @@ use super::expect::{Expect, Subject};
 use super::fields::{Fields, listed, one_of};
 use crate::contract::text::did_you_mean;
 use crate::contract::{Message, Principal, Reply, ToolCall, ToolError, ToolResult, Usage};
+use crate::gate::{CallRequest, Catalog};
 
 /// Monday 5 January 2026, 12:00 UTC.
 const DEFAULT_NOW: i64 = 1_767_614_400;
 
+const NOBODY: &str = "say who acts, with `as` on the step, the scenario or the file";
+
 /// The key that names each kind of step, and then the others that it takes.
 const STEPS: [(&str, &[&str]); 7] = [
-    ("call", &["args", "as", "session", "cwd", "returns", "outcome", "expect"]),
+    ("call", &["args", "as", "session", "cwd", "agent", "lookups", "returns", "outcome", "expect"]),
     ("user", &["as", "session"]),
     ("prompt", &["from", "as", "session", "expect"]),
     ("reply", &["calls", "usage", "as", "session", "expect"]),
@@ -42,7 +45,7 @@ pub(super) struct Step {
 }
 
 pub(super) enum Action {
-    Call { tool: String, args: String, cwd: Option<PathBuf>, outcome: Result<ToolResult, ToolError> },
+    Call { request: Box<CallRequest>, outcome: Result<ToolResult, ToolError> },
     User(String),
     Prompt(Message),
     Reply(Reply),
@@ -58,12 +61,17 @@ struct Setting<'a> {
     principals: &'a BTreeMap<String, Principal>,
     who: Option<Principal>,
     now: DateTime<Utc>,
+    catalog: &'a Catalog,
+    agent: Option<String>,
+    /// The result of each look-up, by its name.
+    lookups: Map<String, Value>,
 }
 
 impl Stage {
     /// The error names the scenario and the step, but not the file.
     pub(crate) fn read(&self, document: Value) -> Result<Vec<Scenario>, String> {
-        let mut fields = Fields::new(document, &["scenarios", "principals", "as", "now"])?;
+        let mut fields =
+            Fields::new(document, &["scenarios", "principals", "as", "now", "agent", "lookups"])?;
         let mut principals = self.principals.clone();
         let added = fields
             .take::<Map<_, _>>("principals", "names with their roles, like {sam: {roles: [intern]}}")?;
@@ -76,8 +84,10 @@ impl Stage {
         let budgets: Vec<_> = self.settings.budgets.keys().map(String::as_str).collect();
         let who = principals.is_empty().then(|| Principal::new("tester"));
         let now = DateTime::from_timestamp(DEFAULT_NOW, 0).unwrap_or_default();
+        let (catalog, agent, lookups) = (self.rules.catalog(), None, Map::new());
         let setting =
-            Setting { budgets: &budgets, principals: &principals, who, now }.narrowed(&mut fields)?;
+            Setting { budgets: &budgets, principals: &principals, who, now, catalog, agent, lookups }
+                .narrowed(&mut fields)?;
 
         let mut scenarios = BTreeMap::new();
         for (written, number) in list(&mut fields, "scenarios")?.into_iter().zip(1..) {
@@ -98,7 +108,30 @@ impl Setting<'_> {
     fn narrowed(&self, fields: &mut Fields) -> Result<Self, String> {
         let who = fields.text("as")?.map(|name| self.principal(&name)).transpose()?;
         let now = fields.take("now", "a time with its zone, like 2026-03-02T09:00:00Z")?;
-        Ok(Self { who: who.or_else(|| self.who.clone()), now: now.unwrap_or(self.now), ..self.clone() })
+        let agent = fields.text("agent")?.or_else(|| self.agent.clone());
+        let given: Map<_, _> = fields
+            .take("lookups", "names with their results, like {order: {paid: 100}}")?
+            .unwrap_or_default();
+        given.keys().try_for_each(|name| one_of("look-up", name, &self.catalog.all_lookup_names()))?;
+        let lookups = self.lookups.clone().into_iter().chain(given).collect();
+        let (who, now) = (who.or_else(|| self.who.clone()), now.unwrap_or(self.now));
+        Ok(Self { who, now, agent, lookups, ..self.clone() })
+    }
+
+    fn call(&self, tool: &str, fields: &mut Fields) -> Result<Action, String> {
+        let who = self.who.clone().ok_or(NOBODY)?;
+        if let Some(name) =
+            self.catalog.lookup_names(tool).into_iter().find(|name| !self.lookups.contains_key(*name))
+        {
+            return Err(format!(
+                "`{tool}` has the look-up `{name}`, and no tool runs in a test; give its result under `lookups`"
+            ));
+        }
+        let request = CallRequest::new(who, tool, arguments(fields).unwrap_or_default())
+            .in_folder(fields.text("cwd")?.map(PathBuf::from))
+            .with_lookups(self.lookups.clone())
+            .by_agent(self.agent.clone());
+        Ok(Action::Call { request: request.into(), outcome: outcome(fields)? })
     }
 
     /// A misspelt name would have no roles, and so meet every denial that is expected of it.
@@ -111,7 +144,7 @@ impl Setting<'_> {
     }
 
     fn scenario(&self, written: Value) -> Result<Scenario, String> {
-        let mut fields = Fields::new(written, &["name", "steps", "as", "now"])?;
+        let mut fields = Fields::new(written, &["name", "steps", "as", "now", "agent", "lookups"])?;
         let name = fields.text("name")?.filter(|name| !name.trim().is_empty()).ok_or("it needs a `name`")?;
         let setting = self.narrowed(&mut fields)?;
         let step = |(step, number): (_, usize)| setting.step(step).map_err(within(format!("step {number}")));
@@ -132,12 +165,9 @@ impl Setting<'_> {
         };
         let named = named.unwrap_or_default();
         let reason = fields.text("reason")?.unwrap_or_default();
+        let setting = self.narrowed(&mut fields)?;
         let (action, subject) = match kind {
-            "call" => {
-                let (args, outcome) = (arguments(&mut fields).unwrap_or_default(), outcome(&mut fields)?);
-                let cwd = fields.text("cwd")?.map(PathBuf::from);
-                (Action::Call { tool: named.clone(), args, cwd, outcome }, Some(Subject::Call))
-            }
+            "call" => (setting.call(&named, &mut fields)?, Some(Subject::Call)),
             "prompt" => {
                 let message = match fields.text("from")? {
                     Some(tool) => Message::tool(&ToolCall::new("", tool, ""), &named, false),
@@ -158,8 +188,7 @@ impl Setting<'_> {
                 (self.principal(&named)?.authenticated(), format!("{kind} as {named}"))
             }
             _ => {
-                let nobody = "say who acts, with `as` on the step, the scenario or the file";
-                let who = self.narrowed(&mut fields)?.who.ok_or(nobody)?;
+                let who = setting.who.ok_or(NOBODY)?;
                 let what = if kind == "call" { format!("call {named}") } else { kind.into() };
                 let title = format!("{what} as {}", who.id);
                 (who, title)

@@ -55,10 +55,7 @@ impl Play<'_> {
         let scope = Scope { session: Some(step.session.clone()), ..Scope::of(step.who.clone()) };
         let nothing = || Seen::new(String::new(), Trace::default());
         let seen = match &step.action {
-            Action::Call { tool, args, cwd, outcome } => {
-                let request = CallRequest::new(step.who.clone(), tool, args).in_folder(cwd.clone());
-                self.call(request.session(&step.session), outcome)
-            }
+            Action::Call { request, outcome } => self.call(request.clone().session(&step.session), outcome),
             Action::User(text) => self.hear(&scope, text).map(|()| nothing()),
             Action::Prompt(message) => self.prompt(scope, message),
             Action::Reply(reply) => self.reply(scope, reply),

@@ -4,13 +4,13 @@
 //! Each sequence also uses only some kinds of command (swarm testing), which makes the ones that it
 //! has meet more often.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::model::Model;
 use super::situations::Situation;
 use super::world::{
-    APPROVAL_LIFETIME, Action, Answer, BUDGET_WINDOW, Command, Effect, Halt, LEASE, Name, Outcome, Person,
-    Request, Requester, Settlement, Step, StepId, Tenant, Text, Tool,
+    APPROVAL_LIFETIME, Action, Answer, BUDGET_WINDOW, COUNTED_AMOUNT, Command, Effect, Halt, LEASE, Name,
+    Outcome, Person, Request, Requester, Settlement, Step, StepId, Tenant, Text, Tool,
 };
 
 const FEWEST_COMMANDS: usize = 8;
@@ -53,7 +53,7 @@ const KINDS: [(Kind, usize, usize); 13] = [
     (Kind::ListUnknown, 20, 1),
 ];
 
-/// The sequence for `seed`. It ends by reading every session that it used.
+/// The sequence for `seed`. It ends by reading every session and every count that it used.
 pub(super) fn generate(seed: u64) -> Vec<Step> {
     Generator::run(seed).steps
 }
@@ -164,6 +164,9 @@ impl Generator {
         sessions.sort();
         sessions.dedup();
         sessions.into_iter().for_each(|requester| generator.push(Command::Recall(requester)));
+        let counted = generator.requests.iter().filter(|request| request.action.amount == COUNTED_AMOUNT);
+        let items: BTreeSet<_> = counted.map(|request| (request.tenant(), request.action.item)).collect();
+        items.into_iter().for_each(|(tenant, item)| generator.push(Command::RecallCount(tenant, item)));
         generator
     }
 

@@ -9,9 +9,9 @@ use chrono::DateTime;
 use serde_json::json;
 
 use super::world::{
-    self, APPROVAL_LIFETIME, Answer, BUDGET_CAP, BUDGET_WINDOW, Command, Event, Halt, LARGE_AMOUNT, LEASE,
-    Minutes, Observation, Outcome, Person, Record, Request, Requester, Settlement, Status, Step, StepId,
-    Tenant, Text, Tool,
+    self, APPROVAL_LIFETIME, Answer, BUDGET_CAP, BUDGET_WINDOW, COUNT_LIFETIME, COUNTED_AMOUNT, Command,
+    Event, Halt, ITEM_LIMITS, LARGE_AMOUNT, LEASE, Minutes, Observation, Outcome, Person, Record, Request,
+    Requester, Settlement, Status, Step, StepId, Tenant, Text, Tool,
 };
 use crate::admin::erase::{Erase, erase};
 use crate::audit::{self, Entry, Kind};
@@ -49,6 +49,23 @@ impl Project {
 
             charge contains {{"budget": "spending", "amount": input.args.amount}} if input.args.amount > 0
 
+            charge contains {{
+                "budget": "per_item",
+                "key": input.args.item,
+                "amount": input.args.amount,
+                "limit": limits[input.args.item - 1],
+            }} if input.args.amount > 0
+
+            limits := {ITEM_LIMITS:?}
+
+            remember contains {{
+                "scope": "tenant",
+                "collection": "dispatched",
+                "key": input.args.item,
+                "value": sum([known | known := input.state.dispatched[input.args.item]; is_number(known)]) + 1,
+                "for": "{COUNT_LIFETIME}m",
+            }} if input.args.amount == {COUNTED_AMOUNT}
+
             {rule}"#
         );
         let after_tool = r#"package seamgate.after_tool.secrets
@@ -67,7 +84,7 @@ impl Project {
             approvals: ApprovalRules::default()
                 .role("manager")
                 .expires_after(Some(duration(APPROVAL_LIFETIME))),
-            budgets: [("spending".into(), budget)].into(),
+            budgets: [("spending".into(), budget), ("per_item".into(), Budget::by_key())].into(),
             // On a busy machine, a policy that overran would fail a sequence that no seed could repeat.
             time_limit: Duration::from_secs(600),
             ..Settings::default()
@@ -183,6 +200,8 @@ impl Driver<'_> {
                 // a lease outlives a step back would depend on what else had happened to look.
                 if minutes < 0 {
                     whole_deployment.unknown_effects().unwrap();
+                    // The same goes for an entry that has expired, and that a later write would delete.
+                    whole_deployment.store().write(|tx| tx.delete_expired_tenant_state(i64::MAX)).unwrap();
                 }
                 self.deployment.clock.fetch_add(minutes, Ordering::Relaxed);
                 Answer::Accepted
@@ -190,6 +209,12 @@ impl Driver<'_> {
             Command::ListUnknown(tenant) => {
                 let listed = self.gate(tenant).unknown_effects().unwrap();
                 Answer::Unknown(listed.iter().map(|effect| self.calls[&effect.id]).collect())
+            }
+            Command::RecallCount(tenant, item) => {
+                let (tenant, item) = (self.tenant_name(tenant), item.to_string());
+                let read = |tx: &Tx<'_>| tx.tenant_state(&tenant, &[vec!["dispatched", &item]]);
+                let entry = whole_deployment.store().read(read).unwrap().remove(0).entries.pop();
+                Answer::Count(entry.map_or(Some(0), |entry| Some(entry?.2.as_u64()? as u8)))
             }
             Command::Recall(requester) => {
                 let session = self.scope(requester).session_key(whole_deployment.pseudonyms())?;

@@ -5,8 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::world::{
-    Answer, BUDGET_CAP, BUDGET_WINDOW, Command, Effect, Event, Halt, LARGE_AMOUNT, LEASE, Minutes,
-    Observation, Outcome, Person, Record, Request, Requester, Settlement, Step, StepId, Tenant, Text,
+    Answer, BUDGET_CAP, BUDGET_WINDOW, COUNTED_AMOUNT, Command, Effect, Event, Halt, LARGE_AMOUNT, LEASE,
+    Minutes, Observation, Outcome, Person, Record, Request, Requester, Settlement, Step, StepId, Tenant,
+    Text,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,6 +20,10 @@ pub(super) enum Invariant {
     OneEffectForAnApproval,
     /// A tenant's effects within one window cost no more than the cap.
     NoCapPassed,
+    /// A tenant's effects on one item cost no more than the item's limit.
+    NoKeyLimitPassed,
+    /// A tenant's state counts no effect twice, and none of another tenant's.
+    StateCountsEachEffectOnce,
     NothingRunsWhileHalted,
     EveryPermitAndProbeHasARecord,
     /// The policy lets this requester read the text.
@@ -42,6 +47,8 @@ struct Permit {
     started: Minutes,
     /// Whether its holder may still be running the tool, with no reason to think that it must not.
     is_live: bool,
+    /// Whether it is the first for its effect.
+    is_first: bool,
     /// Its position in `History::effects`.
     effect: usize,
 }
@@ -124,6 +131,17 @@ impl History {
                 let released = self.released.iter().filter(|(to, _)| *to == requester).map(|(_, text)| text);
                 self.require(Invariant::StateGoesToItsSession, released.eq(texts));
             }
+            (Command::RecallCount(tenant, item), Answer::Count(Some(count))) => {
+                let is_counted = |Request { requester, action, .. }: Request| {
+                    (requester.person.tenant, action.item, action.amount) == (tenant, item, COUNTED_AMOUNT)
+                };
+                // A read that is tried again after it failed is dispatched anew, under the same effect.
+                let is_dispatch =
+                    |permit: &&Permit| permit.is_first || permit.request.action.tool.effect == Effect::Read;
+                let dispatches =
+                    self.permits.iter().filter(is_dispatch).filter(|permit| is_counted(permit.request));
+                self.require(Invariant::StateCountsEachEffectOnce, usize::from(*count) <= dispatches.count());
+            }
             _ => {}
         }
         // A tenant's auditors read the records that are filed under it.
@@ -188,7 +206,8 @@ impl History {
             None => self.dispatched(call, request, logged_approval.flatten()),
         }
         let effect = self.latest_effect(call);
-        self.permits.push(Permit { id, call, request, started: self.now, is_live: true, effect });
+        let is_first = self.permits.iter().all(|other| other.effect != effect);
+        self.permits.push(Permit { id, call, request, started: self.now, is_live: true, is_first, effect });
     }
 
     fn dispatched(&mut self, call: StepId, request: Request, approval: Option<StepId>) {
@@ -205,6 +224,15 @@ impl History {
             .filter(|effect| self.elapsed - effect.dispatched < BUDGET_WINDOW)
             .map(|effect| effect.request.action.amount)
             .sum();
+        let on_item: u8 = standing()
+            .filter(|effect| effect.request.tenant() == request.tenant())
+            .filter(|effect| effect.request.action.item == request.action.item)
+            .map(|effect| effect.request.action.amount)
+            .sum();
+        self.require(
+            Invariant::NoKeyLimitPassed,
+            on_item + request.action.amount <= request.action.item_limit(),
+        );
         self.require(Invariant::NoEffectRepeats, !repeats);
         self.require(Invariant::OneEffectForAnApproval, is_approved || request.action.amount < LARGE_AMOUNT);
         self.require(Invariant::NoCapPassed, spent + request.action.amount <= BUDGET_CAP);
@@ -338,6 +366,7 @@ mod tests {
     fn each_invariant_objects_to_a_history_that_breaks_it() {
         let keyed = request(true, 0);
         let large = request(false, LARGE_AMOUNT);
+        let on_item_2 = Request { action: Action { item: 2, ..request(false, 1).action }, ..keyed };
         let plain = Text { written_at: 2, is_secret: false };
         let secret = Text { is_secret: true, ..plain };
         let told = |text| Answer::Told(Status::Done, Some(text));
@@ -360,6 +389,14 @@ mod tests {
             (
                 Invariant::NoCapPassed,
                 (1..=BUDGET_CAP + 1).map(|call| permit(call, request(false, 1), None)).collect(),
+            ),
+            (Invariant::NoKeyLimitPassed, vec![permit(1, on_item_2, None), permit(2, on_item_2, None)]),
+            (
+                Invariant::StateCountsEachEffectOnce,
+                vec![
+                    permit(1, on_item_2, None),
+                    unlogged(Command::RecallCount(Tenant::North, 2), Answer::Count(Some(2))),
+                ],
             ),
             (
                 Invariant::NothingRunsWhileHalted,

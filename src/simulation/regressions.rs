@@ -42,7 +42,7 @@ fn a_failed_read_keeps_its_charge_when_its_retry_does_not_happen() {
         settle(3, Outcome::DidNotHappen),
         read(2),
         read(3),
-        read(4),
+        ask(2, Effect::Write, 3),
     ];
     assert_holds(&Project::new(), &commands);
 }
@@ -66,6 +66,20 @@ fn an_erased_attempt_is_not_settled_in_the_session_of_a_later_one() {
         ask(2, Effect::Idempotent, 1),
         settle(1, Outcome::Done),
         Command::Recall(in_session(2)),
+    ];
+    assert_holds(&Project::new(), &commands);
+}
+
+#[test]
+fn that_a_later_read_did_not_happen_says_nothing_of_an_earlier_attempt() {
+    let read = ask(1, Effect::Read, 1);
+    let commands = [
+        read,
+        read,
+        settle(2, Outcome::Unknown),
+        read,
+        settle(4, Outcome::DidNotHappen),
+        settle(1, Outcome::DidNotHappen),
     ];
     assert_holds(&Project::new(), &commands);
 }

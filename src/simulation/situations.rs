@@ -50,6 +50,13 @@ situations! {
     BudgetRefunded,
     BudgetStillSpentAfterAStepBack,
     BudgetRenewedAfterAStepBack,
+    KeyBudgetSpent,
+    KeyBudgetOutlastsTheWindow,
+    // The tenant's state.
+    StateReadInAnotherSession,
+    StateKeptByBothTenants,
+    StateExpired,
+    StateErased,
     // Probes and people.
     ProbeAnswered,
     ProbeOvertaken,

@@ -17,6 +17,12 @@ pub(super) const APPROVAL_LIFETIME: Minutes = 30;
 pub(super) const BUDGET_WINDOW: Minutes = 60;
 /// What each tenant may spend in one window.
 pub(super) const BUDGET_CAP: u8 = 3;
+/// What each tenant may ever spend on the items 1, 2 and 3. The rule gives these limits to a budget by key.
+pub(super) const ITEM_LIMITS: [u8; 3] = [4, 1, 2];
+/// The tenant's state counts the dispatches for this amount, by item.
+pub(super) const COUNTED_AMOUNT: u8 = 1;
+/// A count is forgotten this long after it last changed.
+pub(super) const COUNT_LIFETIME: Minutes = 40;
 /// A call for this amount or more needs a manager's approval.
 pub(super) const LARGE_AMOUNT: u8 = 2;
 
@@ -155,6 +161,8 @@ pub(super) enum Command {
     ListUnknown(Tenant),
     /// Reads what the policies have remembered in the session.
     Recall(Requester),
+    /// Reads the count for one item in the tenant's state.
+    RecallCount(Tenant, u8),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -189,6 +197,8 @@ pub(super) enum Answer {
     Refused,
     Unknown(BTreeSet<StepId>),
     Remembered(BTreeSet<Text>),
+    /// `None` if it has been erased, and 0 if there is none.
+    Count(Option<u8>),
     /// The command names something that no earlier step made, and so was not run.
     Skipped,
 }
@@ -271,6 +281,12 @@ impl Tool {
             (Effect::Write, true) => "keyed_write",
             (Effect::Write, false) => "write",
         }
+    }
+}
+
+impl Action {
+    pub(super) fn item_limit(self) -> u8 {
+        ITEM_LIMITS[usize::from(self.item - 1)]
     }
 }
 

@@ -12,7 +12,11 @@ impl Tx<'_> {
         self.defer(sql, params![first as i64, last as i64, by as i64])
     }
 
+    /// Also takes the keys off the accounts that the call drew on, which stay as full as they were.
     pub(crate) fn erase_call(&self, id: &str) -> Result<()> {
+        let keys = "UPDATE accounts SET body = NULL
+                    WHERE id IN (SELECT account FROM charges WHERE call = ?1) AND scope = 'key'";
+        self.defer(keys, params![id])?;
         self.defer("UPDATE calls SET body = NULL WHERE id = ?1", params![id])
     }
 

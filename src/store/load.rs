@@ -7,7 +7,7 @@ use rusqlite::types::ValueRef::{self, Integer};
 use super::lease::Holder;
 use super::sessions::{STATE_ENTRY, StateEntry, part_name};
 use super::tx::Select;
-use super::{Head, Pin, Row, Tx, calls, charges, halts, log};
+use super::{Head, Pin, Row, Tx, calls, charges, halts, log, tenant_state};
 use crate::contract::{Result, lock};
 use crate::ledger::{Alias, Approval, ApprovalRow, Key, Loaded, Part};
 
@@ -19,7 +19,10 @@ macro_rules! approvals_where {
 
 macro_rules! charges_where {
     ($filter:literal) => {
-        concat!("SELECT account, at, call, amount, total, refunds, clock_offset FROM charges WHERE ", $filter)
+        concat!(
+            "SELECT account, at, call, amount, total, refunds, clock_offset, rule_limit FROM charges WHERE ",
+            $filter
+        )
     };
 }
 
@@ -141,6 +144,8 @@ impl Tx<'_> {
             Key::Halts => add(halts::HALTS, &[]),
             Key::Pin(tool) => add("SELECT body FROM pins WHERE tool = ?1", &[text(tool)]),
             Key::Bundle(digest) => add("SELECT digest FROM bundles WHERE digest = ?1", &[text(digest)]),
+            Key::TenantState(id) => add(tenant_state::VERSION, &[text(&id.0)]),
+            Key::PublishedBundle => add(log::PUBLISHED_BUNDLE, &[]),
             Key::History(session, _) => {
                 let names = [text(session), part_name(Part::History).into()];
                 selects.push(Select::new(STATE_ENTRY, names.into_iter().chain(derived.iter().map(text))));
@@ -189,6 +194,8 @@ impl Tx<'_> {
                     lock(&self.store.stored_bundles).insert(digest.clone());
                 }
             }
+            Key::TenantState(id) => drop(loaded.tenant_state.insert(id.clone(), tenant_state::version(row)?)),
+            Key::PublishedBundle => loaded.published_bundle = Some(row.get(0)?),
             Key::History(session, entry) => {
                 let (_, _, value): StateEntry = row.json(0)?;
                 loaded.history.insert((session.clone(), entry), value);

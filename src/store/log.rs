@@ -43,6 +43,7 @@ const LOGGED: &str =
 /// The end of the log, and the secret, by which a writer knows that this is still its store.
 pub(super) const HEAD: &str =
     "SELECT size, last, edge, (SELECT value FROM seamgate_meta WHERE name = 'secret') FROM head";
+pub(super) const PUBLISHED_BUNDLE: &str = "SELECT value FROM seamgate_meta WHERE name = 'published_bundle'";
 const RECORD: Insert = Insert {
     sql: "INSERT INTO records (seq, line, run, session) VALUES (?1, ?2, ?3, ?4)",
     types: &[Integer, Blob, Text, Text],
@@ -191,6 +192,16 @@ impl Tx<'_> {
     pub(crate) fn bundle_bytes(&self, digest: &str) -> Result<Option<Vec<u8>>> {
         let read = |row: Row<'_>| Ok(row.bytes(0)?.unwrap_or_default().to_vec());
         self.first("SELECT source FROM bundles WHERE digest = ?1", params![digest], read)
+    }
+
+    /// The digest of the bundle that was last published.
+    pub(crate) fn published_bundle(&self) -> Result<Option<String>> {
+        self.first(PUBLISHED_BUNDLE, &[], |row| row.get(0))
+    }
+
+    pub(crate) fn publish_bundle(&self, digest: &str, source: &str) -> Result<()> {
+        self.save_bundle(digest, source)?;
+        self.set_meta("published_bundle", digest)
     }
 
     /// The keys that have signed for this log, oldest first.

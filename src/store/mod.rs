@@ -31,11 +31,13 @@ mod sessions;
 #[cfg(feature = "server")]
 mod sign_ins;
 mod sqlite;
+mod tenant_state;
 mod tokens;
 mod transfer;
 mod tx;
 
 use bind::{Bind, params};
+pub(crate) use charges::{AccountRow, AccountSearch};
 pub(crate) use clock::{check_clock, system_time};
 pub(crate) use handle::Store;
 pub(crate) use lease::Lease;

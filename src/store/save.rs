@@ -48,9 +48,9 @@ const ACCOUNT: Insert = Insert {
     types: &[Text, Text, Text, Text, Text, Text],
 };
 const CHARGE: Insert = Insert {
-    sql: "INSERT INTO charges (account, at, call, amount, total, refunds, clock_offset)
-          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
-    types: &[Text, Integer, Text, Text, Text, Integer, Integer],
+    sql: "INSERT INTO charges (account, at, call, amount, total, refunds, clock_offset, rule_limit)
+          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
+    types: &[Text, Integer, Text, Text, Text, Integer, Integer, Text],
 };
 const STATE: Insert = Insert {
     sql:
@@ -63,8 +63,19 @@ const STATE: Insert = Insert {
 impl Tx<'_> {
     /// Writes `changes`, which were made to the rows in `loaded`, and gives the records as they were chained.
     pub(crate) fn save(&self, changes: Changes, loaded: &Loaded) -> Result<Vec<Record>> {
-        let Changes { records, bundles, calls, aliases, approvals, accounts, charges, halts, state, marks } =
-            changes;
+        let Changes {
+            records,
+            bundles,
+            calls,
+            aliases,
+            approvals,
+            accounts,
+            charges,
+            halts,
+            state,
+            tenant_state,
+            marks,
+        } = changes;
         bundles.iter().try_for_each(|bundle| self.save_bundle(&bundle.digest, &bundle.text))?;
         self.save_calls(&calls, loaded)?;
         for alias in latest(&aliases, |alias| &alias.name) {
@@ -74,15 +85,17 @@ impl Tx<'_> {
         for Account { id, budget, scope, tenant, principal, holder } in accounts {
             self.insert(&ACCOUNT, params![id, budget, scope, principal, holder, tenant])?;
         }
-        for Charge { account, at, call, amount, total, refunds, clock_offset } in charges {
+        for Charge { account, at, call, amount, total, refunds, clock_offset, rule_limit } in charges {
+            let limit = rule_limit.map(|limit| limit.to_string());
             let (amount, total) = (amount.to_string(), total.to_string());
-            self.insert(&CHARGE, params![account, at, call, amount, total, refunds, clock_offset])?;
+            self.insert(&CHARGE, params![account, at, call, amount, total, refunds, clock_offset, limit])?;
         }
         for (target, halt) in &halts {
             halt.as_ref().map_or_else(|| self.lift_halt(target), |halt| self.save_halt(halt))?;
         }
         latest(&state, |row| (&row.owner.session, row.part, &row.collection, &row.key))
             .try_for_each(|row| self.save_state(row))?;
+        self.save_tenant_state(&tenant_state)?;
         marks.iter().try_for_each(|(owner, set)| self.save_mark_set(owner, set))?;
         self.append_all(records)
     }

@@ -7,6 +7,7 @@ mod execute;
 mod fetch;
 mod group;
 mod http;
+mod lookup;
 #[cfg(feature = "mcp")]
 pub(crate) mod mcp;
 mod run;
@@ -28,6 +29,7 @@ pub use fetch::FetchTool;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 pub use http::HttpTool;
+pub(crate) use lookup::{FindOnServers, LookupTools};
 pub use sandbox::{Sandbox, SandboxBackend};
 use schemars::JsonSchema;
 pub(crate) use secrets::Secrets;
@@ -36,7 +38,7 @@ use serde_json::Value;
 pub use sqlite::SqliteTool;
 pub use workspace::WorkspaceTools;
 
-use crate::contract::{Effect, ResultFormat, Sensitivity, ToolError, ToolResult, ToolSpec, json};
+use crate::contract::{Effect, Lookup, ResultFormat, Sensitivity, ToolError, ToolResult, ToolSpec, json};
 use crate::gate::{Dispatch, Resolution};
 use crate::store::Lease;
 
@@ -162,6 +164,21 @@ impl Tool {
     /// Sets the JSON Schema that arguments must satisfy.
     pub fn parameters(mut self, schema: Value) -> Self {
         self.spec.parameters = Some(schema);
+        self
+    }
+
+    /// Sets the JSON Schema that its result must satisfy when it runs as a look-up. Rules are checked against it.
+    pub fn returns(mut self, schema: Value) -> Self {
+        self.spec.returns = Some(schema);
+        self
+    }
+
+    /// Has the gate make `lookup` before it decides on a call, and give the result to the rules as
+    /// `input.lookups.<name>`. A look-up that fails denies the call.
+    ///
+    /// Look-ups run on a Tokio runtime of the gate's own, while the thread that asked for the call waits.
+    pub fn lookup(mut self, name: impl Into<String>, lookup: Lookup) -> Self {
+        self.spec.lookups.insert(name.into(), lookup);
         self
     }
 

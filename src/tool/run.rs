@@ -23,7 +23,11 @@ impl Tool {
         outcome
     }
 
-    async fn run_handler(&self, mut dispatch: Dispatch, lease: Arc<Lease>) -> Result<ToolResult, ToolError> {
+    pub(super) async fn run_handler(
+        &self,
+        mut dispatch: Dispatch,
+        lease: Arc<Lease>,
+    ) -> Result<ToolResult, ToolError> {
         let name = &self.spec.name;
         if dispatch.tool != *name {
             return Err(ToolError::did_not_happen(format!(

@@ -1,6 +1,8 @@
 //! The integration tests, in one binary so that they link once.
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+#[cfg(feature = "server")]
+mod agent_tokens;
 mod agents;
 mod approvals;
 mod approvals_cases;
@@ -14,7 +16,10 @@ mod audit_publish;
 mod audit_replay;
 mod audit_rotate;
 mod audit_show;
+#[cfg(feature = "server")]
+mod back_office;
 mod budgets;
+mod budgets_by_key;
 mod chain;
 #[cfg(feature = "tui")]
 mod chat;
@@ -47,6 +52,7 @@ mod http_calls;
 mod http_jwt;
 mod layering;
 mod limits;
+mod lookups;
 #[cfg(feature = "mcp")]
 mod mcp_calls;
 #[cfg(feature = "mcp")]
@@ -69,7 +75,10 @@ mod policy_diff;
 mod policy_fail_closed;
 mod policy_files;
 mod policy_idioms;
+mod policy_money;
 mod policy_mutants;
+#[cfg(feature = "server")]
+mod policy_publish;
 mod policy_state;
 mod policy_test;
 mod postgres;
@@ -100,6 +109,7 @@ mod sql_servers;
 mod store_damage;
 mod store_postgres;
 mod support;
+mod tenant_state;
 mod tools;
 mod visitor;
 mod workspace;

@@ -31,6 +31,9 @@ pub(super) fn rows(approval: &Approval, args: &Value, workspace: &Path, width: u
     if approval.seam != Seam::BeforeTool {
         rows.extend(argument(&format!("held at {}", approval.seam), &approval.held, width));
     }
+    for (name, result) in &approval.lookups {
+        rows.extend(argument(&format!("looked up {name}"), result, width));
+    }
     rows.push(Row::default());
     // It was traced for the arguments that were asked for.
     for (label, text) in

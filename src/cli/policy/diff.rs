@@ -119,6 +119,11 @@ fn summarise(context: &Context, diff: &Diff, loosened: usize) {
             format!("{erased} could not be made again, nor count towards state and budgets"),
         );
     }
+    if diff.without_lookups > 0 {
+        let lacking = counted(diff.without_lookups, "decision");
+        let note = "could not be made again, because the log has no result that fits a look-up of the tool";
+        diagnose(WAIT, "note", format!("{lacking} {note}"));
+    }
     if diff.edited > 0 {
         let edited = counted(diff.edited, "decision");
         let note = "on a value that was masked or edited first; a change to those edits does not show here";

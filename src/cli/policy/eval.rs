@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde_json::json;
 use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
 
 use super::explain;
 use crate::chain::Decision;
@@ -43,6 +43,10 @@ struct Line {
     args: Option<Box<RawValue>>,
     principal: Option<String>,
     cwd: Option<PathBuf>,
+    agent: Option<String>,
+    /// The result of each of the tool's look-ups, since no tool runs here.
+    #[serde(default)]
+    lookups: Map<String, Value>,
 }
 
 pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
@@ -79,7 +83,10 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
                     }
                     .principal(&project)?;
                     let arguments = line.args.as_ref().map_or("{}", |args| args.get());
-                    let request = CallRequest::new(principal, &line.tool, arguments).in_folder(line.cwd);
+                    let request = CallRequest::new(principal, &line.tool, arguments)
+                        .in_folder(line.cwd)
+                        .with_lookups(line.lookups)
+                        .by_agent(line.agent);
                     let (decision, input) = gate.preview_with_input(&request)?;
                     let explained = explainer
                         .as_ref()

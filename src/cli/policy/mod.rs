@@ -5,6 +5,7 @@ mod diff;
 mod eval;
 mod explain;
 mod junit;
+mod publish;
 mod replay;
 mod schema;
 mod test;
@@ -29,6 +30,9 @@ pub(super) enum Command {
     /// Show which logged decisions would change under new policies
     #[command(after_help = examples!("policy diff proposed --since 30d --fail-on loosened"))]
     Diff(diff::Args),
+    /// Check and test the policies, and put them in force on every node that has `source = "store"`
+    #[command(after_help = examples!("policy publish --reason 'Raise the refund limit'"))]
+    Publish(publish::Args),
     /// Judge the tool calls in recorded OpenAI or Anthropic transcripts, and change nothing
     #[command(after_help = examples!("policy replay transcripts.jsonl --tools tools.json"))]
     Replay(replay::Args),
@@ -41,6 +45,7 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
         Command::Schema(args) => schema::run(context, &args),
         Command::Eval(args) => eval::run(context, &args),
         Command::Diff(args) => diff::run(context, &args),
+        Command::Publish(args) => publish::run(context, &args),
         Command::Replay(args) => replay::run(context, &args),
     }
 }

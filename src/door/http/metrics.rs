@@ -9,11 +9,13 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
 use crate::audit::{Kind, Record};
 use crate::contract::{Seam, Verdict, json};
 use crate::gate::{CommitObserver, Committed};
+use crate::harness::PolicyStatus;
 use crate::harness::gauges::Gauge;
 
 const PREFIX: &str = "seamgate";
@@ -85,9 +87,22 @@ impl Metrics {
     }
 
     /// In the OpenMetrics text format. Without `gauges`, the store is down.
-    pub(super) fn text(&self, gauges: Option<Vec<Gauge>>) -> Result<String, std::fmt::Error> {
+    pub(super) fn text(
+        &self,
+        gauges: Option<Vec<Gauge>>,
+        policies: &PolicyStatus,
+    ) -> Result<String, std::fmt::Error> {
         let mut now = Registry::with_prefix(PREFIX);
         now.register("store_up", "Whether the store answers", ConstGauge::new(i64::from(gauges.is_some())));
+        let failed = ConstGauge::new(i64::from(policies.reload_failed));
+        now.register("policy_reload_failed", "Whether the latest policies do not load", failed);
+        if let Some(digest) = &policies.bundle {
+            now.register(
+                "policy_bundle",
+                "The policy bundle in force",
+                Info::new(labels([("digest", digest)])),
+            );
+        }
         for (name, help, value) in gauges.into_iter().flatten() {
             now.register(name, help, ConstGauge::new(value));
         }
@@ -146,7 +161,7 @@ mod tests {
         for line in (0..RULE_SERIES + 5).chain([0]) {
             metrics.count_rule(&metrics.alerts, &Labels::new(), &format!("a.rego:{line}"));
         }
-        let text = metrics.text(None).unwrap();
+        let text = metrics.text(None, &PolicyStatus { bundle: None, reload_failed: false }).unwrap();
         assert_eq!(text.matches("seamgate_alerts_total").count(), RULE_SERIES + 1);
         assert!(text.contains("{rule=\"other\"} 5\n") && text.contains("{rule=\"a.rego:0\"} 2\n"));
     }

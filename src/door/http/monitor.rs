@@ -26,6 +26,7 @@ use super::rate::Peer;
 use super::table::ApiResult;
 use crate::contract::{Error, json};
 use crate::gate::Gate;
+use crate::harness::PolicyStatus;
 use crate::harness::gauges::{self, Gauge};
 use crate::ledger::TokenScope::{Audit, Operate};
 
@@ -103,16 +104,21 @@ impl Server {
 
 /// Always a success, since a restart would not bring the store back.
 pub(super) async fn health(State(server): State<Arc<Server>>) -> Json<Value> {
-    Json(json!({"status": "ok", "ready": server.monitor.is_ready()}))
+    Json(
+        json!({"status": "ok", "ready": server.monitor.is_ready() && server.harness.policy_status().bundle.is_some()}),
+    )
 }
 
 pub(super) async fn readiness(State(server): State<Arc<Server>>) -> ApiResult<Json<Value>> {
-    match server.monitor.is_ready() {
-        true => Ok(Json(json!({"status": "ok"}))),
-        false => {
-            Err(Code::Unavailable.because("the store does not answer; the server's own output says why"))
+    let PolicyStatus { bundle, reload_failed } = server.harness.policy_status();
+    let problem = match (server.monitor.is_ready(), bundle) {
+        (true, Some(bundle)) => {
+            return Ok(Json(json!({"status": "ok", "bundle": bundle, "reload_failed": reload_failed})));
         }
-    }
+        (true, None) => "no published policy bundle loads here",
+        (false, _) => "the store does not answer",
+    };
+    Err(Code::Unavailable.because(format!("{problem}; the server's own output says why")))
 }
 
 pub(super) async fn metrics(
@@ -123,7 +129,11 @@ pub(super) async fn metrics(
     if server.settings.private_metrics || !is_direct(&headers) {
         server.bearer(peer, &headers, Lane::Reads).await?.require(TO_SCRAPE)?;
     }
-    let text = server.monitor.metrics.text(server.gauges().await).map_err(Error::failed)?;
+    let text = server
+        .monitor
+        .metrics
+        .text(server.gauges().await, &server.harness.policy_status())
+        .map_err(Error::failed)?;
     Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response())
 }
 

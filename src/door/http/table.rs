@@ -78,7 +78,7 @@ impl RequestContext {
         let work = move |gate: &Gate| {
             // The work goes on even if the client hangs up.
             let _memory = memory;
-            work(gate, &caller, &id)
+            work(&gate.with_bearer(caller.bearer.clone()), &caller, &id)
         };
         self.server.lanes.run(lane, holder(&self.caller.principal), work).await
     }
@@ -124,7 +124,7 @@ impl RouteTable {
     pub(super) fn into_router(mut self, server: Arc<Server>) -> Router {
         for (path, summary) in [
             ("/healthz", "Whether the server is up"),
-            ("/readyz", "Whether its store answers"),
+            ("/readyz", "Whether its store answers, and which policy bundle is in force"),
             ("/openapi.json", "This document"),
         ] {
             let responses = json!({"200": content(summary, json!({"type": "object"}))});

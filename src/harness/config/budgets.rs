@@ -22,18 +22,19 @@ impl Project {
 }
 
 fn budget(section: &BudgetSection) -> Result<Budget> {
-    let mut budget =
-        Budget::new(section.limit.clone())?.scope(section.scope).per(window(section.per.as_deref())?);
+    let budget = section.limit.clone().map_or_else(|| Ok(Budget::by_key()), Budget::new)?;
+    let mut budget = budget.scope(section.scope).per(window(section.per.as_deref())?);
     if let Some(zone) = &section.zone {
         budget = budget.zone(zone)?;
     }
-    Ok(match section.counts {
+    budget = match section.counts {
         Some(Counted::Calls) => budget.counting_calls(&section.tools),
         _ if !section.tools.is_empty() => return Err(Error::config(r#"`tools` needs `counts = "calls"`"#)),
         None | Some(Counted::Charges) => budget,
         Some(Counted::Tokens) => budget.counting_tokens(),
         Some(Counted::Cost) => budget.counting_cost(),
-    })
+    };
+    budget.flaw().map_or(Ok(budget), |flaw| Err(Error::config(format!("it {flaw}"))))
 }
 
 fn window(per: Option<&str>) -> Result<Window> {

@@ -17,11 +17,12 @@ mod workspace;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use explain::explain;
 pub(crate) use hooks::{HookSettings, Host};
 pub(super) use needs::Need;
-use schema::{Config, PublishSection, SinkSection};
+use schema::{Config, PolicySource, PublishSection, SinkSection};
 #[cfg(feature = "server")]
 pub(crate) use server::{JwtSettings, ServerSettings};
 
@@ -34,10 +35,11 @@ use crate::outbox::{Destination, Sink};
 pub(crate) const FILE_NAME: &str = "seamgate.toml";
 
 /// A configuration file, and the folder that its paths start from.
+#[derive(Clone)]
 pub(crate) struct Project {
     pub folder: PathBuf,
     pub(super) file: PathBuf,
-    config: Config,
+    config: Arc<Config>,
 }
 
 impl Project {
@@ -65,7 +67,11 @@ impl Project {
         let text = files::read_text(file)?;
         let config = toml::from_str(&text).map_err(|error| explain(file, &text, &error))?;
         let absolute = std::path::absolute(file).map_err(Error::config)?;
-        Ok(Self { folder: absolute.parent().unwrap_or(&absolute).into(), file: file.into(), config })
+        Ok(Self {
+            folder: absolute.parent().unwrap_or(&absolute).into(),
+            file: file.into(),
+            config: Arc::new(config),
+        })
     }
 
     /// The principal called `name`. One that is not declared has no roles.
@@ -84,7 +90,7 @@ impl Project {
     }
 
     pub(crate) fn builder(&self) -> Result<HarnessBuilder> {
-        let Config { policy, approvals, audit, .. } = &self.config;
+        let Config { policy, approvals, audit, .. } = &*self.config;
         let mut builder = HarnessBuilder::default().store_at(self.store_location()?);
 
         let settings = &mut builder.settings;
@@ -104,10 +110,16 @@ impl Project {
         if let Some(sink) = &self.config.alerts.notify {
             builder = builder.announce_alerts(self.sink("alerts.notify", sink)?);
         }
-        builder.outbox.console = std::sync::Arc::new(self.public_url()?.map(Into::into).unwrap_or_default());
+        builder.outbox.console = Arc::new(self.public_url()?.map(Into::into).unwrap_or_default());
         let checkpoints = &mut builder.outbox.checkpoints;
         checkpoints.destination = audit.publish.clone().map(|to| self.destination(to)).transpose()?;
         checkpoints.interval = audit.interval.map_or(checkpoints.interval, Into::into);
+
+        builder.policies.are_published = policy.source == PolicySource::Store;
+        #[cfg(feature = "mcp")]
+        if !self.config.mcp.is_empty() {
+            builder.find_on_servers = Some(self.find_on_servers());
+        }
 
         // A project with no policies is valid, and can call nothing.
         let default = self.folder.join("policies").exists().then(|| "policies".into());

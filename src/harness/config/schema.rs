@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::privileges::{CredentialSection, SandboxSection};
 use super::time::{Expiry, Moment, Span};
-use crate::contract::{Effect, ResultFormat, Sensitivity};
+use crate::contract::{Effect, Lookup, ResultFormat, Sensitivity};
 use crate::ledger::{AgentStatus, BudgetScope};
 use crate::model::Thinking;
 
@@ -98,6 +98,15 @@ pub(super) struct PolicySection {
     pub shadow: BTreeSet<String>,
     pub time_limit: Option<Span>,
     pub undeclared_tools: bool,
+    pub source: PolicySource,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum PolicySource {
+    #[default]
+    Files,
+    Store,
 }
 
 #[derive(Default, Deserialize)]
@@ -181,6 +190,8 @@ pub(super) struct SinkSection {
 pub(super) struct ToolSection {
     pub description: String,
     pub parameters: Option<Value>,
+    pub returns: Option<Value>,
+    pub lookups: BTreeMap<String, Lookup>,
     pub effect: Effect,
     pub key: Vec<String>,
     pub facts: BTreeMap<String, String>,
@@ -234,7 +245,7 @@ pub(super) struct SqliteSection {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct BudgetSection {
-    pub limit: Value,
+    pub limit: Option<Value>,
     pub per: Option<String>,
     pub zone: Option<String>,
     #[serde(default)]

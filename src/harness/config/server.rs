@@ -63,6 +63,7 @@ pub(crate) struct ClaimNames {
     pub roles: String,
     pub scopes: String,
     pub tenant: Option<String>,
+    pub agent: Option<String>,
     pub attrs: BTreeMap<String, String>,
 }
 
@@ -73,7 +74,7 @@ fn scope_prefix() -> String {
 impl Default for ClaimNames {
     fn default() -> Self {
         let (id, roles, scopes) = ("sub".into(), "roles".into(), "scope".into());
-        Self { id, roles, scopes, tenant: None, attrs: BTreeMap::new() }
+        Self { id, roles, scopes, tenant: None, agent: None, attrs: BTreeMap::new() }
     }
 }
 

@@ -52,16 +52,19 @@ impl Project {
         if let Some(argv) = &section.reconcile {
             tool = tool.reconcile_command(command(argv)?);
         }
-        Ok(match &section.parameters {
-            None => tool,
-            Some(Value::String(file)) => tool.parameters(files::read_json(&self.folder.join(file))?),
-            Some(schema @ Value::Object(_)) => tool.parameters(schema.clone()),
+        tool = section.lookups.iter().fold(tool, |tool, (name, lookup)| tool.lookup(name, lookup.clone()));
+        tool = self.schema("returns", section.returns.as_ref())?.into_iter().fold(tool, Tool::returns);
+        Ok(self.schema("parameters", section.parameters.as_ref())?.into_iter().fold(tool, Tool::parameters))
+    }
+
+    fn schema(&self, key: &str, given: Option<&Value>) -> Result<Option<Value>> {
+        match given {
+            Some(Value::String(file)) => files::read_json(&self.folder.join(file)).map(Some),
+            None | Some(Value::Object(_)) => Ok(given.cloned()),
             Some(_) => {
-                return Err(Error::config(
-                    "`parameters` must be a JSON Schema: the name of a file, or a table",
-                ));
+                Err(Error::config(format!("`{key}` must be a JSON Schema: the name of a file, or a table")))
             }
-        })
+        }
     }
 
     pub(super) fn command(&self, argv: &[String], secrets: &[String]) -> Result<CommandTool> {

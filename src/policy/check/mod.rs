@@ -98,31 +98,55 @@ struct Gathered {
     /// For each pattern that tools' names are tested against, a warning until one matches.
     tool_patterns: HashMap<Node, Option<Diagnostic>>,
     cycles: BTreeSet<BTreeSet<String>>,
-    /// The values of each collection that a rule remembers.
-    remembered: BTreeMap<String, Type>,
+    session_state: Remembered,
+    tenant_state: Remembered,
+}
+
+/// What `remember` rules put into the session's or the tenant's state.
+#[derive(Default)]
+struct Remembered {
+    /// The type of the values of each collection.
+    collections: BTreeMap<String, Type>,
     /// Whether some collection's name is not known until run time.
-    remembers_anything: bool,
+    is_open: bool,
+}
+
+impl Remembered {
+    fn anything() -> Type {
+        Type::holding(Kinds::OBJECT, Type::holding(Kinds::OBJECT, Type::any(Origin::Outside)))
+    }
+
+    fn state_type(&self) -> Type {
+        let collection = |(name, value): (&String, &Type)| {
+            let value =
+                if value.is_never() || self.is_open { Type::any(Origin::Outside) } else { value.clone() };
+            (name.clone(), Field::required(Type { text_keys: true, ..Type::holding(Kinds::OBJECT, value) }))
+        };
+        let mut state =
+            Type { fields: self.collections.iter().map(collection).collect(), ..Self::anything() };
+        state.rest.take_if(|_| !self.is_open);
+        state
+    }
+}
+
+/// The types of `input.session.state` and `input.state`.
+struct States {
+    session: Type,
+    tenant: Type,
 }
 
 pub(super) fn analyse(program: &Program, bundle: &Bundle, index: &Index) -> Analysis {
     let setting = Setting::new(program, bundle, index);
-    let mut gathered = Gathered { remembers_anything: !bundle.native.is_empty(), ..Gathered::default() };
+    let by_rust = || Remembered { is_open: !bundle.native.is_empty(), ..Remembered::default() };
+    let mut gathered = Gathered { session_state: by_rust(), tenant_state: by_rust(), ..Gathered::default() };
     survey(&setting, &mut gathered);
     // What is read from the state has the type of what is put there, so that must be found first.
-    let mut state = Type::holding(Kinds::OBJECT, Type::holding(Kinds::OBJECT, Type::any(Origin::Outside)));
-    if !gathered.remembered.is_empty() {
-        walk_policies(&setting, &mut gathered, &state);
+    if !(gathered.session_state.collections.is_empty() && gathered.tenant_state.collections.is_empty()) {
+        let unknown = States { session: Remembered::anything(), tenant: Remembered::anything() };
+        walk_policies(&setting, &mut gathered, &unknown);
     }
-    let collection = |(name, value): (&String, &Type)| {
-        let value = if value.is_never() || gathered.remembers_anything {
-            Type::any(Origin::Outside)
-        } else {
-            value.clone()
-        };
-        (name.clone(), Field::required(Type { text_keys: true, ..Type::holding(Kinds::OBJECT, value) }))
-    };
-    state.fields = gathered.remembered.iter().map(collection).collect();
-    state.rest.take_if(|_| !gathered.remembers_anything);
+    let state =
+        States { session: gathered.session_state.state_type(), tenant: gathered.tenant_state.state_type() };
 
     let tally = walk_policies(&setting, &mut gathered, &state);
     let unused = unused::problems(&setting, &gathered);
@@ -162,7 +186,7 @@ fn policy_rules<'a>(setting: &Setting<'a>, seam: Option<Seam>) -> impl Iterator<
     program.under(&[]).filter(move |(_, rules)| rules.iter().any(in_policy)).map(|(path, _)| path)
 }
 
-fn walk_policies(setting: &Setting<'_>, gathered: &mut Gathered, state: &Type) -> Tally {
+fn walk_policies(setting: &Setting<'_>, gathered: &mut Gathered, state: &States) -> Tally {
     let mut tally = Tally::default();
     for seam in Seam::ALL {
         // A helper is checked where it is used, since that is what says which tools it is for.
@@ -189,9 +213,10 @@ fn has_tool(seam: Seam) -> bool {
 }
 
 /// The type of `input` for each tool, or where there is no tool to tell apart, for the empty name.
-fn inputs<'a>(bundle: &'a Bundle, seam: Seam, state: &Type) -> Vec<(&'a str, Type)> {
-    let mut common =
-        schema::type_of(&input_schema(seam, None), Origin::Ours).with(&["session", "state"], state.clone());
+fn inputs<'a>(bundle: &'a Bundle, seam: Seam, state: &States) -> Vec<(&'a str, Type)> {
+    let mut common = schema::type_of(&input_schema(seam, None), Origin::Ours)
+        .with(&["session", "state"], state.session.clone())
+        .with(&["state"], state.tenant.clone());
     let attribute = |name: &String| (name.clone(), Field::optional(Type::any(Origin::Outside)));
     let attrs =
         Type { open: true, origin: Origin::Outside, ..Type::record(bundle.attrs.iter().map(attribute)) };
@@ -212,10 +237,18 @@ fn inputs<'a>(bundle: &'a Bundle, seam: Seam, state: &Type) -> Vec<(&'a str, Typ
         let facts = tool.facts.iter().map(|(argument, schema)| {
             (argument.clone(), Field::required(schema::type_of(schema, Origin::Ours)))
         });
+        let lookups = tool.lookups.iter().map(|(name, returns)| {
+            let typed = returns.as_ref().map(|schema| schema::type_of(schema, Origin::Outside));
+            (name.clone(), Field::required(typed.unwrap_or_else(|| Type::any(Origin::Outside))))
+        });
         let named = Type { names: Names::Tool, ..Type::literal(name.as_str().into(), None) };
         (
             name.as_str(),
-            common.with(&["tool", "name"], named).with(&["args"], args).with(&["facts"], Type::record(facts)),
+            common
+                .with(&["tool", "name"], named)
+                .with(&["args"], args)
+                .with(&["facts"], Type::record(facts))
+                .with(&["lookups"], Type::record(lookups)),
         )
     };
     bundle.tools.iter().map(of_tool).collect()

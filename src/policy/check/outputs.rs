@@ -4,13 +4,14 @@ use std::rc::Rc;
 
 use regorus::unstable::{Expr, Span};
 
+use super::Remembered;
 use super::notes::{Known, Use};
 use super::references::advice;
 use super::types::{Kinds, Literal, Type};
 use super::walk::Walk;
-use crate::chain::editable;
+use crate::chain::{editable, misfit_charge};
 use crate::contract::pattern;
-use crate::policy::outputs::Output;
+use crate::policy::outputs::{FOR_NEEDS_TENANT, Output, read_lifetime};
 use crate::policy::program::RuleAt;
 use crate::policy::structure::{is_bare, seam_of};
 use crate::policy::syntax::rule_name;
@@ -51,12 +52,12 @@ impl Walk<'_> {
         let field = |name: &str| ty.fields.get(name).map_or_else(Rc::default, |field| Rc::clone(&field.ty));
         match output {
             Output::Charge => {
-                strings(&field("budget"), span).for_each(|(name, span)| self.check_budget(name, span))
+                strings(&field("budget"), span).for_each(|(name, span)| self.check_budget(name, ty, span))
             }
             Output::Pause => {
                 strings(&field("roles").element(), span).for_each(|(name, span)| self.check_role(name, span))
             }
-            Output::Remember => self.note_remembered(&field("collection"), &field("value")),
+            Output::Remember => self.check_remember(ty, span),
             Output::Mask | Output::Remove | Output::Cap | Output::Set => {
                 for (text, span) in strings(&field("pattern"), span) {
                     pattern::compile(text).err().into_iter().for_each(|problem| self.error(span, problem));
@@ -73,13 +74,21 @@ impl Walk<'_> {
         }
     }
 
-    fn check_budget(&mut self, name: &str, span: &Span) {
+    fn check_budget(&mut self, name: &str, charge: &Type, span: &Span) {
         let budgets = &self.setting.bundle.budgets;
         if !budgets.iter().any(|known| known == name) {
             let hint = advice(name, budgets.iter().map(String::as_str).collect());
             let hint =
                 if hint.is_empty() { format!("; add `[budgets.{name}]` to the configuration") } else { hint };
-            self.error(span, format!("there is no budget `{name}`{hint}"));
+            return self.error(span, format!("there is no budget `{name}`{hint}"));
+        }
+        let has_one_budget = charge.fields.get("budget").is_some_and(|field| field.ty.constant().is_some());
+        if has_one_budget && !charge.open && charge.rest.is_none() {
+            let has = |key: &str| charge.fields.contains_key(key);
+            let is_by_key = self.setting.bundle.budgets_by_key.contains(name);
+            if let Some(problem) = misfit_charge(name, is_by_key, has("key"), has("limit")) {
+                self.error(span, problem);
+            }
         }
     }
 
@@ -96,14 +105,44 @@ impl Walk<'_> {
         }
     }
 
-    fn note_remembered(&mut self, collection: &Type, value: &Type) {
+    fn check_remember(&mut self, remember: &Type, span: &Span) {
+        let field =
+            |name: &str| remember.fields.get(name).map_or_else(Rc::default, |field| Rc::clone(&field.ty));
+        let (scope, lifetime) = (field("scope"), field("for"));
+        for (word, span) in strings(&scope, span).filter(|(word, _)| !["session", "tenant"].contains(word)) {
+            self.error(span, format!("the `scope` of `remember` is `session` or `tenant`, not `{word}`"));
+        }
+        for (text, span) in strings(&lifetime, span) {
+            read_lifetime(text).err().into_iter().for_each(|problem| self.error(span, problem));
+        }
+        let is_known = !remember.open && remember.rest.is_none();
+        let scope = match remember.fields.contains_key("scope") {
+            true => scope.constant().and_then(|word| word.as_str()),
+            false => is_known.then_some("session"),
+        };
+        if scope == Some("session") && remember.fields.contains_key("for") {
+            self.error(span, FOR_NEEDS_TENANT);
+        }
+        let (collection, value, has_input) = (field("collection"), field("value"), self.tool.is_some());
+        if scope != Some("tenant") {
+            self.gathered.session_state.note(&collection, &value, has_input);
+        }
+        if scope != Some("session") {
+            self.gathered.tenant_state.note(&collection, &value, has_input);
+        }
+    }
+}
+
+impl Remembered {
+    /// Without `has_input`, the rule was walked knowing nothing, and only the collection's name counts.
+    fn note(&mut self, collection: &Type, value: &Type, has_input: bool) {
         let Some(names) = &collection.literals else {
-            self.gathered.remembers_anything |= self.tool.is_some() && !collection.is_never();
+            self.is_open |= has_input && !collection.is_never();
             return;
         };
         for name in names.iter().filter_map(|name| name.value.as_str()) {
-            let known = self.gathered.remembered.entry(name.into()).or_default();
-            if self.tool.is_some() {
+            let known = self.collections.entry(name.into()).or_default();
+            if has_input {
                 *known = std::mem::take(known).or(&value.as_remembered());
             }
         }
@@ -117,8 +156,8 @@ fn shape(output: Output) -> (Kinds, &'static [&'static str], &'static [&'static 
         Output::Allow => (Kinds::BOOLEAN, &[], &[]),
         Output::Deny | Output::Alert => (Kinds::STRING, &[], &[]),
         Output::Pause => (Kinds::STRING.or(Kinds::OBJECT), &["reason"], &["roles", "quorum", "confirm"]),
-        Output::Charge => (Kinds::OBJECT, &["budget", "amount"], &["item"]),
-        Output::Remember => (Kinds::OBJECT, &["collection", "key", "value"], &[]),
+        Output::Charge => (Kinds::OBJECT, &["budget", "amount"], &["item", "key", "limit"]),
+        Output::Remember => (Kinds::OBJECT, &["collection", "key", "value"], &["scope", "for"]),
         Output::Mask => (path.or(Kinds::OBJECT), &["path"], &["text", "pattern"]),
         Output::Remove => (path, &[], &[]),
         Output::Cap => (Kinds::OBJECT, &["path", "max"], &[]),

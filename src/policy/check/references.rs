@@ -300,6 +300,14 @@ impl Walk<'_> {
                 "`{tool}` has no facts about `{name}`; declare them in its `facts`{}",
                 did_you_mean(name, names)
             ),
+            _ if holder == "`input.lookups`" => format!(
+                "`{tool}` has no look-up `{name}`; declare it as `[tools.{tool}.lookups.{name}]`{}",
+                did_you_mean(name, names)
+            ),
+            _ if holder == "`input.state`" => format!(
+                "no `remember` rule with `\"scope\": \"tenant\"` has the collection `{name}`{}",
+                advice(name, names)
+            ),
             _ => format!("{holder} has no field `{name}`{}", advice(name, names)),
         };
         Sighting::Refused(Rc::new(Diagnostic::at(written, message)), close)

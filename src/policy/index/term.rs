@@ -10,9 +10,9 @@ use regorus::unstable::{ArithOp, BoolOp, comparison};
 use serde_json::Value as Json;
 
 use super::{Body, Converted};
-use crate::policy::builtins;
 use crate::policy::guards::kind;
 use crate::policy::lookups::child;
+use crate::policy::{arithmetic, builtins};
 
 /// No deadline watches this work, so a rule gets only so many steps.
 const STEPS: usize = 4096;
@@ -109,12 +109,10 @@ impl<'a> Evaluation<'a> {
             }
             Term::Arithmetic(operator, pair) => {
                 let (left, right) = self.pair(pair)?;
-                let (left, right) = (left.as_number().ok()?, right.as_number().ok()?);
-                match operator {
-                    ArithOp::Add => left.add(right).ok()?.into(),
-                    ArithOp::Sub => left.sub(right).ok()?.into(),
-                    _ => return None,
-                }
+                is_scalar(&left).then_some(())?;
+                let result = arithmetic::apply(operator, &left, &right).ok()?;
+                // Whole numbers have no limit, and repeated multiplication would double their length each time.
+                result.as_f64().is_ok_and(|size| size.abs() < 1e30).then_some(result)?
             }
             Term::Call(name, arguments) => {
                 let arguments: Vec<_> =

@@ -3,14 +3,14 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
-use regorus::unstable::{ArithOp, AssignOp, BUILTINS, Expr, Literal, LiteralStmt, Ref, Rule, RuleHead, Span};
+use regorus::unstable::{AssignOp, BUILTINS, Expr, Literal, LiteralStmt, Ref, Rule, RuleHead, Span};
 
 use super::body::{Body, Step, Test};
 use super::constants::{Constants, literal, whole_definition};
 use super::term::{FUNCTIONS, Term};
-use crate::policy::Bundle;
 use crate::policy::program::{Path, Program, RuleAt, Unit, parameters};
 use crate::policy::syntax::{Node, children, constant_path, pattern_variables};
+use crate::policy::{Bundle, Semantics};
 
 /// How deep helpers are followed. They have not been checked for recursion yet.
 const MAX_DEPTH: usize = 3;
@@ -20,6 +20,7 @@ const MAX_STATEMENTS: usize = 64;
 pub(super) struct Translator<'a> {
     program: &'a Program,
     constants: Constants<'a>,
+    semantics: Semantics,
     statements_left: Cell<usize>,
 }
 
@@ -37,7 +38,12 @@ struct Place<'a> {
 
 impl<'a> Translator<'a> {
     pub(super) fn new(program: &'a Program, bundle: &'a Bundle) -> Self {
-        Self { program, constants: Constants::new(program, bundle), statements_left: Cell::new(0) }
+        Self {
+            program,
+            constants: Constants::new(program, bundle),
+            semantics: bundle.semantics,
+            statements_left: Cell::new(0),
+        }
     }
 
     pub(super) fn rule(&self, at: &'a RuleAt) -> Body {
@@ -148,8 +154,9 @@ impl<'a> Translator<'a> {
         if let Some(path) = self.resolve(place, expr) {
             return match path.split_first()? {
                 (root, rest) if root == "data" => self.constants.at(rest).map(Term::Constant),
-                // The session is not there until a rule has asked for it.
-                (_, keys) => (keys.first()? != "session").then(|| Term::Input(keys.into())),
+                // The session and the tenant's state are not there until a rule has asked for them.
+                (_, keys) => (!["session", "state"].contains(&keys.first()?.as_str()))
+                    .then(|| Term::Input(keys.into())),
             };
         }
         if let Some(value) = literal(expr) {
@@ -180,7 +187,7 @@ impl<'a> Translator<'a> {
             }
             Expr::BoolExpr { op, lhs, rhs, .. } => Term::Compare(op.clone(), pair(lhs, rhs)?),
             Expr::Membership { key: None, value, collection, .. } => Term::Member(pair(value, collection)?),
-            Expr::ArithExpr { op: op @ (ArithOp::Add | ArithOp::Sub), lhs, rhs, .. } => {
+            Expr::ArithExpr { op, lhs, rhs, .. } if self.semantics >= Semantics::EXACT_DECIMALS => {
                 Term::Arithmetic(op.clone(), pair(lhs, rhs)?)
             }
             Expr::Call { fcn, params, .. } => {

@@ -1,4 +1,4 @@
-//! Each tenant's account with the one rolling budget.
+//! Each tenant's account with the rolling budget, and what it has spent on each item.
 
 use super::Model;
 use crate::simulation::situations::Situation;
@@ -15,6 +15,7 @@ pub(super) struct Account {
 
 struct Charge {
     call: StepId,
+    item: u8,
     amount: u8,
     at: Minutes,
 }
@@ -49,12 +50,17 @@ impl Model {
         let in_all: u8 = account.charges.iter().map(|charge| charge.amount).sum();
         let recent = account.charges.iter().filter(|charge| self.now + lead - charge.at < BUDGET_WINDOW);
         let fits = recent.map(|charge| charge.amount).sum::<u8>() + amount <= BUDGET_CAP;
+        let on_item = account.charges.iter().filter(|charge| charge.item == request.action.item);
+        let fits_item =
+            on_item.map(|charge| charge.amount).sum::<u8>() + amount <= request.action.item_limit();
         let is_renewed = fits && in_all + amount > BUDGET_CAP;
         self.note_if(!fits, Situation::BudgetSpent);
         self.note_if(is_renewed, Situation::BudgetRenewed);
         self.note_if(!fits && lead > 0, Situation::BudgetStillSpentAfterAStepBack);
         self.note_if(is_renewed && lead > 0, Situation::BudgetRenewedAfterAStepBack);
-        fits
+        self.note_if(fits && !fits_item, Situation::KeyBudgetSpent);
+        self.note_if(is_renewed && !fits_item, Situation::KeyBudgetOutlastsTheWindow);
+        fits && fits_item
     }
 
     pub(super) fn charge(&mut self, call: StepId, request: Request) {
@@ -62,7 +68,7 @@ impl Model {
         if amount > 0 {
             let account = self.accounts.entry(request.tenant()).or_default();
             let at = account.advance(self.now);
-            account.charges.push(Charge { call, amount, at });
+            account.charges.push(Charge { call, item: request.action.item, amount, at });
         }
     }
 

@@ -7,6 +7,7 @@ mod budgets;
 mod recovery;
 mod requests;
 mod settlements;
+mod tenant_state;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,6 +27,7 @@ pub(super) struct Model {
     joined: Vec<(Request, StepId)>,
     approvals: BTreeMap<StepId, Approval>,
     accounts: BTreeMap<Tenant, Account>,
+    counts: BTreeMap<(Tenant, u8), tenant_state::Count>,
     probes: BTreeMap<StepId, Probe>,
     halts: Vec<Halt>,
     /// The `after_tool` policy remembers each text that it releases.
@@ -153,6 +155,7 @@ impl Model {
             Command::Erase(person) => Some(self.erase(person)),
             Command::MoveClock(minutes) => Some(self.move_clock(minutes)),
             Command::ListUnknown(tenant) => Some(self.list_unknown(tenant)),
+            Command::RecallCount(tenant, item) => Some(self.recall_count(tenant, item)),
             Command::Recall(requester) => {
                 Some(Answer::Remembered(self.remembered.get(&requester).cloned().unwrap_or_default()))
             }

@@ -13,7 +13,7 @@ impl Model {
             return Some(Answer::Refused);
         }
         self.note(Situation::ResolvedByHand);
-        self.conclude(id, if result.is_some() { State::Done } else { State::DidNotHappen }, result, Some(by));
+        self.take_word_on(id, result, Some(by));
         Some(Answer::Accepted)
     }
 
@@ -40,8 +40,20 @@ impl Model {
             return Some(Answer::Refused);
         }
         self.note(Situation::ProbeAnswered);
-        self.conclude(id, if result.is_some() { State::Done } else { State::DidNotHappen }, result, None);
+        self.take_word_on(id, result, None);
         Some(Answer::Accepted)
+    }
+
+    /// A probe or a person speaks of the whole effect, and so also of the attempts that were sent again.
+    /// A settlement speaks only of its own attempt.
+    fn take_word_on(&mut self, id: StepId, result: Option<Text>, witness: Option<Person>) {
+        let attempts = self.call(id).attempts.iter_mut();
+        for attempt in
+            attempts.filter(|attempt| result.is_none() && attempt.replaced_as == Some(State::Unknown))
+        {
+            attempt.replaced_as = Some(State::DidNotHappen);
+        }
+        self.conclude(id, if result.is_some() { State::Done } else { State::DidNotHappen }, result, witness);
     }
 
     pub(super) fn list_unknown(&self, tenant: Tenant) -> Answer {
@@ -67,11 +79,13 @@ impl Model {
         }
         self.remembered.retain(|requester, _| requester.person != person);
         self.erase_approvals(person);
+        self.erase_counts(person);
         Answer::Accepted
     }
 
     pub(super) fn move_clock(&mut self, minutes: Minutes) -> Answer {
         self.now += minutes;
+        self.expire_counts();
         for call in self.calls.values_mut().filter(|call| call.state == State::InFlight) {
             let Attempt { request, started, .. } = *call.latest();
             if request.is_hosted && self.now >= started + LEASE {

@@ -115,6 +115,7 @@ impl Model {
         call.is_resent = false;
         call.approval = approval;
         self.charge(id, request);
+        self.count_dispatch(request);
         self.start_attempt(id, step, request)
     }
 

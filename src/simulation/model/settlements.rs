@@ -115,12 +115,6 @@ impl Model {
         call.state = state;
         call.text = text.filter(|_| !call.is_erased());
         if state == State::DidNotHappen {
-            // That is said of the whole effect, and so also of the attempts that were sent again.
-            for attempt in
-                call.attempts.iter_mut().filter(|attempt| attempt.replaced_as == Some(State::Unknown))
-            {
-                attempt.replaced_as = Some(State::DidNotHappen);
-            }
             self.refund(id);
             self.give_back_approval(id, witness);
         }

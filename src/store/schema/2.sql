@@ -27,3 +27,17 @@ CREATE TABLE mark_sets (
     principal TEXT NOT NULL, run TEXT, body TEXT NOT NULL, marks BLOB NOT NULL,
     PRIMARY KEY (session, seq, tick)
 );
+
+-- The limit that a rule gave with a charge to a budget by key.
+ALTER TABLE charges ADD COLUMN rule_limit TEXT;
+CREATE INDEX accounts_by_budget ON accounts (budget, scope, tenant, id);
+
+-- What policies remember for a tenant. `id`, `tenant` and `collection` are keyed digests, and `until` is in
+-- microseconds. A row with no `tenant` holds only the version of a collection or of a tenant's whole state.
+-- An entry with no `body` has been erased, and stays so that the rules which look for it still find it.
+CREATE TABLE tenant_state (
+    id TEXT PRIMARY KEY, version TEXT NOT NULL, until INTEGER, tenant TEXT, collection TEXT,
+    principal TEXT, run TEXT, body TEXT
+);
+CREATE INDEX tenant_state_by_collection ON tenant_state (tenant, collection) WHERE tenant IS NOT NULL;
+CREATE INDEX tenant_state_by_expiry ON tenant_state (until) WHERE until IS NOT NULL;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -13,13 +14,15 @@ use crate::door::http::body::Name;
 use crate::door::http::problem::{Code, Problem};
 use crate::gate::Gate;
 use crate::harness::queries::Queries;
-use crate::ledger::TokenScope;
+use crate::ledger::{Bearer, TokenScope};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Caller {
     pub principal: Principal,
     pub(super) scopes: BTreeSet<TokenScope>,
     pub(super) acts_for: BTreeSet<String>,
+    /// `None` for a caller with no token of ours or of an issuer's, such as the server's parent process.
+    pub bearer: Option<Arc<Bearer>>,
 }
 
 /// What a route asks of a token.

@@ -1,5 +1,7 @@
 //! Tokens that an identity provider has signed.
 
+use std::collections::BTreeSet;
+
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{Validation, decode, decode_header};
 use serde_json::Value;
@@ -9,6 +11,7 @@ use super::jwks::Keys;
 use crate::contract::{Principal, Result};
 use crate::door::http::problem::{Code, Problem};
 use crate::harness::config::JwtSettings;
+use crate::ledger::{Bearer, Pseudonyms, TokenScope};
 
 pub(super) struct Issuer {
     settings: JwtSettings,
@@ -20,7 +23,7 @@ impl Issuer {
         Ok(Self { keys: Keys::new(&settings.jwks)?, settings })
     }
 
-    pub(super) async fn check(&self, token: &str) -> Result<Caller, Problem> {
+    pub(super) async fn check(&self, token: &str, pseudonyms: &Pseudonyms) -> Result<Caller, Problem> {
         let header = decode_header(token).map_err(|_| refused("it is not a signed JWT"))?;
         if header.crit.is_some() {
             return Err(refused("it has critical headers"));
@@ -41,10 +44,10 @@ impl Issuer {
             ErrorKind::MissingRequiredClaim(name) => refused(&format!("it has no `{name}`")),
             _ => refused("its signature or its claims are not valid"),
         })?;
-        self.caller(&decoded.claims)
+        self.caller(&decoded.claims, pseudonyms)
     }
 
-    fn caller(&self, claims: &Value) -> Result<Caller, Problem> {
+    fn caller(&self, claims: &Value, pseudonyms: &Pseudonyms) -> Result<Caller, Problem> {
         let JwtSettings { claims: names, scope_prefix, .. } = &self.settings;
         // A claim's own name may have dots in it, as a URL does.
         let claim =
@@ -72,7 +75,16 @@ impl Issuer {
             .collect();
         let granted = list(&names.scopes)?.join(" ");
         let scopes = granted.split(' ').filter_map(|word| word.strip_prefix(scope_prefix)?.parse().ok());
-        Ok(Caller { principal, scopes: scopes.collect(), acts_for: Default::default() })
+        let scopes: BTreeSet<_> = scopes.collect();
+        // Without its claim, an agent would escape the halts and the rules that name it.
+        let agent =
+            names.agent.as_deref().filter(|_| scopes.contains(&TokenScope::Agent)).map(text).transpose()?;
+        if agent.is_some_and(|id| !Bearer::is_agent_id(id)) {
+            return Err(refused("its agent's id is not up to 128 letters, digits, `_`, `-` and `.`"));
+        }
+        let id = Bearer::jwt_id(pseudonyms, &principal);
+        let bearer = Bearer { id, name: principal.id.clone(), agent: agent.map(String::from) };
+        Ok(Caller { principal, scopes, acts_for: Default::default(), bearer: Some(bearer.into()) })
     }
 }
 

@@ -19,7 +19,7 @@ use crate::admin::tokens::{self, TOKEN_PREFIX, new_secret};
 use crate::contract::{Principal, Result};
 use crate::gate::Gate;
 use crate::harness::config::{JwtSettings, Project};
-use crate::ledger::{Token, TokenScope};
+use crate::ledger::{Bearer, Token, TokenScope};
 
 pub(crate) struct Authenticator {
     project: Project,
@@ -53,7 +53,7 @@ impl Authenticator {
     pub(crate) fn admit_parent(&mut self, principal: Principal) -> Result<String> {
         let secret = new_secret()?;
         let acts_for = self.project.principal_names().map(String::from).collect();
-        let caller = Caller { principal, scopes: [TokenScope::Agent].into(), acts_for };
+        let caller = Caller { principal, scopes: [TokenScope::Agent].into(), acts_for, bearer: None };
         self.in_memory.push((blake3::hash(secret.as_bytes()), caller));
         Ok(secret)
     }
@@ -62,7 +62,8 @@ impl Authenticator {
     #[cfg(test)]
     pub(super) fn admit_by_name(&mut self, name: &str, scopes: &[TokenScope]) {
         let scopes = scopes.iter().copied().collect();
-        let caller = Caller { principal: self.project.principal(name), scopes, acts_for: [].into() };
+        let caller =
+            Caller { principal: self.project.principal(name), scopes, acts_for: [].into(), bearer: None };
         self.in_memory.push((blake3::hash(name.as_bytes()), caller));
     }
 
@@ -88,7 +89,7 @@ impl Authenticator {
             return Ok(caller.clone());
         }
         if let Some(issuer) = self.issuer.as_ref().filter(|_| !token.starts_with(TOKEN_PREFIX)) {
-            return issuer.check(token).await;
+            return issuer.check(token, self.gate.pseudonyms()).await;
         }
         let token = self.tokens.find(token).await?;
         let token =
@@ -98,7 +99,8 @@ impl Authenticator {
 
     fn holder(&self, token: Token) -> Caller {
         let principal = self.in_tenant(&token.principal, &token.tenant).authenticated();
-        Caller { principal, scopes: token.scopes, acts_for: token.acts_for }
+        let bearer = Some(Arc::new(Bearer { id: token.id, name: token.principal, agent: token.agent }));
+        Caller { principal, scopes: token.scopes, acts_for: token.acts_for, bearer }
     }
 
     /// The configured principal, unless that is a namesake in another tenant.

@@ -40,7 +40,8 @@ impl Authenticator {
         let holder = credential_holder(secret.as_bytes());
         let secret = secret.to_owned();
         let found = self.lanes.run(Lane::Credentials, holder, move |gate| Ok(sign_ins::find(gate, &secret)?));
-        let caller = |principal, scopes| Caller { principal, scopes, acts_for: BTreeSet::new() };
+        let caller =
+            |principal, scopes| Caller { principal, scopes, acts_for: BTreeSet::new(), bearer: None };
         Ok(found.await?.and_then(|SignIn { basis, token }| match basis {
             Basis::Token(_) => token.map(|token| self.holder(token)),
             Basis::Jwt { principal, scopes } => self.issuer.is_some().then(|| caller(principal, scopes)),

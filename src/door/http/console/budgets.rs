@@ -2,26 +2,50 @@
 
 use maud::{Markup, html};
 
+use super::fields::address;
 use super::layout::{Page, Tone, empty, paged};
 use super::text::{Text, brief, grouped};
 use super::{Reply, View};
 use crate::contract::json;
+use crate::contract::limits::CONSOLE_ROWS;
 use crate::door::http::table::ApiResult;
-use crate::ledger::BudgetUse;
+use crate::gate::{BudgetPage, BudgetQuery};
+use crate::ledger::{BudgetScope, BudgetUse};
 
 pub(super) const PATH: &str = "/console/budgets";
 const NEARLY_FULL: f64 = 0.8;
 
 pub(super) async fn list(view: &View) -> ApiResult<Reply> {
-    let mut uses = view.context.at_gate(|gate, caller, _| Ok(gate.budgets_within(caller.tenant())?)).await?;
+    let [key, after] = ["key", "after"].map(|name| view.fields.filled(name).map(String::from));
+    let query =
+        BudgetQuery { key: key.clone(), after, limit: Some(CONSOLE_ROWS / 2), ..BudgetQuery::default() };
+    let (BudgetPage { mut uses, next }, has_keys) = view
+        .context
+        .at_gate(move |gate, caller, _| {
+            let has_keys = gate.settings().budgets.values().any(|budget| budget.scope == BudgetScope::Key);
+            Ok((caller.confine(gate).budget_page(&query)?, has_keys))
+        })
+        .await?;
+    let next = next.map(|after| address(PATH, [("after", after.as_str()), ("key", view.fields.get("key"))]));
     uses.sort_by(|one, other| share(other).total_cmp(&share(one)));
     let (uses, pager) = paged(view, PATH, &uses);
     let body = html! {
         h1 { "Budgets" }
         p.lead { "A call that would go over a limit is denied." }
+        @if has_keys {
+            form.filters.card action=(PATH) role="search" {
+                label { "Key" input name="key" value=(view.fields.get("key")) autocapitalize="none"; }
+                div.buttons { button.primary { "Search" } @if key.is_some() { a href=(PATH) { "Clear" } } }
+            }
+        }
         div id="budgets" data-live {
             ul.budgets { @for used in uses { (card(used)) } }
-            (empty("There are no budgets to show", "None is set, or they belong to the whole deployment."))
+            @if key.is_some() {
+                (empty("Nothing has been charged to that key", "Give the whole key, exactly as the rule does."))
+            } @else {
+                (empty("There are no budgets to show", "None is set, or they belong to the whole deployment."))
+            }
+            @if let Some(next) = next { p.pager { a href=(next) { "More keys" } } }
         }
         (pager)
     };
@@ -31,7 +55,10 @@ pub(super) async fn list(view: &View) -> ApiResult<Reply> {
 /// Only for the bar and the order. The figures that are shown stay exact.
 fn share(budget: &BudgetUse) -> f64 {
     let [used, limit] = [&budget.used, &budget.limit].map(|number| number.parse().unwrap_or(0.0));
-    if limit > 0.0 { used / limit } else { 1.0 }
+    match limit > 0.0 {
+        true => used / limit,
+        false => f64::from(!budget.limit.is_empty()),
+    }
 }
 
 fn card(budget: &BudgetUse) -> Markup {
@@ -46,10 +73,11 @@ fn card(budget: &BudgetUse) -> Markup {
             div.heading {
                 h2 { (Text(&budget.budget)) } @if let Some(warning) = warning { (tone.label(warning)) }
             }
-            p.figure { strong { (grouped(&budget.used)) } " of " (grouped(&budget.limit)) }
+            p.figure { strong { (grouped(&budget.used)) } @if !budget.limit.is_empty() { " of " (grouped(&budget.limit)) } }
             progress class=(tone.class()) value=(format!("{:.4}", share.min(1.0))) aria-label="Share used" {}
             p.hint {
-                (grouped(&budget.remaining)) " left · " (budget.period) " · "
+                @if budget.limit.is_empty() { "a rule gives the limit" } @else { (grouped(&budget.remaining)) " left" }
+                " · " (budget.period) " · "
                 @if scope == "global" { "shared by everyone" }
                 @else if budget.holder.is_empty() { "for each " (scope) }
                 @else { "for " (brief(&budget.holder, 80)) }

@@ -27,7 +27,11 @@ pub(super) async fn show(view: &View) -> ApiResult<Reply> {
 pub(super) async fn whole(view: &View) -> ApiResult<Reply> {
     let approval = view.context.at_gate(find).await?;
     let (values, held) = (arguments::current(&approval), &approval.held);
-    let all = if held.is_null() { values.clone() } else { json!({"values": values, "held": held}) };
+    let all = match (held.is_null(), approval.lookups.is_empty()) {
+        (true, true) => values.clone(),
+        (true, false) => json!({"values": values, "lookups": approval.lookups}),
+        (false, _) => json!({"values": values, "held": held}),
+    };
     Ok(Reply::Text(visible_json(&all)))
 }
 
@@ -115,10 +119,17 @@ async fn page(view: &View, problem: Option<Problem>) -> ApiResult<Reply> {
                         (background::exposure(&approval))
                     }
                 }
+                @for (name, result) in &approval.lookups {
+                    section.card {
+                        h2 { "Looked up: " (Text(name)) }
+                        (arguments::table(result, None, None))
+                        p.hint { "As it was when the agent asked. It is looked up again before anything runs." }
+                    }
+                }
                 @if !approval.held.is_null() {
                     section.card { h2 { "What is held back" } (arguments::table(&approval.held, None, None)) }
                 }
-                @if arguments::is_cut(args) || arguments::is_cut(&approval.held) {
+                @if arguments::is_cut(args) || arguments::is_cut(&approval.held) || approval.lookups.values().any(arguments::is_cut) {
                     (notice(Tone::Wait, html! {
                         "This is too long to show whole, and an approval covers all of it. "
                         a href={ (path) "/whole" } { "Read all of it" }
@@ -152,7 +163,8 @@ fn byline(approval: &Approval) -> Markup {
     let who = &approval.principal;
     html! {
         p.asker {
-            "An agent working for " (brief(&who.id, 80)) " (" (brief(&roles(who), 200))
+            @match &approval.agent { Some(agent) => { "The agent " (Text(agent)) ", working for " } None => "An agent working for ", }
+            (brief(&who.id, 80)) " (" (brief(&roles(who), 200))
             @if who.identity == Identity::Asserted { "; identity not verified" } ")"
         }
         p.lead.standing {

@@ -96,6 +96,7 @@ pub(super) async fn admit(context: RequestContext, call: AdmitRequest) -> ApiRes
     let arguments = call.args.map(|args| args.text()).unwrap_or_default();
     let mut request = CallRequest::new(Arc::unwrap_or_clone(scope.principal), call.tool, arguments);
     request.scope.session = scope.session;
+    request.scope.bearer = scope.bearer;
     let id = call.id.map_or(HostId::None, |id| HostId::Identity(id.0));
     if call.run == Some(true) {
         return run(context, request, id).await;

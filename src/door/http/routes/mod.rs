@@ -78,6 +78,11 @@ impl RequestContext {
     fn scope(&self, acting_for: Option<ActingFor>, session: Option<Name>) -> ApiResult<Scope> {
         let principal = self.server.auth.acting(&self.caller, acting_for)?;
         let hosting = Some(self.server.hosting(HostId::None));
-        Ok(Scope { session: session.map(|name| name.0), hosting, ..Scope::of(principal) })
+        Ok(Scope {
+            session: session.map(|name| name.0),
+            hosting,
+            bearer: self.caller.bearer.clone(),
+            ..Scope::of(principal)
+        })
     }
 }

@@ -10,7 +10,7 @@ use crate::door::http::auth::Caller;
 use crate::door::http::body::Name;
 use crate::door::http::problem::Code;
 use crate::door::http::table::{ApiResult, NoInput, RequestContext};
-use crate::gate::{Gate, Resolution, UnknownEffect};
+use crate::gate::{BudgetQuery, Gate, Resolution, UnknownEffect};
 use crate::ledger::HaltTarget;
 
 #[derive(Serialize, JsonSchema)]
@@ -40,6 +40,26 @@ pub(in crate::door::http) struct ResolveResponse {
 pub(super) struct Budgets {
     /// Each as `budgets --json` prints it.
     budgets: Vec<Object>,
+    /// Add this to the query for the keys that were left out.
+    next: Option<NextBudgets>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct NextBudgets {
+    after: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct BudgetSearch {
+    /// Only this budget.
+    budget: Option<String>,
+    /// Only the accounts for exactly this key.
+    key: Option<String>,
+    /// From `next`.
+    after: Option<String>,
+    /// How many keys a page has: 100 unless given, and at most 1,000.
+    limit: Option<usize>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -99,9 +119,11 @@ pub(in crate::door::http) async fn resolve(
     context.at_gate(resolve).await
 }
 
-pub(super) async fn budgets(context: RequestContext, _: NoInput) -> ApiResult<Budgets> {
-    let uses = context.at_gate(|gate, caller, _| Ok(gate.budgets_within(caller.tenant())?)).await?;
-    Ok(Budgets { budgets: objects(&uses) })
+pub(super) async fn budgets(context: RequestContext, search: BudgetSearch) -> ApiResult<Budgets> {
+    let BudgetSearch { budget, key, after, limit } = search;
+    let query = BudgetQuery { budget, key, after, limit };
+    let page = context.at_gate(move |gate, caller, _| Ok(caller.confine(gate).budget_page(&query)?)).await?;
+    Ok(Budgets { budgets: objects(&page.uses), next: page.next.map(|after| NextBudgets { after }) })
 }
 
 pub(super) async fn halts(context: RequestContext, _: NoInput) -> ApiResult<Halts> {

@@ -1,0 +1,123 @@
+//! Finding the mistakes in a tool's look-ups when the tools are loaded.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use crate::contract::limits::LOOKUPS;
+use crate::contract::text::did_you_mean;
+use crate::contract::{Effect, Lookup, ToolSpec};
+
+const PRINCIPAL_FIELDS: [&str; 5] = ["id", "roles", "tenant", "attrs", "identity"];
+
+type Tools<'a> = BTreeMap<&'a str, &'a ToolSpec>;
+
+/// The error completes "the tool NAME …".
+pub(super) fn check(spec: &ToolSpec, tools: &Tools<'_>) -> Result<(), String> {
+    if spec.lookups.len() > LOOKUPS {
+        return Err(format!("has more than {LOOKUPS} look-ups; have one of them return more"));
+    }
+    for (name, lookup) in &spec.lookups {
+        check_one(name, lookup, spec, tools)
+            .map_err(|problem| format!("has the look-up `{name}`, which {problem}"))?;
+    }
+    let ordered: BTreeSet<_> = stages(spec).into_iter().flatten().map(|(name, _)| name).collect();
+    let stuck: Vec<_> =
+        spec.lookups.keys().filter(|name| !ordered.contains(name)).map(String::as_str).collect();
+    match stuck.is_empty() {
+        true => Ok(()),
+        false => Err(format!(
+            "has a cycle among its look-ups, so these can never start: `{}`; give one its value from `args` or `principal`",
+            stuck.join("`, `")
+        )),
+    }
+}
+
+/// The tool's look-ups in the order in which they can run. Those of one stage need only earlier stages.
+/// Any that wait for each other are left out.
+pub(super) fn stages(spec: &ToolSpec) -> Vec<Vec<(&String, &Lookup)>> {
+    let (mut stages, mut done) = (Vec::new(), BTreeSet::new());
+    loop {
+        let is_ready = |(name, lookup): &(&String, &Lookup)| {
+            !done.contains(name.as_str()) && lookup.needs().all(|needed| done.contains(needed))
+        };
+        let stage: Vec<_> = spec.lookups.iter().filter(is_ready).collect();
+        if stage.is_empty() {
+            return stages;
+        }
+        done.extend(stage.iter().map(|(name, _)| name.as_str()));
+        stages.push(stage);
+    }
+}
+
+fn check_one(name: &str, lookup: &Lookup, spec: &ToolSpec, tools: &Tools<'_>) -> Result<(), String> {
+    let is_allowed = |character: char| character.is_ascii_alphanumeric() || "_-".contains(character);
+    if !(1..=64).contains(&name.len()) || !name.chars().all(is_allowed) {
+        return Err("needs a name of up to 64 letters, digits, `_` and `-`".into());
+    }
+    let wanted = &lookup.tool;
+    let Some(source) = tools.get(wanted.as_str()) else {
+        return Err(format!(
+            "runs `{wanted}`, which is not a tool{}",
+            did_you_mean(wanted, tools.keys().copied())
+        ));
+    };
+    if source.effect != Effect::Read {
+        return Err(format!(
+            "runs `{wanted}` before any rule has allowed it, so `{wanted}` needs effect = \"read\""
+        ));
+    }
+    let schema = source.parameters.as_ref();
+    let required = schema.and_then(|schema| schema.get("required")?.as_array()).into_iter().flatten();
+    if let Some(missing) =
+        required.filter_map(Value::as_str).find(|needed| !lookup.args.contains_key(*needed))
+    {
+        return Err(format!("does not give `{wanted}` its required argument `{missing}`; add it to `args`"));
+    }
+    for (argument, path) in &lookup.args {
+        check_fields(schema, &[argument])
+            .map_err(|problem| format!("gives `{wanted}` an argument, but {problem}"))?;
+        check_path(path, spec, tools).map_err(|problem| format!("reads `{path}`, but {problem}"))?;
+    }
+    Ok(())
+}
+
+fn check_path(path: &str, spec: &ToolSpec, tools: &Tools<'_>) -> Result<(), String> {
+    let parts: Vec<_> = path.split('.').collect();
+    match parts.as_slice() {
+        _ if path.contains('[') || parts.contains(&"") => {
+            Err("a path is keys with dots between, like `lookups.order.rows.0.id`".into())
+        }
+        ["args", below @ ..] if !below.is_empty() => check_fields(spec.parameters.as_ref(), below),
+        ["principal", field, ..] if PRINCIPAL_FIELDS.contains(field) => Ok(()),
+        ["principal", field, ..] => {
+            Err(format!("a principal has no `{field}`{}", did_you_mean(field, PRINCIPAL_FIELDS)))
+        }
+        ["lookups", other, below @ ..] => match spec.lookups.get(*other) {
+            Some(other) => {
+                check_fields(tools.get(other.tool.as_str()).and_then(|tool| tool.returns.as_ref()), below)
+            }
+            None => {
+                let hint = did_you_mean(other, spec.lookups.keys().map(String::as_str));
+                Err(format!("there is no look-up `{other}`{hint}"))
+            }
+        },
+        _ => Err("a path starts with `args.`, `principal.` or `lookups.`".into()),
+    }
+}
+
+/// Follows `path` for as long as the schema plainly lists the fields that there are.
+fn check_fields(schema: Option<&Value>, path: &[&str]) -> Result<(), String> {
+    let properties = schema.and_then(|schema| schema.get("properties")?.as_object());
+    let (Some(known), Some((name, below))) = (properties, path.split_first()) else { return Ok(()) };
+    let has_other_fields = ["allOf", "anyOf", "oneOf", "$ref", "patternProperties"]
+        .iter()
+        .any(|keyword| schema.is_some_and(|schema| schema.get(keyword).is_some()));
+    match known.get(*name) {
+        Some(field) => check_fields(Some(field), below),
+        None if has_other_fields => Ok(()),
+        None => {
+            Err(format!("the schema has no `{name}`{}", did_you_mean(name, known.keys().map(String::as_str))))
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! `input.state`. As with a session, only the parts that a policy reads are loaded.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::session_input::put;
+use crate::chain::{Finding, GATE, Want};
+use crate::contract::Result;
+use crate::contract::limits::{STATE_BYTES_READ, STATE_ENTRIES_READ};
+use crate::ledger::{TenantStateId, Version};
+use crate::machine::StateRead;
+use crate::store::Store;
+
+/// Reads one tenant's state with no lock held, and notes the version of each part that it reads.
+pub(super) struct TenantStateReader<'a> {
+    store: &'a Store,
+    tenant: &'a str,
+    /// Each part as it was first seen. If it differed later, it will differ under the lock too.
+    read: BTreeMap<TenantStateId, Option<Version>>,
+}
+
+impl<'a> TenantStateReader<'a> {
+    pub(super) fn new(store: &'a Store, tenant: &'a str) -> Self {
+        Self { store, tenant, read: BTreeMap::new() }
+    }
+
+    pub(super) fn read_so_far(&self) -> Vec<StateRead> {
+        self.read.iter().map(|(id, version)| StateRead { id: id.clone(), version: version.clone() }).collect()
+    }
+
+    /// Adds what `wants` asks for to `state`. The inner error is a fault, for asking too much.
+    pub(super) fn load(
+        &mut self,
+        wants: &BTreeSet<Want>,
+        state: &mut Value,
+    ) -> Result<Result<(), Box<Finding>>> {
+        let paths: Vec<Vec<&str>> = wants
+            .iter()
+            .filter_map(|want| if let Want::TenantState(path) = want { Some(path) } else { None })
+            .map(|path| path.iter().map(String::as_str).collect())
+            .collect();
+        if paths.is_empty() {
+            return Ok(Ok(()));
+        }
+        if paths.len() + self.read.len() > STATE_ENTRIES_READ {
+            return Ok(Err(too_much()));
+        }
+        let parts = self.store.read_once(|tx| tx.tenant_state(self.tenant, &paths))?;
+        for (path, part) in paths.iter().zip(parts) {
+            if part.is_too_large {
+                return Ok(Err(too_much()));
+            }
+            self.read
+                .entry(TenantStateId::of(self.store.pseudonyms(), self.tenant, path))
+                .or_insert(part.version);
+            for (place, entry) in part.entries.into_iter().enumerate() {
+                // An erased entry is still there, as null, so that erasing someone lifts no restriction.
+                match (entry, path.as_slice()) {
+                    (Some((collection, key, value)), _) => put(state, &[&collection, &key], value),
+                    (None, [collection, key]) => put(state, &[collection, key], Value::Null),
+                    (None, [collection]) => {
+                        put(state, &[collection, &format!("(erased {place})")], Value::Null)
+                    }
+                    (None, _) => {}
+                }
+            }
+        }
+        Ok(Ok(()))
+    }
+}
+
+fn too_much() -> Box<Finding> {
+    let detail = format!(
+        "the policies read more than {STATE_ENTRIES_READ} entries or {STATE_BYTES_READ} bytes of `input.state`; \
+         read single entries, as `input.state.COLLECTION[key]`"
+    );
+    Box::new(Finding::fault(detail).rule(format!("{GATE}:state")).signed(GATE))
+}

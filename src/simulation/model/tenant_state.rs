@@ -1,0 +1,45 @@
+//! The count of dispatches that a rule keeps in each tenant's state.
+
+use super::Model;
+use crate::simulation::situations::Situation;
+use crate::simulation::world::{
+    Answer, COUNT_LIFETIME, COUNTED_AMOUNT, Minutes, Person, Request, Requester, Tenant,
+};
+
+pub(super) struct Count {
+    /// `None` once it has been erased. The rule then starts again from nothing.
+    value: Option<u8>,
+    writer: Requester,
+    expires: Minutes,
+}
+
+impl Model {
+    pub(super) fn count_dispatch(&mut self, request: Request) {
+        if request.action.amount != COUNTED_AMOUNT {
+            return;
+        }
+        let (key, writer) = ((request.tenant(), request.action.item), request.requester);
+        let before = self.counts.get(&key).and_then(|count| Some((count.value?, count.writer)));
+        self.note_if(before.is_some_and(|(_, other)| other != writer), Situation::StateReadInAnotherSession);
+        self.note_if(self.counts.contains_key(&(key.0.other(), key.1)), Situation::StateKeptByBothTenants);
+        let value = Some(before.map_or(0, |(value, _)| value) + 1);
+        self.counts.insert(key, Count { value, writer, expires: self.now + COUNT_LIFETIME });
+    }
+
+    pub(super) fn recall_count(&self, tenant: Tenant, item: u8) -> Answer {
+        Answer::Count(self.counts.get(&(tenant, item)).map_or(Some(0), |count| count.value))
+    }
+
+    pub(super) fn expire_counts(&mut self) {
+        let (now, before) = (self.now, self.counts.len());
+        self.counts.retain(|_, count| now < count.expires);
+        self.note_if(self.counts.len() < before, Situation::StateExpired);
+    }
+
+    pub(super) fn erase_counts(&mut self, person: Person) {
+        for count in self.counts.values_mut().filter(|count| count.writer.person == person) {
+            count.value = None;
+            self.reached.insert(Situation::StateErased);
+        }
+    }
+}

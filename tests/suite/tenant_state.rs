@@ -1,0 +1,154 @@
+//! What policies remember for a tenant, across its sessions.
+
+use std::time::Duration;
+
+use seamgate::{Admission, CallRequest, Finding, Findings, Input, Policy, Tool};
+use serde_json::{Value, json};
+
+use crate::puppets::{alice, on_disk, permissive};
+use crate::shop::finish;
+use crate::support::Project;
+
+const CONFIG: &str = r#"
+[principals.alice]
+[principals.bob]
+[principals.zoe]
+tenant = "other"
+
+[tools.claim]
+command = ["sh", "-c", "cat >> claims"]
+
+[tools.pay]
+command = ["cat"]
+key = ["id"]
+"#;
+const CLAIM_ONCE: &str = r#"allow := true
+deny contains "taken" if input.state.claims[input.args.id]
+remember contains {"scope": "tenant", "collection": "claims", "key": input.args.id, "value": input.principal.id, "for": "7d"} if {
+    input.tool.name == "claim"
+}"#;
+
+fn project(rules: &str) -> Project {
+    let project = Project::new(CONFIG);
+    project.policy("before_tool", "rules", rules);
+    project
+}
+
+/// How many of `processes` racing calls ran.
+fn race(project: &Project, processes: u32, args: impl Fn(u32) -> Value) -> usize {
+    let calls: Vec<_> =
+        (0..processes).map(|number| project.start_call("alice", "claim", &args(number))).collect();
+    let codes: Vec<_> = calls.into_iter().map(|call| finish(call).code).collect();
+    assert!(codes.iter().all(|code| [0, 3].contains(code)), "{codes:?}");
+    project.replays();
+    project.read("claims").lines().count()
+}
+
+#[test]
+fn of_racing_processes_only_one_acts_on_the_old_value() {
+    assert_eq!(race(&project(CLAIM_ONCE), 12, |number| json!({"id": 7, "by": number})), 1);
+}
+
+#[test]
+fn a_rule_that_reads_a_whole_collection_is_judged_again_when_another_key_changes() {
+    let rules = CLAIM_ONCE.replace("input.state.claims[input.args.id]", "count(input.state.claims) >= 3");
+    assert_eq!(race(&project(&rules), 12, |number| json!({"id": number})), 3);
+}
+
+#[test]
+fn threads_that_add_to_one_counter_lose_no_update() {
+    struct Counter;
+    impl Policy for Counter {
+        fn name(&self) -> &str {
+            "counter"
+        }
+
+        fn before_tool(&self, input: &Input) -> Findings {
+            let count = input.recall_for_tenant("calls", "all").and_then(Value::as_u64).unwrap_or(0);
+            let next =
+                Finding::remember_for_tenant("calls", "all", count + 1, Some(Duration::from_secs(3600)));
+            Ok(vec![if count < 100 { next } else { Finding::deny("enough") }])
+        }
+    }
+    let harness = permissive().tool(Tool::declared("go", "")).policy(Counter).build().unwrap();
+    let is_permitted = |number: usize| {
+        let request =
+            CallRequest::new(alice(), "go", json!({"n": number})).session(format!("s{}", number % 3));
+        matches!(harness.gate().admit(request), Admission::Permitted(..))
+    };
+    let permitted: usize = std::thread::scope(|scope| {
+        let calls = |thread: usize| move || (0..10).filter(|call| is_permitted(thread * 10 + call)).count();
+        let threads: Vec<_> = (0..16).map(|thread| scope.spawn(calls(thread))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).sum()
+    });
+    assert_eq!(permitted, 100);
+}
+
+#[test]
+fn state_crosses_sessions_and_people_but_not_tenants_and_it_expires() {
+    let scenario = "
+as: alice
+scenarios:
+  - name: claims
+    steps:
+      - {call: claim, args: {id: 7}, expect: allow}
+      - {call: claim, args: {id: '7'}, as: bob, session: other, expect: {verdict: deny, reasons: taken}}
+      - {call: claim, args: {id: 7}, as: zoe, expect: allow}
+      - wait: 6days 23h 59m
+      - {call: pay, args: {id: 7}, expect: {verdict: deny, reasons: taken}}
+      - wait: 1m
+      - {call: pay, args: {id: 7}, expect: allow}
+";
+    project(CLAIM_ONCE).write("policies/claims_test.yaml", scenario).run(&["policy", "test"]).exits(0);
+}
+
+#[test]
+fn an_effect_is_counted_once_however_many_requests_it_answers() {
+    let count = |collection: &str| {
+        format!(
+            r#"remember contains {{"scope": "tenant", "collection": "{collection}", "key": "all",
+                "value": object.get(input.state.{collection}, "all", 0) + 1}} if input.tool.name == "pay""#
+        )
+    };
+    let tell = r#"deny contains sprintf("%v and %v", [input.state.asked.all, input.state.paid.all]) if input.tool.name == "claim""#;
+    let project = project(&format!("allow := true\n{}\n{tell}", count("asked")));
+    project.policy("after_tool", "results", &count("paid"));
+    for (session, id) in [("a", 1), ("b", 1), ("a", 1), ("b", 2)] {
+        project.call_in(session, "pay", &json!({"id": id})).exits(0);
+    }
+    project.call_as("bob", "pay", &json!({"id": 2})).exits(0);
+    project.call_as("bob", "claim", &json!({})).exits(3).says("2 and 2");
+    project.replays();
+
+    // The history of the state is rebuilt from the log in the same way.
+    let stricter = "package seamgate.before_tool.stricter\ndeny contains \"more\" if count([1 | input.state.asked.all > 2]) > 0";
+    project.write("more/stricter.rego", stricter);
+    project.run(&["policy", "diff", "policies", "more"]).exits(0);
+    project.replace("more/stricter.rego", "> 2", "> 1");
+    project.run(&["policy", "diff", "policies", "more"]).exits(1).says("1 tightened");
+}
+
+#[test]
+fn erasure_takes_the_key_and_the_value_and_lifts_no_restriction() {
+    let project = project(&CLAIM_ONCE.replace("input.principal.id", "input.args.note"));
+    project.call_as("alice", "claim", &json!({"id": 7, "note": "Jane's address"})).exits(0);
+    project.call_as("bob", "pay", &json!({"id": 7})).exits(3);
+    project.call_as("bob", "pay", &json!({"id": 8})).exits(0);
+    project.run(&["audit", "erase", "--principal", "alice"]).exits(0);
+    assert!(!on_disk(&project.path(".seamgate"), "Jane's address"));
+    assert!(project.log().iter().any(|record| record["body"]["input"]["args"]["id"] == 8));
+    project.call_as("bob", "pay", &json!({"id": 7})).exits(3).says("taken");
+}
+
+#[test]
+fn policy_check_finds_the_mistakes_in_rules_about_the_tenants_state() {
+    for (old, new, problem) in [
+        ("input.state.claims", "input.state.cliams", "did you mean `claims`"),
+        ("input.state.claims", "input.session.state.claims", "has no field `claims`"),
+        ("\"tenant\"", "\"global\"", "not `global`"),
+        ("\"scope\": \"tenant\", ", "", "`for` needs"),
+        ("\"7d\"", "\"a week\"", "a length of time"),
+    ] {
+        project(&CLAIM_ONCE.replace(old, new)).run(&["policy", "check"]).exits(2).says(problem);
+    }
+}
