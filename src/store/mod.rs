@@ -45,6 +45,8 @@ pub(crate) use log::{Head, Logged};
 pub(crate) use marks::SessionMarks;
 pub(crate) use notes::Note;
 pub(crate) use pins::Pin;
+#[cfg(feature = "postgres")]
+pub(crate) use postgres::{Endpoint, connection_problem, runtime as postgres_runtime};
 pub(crate) use publication::Publication;
 pub(crate) use sessions::{Owner, StateEntry, StateQuery, session_lease};
 pub(crate) use tx::{Row, Tx};

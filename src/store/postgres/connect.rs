@@ -4,12 +4,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 use tokio::runtime::Runtime;
-use tokio_postgres::{Config, NoTls};
+use tokio_postgres::{CancelToken, Client, Config, NoTls};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -21,12 +22,20 @@ use crate::store::PostgresStore;
 
 pub(super) struct Server {
     pub settings: PostgresStore,
+    endpoint: Endpoint,
+}
+
+/// The hosts of a URL, and how to talk to them. The PostgreSQL tool connects through it too.
+pub(crate) struct Endpoint {
     url: Url,
     tls: Option<MakeRustlsConnect>,
 }
 
+/// Moves a connection's bytes, for as long as it is polled.
+type Traffic = BoxFuture<'static, Result<(), tokio_postgres::Error>>;
+
 /// The store is called from plain threads and from others' runtimes alike, so it has its own.
-pub(super) fn runtime() -> Result<&'static Runtime> {
+pub(crate) fn runtime() -> Result<&'static Runtime> {
     static RUNTIME: OnceLock<Result<Runtime>> = OnceLock::new();
     let start = || {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
@@ -43,34 +52,81 @@ impl Server {
         if !(1..=63).contains(&settings.schema.len()) || !settings.schema.chars().all(is_plain) {
             return Err(Error::config("`store.schema` takes up to 63 lower-case letters, digits and `_`"));
         }
+        Ok(Self { settings: settings.clone(), endpoint: Endpoint::new(settings)? })
+    }
+
+    pub(super) fn connect(&self) -> Result<Connection> {
+        let connecting = self.endpoint.try_hosts(explain, store_is_silent);
+        let (client, traffic) = futures_executor::block_on(tokio::task::unconstrained(connecting))?;
+        Ok(Connection::new(client, traffic))
+    }
+}
+
+impl Endpoint {
+    pub(crate) fn at(url: &str) -> Result<Self> {
+        Self::new(&PostgresStore::new(url))
+    }
+
+    /// Finds the mistakes in a URL, without reading any certificate.
+    pub(crate) fn check(url: &str) -> Result<()> {
+        Url::new(&PostgresStore::new(url)).map(drop)
+    }
+
+    fn new(settings: &PostgresStore) -> Result<Self> {
         let url = Url::new(settings)?;
         let tls = match &url.tls {
             Tls::Off => None,
             Tls::Verified { roots } => Some(tls(roots.clone())?),
         };
-        Ok(Self { settings: settings.clone(), url, tls })
+        Ok(Self { url, tls })
     }
 
-    pub(super) fn connect(&self) -> Result<Connection> {
-        self.url.try_hosts(|config, limit| self.connect_to(config, limit))
+    pub(crate) async fn open(
+        &self,
+        explain: fn(tokio_postgres::Error) -> Error,
+    ) -> Result<(Client, Traffic)> {
+        self.try_hosts(explain, |limit| Error::failed(silence(limit))).await
     }
 
-    fn connect_to(&self, config: &Config, limit: Duration) -> Result<Connection> {
-        let (config, tls) = (config.clone(), self.tls.clone());
-        let connecting = AbortOnDropHandle::new(runtime()?.spawn(async move {
-            match tls {
-                Some(tls) => config
-                    .connect(tls)
-                    .await
-                    .map(|(client, traffic)| Connection::new(client, traffic.boxed())),
-                None => config
-                    .connect(NoTls)
-                    .await
-                    .map(|(client, traffic)| Connection::new(client, traffic.boxed())),
-            }
-        }));
-        wait(limit, connecting)?.map_err(Error::outage)?.map_err(explain)
+    async fn try_hosts(
+        &self,
+        explain: fn(tokio_postgres::Error) -> Error,
+        silent: fn(Duration) -> Error,
+    ) -> Result<(Client, Traffic)> {
+        let connect = |config, limit| async move {
+            let connecting = connect(config, self.tls.clone());
+            let limited = runtime()?.spawn(async move { tokio::time::timeout(limit, connecting).await });
+            let answer = AbortOnDropHandle::new(limited).await.map_err(Error::outage)?;
+            answer.map_err(|_| silent(limit))?.map_err(explain)
+        };
+        self.url.try_hosts(connect).await
     }
+
+    /// Asks the server to stop what a connection is running.
+    pub(crate) async fn cancel(&self, token: CancelToken) -> Result<(), tokio_postgres::Error> {
+        match self.tls.clone() {
+            Some(tls) => token.cancel_query(tls).await,
+            None => token.cancel_query(NoTls).await,
+        }
+    }
+}
+
+async fn connect(
+    config: Config,
+    tls: Option<MakeRustlsConnect>,
+) -> Result<(Client, Traffic), tokio_postgres::Error> {
+    match tls {
+        Some(tls) => config.connect(tls).await.map(|(client, traffic)| (client, traffic.boxed())),
+        None => config.connect(NoTls).await.map(|(client, traffic)| (client, traffic.boxed())),
+    }
+}
+
+fn silence(limit: Duration) -> String {
+    format!("PostgreSQL did not answer within {}", humantime::format_duration(limit))
+}
+
+fn store_is_silent(limit: Duration) -> Error {
+    Error::outage(format!("the store failed: {}", silence(limit)))
 }
 
 /// Blocks this thread, whatever it is, until `work` is done.
@@ -79,12 +135,7 @@ pub(super) fn wait<T>(limit: Duration, work: impl Future<Output = T>) -> Result<
         let _timers = runtime()?.enter();
         tokio::time::timeout(limit, work)
     };
-    futures_executor::block_on(tokio::task::unconstrained(limited)).map_err(|_| {
-        Error::outage(format!(
-            "the store failed: PostgreSQL did not answer within {}",
-            humantime::format_duration(limit)
-        ))
-    })
+    futures_executor::block_on(tokio::task::unconstrained(limited)).map_err(|_| store_is_silent(limit))
 }
 
 /// Always checks the server's certificate and name: against `roots`, or else the system's.

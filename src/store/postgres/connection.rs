@@ -111,17 +111,21 @@ async fn send(client: &Client, request: &Request) -> Result<Reply, tokio_postgre
     }
 }
 
+/// The cause and remedy of an error that is not the server's refusal. `url` says where the URL is set.
+pub(crate) fn connection_problem(error: &tokio_postgres::Error, url: &str) -> String {
+    let cause = error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"));
+    match cause.contains("TLS") {
+        true => format!(
+            "{cause}; name its CA with `sslrootcert=FILE` in the URL, or on a network that you trust use `sslmode=disable`"
+        ),
+        false => format!("{cause}; check that PostgreSQL is running, and {url}"),
+    }
+}
+
 /// The server's detail is left out, since it may quote a row.
 pub(super) fn explain(error: tokio_postgres::Error) -> Error {
     let Some(refusal) = error.as_db_error() else {
-        let cause = error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"));
-        let remedy = match cause.contains("TLS") {
-            true => {
-                "name its CA with `sslrootcert=FILE` in the URL, or on a network that you trust use `sslmode=disable`"
-            }
-            false => "check that PostgreSQL is running, and `store.url`",
-        };
-        return Error::outage(format!("the store failed: {cause}; {remedy}"));
+        return Error::outage(format!("the store failed: {}", connection_problem(&error, "`store.url`")));
     };
     let remedy = match *refusal.code() {
         SqlState::LOCK_NOT_AVAILABLE => "; another process has held the log for too long",

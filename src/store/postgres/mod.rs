@@ -16,6 +16,8 @@ use std::time::{Duration, Instant};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use connect::Server;
+pub(crate) use connect::{Endpoint, runtime};
+pub(crate) use connection::connection_problem;
 pub(super) use leases::Registry;
 use pool::Pool;
 pub(super) use transaction::Transaction;

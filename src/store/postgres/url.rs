@@ -99,11 +99,14 @@ impl Url {
     }
 
     /// Calls `connect` with each host and its time limit in turn, until one succeeds.
-    pub(super) fn try_hosts<T>(&self, mut connect: impl FnMut(&Config, Duration) -> Result<T>) -> Result<T> {
+    pub(super) async fn try_hosts<T, Connecting: Future<Output = Result<T>>>(
+        &self,
+        mut connect: impl FnMut(Config, Duration) -> Connecting,
+    ) -> Result<T> {
         let in_turn = self.hosts.iter().enumerate().cycle().skip(self.preferred.load(Ordering::Relaxed));
         let mut failures = Vec::new();
         for (index, host) in in_turn.take(self.hosts.len()) {
-            match connect(host, self.connect_time) {
+            match connect(host.clone(), self.connect_time).await {
                 Ok(connected) => {
                     self.preferred.store(index, Ordering::Relaxed);
                     return Ok(connected);
@@ -414,8 +417,13 @@ mod tests {
             let mut tried = Vec::new();
             let result = url.try_hosts(|config, _| {
                 tried.extend(config.get_ports());
-                if config.get_ports() == [up] { Ok(()) } else { Err(Error::failed("down")) }
+                std::future::ready(if config.get_ports() == [up] {
+                    Ok(())
+                } else {
+                    Err(Error::failed("down"))
+                })
             });
+            let result = futures_executor::block_on(result);
             (tried, result.map_err(|error| error.to_string()))
         };
         assert_eq!(attempt(2), (vec![1_u16, 2], Ok(())));
