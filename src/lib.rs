@@ -92,5 +92,7 @@ pub use model::{
 pub use outbox::Sink;
 pub use redact::{Redaction, Sensitive};
 pub use store::PostgresStore;
+#[cfg(feature = "postgres")]
+pub use tool::PostgresTool;
 pub use tool::WorkspaceTools;
 pub use tool::{CommandTool, Credential, FetchTool, HttpTool, Sandbox, SandboxBackend, SqliteTool, Tool};

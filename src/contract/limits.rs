@@ -17,6 +17,13 @@ pub(crate) const MISMATCH_BYTES: usize = 32 * MIB;
 pub(crate) const REGEX_ARGUMENT_BYTES: usize = MIB / 16;
 /// One tool result.
 pub(crate) const RESULT_BYTES: usize = 4 * MIB;
+/// The rows in a SQL tool's result: the default of `max_rows`, its highest value, and their JSON.
+pub(crate) const SQL_ROWS: usize = 1000;
+pub(crate) const MOST_SQL_ROWS: usize = 50_000;
+pub(crate) const SQL_ROWS_BYTES: usize = RESULT_BYTES / 2;
+/// The statement of a PostgreSQL tool.
+pub(crate) const POSTGRES_SQL_BYTES: usize = MIB / 4;
+pub(crate) const POSTGRES_PLACEHOLDERS: usize = 1000;
 /// Everything that a model streams for one reply.
 pub(crate) const STREAM_BYTES: usize = 64 * MIB;
 /// One event that a coding agent sends to a hook.

@@ -48,6 +48,9 @@ pub(crate) struct Grant {
     /// The credential's value, from when it is fetched until the call ends.
     pub value: Option<String>,
     pub guarded: Arc<Guarded>,
+    /// The tool's own terms, set as it starts, for a handler that has the other system enforce them.
+    pub timeout: Option<std::time::Duration>,
+    pub may_write: bool,
 }
 
 impl Entitlement {
@@ -98,7 +101,13 @@ impl Privileges {
             return Err(Box::new(Finding::refusal("credential", reason)));
         }
         let credential = narrowest.map(|(name, credential)| (name.clone(), Arc::clone(&credential.fetch)));
-        Ok(Grant { credential, value: None, guarded: Arc::clone(&self.guarded) })
+        Ok(Grant {
+            credential,
+            value: None,
+            guarded: Arc::clone(&self.guarded),
+            timeout: None,
+            may_write: false,
+        })
     }
 }
 

@@ -9,9 +9,12 @@ mod group;
 mod http;
 #[cfg(feature = "mcp")]
 pub(crate) mod mcp;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod run;
 pub(crate) mod sandbox;
 mod secrets;
+mod sql;
 mod sqlite;
 mod stdin;
 pub(crate) mod task;
@@ -28,6 +31,8 @@ pub use fetch::FetchTool;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 pub use http::HttpTool;
+#[cfg(feature = "postgres")]
+pub use postgres::PostgresTool;
 pub use sandbox::{Sandbox, SandboxBackend};
 use schemars::JsonSchema;
 pub(crate) use secrets::Secrets;
@@ -130,6 +135,17 @@ impl Tool {
             takes_credential: TakesCredential::No,
             ..Self::with_handler(name, description, target, handler)
         }
+    }
+
+    /// A tool that runs SQL on a PostgreSQL server. One that runs the model's own query is a read tool.
+    #[cfg(feature = "postgres")]
+    pub fn postgres(name: impl Into<String>, description: impl Into<String>, postgres: PostgresTool) -> Self {
+        let (target, takes_credential) = (postgres.target(), postgres.takes_credential());
+        let effect = if postgres.is_fixed() { Effect::Write } else { Effect::Read };
+        let handler: Handler = Arc::new(move |dispatch, lease| {
+            postgres.clone().call(dispatch).map(move |outcome| (outcome, lease).0).boxed()
+        });
+        Self { takes_credential, ..Self::with_handler(name, description, target, handler).effect(effect) }
     }
 
     /// A tool that the gate knows of, and that something else runs.

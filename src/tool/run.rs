@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Tool, task};
 use crate::contract::text::clipped;
-use crate::contract::{ToolError, ToolResult, json};
+use crate::contract::{Effect, ToolError, ToolResult, json};
 use crate::gate::{Dispatch, Permit, Resolution};
 use crate::store::Lease;
 
@@ -33,9 +33,11 @@ impl Tool {
         }
         let Some(handler) = self.handler.clone() else {
             return Err(ToolError::did_not_happen(format!(
-                "{name} is only declared; it has no `command`, `http` or `sqlite` to run"
+                "{name} is only declared; it has no `command`, `http`, `sqlite` or `postgres` to run"
             )));
         };
+        dispatch.grant.timeout = Some(self.timeout);
+        dispatch.grant.may_write = self.spec.effect != Effect::Read;
         let secrets = self.equip(&mut dispatch).await?;
         self.guarded(async move { secrets.scrub(handler(dispatch, lease).await) }).await
     }

@@ -42,12 +42,21 @@ impl Secrets {
 
     /// `template` with each `${NAME}` replaced by that variable.
     pub(crate) fn expand(&mut self, template: &str) -> Result<String, ToolError> {
+        self.expand_with(template, str::to_owned)
+    }
+
+    /// The same, with each value as `spell` writes it.
+    pub(super) fn expand_with(
+        &mut self,
+        template: &str,
+        spell: fn(&str) -> String,
+    ) -> Result<String, ToolError> {
         let (mut expanded, mut rest) = (String::new(), template);
         while let Some((before, (name, after))) =
             rest.split_once("${").and_then(|(before, open)| Some((before, open.split_once('}')?)))
         {
             expanded.push_str(before);
-            expanded.push_str(&self.read(name)?);
+            expanded.push_str(&spell(&self.read(name)?));
             rest = after;
         }
         Ok(expanded + rest)

@@ -8,9 +8,10 @@ use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::limits::Limit;
 use rusqlite::types::{Value as Sql, ValueRef};
 use rusqlite::{Connection, OpenFlags, Statement, TransactionBehavior};
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+use super::sql::{Placeholder, Rows, Shape, SqlSource};
 use super::{Outcome, task};
 use crate::contract::limits::RESULT_BYTES;
 use crate::contract::{ToolError, ToolResult};
@@ -18,7 +19,6 @@ use crate::gate::Dispatch;
 use crate::regular_file;
 use crate::store::Lease;
 
-const MAX_ROWS: usize = 1000;
 /// How many of SQLite's instructions run between two looks at whether the call was cancelled.
 const CANCEL_INTERVAL: i32 = 1000;
 /// These work on a read-only file too, and hold for every connection, the store's among them.
@@ -27,32 +27,37 @@ const PROCESS_PRAGMAS: [&str; 4] =
 
 /// One statement on a SQLite file, in a transaction of its own.
 ///
-/// The result is `{"rows": [...], "truncated": false}`, with at most 1,000 rows, or for a statement
-/// that returns none `{"changed": n}`. A statement that fails is rolled back, so it did not happen.
+/// The result is `{"rows": [...], "truncated": false}`, or for a statement that has no result
+/// columns `{"changed": n}`. A statement that fails is rolled back, so it did not happen.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct SqliteTool {
     path: PathBuf,
     source: SqlSource,
     read_only: bool,
-}
-
-#[derive(Debug, Clone)]
-enum SqlSource {
-    Fixed(String),
-    Argument(String),
+    shape: Shape,
 }
 
 impl SqliteTool {
     /// Runs a fixed statement. `:name` is bound to that argument; `@principal`, `@tenant` and
     /// `@idempotency_key` are bound by the gate.
     pub fn statement(path: impl Into<PathBuf>, sql: impl Into<String>) -> Self {
-        Self { path: path.into(), source: SqlSource::Fixed(sql.into()), read_only: false }
+        Self {
+            path: path.into(),
+            source: SqlSource::Fixed(sql.into()),
+            read_only: false,
+            shape: Shape::USUAL,
+        }
     }
 
     /// Runs whatever statement the model writes in `argument`.
     pub fn any_statement(path: impl Into<PathBuf>, argument: impl Into<String>) -> Self {
-        Self { path: path.into(), source: SqlSource::Argument(argument.into()), read_only: false }
+        Self {
+            path: path.into(),
+            source: SqlSource::Argument(argument.into()),
+            read_only: false,
+            shape: Shape::USUAL,
+        }
     }
 
     /// Opens the file read-only, so that SQLite itself refuses to write.
@@ -60,9 +65,19 @@ impl SqliteTool {
         Self { read_only, ..self }
     }
 
+    /// Sets how many rows a result may have, from 1 to 50,000. The default is 1,000.
+    pub fn max_rows(self, max_rows: usize) -> Self {
+        Self { shape: self.shape.max_rows(max_rows), ..self }
+    }
+
+    /// Makes the result one row, as a plain object. With no row or several, the call did not happen.
+    pub fn one_row(self, one_row: bool) -> Self {
+        Self { shape: self.shape.one_row(one_row), ..self }
+    }
+
     pub(super) fn target(&self) -> String {
         let (SqlSource::Fixed(sql) | SqlSource::Argument(sql)) = &self.source;
-        format!("{} {sql}", self.path.file_name().unwrap_or_default().display())
+        format!("{} {sql}{}", self.path.file_name().unwrap_or_default().display(), self.shape.target())
     }
 
     pub(super) async fn call(self, dispatch: Dispatch, lease: Arc<Lease>) -> Outcome {
@@ -100,35 +115,19 @@ impl SqliteTool {
     }
 
     fn execute(&self, connection: &Connection, dispatch: &Dispatch) -> Result<Value, ToolError> {
-        let sql = match &self.source {
-            SqlSource::Fixed(sql) => sql,
-            SqlSource::Argument(name) => dispatch
-                .args
-                .get(name)
-                .and_then(Value::as_str)
-                .ok_or_else(|| ToolError::unknown(format!("`{name}` must be a string of SQL")))?,
-        };
-        let mut statement = connection.prepare(sql)?;
+        let mut statement = connection.prepare(self.source.sql(dispatch)?)?;
         bind(&mut statement, dispatch)?;
-        let columns = distinct(statement.column_names().collect());
-        if columns.is_empty() {
-            return Ok(json!({"changed": statement.raw_execute()?}));
+        if statement.column_count() == 0 {
+            return self.shape.changed(statement.raw_execute()? as u64);
         }
-        let (mut cursor, mut rows, mut bytes) = (statement.raw_query(), Vec::new(), 0);
+        let mut rows = Rows::new(self.shape, statement.column_names());
+        let mut cursor = statement.raw_query();
         while let Some(row) = cursor.next()? {
-            let mut cells = Map::new();
-            // Cell by cell, since one row can hold gigabytes.
-            for (index, name) in columns.iter().enumerate() {
-                let cell = to_json(row.get_ref(index)?);
-                bytes += name.len() + cell.to_string().len() + r#""":,"#.len();
-                if rows.len() == MAX_ROWS || bytes > RESULT_BYTES / 2 {
-                    return Ok(json!({"rows": rows, "truncated": true}));
-                }
-                cells.insert(name.clone(), cell);
+            if !rows.push(|index| Ok(to_json(row.get_ref(index)?)))? {
+                break;
             }
-            rows.push(cells);
         }
-        Ok(json!({"rows": rows, "truncated": false}))
+        rows.finish()
     }
 }
 
@@ -145,34 +144,10 @@ fn keep_to_this_file(context: AuthContext<'_>) -> Authorization {
 
 fn bind(statement: &mut Statement<'_>, dispatch: &Dispatch) -> Result<(), ToolError> {
     for index in 1..=statement.parameter_count() {
-        let name = statement.parameter_name(index).unwrap_or("?");
-        let value = match (name, name.strip_prefix(':')) {
-            ("@principal", _) => Sql::Text(dispatch.principal.id.clone()),
-            ("@tenant", _) => Sql::Text(dispatch.principal.tenant.clone()),
-            ("@idempotency_key", _) => Sql::Text(dispatch.idempotency_key.clone()),
-            (_, Some(argument)) => to_sql(dispatch.args.get(argument).unwrap_or(&Value::Null)),
-            _ => {
-                return Err(ToolError::unknown(format!(
-                    "nothing is bound to `{name}`; use `:argument`, `@principal`, `@tenant` or `@idempotency_key`"
-                )));
-            }
-        };
-        statement.raw_bind_parameter(index, value)?;
+        let placeholder = Placeholder::parse(statement.parameter_name(index).unwrap_or("?"))?;
+        statement.raw_bind_parameter(index, to_sql(&placeholder.value(dispatch)))?;
     }
     Ok(())
-}
-
-/// A join can name two columns alike, and an object can hold only one of them.
-fn distinct(names: Vec<&str>) -> Vec<String> {
-    let mut columns = Vec::new();
-    for name in names {
-        let mut column = name.to_owned();
-        while columns.contains(&column) {
-            column.push('_');
-        }
-        columns.push(column);
-    }
-    columns
 }
 
 fn to_sql(value: &Value) -> Sql {
@@ -194,5 +169,18 @@ fn to_json(cell: ValueRef<'_>) -> Value {
         ValueRef::Real(number) => number.into(),
         ValueRef::Text(bytes) => String::from_utf8_lossy(bytes).into(),
         ValueRef::Blob(bytes) => format!("x'{}'", hex::encode(bytes)).into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_target_changes_only_with_options_that_are_not_the_defaults() {
+        let plain = || SqliteTool::statement("data/a.db", "SELECT 1");
+        assert_eq!(plain().max_rows(1000).one_row(false).target(), "a.db SELECT 1");
+        assert_eq!(plain().max_rows(5).target(), "a.db SELECT 1 (at most 5 rows)");
+        assert_eq!(plain().one_row(true).target(), "a.db SELECT 1 (one row)");
     }
 }

@@ -100,6 +100,8 @@ mod sql_servers;
 mod store_damage;
 mod store_postgres;
 mod support;
+#[cfg(feature = "postgres")]
+mod tool_postgres;
 mod tools;
 mod visitor;
 mod workspace;

@@ -209,6 +209,30 @@ fn the_models_own_sql_is_one_bounded_statement_on_one_file() {
 }
 
 #[test]
+fn max_rows_cuts_a_result_only_if_there_are_more() {
+    let (project, _) = database("sqlite.argument = 'sql'\nsqlite.max_rows = 2");
+    for (sql, truncated) in [("VALUES (1), (2)", false), ("VALUES (1), (2), (3)", true)] {
+        let expected = json!({"rows": [{"column1": 1}, {"column1": 2}], "truncated": truncated});
+        assert_eq!(call(&project, json!({"sql": sql})).exits(0).last(), expected);
+    }
+}
+
+#[test]
+fn one_row_gives_a_plain_object_or_has_no_effect() {
+    let (project, notes) = database("sqlite.argument = 'sql'\nsqlite.one_row = true");
+    for (sql, words) in [
+        ("SELECT * FROM notes", "gave no row"),
+        ("INSERT INTO notes (text) VALUES (1), (2) RETURNING text", "gave several rows"),
+        ("INSERT INTO notes (text) VALUES (1)", "add RETURNING"),
+        ("SELECT zeroblob(2000000)", "the row is larger"),
+    ] {
+        call(&project, json!({"sql": sql})).exits(1).says("FAILED, with no effect").says(words);
+    }
+    let added = call(&project, json!({"sql": "INSERT INTO notes (text) VALUES ('a') RETURNING text"}));
+    assert_eq!((added.exits(0).last(), notes()), (json!({"text": "a"}), 1));
+}
+
+#[test]
 fn a_statement_cannot_starve_the_store_of_memory() {
     let project = Project::new("[tools.q]\neffect = 'read'\nsqlite = { path = 'a.db', argument = 'sql' }");
     project.write("a.db", "").policy("before_tool", "all", "allow := true");

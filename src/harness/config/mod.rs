@@ -10,6 +10,7 @@ mod needs;
 mod privileges;
 mod schema;
 mod server;
+mod sql;
 mod store;
 mod time;
 mod tools;

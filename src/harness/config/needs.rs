@@ -27,6 +27,15 @@ impl Project {
             add(key, of_command(&tool.command, &tool.secrets, Some(&tool.env)));
             add(key, of_command(&tool.reconcile, &[], Some(&tool.env)));
             add(key, of_templates(tool.http.iter().flat_map(|http| http.headers.values())));
+            add(key, of_templates(tool.postgres.iter().flat_map(|postgres| &postgres.url)));
+            add(
+                key,
+                tool.postgres
+                    .iter()
+                    .flat_map(|postgres| &postgres.url_env)
+                    .map(|name| Need::Variable(name))
+                    .collect(),
+            );
             add(key, tool.sandbox.iter().map(|sandbox| Need::Sandbox(sandbox.backend)).collect());
         }
         for (name, server) in &config.mcp {

@@ -189,6 +189,7 @@ pub(super) struct ToolSection {
     pub http: Option<HttpSection>,
     pub fetch: Option<FetchSection>,
     pub sqlite: Option<SqliteSection>,
+    pub postgres: Option<super::sql::PostgresSection>,
     pub env: BTreeMap<String, String>,
     pub secrets: Vec<String>,
     pub sandbox: Option<SandboxSection>,
@@ -229,6 +230,9 @@ pub(super) struct SqliteSection {
     pub path: PathBuf,
     pub statement: Option<String>,
     pub argument: Option<String>,
+    pub max_rows: Option<usize>,
+    #[serde(default)]
+    pub one_row: bool,
 }
 
 #[derive(Deserialize)]

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::Project;
 use super::privileges::SandboxSection;
 use super::schema::{FetchSection, HttpSection, SqliteSection, ToolSection};
+use super::sql::max_rows;
 use crate::contract::{Effect, Error, Result};
 use crate::harness::files;
 use crate::tool::{CommandTool, FetchTool, HttpTool, SqliteTool, Tool};
@@ -23,9 +24,10 @@ impl Project {
             Ok::<_, Error>(section.max_output_bytes.into_iter().fold(command, CommandTool::max_output_bytes))
         };
         let mut tool = match (&section.command, &section.http, &section.sqlite) {
-            (None, None, None) => match &section.fetch {
-                Some(fetch) => Tool::fetch(name, description, fetcher(fetch)?),
-                None => Tool::declared(name, description),
+            (None, None, None) => match (&section.fetch, &section.postgres) {
+                (Some(fetch), _) => Tool::fetch(name, description, fetcher(fetch)?),
+                (None, Some(postgres)) => postgres.tool(name, description, section.effect)?,
+                (None, None) => Tool::declared(name, description),
             },
             (Some(argv), None, None) => {
                 if section.did_not_happen.iter().any(|code| !(1..=125).contains(code)) {
@@ -82,6 +84,7 @@ impl Project {
                 ));
             }
         };
+        let tool = tool.max_rows(max_rows(section.max_rows, section.one_row)?).one_row(section.one_row);
         Ok(tool.read_only(effect == Effect::Read))
     }
 }
@@ -95,6 +98,10 @@ fn check_keys_apply(section: &ToolSection) -> Result<()> {
         (
             fetches && (has_codes || section.sqlite.is_some()),
             "`fetch` cannot go with `command`, `http` or `sqlite`",
+        ),
+        (
+            section.postgres.is_some() && (fetches || has_codes || section.sqlite.is_some()),
+            "`postgres` cannot go with `command`, `http`, `fetch` or `sqlite`",
         ),
         (fetches && section.effect != Effect::Read, r#"`fetch` needs effect = "read""#),
         (!program && !section.env.is_empty(), "`env` needs a `command`"),
