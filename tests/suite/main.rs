@@ -110,6 +110,8 @@ mod store_damage;
 mod store_postgres;
 mod support;
 mod tenant_state;
+#[cfg(feature = "postgres")]
+mod tool_postgres;
 mod tools;
 mod visitor;
 mod workspace;
