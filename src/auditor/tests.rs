@@ -198,12 +198,14 @@ fn an_export_that_passed_through_windows_verifies_with_a_notice() {
 
 #[test]
 fn a_log_rewritten_with_the_real_key_is_caught_by_an_earlier_checkpoint() {
-    let log = Log::with(3);
+    let mut log = Log::with(3);
     let held = log.checkpoint();
     log.tamper(
         "DELETE FROM records; DELETE FROM payloads; DELETE FROM seamgate_meta WHERE name = 'checkpoint';
          UPDATE head SET size = 0, size_copy = 0, last = zeroblob(32), edge = x''",
     );
+    // A process that saw the longer log would refuse to write.
+    log.store = Store::open(&log.path("store.db")).unwrap();
     assert_eq!(found(&verify_store(&log.store, &VerifyOptions::default()).unwrap()), (BadCheckpoint, None));
     for (name, expected) in [("shorter", (CutShort, Some(2))), ("longer", (Forked, None))] {
         append(&log.store, 2);

@@ -34,6 +34,11 @@ fn policies() {
 }
 
 #[test]
+fn business_data() {
+    follow("docs/business.md");
+}
+
+#[test]
 fn shell_and_paths() {
     follow("docs/shell.md");
 }

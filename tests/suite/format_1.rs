@@ -58,7 +58,10 @@ fn declared_kinds() -> BTreeSet<String> {
 fn the_fixtures_hold_every_kind_of_record_and_a_row_in_every_table() {
     let project = restored();
     let kind = |line: &str| text(&line.parse::<Value>().unwrap()["kind"]).replace('_', "");
-    let kinds: BTreeSet<_> = project.read("export/records.jsonl").lines().map(kind).collect();
+    let mut kinds: BTreeSet<_> = project.read("export/records.jsonl").lines().map(kind).collect();
+    let later = Project::empty();
+    later.write("store.db", include_bytes!("../fixtures/schema-2/store.db"));
+    kinds.extend(crate::shop::records(&later.path("store.db")).iter().map(|record| text(&record["kind"])));
     assert_eq!(kinds, declared_kinds(), "see tests/fixtures/format-1/README.md");
 
     let has_rows =

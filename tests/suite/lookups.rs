@@ -68,7 +68,10 @@ fn rules_read_the_record_and_the_log_replays_without_its_source() {
     project.call_as("alice", "get_order", &json!({"id": "O-1"})).exits(3).says("no policy allows");
 
     project.write("order.sh", "#!/bin/sh\nexit 1\n");
-    assert_eq!(project.log()[0]["body"]["input"]["lookups"]["order"]["note"], PRIVATE);
+    assert_eq!(
+        project.run(&["audit", "show", "--json"]).lines()[0]["body"]["input"]["lookups"]["order"]["note"],
+        PRIVATE
+    );
     project.replays();
     let looser =
         format!("package seamgate.before_tool.rules\n{}", RULES.replace("!= \"delivered", "== \"lost"));
@@ -234,6 +237,8 @@ fn a_lookup_on_an_mcp_server_is_made_at_every_front_door() {
 
     let project = orders();
     project.replace("seamgate.toml", "command = [\"./order.sh\"]", "");
+    // The scripted server's tools take only an amount.
+    project.replace("seamgate.toml", "id = \"args.order\"", "amount = \"args.amount\"");
     project.set("mcp.shop", "command = [\"server/server.sh\"]");
     project.set("model", "provider = \"script\"\nscript = \"script.json\"");
     let args = json!({"order": "O-1", "amount": 5});

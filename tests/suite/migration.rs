@@ -121,6 +121,11 @@ fn the_store_of_schema_2_carries_on() {
     let payment = json!({"tool": "pay", "args": {"invoice": "INV-2", "amount": 1, "payee": "ACCOUNT-7"}, "session": "desk"});
     let denied = served.with(&token).post("/v1/calls", payment).ok();
     assert_eq!(denied["message"], "DENIED by policy: the payee came from the inbox");
+    let refund = |amount: u32| project.call_as("priya", "refund", &json!({"order": "O-1", "amount": amount}));
+    refund(20).exits(4).says("it was refunded before");
+    refund(21).exits(3).says("the budget per_order");
+    project.run(&["budgets", "--key", "O-1"]).exits(0).says("30 used of 50");
+    project.run(&["tokens", "list"]).exits(0).says("as the agent returns");
     project.replays();
 }
 

@@ -16,7 +16,7 @@ use crate::support::{Project, Ran};
 const ON_DENIAL: &str =
     r#"alert contains sprintf("%s was denied", [input.principal.id]) if input.event.verdict == "deny""#;
 
-fn scrape(served: &Served) -> String {
+pub(crate) fn scrape(served: &Served) -> String {
     let mut whole = String::new();
     served.with("").start("GET", "/metrics", "Accept: */*", "").read_to_string(&mut whole).unwrap();
     whole.split_once("\r\n\r\n").unwrap().1.into()

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::operations::scrape;
 use crate::served::Served;
 use crate::shop::{text, wait_until};
 use crate::support::Project;
@@ -19,10 +20,6 @@ fn publish(project: &Project, words: &[&str]) -> String {
 
 fn status(served: &Served, token: &str, amount: u32) -> Value {
     served.with(token).call("refund", &json!({"amount": amount}))["status"].take()
-}
-
-fn metrics(served: &Served) -> String {
-    text(&served.with("").get("/metrics").ok())
 }
 
 #[test]
@@ -58,7 +55,7 @@ fn no_node_decides_by_an_older_bundle_once_another_is_published() {
     }
     assert_eq!(decisions, 10);
     project.run(&["audit", "show"]).exits(0).says("roll back");
-    project.run(&["audit", "export", "out"]).exits(0);
+    project.run(&["audit", "export", "out", "--payloads"]).exits(0);
     project.run(&["audit", "verify", "out", "--replay"]).exits(0);
 }
 
@@ -100,7 +97,7 @@ fn a_node_that_cannot_load_the_published_bundle_denies_and_is_not_ready() {
     node.with(&token).settle(&permitted, "done", "ok").ok();
     assert!(project.log().iter().any(|record| record["kind"] == "outcome" && record["status"] == "done"));
     node.with("").get("/readyz").fails(503, "no published policy bundle");
-    assert!(metrics(&node).contains("seamgate_policy_reload_failed 1"));
+    assert!(scrape(&node).contains("seamgate_policy_reload_failed 1"));
     node.will_say("there is no budget `new`");
     publish(&project, &["--bundle", &first]);
     assert_eq!(status(&node, &token, 7), "permitted");
@@ -115,7 +112,7 @@ fn a_node_with_files_shows_its_bundle_and_a_failed_reload() {
     let shows = |failed: bool| {
         let expected = json!({"status": "ok", "bundle": digest, "reload_failed": failed});
         wait_until(|| node.with("").get("/readyz").ok() == expected);
-        let metrics = metrics(&node);
+        let metrics = scrape(&node);
         assert!(metrics.contains(&format!("seamgate_policy_reload_failed {}\n", u8::from(failed))));
         assert!(metrics.contains(&format!("seamgate_policy_bundle_info{{digest=\"{digest}\"}} 1")));
     };

@@ -14,26 +14,34 @@ use crate::shop::{amount, order, shop, wait_until};
 use crate::support::{Project, Ran, STORE_VARIABLE};
 
 /// The modules whose tests are about what the store keeps.
-const SHARED: [&str; 16] = [
+const SHARED: [&str; 21] = [
+    "agent_tokens::",
     "agents::",
     "approvals::",
     "approvals_cases::",
     "attempts::",
     "audit_show::",
     "budgets::",
+    "budgets_by_key::",
     "console::",
     "console_access::",
     "effects::",
     "http_calls::",
+    "lookups::",
     "mcp_calls::policies_are_checked_against_the_pins",
     "mcp_calls::a_changed_or_new_definition_is_held_until_it_is_accepted",
     "operations::alerts_",
     "policy_diff::",
+    "policy_publish::",
     "rpc::it_",
     "sessions_cli::",
+    "tenant_state::",
 ];
 /// Those of their tests that reach into the SQLite file.
-const SQLITE_ONLY: [&str; 5] = [
+const SQLITE_ONLY: [&str; 8] = [
+    "erasure_takes_the_key_and_leaves_the_account_as_full",
+    "erasure_takes_the_key_and_the_value_and_lifts_no_restriction",
+    "every_record_of_a_call_names_the_token_that_acted_until_its_holder_is_erased",
     "verification_is_remembered_and_a_broken_store_has_a_page",
     "a_pause_and_a_crash_inside_a_delegate_repeat_nothing",
     "a_calendar_window_leaves_out_earlier_days",

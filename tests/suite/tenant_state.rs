@@ -121,7 +121,7 @@ fn an_effect_is_counted_once_however_many_requests_it_answers() {
     project.replays();
 
     // The history of the state is rebuilt from the log in the same way.
-    let stricter = "package seamgate.before_tool.stricter\ndeny contains \"more\" if count([1 | input.state.asked.all > 2]) > 0";
+    let stricter = "package seamgate.before_tool.stricter\ndeny contains \"more\" if object.get(input.state.asked, \"all\", 0) > 2";
     project.write("more/stricter.rego", stricter);
     project.run(&["policy", "diff", "policies", "more"]).exits(0);
     project.replace("more/stricter.rego", "> 2", "> 1");
@@ -136,7 +136,8 @@ fn erasure_takes_the_key_and_the_value_and_lifts_no_restriction() {
     project.call_as("bob", "pay", &json!({"id": 8})).exits(0);
     project.run(&["audit", "erase", "--principal", "alice"]).exits(0);
     assert!(!on_disk(&project.path(".seamgate"), "Jane's address"));
-    assert!(project.log().iter().any(|record| record["body"]["input"]["args"]["id"] == 8));
+    let log = project.run(&["audit", "show", "--json"]).lines();
+    assert!(log.iter().any(|record| record["body"]["input"]["args"]["id"] == 8));
     project.call_as("bob", "pay", &json!({"id": 7})).exits(3).says("taken");
 }
 
