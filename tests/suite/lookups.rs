@@ -267,6 +267,6 @@ fn a_lookup_on_an_mcp_server_is_made_at_every_front_door() {
     );
     let manager = project.token("maria --scope approve");
     assert_eq!(served.with(&manager).get(&format!("/v1{path}")).ok()["lookups"]["order"]["note"], PRIVATE);
-    served.signed_in(&manager).get(&format!("/console{path}")).is(200).reads(PRIVATE);
+    served.signed_in(&manager).get(&path.replace("/approvals", "/console/requests")).is(200).reads(PRIVATE);
     project.replays();
 }
