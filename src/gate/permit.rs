@@ -11,7 +11,7 @@ use crate::chain::Decision;
 use crate::contract::{Principal, ToolError, lock};
 use crate::store::Lease;
 
-/// The gate's answer to a [`CallRequest`]. There is no error to mishandle: a failure is a denial.
+/// The gate's answer to a [`CallRequest`](super::CallRequest). There is no error to mishandle: a failure is a denial.
 #[derive(Debug)]
 #[must_use]
 #[non_exhaustive]
