@@ -120,6 +120,8 @@ pub(crate) enum Kind {
     Pin,
     /// A policy bundle was published to the store.
     Policy,
+    /// An operator cleared entries of a tenant's state.
+    State,
     /// A kind from a later version. It still chains.
     #[default]
     #[serde(other)]

@@ -103,6 +103,9 @@ impl Told {
             Kind::Pin => {
                 vec![self.text("/tool"), format!("of {}", self.text("/server")), format!("by {actor}")]
             }
+            Kind::State => {
+                vec![self.text("/cleared/collection"), format!("by {actor}"), self.text("/reason")]
+            }
             Kind::Policy => {
                 vec![
                     format!("bundle {}", entry.bundle.as_deref().unwrap_or_default()),

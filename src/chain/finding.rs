@@ -334,8 +334,11 @@ impl Claim {
 /// Why a charge with or without a `key` and a `limit` does not fit the budget called `name`.
 pub(crate) fn misfit_charge(name: &str, is_by_key: bool, has_key: bool, has_limit: bool) -> Option<String> {
     match is_by_key {
-        true => (!has_key)
-            .then(|| format!("the budget `{name}` has `scope = \"key\"`, so a charge to it needs a `key`")),
+        true => (!has_key).then(|| {
+            format!(
+                "the budget `{name}` has `scope = \"key\"`, so a charge to it needs a `key` that is not null"
+            )
+        }),
         false => (has_key || has_limit).then(|| {
             format!("a charge with a `key` or a `limit` needs `scope = \"key\"` in `[budgets.{name}]`")
         }),

@@ -63,7 +63,16 @@ pub(crate) struct Chain {
 
 impl Chain {
     pub(crate) fn new(policies: impl IntoIterator<Item = Mounted>) -> Self {
-        let policies: Vec<_> = policies.into_iter().map(Arc::new).collect();
+        Self::of_shared(policies.into_iter().map(Arc::new).collect())
+    }
+
+    /// The policies that are enforced, unless that is all of them.
+    pub(crate) fn without_shadow(&self) -> Option<Self> {
+        let enforced: Vec<_> = self.policies.iter().filter(|policy| !policy.is_shadow()).cloned().collect();
+        (enforced.len() < self.policies.len()).then(|| Self::of_shared(enforced))
+    }
+
+    fn of_shared(policies: Vec<Arc<Mounted>>) -> Self {
         let acting = |(phase, seam)| {
             let concerns = |policy: &Arc<Mounted>| (Arc::clone(policy), policy.only(phase).clone());
             ((phase, seam), policies.iter().filter(|policy| policy.acts(phase, seam)).map(concerns).collect())

@@ -137,6 +137,10 @@ impl Mounted {
         }
     }
 
+    pub(super) fn is_shadow(&self) -> bool {
+        self.shadow
+    }
+
     /// In shadow mode a policy's findings are recorded and have no effect, and it edits nothing.
     pub(crate) fn shadow(self, shadow: bool) -> Self {
         Self { shadow, rewrites: self.rewrites && !shadow, ..self }

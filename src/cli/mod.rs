@@ -30,6 +30,7 @@ mod run;
 #[cfg(feature = "server")]
 mod serve;
 mod sessions;
+mod state;
 mod store;
 mod tokens;
 mod wait;
@@ -114,6 +115,8 @@ enum Command {
     Doctor,
     /// Show what has been used of each budget
     Budgets(budgets::Args),
+    /// Show and clear what rules have remembered for a tenant
+    State(state::Args),
     /// List and resolve calls whose outcome is unknown
     #[command(subcommand)]
     Effects(effects::Command),
@@ -197,6 +200,7 @@ fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Approvals(command) => approvals::run(context, command),
         Command::Effects(command) => effects::run(context, command),
         Command::Budgets(args) => budgets::run(context, args),
+        Command::State(args) => state::run(context, args),
         Command::Halt(args) => halt::halt(context, args),
         Command::Unhalt(target) => halt::unhalt(context, target),
         Command::Hook(command) => hook::run(context, command),

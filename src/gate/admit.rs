@@ -321,9 +321,9 @@ pub(super) fn rewrite_call(
 ) -> Result<Subject> {
     let (gate, edit) = (evaluation.gate, evaluation.edit.clone());
     let args = edit.as_ref().unwrap_or(&parsed.args);
-    let mut lookups = Lookups::new(&parsed.tool, request);
+    let lookups = Lookups { tool: &parsed.tool, request };
     // If the look-ups fail, the fields come with the reasons to deny the call.
-    let mut describe = |evaluation: &mut Evaluation<'_>, args: &Value| -> Result<(Value, Vec<Finding>)> {
+    let describe = |evaluation: &mut Evaluation<'_>, args: &Value| -> Result<(Value, Vec<Finding>)> {
         let mut fields = parsed.tool.describe(args, &gate.settings().workspace, request.folder.as_deref());
         let looked_up = lookups.results_for(evaluation, args)?;
         let refusals = looked_up.map(|results| put(&mut fields, &["lookups"], results.into())).err();

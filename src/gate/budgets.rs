@@ -38,7 +38,7 @@ pub(super) fn for_call(evaluation: &Evaluation<'_>, tool: &str, findings: &[Find
     for finding in findings.iter().filter(|finding| !finding.shadow) {
         let Claim::Charge { budget: name, amount, key, limit } = &finding.claim else { continue };
         let fault = |detail: String| Finding::fault(detail).rule(&finding.rule).signed(&finding.policy);
-        let charged = match flaw(budgets, name, key.as_deref(), limit.is_some()) {
+        let charged = match mistake_in_charge(budgets, name, key.as_deref(), limit.is_some()) {
             Some(detail) => Err(fault(detail)),
             None => {
                 read_charge(name, amount, limit.as_ref()).map_err(|reason| Finding::over_budget(name, reason))
@@ -55,7 +55,7 @@ pub(super) fn for_call(evaluation: &Evaluation<'_>, tool: &str, findings: &[Find
         }
         if totals.len() > KEYS_PER_DECISION {
             let detail = format!("one call may draw on at most {KEYS_PER_DECISION} accounts");
-            return Price { draws: Vec::new(), refusals: vec![fault(detail)] };
+            return Price { draws: Vec::new(), refusals: vec![fault(detail)], hides_figures: false };
         }
     }
 
@@ -72,11 +72,11 @@ pub(super) fn for_call(evaluation: &Evaluation<'_>, tool: &str, findings: &[Find
             }
         }
     }
-    Price { draws, refusals }
+    Price { draws, refusals, hides_figures: !evaluation.gate.find_or_unknown(tool).spec.lookups.is_empty() }
 }
 
 /// The mistake in a rule whose charge names this budget and key.
-fn flaw(
+fn mistake_in_charge(
     budgets: &BTreeMap<String, Budget>,
     name: &str,
     key: Option<&str>,

@@ -122,12 +122,18 @@ impl Gate {
     /// Nothing is remembered of it, and a pause withholds it. The error is the denial.
     #[cfg(feature = "mcp")]
     pub(crate) fn screen_aside(&self, request: &CallRequest, text: String) -> Result<String> {
-        if !self.watches(crate::contract::Seam::AfterTool) {
+        use crate::contract::Seam;
+
+        // Only a decision finds out whether another bundle has been published.
+        if !self.watches(Seam::AfterTool) && !self.rules().are_from_store() {
             return Ok(self.redactor().and_then(|redactor| redactor.mask(&text)).unwrap_or(text));
         }
         let parsed = self.parse(request).map_err(|refusal| Error::forbidden(refusal.claim.text()))?;
         let describe = |evaluation: &mut Evaluation<'_>| {
-            let mut fields = super::admit::rewrite_call(evaluation, request, &parsed)?.fields;
+            // The look-ups matter here only if an edit of the arguments may depend on them.
+            let skips_lookups = !evaluation.rules.chain.rewrites(Seam::BeforeTool);
+            let request = CallRequest { skips_lookups, ..request.clone() };
+            let mut fields = super::admit::rewrite_call(evaluation, &request, &parsed)?.fields;
             fields.as_object_mut().map(|fields| fields.remove("lookups"));
             Ok(fields)
         };

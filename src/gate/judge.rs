@@ -7,9 +7,10 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::lookups::Made;
 use super::session_input::{self, SessionReader, put};
 use super::{Gate, Rules, provenance, redact};
-use crate::chain::{Claim, EditNote, Finding, Input, Rewritten};
+use crate::chain::{Chain, Claim, EditNote, Finding, Input, Rewritten};
 use crate::contract::{Result, Seam};
 use crate::machine::{Actor, AlertStatus, Event, Judged, RaisedAlert, held_field};
 
@@ -23,6 +24,8 @@ pub(crate) struct Evaluation<'a> {
     pub(super) session: SessionReader<'a>,
     /// The approver's arguments, if the state machine has asked for them to be judged.
     pub(super) edit: Option<Value>,
+    /// The look-ups that have been made for this request.
+    pub(super) lookups_made: Vec<Made>,
 }
 
 /// The value to be judged, after rewriting.
@@ -64,7 +67,15 @@ impl Subject {
 impl<'a> Evaluation<'a> {
     pub(super) fn new(gate: &'a Gate, actor: &'a Actor, edit: Option<Value>) -> Self {
         let session = SessionReader::new(gate.store(), actor);
-        Self { gate, rules: gate.rules(), actor, now: gate.store().now(), session, edit }
+        Self {
+            gate,
+            rules: gate.rules(),
+            actor,
+            now: gate.store().now(),
+            session,
+            edit,
+            lookups_made: Vec::new(),
+        }
     }
 
     /// A policy's input: `fields`, and the fields that every seam has.
@@ -96,7 +107,11 @@ impl<'a> Evaluation<'a> {
     pub(super) fn rewrite(&mut self, seam: Seam, mut fields: Value) -> Result<Subject> {
         let (rules, gate) = (Arc::clone(&self.rules), self.gate);
         if let Some(reason) = &rules.unavailable {
-            return Ok(self.refuse_unrewritten(seam, fields, vec![Finding::refusal("policy", reason.model)]));
+            return Ok(self.refuse_unrewritten(
+                seam,
+                fields,
+                vec![Finding::refusal("policy", reason.told_to_model)],
+            ));
         }
         let (mut edits, mut refusals) = (Vec::new(), Vec::new());
         // Rewriters see the original. Their edits go over the redacted value, so none can cut a secret in two.
@@ -179,9 +194,20 @@ impl<'a> Evaluation<'a> {
     }
 
     fn findings(&mut self, seam: Seam, document: Value) -> Result<(Vec<Finding>, Arc<Input>)> {
-        let ask = |input: &Arc<Input>| self.rules.chain.judge(&self.gate.shared.policy_pool, input);
-        let (findings, input) = self.session.ask(seam, document, ask, |found| has_overrun(found))?;
-        Ok((findings.unwrap_or_else(|refusal| vec![*refusal]), input))
+        let mut ask = |chain: &Chain, document| {
+            let judge = |input: &Arc<Input>| chain.judge(&self.gate.shared.policy_pool, input);
+            self.session.ask(seam, document, judge, |found| has_overrun(found))
+        };
+        let (refusal, input) = match ask(&self.rules.chain, document)? {
+            (Ok(findings), input) => return Ok((findings, input)),
+            (Err(refusal), input) => (*refusal, input),
+        };
+        // Perhaps only a policy in shadow mode wanted the state that could not be given, and it must not deny.
+        let Some(enforced) = self.rules.chain.without_shadow() else { return Ok((vec![refusal], input)) };
+        Ok(match ask(&enforced, input.json().clone())? {
+            (Ok(findings), input) => ([findings, vec![Finding { shadow: true, ..refusal }]].concat(), input),
+            (Err(refusal), input) => (vec![*refusal], input),
+        })
     }
 
     fn judged(&self, input: Arc<Input>, findings: Vec<Finding>, asked: bool) -> Judged {

@@ -57,10 +57,10 @@ fn check_one(name: &str, lookup: &Lookup, spec: &ToolSpec, tools: &Tools<'_>) ->
     }
     let wanted = &lookup.tool;
     let Some(source) = tools.get(wanted.as_str()) else {
-        return Err(format!(
-            "runs `{wanted}`, which is not a tool{}",
-            did_you_mean(wanted, tools.keys().copied())
-        ));
+        let hint = Some(did_you_mean(wanted, tools.keys().copied())).filter(|hint| !hint.is_empty());
+        let declare =
+            || format!("; declare `[tools.{wanted}]` with effect = \"read\", even if an MCP server runs it");
+        return Err(format!("runs `{wanted}`, which is not a tool{}", hint.unwrap_or_else(declare)));
     };
     if source.effect != Effect::Read {
         return Err(format!(
@@ -102,7 +102,10 @@ fn check_path(path: &str, spec: &ToolSpec, tools: &Tools<'_>) -> Result<(), Stri
                 Err(format!("there is no look-up `{other}`{hint}"))
             }
         },
-        _ => Err("a path starts with `args.`, `principal.` or `lookups.`".into()),
+        _ => {
+            Err("a path starts with `args.`, `principal.` or `lookups.`; write a constant in the tool itself"
+                .into())
+        }
     }
 }
 

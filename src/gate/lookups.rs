@@ -1,6 +1,7 @@
 //! Making a call's look-ups, with no lock held, so that its rules can read the system of record.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use serde_json::{Map, Value, json};
 
@@ -17,6 +18,8 @@ use crate::store::{Lease, new_ordered_id};
 
 /// How much of a failed look-up's own words the operator is shown.
 const FAILURE_CHARS: usize = 1000;
+/// As long as findings are valid for.
+const FRESH_FOR: Duration = Duration::from_secs(5);
 
 /// Runs the tools behind look-ups, which lie above the gate.
 pub(crate) trait LookupRunner: Send + Sync {
@@ -47,23 +50,31 @@ impl LookupPermit {
 /// The result of each look-up by its name, or why the call is denied without them.
 pub(super) type LookedUp = Result<Map<String, Value>, Vec<Finding>>;
 
-/// The look-ups of one try at judging a call. Nothing is kept from one try to the next.
-pub(super) struct Lookups<'a> {
-    tool: &'a Declared,
-    request: &'a CallRequest,
-    /// Each tool that has run, with its arguments and its result, so that an edit of the call repeats only
-    /// the look-ups that it changes.
-    made: Vec<(&'a str, Value, Value)>,
+/// A look-up that has run for the request at hand. It is not repeated for an edit that leaves its arguments
+/// alone, nor at once for a command that was stale, since other callers would wait for it.
+pub(super) struct Made {
+    tool: String,
+    args: Value,
+    result: Value,
+    at: Instant,
 }
 
-impl<'a> Lookups<'a> {
-    pub(super) fn new(tool: &'a Declared, request: &'a CallRequest) -> Self {
-        Self { tool, request, made: Vec::new() }
+impl Made {
+    pub(super) fn is_fresh(&self) -> bool {
+        self.at.elapsed() < FRESH_FOR
     }
+}
 
-    pub(super) fn results_for(&mut self, evaluation: &mut Evaluation<'_>, args: &Value) -> Result<LookedUp> {
+/// The look-ups of one call.
+pub(super) struct Lookups<'a> {
+    pub tool: &'a Declared,
+    pub request: &'a CallRequest,
+}
+
+impl Lookups<'_> {
+    pub(super) fn results_for(&self, evaluation: &mut Evaluation<'_>, args: &Value) -> Result<LookedUp> {
         let (gate, actor, spec) = (evaluation.gate, evaluation.actor, &self.tool.spec);
-        if spec.lookups.is_empty() {
+        if spec.lookups.is_empty() || self.request.skips_lookups {
             return Ok(Ok(Map::new()));
         }
         let mut refusals =
@@ -86,7 +97,7 @@ impl<'a> Lookups<'a> {
                     .iter()
                     .map(|(name, _)| supplied.get(*name).cloned().ok_or_else(not_supplied))
                     .collect(),
-                None => self.run_stage(evaluation, &stage, &sources)?,
+                None => Self::run_stage(evaluation, &stage, &sources)?,
             };
             let mut faults = Vec::new();
             for ((name, lookup), outcome) in stage.into_iter().zip(outcomes) {
@@ -110,9 +121,8 @@ impl<'a> Lookups<'a> {
     }
 
     fn run_stage(
-        &mut self,
-        evaluation: &Evaluation<'_>,
-        stage: &[(&String, &'a Lookup)],
+        evaluation: &mut Evaluation<'_>,
+        stage: &[(&String, &Lookup)],
         sources: &Value,
     ) -> Result<Vec<Result<Value, String>>> {
         let Some(runner) = &evaluation.gate.settings().lookup_runner else {
@@ -123,8 +133,12 @@ impl<'a> Lookups<'a> {
             let outcome = match arguments(lookup, sources) {
                 Err(problem) => Err(problem),
                 Ok(args) => {
-                    match self.made.iter().find(|(tool, sent, _)| *tool == lookup.tool && *sent == args) {
-                        Some((_, _, result)) => Ok(result.clone()),
+                    match evaluation
+                        .lookups_made
+                        .iter()
+                        .find(|made| made.tool == lookup.tool && made.args == args)
+                    {
+                        Some(made) => Ok(made.result.clone()),
                         None => permit(evaluation, lookup, &args)?.and_then(|permit| {
                             permits.push(permit);
                             started.push((place, lookup.tool.as_str(), args));
@@ -137,7 +151,8 @@ impl<'a> Lookups<'a> {
         }
         for ((place, tool, args), outcome) in started.into_iter().zip(runner.run(permits)) {
             let result = parse(outcome);
-            self.made.extend(result.iter().map(|result| (tool, args.clone(), result.clone())));
+            let made = |result| Made { tool: tool.into(), args, result, at: Instant::now() };
+            evaluation.lookups_made.extend(result.clone().ok().map(made));
             outcomes.get_mut(place).into_iter().for_each(|slot| *slot = result.clone());
         }
         Ok(outcomes)

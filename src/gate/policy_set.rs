@@ -17,6 +17,8 @@ pub(crate) struct Rules {
     pub(super) chain: Chain,
     pub(super) catalog: Catalog,
     pub(super) redactor: Option<Arc<Redactor>>,
+    /// What `redactor` was made from. It stays with a node, whichever bundle is published.
+    pub(super) redact: Option<crate::redact::Settings>,
     /// The Rego rules that the chain reads.
     pub outputs: Vec<RuleInfo>,
     pub bundle: Arc<ledger::Bundle>,
@@ -28,8 +30,7 @@ pub(crate) struct Rules {
 }
 
 pub(crate) struct Unavailable {
-    /// What the model is told.
-    pub(super) model: &'static str,
+    pub(super) told_to_model: &'static str,
     /// What the operator is told.
     pub cause: Error,
 }
@@ -86,6 +87,7 @@ impl Rules {
             chain,
             catalog,
             redactor,
+            redact: bundle.redact,
             outputs,
             bundle: Arc::new(ledger::Bundle { digest, text: sealed }),
             source: PolicySource::Local,

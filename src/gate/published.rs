@@ -14,18 +14,20 @@ use crate::chain::Policy;
 use crate::contract::{Error, Principal, Result, lock};
 use crate::machine::{Log, PolicySource};
 use crate::policy::{Bundle, Semantics};
+use crate::redact;
 
 impl Rules {
     /// The rules of a node that takes its policies from the store, until it has loaded some.
     pub(crate) fn unpublished(
         native: &[Arc<dyn Policy>],
         catalog: Catalog,
+        redact: Option<redact::Settings>,
         settings: &Settings,
     ) -> Result<Self> {
         let cause =
             Error::config("no policies have been published to the store; run `seamgate policy publish`");
-        let unavailable = Some(Unavailable { model: "no policies have been published", cause });
-        let empty = Bundle::default().for_gate(native, &catalog, settings);
+        let unavailable = Some(Unavailable { told_to_model: "no policies have been published", cause });
+        let empty = Bundle { redact, ..Bundle::default() }.for_gate(native, &catalog, settings);
         Ok(Self {
             source: PolicySource::Store(None),
             unavailable,
@@ -33,15 +35,19 @@ impl Rules {
         })
     }
 
-    /// The published bundle `text`, checked against this node's own tools and budgets.
-    fn published(&self, text: &[u8], settings: &Settings) -> Result<Self> {
+    /// The published bundle `text`, checked against this node's own tools and budgets, and with its own redaction.
+    pub(crate) fn published(&self, text: &[u8], settings: &Settings) -> Result<Self> {
         let bundle: Bundle = serde_json::from_slice(text).map_err(Error::config)?;
         if bundle.semantics > Semantics::LATEST {
             return Err(Error::config("a later version of seamgate published them; upgrade this node"));
         }
         // Every node evaluates them as their publisher's tests did.
         let semantics = bundle.semantics;
-        let bundle = Bundle { semantics, ..bundle.for_gate(&self.native, &self.catalog, settings) };
+        let bundle = Bundle {
+            semantics,
+            redact: self.redact.clone(),
+            ..bundle.for_gate(&self.native, &self.catalog, settings)
+        };
         Self::new(bundle, &self.native, self.catalog.clone(), settings)
     }
 
@@ -68,7 +74,9 @@ impl Gate {
         if digest.as_deref() == in_force.published_as() {
             return Ok(false);
         }
-        let closed = || Rules::unpublished(&in_force.native, in_force.catalog.clone(), settings);
+        let closed = || {
+            Rules::unpublished(&in_force.native, in_force.catalog.clone(), in_force.redact.clone(), settings)
+        };
         let rules = match &digest {
             None => closed()?,
             Some(digest) => {
@@ -77,7 +85,7 @@ impl Gate {
                     let cause = Error::config(format!(
                         "the published policies do not load with this node's configuration, so it denies everything: {error}"
                     ));
-                    let unavailable = Some(Unavailable { model: "the published policies do not load here", cause });
+                    let unavailable = Some(Unavailable { told_to_model: "the published policies do not load here", cause });
                     closed().map(|closed| Rules { unavailable, ..closed })
                 })?
             }

@@ -20,6 +20,7 @@ pub(crate) struct LoggedDecision<'a> {
     pub went_ahead: bool,
     /// Whether it brings news to the session: a tool's first result, or the user's latest words.
     pub is_news: bool,
+    pub is_resend: bool,
     /// The token that its request came with.
     pub token: Option<&'a Bearer>,
 }
@@ -60,7 +61,7 @@ pub(crate) fn judge_again(gate: &Gate, logged: &LoggedDecision<'_>) -> Result<Op
         let dispatch =
             logged.dispatch.map(|call| (call.into(), budgets::for_call(evaluation, tool, &judged.findings)));
         let is_repeat = match logged.seam {
-            Seam::BeforeTool => dispatch.is_none(),
+            Seam::BeforeTool => dispatch.is_none() && !logged.is_resend,
             Seam::AfterTool => !logged.is_news,
             _ => false,
         };

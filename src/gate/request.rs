@@ -24,6 +24,8 @@ pub struct CallRequest {
     pub(super) folder: Option<PathBuf>,
     /// In a test, what stands in for the results of the tool's look-ups.
     pub(super) supplied_lookups: Option<Map<String, Value>>,
+    /// Whether only its arguments and facts are wanted, for a judgement at another seam.
+    pub(super) skips_lookups: bool,
 }
 
 impl CallRequest {
@@ -58,6 +60,7 @@ impl CallRequest {
             observed: false,
             folder: None,
             supplied_lookups: None,
+            skips_lookups: false,
         }
     }
 

@@ -7,6 +7,7 @@ use std::time::Instant;
 use serde_json::Value;
 
 use super::judge::Evaluation;
+use super::lookups::Made;
 use super::writer::{Written, apply_alone};
 use super::{Gate, Scope, Trace};
 use crate::audit::{Kind, Record};
@@ -42,8 +43,12 @@ impl Gate {
         }
         let mut context = gate.context(actor);
         let (mut edit, mut deadline, mut turn): (Option<Value>, _, _) = (None, None, None);
+        let mut lookups_made = Vec::new();
         for _ in 0..MAX_TRIES {
-            let command = Arc::new(prepare(&mut Evaluation::new(&gate, actor, edit.clone()))?);
+            lookups_made.retain(Made::is_fresh);
+            let mut evaluation = Evaluation { lookups_made, ..Evaluation::new(&gate, actor, edit.clone()) };
+            let command = Arc::new(prepare(&mut evaluation)?);
+            lookups_made = evaluation.lookups_made;
             let deadline = *deadline.get_or_insert_with(|| gate.store().deadline());
             match gate.commit(&command, &mut context, deadline)? {
                 Ok(reply) => return Ok(Some(reply)),

@@ -29,7 +29,7 @@ impl<'a> TenantStateReader<'a> {
         self.read.iter().map(|(id, version)| StateRead { id: id.clone(), version: version.clone() }).collect()
     }
 
-    /// Adds what `wants` asks for to `state`. The inner error is a fault, for asking too much.
+    /// Adds what `wants` asks for to `state`. The inner error is a fault, for asking too much or for an erased entry.
     pub(super) fn load(
         &mut self,
         wants: &BTreeSet<Want>,
@@ -54,16 +54,10 @@ impl<'a> TenantStateReader<'a> {
             self.read
                 .entry(TenantStateId::of(self.store.pseudonyms(), self.tenant, path))
                 .or_insert(part.version);
-            for (place, entry) in part.entries.into_iter().enumerate() {
-                // An erased entry is still there, as null, so that erasing someone lifts no restriction.
-                match (entry, path.as_slice()) {
-                    (Some((collection, key, value)), _) => put(state, &[&collection, &key], value),
-                    (None, [collection, key]) => put(state, &[collection, key], Value::Null),
-                    (None, [collection]) => {
-                        put(state, &[collection, &format!("(erased {place})")], Value::Null)
-                    }
-                    (None, _) => {}
-                }
+            for entry in part.entries {
+                // No value could stand in for an erased one without lifting some restriction or giving some right.
+                let Some((collection, key, value)) = entry else { return Ok(Err(erased(path))) };
+                put(state, &[&collection, &key], value);
             }
         }
         Ok(Ok(()))
@@ -75,5 +69,17 @@ fn too_much() -> Box<Finding> {
         "the policies read more than {STATE_ENTRIES_READ} entries or {STATE_BYTES_READ} bytes of `input.state`; \
          read single entries, as `input.state.COLLECTION[key]`"
     );
+    fault(detail)
+}
+
+fn erased(path: &[&str]) -> Box<Finding> {
+    let collection = path.first().unwrap_or(&"COLLECTION");
+    fault(format!(
+        "the policies read an entry of `input.state` that was erased; \
+         once it may count as absent, run `seamgate state clear {collection} --erased`"
+    ))
+}
+
+fn fault(detail: String) -> Box<Finding> {
     Box::new(Finding::fault(detail).rule(format!("{GATE}:state")).signed(GATE))
 }

@@ -15,6 +15,10 @@ use crate::store::{Location, Store};
 use crate::tool::{LookupTools, Tool, Toolbox};
 
 impl HarnessBuilder {
+    pub(super) fn unpublished_rules(&self, catalog: Catalog) -> Result<Rules> {
+        Rules::unpublished(&self.policies.native, catalog, self.policies.given.redact.clone(), &self.settings)
+    }
+
     /// Loads and checks the policies, and opens the store, creating it if need be.
     pub fn build(mut self) -> Result<Harness> {
         let location = &self.store;
@@ -24,7 +28,7 @@ impl HarnessBuilder {
             let catalog = self.catalog()?;
             if self.policies.are_published {
                 self.mistake.clone().map_or(Ok(()), Err)?;
-                let rules = Rules::unpublished(&self.policies.native, catalog.clone(), &self.settings)?;
+                let rules = self.unpublished_rules(catalog.clone())?;
                 return Ok((catalog, Bundle::default(), Arc::new(rules)));
             }
             let bundle = self.bundle(&catalog)?;

@@ -99,7 +99,7 @@ pub(crate) struct Attempt {
     pub receipt: Option<String>,
     /// Whether the tenant has remembered what policies took from the result. That happens once.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub seen_by_tenant: bool,
+    pub has_written_tenant_state: bool,
     /// The id of the token that its request came with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,

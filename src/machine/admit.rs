@@ -298,7 +298,9 @@ impl Admit {
     ) -> ApprovalTerms<'_> {
         let Precedent { approval, call, plan, .. } = precedent;
         let is_as_approved = |attempt: &Attempt| {
-            attempt.definition == self.bound.definition && attempt.folder == self.folder_digest(tx)
+            attempt.definition == self.bound.definition
+                && attempt.folder == self.folder_digest(tx)
+                && attempt.agent.as_deref() == tx.actor.scope.token_agent()
         };
         let waived = match (plan, call) {
             (Plan::Resend, Some(call)) if is_as_approved(&call.attempt) => call.attempt.approved.clone(),
@@ -379,6 +381,8 @@ impl Admit {
         if !plan.runs() {
             return Ok(answer_with(plan, call));
         }
+        // It may be this attempt that takes effect, so an expiry must run from now.
+        tenant_state::remember(tx, &ruling.decision);
         let attempt = self.attempt(tx, Some(&call), ruling);
         let attempt = Attempt {
             resent: true,
@@ -412,7 +416,7 @@ impl Admit {
             settler: self.settler.clone(),
             seen_by_session: false,
             receipt: None,
-            seen_by_tenant: false,
+            has_written_tenant_state: false,
             token: actor.scope.bearer.as_ref().map(|bearer| bearer.id.clone()),
             agent: actor.scope.token_agent().map(String::from),
         }

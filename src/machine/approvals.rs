@@ -85,7 +85,9 @@ pub(super) fn decide(
     // Showing a value again has no effect, so a step that is retried keeps its approval.
     let reusable = |approval: &Approval| seam != Seam::BeforeTool && approval.status == ApprovalStatus::Used;
     let existing = existing.filter(|approval| approval.is_open() || reusable(approval));
-    let covering = existing.as_ref().filter(|approval| approval.covers(bound, &demands));
+    let covering = existing
+        .as_ref()
+        .filter(|approval| approval.covers(bound, &demands) && !is_outdated(approval, judged, &demands));
     match covering {
         Some(approval) if approval.status != ApprovalStatus::Pending => {
             approved.extend(approval.pause_keys())
@@ -125,6 +127,13 @@ pub(super) fn decide(
         }
     };
     Ok(Ruling { decision, approved, approval })
+}
+
+/// Whether a record that was looked up has changed, and a pause now gives a reason that approvers were not shown.
+fn is_outdated(approval: &Approval, judged: &Judged, demands: &[Demand]) -> bool {
+    let lookups = judged.input.json().get("lookups").and_then(Value::as_object);
+    let was_shown = |demand: &Demand| approval.demands.iter().any(|shown| shown.reason == demand.reason);
+    lookups.is_some_and(|lookups| *lookups != approval.lookups) && !demands.iter().all(was_shown)
 }
 
 /// The refusal of one more request, if the requester has as many waiting as they may.

@@ -37,6 +37,8 @@ pub(crate) struct Price {
     pub draws: Vec<Draw>,
     /// The charges that cannot be made at all, such as a negative one.
     pub refusals: Vec<Finding>,
+    /// Whether an amount may have come from a look-up, which the model must not see.
+    pub hides_figures: bool,
 }
 
 impl Meter {
@@ -60,18 +62,15 @@ impl Meter {
     }
 
     /// What the model is told of a charge that does not fit.
-    fn shortfall(&self, left: Decimal, amount: Decimal) -> Finding {
+    fn shortfall(&self, left: Decimal, amount: Decimal, hides_figures: bool) -> Finding {
         let (name, limit, period) = (&self.account.budget, self.limit(), self.budget.period());
-        Finding::over_budget(
-            name,
-            match self.rule_limit {
-                // A rule's limit may come from a look-up, which the model must not see.
-                Some(_) => format!("the budget {name} does not have enough left for this call"),
-                None => {
-                    format!("the budget {name} has {left} left of {limit} {period}, and this needs {amount}")
-                }
-            },
-        )
+        let reason = match hides_figures || self.rule_limit.is_some() {
+            true => format!("the budget {name} does not have enough left for this call"),
+            false => {
+                format!("the budget {name} has {left} left of {limit} {period}, and this needs {amount}")
+            }
+        };
+        Finding::over_budget(name, reason)
     }
 
     fn now(&self, view: &View) -> i64 {
@@ -147,7 +146,7 @@ impl Price {
         for Draw { meter, amount } in &self.draws {
             let left = meter.remaining(tx)?;
             if *amount > left {
-                refusals.push(meter.shortfall(left, *amount));
+                refusals.push(meter.shortfall(left, *amount, self.hides_figures));
             }
         }
         // A call that is denied anyway draws on nothing, and its caller has no need to know what is left.

@@ -112,10 +112,10 @@ impl Release {
         if !(is_result && is_own_attempt && call.attempt.seen_by_session) {
             session::remember(tx, &ruling.decision);
         }
-        if source == Source::Settlement || (is_result && !call.attempt.seen_by_tenant) {
+        if source == Source::Settlement || (is_result && !call.attempt.has_written_tenant_state) {
             let written = tx.view.changes.tenant_state.len();
             tenant_state::remember(tx, &ruling.decision);
-            call.attempt.seen_by_tenant = is_result && tx.view.changes.tenant_state.len() > written;
+            call.attempt.has_written_tenant_state = is_result && tx.view.changes.tenant_state.len() > written;
         }
         session::learn(tx, &self.learned)?;
         if is_own_attempt && is_result {
@@ -205,7 +205,7 @@ impl Command for ReleaseStored {
         let mut call = Call::clone(&stored);
         let result = self.release.decide(tx, findings, &mut call, Source::Store)?;
         let (now, before) = (&call.attempt, &stored.attempt);
-        if now.receipt != before.receipt || now.seen_by_tenant != before.seen_by_tenant {
+        if now.receipt != before.receipt || now.has_written_tenant_state != before.has_written_tenant_state {
             tx.save_call(call);
         }
         Ok(result)

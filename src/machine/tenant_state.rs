@@ -31,7 +31,7 @@ impl StateRead {
 }
 
 /// Keeps what the rules behind an allow asked to be remembered for the tenant. Call it once for an
-/// effect, however many requests are answered with that effect.
+/// attempt, however many requests are answered with its result.
 pub(super) fn remember(tx: &mut GateTx<'_>, decision: &Decision) {
     let (actor, pseudonyms) = (tx.actor, tx.pseudonyms());
     let id = |path: &[&str]| TenantStateId::of(pseudonyms, &actor.scope.principal.tenant, path);

@@ -83,6 +83,8 @@ async fn announce_one(
     }
     let mut body = approval.summary();
     if let Some(fields) = body.as_object_mut() {
+        // They are not masked, and no erasure could reach them where this goes.
+        fields.remove("lookups");
         fields.insert("type".into(), json!("approval_requested"));
         fields.extend(console.map(|origin| ("url".into(), json!(format!("{origin}{}", request_path(&id))))));
     }

@@ -257,7 +257,7 @@ fn event() -> Field<'static> {
             [
                 (
                     "kind",
-                    json!({"enum": ["run", "decision", "outcome", "approval", "halt", "session", "erasure", "token", "event", "policy"], "description": "What it records"}),
+                    json!({"enum": ["run", "decision", "outcome", "approval", "halt", "session", "erasure", "token", "event", "policy", "state"], "description": "What it records"}),
                 ),
                 ("status", text("The record's status, or empty")),
                 (

@@ -10,9 +10,9 @@ use serde_json::Value;
 use crate::audit::{Entry, Kind, Record};
 use crate::auditor::{Scan, Told};
 use crate::chain::{Claim, Decision, Finding, combine};
-use crate::contract::{Error, Result, Seam, Verdict, lock};
+use crate::contract::{Error, Principal, Result, Seam, Verdict, lock};
 use crate::gate::replay_decision::{self, LoggedDecision};
-use crate::gate::{DecisionPayload, Gate, Rules, Settings};
+use crate::gate::{ClearState, DecisionPayload, Gate, Rules, Settings};
 use crate::store::Store;
 
 /// One decision that would come out otherwise.
@@ -73,6 +73,12 @@ pub(crate) fn diff(
         let reported = since.is_none_or(|since| time >= since);
         match record.entry.kind {
             Kind::Outcome => history.outcome(&record.entry)?,
+            Kind::State => {
+                if let Some(cleared) = body.get("cleared").and_then(|what| ClearState::deserialize(what).ok())
+                {
+                    history.gate.clear_state(&cleared, &Principal::new("operator"), "")?;
+                }
+            }
             Kind::Decision if body.is_null() => diff.erased += u64::from(reported),
             Kind::Decision => {
                 let logged = DecisionPayload::deserialize(body).map_err(|error| unreadable(&error))?;
@@ -158,6 +164,7 @@ impl History {
                 dispatch: entry.call.as_deref().filter(|_| seam == Seam::BeforeTool && plan == "dispatch"),
                 went_ahead: entry.verdict == Some(Verdict::Allow),
                 is_news,
+                is_resend: plan == "resend",
                 token: logged.token.as_ref(),
             },
         )?;

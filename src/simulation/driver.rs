@@ -17,8 +17,8 @@ use crate::admin::erase::{Erase, erase};
 use crate::audit::{self, Entry, Kind};
 use crate::contract::{Effect, ErrorKind, Principal, Result, Seam, ToolError, ToolSpec, Verdict};
 use crate::gate::{
-    Admission, CallRequest, CallResult, CallStatus, Catalog, Dispatch, Gate, HostId, Hosted, Hosting, Permit,
-    Probing, Resolution, Rules, Scope, Settings, Ticket, UnknownEffect,
+    Admission, CallRequest, CallResult, CallStatus, Catalog, ClearState, Dispatch, Entries, Gate, HostId,
+    Hosted, Hosting, Permit, Probing, Resolution, Rules, Scope, Settings, Ticket, UnknownEffect,
 };
 use crate::ledger::{ApprovalRules, Budget, BudgetScope, HaltTarget, Part, Window};
 use crate::policy::{Bundle, Source};
@@ -62,7 +62,7 @@ impl Project {
                 "scope": "tenant",
                 "collection": "dispatched",
                 "key": input.args.item,
-                "value": sum([known | known := input.state.dispatched[input.args.item]; is_number(known)]) + 1,
+                "value": object.get(input.state.dispatched, input.args.item, 0) + 1,
                 "for": "{COUNT_LIFETIME}m",
             }} if input.args.amount == {COUNTED_AMOUNT}
 
@@ -192,7 +192,18 @@ impl Driver<'_> {
             Command::Erase(person) => {
                 match erase(whole_deployment, &Erase::Principal(&self.principal(person)), &operator(), "") {
                     Err(error) if error.to_string().contains("still going") => Answer::Refused,
-                    erased => accepted(erased),
+                    // Until an operator clears an erased count, each call that reads it is denied.
+                    erased => {
+                        for tenant in [Tenant::North, Tenant::South].map(|tenant| self.tenant_name(tenant)) {
+                            let what = ClearState {
+                                tenant,
+                                collection: "dispatched".into(),
+                                entries: Entries::Erased,
+                            };
+                            whole_deployment.clear_state(&what, &operator(), "").unwrap();
+                        }
+                        accepted(erased)
+                    }
                 }
             }
             Command::MoveClock(minutes) => {
@@ -214,7 +225,7 @@ impl Driver<'_> {
                 let (tenant, item) = (self.tenant_name(tenant), item.to_string());
                 let read = |tx: &Tx<'_>| tx.tenant_state(&tenant, &[vec!["dispatched", &item]]);
                 let entry = whole_deployment.store().read(read).unwrap().remove(0).entries.pop();
-                Answer::Count(entry.map_or(Some(0), |entry| Some(entry?.2.as_u64()? as u8)))
+                Answer::Count(entry.map_or(0, |entry| entry.unwrap().2.as_u64().unwrap() as u8))
             }
             Command::Recall(requester) => {
                 let session = self.scope(requester).session_key(whole_deployment.pseudonyms())?;

@@ -22,8 +22,8 @@ pub(super) enum Invariant {
     NoCapPassed,
     /// A tenant's effects on one item cost no more than the item's limit.
     NoKeyLimitPassed,
-    /// A tenant's state counts no effect twice, and none of another tenant's.
-    StateCountsEachEffectOnce,
+    /// A tenant's state counts no attempt twice, and none of another tenant's.
+    StateCountsEachAttemptOnce,
     NothingRunsWhileHalted,
     EveryPermitAndProbeHasARecord,
     /// The policy lets this requester read the text.
@@ -47,8 +47,6 @@ struct Permit {
     started: Minutes,
     /// Whether its holder may still be running the tool, with no reason to think that it must not.
     is_live: bool,
-    /// Whether it is the first for its effect.
-    is_first: bool,
     /// Its position in `History::effects`.
     effect: usize,
 }
@@ -131,16 +129,12 @@ impl History {
                 let released = self.released.iter().filter(|(to, _)| *to == requester).map(|(_, text)| text);
                 self.require(Invariant::StateGoesToItsSession, released.eq(texts));
             }
-            (Command::RecallCount(tenant, item), Answer::Count(Some(count))) => {
+            (Command::RecallCount(tenant, item), Answer::Count(count)) => {
                 let is_counted = |Request { requester, action, .. }: Request| {
                     (requester.person.tenant, action.item, action.amount) == (tenant, item, COUNTED_AMOUNT)
                 };
-                // A read that is tried again after it failed is dispatched anew, under the same effect.
-                let is_dispatch =
-                    |permit: &&Permit| permit.is_first || permit.request.action.tool.effect == Effect::Read;
-                let dispatches =
-                    self.permits.iter().filter(is_dispatch).filter(|permit| is_counted(permit.request));
-                self.require(Invariant::StateCountsEachEffectOnce, usize::from(*count) <= dispatches.count());
+                let attempts = self.permits.iter().filter(|permit| is_counted(permit.request));
+                self.require(Invariant::StateCountsEachAttemptOnce, usize::from(*count) <= attempts.count());
             }
             _ => {}
         }
@@ -206,8 +200,7 @@ impl History {
             None => self.dispatched(call, request, logged_approval.flatten()),
         }
         let effect = self.latest_effect(call);
-        let is_first = self.permits.iter().all(|other| other.effect != effect);
-        self.permits.push(Permit { id, call, request, started: self.now, is_live: true, is_first, effect });
+        self.permits.push(Permit { id, call, request, started: self.now, is_live: true, effect });
     }
 
     fn dispatched(&mut self, call: StepId, request: Request, approval: Option<StepId>) {
@@ -392,10 +385,10 @@ mod tests {
             ),
             (Invariant::NoKeyLimitPassed, vec![permit(1, on_item_2, None), permit(2, on_item_2, None)]),
             (
-                Invariant::StateCountsEachEffectOnce,
+                Invariant::StateCountsEachAttemptOnce,
                 vec![
                     permit(1, on_item_2, None),
-                    unlogged(Command::RecallCount(Tenant::North, 2), Answer::Count(Some(2))),
+                    unlogged(Command::RecallCount(Tenant::North, 2), Answer::Count(2)),
                 ],
             ),
             (

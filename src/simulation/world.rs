@@ -19,7 +19,7 @@ pub(super) const BUDGET_WINDOW: Minutes = 60;
 pub(super) const BUDGET_CAP: u8 = 3;
 /// What each tenant may ever spend on the items 1, 2 and 3. The rule gives these limits to a budget by key.
 pub(super) const ITEM_LIMITS: [u8; 3] = [4, 1, 2];
-/// The tenant's state counts the dispatches for this amount, by item.
+/// The tenant's state counts the attempts for this amount, by item.
 pub(super) const COUNTED_AMOUNT: u8 = 1;
 /// A count is forgotten this long after it last changed.
 pub(super) const COUNT_LIFETIME: Minutes = 40;
@@ -198,7 +198,7 @@ pub(super) enum Answer {
     Unknown(BTreeSet<StepId>),
     Remembered(BTreeSet<Text>),
     /// `None` if it has been erased, and 0 if there is none.
-    Count(Option<u8>),
+    Count(u8),
     /// The command names something that no earlier step made, and so was not run.
     Skipped,
 }

@@ -51,6 +51,7 @@ pub(crate) use pins::Pin;
 pub(crate) use postgres::{Endpoint, connection_problem, runtime as postgres_runtime};
 pub(crate) use publication::Publication;
 pub(crate) use sessions::{Owner, StateEntry, StateQuery, session_lease};
+pub(crate) use tenant_state::TenantStatePart;
 pub(crate) use tx::{Row, Tx};
 
 use crate::contract::{Error, Result};

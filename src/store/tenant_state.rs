@@ -119,6 +119,36 @@ impl Tx<'_> {
         self.defer(sql, params![self.now.timestamp_micros(), most])
     }
 
+    /// Deletes one entry of a collection, or all that were erased, or else all. Gives how many there were.
+    pub(crate) fn clear_tenant_state(
+        &self,
+        tenant: &str,
+        collection: &str,
+        key: Option<&str>,
+        only_erased: bool,
+    ) -> Result<usize> {
+        let id_of = |path: &[&str]| TenantStateId::of(self.store.pseudonyms(), tenant, path).0;
+        let (whole, holder) = (id_of(&[]), id_of(&[collection]));
+        // No decision may commit with what it read of the collection before.
+        self.execute(
+            "UPDATE tenant_state SET version = version || '-' WHERE id IN (?1, ?2)",
+            params![whole, holder],
+        )?;
+        match key {
+            Some(key) => {
+                self.execute("DELETE FROM tenant_state WHERE id = ?1", params![id_of(&[collection, key])])
+            }
+            None if only_erased => self.execute(
+                "DELETE FROM tenant_state WHERE tenant = ?1 AND collection = ?2 AND body IS NULL",
+                params![whole, holder],
+            ),
+            None => self.execute(
+                "DELETE FROM tenant_state WHERE tenant = ?1 AND collection = ?2",
+                params![whole, holder],
+            ),
+        }
+    }
+
     /// Takes the key and the value from each entry that a principal or a run was the last to write.
     pub(crate) fn erase_tenant_state(&self, principal: Option<&str>, run: Option<&str>) -> Result<()> {
         // Every version that covers such an entry changes, so that no decision commits with what it read before.

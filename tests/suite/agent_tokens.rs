@@ -96,6 +96,19 @@ fn one_agent_can_neither_use_anothers_approval_nor_settle_its_call() {
 }
 
 #[test]
+fn an_agent_that_resends_anothers_call_needs_its_own_approval() {
+    let project = Project::new(&CONFIG.replace("[tools.refund]", "[tools.refund]\neffect = \"idempotent\""));
+    project.policy("before_tool", "rules", RULES);
+    let [support, payables] =
+        ["support", "payables"].map(|agent| project.token(&format!("alice --agent {agent}")));
+    let (served, large) = (project.serve(), json!({"amount": 500}));
+    project.approve(&text(&served.with(&support).call("refund", &large)["approval"]), "maria").exits(0);
+    let permitted = served.with(&support).call("refund", &large);
+    served.with(&support).settle(&permitted, "unknown", "").ok();
+    assert_eq!(served.with(&payables).call("refund", &large)["status"], "paused");
+}
+
+#[test]
 fn every_record_of_a_call_names_the_token_that_acted_until_its_holder_is_erased() {
     let (project, served, [support, _]) = served();
     let manager = project.token("maria --scope approve");

@@ -78,7 +78,7 @@ fn rules_read_the_record_and_the_log_replays_without_its_source() {
     project.write("proposed/rules.rego", looser);
     project.run(&["policy", "diff", "proposed"]).exits(1).says("1 loosened");
     project.set("tools.refund.lookups.other", "tool = \"get_order\"");
-    project.run(&["policy", "diff", "proposed"]).exits(0).says("2 decisions could not be made again");
+    project.run(&["policy", "diff", "proposed"]).exits(1).says("2 decisions could not be made again");
 }
 
 #[test]
@@ -121,6 +121,68 @@ fn a_lookup_is_made_again_after_an_approval_and_for_an_approvers_edit() {
     set_status(&project, "delivered");
     refund(&project, 500).exits(0);
     project.replays();
+}
+
+#[test]
+fn an_approval_does_not_cover_a_changed_record_that_the_pause_quotes() {
+    let project = orders();
+    project.policy(
+        "before_tool",
+        "quoting",
+        "pause contains input.lookups.order.note if input.tool.name == \"refund\"",
+    );
+    let ask = || text(&refund(&project, 5).exits(4).last()["approval"]);
+    let first = ask();
+    project.approve(&first, "maria").exits(0);
+    project.write("order.json", json!({"status": "delivered", "note": "another account"}).to_string());
+    let second = ask();
+    assert_ne!(first, second);
+    project.approve(&second, "maria").exits(0);
+    project.write(
+        "order.json",
+        json!({"status": "delivered", "note": "another account", "read": 3}).to_string(),
+    );
+    refund(&project, 5).exits(0);
+    project.replays();
+}
+
+#[test]
+fn a_lookup_that_a_named_tool_lacks_or_that_gives_null_with_no_schema_denies() {
+    let project = orders();
+    project.set("tools.credit", "command = [\"cat\"]");
+    project.policy(
+        "before_tool",
+        "rules",
+        "allow := true
+        deny if { input.tool.name in {\"refund\", \"credit\"}; input.lookups.order.status == \"lost\" }",
+    );
+    project.run(&["policy", "check", "--strict"]).exits(1).says("`credit` has no such look-up");
+    project.call_as("alice", "credit", &json!({})).exits(3).says("policy error");
+    refund(&project, 5).exits(0);
+    project.replace("seamgate.toml", "returns = \"order.schema.json\"", "");
+    project.write("order.json", r#"{"status": null}"#);
+    refund(&project, 5).exits(3).says("policy error");
+}
+
+#[test]
+fn the_model_cannot_write_a_lookups_statement_or_read_its_result_in_a_budget() {
+    let project = orders();
+    project.set("budgets.notes", "limit = 1");
+    project.policy(
+        "before_tool",
+        "more",
+        r#"charge contains {"budget": "notes", "amount": count(input.lookups.order.status)}"#,
+    );
+    assert!(
+        text(&refund(&project, 5).exits(3).last()["message"])
+            .ends_with("does not have enough left for this call")
+    );
+    project.replace(
+        "seamgate.toml",
+        "command = [\"./order.sh\"]",
+        "sqlite = { path = \"a.db\", argument = \"id\" }",
+    );
+    project.run(&["policy", "check"]).exits(2).says("the model's own `args.order`");
 }
 
 #[test]

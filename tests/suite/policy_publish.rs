@@ -122,3 +122,15 @@ fn a_node_with_files_shows_its_bundle_and_a_failed_reload() {
     limit(&project, 100);
     shows(false);
 }
+
+#[test]
+fn a_node_keeps_its_own_redaction_and_its_doctor_reads_the_published_bundle() {
+    let project = Project::new(CONFIG);
+    project.run(&["doctor"]).says("none have been published");
+    let digest = publish(limit(&project, 100), &[]);
+    project.set("redact", "kinds = [\"cards\"]");
+    let paid = project.call_as("alice", "refund", &json!({"amount": 1, "card": "4111 1111 1111 1111"}));
+    assert!(text(&paid.exits(0).last()["message"]).contains("[masked:card]"));
+    std::fs::remove_dir_all(project.path("policies")).unwrap();
+    project.run(&["doctor"]).says(&format!("1 rule in the published bundle {digest}"));
+}

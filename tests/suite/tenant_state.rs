@@ -138,7 +138,60 @@ fn erasure_takes_the_key_and_the_value_and_lifts_no_restriction() {
     assert!(!on_disk(&project.path(".seamgate"), "Jane's address"));
     let log = project.run(&["audit", "show", "--json"]).lines();
     assert!(log.iter().any(|record| record["body"]["input"]["args"]["id"] == 8));
-    project.call_as("bob", "pay", &json!({"id": 7})).exits(3).says("taken");
+    project.call_as("bob", "pay", &json!({"id": 7})).exits(3).says("state clear claims --erased");
+}
+
+#[test]
+fn an_erased_entry_denies_every_rule_that_reads_it_until_an_operator_clears_it() {
+    let remember = CLAIM_ONCE.split_once("remember").unwrap().1;
+    for test in
+        ["input.state.claims[input.args.id] == \"alice\"", "input.args.id in object.keys(input.state.claims)"]
+    {
+        let deny = format!("deny if {{ input.tool.name == \"pay\"; {test} }}");
+        let project = project(&format!("allow := true\n{deny}\nremember{remember}"));
+        let pay = || project.call_as("bob", "pay", &json!({"id": "7"}));
+        project.call_as("alice", "claim", &json!({"id": "7"})).exits(0);
+        project.call_as("bob", "claim", &json!({"id": "8"})).exits(0);
+        project.call_as("zoe", "claim", &json!({"id": "7"})).exits(0);
+        project.run(&["audit", "erase", "--principal", "alice"]).exits(0);
+        pay().exits(3).says("was erased");
+        project.run(&["state", "show", "claims"]).exits(0).says("(erased)").says("claims[8]");
+        project.run(&["state", "clear", "claims"]).exits(2);
+        project
+            .run(&["state", "clear", "claims", "--erased", "--reason", "she left"])
+            .exits(0)
+            .says("1 entry");
+        pay().exits(0);
+        project.run(&["state", "clear", "claims", "8"]).exits(0).says("1 entry");
+        project.run(&["state", "clear", "claims", "--all"]).exits(0).says("0 entries");
+        project.run(&["state", "show", "--tenant", "other"]).exits(0).says("claims[7]");
+        project.run(&["audit", "show"]).exits(0).says("she left");
+        project.run(&["policy", "diff", "policies", "--fail-on", "never"]).exits(0);
+    }
+}
+
+#[test]
+fn state_that_only_a_shadow_policy_cannot_read_denies_nothing() {
+    let project = project(CLAIM_ONCE);
+    project.policy("before_tool", "trial", "deny if count(input.state.claims) > 5");
+    project.set("policy", "shadow = [\"seamgate.before_tool.trial\"]");
+    project.call_as("alice", "claim", &json!({"id": 7})).exits(0);
+    project.run(&["audit", "erase", "--principal", "alice"]).exits(0);
+    project.call_as("bob", "pay", &json!({"id": 8})).exits(0).says("was erased");
+    project.call_as("bob", "pay", &json!({"id": 7})).exits(3);
+    project.run(&["audit", "verify", "--replay", "--waive", "erased"]).exits(0);
+}
+
+#[test]
+fn a_resend_remembers_again() {
+    let project = project("allow := true\ndeny if { input.tool.name == \"pay\"; input.state.changed.bank }
+        remember contains {\"scope\": \"tenant\", \"collection\": \"changed\", \"key\": \"bank\", \"value\": true, \"for\": \"7d\"} if input.tool.name == \"change\"");
+    project.set("tools.change", "effect = \"idempotent\"");
+    let steps = "[{call: change, outcome: unknown, expect: {status: unknown}}, {wait: 8d}, \
+        {call: change, expect: {ran: true}}, {call: pay, args: {id: 1}, expect: deny}]";
+    project
+        .write("policies/a_test.yaml", format!("as: alice\nscenarios: [{{name: resend, steps: {steps}}}]"));
+    project.run(&["policy", "test"]).exits(0);
 }
 
 #[test]

@@ -59,8 +59,9 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     }
     summarise(context, &diff, loosened);
     let failing = match args.fail_on {
-        FailOn::Any => diff.changes.len(),
-        FailOn::Loosened => loosened,
+        // A decision that could not be made again may be one that would change.
+        FailOn::Any => diff.changes.len() + diff.without_lookups as usize,
+        FailOn::Loosened => loosened + diff.without_lookups as usize,
         FailOn::Never => 0,
     };
     Ok(if failing == 0 { Exit::Success } else { Exit::Failed })
@@ -98,6 +99,9 @@ fn grounds(label: &str, verdict: Verdict, reasons: &[String], rules: &[String]) 
 fn summarise(context: &Context, diff: &Diff, loosened: usize) {
     let decided = counted(diff.decided, "decision");
     let (style, label, message) = match diff.changes.len() {
+        0 if diff.without_lookups > 0 => {
+            (WAIT, "incomplete", format!("{decided} would come out the same, and others were left out"))
+        }
         0 => (GOOD, "unchanged", format!("all of {decided} would come out the same")),
         changed => (
             if loosened > 0 { BAD } else { WAIT },

@@ -12,7 +12,7 @@ pub(super) struct PostgresSection {
     pub url: Option<String>,
     pub url_env: Option<String>,
     statement: Option<String>,
-    argument: Option<String>,
+    pub argument: Option<String>,
     max_rows: Option<usize>,
     one_row: bool,
 }

@@ -13,6 +13,7 @@ use crate::tool::{CommandTool, FetchTool, HttpTool, SqliteTool, Tool};
 impl Project {
     pub(super) fn tool(&self, name: &str, section: &ToolSection) -> Result<Tool> {
         check_keys_apply(section)?;
+        self.check_lookups_are_fixed(section)?;
         let description = &section.description;
         let command = |argv| {
             let command =
@@ -57,6 +58,25 @@ impl Project {
         tool = section.lookups.iter().fold(tool, |tool, (name, lookup)| tool.lookup(name, lookup.clone()));
         tool = self.schema("returns", section.returns.as_ref())?.into_iter().fold(tool, Tool::returns);
         Ok(self.schema("parameters", section.parameters.as_ref())?.into_iter().fold(tool, Tool::parameters))
+    }
+
+    /// A look-up runs before any rule has allowed the call, so the model must not write its statement or its URL.
+    fn check_lookups_are_fixed(&self, section: &ToolSection) -> Result<()> {
+        for (name, lookup) in &section.lookups {
+            let Some(source) = self.config.tools.get(&lookup.tool) else { continue };
+            let open_argument = (source.sqlite.as_ref().and_then(|sqlite| sqlite.argument.as_ref()))
+                .or(source.postgres.as_ref().and_then(|postgres| postgres.argument.as_ref()))
+                .or(source.fetch.as_ref().map(|fetch| &fetch.argument));
+            if let Some(path) = open_argument.and_then(|argument| lookup.args.get(argument))
+                && path.starts_with("args.")
+            {
+                return Err(Error::config(format!(
+                    "the look-up `{name}` would run the model's own `{path}` before any rule has judged it; \
+                     use a tool with a fixed statement or URL"
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn schema(&self, key: &str, given: Option<&Value>) -> Result<Option<Value>> {

@@ -16,6 +16,7 @@ use super::files::files_under;
 use crate::contract::Result;
 use crate::contract::text::counted;
 use crate::policy;
+use crate::store::Store;
 use crate::store::{check_clock, system_time};
 
 #[derive(Serialize)]
@@ -73,7 +74,10 @@ pub(crate) async fn examine(project: Result<Project>) -> Vec<Finding> {
     match report.require(Check::Configuration, project.server().and_then(|_| project.builder()), MEND) {
         Some(builder) => {
             report.ok(Check::Configuration, project.file.display());
-            report.policies(&builder);
+            match builder.policies.are_published {
+                true => report.published_policies(&project, &builder),
+                false => report.policies(&builder),
+            }
             report.writers(&project, &builder);
         }
         None => report.note(Check::Policies, Status::Skipped, "they need the configuration", None),
@@ -143,6 +147,27 @@ impl Report {
                 let (rules, packages) = (counted(compiled.rules.len(), "rule"), counted(packages, "package"));
                 self.ok(Check::Policies, format!("{rules} in {packages}"));
             }
+        }
+    }
+
+    fn published_policies(&mut self, project: &Project, builder: &HarnessBuilder) {
+        const PUBLISH: &str = "run `seamgate policy publish` where the policy files are";
+        // Whatever is wrong with the store has a finding of its own.
+        let store = project.store_location().and_then(|location| Store::inspect(&location)).ok().flatten();
+        let published = store.and_then(|store| {
+            let digest = store.read(|tx| tx.published_bundle()).ok()??;
+            Some((store.read(|tx| tx.bundle_bytes(&digest)).ok()??, digest))
+        });
+        let Some((text, digest)) = published else {
+            return self.warn(Check::Policies, "none have been published, so everything is denied", PUBLISH);
+        };
+        let rules = builder.catalog().and_then(|catalog| builder.unpublished_rules(catalog));
+        let rules = rules.and_then(|rules| rules.published(&text, &builder.settings));
+        if let Some(rules) =
+            self.require(Check::Policies, rules, "give this node the tools and budgets that they name")
+        {
+            let rules = counted(rules.outputs.len(), "rule");
+            self.ok(Check::Policies, format!("{rules} in the published bundle {digest}"));
         }
     }
 

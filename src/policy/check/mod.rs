@@ -239,7 +239,8 @@ fn inputs<'a>(bundle: &'a Bundle, seam: Seam, state: &States) -> Vec<(&'a str, T
         });
         let lookups = tool.lookups.iter().map(|(name, returns)| {
             let typed = returns.as_ref().map(|schema| schema::type_of(schema, Origin::Outside));
-            (name.clone(), Field::required(typed.unwrap_or_else(|| Type::any(Origin::Outside))))
+            // With no schema, a null or a misspelt field is no more to be trusted than in arguments.
+            (name.clone(), Field::required(typed.unwrap_or_else(|| Type::any(Origin::Arguments))))
         });
         let named = Type { names: Names::Tool, ..Type::literal(name.as_str().into(), None) };
         (

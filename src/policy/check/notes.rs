@@ -19,6 +19,8 @@ pub(super) enum Absence {
     Optional(Origin),
     /// No schema covers it, so it may be misspelt.
     Unchecked(Origin),
+    /// The rule names this tool, which has no such look-up.
+    Undeclared,
 }
 
 /// A place where evaluation can silently stop, for want of a value.
@@ -160,6 +162,7 @@ impl Tally {
                 absence => absence,
             };
             let strictness = match (absence, usage) {
+                (Absence::Undeclared, _) => Some(Strictness::Always),
                 (_, Use::Truth) | (Absence::Foreign(_) | Absence::Optional(_), Use::Match) => None,
                 (Absence::Foreign(_), Use::Strict) => named.then_some(Strictness::Always),
                 (Absence::Unchecked(Origin::Outside), Use::Match) => Some(Strictness::UnlessNull),
@@ -181,8 +184,11 @@ impl Tally {
         let of_tool = if tool.is_empty() { "the tool".into() } else { format!("`{tool}`") };
         let tested = || self.tested.contains(text.rsplit('.').next().unwrap_or_default());
         match (absence, usage) {
+            (Absence::Undeclared, _) => Some(format!(
+                "{of_tool} has no such look-up, so this rule denies its calls as a policy error; give it one, or leave it out of the rule"
+            )),
             (Absence::Unchecked(Origin::Arguments), Use::Truth) => Some(format!(
-                "this bare truth test is unchecked: no schema of {of_tool} describes it, so a misspelling would read as false; declare it in `parameters`"
+                "this bare truth test is unchecked: no schema of {of_tool} describes it, so a misspelling would read as false; declare it in `parameters`, or for a look-up in `returns`"
             )),
             (Absence::Optional(Origin::Arguments), Use::Strict) if !tested() => Some(format!(
                 "this is optional, and a call of {of_tool} without it is denied as a policy error; make it required, or test `{text}` first"

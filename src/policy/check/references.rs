@@ -39,7 +39,12 @@ impl Walk<'_> {
         let global = self.frame.file.and_then(|file| self.setting.program.resolve(file, name.text()));
         match (local, global.as_deref()) {
             (Some(local), _) => local.or_anything(),
-            (None, Some([first, path @ ..])) if first == "input" => self.imported_input(root, name, path),
+            (None, Some([first, path @ ..])) if first == "input" => {
+                if path.is_empty() && steps.first().and_then(|step| step_name(step)).is_none() {
+                    self.warn_of_whole_input(name);
+                }
+                self.imported_input(root, name, path)
+            }
             (None, Some([_, path @ ..])) => {
                 if self.frame.file.is_some_and(|file| file.imports.contains_key(name.text())) {
                     self.gathered.imports.insert(Node::of(root), path.into());
@@ -50,6 +55,14 @@ impl Walk<'_> {
                 self.frame.unbound.extend((name.text() != "_").then(|| name.clone()));
                 Type::any(Origin::Ours).into()
             }
+        }
+    }
+
+    fn warn_of_whole_input(&mut self, written: &Span) {
+        if self.tool.is_some() && !self.gathered.tenant_state.collections.is_empty() {
+            let message = "this takes `input` as a whole, so each decision loads all of the tenant's state, \
+                and is denied once that is large; take only a part, such as `input.args`";
+            self.gathered.problems.insert(Diagnostic::at(written, message).into_warning());
         }
     }
 
@@ -252,6 +265,12 @@ impl Walk<'_> {
                     Sighting::Declared,
                 )
             }
+            // A tool that a rule names may simply have been given no such look-up.
+            _ if self.frame.names_tool && is_part_of_input(ty, &self.input, "lookups") => (
+                Rc::new(Type::any(ty.origin)),
+                Some(Absence::Undeclared),
+                self.refusal(ty, name, written, site),
+            ),
             _ => (
                 Rc::new(Type::any(ty.origin)),
                 Some(Absence::Foreign(node)),
@@ -312,6 +331,10 @@ impl Walk<'_> {
         };
         Sighting::Refused(Rc::new(Diagnostic::at(written, message)), close)
     }
+}
+
+fn is_part_of_input(ty: &Rc<Type>, input: &Type, name: &str) -> bool {
+    input.fields.get(name).is_some_and(|field| Rc::ptr_eq(&field.ty, ty))
 }
 
 fn gap(site: &Expr, absence: Absence) -> Gap {

@@ -115,11 +115,11 @@ impl Model {
         call.is_resent = false;
         call.approval = approval;
         self.charge(id, request);
-        self.count_dispatch(request);
         self.start_attempt(id, step, request)
     }
 
     fn start_attempt(&mut self, id: StepId, permit: StepId, request: Request) -> Answer {
+        self.count_attempt(request);
         let attempt =
             Attempt { permit, request, started: self.now, is_ticket_gone: false, replaced_as: None };
         let call = self.call(id);

@@ -1,4 +1,4 @@
-//! The count of dispatches that a rule keeps in each tenant's state.
+//! The count of attempts that a rule keeps in each tenant's state.
 
 use super::Model;
 use crate::simulation::situations::Situation;
@@ -7,27 +7,26 @@ use crate::simulation::world::{
 };
 
 pub(super) struct Count {
-    /// `None` once it has been erased. The rule then starts again from nothing.
-    value: Option<u8>,
+    value: u8,
     writer: Requester,
     expires: Minutes,
 }
 
 impl Model {
-    pub(super) fn count_dispatch(&mut self, request: Request) {
+    pub(super) fn count_attempt(&mut self, request: Request) {
         if request.action.amount != COUNTED_AMOUNT {
             return;
         }
         let (key, writer) = ((request.tenant(), request.action.item), request.requester);
-        let before = self.counts.get(&key).and_then(|count| Some((count.value?, count.writer)));
+        let before = self.counts.get(&key).map(|count| (count.value, count.writer));
         self.note_if(before.is_some_and(|(_, other)| other != writer), Situation::StateReadInAnotherSession);
         self.note_if(self.counts.contains_key(&(key.0.other(), key.1)), Situation::StateKeptByBothTenants);
-        let value = Some(before.map_or(0, |(value, _)| value) + 1);
+        let value = before.map_or(0, |(value, _)| value) + 1;
         self.counts.insert(key, Count { value, writer, expires: self.now + COUNT_LIFETIME });
     }
 
     pub(super) fn recall_count(&self, tenant: Tenant, item: u8) -> Answer {
-        Answer::Count(self.counts.get(&(tenant, item)).map_or(Some(0), |count| count.value))
+        Answer::Count(self.counts.get(&(tenant, item)).map_or(0, |count| count.value))
     }
 
     pub(super) fn expire_counts(&mut self) {
@@ -37,9 +36,8 @@ impl Model {
     }
 
     pub(super) fn erase_counts(&mut self, person: Person) {
-        for count in self.counts.values_mut().filter(|count| count.writer.person == person) {
-            count.value = None;
-            self.reached.insert(Situation::StateErased);
-        }
+        let before = self.counts.len();
+        self.counts.retain(|_, count| count.writer.person != person);
+        self.note_if(self.counts.len() < before, Situation::StateErased);
     }
 }

@@ -131,6 +131,7 @@ pub(super) fn place(told: &Told) -> &'static str {
         (Kind::Key, _) => "Signing key",
         (Kind::Token, _) => "Access token",
         (Kind::Pin, _) => "Tool definition",
+        (Kind::State, _) => "State cleared",
         (Kind::Policy, _) => "Policies published",
         (Kind::Decision | Kind::Other, _) => "Record",
     }
