@@ -5,7 +5,7 @@ use std::array;
 use anyhow::{Context, Result};
 
 use crate::engines::{Engines, NAMES};
-use crate::report::Target::{self, AtMost};
+use crate::report::Target::AtMost;
 use crate::report::{heading, mean, median, targets, times};
 use crate::workload::{self, INPUTS, RULES};
 use crate::{Scale, agree};
@@ -60,7 +60,7 @@ fn print(sizes: &[Size]) -> Result<()> {
     targets(&[
         ("Against OPA", ours / opa, AtMost(0.5)),
         ("Against agent-control-spec", ours / acs, AtMost(0.2)),
-        ("Against Cedar", ours / cedar, Target::None),
+        ("Against Cedar", ours / cedar, AtMost(1.0)),
         (&format!("{} rules against {RULES}", largest.engines.rules), grown / ours, AtMost(1.5)),
     ]);
     Ok(())

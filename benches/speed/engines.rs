@@ -94,19 +94,24 @@ pub(crate) struct Opa {
 
 impl Opa {
     pub(crate) fn new(folder: &Path, rules: usize) -> Result<Self> {
-        Ok(Self { policies: workload::write_plain(folder, rules)?, input: folder.join("input.json") })
+        Ok(Self::with_policies(folder, workload::write_plain(folder, rules)?))
+    }
+
+    /// `policies` must define `data.main.decision`.
+    pub(crate) fn with_policies(folder: &Path, policies: PathBuf) -> Self {
+        Self { policies, input: folder.join("input.json") }
     }
 
     /// The command that asks for the workload's decision on `input`. It is good until the next is made.
     pub(crate) fn command(&self, words: &[&str], input: &Value) -> Result<Command> {
         fs::write(&self.input, input.to_string())?;
-        let mut command = peer("opa/env/bin/opa")?;
+        let mut command = Command::new("opa");
         command.args(words).arg("--format=json").arg("--data").arg(&self.policies);
         command.arg("--input").arg(&self.input).arg("data.main.decision");
         Ok(command)
     }
 
-    fn run(&self, words: &[&str], input: &Value) -> Result<Value> {
+    pub(crate) fn run(&self, words: &[&str], input: &Value) -> Result<Value> {
         Ok(serde_json::from_str(&process::measure(&mut self.command(words, input)?)?.1)?)
     }
 
@@ -130,7 +135,7 @@ impl Opa {
 
     /// `opa bench` gives a median only with its metrics, which have a cost. So it gets the better of
     /// that median and its mean without them.
-    fn time(&self, input: &Value) -> Result<f64> {
+    pub(crate) fn time(&self, input: &Value) -> Result<f64> {
         let plain = self.run(&["bench", "--benchmem=false", "--metrics=false"], input)?;
         let metered = self.run(&["bench", "--benchmem=false"], input)?;
         let median = number(&metered["Extra"], "histogram_timer_rego_query_eval_ns_median")?;

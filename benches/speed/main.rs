@@ -5,6 +5,7 @@ mod agree;
 mod calls;
 mod decide;
 mod engines;
+mod examples;
 mod hook;
 mod http;
 mod http_client;
@@ -50,6 +51,7 @@ struct Args {
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
     Decide,
+    Examples,
     Calls,
     Keys,
     Http,
@@ -84,6 +86,7 @@ impl Part {
         println!("\n## {}{}", self.name()?, if unfit { " (a trial: small or unoptimised)" } else { "" });
         match self {
             Self::Decide => decide::run(scale),
+            Self::Examples => examples::run(scale),
             Self::Calls => calls::run(scale),
             Self::Keys => keys::run(scale),
             Self::Http => http::run(scale),

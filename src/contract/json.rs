@@ -78,6 +78,11 @@ pub(crate) fn canonical(value: &Value) -> String {
     text(&Canonical(value))
 }
 
+/// The same for an object whose fields are not in one place.
+pub(crate) fn canonical_object<'a>(fields: impl Iterator<Item = (&'a String, &'a Value)>) -> String {
+    text(&fields.map(|(name, field)| (name, Canonical(field))).collect::<std::collections::BTreeMap<_, _>>())
+}
+
 struct Canonical<'a>(&'a Value);
 
 impl Serialize for Canonical<'_> {

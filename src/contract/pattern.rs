@@ -35,14 +35,95 @@ impl<T> Compiled<T> {
 /// Compiles `pattern` with ASCII `\w`, `\d`, `\s` and `\b`, which is what they mean in Rego.
 pub(crate) fn compile(pattern: &str) -> Result<Arc<Regex>, String> {
     static REGEXES: Compiled<Regex> = Compiled::new();
-    REGEXES.get(pattern, || Regex::new(&with_ascii_classes(pattern))).map_err(|error| {
-        // Only the last line: the others quote the pattern, which may be a secret to be masked.
-        let text = error.to_string();
-        format!(
-            "invalid regular expression: {}",
-            text.lines().last().unwrap_or_default().trim_start_matches("error: ")
-        )
-    })
+    REGEXES.get(pattern, || Regex::new(&with_ascii_classes(pattern))).map_err(problem)
+}
+
+/// Compiles `pattern` as Go's RE2, and so OPA, reads it.
+pub(crate) fn compile_re2(pattern: &str) -> Result<Arc<Regex>, String> {
+    static REGEXES: Compiled<Regex> = Compiled::new();
+    REGEXES.get(pattern, || Regex::new(&from_re2(pattern))).map_err(problem)
+}
+
+fn problem(error: regex::Error) -> String {
+    // Only the last line: the others quote the pattern, which may be a secret to be masked.
+    let text = error.to_string();
+    format!(
+        "invalid regular expression: {}",
+        text.lines().last().unwrap_or_default().trim_start_matches("error: ")
+    )
+}
+
+/// An RE2 pattern in the regex crate's syntax. That has operators in classes, such as `&&`, and more escapes.
+pub(crate) fn from_re2(pattern: &str) -> String {
+    let (mut translated, mut rest) = (String::with_capacity(pattern.len()), pattern);
+    while let Some((token, after)) = first_token(rest) {
+        rest = after;
+        match token {
+            r"\Q" => {
+                let (quoted, after) = rest.split_once(r"\E").unwrap_or((rest, ""));
+                (translated, rest) = (translated + &regex::escape(quoted), after);
+            }
+            r"\B" => translated += r"(?-u:\B)",
+            "{" if !starts_with_count(rest) => translated += r"\{",
+            "[" => rest = translate_class(rest, &mut translated),
+            _ => translated += &plain(token),
+        }
+    }
+    translated
+}
+
+/// A character or an escape, such as `\p{Greek}`, and what follows it.
+fn first_token(text: &str) -> Option<(&str, &str)> {
+    let mut ends = text.char_indices().map(|(start, character)| start + character.len_utf8());
+    let end = match text.as_bytes() {
+        [b'\\', b'p' | b'P' | b'x', b'{', ..] => text.find('}').map(|closing| closing + 1),
+        [b'\\', b'x', ..] => ends.nth(3),
+        [b'\\', b'p' | b'P', ..] => ends.nth(2),
+        [b'\\', ..] => ends.nth(1),
+        _ => Some(ends.next()?),
+    };
+    text.split_at_checked(end.unwrap_or(text.len()))
+}
+
+fn plain(token: &str) -> String {
+    with_ascii_classes(if [r"\<", r"\>"].contains(&token) { token.trim_start_matches('\\') } else { token })
+}
+
+/// Whether `text` goes on like `3}`, `3,}` or `3,5}`.
+fn starts_with_count(text: &str) -> bool {
+    let count = text.split_once('}').map(|(count, _)| count).unwrap_or_default();
+    let (least, most) = count.split_once(',').unwrap_or((count, ""));
+    !least.is_empty() && least.chars().chain(most.chars()).all(|digit| digit.is_ascii_digit())
+}
+
+/// Translates from after a `[` to its `]`, and gives what follows.
+fn translate_class<'a>(class: &'a str, translated: &mut String) -> &'a str {
+    let member = |token: &str| if token.starts_with('\\') { plain(token) } else { regex::escape(token) };
+    let members = class.strip_prefix('^').unwrap_or(class);
+    *translated += if members.len() < class.len() { "[^" } else { "[" };
+    let mut rest = members;
+    while let Some((token, after)) = first_token(rest) {
+        if token == "]" && rest.len() < members.len() {
+            translated.push(']');
+            return after;
+        }
+        if let Some((name, after)) = rest.strip_prefix("[:").and_then(|named| named.split_once(":]")) {
+            (*translated, rest) = (format!("{translated}[:{name}:]"), after);
+            continue;
+        }
+        *translated += &member(token);
+        let is_class =
+            matches!(token.as_bytes(), [b'\\', b'w' | b'W' | b'd' | b'D' | b's' | b'S' | b'p' | b'P', ..]);
+        rest = match after.strip_prefix('-').and_then(first_token).filter(|(end, _)| !is_class && *end != "]")
+        {
+            Some((end, after)) => {
+                *translated += &format!("-{}", member(end));
+                after
+            }
+            None => after,
+        };
+    }
+    rest
 }
 
 fn with_ascii_classes(pattern: &str) -> String {

@@ -79,7 +79,9 @@ impl Control {
         for (switch, _) in settings.iter().filter(|(_, value)| **value == false) {
             bundle.sources.retain(|source| source.path != format!("controls/{name}/{switch}.rego"));
         }
-        merge(&mut bundle.data, Map::from_iter([("controls".into(), json!({name: settings}))]))
+        bundle
+            .data
+            .change(|data| merge(data, Map::from_iter([("controls".into(), json!({name: settings}))])))
             .map_err(|taken| problem(format!("needs `data.{taken}`, which is defined already")))
     }
 

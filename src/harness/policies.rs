@@ -35,9 +35,9 @@ pub(crate) fn load(base: &Path, path: &Path, bundle: &mut Bundle) -> Result<()> 
     for file in files_under(path, 0)? {
         let name = file.strip_prefix(base).unwrap_or(&file).display().to_string();
         match Role::of(&file) {
-            Role::Data => {
-                add_data(&file, file.parent().filter(|_| file == path).unwrap_or(path), &mut bundle.data)?
-            }
+            Role::Data => bundle.data.change(|data| {
+                add_data(&file, file.parent().filter(|_| file == path).unwrap_or(path), data)
+            })?,
             Role::Scenario => {}
             Role::Other if file != path => {}
             Role::Rego | Role::Other => {

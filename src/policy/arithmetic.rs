@@ -11,10 +11,12 @@ use rust_decimal::Decimal;
 use super::builtins;
 use super::guards::{MISCALLED, kind};
 
+const MAX_FACTOR_DIGITS: usize = 2000;
+
 pub(super) const OPERATORS: [(ArithOp, &str); 5] =
     [(ArithOp::Add, "+"), (ArithOp::Sub, "-"), (ArithOp::Mul, "*"), (ArithOp::Div, "/"), (ArithOp::Mod, "%")];
 
-/// Gives `engine` the function that hardened rules call for an operator, and exact `sum` and `product`.
+/// Gives `engine` the function that hardened rules call for an operator.
 pub(super) fn install(engine: &mut Engine) -> Result<()> {
     let operator = |arguments: Vec<Value>| {
         let [symbol, left, right] = arguments.as_slice() else { bail!(MISCALLED) };
@@ -22,17 +24,15 @@ pub(super) fn install(engine: &mut Engine) -> Result<()> {
         let known = OPERATORS.iter().find(|(_, known)| *known == &**symbol);
         apply(&known.ok_or_else(|| anyhow!(MISCALLED))?.0, left, right)
     };
-    engine.add_extension("__arithmetic".into(), 3, Box::new(operator))?;
-    for (name, operator, start) in [("sum", ArithOp::Add, 0_u64), ("product", ArithOp::Mul, 1)] {
-        let aggregate = move |arguments: Vec<Value>| {
-            // The builtin applies its bounds and refuses the wrong types.
-            let rounded = builtins::call(name, &arguments)?;
-            let mut items = builtins::elements(&arguments, 0).into_iter();
-            Ok(items.try_fold(start.into(), |total, item| apply(&operator, &total, item)).unwrap_or(rounded))
-        };
-        engine.add_extension(name.into(), 1, Box::new(aggregate))?;
-    }
-    Ok(())
+    engine.add_extension("__arithmetic".into(), 3, Box::new(operator))
+}
+
+/// The exact `sum` or `product` of the first argument.
+pub(super) fn total(name: &str, arguments: &[Value]) -> Result<Value> {
+    let (operator, start) = if name == "sum" { (ArithOp::Add, 0_u64) } else { (ArithOp::Mul, 1) };
+    builtins::elements(arguments, 0)
+        .into_iter()
+        .try_fold(start.into(), |total, item| apply(&operator, &total, item))
 }
 
 pub(super) fn symbol(operator: &ArithOp) -> &'static str {
@@ -55,6 +55,9 @@ pub(super) fn apply(operator: &ArithOp, left: &Value, right: &Value) -> Result<V
     if !are_whole && let Some(exact) = in_decimal(operator, &one.format_decimal(), &other.format_decimal()) {
         return Value::from_numeric_string(&exact.normalize().to_string());
     }
+    // Whole numbers have no limit of their own, and each multiplication could double their length.
+    let is_huge = |number: &Value| number.as_i128().is_err() && number.to_string().len() > MAX_FACTOR_DIGITS;
+    ensure!(*operator != ArithOp::Mul || !(is_huge(left) || is_huge(right)), "a number is too large");
     Ok(Value::from(match operator {
         ArithOp::Add => one.add(other)?,
         ArithOp::Sub => one.sub(other)?,

@@ -1,6 +1,8 @@
 //! Everything that verdicts depend on besides their input, kept in the store under its digest.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Deref;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -15,7 +17,7 @@ use crate::redact;
 pub(crate) struct Bundle {
     pub sources: Vec<Source>,
     /// What Rego sees under `data`.
-    pub data: Map<String, Value>,
+    pub data: Data,
     pub tools: BTreeMap<String, ToolShape>,
     pub budgets: Vec<String>,
     /// The roles, and the names of the attributes, that declared principals have.
@@ -34,6 +36,40 @@ pub(crate) struct Bundle {
     pub budgets_by_key: BTreeSet<String>,
 }
 
+/// The data files as one object. Parsed, it can be a hundred times their size, so copies of a bundle share it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Data(Arc<Value>);
+
+impl Data {
+    pub(crate) fn change<T>(&mut self, change: impl FnOnce(&mut Map<String, Value>) -> T) -> T {
+        let value = Arc::make_mut(&mut self.0);
+        let mut fields = if let Value::Object(fields) = value.take() { fields } else { Map::new() };
+        let outcome = change(&mut fields);
+        *value = fields.into();
+        outcome
+    }
+}
+
+impl From<Value> for Data {
+    fn from(value: Value) -> Self {
+        Self(Arc::new(value))
+    }
+}
+
+impl Default for Data {
+    fn default() -> Self {
+        Value::Object(Map::new()).into()
+    }
+}
+
+impl Deref for Data {
+    type Target = Value;
+
+    fn deref(&self) -> &Value {
+        &self.0
+    }
+}
+
 /// The version of the rules by which a bundle's Rego is evaluated. A logged bundle keeps the version that
 /// decided with it, so that its verdicts replay.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -42,7 +78,10 @@ pub(crate) struct Semantics(u32);
 impl Semantics {
     /// Before this version, arithmetic was in binary floating point.
     pub(crate) const EXACT_DECIMALS: Self = Self(1);
-    pub(crate) const LATEST: Self = Self::EXACT_DECIMALS;
+    /// Before this version, only the undefined values on a list were faults, statements could run out of
+    /// their written order, and globs, regular expressions and some builtins differed from OPA's.
+    pub(crate) const UNDEFINED_IS_A_FAULT: Self = Self(2);
+    pub(crate) const LATEST: Self = Self::UNDEFINED_IS_A_FAULT;
 
     fn is_first(&self) -> bool {
         *self == Self::default()
@@ -85,9 +124,13 @@ impl Source {
 impl Bundle {
     /// The SHA-256 of the bundle's text, and that text.
     pub(crate) fn sealed(&self) -> (String, String) {
-        let mut sorted = self.clone();
+        let mut sorted = Self { data: Data::default(), ..self.clone() };
         sorted.sources.sort();
-        let text = json::canonical(&json::of(&sorted));
+        let rest = json::of(&sorted);
+        let fields = rest.as_object().into_iter().flatten();
+        let text = json::canonical_object(
+            fields.map(|(name, field)| (name, if name == "data" { &*self.data } else { field })),
+        );
         (hex::encode(Sha256::digest(&text)), text)
     }
 }

@@ -11,7 +11,7 @@ use regorus::{Engine, PolicyLengthConfig, Value};
 
 use super::guards::Guards;
 use super::lookups::child;
-use super::{Bundle, Diagnostic, Semantics, Source, builtins};
+use super::{Bundle, Diagnostic, Semantics, Source, builtins, imports, memory};
 use crate::contract::lock;
 
 /// Reading the clock this rarely costs nothing that can be measured.
@@ -31,7 +31,7 @@ pub(super) fn parse<'a>(sources: impl IntoIterator<Item = &'a Source>) -> Result
         max_lines: longest,
     });
     let add = |source: &Source| {
-        let error = engine.add_policy(source.path.clone(), source.text.clone()).err()?;
+        let error = engine.add_policy(source.path.clone(), imports::moved_to_top(&source.text)).err()?;
         Some(Diagnostic::from_engine(&source.path, &error).with_remedy())
     };
     let problems: Vec<_> = sources.into_iter().filter_map(add).collect();
@@ -60,10 +60,10 @@ impl Engines {
     pub(super) fn new(
         bundle: &Bundle,
         hardened: Vec<Source>,
+        data: Value,
         guards: Guards,
     ) -> Result<Self, Vec<Diagnostic>> {
-        let (all, data) =
-            ((0..hardened.len()).collect(), serde_json::Value::Object(bundle.data.clone()).into());
+        let all = (0..hardened.len()).collect();
         Self::of_files(
             Arc::new(Parts { hardened, data, guards: Arc::new(guards), semantics: bundle.semantics }),
             &all,
@@ -87,11 +87,16 @@ impl Engines {
         Ok(Self { parts, modules, prepared: engine, idle: Mutex::default() })
     }
 
+    pub(super) fn bounds_memory(&self) -> bool {
+        self.parts.semantics >= Semantics::UNDEFINED_IS_A_FAULT
+    }
+
     pub(super) fn guards(&self) -> &Guards {
         &self.parts.guards
     }
 
     pub(super) fn take(&self, limit: Duration) -> Engine {
+        memory::reset();
         let idle = self.idle().pop();
         let mut engine = idle.unwrap_or_else(|| self.prepared.clone());
         engine.set_execution_timer_config(ExecutionTimerConfig { limit, check_interval: TIMER_INTERVAL });
@@ -108,12 +113,14 @@ impl Engines {
     ) -> anyhow::Result<Value> {
         let rule = self.modules.get(&file).and_then(|module| Some((module, module.policy.get(index)?)));
         let (module, rule) = rule.ok_or_else(|| anyhow::anyhow!("the rule was lost in hardening"))?;
-        let data = engine.eval_rule_in_module(module, rule, false)?;
+        memory::reset();
+        let data = engine.eval_rule_in_module(module, rule, false).inspect_err(|_| memory::reset())?;
         Ok(path.iter().fold(data, |value, name| child(&value, &name.as_str().into())))
     }
 
     /// Only for an engine that met no error, which can leave it halfway through a `with`.
     pub(super) fn give_back(&self, mut engine: Engine) {
+        memory::reset();
         let _ = engine.take_prints();
         engine.set_input(Value::Undefined);
         self.idle().push(engine);

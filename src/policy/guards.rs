@@ -1,20 +1,21 @@
 //! The checks that hardened rules make at run time, where Rego alone would let a rule not fire.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 use regorus::unstable::{BoolOp, Span, comparison};
 use regorus::{Engine, Value};
 
-use super::lookups::{child, entry, is_key, key_text, keys, looked_up};
+use super::lookups::{child, entries, entry, is_key, key_text, keys, looked_up};
+use super::memory;
 use super::syntax::Node;
 use crate::chain::Want;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Guard {
-    /// The expression must be defined.
+    /// The expression must be defined. A pattern must fit.
     Present,
     /// The two sides of a comparison, or of `in`, must be of one type.
     Operands,
@@ -22,6 +23,8 @@ pub(super) enum Guard {
     Collection,
     /// What is looked up must be of a type that could be found.
     Key,
+    /// A boolean that is tested must not be null, which Rego would take for true.
+    Truth,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +38,7 @@ pub(super) enum Strictness {
 pub(super) struct Guards {
     ids: HashMap<(Node, Guard), usize>,
     sites: Vec<Site>,
+    watched: HashSet<Node>,
 }
 
 struct Site {
@@ -68,6 +72,7 @@ impl Guards {
         tool: &str,
         strictness: Strictness,
     ) {
+        self.watched.insert(node);
         let id = *self.ids.entry((node, guard)).or_insert_with(|| {
             self.sites.push(Site {
                 text: span.text().split_whitespace().collect::<Vec<_>>().join(" "),
@@ -87,15 +92,14 @@ impl Guards {
 
     /// Whether any guard is on the expression.
     pub(super) fn watch(&self, node: Node) -> bool {
-        let all = [Guard::Present, Guard::Operands, Guard::Collection, Guard::Key];
-        all.into_iter().any(|guard| self.id(node, guard).is_some())
+        self.watched.contains(&node)
     }
 
     /// Gives `engine` the functions that hardened rules call. A guard's first two arguments are its
     /// id, and an array that starts with `input`.
     pub(super) fn install(self: &Arc<Self>, engine: &mut Engine) -> Result<()> {
         type Check = fn(&Site, Option<Strictness>, &[Value]) -> Result<Value>;
-        let checks: [(&str, u8, Check); 7] = [
+        let checks: [(&str, u8, Check); 10] = [
             ("__holder", 4, holder),
             ("__field", 4, field),
             ("__lookup", 4, lookup),
@@ -103,6 +107,9 @@ impl Guards {
             ("__compare", 5, compare),
             ("__member", 4, member),
             ("__collection", 3, collection),
+            ("__truth", 3, truth),
+            ("__fits", 4, fits),
+            ("__each_fits", 4, each_fits),
         ];
         for (name, arity, check) in checks {
             let (guards, to_tool) = (Arc::clone(self), [Value::from(0), "tool".into(), "name".into()]);
@@ -119,6 +126,8 @@ impl Guards {
             };
             engine.add_extension(name.into(), arity, Box::new(function))?;
         }
+        engine.add_extension("__collect".into(), 1, Box::new(memory::collect))?;
+        engine.add_extension("__after".into(), 2, Box::new(after))?;
         engine.add_extension("__session".into(), 2, Box::new(session))?;
         engine.add_extension("__recall".into(), 4, Box::new(recall))?;
         engine.add_extension("__entry".into(), 2, Box::new(looked_up))?;
@@ -224,6 +233,45 @@ fn collection(site: &Site, strictness: Option<Strictness>, operands: &[Value]) -
     Ok(value.clone())
 }
 
+fn truth(site: &Site, strictness: Option<Strictness>, operands: &[Value]) -> Result<Value> {
+    let [value] = operands else { bail!(MISCALLED) };
+    if *value == Value::Null && strictness.is_some() {
+        bail!("`{}` is null, which would count as true; compare it with `true` or `false`", site.text);
+    }
+    Ok(value.clone())
+}
+
+/// `value`, if it has the arrays that `shape` has, each of the same length.
+fn fits(site: &Site, strictness: Option<Strictness>, operands: &[Value]) -> Result<Value> {
+    fn has_shape(value: &Value, shape: &Value) -> bool {
+        match (shape, value) {
+            (Value::Array(parts), Value::Array(items)) => {
+                parts.len() == items.len()
+                    && items.iter().zip(parts.iter()).all(|(item, part)| has_shape(item, part))
+            }
+            (Value::Object(parts), _) => parts.iter().all(|(key, part)| has_shape(&child(value, key), part)),
+            (shape, _) => *shape == Value::Null,
+        }
+    }
+    let [value, shape] = operands else { bail!(MISCALLED) };
+    if strictness.is_some() && !has_shape(value, shape) {
+        bail!("the value does not fit `{}`; if it may not, test its length first", site.text);
+    }
+    Ok(value.clone())
+}
+
+fn each_fits(site: &Site, strictness: Option<Strictness>, operands: &[Value]) -> Result<Value> {
+    let [collection, shape] = operands else { bail!(MISCALLED) };
+    let mut elements = entries(collection).into_iter().flatten();
+    elements.try_for_each(|(_, element)| fits(site, strictness, &[element, shape.clone()]).map(drop))?;
+    Ok(collection.clone())
+}
+
+/// Its second argument. The first holds a variable, which the interpreter must bind before it gets here.
+fn after(mut arguments: Vec<Value>) -> Result<Value> {
+    arguments.pop().ok_or_else(|| anyhow!(MISCALLED))
+}
+
 /// The part of the input at a path, with a note of what the gate must load for that to be whole.
 fn session(arguments: Vec<Value>) -> Result<Value> {
     let [input, path] = arguments.as_slice() else { bail!(MISCALLED) };
@@ -233,10 +281,15 @@ fn session(arguments: Vec<Value>) -> Result<Value> {
     let path: Vec<_> = path.as_array()?.iter().map(key_text).collect();
     TRACES.with_borrow_mut(|traces| traces.wants.extend(Want::under(&path)));
     let value = path.iter().fold(input.clone(), |value, part| child(&value, &part.as_str().into()));
-    let names: Vec<_> = path.iter().map(String::as_str).collect();
-    let empty_collection =
-        value == Value::Undefined && matches!(names.as_slice(), ["session", "state", _] | ["state", _]);
-    Ok(if empty_collection { Value::new_object() } else { value })
+    Ok(if value == Value::Undefined && is_collection_of_state(&path) { Value::new_object() } else { value })
+}
+
+/// Whether `path` leads from `input` to a collection, which is empty if nothing has been remembered in it.
+pub(super) fn is_collection_of_state(path: &[String]) -> bool {
+    matches!(
+        path.iter().map(String::as_str).collect::<Vec<_>>().as_slice(),
+        ["session", "state", _] | ["state", _]
+    )
 }
 
 /// `object.get` on the state or a collection, which loads only the entry that it asks for.

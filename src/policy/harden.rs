@@ -8,7 +8,9 @@ use super::check::Analysis;
 use super::guards::Guard;
 use super::outputs::Output;
 use super::program::{Unit, rule_id};
-use super::syntax::{Node, children, pattern_variables, rule_name, step_name, steps};
+use super::syntax::{
+    Node, children, constant_path, head, pattern_variables, rule_name, step_name, steps, string_literal,
+};
 use super::{Semantics, arithmetic};
 use crate::contract::json;
 
@@ -49,11 +51,14 @@ impl Printer<'_> {
             if traced { format!("__fired({}, {value})", json::of(&rule_id(rule))) } else { value }
         };
         let value = |printer: &mut Self, assign: &Option<RuleAssign>| match assign {
+            Some(assign) if constant_path(head(rule)).is_none() => {
+                format!(" := {}", printer.collected(&assign.value))
+            }
             Some(assign) => format!(" := {}", trace(printer.operand(&assign.value))),
             None if traced => format!(" := {}", trace("true".into())),
             None => String::new(),
         };
-        let (head, bodies) = match rule {
+        let (rule_head, bodies) = match rule {
             Rule::Default { refr, args, value, .. } => {
                 let parameters =
                     if args.is_empty() { String::new() } else { format!("({})", self.list(args)) };
@@ -61,13 +66,13 @@ impl Printer<'_> {
             }
             Rule::Spec { head, bodies, .. } => (head, bodies),
         };
-        let mut text = match head {
+        let mut text = match rule_head {
             RuleHead::Compr { refr, assign, .. } => self.expr(refr) + &value(self, assign),
             RuleHead::Func { refr, args, assign, .. } => {
                 format!("{}({}){}", self.expr(refr), self.list(args), value(self, assign))
             }
             RuleHead::Set { refr, key: Some(key), .. } => {
-                format!("{} contains {}", self.expr(refr), trace(self.operand(key)))
+                format!("{} contains {}", self.expr(refr), trace(self.collected(key)))
             }
             RuleHead::Set { refr, key: None, .. } => self.expr(refr),
         };
@@ -113,16 +118,19 @@ impl Printer<'_> {
                 format!("some {}", vars.iter().map(Span::text).collect::<Vec<_>>().join(", "))
             }
             Literal::SomeIn { key, value, collection, .. } => {
-                format!("some {}{} in {}", self.key(key), self.operand(value), self.operand(collection))
+                let text = self.operand(collection);
+                let text = self.in_order(collection, self.fitting("__each_fits", value, text));
+                format!("some {}{} in {text}", self.key(key), self.operand(value))
             }
-            Literal::Expr { expr, .. } => self.expr(expr),
-            Literal::NotExpr { expr, .. } => format!("not {}", self.expr(expr)),
+            Literal::Expr { expr, .. } => self.condition(expr),
+            Literal::NotExpr { expr, .. } => format!("not {}", self.condition(expr)),
             Literal::Every { key, value, domain, query, .. } => {
                 let key = key.as_ref().map(|key| format!("{}, ", key.text())).unwrap_or_default();
+                let text = self.iterated(domain);
                 format!(
                     "every {key}{} in {} {{{} }}",
                     value.text(),
-                    self.iterated(domain),
+                    self.in_order(domain, text),
                     self.query(query, false)
                 )
             }
@@ -131,6 +139,54 @@ impl Printer<'_> {
             text += &format!(" with {} as {}", modifier.refr.span().text(), self.operand(&modifier.r#as));
         }
         text
+    }
+
+    fn condition(&mut self, expr: &Expr) -> String {
+        let text = self.expr(expr);
+        match (self.guard("__truth", expr, Guard::Truth), expr) {
+            (Some(guard), _) => format!("{guard}{text})"),
+            (None, Expr::AssignExpr { .. }) => text,
+            // With one parameter more, a call binds a variable, which it cannot do inside another call.
+            (None, Expr::Call { .. }) if self.analysis.binding_calls.contains(&Node::of(expr)) => text,
+            (None, _) => self.in_order(expr, text),
+        }
+    }
+
+    /// `text`, which stands for `expr`, made to wait for the statements before it.
+    ///
+    /// The interpreter runs a statement as soon as its variables are bound, and so perhaps before the test
+    /// that was written to keep it from failing.
+    fn in_order(&self, expr: &Expr, text: String) -> String {
+        match self.declared.last().filter(|last| self.is_strict() && !mentions(expr, last)) {
+            Some(last) => format!("__after({last}, {text})"),
+            None => text,
+        }
+    }
+
+    fn is_declared(&self, expr: &Expr) -> bool {
+        matches!(expr, Expr::Var { span, .. } if self.declared.iter().any(|name| name == span.text()))
+    }
+
+    /// `value`, made to fault unless it fits `pattern`.
+    fn fitting(&self, function: &str, pattern: &Expr, value: String) -> String {
+        match self.guard(function, pattern, Guard::Present).filter(|_| !matches!(pattern, Expr::Var { .. })) {
+            Some(guard) => format!("{guard}{value}, {})", shape(pattern)),
+            None => value,
+        }
+    }
+
+    /// A value that goes into a collection, made to count towards the rule's memory.
+    fn collected(&mut self, expr: &Expr) -> String {
+        let text = self.operand(expr);
+        if self.is_strict() && !matches!(expr, Expr::String { .. }) {
+            format!("__collect({text})")
+        } else {
+            text
+        }
+    }
+
+    fn is_strict(&self) -> bool {
+        self.semantics >= Semantics::UNDEFINED_IS_A_FAULT
     }
 
     fn key(&mut self, key: &Option<Ref<Expr>>) -> String {
@@ -196,16 +252,29 @@ impl Printer<'_> {
                 format!("{{{}}}", fields.join(", "))
             }
             Expr::ArrayCompr { term, query, .. } => {
-                format!("[{} |{}]", self.operand(term), self.query(query, false))
+                format!("[{} |{}]", self.collected(term), self.query(query, false))
             }
             Expr::SetCompr { term, query, .. } => {
-                format!("{{{} |{}}}", self.operand(term), self.query(query, false))
+                format!("{{{} |{}}}", self.collected(term), self.query(query, false))
             }
             Expr::ObjectCompr { key, value, query, .. } => {
-                format!("{{{}: {} |{}}}", self.operand(key), self.operand(value), self.query(query, false))
+                format!(
+                    "{{{}: {} |{}}}",
+                    self.collected(key),
+                    self.collected(value),
+                    self.query(query, false)
+                )
             }
             Expr::Call { fcn, params, .. } => {
                 let name = fcn.span().text();
+                if let Some((output, inputs)) = params.split_last()
+                    && matches!(**output, Expr::Array { .. })
+                    && self.analysis.binding_calls.contains(&Node::of(expr))
+                    && self.guard("__fits", output, Guard::Present).is_some()
+                {
+                    let call = format!("{name}({})", self.list(inputs));
+                    return format!("{} = {}", self.operand(output), self.fitting("__fits", output, call));
+                }
                 let call =
                     self.recall(name, params).unwrap_or_else(|| format!("{name}({})", self.list(params)));
                 self.defined(expr, call)
@@ -231,6 +300,11 @@ impl Printer<'_> {
                         value = format!("{guard}{value}, {})", self.operand(key));
                     }
                 }
+                // In a unification, either side may be the pattern.
+                let is_pattern = |side: &Expr| matches!(side, Expr::Array { .. } | Expr::Object { .. });
+                let pattern = if is_pattern(rhs) { self.fitting("__fits", rhs, pattern) } else { pattern };
+                let value = if is_pattern(lhs) { self.fitting("__fits", lhs, value) } else { value };
+                let value = if *op == AssignOp::ColEq { self.in_order(rhs, value) } else { value };
                 format!("{pattern} {} {value}", if *op == AssignOp::Eq { "=" } else { ":=" })
             }
             Expr::BoolExpr { op, lhs, rhs, .. } => match self.guard("__compare", expr, Guard::Operands) {
@@ -276,6 +350,10 @@ impl Printer<'_> {
         }
         let (holder, key) = match expr {
             Expr::RefDot { refr, field, .. } => (refr, json::of(&field.0.text()).to_string()),
+            // The interpreter would take a bare variable for one that this may bind, and run the statement early.
+            Expr::RefBrack { refr, index, .. } if self.is_strict() && self.is_declared(index) => {
+                (refr, format!("__after(null, {})", self.operand(index)))
+            }
             Expr::RefBrack { refr, index, .. } => (refr, self.operand(index)),
             _ => return self.defined(expr, self.variable(expr)),
         };
@@ -361,6 +439,23 @@ impl Printer<'_> {
             deeper => matches!(expr, Expr::Var { .. }) && matches!(deeper, ["session" | "state", ..]),
         };
         is_read.then(|| format!("__session(input, [{}])", path.join(", ")))
+    }
+}
+
+fn mentions(expr: &Expr, variable: &str) -> bool {
+    matches!(expr, Expr::Var { span, .. } if span.text() == variable)
+        || children(expr).into_iter().any(|child| mentions(child, variable))
+}
+
+/// A pattern with null in place of each variable.
+fn shape(pattern: &Expr) -> serde_json::Value {
+    match pattern {
+        Expr::Array { items, .. } => items.iter().map(|item| shape(item)).collect(),
+        Expr::Object { fields, .. } => fields
+            .iter()
+            .map(|(_, key, value)| (string_literal(key).unwrap_or_default(), shape(value)))
+            .collect(),
+        _ => serde_json::Value::Null,
     }
 }
 

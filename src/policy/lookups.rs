@@ -26,6 +26,22 @@ pub(super) fn entry(value: &Value, key: &Value) -> Value {
     }
 }
 
+/// Each key of a collection with its value, in the order in which Rego iterates. `None` for any other value.
+pub(super) fn entries(collection: &Value) -> Option<Box<dyn Iterator<Item = (Value, Value)> + '_>> {
+    Some(match collection {
+        Value::Array(items) => {
+            Box::new(items.iter().enumerate().map(|(index, item)| (index.into(), item.clone())))
+        }
+        Value::Set(elements) => {
+            Box::new(elements.iter_sorted().map(|element| (element.clone(), element.clone())))
+        }
+        Value::Object(fields) => {
+            Box::new(fields.iter_sorted().map(|(key, field)| (key.clone(), field.clone())))
+        }
+        _ => return None,
+    })
+}
+
 pub(super) fn is_key(value: &Value) -> bool {
     matches!(value, Value::String(_) | Value::Number(_))
 }

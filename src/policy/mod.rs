@@ -9,9 +9,11 @@ mod engine;
 mod explain;
 mod guards;
 mod harden;
+mod imports;
 mod index;
 mod input;
 mod lookups;
+mod memory;
 mod outputs;
 mod package;
 mod program;
@@ -60,7 +62,8 @@ pub(crate) fn compile(bundle: &Bundle, time_limit: Duration) -> Result<Compiled,
     compile_with(bundle, time_limit, Index::of)
 }
 
-type Indexer = fn(&Program, &Bundle) -> Index;
+/// Takes the bundle's data in the interpreter's form too.
+type Indexer = fn(&Program, &Bundle, &regorus::Value) -> Index;
 
 fn compile_with(
     bundle: &Bundle,
@@ -118,7 +121,8 @@ impl Loaded {
         }
         let program = Program::parse(&bundle.sources)?;
         let packages = structure::packages(&program, bundle)?;
-        let index = indexer(&program, bundle);
+        let data = index::convert(&bundle.data);
+        let index = indexer(&program, bundle, &data);
         let analysis = check::analyse(&program, bundle, &index);
         let problems: Vec<_> = analysis.problems.iter().cloned().collect();
         if problems.iter().any(|problem| !problem.is_warning()) {
@@ -129,7 +133,7 @@ impl Loaded {
             text: harden::harden(file, &analysis, bundle.semantics, trace_rules),
         };
         let hardened: Vec<_> = program.files.iter().zip(&bundle.sources).map(harden).collect();
-        let engines = Engines::new(bundle, hardened, analysis.guards)?;
+        let engines = Engines::new(bundle, hardened, data, analysis.guards)?;
         Ok(Self { program, packages, index, engines, warnings: problems })
     }
 }

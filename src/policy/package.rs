@@ -10,7 +10,8 @@ use regorus::{Engine, LimitError, Value};
 use super::Diagnostic;
 use super::engine::Engines;
 use super::guards::take_traces;
-use super::index::{Body, Converted, Index, Reads};
+use super::index::{Body, Evaluation, Index, Reads};
+use super::memory::{self, MAX_OUTPUT_BYTES};
 use super::outputs::{Output, Produced};
 use super::program::{Path, Program, RuleAt, rule_id};
 use super::structure::{Declared, OutputRule};
@@ -19,6 +20,11 @@ use crate::chain::{
 };
 use crate::contract::Seam;
 use crate::contract::stack::on_stack_for;
+
+/// No deadline watches the index, so it gets only so many steps for a package. On the caller's thread
+/// they take under a millisecond.
+const STEPS_AT_ONCE: usize = 20_000;
+const STEPS_ON_A_WORKER: usize = 500_000;
 
 pub(super) struct Package {
     name: String,
@@ -38,7 +44,7 @@ struct Prepared {
     id: String,
     /// Where its value is, below `data`.
     path: Path,
-    body: Body,
+    body: Arc<Body>,
     reads: Reads,
     /// For a pause, a digest of its words, to which an approval is bound.
     fingerprint: String,
@@ -88,9 +94,10 @@ impl Package {
 
     /// The findings, if no rule needs the interpreter.
     fn judge_at_once(&self, input: &Input) -> Option<Vec<Finding>> {
-        let (converted, mut allow, mut produced) = (input.kept::<Converted>(), None, Vec::new());
+        let (mut evaluation, mut allow, mut produced) =
+            (Evaluation::new(input, self.of_bundle.guards(), STEPS_AT_ONCE), None, Vec::new());
         for rule in self.judging.get(input.tool()) {
-            let value = rule.body.value(input.json(), &converted)?;
+            let value = evaluation.rule(&rule.body)?;
             let items = self.read(rule, Ok(value), &mut allow).ok()?;
             produced.extend(items.into_iter().map(|item| rule.attribute(item)));
         }
@@ -101,14 +108,14 @@ impl Package {
 
     /// Makes each decision of a debug build, and so of every test, a check of the index.
     fn is_as_interpreted(&self, found: &[Finding], input: &Input) -> bool {
-        let overran = |finding: &Finding| matches!(finding.claim, Claim::Fault { overran: true, .. });
+        let overran = |finding: &Finding| matches!(&finding.claim, Claim::Fault { overran, detail } if *overran || detail.contains("nesting exceeds"));
         let interpreted = on_stack_for(0, || findings(self.evaluate(&self.judging, input, |_| None)));
         interpreted.is_none_or(|interpreted| interpreted == found || interpreted.iter().any(overran))
     }
 
     fn produce(&self, rules: &ByTool<Prepared>, input: &Input) -> Vec<Produced> {
-        let converted = input.kept::<Converted>();
-        self.evaluate(rules, input, |rule| rule.body.value(input.json(), &converted))
+        let mut evaluation = Evaluation::new(input, self.of_bundle.guards(), STEPS_ON_A_WORKER);
+        self.evaluate(rules, input, |rule| evaluation.rule(&rule.body))
     }
 
     /// Everything that `rules` produce, by the interpreter unless it is `known`. One that fails
@@ -117,14 +124,23 @@ impl Package {
         &self,
         rules: &ByTool<Prepared>,
         input: &Input,
-        known: impl Fn(&Prepared) -> Option<Value>,
+        mut known: impl FnMut(&Prepared) -> Option<Value>,
     ) -> Vec<Produced> {
-        let (mut produced, mut allow, mut held) = (Vec::new(), None, None);
+        let (mut produced, mut allow, mut held, mut output_bytes) = (Vec::new(), None, None, 0);
         for rule in rules.get(input.tool()) {
             let value = known(rule).map(Ok).unwrap_or_else(|| {
                 let engine = held.get_or_insert_with(|| self.engines().take(self.time_limit));
                 engine.set_input(rule.reads.convert(input.json(), &input.kept()));
                 self.interpret(engine, rule)
+            });
+            let value = value.and_then(|value| {
+                output_bytes = memory::size(&value, MAX_OUTPUT_BYTES).saturating_add(output_bytes);
+                let is_within = output_bytes <= MAX_OUTPUT_BYTES || !self.of_bundle.bounds_memory();
+                anyhow::ensure!(
+                    is_within,
+                    "the rules give more than the limit of {MAX_OUTPUT_BYTES} bytes; quote less of the input"
+                );
+                Ok(value)
             });
             match self.read(rule, value, &mut allow) {
                 Ok(items) => produced.extend(items.into_iter().map(|item| rule.attribute(item))),

@@ -39,6 +39,11 @@ fn business_data() {
 }
 
 #[test]
+fn cookbook() {
+    follow("docs/cookbook.md");
+}
+
+#[test]
 fn shell_and_paths() {
     follow("docs/shell.md");
 }

@@ -70,6 +70,7 @@ mod models_failures;
 mod models_mock;
 mod models_script;
 mod models_wire;
+mod opa;
 mod operations;
 mod policy_diff;
 mod policy_fail_closed;

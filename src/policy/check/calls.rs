@@ -2,16 +2,15 @@
 
 use std::rc::Rc;
 
-use regorus::unstable::{BUILTINS, Expr, Ref};
+use regorus::unstable::{Expr, Ref};
 
 use super::expressions::made_of;
-use super::notes::{Known, Note, Use};
+use super::notes::{Absence, Gap, Known, Note, Use};
 use super::types::{Kinds, Literal, Names, Origin, Type};
 use super::walk::Walk;
-use crate::contract::pattern;
 use crate::contract::text::{counted, did_you_mean};
 use crate::policy::Diagnostic;
-use crate::policy::builtins::{self, UNREPEATABLE};
+use crate::policy::builtins::{self, UNREPEATABLE, glob};
 use crate::policy::program::parameters;
 use crate::policy::syntax::{Node, constant_path, string_literal};
 
@@ -21,7 +20,7 @@ const STRINGS: [&str; 8] =
     ["concat", "lower", "replace", "sprintf", "substring", "trim", "trim_space", "upper"];
 
 pub(super) fn is_builtin(name: &str) -> bool {
-    BUILTINS.contains_key(name)
+    builtins::arity(name).is_some()
 }
 
 pub(super) fn is_type_test(name: &str) -> bool {
@@ -38,7 +37,7 @@ impl Walk<'_> {
             }
             None if name == "print" => Some(params.len()),
             None if UNREPEATABLE.iter().any(|(refused, _)| *refused == name) => None,
-            None => BUILTINS.get(name.as_str()).map(|(_, arity)| usize::from(*arity)),
+            None => builtins::arity(&name).map(usize::from),
         };
         // One more parameter takes the result, but only a variable can be meant that way.
         let (inputs, output) = match params.split_last() {
@@ -47,7 +46,7 @@ impl Walk<'_> {
             }
             _ => (params, None),
         };
-        let arguments: Vec<_> = inputs.iter().map(|input| self.expr(input)).collect();
+        let arguments = self.arguments(&name, inputs);
         let known = match (arity, own) {
             (None, _) => return self.unknown_function(&name, callee),
             (Some(arity), _) if arity != inputs.len() => {
@@ -65,9 +64,21 @@ impl Walk<'_> {
                 result.gaps.extend(arguments.into_iter().flat_map(|argument| argument.gaps));
                 result
             }
-            (_, None) => self.builtin(&name, inputs, arguments),
+            (_, None) => {
+                let mut result = self.builtin(&name, inputs, arguments);
+                if self.is_strict() && ["max", "min"].contains(&name.as_str()) {
+                    let of_nothing = Gap::new(site, Absence::Optional(Origin::Ours));
+                    result.gaps.push(Gap { only_in_restrictions: true, ..of_nothing });
+                }
+                result
+            }
         };
         let Some(output) = output else { return known };
+        self.gathered.binding_calls.insert(Node::of(site));
+        if name != "walk" {
+            self.need_to_fit(output);
+        }
+        self.dismiss(&known.gaps);
         self.bind(output, known, false);
         Type::of(Kinds::BOOLEAN).into()
     }
@@ -97,7 +108,7 @@ impl Walk<'_> {
                     .iter()
                     .map(String::as_str)
                     .filter(|other| *other != name)
-                    .chain(BUILTINS.keys().copied());
+                    .chain(builtins::names().map(|name| -> &str { name }));
                 format!("there is no function `{name}`{}", did_you_mean(name, known))
             }
         };
@@ -105,11 +116,24 @@ impl Walk<'_> {
         Type::any(Origin::Ours).into()
     }
 
-    fn builtin(&mut self, name: &str, params: &[Ref<Expr>], arguments: Vec<Known>) -> Known {
+    fn builtin(&mut self, name: &str, params: &[Ref<Expr>], mut arguments: Vec<Known>) -> Known {
         self.check_literal_arguments(name, params, &arguments);
         if is_type_test(name) || name == "print" {
+            arguments.iter().for_each(|argument| self.take_as_tested(argument));
             return Type::of(Kinds::BOOLEAN).into();
         }
+        if let ("sum" | "product", [numbers], [written]) = (name, arguments.as_slice(), params)
+            && numbers.ty.kinds == Kinds::SET
+        {
+            self.warn(
+                written.span(),
+                "this is a set, so equal numbers count once; use an array, as in `[x | …]`",
+            );
+        }
+        if name == "sprintf" {
+            arguments = arguments.iter().map(|argument| self.put_in_reason(argument)).collect();
+        }
+        self.need_arguments(name, &arguments);
         if let ("object.get", [object, _, default], [_, key, _]) = (name, arguments.as_slice(), params) {
             self.consume(object, Use::Match);
             let ty = self.gettable(object, key).or(&default.ty);
@@ -150,7 +174,9 @@ impl Walk<'_> {
             "startswith" => text.starts_with(part),
             "endswith" => text.ends_with(part),
             "contains" => text.contains(part),
-            "regex.match" => pattern::compile(part).ok()?.is_match(text),
+            "regex.match" => {
+                builtins::compile_regex(part, self.setting.bundle.semantics).ok()?.is_match(text)
+            }
             _ => return None,
         };
         // A rule may be there for tools that are yet to be added, so this is no error.
@@ -202,8 +228,17 @@ impl Walk<'_> {
                         "regex.match" | "regex.find_n" | "regex.split" | "regex.find_all_string_submatch_n",
                         0,
                     )
-                    | ("regex.replace", 1) => pattern::compile(text).err(),
-                    ("glob.match", 0) => builtins::glob_problem(text),
+                    | ("regex.replace", 1) => {
+                        builtins::compile_regex(text, self.setting.bundle.semantics).err()
+                    }
+                    ("glob.match", 0) => {
+                        if let Some(difference) =
+                            glob::difference_from_opa(text, params.get(1).map(AsRef::as_ref))
+                        {
+                            self.warn(span.as_ref().unwrap_or(param.span()), difference);
+                        }
+                        glob::problem(text, self.setting.bundle.semantics)
+                    }
                     _ if zoned && text == "Local" => Some(builtins::LOCAL_ZONE.into()),
                     _ => None,
                 };

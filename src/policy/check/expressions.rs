@@ -5,8 +5,9 @@ use std::rc::Rc;
 use regorus::unstable::{BoolOp, Expr, Query, Ref, Span};
 use serde_json::Value;
 
-use super::notes::{Absence, Known, Note, Sighting, Use};
+use super::notes::{Absence, Cause, Known, Note, Sighting, Use};
 use super::references::{advice, strictness};
+use super::restrictions::is_blank;
 use super::types::{Field, Kinds, Literal, Names, Origin, Type};
 use super::walk::Walk;
 use crate::contract::json;
@@ -17,6 +18,10 @@ use crate::policy::syntax::{Node, string_literal};
 
 impl Walk<'_> {
     pub(super) fn expr(&mut self, expr: &Expr) -> Known {
+        self.accounting_for_gaps(|walk| walk.form(expr))
+    }
+
+    fn form(&mut self, expr: &Expr) -> Known {
         match expr {
             Expr::String { span, value, .. }
             | Expr::RawString { span, value, .. }
@@ -24,8 +29,13 @@ impl Walk<'_> {
             | Expr::Bool { span, value, .. }
             | Expr::Null { span, value, .. } => Type::literal(json::of(value), Some(span.clone())).into(),
             Expr::Var { .. } | Expr::RefDot { .. } | Expr::RefBrack { .. } => self.reference(expr),
-            Expr::Array { items, .. } => self.list(Kinds::ARRAY, items),
-            Expr::Set { items, .. } => self.list(Kinds::SET, items),
+            Expr::Array { items, .. } | Expr::Set { items, .. } => {
+                let list = self
+                    .list(if matches!(expr, Expr::Set { .. }) { Kinds::SET } else { Kinds::ARRAY }, items);
+                // One element that is missing would take the others with it.
+                self.need(list.gaps.iter().filter(|_| items.len() > 1));
+                list
+            }
             Expr::Object { fields, .. } => self.object(fields),
             Expr::ArrayCompr { term, query, .. } => self.comprehension(Kinds::ARRAY, None, term, query),
             Expr::SetCompr { term, query, .. } => self.comprehension(Kinds::SET, None, term, query),
@@ -46,7 +56,7 @@ impl Walk<'_> {
         }
     }
 
-    fn list(&mut self, kinds: Kinds, items: &[Ref<Expr>]) -> Known {
+    pub(super) fn list(&mut self, kinds: Kinds, items: &[Ref<Expr>]) -> Known {
         let items: Vec<_> = items.iter().map(|item| self.expr(item)).collect();
         let element = items.iter().fold(Type::default(), |all, item| all.or(&item.ty));
         let exact = items.iter().all(|item| item.ty.constant().is_some());
@@ -56,7 +66,10 @@ impl Walk<'_> {
     fn object(&mut self, fields: &[(Span, Ref<Expr>, Ref<Expr>)]) -> Known {
         let (mut ty, mut parts) = (Type::record([]), Vec::new());
         for (_, key, value) in fields {
-            let value = self.expr(value);
+            let mut value = self.expr(value);
+            if matches!(string_literal(key), Some("reason" | "msg")) {
+                value = self.put_in_reason(&value);
+            }
             match string_literal(key) {
                 Some(name) => {
                     drop(ty.fields.insert(name.into(), Field { ty: Rc::clone(&value.ty), optional: false }))
@@ -68,22 +81,33 @@ impl Walk<'_> {
             }
             parts.push(value);
         }
-        made_of(ty, parts)
+        let object = made_of(ty, parts);
+        self.need(object.gaps.iter().filter(|_| fields.len() > 1));
+        object
     }
 
     fn comprehension(&mut self, kinds: Kinds, key: Option<&Expr>, term: &Expr, query: &Query) -> Known {
-        let element = self.nested(|walk| {
+        let collect = |walk: &mut Self| {
             walk.statements(query);
             let mut element = Rc::default();
             for part in key.into_iter().chain([term]) {
                 if !walk.is_skipped() {
                     let known = walk.expr(part);
                     walk.consume(&known, Use::Match);
+                    // A sum or a count would be short of an element. Only a helper's "no" leaves one out.
+                    walk.need(
+                        known
+                            .gaps
+                            .iter()
+                            .filter(|gap| gap.cause != Cause::DoesNotHold || kinds == Kinds::ARRAY),
+                    );
                     element = known.ty;
                 }
             }
+            walk.need_gaps_in_reasons();
             element
-        });
+        };
+        let element = self.inverted(|walk| walk.nested(collect));
         Type::holding(kinds, Rc::unwrap_or_clone(element.unwrap_or_default())).into()
     }
 
@@ -101,15 +125,22 @@ impl Walk<'_> {
     }
 
     fn ordering(&mut self, expr: &Expr, op: &BoolOp, lhs: &Expr, rhs: &Expr) -> Known {
-        let (left, right) = (self.expr(lhs), self.expr(rhs));
+        let (mut left, right) = (self.expr(lhs), self.expr(rhs));
         // A list that was left out is not too long, any more than an empty one is.
         let is_count = matches!(lhs, Expr::Call { fcn, .. } if fcn.span().text() == "count");
         let most = right.ty.constant().and_then(Value::as_f64).filter(|_| is_count);
         let too_long =
             most.is_some_and(|most| (*op == BoolOp::Gt && most >= 0.0) || (*op == BoolOp::Ge && most > 0.0));
+        // Nor is anything in an empty list too large.
+        let extreme = if matches!(op, BoolOp::Gt | BoolOp::Ge) { "max" } else { "min" };
+        if matches!(lhs, Expr::Call { fcn, .. } if fcn.span().text() == extreme) {
+            self.dismiss(&left.gaps);
+            left.gaps.retain(|gap| gap.node != Node::of(lhs));
+        }
         self.consume(&left, if too_long { Use::Match } else { Use::Strict });
         self.consume(&right, Use::Strict);
-        self.check_comparable(expr, &left.ty, &right.ty);
+        self.check_comparable(expr, &left, &right.ty);
+        self.check_unions(expr, &left.ty, &right.ty);
         if !same_scalar(&left.ty, &right.ty) {
             self.frame.notes.push(Note::Typed(
                 Node::of(expr),
@@ -124,11 +155,15 @@ impl Walk<'_> {
     /// `==` or `!=`, written as `operation`, or else a unification.
     pub(super) fn equality(&mut self, lhs: &Expr, rhs: &Expr, operation: Option<(&Expr, &BoolOp)>) -> Known {
         let (left, right) = (self.expr(lhs), self.expr(rhs));
+        let differs = operation.is_some_and(|(_, op)| *op == BoolOp::Ne);
+        // Leaving a value out must not be a way round a rule against its being null, zero or empty.
+        for (side, other) in [(&left, &right), (&right, &left)] {
+            self.need(side.gaps.iter().filter(|_| !differs && is_blank(&other.ty)));
+        }
         if [lhs, rhs].into_iter().any(|side| matches!(side, Expr::Null { .. })) {
             [&left, &right].into_iter().for_each(|side| self.consume(side, Use::Truth));
             return Type::of(Kinds::BOOLEAN).into();
         }
-        let differs = operation.is_some_and(|(_, op)| *op == BoolOp::Ne);
         [&left, &right]
             .into_iter()
             .for_each(|side| self.consume(side, if differs { Use::Strict } else { Use::Match }));
@@ -143,7 +178,7 @@ impl Walk<'_> {
         self.compare_names(&left.ty, &right.ty, rhs, rhs.span());
         self.compare_names(&right.ty, &left.ty, lhs, lhs.span());
         if let Some((expr, _)) = operation {
-            self.check_comparable(expr, &left.ty, &right.ty);
+            self.check_comparable(expr, &left, &right.ty);
             let nullable_argument =
                 |ty: &Type| differs && ty.origin == Origin::Arguments && ty.kinds.meets(Kinds::NULL);
             let doubted =
@@ -171,7 +206,7 @@ impl Walk<'_> {
         self.frame.notes.extend(string_literal(value).map(|name| Note::Tested(name.into())));
         self.compare_names(&needle.ty, &element, collection, collection.span());
         self.compare_names(&element, &needle.ty, value, value.span());
-        self.check_comparable(expr, &needle.ty, &element);
+        self.check_comparable(expr, &needle, &element);
         self.check_unmixed(collection, &needle.ty, &element);
         if needle.ty.is_unchecked() && key.is_none() {
             self.frame.notes.push(Note::Typed(
@@ -194,8 +229,27 @@ impl Walk<'_> {
         verdict(found.filter(|_| !haystack.ty.is_never()), sure, needle.ty.names == Names::Tool)
     }
 
-    fn check_comparable(&mut self, expr: &Expr, left: &Type, right: &Type) {
-        if left.is_never() || right.is_never() {
+    /// A schema may allow a number or its text, as pydantic's does for a `Decimal`.
+    fn check_unions(&mut self, expr: &Expr, left: &Type, right: &Type) {
+        let is_union = |ty: &&Type| {
+            ty.origin != Origin::Ours
+                && ty.kinds != Kinds::ANY
+                && Kinds::NUMBER.or(Kinds::STRING).within(ty.kinds)
+        };
+        let is_tested = !self.frame.tested.is_empty();
+        if [left, right].iter().any(is_union) && !is_tested {
+            let message = "the schema allows a number or a string here, and the other type is denied as a policy error; \
+                use `to_number`, or allow only one type";
+            self.warn(expr.span(), message);
+        }
+    }
+
+    fn check_comparable(&mut self, expr: &Expr, left: &Known, right: &Type) {
+        // A tool that lacks the field does not vouch for the comparison.
+        let is_foreign =
+            self.is_strict() && left.gaps.iter().any(|gap| matches!(gap.absence, Absence::Foreign(_)));
+        let left = &left.ty;
+        if left.is_never() || right.is_never() || is_foreign {
             return;
         }
         let sighting = if left.kinds.meets(right.kinds) {

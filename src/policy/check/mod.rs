@@ -6,9 +6,11 @@
 
 mod calls;
 mod expressions;
+mod lints;
 mod notes;
 mod outputs;
 mod references;
+mod restrictions;
 mod schema;
 mod statements;
 mod types;
@@ -19,7 +21,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use notes::Tally;
-use serde_json::Value;
 use types::{Field, Kinds, Names, Origin, Type};
 use walk::Walk;
 
@@ -46,6 +47,8 @@ pub(super) struct Analysis {
     pub imports: HashMap<Node, Path>,
     /// The references that end in a rule.
     pub rules: HashSet<Node>,
+    /// The calls whose last parameter takes their result.
+    pub binding_calls: HashSet<Node>,
     pub problems: BTreeSet<Diagnostic>,
 }
 
@@ -74,7 +77,7 @@ impl<'a> Setting<'a> {
             let tools: Option<Vec<_>> = all.iter().map(only).collect();
             holds_for.insert(path, tools.map(|tools| tools.into_iter().flatten().collect()));
         }
-        let data = Rc::new(Type::of_data(&Value::Object(bundle.data.clone())));
+        let data = Rc::new(Type::of_data(&bundle.data));
         Self { program, bundle, data, rules, holds_for }
     }
 }
@@ -88,6 +91,7 @@ struct Gathered {
     inputs: HashMap<Node, Vec<String>>,
     imports: HashMap<Node, Path>,
     rules: HashSet<Node>,
+    binding_calls: HashSet<Node>,
     /// The definitions that another rule refers to.
     used: BTreeSet<Path>,
     used_by_tests: BTreeSet<Path>,
@@ -97,6 +101,9 @@ struct Gathered {
     variables: BTreeSet<String>,
     /// For each pattern that tools' names are tested against, a warning until one matches.
     tool_patterns: HashMap<Node, Option<Diagnostic>>,
+    /// The rules with a body that may hold, when nothing is known of the input and when its tool is.
+    may_hold: HashSet<(usize, usize)>,
+    may_hold_for_a_tool: HashSet<(usize, usize)>,
     cycles: BTreeSet<BTreeSet<String>>,
     session_state: Remembered,
     tenant_state: Remembered,
@@ -149,10 +156,29 @@ pub(super) fn analyse(program: &Program, bundle: &Bundle, index: &Index) -> Anal
         States { session: gathered.session_state.state_type(), tenant: gathered.tenant_state.state_type() };
 
     let tally = walk_policies(&setting, &mut gathered, &state);
-    let unused = unused::problems(&setting, &gathered);
-    let Gathered { mut problems, lookups, numbered, inputs, imports, rules, tool_patterns, .. } = gathered;
+    let unused = [unused::problems(&setting, &gathered), lints::warnings(&setting, &gathered)].concat();
+    let Gathered {
+        mut problems,
+        lookups,
+        numbered,
+        inputs,
+        imports,
+        rules,
+        binding_calls,
+        tool_patterns,
+        ..
+    } = gathered;
     problems.extend(unused.into_iter().chain(tool_patterns.into_values().flatten()));
-    Analysis { guards: tally.conclude(&mut problems), lookups, numbered, inputs, imports, rules, problems }
+    Analysis {
+        guards: tally.conclude(&mut problems),
+        lookups,
+        numbered,
+        inputs,
+        imports,
+        rules,
+        binding_calls,
+        problems,
+    }
 }
 
 /// Walks every rule and import, used or not, for the mistakes that do not depend on the input.
@@ -166,7 +192,7 @@ fn survey(setting: &Setting<'_>, gathered: &mut Gathered) {
             .strip_prefix(&["data".to_owned()])
             .filter(|path| setting.program.under(path).next().is_none())
         {
-            walk.data_file(path, span);
+            walk.data_file(path, span, None);
         }
     }
 }
@@ -231,14 +257,19 @@ fn inputs<'a>(bundle: &'a Bundle, seam: Seam, state: &States) -> Vec<(&'a str, T
         return vec![("", common)];
     }
     let of_tool = |(name, tool): (&'a String, &super::bundle::ToolShape)| {
-        let declared = tool.parameters.as_ref().map(|schema| schema::type_of(schema, Origin::Arguments));
+        let declared = tool
+            .parameters
+            .as_ref()
+            .map(|schema| schema::declared_type(schema, Origin::Arguments, bundle.semantics));
         let args =
             declared.map_or_else(|| any_arguments.clone(), |args| Type { kinds: Kinds::OBJECT, ..args });
         let facts = tool.facts.iter().map(|(argument, schema)| {
             (argument.clone(), Field::required(schema::type_of(schema, Origin::Ours)))
         });
         let lookups = tool.lookups.iter().map(|(name, returns)| {
-            let typed = returns.as_ref().map(|schema| schema::type_of(schema, Origin::Outside));
+            let typed = returns
+                .as_ref()
+                .map(|schema| schema::declared_type(schema, Origin::Outside, bundle.semantics));
             // With no schema, a null or a misspelt field is no more to be trusted than in arguments.
             (name.clone(), Field::required(typed.unwrap_or_else(|| Type::any(Origin::Arguments))))
         });

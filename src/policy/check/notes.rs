@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
-use regorus::unstable::Span;
+use regorus::unstable::{Expr, Span};
 
 use super::types::{Origin, Type};
 use crate::policy::Diagnostic;
@@ -29,6 +29,28 @@ pub(super) struct Gap {
     pub node: Node,
     pub span: Span,
     pub absence: Absence,
+    /// Whether it is a fault only in a rule that restricts.
+    pub only_in_restrictions: bool,
+    /// Whether it is that of a table's entry or a conditional helper, which was assigned to a variable.
+    pub is_assigned: bool,
+    pub cause: Cause,
+}
+
+/// What it means that a value is undefined, from the most harmless.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Cause {
+    /// A helper's condition is false.
+    DoesNotHold,
+    /// Nothing has been remembered under that key.
+    NotRemembered,
+    Missing,
+}
+
+impl Gap {
+    pub(super) fn new(site: &Expr, absence: Absence) -> Self {
+        let (node, span) = (Node::of(site), site.span().clone());
+        Self { node, span, absence, only_in_restrictions: false, is_assigned: false, cause: Cause::Missing }
+    }
 }
 
 /// What is done with a value, from what tolerates its absence most to what does least.
@@ -70,8 +92,12 @@ pub(super) enum Note {
     Looked(Node, Sighting),
     /// The policy asks somewhere whether this field is there.
     Tested(String),
+    /// This gap needs no warning: an earlier statement has tested it, or another gap has the warning.
+    Quiet(Node),
     Body {
         names_tool: bool,
+        /// Whether more may be allowed if this does not hold.
+        restricts: bool,
         notes: Rc<Vec<Note>>,
     },
 }
@@ -97,24 +123,27 @@ pub(super) struct Tally {
     uses: Vec<(Gap, Use, Rc<str>, bool)>,
     sightings: HashMap<Node, Sightings>,
     tested: BTreeSet<String>,
+    quiet: HashSet<Node>,
     guards: Guards,
 }
 
 impl Tally {
     /// Adds what was noted while checking for `tool`, which is empty where there is none.
     pub(super) fn add(&mut self, tool: &str, notes: &[Note]) {
-        self.visit(&tool.into(), notes, false, &mut HashSet::new());
+        self.visit(&tool.into(), notes, (false, false), &mut HashSet::new());
     }
 
     fn visit(
         &mut self,
         tool: &Rc<str>,
         notes: &[Note],
-        named: bool,
-        seen: &mut HashSet<(*const Vec<Note>, bool)>,
+        (named, in_restriction): (bool, bool),
+        seen: &mut HashSet<(*const Vec<Note>, (bool, bool))>,
     ) {
         for note in notes {
             match note {
+                Note::Used(gap, _) if gap.only_in_restrictions && !in_restriction => {}
+                Note::Quiet(node) => drop(self.quiet.insert(*node)),
                 Note::Used(gap, usage) => self.uses.push((gap.clone(), *usage, Rc::clone(tool), named)),
                 Note::Typed(node, span, guard, strictness) => {
                     self.guards.require(*node, *guard, span, tool, *strictness)
@@ -136,9 +165,10 @@ impl Tally {
                         Sighting::Refused(..) => {}
                     }
                 }
-                Note::Body { names_tool, notes } => {
-                    if seen.insert((Rc::as_ptr(notes), named || *names_tool)) {
-                        self.visit(tool, notes, named || *names_tool, seen);
+                Note::Body { names_tool, restricts, notes } => {
+                    let inside = (named || *names_tool, in_restriction || *restricts);
+                    if seen.insert((Rc::as_ptr(notes), inside)) {
+                        self.visit(tool, notes, inside, seen);
                     }
                 }
             }
@@ -165,7 +195,11 @@ impl Tally {
                 (Absence::Undeclared, _) => Some(Strictness::Always),
                 (_, Use::Truth) | (Absence::Foreign(_) | Absence::Optional(_), Use::Match) => None,
                 (Absence::Foreign(_), Use::Strict) => named.then_some(Strictness::Always),
-                (Absence::Unchecked(Origin::Outside), Use::Match) => Some(Strictness::UnlessNull),
+                (Absence::Unchecked(Origin::Outside), _)
+                    if *usage == Use::Match || gap.only_in_restrictions =>
+                {
+                    Some(Strictness::UnlessNull)
+                }
                 _ => Some(Strictness::Always),
             };
             if let Some(strictness) = strictness {
@@ -193,6 +227,14 @@ impl Tally {
             (Absence::Optional(Origin::Arguments), Use::Strict) if !tested() => Some(format!(
                 "this is optional, and a call of {of_tool} without it is denied as a policy error; make it required, or test `{text}` first"
             )),
+            (Absence::Optional(Origin::Ours | Origin::Outside), Use::Strict)
+                if gap.is_assigned && !self.quiet.contains(&gap.node) =>
+            {
+                Some(format!(
+                    "this may be undefined, and the call is then denied as a policy error; \
+                     to skip the rule instead, test `{text}` or its variable on a line of its own"
+                ))
+            }
             (Absence::Foreign(name), Use::Strict)
                 if named && !tested() && self.sightings.get(&name).is_some_and(|seen| seen.declared) =>
             {

@@ -5,12 +5,12 @@ use std::rc::Rc;
 use regorus::unstable::{Expr, Span};
 
 use super::Remembered;
-use super::notes::{Known, Use};
+use super::notes::{Cause, Known, Use};
 use super::references::advice;
 use super::types::{Kinds, Literal, Type};
 use super::walk::Walk;
 use crate::chain::{editable, misfit_charge};
-use crate::contract::pattern;
+use crate::policy::builtins::compile_regex;
 use crate::policy::outputs::{FOR_NEEDS_TENANT, Output, read_lifetime};
 use crate::policy::program::RuleAt;
 use crate::policy::structure::{is_bare, seam_of};
@@ -25,8 +25,18 @@ impl Walk<'_> {
             return;
         }
         // `deny contains reason`, where `reason` is a conditional rule, is meant not to fire.
-        if !known.conditional && output != Output::Allow {
-            self.consume(known, Use::Strict);
+        let is_reason = [Output::Deny, Output::Pause].contains(&output);
+        let rest = if is_reason { self.put_in_reason(known) } else { known.clone() };
+        match known.conditional {
+            false if output != Output::Allow => self.consume(&rest, Use::Strict),
+            false => self.dismiss(&rest.gaps),
+            true => {
+                self.dismiss(&rest.gaps);
+                let is_only_condition = is_reason && self.frame.gap_uses.conditions == 0;
+                self.need(
+                    rest.gaps.iter().filter(|gap| gap.cause != Cause::DoesNotHold && !is_only_condition),
+                );
+            }
         }
         let (ty, span) = (&known.ty, site.span());
         let (kinds, required, optional) = shape(output);
@@ -60,7 +70,10 @@ impl Walk<'_> {
             Output::Remember => self.check_remember(ty, span),
             Output::Mask | Output::Remove | Output::Cap | Output::Set => {
                 for (text, span) in strings(&field("pattern"), span) {
-                    pattern::compile(text).err().into_iter().for_each(|problem| self.error(span, problem));
+                    compile_regex(text, self.setting.bundle.semantics)
+                        .err()
+                        .into_iter()
+                        .for_each(|problem| self.error(span, problem));
                 }
                 for (path, span) in strings(ty, span).chain(strings(&field("path"), span)) {
                     let parts: Vec<_> = path.split('.').map(String::from).collect();

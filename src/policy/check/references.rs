@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use regorus::unstable::{Expr, Span};
 
-use super::notes::{Absence, Gap, Known, Note, Sighting, Use};
+use super::notes::{Absence, Cause, Gap, Known, Note, Sighting, Use};
 use super::types::{Kinds, Names, Origin, Type};
 use super::walk::Walk;
 use crate::contract::Seam;
@@ -38,7 +38,7 @@ impl Walk<'_> {
         let local = self.frame.variables.get(name.text()).cloned();
         let global = self.frame.file.and_then(|file| self.setting.program.resolve(file, name.text()));
         match (local, global.as_deref()) {
-            (Some(local), _) => local.or_anything(),
+            (Some(local), _) => self.read_variable(name.text(), local.or_anything()),
             (None, Some([first, path @ ..])) if first == "input" => {
                 if path.is_empty() && steps.first().and_then(|step| step_name(step)).is_none() {
                     self.warn_of_whole_input(name);
@@ -109,7 +109,7 @@ impl Walk<'_> {
                 );
                 Type::any(Origin::Ours).into()
             }
-            [] => self.data_file(&path, written),
+            [] => self.data_file(&path, written, Some(site)),
             several => {
                 several.iter().for_each(|(path, _)| drop(self.refer(path, None, site)));
                 Type::any(Origin::Ours).into()
@@ -117,18 +117,26 @@ impl Walk<'_> {
         }
     }
 
-    /// A path that no rule defines, so a data file must.
-    pub(super) fn data_file(&mut self, path: &[String], written: &Span) -> Known {
-        let mut ty = Some(Rc::clone(&self.setting.data));
+    /// A path that no rule defines, so a data file must, unless the rule at `site` falls back on another value.
+    pub(super) fn data_file(&mut self, path: &[String], written: &Span, site: Option<&Expr>) -> Known {
+        let (mut ty, mut value) = (Some(Rc::clone(&self.setting.data)), Some(&*self.setting.bundle.data));
         for (depth, name) in path.iter().enumerate() {
             let prefix = path.get(..depth).unwrap_or_default();
             let packages = self.setting.program.children(prefix);
-            let next = ty.as_ref().and_then(|ty| ty.fields.get(name)).map(|field| Rc::clone(&field.ty));
+            value = value.and_then(|holder| holder.get(name));
+            let next = ty.as_ref().filter(|_| value.is_some()).and_then(|ty| {
+                ty.fields.get(name).map(|field| Rc::clone(&field.ty)).or_else(|| ty.rest.clone())
+            });
             if next.is_none() && !packages.contains(name.as_str()) && !self.frame.in_test {
-                let names = packages
+                let names: Vec<_> = packages
                     .into_iter()
                     .chain(ty.iter().flat_map(|ty| ty.fields.keys()).map(String::as_str))
                     .collect();
+                let is_override = self.frame.has_fallback && nearest(name, names.iter().copied()).is_none();
+                if let Some(site) = site.filter(|_| is_override) {
+                    let gaps = vec![Gap::new(site, Absence::Optional(Origin::Ours))];
+                    return Known { gaps, conditional: true, ..Type::any(Origin::Ours).into() };
+                }
                 let place = ["data".into()].iter().chain(prefix).cloned().collect::<Vec<_>>().join(".");
                 self.error(
                     written,
@@ -152,6 +160,7 @@ impl Walk<'_> {
         };
         if self.binds(index) {
             let element = self.iterate(base, known);
+            self.frame.gap_uses.closed.extend(known.gaps.iter().map(|gap| gap.node));
             // Iterating over a set binds its elements; over anything else, keys.
             let key = match known.ty.kinds {
                 Kinds::SET => element.clone(),
@@ -192,7 +201,8 @@ impl Walk<'_> {
             _ => (Known { ty: known.ty.element(), ..Known::default() }.or_anything().ty, true),
         };
         let mut gaps = [known.gaps.clone(), key.gaps].concat();
-        gaps.extend(optional.then(|| gap(step, Absence::Optional(Origin::Ours))));
+        let cause = if known.ty.text_keys { Cause::NotRemembered } else { Cause::Missing };
+        gaps.extend(optional.then(|| Gap { cause, ..Gap::new(step, Absence::Optional(Origin::Ours)) }));
         if known.ty.kinds == Kinds::SET {
             self.compare_names(&key.ty, &ty, step, index.span());
         }
@@ -265,6 +275,13 @@ impl Walk<'_> {
                     Sighting::Declared,
                 )
             }
+            _ if self.frame.has_fallback
+                && site.span().text().starts_with("data.")
+                && ty.kinds == Kinds::OBJECT
+                && nearest(name, ty.fields.keys().map(String::as_str)).is_none() =>
+            {
+                (Rc::new(Type::any(Origin::Ours)), Some(Absence::Optional(Origin::Ours)), Sighting::Declared)
+            }
             // A tool that a rule names may simply have been given no such look-up.
             _ if self.frame.names_tool && is_part_of_input(ty, &self.input, "lookups") => (
                 Rc::new(Type::any(ty.origin)),
@@ -282,11 +299,12 @@ impl Walk<'_> {
         // Below a field that this tool does not have, everything is missing for the same reason.
         let foreign =
             gaps.iter().any(|gap| matches!(gap.absence, Absence::Foreign(_))) && ty.kinds == Kinds::ANY;
-        gaps.extend(absence.filter(|_| !foreign).map(|absence| gap(site, absence)));
+        gaps.extend(absence.filter(|_| !foreign).map(|absence| Gap::new(site, absence)));
         if foreign {
             self.frame.notes.pop();
         }
         if self.frame.tested.iter().any(|tested| tested == site.span().text()) {
+            self.dismiss(&gaps);
             gaps.clear();
         }
         let conditional =
@@ -335,10 +353,6 @@ impl Walk<'_> {
 
 fn is_part_of_input(ty: &Rc<Type>, input: &Type, name: &str) -> bool {
     input.fields.get(name).is_some_and(|field| Rc::ptr_eq(&field.ty, ty))
-}
-
-fn gap(site: &Expr, absence: Absence) -> Gap {
-    Gap { node: Node::of(site), span: site.span().clone(), absence }
 }
 
 /// A null in a result is an empty cell. From the model, it is a way round a rule.

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use super::types::{Field, Kinds, Names, Origin, Type};
+use crate::policy::Semantics;
 use crate::policy::input::NAMES;
 
 /// A schema that refers to itself would otherwise never end.
@@ -13,12 +14,19 @@ const MAX_DEPTH: usize = 24;
 const MAX_REFERENCES: usize = 2000;
 
 pub(super) fn type_of(schema: &Value, origin: Origin) -> Type {
-    Reader { root: schema, origin, references: Cell::new(0) }.read(schema, 0)
+    declared_type(schema, origin, Semantics::default())
+}
+
+/// The same for a schema that a user wrote.
+pub(super) fn declared_type(schema: &Value, origin: Origin, semantics: Semantics) -> Type {
+    let is_strict = semantics >= Semantics::UNDEFINED_IS_A_FAULT;
+    Reader { root: schema, origin, is_strict, references: Cell::new(0) }.read(schema, 0)
 }
 
 struct Reader<'a> {
     root: &'a Value,
     origin: Origin,
+    is_strict: bool,
     references: Cell<usize>,
 }
 
@@ -45,7 +53,11 @@ impl Reader<'_> {
             ty = both(ty, part, true);
         }
         for keyword in ["anyOf", "oneOf"].into_iter().filter(|keyword| schema.get(keyword).is_some()) {
-            ty = both(ty, Type::union(branches(keyword)), true);
+            // Null goes last, so that an `enum` beside it keeps its choices.
+            let (nulls, others): (Vec<_>, Vec<_>) =
+                branches(keyword).partition(|branch| self.is_strict && branch.kinds == Kinds::NULL);
+            let null = |null| Type { literals: Type::literal(Value::Null, None).literals, ..null };
+            ty = both(ty, Type::union(others.into_iter().chain(nulls.into_iter().map(null))), true);
         }
         for conditional in ["then", "else"].into_iter().filter_map(|keyword| schema.get(keyword)) {
             ty = both(ty, self.read(conditional, depth + 1), false);
@@ -72,6 +84,10 @@ impl Reader<'_> {
         let kinds = match schema.get("type") {
             Some(Value::Array(names)) => names.iter().map(kind).fold(Kinds::NONE, Kinds::or),
             Some(name) => kind(name),
+            // With no `type`, a value that is no object passes too, and has none of the required fields.
+            None if schema.get("properties").is_some() && self.is_strict && depth > 0 => {
+                Kinds::OBJECT.or(Kinds::NULL)
+            }
             None if schema.get("properties").is_some() => Kinds::OBJECT,
             None => return self.anything(),
         };

@@ -4,10 +4,12 @@ use std::rc::Rc;
 
 use regorus::unstable::{AssignOp, BoolOp, Expr, Literal, LiteralStmt, Query, Ref, Span};
 
-use super::notes::{Known, Note, Use};
-use super::types::{Origin, Type};
+use super::notes::{Known, Note, Sighting, Use};
+use super::types::{Kinds, Origin, Type};
 use super::walk::Walk;
-use crate::policy::syntax::{constant_path, pattern_variables, step_name, string_literal};
+use crate::policy::Diagnostic;
+use crate::policy::guards::{Guard, Strictness};
+use crate::policy::syntax::{Node, constant_path, pattern_variables, step_name, string_literal};
 
 impl Walk<'_> {
     pub(super) fn statements(&mut self, query: &Query) {
@@ -15,7 +17,10 @@ impl Walk<'_> {
             if self.is_skipped() {
                 return;
             }
-            self.statement(statement);
+            self.accounting_for_gaps(|walk| {
+                walk.statement(statement);
+                Known::default()
+            });
         }
     }
 
@@ -48,9 +53,17 @@ impl Walk<'_> {
             Literal::SomeVars { vars, .. } => vars.iter().for_each(|name| self.declare(name)),
             Literal::SomeIn { key, value, collection, .. } => {
                 let written_out = matches!(**collection, Expr::Array { .. } | Expr::Set { .. });
-                let (written, collection) = (collection, self.expr(collection));
-                self.check_iterable(written, &collection.ty);
-                self.consume(&collection, Use::Match);
+                let (written, mut collection) = (collection, Known::default());
+                self.closing_gaps(|walk| {
+                    collection = walk.expr(written);
+                    walk.check_iterable(written, &collection.ty);
+                    walk.consume(&collection, Use::Match);
+                });
+                // What is written out is not iterated over if an element is missing, so its variable answers for that.
+                let is_open =
+                    |node: &Node| !written_out || collection.gaps.iter().all(|gap| gap.node != *node);
+                self.frame.gap_uses.closed.retain(is_open);
+                self.need_to_fit(value);
                 key.iter().for_each(|key| self.bind(key, collection.ty.key().into(), true));
                 // The elements of `[a, b]` are missing if `a` is. Those of a missing list are just none.
                 let gaps = if written_out { collection.gaps.clone() } else { Vec::new() };
@@ -60,19 +73,24 @@ impl Walk<'_> {
             }
             Literal::Every { key, value, domain, query, .. } => {
                 let collection = self.expr(domain);
+                // It holds for an empty list, so it must not quietly fail for one that is left out.
+                self.need(&collection.gaps);
                 let element = self.iterate(domain, &collection);
-                self.nested(|walk| {
-                    key.iter().for_each(|key| walk.assign(key, Type::any(Origin::Ours).into()));
-                    walk.assign(value, element);
-                    walk.statements(query);
+                self.inverted(|walk| {
+                    walk.nested(|walk| {
+                        key.iter().for_each(|key| walk.assign(key, Type::any(Origin::Ours).into()));
+                        walk.assign(value, element);
+                        walk.statements(query);
+                    })
                 });
+                self.frame.gap_uses.conditions += 1;
                 self.frame.doubtful = true;
             }
             Literal::Expr { expr, .. } => match &**expr {
                 Expr::AssignExpr { op, lhs, rhs, .. } => self.assignment(expr, op, lhs, rhs),
-                condition => self.condition(condition, true),
+                condition => self.closing_gaps(|walk| walk.condition(condition, true)),
             },
-            Literal::NotExpr { expr, .. } => self.condition(expr, false),
+            Literal::NotExpr { expr, .. } => self.inverted(|walk| walk.condition(expr, false)),
         }
     }
 
@@ -80,6 +98,11 @@ impl Walk<'_> {
         let known = self.expr(condition);
         if matches!(condition, Expr::Var { .. } | Expr::RefDot { .. } | Expr::RefBrack { .. }) {
             self.consume(&known, Use::Truth);
+            self.check_truth_test(condition, &known);
+        }
+        self.take_as_tested(&known);
+        if expected {
+            self.frame.shown.push(condition.span().text().into());
         }
         if let Some(subject) = presence_test(condition) {
             self.frame.notes.extend(step_name(subject).map(|(name, _)| Note::Tested(name.into())));
@@ -99,7 +122,34 @@ impl Walk<'_> {
         };
         self.frame.dead |= holds == Some(!expected);
         self.frame.doubtful |= holds.is_none();
+        self.frame.gap_uses.conditions += usize::from(holds.is_none());
         self.frame.names_tool |= expected && known.names_tool;
+    }
+
+    /// In Rego only `false` is false. A database's 0 and NULL are both true.
+    fn check_truth_test(&mut self, condition: &Expr, known: &Known) {
+        let ty = &known.ty;
+        if !self.is_strict() || ty.origin == Origin::Ours || ty.is_never() || ty.kinds == Kinds::ANY {
+            return;
+        }
+        if ty.kinds == Kinds::BOOLEAN.or(Kinds::NULL) {
+            let span = condition.span().clone();
+            self.frame.notes.push(Note::Typed(Node::of(condition), span, Guard::Truth, Strictness::Always));
+        }
+        let is_field =
+            matches!(condition, Expr::RefDot { .. }) && known.gaps.is_empty() && !known.conditional;
+        let was_tested = self.frame.tested.iter().any(|tested| tested == condition.span().text());
+        if is_field && !was_tested && !ty.kinds.meets(Kinds::BOOLEAN.or(Kinds::COLLECTION)) {
+            let message = format!(
+                "this is always there and is {}, so it always counts as true, even as 0, \"\" or null; compare it with a value",
+                ty.kinds.words()
+            );
+            let sighting =
+                Sighting::Refused(Rc::new(Diagnostic::at(condition.span(), message).into_warning()), true);
+            self.frame.notes.push(Note::Looked(Node::of(condition).part("truth"), sighting));
+        } else {
+            self.frame.notes.push(Note::Looked(Node::of(condition).part("truth"), Sighting::Declared));
+        }
     }
 
     fn assignment(&mut self, expr: &Expr, op: &AssignOp, lhs: &Ref<Expr>, rhs: &Ref<Expr>) {
@@ -108,7 +158,9 @@ impl Walk<'_> {
             (true, _) => (lhs, rhs),
             (false, true) => (rhs, lhs),
             (false, false) => {
-                let equal = self.equality(lhs, rhs, Some((expr, &BoolOp::Eq)));
+                let mut equal = Known::default();
+                self.closing_gaps(|walk| equal = walk.equality(lhs, rhs, Some((expr, &BoolOp::Eq))));
+                self.frame.gap_uses.conditions += 1;
                 self.frame.dead |= equal.ty.constant().is_some_and(|holds| holds == false);
                 (self.frame.doubtful, self.frame.names_tool) =
                     (true, self.frame.names_tool || equal.names_tool);
@@ -118,8 +170,11 @@ impl Walk<'_> {
         let mut known = self.expr(value);
         self.frame.dead |= known.ty.is_never();
         self.frame.doubtful |= known.conditional || !matches!(**pattern, Expr::Var { .. });
+        self.dismiss(&known.gaps);
+        self.need_to_fit(pattern);
+        self.frame.gap_uses.conditions += usize::from(!known.gaps.is_empty());
         if known.conditional {
-            known.gaps.clear();
+            self.keep_assigned_gaps(value, &mut known.gaps);
         }
         self.bind(pattern, Known { conditional: false, ..known }.or_anything(), declares);
     }
@@ -163,6 +218,7 @@ impl Walk<'_> {
 
     fn assign(&mut self, name: &Span, known: Known) {
         if name.text() != "_" {
+            self.frame.gap_uses.needed_variables.retain(|outer| outer != name.text());
             self.frame.variables.insert(name.text().into(), known);
             if self.tool.is_none() {
                 self.gathered.variables.insert(name.text().into());

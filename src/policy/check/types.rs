@@ -7,7 +7,7 @@ use std::rc::Rc;
 use regorus::unstable::Span;
 use serde_json::Value;
 
-/// Past this many possible values, only their type is kept.
+/// Past this many possible values, or keys of a table, only their type is kept.
 const MAX_LITERALS: usize = 4096;
 
 /// A set of Rego's types.
@@ -136,6 +136,9 @@ impl Type {
     pub(super) fn of_data(value: &Value) -> Self {
         match value {
             Value::Array(items) => Self::holding(Kinds::ARRAY, Self::union(items.iter().map(Self::of_data))),
+            Value::Object(fields) if fields.len() > MAX_LITERALS => {
+                Self::holding(Kinds::OBJECT, Self::union(fields.values().map(Self::of_data)))
+            }
             Value::Object(fields) => Self::record(
                 fields.iter().map(|(name, value)| (name.clone(), Field::required(Self::of_data(value)))),
             ),

@@ -71,7 +71,8 @@ fn meant_output(name: &str) -> Option<&'static str> {
         nearest(&lower, SYNONYMS.map(|(word, _)| word))
             .and_then(|word| SYNONYMS.into_iter().find(|(known, _)| *known == word))
     };
-    nearest(&lower, outputs).or_else(prefixed).or_else(|| Some(synonym()?.1))
+    let exact_synonym = SYNONYMS.into_iter().find(|(word, _)| *word == lower).map(|(_, output)| output);
+    exact_synonym.or_else(|| nearest(&lower, outputs)).or_else(prefixed).or_else(|| Some(synonym()?.1))
 }
 
 /// A library that makes verdicts and that nothing uses is a policy with a misspelt package.

@@ -6,16 +6,21 @@ use std::rc::Rc;
 
 use regorus::unstable::{Expr, Rule, RuleBody, RuleHead, Span};
 
-use super::notes::{Absence, Gap, Known, Note, Use};
+use super::notes::{Absence, Cause, Gap, Known, Note, Use};
+use super::restrictions::{GapUses, has_fallback};
 use super::types::{Kinds, Origin, Type};
 use super::{Gathered, Setting};
 use crate::contract::text::did_you_mean;
 use crate::policy::Diagnostic;
+use crate::policy::outputs::Output;
 use crate::policy::program::{Path, RuleAt, Unit, parameters};
-use crate::policy::syntax::{Node, head, step_name, steps};
+use crate::policy::structure::seam_of;
+use crate::policy::syntax::{Node, head, rule_name, step_name, steps};
 
 /// Well past the depth at which the interpreter gives up, and well short of our own stack.
 const MAX_NESTING: usize = 32;
+/// The interpreter gives up at about 20, and sooner if the expressions are nested too.
+const SAFE_NESTING: usize = 14;
 /// Functions are walked anew for each call, so their calls of one another can multiply.
 const MAX_WALKS: usize = 200_000;
 
@@ -38,6 +43,8 @@ pub(super) struct Frame<'a> {
     pub variables: HashMap<String, Known>,
     /// The references that an earlier statement has shown to be there.
     pub tested: Vec<String>,
+    /// The conditions that have held so far, as they are written.
+    pub shown: Vec<String>,
     pub notes: Vec<Note>,
     /// Variables that were read before anything bound them. Rego allows that, if something does.
     pub unbound: Vec<Span>,
@@ -47,6 +54,11 @@ pub(super) struct Frame<'a> {
     /// Whether some statement may not hold.
     pub doubtful: bool,
     pub in_test: bool,
+    /// Whether this is the body of a `deny`, a `pause`, a `charge` or an edit.
+    pub restricts: bool,
+    /// Whether an `else` or a `default` gives the value if this body does not hold.
+    pub has_fallback: bool,
+    pub gap_uses: GapUses,
 }
 
 impl<'a> Walk<'a> {
@@ -64,8 +76,8 @@ impl<'a> Walk<'a> {
         self.gathered.problems.insert(Diagnostic::at(span, message));
     }
 
-    pub(super) fn consume(&mut self, known: &Known, usage: Use) {
-        self.frame.notes.extend(known.gaps.iter().map(|gap| Note::Used(gap.clone(), usage)));
+    pub(super) fn warn(&mut self, span: &Span, message: impl Into<String>) {
+        self.gathered.problems.insert(Diagnostic::at(span, message).into_warning());
     }
 
     /// Walks the definition at `path` for its own sake.
@@ -92,12 +104,13 @@ impl<'a> Walk<'a> {
         let Some((known, notes)) = memo.or_else(|| self.evaluate(path, arguments, site.span())) else {
             return Type::any(Origin::Ours).into();
         };
-        self.frame.notes.push(Note::Body { names_tool: false, notes });
+        let restricts = has_fallback(self.setting.program.rules(path));
+        self.frame.notes.push(Note::Body { names_tool: false, restricts, notes });
         // Others use the same rule in other ways, so what is missing inside it is a gap of this reference.
         let gaps = known.gaps.iter().map(|gap| Gap {
             node: Node::of(site),
             span: site.span().clone(),
-            absence: gap.absence,
+            ..gap.clone()
         });
         Known { gaps: gaps.collect(), ..known }
     }
@@ -129,6 +142,9 @@ impl<'a> Walk<'a> {
             );
             return None;
         }
+        if self.active.len() == SAFE_NESTING {
+            self.warn(site, "these rules call one another so deeply that a call may be denied as a policy error; flatten them");
+        }
         self.active.push(path.clone());
         let outer = std::mem::take(&mut self.frame);
         let mut alternatives = Vec::new();
@@ -158,7 +174,12 @@ impl<'a> Walk<'a> {
         let Some(file) = self.setting.program.files.get(at.file) else { return };
         (self.frame.file, self.frame.in_test) = (Some(file), file.is_for_tests(&at.rule));
         let (rule_head, bodies): (_, &[RuleBody]) = match &*at.rule {
-            Rule::Default { value, .. } => return alternatives.push(self.expr(value)),
+            Rule::Default { value, .. } => {
+                if value.span().text() != "false" {
+                    self.need(arguments.iter().flat_map(|argument| &argument.gaps));
+                }
+                return alternatives.push(self.expr(value));
+            }
             Rule::Spec { head, bodies, .. } => (head, bodies),
         };
         let keys: Vec<_> =
@@ -171,14 +192,39 @@ impl<'a> Walk<'a> {
         } else if !keys.is_empty() {
             alternatives.push(Type::holding(Kinds::OBJECT, Type::default()).into());
         }
-        for body in bodies.iter().map(Some).chain(bodies.is_empty().then_some(None)) {
+        let output =
+            Output::named(rule_name(&at.rule)).filter(|_| matches!(seam_of(&file.package), Ok(Some(_))));
+        let has_default = self
+            .setting
+            .program
+            .rules(&file.path_of(&at.rule))
+            .iter()
+            .any(|at| matches!(*at.rule, Rule::Default { .. }));
+        for (place, body) in bodies.iter().map(Some).chain(bodies.is_empty().then_some(None)).enumerate() {
             let walk_body = |walk: &mut Self| {
+                walk.frame.restricts = output.is_some_and(|output| {
+                    ![Output::Allow, Output::Remember, Output::Alert].contains(&output)
+                });
+                walk.frame.has_fallback = (has_default && output.is_none())
+                    || bodies.get(place + 1).is_some_and(|next| next.is_else);
+                walk.frame.gap_uses = GapUses::default();
                 for (pattern, argument) in parameters(&at.rule).unwrap_or_default().iter().zip(arguments) {
                     walk.frame.doubtful |= !matches!(**pattern, Expr::Var { .. });
                     walk.bind(pattern, argument.clone(), true);
                 }
                 body.into_iter().for_each(|body| walk.statements(&body.query));
-                (!walk.is_skipped()).then(|| walk.head_value(at, rule_head, body, &keys))
+                if walk.is_skipped() {
+                    return None;
+                }
+                let value = walk.accounting_for_gaps(|walk| walk.head_value(at, rule_head, body, &keys));
+                walk.need_gaps_in_reasons();
+                walk.need_unmatched(arguments, &value);
+                if !walk.frame.dead {
+                    let Gathered { may_hold, may_hold_for_a_tool, .. } = walk.gathered;
+                    if walk.tool.is_some() { may_hold_for_a_tool } else { may_hold }
+                        .insert((at.file, at.index));
+                }
+                Some(value)
             };
             alternatives.extend(self.nested(walk_body).flatten());
             for variable in std::mem::take(&mut self.frame.unbound) {
@@ -227,11 +273,9 @@ impl<'a> Walk<'a> {
                 .into();
         }
         if self.frame.doubtful {
-            let site = head(&at.rule);
             known.gaps.push(Gap {
-                node: Node::of(site),
-                span: site.span().clone(),
-                absence: Absence::Optional(Origin::Ours),
+                cause: Cause::DoesNotHold,
+                ..Gap::new(head(&at.rule), Absence::Optional(Origin::Ours))
             });
             known.conditional = true;
         }
@@ -242,7 +286,8 @@ impl<'a> Walk<'a> {
     pub(super) fn nested<T>(&mut self, inside: impl FnOnce(&mut Self) -> T) -> Option<T> {
         let (notes, unbound) =
             (std::mem::take(&mut self.frame.notes), std::mem::take(&mut self.frame.unbound));
-        let inner = Frame { names_tool: false, dead: false, doubtful: false, ..self.frame.clone() };
+        let inner =
+            Frame { names_tool: false, restricts: false, dead: false, doubtful: false, ..self.frame.clone() };
         let outer = std::mem::replace(&mut self.frame, inner);
         let value = inside(self);
         let skipped = self.is_skipped();
@@ -254,7 +299,11 @@ impl<'a> Walk<'a> {
                 .filter(|variable| !skipped && !inner.variables.contains_key(variable.text())),
         );
         if !inner.dead {
-            self.frame.notes.push(Note::Body { names_tool: inner.names_tool, notes: Rc::new(inner.notes) });
+            self.frame.notes.push(Note::Body {
+                names_tool: inner.names_tool,
+                restricts: inner.restricts,
+                notes: Rc::new(inner.notes),
+            });
         }
         (!inner.dead).then_some(value)
     }
@@ -279,7 +328,12 @@ fn either(alternatives: Vec<Known>) -> Known {
     let gaps = alternatives.iter().flat_map(|known| &known.gaps);
     Known {
         ty: Rc::new(alternatives.iter().fold(Type::default(), |all, next| all.or(&next.ty))),
-        gaps: gaps.max_by_key(|gap| gap.absence).filter(|_| !certain).cloned().into_iter().collect(),
+        gaps: gaps
+            .max_by_key(|gap| (gap.absence, gap.cause, !gap.is_assigned))
+            .filter(|_| !certain)
+            .cloned()
+            .into_iter()
+            .collect(),
         conditional: !certain && alternatives.iter().any(|known| known.conditional),
         names_tool: alternatives.iter().any(|known| known.names_tool),
     }

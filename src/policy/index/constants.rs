@@ -1,44 +1,28 @@
 //! The values that are the same for every call: literals, and rules and data files that write one out.
 
-use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use regorus::Value;
 use regorus::unstable::{Expr, Ref, Rule, RuleHead};
 
-use crate::policy::Bundle;
 use crate::policy::program::{Program, RuleAt};
 use crate::policy::syntax::{constant_path, head};
 
-pub(super) struct Constants<'a> {
-    program: &'a Program,
-    bundle: &'a Bundle,
-    /// The data files in the interpreter's form, once a rule has named one.
-    data: OnceCell<Value>,
-}
-
-impl<'a> Constants<'a> {
-    pub(super) fn new(program: &'a Program, bundle: &'a Bundle) -> Self {
-        Self { program, bundle, data: OnceCell::new() }
-    }
-
-    /// The value at `path` below `data`.
-    pub(super) fn at(&self, path: &[String]) -> Option<Value> {
-        let mut splits = (1..=path.len()).filter_map(|length| path.split_at_checked(length));
-        let Some((defined, keys)) = splits.find(|(above, _)| !self.program.rules(above).is_empty()) else {
-            let data = self.data.get_or_init(|| serde_json::Value::Object(self.bundle.data.clone()).into());
-            let is_beside_rules = self.program.under(path.get(..1)?).next().is_some();
-            return inside(data, path).filter(|_| !is_beside_rules);
-        };
-        let [at] = whole_definition(self.program, defined)? else { return None };
-        match &*at.rule {
-            Rule::Spec { head: RuleHead::Compr { assign: Some(assign), .. }, bodies, .. }
-                if bodies.is_empty() =>
-            {
-                inside(&literal(&assign.value)?, keys)
-            }
-            _ => None,
+/// The value at `path` below `data`.
+pub(super) fn constant_at(program: &Program, data: &Value, path: &[String]) -> Option<Value> {
+    let mut splits = (1..=path.len()).filter_map(|length| path.split_at_checked(length));
+    let Some((defined, keys)) = splits.find(|(above, _)| !program.rules(above).is_empty()) else {
+        let is_beside_rules = program.under(path.get(..1)?).next().is_some();
+        return inside(data, path).filter(|_| !is_beside_rules);
+    };
+    let [at] = whole_definition(program, defined)? else { return None };
+    match &*at.rule {
+        Rule::Spec { head: RuleHead::Compr { assign: Some(assign), .. }, bodies, .. }
+            if bodies.is_empty() =>
+        {
+            inside(&literal(&assign.value)?, keys)
         }
+        _ => None,
     }
 }
 

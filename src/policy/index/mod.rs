@@ -1,8 +1,9 @@
-//! What the interpreter can be spared: other tools' rules, rules that are simple to work out, input
+//! What the interpreter can be spared: other tools' rules, rules that can be worked out directly, input
 //! that a rule does not read, and files that a package does not need. None of it changes a finding.
 
 mod body;
 mod constants;
+mod evaluate;
 mod mentions;
 #[cfg(test)]
 mod properties;
@@ -11,10 +12,12 @@ mod term;
 mod translate;
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 pub(super) use body::Body;
+pub(super) use evaluate::Evaluation;
 use mentions::Mentions;
-pub(super) use reads::{Converted, Reads};
+pub(super) use reads::{Converted, Reads, convert};
 
 use super::Bundle;
 use super::program::{Path, Program, RuleAt};
@@ -26,17 +29,17 @@ const FEW_FILES: usize = 12;
 #[derive(Default)]
 pub(super) struct Index {
     /// By each rule's file and its place there.
-    bodies: HashMap<(usize, usize), Body>,
+    bodies: HashMap<(usize, usize), Arc<Body>>,
     mentions: Option<Mentions>,
     has_many_files: bool,
 }
 
 impl Index {
-    pub(super) fn of(program: &Program, bundle: &Bundle) -> Self {
-        let rules = program.under(&[]).flat_map(|(_, rules)| rules);
-        let translator = translate::Translator::new(program, bundle);
+    pub(super) fn of(program: &Program, bundle: &Bundle, data: &regorus::Value) -> Self {
+        let mut translator = translate::Translator::new(program, data, bundle.semantics);
+        program.under(&[]).flat_map(|(_, rules)| rules).for_each(|at| drop(translator.rule(at)));
         Self {
-            bodies: rules.map(|at| ((at.file, at.index), translator.rule(at))).collect(),
+            bodies: translator.bodies,
             mentions: Mentions::of(program),
             has_many_files: program.files.len() > FEW_FILES,
         }
@@ -51,7 +54,7 @@ impl Index {
         Some(self.mentions.as_ref().filter(|_| self.has_many_files)?.files(package))
     }
 
-    pub(super) fn body(&self, at: &RuleAt) -> Option<&Body> {
+    pub(super) fn body(&self, at: &RuleAt) -> Option<&Arc<Body>> {
         self.bodies.get(&(at.file, at.index))
     }
 }

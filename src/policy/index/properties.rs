@@ -8,10 +8,11 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::{Value, json};
 
-use super::Index;
+use super::{Evaluation, Index, convert};
 use crate::chain::{Chain, Claim, Inline, Input};
 use crate::contract::Seam;
 use crate::contract::stack::on_deep_stack;
+use crate::policy::guards::Guards;
 use crate::policy::program::Program;
 use crate::policy::tests::{LIMIT, bundle};
 use crate::policy::{Bundle, Source, compile_with};
@@ -28,6 +29,16 @@ is_mail if input.tool.name == "mail"
 is_big_payment if { lib.is_payment; input.args.amount > limit }
 is_either if input.tool.name == "pay"
 is_either if input.tool.name == "mail"
+prices := [item.price | some item in input.args.items]
+tipped(base) := base + input.args.tip if is_number(input.args.tip)
+else := base
+kind_of("eu") := "near"
+kind_of(region) := "far" if region != "eu"
+addressed contains to if some to in input.args.to
+addressed contains input.args.region
+size := "large" if input.args.amount > 100
+default size := "small"
+remember contains {"collection": "seen", "key": "eu", "value": {"n": 1}} if input.tool.name == "mail"
 is_broken if { input.tool.name == "loose"; 1 / input.args.amount > 0 }
 "#;
 
@@ -108,6 +119,27 @@ const STATEMENTS: &[&str] = &[
     "input.principal.attrs.department.level > 2",
     r#"input.principal.attrs.department.name == "sales""#,
     "input.session.tools.pay > 0",
+    "sum(prices) > 5",
+    "max(prices) > 5",
+    "count({item.price | some item in input.args.items; item.price > 1}) == 1",
+    "count({k: v | some k, v in input.args}) > 3",
+    "tipped(input.args.amount) > 104",
+    r#"kind_of(input.args.region) == "far""#,
+    r#""eu" in addressed"#,
+    r#"count(addressed & {"a", "eu"}) > 1"#,
+    r#"size == "small""#,
+    r#"every to in input.args.to { to == "a" }"#,
+    "every i, item in input.args.items { item.price > i }",
+    r#"input.args.to[_] == "b""#,
+    "price := input.args.items[_].price; price > 5",
+    r#"[first, _] := input.args.to; first == "a""#,
+    r#"some 0, to in input.args.to; to == "a""#,
+    r#"some to in array.concat(input.args.to, ["c"]); to > "a""#,
+    "most := data.limits[upper(input.args.region)]; input.args.amount > most",
+    r#"concat("-", [input.args.region, "x"]) == "eu-x""#,
+    "input.session.state.seen[input.args.region].n == 1",
+    r#"object.get(input.session.state.seen, input.args.region, {"n": 0}).n < 1"#,
+    "some key, _ in input.session.state.seen; key == input.args.region",
 ];
 
 const HEADS: &[&str] = &[
@@ -166,15 +198,23 @@ fn document() -> impl Strategy<Value = Value> {
     let (tool, role) = (select(&["pay", "mail", "loose", "undeclared"][..]), select(&["staff", "guest"][..]));
     (tool, role, args, attrs).prop_map(|(tool, role, args, attrs)| {
         json!({
-            "tool": {"name": tool}, "args": args, "session": {"tools": {}},
+            "tool": {"name": tool}, "args": args, "session": {"tools": {}, "state": {"seen": {"eu": {"n": 1}}}},
             "principal": {"id": "a", "roles": [role], "attrs": attrs},
         })
     })
 }
 
 /// As for a bundle of many files.
-fn narrowing(program: &Program, bundle: &Bundle) -> Index {
-    Index { has_many_files: true, ..Index::of(program, bundle) }
+fn narrowing(program: &Program, bundle: &Bundle, data: &regorus::Value) -> Index {
+    Index { has_many_files: true, ..Index::of(program, bundle, data) }
+}
+
+/// How many of the bundle's rules the index works out for `document`, if no guard were in its way.
+fn worked_out(bundle: &Bundle, document: &Value, is_wanted: impl Fn(&(usize, usize)) -> bool) -> usize {
+    let index = Index::of(&Program::parse(&bundle.sources).unwrap(), bundle, &convert(&bundle.data));
+    let (input, guards) = (Input::new(Seam::BeforeTool, document.clone()), Guards::default());
+    let bodies = index.bodies.iter().filter(|(place, _)| is_wanted(place));
+    bodies.filter_map(|(_, body)| Evaluation::new(&input, &guards, 20_000).rule(body)).count()
 }
 
 #[test]
@@ -184,7 +224,7 @@ fn the_index_changes_no_finding() {
         move |counts: &[Cell<usize>; 3], which: usize, more: usize| counts[which].update(|n| n + more);
     let check = move || {
         let config = Config {
-            cases: 150,
+            cases: 300,
             rng_seed: RngSeed::Fixed(7),
             failure_persistence: None,
             ..Config::default()
@@ -196,7 +236,7 @@ fn the_index_changes_no_finding() {
             bundle.tools.retain(|_, _| declares_tools);
             let (indexed, plain) = match (
                 compile_with(&bundle, LIMIT, narrowing),
-                compile_with(&bundle, LIMIT, |_, _| Index::default()),
+                compile_with(&bundle, LIMIT, |_, _, _| Index::default()),
             ) {
                 (Ok(indexed), Ok(plain)) => (indexed, plain),
                 (indexed, plain) => {
@@ -206,8 +246,7 @@ fn the_index_changes_no_finding() {
             };
             prop_assert_eq!(indexed.warnings, plain.warnings);
             let chains = [indexed.policies, plain.policies].map(Chain::new);
-            let program = Program::parse(&bundle.sources).unwrap();
-            let index = Index::of(&program, &bundle);
+            count(&counts, 2, worked_out(&bundle, &documents[0], |_| true));
             for document in documents {
                 let [indexed, plain] = chains.each_ref().map(|chain| {
                     let input = Arc::new(Input::new(Seam::BeforeTool, document.clone()));
@@ -215,20 +254,13 @@ fn the_index_changes_no_finding() {
                     findings.sort_by(|one, other| one.rule.cmp(&other.rule));
                     (findings, input.take_wants())
                 });
-                prop_assert_eq!(&indexed, &plain, "{}", document);
+                prop_assert_eq!(&indexed.0, &plain.0, "{}", document);
+                // The index may read on where the interpreter has its answer.
+                prop_assert!(indexed.1.is_superset(&plain.1), "{}", document);
                 let faults =
                     plain.0.iter().filter(|finding| matches!(finding.claim, Claim::Fault { .. })).count();
                 count(&counts, 0, faults);
                 count(&counts, 1, plain.0.len() - faults);
-                count(
-                    &counts,
-                    2,
-                    index
-                        .bodies
-                        .values()
-                        .filter_map(|body| body.value(&document, &Default::default()))
-                        .count(),
-                );
             }
             Ok(())
         });
@@ -246,14 +278,19 @@ fn the_index_changes_no_finding() {
 fn work_that_can_blow_up_is_left_to_the_interpreter_and_its_deadline() {
     let is_worked_out = |rule: &str| {
         let bundle = bundle(Seam::BeforeTool, rule);
-        let index = Index::of(&Program::parse(&bundle.sources).unwrap(), &bundle);
         let document = json!({"args": {"to": ["a"], "all": vec![1; 100]}});
-        index.bodies[&(2, 0)].value(&document, &Default::default()).is_some()
+        worked_out(&bundle, &document, |place| *place == (2, 0)) == 1
     };
     assert!(is_worked_out(r#"deny contains b if { a := input.args.all[0]; b := sprintf("%5d", [a]) }"#));
     for rule in [
-        r#"deny contains b if { a := input.args.all[0]; b := sprintf("%500000d", [a]) }"#,
-        "deny contains c if { a := input.args.to; b := [a, a]; c := [b, b] }",
+        r#"deny contains b if { a := input.args.all[0]; b := sprintf("%5000000d", [a]) }"#,
+        &format!(
+            "deny contains a20 if {{ a0 := input.args.to; {} }}",
+            (0..20)
+                .map(|level| format!("a{} := [a{level}, a{level}]", level + 1))
+                .collect::<Vec<_>>()
+                .join("; ")
+        ),
         "deny if { some a in input.args.all; some b in input.args.all; a > b }",
     ] {
         assert!(!is_worked_out(rule), "{rule}");

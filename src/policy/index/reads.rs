@@ -19,7 +19,8 @@ pub(in crate::policy) enum Reads {
     Fields(BTreeMap<String, (Value, Reads)>),
 }
 
-/// The parts of one document that have been converted, by their address, for the next rule to use.
+/// The parts of one document that have been converted, and the values of helpers for it, for the next rule
+/// to use. Each is kept by its address.
 #[derive(Default, Clone)]
 pub(in crate::policy) struct Converted(Arc<Mutex<HashMap<usize, Value>>>);
 
@@ -56,6 +57,14 @@ impl Reads {
 }
 
 impl Converted {
+    pub(super) fn helper(&self, address: usize) -> Option<Value> {
+        lock(&self.0).get(&address).cloned()
+    }
+
+    pub(super) fn keep_helper(&self, address: usize, value: Value) {
+        lock(&self.0).insert(address, value);
+    }
+
     pub(super) fn whole(&self, part: &Json) -> Value {
         match part {
             Json::Null | Json::Bool(_) | Json::Number(_) => convert(part),
@@ -68,7 +77,7 @@ impl Converted {
 }
 
 /// regorus's own conversion would need a copy to consume.
-fn convert(value: &Json) -> Value {
+pub(in crate::policy) fn convert(value: &Json) -> Value {
     match value {
         Json::String(text) => text.as_str().into(),
         Json::Array(items) => items.iter().map(convert).collect::<Vec<_>>().into(),

@@ -1,225 +1,383 @@
 //! From a rule's syntax to its [`Body`]. What is not understood is left to the interpreter.
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
 
-use regorus::unstable::{AssignOp, BUILTINS, Expr, Literal, LiteralStmt, Ref, Rule, RuleHead, Span};
+use regorus::Value;
+use regorus::unstable::{AssignOp, Expr, Literal, LiteralStmt, Ref, Rule, RuleHead, Span};
 
-use super::body::{Body, Step, Test};
-use super::constants::{Constants, literal, whole_definition};
-use super::term::{FUNCTIONS, Term};
+use super::body::Body;
+use super::constants::{constant_at, literal, whole_definition};
+use super::term::{Collection, Helper, Pattern, Step, Term, Test};
+use crate::policy::Semantics;
+use crate::policy::builtins::{self, Builtin};
 use crate::policy::program::{Path, Program, RuleAt, Unit, parameters};
-use crate::policy::syntax::{Node, children, constant_path, pattern_variables};
-use crate::policy::{Bundle, Semantics};
+use crate::policy::syntax::{Node, children, constant_path, pattern_variables, step_name, steps};
 
-/// How deep helpers are followed. They have not been checked for recursion yet.
-const MAX_DEPTH: usize = 3;
-/// For one rule and its helpers, which can multiply them.
-const MAX_STATEMENTS: usize = 64;
+/// How deep helpers are followed. They have not been checked for their depth yet.
+const MAX_HEIGHT: usize = 32;
+
+/// The builtins that are used here. They are repeatable, and their cost follows their arguments' size.
+const FUNCTIONS: &str = "abs array.concat array.reverse array.slice ceil concat contains count endswith floor \
+    glob.match intersection is_array is_boolean is_null is_number is_object is_set is_string lower max min \
+    net.cidr_contains net.cidr_intersects numbers.range object.filter object.get object.keys object.remove \
+    object.union regex.find_n regex.match replace round sort split sprintf startswith strings.any_prefix_match \
+    strings.any_suffix_match substring sum time.clock time.date time.parse_duration_ns time.parse_rfc3339_ns \
+    time.weekday to_number trim trim_left trim_prefix trim_right trim_space trim_suffix type_name union upper";
 
 pub(super) struct Translator<'a> {
     program: &'a Program,
-    constants: Constants<'a>,
+    data: &'a Value,
     semantics: Semantics,
-    statements_left: Cell<usize>,
+    /// By each rule's file and its place there.
+    pub bodies: HashMap<(usize, usize), Arc<Body>>,
+    /// `None` for one that cannot be worked out here, or that is being translated.
+    helpers: HashMap<Path, Option<Arc<Helper>>>,
+    depth: usize,
 }
 
-/// The body that is being read.
-struct Place<'a> {
+/// The rule that is being read.
+struct Scope<'a> {
     file: &'a Unit,
-    depth: usize,
-    /// All of its variables, which hide rules and imports even before they are bound.
-    declared: Vec<&'a str>,
-    /// Those that are bound so far, each with the places of all that it depends on, its own included.
-    bound: Vec<(&'a str, BTreeSet<usize>)>,
-    /// What the statement at hand depends on.
-    used: RefCell<BTreeSet<usize>>,
+    /// The variables in scope, innermost last. One has no number until it is bound, but already hides a rule.
+    names: Vec<(&'a str, Option<usize>)>,
+    variables: usize,
+    /// The loops that the `[_]`s of the statement at hand stand for, if it may have any.
+    loops: Option<Vec<Step>>,
+    height: usize,
 }
 
 impl<'a> Translator<'a> {
-    pub(super) fn new(program: &'a Program, bundle: &'a Bundle) -> Self {
-        Self {
-            program,
-            constants: Constants::new(program, bundle),
-            semantics: bundle.semantics,
-            statements_left: Cell::new(0),
+    pub(super) fn new(program: &'a Program, data: &'a Value, semantics: Semantics) -> Self {
+        Self { program, data, semantics, bodies: HashMap::new(), helpers: HashMap::new(), depth: 0 }
+    }
+
+    pub(super) fn rule(&mut self, at: &'a RuleAt) -> Arc<Body> {
+        if let Some(known) = self.bodies.get(&(at.file, at.index)) {
+            return Arc::clone(known);
         }
+        let body = Arc::new(self.body(at).unwrap_or_default());
+        self.bodies.insert((at.file, at.index), Arc::clone(&body));
+        body
     }
 
-    pub(super) fn rule(&self, at: &'a RuleAt) -> Body {
-        self.statements_left.set(MAX_STATEMENTS);
-        self.body(at, 0).unwrap_or_default()
-    }
-
-    fn body(&self, at: &'a RuleAt, depth: usize) -> Option<Body> {
+    fn body(&mut self, at: &'a RuleAt) -> Option<Body> {
         let Rule::Spec { head, bodies, .. } = &*at.rule else { return None };
-        let statements = match bodies.as_slice() {
-            [] => &[],
-            [only] if !only.is_else => only.query.stmts.as_slice(),
-            _ => return None,
-        };
-        let parameters =
-            parameters(&at.rule).unwrap_or_default().iter().flat_map(|name| pattern_variables(name));
-        let declared = parameters.chain(statements.iter().flat_map(declared_by)).map(Span::text).collect();
         let file = self.program.files.get(at.file)?;
-        let mut place = Place { file, depth, declared, bound: Vec::new(), used: RefCell::default() };
-
-        let mut tests = Vec::new();
-        let mut rest = statements;
-        while let Some((statement, after)) = rest.split_first()
-            && let Some(test) = self.test(&place, statement)
-        {
-            tests.extend(unfolded(test));
-            rest = after;
-        }
-        let steps = self.steps(&mut place, rest);
+        let written = parameters(&at.rule).unwrap_or_default();
+        let names = written.iter().flat_map(|name| pattern_variables(name)).map(|name| (name.text(), None));
+        let mut scope = Scope { file, names: names.collect(), variables: 0, loops: None, height: 0 };
+        let parameters = written.iter().map(|parameter| scope.pattern(parameter)).collect::<Option<_>>()?;
         let value = match head {
-            RuleHead::Set { key: Some(value), .. } => self.term(&place, value),
-            RuleHead::Compr { assign: Some(assign), .. } => self.term(&place, &assign.value),
-            RuleHead::Compr { assign: None, .. } => Some(Term::Constant(true.into())),
-            _ => None,
-        };
-        Some(Body { tests, rest: steps.zip(value), is_set: matches!(head, RuleHead::Set { .. }) })
-    }
-
-    /// The interpreter runs a statement as soon as its variables are bound. So once one may have
-    /// ended the body, each later one must depend on them all, or it could run first and fault.
-    fn steps(&self, place: &mut Place<'a>, statements: &'a [LiteralStmt]) -> Option<Vec<Step>> {
-        let (mut steps, mut may_have_ended) = (Vec::new(), false);
-        for statement in statements {
-            let (step, variable) = self.step(place, statement)?;
-            let mut used = place.used.take();
-            if may_have_ended && used.len() < place.bound.len() {
-                return None;
+            RuleHead::Set { key, .. } => Some(key.as_ref()?),
+            RuleHead::Compr { assign, .. } | RuleHead::Func { assign, .. } => {
+                assign.as_ref().map(|assign| &assign.value)
             }
-            may_have_ended |= !matches!(step, Step::Let(_));
-            used.insert(place.bound.len());
-            place.bound.extend(variable.map(|name| (name, used)));
-            steps.push(step);
-        }
-        Some(steps)
-    }
-
-    /// With the variable that it binds.
-    fn step(&self, place: &Place<'a>, statement: &'a LiteralStmt) -> Option<(Step, Option<&'a str>)> {
-        let (step, pattern, value): (fn(Term) -> Step, _, _) = match &statement.literal {
-            Literal::SomeIn { key: None, value, collection, .. } => (Step::Each, value, collection),
-            Literal::Expr { expr, .. }
-                if let Expr::AssignExpr { op: AssignOp::ColEq, lhs, rhs, .. } = &**expr =>
-            {
-                (Step::Let, lhs, rhs)
-            }
-            _ => return Some((Step::Test(self.test(place, statement)?), None)),
         };
-        let Expr::Var { span, .. } = &**pattern else { return None };
-        let is_new = span.text() != "_" && place.bound.iter().all(|(name, _)| *name != span.text());
-        self.admit(statement).filter(|()| is_new)?;
-        Some((step(self.term(place, value)?), Some(span.text())))
-    }
 
-    fn admit(&self, statement: &LiteralStmt) -> Option<()> {
-        self.statements_left.set(self.statements_left.get().checked_sub(1)?);
-        statement.with_mods.is_empty().then_some(())
-    }
-
-    fn test(&self, place: &Place<'a>, statement: &LiteralStmt) -> Option<Test> {
-        let (expr, expected) = match &statement.literal {
-            Literal::Expr { expr, .. } => (expr, true),
-            Literal::NotExpr { expr, .. } => (expr, false),
-            _ => return None,
-        };
-        self.admit(statement)?;
-        let term = self.term(place, expr).or_else(|| self.helper(place, expr))?;
-        Some(Test { term, expected, nodes: nodes(expr) })
-    }
-
-    /// A reference to rules that are true exactly when a body holds.
-    fn helper(&self, place: &Place<'a>, expr: &Expr) -> Option<Term> {
-        let path = self.resolve(place, expr).filter(|_| place.depth < MAX_DEPTH)?;
-        let rules = whole_definition(self.program, path.strip_prefix(&["data".to_owned()])?)?;
-        let mut bodies = Vec::new();
-        for at in rules.get(..).filter(|rules| rules.len() <= MAX_STATEMENTS)? {
-            match &*at.rule {
-                Rule::Default { args, value, .. } if args.is_empty() && value.span().text() == "false" => {}
-                Rule::Spec { head: RuleHead::Compr { assign: None, .. }, .. } => {
-                    bodies.push(self.body(at, place.depth + 1)?);
-                }
+        let mut branches = Vec::new();
+        for (place, body) in bodies.iter().map(Some).chain(bodies.is_empty().then_some(None)).enumerate() {
+            let value = match body.filter(|body| body.is_else) {
+                Some(body) if place > 0 => body.assign.as_ref().map(|assign| &assign.value),
+                None if place == 0 => value,
                 _ => return None,
-            }
-        }
-        Some(Term::Holds(bodies))
-    }
-
-    fn term(&self, place: &Place<'a>, expr: &Expr) -> Option<Term> {
-        if let Some(path) = self.resolve(place, expr) {
-            return match path.split_first()? {
-                (root, rest) if root == "data" => self.constants.at(rest).map(Term::Constant),
-                // The session and the tenant's state are not there until a rule has asked for them.
-                (_, keys) => (!["session", "state"].contains(&keys.first()?.as_str()))
-                    .then(|| Term::Input(keys.into())),
             };
+            let statements = body.map_or(&[][..], |body| &body.query.stmts);
+            let (steps, mut terms) = self.query(&mut scope, statements, value.map(AsRef::as_ref).as_slice());
+            branches.push((steps, terms.pop().unwrap_or(Term::Constant(true.into()))));
         }
-        if let Some(value) = literal(expr) {
-            return Some(Term::Constant(value));
-        }
-        let term = |expr: &Ref<Expr>| self.term(place, expr);
-        let all = |items: &[Ref<Expr>]| items.iter().map(term).collect::<Option<Vec<_>>>();
-        let pair = |left, right| Some(Box::new([term(left)?, term(right)?]));
-        Some(match expr {
-            Expr::Var { span, .. } => {
-                let (index, (_, needs)) =
-                    place.bound.iter().enumerate().find(|(_, (name, _))| *name == span.text())?;
-                place.used.borrow_mut().extend(needs);
-                Term::Variable(index)
-            }
-            Expr::RefDot { refr, field, .. } => {
-                Term::Lookup(Box::new([term(refr)?, Term::Constant(field.0.text().into())]))
-            }
-            Expr::RefBrack { refr, index, .. } => Term::Lookup(pair(refr, index)?),
-            Expr::Array { items, .. } => Term::Array(all(items)?),
-            Expr::Object { fields, .. } => {
-                let keys: BTreeSet<_> =
-                    fields.iter().map(|(_, key, _)| literal(key)).collect::<Option<_>>()?;
-                let fields = fields.get(..).filter(|fields| fields.len() == keys.len())?.iter();
-                Term::Object(
-                    fields.map(|(_, key, value)| literal(key).zip(term(value))).collect::<Option<_>>()?,
-                )
-            }
-            Expr::BoolExpr { op, lhs, rhs, .. } => Term::Compare(op.clone(), pair(lhs, rhs)?),
-            Expr::Membership { key: None, value, collection, .. } => Term::Member(pair(value, collection)?),
-            Expr::ArithExpr { op, lhs, rhs, .. } if self.semantics >= Semantics::EXACT_DECIMALS => {
-                Term::Arithmetic(op.clone(), pair(lhs, rhs)?)
-            }
-            Expr::Call { fcn, params, .. } => {
-                Term::Call(self.builtin(place, fcn, params.len())?, all(params)?)
-            }
-            _ => return None,
+        Some(Body {
+            parameters,
+            branches,
+            variables: scope.variables,
+            is_set: matches!(head, RuleHead::Set { .. }),
+            is_evaluated: self.semantics >= Semantics::UNDEFINED_IS_A_FAULT,
+            height: scope.height,
         })
     }
 
-    fn builtin(&self, place: &Place<'a>, callee: &Expr, arity: usize) -> Option<&'static str> {
-        let name = FUNCTIONS.into_iter().find(|name| *name == callee.span().text())?;
-        let is_hidden = self.program.resolve(place.file, name.split('.').next()?).is_some();
-        (!is_hidden && usize::from(BUILTINS.get(name)?.1) == arity).then_some(name)
+    /// The statements of a body, and the `results` that it gives.
+    fn query(
+        &mut self,
+        scope: &mut Scope<'a>,
+        statements: &'a [LiteralStmt],
+        results: &[&'a Expr],
+    ) -> (Vec<Step>, Vec<Term>) {
+        let (outer, outer_loops) = (scope.names.len(), scope.loops.take());
+        scope.names.extend(statements.iter().flat_map(declared_by).map(|name| (name.text(), None)));
+        let mut steps = Vec::new();
+        let understood = statements.iter().try_for_each(|statement| {
+            let step = self.statement(scope, statement)?;
+            steps.extend(scope.loops.take().into_iter().flatten().chain([step]));
+            Some(())
+        });
+        scope.loops = None;
+        let results =
+            understood.and_then(|()| results.iter().map(|result| self.term(scope, result)).collect());
+        if results.is_none() {
+            // The interpreter may run the rest in another order, but it takes the tests that come first first.
+            steps.truncate(steps.iter().take_while(|step| matches!(step, Step::Test(_))).count());
+            steps.push(Step::Interpret);
+        }
+        scope.names.truncate(outer);
+        scope.loops = outer_loops;
+        (steps, results.unwrap_or_default())
     }
 
-    /// The path of a reference, from `data` or `input` on.
-    fn resolve(&self, place: &Place<'a>, expr: &Expr) -> Option<Path> {
-        let written = constant_path(expr)?;
-        let (root, rest) =
-            written.split_first().filter(|(root, _)| !place.declared.contains(&root.as_str()))?;
-        Some([&self.program.resolve(place.file, root)?, rest].concat())
+    fn statement(&mut self, scope: &mut Scope<'a>, statement: &'a LiteralStmt) -> Option<Step> {
+        statement.with_mods.is_empty().then_some(())?;
+        scope.loops = matches!(statement.literal, Literal::Expr { .. }).then(Vec::new);
+        Some(match &statement.literal {
+            Literal::Expr { expr, .. }
+                if let Expr::AssignExpr { op: AssignOp::ColEq, lhs, rhs, .. } = &**expr =>
+            {
+                let value = self.term(scope, rhs)?;
+                Step::Let(scope.pattern(lhs)?, value)
+            }
+            Literal::Expr { expr, .. } | Literal::NotExpr { expr, .. } => {
+                let expected = matches!(statement.literal, Literal::Expr { .. });
+                Step::Test(Test { term: self.term(scope, expr)?, expected, nodes: nodes(expr) })
+            }
+            Literal::SomeIn { key, value, collection, .. } => {
+                let collection = self.term(scope, collection)?;
+                let key = key.as_ref().map_or(Some(Pattern::Any), |key| scope.pattern(key))?;
+                Step::Each(key, scope.pattern(value)?, collection)
+            }
+            Literal::Every { key, value, domain, query, .. } => {
+                let (domain, outer) = (self.term(scope, domain)?, scope.names.len());
+                scope.names.extend(key.iter().chain([value]).map(|name| (name.text(), None)));
+                let key = key.as_ref().map_or(Some(Pattern::Any), |key| scope.bind(key.text()))?;
+                let value = scope.bind(value.text())?;
+                let (body, _) = self.query(scope, &query.stmts, &[]);
+                scope.names.truncate(outer);
+                Step::Every(key, value, domain, understood(body)?)
+            }
+            Literal::SomeVars { .. } => return None,
+        })
+    }
+
+    fn terms(
+        &mut self,
+        scope: &mut Scope<'a>,
+        exprs: impl IntoIterator<Item = &'a Ref<Expr>>,
+    ) -> Option<Vec<Term>> {
+        exprs.into_iter().map(|expr| self.term(scope, expr)).collect()
+    }
+
+    fn term(&mut self, scope: &mut Scope<'a>, expr: &'a Expr) -> Option<Term> {
+        if let Some(value) = literal(expr) {
+            return Some(Term::Constant(value));
+        }
+        let mut pair = |left, right| Some(Box::new([self.term(scope, left)?, self.term(scope, right)?]));
+        let (collection, query, parts): (_, _, &[&Expr]) = match expr {
+            Expr::Var { .. } | Expr::RefDot { .. } | Expr::RefBrack { .. } => {
+                return self.reference(scope, expr);
+            }
+            Expr::BoolExpr { op, lhs, rhs, .. } => {
+                return Some(Term::Compare(op.clone(), pair(lhs, rhs)?, Node::of(expr)));
+            }
+            Expr::Membership { key: None, value, collection, .. } => {
+                return Some(Term::Member(pair(value, collection)?, Node::of(expr)));
+            }
+            Expr::ArithExpr { op, lhs, rhs, .. } => {
+                return Some(Term::Arithmetic(op.clone(), pair(lhs, rhs)?));
+            }
+            Expr::BinExpr { op, lhs, rhs, .. } => return Some(Term::Combine(op.clone(), pair(lhs, rhs)?)),
+            Expr::Array { items, .. } => return self.terms(scope, items).map(Term::Array),
+            Expr::Set { items, .. } => return self.terms(scope, items).map(Term::Set),
+            Expr::Object { fields, .. } => {
+                return self
+                    .terms(scope, fields.iter().flat_map(|(_, key, value)| [key, value]))
+                    .map(Term::Object);
+            }
+            Expr::Call { fcn, params, .. } => return self.call(scope, expr, fcn, params),
+            Expr::ArrayCompr { term, query, .. } => (Collection::Array, query, &[term]),
+            Expr::SetCompr { term, query, .. } => (Collection::Set, query, &[term]),
+            Expr::ObjectCompr { key, value, query, .. } => (Collection::Object, query, &[key, value]),
+            _ => return None,
+        };
+        let (body, parts) = self.query(scope, &query.stmts, parts);
+        Some(Term::Comprehension(collection, understood(body)?, parts))
+    }
+
+    fn call(
+        &mut self,
+        scope: &mut Scope<'a>,
+        site: &Expr,
+        callee: &Expr,
+        written: &'a [Ref<Expr>],
+    ) -> Option<Term> {
+        let name = constant_path(callee)?;
+        let root = name.first().filter(|root| scope.find(root).is_none())?;
+        let mut arguments = self.terms(scope, written)?;
+        if let Some(path) = self.program.function(scope.file, callee) {
+            let helper = self.helper(scope, &path)?;
+            let fits =
+                !written.is_empty() && helper.rules.iter().all(|rule| rule.parameters.len() == written.len());
+            return fits.then(|| Term::Helper(helper, arguments, Node::of(site)));
+        }
+        let name = name.join(".");
+        let is_builtin = self.program.resolve(scope.file, root).is_none()
+            && FUNCTIONS.split_whitespace().any(|known| known == name)
+            && usize::from(builtins::arity(&name)?) == written.len();
+        let builtin = Builtin::named(&name, self.semantics).filter(|_| is_builtin)?;
+        // `object.get` on a collection of state loads only the entry that it asks for.
+        if let ("object.get", [Term::Loaded(keys, _), _, _]) = (builtin.name, arguments.as_slice())
+            && keys.len() + 1 == entry_depth(keys)
+        {
+            let (default, key) = (arguments.pop()?, arguments.pop()?);
+            let Term::Loaded(mut keys, _) = arguments.pop()? else { return None };
+            keys.push(key);
+            return Some(Term::LoadedOr(keys, Box::new(default)));
+        }
+        Some(Term::Call(builtin, arguments, Node::of(site)))
+    }
+
+    fn reference(&mut self, scope: &mut Scope<'a>, expr: &'a Expr) -> Option<Term> {
+        let (root, all) = steps(expr);
+        let (mut term, taken) = match root {
+            Expr::Var { span, .. } => match scope.find(span.text()) {
+                Some(place) => (Term::Variable(place?), 0),
+                None => self.global(scope, root, &all)?,
+            },
+            other => (self.term(scope, other)?, 0),
+        };
+        for step in all.into_iter().skip(taken) {
+            let key = match (step_name(step), step) {
+                (Some((name, _)), _) => Term::Constant(name.into()),
+                (None, Expr::RefBrack { index, .. }) if index.span().text() == "_" => {
+                    let place = scope.new_variable();
+                    scope.loops.as_mut()?.push(Step::Each(Pattern::Any, Pattern::Variable(place), term));
+                    term = Term::Variable(place);
+                    continue;
+                }
+                (None, Expr::RefBrack { index, .. }) => self.term(scope, index)?,
+                _ => return None,
+            };
+            term = match term {
+                Term::Loaded(mut keys, mut nodes) if keys.len() + 1 == entry_depth(&keys) => {
+                    keys.push(key);
+                    nodes.push(Node::of(step));
+                    Term::Loaded(keys, nodes)
+                }
+                holder => Term::Entry(Box::new([holder, key]), Node::of(step)),
+            };
+        }
+        Some(term)
+    }
+
+    /// What a reference to the input, a rule or data starts with, and how many of its `steps` that takes.
+    fn global(&mut self, scope: &mut Scope<'a>, root: &'a Expr, steps: &[&'a Expr]) -> Option<(Term, usize)> {
+        let start = self.program.resolve(scope.file, root.span().text())?;
+        let names = steps.iter().map_while(|step| Some(step_name(step)?.0.to_owned()));
+        let whole: Path = start.iter().cloned().chain(names).collect();
+        let (first, path) = whole.split_first()?;
+        let taken = |length: usize| (length + 1).checked_sub(start.len());
+        let nodes = |taken: usize| {
+            [root].iter().chain(steps.iter().take(taken)).map(|step| Node::of(step)).collect::<Vec<_>>()
+        };
+        if first == "input" {
+            let loaded = match path.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
+                [] => return None,
+                ["session", "state", ..] => path.len().min(4),
+                ["session", ..] => path.len().min(2),
+                ["state", ..] => path.len().min(3),
+                _ => return Some((Term::Input(path.into(), nodes(taken(path.len())?)), taken(path.len())?)),
+            };
+            let keys = path.iter().take(loaded).map(|name| Term::Constant(name.as_str().into()));
+            return Some((Term::Loaded(keys.collect(), nodes(taken(loaded)?)), taken(loaded)?));
+        }
+        if let Some(constant) = constant_at(self.program, self.data, path) {
+            return Some((Term::Constant(constant), taken(path.len())?));
+        }
+        let defined = (1..=path.len())
+            .filter_map(|length| path.get(..length))
+            .find(|path| !self.program.rules(path).is_empty())?;
+        let helper = self
+            .helper(scope, defined)
+            .filter(|helper| helper.rules.iter().all(|rule| rule.parameters.is_empty()))?;
+        let taken = taken(defined.len())?;
+        Some((Term::Helper(helper, Vec::new(), *nodes(taken).last()?), taken))
+    }
+
+    fn helper(&mut self, scope: &mut Scope<'a>, path: &[String]) -> Option<Arc<Helper>> {
+        if !self.helpers.contains_key(path) && self.depth < MAX_HEIGHT {
+            self.helpers.insert(path.into(), None);
+            self.depth += 1;
+            let helper = self.define(path);
+            self.depth -= 1;
+            self.helpers.insert(path.into(), helper.map(Arc::new));
+        }
+        let helper = self.helpers.get(path)?.clone()?;
+        let height = helper.rules.iter().map(|rule| rule.height + 1).max()?;
+        scope.height = scope.height.max(height);
+        (height <= MAX_HEIGHT).then_some(helper)
+    }
+
+    fn define(&mut self, path: &[String]) -> Option<Helper> {
+        let mut helper =
+            Helper { rules: Vec::new(), default: None, is_set: false, constant: OnceLock::new() };
+        for at in whole_definition(self.program, path)? {
+            match &*at.rule {
+                Rule::Default { args, value, .. } if args.is_empty() && helper.default.is_none() => {
+                    helper.default = Some(literal(value)?);
+                }
+                Rule::Default { .. } => return None,
+                Rule::Spec { .. } => {
+                    helper.rules.push(Some(self.rule(at)).filter(|rule| !rule.branches.is_empty())?)
+                }
+            }
+        }
+        helper.is_set = helper.rules.first()?.is_set;
+        helper.rules.iter().all(|rule| rule.is_set == helper.is_set).then_some(helper)
     }
 }
 
-/// A helper of one rule starts with that rule's tests, which is how its tool comes to be known.
-fn unfolded(test: Test) -> Vec<Test> {
-    let (Term::Holds(bodies), true) = (&test.term, test.expected) else { return vec![test] };
-    match bodies.as_slice() {
-        [Body { tests, rest: Some((steps, _)), .. }] if steps.is_empty() => tests.clone(),
-        [Body { tests, .. }] => [tests.clone(), vec![test]].concat(),
-        _ => vec![test],
+impl<'a> Scope<'a> {
+    /// `None` if it is no variable, and `None` inside if it is not bound yet.
+    fn find(&self, name: &str) -> Option<Option<usize>> {
+        self.names.iter().rev().find(|(known, _)| *known == name).map(|(_, place)| *place)
     }
+
+    fn new_variable(&mut self) -> usize {
+        self.variables += 1;
+        self.variables - 1
+    }
+
+    fn bind(&mut self, name: &str) -> Option<Pattern> {
+        if name == "_" {
+            return Some(Pattern::Any);
+        }
+        let place = self.new_variable();
+        let (_, unbound) = self.names.iter_mut().rev().find(|(known, _)| *known == name)?;
+        unbound.replace(place).is_none().then_some(Pattern::Variable(place))
+    }
+
+    fn pattern(&mut self, pattern: &Expr) -> Option<Pattern> {
+        match pattern {
+            Expr::Var { span, .. } => self.bind(span.text()),
+            Expr::Array { items, .. } => {
+                items.iter().map(|item| self.pattern(item)).collect::<Option<_>>().map(Pattern::Array)
+            }
+            Expr::Object { .. } => None,
+            constant => literal(constant).map(Pattern::Constant),
+        }
+    }
+}
+
+/// How many keys lead from `input` to one entry of the state that `keys` start in.
+fn entry_depth(keys: &[Term]) -> usize {
+    let is = |place: usize, name: &str| matches!(keys.get(place), Some(Term::Constant(key)) if *key == name.into());
+    match (is(0, "state"), is(1, "state")) {
+        (true, _) => 3,
+        (false, true) => 4,
+        (false, false) => 0,
+    }
+}
+
+/// A body inside another, unless the interpreter is needed for it. It could then bind the outer one's variables.
+fn understood(body: Vec<Step>) -> Option<Vec<Step>> {
+    (!matches!(body.last(), Some(Step::Interpret))).then_some(body)
 }
 
 fn declared_by(statement: &LiteralStmt) -> Vec<&Span> {

@@ -34,7 +34,7 @@ deny contains sprintf("the trip must still start at %s", [changing.origin]) if {
 deny contains sprintf("the trip must still end at %s; list every flight, changed or not", [end]) if {
 	changing
 	count(wanted) > 0
-	end := {"one_way": changing.destination, "round_trip": changing.origin}[changing.flight_type]
+	end := object.get({"round_trip": changing.origin}, changing.flight_type, changing.destination)
 	route := known.route(last(wanted))
 	route.destination != end
 }

@@ -1,5 +1,8 @@
 //! Policies from text to verdict: what is refused at load, and what faults at run time.
 
+mod restrictions;
+mod undefined_values;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,7 +43,8 @@ pub(super) fn bundle(seam: Seam, rules: &str) -> Bundle {
             Source::new("lib.rego", LIBRARY),
             Source::new("p.rego", &format!("package seamgate.{seam}.p\n{rules}")),
         ],
-        data: json!({"limits": {"USD": 100, "EUR": 90}, "blocked": ["loose"]}).as_object().unwrap().clone(),
+        data: json!({"limits": {"USD": 100, "EUR": 90}, "blocked": ["loose"]}).into(),
+        semantics: Semantics::LATEST,
         tools: tools
             .into_iter()
             .map(|(name, parameters)| (name.into(), ToolShape { parameters, ..ToolShape::default() }))
@@ -56,15 +60,23 @@ fn shown(problems: &[Diagnostic]) -> String {
     problems.iter().map(|problem| format!("{problem}\n")).collect()
 }
 
+fn chain_of(bundle: &Bundle) -> Chain {
+    let rules = &bundle.sources.last().unwrap().text;
+    Chain::new(
+        compile(bundle, LIMIT).unwrap_or_else(|problems| panic!("{rules}\n{}", shown(&problems))).policies,
+    )
+}
+
+fn decide_by(bundle: &Bundle, tool: &str, args: &Value) -> String {
+    verdict_of(&chain_of(bundle), tool, args)
+}
+
 /// The verdict, or "fault".
-fn decide(rules: &str, tool: &str, args: &Value) -> String {
-    let compiled = compile(&bundle(Seam::BeforeTool, rules), LIMIT)
-        .unwrap_or_else(|problems| panic!("{rules}\n{}", shown(&problems)));
+fn verdict_of(chain: &Chain, tool: &str, args: &Value) -> String {
     let principal = json!({"id": "a", "roles": ["staff"], "attrs": {}});
     let document =
         json!({"tool": {"name": tool}, "args": args, "principal": principal, "now": "2026-01-01T00:00:00Z"});
-    let findings =
-        Chain::new(compiled.policies).judge(&Inline, &Arc::new(Input::new(Seam::BeforeTool, document)));
+    let findings = chain.judge(&Inline, &Arc::new(Input::new(Seam::BeforeTool, document)));
     let decision = combine(Seam::BeforeTool, tool, findings, &BTreeSet::new());
     let faulted = decision.findings.iter().any(|finding| matches!(finding.claim, Claim::Fault { .. }));
     assert!(!faulted || decision.verdict == Verdict::Deny);
@@ -89,8 +101,9 @@ pause if input.args.region";
 fn expect(cases: Vec<(String, &'static str, Value, &'static str)>) {
     let check = move || {
         let differing = cases.iter().filter_map(|(rules, tool, args, expected)| {
-            let got = decide(rules, tool, args);
-            (got != *expected).then(|| format!("{rules}\n  {tool} {args}: {got}, not {expected}\n"))
+            let got = decide_by(&bundle(Seam::BeforeTool, rules), tool, args);
+            (got != *expected)
+                .then(|| format!("{rules}\n  {tool} {:.200}: {got}, not {expected}\n", args.to_string()))
         });
         differing.collect::<String>()
     };
@@ -201,7 +214,6 @@ fn ordinary_policies_are_left_alone() {
         pay("tip := input.args.tip; is_number(tip); tip > 5", json!({}), "allow"),
         pay("object.get(input.args, \"amount\", 0) > 5", json!({}), "allow"),
         pay("\"amount\" in object.keys(input.args); input.args.amount > 5", json!({}), "allow"),
-        pay("limit := data.limits[input.args.id]; input.args.amount > limit", json!({"id": "GBP"}), "allow"),
         pay("z := input.args.id; z == \"x\"; a := input.args.amount; a > 5", json!({"id": "y"}), "allow"),
         pay("some item in input.args.items; item.parts[_].price == 1", json!({}), "allow"),
         pay("input.principal.attrs.department == \"x\"", json!({}), "allow"),
