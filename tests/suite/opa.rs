@@ -65,7 +65,7 @@ const EXPRESSIONS: &[&str] = &[
 /// Patterns and texts from so few characters that many match.
 fn generated() -> Vec<String> {
     let mut runner = TestRunner::new(Config { rng_seed: RngSeed::Fixed(16), ..Config::default() });
-    // OPA's library mismatches some patterns with two wildcards side by side, or with a lone `?`.
+    // OPA's library mismatches some patterns, such as `a**a` and a lone `?`, so these have none like them.
     let glob = (r"([ab/.]{1,2}(\*|\*\*[ab]|\?|\[ab\]|\[!a\]|\{a,bb\})?){1,2}", "[ab/.]{2,4}")
         .prop_map(|(glob, text)| format!("glob.match({}, [\"/\"], {})", json!(glob), json!(text)));
     let class = (r"\[\^?([a&~\[;]|\\d|\\\]|0-9|%-&){1,5}-?\]", r"[a&~\[\];5%-]")

@@ -326,14 +326,13 @@ fn either(alternatives: Vec<Known>) -> Known {
     let certain =
         alternatives.iter().any(|known| known.gaps.is_empty() && !known.conditional && !known.ty.is_never());
     let gaps = alternatives.iter().flat_map(|known| &known.gaps);
+    // One guard stands for them all, and it cannot tell an entry that was not remembered from its missing key.
+    let reads_state = gaps.clone().any(|gap| gap.cause == Cause::NotRemembered);
+    let worst = gaps.max_by_key(|gap| (gap.absence, gap.cause, !gap.is_assigned)).filter(|_| !certain);
+    let worst = worst.map(|gap| Gap { cause: if reads_state { Cause::NotRemembered } else { gap.cause }, ..gap.clone() });
     Known {
         ty: Rc::new(alternatives.iter().fold(Type::default(), |all, next| all.or(&next.ty))),
-        gaps: gaps
-            .max_by_key(|gap| (gap.absence, gap.cause, !gap.is_assigned))
-            .filter(|_| !certain)
-            .cloned()
-            .into_iter()
-            .collect(),
+        gaps: worst.into_iter().collect(),
         conditional: !certain && alternatives.iter().any(|known| known.conditional),
         names_tool: alternatives.iter().any(|known| known.names_tool),
     }
