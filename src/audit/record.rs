@@ -1,5 +1,7 @@
 //! One line of the log. It holds ids, verdicts and digests; all free text is in its payload.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::{Deserialize, Serialize};
 
 use super::Stretch;
@@ -64,9 +66,12 @@ pub(crate) struct Entry {
     /// The other verdict that policies in shadow mode would have led to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shadow: Option<Verdict>,
-    /// The ids of the rules that decided.
+    /// The rules that decided: a file and line for Rego.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<String>,
+    /// For each of those that has any, the ids that are written in its policy.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub rule_ids: BTreeMap<String, BTreeSet<String>>,
     /// The SHA-256 of the policy bundle in force.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bundle: Option<String>,

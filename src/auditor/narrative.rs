@@ -81,7 +81,7 @@ impl Told {
         let detail = joined(&[
             if withheld { "the result is withheld".into() } else { String::new() },
             self.reasons(),
-            labelled("by", &entry.rules.join(", ")),
+            labelled("by", &self.rule_labels()),
             labelled(if verdict == Verdict::Pause { "waits for" } else { "with" }, approval),
             repeat
                 .map(|plan| format!("not sent anew: it repeats {} ({plan})", self.call()))

@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::audit::{Kind, Record};
+use crate::chain::deciding_label;
 use crate::contract::text::counted;
 use crate::contract::{Error, Result, Seam, json};
 use crate::store::Logged;
@@ -110,7 +111,7 @@ impl Told {
                     self.text("/reason"),
                 ]
             }
-            Kind::Alert | Kind::Other => vec![self.text("/message"), entry.rules.join(", ")],
+            Kind::Alert | Kind::Other => vec![self.text("/message"), self.rule_labels()],
         };
         joined(&parts)
     }
@@ -136,12 +137,25 @@ impl Told {
         vec![
             subject,
             reasons,
-            entry.rules.join(", "),
+            self.rule_labels(),
             entry.approval.clone().unwrap_or_default(),
             plan.unwrap_or_default(),
             entry.credential.as_ref().map(|name| format!("credential {name}")).unwrap_or_default(),
             entry.shadow.map(|verdict| format!("in shadow: {verdict}")).unwrap_or_default(),
         ]
+    }
+
+    pub(super) fn rule_labels(&self) -> String {
+        Vec::from_iter(self.record.entry.rules.iter().map(|rule| self.rule_label(rule))).join(", ")
+    }
+
+    /// One of the record's rules, with its ids and, unless the payload has been erased, its title.
+    pub(crate) fn rule_label(&self, rule: &str) -> String {
+        let finding =
+            self.list("/findings").find(|finding| finding.get("rule").is_some_and(|own| own == rule));
+        // An alert's payload is about its one rule.
+        let title = finding.unwrap_or(&self.body).get("title").and_then(Value::as_str);
+        deciding_label(rule, &self.record.entry.rule_ids, title)
     }
 
     /// The tool concerned, even if it is one that the model made up.

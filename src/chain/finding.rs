@@ -18,6 +18,13 @@ pub struct Finding {
     pub policy: String,
     /// The rule that said it: a file and line for Rego.
     pub rule: String,
+    /// The id that its author gave the rule, which stays the same when the file is edited. It goes into
+    /// audit records and metrics, so keep input out of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// The title in the rule's `# METADATA`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
     /// What it said.
     #[serde(flatten)]
     pub claim: Claim,
@@ -288,7 +295,15 @@ impl Finding {
 
 impl From<Claim> for Finding {
     fn from(claim: Claim) -> Self {
-        Self { policy: String::new(), rule: String::new(), claim, shadow: false, fingerprint: String::new() }
+        Self {
+            policy: String::new(),
+            rule: String::new(),
+            id: None,
+            title: None,
+            claim,
+            shadow: false,
+            fingerprint: String::new(),
+        }
     }
 }
 

@@ -10,6 +10,7 @@ mod merge;
 mod policy;
 #[cfg(test)]
 mod properties;
+mod rule_names;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -25,6 +26,7 @@ pub use input::Input;
 pub(crate) use input::Want;
 pub(crate) use policy::{Answer, Mounted, Phase, RuleFault};
 pub use policy::{Findings, Policy, PolicyError};
+pub(crate) use rule_names::{RuleIds, deciding_label, rule_label};
 use serde_json::Value;
 
 use crate::contract::Seam;

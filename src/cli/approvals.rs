@@ -118,7 +118,10 @@ fn show(context: &Context, gate: &Gate, approval: &Approval) -> Result<Exit> {
         field("held", format!("at {}: {}", approval.seam, whole(&approval.held)));
     }
     approval.provenance.iter().flat_map(provenance_fields).for_each(|(label, text)| field(label, text));
-    approval.demands.iter().for_each(|demand| field("why", format!("{} ({})", demand.reason, demand.rule)));
+    approval
+        .demands
+        .iter()
+        .for_each(|demand| field("why", format!("{} ({})", demand.reason, demand.label())));
     for (label, vote) in approval
         .votes
         .iter()

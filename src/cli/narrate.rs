@@ -98,7 +98,7 @@ impl Narrator {
             let rules = if decision.rules.is_empty() {
                 "no rule grants it".into()
             } else {
-                format!("by {}", decision.rules.join(", "))
+                format!("by {}", decision.rule_labels().join(", "))
             };
             self.line(
                 verdict_style(decision.verdict),
@@ -108,7 +108,11 @@ impl Narrator {
         }
         for finding in &decision.findings {
             let (said, rule) = (finding.claim.text(), &finding.rule);
-            let text = if said.starts_with(&format!("{rule}:")) { said } else { format!("{said} ({rule})") };
+            let text = if said.starts_with(&format!("{rule}:")) {
+                said
+            } else {
+                format!("{said} ({})", finding.label())
+            };
             match finding.claim {
                 Claim::Allow | Claim::Deny { .. } | Claim::Pause(_) | Claim::Fault { .. }
                     if finding.shadow =>
@@ -126,7 +130,11 @@ impl Narrator {
     }
 
     pub(super) fn alert(&mut self, alert: &Alert) {
-        self.line(WAIT, "alert", paint(PLAIN, one_line(format!("{} ({})", alert.message, alert.rule), 1000)));
+        self.line(
+            WAIT,
+            "alert",
+            paint(PLAIN, one_line(format!("{} ({})", alert.message, alert.label()), 1000)),
+        );
     }
 
     fn result(&mut self, status: CallStatus, text: &str) {

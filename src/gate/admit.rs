@@ -13,8 +13,8 @@ use super::permit::Leases;
 use super::privileges::Grant;
 use super::session_input::put;
 use super::{
-    Admission, CallRequest, CallResult, Dispatch, Gate, HostId, Hosting, Permit, Scope, Trace, budgets,
-    provenance, redact,
+    Admission, CallRequest, CallResult, Dispatch, Gate, HostId, Hosting, Permit, Scope, Trace, Trial,
+    budgets, provenance, redact,
 };
 use crate::chain::{Decision, Finding, Input, combine};
 use crate::contract::text::clipped;
@@ -227,30 +227,18 @@ impl Gate {
     /// nothing. It takes the call as a new one, so approvals and business keys play no part. It makes the
     /// tool's look-ups, and does not log them.
     pub fn preview(&self, request: &CallRequest) -> Result<Decision> {
-        Ok(self.preview_with_input(request)?.0)
+        Ok(self.try_out(request, Trial::Call, None)?.decision)
     }
+}
 
-    /// Also gives what the policies were shown, unless the call was too malformed for that.
-    pub(crate) fn preview_with_input(&self, request: &CallRequest) -> Result<(Decision, Option<Arc<Input>>)> {
-        self.load_published_policies()?;
-        let (gate, actor) = (&self.with_frozen_rules(), self.actor(&request.scope));
-        actor.require_own_tenant()?;
-        let parsed = match gate.parse(request) {
-            Ok(parsed) => parsed,
-            Err(refusal) => {
-                return Ok((
-                    combine(Seam::BeforeTool, &request.call.name, vec![*refusal], &Default::default()),
-                    None,
-                ));
-            }
-        };
-        let evaluation = &mut Evaluation::new(gate, &actor, None);
-        let subject = rewrite_call(evaluation, request, &parsed)?;
-        let (judged, tool) = judge_call(evaluation, &parsed, subject)?;
-        let preview =
-            Preview { price: budgets::for_call(evaluation, &tool.name, &judged.findings), tool, judged };
-        Ok((gate.dry_run(&actor, &preview)?, Some(preview.judged.input)))
-    }
+pub(super) fn preview_call(
+    evaluation: &mut Evaluation<'_>,
+    request: &CallRequest,
+    parsed: &Parsed,
+) -> Result<Preview> {
+    let subject = rewrite_call(evaluation, request, parsed)?;
+    let (judged, tool) = judge_call(evaluation, parsed, subject)?;
+    Ok(Preview { price: budgets::for_call(evaluation, &tool.name, &judged.findings), tool, judged })
 }
 
 /// All the work of admitting a call that needs no lock: facts, rewriting, policies, digests and the body.

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::session_input::{self, SessionReader, put};
-use super::{Gate, Rules, provenance, redact};
+use super::{Gate, Past, Rules, provenance, redact};
 use crate::chain::{Claim, EditNote, Finding, Input, Rewritten};
 use crate::contract::{Result, Seam};
 use crate::machine::{Actor, AlertStatus, Event, Judged, RaisedAlert, held_field};
@@ -23,6 +23,8 @@ pub(crate) struct Evaluation<'a> {
     pub(super) session: SessionReader<'a>,
     /// The approver's arguments, if the state machine has asked for them to be judged.
     pub(super) edit: Option<Value>,
+    /// In `policy eval`, what stands in for the stored state.
+    pub(super) past: Option<&'a Past>,
 }
 
 /// The value to be judged, after rewriting.
@@ -64,7 +66,7 @@ impl Subject {
 impl<'a> Evaluation<'a> {
     pub(super) fn new(gate: &'a Gate, actor: &'a Actor, edit: Option<Value>) -> Self {
         let session = SessionReader::new(gate.store(), actor);
-        Self { gate, rules: gate.rules(), actor, now: gate.store().now(), session, edit }
+        Self { gate, rules: gate.rules(), actor, now: gate.store().now(), session, edit, past: None }
     }
 
     /// A policy's input: `fields`, and the fields that every seam has.
@@ -80,6 +82,9 @@ impl<'a> Evaluation<'a> {
         ];
         if let Some(fields) = fields.as_object_mut() {
             fields.extend(common.map(|(name, value)| (name.to_owned(), value)));
+        }
+        if let Some(past) = self.past {
+            past.add_to(&mut fields);
         }
         fields
     }
@@ -206,7 +211,7 @@ impl<'a> Evaluation<'a> {
     pub(super) fn alerts(mut self, event: &Event) -> Result<Vec<RaisedAlert>> {
         self.session.news = event.news.clone();
         let (findings, _) = self.findings(Seam::OnEvent, self.document(json!({"event": event.fields})))?;
-        let alert = |Finding { claim, rule, policy, shadow, .. }| {
+        let alert = |Finding { claim, rule, id, title, policy, shadow, .. }| {
             let (status, message) = match claim {
                 Claim::Alert { message } if shadow => (AlertStatus::Shadow, message),
                 Claim::Alert { message } => (AlertStatus::Raised, message),
@@ -215,7 +220,7 @@ impl<'a> Evaluation<'a> {
                 }
                 _ => return None,
             };
-            Some(RaisedAlert { rule, status, message })
+            Some(RaisedAlert { rule, status, message, id, title })
         };
         let mut alerts: Vec<_> = findings.into_iter().filter_map(alert).collect();
         alerts.sort();

@@ -35,6 +35,7 @@ mod session_input;
 mod settle;
 mod submit;
 mod tenant_input;
+mod trial;
 mod turns;
 mod writer;
 
@@ -60,6 +61,7 @@ pub(crate) use privileges::{Entitlement, Fetch, Guarded, Privileges};
 pub(crate) use replay_evaluator::ReplayEvaluator;
 pub use request::CallRequest;
 pub(crate) use submit::Transaction;
+pub(crate) use trial::{Past, Trial, Tried};
 use writer::Writer;
 
 use crate::contract::{Error, Principal, Result, Seam};

@@ -29,6 +29,7 @@ pub(crate) mod sign_ins;
 #[cfg(feature = "mcp")]
 pub(crate) mod starter;
 pub(crate) mod testing;
+mod unloaded;
 mod upkeep;
 mod workspace;
 

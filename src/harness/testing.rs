@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use super::HarnessBuilder;
 use super::config::Project;
-use super::files::{files_under, read_document};
+use super::files::{files_under, read_document, read_text};
 use super::policies::Role;
 use crate::contract::{Error, Result};
 use crate::gate::{Prompt, Rules};
-use crate::policy::{self, Diagnostic, RuleInfo};
+use crate::policy::{self, Bundle, Diagnostic, RuleInfo};
 use crate::scenario::{Failure, Stage};
 
 pub(crate) struct TestReport {
@@ -31,6 +31,14 @@ pub(crate) struct Test {
     pub failure: Option<Failure>,
     /// Only for a scenario.
     pub took: Option<Duration>,
+}
+
+/// All that the outcome of the tests depends on.
+#[derive(PartialEq)]
+pub(crate) struct TestInputs {
+    configuration: String,
+    bundle: Bundle,
+    scenarios: BTreeMap<String, serde_json::Value>,
 }
 
 impl Project {
@@ -87,14 +95,28 @@ impl Project {
         Ok(TestReport { tests, complete, rules: rules.len(), never_fired })
     }
 
+    pub(crate) fn test_inputs(&self) -> Result<TestInputs> {
+        let builder = self.builder()?;
+        Ok(TestInputs {
+            configuration: read_text(&self.file)?,
+            bundle: builder.bundle(&builder.catalog()?)?,
+            scenarios: scenario_files(&builder)?,
+        })
+    }
+
+    /// The name that the model seams see where no model runs.
+    pub(crate) fn model_name_for_tests(&self, builder: &HarnessBuilder) -> String {
+        let built = builder.model.as_ref().ok().map(|model| model.name());
+        built.or(self.model_name()).unwrap_or("model").into()
+    }
+
     fn stage(&self, builder: &HarnessBuilder, rules: Rules) -> Stage {
-        let HarnessBuilder { model, tools, conduct, settings, .. } = builder;
-        let model = model.as_ref().ok().map(|model| model.name()).or(self.model_name());
+        let HarnessBuilder { tools, conduct, settings, .. } = builder;
         Stage {
             rules: Arc::new(rules),
             settings: settings.clone(),
             principals: self.principal_names().map(|name| (name.into(), self.principal(name))).collect(),
-            model: model.unwrap_or("model").into(),
+            model: self.model_name_for_tests(builder),
             prompt: Prompt {
                 system: conduct.system_prompt.clone(),
                 tools: tools.iter().map(|tool| tool.spec().name.clone()).collect(),

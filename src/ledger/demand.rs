@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::chain::{Claim, Finding, Pause};
+use crate::chain::{Claim, Finding, Pause, rule_label};
 use crate::contract::limits::PENDING_APPROVALS;
 use crate::contract::{Error, Identity, Principal, Result};
 
@@ -69,6 +69,8 @@ impl ApprovalRules {
         let roles = if pause.roles.is_empty() { &self.roles } else { &pause.roles };
         Some(Demand {
             rule: finding.rule.clone(),
+            id: finding.id.clone(),
+            title: finding.title.clone(),
             reason: pause.reason.clone(),
             roles: roles.clone(),
             quorum: pause.quorum,
@@ -84,6 +86,12 @@ impl ApprovalRules {
 pub struct Demand {
     /// The rule.
     pub rule: String,
+    /// The rule's id, if its author gave it one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// The rule's title, likewise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
     /// Why it paused.
     pub reason: String,
     /// An approver needs one of these, if there are any.
@@ -96,6 +104,10 @@ pub struct Demand {
 }
 
 impl Demand {
+    pub(crate) fn label(&self) -> String {
+        rule_label(&self.rule, self.id.as_deref(), self.title.as_deref())
+    }
+
     pub(super) fn accepts(&self, person: &Principal, requester: &Principal) -> bool {
         if person.is(requester) {
             return self.confirm;
@@ -125,6 +137,7 @@ impl Demand {
 
     /// The pause that keeps a call waiting for this demand when no rule makes it any more.
     pub(crate) fn reminder(&self) -> Finding {
-        Finding::pause(Pause::new(&self.reason)).rule(&self.rule).signed(crate::chain::GATE)
+        let pause = Finding::pause(Pause::new(&self.reason)).rule(&self.rule).signed(crate::chain::GATE);
+        Finding { id: self.id.clone(), title: self.title.clone(), ..pause }
     }
 }

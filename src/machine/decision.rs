@@ -129,6 +129,7 @@ fn with_verdict(entry: Entry, decision: &Decision) -> Entry {
         verdict: Some(decision.verdict),
         shadow: decision.shadow,
         rules: decision.rules.clone(),
+        rule_ids: decision.rule_ids(),
         ..entry
     }
 }

@@ -31,6 +31,8 @@ pub(crate) struct RaisedAlert {
     pub rule: String,
     pub status: AlertStatus,
     pub message: String,
+    pub id: Option<String>,
+    pub title: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,6 +66,7 @@ impl Event {
             "verdict": json::word(&entry.verdict),
             "tool": entry.tool.as_deref().unwrap_or_default(),
             "rules": entry.rules,
+            "rule_ids": std::collections::BTreeSet::from_iter(entry.rule_ids.values().flatten()),
             "reasons": payload.get("reasons").unwrap_or(&json!([])),
         });
         Self { fields, owner: None, news: SessionNews::default() }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::chain::{Decision, Finding, GATE, combine};
+use crate::chain::{Decision, Finding, GATE, combine, rule_label};
 use crate::contract::{Error, Seam};
 use crate::ledger::{Approval, Call, CallState};
 
@@ -54,8 +54,20 @@ pub struct CallResult {
 pub struct Alert {
     /// The rule.
     pub rule: String,
+    /// The rule's id, if its author gave it one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// The rule's title, likewise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
     /// What it said, or why it failed.
     pub message: String,
+}
+
+impl Alert {
+    pub(crate) fn label(&self) -> String {
+        rule_label(&self.rule, self.id.as_deref(), self.title.as_deref())
+    }
 }
 
 /// What was decided and raised during one piece of work.

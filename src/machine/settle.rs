@@ -152,7 +152,7 @@ impl Settle {
             ..tx.actor.entry(Kind::Alert, Some("raised"))
         };
         tx.append(entry, Some(json!({"message": message}).to_string()))?;
-        tx.trace.alerts.push(Alert { rule, message });
+        tx.trace.alerts.push(Alert { rule, id: None, title: None, message });
         Ok(())
     }
 }

@@ -92,14 +92,20 @@ impl<'a> GateTx<'a> {
             call: cause.call.clone(),
             tool: cause.tool.clone(),
             rules: vec![alert.rule.clone()],
+            rule_ids: alert.id.iter().map(|id| (alert.rule.clone(), [id.clone()].into())).collect(),
             bundle: Some(self.context.bundle.digest.clone()),
             ..by_whom
         };
-        self.append(entry, Some(json!({"message": alert.message}).to_string()))?;
+        let payload = match &alert.title {
+            Some(title) => json!({"message": alert.message, "title": title}),
+            None => json!({"message": alert.message}),
+        };
+        self.append(entry, Some(payload.to_string()))?;
         // An alert about another tenant's call is logged and delivered, and is not this caller's to read.
         let is_own_tenant = event.owner.is_none() || cause.tenant == self.actor.tenant;
         if alert.status != AlertStatus::Shadow && is_own_tenant {
-            self.trace.alerts.push(Alert { rule: alert.rule.clone(), message: alert.message.clone() });
+            let RaisedAlert { rule, id, title, message, .. } = alert.clone();
+            self.trace.alerts.push(Alert { rule, id, title, message });
         }
         Ok(())
     }
@@ -107,7 +113,8 @@ impl<'a> GateTx<'a> {
     /// Appends a record that `on_event` is not shown.
     pub(super) fn append(&mut self, entry: Entry, payload: Option<String>) -> Step<()> {
         // Checked here, so that one command that is too large fails alone and not with its batch.
-        let rule_bytes: usize = entry.rules.iter().map(|rule| rule.len() + 3).sum();
+        let ids = entry.rule_ids.iter().flat_map(|(rule, ids)| ids.iter().chain([rule]));
+        let rule_bytes: usize = entry.rules.iter().chain(ids).map(|name| name.len() + 5).sum();
         require_within("record", rule_bytes + RECORD_OVERHEAD_BYTES, RECORD_BYTES)?;
         require_within("payload", payload.as_ref().map_or(0, String::len), PAYLOAD_BYTES)?;
 

@@ -81,6 +81,7 @@ fn next_alert(tx: &Tx<'_>, attempt: Attempt) -> Result<Option<(u64, Value)>> {
     let body = json!({
         "type": "alert", "seq": seq, "time": time, "status": entry.status, "rule": entry.rules.first(),
         "message": payload.as_ref().and_then(|payload| payload.get("message")),
+        "id": entry.rule_ids.values().flatten().next(),
         "tool": entry.tool, "call": entry.call, "run": entry.run,
     });
     Ok(Some((seq, body)))

@@ -45,6 +45,11 @@ impl Diagnostic {
         }
     }
 
+    pub(crate) fn warning_about_file(file: String, message: &str) -> Self {
+        let (message, source_line) = (message.into(), String::new());
+        Self { file, line: 0, column: 0, message, severity: Severity::Warning, source_line, width: 0 }
+    }
+
     /// Recovers the place and the cause from an error that regorus has already laid out as text.
     pub(super) fn from_engine(file: &str, error: &impl fmt::Display) -> Self {
         let text = error.to_string();

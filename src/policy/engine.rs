@@ -5,7 +5,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use regorus::unstable::{Module, Ref};
+use regorus::unstable::{Module, Ref, Rule};
 use regorus::utils::limits::ExecutionTimerConfig;
 use regorus::{Engine, PolicyLengthConfig, Value};
 
@@ -48,6 +48,7 @@ pub(super) struct Engines {
 }
 
 /// What engines are made of.
+#[derive(Clone)]
 struct Parts {
     hardened: Vec<Source>,
     data: Value,
@@ -74,6 +75,22 @@ impl Engines {
     /// Engines that have read only `files`.
     pub(super) fn narrowed(&self, files: &BTreeSet<usize>) -> Option<Self> {
         Self::of_files(Arc::clone(&self.parts), files).ok()
+    }
+
+    /// Engines that have read `files`, or all if that is `None`, with `rules` added to the end of `file`.
+    pub(super) fn with_rules(
+        &self,
+        files: Option<&BTreeSet<usize>>,
+        file: usize,
+        rules: &str,
+    ) -> Option<Self> {
+        let mut parts = Parts::clone(&self.parts);
+        parts.hardened.get_mut(file)?.text += &format!("\n{rules}\n");
+        Self::of_files(Arc::new(parts), files.unwrap_or(&self.modules.keys().copied().collect())).ok()
+    }
+
+    pub(super) fn hardened_rules(&self, file: usize) -> &[Ref<Rule>] {
+        self.modules.get(&file).map_or(&[], |module| &module.policy)
     }
 
     fn of_files(parts: Arc<Parts>, files: &BTreeSet<usize>) -> Result<Self, Vec<Diagnostic>> {

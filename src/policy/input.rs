@@ -272,6 +272,7 @@ fn event() -> Field<'static> {
                 ("message", text("What the host said of it, or empty")),
                 ("tool", tool_name()),
                 ("rules", list("The rules that decided", json!({"type": "string"}))),
+                ("rule_ids", list("The ids of those that have one", json!({"type": "string"}))),
                 ("reasons", list("Why a decision denied or paused", json!({"type": "string"}))),
             ],
         ),

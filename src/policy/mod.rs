@@ -12,9 +12,11 @@ mod harden;
 mod index;
 mod input;
 mod lookups;
+mod names;
 mod outputs;
 mod package;
 mod program;
+mod references;
 mod structure;
 mod syntax;
 mod testing;
@@ -27,7 +29,7 @@ use std::time::Duration;
 pub(crate) use bundle::{Bundle, Semantics, Source, ToolShape};
 pub(crate) use diagnostic::Diagnostic;
 use engine::Engines;
-pub(crate) use explain::{Explainer, Explanation};
+pub(crate) use explain::{Explainer, Explanation, Unmet};
 use index::Index;
 pub(crate) use input::input_schema;
 use package::Package;
@@ -67,7 +69,8 @@ fn compile_with(
     time_limit: Duration,
     indexer: Indexer,
 ) -> Result<Compiled, Vec<Diagnostic>> {
-    let Loaded { program, packages, engines, index, warnings } = Loaded::with(bundle, false, indexer)?;
+    let Loaded { program, packages, engines, index, mut warnings } = Loaded::with(bundle, false, indexer)?;
+    warnings.extend(names::warnings(&program, &packages));
     let engines = Arc::new(engines);
     let mut rules = Vec::new();
     let mut policies = Vec::new();

@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::chain::{Change, Claim, Edit, Finding, Pause, Phase};
 use crate::contract::{Seam, json};
+
+/// Where an object keeps its reason. The later names are those of Gatekeeper and Conftest policies.
+pub(super) const REASON_KEYS: [&str; 3] = ["reason", "msg", "message"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Output {
@@ -100,7 +103,16 @@ impl Output {
             (Self::Deny, Value::String(reason)) => Finding::deny(reason),
             (Self::Pause, Value::String(reason)) => Finding::pause(reason),
             (Self::Alert, Value::String(message)) => Finding::alert(message),
-            (Self::Pause, value @ Value::Object(_)) => Finding::pause(self.fields::<Pause>(value)?),
+            // Other keys cannot make a denial any weaker, so they are ignored.
+            (Self::Deny, Value::Object(mut fields)) => {
+                Finding { id: take_id(&mut fields), ..Finding::deny(self.take_reason(&mut fields)?) }
+            }
+            // Here an unknown key is an error: a misspelt `quorum` would ask for fewer people.
+            (Self::Pause, Value::Object(mut fields)) => {
+                let (id, reason) = (take_id(&mut fields), self.take_reason(&mut fields)?);
+                fields.insert("reason".into(), reason.into());
+                Finding { id, ..Finding::pause(self.fields::<Pause>(fields.into())?) }
+            }
             (Self::Charge, value @ Value::Object(_)) => {
                 // A limit of null must deny, so it cannot be read as no limit.
                 let limit = value.get("limit").cloned();
@@ -120,6 +132,19 @@ impl Output {
             (_, value) => return self.edit(value).map(|edit| Some(Produced::Edit(edit))),
         };
         Ok(Some(Produced::Finding(finding)))
+    }
+
+    fn take_reason(self, fields: &mut Map<String, Value>) -> Result<String, String> {
+        match REASON_KEYS.iter().find_map(|key| fields.remove(*key)) {
+            Some(Value::String(reason)) => Ok(reason),
+            Some(other) => Err(self.misshapen(format!("its reason is {}", json::type_name(&other)))),
+            None => Err(self.misshapen("missing field `reason`")),
+        }
+    }
+
+    /// Whether an object that this rule gives may have `key`, beside the keys of its own shape.
+    pub(super) fn also_takes(self, key: &str) -> bool {
+        self == Self::Deny || (self == Self::Pause && REASON_KEYS.contains(&key))
     }
 
     fn edit(self, value: Value) -> Result<Edit, String> {
@@ -158,6 +183,10 @@ impl Output {
     fn misshapen(self, cause: impl std::fmt::Display) -> String {
         format!("`{}` has the wrong shape ({cause}); write `{}`", self.name(), self.example())
     }
+}
+
+fn take_id(fields: &mut Map<String, Value>) -> Option<String> {
+    fields.remove("id")?.as_str().map(String::from)
 }
 
 #[derive(Deserialize)]

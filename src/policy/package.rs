@@ -11,6 +11,7 @@ use super::Diagnostic;
 use super::engine::Engines;
 use super::guards::take_traces;
 use super::index::{Body, Converted, Index, Reads};
+use super::names::RuleNames;
 use super::outputs::{Output, Produced};
 use super::program::{Path, Program, RuleAt, rule_id};
 use super::structure::{Declared, OutputRule};
@@ -42,6 +43,7 @@ struct Prepared {
     reads: Reads,
     /// For a pause, a digest of its words, to which an approval is bound.
     fingerprint: String,
+    names: RuleNames,
 }
 
 impl Package {
@@ -200,7 +202,7 @@ fn findings(produced: Vec<Produced>) -> Vec<Finding> {
 
 impl Prepared {
     fn new(
-        OutputRule { output, at }: &OutputRule,
+        rule @ OutputRule { output, at }: &OutputRule,
         package: &[String],
         program: &Program,
         index: &Index,
@@ -217,6 +219,7 @@ impl Prepared {
             body: index.body(at).cloned().unwrap_or_default(),
             reads: index.reads(program, at),
             fingerprint: if *output == Output::Pause { fingerprint() } else { String::new() },
+            names: RuleNames::of(program, rule),
         }
     }
 
@@ -224,6 +227,7 @@ impl Prepared {
         match item {
             Produced::Edit(edit) => Produced::Edit(Edit { rule: self.id.clone(), ..edit }),
             Produced::Finding(finding) => {
+                let finding = self.names.give_to(finding);
                 Produced::Finding(Finding { fingerprint: self.fingerprint.clone(), ..finding }.rule(&self.id))
             }
         }

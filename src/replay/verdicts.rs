@@ -103,8 +103,12 @@ fn compare(
             again.verdict
         ));
     }
+    // A record from before rules had ids has none, whatever its policies' comments say.
+    if !entry.rule_ids.is_empty() && entry.rule_ids != again.rule_ids() {
+        return Standing::Differs("gives its rules other ids than its policies do".into());
+    }
     // Approvals are checked against the logged pauses, so those must be the real ones.
-    let is_logged = |pause: &Finding| logged.findings.contains(pause);
+    let is_logged = |pause: &Finding| logged.findings.iter().any(|found| found.is_same_but_for_names(pause));
     if !findings.iter().filter(|finding| finding.pause_key().is_some()).all(is_logged) {
         return Standing::Differs("leaves out a pause that its policies ask for".into());
     }
@@ -113,5 +117,34 @@ fn compare(
             Standing::NotReplayable(format!("was decided with Rust code ({})", absent.join(", ")))
         }
         _ => Standing::Matches,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::policy::Source;
+
+    #[test]
+    fn a_record_may_lack_its_rules_ids_but_not_have_others() {
+        let rules = "package seamgate.after_model.p\n# METADATA\n# title: Review\n# custom: {id: review}\npause contains \"ask\"";
+        let bundle = Bundle { sources: vec![Source::new("p.rego", rules)], ..Bundle::default() };
+        let evaluator = ReplayEvaluator::new(&bundle, &[], TIME_LIMIT).unwrap();
+        let named = evaluator.judge(Seam::AfterModel, json!({})).remove(0);
+        assert_eq!(named.id.as_deref(), Some("review"));
+        let logged = json!({
+            "input": {}, "asked": true, "edits": [], "approved": [], "reasons": ["ask"],
+            "findings": [Finding { id: None, title: None, ..named }],
+        });
+        let logged = serde_json::from_value(logged).unwrap();
+        let standing = |ids| {
+            let entry = serde_json::from_value(json!({"rules": ["p.rego:5"], "rule_ids": ids})).unwrap();
+            compare(&evaluator, &entry, (Seam::AfterModel, Verdict::Pause), &logged)
+        };
+        assert!(matches!(standing(json!({})), Standing::Matches));
+        assert!(matches!(standing(json!({"p.rego:5": ["review"]})), Standing::Matches));
+        assert!(matches!(standing(json!({"p.rego:5": ["other"]})), Standing::Differs(_)));
     }
 }

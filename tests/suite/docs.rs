@@ -34,6 +34,11 @@ fn policies() {
 }
 
 #[test]
+fn debugging() {
+    follow("docs/debugging.md");
+}
+
+#[test]
 fn business_data() {
     follow("docs/business.md");
 }

@@ -104,7 +104,7 @@ pub(super) fn verdicts(decision: &Decision) -> Vec<Vec<Piece>> {
             Verdict::Deny => BAD,
         };
         let seam = if at_call { String::new() } else { format!(" at {}", decision.seam) };
-        let rules = match (decision.rules.as_slice(), decision.verdict) {
+        let rules = match (decision.rule_labels().as_slice(), decision.verdict) {
             ([], Verdict::Allow) => String::new(),
             ([], _) => ": no rule grants it".into(),
             (rules, _) => format!(" by {}", rules.join(", ")),
@@ -121,7 +121,7 @@ pub(super) fn verdicts(decision: &Decision) -> Vec<Vec<Piece>> {
         };
         let said = clipped(&finding.claim.text(), 1000);
         let rule =
-            if said.starts_with(&finding.rule) { String::new() } else { format!(" ({})", finding.rule) };
+            if said.starts_with(&finding.rule) { String::new() } else { format!(" ({})", finding.label()) };
         lines.push(vec![piece(style, format!("{label}: {said}{rule}"))]);
     }
     lines

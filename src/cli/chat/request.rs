@@ -42,7 +42,7 @@ pub(super) fn rows(approval: &Approval, args: &Value, workspace: &Path, width: u
         rows.extend(field(label, if text.contains("UNTRUSTED") { WAIT } else { PLAIN }, text));
     }
     for demand in &approval.demands {
-        rows.extend(field("why", PLAIN, format!("{} ({})", demand.reason, demand.rule)));
+        rows.extend(field("why", PLAIN, format!("{} ({})", demand.reason, demand.label())));
     }
     for vote in &approval.votes {
         rows.extend(field("approved", GOOD, format!("by {}", vote.by.id)));

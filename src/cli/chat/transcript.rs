@@ -115,7 +115,7 @@ impl Transcript {
                     format!("The conversation was summarised, from about {before} tokens to {after}."),
                 );
             }
-            Event::Alert(alert) => self.note(WAIT, format!("Alert: {} ({})", alert.message, alert.rule)),
+            Event::Alert(alert) => self.note(WAIT, format!("Alert: {} ({})", alert.message, alert.label())),
             Event::Warning { message } => self.note(WAIT, format!("Warning: {message}")),
             Event::RunEnd(_) => {}
         }

@@ -19,10 +19,11 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     let builder = context.project()?.builder()?;
     let catalog = builder.catalog()?;
     let bundle = builder.bundle(&catalog)?;
-    let (problems, policies, rules) = match policy::compile(&bundle, builder.settings.time_limit) {
+    let (mut problems, policies, rules) = match policy::compile(&bundle, builder.settings.time_limit) {
         Ok(compiled) => (compiled.warnings, compiled.policies.len(), compiled.rules.len()),
         Err(problems) => (problems, 0, 0),
     };
+    problems.extend(builder.policies.unloaded_files()?);
     for problem in &problems {
         report(context, problem);
     }

@@ -3,12 +3,14 @@
 mod check;
 mod diff;
 mod eval;
+mod eval_line;
 mod explain;
 mod junit;
 mod publish;
 mod replay;
 mod schema;
 mod test;
+mod watch;
 
 use super::Context;
 use super::help::examples;
@@ -20,11 +22,11 @@ pub(super) enum Command {
     /// Find mistakes in the policies, as every load does, and show warnings too
     Check(check::Args),
     /// Run the scenario files and the Rego `test_` rules, and show which rules never fired
-    #[command(after_help = examples!("policy test refund", "policy test --coverage 100 --junit report.xml"))]
+    #[command(after_help = examples!("policy test refund --watch", "policy test --coverage 100 --junit report.xml"))]
     Test(test::Args),
     /// Print the JSON Schema of `input` at a seam, for editors
     Schema(schema::Args),
-    /// Decide tool calls that are given as lines of JSON, and change nothing
+    /// Decide calls, results, prompts, replies or events that are given as lines of JSON, and change nothing
     #[command(after_help = examples!("policy eval calls.jsonl --explain"))]
     Eval(eval::Args),
     /// Show which logged decisions would change under new policies
@@ -33,7 +35,7 @@ pub(super) enum Command {
     /// Check and test the policies, and put them in force on every node that has `source = "store"`
     #[command(after_help = examples!("policy publish --reason 'Raise the refund limit'"))]
     Publish(publish::Args),
-    /// Judge the tool calls in recorded OpenAI or Anthropic transcripts, and change nothing
+    /// Judge the tool calls in recorded transcripts or agents' session files, and change nothing
     #[command(after_help = examples!("policy replay transcripts.jsonl --tools tools.json"))]
     Replay(replay::Args),
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::junit;
+use super::{junit, watch};
 use crate::cli::Context;
 use crate::cli::output::{BAD, BOLD, DIM, Exit, GOOD, PLAIN, WAIT, diagnose, one_line, paint, say, say_json};
 use crate::contract::text::counted;
@@ -29,6 +29,9 @@ pub(in crate::cli) struct Args {
     /// Also write the results to this file, as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
+    /// Run the tests again whenever the policies, the tests or the configuration change
+    #[arg(long)]
+    watch: bool,
 }
 
 fn percent(text: &str) -> Result<f64, &'static str> {
@@ -37,6 +40,15 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 }
 
 pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
+    if !args.watch {
+        return run_once(context, args);
+    }
+    // With no project there is nothing to watch.
+    context.project()?;
+    Ok(watch::run(context, || run_once(context, args)))
+}
+
+fn run_once(context: &Context, args: &Args) -> Result<Exit> {
     let write_junit = |tests: &[Test], problem: Option<String>| {
         let Some(file) = &args.junit else { return Ok(()) };
         let folder = file.parent().unwrap_or(file);

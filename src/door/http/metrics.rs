@@ -12,14 +12,14 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
-use crate::audit::{Kind, Record};
+use crate::audit::{Entry, Kind, Record};
 use crate::contract::{Seam, Verdict, json};
 use crate::gate::{CommitObserver, Committed};
 use crate::harness::PolicyStatus;
 use crate::harness::gauges::Gauge;
 
 const PREFIX: &str = "seamgate";
-/// Rule ids hold line numbers, so reloads would add series without end.
+/// Rules are named by line numbers, so reloads would add series without end.
 const RULE_SERIES: usize = 2000;
 const SECONDS: [f64; 14] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0];
@@ -112,9 +112,20 @@ impl Metrics {
         encode_eof(&mut text).map(|()| text)
     }
 
-    fn count_rule(&self, family: &Counters, others: &Labels, rule: &str) {
+    /// Counts each of the record's rules once for each id that it gave, or once if it gave none.
+    fn count_rules(&self, family: &Counters, others: &Labels, entry: &Entry) {
+        for rule in &entry.rules {
+            match entry.rule_ids.get(rule) {
+                Some(ids) => ids.iter().for_each(|id| self.count_rule(family, others, rule, Some(id))),
+                None => self.count_rule(family, others, rule, None),
+            }
+        }
+    }
+
+    fn count_rule(&self, family: &Counters, others: &Labels, rule: &str, id: Option<&str>) {
         let series = |rule: &str| others.iter().cloned().chain([("rule", rule.into())]).collect::<Labels>();
-        let own = series(rule);
+        let mut own = series(rule);
+        own.extend(id.map(|id| ("id", id.into())));
         let is_known = family.get(&own).is_some();
         let has_room = is_known || self.rule_series.fetch_add(1, Ordering::Relaxed) < RULE_SERIES;
         family.get_or_create(&if has_room { own } else { series("other") }).inc();
@@ -130,10 +141,10 @@ impl CommitObserver for Metrics {
                     self.decision_seconds.get_or_create(&series).observe(committed.took.as_secs_f64());
                     series.push(("verdict", json::word(&entry.verdict)));
                     self.decisions.get_or_create(&series).inc();
-                    entry.rules.iter().for_each(|rule| self.count_rule(&self.rule_decisions, &series, rule));
+                    self.count_rules(&self.rule_decisions, &series, entry);
                 }
                 (Kind::Alert, _, Some("raised")) => {
-                    entry.rules.iter().for_each(|rule| self.count_rule(&self.alerts, &Labels::new(), rule));
+                    self.count_rules(&self.alerts, &Labels::new(), entry);
                 }
                 (Kind::Outcome, _, Some(status)) => {
                     self.outcomes.get_or_create(&labels([("status", status)])).inc();
@@ -159,7 +170,7 @@ mod tests {
     fn rules_past_the_limit_share_one_series() {
         let metrics = Metrics::new();
         for line in (0..RULE_SERIES + 5).chain([0]) {
-            metrics.count_rule(&metrics.alerts, &Labels::new(), &format!("a.rego:{line}"));
+            metrics.count_rule(&metrics.alerts, &Labels::new(), &format!("a.rego:{line}"), None);
         }
         let text = metrics.text(None, &PolicyStatus { bundle: None, reload_failed: false }).unwrap();
         assert_eq!(text.matches("seamgate_alerts_total").count(), RULE_SERIES + 1);

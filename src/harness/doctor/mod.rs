@@ -127,7 +127,9 @@ impl Report {
         let read = builder.catalog().and_then(|catalog| Ok((builder.bundle(&catalog)?, catalog)));
         let Some((bundle, catalog)) = self.require(Check::Policies, read, MEND) else { return };
         let compiled = policy::compile(&bundle, builder.settings.time_limit);
-        for problem in compiled.as_ref().map_or_else(|problems| problems, |compiled| &compiled.warnings) {
+        let unloaded = builder.policies.unloaded_files().unwrap_or_default();
+        let problems = compiled.as_ref().map_or_else(|problems| problems, |compiled| &compiled.warnings);
+        for problem in problems.iter().chain(&unloaded) {
             let status = if problem.is_warning() { Status::Warning } else { Status::Failed };
             self.note(Check::Policies, status, problem, Some(MEND.into()));
         }

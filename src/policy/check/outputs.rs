@@ -11,7 +11,7 @@ use super::types::{Kinds, Literal, Type};
 use super::walk::Walk;
 use crate::chain::{editable, misfit_charge};
 use crate::contract::pattern;
-use crate::policy::outputs::{FOR_NEEDS_TENANT, Output, read_lifetime};
+use crate::policy::outputs::{FOR_NEEDS_TENANT, Output, REASON_KEYS, read_lifetime};
 use crate::policy::program::RuleAt;
 use crate::policy::structure::{is_bare, seam_of};
 use crate::policy::syntax::rule_name;
@@ -38,11 +38,15 @@ impl Walk<'_> {
         }
         if ty.kinds == Kinds::OBJECT && !ty.open && ty.rest.is_none() {
             let keys = [required, optional].concat();
-            if let Some(key) = ty.fields.keys().find(|key| !keys.contains(&key.as_str())) {
+            if let Some(key) =
+                ty.fields.keys().find(|key| !keys.contains(&key.as_str()) && !output.also_takes(key))
+            {
                 return self
                     .error(span, format!("`{}` has no key `{key}`{}", output.name(), advice(key, keys)));
             }
-            if let Some(key) = required.iter().find(|key| !ty.fields.contains_key(**key)) {
+            let has_reason = REASON_KEYS.iter().any(|key| ty.fields.contains_key(*key));
+            let has = |key: &str| ty.fields.contains_key(key) || (key == "reason" && has_reason);
+            if let Some(key) = required.iter().find(|key| !has(key)) {
                 return self.error(
                     span,
                     format!("`{}` needs the key `{key}`; write `{}`", output.name(), output.example()),
@@ -154,8 +158,11 @@ fn shape(output: Output) -> (Kinds, &'static [&'static str], &'static [&'static 
     let path = Kinds::STRING.or(Kinds::ARRAY);
     match output {
         Output::Allow => (Kinds::BOOLEAN, &[], &[]),
-        Output::Deny | Output::Alert => (Kinds::STRING, &[], &[]),
-        Output::Pause => (Kinds::STRING.or(Kinds::OBJECT), &["reason"], &["roles", "quorum", "confirm"]),
+        Output::Deny => (Kinds::STRING.or(Kinds::OBJECT), &["reason"], &["id"]),
+        Output::Alert => (Kinds::STRING, &[], &[]),
+        Output::Pause => {
+            (Kinds::STRING.or(Kinds::OBJECT), &["reason"], &["roles", "quorum", "confirm", "id"])
+        }
         Output::Charge => (Kinds::OBJECT, &["budget", "amount"], &["item", "key", "limit"]),
         Output::Remember => (Kinds::OBJECT, &["collection", "key", "value"], &["scope", "for"]),
         Output::Mask => (path.or(Kinds::OBJECT), &["path"], &["text", "pattern"]),

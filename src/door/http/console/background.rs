@@ -30,7 +30,7 @@ impl Background {
         let why = html! {
             @for demand in &approval.demands {
                 p.reason { (brief(&demand.reason, 600)) }
-                (rules.show(queries, history.bundle.as_deref(), &demand.rule, false)?)
+                (rules.show(queries, history.bundle.as_deref(), &demand.rule, &demand.label(), false)?)
             }
         };
         Ok(Self { why, before: before(&Briefing::of(gate, approval)?), run: history.run_status })

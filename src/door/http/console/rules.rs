@@ -21,6 +21,7 @@ impl Rules {
         queries: Queries<'_>,
         bundle: Option<&str>,
         rule: &str,
+        label: &str,
         open: bool,
     ) -> Result<Markup> {
         if let Some(digest) = bundle.filter(|digest| !self.0.contains_key(*digest)) {
@@ -34,7 +35,7 @@ impl Rules {
         let source = bundle.and_then(|digest| self.0.get(digest)?.as_ref()?.source(rule));
         Ok(html! {
             details.rule open[open] {
-                summary { "Rule " code { (brief(rule, 200)) } }
+                summary { "Rule " code { (brief(label, 500)) } }
                 @match source {
                     Some(source) => { pre tabindex="0" { (brief(&source, SHOWN_VALUE_CHARS)) } }
                     None => { p.hint { "The log has no source for it: it is built in, or written in Rust." } }

@@ -127,7 +127,9 @@ fn row(told: &Told, queries: Queries<'_>, rules: &mut Rules) -> Result<Markup> {
             @if let Some(verdict) = entry.shadow {
                 p.hint { "Policies in shadow mode would have said " (verdict) "." }
             }
-            @for rule in &entry.rules { (rules.show(queries, entry.bundle.as_deref(), rule, !is_plain_allow)?) }
+            @for rule in &entry.rules {
+                (rules.show(queries, entry.bundle.as_deref(), rule, &told.rule_label(rule), !is_plain_allow)?)
+            }
             @if let Some(id) = entry.approval.as_ref().filter(|_| entry.verdict == Some(Verdict::Pause)) {
                 p { a href=(request_path(id)) { "Open the request" } }
             }

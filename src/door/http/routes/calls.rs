@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::chain::Decision;
+use crate::chain::{Decision, RuleIds};
 use crate::contract::{Error, ToolError, ToolResult, json};
 use crate::door::http::Server;
 use crate::door::http::auth::ActingFor;
@@ -89,6 +89,9 @@ pub(super) struct DecisionSummary {
     verdict: String,
     reasons: Vec<String>,
     rules: Vec<String>,
+    /// For each of those rules that has any, its ids.
+    #[serde(default, skip_serializing_if = "RuleIds::is_empty")]
+    rule_ids: RuleIds,
 }
 
 pub(super) async fn admit(context: RequestContext, call: AdmitRequest) -> ApiResult<CallResponse> {
@@ -181,11 +184,12 @@ fn respond(server: &Server, result: CallResult) -> CallResponse {
 }
 
 pub(super) fn summarize(decisions: Vec<Decision>) -> Vec<DecisionSummary> {
-    let summary = |Decision { seam, verdict, reasons, rules, .. }| DecisionSummary {
-        seam: seam.to_string(),
-        verdict: verdict.to_string(),
-        reasons,
-        rules,
+    let summary = |decision: Decision| DecisionSummary {
+        seam: decision.seam.to_string(),
+        verdict: decision.verdict.to_string(),
+        rule_ids: decision.rule_ids(),
+        reasons: decision.reasons,
+        rules: decision.rules,
     };
     decisions.into_iter().map(summary).collect()
 }

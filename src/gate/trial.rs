@@ -1,0 +1,97 @@
+//! Asking the policies about a made-up input at any seam, for `policy eval`. Nothing is logged or permitted.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use super::admit::preview_call;
+use super::judge::{Evaluation, Subject};
+use super::session_input::put;
+use super::settle::rewrite_result;
+use super::{CallRequest, Gate};
+use crate::chain::{Decision, EditNote, Finding, Input, combine};
+use crate::contract::{Result, Seam, ToolResult};
+use crate::machine::Judged;
+
+/// What is put to the policies. The request says who asks, and at the tool seams what is called.
+pub(crate) enum Trial {
+    Call,
+    Result(ToolResult),
+    /// The fields of the input that are particular to a model seam, or to `on_event`.
+    Fields(Seam, Value),
+}
+
+/// What earlier decisions would have left in the store.
+#[derive(Default)]
+pub(crate) struct Past {
+    pub session_state: Map<String, Value>,
+    pub session_tools: Map<String, Value>,
+    pub tenant_state: Map<String, Value>,
+}
+
+pub(crate) struct Tried {
+    pub decision: Decision,
+    /// What the policies judged, after their edits. `None` if the call was too malformed to be described.
+    pub input: Option<Arc<Input>>,
+    /// False if the gate refused before any policy could judge.
+    pub asked: bool,
+    pub edits: Vec<EditNote>,
+}
+
+impl Past {
+    pub(super) fn add_to(&self, document: &mut Value) {
+        put(document, &["session", "state"], self.session_state.clone().into());
+        put(document, &["session", "tools"], self.session_tools.clone().into());
+        put(document, &["state"], self.tenant_state.clone().into());
+    }
+}
+
+impl Tried {
+    fn new(decision: Decision, Judged { input, asked, edits, .. }: Judged) -> Self {
+        Self { decision, input: Some(input), asked, edits }
+    }
+
+    fn refused(seam: Seam, request: &CallRequest, refusal: Finding) -> Self {
+        let decision = combine(seam, &request.call.name, vec![refusal], &BTreeSet::new());
+        Self { decision, input: None, asked: false, edits: Vec::new() }
+    }
+}
+
+impl Gate {
+    /// With no `past`, the policies read the store.
+    pub(crate) fn try_out(&self, request: &CallRequest, trial: Trial, past: Option<&Past>) -> Result<Tried> {
+        self.load_published_policies()?;
+        let (gate, actor) = (&self.with_frozen_rules(), self.actor(&request.scope));
+        actor.require_own_tenant()?;
+        let evaluation = &mut Evaluation::new(gate, &actor, None);
+        evaluation.past = past;
+        let subject = match trial {
+            Trial::Call => {
+                let preview = match gate.parse(request) {
+                    Ok(parsed) => preview_call(evaluation, request, &parsed)?,
+                    Err(refusal) => return Ok(Tried::refused(Seam::BeforeTool, request, *refusal)),
+                };
+                return Ok(Tried::new(gate.dry_run(&actor, &preview)?, preview.judged));
+            }
+            Trial::Result(result) => {
+                let parsed = match gate.parse(request) {
+                    Ok(parsed) => parsed,
+                    Err(refusal) => return Ok(Tried::refused(Seam::AfterTool, request, *refusal)),
+                };
+                let call =
+                    parsed.tool.describe(&parsed.args, &gate.settings().workspace, request.folder.as_deref());
+                let ToolResult { text, is_error, .. } = result.within_limit();
+                rewrite_result(evaluation, call, text, is_error)?
+            }
+            Trial::Fields(seam @ Seam::OnEvent, fields) => {
+                Subject { seam, fields, edits: Vec::new(), refusals: Vec::new() }
+            }
+            Trial::Fields(seam, fields) => evaluation.rewrite(seam, fields)?,
+        };
+        let judged = evaluation.judge(subject)?;
+        let decision =
+            combine(judged.input.seam(), judged.input.tool(), judged.findings.clone(), &BTreeSet::new());
+        Ok(Tried::new(decision, judged))
+    }
+}
