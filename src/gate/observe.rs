@@ -19,6 +19,11 @@ impl Gate {
         self.submit(&self.actor(scope), Log { learned, record: None }).map(drop)
     }
 
+    /// Whether the call is of a known tool, with arguments that fit its schema.
+    pub(crate) fn declares(&self, call: &ToolCall) -> bool {
+        self.rules().catalog.find(&call.name).is_ok_and(|tool| tool.parse(&call.arguments).is_ok())
+    }
+
     /// What `before_tool` would have decided, and the ticket for the call's result.
     pub(crate) fn observe_call(&self, scope: &Scope, call: ToolCall) -> Result<(Decision, Box<Ticket>)> {
         let gate = self.with_frozen_rules();

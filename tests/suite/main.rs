@@ -89,6 +89,7 @@ mod provenance;
 mod puppets;
 mod python;
 mod redaction;
+mod replay_formats;
 mod replay_transcripts;
 mod retrieval;
 mod rpc;

@@ -24,7 +24,7 @@ use crate::tool::Tool;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
-    /// Lines of {"id", "messages"}, or one JSON document; `-` is stdin
+    /// Lines of {"id", "messages"}, one JSON document, or a Claude Code or Codex session; `-` is stdin
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The tool definitions that the model was given, in either provider's format
@@ -75,6 +75,14 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     }
     if !context.json && summary.transcripts > 0 {
         summary.show();
+    }
+    if summary.hosted_calls > 0 {
+        let calls = counted(summary.hosted_calls, "hosted call");
+        diagnose(
+            WAIT,
+            "note",
+            format!("{calls} left out: the provider runs those itself, so no gate sees them"),
+        );
     }
     if exit != Exit::Success && summary.transcripts > 0 {
         diagnose(WAIT, "note", "some of the input was not replayed; see the errors above");
@@ -168,7 +176,7 @@ impl Cause {
 
 /// All that stands in the way of a call or its result, with the reasons.
 fn objections(decision: &Decision) -> BTreeSet<(Cause, String)> {
-    let objection = |Finding { claim, shadow, rule, .. }: &Finding| {
+    let objection = |finding @ Finding { claim, shadow, .. }: &Finding| {
         let (verdict, reason) = match claim {
             Claim::Deny { reason } => ("deny", reason.clone()),
             Claim::Fault { detail, .. } => ("fault", detail.clone()),
@@ -177,7 +185,7 @@ fn objections(decision: &Decision) -> BTreeSet<(Cause, String)> {
             }
             _ => return None,
         };
-        Some((Cause { shadow: *shadow, verdict, rule: rule.clone() }, reason))
+        Some((Cause { shadow: *shadow, verdict, rule: finding.label() }, reason))
     };
     let mut found: BTreeSet<_> = decision.findings.iter().filter_map(objection).collect();
     if decision.verdict == Verdict::Deny && decision.rules.is_empty() {
@@ -196,6 +204,7 @@ struct Summary {
     paused: usize,
     denied: usize,
     withheld: usize,
+    hosted_calls: usize,
     /// How many calls each rule met, and the first reason that it gave.
     rules: BTreeMap<Cause, (usize, String)>,
 }
@@ -203,6 +212,7 @@ struct Summary {
 impl Summary {
     fn add(&mut self, judgement: &Judgement) {
         self.transcripts += 1;
+        self.hosted_calls += judgement.hosted_calls;
         for call in &judgement.calls {
             match call.before.verdict {
                 Verdict::Allow => self.allowed += 1,

@@ -1,35 +1,46 @@
-//! Finding the transcripts in a file: one on each line, or all in one JSON document.
+//! Finding the transcripts in a file: one on each line, all in one JSON document, or a session's log.
 
 use std::io::{BufRead, Read};
 
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{Transcript, messages};
+use super::Transcript;
+use super::formats::{self, SHAPE};
+use super::session_log::SessionLog;
 use crate::contract::limits::TRANSCRIPT_BYTES;
 use crate::contract::text::clipped;
 use crate::contract::{Error, Result, json};
 
-const SHAPE: &str = r#"a transcript is like {"id": "a", "messages": [...]}, or a bare list of messages"#;
-
 /// Hands each transcript in the file called `name` to `visit`, or else what is wrong with it.
-/// Only one line is in memory at a time. An error means that the rest cannot be read.
+/// Only one transcript is in memory at a time. An error means that the rest cannot be read.
 pub(crate) fn read(name: &str, input: impl BufRead, mut visit: impl FnMut(Result<Transcript>)) -> Result<()> {
     let mut lines = Lines { name, input, number: 0 };
     let Some(first) = lines.next()? else {
         return Err(Error::usage(format!("{name} holds no transcripts; {SHAPE}")));
     };
-    let mut second = None;
+    let mut log = SessionLog::new(name);
+    let read = read_from(first, &mut lines, &mut log, &mut visit);
+    log.finish(&mut visit);
+    read
+}
+
+fn read_from(
+    first: Text,
+    lines: &mut Lines<'_, impl BufRead>,
+    log: &mut SessionLog<'_>,
+    visit: &mut impl FnMut(Result<Transcript>),
+) -> Result<()> {
+    let (name, mut second) = (lines.name, None);
     if serde_json::from_slice::<IgnoredAny>(&first.bytes).is_err_and(|error| error.is_eof()) {
         second = lines.next()?;
         if let Some(second) = second.take_if(|second| !first.was_cut_off_before(second)) {
-            lines.gather(first, second)?.transcripts(name, &mut visit);
-            return Ok(());
+            return lines.gather(first, second)?.transcripts(name, log, visit);
         }
     }
-    [first].into_iter().chain(second).for_each(|line| line.transcripts(name, &mut visit));
+    [first].into_iter().chain(second).try_for_each(|line| line.transcripts(name, log, visit))?;
     while let Some(line) = lines.next()? {
-        line.transcripts(name, &mut visit);
+        line.transcripts(name, log, visit)?;
     }
     Ok(())
 }
@@ -98,18 +109,23 @@ impl Text {
             && serde_json::from_slice::<IgnoredAny>(&next.bytes).is_ok()
     }
 
-    fn transcripts(self, name: &str, visit: &mut impl FnMut(Result<Transcript>)) {
+    fn transcripts(
+        self,
+        name: &str,
+        log: &mut SessionLog<'_>,
+        visit: &mut impl FnMut(Result<Transcript>),
+    ) -> Result<()> {
         let place = format!("{name}:{}", self.line);
         match self.parse(name) {
-            Ok(Value::Array(items))
-                if items.first().is_some_and(|item| item.is_array() || item.get("messages").is_some()) =>
-            {
+            Ok(entry) if formats::is_log_entry(&entry) => return log.add(self.line, &entry, visit),
+            Ok(Value::Array(items)) if items.first().is_some_and(formats::is_transcript) => {
                 for (index, item) in items.iter().enumerate() {
                     visit(transcript(&format!("{place}[{index}]"), item));
                 }
             }
             parsed => visit(parsed.and_then(|value| transcript(&place, &value))),
         }
+        Ok(())
     }
 
     fn parse(&self, name: &str) -> Result<Value> {
@@ -133,14 +149,18 @@ fn transcript(place: &str, value: &Value) -> Result<Transcript> {
         Some(Value::Number(id)) => id.to_string(),
         _ => place.into(),
     };
-    let Some(messages) = value.get("messages").unwrap_or(value).as_array() else {
-        return Err(Error::usage(format!("{place}: there is no list of `messages`; {SHAPE}")));
-    };
+    let messages = formats::messages(value).map_err(|problem| Error::usage(format!("{place}: {problem}")))?;
     let mut events = Vec::new();
     for (index, message) in messages.iter().enumerate() {
-        let found = messages::events(message)
+        let found = formats::events(message)
             .map_err(|problem| Error::usage(format!("{place}: message {index}: {problem}")))?;
         events.extend(found.into_iter().map(|event| (index, event)));
+    }
+    if events.is_empty()
+        && !messages.is_empty()
+        && messages.iter().all(|entry| formats::is_of_unknown_kind(entry))
+    {
+        return Err(Error::usage(format!("{place}: {}", formats::NOTHING_KNOWN)));
     }
     Ok(Transcript { id, events })
 }

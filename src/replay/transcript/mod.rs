@@ -1,7 +1,15 @@
 //! Judging conversations that were recorded without Seamgate.
 
+mod chat;
+mod claude_code;
+mod codex;
+mod fields;
 mod file;
-mod messages;
+mod formats;
+mod langchain;
+mod otel;
+mod responses;
+mod session_log;
 mod tools;
 
 pub(crate) use file::read;
@@ -20,13 +28,25 @@ pub(crate) struct Transcript {
 
 enum Event {
     UserSaid(String),
-    Call(ToolCall),
+    Call {
+        call: ToolCall,
+        /// The same call as a live gate is shown it, where the recording has other names.
+        live: Option<ToolCall>,
+    },
+    /// One that the provider ran itself, so that no gate would have seen it.
+    HostedCall,
     /// Older formats name the tool instead of the call.
     Result {
         call_id: Option<String>,
         tool: Option<String>,
         result: ToolResult,
     },
+}
+
+impl Event {
+    fn call(call: ToolCall) -> Self {
+        Self::Call { call, live: None }
+    }
 }
 
 pub(crate) struct JudgedCall {
@@ -41,6 +61,7 @@ pub(crate) struct Judgement {
     pub calls: Vec<JudgedCall>,
     /// The messages with a result that answers no call.
     pub strays: Vec<usize>,
+    pub hosted_calls: usize,
 }
 
 impl Transcript {
@@ -49,10 +70,14 @@ impl Transcript {
         let scope = Scope { session: Some(self.id), ..Scope::of(principal) };
         let mut calls: Vec<(JudgedCall, Option<Box<Ticket>>)> = Vec::new();
         let mut strays = Vec::new();
+        let mut hosted_calls = 0;
         for (message_index, event) in self.events {
             match event {
                 Event::UserSaid(text) => gate.observe_user(&scope, &text)?,
-                Event::Call(call) => {
+                Event::HostedCall => hosted_calls += 1,
+                Event::Call { call, live } => {
+                    let call =
+                        live.filter(|live| !gate.declares(&call) && gate.declares(live)).unwrap_or(call);
                     let (before, ticket) = gate.observe_call(&scope, call.clone())?;
                     calls.push((JudgedCall { message_index, call, before, after: None }, Some(ticket)));
                 }
@@ -74,6 +99,6 @@ impl Transcript {
                 }
             }
         }
-        Ok(Judgement { calls: calls.into_iter().map(|(judged, _)| judged).collect(), strays })
+        Ok(Judgement { calls: calls.into_iter().map(|(judged, _)| judged).collect(), strays, hosted_calls })
     }
 }
