@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::events::{AlertStatus, Event, RaisedAlert, SessionNews};
 use super::{Actor, Alert, Context, Interrupt, Scope, Stale, Step, Trace, View};
 use crate::audit::{Entry, Kind, PAYLOAD_BYTES, RECORD_BYTES};
+use crate::chain::RuleIds;
 use crate::contract::{Error, json};
 use crate::ledger::{Call, NewRecord, Pseudonyms};
 
@@ -92,7 +93,7 @@ impl<'a> GateTx<'a> {
             call: cause.call.clone(),
             tool: cause.tool.clone(),
             rules: vec![alert.rule.clone()],
-            rule_ids: alert.id.iter().map(|id| (alert.rule.clone(), [id.clone()].into())).collect(),
+            rule_ids: RuleIds::from_iter(alert.id.clone().map(|id| (alert.rule.clone(), [id].into()))),
             bundle: Some(self.context.bundle.digest.clone()),
             ..by_whom
         };
