@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::lookups::Made;
 use super::session_input::{self, SessionReader, put};
-use super::{Gate, Rules, provenance, redact};
+use super::{Gate, Past, Rules, provenance, redact};
 use crate::chain::{Chain, Claim, EditNote, Finding, Input, Rewritten};
 use crate::contract::{Result, Seam};
 use crate::machine::{Actor, AlertStatus, Event, Judged, RaisedAlert, held_field};
@@ -26,6 +26,8 @@ pub(crate) struct Evaluation<'a> {
     pub(super) edit: Option<Value>,
     /// The look-ups that have been made for this request.
     pub(super) lookups_made: Vec<Made>,
+    /// In `policy eval`, what stands in for the stored state.
+    pub(super) past: Option<&'a Past>,
 }
 
 /// The value to be judged, after rewriting.
@@ -75,6 +77,7 @@ impl<'a> Evaluation<'a> {
             session,
             edit,
             lookups_made: Vec::new(),
+            past: None,
         }
     }
 
@@ -91,6 +94,9 @@ impl<'a> Evaluation<'a> {
         ];
         if let Some(fields) = fields.as_object_mut() {
             fields.extend(common.map(|(name, value)| (name.to_owned(), value)));
+        }
+        if let Some(past) = self.past {
+            past.add_to(&mut fields);
         }
         fields
     }
@@ -232,7 +238,7 @@ impl<'a> Evaluation<'a> {
     pub(super) fn alerts(mut self, event: &Event) -> Result<Vec<RaisedAlert>> {
         self.session.news = event.news.clone();
         let (findings, _) = self.findings(Seam::OnEvent, self.document(json!({"event": event.fields})))?;
-        let alert = |Finding { claim, rule, policy, shadow, .. }| {
+        let alert = |Finding { claim, rule, id, title, policy, shadow, .. }| {
             let (status, message) = match claim {
                 Claim::Alert { message } if shadow => (AlertStatus::Shadow, message),
                 Claim::Alert { message } => (AlertStatus::Raised, message),
@@ -241,7 +247,7 @@ impl<'a> Evaluation<'a> {
                 }
                 _ => return None,
             };
-            Some(RaisedAlert { rule, status, message })
+            Some(RaisedAlert { rule, status, message, id, title })
         };
         let mut alerts: Vec<_> = findings.into_iter().filter_map(alert).collect();
         alerts.sort();

@@ -14,6 +14,7 @@ use crate::contract::json;
 use crate::contract::text::nearest;
 use crate::policy::Diagnostic;
 use crate::policy::guards::{Guard, Strictness};
+use crate::policy::outputs::REASON_KEYS;
 use crate::policy::syntax::{Node, string_literal};
 
 impl Walk<'_> {
@@ -67,7 +68,7 @@ impl Walk<'_> {
         let (mut ty, mut parts) = (Type::record([]), Vec::new());
         for (_, key, value) in fields {
             let mut value = self.expr(value);
-            if matches!(string_literal(key), Some("reason" | "msg")) {
+            if string_literal(key).is_some_and(|key| REASON_KEYS.contains(&key)) {
                 value = self.put_in_reason(&value);
             }
             match string_literal(key) {

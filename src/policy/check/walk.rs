@@ -329,7 +329,8 @@ fn either(alternatives: Vec<Known>) -> Known {
     // One guard stands for them all, and it cannot tell an entry that was not remembered from its missing key.
     let reads_state = gaps.clone().any(|gap| gap.cause == Cause::NotRemembered);
     let worst = gaps.max_by_key(|gap| (gap.absence, gap.cause, !gap.is_assigned)).filter(|_| !certain);
-    let worst = worst.map(|gap| Gap { cause: if reads_state { Cause::NotRemembered } else { gap.cause }, ..gap.clone() });
+    let worst = worst
+        .map(|gap| Gap { cause: if reads_state { Cause::NotRemembered } else { gap.cause }, ..gap.clone() });
     Known {
         ty: Rc::new(alternatives.iter().fold(Type::default(), |all, next| all.or(&next.ty))),
         gaps: worst.into_iter().collect(),
