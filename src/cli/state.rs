@@ -29,6 +29,7 @@ enum Command {
     /// Remove entries, so that rules find them absent
     #[command(group = clap::ArgGroup::new("entries").required(true))]
     Clear {
+        /// The collection that holds them
         collection: String,
         /// The one entry to remove
         #[arg(group = "entries")]

@@ -1,6 +1,6 @@
 //! Builtins that regorus lacks, or in which it differs from OPA.
 
-use std::net::IpAddr;
+use core::net::IpAddr;
 
 use anyhow::{Result, anyhow, bail};
 use hmac::{Hmac, KeyInit, Mac};

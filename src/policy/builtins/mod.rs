@@ -191,7 +191,7 @@ pub(super) fn elements(args: &[Value], position: usize) -> Vec<&Value> {
 #[cfg(test)]
 #[test]
 fn the_manual_lists_each_builtin() {
-    let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/opa.md")).unwrap();
+    let page = include_str!("../../../docs/opa.md");
     let unlisted: Vec<_> =
         names().filter(|name| !name.starts_with("__") && !page.contains(&format!("`{name}`"))).collect();
     assert_eq!(unlisted, [""; 0]);

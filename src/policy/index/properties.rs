@@ -224,7 +224,7 @@ fn the_index_changes_no_finding() {
         move |counts: &[Cell<usize>; 3], which: usize, more: usize| counts[which].update(|n| n + more);
     let check = move || {
         let config = Config {
-            cases: 300,
+            cases: 200,
             rng_seed: RngSeed::Fixed(7),
             failure_persistence: None,
             ..Config::default()

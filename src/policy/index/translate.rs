@@ -223,8 +223,9 @@ impl<'a> Translator<'a> {
         let builtin = Builtin::named(&name, self.semantics).filter(|_| is_builtin)?;
         // `object.get` on a collection of state loads only the entry that it asks for.
         if let ("object.get", [Term::Loaded(keys, _), _, _]) = (builtin.name, arguments.as_slice())
-            && keys.len() + 1 == entry_depth(keys)
+            && keys.len() < entry_depth(keys)
         {
+            (keys.len() + 1 == entry_depth(keys)).then_some(())?;
             let (default, key) = (arguments.pop()?, arguments.pop()?);
             let Term::Loaded(mut keys, _) = arguments.pop()? else { return None };
             keys.push(key);

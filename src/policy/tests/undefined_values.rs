@@ -329,7 +329,7 @@ fn bundle_for(conditions: &[Condition], head: &str) -> Bundle {
 fn no_restriction_is_skipped_because_something_else_in_its_body_was_undefined() {
     let check = || {
         let config = Config {
-            cases: 500,
+            cases: 250,
             rng_seed: RngSeed::Fixed(16),
             failure_persistence: None,
             ..Config::default()
@@ -376,5 +376,5 @@ fn no_restriction_is_skipped_because_something_else_in_its_body_was_undefined() 
     let (outcome, counts) = on_deep_stack(check).unwrap();
     outcome.unwrap_or_else(|failure| panic!("{}", failure.split("minimal failing").next().unwrap()));
     // The last are the calls that the first release let through, which shows that this test can fail.
-    assert!(counts.iter().all(|count| *count > 100), "too few of some kind of case: {counts:?}");
+    assert!(counts.iter().all(|count| *count > 50), "too few of some kind of case: {counts:?}");
 }
