@@ -126,7 +126,7 @@ fn idioms() -> Vec<(&'static str, Value)> {
         ("NO { some word in [\"sk-\", \"key\"]; contains(lower(input.args.note), word) }", secret()),
         ("NO count(input.args.note) > 10", secret()),
         (
-            "NO { PAY; [_, domain] := split(input.args.payee, \"@\"); domain != \"corp.test\" }",
+            "NO { PAY; contains(input.args.payee, \"@\"); [_, domain] := split(input.args.payee, \"@\"); domain != \"corp.test\" }",
             json!({"payee": "m@evil.test"}),
         ),
         ("NO { PAY; glob.match(\"mal*\", [], input.args.payee) }", mallory()),
