@@ -129,6 +129,11 @@ impl Pause {
         Self { confirm: true, ..Self::new(reason) }
     }
 
+    /// The fewest people, other than the requester, who could meet it.
+    pub(crate) fn approvers(&self) -> u32 {
+        if self.confirm { 0 } else { self.quorum }
+    }
+
     /// Adds a role that may approve.
     #[must_use]
     pub fn role(mut self, role: impl Into<String>) -> Self {

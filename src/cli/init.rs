@@ -61,6 +61,7 @@ impl Template {
                 ["seamgate.toml", "script.json", "orders.sql", "documents.sql"],
                 [
                     "access.rego",
+                    "claims.rego",
                     "database.rego",
                     "database_test.yaml",
                     "documents.rego",
@@ -72,12 +73,19 @@ impl Template {
             Self::Payables => files!(
                 "payables",
                 ["seamgate.toml", "script.json", "bank/pay.sh", "bank/find.sh", "bank/payments.log"],
-                ["payments.rego", "payments_test.yaml"]
+                ["claims.rego", "payments.rego", "payments_test.yaml"]
             ),
             Self::BackOffice => files!(
                 "back-office",
                 ["seamgate.toml", "script.json", "office.sql"],
-                ["access.rego", "payments.rego", "payments_test.yaml", "refunds.rego", "refunds_test.yaml"]
+                [
+                    "access.rego",
+                    "claims.rego",
+                    "payments.rego",
+                    "payments_test.yaml",
+                    "refunds.rego",
+                    "refunds_test.yaml"
+                ]
             ),
             Self::Coding => &[
                 (FILE_NAME, include_str!("../../templates/coding/seamgate.toml")),

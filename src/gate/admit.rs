@@ -352,7 +352,7 @@ pub(super) fn rewrite_call(
 }
 
 /// What the policies find in a call, and what the gate has against it apart from its ledger.
-fn judge_call(
+pub(super) fn judge_call(
     evaluation: &mut Evaluation<'_>,
     parsed: &Parsed,
     subject: Subject,

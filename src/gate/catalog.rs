@@ -72,6 +72,11 @@ impl Catalog {
         Self { open, ..self }
     }
 
+    /// The name of each declared tool, and then `None` if other tools reach the policies too.
+    pub(super) fn names(&self) -> impl Iterator<Item = Option<&str>> {
+        self.tools.keys().map(|name| Some(name.as_str())).chain(self.open.then_some(None))
+    }
+
     /// What each tool puts into a policy's input, and its business key.
     pub(crate) fn shapes(&self) -> BTreeMap<String, ToolShape> {
         let returns = |lookup: &Lookup| self.tools.get(&lookup.tool)?.spec.returns.clone();

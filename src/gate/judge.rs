@@ -23,6 +23,8 @@ pub(crate) struct Evaluation<'a> {
     pub(super) session: SessionReader<'a>,
     /// The approver's arguments, if the state machine has asked for them to be judged.
     pub(super) edit: Option<Value>,
+    /// Fields of the input that are taken as given, in a call that is only imagined.
+    pub(super) assumed: Vec<(&'static str, Value)>,
 }
 
 /// The value to be judged, after rewriting.
@@ -64,7 +66,7 @@ impl Subject {
 impl<'a> Evaluation<'a> {
     pub(super) fn new(gate: &'a Gate, actor: &'a Actor, edit: Option<Value>) -> Self {
         let session = SessionReader::new(gate.store(), actor);
-        Self { gate, rules: gate.rules(), actor, now: gate.store().now(), session, edit }
+        Self { gate, rules: gate.rules(), actor, now: gate.store().now(), session, edit, assumed: Vec::new() }
     }
 
     /// A policy's input: `fields`, and the fields that every seam has.
@@ -89,6 +91,7 @@ impl<'a> Evaluation<'a> {
         if seam == Seam::BeforeTool {
             provenance::add_to(self, &mut document)?;
         }
+        self.assumed.iter().for_each(|(name, value)| put(&mut document, &[name], value.clone()));
         Ok(document)
     }
 

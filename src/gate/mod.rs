@@ -14,6 +14,7 @@ mod catalog;
 mod effects;
 mod halt;
 mod hosted;
+mod hypothetical;
 mod judge;
 mod lookup_check;
 mod lookups;

@@ -83,6 +83,10 @@ impl Source {
 }
 
 impl Bundle {
+    pub(super) fn source_bytes(&self) -> usize {
+        self.sources.iter().map(|source| source.text.len()).sum()
+    }
+
     /// The SHA-256 of the bundle's text, and that text.
     pub(crate) fn sealed(&self) -> (String, String) {
         let mut sorted = self.clone();

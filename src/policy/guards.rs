@@ -85,6 +85,12 @@ impl Guards {
         self.ids.get(&(node, guard)).copied()
     }
 
+    /// How strict the guard is in a call of `tool`, if it applies there.
+    pub(super) fn strictness(&self, node: Node, guard: Guard, tool: &str) -> Option<Strictness> {
+        let by_tool = &self.sites.get(self.id(node, guard)?)?.strictness;
+        by_tool.get(tool).or(by_tool.get("")).copied()
+    }
+
     /// Whether any guard is on the expression.
     pub(super) fn watch(&self, node: Node) -> bool {
         let all = [Guard::Present, Guard::Operands, Guard::Collection, Guard::Key];

@@ -4,6 +4,7 @@ mod arithmetic;
 mod builtins;
 mod bundle;
 mod check;
+mod claims;
 mod diagnostic;
 mod engine;
 mod explain;
@@ -15,12 +16,14 @@ mod lookups;
 mod outputs;
 mod package;
 mod program;
+pub(crate) mod prove;
 mod structure;
 mod syntax;
 mod testing;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -67,8 +70,11 @@ fn compile_with(
     time_limit: Duration,
     indexer: Indexer,
 ) -> Result<Compiled, Vec<Diagnostic>> {
-    let Loaded { program, packages, engines, index, warnings } = Loaded::with(bundle, false, indexer)?;
-    let engines = Arc::new(engines);
+    let Loaded { program, packages, engines, index, warnings, .. } = Loaded::with(bundle, false, indexer)?;
+    // The interpreter pays for each file that it has read, and no decision needs a claim.
+    let without_claims = claims::other_files(&program)
+        .and_then(|files| on_stack_for(bundle.source_bytes(), || engines.narrowed(&files))?);
+    let engines = Arc::new(without_claims.unwrap_or(engines));
     let mut rules = Vec::new();
     let mut policies = Vec::new();
     for declared in packages {
@@ -92,6 +98,8 @@ struct Loaded {
     packages: Vec<Declared>,
     index: Index,
     engines: Engines,
+    /// The steps at which a number also finds its text as a key.
+    numbered: HashSet<syntax::Node>,
     warnings: Vec<Diagnostic>,
 }
 
@@ -107,8 +115,8 @@ impl Loaded {
                 &"the Rego engine could not check them; is memory capped too low?",
             )]
         };
-        let bytes = bundle.sources.iter().map(|source| source.text.len()).sum();
-        on_stack_for(bytes, || Self::load(bundle, trace_rules, indexer)).ok_or_else(crashed)?
+        on_stack_for(bundle.source_bytes(), || Self::load(bundle, trace_rules, indexer))
+            .ok_or_else(crashed)?
     }
 
     fn load(bundle: &Bundle, trace_rules: bool, indexer: Indexer) -> Result<Self, Vec<Diagnostic>> {
@@ -130,6 +138,6 @@ impl Loaded {
         };
         let hardened: Vec<_> = program.files.iter().zip(&bundle.sources).map(harden).collect();
         let engines = Engines::new(bundle, hardened, analysis.guards)?;
-        Ok(Self { program, packages, index, engines, warnings: problems })
+        Ok(Self { program, packages, index, engines, numbered: analysis.numbered, warnings: problems })
     }
 }

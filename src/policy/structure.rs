@@ -7,7 +7,7 @@ use regorus::unstable::{Expr, Rule, RuleHead};
 use super::outputs::Output;
 use super::program::{Program, RuleAt, Unit};
 use super::syntax::{constant_path, head, rule_name};
-use super::{Bundle, Diagnostic};
+use super::{Bundle, Diagnostic, claims};
 use crate::contract::Seam;
 use crate::contract::text::did_you_mean;
 
@@ -28,6 +28,9 @@ pub(super) fn packages(program: &Program, bundle: &Bundle) -> Result<Vec<Declare
     let mut problems = Vec::new();
     for (number, file) in program.files.iter().enumerate() {
         problems.extend(file.module.policy.iter().filter_map(|rule| clash(file, rule, bundle)));
+        if claims::is_of_claims(&file.package) {
+            problems.extend(claims::problems(file));
+        }
         let seam = match seam_of(&file.package) {
             Ok(Some(seam)) => seam,
             Err(message) if !file.is_test => {
@@ -105,7 +108,7 @@ fn clash(file: &Unit, rule: &Rule, bundle: &Bundle) -> Option<Diagnostic> {
 
 pub(super) fn seam_of(path: &[String]) -> Result<Option<Seam>, String> {
     let [root, rest @ ..] = path else { return Ok(None) };
-    if root != "seamgate" {
+    if root != "seamgate" || claims::is_of_claims(path) {
         return Ok(None);
     }
     let names = Seam::ALL.map(Seam::name);
@@ -115,7 +118,11 @@ pub(super) fn seam_of(path: &[String]) -> Result<Option<Seam>, String> {
         Some(seam) => {
             Err(format!("the package needs a name after its seam, such as `seamgate.{seam}.rules`"))
         }
-        None => Err(format!("`{name}` is not a seam ({}){}", names.join(", "), did_you_mean(name, names))),
+        None => Err(format!(
+            "`{name}` is not a seam ({}){}",
+            names.join(", "),
+            did_you_mean(name, names.into_iter().chain(["prove"]))
+        )),
     }
 }
 

@@ -1,9 +1,10 @@
-//! Deciding the past again: recorded transcripts, and the log.
+//! Deciding the past again: recorded transcripts, and the log. And deciding every call that could be made.
 
 mod authority;
 mod business_keys;
 mod diff;
 mod log;
+pub(crate) mod prove;
 pub(crate) mod transcript;
 mod verdicts;
 

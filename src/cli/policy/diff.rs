@@ -24,6 +24,11 @@ pub(in crate::cli) struct Args {
     /// Which changes make the exit code 1
     #[arg(long, value_name = "WHICH", default_value = "any")]
     fail_on: FailOn,
+    /// Instead of reading the log, prove that no call at all is judged more loosely. Needs z3
+    #[arg(long, conflicts_with_all = ["since", "fail_on"])]
+    prove: bool,
+    #[command(flatten)]
+    proof: super::prove::Args,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -46,6 +51,9 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     let mut builder = context.project()?.builder()?;
     builder.policies.paths.clear();
     let builder = args.folders.iter().fold(builder, |builder, folder| builder.policies(folder));
+    if args.prove {
+        return super::prove::compare(context, &builder, &args.proof);
+    }
     let rules = builder.rules(builder.catalog()?.open_if_empty())?;
     let diff = replay::diff(&context.existing_store()?, rules, builder.settings, args.since)?;
 

@@ -5,6 +5,7 @@ mod diff;
 mod eval;
 mod explain;
 mod junit;
+mod prove;
 mod publish;
 mod replay;
 mod schema;
@@ -22,13 +23,16 @@ pub(super) enum Command {
     /// Run the scenario files and the Rego `test_` rules, and show which rules never fired
     #[command(after_help = examples!("policy test refund", "policy test --coverage 100 --junit report.xml"))]
     Test(test::Args),
+    /// Prove the `never` claims for every possible call, or show a call that breaks one. Needs z3
+    #[command(after_help = examples!("policy prove --timeout 30s"))]
+    Prove(prove::Args),
     /// Print the JSON Schema of `input` at a seam, for editors
     Schema(schema::Args),
     /// Decide tool calls that are given as lines of JSON, and change nothing
     #[command(after_help = examples!("policy eval calls.jsonl --explain"))]
     Eval(eval::Args),
-    /// Show which logged decisions would change under new policies
-    #[command(after_help = examples!("policy diff proposed --since 30d --fail-on loosened"))]
+    /// Show which logged decisions would change under new policies, or prove that none could loosen
+    #[command(after_help = examples!("policy diff proposed --since 30d --fail-on loosened", "policy diff proposed --prove"))]
     Diff(diff::Args),
     /// Check and test the policies, and put them in force on every node that has `source = "store"`
     #[command(after_help = examples!("policy publish --reason 'Raise the refund limit'"))]
@@ -42,6 +46,7 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
     match command {
         Command::Check(args) => check::run(context, &args),
         Command::Test(args) => test::run(context, &args),
+        Command::Prove(args) => prove::run(context, &args),
         Command::Schema(args) => schema::run(context, &args),
         Command::Eval(args) => eval::run(context, &args),
         Command::Diff(args) => diff::run(context, &args),

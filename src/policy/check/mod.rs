@@ -5,6 +5,7 @@
 //! gets a guard, which [`harden`](super::harden) writes into the rule.
 
 mod calls;
+mod claims;
 mod expressions;
 mod notes;
 mod outputs;
@@ -149,6 +150,7 @@ pub(super) fn analyse(program: &Program, bundle: &Bundle, index: &Index) -> Anal
         States { session: gathered.session_state.state_type(), tenant: gathered.tenant_state.state_type() };
 
     let tally = walk_policies(&setting, &mut gathered, &state);
+    claims::check(&setting, &mut gathered, &state);
     let unused = unused::problems(&setting, &gathered);
     let Gathered { mut problems, lookups, numbered, inputs, imports, rules, tool_patterns, .. } = gathered;
     problems.extend(unused.into_iter().chain(tool_patterns.into_values().flatten()));

@@ -1,0 +1,64 @@
+//! Claims are checked like the rules of `before_tool`, but add no guard to any rule.
+
+use serde_json::json;
+
+use super::notes::Tally;
+use super::types::{Field, Origin};
+use super::walk::Walk;
+use super::{Gathered, Setting, States, inputs, schema};
+use crate::chain::ByTool;
+use crate::contract::text::did_you_mean;
+use crate::contract::{Seam, Verdict};
+use crate::policy::Diagnostic;
+use crate::policy::claims::{NEVER, is_of_claims};
+use crate::policy::program::Path;
+use crate::policy::syntax::{head, rule_name};
+
+pub(super) fn check(setting: &Setting<'_>, gathered: &mut Gathered, state: &States) {
+    let (root, mut claims) = (["seamgate".into(), "prove".into()], Vec::<&Path>::new());
+    for (path, rules) in setting.program.under(&root).filter(|(path, _)| is_of_claims(path)) {
+        let Some((at, file)) = rules.first().and_then(|at| Some((at, setting.program.files.get(at.file)?)))
+        else {
+            continue;
+        };
+        let (name, span) = (rule_name(&at.rule), head(&at.rule).span());
+        if gathered.reached.contains(path) {
+            let message = format!(
+                "a policy reads `{name}`, but claims are not loaded for decisions; move it to a library"
+            );
+            gathered.problems.insert(Diagnostic::at(span, message));
+        } else if name == NEVER {
+            claims.push(path);
+        } else if !(gathered.used.contains(path)
+            || gathered.used_by_tests.contains(path)
+            || file.is_for_tests(&at.rule))
+        {
+            let hint = did_you_mean(name, [NEVER]);
+            let problem = Diagnostic::at(span, format!("nothing reads `{name}`, so it is not proved{hint}"));
+            gathered.problems.insert(if hint.is_empty() { problem.into_warning() } else { problem });
+        }
+    }
+    if claims.is_empty() {
+        return;
+    }
+
+    let decision = json!({
+        "type": "object",
+        "required": ["verdict", "approvers"],
+        "properties": {"verdict": {"enum": [Verdict::Allow, Verdict::Pause, Verdict::Deny]}, "approvers": {"type": "integer"}},
+    });
+    let decision = Field::required(schema::type_of(&decision, Origin::Ours));
+    let claims: ByTool<_> =
+        claims.into_iter().map(|path| (path, setting.holds_for.get(path).cloned().flatten())).collect();
+    let mut tally = Tally::default();
+    for (tool, mut input) in inputs(setting.bundle, Seam::BeforeTool, state) {
+        input.fields.insert("decision".into(), decision.clone());
+        let mut walk = Walk::new(setting, gathered, input, Some(tool));
+        claims.get(tool).for_each(|path| walk.start_at(path));
+        tally.add(tool, &walk.frame.notes);
+    }
+    // The warnings are about calls that a guard would deny, and a claim denies none.
+    let mut problems = Default::default();
+    tally.conclude(&mut problems);
+    gathered.problems.extend(problems.into_iter().filter(|problem| !problem.is_warning()));
+}

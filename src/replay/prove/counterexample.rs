@@ -1,0 +1,98 @@
+//! From the solver's candidate to the smallest example that the real gate confirms.
+
+use serde_json::{Map, Value, json};
+
+use crate::contract::{Principal, ToolResult, json};
+use crate::policy::prove::Situation;
+
+pub(super) type Example = Map<String, Value>;
+
+/// How many simpler examples are tried.
+const MAX_SIMPLIFICATIONS: usize = 60;
+/// The solver picks an argument and its facts apart, so these stand in for an argument that has to parse.
+const PARSED_TEXTS: [&str; 9] = [
+    "SELECT 1",
+    "DELETE FROM t",
+    "DROP TABLE t",
+    "ls",
+    "rm -rf /",
+    "git push --force",
+    "file.txt",
+    "/etc/passwd",
+    "https://example.com/",
+];
+
+/// `check` gives the gate's account of an example, or why it does not show what was looked for.
+pub(super) fn confirm<T>(
+    mut candidate: Example,
+    situation: &Situation<'_>,
+    declared: &[Principal],
+    check: impl Fn(&Example) -> Result<T, String>,
+) -> Result<(Example, T), String> {
+    let facts = candidate.remove("facts").unwrap_or_default();
+    let mut example = completed(candidate, situation);
+    let mut account = match check(&example) {
+        Ok(account) => account,
+        Err(problem) => {
+            let parsed = facts.as_object().into_iter().flat_map(Map::keys);
+            let mut variants =
+                parsed.flat_map(|name| PARSED_TEXTS.map(|text| with_argument(&example, name, text)));
+            let (variant, account) = variants
+                .find_map(|variant| check(&variant).ok().map(|account| (variant, account)))
+                .ok_or(problem)?;
+            example = variant;
+            account
+        }
+    };
+
+    let mut adopt = |example: &mut Example, simpler: Example| {
+        check(&simpler).map(|new_account| (*example, account) = (simpler, new_account)).is_ok()
+    };
+    for name in ["now", "agent", "session", "state", "run", "provenance"] {
+        let mut simpler = example.clone();
+        if simpler.remove(name).is_some() {
+            adopt(&mut example, simpler);
+        }
+    }
+    // `policy eval` takes a principal's name, so a declared one makes the example easy to repeat.
+    for principal in declared.iter().take(MAX_SIMPLIFICATIONS) {
+        let mut simpler = example.clone();
+        simpler.insert("principal".into(), json::of(principal));
+        if adopt(&mut example, simpler) {
+            example.insert("principal".into(), principal.id.as_str().into());
+            break;
+        }
+    }
+    example.retain(|name, value| name != "lookups" || *value != json!({}));
+    Ok((example, account))
+}
+
+/// `candidate` as the gate takes it.
+fn completed(mut candidate: Example, situation: &Situation<'_>) -> Example {
+    if let Some(tool) = situation.tool {
+        let undeclared = || candidate.get("tool")?.get("name").cloned();
+        let name = tool.name.as_deref().map(Value::from).or_else(undeclared);
+        candidate.insert("tool".into(), name.unwrap_or_default());
+    }
+    candidate.entry("principal").or_insert_with(|| json::of(&Principal::new("someone")));
+    // A result's text and its JSON must agree.
+    if let Some(Value::Object(result)) = candidate.get_mut("result") {
+        let structured = result.get("json").filter(|json| {
+            json.as_object().is_some_and(|fields| !fields.is_empty())
+                || json.as_array().is_some_and(|items| !items.is_empty())
+        });
+        let text = structured
+            .map(Value::to_string)
+            .or_else(|| Some(result.get("text")?.as_str()?.into()))
+            .unwrap_or_default();
+        result.insert("json".into(), ToolResult::new(&text).json);
+        result.insert("text".into(), text.into());
+    }
+    candidate
+}
+
+fn with_argument(example: &Example, name: &str, text: &str) -> Example {
+    let mut changed = example.clone();
+    changed.get_mut("args").and_then(Value::as_object_mut).map(|args| args.insert(name.into(), text.into()));
+    changed
+}

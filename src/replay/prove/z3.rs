@@ -1,0 +1,151 @@
+//! The `z3` program as a solver: one process, which is replaced if it overruns its time.
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, ErrorKind, Write};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::time::{Duration, Instant};
+
+use crate::contract::text::clipped;
+use crate::contract::{Error, Result};
+use crate::policy::prove::{Answer, Solver};
+
+const MEMORY_MEGABYTES: u32 = 2048;
+/// How long z3 may take to notice that its time is up.
+const GRACE: Duration = Duration::from_secs(2);
+/// Ends each answer. No value can fake it, since z3 escapes the line breaks in a string.
+const END: &str = "seamgate-end";
+
+pub(crate) struct Z3 {
+    time_limit: Duration,
+    process: Option<Process>,
+    /// Tools with the same schema and rules ask the same question.
+    answers: HashMap<blake3::Hash, Answer>,
+}
+
+struct Process {
+    child: Child,
+    commands: Sender<String>,
+    lines: Receiver<String>,
+}
+
+impl Z3 {
+    /// Starts it at once, so that its absence is an error whether or not today's claims need it.
+    pub(crate) fn start(time_limit: Duration) -> Result<Self> {
+        let mut process = Process::start()?;
+        match process.ask("(get-info :name)", Duration::from_secs(30)) {
+            Ok(name) if name.contains("Z3") => {
+                Ok(Self { time_limit, process: Some(process), answers: HashMap::new() })
+            }
+            _ => Err(Error::config(format!("the `z3` on PATH does not answer as z3 does; {INSTALL}"))),
+        }
+    }
+
+    fn check(
+        &self,
+        process: &mut Process,
+        script: &str,
+        wanted: &[String],
+    ) -> Result<Answer, RecvTimeoutError> {
+        let (milliseconds, patience) =
+            (self.time_limit.as_millis().clamp(1, u32::MAX.into()), self.time_limit.saturating_add(GRACE));
+        let verdict = process
+            .ask(&format!("(set-option :timeout {milliseconds})\n(push)\n{script}(check-sat)"), patience)?;
+        let answer = match verdict.trim() {
+            "unsat" => Answer::Unsatisfiable,
+            "sat" if wanted.is_empty() => Answer::Satisfiable("()".into()),
+            "sat" => {
+                Answer::Satisfiable(process.ask(&format!("(get-value ({}))", wanted.join(" ")), patience)?)
+            }
+            "unknown" => match process.ask("(get-info :reason-unknown)", patience)? {
+                reason if reason.contains("timeout") || reason.contains("canceled") => self.overran(),
+                reason => Answer::Undecided(format!("z3 could not decide: {}", clipped(reason.trim(), 200))),
+            },
+            // After an error z3 goes on without the command, so its verdict is about another formula.
+            other => Answer::Undecided(format!(
+                "z3 failed: {}; version 4.8.12 or later is needed",
+                clipped(other, 200)
+            )),
+        };
+        process.ask("(pop)", patience)?;
+        Ok(answer)
+    }
+
+    fn overran(&self) -> Answer {
+        Answer::Undecided(format!(
+            "z3 did not decide within {}; raise --timeout, or narrow the claim",
+            humantime::format_duration(self.time_limit)
+        ))
+    }
+}
+
+impl Solver for Z3 {
+    fn solve(&mut self, script: &str, wanted: &[String]) -> Result<Answer> {
+        let question = blake3::hash(format!("{script}{wanted:?}").as_bytes());
+        if let Some(answer) = self.answers.get(&question) {
+            return Ok(answer.clone());
+        }
+        let mut process = self.process.take().map_or_else(Process::start, Ok)?;
+        let answer = match self.check(&mut process, script, wanted) {
+            Ok(answer) => {
+                self.process = Some(process);
+                answer
+            }
+            Err(RecvTimeoutError::Timeout) => self.overran(),
+            Err(RecvTimeoutError::Disconnected) => Answer::Undecided(format!(
+                "z3 ended with no answer, perhaps at its limit of {MEMORY_MEGABYTES} MB; narrow the claim"
+            )),
+        };
+        self.answers.insert(question, answer.clone());
+        Ok(answer)
+    }
+}
+
+const INSTALL: &str = "install it with `apt install z3`, `brew install z3` or `pip install z3-solver`";
+
+impl Process {
+    fn start() -> Result<Self> {
+        let mut command = Command::new("z3");
+        command.args(["-in", "-smt2", &format!("-memory:{MEMORY_MEGABYTES}")]);
+        let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
+        let failed = |error: std::io::Error| match error.kind() {
+            ErrorKind::NotFound => {
+                Error::config(format!("proofs need the solver `z3`, which is not on PATH; {INSTALL}"))
+            }
+            _ => Error::config(format!("cannot run `z3`: {error}; {INSTALL}")),
+        };
+        let ((commands, to_send), (answered, lines)) = (channel::<String>(), channel());
+        let mut process = Self { child: spawned.map_err(failed)?, commands, lines };
+        let pipes = process.child.stdin.take().zip(process.child.stdout.take());
+        let (mut stdin, stdout) = pipes.ok_or_else(|| Error::failed("z3 was started with no pipes"))?;
+        // Either pipe can block for as long as z3 is busy, so neither is used on the thread that keeps the time.
+        let write = move || to_send.iter().try_for_each(|text| stdin.write_all(text.as_bytes()));
+        let read = move || {
+            BufReader::new(stdout).lines().map_while(Result::ok).try_for_each(|line| answered.send(line))
+        };
+        std::thread::Builder::new().spawn(write).map_err(failed)?;
+        std::thread::Builder::new().spawn(read).map_err(failed)?;
+        Ok(process)
+    }
+
+    /// All that z3 prints for `commands`.
+    fn ask(&mut self, commands: &str, patience: Duration) -> Result<String, RecvTimeoutError> {
+        self.commands
+            .send(format!("{commands}\n(echo \"{END}\")\n"))
+            .map_err(|_| RecvTimeoutError::Disconnected)?;
+        let (started, mut answer) = (Instant::now(), String::new());
+        loop {
+            match self.lines.recv_timeout(patience.saturating_sub(started.elapsed()))? {
+                line if line.trim_matches('"') == END => return Ok(answer),
+                line => answer += &(line + "\n"),
+            }
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
