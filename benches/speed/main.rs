@@ -17,6 +17,7 @@ mod postgres;
 #[path = "../../tests/suite/postgres.rs"]
 mod postgres_server;
 mod process;
+mod prove;
 mod proxy;
 mod report;
 mod scaling;
@@ -61,6 +62,7 @@ enum Part {
     Verify,
     Session,
     Scaling,
+    Prove,
 }
 
 #[derive(Clone, Copy)]
@@ -95,6 +97,7 @@ impl Part {
             Self::Verify => verify::run(scale),
             Self::Session => session::run(scale),
             Self::Scaling => scaling::run(scale),
+            Self::Prove => prove::run(scale),
         }
     }
 }

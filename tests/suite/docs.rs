@@ -39,6 +39,12 @@ fn business_data() {
 }
 
 #[test]
+#[ignore = "needs z3"]
+fn proofs() {
+    follow("docs/prove.md");
+}
+
+#[test]
 fn shell_and_paths() {
     follow("docs/shell.md");
 }

@@ -78,6 +78,7 @@ mod policy_idioms;
 mod policy_money;
 mod policy_mutants;
 #[cfg(feature = "server")]
+mod policy_prove;
 mod policy_publish;
 mod policy_state;
 mod policy_test;

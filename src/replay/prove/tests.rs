@@ -289,7 +289,7 @@ fn bundle(rules: &[Rule], claims: &[Rule], native: &[Arc<dyn Policy>]) -> (Bundl
         |(name, parameters): (&str, _)| ToolSpec { name: name.into(), parameters, ..ToolSpec::default() };
     let catalog = Catalog::new([("pay", Some(pay)), ("mail", Some(mail)), ("note", None)].map(spec)).unwrap();
     let settings =
-        Settings { budgets: [("payments".into(), Budget::new(5000))].into(), ..Settings::default() };
+        Settings { budgets: [("payments".into(), Budget::new(5000).unwrap())].into(), ..Settings::default() };
     let file = |package: &str, rules: &[Rule]| {
         let rules: String = rules.iter().map(Rule::text).collect();
         Source::new(
