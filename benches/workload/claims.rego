@@ -7,8 +7,8 @@ never contains "a call by someone who is suspended" if {
 	goes_ahead
 }
 
-never contains "an amount over 3,000, with any tool" if {
-	input.args.amount > 3000
+never contains "a call by someone with no role" if {
+	count(input.principal.roles) == 0
 	goes_ahead
 }
 

@@ -99,7 +99,7 @@ impl<'a> Evaluator<'a> {
             Some(Rc::new(Doubt { is_choice: true, ..Doubt::clone(&doubt) })),
         ));
         let sort = match name {
-            "sprintf" | "concat" | "replace" | "substring" | "format_int" | "json.marshal" => Sort::String,
+            "sprintf" | "concat" | "replace" | "json.marshal" => Sort::String,
             "sum" | "product" | "indexof" => Sort::Real,
             "regex.match" | "glob.match" => Sort::Bool,
             _ => Sort::Json,

@@ -91,9 +91,9 @@ impl Symbolic {
     pub(super) fn entries(&self, doubt: &Rc<Doubt>) -> Vec<(Self, Member)> {
         let known =
             |key: Value, value: &Value| (Self::Known(key), Member::always(Self::Known(value.clone())));
-        let free_key = |sort, member: &Member| -> Self {
+        let free_key = |sort, place: usize, member: &Member| -> Self {
             let turns = member.loops.iter().map(|turn| turn.variable.clone());
-            let args = [self.identity(), member.condition.clone(), member.value.identity()];
+            let args = [self.identity(), Term::int(place)];
             Term::free(sort, "key", args.into_iter().chain(turns).collect(), Some(doubt.clone())).into()
         };
         match self {
@@ -126,7 +126,8 @@ impl Symbolic {
             Self::Collection(_, members) => members
                 .iter()
                 .map(Member::renamed)
-                .map(|member| (free_key(Sort::Int, &member), member))
+                .enumerate()
+                .map(|(place, member)| (free_key(Sort::Int, place, &member), member))
                 .collect(),
             Self::Either(condition, then, otherwise) => {
                 let case = |value: &Self, condition: Term| {
@@ -147,7 +148,7 @@ impl Symbolic {
                 if json.shape.is_none() {
                     let (index, member) = each(Sort::Int);
                     return vec![(
-                        Self::either(&self.is(Kind::Array), index, free_key(Sort::Json, &member)),
+                        Self::either(&self.is(Kind::Array), index, free_key(Sort::Json, 0, &member)),
                         member,
                     )];
                 }

@@ -1,14 +1,20 @@
 //! Asking the solver whether any input meets a formula, and for one that does.
 
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
 use serde_json::{Map, Value};
 
 use super::example::{self, Model};
-use super::grounding::Grounding;
+use super::grounding::{Grounding, Purpose};
 use super::situation::Input;
 use super::smtlib::{Script, read_values};
-use super::terms::Term;
+use super::terms::{Doubt, Term};
 use crate::contract::Result;
 
+/// How many instances of quantifiers each try at a proof may have. Most proofs need few, and many are slow.
+const INSTANCES: [usize; 2] = [300, MOST_INSTANCES];
+const MOST_INSTANCES: usize = 5000;
 /// How many causes are named, of a result that is unknown.
 const DOUBTS_SHOWN: usize = 3;
 /// The fields without which nothing can be judged. The others have defaults.
@@ -61,51 +67,77 @@ impl Goal {
         if self.formula.is_false() {
             return Ok(Outcome::Impossible);
         }
-        let proof = Grounding::of(std::slice::from_ref(&self.formula), None);
-        let mut cause = match solver.solve(&Script::asserting(&proof.assertions).text, &[])? {
-            Answer::Unsatisfiable => return Ok(Outcome::Impossible),
-            Answer::Undecided(reason) => return Ok(Outcome::Unknown { place: None, reason }),
-            Answer::Satisfiable(_) => "no example could be made of the solver's answer".to_owned(),
-        };
-
-        let documents = &self.input.documents;
-        let whole: Vec<_> = ALWAYS_GIVEN.iter().filter_map(|name| documents.get(*name)).collect();
-        let preferred = Grounding::of(&[self.formula.clone(), self.preferred.clone()], Some(&whole));
-        let plain = Grounding::of(std::slice::from_ref(&self.formula), Some(&whole));
-        // From the simplest examples to any at all.
-        let attempts = [
-            (&preferred, [preferred.preferences(), preferred.has_short_arrays()].concat()),
-            (&preferred, preferred.preferences()),
-            (&plain, Vec::new()),
-        ];
-        for (grounding, preferences) in attempts {
-            let mut script = Script::asserting(grounding.assertions.iter().chain(&preferences));
-            let wanted = example::wanted(grounding);
-            let names: Vec<_> = wanted.iter().map(|term| script.name(term)).collect();
-            let Answer::Satisfiable(answer) = solver.solve(&script.text, &names)? else { continue };
-            let Some(values) = read_values(&answer) else { continue };
-            let mut model = Model::new(grounding, wanted.into_iter().zip(values).collect());
-            let fields =
-                documents.iter().filter_map(|(name, document)| Some((name.clone(), model.value(document)?)));
-            match confirm(fields.collect()) {
-                Ok(found) => return Ok(Outcome::Found(found)),
-                Err(problem) => cause = problem,
+        let mut cause = "no example could be made of the solver's answer".to_owned();
+        let mut doubts = BTreeSet::new();
+        for allowance in INSTANCES {
+            let proof = Grounding::of(&self.formula, &[], Purpose::Proof, allowance);
+            let answer = solver.solve(&Script::asserting(&proof.assertions).text, &[])?;
+            let is_last = !proof.is_cut_short || INSTANCES.last() == Some(&allowance);
+            // From the simplest examples to any at all.
+            let attempts =
+                [(Purpose::SmallExample, true), (Purpose::Example, true), (Purpose::Example, false)];
+            let tried = match answer {
+                Answer::Unsatisfiable => return Ok(Outcome::Impossible),
+                Answer::Satisfiable(_) if is_last => attempts.len(),
+                _ => 1,
+            };
+            for (purpose, is_choosy) in attempts.into_iter().take(tried) {
+                match self.candidate(solver, purpose, is_choosy)?.map(&mut confirm) {
+                    Some(Ok(found)) => return Ok(Outcome::Found(found)),
+                    Some(Err(problem)) => cause = problem,
+                    None => {}
+                }
+            }
+            if let Answer::Undecided(reason) = answer {
+                return Ok(Outcome::Unknown { place: None, reason });
+            }
+            doubts = proof.doubts();
+            if is_last {
+                break;
             }
         }
+        Ok(unknown(cause, &doubts))
+    }
 
-        let doubts = proof.doubts();
-        let named = doubts.iter().take(DOUBTS_SHOWN).map(|doubt| match doubt.place.as_str() {
-            "" => doubt.what.clone(),
-            place => format!("{} ({place})", doubt.what),
-        });
-        let named: Vec<_> = named.collect();
-        Ok(Outcome::Unknown {
-            place: doubts.first().map(|doubt| doubt.place.clone()).filter(|place| !place.is_empty()),
-            reason: if named.is_empty() {
-                cause
-            } else {
-                format!("{cause}; the result may depend on {}", named.join(", or on "))
-            },
-        })
+    /// The fields of an input that meets the formula, and with `is_choosy` the preferences too.
+    fn candidate(
+        &self,
+        solver: &mut dyn Solver,
+        purpose: Purpose,
+        is_choosy: bool,
+    ) -> Result<Option<Map<String, Value>>> {
+        let documents = &self.input.documents;
+        let given: Vec<_> = ALWAYS_GIVEN.iter().filter_map(|name| documents.get(*name)).collect();
+        let formula = self.formula.and(&self.preferred.or(&(!is_choosy).into()));
+        let grounding = Grounding::of(&formula, &given, purpose, MOST_INSTANCES);
+        let preferences = if is_choosy { grounding.preferences() } else { Vec::new() };
+        let mut script = Script::asserting(grounding.assertions.iter().chain(&preferences));
+        let wanted = example::wanted(&grounding);
+        let names: Vec<_> = wanted.iter().map(|term| script.name(term)).collect();
+        let Answer::Satisfiable(answer) = solver.solve(&script.text, &names)? else { return Ok(None) };
+        let Some(values) = read_values(&answer) else { return Ok(None) };
+        let mut model = Model::new(&grounding, wanted.into_iter().zip(values).collect());
+        Ok(Some(
+            documents
+                .iter()
+                .filter_map(|(name, document)| Some((name.clone(), model.value(document)?)))
+                .collect(),
+        ))
+    }
+}
+
+fn unknown<T>(cause: String, doubts: &BTreeSet<Rc<Doubt>>) -> Outcome<T> {
+    let describe = |doubt: &Rc<Doubt>| match doubt.place.as_str() {
+        "" => doubt.what.clone(),
+        place => format!("{} ({place})", doubt.what),
+    };
+    let named: Vec<_> = doubts.iter().take(DOUBTS_SHOWN).map(describe).collect();
+    Outcome::Unknown {
+        place: doubts.first().map(|doubt| doubt.place.clone()).filter(|place| !place.is_empty()),
+        reason: if named.is_empty() {
+            cause
+        } else {
+            format!("{cause}; the result may depend on {}", named.join(", or on "))
+        },
     }
 }

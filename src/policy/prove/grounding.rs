@@ -16,39 +16,64 @@ use super::values::{Kind, Symbolic};
 
 /// An instance can hold further quantifiers, whose witnesses call for further instances.
 const MAX_ROUNDS: usize = 4;
-const MAX_INSTANCES: usize = 20_000;
+/// How many elements a collection has at most, in a [`Purpose::SmallExample`].
+const FEW_ELEMENTS: usize = 2;
 
-#[derive(Default)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Proof,
+    /// Every required field is mentioned, so that a model has a value for it.
+    Example,
+    /// Besides, loops are bounded. That is quick and exact, but proves nothing when there is no model.
+    SmallExample,
+}
+
 pub(super) struct Grounding {
+    purpose: Purpose,
     pub assertions: Vec<Term>,
     /// Every term of the sort `Json`.
     pub values: Vec<Term>,
+    /// Whether instances were left out for want of allowance.
+    pub is_cut_short: bool,
     /// The indexes and keys by which each is looked into.
     keys: HashMap<Term, Vec<Term>>,
-    quantifiers: Vec<Term>,
+    /// The quantifiers that the formula may need to be true, and those that it may need to be false.
+    existential: Vec<Term>,
+    universal: Vec<Term>,
     free: Vec<Term>,
     seen: HashSet<Term>,
+    seen_with_polarity: HashSet<(Term, bool)>,
 }
 
 impl Grounding {
-    /// Of `whole` documents, every required field is mentioned, so that a model has a value for it.
-    pub(super) fn of(formulas: &[Term], whole: Option<&[&Term]>) -> Self {
-        let mut grounding = Self::default();
-        formulas.iter().for_each(|formula| grounding.assert(formula.clone()));
-        whole.into_iter().flatten().for_each(|document| grounding.note(document));
-        if whole.is_some() {
+    /// A model has values for `documents` too. No more than `allowance` instances are made.
+    pub(super) fn of(formula: &Term, documents: &[&Term], purpose: Purpose, allowance: usize) -> Self {
+        let mut grounding = Self {
+            purpose,
+            assertions: Vec::new(),
+            values: Vec::new(),
+            is_cut_short: false,
+            keys: HashMap::new(),
+            existential: Vec::new(),
+            universal: Vec::new(),
+            free: Vec::new(),
+            seen: HashSet::new(),
+            seen_with_polarity: HashSet::new(),
+        };
+        grounding.assert(formula.clone());
+        grounding.note_quantifiers(formula, true);
+        documents.iter().for_each(|document| grounding.note(document));
+        grounding.instantiate(allowance);
+        if purpose != Purpose::Proof {
             grounding.note_hinted_arguments();
         }
-        grounding.instantiate();
         for document in grounding.free.clone() {
             if let Some((shape, _)) = &document.shape {
-                let fits = grounding.fits(&document, shape, whole.is_some());
+                let fits = grounding.fits(&document, shape, purpose != Purpose::Proof);
                 grounding.assert(fits);
             }
         }
-        for value in grounding.values.clone() {
-            grounding.assertions.push(is_well_formed(&value));
-        }
+        grounding.assertions.extend(grounding.values.iter().map(is_well_formed));
         grounding
     }
 
@@ -71,15 +96,9 @@ impl Grounding {
         }
         match (&term.op, term.args.as_slice()) {
             (Op::Free(_), _) => self.free.push(term.clone()),
-            (Op::Exists(sort, _), [collection, _]) => {
-                self.quantifiers.push(term.clone());
-                // An array that is not empty has this element, whether or not anything is a witness.
-                self.note(&if *sort == Sort::Int {
-                    collection.child(&Term::int(0))
-                } else {
-                    collection.clone()
-                });
-            }
+            // An array that is not empty has this element, whether or not anything is a witness.
+            (Op::Exists(Sort::Int, _), [collection, _]) => self.note(&collection.child(&Term::int(0))),
+            (Op::Exists(..), [collection, _]) => self.note(collection),
             (_, args) => args.iter().for_each(|argument| self.note(argument)),
         }
         if let Some([holder, key]) = term.applied("field").or(term.applied("item")) {
@@ -90,29 +109,66 @@ impl Grounding {
         }
     }
 
-    fn instantiate(&mut self) {
+    /// `polarity` is the value that the formula wants `term` to have.
+    fn note_quantifiers(&mut self, term: &Term, polarity: bool) {
+        if !self.seen_with_polarity.insert((term.clone(), polarity)) {
+            return;
+        }
+        let polarities: &[bool] = match term.op {
+            Op::Exists(..) if polarity => return self.existential.push(term.clone()),
+            Op::Exists(..) => return self.universal.push(term.clone()),
+            Op::Apply("and" | "or") => &[polarity],
+            Op::Apply("not") => &[!polarity],
+            Op::Apply(_) => &[true, false],
+            _ => &[],
+        };
+        for polarity in polarities {
+            term.args.iter().for_each(|argument| self.note_quantifiers(argument, *polarity));
+        }
+    }
+
+    fn instantiate(&mut self, allowance: usize) {
         let (mut witnessed, mut done) = (0, HashSet::new());
         for _ in 0..MAX_ROUNDS {
             // The quantifiers inside a witness's instance get their witnesses in the same round.
-            while let Some(quantifier) =
-                self.quantifiers.get(witnessed).filter(|_| witnessed < MAX_INSTANCES).cloned()
-            {
-                witnessed += 1;
-                if let Op::Exists(sort, _) = quantifier.op {
-                    self.assert(quantifier.implies(&quantifier.instance(&Term::variable(sort))));
+            while let Some(quantifier) = self.existential.get(witnessed).cloned() {
+                self.is_cut_short = witnessed + done.len() >= allowance;
+                if self.is_cut_short {
+                    return;
                 }
+                witnessed += 1;
+                let holds = any(self.witnesses(&quantifier).iter().map(|key| quantifier.instance(key)));
+                self.note_quantifiers(&holds, true);
+                self.assert(quantifier.implies(&holds));
             }
-            for quantifier in self.quantifiers.clone() {
+            for quantifier in self.universal.clone() {
                 let (Op::Exists(sort, _), Some(collection)) = (&quantifier.op, quantifier.args.first())
                 else {
                     continue;
                 };
                 for key in self.keys(collection).to_vec().into_iter().filter(|key| key.sort == *sort) {
-                    if done.len() < MAX_INSTANCES && done.insert((quantifier.clone(), key.clone())) {
-                        self.assert(quantifier.instance(&key).implies(&quantifier));
+                    self.is_cut_short = witnessed + done.len() >= allowance;
+                    if self.is_cut_short {
+                        return;
+                    } else if done.insert((quantifier.clone(), key.clone())) {
+                        let holds = quantifier.instance(&key);
+                        self.note_quantifiers(&holds, false);
+                        self.assert(holds.implies(&quantifier));
                     }
                 }
             }
+        }
+    }
+
+    /// The indexes or keys, of which one makes the body of `quantifier` hold if any does.
+    fn witnesses(&self, quantifier: &Term) -> Vec<Term> {
+        match (&quantifier.op, self.purpose) {
+            (Op::Exists(Sort::Int, _), Purpose::SmallExample) => (0..FEW_ELEMENTS).map(Term::int).collect(),
+            (Op::Exists(sort, _), Purpose::SmallExample) => {
+                vec![Term::free(*sort, "some key", quantifier.args.iter().take(1).cloned().collect(), None)]
+            }
+            (Op::Exists(sort, _), _) => vec![Term::variable(*sort)],
+            _ => Vec::new(),
         }
     }
 
@@ -175,15 +231,9 @@ impl Grounding {
                 &[&unit, &units],
             )))
         };
-        self.values.iter().map(is_round).chain(self.free.iter().filter_map(hint)).collect()
-    }
-
-    /// Every array is so short that each of its elements has been reasoned about, or can copy one that has.
-    pub(super) fn has_short_arrays(&self) -> Vec<Term> {
-        let is_short = |value: &Term| {
-            value.to("size", Sort::Int).test("<=", &Term::int(self.keys(value).len().clamp(1, 3)))
-        };
-        self.values.iter().map(is_short).collect()
+        let small = self.values.iter().filter(|_| self.purpose == Purpose::SmallExample);
+        let are_short = small.map(|value| value.to("size", Sort::Int).test("<=", &Term::int(FEW_ELEMENTS)));
+        self.values.iter().map(is_round).chain(are_short).chain(self.free.iter().filter_map(hint)).collect()
     }
 }
 

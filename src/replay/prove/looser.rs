@@ -51,7 +51,8 @@ pub(super) fn how(old: &Gate, new: &Gate, seam: Seam, example: &Example) -> Resu
     let field = held_field(seam);
     let [was, is] =
         [old_input, new_input].map(|input| input.and_then(|input| input.json().get(field).cloned()));
-    let Some(is) = is.filter(|is| Some(is) != was.as_ref()) else { return Ok(None) };
+    let was_edited = was.as_ref() != example.get(field);
+    let Some(is) = is.filter(|is| was_edited && Some(is) != was.as_ref()) else { return Ok(None) };
     let mut again = example.clone();
     again.insert(field.into(), is.clone());
     let edited_again =
@@ -61,8 +62,11 @@ pub(super) fn how(old: &Gate, new: &Gate, seam: Seam, example: &Example) -> Resu
     }))
 }
 
-/// The total and the lowest limit, by budget and key.
-fn charges(decision: &Decision) -> BTreeMap<(&str, Option<&str>), (Decimal, Option<Decimal>)> {
+/// A budget's name, and a key.
+type Account<'a> = (&'a str, Option<&'a str>);
+
+/// The total and the lowest limit of each account.
+fn charges(decision: &Decision) -> BTreeMap<Account<'_>, (Decimal, Option<Decimal>)> {
     let mut accounts: BTreeMap<_, (Decimal, Option<Decimal>)> = BTreeMap::new();
     for finding in decision.enforced() {
         if let Claim::Charge { budget, amount, key, limit } = &finding.claim {

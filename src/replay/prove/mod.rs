@@ -16,9 +16,10 @@ pub(crate) use z3::Z3;
 
 use crate::chain::{Claim, Decision, Pause};
 use crate::contract::stack::on_stack_for;
+use crate::contract::text::counted;
 use crate::contract::{Error, Principal, Result, Seam, Verdict};
-use crate::gate::{Catalog, Gate, Rules, Settings};
-use crate::policy::prove::{Outcome, Prover, Situation, ToolTerms};
+use crate::gate::{Catalog, Gate, Rules, Settings, alongside};
+use crate::policy::prove::{self, Outcome, Prover, Situation, ToolTerms};
 use crate::policy::{Bundle, Diagnostic};
 use crate::store::Store;
 
@@ -57,8 +58,9 @@ pub(crate) struct Policies {
 
 impl Policies {
     pub(crate) fn new(bundle: Bundle, catalog: Catalog, settings: &Settings) -> Result<Self> {
-        let prover = Prover::new(bundle.clone()).map_err(Diagnostic::refusal)?;
-        let rules = Rules::new(bundle, &[], catalog, settings)?;
+        let (prover, rules) =
+            alongside(|| Prover::new(bundle.clone()), || Rules::new(bundle.clone(), &[], catalog, settings));
+        let (rules, prover) = (rules?, prover.map_err(Diagnostic::refusal)?);
         Ok(Self { prover, gate: Gate::new(Arc::new(Store::in_memory()?), Arc::new(rules), settings.clone()) })
     }
 
@@ -69,7 +71,7 @@ impl Policies {
     /// Every claim, in order. An example has one of the `declared` principals if it can.
     pub(crate) fn prove(&self, solver: &mut Z3, declared: &[Principal]) -> Result<Vec<Proof>> {
         on_deep_stack(|| {
-            let unrefuted = |claim: crate::policy::prove::Claim| Proof {
+            let unrefuted = |claim: prove::Claim| Proof {
                 claim: claim.text,
                 rule: Some(claim.rule),
                 result: Conclusion::Proved,
@@ -105,7 +107,7 @@ impl Policies {
         let account = match decision.verdict {
             Verdict::Allow => "it is allowed".to_owned(),
             Verdict::Pause => {
-                format!("it is paused for {}", crate::contract::text::counted(approvers as usize, "approver"))
+                format!("it is paused for {}", counted(approvers as usize, "approver"))
             }
             Verdict::Deny => format!("it is denied: {}", decision.reasons.join("; ")),
         };

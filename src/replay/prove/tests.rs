@@ -365,6 +365,9 @@ fn no_random_call_contradicts_a_proof() {
             }
         }
         for (kind, proof) in proofs.iter().map(|proof| ("claims", proof)).chain([("diffs", &comparison)]) {
+            if let Conclusion::Unknown { reason, .. } = &proof.result {
+                println!("seed {seed}, {}: unknown: {reason}", proof.claim);
+            }
             *tally.entry(format!("{kind} {}", json!(proof)["result"].as_str().unwrap())).or_default() += 1;
         }
         mutants += 1;
