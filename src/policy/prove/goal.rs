@@ -67,7 +67,7 @@ impl Goal {
         if self.formula.is_false() {
             return Ok(Outcome::Impossible);
         }
-        let mut cause = "no example could be made of the solver's answer".to_owned();
+        let mut cause = None;
         let mut doubts = BTreeSet::new();
         for allowance in INSTANCES {
             let proof = Grounding::of(&self.formula, &[], Purpose::Proof, allowance);
@@ -84,7 +84,7 @@ impl Goal {
             for (purpose, is_choosy) in attempts.into_iter().take(tried) {
                 match self.candidate(solver, purpose, is_choosy)?.map(&mut confirm) {
                     Some(Ok(found)) => return Ok(Outcome::Found(found)),
-                    Some(Err(problem)) => cause = problem,
+                    Some(Err(problem)) => cause = cause.or(Some(problem)),
                     None => {}
                 }
             }
@@ -96,7 +96,10 @@ impl Goal {
                 break;
             }
         }
-        Ok(unknown(cause, &doubts))
+        Ok(unknown(
+            cause.unwrap_or_else(|| "no example could be made of the solver's answer".into()),
+            &doubts,
+        ))
     }
 
     /// The fields of an input that meets the formula, and with `is_choosy` the preferences too.
@@ -110,7 +113,10 @@ impl Goal {
         let given: Vec<_> = ALWAYS_GIVEN.iter().filter_map(|name| documents.get(*name)).collect();
         let formula = self.formula.and(&self.preferred.or(&(!is_choosy).into()));
         let grounding = Grounding::of(&formula, &given, purpose, MOST_INSTANCES);
-        let preferences = if is_choosy { grounding.preferences() } else { Vec::new() };
+        let mut preferences = grounding.size_limits();
+        if is_choosy {
+            preferences.extend(grounding.preferences());
+        }
         let mut script = Script::asserting(grounding.assertions.iter().chain(&preferences));
         let wanted = example::wanted(&grounding);
         let names: Vec<_> = wanted.iter().map(|term| script.name(term)).collect();

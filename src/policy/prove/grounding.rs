@@ -18,6 +18,8 @@ use super::values::{Kind, Symbolic};
 const MAX_ROUNDS: usize = 4;
 /// How many elements a collection has at most, in a [`Purpose::SmallExample`].
 const FEW_ELEMENTS: usize = 2;
+/// And in any other example.
+const MANY_ELEMENTS: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
@@ -231,9 +233,14 @@ impl Grounding {
                 &[&unit, &units],
             )))
         };
-        let small = self.values.iter().filter(|_| self.purpose == Purpose::SmallExample);
-        let are_short = small.map(|value| value.to("size", Sort::Int).test("<=", &Term::int(FEW_ELEMENTS)));
-        self.values.iter().map(is_round).chain(are_short).chain(self.free.iter().filter_map(hint)).collect()
+        self.values.iter().map(is_round).chain(self.free.iter().filter_map(hint)).collect()
+    }
+
+    /// Left to itself, the solver may pick arrays that are too long to write out.
+    pub(super) fn size_limits(&self) -> Vec<Term> {
+        let most =
+            Term::int(if self.purpose == Purpose::SmallExample { FEW_ELEMENTS } else { MANY_ELEMENTS });
+        self.values.iter().map(|value| value.to("size", Sort::Int).test("<=", &most)).collect()
     }
 }
 

@@ -175,11 +175,12 @@ fn changes(edit: &Edit, value: &Symbolic) -> Term {
         }
     };
     // A mask of a result's text also goes over its JSON, where an escape may have hidden the match.
-    let in_escape = Term::from(edit.path == ["result", "text"])
+    let has_escape = Term::from(edit.path == ["result", "text"])
         .and(&value.text().test("str.contains", &Term::text("\\")));
-    let in_text = value
-        .is(Kind::String)
-        .and(&in_text.unwrap_or_else(|| undecided(given)).or(&in_escape.and(&undecided(given))));
+    let unlikely = Rc::new(Doubt { is_choice: true, ..Doubt::clone(&given.doubt) });
+    let in_escape =
+        has_escape.and(&Term::free(Sort::Bool, "is escaped", vec![given.member.identity()], Some(unlikely)));
+    let in_text = value.is(Kind::String).and(&in_text.unwrap_or_else(|| undecided(given)).or(&in_escape));
     let has_contents =
         value.has_member(&given.doubt, |member| member.is_any(&[Kind::Null, Kind::Bool]).not());
     in_text.or(&value.is(Kind::Number).or(&has_contents).and(&undecided(given)))

@@ -40,7 +40,7 @@ pub(super) enum Op {
 /// Why a value is free.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Doubt {
-    /// Whether it is only a choice between a fault and no match. Those are the least likely to matter.
+    /// Whether it is a truth value that is usually false, such as "this faults". Those are the least likely to matter.
     pub is_choice: bool,
     /// The file and the line, or nothing if no rule is the cause.
     pub place: String,

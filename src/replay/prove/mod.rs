@@ -16,7 +16,7 @@ pub(crate) use z3::Z3;
 
 use crate::chain::{Claim, Decision, Pause};
 use crate::contract::stack::on_stack_for;
-use crate::contract::text::counted;
+use crate::contract::text::{clipped, counted};
 use crate::contract::{Error, Principal, Result, Seam, Verdict};
 use crate::gate::{Catalog, Gate, Rules, Settings, alongside};
 use crate::policy::prove::{self, Outcome, Prover, Situation, ToolTerms};
@@ -119,7 +119,10 @@ impl Policies {
         match self.prover.breaks(position, input.into(), self.gate.settings().time_limit) {
             Ok(true) => Ok(account),
             Ok(false) => Err(not_shown()),
-            Err(error) => Err(format!("the claim fails with an error on {}: {error}", json!(example))),
+            Err(error) => Err(format!(
+                "the claim fails with an error on {}: {error}",
+                clipped(&json!(example).to_string(), 300)
+            )),
         }
     }
 

@@ -11,6 +11,11 @@ use crate::contract::{Error, Result};
 use crate::policy::prove::{Answer, Solver};
 
 const MEMORY_MEGABYTES: u32 = 2048;
+/// z3 has two solvers for arithmetic, and one often answers at once where the other is stuck. So they
+/// take turns, each with a share of the time.
+const ATTEMPTS: [(u8, f64); 3] = [(6, 0.05), (2, 0.35), (6, 0.6)];
+/// z3 counts its milliseconds in 32 bits.
+const LONGEST: Duration = Duration::from_millis(u32::MAX as u64);
 /// How long z3 may take to notice that its time is up.
 const GRACE: Duration = Duration::from_secs(2);
 /// Ends each answer. No value can fake it, since z3 escapes the line breaks in a string.
@@ -27,6 +32,8 @@ struct Process {
     child: Child,
     commands: Sender<String>,
     lines: Receiver<String>,
+    /// The solver for arithmetic that it is set to.
+    arithmetic: Option<u8>,
 }
 
 impl Z3 {
@@ -44,11 +51,15 @@ impl Z3 {
     fn check(
         &self,
         process: &mut Process,
+        (arithmetic, share): (u8, f64),
         script: &str,
         wanted: &[String],
     ) -> Result<Answer, RecvTimeoutError> {
-        let (milliseconds, patience) =
-            (self.time_limit.as_millis().clamp(1, u32::MAX.into()), self.time_limit.saturating_add(GRACE));
+        let limit = self.time_limit.min(LONGEST).mul_f64(share);
+        let (milliseconds, patience) = (limit.as_millis().max(1), limit + GRACE);
+        if process.arithmetic.replace(arithmetic) != Some(arithmetic) {
+            process.ask(&format!("(reset)\n(set-option :smt.arith.solver {arithmetic})"), patience)?;
+        }
         let verdict = process
             .ask(&format!("(set-option :timeout {milliseconds})\n(push)\n{script}(check-sat)"), patience)?;
         let answer = match verdict.trim() {
@@ -85,17 +96,23 @@ impl Solver for Z3 {
         if let Some(answer) = self.answers.get(&question) {
             return Ok(answer.clone());
         }
-        let mut process = self.process.take().map_or_else(Process::start, Ok)?;
-        let answer = match self.check(&mut process, script, wanted) {
-            Ok(answer) => {
-                self.process = Some(process);
-                answer
+        let mut answer = self.overran();
+        for attempt in ATTEMPTS {
+            let mut process = self.process.take().map_or_else(Process::start, Ok)?;
+            answer = match self.check(&mut process, attempt, script, wanted) {
+                Ok(answer) => {
+                    self.process = Some(process);
+                    answer
+                }
+                Err(RecvTimeoutError::Timeout) => self.overran(),
+                Err(RecvTimeoutError::Disconnected) => Answer::Undecided(format!(
+                    "z3 ended with no answer, perhaps at its limit of {MEMORY_MEGABYTES} MB; narrow the claim"
+                )),
+            };
+            if !matches!(answer, Answer::Undecided(_)) {
+                break;
             }
-            Err(RecvTimeoutError::Timeout) => self.overran(),
-            Err(RecvTimeoutError::Disconnected) => Answer::Undecided(format!(
-                "z3 ended with no answer, perhaps at its limit of {MEMORY_MEGABYTES} MB; narrow the claim"
-            )),
-        };
+        }
         self.answers.insert(question, answer.clone());
         Ok(answer)
     }
@@ -115,7 +132,7 @@ impl Process {
             _ => Error::config(format!("cannot run `z3`: {error}; {INSTALL}")),
         };
         let ((commands, to_send), (answered, lines)) = (channel::<String>(), channel());
-        let mut process = Self { child: spawned.map_err(failed)?, commands, lines };
+        let mut process = Self { child: spawned.map_err(failed)?, commands, lines, arithmetic: None };
         let pipes = process.child.stdin.take().zip(process.child.stdout.take());
         let (mut stdin, stdout) = pipes.ok_or_else(|| Error::failed("z3 was started with no pipes"))?;
         // Either pipe can block for as long as z3 is busy, so neither is used on the thread that keeps the time.
