@@ -18,6 +18,7 @@ mod postgres;
 #[path = "../../tests/suite/postgres.rs"]
 mod postgres_server;
 mod process;
+mod prove;
 mod proxy;
 mod report;
 mod scaling;
@@ -63,6 +64,7 @@ enum Part {
     Verify,
     Session,
     Scaling,
+    Prove,
 }
 
 #[derive(Clone, Copy)]
@@ -98,6 +100,7 @@ impl Part {
             Self::Verify => verify::run(scale),
             Self::Session => session::run(scale),
             Self::Scaling => scaling::run(scale),
+            Self::Prove => prove::run(scale),
         }
     }
 }

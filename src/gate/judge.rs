@@ -28,6 +28,8 @@ pub(crate) struct Evaluation<'a> {
     pub(super) lookups_made: Vec<Made>,
     /// In `policy eval`, what stands in for the stored state.
     pub(super) past: Option<&'a Past>,
+    /// Fields of the input that are taken as given, in a call that is only imagined.
+    pub(super) assumed: Vec<(&'static str, Value)>,
 }
 
 /// The value to be judged, after rewriting.
@@ -78,6 +80,7 @@ impl<'a> Evaluation<'a> {
             edit,
             lookups_made: Vec::new(),
             past: None,
+            assumed: Vec::new(),
         }
     }
 
@@ -106,6 +109,7 @@ impl<'a> Evaluation<'a> {
         if seam == Seam::BeforeTool {
             provenance::add_to(self, &mut document)?;
         }
+        self.assumed.iter().for_each(|(name, value)| put(&mut document, &[name], value.clone()));
         Ok(document)
     }
 

@@ -15,6 +15,7 @@ mod clear_state;
 mod effects;
 mod halt;
 mod hosted;
+mod hypothetical;
 mod judge;
 mod lookup_check;
 mod lookups;

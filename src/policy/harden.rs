@@ -1,7 +1,8 @@
 //! Prints a module again with its guards written in. Each rule and statement stays on its line.
 
 use regorus::unstable::{
-    AssignOp, BinOp, BoolOp, Expr, Literal, LiteralStmt, Query, Ref, Rule, RuleAssign, RuleHead, Span,
+    AssignOp, BinOp, BoolOp, Expr, Literal, LiteralStmt, Query, Ref, Rule, RuleAssign, RuleBody, RuleHead,
+    Span,
 };
 
 use super::check::Analysis;
@@ -17,7 +18,7 @@ use crate::contract::json;
 /// With `trace_rules`, each output rule also reports when it fires.
 pub(super) fn harden(file: &Unit, analysis: &Analysis, semantics: Semantics, trace_rules: bool) -> String {
     let module = &file.module;
-    let mut printer = Printer { analysis, semantics, declared: Vec::new(), line: 1 };
+    let mut printer = Printer { analysis, semantics, declared: Vec::new(), moved: Vec::new(), line: 1 };
     let mut text = printer.line_of(&module.package.span) + module.package.span.text();
     for import in &module.imports {
         text += &printer.line_of(&import.span);
@@ -36,6 +37,8 @@ struct Printer<'a> {
     semantics: Semantics,
     /// The variables that earlier statements have declared.
     declared: Vec<String>,
+    /// The parts of the head at hand that its body works out.
+    moved: Vec<Node>,
     line: u32,
 }
 
@@ -47,6 +50,14 @@ impl Printer<'_> {
     }
 
     fn rule(&mut self, rule: &Rule, traced: bool) -> String {
+        let (rule_head, bodies) = match rule {
+            Rule::Default { refr, args, value, .. } => {
+                let parameters =
+                    if args.is_empty() { String::new() } else { format!("({})", self.list(args)) };
+                return format!("default {}{parameters} := {}", self.expr(refr), self.operand(value));
+            }
+            Rule::Spec { head, bodies, .. } => (head, bodies),
+        };
         let trace = |value: String| {
             if traced { format!("__fired({}, {value})", json::of(&rule_id(rule))) } else { value }
         };
@@ -58,14 +69,15 @@ impl Printer<'_> {
             None if traced => format!(" := {}", trace("true".into())),
             None => String::new(),
         };
-        let (rule_head, bodies) = match rule {
-            Rule::Default { refr, args, value, .. } => {
-                let parameters =
-                    if args.is_empty() { String::new() } else { format!("({})", self.list(args)) };
-                return format!("default {}{parameters} := {}", self.expr(refr), self.operand(value));
+        let keys = steps(head(rule)).1.into_iter().filter_map(|step| children(step).get(1).copied());
+        let given = match rule_head {
+            RuleHead::Set { key, .. } => key.as_deref(),
+            RuleHead::Compr { assign, .. } | RuleHead::Func { assign, .. } => {
+                assign.as_ref().map(|assign| &*assign.value)
             }
-            Rule::Spec { head, bodies, .. } => (head, bodies),
         };
+        let has_one_body = bodies.iter().skip(1).all(|body| body.is_else);
+        let mut moved = self.to_move(keys.chain(given).filter(|_| has_one_body), bodies.first());
         let mut text = match rule_head {
             RuleHead::Compr { refr, assign, .. } => self.expr(refr) + &value(self, assign),
             RuleHead::Func { refr, args, assign, .. } => {
@@ -76,28 +88,56 @@ impl Printer<'_> {
             }
             RuleHead::Set { refr, key: None, .. } => self.expr(refr),
         };
-        for (index, body) in bodies.iter().enumerate() {
-            if body.is_else {
+        for (index, body) in bodies.iter().map(Some).chain(bodies.is_empty().then_some(None)).enumerate() {
+            if let Some(body) = body.filter(|body| body.is_else) {
+                moved = self.to_move(body.assign.iter().map(|assign| &*assign.value), Some(body));
                 text += &format!(" else{}", value(self, &body.assign));
             }
-            if !body.query.stmts.is_empty() {
-                text += &format!(
-                    "{} {{{} }}",
-                    if index == 0 || body.is_else { " if" } else { "" },
-                    self.query(&body.query, true)
-                );
+            self.moved.clear();
+            let statements = body.map_or(&[][..], |body| &body.query.stmts);
+            if !(statements.is_empty() && moved.is_empty()) {
+                let keyword = if index == 0 || body.is_some_and(|body| body.is_else) { " if" } else { "" };
+                text += &format!("{keyword} {{{} }}", self.statements(statements, &moved, true));
             }
         }
         text
     }
 
+    /// The parts of a rule's head that are worked out at the end of its body instead, and are variables
+    /// in the head. If the head had no value for one turn of a loop, the interpreter would lose the others.
+    fn to_move<'e>(
+        &mut self,
+        parts: impl Iterator<Item = &'e Expr>,
+        body: Option<&RuleBody>,
+    ) -> Vec<&'e Expr> {
+        let loops =
+            body.iter().flat_map(|body| &body.query.stmts).any(|statement| match &statement.literal {
+                Literal::SomeIn { .. } => true,
+                Literal::Expr { expr, .. } => {
+                    self.iterates(expr) || self.analysis.binding_calls.contains(&Node::of(expr))
+                }
+                _ => false,
+            });
+        let has_parts = |part: &&Expr| !children(part).is_empty();
+        let moved: Vec<_> = parts
+            .filter(has_parts)
+            .filter(|part| self.is_strict() && (loops || self.iterates(part)))
+            .collect();
+        self.moved = moved.iter().map(|part| Node::of(part)).collect();
+        moved
+    }
+
     fn query(&mut self, query: &Query, keep_lines: bool) -> String {
+        self.statements(&query.stmts, &[], keep_lines)
+    }
+
+    fn statements(&mut self, written: &[LiteralStmt], moved: &[&Expr], keep_lines: bool) -> String {
         let outer = self.declared.len();
         // Unification can bind a variable after its use, and then written order cannot be kept.
         let in_order =
-            !query.stmts.iter().any(|statement| matches!(assignment(statement), Some((AssignOp::Eq, _))));
-        let mut statements = Vec::new();
-        for statement in &query.stmts {
+            !written.iter().any(|statement| matches!(assignment(statement), Some((AssignOp::Eq, _))));
+        let (mut statements, mut bound) = (Vec::new(), Vec::new());
+        for statement in written {
             let start = if keep_lines { self.line_of(&statement.span) } else { " ".into() };
             statements.push(start + &self.statement(statement));
             let patterns = match &statement.literal {
@@ -106,7 +146,13 @@ impl Printer<'_> {
             };
             let variables =
                 patterns.into_iter().flat_map(|pattern| pattern_variables(pattern)).map(Span::text);
-            self.declared.extend(variables.filter(|name| in_order && *name != "_").map(String::from));
+            let variables: Vec<_> = variables.filter(|name| *name != "_").map(String::from).collect();
+            self.declared.extend(variables.iter().filter(|_| in_order).cloned());
+            bound.extend(variables);
+        }
+        for part in moved {
+            let value = self.operand(part);
+            statements.push(format!(" {} := __after([{}], {value})", moved_variable(part), bound.join(", ")));
         }
         self.declared.truncate(outer);
         statements.join(";")
@@ -216,6 +262,9 @@ impl Printer<'_> {
     }
 
     fn operand(&mut self, expr: &Expr) -> String {
+        if self.moved.contains(&Node::of(expr)) {
+            return moved_variable(expr);
+        }
         let text = self.expr(expr);
         let is_operation = matches!(
             expr,
@@ -440,6 +489,11 @@ impl Printer<'_> {
         };
         is_read.then(|| format!("__session(input, [{}])", path.join(", ")))
     }
+}
+
+/// The interpreter binds variables in alphabetical order where it can, so this one comes last.
+fn moved_variable(part: &Expr) -> String {
+    format!("zzzz__{}", part.eidx())
 }
 
 fn mentions(expr: &Expr, variable: &str) -> bool {

@@ -49,6 +49,12 @@ fn cookbook() {
 }
 
 #[test]
+#[ignore = "needs z3"]
+fn proofs() {
+    follow("docs/prove.md");
+}
+
+#[test]
 fn shell_and_paths() {
     follow("docs/shell.md");
 }

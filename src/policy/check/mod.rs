@@ -5,6 +5,7 @@
 //! gets a guard, which [`harden`](super::harden) writes into the rule.
 
 mod calls;
+mod claims;
 mod expressions;
 mod lints;
 mod notes;
@@ -156,6 +157,7 @@ pub(super) fn analyse(program: &Program, bundle: &Bundle, index: &Index) -> Anal
         States { session: gathered.session_state.state_type(), tenant: gathered.tenant_state.state_type() };
 
     let tally = walk_policies(&setting, &mut gathered, &state);
+    claims::check(&setting, &mut gathered, &state);
     let unused = [unused::problems(&setting, &gathered), lints::warnings(&setting, &gathered)].concat();
     let Gathered {
         mut problems,

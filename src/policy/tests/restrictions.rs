@@ -79,6 +79,27 @@ fn a_test_or_a_match_of_the_one_value_that_is_missing_does_not_hold() {
 }
 
 #[test]
+fn an_element_with_no_value_takes_no_other_out_of_a_helper() {
+    let mut cases = Vec::new();
+    for (helper, test) in [
+        ("prices contains item.price if some item in input.args.items", "9 in prices"),
+        ("prices contains input.args.items[_].price", "9 in prices"),
+        ("names[item.price] := 1 if some item in input.args.items", "names[9]"),
+        ("price := item.price if some item in input.args.items", "price == 9"),
+        ("price := item.price if { some item in input.args.items } else := 1", "price == 9"),
+    ] {
+        // The unification leaves the rule to the interpreter.
+        for body in [test.to_owned(), format!("one = 1; one == 1; {test}")] {
+            for items in [json!([{"price": 9}, {}]), json!([{}, {"price": 9}])] {
+                let rules = format!("{helper}\n{}", denying(&format!("input.tool.name == \"pay\"; {body}")));
+                cases.push((rules, "pay", json!({"items": items}), "deny"));
+            }
+        }
+    }
+    expect(cases);
+}
+
+#[test]
 fn an_entry_that_only_gives_the_reason_is_the_test_unless_the_rule_has_another() {
     let quoting = |body: &str, verdict| {
         let rules = format!(
