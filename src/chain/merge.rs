@@ -80,7 +80,7 @@ impl Merge {
     fn finder(&mut self, edit: &Edit) -> Option<Arc<Regex>> {
         let compiled = match &edit.change {
             Change::MaskText(text) => pattern::compile(&regex::escape(text)),
-            Change::MaskPattern(text) => pattern::compile_re2(text),
+            Change::MaskPattern(text) => pattern::compile(text),
             _ => return None,
         };
         compiled.map_err(|error| self.fault(edit, error)).ok()

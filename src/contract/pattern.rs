@@ -76,8 +76,10 @@ pub(crate) fn from_re2(pattern: &str) -> String {
 fn first_token(text: &str) -> Option<(&str, &str)> {
     let mut ends = text.char_indices().map(|(start, character)| start + character.len_utf8());
     let end = match text.as_bytes() {
-        [b'\\', b'p' | b'P' | b'x', b'{', ..] => text.find('}').map(|closing| closing + 1),
+        [b'\\', b'p' | b'P' | b'x' | b'u' | b'U', b'{', ..] => text.find('}').map(|closing| closing + 1),
         [b'\\', b'x', ..] => ends.nth(3),
+        [b'\\', b'u', ..] => ends.nth(5),
+        [b'\\', b'U', ..] => ends.nth(9),
         [b'\\', b'p' | b'P', ..] => ends.nth(2),
         [b'\\', ..] => ends.nth(1),
         _ => Some(ends.next()?),
@@ -126,7 +128,7 @@ fn translate_class<'a>(class: &'a str, translated: &mut String) -> &'a str {
     rest
 }
 
-fn with_ascii_classes(pattern: &str) -> String {
+pub(crate) fn with_ascii_classes(pattern: &str) -> String {
     let mut translated = String::with_capacity(pattern.len());
     let mut characters = pattern.chars();
     while let Some(character) = characters.next() {

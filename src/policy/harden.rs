@@ -18,7 +18,14 @@ use crate::contract::json;
 /// With `trace_rules`, each output rule also reports when it fires.
 pub(super) fn harden(file: &Unit, analysis: &Analysis, semantics: Semantics, trace_rules: bool) -> String {
     let module = &file.module;
-    let mut printer = Printer { analysis, semantics, declared: Vec::new(), moved: Vec::new(), line: 1 };
+    let mut printer = Printer {
+        analysis,
+        semantics,
+        declared: Vec::new(),
+        moved: Vec::new(),
+        wrappers: String::new(),
+        line: 1,
+    };
     let mut text = printer.line_of(&module.package.span) + module.package.span.text();
     for import in &module.imports {
         text += &printer.line_of(&import.span);
@@ -29,7 +36,7 @@ pub(super) fn harden(file: &Unit, analysis: &Analysis, semantics: Semantics, tra
         text += &printer.line_of(rule.span());
         text += &printer.rule(rule, trace_rules && Output::named(rule_name(rule)).is_some());
     }
-    text + "\n"
+    text + "\n" + &printer.wrappers
 }
 
 struct Printer<'a> {
@@ -39,6 +46,8 @@ struct Printer<'a> {
     declared: Vec<String>,
     /// The parts of the head at hand that its body works out.
     moved: Vec<Node>,
+    /// The functions that guarded calls go through, which follow the module's own rules.
+    wrappers: String,
     line: u32,
 }
 
@@ -76,8 +85,9 @@ impl Printer<'_> {
                 assign.as_ref().map(|assign| &*assign.value)
             }
         };
+        let is_function = matches!(rule_head, RuleHead::Func { .. });
         let has_one_body = bodies.iter().skip(1).all(|body| body.is_else);
-        let mut moved = self.to_move(keys.chain(given).filter(|_| has_one_body), bodies.first());
+        let mut moved = self.to_move(keys.chain(given).filter(|_| has_one_body), bodies.first(), is_function);
         let mut text = match rule_head {
             RuleHead::Compr { refr, assign, .. } => self.expr(refr) + &value(self, assign),
             RuleHead::Func { refr, args, assign, .. } => {
@@ -90,7 +100,8 @@ impl Printer<'_> {
         };
         for (index, body) in bodies.iter().map(Some).chain(bodies.is_empty().then_some(None)).enumerate() {
             if let Some(body) = body.filter(|body| body.is_else) {
-                moved = self.to_move(body.assign.iter().map(|assign| &*assign.value), Some(body));
+                moved =
+                    self.to_move(body.assign.iter().map(|assign| &*assign.value), Some(body), is_function);
                 text += &format!(" else{}", value(self, &body.assign));
             }
             self.moved.clear();
@@ -105,10 +116,12 @@ impl Printer<'_> {
 
     /// The parts of a rule's head that are worked out at the end of its body instead, and are variables
     /// in the head. If the head had no value for one turn of a loop, the interpreter would lose the others.
+    /// Nor would it go on to a function's `else`.
     fn to_move<'e>(
         &mut self,
         parts: impl Iterator<Item = &'e Expr>,
         body: Option<&RuleBody>,
+        is_function: bool,
     ) -> Vec<&'e Expr> {
         let loops =
             body.iter().flat_map(|body| &body.query.stmts).any(|statement| match &statement.literal {
@@ -118,11 +131,10 @@ impl Printer<'_> {
                 }
                 _ => false,
             });
-        let has_parts = |part: &&Expr| !children(part).is_empty();
-        let moved: Vec<_> = parts
-            .filter(has_parts)
-            .filter(|part| self.is_strict() && (loops || self.iterates(part)))
-            .collect();
+        let may_be_undefined =
+            |part: &&Expr| !children(part).is_empty() || self.analysis.rules.contains(&Node::of(part));
+        let is_at_risk = |part: &&Expr| self.is_strict() && (loops || is_function || self.iterates(part));
+        let moved: Vec<_> = parts.filter(may_be_undefined).filter(is_at_risk).collect();
         self.moved = moved.iter().map(|part| Node::of(part)).collect();
         moved
     }
@@ -324,9 +336,14 @@ impl Printer<'_> {
                     let call = format!("{name}({})", self.list(inputs));
                     return format!("{} = {}", self.operand(output), self.fitting("__fits", output, call));
                 }
-                let call =
-                    self.recall(name, params).unwrap_or_else(|| format!("{name}({})", self.list(params)));
-                self.defined(expr, call)
+                match self.recall(name, params) {
+                    Some(call) => self.defined(expr, call),
+                    None => {
+                        let arguments: Vec<_> =
+                            params.iter().map(|argument| self.operand(argument)).collect();
+                        self.defined_call(expr, name, &arguments)
+                    }
+                }
             }
             Expr::UnaryExpr { expr: operand, .. } => format!("-{}", self.operand(operand)),
             Expr::BinExpr { op, lhs, rhs, .. } => {
@@ -385,6 +402,24 @@ impl Printer<'_> {
         }
     }
 
+    /// The same for a call, whose arguments may iterate. It then goes through a function that has the guard.
+    fn defined_call(&mut self, expr: &Expr, function: &str, arguments: &[String]) -> String {
+        let needs_wrapper =
+            self.is_strict() && self.iterates(expr) && !self.analysis.binding_calls.contains(&Node::of(expr));
+        let id = self.analysis.guards.id(Node::of(expr), Guard::Present).filter(|_| needs_wrapper);
+        let Some((id, start)) = id.zip(self.guard("", expr, Guard::Present)) else {
+            return self.defined(expr, format!("{function}({})", arguments.join(", ")));
+        };
+        let names = (0..arguments.len()).map(|place| format!("__a{place}")).collect::<Vec<_>>().join(", ");
+        let wrapper = format!(
+            "__guarded{id}(__id, __context, {names}) := __defined(__id, __context, [__v | __v := {function}({names})])\n"
+        );
+        if !self.wrappers.contains(&wrapper) {
+            self.wrappers += &wrapper;
+        }
+        format!("__guarded{id}{start}{})", arguments.join(", "))
+    }
+
     /// Whether `expr` has a value for each element of something, which a comprehension would capture.
     fn iterates(&self, expr: &Expr) -> bool {
         let loops = matches!(expr, Expr::RefBrack { .. })
@@ -394,8 +429,8 @@ impl Printer<'_> {
     }
 
     fn reference(&mut self, expr: &Expr) -> String {
-        if let Some(text) = self.session(expr) {
-            return self.defined(expr, text);
+        if let Some(path) = self.loaded_path(expr) {
+            return self.defined_call(expr, "__session", &["input".into(), path]);
         }
         let (holder, key) = match expr {
             Expr::RefDot { refr, field, .. } => (refr, json::of(&field.0.text()).to_string()),
@@ -477,8 +512,8 @@ impl Printer<'_> {
             })
     }
 
-    /// A read of the session, of the tenant's state or of all the input, as a call that tells the gate what to load.
-    fn session(&mut self, expr: &Expr) -> Option<String> {
+    /// A read of the session, of the tenant's state or of all the input, as the path that the gate must load.
+    fn loaded_path(&mut self, expr: &Expr) -> Option<String> {
         let path = self.input_path(expr)?;
         let names: Vec<_> = path.iter().map(|part| part.trim_matches('"')).collect();
         let is_read = match names.as_slice() {
@@ -487,7 +522,7 @@ impl Printer<'_> {
             // Anything deeper is a step from one of those, unless an import has gone straight there.
             deeper => matches!(expr, Expr::Var { .. }) && matches!(deeper, ["session" | "state", ..]),
         };
-        is_read.then(|| format!("__session(input, [{}])", path.join(", ")))
+        is_read.then(|| format!("[{}]", path.join(", ")))
     }
 }
 

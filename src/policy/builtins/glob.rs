@@ -95,8 +95,11 @@ pub(in crate::policy) fn to_regex(glob: &str, delimiters: &str) -> Result<String
     Ok(regex + "$")
 }
 
-/// What to tell an author whose `glob` matches more here than in OPA. In braces, it is taken as meant.
+/// What to tell an author whose `glob` may not match what they expect. A `**/` in braces is taken as meant.
 pub(in crate::policy) fn difference_from_opa(glob: &str, delimiters: Option<&Expr>) -> Option<String> {
+    if glob.contains("[^") {
+        return Some("as in OPA, `^` is a plain character here; to negate a class, write `[!…]`".into());
+    }
     let Expr::Array { items, .. } = delimiters? else { return None };
     let written = items.iter().filter_map(|item| string_literal(item)).chain(items.is_empty().then_some("."));
     let outside_braces =

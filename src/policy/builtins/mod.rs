@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use bounds::{BOUNDED, Bound};
-pub(super) use regexes::compile_regex;
+pub(super) use regexes::{compile_regex, reads_otherwise_in_rust};
 use regorus::unstable::{BUILTINS, Expr, Ref, Source, Span};
 use regorus::{Engine, Value};
 

@@ -19,6 +19,13 @@ pub(in crate::policy) fn compile_regex(source: &str, semantics: Semantics) -> Re
     }
 }
 
+/// Whether `source` has another meaning in the regex crate's syntax, which the first release used.
+pub(in crate::policy) fn reads_otherwise_in_rust(source: &str) -> bool {
+    let (rust, re2) = (pattern::with_ascii_classes(source), pattern::from_re2(source));
+    rust != re2
+        && regex_syntax::parse(&rust).is_ok_and(|rust| regex_syntax::parse(&re2).is_ok_and(|re2| rust != re2))
+}
+
 pub(super) fn regex(args: &[Value], position: usize, semantics: Semantics) -> Result<Arc<Regex>> {
     let source = string(args, position)?;
     within("the pattern's length", source.len(), MAX_PATTERN_BYTES)?;

@@ -119,8 +119,9 @@ impl Walk<'_> {
     fn builtin(&mut self, name: &str, params: &[Ref<Expr>], mut arguments: Vec<Known>) -> Known {
         self.check_literal_arguments(name, params, &arguments);
         if is_type_test(name) || name == "print" {
-            arguments.iter().for_each(|argument| self.take_as_tested(argument));
-            return Type::of(Kinds::BOOLEAN).into();
+            arguments.iter().for_each(|argument| self.dismiss(&argument.gaps));
+            let gaps = self.gaps_of_test(arguments.iter().filter(|_| name != "print"));
+            return Known { gaps, ..Type::of(Kinds::BOOLEAN).into() };
         }
         if let ("sum" | "product", [numbers], [written]) = (name, arguments.as_slice(), params)
             && numbers.ty.kinds == Kinds::SET
@@ -229,6 +230,11 @@ impl Walk<'_> {
                         0,
                     )
                     | ("regex.replace", 1) => {
+                        if self.is_strict() && builtins::reads_otherwise_in_rust(text) {
+                            let message = "this is read as in OPA, where `\\<` is no word boundary and a class has no \
+                                `&&`, `--` or inner `[…]`; put a `\\` before each such character that is meant as itself";
+                            self.warn(span.as_ref().unwrap_or(param.span()), message);
+                        }
                         builtins::compile_regex(text, self.setting.bundle.semantics).err()
                     }
                     ("glob.match", 0) => {

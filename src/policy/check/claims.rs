@@ -57,8 +57,20 @@ pub(super) fn check(setting: &Setting<'_>, gathered: &mut Gathered, state: &Stat
         claims.get(tool).for_each(|path| walk.start_at(path));
         tally.add(tool, &walk.frame.notes);
     }
-    // The warnings are about calls that a guard would deny, and a claim denies none.
-    let mut problems = Default::default();
+    // A claim has no guards, so where one would deny a call, the claim passes over it.
+    let mut problems = std::collections::BTreeSet::new();
     tally.conclude(&mut problems);
-    gathered.problems.extend(problems.into_iter().filter(|problem| !problem.is_warning()));
+    for mut problem in problems {
+        if problem.is_warning() {
+            let is_in_claim = setting.program.files.iter().any(|file| {
+                is_of_claims(&file.package) && *file.module.package.span.source.file() == problem.file
+            });
+            if !is_in_claim || !problem.message.contains("policy error") {
+                continue;
+            }
+            problem.message =
+                "this may be undefined, and the claim says nothing of such a call; test it first, or give it a default".into();
+        }
+        gathered.problems.insert(problem);
+    }
 }

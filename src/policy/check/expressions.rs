@@ -5,7 +5,7 @@ use std::rc::Rc;
 use regorus::unstable::{BoolOp, Expr, Query, Ref, Span};
 use serde_json::Value;
 
-use super::notes::{Absence, Cause, Known, Note, Sighting, Use};
+use super::notes::{Absence, Cause, Known, Note, Role, Sighting, Use};
 use super::references::{advice, strictness};
 use super::restrictions::is_blank;
 use super::types::{Field, Kinds, Literal, Names, Origin, Type};
@@ -89,6 +89,7 @@ impl Walk<'_> {
 
     fn comprehension(&mut self, kinds: Kinds, key: Option<&Expr>, term: &Expr, query: &Query) -> Known {
         let collect = |walk: &mut Self| {
+            walk.frame.gap_uses.of_variables.clear();
             walk.statements(query);
             let mut element = Rc::default();
             for part in key.into_iter().chain([term]) {
@@ -105,10 +106,10 @@ impl Walk<'_> {
                     element = known.ty;
                 }
             }
-            walk.need_gaps_in_reasons();
+            walk.end_body(&Known::default());
             element
         };
-        let element = self.inverted(|walk| walk.nested(collect));
+        let element = self.enclosed(Role::Restricts, |walk| walk.nested(collect));
         Type::holding(kinds, Rc::unwrap_or_clone(element.unwrap_or_default())).into()
     }
 
@@ -150,7 +151,7 @@ impl Walk<'_> {
                 Strictness::Always,
             ));
         }
-        Type::of(Kinds::BOOLEAN).into()
+        Known { gaps: self.gaps_of_test(too_long.then_some(&left)), ..Type::of(Kinds::BOOLEAN).into() }
     }
 
     /// `==` or `!=`, written as `operation`, or else a unification.
@@ -163,7 +164,7 @@ impl Walk<'_> {
         }
         if [lhs, rhs].into_iter().any(|side| matches!(side, Expr::Null { .. })) {
             [&left, &right].into_iter().for_each(|side| self.consume(side, Use::Truth));
-            return Type::of(Kinds::BOOLEAN).into();
+            return Known { gaps: self.gaps_of_test([&left, &right]), ..Type::of(Kinds::BOOLEAN).into() };
         }
         [&left, &right]
             .into_iter()
@@ -196,7 +197,8 @@ impl Walk<'_> {
             .map(|(left, right)| json::canonical(left) == json::canonical(right));
         let names_tool = !differs && [&left, &right].into_iter().any(|side| side.ty.names == Names::Tool);
         let sure = left.gaps.is_empty() && right.gaps.is_empty() && !left.conditional && !right.conditional;
-        verdict(equal.map(|equal| equal != differs), sure, names_tool)
+        let gaps = self.gaps_of_test([&left, &right].into_iter().filter(|_| !differs));
+        Known { gaps, ..verdict(equal.map(|equal| equal != differs), sure, names_tool) }
     }
 
     fn membership(&mut self, expr: &Expr, key: Option<&Expr>, value: &Expr, collection: &Expr) -> Known {

@@ -96,10 +96,20 @@ pub(super) enum Note {
     Quiet(Node),
     Body {
         names_tool: bool,
-        /// Whether more may be allowed if this does not hold.
-        restricts: bool,
+        role: Role,
         notes: Rc<Vec<Note>>,
     },
+}
+
+/// Whether more may be allowed if a body does not hold.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Role {
+    /// Just if that is so of whatever uses it.
+    #[default]
+    AsItsUser,
+    /// Just if that is not so of whatever uses it, as under `not`.
+    Opposite,
+    Restricts,
 }
 
 #[derive(Clone)]
@@ -165,8 +175,13 @@ impl Tally {
                         Sighting::Refused(..) => {}
                     }
                 }
-                Note::Body { names_tool, restricts, notes } => {
-                    let inside = (named || *names_tool, in_restriction || *restricts);
+                Note::Body { names_tool, role, notes } => {
+                    let restricts = match role {
+                        Role::AsItsUser => in_restriction,
+                        Role::Opposite => !in_restriction,
+                        Role::Restricts => true,
+                    };
+                    let inside = (named || *names_tool, restricts);
                     if seen.insert((Rc::as_ptr(notes), inside)) {
                         self.visit(tool, notes, inside, seen);
                     }

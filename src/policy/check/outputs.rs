@@ -10,7 +10,7 @@ use super::references::advice;
 use super::types::{Kinds, Literal, Type};
 use super::walk::Walk;
 use crate::chain::{editable, misfit_charge};
-use crate::policy::builtins::compile_regex;
+use crate::contract::pattern;
 use crate::policy::outputs::{FOR_NEEDS_TENANT, Output, REASON_KEYS, read_lifetime};
 use crate::policy::program::RuleAt;
 use crate::policy::structure::{is_bare, seam_of};
@@ -74,10 +74,7 @@ impl Walk<'_> {
             Output::Remember => self.check_remember(ty, span),
             Output::Mask | Output::Remove | Output::Cap | Output::Set => {
                 for (text, span) in strings(&field("pattern"), span) {
-                    compile_regex(text, self.setting.bundle.semantics)
-                        .err()
-                        .into_iter()
-                        .for_each(|problem| self.error(span, problem));
+                    pattern::compile(text).err().into_iter().for_each(|problem| self.error(span, problem));
                 }
                 for (path, span) in strings(ty, span).chain(strings(&field("path"), span)) {
                     let parts: Vec<_> = path.split('.').map(String::from).collect();

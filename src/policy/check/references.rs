@@ -38,7 +38,7 @@ impl Walk<'_> {
         let local = self.frame.variables.get(name.text()).cloned();
         let global = self.frame.file.and_then(|file| self.setting.program.resolve(file, name.text()));
         match (local, global.as_deref()) {
-            (Some(local), _) => self.read_variable(name.text(), local.or_anything()),
+            (Some(local), _) => self.read_variable(local.or_anything()),
             (None, Some([first, path @ ..])) if first == "input" => {
                 if path.is_empty() && steps.first().and_then(|step| step_name(step)).is_none() {
                     self.warn_of_whole_input(name);

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use regorus::unstable::{Expr, Ref, Rule, RuleHead};
 
-use super::notes::{Absence, Cause, Gap, Known, Note, Use};
+use super::notes::{Absence, Cause, Gap, Known, Note, Role, Use};
 use super::types::{Kinds, Names, Origin, Type};
 use super::walk::Walk;
 use crate::policy::Semantics;
@@ -52,15 +52,15 @@ pub(super) struct GapUses {
     /// Those of the expressions just walked, which nothing has consumed yet.
     pending: Vec<Gap>,
     /// Those that the statement at hand tests or matches.
-    matched: Vec<Node>,
+    pub matched: Vec<Node>,
     /// Those that an earlier statement has tested or matched, so that they are closed from there on.
     pub closed: Vec<Node>,
     /// Those of assigned variables that go into the text of a reason.
     in_reasons: Vec<Gap>,
     /// How many statements may not hold, apart from iteration.
     pub conditions: usize,
-    /// The variables whose absence would end more than the statement at hand is about.
-    pub needed_variables: Vec<String>,
+    /// Those of the body's variables. Each ends the body at its assignment, whatever comes after.
+    pub of_variables: Vec<Gap>,
 }
 
 impl Walk<'_> {
@@ -116,14 +116,14 @@ impl Walk<'_> {
         closed.append(matched);
     }
 
-    /// Walks a `not`, an `every` or a comprehension. What fails to hold in there can make even an `allow` hold.
-    pub(super) fn inverted<T>(&mut self, walk: impl FnOnce(&mut Self) -> T) -> T {
-        let (start, variables) = (self.frame.notes.len(), self.frame.variables.keys().cloned().collect());
-        let outer = std::mem::replace(&mut self.frame.gap_uses.needed_variables, variables);
+    /// Walks a `not`, an `every` or a comprehension, in which an undefined value does not simply end the body.
+    pub(super) fn enclosed<T>(&mut self, role: Role, walk: impl FnOnce(&mut Self) -> T) -> T {
+        let (start, closed) = (self.frame.notes.len(), self.frame.gap_uses.closed.len());
         let value = walk(self);
-        self.frame.gap_uses.needed_variables = outer;
+        self.frame.gap_uses.closed.truncate(closed);
+        self.frame.gap_uses.matched.clear();
         let notes = Rc::new(self.frame.notes.split_off(start));
-        self.frame.notes.push(Note::Body { names_tool: false, restricts: true, notes });
+        self.frame.notes.push(Note::Body { names_tool: false, role, notes });
         value
     }
 
@@ -132,7 +132,20 @@ impl Walk<'_> {
     pub(super) fn keep_assigned_gaps(&mut self, value: &Expr, gaps: &mut Vec<Gap>) {
         gaps.retain(|gap| self.is_strict() && gap.cause != Cause::NotRemembered);
         let (root, steps) = steps(value);
-        let is_shown = |gap: &Gap| self.frame.shown.iter().any(|shown| shown == gap.span.text());
+        // A test of the entry, or of its table, as in `count(parts) > 1`. A list's ends are usually there.
+        let tested = |step: &&Expr| match step {
+            Expr::RefBrack { refr, index, .. } => {
+                let index = index.span().text();
+                index == "0"
+                    || index.contains("count(")
+                    || self.frame.shown.iter().any(|shown| shown.contains(refr.span().text()))
+            }
+            _ => false,
+        };
+        let is_shown = |gap: &Gap| {
+            self.frame.shown.iter().any(|shown| shown == gap.span.text())
+                || steps.iter().any(|step| Node::of(step) == gap.node && tested(step))
+        };
         let is_of_value = |gap: &Gap| steps.iter().chain([&root]).any(|step| Node::of(step) == gap.node);
         let warned_of = gaps.iter().find(|gap| is_of_value(gap) && !is_shown(gap)).map(|gap| gap.node);
         for gap in gaps {
@@ -141,14 +154,9 @@ impl Walk<'_> {
         }
     }
 
-    /// A variable's value where it is read. Had it been undefined, the body would have ended at its assignment.
-    pub(super) fn read_variable(&mut self, name: &str, mut known: Known) -> Known {
-        if self.is_strict() {
-            known.gaps.retain(|gap| !self.frame.gap_uses.closed.contains(&gap.node));
-            if self.frame.gap_uses.needed_variables.iter().any(|needed| needed == name) {
-                self.need(&known.gaps);
-            }
-        }
+    /// A variable's value where it is read.
+    pub(super) fn read_variable(&self, mut known: Known) -> Known {
+        known.gaps.retain(|gap| !self.is_strict() || !self.frame.gap_uses.closed.contains(&gap.node));
         known
     }
 
@@ -160,12 +168,31 @@ impl Walk<'_> {
         Known { gaps: others, ..known.clone() }
     }
 
-    /// `reason := blocked[vendor]` is the test if the body has no other. So is a helper that does not hold.
-    pub(super) fn need_gaps_in_reasons(&mut self) {
-        let GapUses { in_reasons, conditions, .. } = &mut self.frame.gap_uses;
-        let mut gaps = std::mem::take(in_reasons);
-        gaps.retain(|gap| *conditions > 1 && gap.cause != Cause::DoesNotHold);
-        self.need(&gaps);
+    /// Needs each variable that the body, which gives `result`, has not tested, matched or passed on.
+    pub(super) fn end_body(&mut self, result: &Known) {
+        let GapUses { in_reasons, conditions, of_variables, closed, matched, .. } =
+            self.frame.gap_uses.clone();
+        let others = in_reasons.iter().chain(&result.gaps).map(|gap| gap.node);
+        let settled: Vec<_> = closed.into_iter().chain(matched).chain(others).collect();
+        self.need(of_variables.iter().filter(|gap| !settled.contains(&gap.node)));
+        // `reason := blocked[vendor]` is the test if the body has no other.
+        for gap in in_reasons.iter().filter(|_| conditions > 1) {
+            match (gap.cause, self.frame.role) {
+                (Cause::DoesNotHold, Role::Restricts) if self.tool.is_some() => self.warn(
+                    &gap.span,
+                    "this only gives the reason, but the rule does not fire if it has no value; \
+                     give it an `else`, or if that is meant, test its variable on a line of its own",
+                ),
+                (Cause::DoesNotHold, _) => {}
+                _ => self.need([gap]),
+            }
+        }
+    }
+
+    /// The gaps of a test's operands, which its result has too. Only a whole statement takes them for a "no".
+    pub(super) fn gaps_of_test<'k>(&self, operands: impl IntoIterator<Item = &'k Known>) -> Vec<Gap> {
+        let gaps = operands.into_iter().flat_map(|known| &known.gaps).filter(|_| self.is_strict());
+        gaps.map(|gap| Gap { only_in_restrictions: true, ..gap.clone() }).collect()
     }
 
     /// A function is not called at all if an argument is missing. That is fair only if this body matches it.
@@ -215,7 +242,12 @@ impl Walk<'_> {
     /// The arguments of a call. The parts of a text stay apart, since they may only go into a reason.
     pub(super) fn arguments(&mut self, function: &str, written: &[Ref<Expr>]) -> Vec<Known> {
         let argument = |argument: &Ref<Expr>| match &**argument {
-            Expr::Array { items, .. } if function == "sprintf" => self.list(Kinds::ARRAY, items),
+            Expr::Array { items, .. } if ["sprintf", "concat"].contains(&function) => {
+                let parts = self.list(Kinds::ARRAY, items);
+                let parts = self.put_in_reason(&parts);
+                self.need(&parts.gaps);
+                parts
+            }
             other => self.expr(other),
         };
         written.iter().map(argument).collect()

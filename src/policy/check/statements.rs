@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use regorus::unstable::{AssignOp, BoolOp, Expr, Literal, LiteralStmt, Query, Ref, Span};
 
-use super::notes::{Known, Note, Sighting, Use};
+use super::notes::{Known, Note, Role, Sighting, Use};
 use super::types::{Kinds, Origin, Type};
 use super::walk::Walk;
 use crate::policy::Diagnostic;
@@ -64,6 +64,7 @@ impl Walk<'_> {
                     |node: &Node| !written_out || collection.gaps.iter().all(|gap| gap.node != *node);
                 self.frame.gap_uses.closed.retain(is_open);
                 self.need_to_fit(value);
+                self.frame.shown.push(written.span().text().into());
                 key.iter().for_each(|key| self.bind(key, collection.ty.key().into(), true));
                 // The elements of `[a, b]` are missing if `a` is. Those of a missing list are just none.
                 let gaps = if written_out { collection.gaps.clone() } else { Vec::new() };
@@ -76,11 +77,13 @@ impl Walk<'_> {
                 // It holds for an empty list, so it must not quietly fail for one that is left out.
                 self.need(&collection.gaps);
                 let element = self.iterate(domain, &collection);
-                self.inverted(|walk| {
+                self.enclosed(Role::Restricts, |walk| {
                     walk.nested(|walk| {
+                        walk.frame.gap_uses.of_variables.clear();
                         key.iter().for_each(|key| walk.assign(key, Type::any(Origin::Ours).into()));
                         walk.assign(value, element);
                         walk.statements(query);
+                        walk.end_body(&Known::default());
                     })
                 });
                 self.frame.gap_uses.conditions += 1;
@@ -90,7 +93,9 @@ impl Walk<'_> {
                 Expr::AssignExpr { op, lhs, rhs, .. } => self.assignment(expr, op, lhs, rhs),
                 condition => self.closing_gaps(|walk| walk.condition(condition, true)),
             },
-            Literal::NotExpr { expr, .. } => self.inverted(|walk| walk.condition(expr, false)),
+            Literal::NotExpr { expr, .. } => {
+                self.enclosed(Role::Opposite, |walk| walk.condition(expr, false))
+            }
         }
     }
 
@@ -105,7 +110,9 @@ impl Walk<'_> {
             self.frame.shown.push(condition.span().text().into());
         }
         if let Some(subject) = presence_test(condition) {
-            self.frame.notes.extend(step_name(subject).map(|(name, _)| Note::Tested(name.into())));
+            let asks_for_null = expected && matches!(condition, Expr::BoolExpr { op: BoolOp::Eq, .. });
+            let name = step_name(subject).filter(|_| !asks_for_null);
+            self.frame.notes.extend(name.map(|(name, _)| Note::Tested(name.into())));
             if expected {
                 self.frame.tested.push(subject.span().text().into());
                 self.frame
@@ -160,6 +167,7 @@ impl Walk<'_> {
             (false, false) => {
                 let mut equal = Known::default();
                 self.closing_gaps(|walk| equal = walk.equality(lhs, rhs, Some((expr, &BoolOp::Eq))));
+                self.dismiss(&equal.gaps);
                 self.frame.gap_uses.conditions += 1;
                 self.frame.dead |= equal.ty.constant().is_some_and(|holds| holds == false);
                 (self.frame.doubtful, self.frame.names_tool) =
@@ -171,6 +179,8 @@ impl Walk<'_> {
         self.frame.dead |= known.ty.is_never();
         self.frame.doubtful |= known.conditional || !matches!(**pattern, Expr::Var { .. });
         self.dismiss(&known.gaps);
+        // What its value only transforms or compares is not tested until the variable is.
+        self.frame.gap_uses.matched.clear();
         self.need_to_fit(pattern);
         self.frame.gap_uses.conditions += usize::from(!known.gaps.is_empty());
         if known.conditional {
@@ -218,7 +228,7 @@ impl Walk<'_> {
 
     fn assign(&mut self, name: &Span, known: Known) {
         if name.text() != "_" {
-            self.frame.gap_uses.needed_variables.retain(|outer| outer != name.text());
+            self.frame.gap_uses.of_variables.extend(known.gaps.iter().cloned());
             self.frame.variables.insert(name.text().into(), known);
             if self.tool.is_none() {
                 self.gathered.variables.insert(name.text().into());

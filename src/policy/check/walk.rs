@@ -6,12 +6,13 @@ use std::rc::Rc;
 
 use regorus::unstable::{Expr, Rule, RuleBody, RuleHead, Span};
 
-use super::notes::{Absence, Cause, Gap, Known, Note, Use};
+use super::notes::{Absence, Cause, Gap, Known, Note, Role, Use};
 use super::restrictions::{GapUses, has_fallback};
 use super::types::{Kinds, Origin, Type};
 use super::{Gathered, Setting};
 use crate::contract::text::did_you_mean;
 use crate::policy::Diagnostic;
+use crate::policy::claims::{NEVER, is_of_claims};
 use crate::policy::outputs::Output;
 use crate::policy::program::{Path, RuleAt, Unit, parameters};
 use crate::policy::structure::seam_of;
@@ -54,8 +55,7 @@ pub(super) struct Frame<'a> {
     /// Whether some statement may not hold.
     pub doubtful: bool,
     pub in_test: bool,
-    /// Whether this is the body of a `deny`, a `pause`, a `charge` or an edit.
-    pub restricts: bool,
+    pub role: Role,
     /// Whether an `else` or a `default` gives the value if this body does not hold.
     pub has_fallback: bool,
     pub gap_uses: GapUses,
@@ -104,8 +104,9 @@ impl<'a> Walk<'a> {
         let Some((known, notes)) = memo.or_else(|| self.evaluate(path, arguments, site.span())) else {
             return Type::any(Origin::Ours).into();
         };
-        let restricts = has_fallback(self.setting.program.rules(path));
-        self.frame.notes.push(Note::Body { names_tool: false, restricts, notes });
+        let role =
+            if has_fallback(self.setting.program.rules(path)) { Role::Restricts } else { Role::AsItsUser };
+        self.frame.notes.push(Note::Body { names_tool: false, role, notes });
         // Others use the same rule in other ways, so what is missing inside it is a gap of this reference.
         let gaps = known.gaps.iter().map(|gap| Gap {
             node: Node::of(site),
@@ -194,6 +195,10 @@ impl<'a> Walk<'a> {
         }
         let output =
             Output::named(rule_name(&at.rule)).filter(|_| matches!(seam_of(&file.package), Ok(Some(_))));
+        // A claim that passes over a call is as misleading as a restriction that does.
+        let restricts = (is_of_claims(&file.package) && rule_name(&at.rule) == NEVER)
+            || output
+                .is_some_and(|output| ![Output::Allow, Output::Remember, Output::Alert].contains(&output));
         let has_default = self
             .setting
             .program
@@ -202,9 +207,7 @@ impl<'a> Walk<'a> {
             .any(|at| matches!(*at.rule, Rule::Default { .. }));
         for (place, body) in bodies.iter().map(Some).chain(bodies.is_empty().then_some(None)).enumerate() {
             let walk_body = |walk: &mut Self| {
-                walk.frame.restricts = output.is_some_and(|output| {
-                    ![Output::Allow, Output::Remember, Output::Alert].contains(&output)
-                });
+                walk.frame.role = if restricts { Role::Restricts } else { Role::AsItsUser };
                 walk.frame.has_fallback = (has_default && output.is_none())
                     || bodies.get(place + 1).is_some_and(|next| next.is_else);
                 walk.frame.gap_uses = GapUses::default();
@@ -217,7 +220,7 @@ impl<'a> Walk<'a> {
                     return None;
                 }
                 let value = walk.accounting_for_gaps(|walk| walk.head_value(at, rule_head, body, &keys));
-                walk.need_gaps_in_reasons();
+                walk.end_body(&value);
                 walk.need_unmatched(arguments, &value);
                 if !walk.frame.dead {
                     let Gathered { may_hold, may_hold_for_a_tool, .. } = walk.gathered;
@@ -265,7 +268,8 @@ impl<'a> Walk<'a> {
         self.check_output(at, &known, written.map_or(head(&at.rule), AsRef::as_ref));
         let is_set = matches!(rule_head, RuleHead::Set { .. });
         if is_set || !keys.is_empty() {
-            self.consume(&known, Use::Match);
+            let collected = self.put_in_reason(&known);
+            self.consume(&collected, Use::Match);
             let kinds = keys.iter().map(|_| Kinds::OBJECT).chain(is_set.then_some(Kinds::SET));
             return kinds
                 .rev()
@@ -286,8 +290,13 @@ impl<'a> Walk<'a> {
     pub(super) fn nested<T>(&mut self, inside: impl FnOnce(&mut Self) -> T) -> Option<T> {
         let (notes, unbound) =
             (std::mem::take(&mut self.frame.notes), std::mem::take(&mut self.frame.unbound));
-        let inner =
-            Frame { names_tool: false, restricts: false, dead: false, doubtful: false, ..self.frame.clone() };
+        let inner = Frame {
+            names_tool: false,
+            role: Role::AsItsUser,
+            dead: false,
+            doubtful: false,
+            ..self.frame.clone()
+        };
         let outer = std::mem::replace(&mut self.frame, inner);
         let value = inside(self);
         let skipped = self.is_skipped();
@@ -301,7 +310,7 @@ impl<'a> Walk<'a> {
         if !inner.dead {
             self.frame.notes.push(Note::Body {
                 names_tool: inner.names_tool,
-                restricts: inner.restricts,
+                role: inner.role,
                 notes: Rc::new(inner.notes),
             });
         }

@@ -258,7 +258,10 @@ impl<'a> Evaluation<'a> {
     fn binary(&mut self, term: &Term, [left, right]: &[Term; 2], nodes: &[Node]) -> Option<Value> {
         let (left, right) = (self.value(left)?, self.value(right)?);
         if matches!(left, Value::Undefined) || matches!(right, Value::Undefined) {
-            return self.undefined(nodes);
+            // To the interpreter, `in` is then false.
+            return self
+                .undefined(nodes)
+                .map(|none| if matches!(term, Term::Member(..)) { false.into() } else { none });
         }
         if !matches!(term, Term::Entry(..) | Term::Member(..)) {
             self.spend_on(&left)?;

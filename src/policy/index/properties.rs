@@ -34,6 +34,9 @@ tipped(base) := base + input.args.tip if is_number(input.args.tip)
 else := base
 kind_of("eu") := "near"
 kind_of(region) := "far" if region != "eu"
+price_set contains item.price if some item in input.args.items
+limit_of(key) := data.limits[upper(key)] if key != "b"
+else := 7
 addressed contains to if some to in input.args.to
 addressed contains input.args.region
 size := "large" if input.args.amount > 100
@@ -120,6 +123,11 @@ const STATEMENTS: &[&str] = &[
     r#"input.principal.attrs.department.name == "sales""#,
     "input.session.tools.pay > 0",
     "sum(prices) > 5",
+    r#"near := input.args.region in {"eu"}; not near"#,
+    r#"has := "a" in input.args.to; not has"#,
+    "9 in price_set",
+    "limit_of(input.args.region) == 7",
+    "limit_of(input.args.to[_]) > 5",
     "max(prices) > 5",
     "count({item.price | some item in input.args.items; item.price > 1}) == 1",
     "count({k: v | some k, v in input.args}) > 3",

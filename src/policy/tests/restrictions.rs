@@ -9,6 +9,10 @@ limit := 100 if input.args.id == "known"
 is_blocked(address) if endswith(address, "@evil")
 leaks(to, cc) if "x" in to
 leaks(to, cc) if cc == "x"
+limit_of(key) := data.limits[key]
+limit_or_seven(key) := data.limits[key] if key != ""
+else := 7
+is_within if { most := data.limits[input.args.id]; input.args.amount <= most }
 problem(address) := "blocked" if is_blocked(address)
 remember contains {"collection": "totals", "key": "a", "value": 1} if input.tool.name == "loose"
 "#;
@@ -42,6 +46,22 @@ fn a_value_that_is_missing_does_not_take_the_rest_of_a_restriction_with_it() {
         mail(r#"cc := input.args.cc; count([to | some to in input.args.to; to == cc]) < 1"#),
         mail(r#"input.args.cc == """#),
         mail("input.args.cc == null"),
+        mail(r#"is_ours := input.args.cc == "a"; not is_ours"#),
+        mail("is_string(input.args.cc) == false"),
+        mail(r#"true in {count(input.args.to) > 0, input.args.cc == "a"}"#),
+        mail("cc := input.args.cc; count(input.args.to) > 0"),
+        mail(r#"{"to": to, "cc": cc} := input.args; count(to) > 0"#),
+        mail("count(input.args.to) > limit_of(input.args.to[_])"),
+        mail("some place; count(input.args.to) > limit_of(input.args.to[place])"),
+        mail("count(input.args.to) > input.session.state.totals[input.args.to[_]]"),
+        pay("input.args.amount > most; most = data.limits[input.args.id]"),
+        (
+            "pay",
+            "input.args.amount > limit_or_seven(input.args.id)",
+            json!({"id": "GBP", "amount": 8}),
+            "deny",
+        ),
+        ("pay", r#"is_eu := input.args.region in {"eu"}; not is_eu"#, json!({}), "deny"),
         mail("count(input.args.cc) == 0"),
         mail(r#"substring("abc", -1, 1) == "c""#),
         pay("most := data.limits[input.args.id]; input.args.amount > most"),
@@ -73,6 +93,14 @@ fn a_test_or_a_match_of_the_one_value_that_is_missing_does_not_hold() {
         pay("most := data.limits[input.args.id]; most; input.args.amount > most"),
         pay("data.limits[input.args.id]; most := data.limits[input.args.id]; input.args.amount > most"),
         pay("most := data.limits[input.args.id]; most == 90"),
+        pay(r#"is_eu := input.args.region == "eu"; is_eu"#),
+        ("pay", "not is_within", json!({"id": "GBP", "amount": 5}), "deny"),
+        (
+            "mail",
+            r"regex.match(`[\u{200b}-\u{200f}\u00ad]`, input.args.cc)",
+            json!({"cc": "a\u{200c}"}),
+            "deny",
+        ),
         pay("total := input.session.state.totals[input.args.id]; input.args.amount > total"),
         pay("max([item.price | some item in input.args.items]) > 10"),
     ]);
@@ -192,6 +220,10 @@ fn rules_that_plainly_miss_their_aim_get_a_warning() {
         (pay("input.args.amount; input.args.amount > 100; 50 >= input.args.amount"), "can never hold"),
         (pay("input.args.amount; input.args.amount >= 100; input.args.amount <= 100"), ""),
         (pay("false"), "can never hold"),
+        (pay("input.args.region == null"), "this is optional"),
+        (pay(r"regex.match(`\<rm\>`, input.args.id)"), "read as in OPA"),
+        (pay(r"regex.match(`^[\w.-]+[^\]a-c]{2}$`, input.args.id)"), ""),
+        (pay("parts := split(input.args.id, \"@\"); count(parts) > 1; last := parts[1]; last != \"a\""), ""),
         (denying("data.lib.is_payment; input.tool.name == \"mail\""), "holds for no tool"),
         (pay("input.args.id"), "always counts as true"),
         (pay("most := data.limits[input.args.id]; count(input.args.id) > most"), "may be undefined"),
