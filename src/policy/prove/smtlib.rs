@@ -8,6 +8,7 @@ use std::fmt::Write;
 use serde_json::Value;
 
 use super::terms::{Op, Term};
+use crate::contract::limits::ARGUMENT_BYTES;
 
 const PREAMBLE: &str = "(declare-sort Json 0)
 (declare-fun kind (Json) Int)
@@ -138,6 +139,16 @@ impl Expression {
                 [Self::Atom(sign), operand] if sign == "-" => {
                     serde_json::from_str(&format!("-{}", operand.value()?)).ok()
                 }
+                [Self::Atom(name), pieces @ ..] if name == "str.++" => {
+                    let texts = pieces.iter().map(|piece| Some(piece.value()?.as_str()?.to_owned()));
+                    texts.collect::<Option<String>>().map(Value::from)
+                }
+                [Self::Atom(name), text, times] if name == "str.power" => {
+                    let (text, times) = (text.value()?, usize::try_from(times.value()?.as_u64()?).ok()?);
+                    let text =
+                        text.as_str().filter(|text| text.len().saturating_mul(times) <= ARGUMENT_BYTES)?;
+                    Some(text.repeat(times).into())
+                }
                 [Self::Atom(sign), dividend, divisor] if sign == "/" => {
                     Some((dividend.value()?.as_f64()? / divisor.value()?.as_f64()?).into())
                 }
@@ -162,7 +173,8 @@ mod tests {
 
     #[test]
     fn values_are_read_as_json() {
-        let answer = r#"((a true) (b (- (/ 1.0 4.0))) (c 12.0) (d "a""b") (e (root-obj x 1)))"#;
-        assert_eq!(json!(read_values(answer).unwrap()), json!([true, -0.25, 12, "a\"b", null]));
+        let answer = r#"((a true) (b (- (/ 1.0 4.0))) (c 12.0) (d "a""b") (e (root-obj x 1))
+            (f (str.++ "b" (str.power "a" 2))))"#;
+        assert_eq!(json!(read_values(answer).unwrap()), json!([true, -0.25, 12, "a\"b", null, "baa"]));
     }
 }

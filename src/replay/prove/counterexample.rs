@@ -48,6 +48,9 @@ pub(super) fn confirm<T>(
     let mut adopt = |example: &mut Example, simpler: Example| {
         check(&simpler).map(|new_account| (*example, account) = (simpler, new_account)).is_ok()
     };
+    if let Some(legible) = with_legible_text(&example) {
+        adopt(&mut example, legible);
+    }
     for name in ["now", "agent", "session", "state", "run", "provenance"] {
         let mut simpler = example.clone();
         if simpler.remove(name).is_some() {
@@ -89,6 +92,15 @@ fn completed(mut candidate: Example, situation: &Situation<'_>) -> Example {
         result.insert("text".into(), text.into());
     }
     candidate
+}
+
+/// z3 tells strings apart by its last few characters, which no font has. Letters usually do as well.
+fn with_legible_text(example: &Example) -> Option<Example> {
+    let letter =
+        |character: char| ('\u{2ffe6}'..='\u{2ffff}').zip('a'..='z').find(|(odd, _)| *odd == character);
+    let text = json!(example).to_string();
+    let legible: String = text.chars().map(|own| letter(own).map_or(own, |(_, letter)| letter)).collect();
+    serde_json::from_str(&legible).ok().filter(|_| legible != text)
 }
 
 fn with_argument(example: &Example, name: &str, text: &str) -> Example {
