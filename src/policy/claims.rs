@@ -8,6 +8,7 @@ use super::Diagnostic;
 use super::outputs::Output;
 use super::program::{Program, RuleAt, Unit};
 use super::syntax::{head, rule_name};
+use crate::contract::text::nearest;
 
 pub(super) const NEVER: &str = "never";
 const EXAMPLE: &str = r#"never contains "what must not happen" if { … }"#;
@@ -38,8 +39,16 @@ pub(super) fn other_files(program: &Program) -> Option<BTreeSet<usize>> {
         .filter(|others| others.len() < program.files.len())
 }
 
-/// What is wrong with the shape of a file of claims.
+/// What is wrong with the shape of a file of claims, or of one that was meant to be.
 pub(super) fn problems(file: &Unit) -> Vec<Diagnostic> {
+    if !is_of_claims(&file.package) {
+        let is_misspelt = matches!(file.package.as_slice(), [root, kind, ..] if kind == "prove" && nearest(root, ["seamgate"]).is_some());
+        let message = "this package is not under `seamgate.prove.`, so its claims would never be proved";
+        return is_misspelt
+            .then(|| Diagnostic::at(file.module.package.refr.span(), message))
+            .into_iter()
+            .collect();
+    }
     if file.package.len() < 3 {
         let message = "the package needs a name after `prove`, such as `seamgate.prove.limits`";
         return vec![Diagnostic::at(file.module.package.refr.span(), message)];

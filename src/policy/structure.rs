@@ -28,9 +28,7 @@ pub(super) fn packages(program: &Program, bundle: &Bundle) -> Result<Vec<Declare
     let mut problems = Vec::new();
     for (number, file) in program.files.iter().enumerate() {
         problems.extend(file.module.policy.iter().filter_map(|rule| clash(file, rule, bundle)));
-        if claims::is_of_claims(&file.package) {
-            problems.extend(claims::problems(file));
-        }
+        problems.extend(claims::problems(file));
         let seam = match seam_of(&file.package) {
             Ok(Some(seam)) => seam,
             Err(message) if !file.is_test => {

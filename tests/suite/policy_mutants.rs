@@ -172,7 +172,10 @@ fn outcomes(pack: &Pack) -> BTreeMap<i32, Vec<String>> {
     let work = || {
         let project = project(pack);
         while let Some(Mutant { file, text, description }) = next() {
-            let code = project.write(&file, text).run(&["policy", "test", "--fail-fast"]).code;
+            // No test evaluates a claim, so only the checks can notice a mistake in one.
+            let is_claim = pack[&file].contains("package seamgate.prove.");
+            let [command, flag] = if is_claim { ["check", "--strict"] } else { ["test", "--fail-fast"] };
+            let code = project.write(&file, text).run(&["policy", command, flag]).code;
             project.write(&file, &pack[&file]);
             outcomes.lock().unwrap().entry(code).or_default().push(description);
         }
