@@ -10,7 +10,7 @@ use regorus::utils::limits::ExecutionTimerConfig;
 use regorus::{Engine, PolicyLengthConfig, Value};
 
 use super::guards::Guards;
-use super::lookups::child;
+use super::keys::child;
 use super::{Bundle, Diagnostic, Semantics, Source, builtins, imports, memory};
 use crate::contract::lock;
 

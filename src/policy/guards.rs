@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow, bail};
 use regorus::unstable::{BoolOp, Span, comparison};
 use regorus::{Engine, Value};
 
-use super::lookups::{child, entries, entry, is_key, key_text, keys, looked_up};
+use super::keys::{child, entries, entry, is_key, key_text, keys, looked_up};
 use super::memory;
 use super::syntax::Node;
 use crate::chain::Want;

@@ -424,7 +424,7 @@ impl Printer<'_> {
     fn iterates(&self, expr: &Expr) -> bool {
         let loops = matches!(expr, Expr::RefBrack { .. })
             && step_name(expr).is_none()
-            && !self.analysis.lookups.contains(&Node::of(expr));
+            && !self.analysis.keyed.contains(&Node::of(expr));
         loops || children(expr).into_iter().any(|child| self.iterates(child))
     }
 
@@ -486,7 +486,7 @@ impl Printer<'_> {
             path.push(match (step_name(step), step) {
                 (Some((name, _)), _) => json::of(&name).to_string(),
                 (None, Expr::RefBrack { index, .. })
-                    if is_collection(&path) && self.analysis.lookups.contains(&Node::of(step)) =>
+                    if is_collection(&path) && self.analysis.keyed.contains(&Node::of(step)) =>
                 {
                     self.operand(index)
                 }

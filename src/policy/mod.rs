@@ -13,7 +13,7 @@ mod harden;
 mod imports;
 mod index;
 mod input;
-mod lookups;
+mod keys;
 mod memory;
 mod names;
 mod outputs;

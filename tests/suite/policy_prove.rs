@@ -228,7 +228,10 @@ fn claims_are_checked_at_load() {
 fn a_claim_adds_no_guard_and_no_rule() {
     let project = project("deny contains \"no\" if data.lib.tip == 5", "data.lib.tip > 5");
     project.write("policies/lib.rego", "package lib\ntip := input.args.tip");
-    assert_eq!(project.run(&["policy", "check", "--strict", "--json"]).exits(0).last()["rules"], 2);
+    assert_eq!(
+        project.run(&["policy", "check", "--json"]).exits(0).says("the claim says nothing").last()["rules"],
+        2
+    );
     let call = json!({"tool": "pay", "args": {"amount": 1}, "principal": "alice"}).to_string();
     assert_eq!(project.run_with_input(&["policy", "eval", "--json"], &call).last()["verdict"], "allow");
 }

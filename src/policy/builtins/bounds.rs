@@ -10,7 +10,7 @@ use regorus::Value;
 use super::{LOCAL_ZONE, elements, string};
 use crate::contract::bulk;
 use crate::policy::guards::kind;
-use crate::policy::lookups::child;
+use crate::policy::keys::child;
 use crate::policy::memory;
 
 pub(super) const MAX_ELEMENTS: usize = 250_000;

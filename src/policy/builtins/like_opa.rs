@@ -1,7 +1,5 @@
 //! Builtins that regorus lacks, or in which it differs from OPA.
 
-use core::net::IpAddr;
-
 use anyhow::{Result, anyhow, bail};
 use hmac::{Hmac, KeyInit, Mac};
 use ipnet::{IpNet, Ipv4Net};
@@ -45,7 +43,9 @@ pub(super) fn upper(args: &[Value]) -> Result<Value> {
 
 /// An address or a range. An IPv4 address that is written as IPv6 is that IPv4 address.
 fn network(text: &str) -> Result<IpNet> {
-    let parsed = text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    let parsed = text
+        .parse::<IpNet>()
+        .or_else(|_| format!("{text}/{}", if text.contains(':') { 128 } else { 32 }).parse());
     let network =
         parsed.map_err(|_| anyhow!("expected an IP address, or a range such as 10.0.0.0/8"))?.trunc();
     let IpNet::V6(long) = network else { return Ok(network) };

@@ -14,7 +14,7 @@ use regorus::unstable::{BUILTINS, Expr, Ref, Source, Span};
 use regorus::{Engine, Value};
 
 use super::guards::kind;
-use super::lookups::object_get;
+use super::keys::object_get;
 use super::{Diagnostic, Semantics, arithmetic, memory};
 
 /// Each with what to do instead.

@@ -39,7 +39,7 @@ use crate::contract::Seam;
 pub(super) struct Analysis {
     pub guards: Guards,
     /// The `[index]` steps that look one key up, rather than iterate.
-    pub lookups: HashSet<Node>,
+    pub keyed: HashSet<Node>,
     /// Those of them that may look a number up in an object, whose keys may be text.
     pub numbered: HashSet<Node>,
     /// The variables that stand for `input` or a part of it, with the path to that part.
@@ -87,7 +87,7 @@ impl<'a> Setting<'a> {
 #[derive(Default)]
 struct Gathered {
     problems: BTreeSet<Diagnostic>,
-    lookups: HashSet<Node>,
+    keyed: HashSet<Node>,
     numbered: HashSet<Node>,
     inputs: HashMap<Node, Vec<String>>,
     imports: HashMap<Node, Path>,
@@ -160,20 +160,12 @@ pub(super) fn analyse(program: &Program, bundle: &Bundle, index: &Index) -> Anal
     claims::check(&setting, &mut gathered, &state);
     let unused = [unused::problems(&setting, &gathered), lints::warnings(&setting, &gathered)].concat();
     let Gathered {
-        mut problems,
-        lookups,
-        numbered,
-        inputs,
-        imports,
-        rules,
-        binding_calls,
-        tool_patterns,
-        ..
+        mut problems, keyed, numbered, inputs, imports, rules, binding_calls, tool_patterns, ..
     } = gathered;
     problems.extend(unused.into_iter().chain(tool_patterns.into_values().flatten()));
     Analysis {
         guards: tally.conclude(&mut problems),
-        lookups,
+        keyed,
         numbered,
         inputs,
         imports,

@@ -70,7 +70,7 @@ pub(super) struct Known {
     pub ty: Rc<Type>,
     /// The gaps that it came through.
     pub gaps: Vec<Gap>,
-    /// Whether it is a look-up or a conditional rule, which is meant to fail: `order := orders[id]`.
+    /// Whether it is a table's entry or a conditional rule, and so often has no value: `orders[id]`.
     pub conditional: bool,
     /// Whether it holds because the tool was named.
     pub names_tool: bool,

@@ -170,7 +170,7 @@ impl Walk<'_> {
             self.bind(index, key, false);
             return Known { conditional: true, ..element };
         }
-        self.gathered.lookups.insert(Node::of(step));
+        self.gathered.keyed.insert(Node::of(step));
         let key = self.expr(index);
         self.consume(&key, Use::Match);
         if self.tool.is_some() && key.ty.kinds.meets(Kinds::NUMBER) && known.ty.kinds.meets(Kinds::OBJECT) {

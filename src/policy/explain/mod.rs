@@ -11,7 +11,7 @@ use regorus::Value;
 use regorus::unstable::{Rule, Span};
 use serde::Serialize;
 
-use super::lookups::child;
+use super::keys::child;
 use super::outputs::Output;
 use super::program::{Path, RuleAt, Unit, parameters, rule_id};
 use super::references::{every_expression, full_path, helper_of, written_path};

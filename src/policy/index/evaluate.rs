@@ -14,7 +14,7 @@ use super::{Body, Converted};
 use crate::chain::{Input, Want};
 use crate::policy::builtins::Builtin;
 use crate::policy::guards::{Guards, is_collection_of_state, kind};
-use crate::policy::lookups::{child, entries, entry, is_key, key_text};
+use crate::policy::keys::{child, entries, entry, is_key, key_text};
 use crate::policy::syntax::Node;
 use crate::policy::{arithmetic, memory};
 

@@ -6,7 +6,7 @@ use regorus::Value;
 
 use super::terms::{Doubt, Sort, Term, all, any};
 use super::values::{Kind, Loop, Member, Symbolic};
-use crate::policy::lookups::{child, key_text};
+use crate::policy::keys::{child, key_text};
 
 /// The label of the text that a number has as a key.
 pub(super) const KEY_TEXT: &str = "key text";
