@@ -70,3 +70,10 @@ pub(super) fn problems(file: &Unit) -> Vec<Diagnostic> {
     };
     file.module.policy.iter().filter_map(|rule| problem(rule)).collect()
 }
+
+pub(super) fn is_file_of_claims(program: &Program, name: &str) -> bool {
+    program
+        .files
+        .iter()
+        .any(|file| is_of_claims(&file.package) && file.module.package.span.source.file() == name)
+}

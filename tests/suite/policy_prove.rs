@@ -235,3 +235,15 @@ fn a_claim_adds_no_guard_and_no_rule() {
     let call = json!({"tool": "pay", "args": {"amount": 1}, "principal": "alice"}).to_string();
     assert_eq!(project.run_with_input(&["policy", "eval", "--json"], &call).last()["verdict"], "allow");
 }
+
+#[test]
+#[ignore = "needs z3"]
+fn a_principal_with_no_roles_refutes_a_claim_and_a_claim_that_passes_over_calls_is_warned_of() {
+    let claim = r#"input.tool.name == "pay"; not "manager" in input.principal.roles; input.decision.verdict == "allow""#;
+    project("allow if \"manager\" in input.principal.roles\nallow := true", claim)
+        .run(&["policy", "prove"])
+        .exits(1)
+        .says("1 refuted");
+    let passing_over = project("", "input.tool.name == \"pay\"; input.args.tip > 5");
+    passing_over.run(&["policy", "prove"]).says("the claim says nothing of such a call");
+}

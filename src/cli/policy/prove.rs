@@ -5,7 +5,9 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::cli::Context;
-use crate::cli::output::{BAD, DIM, Exit, GOOD, MARGIN, PLAIN, WAIT, field, one_line, paint, say, say_json};
+use crate::cli::output::{
+    BAD, DIM, Exit, GOOD, MARGIN, PLAIN, WAIT, diagnose, field, one_line, paint, say, say_json,
+};
 use crate::contract::text::counted;
 use crate::contract::{Error, Principal, Result};
 use crate::harness::HarnessBuilder;
@@ -21,6 +23,8 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     let policies = load(&context.project()?.builder()?)?;
+    // A claim that passes over some calls is proved all the same, so its author must hear of that here.
+    policies.warnings_about_claims().for_each(|warning| diagnose(WAIT, "warning", warning));
     if !policies.has_claims() {
         return Err(Error::usage(
             "there are no claims to prove; write `never contains \"…\" if { … }` in a package such as `seamgate.prove.limits`",

@@ -76,6 +76,15 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     if !context.json && summary.transcripts > 0 {
         summary.show();
     }
+    if summary.transcripts > 0
+        && summary.allowed + summary.paused + summary.denied + summary.hosted_calls == 0
+    {
+        diagnose(
+            WAIT,
+            "warning",
+            "no tool call was found; only a transcript's `messages` are read, and its other keys are not",
+        );
+    }
     if summary.hosted_calls > 0 {
         let calls = counted(summary.hosted_calls, "hosted call");
         diagnose(

@@ -137,8 +137,13 @@ impl Walk<'_> {
         self.need_arguments(name, &arguments);
         if let ("object.get", [object, _, default], [_, key, _]) = (name, arguments.as_slice(), params) {
             self.consume(object, Use::Match);
-            let ty = self.gettable(object, key).or(&default.ty);
-            return made_of(Type { literals: None, names: Names::Nothing, ..ty }, arguments);
+            let found = self.gettable(object, key);
+            // An `enum` keeps its choices, and gains the default.
+            let is_choice = self.is_strict() && found.names == Names::Choice && found.origin != Origin::Ours;
+            let ty = found.or(&default.ty);
+            let (literals, names) =
+                if is_choice { (ty.literals.clone(), Names::Choice) } else { (None, Names::Nothing) };
+            return made_of(Type { literals, names, ..ty }, arguments);
         }
         if let Some(known) = self.tool_test(name, params, &arguments) {
             return known;

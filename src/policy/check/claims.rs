@@ -10,7 +10,7 @@ use crate::chain::ByTool;
 use crate::contract::text::did_you_mean;
 use crate::contract::{Seam, Verdict};
 use crate::policy::Diagnostic;
-use crate::policy::claims::{NEVER, is_of_claims};
+use crate::policy::claims::{NEVER, is_file_of_claims, is_of_claims};
 use crate::policy::program::Path;
 use crate::policy::syntax::{head, rule_name};
 
@@ -62,9 +62,7 @@ pub(super) fn check(setting: &Setting<'_>, gathered: &mut Gathered, state: &Stat
     tally.conclude(&mut problems);
     for mut problem in problems {
         if problem.is_warning() {
-            let is_in_claim = setting.program.files.iter().any(|file| {
-                is_of_claims(&file.package) && *file.module.package.span.source.file() == problem.file
-            });
+            let is_in_claim = is_file_of_claims(setting.program, &problem.file);
             if !is_in_claim || !problem.message.contains("policy error") {
                 continue;
             }

@@ -250,6 +250,10 @@ impl Tally {
                      to skip the rule instead, test `{text}` or its variable on a line of its own"
                 ))
             }
+            (Absence::Optional(Origin::Ours), Use::Strict) if text.starts_with("input.session.tools.") && !tested() => {
+                Some("this is missing until that tool has run, and the call is then denied as a policy error; \
+                      use `object.get(input.session.tools, name, 0)`".into())
+            }
             (Absence::Foreign(name), Use::Strict)
                 if named && !tested() && self.sightings.get(&name).is_some_and(|seen| seen.declared) =>
             {

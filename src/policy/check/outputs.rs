@@ -69,6 +69,12 @@ impl Walk<'_> {
                 strings(&field("budget"), span).for_each(|(name, span)| self.check_budget(name, ty, span))
             }
             Output::Pause => {
+                if field("roles").kinds == Kinds::STRING {
+                    self.warn(
+                        span,
+                        "`roles` is a list, so this denies as a policy error; write `[\"manager\"]`",
+                    );
+                }
                 strings(&field("roles").element(), span).for_each(|(name, span)| self.check_role(name, span))
             }
             Output::Remember => self.check_remember(ty, span),

@@ -184,6 +184,12 @@ impl Walk<'_> {
                 Strictness::Always,
             ));
         }
+        if known.ty.kinds == Kinds::ARRAY && key.ty.kinds == Kinds::STRING {
+            self.warn(
+                step.span(),
+                "this is a list, which has no entry under a string; write `value in list`",
+            );
+        }
         if key.ty.names == Names::Tool {
             self.check_tool_keys(&known.ty, base.span());
         }

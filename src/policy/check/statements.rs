@@ -105,6 +105,7 @@ impl Walk<'_> {
             self.consume(&known, Use::Truth);
             self.check_truth_test(condition, &known);
         }
+        self.check_always_true(condition, &known);
         self.take_as_tested(&known);
         if expected {
             self.frame.shown.push(condition.span().text().into());
@@ -131,6 +132,33 @@ impl Walk<'_> {
         self.frame.doubtful |= holds.is_none();
         self.frame.gap_uses.conditions += usize::from(holds.is_none());
         self.frame.names_tool |= expected && known.names_tool;
+    }
+
+    /// An empty collection is true, and so is a default such as `""`.
+    fn check_always_true(&mut self, condition: &Expr, known: &Known) {
+        let (kinds, text) = (known.ty.kinds, condition.span().text());
+        let is_always_there = known.gaps.is_empty()
+            && !known.conditional
+            && !self.frame.tested.iter().any(|tested| tested == text);
+        let is_helper = self.gathered.rules.contains(&Node::of(condition));
+        let advice = match condition {
+            Expr::Call { fcn, .. } if fcn.span().text() == "object.get" && !kinds.meets(Kinds::BOOLEAN) => {
+                "even as its default; compare it with a value"
+            }
+            _ if kinds == Kinds::SET || (kinds == Kinds::ARRAY && !is_helper) => {
+                "even when it is empty; test its `count`"
+            }
+            _ => "",
+        };
+        let sighting = match is_always_there && !advice.is_empty() && !known.ty.is_never() {
+            true => {
+                let warning =
+                    Diagnostic::at(condition.span(), format!("this always counts as true, {advice}"));
+                Sighting::Refused(Rc::new(warning.into_warning()), true)
+            }
+            false => Sighting::Declared,
+        };
+        self.frame.notes.push(Note::Looked(Node::of(condition).part("always true"), sighting));
     }
 
     /// In Rego only `false` is false. A database's 0 and NULL are both true.

@@ -93,6 +93,11 @@ impl Prover {
         })
     }
 
+    pub(crate) fn warnings_about_claims(&self) -> impl Iterator<Item = &Diagnostic> {
+        let warnings = self.loaded.warnings.iter();
+        warnings.filter(|warning| super::claims::is_file_of_claims(&self.loaded.program, &warning.file))
+    }
+
     pub(crate) fn claims(&self) -> Vec<Claim> {
         let describe = |at: &RuleAt| {
             let text = match &*at.rule {

@@ -220,6 +220,12 @@ fn rules_that_plainly_miss_their_aim_get_a_warning() {
         (pay("input.args.amount; input.args.amount > 100; 50 >= input.args.amount"), "can never hold"),
         (pay("input.args.amount; input.args.amount >= 100; input.args.amount <= 100"), ""),
         (pay("false"), "can never hold"),
+        (pay(r#"not object.get(input.args, "id", "")"#), "even as its default"),
+        (pay(r#"object.get(input.args, "force", false)"#), ""),
+        (format!("ids contains input.args.id\n{}", pay("not ids")), "even when it is empty"),
+        (pay("data.blocked[input.args.id]"), "write `value in list`"),
+        (pay("input.session.tools.pay >= 3"), "until that tool has run"),
+        (r#"pause contains {"reason": "r", "roles": "staff"}"#.into(), "`roles` is a list"),
         (pay("input.args.region == null"), "this is optional"),
         (pay(r"regex.match(`\<rm\>`, input.args.id)"), "read as in OPA"),
         (pay(r"regex.match(`^[\w.-]+[^\]a-c]{2}$`, input.args.id)"), ""),
@@ -256,6 +262,7 @@ fn schemas_as_pydantic_and_databases_give_them_are_understood() {
         (json!({"anyOf": [none, choice]}), "input.args.field == \"prdo\"", "did you mean `prod`?"),
         (json!({"anyOf": [{"type": "number"}, {"type": "string"}]}), "input.args.field > 1", "`to_number`"),
         (json!({"type": "string"}), "input.args.field == 1003", "compares a string with a number"),
+        (choice.clone(), r#"object.get(input.args, "field", "dev") == "prdo""#, "did you mean `prod`?"),
         (json!({"type": "integer"}), "not input.args.field", "always counts as true"),
     ] {
         let told = shown(

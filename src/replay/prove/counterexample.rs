@@ -35,8 +35,11 @@ pub(super) fn confirm<T>(
         Ok(account) => account,
         Err(problem) => {
             let parsed = facts.as_object().into_iter().flat_map(Map::keys);
-            let mut variants =
-                parsed.flat_map(|name| PARSED_TEXTS.map(|text| with_argument(&example, name, text)));
+            // The solver leaves null an element of which the claim says nothing.
+            let without_nulls = with_lists(&example, &|items| items.retain(|item| !item.is_null()));
+            let texts =
+                parsed.flat_map(|name| PARSED_TEXTS.map(|text| with_argument(&without_nulls, name, text)));
+            let mut variants = [without_nulls.clone()].into_iter().chain(texts);
             let (variant, account) = variants
                 .find_map(|variant| check(&variant).ok().map(|account| (variant, account)))
                 .ok_or(problem)?;
@@ -48,6 +51,12 @@ pub(super) fn confirm<T>(
     let mut adopt = |example: &mut Example, simpler: Example| {
         check(&simpler).map(|new_account| (*example, account) = (simpler, new_account)).is_ok()
     };
+    let shorter = [1, 2, 3, 5, 10].map(|most| with_lists(&example, &|items| items.truncate(most)));
+    for simpler in shorter {
+        if simpler == example || adopt(&mut example, simpler) {
+            break;
+        }
+    }
     if let Some(legible) = with_legible_text(&example) {
         adopt(&mut example, legible);
     }
@@ -101,6 +110,23 @@ fn with_legible_text(example: &Example) -> Option<Example> {
     let text = json!(example).to_string();
     let legible: String = text.chars().map(|own| letter(own).map_or(own, |(_, letter)| letter)).collect();
     serde_json::from_str(&legible).ok().filter(|_| legible != text)
+}
+
+/// `example` with `change` made to each array in it.
+fn with_lists(example: &Example, change: &dyn Fn(&mut Vec<Value>)) -> Example {
+    fn visit(value: &mut Value, change: &dyn Fn(&mut Vec<Value>)) {
+        match value {
+            Value::Array(items) => {
+                change(items);
+                items.iter_mut().for_each(|item| visit(item, change));
+            }
+            Value::Object(fields) => fields.values_mut().for_each(|field| visit(field, change)),
+            _ => {}
+        }
+    }
+    let mut changed = example.clone();
+    changed.values_mut().for_each(|part| visit(part, change));
+    changed
 }
 
 fn with_argument(example: &Example, name: &str, text: &str) -> Example {

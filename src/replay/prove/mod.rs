@@ -64,6 +64,10 @@ impl Policies {
         Ok(Self { prover, gate: Gate::new(Arc::new(Store::in_memory()?), Arc::new(rules), settings.clone()) })
     }
 
+    pub(crate) fn warnings_about_claims(&self) -> impl Iterator<Item = &Diagnostic> {
+        self.prover.warnings_about_claims()
+    }
+
     pub(crate) fn has_claims(&self) -> bool {
         !self.prover.claims().is_empty()
     }
