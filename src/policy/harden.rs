@@ -87,7 +87,8 @@ impl Printer<'_> {
         };
         let is_function = matches!(rule_head, RuleHead::Func { .. });
         let has_one_body = bodies.iter().skip(1).all(|body| body.is_else);
-        let mut moved = self.to_move(keys.chain(given).filter(|_| has_one_body), bodies.first(), is_function);
+        let mut moved =
+            self.move_into_body(keys.chain(given).filter(|_| has_one_body), bodies.first(), is_function);
         let mut text = match rule_head {
             RuleHead::Compr { refr, assign, .. } => self.expr(refr) + &value(self, assign),
             RuleHead::Func { refr, args, assign, .. } => {
@@ -100,8 +101,11 @@ impl Printer<'_> {
         };
         for (index, body) in bodies.iter().map(Some).chain(bodies.is_empty().then_some(None)).enumerate() {
             if let Some(body) = body.filter(|body| body.is_else) {
-                moved =
-                    self.to_move(body.assign.iter().map(|assign| &*assign.value), Some(body), is_function);
+                moved = self.move_into_body(
+                    body.assign.iter().map(|assign| &*assign.value),
+                    Some(body),
+                    is_function,
+                );
                 text += &format!(" else{}", value(self, &body.assign));
             }
             self.moved.clear();
@@ -117,7 +121,7 @@ impl Printer<'_> {
     /// The parts of a rule's head that are worked out at the end of its body instead, and are variables
     /// in the head. If the head had no value for one turn of a loop, the interpreter would lose the others.
     /// Nor would it go on to a function's `else`.
-    fn to_move<'e>(
+    fn move_into_body<'e>(
         &mut self,
         parts: impl Iterator<Item = &'e Expr>,
         body: Option<&RuleBody>,
