@@ -362,6 +362,7 @@ impl Driver<'_> {
             (_, Some("dispatch" | "resend")) if is_allowed => {
                 Event::RunAllowed { approval: look_up(&self.approvals, &entry.approval) }
             }
+            _ if is_allowed && entry.seam == Some(Seam::BeforeTool) => Event::Joined,
             _ if is_allowed && entry.seam == Some(Seam::AfterTool) => {
                 Text::find(&String::from_utf8_lossy(payload)).map_or(Event::Other, Event::TextAllowed)
             }

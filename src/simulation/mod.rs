@@ -45,15 +45,19 @@ fn the_gate_keeps_its_invariants_and_agrees_with_the_model() {
 
     let started = Instant::now();
     let report = runner::run(&project, &seeds);
+    let mut failures = Vec::new();
+    for (&invariant, failed) in &report.failures {
+        for (&seed, transcript) in failed {
+            failures.push(runner::explain(&project, invariant, seed, transcript));
+        }
+    }
+    assert!(failures.is_empty(), "\n{}\nSet SIMULATION_SEED to run one seed again.", failures.join("\n"));
+
     let rate = seeds.len() as f64 / started.elapsed().as_secs_f64();
     println!("{} sequences ran, at {rate:.0} a second. They reached:", seeds.len());
     for (situation, count) in &report.reached {
         println!("{count:>9} {situation:?}");
     }
-
-    let explain = |(&invariant, &seed)| runner::explain(&project, invariant, seed);
-    let failures: Vec<_> = report.failures.iter().map(explain).collect();
-    assert!(failures.is_empty(), "\n{}\nSet SIMULATION_SEED to run one seed again.", failures.join("\n"));
 
     if sequences.is_none_or(|sequences| sequences >= LONG_RUN) {
         let missed: Vec<_> = Situation::ALL.iter().filter(|one| !report.reached.contains_key(one)).collect();
@@ -65,9 +69,10 @@ fn the_gate_keeps_its_invariants_and_agrees_with_the_model() {
 fn a_gate_that_denies_everything_fails_and_its_sequence_shrinks_to_one_step() {
     let project = Project::with_extra_rule(r#"deny contains "closed" if true"#);
     let report = runner::run(&project, &[7]);
-    assert_eq!(report.failures, [(Invariant::AgreesWithTheModel, 7)].into());
+    assert!(report.failures.keys().eq([&Invariant::AgreesWithTheModel]), "{:?}", report.failures);
 
-    let explanation = runner::explain(&project, Invariant::AgreesWithTheModel, 7);
+    let transcript = &report.failures[&Invariant::AgreesWithTheModel][&7];
+    let explanation = runner::explain(&project, Invariant::AgreesWithTheModel, 7, transcript);
     assert!(explanation.starts_with("Seed 7 breaks AgreesWithTheModel"), "{explanation}");
     assert_eq!(explanation.matches("->").count(), 1, "{explanation}");
     assert!(explanation.contains("-> Denied") && explanation.contains("the model expects"), "{explanation}");

@@ -83,3 +83,23 @@ fn that_a_later_read_did_not_happen_says_nothing_of_an_earlier_attempt() {
     ];
     assert_holds(&Project::new(), &commands);
 }
+
+#[test]
+fn a_retry_follows_whichever_of_two_identical_unknown_calls_its_request_joined() {
+    let action = Action { tool: Tool { effect: Effect::Write, is_keyed: false }, item: 1, amount: 0 };
+    let write =
+        |id| Command::Ask(Request { requester: in_session(1), action, is_hosted: false, id: Some(id) });
+    let happened = Some(Text { written_at: 6, is_secret: false });
+    let commands = [
+        write(1),
+        write(2),
+        settle(1, Outcome::Unknown),
+        settle(2, Outcome::Unknown),
+        write(3),
+        Command::Resolve { call: 2, by: ALICE, result: happened },
+        write(3),
+    ];
+    // The gate goes by the calls' ids, which are digests under each store's own secret.
+    let project = Project::new();
+    (0..16).for_each(|_| assert_holds(&project, &commands));
+}

@@ -12,14 +12,16 @@ use super::world::{Answer, Command, Event, Step};
 
 /// More would spread the cost of creating a store further, but erasing reads the whole log.
 const SEQUENCES_PER_STORE: usize = 32;
+/// A thread stops when this many seeds have broken one invariant.
+const ENOUGH_FAILURES: usize = 3;
 
 /// What the sequences of a run came to.
 #[derive(Default)]
 pub(super) struct Report {
     /// How many sequences reached each situation.
     pub reached: BTreeMap<Situation, u64>,
-    /// The first seed that broke each invariant.
-    pub failures: BTreeMap<Invariant, u64>,
+    /// The seeds that broke each invariant, with their transcripts, since a failure may not come again.
+    pub failures: BTreeMap<Invariant, BTreeMap<u64, String>>,
 }
 
 /// What one sequence came to.
@@ -44,8 +46,8 @@ pub(super) fn run(project: &Project, seeds: &[u64]) -> Report {
         for (situation, count) in report.reached {
             *total.reached.entry(situation).or_default() += count;
         }
-        for (invariant, seed) in report.failures {
-            total.failures.entry(invariant).and_modify(|first| *first = seed.min(*first)).or_insert(seed);
+        for (invariant, seeds) in report.failures {
+            total.failures.entry(invariant).or_default().extend(seeds);
         }
     }
     total
@@ -56,12 +58,16 @@ fn run_in_turn(project: &Project, seeds: impl Iterator<Item = u64>) -> Report {
     let mut deployment = Deployment::new(project);
     for (seed, count) in seeds.zip(1..) {
         let _note = SeedOnPanic(seed);
-        let played = play(&mut deployment, &generate(seed));
-        for situation in played.reached {
+        let steps = generate(seed);
+        let played = play(&mut deployment, &steps);
+        for &situation in &played.reached {
             *report.reached.entry(situation).or_default() += 1;
         }
-        for invariant in played.broken {
-            report.failures.entry(invariant).or_insert(seed);
+        for &invariant in &played.broken {
+            report.failures.entry(invariant).or_default().insert(seed, transcript(&steps, &played));
+        }
+        if report.failures.values().any(|seeds| seeds.len() >= ENOUGH_FAILURES) {
+            break;
         }
         if count % SEQUENCES_PER_STORE == 0 {
             deployment = Deployment::new(project);
@@ -93,10 +99,11 @@ fn play(deployment: &mut Deployment, steps: &[Step]) -> Played {
         let seen = driver.run(step);
         broken.extend(history.check(step, &seen));
         let raises_late_alert = seen.records.iter().any(|record| record.event == Event::LateAlert);
+        let chosen_call = seen.chosen_call();
         let actual = Reply { answer: seen.answer, raises_late_alert };
         // Once the model has parted from the gate it predicts nothing, but the invariants still apply.
         let is_in_step = !broken.contains(&Invariant::AgreesWithTheModel);
-        let expected = is_in_step.then(|| model.predict(step, actual.answer.permitted_call()));
+        let expected = is_in_step.then(|| model.predict(step, chosen_call));
         let mismatch = expected.filter(|expected| *expected != actual);
         broken.extend(mismatch.as_ref().map(|_| Invariant::AgreesWithTheModel));
         replies.push((actual, mismatch));
@@ -105,13 +112,13 @@ fn play(deployment: &mut Deployment, steps: &[Step]) -> Played {
 }
 
 /// The seed's sequence, shrunk to the steps that are needed to break `invariant`, with the answers.
-pub(super) fn explain(project: &Project, invariant: Invariant, seed: u64) -> String {
+pub(super) fn explain(project: &Project, invariant: Invariant, seed: u64, as_played: &str) -> String {
     let replay = |steps: &[Step]| play(&mut Deployment::new(project), steps);
     let fails = |steps: &[Step]| replay(steps).broken.contains(&invariant);
     let mut steps = generate(seed);
     let heading = format!("Seed {seed} breaks {invariant:?}:\n");
     if !fails(&steps) {
-        return heading + "  only on a store that the seeds before it have used, or only by chance\n";
+        return heading + "  only on a store that earlier seeds have used, or only by chance:\n" + as_played;
     }
     while let Some(shorter) = shortenings(&steps).into_iter().find(|shorter| fails(shorter)) {
         steps = shorter;

@@ -218,6 +218,8 @@ pub(super) enum Event {
     RunAllowed {
         approval: Option<StepId>,
     },
+    /// `before_tool` allowed a request that an earlier call answers, so that nothing runs.
+    Joined,
     /// `after_tool` allowed this text to be released.
     TextAllowed(Text),
     Probe,
@@ -311,9 +313,13 @@ impl Request {
     }
 }
 
-impl Answer {
-    pub(super) fn permitted_call(&self) -> Option<StepId> {
-        if let Self::Permitted { call, .. } = self { Some(*call) } else { None }
+impl Observation {
+    /// The call that a request was permitted to run, or that the log says it joined.
+    pub(super) fn chosen_call(&self) -> Option<StepId> {
+        match self.answer {
+            Answer::Permitted { call, .. } => Some(call),
+            _ => self.records.iter().find(|record| record.event == Event::Joined)?.call,
+        }
     }
 }
 

@@ -130,7 +130,7 @@ impl State {
 }
 
 impl Model {
-    /// Takes the step. Where several calls could be sent again, the gate may choose, and
+    /// Takes the step. Where several identical calls are unknown, the gate may choose, and
     /// `chosen_call` is the one that it did.
     pub(super) fn predict(&mut self, step: Step, chosen_call: Option<StepId>) -> Reply {
         let answer = match step.command {
