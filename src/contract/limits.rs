@@ -34,6 +34,8 @@ pub(crate) const CALLS_PER_REPLY: usize = 128;
 pub(crate) const TASK_BYTES: usize = 4 * MIB;
 /// A configuration, schema, script, policy or data file.
 pub(crate) const FILE_BYTES: usize = 16 * MIB;
+/// All the Rego and data files below one path. No larger bundle could be logged.
+pub(crate) const POLICY_FOLDER_BYTES: usize = 256 * MIB;
 /// One line of a file of transcripts, or a whole file that is one JSON document.
 pub(crate) const TRANSCRIPT_BYTES: usize = 64 * MIB;
 /// Arrays and objects inside one another. Half of what `serde_json` reads, so that an accepted

@@ -36,7 +36,7 @@ impl Gate {
         let actor = self.actor(&request.scope);
         let evaluation = &mut Evaluation::new(self, &actor, None);
         evaluation.assumed =
-            ASSUMABLE.into_iter().filter_map(|name| Some((name, example.get(name)?.clone()))).collect();
+            ASSUMABLE.into_iter().filter_map(|name| Some((vec![name], example.get(name)?.clone()))).collect();
 
         let has_tool = matches!(seam, Seam::BeforeTool | Seam::AfterTool);
         let parsed = match has_tool.then(|| self.parse(&request)).transpose() {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::lookups::Made;
 use super::session_input::{self, SessionReader, put};
-use super::{Gate, Past, Rules, provenance, redact};
+use super::{Gate, Rules, provenance, redact};
 use crate::chain::{Chain, Claim, EditNote, Finding, Input, Rewritten};
 use crate::contract::{Result, Seam};
 use crate::machine::{Actor, AlertStatus, Event, Judged, RaisedAlert, held_field};
@@ -26,10 +26,8 @@ pub(crate) struct Evaluation<'a> {
     pub(super) edit: Option<Value>,
     /// The look-ups that have been made for this request.
     pub(super) lookups_made: Vec<Made>,
-    /// In `policy eval`, what stands in for the stored state.
-    pub(super) past: Option<&'a Past>,
-    /// Fields of the input that are taken as given, in a call that is only imagined.
-    pub(super) assumed: Vec<(&'static str, Value)>,
+    /// In a call that is only imagined, the parts of the input that are taken as given, by their paths.
+    pub(super) assumed: Vec<(Vec<&'static str>, Value)>,
 }
 
 /// The value to be judged, after rewriting.
@@ -79,7 +77,6 @@ impl<'a> Evaluation<'a> {
             session,
             edit,
             lookups_made: Vec::new(),
-            past: None,
             assumed: Vec::new(),
         }
     }
@@ -98,9 +95,6 @@ impl<'a> Evaluation<'a> {
         if let Some(fields) = fields.as_object_mut() {
             fields.extend(common.map(|(name, value)| (name.to_owned(), value)));
         }
-        if let Some(past) = self.past {
-            past.add_to(&mut fields);
-        }
         fields
     }
 
@@ -109,7 +103,7 @@ impl<'a> Evaluation<'a> {
         if seam == Seam::BeforeTool {
             provenance::add_to(self, &mut document)?;
         }
-        self.assumed.iter().for_each(|(name, value)| put(&mut document, &[name], value.clone()));
+        self.assumed.iter().for_each(|(path, value)| put(&mut document, path, value.clone()));
         Ok(document)
     }
 

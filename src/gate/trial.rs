@@ -7,7 +7,6 @@ use serde_json::{Map, Value};
 
 use super::admit::preview_call;
 use super::judge::{Evaluation, Subject};
-use super::session_input::put;
 use super::settle::rewrite_result;
 use super::{CallRequest, Gate};
 use crate::chain::{Decision, EditNote, Finding, Input, combine};
@@ -40,10 +39,12 @@ pub(crate) struct Tried {
 }
 
 impl Past {
-    pub(super) fn add_to(&self, document: &mut Value) {
-        put(document, &["session", "state"], self.session_state.clone().into());
-        put(document, &["session", "tools"], self.session_tools.clone().into());
-        put(document, &["state"], self.tenant_state.clone().into());
+    fn as_input(&self) -> Vec<(Vec<&'static str>, Value)> {
+        vec![
+            (vec!["session", "state"], self.session_state.clone().into()),
+            (vec!["session", "tools"], self.session_tools.clone().into()),
+            (vec!["state"], self.tenant_state.clone().into()),
+        ]
     }
 }
 
@@ -65,7 +66,7 @@ impl Gate {
         let (gate, actor) = (&self.with_frozen_rules(), self.actor(&request.scope));
         actor.require_own_tenant()?;
         let evaluation = &mut Evaluation::new(gate, &actor, None);
-        evaluation.past = past;
+        evaluation.assumed = past.map(Past::as_input).unwrap_or_default();
         let subject = match trial {
             Trial::Call => {
                 let preview = match gate.parse(request) {

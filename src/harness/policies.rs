@@ -1,10 +1,11 @@
 //! Reading a folder of policies: Rego, and the JSON and YAML that it sees under `data`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
 use super::files::{files_under, read_document, read_text};
+use crate::contract::limits::POLICY_FOLDER_BYTES;
 use crate::contract::{Error, Result};
 use crate::policy::{Bundle, Source};
 
@@ -32,7 +33,9 @@ impl Role {
 
 /// Adds what is at or below `path` to `bundle`. Rules are named by their file's path from `base`.
 pub(crate) fn load(base: &Path, path: &Path, bundle: &mut Bundle) -> Result<()> {
-    for file in files_under(path, 0)? {
+    let files = files_under(path, 0)?;
+    check_total_size(path, &files)?;
+    for file in files {
         let name = file.strip_prefix(base).unwrap_or(&file).display().to_string();
         match Role::of(&file) {
             Role::Data => bundle.data.change(|data| {
@@ -56,6 +59,20 @@ pub(crate) fn load(base: &Path, path: &Path, bundle: &mut Bundle) -> Result<()> 
         }
     }
     Ok(())
+}
+
+fn check_total_size(path: &Path, files: &[PathBuf]) -> Result<()> {
+    let loaded = files.iter().filter(|file| matches!(Role::of(file), Role::Rego | Role::Data));
+    let bytes =
+        loaded.filter_map(|file| file.metadata().ok()).fold(0, |sum, file| file.len().saturating_add(sum));
+    if bytes <= POLICY_FOLDER_BYTES as u64 {
+        return Ok(());
+    }
+    Err(Error::config(format!(
+        "the policies and data in {} come to more than {POLICY_FOLDER_BYTES} bytes; \
+         keep large data in a database, and read it with a look-up",
+        path.display()
+    )))
 }
 
 /// `limits/eu.yaml` becomes `data.limits.eu`, and `limits/data.yaml` becomes `data.limits`.
@@ -91,4 +108,27 @@ pub(super) fn merge(into: &mut Map<String, Value>, from: Map<String, Value>) -> 
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+
+    use super::*;
+    use crate::contract::limits::FILE_BYTES;
+
+    #[test]
+    fn files_that_are_too_large_together_are_refused_before_any_is_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let load_with_files = |extension| {
+            for number in 0..=POLICY_FOLDER_BYTES / FILE_BYTES {
+                let file = File::create(folder.path().join(format!("{number}.{extension}"))).unwrap();
+                file.set_len(FILE_BYTES as u64).unwrap();
+            }
+            load(folder.path(), folder.path(), &mut Bundle::default())
+        };
+        load_with_files("pdf").unwrap();
+        let error = load_with_files("json").unwrap_err().to_string();
+        assert!(error.contains("come to more than 268435456 bytes"), "{error}");
+    }
 }

@@ -10,38 +10,13 @@ use serde_json::Value;
 use super::approvals::{self, ApprovalTerms};
 use super::decision::{self, Ruling};
 use super::{
-    CallResult, Command, Context, Event, GateTx, Interrupt, Judged, Learned, Price, Stale, Step, budgets,
-    halts, recovery, session, tenant_state,
+    CallResult, Command, Context, Event, GateTx, Interrupt, Judged, Learned, Price, RequestId, Stale, Step,
+    ToolTerms, budgets, recovery, session, tenant_state,
 };
 use crate::audit::Entry;
-use crate::chain::{Decision, Finding};
-use crate::contract::{Effect, Principal, Verdict, json};
+use crate::chain::Finding;
+use crate::contract::{Verdict, json};
 use crate::ledger::{Alias, Approval, Attempt, Binding, Call, CallBody, CallState, Key, Plan, StoredBody};
-
-/// The identity of a request for a call.
-#[derive(Clone)]
-pub(crate) struct RequestId {
-    pub id: String,
-    /// Whether the id is a place in a run, to which approvals are then bound.
-    pub is_in_run: bool,
-    /// Whether no earlier request can have had this id, so that there is nothing to look up.
-    pub is_new: bool,
-}
-
-/// What the machine needs to know of a tool's declaration.
-#[derive(Clone)]
-pub(crate) struct ToolTerms {
-    pub name: String,
-    pub effect: Effect,
-    /// The arguments that form the business key.
-    pub key: Vec<String>,
-    /// Whether an MCP server defines it, so that a changed definition is held for review.
-    pub is_pinned: bool,
-    /// The name of the credential that it would be given.
-    pub credential: Option<String>,
-    /// The tools that its look-ups run. Whatever stops one of them stops this tool too.
-    pub lookups: Vec<ToolTerms>,
-}
 
 pub(crate) struct Admit {
     pub request: RequestId,
@@ -87,73 +62,6 @@ struct Precedent {
     /// Whether this very request became `call`, or was answered by it before.
     is_own: bool,
     plan: Plan,
-}
-
-impl RequestId {
-    pub(super) fn keys(&self) -> Vec<Key> {
-        if self.is_new { Vec::new() } else { vec![Key::Call(self.id.clone()), Key::Alias(self.id.clone())] }
-    }
-
-    /// The places in a run where the call, or its result, could wait for approval.
-    pub(super) fn places(&self) -> Vec<String> {
-        if self.is_in_run { vec![format!("{}.result", self.id), self.id.clone()] } else { Vec::new() }
-    }
-
-    /// The call with this id, whether or not it stands.
-    pub(super) fn call(&self, tx: &GateTx<'_>) -> Step<Option<Arc<Call>>> {
-        if self.is_new { Ok(None) } else { tx.view.call(&self.id) }
-    }
-
-    /// The call that this very request has already become, or was answered by.
-    pub(super) fn standing_call(&self, tx: &mut GateTx<'_>) -> Step<Option<Arc<Call>>> {
-        if self.is_new {
-            return Ok(None);
-        }
-        let standing = match self.call(tx)?.filter(|call| call.stands()) {
-            None => tx.view.call_by_alias(&self.id)?.filter(|call| call.stands()),
-            own => own,
-        };
-        let Some(call) = standing else { return Ok(None) };
-        // A host that asks for its own attempt again has lost it. Another requester's attempt lives on.
-        let is_unsettled = matches!(call.state, CallState::InFlight | CallState::Unsettled);
-        match is_unsettled && call.is_hosted() && call.request_id() == self.id {
-            true => recovery::lapse(tx, &call, CallState::Unknown).map(Some),
-            false => recovery::expire_if_dead(tx, call).map(Some),
-        }
-    }
-}
-
-impl ToolTerms {
-    pub(super) fn keys(&self) -> impl Iterator<Item = Key> {
-        let pinned = [self].into_iter().chain(&self.lookups).filter(|tool| tool.is_pinned);
-        [Key::Halts].into_iter().chain(pinned.map(|tool| Key::Pin(tool.name.clone())))
-    }
-
-    /// `findings` has some of them already if they kept the look-ups from being made.
-    fn add_refusals(&self, tx: &GateTx<'_>, findings: &mut Vec<Finding>) -> Step<()> {
-        let mut refusals = self.refusals(tx, &tx.actor.scope.principal)?;
-        refusals.retain(|refusal| !findings.contains(refusal));
-        findings.extend(refusals);
-        Ok(())
-    }
-
-    /// A refusal for each halt that covers a use of the tool, and for a definition that is held.
-    pub(super) fn refusals(&self, tx: &GateTx<'_>, principal: &Principal) -> Step<Vec<Finding>> {
-        let name = &self.name;
-        let mut refusals = halts::refusals(tx, principal, Some(name))?;
-        if self.is_pinned && tx.view.is_definition_held(name)? {
-            let reason = format!(
-                "the definition of {name} is new or has changed, and is held until someone accepts it"
-            );
-            refusals.push(Finding::refusal("pin", reason));
-        }
-        for lookup in &self.lookups {
-            let mut theirs = lookup.refusals(tx, principal)?;
-            theirs.retain(|refusal| !refusals.contains(refusal));
-            refusals.extend(theirs);
-        }
-        Ok(refusals)
-    }
 }
 
 impl Command for Admit {
@@ -484,42 +392,5 @@ impl Command for Refuse {
             Entry { call: Some(self.request.id.clone()), tool: self.tool.clone(), ..Entry::default() };
         decision::log(tx, &self.judged, &ruling, about)?;
         Ok(CallResult::denied(&ruling.decision))
-    }
-}
-
-/// The halts and held definitions that keep a tool's look-ups from being made. It is never committed.
-pub(crate) struct MayLookUp(pub ToolTerms);
-
-impl Command for MayLookUp {
-    type Reply = Vec<Finding>;
-
-    fn keys(&self, _: &Context) -> Vec<Key> {
-        self.0.keys().collect()
-    }
-
-    fn apply(&self, tx: &mut GateTx<'_>) -> Step<Vec<Finding>> {
-        self.0.refusals(tx, &tx.actor.scope.principal)
-    }
-}
-
-/// What the policies, halts and budgets say of a call that is taken as new. It is never committed.
-pub(crate) struct Preview {
-    pub tool: ToolTerms,
-    pub judged: Judged,
-    pub price: Price,
-}
-
-impl Command for Preview {
-    type Reply = Decision;
-
-    fn keys(&self, _: &Context) -> Vec<Key> {
-        self.tool.keys().chain(self.price.keys()).collect()
-    }
-
-    fn apply(&self, tx: &mut GateTx<'_>) -> Step<Decision> {
-        let mut findings = self.judged.findings.clone();
-        self.tool.add_refusals(tx, &mut findings)?;
-        self.price.check(tx, &self.tool.name, &mut findings)?;
-        Ok(self.judged.without_approval(findings).decision)
     }
 }

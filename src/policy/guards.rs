@@ -9,8 +9,8 @@ use regorus::unstable::{BoolOp, Span, comparison};
 use regorus::{Engine, Value};
 
 use super::keys::{child, entries, entry, is_key, key_text, keys, looked_up};
-use super::memory;
 use super::syntax::Node;
+use super::{memory, state_paths};
 use crate::chain::Want;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -287,15 +287,11 @@ fn session(arguments: Vec<Value>) -> Result<Value> {
     let path: Vec<_> = path.as_array()?.iter().map(key_text).collect();
     TRACES.with_borrow_mut(|traces| traces.wants.extend(Want::under(&path)));
     let value = path.iter().fold(input.clone(), |value, part| child(&value, &part.as_str().into()));
-    Ok(if value == Value::Undefined && is_collection_of_state(&path) { Value::new_object() } else { value })
-}
-
-/// Whether `path` leads from `input` to a collection, which is empty if nothing has been remembered in it.
-pub(super) fn is_collection_of_state(path: &[String]) -> bool {
-    matches!(
-        path.iter().map(String::as_str).collect::<Vec<_>>().as_slice(),
-        ["session", "state", _] | ["state", _]
-    )
+    Ok(if value == Value::Undefined && state_paths::is_collection(&path) {
+        Value::new_object()
+    } else {
+        value
+    })
 }
 
 /// `object.get` on the state or a collection, which loads only the entry that it asks for.

@@ -21,6 +21,7 @@ mod package;
 mod program;
 pub(crate) mod prove;
 mod references;
+mod state_paths;
 mod structure;
 mod syntax;
 mod testing;

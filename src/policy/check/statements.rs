@@ -136,10 +136,7 @@ impl Walk<'_> {
 
     /// An empty collection is true, and so is a default such as `""`.
     fn check_always_true(&mut self, condition: &Expr, known: &Known) {
-        let (kinds, text) = (known.ty.kinds, condition.span().text());
-        let is_always_there = known.gaps.is_empty()
-            && !known.conditional
-            && !self.frame.tested.iter().any(|tested| tested == text);
+        let kinds = known.ty.kinds;
         let is_helper = self.gathered.rules.contains(&Node::of(condition));
         let advice = match condition {
             Expr::Call { fcn, .. } if fcn.span().text() == "object.get" && !kinds.meets(Kinds::BOOLEAN) => {
@@ -150,15 +147,9 @@ impl Walk<'_> {
             }
             _ => "",
         };
-        let sighting = match is_always_there && !advice.is_empty() && !known.ty.is_never() {
-            true => {
-                let warning =
-                    Diagnostic::at(condition.span(), format!("this always counts as true, {advice}"));
-                Sighting::Refused(Rc::new(warning.into_warning()), true)
-            }
-            false => Sighting::Declared,
-        };
-        self.frame.notes.push(Note::Looked(Node::of(condition).part("always true"), sighting));
+        let warning = (!advice.is_empty() && !known.ty.is_never())
+            .then(|| format!("this always counts as true, {advice}"));
+        self.warn_if_always_there(condition, known, "always true", warning);
     }
 
     /// In Rego only `false` is false. A database's 0 and NULL are both true.
@@ -171,20 +162,31 @@ impl Walk<'_> {
             let span = condition.span().clone();
             self.frame.notes.push(Note::Typed(Node::of(condition), span, Guard::Truth, Strictness::Always));
         }
-        let is_field =
-            matches!(condition, Expr::RefDot { .. }) && known.gaps.is_empty() && !known.conditional;
-        let was_tested = self.frame.tested.iter().any(|tested| tested == condition.span().text());
-        if is_field && !was_tested && !ty.kinds.meets(Kinds::BOOLEAN.or(Kinds::COLLECTION)) {
-            let message = format!(
+        let is_field = matches!(condition, Expr::RefDot { .. });
+        let warning = (is_field && !ty.kinds.meets(Kinds::BOOLEAN.or(Kinds::COLLECTION))).then(|| {
+            format!(
                 "this is always there and is {}, so it always counts as true, even as 0, \"\" or null; compare it with a value",
                 ty.kinds.words()
-            );
-            let sighting =
-                Sighting::Refused(Rc::new(Diagnostic::at(condition.span(), message).into_warning()), true);
-            self.frame.notes.push(Note::Looked(Node::of(condition).part("truth"), sighting));
-        } else {
-            self.frame.notes.push(Note::Looked(Node::of(condition).part("truth"), Sighting::Declared));
-        }
+            )
+        });
+        self.warn_if_always_there(condition, known, "truth", warning);
+    }
+
+    /// A condition whose value may be missing is a test for presence, and gets no warning.
+    fn warn_if_always_there(
+        &mut self,
+        condition: &Expr,
+        known: &Known,
+        check: &str,
+        warning: Option<String>,
+    ) {
+        let span = condition.span();
+        let was_tested = self.frame.tested.iter().any(|tested| tested == span.text());
+        let sighting = match warning.filter(|_| known.gaps.is_empty() && !known.conditional && !was_tested) {
+            Some(message) => Sighting::Refused(Rc::new(Diagnostic::at(span, message).into_warning()), true),
+            None => Sighting::Declared,
+        };
+        self.frame.notes.push(Note::Looked(Node::of(condition).part(check), sighting));
     }
 
     fn assignment(&mut self, expr: &Expr, op: &AssignOp, lhs: &Ref<Expr>, rhs: &Ref<Expr>) {

@@ -1,18 +1,20 @@
 //! Prints a module again with its guards written in. Each rule and statement stays on its line.
 
+mod expressions;
+mod references;
+
 use regorus::unstable::{
-    AssignOp, BinOp, BoolOp, Expr, Literal, LiteralStmt, Query, Ref, Rule, RuleAssign, RuleBody, RuleHead,
-    Span,
+    AssignOp, Expr, Literal, LiteralStmt, Query, Ref, Rule, RuleAssign, RuleBody, RuleHead, Span,
 };
 
+use super::Semantics;
 use super::check::Analysis;
 use super::guards::Guard;
 use super::outputs::Output;
 use super::program::{Unit, rule_id};
 use super::syntax::{
-    Node, children, constant_path, head, pattern_variables, rule_name, step_name, steps, string_literal,
+    Node, children, constant_path, head, pattern_variables, rule_name, steps, string_literal,
 };
-use super::{Semantics, arithmetic};
 use crate::contract::json;
 
 /// With `trace_rules`, each output rule also reports when it fires.
@@ -276,258 +278,6 @@ impl Printer<'_> {
         self.guard("__collection", expr, Guard::Collection)
             .map_or_else(|| text.clone(), |guard| format!("{guard}{text})"))
     }
-
-    fn operand(&mut self, expr: &Expr) -> String {
-        if self.moved.contains(&Node::of(expr)) {
-            return moved_variable(expr);
-        }
-        let text = self.expr(expr);
-        let is_operation = matches!(
-            expr,
-            Expr::BinExpr { .. }
-                | Expr::BoolExpr { .. }
-                | Expr::ArithExpr { .. }
-                | Expr::Membership { .. }
-                | Expr::UnaryExpr { .. }
-        );
-        // The parser's limit on depth counts parentheses, and a call needs none.
-        let is_call = matches!(expr, Expr::ArithExpr { .. }) && self.is_exact();
-        if is_operation && !is_call { format!("({text})") } else { text }
-    }
-
-    fn is_exact(&self) -> bool {
-        self.semantics >= Semantics::EXACT_DECIMALS
-    }
-
-    fn expr(&mut self, expr: &Expr) -> String {
-        match expr {
-            Expr::String { value, .. } | Expr::RawString { value, .. } => json::of(value).to_string(),
-            Expr::Number { span, .. } | Expr::Bool { span, .. } | Expr::Null { span, .. } => {
-                span.text().into()
-            }
-            Expr::Var { .. } | Expr::RefDot { .. } | Expr::RefBrack { .. } => self.reference(expr),
-            Expr::Array { items, .. } => format!("[{}]", self.list(items)),
-            Expr::Set { items, .. } if items.is_empty() => "set()".into(),
-            Expr::Set { items, .. } => format!("{{{}}}", self.list(items)),
-            Expr::Object { fields, .. } => {
-                let fields: Vec<_> = fields
-                    .iter()
-                    .map(|(_, key, value)| format!("{}: {}", self.operand(key), self.operand(value)))
-                    .collect();
-                format!("{{{}}}", fields.join(", "))
-            }
-            Expr::ArrayCompr { term, query, .. } => {
-                format!("[{} |{}]", self.collected(term), self.query(query, false))
-            }
-            Expr::SetCompr { term, query, .. } => {
-                format!("{{{} |{}}}", self.collected(term), self.query(query, false))
-            }
-            Expr::ObjectCompr { key, value, query, .. } => {
-                format!(
-                    "{{{}: {} |{}}}",
-                    self.collected(key),
-                    self.collected(value),
-                    self.query(query, false)
-                )
-            }
-            Expr::Call { fcn, params, .. } => {
-                let name = fcn.span().text();
-                if let Some((output, inputs)) = params.split_last()
-                    && matches!(**output, Expr::Array { .. })
-                    && self.analysis.binding_calls.contains(&Node::of(expr))
-                    && self.guard("__fits", output, Guard::Present).is_some()
-                {
-                    let call = format!("{name}({})", self.list(inputs));
-                    return format!("{} = {}", self.operand(output), self.fitting("__fits", output, call));
-                }
-                match self.recall(name, params) {
-                    Some(call) => self.defined(expr, call),
-                    None => {
-                        let arguments: Vec<_> =
-                            params.iter().map(|argument| self.operand(argument)).collect();
-                        self.defined_call(expr, name, &arguments)
-                    }
-                }
-            }
-            Expr::UnaryExpr { expr: operand, .. } => format!("-{}", self.operand(operand)),
-            Expr::BinExpr { op, lhs, rhs, .. } => {
-                self.infix(lhs, if *op == BinOp::Union { "|" } else { "&" }, rhs)
-            }
-            Expr::ArithExpr { op, lhs, rhs, .. } if self.is_exact() => {
-                let symbol = arithmetic::symbol(op);
-                format!("__arithmetic(\"{symbol}\", {}, {})", self.operand(lhs), self.operand(rhs))
-            }
-            Expr::ArithExpr { op, lhs, rhs, .. } => self.infix(lhs, arithmetic::symbol(op), rhs),
-            Expr::AssignExpr { op, lhs, rhs, .. } => {
-                let (pattern, mut value) = (self.operand(lhs), self.operand(rhs));
-                if let Some(guard) = self.guard("__compare", expr, Guard::Operands) {
-                    return format!("{guard}\"==\", {pattern}, {value})");
-                }
-                for (_, key, _) in
-                    if let Expr::Object { fields, .. } = &**lhs { fields.as_slice() } else { &[] }
-                {
-                    if let Some(guard) = self.guard("__holder", key, Guard::Present) {
-                        value = format!("{guard}{value}, {})", self.operand(key));
-                    }
-                }
-                // In a unification, either side may be the pattern.
-                let is_pattern = |side: &Expr| matches!(side, Expr::Array { .. } | Expr::Object { .. });
-                let pattern = if is_pattern(rhs) { self.fitting("__fits", rhs, pattern) } else { pattern };
-                let value = if is_pattern(lhs) { self.fitting("__fits", lhs, value) } else { value };
-                let value = if *op == AssignOp::ColEq { self.in_order(rhs, value) } else { value };
-                format!("{pattern} {} {value}", if *op == AssignOp::Eq { "=" } else { ":=" })
-            }
-            Expr::BoolExpr { op, lhs, rhs, .. } => match self.guard("__compare", expr, Guard::Operands) {
-                Some(guard) => {
-                    format!("{guard}\"{}\", {}, {})", comparison(op), self.operand(lhs), self.operand(rhs))
-                }
-                None => self.infix(lhs, comparison(op), rhs),
-            },
-            Expr::Membership { key, value, collection, .. } => {
-                match self.guard("__member", expr, Guard::Operands) {
-                    Some(guard) => format!("{guard}{}, {})", self.operand(value), self.iterated(collection)),
-                    None => {
-                        format!("{}{} in {}", self.key(key), self.operand(value), self.iterated(collection))
-                    }
-                }
-            }
-        }
-    }
-
-    fn infix(&mut self, lhs: &Expr, operator: &str, rhs: &Expr) -> String {
-        format!("{} {operator} {}", self.operand(lhs), self.operand(rhs))
-    }
-
-    /// `text`, which stands for `expr`, made to fault if it is undefined.
-    fn defined(&self, expr: &Expr, text: String) -> String {
-        match self.guard("__defined", expr, Guard::Present).filter(|_| !self.iterates(expr)) {
-            Some(guard) => format!("{guard}[__v{0} | __v{0} := {text}])", expr.eidx()),
-            None => text,
-        }
-    }
-
-    /// The same for a call, whose arguments may iterate. It then goes through a function that has the guard.
-    fn defined_call(&mut self, expr: &Expr, function: &str, arguments: &[String]) -> String {
-        let needs_wrapper =
-            self.is_strict() && self.iterates(expr) && !self.analysis.binding_calls.contains(&Node::of(expr));
-        let id = self.analysis.guards.id(Node::of(expr), Guard::Present).filter(|_| needs_wrapper);
-        let Some((id, start)) = id.zip(self.guard("", expr, Guard::Present)) else {
-            return self.defined(expr, format!("{function}({})", arguments.join(", ")));
-        };
-        let names = (0..arguments.len()).map(|place| format!("__a{place}")).collect::<Vec<_>>().join(", ");
-        let wrapper = format!(
-            "__guarded{id}(__id, __context, {names}) := __defined(__id, __context, [__v | __v := {function}({names})])\n"
-        );
-        if !self.wrappers.contains(&wrapper) {
-            self.wrappers += &wrapper;
-        }
-        format!("__guarded{id}{start}{})", arguments.join(", "))
-    }
-
-    /// Whether `expr` has a value for each element of something, which a comprehension would capture.
-    fn iterates(&self, expr: &Expr) -> bool {
-        let loops = matches!(expr, Expr::RefBrack { .. })
-            && step_name(expr).is_none()
-            && !self.analysis.keyed.contains(&Node::of(expr));
-        loops || children(expr).into_iter().any(|child| self.iterates(child))
-    }
-
-    fn reference(&mut self, expr: &Expr) -> String {
-        if let Some(path) = self.loaded_path(expr) {
-            return self.defined_call(expr, "__session", &["input".into(), path]);
-        }
-        let (holder, key) = match expr {
-            Expr::RefDot { refr, field, .. } => (refr, json::of(&field.0.text()).to_string()),
-            // The interpreter would take a bare variable for one that this may bind, and run the statement early.
-            Expr::RefBrack { refr, index, .. } if self.is_strict() && self.is_declared(index) => {
-                (refr, format!("__after(null, {})", self.operand(index)))
-            }
-            Expr::RefBrack { refr, index, .. } => (refr, self.operand(index)),
-            _ => return self.defined(expr, self.variable(expr)),
-        };
-        let of_rule = self.analysis.rules.contains(&Node::of(expr));
-        let text = match (self.guard("__field", expr, Guard::Present).filter(|_| !of_rule), expr) {
-            (Some(guard), _) => return format!("{guard}{}, {key})", self.holder(holder, expr)),
-            (None, Expr::RefDot { field, .. }) => format!("{}.{}", self.holder(holder, expr), field.0.text()),
-            (None, _) if let Some(guard) = self.guard("__lookup", expr, Guard::Key) => {
-                format!("{guard}{}, {key})", self.holder(holder, expr))
-            }
-            (None, _) if self.analysis.numbered.contains(&Node::of(expr)) => {
-                format!("__entry({}, {key})", self.holder(holder, expr))
-            }
-            (None, _) => format!("{}[{key}]", self.holder(holder, expr)),
-        };
-        if of_rule { self.defined(expr, text) } else { text }
-    }
-
-    /// An import is written out. For an alias, the interpreter would work out every rule of its package.
-    fn variable(&self, expr: &Expr) -> String {
-        match self.analysis.imports.get(&Node::of(expr)) {
-            Some(path) => path.iter().fold("data".into(), |text, name| format!("{text}[{}]", json::of(name))),
-            None => expr.span().text().into(),
-        }
-    }
-
-    /// What `step` is taken from. `input` before a constant is not all of the input being read.
-    fn holder(&mut self, expr: &Expr, step: &Expr) -> String {
-        match self.input_path(expr).filter(|_| step_name(step).is_some()) {
-            Some(path) if path.is_empty() => "input".into(),
-            _ => self.iterated(expr),
-        }
-    }
-
-    /// The keys from `input` down to `expr`, if `expr` is such a path and iterates over none of them.
-    fn input_path(&mut self, expr: &Expr) -> Option<Vec<String>> {
-        let (root, steps) = steps(expr);
-        let mut path: Vec<_> = self
-            .analysis
-            .inputs
-            .get(&Node::of(root))?
-            .iter()
-            .map(|name| json::of(name).to_string())
-            .collect();
-        for step in steps {
-            path.push(match (step_name(step), step) {
-                (Some((name, _)), _) => json::of(&name).to_string(),
-                (None, Expr::RefBrack { index, .. })
-                    if is_collection(&path) && self.analysis.keyed.contains(&Node::of(step)) =>
-                {
-                    self.operand(index)
-                }
-                _ => return None,
-            });
-        }
-        Some(path)
-    }
-
-    /// `object.get` on the state or one of its collections, as a read of one entry.
-    fn recall(&mut self, function: &str, params: &[Ref<Expr>]) -> Option<String> {
-        let ("object.get", [object, key, default]) = (function, params) else { return None };
-        let path = self.input_path(object)?;
-        let names: Vec<_> = path.iter().map(|part| part.trim_matches('"')).collect();
-        matches!(names.as_slice(), ["session", "state"] | ["session", "state", _] | ["state"] | ["state", _])
-            .then(|| {
-                format!(
-                    "__recall(input, [{}], {}, {})",
-                    path.join(", "),
-                    self.operand(key),
-                    self.operand(default)
-                )
-            })
-    }
-
-    /// A read of the session, of the tenant's state or of all the input, as the path that the gate must load.
-    fn loaded_path(&mut self, expr: &Expr) -> Option<String> {
-        let path = self.input_path(expr)?;
-        let names: Vec<_> = path.iter().map(|part| part.trim_matches('"')).collect();
-        let is_read = match names.as_slice() {
-            [] | ["session"] | ["session", _] | ["session", "state", _] | ["session", "state", _, _] => true,
-            ["state"] | ["state", _] | ["state", _, _] => true,
-            // Anything deeper is a step from one of those, unless an import has gone straight there.
-            deeper => matches!(expr, Expr::Var { .. }) && matches!(deeper, ["session" | "state", ..]),
-        };
-        is_read.then(|| format!("[{}]", path.join(", ")))
-    }
 }
 
 /// The interpreter binds variables in alphabetical order where it can, so this one comes last.
@@ -552,24 +302,8 @@ fn shape(pattern: &Expr) -> serde_json::Value {
     }
 }
 
-/// Whether these quoted keys lead from `input` to a collection of the session's or the tenant's state.
-fn is_collection(path: &[String]) -> bool {
-    path.len() == if path.first().is_some_and(|root| root == "\"state\"") { 2 } else { 3 }
-}
-
 /// The operator and the left side of a statement that is an assignment.
 fn assignment(statement: &LiteralStmt) -> Option<(&AssignOp, &Ref<Expr>)> {
     let Literal::Expr { expr, .. } = &statement.literal else { return None };
     if let Expr::AssignExpr { op, lhs, .. } = &**expr { Some((op, lhs)) } else { None }
-}
-
-fn comparison(op: &BoolOp) -> &'static str {
-    match op {
-        BoolOp::Lt => "<",
-        BoolOp::Le => "<=",
-        BoolOp::Eq => "==",
-        BoolOp::Ge => ">=",
-        BoolOp::Gt => ">",
-        BoolOp::Ne => "!=",
-    }
 }

@@ -13,10 +13,10 @@ use super::term::{Collection, Helper, Pattern, Step, Term};
 use super::{Body, Converted};
 use crate::chain::{Input, Want};
 use crate::policy::builtins::Builtin;
-use crate::policy::guards::{Guards, is_collection_of_state, kind};
+use crate::policy::guards::{Guards, kind};
 use crate::policy::keys::{child, entries, entry, is_key, key_text};
 use crate::policy::syntax::Node;
-use crate::policy::{arithmetic, memory};
+use crate::policy::{arithmetic, memory, state_paths};
 
 /// How much of a value counts as a step. A pattern can make much of little text.
 const BYTES_A_STEP: usize = 128;
@@ -326,7 +326,7 @@ impl<'a> Evaluation<'a> {
         let path: Vec<_> =
             keys.iter().map(|key| is_key(key).then(|| key_text(key))).collect::<Option<_>>()?;
         Want::under(&path).into_iter().for_each(|want| self.input.want(want));
-        let empty = || if is_collection_of_state(&path) { Value::new_object() } else { Value::Undefined };
+        let empty = || if state_paths::is_collection(&path) { Value::new_object() } else { Value::Undefined };
         Some(self.read(&path).unwrap_or_else(empty))
     }
 

@@ -9,10 +9,10 @@ use regorus::unstable::{AssignOp, Expr, Literal, LiteralStmt, Ref, Rule, RuleHea
 use super::body::Body;
 use super::constants::{constant_at, literal, whole_definition};
 use super::term::{Collection, Helper, Pattern, Step, Term, Test};
-use crate::policy::Semantics;
 use crate::policy::builtins::{self, Builtin};
 use crate::policy::program::{Path, Program, RuleAt, Unit, parameters};
 use crate::policy::syntax::{Node, children, constant_path, pattern_variables, step_name, steps};
+use crate::policy::{Semantics, state_paths};
 
 /// How deep helpers are followed. They have not been checked for their depth yet.
 const MAX_HEIGHT: usize = 32;
@@ -278,12 +278,9 @@ impl<'a> Translator<'a> {
             [root].iter().chain(steps.iter().take(taken)).map(|step| Node::of(step)).collect::<Vec<_>>()
         };
         if first == "input" {
-            let loaded = match path.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
-                [] => return None,
-                ["session", "state", ..] => path.len().min(4),
-                ["session", ..] => path.len().min(2),
-                ["state", ..] => path.len().min(3),
-                _ => return Some((Term::Input(path.into(), nodes(taken(path.len())?)), taken(path.len())?)),
+            path.first()?;
+            let Some(loaded) = state_paths::loaded_depth(path) else {
+                return Some((Term::Input(path.into(), nodes(taken(path.len())?)), taken(path.len())?));
             };
             let keys = path.iter().take(loaded).map(|name| Term::Constant(name.as_str().into()));
             return Some((Term::Loaded(keys.collect(), nodes(taken(loaded)?)), taken(loaded)?));
@@ -368,12 +365,10 @@ impl<'a> Scope<'a> {
 
 /// How many keys lead from `input` to one entry of the state that `keys` start in.
 fn entry_depth(keys: &[Term]) -> usize {
-    let is = |place: usize, name: &str| matches!(keys.get(place), Some(Term::Constant(key)) if *key == name.into());
-    match (is(0, "state"), is(1, "state")) {
-        (true, _) => 3,
-        (false, true) => 4,
-        (false, false) => 0,
-    }
+    let name = |key: &Term| {
+        if let Term::Constant(Value::String(name)) = key { Some(Arc::clone(name)) } else { None }
+    };
+    state_paths::entry_depth(&keys.iter().map_while(name).collect::<Vec<_>>()).unwrap_or_default()
 }
 
 /// A body inside another, unless the interpreter is needed for it. It could then bind the outer one's variables.

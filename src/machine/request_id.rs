@@ -1,0 +1,50 @@
+//! What a request's id leads to: the call that it became, and the places where it could wait for approval.
+
+use std::sync::Arc;
+
+use super::{GateTx, Step, recovery};
+use crate::ledger::{Call, CallState, Key};
+
+/// The identity of a request for a call.
+#[derive(Clone)]
+pub(crate) struct RequestId {
+    pub id: String,
+    /// Whether the id is a place in a run, to which approvals are then bound.
+    pub is_in_run: bool,
+    /// Whether no earlier request can have had this id, so that there is nothing to look up.
+    pub is_new: bool,
+}
+
+impl RequestId {
+    pub(super) fn keys(&self) -> Vec<Key> {
+        if self.is_new { Vec::new() } else { vec![Key::Call(self.id.clone()), Key::Alias(self.id.clone())] }
+    }
+
+    /// The places in a run where the call, or its result, could wait for approval.
+    pub(super) fn places(&self) -> Vec<String> {
+        if self.is_in_run { vec![format!("{}.result", self.id), self.id.clone()] } else { Vec::new() }
+    }
+
+    /// The call with this id, whether or not it stands.
+    pub(super) fn call(&self, tx: &GateTx<'_>) -> Step<Option<Arc<Call>>> {
+        if self.is_new { Ok(None) } else { tx.view.call(&self.id) }
+    }
+
+    /// The call that this very request has already become, or was answered by.
+    pub(super) fn standing_call(&self, tx: &mut GateTx<'_>) -> Step<Option<Arc<Call>>> {
+        if self.is_new {
+            return Ok(None);
+        }
+        let standing = match self.call(tx)?.filter(|call| call.stands()) {
+            None => tx.view.call_by_alias(&self.id)?.filter(|call| call.stands()),
+            own => own,
+        };
+        let Some(call) = standing else { return Ok(None) };
+        // A host that asks for its own attempt again has lost it. Another requester's attempt lives on.
+        let is_unsettled = matches!(call.state, CallState::InFlight | CallState::Unsettled);
+        match is_unsettled && call.is_hosted() && call.request_id() == self.id {
+            true => recovery::lapse(tx, &call, CallState::Unknown).map(Some),
+            false => recovery::expire_if_dead(tx, call).map(Some),
+        }
+    }
+}
