@@ -28,7 +28,9 @@ fn request(tool: &str, args: Value) -> CallRequest {
 }
 
 fn seamgate(folder: &Path, words: &[&str]) -> Result<String> {
-    Ok(process::measure(process::seamgate().current_dir(folder).args(words))?.1)
+    let output = process::seamgate().current_dir(folder).args(words).output()?;
+    ensure!(output.status.success(), "{words:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
 }
 
 fn airline(scratch: &Path) -> Result<Example> {

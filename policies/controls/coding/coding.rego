@@ -40,12 +40,13 @@ protected := any_of(array.concat(settings.protected, settings.also_protected))
 
 not_protected := any_of(settings.not_protected)
 
-# One glob for the names, at any depth, and for whatever is below them.
-any_of(globs) := lower(concat("", ["**/{", concat(",", array.concat(globs, ["//"])), "}/**"]))
+# One glob for the names, at any depth, and for whatever is below them. It is matched against
+# `-/NAME/-`, which has a folder above the name and a file below it.
+any_of(globs) := lower(concat("", ["-**/{", concat(",", array.concat(globs, ["//"])), "}/**"]))
 
 is_named(file, globs, exceptions) if {
 	some name in file.names
-	below := lower(concat("", [name, "/-"]))
+	below := lower(concat("", ["-/", name, "/-"]))
 	glob.match(globs, ["/"], below)
 	not glob.match(exceptions, ["/"], below)
 }
