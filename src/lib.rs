@@ -70,7 +70,9 @@ pub use agent::{
 };
 pub use async_trait::async_trait;
 pub use audit::{Damage, DamageKind, Replayed, Verification};
-pub use chain::{Claim, Decision, Edit, Finding, Findings, Input, Pause, Policy, PolicyError};
+pub use chain::{
+    Claim, Decision, Edit, EditLimit, Escalation, Finding, Findings, Input, Pause, Policy, PolicyError,
+};
 pub use contract::{
     Effect, EntryContent, Error, ErrorKind, Identity, Lookup, Message, Principal, Reply, Seam, SessionEntry,
     SessionInfo, ToolCall, ToolError, ToolResult, ToolSpec, Usage, Verdict,
@@ -82,8 +84,8 @@ pub use gate::{
 };
 pub use harness::{Harness, HarnessBuilder};
 pub use ledger::{
-    AgentProfile, AgentStatus, Approval, ApprovalRules, ApprovalStatus, Budget, BudgetScope, BudgetUse,
-    Demand, Halt, HaltTarget, Vote, Window,
+    AgentProfile, AgentStatus, Approval, ApprovalEvent, ApprovalRules, ApprovalStatus, Budget, BudgetScope,
+    BudgetUse, Demand, Halt, HaltTarget, StandingApproval, StandingTerms, Vote, Window,
 };
 pub use model::{
     Anthropic, Delta, DeltaSink, Echo, Model, ModelError, ModelOptions, ModelRequest, OpenAi, Script,

@@ -18,7 +18,7 @@ charge contains {
 
 charge contains {"budget": "per_customer", "key": input.lookups.order.customer, "amount": 1} if is_refund
 
-pause contains "refunds over $500 need a manager" if {
+pause contains {"reason": "refunds over $500 need a manager", "edits": "lower"} if {
 	is_refund
 	input.args.amount > 500
 }

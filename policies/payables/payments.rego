@@ -5,7 +5,7 @@ allow if {
 	"payables" in input.principal.roles
 }
 
-pause contains {"reason": "payments over $10,000 need two controllers", "roles": ["controller"], "quorum": 2} if {
+pause contains {"reason": "payments over $10,000 need two controllers", "roles": ["controller"], "quorum": 2, "edits": "lower"} if {
 	input.tool.name == "pay_invoice"
 	input.args.amount > 10000
 }

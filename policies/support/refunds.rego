@@ -1,6 +1,6 @@
 package seamgate.before_tool.refunds
 
-pause contains "refunds over $100 need a manager" if {
+pause contains {"reason": "refunds over $100 need a manager", "edits": "lower"} if {
 	input.tool.name == "refund"
 	input.args.amount > 100
 }

@@ -11,7 +11,7 @@ use crate::audit::{Entry, Kind, Record, Stretch, extend};
 use crate::chain::Claim;
 use crate::contract::{Error, Principal, Result, Verdict};
 use crate::gate::{DecisionPayload, Gate, Scope, Transaction};
-use crate::ledger::{ApprovalStatus, Bearer, CallState, Halt, Token};
+use crate::ledger::{ApprovalStatus, Bearer, CallState, Halt, Token, Vote};
 use crate::machine::{CloseApprovals, Expire, Log};
 use crate::store::{Logged, Tx, session_lease};
 
@@ -140,16 +140,21 @@ fn erase_name(tx: &Tx<'_>, person: &Principal, theirs: &Theirs) -> Result<()> {
     tx.erase_notes(Some(&pseudonym), None)?;
     tx.erase_tenant_state(Some(&pseudonym), None)?;
     for id in &theirs.answered {
-        let Some(mut approval) = tx.approval(id)? else { continue };
+        let Some(mut approval) = tx.stored_approval(id)? else { continue };
+        // A standing approval must not go on with nobody to answer for it.
+        if approval.votes.iter().any(|vote| vote.by.is(person) && vote.standing.is_some()) {
+            approval.end_standing(Vote::new(Principal::new(NOBODY), tx.now, ""));
+        }
         // A vote with no name could be cast a second time, so an open request loses it.
-        if approval.is_open() {
+        if approval.is_open() && !approval.has_lapsed(tx.now) {
             approval.votes.retain(|vote| !vote.by.is(person));
             if approval.unmet().next().is_some() {
                 approval.status = ApprovalStatus::Pending;
             }
         }
-        for vote in approval.votes.iter_mut().chain(&mut approval.rejection).filter(|vote| vote.by.is(person))
-        {
+        let revocation = approval.standing.iter_mut().flat_map(|standing| &mut standing.revoked);
+        let answers = approval.votes.iter_mut().chain(&mut approval.rejection).chain(revocation);
+        for vote in answers.filter(|vote| vote.by.is(person)) {
             vote.by = Principal::new(NOBODY);
             vote.reason.clear();
         }

@@ -3,6 +3,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Pause;
 use crate::contract::{Seam, json};
 
 /// The policy name on the gate's own objections, such as a spent budget.
@@ -101,64 +102,6 @@ pub enum Claim {
         /// Whether it ran out of time.
         overran: bool,
     },
-}
-
-/// A demand for approval.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Pause {
-    /// What the approver and the model are told.
-    pub reason: String,
-    /// An approver needs one of these. If there are none, the configured roles apply.
-    #[serde(default)]
-    pub roles: Vec<String>,
-    /// How many different people must approve.
-    #[serde(default = "one")]
-    pub quorum: u32,
-    /// Whether the requester's own confirmation is enough.
-    #[serde(default)]
-    pub confirm: bool,
-}
-
-fn one() -> u32 {
-    1
-}
-
-impl Pause {
-    /// Asks for one person other than the requester.
-    pub fn new(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), roles: Vec::new(), quorum: 1, confirm: false }
-    }
-
-    /// Asks only for the requester's own confirmation.
-    pub fn confirm(reason: impl Into<String>) -> Self {
-        Self { confirm: true, ..Self::new(reason) }
-    }
-
-    /// The fewest people, other than the requester, who could meet it.
-    pub(crate) fn approvers(&self) -> u32 {
-        if self.confirm { 0 } else { self.quorum }
-    }
-
-    /// Adds a role that may approve.
-    #[must_use]
-    pub fn role(mut self, role: impl Into<String>) -> Self {
-        self.roles.push(role.into());
-        self
-    }
-
-    /// Asks for `people` different approvers.
-    #[must_use]
-    pub fn quorum(self, people: u32) -> Self {
-        Self { quorum: people, ..self }
-    }
-}
-
-impl<T: Into<String>> From<T> for Pause {
-    fn from(reason: T) -> Self {
-        Self::new(reason)
-    }
 }
 
 impl Finding {
@@ -293,7 +236,11 @@ impl Finding {
             _ if self.rule != self.policy => &self.rule,
             _ => &pause.reason,
         };
-        let bound = json::of(&(&self.policy, rule, &pause.roles, pause.quorum, pause.confirm));
+        let mut bound = json::of(&(&self.policy, rule, &pause.roles, pause.quorum, pause.confirm));
+        // Stored approvals hold these keys, so a pause without the further terms keeps the key that it had.
+        if let Some(parts) = bound.as_array_mut().filter(|_| pause.has_further_terms()) {
+            parts.push(json::canonical(&json::of(&pause.terms())).into());
+        }
         Some(blake3::hash(bound.to_string().as_bytes()).to_hex().chars().take(32).collect())
     }
 }
@@ -333,12 +280,7 @@ impl Claim {
     /// Why this claim makes no sense at `seam`. Ignoring it would leave its author misled.
     pub(crate) fn flaw(&self, seam: Seam) -> Option<String> {
         let (name, fits) = match self {
-            Self::Pause(pause) if pause.quorum == 0 => {
-                return Some("a pause needs a quorum of at least 1".into());
-            }
-            Self::Pause(pause) if pause.confirm && (pause.quorum > 1 || !pause.roles.is_empty()) => {
-                return Some("a pause with `confirm` cannot also have `roles` or a `quorum`".into());
-            }
+            Self::Pause(pause) if let Some(flaw) = pause.flaw(seam) => return Some(flaw),
             Self::Fault { .. } => return None,
             Self::Allow => ("allow", seam == Seam::BeforeTool),
             Self::Charge { .. } => ("charge", seam == Seam::BeforeTool),

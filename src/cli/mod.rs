@@ -7,6 +7,7 @@ mod call;
 #[cfg(feature = "tui")]
 mod chat;
 mod completions;
+mod confirm;
 mod context;
 mod demo;
 mod doctor;

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use super::confirm::{self, Question};
 use super::context::cancelled_on_interrupt;
 use super::output::{DIM, WAIT, diagnose};
 use super::{Context, block_on};
 use crate::contract::Result;
+use crate::ledger::Approval;
 use crate::ledger::ApprovalStatus::{Expired, Pending};
 use crate::store::Tx;
 
@@ -14,6 +16,10 @@ const INTERVAL: Duration = Duration::from_millis(250);
 /// False if a request expires first, or the user interrupts. The run then stays paused.
 pub(super) fn for_answers(context: &Context, run: &str) -> Result<bool> {
     let store = context.existing_store()?;
+    let terminal = confirm::can_ask(context).then(|| context.operate()).transpose()?;
+    let terminal = terminal
+        .map(|(project, harness)| context.principal(&project).map(|user| (harness, user)))
+        .transpose()?;
     block_on(async {
         let (stop, _signals) = cancelled_on_interrupt()?;
         let mut asked = store.read(|tx| tx.open_approvals())?;
@@ -21,13 +27,12 @@ pub(super) fn for_answers(context: &Context, run: &str) -> Result<bool> {
         for approval in asked.iter().filter(|_| !context.in_demo) {
             diagnose(DIM, "note", format!("waiting for {}, which needs {}", approval.id, approval.needs()));
         }
-        let statuses = |tx: &Tx<'_>| -> Result<Vec<_>> {
-            asked.iter().map(|old| Ok(tx.approval(&old.id)?.map(|now| now.status))).collect()
-        };
-        let mut warned = false;
+        let read = |tx: &Tx<'_>| asked.iter().filter_map(|old| tx.approval(&old.id).transpose()).collect();
+        let has = |requests: &[Approval], status| requests.iter().any(|request| request.status == status);
+        let (mut warned, mut question): (_, Option<Question>) = (false, None);
         while stop.run_until_cancelled(tokio::time::sleep(INTERVAL)).await.is_some() {
-            match store.read(statuses) {
-                Ok(now) if now.contains(&Some(Expired)) => {
+            match store.read::<Vec<_>>(read) {
+                Ok(now) if has(&now, Expired) => {
                     diagnose(
                         WAIT,
                         "note",
@@ -35,7 +40,18 @@ pub(super) fn for_answers(context: &Context, run: &str) -> Result<bool> {
                     );
                     break;
                 }
-                Ok(now) if !now.contains(&Some(Pending)) => return Ok(true),
+                Ok(now) if !has(&now, Pending) => return Ok(true),
+                Ok(now) if let Some((harness, user)) = &terminal => {
+                    let waits =
+                        |id: &str| now.iter().any(|request| request.id == id && request.status == Pending);
+                    if let Some(open) = question.take() {
+                        question =
+                            Some(open).filter(|open| waits(open.id()) && !open.take_answer(harness.gate()));
+                        continue;
+                    }
+                    let ask = |request| Question::ask(context, harness.gate(), request, user).transpose();
+                    question = now.iter().find_map(ask).transpose()?;
+                }
                 Err(error) if !warned => {
                     warned = true;
                     diagnose(WAIT, "warning", format!("still waiting: {error}"));

@@ -49,6 +49,18 @@ pub(crate) const DOCUMENT_BULK: Bulk = Bulk { values: 4_000_000, objects: 500_00
 pub(crate) const YAML_DEPTH: usize = 1000;
 /// The default of `approvals.max_pending`.
 pub(crate) const PENDING_APPROVALS: u32 = 1000;
+/// The longest `standing` that a pause may allow.
+pub(crate) const STANDING_APPROVAL: Duration = Duration::from_secs(366 * 24 * 3600);
+/// The ways to share out approvers between the pauses of one request, if any of them is `distinct`.
+/// That is the product of each quorum plus one.
+pub(crate) const DISTINCT_COMBINATIONS: u64 = 1024;
+/// How long one HTTP request may wait for an answer to a request for approval, and how many may wait.
+pub(crate) const ANSWER_WAIT: Duration = Duration::from_secs(300);
+pub(crate) const WAIT_SLOTS: usize = CONNECTIONS / 2;
+/// How far the time in a request from Slack may be from ours.
+pub(crate) const SLACK_REQUEST_AGE: Duration = Duration::from_secs(300);
+/// A request from Slack. It quotes the message whose button was pressed.
+pub(crate) const SLACK_REQUEST_BYTES: usize = MIB / 4;
 /// One value that a policy remembers.
 pub(crate) const REMEMBERED_BYTES: usize = MIB;
 /// The entries of a tenant's state that one decision may read without naming their keys, and their size.

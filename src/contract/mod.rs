@@ -2,6 +2,7 @@
 
 pub(crate) mod bulk;
 mod business_key;
+pub(crate) mod duration;
 mod entry;
 mod error;
 pub(crate) mod fair;

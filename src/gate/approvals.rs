@@ -2,10 +2,27 @@
 
 use serde_json::Value;
 
-use super::{Gate, Scope};
-use crate::contract::{Error, Principal, Result, Seam};
-use crate::ledger::{Approval, ApprovalStatus};
-use crate::machine::{Answer, ApproverReply, no_such_request};
+use super::admit::{Parsed, preview_call};
+use super::judge::Evaluation;
+use super::{CallRequest, Gate, Scope};
+use crate::chain::EditLimit;
+use crate::contract::{Error, Principal, Result, Seam, ToolCall, Verdict, json};
+use crate::ledger::{Approval, ApprovalStatus, StandingTerms, Vote};
+use crate::machine::{Answer, ApproverReply, LogDue, no_such_request};
+
+/// How many expiries and escalations one command logs, so that others get their turn.
+const LOGGED_AT_ONCE: usize = 64;
+
+/// All that an approver can say beside "yes".
+#[derive(Default)]
+pub(crate) struct Approving<'a> {
+    /// Other arguments, as JSON text.
+    pub edit: Option<&'a str>,
+    pub reason: &'a str,
+    pub standing: Option<StandingTerms>,
+    /// Says whether the request is still what the approver was shown.
+    pub is_as_seen: Option<&'a dyn Fn(&Approval) -> bool>,
+}
 
 impl Gate {
     /// The requests that wait for people, oldest first.
@@ -30,7 +47,8 @@ impl Gate {
         self.approve_with(id, by, None, "")
     }
 
-    /// Approves the call with other arguments, which are judged again before it runs.
+    /// Approves the call with other arguments. They are refused now if the policies would deny them, and
+    /// are judged again before the call runs.
     pub fn approve_edited(&self, id: &str, by: &Principal, args: Value) -> Result<Approval> {
         self.approve_with(id, by, Some(&args.to_string()), "")
     }
@@ -40,6 +58,34 @@ impl Gate {
         self.answer(id, by, reason, ApproverReply::Reject)
     }
 
+    /// Approves the call, and offers to let like calls pass too. The standing approval begins once the
+    /// request is approved, if enough of its approvers have offered one.
+    pub fn approve_standing(&self, id: &str, by: &Principal, terms: StandingTerms) -> Result<Approval> {
+        self.give_approval(id, by, Approving { standing: Some(terms), ..Approving::default() })
+    }
+
+    /// The requests whose standing approvals are in force, oldest first.
+    pub fn standing_approvals(&self) -> Result<Vec<Approval>> {
+        let (mut standing, nobody) = (self.store().read_once(|tx| tx.standing_approvals())?, self.nobody());
+        standing.retain(|approval| nobody.sees(Some(&approval.principal)));
+        Ok(standing)
+    }
+
+    /// Ends the standing approval that was given with a request.
+    pub fn revoke(&self, id: &str, by: &Principal, reason: &str) -> Result<Approval> {
+        self.answer(id, by, reason, ApproverReply::Revoke)
+    }
+
+    /// Logs the expiries and escalations whose time has come. Says whether there may be more.
+    pub(crate) fn log_due_approvals(&self) -> Result<bool> {
+        let due = self.store().read_once(|tx| tx.due_approvals(LOGGED_AT_ONCE as i64))?;
+        let is_full = due.len() == LOGGED_AT_ONCE;
+        if !due.is_empty() {
+            self.submit(&self.nobody(), LogDue(due))?;
+        }
+        Ok(is_full)
+    }
+
     pub(crate) fn approve_with(
         &self,
         id: &str,
@@ -47,35 +93,100 @@ impl Gate {
         edit: Option<&str>,
         reason: &str,
     ) -> Result<Approval> {
-        self.settings().approvals.check_identity(by)?;
-        let edit = edit.map(|arguments| self.parse_edit(&self.approval(id)?, arguments)).transpose()?;
-        self.answer(id, by, reason, ApproverReply::Approve { edit, shown: None })
+        self.give_approval(id, by, Approving { edit, reason, ..Approving::default() })
     }
 
-    /// `is_as_seen` says whether the request is still what the approver was shown.
-    pub(crate) fn approve_if(
+    pub(crate) fn give_approval(
         &self,
         id: &str,
         by: &Principal,
-        edit: Option<&str>,
-        reason: &str,
-        is_as_seen: impl FnOnce(&Approval) -> bool,
+        approving: Approving<'_>,
     ) -> Result<Approval> {
+        let Approving { edit, reason, standing, is_as_seen } = approving;
         self.settings().approvals.check_identity(by)?;
-        let shown = Some(self.approval(id)?).filter(is_as_seen).ok_or_else(Answer::values_changed)?;
-        let edit = edit.map(|arguments| self.parse_edit(&shown, arguments)).transpose()?;
-        self.answer(id, by, reason, ApproverReply::Approve { edit, shown: Some(Box::new(shown)) })
+        let approval = self.approval(id)?;
+        if is_as_seen.is_some_and(|is_as_seen| !is_as_seen(&approval)) {
+            return Err(Answer::values_changed());
+        }
+        let edit = edit.map(|arguments| self.parse_edit(&approval, arguments)).transpose()?;
+        let is_new =
+            |edit: &&Parsed| json::canonical(&edit.args) != json::canonical(approval.args_in_force());
+        let new_edit = edit.as_ref().filter(is_new);
+        if new_edit.is_some() || standing.is_some() {
+            // Nobody learns of the arguments, or has look-ups made, by an answer that they may not give.
+            let vote = Vote { standing: standing.clone(), ..Vote::new(by.clone(), self.store().now(), "") };
+            let mut answered = approval.clone();
+            answered.approve(vote, new_edit.map(|edit| edit.args.clone()))?;
+            standing.iter().try_for_each(|terms| terms.check_against(answered.args_in_force()))?;
+            new_edit.iter().try_for_each(|edit| self.check_edit(&approval, edit))?;
+        }
+        let shown = is_as_seen.map(|_| Box::new(approval));
+        self.answer(
+            id,
+            by,
+            reason,
+            ApproverReply::Approve { edit: edit.map(|edit| edit.args), shown, standing },
+        )
     }
 
-    fn parse_edit(&self, approval: &Approval, arguments: &str) -> Result<Value> {
+    fn parse_edit(&self, approval: &Approval, arguments: &str) -> Result<Parsed> {
         let tool = approval.tool.as_ref().filter(|_| approval.seam == Seam::BeforeTool).ok_or_else(|| {
             Error::usage(format!(
                 "{} is a pause at {}, so it has no arguments to edit",
                 approval.id, approval.seam
             ))
         })?;
-        let parsed = self.rules().catalog.find(tool).and_then(|tool| tool.parse(arguments));
+        let parsed = self.rules().catalog.find(tool).and_then(|tool| {
+            let args = tool.parse(arguments)?;
+            Ok(Parsed { tool, args, refusal: None })
+        });
         parsed.map_err(|refusal| Error::usage(refusal.claim.text()))
+    }
+
+    /// Refuses an edit that could only leave an approval on which nothing runs.
+    fn check_edit(&self, approval: &Approval, edit: &Parsed) -> Result<()> {
+        let refuse =
+            |problem| Err(Error::forbidden(format!("{} cannot be edited so: {problem}", approval.id)));
+        // A lower invoice number is another invoice.
+        let key_of = |args| edit.tool.key_of(args);
+        if approval.edit_limit() == EditLimit::Lower && key_of(&edit.args) != key_of(&approval.args) {
+            return refuse(format!(
+                "{} says which call this is, and is no amount",
+                edit.tool.spec.key.join(" and ")
+            ));
+        }
+        let mut reasons = self.reasons_to_deny(approval, edit)?;
+        // What denies the requester's own arguments too is no fault of the edit. It may be a halt, or
+        // the lack of a grant that a Rust policy gives in the requester's process.
+        if !reasons.is_empty() {
+            let asked = Parsed { tool: edit.tool.clone(), args: approval.args.clone(), refusal: None };
+            let shared = self.reasons_to_deny(approval, &asked)?;
+            reasons.retain(|reason| !shared.contains(reason));
+        }
+        match reasons.is_empty() {
+            true => Ok(()),
+            false => refuse(format!("the call would be denied: {}", reasons.join("; "))),
+        }
+    }
+
+    /// Why the requester of `approval` would be denied `call` now. It is empty if they would not.
+    fn reasons_to_deny(&self, approval: &Approval, call: &Parsed) -> Result<Vec<String>> {
+        self.load_published_policies()?;
+        let scope = Scope {
+            session: approval.session.clone(),
+            run: approval.run.clone(),
+            ..Scope::of(approval.principal.clone())
+        };
+        let request =
+            CallRequest::within(scope, ToolCall::new("", &call.tool.spec.name, call.args.to_string()))
+                .in_folder(approval.folder.as_ref().map(Into::into))
+                .by_agent(approval.agent.clone());
+        // The approver's token is not the requester's.
+        let gate = Self { bearer: None, ..self.with_frozen_rules() };
+        let actor = gate.actor(&request.scope);
+        let preview = preview_call(&mut Evaluation::new(&gate, &actor, None), &request, call)?;
+        let decision = gate.dry_run(&actor, &preview)?;
+        Ok(if decision.verdict == Verdict::Deny { decision.reasons } else { Vec::new() })
     }
 
     fn answer(&self, id: &str, by: &Principal, reason: &str, reply: ApproverReply) -> Result<Approval> {

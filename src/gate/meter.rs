@@ -45,6 +45,10 @@ impl Gate {
         let faults: Vec<_> = deciding.chain(watching).collect();
 
         records.iter().for_each(log);
+        let about_requests = records.iter().filter(|record| record.entry.kind == Kind::Approval);
+        about_requests
+            .filter_map(|record| record.entry.approval.as_deref())
+            .for_each(|id| self.shared.waiters.wake(id));
         for (seam, rule) in &faults {
             let is_its = |record: &&Record| match seam {
                 Seam::OnEvent => record.entry.rules.iter().any(|own| own == rule),

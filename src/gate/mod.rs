@@ -39,6 +39,7 @@ mod submit;
 mod tenant_input;
 mod trial;
 mod turns;
+mod waiting;
 mod writer;
 
 use std::collections::BTreeMap;
@@ -46,6 +47,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
 pub(crate) use alongside::alongside;
+pub(crate) use approvals::Approving;
 pub(crate) use budget_list::{BudgetPage, BudgetQuery};
 pub(crate) use catalog::Catalog;
 pub(crate) use clear_state::{ClearState, Entries};
@@ -69,7 +71,7 @@ use writer::Writer;
 
 use crate::contract::{Error, Principal, Result, Seam};
 use crate::facts::Workspace;
-use crate::ledger::{AgentProfile, ApprovalRules, Bearer, Budget, Price, Pseudonyms};
+use crate::ledger::{AgentProfile, ApprovalRules, Bearer, Budget, Price, Pseudonyms, Subscriptions};
 use crate::machine::{Actor, Config};
 pub use crate::machine::{Alert, CallResult, CallStatus};
 pub(crate) use crate::machine::{DecisionPayload, Delegation, HostId, Hosting, Scope, Trace};
@@ -100,6 +102,7 @@ struct Shared {
     /// Held while the published policies are loaded, so that an older read is never put in force after a newer.
     loading_policies: Mutex<()>,
     lapsed_calls: effects::LapsedCalls,
+    waiters: waiting::Waiters,
     meter: OnceLock<Arc<dyn meter::CommitObserver>>,
 }
 
@@ -121,8 +124,7 @@ pub(crate) struct Settings {
     pub workspace: Workspace,
     /// Whether a tool that was not declared goes to the policies, rather than being refused.
     pub undeclared_tools: bool,
-    /// Whether alerts have somewhere to go, and so are queued.
-    pub queues_alerts: bool,
+    pub subscriptions: Subscriptions,
     /// `None` where no tool runs, as in a test of the policies.
     pub lookup_runner: Option<Arc<dyn LookupRunner>>,
 }
@@ -141,7 +143,7 @@ impl Default for Settings {
             time_limit: Duration::from_secs(2),
             workspace: Workspace::default(),
             undeclared_tools: false,
-            queues_alerts: false,
+            subscriptions: Subscriptions::default(),
             lookup_runner: None,
         }
     }
@@ -153,7 +155,7 @@ impl Gate {
             pseudonyms: store.pseudonyms().clone(),
             agent: settings.agent.clone(),
             approvals: settings.approvals.clone(),
-            queues_alerts: settings.queues_alerts,
+            subscriptions: settings.subscriptions.clone(),
         };
         let shared = Shared {
             writer: Writer::new(Arc::clone(&store)),
@@ -165,6 +167,7 @@ impl Gate {
             turns: Default::default(),
             loading_policies: Mutex::default(),
             lapsed_calls: Default::default(),
+            waiters: Default::default(),
             meter: OnceLock::new(),
         };
         Self { shared: Arc::new(shared), frozen_rules: None, confined_to: None, bearer: None }

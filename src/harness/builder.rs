@@ -15,7 +15,7 @@ use crate::chain::Policy;
 use crate::contract::{Error, Result};
 use crate::facts::Workspace;
 use crate::gate::{Guarded, Settings};
-use crate::ledger::{AgentProfile, ApprovalRules, Budget, Price, exact};
+use crate::ledger::{AgentProfile, ApprovalEvent, ApprovalRules, Budget, Price, exact};
 use crate::model::Model;
 use crate::outbox::{Destination, Outbox, Sink};
 use crate::policy::Source;
@@ -193,15 +193,25 @@ impl HarnessBuilder {
     }
 
     /// Announces each new request for approval to `sink`.
-    pub fn announce_approvals(mut self, sink: Sink) -> Self {
+    pub fn announce_approvals(self, sink: Sink) -> Self {
+        self.announce_approval_events(sink, [ApprovalEvent::Requested])
+    }
+
+    /// Sends these `events` of each request for approval to `sink`, in place of any other sink for approvals.
+    pub fn announce_approval_events(
+        mut self,
+        sink: Sink,
+        events: impl IntoIterator<Item = ApprovalEvent>,
+    ) -> Self {
         self.outbox.approvals = Some(sink);
+        self.settings.subscriptions.approval_events = events.into_iter().collect();
         self
     }
 
     /// Sends each alert to `sink`. One that cannot be delivered waits in the store.
     pub fn announce_alerts(mut self, sink: Sink) -> Self {
         self.outbox.alerts = Some(sink);
-        self.settings.queues_alerts = true;
+        self.settings.subscriptions.alerts = true;
         self
     }
 

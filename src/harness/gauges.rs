@@ -56,7 +56,7 @@ pub(crate) fn read(gate: &Gate, publishes: bool, announces: bool) -> Result<Vec<
             (
                 "outbox_backlog",
                 "Alerts and announcements not yet delivered",
-                (tx.queued_alerts()? + unannounced as u64) as f64,
+                (tx.queued_records()? + unannounced as u64) as f64,
             ),
         ])
     })

@@ -47,7 +47,7 @@ use crate::audit::Verification;
 use crate::auditor::{self, Signed, VerifyOptions};
 use crate::contract::{Principal, Result, SessionInfo};
 use crate::gate::{CallRequest, CallResult, CallStatus, Gate};
-use crate::outbox::{Attempt, When};
+use crate::outbox::When;
 use crate::replay::{ReplayOptions, replay_log};
 
 /// A model, its tools and the gate between them. Built once, it runs any number of tasks, also at
@@ -98,8 +98,10 @@ impl Harness {
         if result.status == CallStatus::Paused {
             result.warnings.extend(self.announce().await.err().map(|error| error.to_string()));
         }
-        if !result.alerts.is_empty() {
-            result.warnings.extend(self.deliver_new_alerts().await.err().map(|error| error.to_string()));
+        let subscriptions = &self.gate().settings().subscriptions;
+        let may_have_events = subscriptions.has_later_events() || subscriptions.slack;
+        if !result.alerts.is_empty() || may_have_events {
+            result.warnings.extend(self.deliver_new().await.err().map(|error| error.to_string()));
         }
         result
     }
@@ -129,7 +131,8 @@ impl Harness {
     }
 
     /// Signs and publishes a checkpoint at each interval, for as long as it is polled, and sends the
-    /// alerts that wait. `warn` hears of each failure. For programs that use [`call`](Self::call) or the gate, and no runs.
+    /// alerts and events that wait. It also logs each expiry and escalation of a request for approval.
+    /// `warn` hears of each failure. For programs that use [`call`](Self::call) or the gate, and no runs.
     pub async fn keep_publishing(&self, warn: impl Fn(String)) -> Infallible {
         self.runtime.outbox.keep_up(self.gate(), warn).await
     }
@@ -150,7 +153,12 @@ impl Harness {
 
     #[cfg(feature = "server")]
     pub(crate) fn announces(&self) -> bool {
-        self.runtime.outbox.approvals.is_some()
+        self.runtime.outbox.announces_requests(self.gate())
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn slack(&self) -> Option<&crate::outbox::slack::App> {
+        self.runtime.outbox.slack.as_ref()
     }
 
     pub(crate) fn publishes(&self) -> bool {
@@ -171,8 +179,8 @@ impl Harness {
         self.runtime.outbox.announce(self.gate()).await
     }
 
-    pub(crate) async fn deliver_new_alerts(&self) -> Result<()> {
-        self.runtime.outbox.deliver_alerts(self.gate(), Attempt::First).await
+    pub(crate) async fn deliver_new(&self) -> Result<()> {
+        self.runtime.outbox.deliver_new(self.gate()).await
     }
 
     pub(crate) async fn flush(&self) -> Vec<String> {

@@ -8,7 +8,7 @@ use chrono::{DateTime, Utc};
 
 use crate::audit::{Entry, Kind, Record};
 use crate::auditor::{self, Filter, Page, Told};
-use crate::contract::{Error, Result, Verdict};
+use crate::contract::{Error, Principal, Result, Verdict};
 use crate::gate::Gate;
 use crate::ledger::Approval;
 use crate::policy::Bundle;
@@ -22,6 +22,8 @@ pub(crate) struct Queries<'a> {
     store: &'a Store,
     /// `None` for a caller who has the whole deployment.
     tenant: Option<&'a str>,
+    /// Set for a caller who sees only the requests for approval that concern them.
+    concerning: Option<&'a Principal>,
 }
 
 /// Which requests for approval to list, from which place in the log.
@@ -29,7 +31,7 @@ pub(crate) struct Queries<'a> {
 pub(crate) enum ApprovalList {
     /// Those that wait for people, oldest first.
     Waiting { from: i64 },
-    /// The others, latest first.
+    /// The others, latest answer first.
     Answered { from: i64 },
     /// Every one, oldest first.
     All { from: i64 },
@@ -52,11 +54,24 @@ pub(crate) struct RecentVerdicts {
 
 impl<'a> Queries<'a> {
     pub(crate) fn new(gate: &'a Gate, tenant: Option<&'a str>) -> Self {
-        Self { store: gate.store(), tenant }
+        Self { store: gate.store(), tenant, concerning: None }
+    }
+
+    /// The same, but without the requests for approval that do not concern `person`.
+    pub(crate) fn concerning(self, person: &'a Principal) -> Self {
+        Self { concerning: Some(person), ..self }
     }
 
     fn sees(self, approval: &Approval) -> bool {
         self.tenant.is_none_or(|tenant| approval.principal.tenant == tenant)
+            && self.concerning.is_none_or(|person| approval.concerns(person))
+    }
+
+    /// The requests whose standing approvals are in force, oldest first.
+    pub(crate) fn standing_approvals(self) -> Result<Vec<Approval>> {
+        let mut standing = self.store.read(|tx| tx.standing_approvals())?;
+        standing.retain(|approval| self.sees(approval));
+        Ok(standing)
     }
 
     /// Another tenant's request is like one that does not exist.

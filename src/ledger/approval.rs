@@ -6,8 +6,8 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Demand;
-use crate::contract::{Error, Principal, Provenance, Result, Seam, json};
+use super::{Demand, StandingApproval, StandingTerms};
+use crate::contract::{Principal, Provenance, Seam, json};
 
 /// Where a request for approval stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +38,9 @@ pub struct Vote {
     pub at: DateTime<Utc>,
     /// Why, or an empty string.
     pub reason: String,
+    /// How far they let later calls pass too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standing: Option<StandingTerms>,
 }
 
 /// A request for approval.
@@ -88,7 +91,22 @@ pub struct Approval {
     pub created: DateTime<Utc>,
     /// When it lapses.
     pub expires: Option<DateTime<Utc>>,
+    /// When it was last logged as escalated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub escalated: Option<DateTime<Utc>>,
+    /// The call that last used it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<String>,
+    /// The standing approval that was given with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standing: Option<StandingApproval>,
+    /// The request whose standing approval made this one needless, and so closed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub covered_by: Option<String>,
     pub(crate) bound: Binding,
+    /// The latest escalation whose time had come when it was read.
+    #[serde(skip)]
+    pub(crate) escalated_by_now: Option<DateTime<Utc>>,
 }
 
 /// The digests that tie an approval to one call.
@@ -108,6 +126,12 @@ pub(crate) struct Binding {
     pub restored: bool,
 }
 
+impl Vote {
+    pub(crate) fn new(by: Principal, at: DateTime<Utc>, reason: &str) -> Self {
+        Self { by, at, reason: reason.into(), standing: None }
+    }
+}
+
 impl Approval {
     pub(crate) fn is_open(&self) -> bool {
         matches!(self.status, ApprovalStatus::Pending | ApprovalStatus::Approved)
@@ -117,12 +141,44 @@ impl Approval {
         self.expires.is_some_and(|expires| now >= expires)
     }
 
-    /// The request as it stands at `now`. Nothing has to run for a request to expire.
+    /// The request as it stands at `now`. Nothing has to run for a request to expire or to be escalated.
     pub(crate) fn at(mut self, now: DateTime<Utc>) -> Self {
         if self.is_open() && self.has_lapsed(now) {
             self.status = ApprovalStatus::Expired;
         }
+        self.note_time(now);
         self
+    }
+
+    pub(super) fn note_time(&mut self, now: DateTime<Utc>) {
+        let times = self.demands.iter().filter_map(|demand| demand.escalates(self.created));
+        self.escalated_by_now = times.filter(|time| *time <= now).max();
+    }
+
+    /// When the first escalation that has not been logged is due.
+    pub(crate) fn next_escalation(&self) -> Option<DateTime<Utc>> {
+        if self.status != ApprovalStatus::Pending
+            || self.demands.iter().all(|demand| demand.escalate.is_none())
+        {
+            return None;
+        }
+        let times = self.unmet().filter_map(|demand| demand.escalates(self.created));
+        times.filter(|time| Some(*time) > self.escalated).min()
+    }
+
+    /// When time alone next changes it, as it is stored.
+    pub(crate) fn due(&self) -> Option<DateTime<Utc>> {
+        self.expires.filter(|_| self.is_open()).into_iter().chain(self.next_escalation()).min()
+    }
+
+    /// The arguments that would run.
+    pub(crate) fn args_in_force(&self) -> &Value {
+        self.edited_args.as_ref().unwrap_or(&self.args)
+    }
+
+    /// Whether the requester took it back. To refuse one's own confirmation is a rejection.
+    pub(crate) fn is_withdrawn(&self) -> bool {
+        self.rejection.as_ref().is_some_and(|vote| vote.by.is(&self.principal)) && self.needs_another_person()
     }
 
     /// Whether this request asks for all of `demands`, for this very value and tool definition.
@@ -138,57 +194,6 @@ impl Approval {
 
     pub(crate) fn pause_keys(&self) -> BTreeSet<String> {
         self.demands.iter().map(|demand| demand.key.clone()).collect()
-    }
-
-    /// The demands that the votes so far do not meet.
-    pub(crate) fn unmet(&self) -> impl Iterator<Item = &Demand> {
-        self.demands.iter().filter(|demand| self.votes_for(demand) < demand.quorum as usize)
-    }
-
-    fn votes_for(&self, demand: &Demand) -> usize {
-        self.votes.iter().filter(|vote| demand.accepts(&vote.by, &self.principal)).count()
-    }
-
-    pub(crate) fn approve(&mut self, vote: Vote, edit: Option<Value>) -> Result<()> {
-        self.require(self.status == ApprovalStatus::Pending, "approved")?;
-        self.check_standing(&vote.by)?;
-        let shown = json::canonical(self.edited_args.as_ref().unwrap_or(&self.args));
-        if let Some(args) = edit.filter(|args| json::canonical(args) != shown) {
-            // Or what a second person approves could change between their look and their answer.
-            if vote.by.is(&self.principal) && self.needs_another_person() {
-                return Err(Error::forbidden(format!(
-                    "the requester cannot edit {}, which someone else must approve; reject it and ask again",
-                    self.id
-                )));
-            }
-            // The earlier votes were for another value.
-            self.votes.clear();
-            self.edited_args = Some(args);
-        }
-        if self.votes.iter().any(|earlier| earlier.by.is(&vote.by)) {
-            return Err(Error::forbidden(format!(
-                "{} has already approved {}; it needs {}",
-                vote.by.id,
-                self.id,
-                self.needs()
-            )));
-        }
-        self.votes.push(vote);
-        if self.unmet().next().is_none() {
-            self.status = ApprovalStatus::Approved;
-        }
-        Ok(())
-    }
-
-    /// Anyone who could approve may reject, and the requester may withdraw.
-    pub(crate) fn reject(&mut self, vote: Vote) -> Result<()> {
-        self.require(self.is_open(), "rejected")?;
-        if !vote.by.is(&self.principal) {
-            self.check_standing(&vote.by)?;
-        }
-        self.rejection = Some(vote);
-        self.status = ApprovalStatus::Rejected;
-        Ok(())
     }
 
     /// What the model is told of a rejection.
@@ -209,36 +214,5 @@ impl Approval {
             demands.filter_map(Value::as_object_mut).for_each(|demand| drop(demand.remove("key")));
         }
         summary
-    }
-
-    /// Who must still approve, in words.
-    pub(crate) fn needs(&self) -> String {
-        let needs: BTreeSet<_> = self.unmet().map(|demand| demand.needs(self.votes_for(demand))).collect();
-        needs.into_iter().collect::<Vec<_>>().join(", and ")
-    }
-
-    fn require(&self, possible: bool, verb: &str) -> Result<()> {
-        if possible {
-            return Ok(());
-        }
-        Err(Error::conflict(format!(
-            "{} cannot be {verb}: it is already {}",
-            self.id,
-            json::word(&self.status)
-        )))
-    }
-
-    pub(crate) fn check_standing(&self, person: &Principal) -> Result<()> {
-        if self.demands.iter().any(|demand| demand.accepts(person, &self.principal)) {
-            return Ok(());
-        }
-        let cause = if person.is(&self.principal) {
-            "nobody approves their own request".into()
-        } else if person.tenant == self.principal.tenant {
-            format!("{} has none of the roles that may answer it", person.id)
-        } else {
-            format!("{} belongs to another tenant", person.id)
-        };
-        Err(Error::forbidden(format!("{cause}; {} needs {}", self.id, self.needs())))
     }
 }

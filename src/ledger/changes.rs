@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rust_decimal::Decimal;
 use serde_json::Value;
 
-use super::{Approval, Call, Halt, HaltTarget, MarkSet, TenantStateRow};
+use super::{Approval, Call, Halt, HaltTarget, MarkSet, Queue, TenantStateRow};
 use crate::audit::Entry;
 
 /// Each list is in the order of the changes, and a later row replaces an earlier one with its id.
@@ -30,8 +30,8 @@ pub(crate) struct NewRecord {
     pub entry: Entry,
     /// JSON text.
     pub payload: Option<String>,
-    /// Whether it is an alert that waits to be delivered.
-    pub is_queued: bool,
+    /// Where it waits to be delivered.
+    pub queues: Vec<Queue>,
 }
 
 /// The policies in force, as the log keeps them.
@@ -54,9 +54,11 @@ pub(crate) struct Alias {
 pub(crate) struct ApprovalRow {
     /// Where in the log it was opened.
     pub seq: u64,
+    /// Where in the log it was answered, or else stopped waiting. Until then, where it was opened.
+    pub answered: u64,
     /// The requester's pseudonym.
     pub requester: String,
-    /// As it is stored, and so never `Expired`.
+    /// As it is stored, and so `Expired` only once that has been logged.
     pub approval: Approval,
 }
 

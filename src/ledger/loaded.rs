@@ -30,6 +30,10 @@ pub(crate) enum Key {
     ApprovalAt(String),
     /// The open approvals that this principal asked for inside runs.
     OpenApprovalsOf(String),
+    /// This principal's requests that wait for people.
+    PendingApprovalsOf(String),
+    /// This principal's requests whose standing approvals are in force.
+    StandingApprovalsOf(String),
     /// How many of this principal's requests wait for people.
     PendingCount(String),
     /// The latest charge to this account.

@@ -2,20 +2,27 @@
 //! them, and the store loads and saves them.
 
 mod approval;
+mod approval_event;
 mod budget;
 mod call;
 mod changes;
 mod demand;
+mod edit_limit;
 mod halt;
 mod loaded;
 mod marks;
 mod profile;
 mod pseudonyms;
+mod quorum;
+mod standing;
 mod tenant_state;
 mod token;
+mod voting;
 
 pub(crate) use approval::Binding;
 pub use approval::{Approval, ApprovalStatus, Vote};
+pub use approval_event::ApprovalEvent;
+pub(crate) use approval_event::{Queue, Subscriptions};
 pub use budget::{Budget, BudgetScope, BudgetUse, Window};
 pub(crate) use budget::{Counts, Price, exact, remaining};
 pub(crate) use call::{Attempt, Call, CallBody, CallState, Plan, StoredBody};
@@ -29,5 +36,8 @@ pub(crate) use marks::{Mark, MarkClass, MarkSet, Origin};
 pub(crate) use profile::Using;
 pub use profile::{AgentProfile, AgentStatus};
 pub(crate) use pseudonyms::Pseudonyms;
+pub(crate) use quorum::are_too_many_to_share_out;
+pub(crate) use standing::LaterCall;
+pub use standing::{StandingApproval, StandingTerms};
 pub(crate) use tenant_state::{TenantStateId, TenantStateRow, Version};
 pub(crate) use token::{Bearer, Token, TokenScope};

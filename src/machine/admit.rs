@@ -11,7 +11,7 @@ use super::approvals::{self, ApprovalTerms};
 use super::decision::{self, Ruling};
 use super::{
     CallResult, Command, Context, Event, GateTx, Interrupt, Judged, Learned, Price, RequestId, Stale, Step,
-    ToolTerms, budgets, recovery, session, tenant_state,
+    ToolTerms, budgets, recovery, session, standing, tenant_state,
 };
 use crate::audit::Entry;
 use crate::chain::Finding;
@@ -183,12 +183,14 @@ impl Admit {
         let allowed = ruling.decision.verdict == Verdict::Allow;
         let joined = precedent.call.as_ref().filter(|_| allowed);
         let is_given_credential = allowed && plan.runs() && tx.actor.scope.hosting.is_none();
+        let call = joined.map_or(&self.request.id, |call| &call.id);
         let about = Entry {
-            call: Some(joined.map_or(&self.request.id, |call| &call.id).clone()),
+            call: Some(call.clone()),
             credential: self.tool.credential.clone().filter(|_| is_given_credential),
             ..self.about(plan, ruling.decision.verdict)
         };
         decision::log(tx, &self.judged, &ruling, about)?;
+        standing::log_uses(tx, &ruling.standing, call)?;
         Ok(ruling)
     }
 
@@ -198,12 +200,12 @@ impl Admit {
     }
 
     /// Which of the pauses in `findings` need an approval, and the one that may be spent on them.
-    fn approval_terms(
-        &self,
+    fn approval_terms<'a>(
+        &'a self,
         tx: &GateTx<'_>,
-        precedent: &Precedent,
+        precedent: &'a Precedent,
         findings: &[Finding],
-    ) -> ApprovalTerms<'_> {
+    ) -> ApprovalTerms<'a> {
         let Precedent { approval, call, plan, .. } = precedent;
         let is_as_approved = |attempt: &Attempt| {
             attempt.definition == self.bound.definition
@@ -219,7 +221,8 @@ impl Admit {
         let is_kept =
             |approval: &Approval| matches!(plan, Plan::InFlight | Plan::Unknown) && approval.is_open();
         let existing = approval.clone().filter(|approval| !is_kept(approval));
-        ApprovalTerms { bound: &self.bound, existing, waived, folder: self.folder.as_deref() }
+        let call = Some(call.as_ref().map_or(&self.request.id, |call| &call.id).as_str());
+        ApprovalTerms { bound: &self.bound, existing, waived, folder: self.folder.as_deref(), call }
     }
 
     fn folder_digest(&self, tx: &GateTx<'_>) -> Option<String> {

@@ -1,4 +1,4 @@
-//! The life of a request for approval: a pause opens it, people answer it, and one call uses it.
+//! The life of a request for approval: a pause opens it, and one call uses it. People answer it in `answers`.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,11 +8,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::decision::Ruling;
-use super::{Command, Context, GateTx, Judged, Step, View, held_field};
+use super::{Command, Context, GateTx, Judged, Step, View, held_field, standing};
 use crate::audit::{Entry, Kind};
 use crate::chain::{Finding, combine};
-use crate::contract::{Error, Principal, Provenance, Seam, Verdict};
-use crate::ledger::{Approval, ApprovalRow, ApprovalStatus, Binding, Call, Demand, Key, Vote};
+use crate::contract::{Principal, Provenance, Seam, Verdict};
+use crate::ledger::{
+    Approval, ApprovalRow, ApprovalStatus, Binding, Call, Demand, Key, are_too_many_to_share_out,
+};
 
 /// What an approval for one decision would be bound to, and the one that may exist already.
 pub(super) struct ApprovalTerms<'a> {
@@ -22,13 +24,27 @@ pub(super) struct ApprovalTerms<'a> {
     pub waived: BTreeSet<String>,
     /// The call's working folder, for approvers to see.
     pub folder: Option<&'a str>,
+    /// The call that would use the approval, at `before_tool`.
+    pub call: Option<&'a str>,
+}
+
+impl<'a> ApprovalTerms<'a> {
+    /// For a pause that holds back a text, and no call.
+    pub(super) fn of_held_text(bound: &'a Binding, existing: Option<Approval>) -> Self {
+        Self { bound, existing, waived: BTreeSet::new(), folder: None, call: None }
+    }
 }
 
 /// The rows that [`find`] and [`decide`] read.
 pub(super) fn keys(bound: &Binding, judged: &Judged, context: &Context) -> Vec<Key> {
     let place = bound.place.clone().map(Key::ApprovalAt);
     let queue = judged.pauses().then(|| Key::PendingCount(context.actor.principal.clone()));
-    [Key::ApprovalsFor(bound.request.clone())].into_iter().chain(place).chain(queue).collect()
+    [Key::ApprovalsFor(bound.request.clone())]
+        .into_iter()
+        .chain(place)
+        .chain(queue)
+        .chain(standing::key(judged, context))
+        .collect()
 }
 
 /// The approval that was opened at `bound`'s place in a run, or that a retry matches.
@@ -68,26 +84,35 @@ pub(super) fn decide(
     mut findings: Vec<Finding>,
     terms: ApprovalTerms<'_>,
 ) -> Step<Ruling> {
-    let ApprovalTerms { bound, existing, waived: mut approved, folder } = terms;
+    let ApprovalTerms { bound, existing, waived: mut approved, folder, call } = terms;
     let (seam, tool) = (judged.input.seam(), judged.input.tool());
     if let Some(rejected) = rejection(tx.view, bound, existing.as_ref())? {
         findings.extend(rejected.refusal().map(|reason| Finding::refusal("rejected", reason)));
         let decision = combine(seam, tool, findings, &approved);
-        return Ok(Ruling { decision, approved, approval: Some(rejected) });
+        return Ok(Ruling { decision, approved, approval: Some(rejected), standing: Vec::new() });
     }
 
     let pauses = findings.iter().filter(|finding| !finding.shadow);
     let mut demands: Vec<_> =
-        pauses.filter_map(|finding| tx.context.config.approvals.demand(finding)).collect();
+        pauses.filter_map(|finding| Demand::of(finding, &tx.context.config.approvals.roles)).collect();
     demands.retain(|demand| !approved.contains(&demand.key));
     demands.sort_by(|a, b| (&a.reason, &a.rule).cmp(&(&b.reason, &b.rule)));
 
     // Showing a value again has no effect, so a step that is retried keeps its approval.
     let reusable = |approval: &Approval| seam != Seam::BeforeTool && approval.status == ApprovalStatus::Used;
     let existing = existing.filter(|approval| approval.is_open() || reusable(approval));
-    let covering = existing
-        .as_ref()
-        .filter(|approval| approval.covers(bound, &demands) && !is_outdated(approval, judged, &demands));
+    let covering = |demands: &[Demand]| {
+        existing
+            .as_ref()
+            .filter(|approval| approval.covers(bound, demands) && !is_outdated(approval, judged, demands))
+    };
+    // A call that has an approval of its own leaves the standing approvals alone.
+    let mut standing = Vec::new();
+    if covering(&demands).is_none_or(|approval| approval.status == ApprovalStatus::Pending) {
+        standing = standing::pass(tx, judged, (bound, folder), &demands, &mut approved)?;
+        demands.retain(|demand| !approved.contains(&demand.key));
+    }
+    let covering = covering(&demands);
     match covering {
         Some(approval) if approval.status != ApprovalStatus::Pending => {
             approved.extend(approval.pause_keys())
@@ -99,19 +124,18 @@ pub(super) fn decide(
         _ => {}
     }
     let mut decision = combine(seam, tool, findings, &approved);
-    // A request that takes the place of another makes the queue no longer.
     if decision.verdict == Verdict::Pause
-        && existing.is_none()
-        && let Some(full) = full_queue(tx)?
+        && let Some(refusal) = refusal_to_ask(tx, &demands, existing.is_some())?
     {
-        decision.findings.push(full);
+        decision.findings.push(refusal);
         decision = combine(seam, tool, decision.findings, &approved);
     }
 
     let approval = match (decision.verdict, covering) {
         (Verdict::Pause, Some(pending)) => Some(pending.clone()),
         (Verdict::Allow, Some(given)) if given.status != ApprovalStatus::Pending => {
-            let used = Approval { status: ApprovalStatus::Used, ..given.clone() };
+            let used =
+                Approval { status: ApprovalStatus::Used, call: call.map(String::from), ..given.clone() };
             save(tx, used.clone());
             Some(used)
         }
@@ -126,7 +150,8 @@ pub(super) fn decide(
             paused.then(|| open(tx, judged, bound, folder, demands, overtaken)).transpose()?
         }
     };
-    Ok(Ruling { decision, approved, approval })
+    standing.retain(|_| decision.verdict == Verdict::Allow);
+    Ok(Ruling { decision, approved, approval, standing })
 }
 
 /// Whether a record that was looked up has changed, and a pause now gives a reason that approvers were not shown.
@@ -136,10 +161,15 @@ fn is_outdated(approval: &Approval, judged: &Judged, demands: &[Demand]) -> bool
     lookups.is_some_and(|lookups| *lookups != approval.lookups) && !demands.iter().all(was_shown)
 }
 
-/// The refusal of one more request, if the requester has as many waiting as they may.
-fn full_queue(tx: &GateTx<'_>) -> Step<Option<Finding>> {
+/// Why people cannot be asked to meet `demands`, if they cannot.
+fn refusal_to_ask(tx: &GateTx<'_>, demands: &[Demand], replaces_another: bool) -> Step<Option<Finding>> {
+    if are_too_many_to_share_out(demands) {
+        let reason =
+            "this needs more approvals by different people than one request can hold; ask for less at once";
+        return Ok(Some(Finding::refusal("distinct", reason)));
+    }
     let most = tx.context.config.approvals.max_pending;
-    let is_full = most > 0 && tx.view.pending_count(&tx.actor.principal)? >= most.into();
+    let is_full = most > 0 && !replaces_another && tx.view.pending_count(&tx.actor.principal)? >= most.into();
     Ok(is_full.then(|| {
         let reason = format!(
             "this needs approval, and the requester has reached the limit of {most} pending; \
@@ -205,7 +235,12 @@ fn open(
         folder: folder.map(String::from),
         created: now,
         expires: lasts.and_then(|lasts| now.checked_add_signed(lasts)),
+        escalated: None,
+        call: None,
+        standing: None,
+        covered_by: None,
         bound: bound.clone(),
+        escalated_by_now: None,
     };
     save_with_record(tx, approval.clone(), "requested", json!({"approval": approval}))?;
     Ok(approval)
@@ -241,15 +276,26 @@ pub(super) fn give_back(tx: &mut GateTx<'_>, call: &Call, witness: Option<&Princ
     save_with_record(tx, approval, "restored", Value::Null)
 }
 
-fn save(tx: &mut GateTx<'_>, approval: Approval) {
-    let seq = tx.view.known_approval(&approval.id).map_or(tx.view.next_seq(), |row| row.seq);
-    let requester = tx.pseudonyms().principal(&approval.principal);
-    tx.view.changes.approvals.push(Arc::new(ApprovalRow { seq, requester, approval }));
+pub(super) fn save(tx: &mut GateTx<'_>, approval: Approval) {
+    let (known, next) = (tx.view.known_approval(&approval.id), tx.view.next_seq());
+    let is_answered_now = |row: &ApprovalRow| {
+        let before = row.approval.status;
+        before != approval.status
+            && (before == ApprovalStatus::Pending || approval.status == ApprovalStatus::Rejected)
+    };
+    let row = ApprovalRow {
+        seq: known.map_or(next, |row| row.seq),
+        answered: known.filter(|row| !is_answered_now(row)).map_or(next, |row| row.answered),
+        requester: tx.pseudonyms().principal(&approval.principal),
+        approval,
+    };
+    tx.view.changes.approvals.push(Arc::new(row));
 }
 
-fn save_with_record(tx: &mut GateTx<'_>, approval: Approval, status: &str, payload: Value) -> Step<()> {
+/// The actor's record about `approval`, which is filed under the requester's tenant and session.
+pub(super) fn entry_about(tx: &GateTx<'_>, approval: &Approval, status: &str) -> Entry {
     let requester = &approval.principal;
-    let entry = Entry {
+    Entry {
         tenant: tx.pseudonyms().tenant(&requester.tenant),
         session: approval.session.as_ref().map(|session| tx.pseudonyms().session(requester, session)),
         run: approval.run.clone(),
@@ -257,67 +303,18 @@ fn save_with_record(tx: &mut GateTx<'_>, approval: Approval, status: &str, paylo
         seam: Some(approval.seam),
         approval: Some(approval.id.clone()),
         ..tx.actor.entry(Kind::Approval, Some(status))
-    };
+    }
+}
+
+pub(super) fn save_with_record(
+    tx: &mut GateTx<'_>,
+    approval: Approval,
+    status: &str,
+    payload: Value,
+) -> Step<()> {
+    let entry = entry_about(tx, &approval, status);
     save(tx, approval);
     tx.record(entry, &payload)
-}
-
-/// One person's answer to a request.
-pub(crate) struct Answer {
-    pub id: String,
-    pub reason: String,
-    pub reply: Reply,
-}
-
-pub(crate) enum Reply {
-    Approve {
-        /// The arguments to approve in place of the requester's.
-        edit: Option<Value>,
-        /// The request as the approver was shown it, if their answer holds for those values only.
-        shown: Option<Box<Approval>>,
-    },
-    Reject,
-}
-
-pub(crate) fn no_such_request(id: &str) -> Error {
-    Error::usage(format!("there is no request {id}; `seamgate approvals list` shows the open ones"))
-}
-
-impl Command for Answer {
-    type Reply = Approval;
-
-    fn keys(&self, _: &Context) -> Vec<Key> {
-        vec![Key::Approval(self.id.clone())]
-    }
-
-    fn apply(&self, tx: &mut GateTx<'_>) -> Step<Approval> {
-        let by = Principal::clone(&tx.actor.scope.principal);
-        tx.context.config.approvals.check_identity(&by)?;
-        let found = tx.view.approval(&self.id)?.filter(|approval| tx.actor.sees(Some(&approval.principal)));
-        let mut approval = found.ok_or_else(|| no_such_request(&self.id))?;
-        let vote = Vote { by: by.clone(), at: tx.view.now, reason: self.reason.clone() };
-        match &self.reply {
-            Reply::Approve { shown: Some(shown), .. } if shown.edited_args != approval.edited_args => {
-                return Err(Answer::values_changed().into());
-            }
-            Reply::Approve { edit, .. } => approval.approve(vote, edit.clone())?,
-            Reply::Reject => approval.reject(vote)?,
-        }
-        let status = match approval.status {
-            ApprovalStatus::Pending => "vote",
-            ApprovalStatus::Rejected => "rejected",
-            _ => "approved",
-        };
-        let payload = json!({"by": by, "reason": self.reason, "args": approval.args, "edited_args": approval.edited_args});
-        save_with_record(tx, approval.clone(), status, payload)?;
-        Ok(approval)
-    }
-}
-
-impl Answer {
-    pub(crate) fn values_changed() -> Error {
-        Error::conflict("someone changed the values after you opened this; look again")
-    }
 }
 
 /// Closes open requests that nothing will come back for.

@@ -41,6 +41,8 @@ pub(super) struct Ruling {
     pub approved: BTreeSet<String>,
     /// The request that a pause waits for, that an allow has used, or that was rejected.
     pub approval: Option<Approval>,
+    /// The requests whose standing approvals an allow has used.
+    pub standing: Vec<String>,
 }
 
 /// The payload of a `decision` record.
@@ -53,6 +55,9 @@ pub(crate) struct DecisionPayload<Document = Value> {
     pub findings: Vec<Finding>,
     /// The keys of the pauses that did not count.
     pub approved: BTreeSet<String>,
+    /// The requests whose standing approvals passed some of those.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub standing: Vec<String>,
     pub reasons: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<Bearer>,
@@ -112,7 +117,7 @@ impl Judged {
     pub(super) fn without_approval(&self, findings: Vec<Finding>) -> Ruling {
         let approved = BTreeSet::new();
         let decision = combine(self.input.seam(), self.input.tool(), findings, &approved);
-        Ruling { decision, approved, approval: None }
+        Ruling { decision, approved, approval: None, standing: Vec::new() }
     }
 
     /// The event of this decision's record, if the ledger adds nothing to the findings.
@@ -136,7 +141,7 @@ fn with_verdict(entry: Entry, decision: &Decision) -> Entry {
 
 /// Records a decision with all that is needed to make it again. `about` names the call, if any.
 pub(super) fn log(tx: &mut GateTx<'_>, judged: &Judged, ruling: &Ruling, about: Entry) -> Step<()> {
-    let Ruling { decision, approved, approval } = ruling;
+    let Ruling { decision, approved, approval, standing } = ruling;
     let entry = Entry {
         call: about.call,
         tool: about.tool,
@@ -153,6 +158,7 @@ pub(super) fn log(tx: &mut GateTx<'_>, judged: &Judged, ruling: &Ruling, about: 
         edits: judged.edits.clone(),
         findings: decision.findings.clone(),
         approved: approved.clone(),
+        standing: standing.clone(),
         reasons: decision.reasons.clone(),
         token: tx.actor.scope.bearer.as_deref().cloned(),
     };

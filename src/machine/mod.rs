@@ -6,6 +6,7 @@
 
 mod actor;
 mod admit;
+mod answers;
 mod approvals;
 mod budgets;
 mod decision;
@@ -19,6 +20,7 @@ mod request_id;
 mod result;
 mod session;
 mod settle;
+mod standing;
 mod tenant_state;
 mod tool_terms;
 mod tx;
@@ -28,7 +30,8 @@ use std::sync::Arc;
 
 pub(crate) use actor::{Actor, Delegation, HostId, Hosting, Scope};
 pub(crate) use admit::{Admit, Admitted, Refuse};
-pub(crate) use approvals::{Answer, CloseApprovals, Reply as ApproverReply, no_such_request};
+pub(crate) use answers::{Answer, LogDue, Reply as ApproverReply, no_such_request};
+pub(crate) use approvals::CloseApprovals;
 pub(crate) use budgets::{Balances, Draw, Meter, Price, Refund, Replay};
 pub(crate) use decision::{DecisionPayload, Judged, Screen, held_field};
 pub(crate) use events::{AlertStatus, Event, Log, RaisedAlert, SessionNews};
@@ -49,7 +52,7 @@ use tx::GateTx;
 pub(crate) use view::View;
 
 use crate::contract::Error;
-use crate::ledger::{ApprovalRules, Bundle, Key, Pseudonyms, TenantStateId};
+use crate::ledger::{ApprovalRules, Bundle, Key, Pseudonyms, Subscriptions, TenantStateId};
 
 /// One request to change the ledger, with all that was worked out for it before the lock.
 pub(crate) trait Command: Send + Sync + 'static {
@@ -83,8 +86,7 @@ pub(crate) struct Config {
     /// The id of the agent that users speak to.
     pub agent: String,
     pub approvals: ApprovalRules,
-    /// Whether alerts have somewhere to go, and so are queued.
-    pub queues_alerts: bool,
+    pub subscriptions: Subscriptions,
 }
 
 /// Who gives a command, and under which policies.

@@ -76,7 +76,7 @@ impl Command for ModelTurn {
             judged.without_approval(findings)
         } else {
             let existing = approvals::find(tx.view, bound)?;
-            let terms = ApprovalTerms { bound, existing, waived: Default::default(), folder: None };
+            let terms = ApprovalTerms::of_held_text(bound, existing);
             approvals::decide(tx, judged, findings, terms)?
         };
         decision::log(tx, judged, &ruling, self.about())?;

@@ -82,7 +82,7 @@ impl Release {
         // Only a stored result can wait for approval. A pause withholds any other text.
         let ruling = if is_result && !self.is_observed {
             let existing = approvals::find(tx.view, bound)?;
-            let terms = ApprovalTerms { bound, existing, waived: Default::default(), folder: None };
+            let terms = ApprovalTerms::of_held_text(bound, existing);
             approvals::decide(tx, judged, findings, terms)?
         } else {
             judged.without_approval(findings)

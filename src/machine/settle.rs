@@ -189,6 +189,7 @@ pub(super) fn outcome_entry(tx: &GateTx<'_>, call: &Call) -> Entry {
         call: Some(call.id.clone()),
         tool: Some(call.tool.clone()),
         run: call.attempt.run.clone(),
+        approval: call.attempt.approval.clone(),
         tenant,
         session: call.attempt.session.clone(),
         step: None,

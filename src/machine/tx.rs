@@ -124,10 +124,8 @@ impl<'a> GateTx<'a> {
             require_within("policy bundle", bundle.text.len(), PAYLOAD_BYTES)?;
             self.view.changes.bundles.push(Arc::clone(bundle));
         }
-        let is_alert =
-            entry.kind == Kind::Alert && entry.status.as_deref() != Some(AlertStatus::Shadow.name());
-        let is_queued = is_alert && self.context.config.queues_alerts;
-        self.view.changes.records.push(NewRecord { entry, payload, is_queued });
+        let queues = self.context.config.subscriptions.queues_for(&entry);
+        self.view.changes.records.push(NewRecord { entry, payload, queues });
         Ok(())
     }
 }

@@ -10,10 +10,10 @@ use serde_json::Value;
 
 use super::verdicts::Standing;
 use crate::audit::Entry;
-use crate::chain::{Claim, Finding};
+use crate::chain::{EditLimit, Finding};
 use crate::contract::{Principal, Seam, json};
 use crate::gate::DecisionPayload;
-use crate::ledger::{Approval, ApprovalStatus, Vote};
+use crate::ledger::{Approval, ApprovalStatus, Demand, LaterCall, StandingTerms, Vote};
 
 #[derive(Default)]
 pub(super) struct Authority {
@@ -35,6 +35,7 @@ struct Allowed {
 struct Answer {
     by: Principal,
     edited_args: Option<Value>,
+    standing: Option<StandingTerms>,
 }
 
 impl Authority {
@@ -46,7 +47,13 @@ impl Authority {
     pub(super) fn approval(&mut self, entry: &Entry, time: DateTime<Utc>, body: Option<&Value>) {
         let (Some(id), Some(status)) = (&entry.approval, entry.status.as_deref()) else { return };
         match (status, body, self.approvals.get_mut(id)) {
-            ("rejected" | "closed", ..) => drop(self.approvals.remove(id)),
+            // Its standing approval outlives it. If it has been erased, it may have had one.
+            ("closed" | "expired", _, Some(Some(approval))) if approval.standing.is_some() => {
+                approval.status = ApprovalStatus::Closed;
+            }
+            ("closed" | "expired", _, Some(None)) => {}
+            ("rejected" | "closed" | "expired", ..) => drop(self.approvals.remove(id)),
+            ("revoked", _, Some(Some(approval))) => approval.standing = None,
             ("restored", _, Some(Some(approval))) if approval.status == ApprovalStatus::Used => {
                 approval.status = ApprovalStatus::Approved;
             }
@@ -56,10 +63,11 @@ impl Authority {
                 self.approvals.extend(opened.map(|approval| (id.clone(), Some(unanswered(approval)))));
             }
             ("vote" | "approved", Some(body), Some(Some(approval))) => {
-                if let Ok(Answer { by, edited_args }) = Answer::deserialize(body) {
+                if let Ok(Answer { by, edited_args, standing }) = Answer::deserialize(body) {
                     // A vote that should have been refused simply does not count.
-                    let vote = Vote { by, at: time, reason: String::new() };
-                    let _ = approval.approve(vote, edited_args.as_ref().map(digest));
+                    let vote = Vote { standing, ..Vote::new(by, time, "") };
+                    let edit = edited_args.map(|args| kept(approval, &args));
+                    let _ = approval.approve(vote, edit);
                 }
             }
             _ => {}
@@ -94,6 +102,20 @@ impl Authority {
             Some(None) if !pauses.is_empty() => return Standing::Erased,
             None if plan == Some("resend") && !pauses.is_empty() => return self.unseen("sends again a call"),
             _ => {}
+        }
+        let paused = pauses.clone();
+        for id in &logged.standing {
+            let passed = match self.approvals.get(id) {
+                Some(Some(approval)) => passed_by(approval, entry, time, logged, &paused),
+                Some(None) => return Standing::Erased,
+                None => return self.unseen("relies on a standing approval"),
+            };
+            if passed.is_empty() {
+                return Standing::Unauthorised(format!(
+                    "relies on a standing approval of {id}, which was never given, had ended, or was for other calls"
+                ));
+            }
+            pauses.retain(|pause| !pause.pause_key().is_some_and(|key| passed.contains(&key)));
         }
         let approval = entry.approval.as_ref().and_then(|id| self.approvals.get_mut(id));
         match approval {
@@ -133,18 +155,60 @@ impl Authority {
     }
 }
 
-/// A request as it must have been when it was opened. Digests stand in for what may be large.
+/// A request as it must have been when it was opened.
 fn unanswered(approval: Approval) -> Approval {
     Approval {
         status: ApprovalStatus::Pending,
         votes: Vec::new(),
-        args: digest(&approval.args),
-        edited_args: approval.edited_args.as_ref().map(digest),
+        standing: None,
+        args: kept(&approval, &approval.args),
+        edited_args: approval.edited_args.as_ref().map(|args| kept(&approval, args)),
         held: Value::Null,
         provenance: None,
         lookups: Default::default(),
         ..approval
     }
+}
+
+/// What is kept of a request's arguments. They may be large, so a digest stands in for them, unless an
+/// edit has to be compared with them number by number.
+fn kept(approval: &Approval, args: &Value) -> Value {
+    if approval.edit_limit() == EditLimit::Lower { args.clone() } else { digest(args) }
+}
+
+fn is_requester(approval: &Approval, logged: &DecisionPayload) -> bool {
+    let requester =
+        logged.input.get("principal").and_then(|principal| Principal::deserialize(principal).ok());
+    requester.is_some_and(|requester| requester.is(&approval.principal))
+}
+
+/// The keys of the `pauses` that the standing approval of `approval` passes.
+fn passed_by(
+    approval: &Approval,
+    entry: &Entry,
+    time: DateTime<Utc>,
+    logged: &DecisionPayload,
+    pauses: &[&Finding],
+) -> BTreeSet<String> {
+    let call = LaterCall {
+        tool: entry.tool.as_deref().unwrap_or_default(),
+        agent: logged.token.as_ref().and_then(|token| token.agent.as_deref()),
+        session: logged.input.pointer("/session/id").and_then(Value::as_str).filter(|id| !id.is_empty()),
+        args: logged.input.get("args").unwrap_or(&Value::Null),
+        // A decision's record has neither the tool's definition nor the folder.
+        ..approval.as_later_call()
+    };
+    // The log does not have the configured roles either, so those of the approval are taken as given.
+    let demand = |pause: &&Finding| {
+        let own = approval.standing_demands().find(|own| own.is_made_by(pause)).cloned();
+        own.or_else(|| {
+            Demand::of(pause, &[]).map(|other| Demand { key: format!("not {}", other.key), ..other })
+        })
+    };
+    let demands: Vec<_> = pauses.iter().filter_map(demand).collect();
+    let passed =
+        approval.passes(&call, &demands, time).into_iter().filter(|_| is_requester(approval, logged));
+    passed.map(|demand| demand.key.clone()).collect()
 }
 
 fn digest(value: &Value) -> Value {
@@ -167,26 +231,16 @@ fn spend(
         ApprovalStatus::Used => return Err("had been used already"),
         _ => return Err("had not been approved by the people that it needs"),
     }
-    let requester =
-        logged.input.get("principal").and_then(|principal| Principal::deserialize(principal).ok());
-    let args = digest(logged.input.get("args").unwrap_or(&Value::Null));
+    let args = json::canonical(&kept(approval, logged.input.get("args").unwrap_or(&Value::Null)));
     // Policies may rewrite an approver's edit, and the log keeps only what they made of it.
     let rewritten = approval.edited_args.is_some() && !logged.edits.is_empty();
     if (Some(approval.seam), &approval.tool) != (entry.seam, &entry.tool)
-        || !requester.is_some_and(|requester| requester.is(&approval.principal))
-        || (of_a_call && !rewritten && *approval.edited_args.as_ref().unwrap_or(&approval.args) != args)
+        || !is_requester(approval, logged)
+        || (of_a_call && !rewritten && json::canonical(approval.args_in_force()) != args)
     {
         return Err("was given for something else");
     }
-    let is_demanded = |finding: &&Finding| {
-        let Claim::Pause(pause) = &finding.claim else { return false };
-        approval.demands.iter().any(|demand| {
-            Some(&demand.key) == finding.pause_key().as_ref()
-                && (demand.quorum, demand.confirm) == (pause.quorum, pause.confirm)
-                && (pause.roles.is_empty() || demand.roles == pause.roles)
-        })
-    };
-    if !pauses.iter().all(is_demanded) {
+    if !pauses.iter().all(|pause| approval.demands.iter().any(|demand| demand.is_made_by(pause))) {
         return Err("asked for less than the policies do");
     }
     approval.status = ApprovalStatus::Used;

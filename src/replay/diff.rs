@@ -192,7 +192,7 @@ impl History {
 /// Whether people gave an approval on the terms that `finding` asks for. The rule's text may differ.
 fn was_approved(finding: &Finding, logged: &DecisionPayload) -> bool {
     let terms = |finding: &Finding| match &finding.claim {
-        Claim::Pause(pause) => Some((pause.roles.clone(), pause.quorum, pause.confirm)),
+        Claim::Pause(pause) => Some(pause.terms()),
         _ => None,
     };
     logged

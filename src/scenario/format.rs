@@ -12,6 +12,7 @@ use super::fields::{Fields, listed, one_of};
 use crate::contract::text::did_you_mean;
 use crate::contract::{Message, Principal, Reply, ToolCall, ToolError, ToolResult, Usage};
 use crate::gate::{CallRequest, Catalog};
+use crate::ledger::StandingTerms;
 
 /// Monday 5 January 2026, 12:00 UTC.
 const DEFAULT_NOW: i64 = 1_767_614_400;
@@ -24,7 +25,7 @@ const STEPS: [(&str, &[&str]); 7] = [
     ("user", &["as", "session"]),
     ("prompt", &["from", "as", "session", "expect"]),
     ("reply", &["calls", "usage", "as", "session", "expect"]),
-    ("approve", &["args", "reason", "expect"]),
+    ("approve", &["args", "for", "max", "reason", "expect"]),
     ("reject", &["reason", "expect"]),
     ("wait", &[]),
 ];
@@ -49,7 +50,7 @@ pub(super) enum Action {
     User(String),
     Prompt(Message),
     Reply(Reply),
-    Approve { args: Option<String>, reason: String },
+    Approve { args: Option<String>, reason: String, standing: Option<StandingTerms> },
     Reject { reason: String },
     Wait(TimeDelta),
 }
@@ -176,7 +177,13 @@ impl Setting<'_> {
                 (Action::Prompt(message), Some(Subject::Prompt))
             }
             "reply" => (Action::Reply(reply(&named, &mut fields)?), Some(Subject::Reply)),
-            "approve" => (Action::Approve { args: arguments(&mut fields), reason }, Some(Subject::Answer)),
+            "approve" => {
+                let max = fields
+                    .take("max", "a number for each argument, like `{amount: 500}`")?
+                    .unwrap_or_default();
+                let standing = StandingTerms::read(fields.text("for")?.as_deref(), max)?;
+                (Action::Approve { args: arguments(&mut fields), reason, standing }, Some(Subject::Answer))
+            }
             "reject" => (Action::Reject { reason }, Some(Subject::Answer)),
             "user" => (Action::User(named.clone()), None),
             _ => (Action::Wait(length(&named)?), None),

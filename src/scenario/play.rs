@@ -13,7 +13,7 @@ use super::{Failure, Played, Stage};
 use crate::audit::Kind;
 use crate::auditor::Told;
 use crate::contract::{Error, Message, Reply, Result, ToolCall, ToolError, ToolResult, json, lock};
-use crate::gate::{Admission, CallRequest, CallStatus, Gate, Passage, Prompt, Scope, Trace, Turn};
+use crate::gate::{Admission, Approving, CallRequest, CallStatus, Gate, Passage, Prompt, Scope, Trace, Turn};
 use crate::ledger::Approval;
 use crate::store::Store;
 
@@ -59,9 +59,11 @@ impl Play<'_> {
             Action::User(text) => self.hear(&scope, text).map(|()| nothing()),
             Action::Prompt(message) => self.prompt(scope, message),
             Action::Reply(reply) => self.reply(scope, reply),
-            Action::Approve { args, reason } => {
-                self.answer(|id| self.gate.approve_with(id, &step.who, args.as_deref(), reason))
-            }
+            Action::Approve { args, reason, standing } => self.answer(|id| {
+                let approving =
+                    Approving { edit: args.as_deref(), reason, standing: standing.clone(), is_as_seen: None };
+                self.gate.give_approval(id, &step.who, approving)
+            }),
             Action::Reject { reason } => self.answer(|id| self.gate.reject(id, &step.who, reason)),
             Action::Wait(length) => self.wait(*length).map(|()| nothing()),
         };

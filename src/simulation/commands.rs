@@ -9,8 +9,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::model::Model;
 use super::situations::Situation;
 use super::world::{
-    APPROVAL_LIFETIME, Action, Answer, BUDGET_WINDOW, COUNTED_AMOUNT, Command, Effect, Halt, LEASE, Name,
-    Outcome, Person, Request, Requester, Settlement, Step, StepId, Tenant, Text, Tool,
+    APPROVAL_LIFETIME, Action, Answer, BUDGET_WINDOW, COUNTED_AMOUNT, Command, Effect, GUARDED_ITEM, Halt,
+    LARGE_AMOUNT, LEASE, Name, Outcome, Person, Request, Requester, Settlement, Step, StepId, Tenant, Text,
+    Tool,
 };
 
 const FEWEST_COMMANDS: usize = 8;
@@ -27,6 +28,9 @@ enum Kind {
     SettleAgain,
     Crash,
     Vote,
+    ApproveStanding,
+    Revoke,
+    LogDue,
     Resolve,
     Probe,
     Halt,
@@ -36,7 +40,7 @@ enum Kind {
 }
 
 /// Each kind of command, the percentage of sequences that use it, and its weight in those.
-const KINDS: [(Kind, usize, usize); 13] = [
+const KINDS: [(Kind, usize, usize); 16] = [
     (Kind::Ask, 100, 5),
     (Kind::AskAgain, 100, 4),
     (Kind::AskOtherTenant, 5, 1),
@@ -44,6 +48,9 @@ const KINDS: [(Kind, usize, usize); 13] = [
     (Kind::SettleAgain, 50, 3),
     (Kind::Crash, 50, 3),
     (Kind::Vote, 100, 9),
+    (Kind::ApproveStanding, 35, 18),
+    (Kind::Revoke, 25, 2),
+    (Kind::LogDue, 25, 1),
     (Kind::Resolve, 50, 4),
     (Kind::Probe, 40, 6),
     (Kind::Halt, 25, 2),
@@ -106,7 +113,8 @@ impl Random {
     fn action(&mut self) -> Action {
         let effect =
             self.pick(&[Effect::Read, Effect::Idempotent, Effect::Idempotent, Effect::Write, Effect::Write]);
-        Action { tool: Tool { effect, is_keyed: self.percent(70) }, item: 1, amount: self.pick(&[0, 1, 2]) }
+        let item = if self.percent(15) { GUARDED_ITEM } else { 1 };
+        Action { tool: Tool { effect, is_keyed: self.percent(70) }, item, amount: self.pick(&[0, 1, 2]) }
     }
 }
 
@@ -212,6 +220,19 @@ impl Generator {
             }
             Kind::Crash => Command::Crash { permit: self.random.recent(&self.permits)?.0 },
             Kind::Vote => self.vote()?,
+            Kind::ApproveStanding => {
+                let Command::Approve { approval, by } = self.vote()? else { return None };
+                Command::ApproveStanding {
+                    approval,
+                    by,
+                    most: LARGE_AMOUNT - u8::from(self.random.percent(20)),
+                }
+            }
+            Kind::Revoke => {
+                let (approval, request) = self.random.recent(&self.approvals)?;
+                Command::Revoke { approval, by: self.someone_near(request) }
+            }
+            Kind::LogDue => self.approvals.first().map(|_| Command::LogDue)?,
             Kind::Resolve => {
                 let (call, request) = self.call_in_doubt()?;
                 Command::Resolve { call, by: self.someone_near(request), result: self.result() }
@@ -288,7 +309,8 @@ impl Generator {
             return None;
         }
         let manager = Person { tenant: request.tenant(), name: Name::Carol };
-        let by = if self.random.percent(70) { manager } else { self.someone_near(request) };
+        let chance = if request.action.item == GUARDED_ITEM { 20 } else { 70 };
+        let by = if self.random.percent(chance) { manager } else { self.someone_near(request) };
         let approves = self.random.percent(85);
         Some(if approves { Command::Approve { approval, by } } else { Command::Reject { approval, by } })
     }

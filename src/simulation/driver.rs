@@ -10,8 +10,9 @@ use serde_json::json;
 
 use super::world::{
     self, APPROVAL_LIFETIME, Answer, BUDGET_CAP, BUDGET_WINDOW, COUNT_LIFETIME, COUNTED_AMOUNT, Command,
-    Event, Halt, ITEM_LIMITS, LARGE_AMOUNT, LEASE, Minutes, Observation, Outcome, Person, Record, Request,
-    Requester, Settlement, Status, Step, StepId, Tenant, Text, Tool,
+    ESCALATES_AFTER, Event, GUARDED_ITEM, Halt, ITEM_LIMITS, LARGE_AMOUNT, LEASE, Minutes, Observation,
+    Outcome, Person, Record, Request, Requester, STANDING_LIFETIME, Settlement, Status, Step, StepId, Tenant,
+    Text, Tool,
 };
 use crate::admin::erase::{Erase, erase};
 use crate::audit::{self, Entry, Kind};
@@ -20,7 +21,7 @@ use crate::gate::{
     Admission, CallRequest, CallResult, CallStatus, Catalog, ClearState, Dispatch, Entries, Gate, HostId,
     Hosted, Hosting, Permit, Probing, Resolution, Rules, Scope, Settings, Ticket, UnknownEffect,
 };
-use crate::ledger::{ApprovalRules, Budget, BudgetScope, HaltTarget, Part, Window};
+use crate::ledger::{ApprovalRules, Budget, BudgetScope, HaltTarget, Part, StandingTerms, Window};
 use crate::policy::{Bundle, Source};
 use crate::store::{Logged, Store, Tx};
 
@@ -45,7 +46,19 @@ impl Project {
 
             allow := true
 
-            pause contains "a large amount" if input.args.amount >= {LARGE_AMOUNT}
+            pause contains {{"reason": "a large amount", "standing": "{STANDING_LIFETIME}m"}} if {{
+                input.args.amount >= {LARGE_AMOUNT}
+                input.args.item != {GUARDED_ITEM}
+            }}
+
+            pause contains {{
+                "reason": "a large amount of the guarded item",
+                "exclude": ["Carol"],
+                "escalate": {{"after": "{ESCALATES_AFTER}m", "roles": ["staff"]}},
+            }} if {{
+                input.args.amount >= {LARGE_AMOUNT}
+                input.args.item == {GUARDED_ITEM}
+            }}
 
             charge contains {{"budget": "spending", "amount": input.args.amount}} if input.args.amount > 0
 
@@ -178,6 +191,23 @@ impl Driver<'_> {
                 &self.principal(by),
                 "",
             )),
+            Command::ApproveStanding { approval, by, most } => {
+                let terms = StandingTerms::new(duration(STANDING_LIFETIME)).max("amount", most);
+                accepted(self.gate(by.tenant).approve_standing(
+                    id_of(&self.approvals, approval)?,
+                    &self.principal(by),
+                    terms,
+                ))
+            }
+            Command::Revoke { approval, by } => accepted(self.gate(by.tenant).revoke(
+                id_of(&self.approvals, approval)?,
+                &self.principal(by),
+                "",
+            )),
+            Command::LogDue => {
+                while whole_deployment.log_due_approvals().unwrap() {}
+                Answer::Accepted
+            }
             Command::Resolve { call, by, result } => {
                 let id = id_of(&self.calls, call)?;
                 accepted(self.gate(by.tenant).resolve(id, resolution(result), &self.principal(by)))
@@ -366,6 +396,9 @@ impl Driver<'_> {
             _ if is_allowed && entry.seam == Some(Seam::AfterTool) => {
                 Text::find(&String::from_utf8_lossy(payload)).map_or(Event::Other, Event::TextAllowed)
             }
+            (Kind::Approval, Some("standing_used")) => {
+                look_up(&self.approvals, &entry.approval).map_or(Event::Other, Event::StandingUsed)
+            }
             (Kind::Event, Some("probe")) => Event::Probe,
             (Kind::Alert, _) if entry.rules == ["seamgate:late"] => Event::LateAlert,
             _ => Event::Other,
@@ -399,7 +432,7 @@ impl Driver<'_> {
     fn principal(&self, person: Person) -> Principal {
         let roles = [person.is_manager().then_some("manager"), person.may_read_secrets().then_some("hr")];
         let principal = Principal::new(format!("{:?}", person.name)).tenant(self.tenant_name(person.tenant));
-        roles.into_iter().flatten().fold(principal, Principal::role)
+        roles.into_iter().flatten().fold(principal.role("staff"), Principal::role)
     }
 
     fn scope(&self, requester: Requester) -> Scope {

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::world::{
     Answer, BUDGET_CAP, BUDGET_WINDOW, COUNTED_AMOUNT, Command, Effect, Event, Halt, LARGE_AMOUNT, LEASE,
-    Minutes, Observation, Outcome, Person, Record, Request, Requester, Settlement, Step, StepId, Tenant,
-    Text,
+    Minutes, Observation, Outcome, Person, Record, Request, Requester, STANDING_LIFETIME, Settlement, Step,
+    StepId, Tenant, Text,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,8 +16,13 @@ pub(super) enum Invariant {
     OneLivePermitForAKey,
     /// A key, or a call that writes, gets another effect only once the last is known not to have happened.
     NoEffectRepeats,
-    /// A large call runs only on an approval of that very request, which no other effect has used.
+    /// A large call runs only on an approval of that very request, which no other effect has used,
+    /// or else on a standing approval whose use is logged.
     OneEffectForAnApproval,
+    /// A standing approval passes only its requester's like calls, and none once it has ended.
+    StandingApprovalKeepsToItsTerms,
+    /// Nobody approves who is excluded, or before the request has been escalated to them.
+    OnlyThoseAskedApprove,
     /// A tenant's effects within one window cost no more than the cap.
     NoCapPassed,
     /// A tenant's effects on one item cost no more than the item's limit.
@@ -72,7 +77,11 @@ pub(super) struct History {
     permits: Vec<Permit>,
     effects: Vec<SideEffect>,
     approvals: BTreeMap<StepId, Request>,
+    /// When each request for approval was opened.
+    opened: BTreeMap<StepId, Minutes>,
     approved: BTreeSet<StepId>,
+    /// Who gave each standing approval that has not been ended, up to what amount, and when.
+    standing: BTreeMap<StepId, (Person, u8, Minutes)>,
     /// The effect that each probe asks about.
     probes: BTreeMap<StepId, usize>,
     halts: Vec<Halt>,
@@ -101,6 +110,17 @@ impl History {
             (Command::Crash { permit }, _) => self.end_permits(|other| other.id == permit),
             (Command::Approve { approval, by }, Answer::Accepted) => self.voted(approval, by, true),
             (Command::Reject { approval, by }, Answer::Accepted) => self.voted(approval, by, false),
+            (Command::ApproveStanding { approval, by, most }, Answer::Accepted) => {
+                self.voted(approval, by, true);
+                self.standing.insert(approval, (by, most, self.now));
+            }
+            (Command::Revoke { approval, by }, Answer::Accepted) => {
+                self.require(
+                    Invariant::NothingCrossesTenants,
+                    self.approvals[&approval].tenant() == by.tenant,
+                );
+                self.standing.remove(&approval);
+            }
             (Command::Resolve { call, by, result }, Answer::Accepted) => {
                 self.require(Invariant::NothingCrossesTenants, self.tenant_of(call) == Some(by.tenant));
                 self.resolved(self.latest_effect(call), result);
@@ -113,6 +133,9 @@ impl History {
             (Command::Unhalt(halt), Answer::Accepted) => self.halts.retain(|other| *other != halt),
             (Command::Erase(person), Answer::Accepted) => {
                 self.erased.insert(person);
+                self.standing.retain(|id, (giver, ..)| {
+                    ![*giver, self.approvals[id].requester.person].contains(&person)
+                });
                 self.released.retain(|(requester, _)| requester.person != person);
             }
             (Command::MoveClock(minutes), _) => {
@@ -167,6 +190,7 @@ impl History {
         match seen.answer {
             Answer::Permitted { call, .. } => self.permitted(step, call, request, &seen.records),
             Answer::Paused { approval } => {
+                self.opened.entry(approval).or_insert(self.now);
                 let opener = self.approvals.entry(approval).or_insert(request).tenant();
                 self.require(Invariant::NothingCrossesTenants, opener == request.tenant());
             }
@@ -192,18 +216,29 @@ impl History {
         let has_rival = self.permits.iter().any(|other| other.is_live && is_rival(other));
         self.require(Invariant::OneLivePermitForAKey, !has_rival);
 
+        let standing = records.iter().find_map(|record| match record.event {
+            Event::StandingUsed(approval) if record.call == Some(call) => Some(approval),
+            _ => None,
+        });
+        let is_within_terms = |id: StepId| {
+            self.standing.get(&id).is_some_and(|(_, most, given)| {
+                request.is_like(&self.approvals[&id], *most) && self.now < given + STANDING_LIFETIME
+            })
+        };
+        self.require(Invariant::StandingApprovalKeepsToItsTerms, standing.is_none_or(is_within_terms));
+
         match self.effects.iter_mut().find(|effect| effect.call == call && effect.may_have_happened) {
             Some(effect) => {
                 effect.is_resent = true;
                 self.require(Invariant::NoEffectRepeats, request.action.tool.effect != Effect::Write);
             }
-            None => self.dispatched(call, request, logged_approval.flatten()),
+            None => self.dispatched(call, request, logged_approval.flatten(), standing.is_some()),
         }
         let effect = self.latest_effect(call);
         self.permits.push(Permit { id, call, request, started: self.now, is_live: true, effect });
     }
 
-    fn dispatched(&mut self, call: StepId, request: Request, approval: Option<StepId>) {
+    fn dispatched(&mut self, call: StepId, request: Request, approval: Option<StepId>, is_passed: bool) {
         let standing = || self.effects.iter().filter(|effect| effect.may_have_happened);
         let repeats = request.action.tool.effect != Effect::Read
             && standing().any(|effect| share_a_key(request, effect.request));
@@ -227,7 +262,10 @@ impl History {
             on_item + request.action.amount <= request.action.item_limit(),
         );
         self.require(Invariant::NoEffectRepeats, !repeats);
-        self.require(Invariant::OneEffectForAnApproval, is_approved || request.action.amount < LARGE_AMOUNT);
+        self.require(
+            Invariant::OneEffectForAnApproval,
+            is_approved || is_passed || request.action.amount < LARGE_AMOUNT,
+        );
         self.require(Invariant::NoCapPassed, spent + request.action.amount <= BUDGET_CAP);
         self.effects.push(SideEffect {
             call,
@@ -287,9 +325,12 @@ impl History {
     fn voted(&mut self, approval: StepId, by: Person, approves: bool) {
         let requester = self.approvals[&approval].requester.person;
         self.require(Invariant::NothingCrossesTenants, by.tenant == requester.tenant);
-        if approves && by.may_approve_for(requester) {
+        if approves {
+            let may_approve = by.may_approve(self.approvals[&approval], self.now - self.opened[&approval]);
+            self.require(Invariant::OnlyThoseAskedApprove, may_approve);
             self.approved.insert(approval);
         } else {
+            self.standing.remove(&approval);
             self.approved.remove(&approval);
         }
     }
@@ -318,7 +359,7 @@ fn share_a_key(one: Request, other: Request) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::simulation::world::{Action, Name, Status, Tool};
+    use crate::simulation::world::{Action, GUARDED_ITEM, Name, Status, Tool};
 
     type Forged = (Command, Observation);
 
@@ -359,6 +400,7 @@ mod tests {
     fn each_invariant_objects_to_a_history_that_breaks_it() {
         let keyed = request(true, 0);
         let large = request(false, LARGE_AMOUNT);
+        let guarded = Request { action: Action { item: GUARDED_ITEM, ..large.action }, ..large };
         let on_item_2 = Request { action: Action { item: 2, ..request(false, 1).action }, ..keyed };
         let plain = Text { written_at: 2, is_secret: false };
         let secret = Text { is_secret: true, ..plain };
@@ -377,6 +419,27 @@ mod tests {
                     accepted(Command::Approve { approval: 1, by: CAROL }),
                     permit(3, large, Some(1)),
                     permit(4, large, Some(1)),
+                ],
+            ),
+            (
+                Invariant::OnlyThoseAskedApprove,
+                vec![
+                    unlogged(Command::Ask(guarded), Answer::Paused { approval: 1 }),
+                    accepted(Command::Approve { approval: 1, by: CAROL }),
+                ],
+            ),
+            (
+                Invariant::StandingApprovalKeepsToItsTerms,
+                vec![
+                    unlogged(Command::Ask(large), Answer::Paused { approval: 1 }),
+                    accepted(Command::ApproveStanding { approval: 1, by: CAROL, most: LARGE_AMOUNT }),
+                    accepted(Command::Revoke { approval: 1, by: CAROL }),
+                    logged(
+                        Command::Ask(large),
+                        Answer::Permitted { call: 4, attempt: 1 },
+                        4,
+                        Event::StandingUsed(1),
+                    ),
                 ],
             ),
             (

@@ -44,6 +44,18 @@ situations! {
     ApprovalExpired,
     ApprovalRejected,
     ApprovalKeptOnRequestersWord,
+    ExcludedApproverRefused,
+    RefusedBeforeEscalation,
+    ApprovedAfterEscalation,
+    ExpiryLogged,
+    // Standing approvals.
+    StandingApprovalUsed,
+    StandingApprovalClosesARequest,
+    StandingApprovalExpired,
+    StandingApprovalRevoked,
+    StandingApprovalTooSmall,
+    StandingApprovalIsAnothersOrForAnotherRule,
+    StandingApprovalMeetsADenial,
     // Budgets.
     BudgetSpent,
     BudgetRenewed,

@@ -25,6 +25,11 @@ pub(super) const COUNTED_AMOUNT: u8 = 1;
 pub(super) const COUNT_LIFETIME: Minutes = 40;
 /// A call for this amount or more needs a manager's approval.
 pub(super) const LARGE_AMOUNT: u8 = 2;
+/// The pause for this item excludes Carol, allows no standing approval, and is escalated to everyone.
+pub(super) const GUARDED_ITEM: u8 = 3;
+pub(super) const ESCALATES_AFTER: Minutes = 10;
+/// It outlasts a budget's window, so that a second large call can be afforded.
+pub(super) const STANDING_LIFETIME: Minutes = 70;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Tenant {
@@ -137,6 +142,18 @@ pub(super) enum Command {
         approval: StepId,
         by: Person,
     },
+    /// Approves, and lets the requester's like calls pass if their amount is at most `most`.
+    ApproveStanding {
+        approval: StepId,
+        by: Person,
+        most: u8,
+    },
+    Revoke {
+        approval: StepId,
+        by: Person,
+    },
+    /// Logs the expiries and escalations that are due, as a running server does.
+    LogDue,
     /// Says by hand that the call happened with `result`, or with none, that it did not happen.
     Resolve {
         call: StepId,
@@ -222,6 +239,7 @@ pub(super) enum Event {
     Joined,
     /// `after_tool` allowed this text to be released.
     TextAllowed(Text),
+    StandingUsed(StepId),
     Probe,
     LateAlert,
     Other,
@@ -259,8 +277,13 @@ impl Person {
         !text.is_secret || self.may_read_secrets()
     }
 
-    pub(super) fn may_approve_for(self, requester: Self) -> bool {
-        self.is_manager() && self.tenant == requester.tenant && self != requester
+    /// Whether they may approve a request for approval that has waited for so long.
+    pub(super) fn may_approve(self, request: Request, waited: Minutes) -> bool {
+        let (requester, is_guarded) = (request.requester.person, request.action.item == GUARDED_ITEM);
+        self.tenant == requester.tenant
+            && self != requester
+            && !(is_guarded && self.name == Name::Carol)
+            && (self.is_manager() || (is_guarded && waited >= ESCALATES_AFTER))
     }
 }
 
@@ -306,6 +329,14 @@ impl Request {
     /// Whether the two ask for the same thing in the same session, and so share an approval.
     pub(super) fn asks_the_same_as(&self, other: &Self) -> bool {
         self.requester == other.requester && self.action == other.action
+    }
+
+    /// Whether a standing approval of up to `most` that was given with `first` is meant for this request.
+    pub(super) fn is_like(&self, first: &Self, most: u8) -> bool {
+        self.requester.person == first.requester.person
+            && self.action.tool == first.action.tool
+            && ![self.action.item, first.action.item].contains(&GUARDED_ITEM)
+            && self.action.amount <= most
     }
 
     pub(super) fn is_retry_of(&self, other: &Self) -> bool {

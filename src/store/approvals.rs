@@ -6,9 +6,23 @@ use crate::ledger::{Approval, ApprovalStatus};
 
 const OPEN: &str = "status IN ('pending', 'approved')";
 
+/// The columns `due` and `standing_until`.
+pub(super) fn times(approval: &Approval) -> (Option<i64>, Option<i64>) {
+    let standing = approval.standing.as_ref().filter(|standing| standing.revoked.is_none());
+    (
+        approval.due().map(|due| due.timestamp_micros()),
+        standing.map(|standing| standing.expires.timestamp_micros()),
+    )
+}
+
 impl Tx<'_> {
     pub(crate) fn approval(&self, id: &str) -> Result<Option<Approval>> {
         Ok(self.approvals("id = ?1", params![id])?.pop())
+    }
+
+    /// A request that is to be saved again. An expiry that has yet to be logged does not show in it.
+    pub(crate) fn stored_approval(&self, id: &str) -> Result<Option<Approval>> {
+        self.first("SELECT body FROM approvals WHERE id = ?1", params![id], |row| row.json(0))
     }
 
     pub(crate) fn open_approvals(&self) -> Result<Vec<Approval>> {
@@ -22,6 +36,23 @@ impl Tx<'_> {
 
     pub(crate) fn all_approvals(&self) -> Result<Vec<Approval>> {
         self.approvals("1 = 1 ORDER BY seq", &[])
+    }
+
+    /// The requests whose standing approvals are in force, oldest first.
+    pub(crate) fn standing_approvals(&self) -> Result<Vec<Approval>> {
+        self.approvals("standing_until > ?1 ORDER BY seq", params![self.now.timestamp_micros()])
+    }
+
+    /// The ids of up to `most` requests whose expiry or escalation has yet to be logged.
+    pub(crate) fn due_approvals(&self, most: i64) -> Result<Vec<String>> {
+        let sql = "SELECT id FROM approvals WHERE due <= ?1 ORDER BY due LIMIT ?2";
+        self.all(sql, params![self.now.timestamp_micros(), most], |row| row.get(0))
+    }
+
+    /// The requests that were opened or answered from the record `seq` on, each with that record's number.
+    pub(crate) fn approvals_answered_from(&self, seq: u64) -> Result<Vec<(String, u64)>> {
+        let sql = "SELECT id, answered FROM approvals WHERE answered >= ?1";
+        self.all(sql, params![seq as i64], |row| Ok((row.get(0)?, row.get::<i64>(1)?.unsigned_abs())))
     }
 
     pub(crate) fn unannounced_approvals(&self) -> Result<Vec<Approval>> {

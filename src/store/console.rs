@@ -17,15 +17,16 @@ impl Tx<'_> {
         })
     }
 
-    /// Visits the others, latest first, from `seq` back.
+    /// Visits the others, latest answer first, from the answer at `seq` back.
     pub(crate) fn past_approvals(
         &self,
         seq: i64,
         mut visit: impl FnMut(i64, Approval) -> bool,
     ) -> Result<()> {
-        let filter = "seq <= ?1 ORDER BY seq DESC";
-        self.visit_approvals(filter, params![seq], |seq, found| {
-            found.status == ApprovalStatus::Pending || visit(seq, found)
+        let sql = "SELECT answered, body FROM approvals WHERE answered <= ?1 ORDER BY answered DESC";
+        self.scan(sql, params![seq], |row| {
+            let found = row.json::<Approval>(1)?.at(self.now);
+            Ok(found.status == ApprovalStatus::Pending || visit(row.get(0)?, found))
         })
     }
 

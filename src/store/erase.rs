@@ -27,9 +27,10 @@ impl Tx<'_> {
     /// Saves a request from which a person's votes, or their name, have been taken.
     pub(crate) fn erase_votes(&self, approval: &Approval) -> Result<()> {
         let (status, body) = (json::word(&approval.status), json::text(approval));
+        let (due, standing_until) = super::approvals::times(approval);
         self.defer(
-            "UPDATE approvals SET status = ?1, body = ?2 WHERE id = ?3",
-            params![status, body, approval.id],
+            "UPDATE approvals SET status = ?1, body = ?2, due = ?3, standing_until = ?4 WHERE id = ?5",
+            params![status, body, due, standing_until, approval.id],
         )
     }
 

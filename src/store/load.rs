@@ -13,7 +13,7 @@ use crate::ledger::{Alias, Approval, ApprovalRow, Key, Loaded, Part};
 
 macro_rules! approvals_where {
     ($filter:literal) => {
-        concat!("SELECT seq, principal, body FROM approvals WHERE ", $filter)
+        concat!("SELECT seq, principal, body, answered FROM approvals WHERE ", $filter)
     };
 }
 
@@ -122,6 +122,13 @@ impl Tx<'_> {
                 ),
                 &[text(requester), now],
             ),
+            Key::PendingApprovalsOf(requester) => add(
+                approvals_where!("status = 'pending' AND principal = ?1 AND until > ?2"),
+                &[text(requester), now],
+            ),
+            Key::StandingApprovalsOf(requester) => {
+                add(approvals_where!("principal = ?1 AND standing_until >= ?2"), &[text(requester), now])
+            }
             Key::PendingCount(requester) => add(
                 "SELECT count(*) FROM approvals WHERE status = 'pending' AND principal = ?1 AND until > ?2",
                 &[text(requester), now],
@@ -167,11 +174,17 @@ impl Tx<'_> {
                 let is_held = self.store.leases.is_held_by(name, &row.get::<String>(0)?);
                 loaded.held_leases.extend(is_held.then(|| name.clone()));
             }
-            Key::Approval(_) | Key::ApprovalsFor(_) | Key::ApprovalAt(_) | Key::OpenApprovalsOf(_) => {
+            Key::Approval(_)
+            | Key::ApprovalsFor(_)
+            | Key::ApprovalAt(_)
+            | Key::OpenApprovalsOf(_)
+            | Key::PendingApprovalsOf(_)
+            | Key::StandingApprovalsOf(_) => {
+                let answered = row.get::<i64>(3)?.unsigned_abs();
                 let (seq, approval) = (row.get::<i64>(0)?.unsigned_abs(), row.json::<Approval>(2)?);
                 loaded.approvals.insert(
                     approval.id.clone(),
-                    Arc::new(ApprovalRow { seq, requester: row.get(1)?, approval }),
+                    Arc::new(ApprovalRow { seq, answered, requester: row.get(1)?, approval }),
                 );
             }
             Key::PendingCount(requester) => _ = loaded.pending_counts.insert(requester.clone(), row.get(0)?),

@@ -52,7 +52,6 @@ const PAYLOAD: Insert = Insert {
     sql: "INSERT INTO payloads (seq, salt, body) VALUES (?1, ?2, ?3)",
     types: &[Integer, Blob, Blob],
 };
-const QUEUED_ALERT: Insert = Insert { sql: "INSERT INTO alerts (seq) VALUES (?1)", types: &[Integer] };
 /// How many blocks of `records_by_block` are searched for a session's records: about a million records.
 const BLOCKS_SEARCHED: i64 = 4096;
 
@@ -84,7 +83,7 @@ impl Tx<'_> {
     /// Appends one record, with a payload unless that is null, and returns its `seq`.
     pub(crate) fn append(&self, entry: Entry, payload: &Value) -> Result<u64> {
         let (seq, payload) = (self.log_size()?, (!payload.is_null()).then(|| json::text(payload)));
-        self.append_all(vec![NewRecord { entry, payload, is_queued: false }]).map(|_| seq)
+        self.append_all(vec![NewRecord { entry, payload, queues: Vec::new() }]).map(|_| seq)
     }
 
     /// Chains the records in memory, and writes each table once.
@@ -96,7 +95,7 @@ impl Tx<'_> {
         let mut salts = vec![[0; 32]; new.len()];
         fill_with_random(salts.as_flattened_mut())?;
         let (mut records, mut lines, mut queued) = (Vec::new(), Vec::new(), Vec::new());
-        for (NewRecord { entry, payload, is_queued }, salt) in new.into_iter().zip(salts) {
+        for (NewRecord { entry, payload, queues }, salt) in new.into_iter().zip(salts) {
             let (seq, prev) = (head.tree.size(), hex::encode(head.last));
             let mut record =
                 Record { v: FORMAT_VERSION, seq, prev, time: time.clone(), entry, payload: None };
@@ -109,14 +108,15 @@ impl Tx<'_> {
             within("record", &line, RECORD_BYTES)?;
             head.last = leaf_hash(&line);
             head.tree.push(head.last);
-            queued.extend(is_queued.then_some(seq as i64));
+            queued.extend(queues.into_iter().map(|queue| (queue, seq)));
             records.push(record);
             lines.push(line);
         }
         for (Record { seq, entry, .. }, line) in records.iter().zip(lines) {
             self.insert(&RECORD, params![*seq as i64, line, entry.run, entry.session])?;
         }
-        queued.into_iter().try_for_each(|seq| self.insert(&QUEUED_ALERT, params![seq]))?;
+        queued.sort_by_key(|(queue, _)| queue.name());
+        queued.into_iter().try_for_each(|(queue, seq)| self.enqueue(queue, seq))?;
         self.defer(
             "UPDATE head SET size = ?1, size_copy = ?1, last = ?2, edge = ?3",
             params![head.tree.size() as i64, head.last, head.tree.edge().as_flattened()],

@@ -1,6 +1,5 @@
 //! Durable state. The log and the ledger share one database, so they commit together.
 
-mod alerts;
 mod approvals;
 mod bind;
 mod calls;
@@ -25,11 +24,13 @@ mod pins;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod publication;
+mod queues;
 mod save;
 mod schema;
 mod sessions;
 #[cfg(feature = "server")]
 mod sign_ins;
+mod slack;
 mod sqlite;
 mod tenant_state;
 mod tokens;

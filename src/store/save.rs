@@ -37,10 +37,11 @@ const ALIAS: Insert = Insert {
     types: &[Text, Text, Integer],
 };
 const APPROVAL: Insert = Insert {
-    sql: "INSERT INTO approvals (id, seq, status, request, place, principal, run, body, until)
-          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
-          ON CONFLICT (id) DO UPDATE SET status = excluded.status, body = excluded.body",
-    types: &[Text, Integer, Text, Text, Text, Text, Text, Text, Integer],
+    sql: "INSERT INTO approvals (id, seq, status, request, place, principal, run, body, until, answered, due, standing_until)
+          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)
+          ON CONFLICT (id) DO UPDATE SET status = excluded.status, body = excluded.body,
+              answered = excluded.answered, due = excluded.due, standing_until = excluded.standing_until",
+    types: &[Text, Integer, Text, Text, Text, Text, Text, Text, Integer, Integer, Integer, Integer],
 };
 const ACCOUNT: Insert = Insert {
     sql: "INSERT INTO accounts (id, budget, scope, principal, body, tenant) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
@@ -132,9 +133,10 @@ impl Tx<'_> {
         if calls.iter().any(runs_here) { self.store.leases.renew_within(self) } else { Ok(()) }
     }
 
-    fn save_approval(&self, ApprovalRow { seq, requester, approval }: &ApprovalRow) -> Result<()> {
+    fn save_approval(&self, ApprovalRow { seq, answered, requester, approval }: &ApprovalRow) -> Result<()> {
         let (status, body, bound) = (json::word(&approval.status), json::text(approval), &approval.bound);
         let until = approval.expires.map_or(i64::MAX, |expires| expires.timestamp_micros());
+        let (due, standing_until) = super::approvals::times(approval);
         self.insert(
             &APPROVAL,
             params![
@@ -146,7 +148,10 @@ impl Tx<'_> {
                 requester,
                 approval.run,
                 body,
-                until
+                until,
+                *answered as i64,
+                due,
+                standing_until
             ],
         )
     }

@@ -10,7 +10,7 @@ unattended := set()
 
 allow if input.tool.name in granted
 
-pause contains {"reason": sprintf("%s needs your confirmation", [input.tool.name]), "confirm": true} if {
+pause contains {"reason": sprintf("%s needs your confirmation", [input.tool.name]), "confirm": true, "standing": "1h"} if {
 	input.tool.name in granted
 	not input.tool.name in unattended
 }

@@ -150,8 +150,12 @@ fn an_edit_is_validated_and_judged() {
     );
     let id = shop.ask("refund", &order("A", 500));
     shop.edit(&id, "maria", &amount(50)).exits(2).says("`order` is required");
-    shop.edit(&id, "maria", &order("A", 1000)).exits(0);
-    shop.call_as("alice", "refund", &order("A", 500)).exits(3).says("too big");
+    shop.edit(&id, "maria", &order("A", 1000)).exits(3).says("too big");
+    shop.edit(&id, "maria", &order("A", 800)).exits(0);
+    shop.replace("policies/cap.rego", "900", "700")
+        .call_as("alice", "refund", &order("A", 500))
+        .exits(3)
+        .says("too big");
     assert!(shop.effects().is_empty());
 }
 

@@ -20,7 +20,13 @@ struct Tmux<'a>(&'a Project);
 
 impl<'a> Tmux<'a> {
     fn chat(project: &'a Project) -> Self {
-        let tmux = Self(project.write("launch.sh", LAUNCHER));
+        let tmux = Self::start(project, LAUNCHER);
+        tmux.shows("/help");
+        tmux
+    }
+
+    fn start(project: &'a Project, launcher: &str) -> Self {
+        let tmux = Self(project.write("launch.sh", launcher));
         tmux.run(&[
             "new-session",
             "-d",
@@ -32,7 +38,6 @@ impl<'a> Tmux<'a> {
             "launch.sh",
             env!("CARGO_BIN_EXE_seamgate"),
         ]);
-        tmux.shows("/help");
         tmux
     }
 
@@ -177,4 +182,45 @@ fn a_failed_model_is_survived_and_a_termination_restores_the_terminal() {
     rustix::process::kill_process(chat, rustix::process::Signal::TERM).unwrap();
     tmux.is_restored(1);
     shop.run(&["audit", "show"]).exits(0).says("aborted");
+}
+
+/// A shop whose agent sends three mails, one after another. Each needs a confirmation.
+fn mailing_shop() -> Project {
+    let shop = crate::approvals_duties::pausing(&[r#""confirm": true, "standing": "1h""#]);
+    let mail = |amount: u32| [("mail", json!({"amount": amount}))];
+    shop.script(&[&mail(1), &mail(2), &mail(3)]);
+    shop
+}
+
+#[test]
+#[ignore = "needs the tmux that .ci/install.d/tmux installs"]
+fn a_requester_confirms_like_calls_for_the_session_in_the_chat() {
+    let shop = mailing_shop();
+    let tmux = Tmux::chat(&shop);
+    tmux.keys(&["Mail them", "Enter"]);
+    tmux.shows("[a] also like calls in this session, for 1h");
+    tmux.shows("Choose, then Enter");
+    tmux.keys(&["a", "Enter"]);
+    tmux.shows("Told: mail ok");
+    assert_eq!(shop.effects(), ["mail 1", "mail 2", "mail 3"]);
+}
+
+#[test]
+#[ignore = "needs the tmux that .ci/install.d/tmux installs"]
+fn run_with_wait_asks_on_a_terminal_and_ignores_what_was_typed_ahead() {
+    let shop = mailing_shop();
+    let tmux = Tmux::start(
+        &shop,
+        r#"until [ -e go ]; do sleep 0.1; done; "$1" run Mail --as alice --wait; echo "exit $?"; read -r _"#,
+    );
+    tmux.keys(&["no", "Enter"]);
+    tmux.shows("no");
+    shop.write("go", "");
+    tmux.shows("[a] also like calls in this session for 1h");
+    tmux.keys(&["y", "Enter"]);
+    wait_until(|| tmux.run(&["capture-pane", "-p", "-S", "-100"]).matches("Confirm?").count() == 2);
+    assert_eq!(shop.effects(), ["mail 1"]);
+    tmux.keys(&["a", "Enter"]);
+    tmux.shows("exit 0");
+    assert_eq!(shop.effects(), ["mail 1", "mail 2", "mail 3"]);
 }

@@ -6,6 +6,10 @@ mod agent_tokens;
 mod agents;
 mod approvals;
 mod approvals_cases;
+mod approvals_duties;
+#[cfg(feature = "server")]
+mod approvals_events;
+mod approvals_standing;
 #[cfg(feature = "server")]
 mod attempts;
 mod audit_cases;

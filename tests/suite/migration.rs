@@ -126,6 +126,11 @@ fn the_store_of_schema_2_carries_on() {
     refund(21).exits(3).says("the budget per_order");
     project.run(&["budgets", "--key", "O-1"]).exits(0).says("30 used of 50");
     project.run(&["tokens", "list"]).exits(0).says("as the agent returns");
+    let requests = project.run(&["approvals", "list", "--all", "--json"]).exits(0).lines();
+    assert_eq!(requests[0]["standing"]["uses"], 1);
+    let credit = requests[1]["id"].as_str().unwrap();
+    project.edit(credit, "chen", &json!({"amount": 12})).exits(3).says("lowered");
+    project.approve(credit, "maria").exits(3).says("needs chen");
     project.replays();
 }
 

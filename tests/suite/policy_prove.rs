@@ -183,6 +183,17 @@ cap contains {{"path": "args.tip", "max": 20}} if {PAY}"#
         ("> 100", "> 101", Some("pause becomes allow")),
         ("\"quorum\": 2", "\"quorum\": 1", Some("fewer or other people")),
         ("\"quorum\": 2", "\"quorum\": 2, \"roles\": [\"clerk\"]", Some("fewer or other people")),
+        (
+            "\"quorum\": 2",
+            "\"quorum\": 2, \"exclude\": [\"mo\"], \"edits\": \"lower\", \"distinct\": true",
+            None,
+        ),
+        ("\"quorum\": 2", "\"quorum\": 2, \"standing\": \"1h\"", Some("approvers can do more")),
+        (
+            "\"quorum\": 2",
+            "\"quorum\": 2, \"escalate\": {\"after\": \"1h\", \"roles\": [\"manager\"]}",
+            Some("fewer or other people"),
+        ),
         ("input.args.amount}", "input.args.amount / 2}", Some("the budget payments is charged")),
         ("\"max\": 20", "\"max\": 21", Some("an edit is dropped")),
         ("sk-", "pk-", Some("at after_tool, an edit is dropped")),
@@ -195,6 +206,12 @@ cap contains {{"path": "args.tip", "max": 20}} if {PAY}"#
         assert_eq!(ran.last()["result"], loosening.map_or("proved", |_| "refuted"), "{new}: {ran:?}");
         ran.says(loosening.unwrap_or_default());
     }
+
+    // The pause that stays asks for no less than the one that goes, but two people become one.
+    let distinct = "package seamgate.before_tool.rules\nallow := true\npause contains {\"reason\": \"one\", \"distinct\": true}";
+    project.write("policies/before.rego", format!("{distinct}\npause contains \"two\""));
+    project.write("new/before.rego", distinct).write("new/after.rego", after);
+    project.run(&["policy", "diff", "new", "--prove"]).exits(1).says("fewer or other people");
 }
 
 #[test]

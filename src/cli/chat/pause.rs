@@ -12,21 +12,24 @@ use serde_json::Value;
 use super::editor::Editor;
 use super::request;
 use super::text::Row;
-use crate::contract::{Seam, json};
-use crate::ledger::Approval;
+use crate::chain::EditLimit;
+use crate::contract::{Seam, duration, json};
+use crate::ledger::{Approval, StandingTerms};
 
 pub(super) const STILLNESS: Duration = Duration::from_millis(700);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Choice {
     Confirm,
+    /// Confirms, and gives a standing approval for the session.
+    ConfirmLikeCalls,
     Edit,
     Reject,
 }
 
 pub(super) enum Answer {
     /// With the arguments that were shown.
-    Confirm(Option<String>),
+    Confirm(Option<String>, Option<StandingTerms>),
     Reject(String),
     /// The run stays paused.
     Later,
@@ -72,15 +75,30 @@ impl Pause {
     }
 
     /// What the requester may do, each with its key and label.
-    pub(super) fn choices(&self) -> Vec<(Choice, char, &'static str)> {
+    pub(super) fn choices(&self) -> Vec<(Choice, char, String)> {
         let (own, others) = (Self::is_confirmable(&self.approval), self.approval.needs_another_person());
-        let editable = own && !others && self.approval.seam == Seam::BeforeTool;
+        let editable = own && !others && self.approval.edit_limit() != EditLimit::None;
+        let for_session = |terms: StandingTerms| {
+            let label = format!("also like calls in this session, for {}", duration::in_words(terms.lasts));
+            (Choice::ConfirmLikeCalls, 'a', label)
+        };
         let choices = [
-            own.then_some((Choice::Confirm, 'y', "confirm")),
-            editable.then_some((Choice::Edit, 'e', "edit")),
-            Some(if own { (Choice::Reject, 'n', "reject") } else { (Choice::Reject, 'w', "withdraw") }),
+            own.then(|| (Choice::Confirm, 'y', "confirm".into())),
+            self.standing().filter(|_| own).map(for_session),
+            editable.then(|| (Choice::Edit, 'e', "edit".into())),
+            Some(if own {
+                (Choice::Reject, 'n', "reject".into())
+            } else {
+                (Choice::Reject, 'w', "withdraw".into())
+            }),
         ];
         choices.into_iter().flatten().collect()
+    }
+
+    /// The longest standing approval that the requester can give.
+    fn standing(&self) -> Option<StandingTerms> {
+        let may_give = self.approval.may_give_standing(&self.approval.principal);
+        self.approval.longest_standing().filter(|_| may_give).map(StandingTerms::new)
     }
 
     pub(super) fn is_listening(&self, at: Instant) -> bool {
@@ -126,10 +144,13 @@ impl Pause {
 
     fn take_choice(&mut self) -> Option<Answer> {
         match self.chosen? {
-            Choice::Confirm if !self.seen_to_end => self.problem = Some("Scroll to the end first.".into()),
-            Choice::Confirm => {
+            Choice::Confirm | Choice::ConfirmLikeCalls if !self.seen_to_end => {
+                self.problem = Some("Scroll to the end first.".into())
+            }
+            choice @ (Choice::Confirm | Choice::ConfirmLikeCalls) => {
                 return Some(Answer::Confirm(
                     (self.approval.seam == Seam::BeforeTool).then(|| self.args.to_string()),
+                    self.standing().filter(|_| choice == Choice::ConfirmLikeCalls),
                 ));
             }
             Choice::Edit => self.form = Some((Choice::Edit, Editor::holding(format!("{:#}", self.args)))),

@@ -11,7 +11,7 @@ use super::text::{BAD, DIM, GOOD, WAIT};
 use super::transcript::Transcript;
 use crate::agent::{Event, Run, RunResult, Session, StopReason};
 use crate::contract::{EntryContent, ErrorKind, Message, Principal, Result, Usage, json};
-use crate::gate::Scope;
+use crate::gate::{Approving, Scope};
 use crate::harness::Harness;
 use crate::harness::prompts::PromptTemplates;
 use crate::ledger::{Approval, ApprovalStatus};
@@ -199,7 +199,11 @@ impl Chat {
         let Some(id) = self.pause().map(|pause| pause.approval.id.clone()) else { return Ok(()) };
         let gate = self.harness.gate();
         match answer {
-            Answer::Confirm(args) => gate.approve_with(&id, &self.principal, args.as_deref(), "")?,
+            Answer::Confirm(args, standing) => gate.give_approval(
+                &id,
+                &self.principal,
+                Approving { edit: args.as_deref(), standing, ..Approving::default() },
+            )?,
             Answer::Reject(reason) => gate.reject(&id, &self.principal, &reason)?,
             Answer::Later => {
                 self.activity = Activity::Idle;
@@ -270,7 +274,7 @@ fn outcome(approval: &Approval) -> String {
     let voters: Vec<_> = approval.votes.iter().map(|vote| vote.by.id.as_str()).collect();
     match (&approval.rejection, approval.status) {
         (Some(vote), _) => {
-            let withdrew = vote.by.is(&approval.principal) && approval.needs_another_person();
+            let withdrew = approval.is_withdrawn();
             let reason = if vote.reason.is_empty() { ".".into() } else { format!(": {}", vote.reason) };
             format!("{} {} {subject}{reason}", vote.by.id, if withdrew { "withdrew" } else { "rejected" })
         }
@@ -282,6 +286,7 @@ fn outcome(approval: &Approval) -> String {
                 .map_or_else(|| ".".into(), |args| format!(", edited to {args}"));
             format!("{} {} {subject}{edit}", voters.join(" and "), if own { "confirmed" } else { "approved" })
         }
+        (None, _) if approval.covered_by.is_some() => format!("A standing approval covers {subject}."),
         (None, status) => format!("The request for {subject} is {}.", json::word(&status)),
     }
 }

@@ -77,7 +77,7 @@ impl<'a> Hook<'a> {
         }
         let announced = if self.queued { self.harness.announce().await.err() } else { None };
         let published = self.harness.publish_if_due().await.err();
-        let alerted = self.harness.deliver_new_alerts().await.err();
+        let alerted = self.harness.deliver_new().await.err();
         announced.into_iter().chain(published).chain(alerted).map(|error| error.to_string()).collect()
     }
 

@@ -102,6 +102,22 @@ impl BodyReader {
         }
     }
 
+    /// The body of a request whose sender is known only once all of it has been read.
+    pub(super) async fn read_from_stranger(
+        &self,
+        sender: Holder,
+        body: Body,
+        limit: usize,
+    ) -> ApiResult<(Vec<u8>, impl Send + use<>)> {
+        let reservation =
+            self.memory.reserve_arriving(sender, declared_length(&body, limit)?.unwrap_or(limit)).await?;
+        let mut bytes = Vec::new();
+        match self.read_past(limit, &mut body.into_data_stream(), &mut bytes).await? {
+            true => Err(too_large(limit)),
+            false => Ok((bytes, reservation)),
+        }
+    }
+
     /// Reads until there are more than `most` bytes. False if the body ends first.
     async fn read_past(
         &self,

@@ -11,6 +11,7 @@ use crate::contract::Principal;
 use crate::contract::fair::{FairSemaphore, Holder, Share};
 use crate::contract::limits::{
     CALL_SLOTS, CONTROL_SLOTS, CREDENTIAL_SLOTS, READ_SLOTS, RUN_SLOTS, SEARCH_SLOTS, SETTLEMENT_SLOTS,
+    WAIT_SLOTS,
 };
 use crate::gate::Gate;
 use crate::harness::config::ServerSettings;
@@ -32,6 +33,8 @@ pub(super) enum Lane {
     Reads,
     /// Reads that may go through the whole log, or every past approval.
     Searches,
+    /// Waiting for an answer to a request for approval. It takes no thread, but keeps a connection.
+    Waits,
 }
 
 pub(super) struct Lanes {
@@ -43,6 +46,7 @@ pub(super) struct Lanes {
     credentials: FairSemaphore,
     reads: FairSemaphore,
     searches: FairSemaphore,
+    waits: FairSemaphore,
     store_timeout: Duration,
 }
 
@@ -57,6 +61,7 @@ impl Lanes {
             credentials: FairSemaphore::new(CREDENTIAL_SLOTS),
             reads: FairSemaphore::new(READ_SLOTS),
             searches: FairSemaphore::new(SEARCH_SLOTS),
+            waits: FairSemaphore::new(WAIT_SLOTS),
             store_timeout: settings.store_timeout,
         }
     }
@@ -73,6 +78,7 @@ impl Lanes {
             Lane::Credentials => (&self.credentials, before_writing, "checks of credentials"),
             Lane::Reads => (&self.reads, self.store_timeout, "reads"),
             Lane::Searches => (&self.searches, self.store_timeout, "searches"),
+            Lane::Waits => (&self.waits, Duration::ZERO, "waits"),
         };
         granted(slots.request(holder, 1), longest_wait, what).await
     }

@@ -11,6 +11,7 @@ mod monitor;
 mod problem;
 mod rate;
 mod routes;
+mod slack;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -51,6 +52,8 @@ pub(crate) struct Server {
     /// Connections, and calls that must be settled even if their client has gone.
     tasks: TaskTracker,
     interrupt: CancellationToken,
+    /// Cancelled once the server is told to stop, so that those who wait for an answer do not hold it up.
+    stopping: CancellationToken,
 }
 
 impl Server {
@@ -74,6 +77,7 @@ impl Server {
             paused: Notify::new(),
             tasks: TaskTracker::new(),
             interrupt: CancellationToken::new(),
+            stopping: CancellationToken::new(),
             harness,
             settings,
         })
@@ -82,8 +86,12 @@ impl Server {
     /// Serves until `stop`, lets the requests under way finish, and signs what they recorded.
     pub(crate) async fn serve(mut self, listener: TcpListener, stop: CancellationToken) {
         self.settings.private_metrics |= !listener.local_addr().is_ok_and(|at| at.ip().is_loopback());
+        self.stopping = stop.clone();
         let server = Arc::new(self);
-        let router = routes::table().into_router(Arc::clone(&server)).merge(console::router(&server));
+        let router = routes::table()
+            .into_router(Arc::clone(&server))
+            .merge(console::router(&server))
+            .merge(slack::router(&server));
         let upkeep = server.harness.upkeep(|news| match news {
             Ok(note) => tracing::info!(target: "seamgate", "{note}"),
             Err(warning) => server.warn(warning),

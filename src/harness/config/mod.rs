@@ -1,6 +1,7 @@
 //! `seamgate.toml`: finding it, reading it, and turning it into a builder.
 
 mod agents;
+mod approvals;
 mod budgets;
 mod explain;
 mod hooks;
@@ -23,14 +24,13 @@ use std::sync::Arc;
 use explain::explain;
 pub(crate) use hooks::{HookSettings, Host};
 pub(super) use needs::Need;
-use schema::{Config, PolicySource, PublishSection, SinkSection};
+use schema::{Config, PolicySource, PublishSection, SinkFormat, SinkSection};
 #[cfg(feature = "server")]
 pub(crate) use server::{JwtSettings, ServerSettings};
 
 use super::controls::Control;
 use super::{HarnessBuilder, files};
 use crate::contract::{Error, Principal, Result};
-use crate::ledger::ApprovalRules;
 use crate::outbox::{Destination, Sink};
 
 pub(crate) const FILE_NAME: &str = "seamgate.toml";
@@ -91,24 +91,18 @@ impl Project {
     }
 
     pub(crate) fn builder(&self) -> Result<HarnessBuilder> {
-        let Config { policy, approvals, audit, .. } = &*self.config;
+        let Config { policy, audit, .. } = &*self.config;
         let mut builder = HarnessBuilder::default().store_at(self.store_location()?);
 
         let settings = &mut builder.settings;
         settings.time_limit = policy.time_limit.map_or(settings.time_limit, Into::into);
         settings.undeclared_tools = policy.undeclared_tools;
         settings.workspace = self.workspace()?;
-        settings.approvals = ApprovalRules {
-            roles: approvals.roles.clone(),
-            expires_after: approvals
-                .expires_after
-                .map_or(settings.approvals.expires_after, |expiry| expiry.0),
-            allow_asserted: approvals.allow_asserted.unwrap_or(true),
-            max_pending: approvals.max_pending.unwrap_or(settings.approvals.max_pending),
-        };
-        builder.outbox.approvals =
-            approvals.notify.as_ref().map(|sink| self.sink("approvals.notify", sink)).transpose()?;
+        builder = self.add_approvals(builder)?;
         if let Some(sink) = &self.config.alerts.notify {
+            if sink.events.is_some() {
+                return Err(self.mistake("alerts.notify", "`events` belongs in `approvals.notify`"));
+            }
             builder = builder.announce_alerts(self.sink("alerts.notify", sink)?);
         }
         builder.outbox.console = Arc::new(self.public_url()?.map(Into::into).unwrap_or_default());
@@ -165,9 +159,9 @@ impl Project {
                 Err(self.mistake(KEY, "a `folder` takes no `headers` or `secrets`"))
             }
             (Some(folder), None, None) => Ok(Destination::Folder(self.folder.join(folder))),
-            (None, Some(_), None) | (None, None, Some(_)) => {
-                self.sink(KEY, &SinkSection { url, headers, command, secrets }).map(Destination::Sink)
-            }
+            (None, Some(_), None) | (None, None, Some(_)) => self
+                .sink(KEY, &SinkSection { url, headers, command, secrets, ..SinkSection::default() })
+                .map(Destination::Sink),
             _ => Err(self.mistake(KEY, "give one of `folder`, `url` and `command`")),
         }
     }
@@ -178,12 +172,18 @@ impl Project {
                 Err(self.mistake(key, "`secrets` needs a `command`; a `url` takes ${NAME} in its `headers`"))
             }
             (None, Some(_)) if !sink.headers.is_empty() => Err(self.mistake(key, "`headers` needs a `url`")),
-            (Some(url), None) => Ok(Sink::webhook(url, sink.headers.clone())),
+            (None, Some(_)) if sink.secret_env.is_some() => {
+                Err(self.mistake(key, "`secret_env` needs a `url`"))
+            }
+            (Some(url), None) => {
+                Ok(sink.secret_env.iter().fold(Sink::webhook(url, sink.headers.clone()), Sink::signed_with))
+            }
             (None, Some(argv)) => Ok(Sink::command(
                 self.command(argv, &sink.secrets).map_err(|error| self.mistake(key, error))?,
             )),
             _ => Err(self.mistake(key, "give either `url` or `command`")),
         }
+        .map(|made| if sink.format == SinkFormat::Slack { made.for_slack() } else { made })
     }
 
     fn mistake(&self, key: &str, problem: impl std::fmt::Display) -> Error {

@@ -55,6 +55,13 @@ impl Project {
             let Some(sink) = sink else { continue };
             add(key, of_command(&sink.command, &sink.secrets, None));
             add(key, of_templates(sink.url.iter().chain(sink.headers.values())));
+            add(key, sink.secret_env.iter().map(|name| Need::Variable(name)).collect());
+        }
+        if let Some(slack) = &config.approvals.slack {
+            add(
+                "approvals.slack",
+                vec![Need::Variable(&slack.token_env), Need::Variable(&slack.signing_secret_env)],
+            );
         }
         if let Some(sink) = &config.audit.publish {
             add("audit.publish", of_command(&sink.command, &sink.secrets, None));

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::privileges::{CredentialSection, SandboxSection};
-use super::time::{Expiry, Moment, Span};
+use super::time::{Moment, Span};
 use crate::contract::{Effect, Lookup, ResultFormat, Sensitivity};
 use crate::ledger::{AgentStatus, BudgetScope};
 use crate::model::Thinking;
@@ -30,7 +30,7 @@ pub(super) struct Config {
     pub workspace: WorkspaceSection,
     pub audit: AuditSection,
     pub principals: BTreeMap<String, PrincipalSection>,
-    pub approvals: ApprovalsSection,
+    pub approvals: super::approvals::ApprovalsSection,
     pub tools: BTreeMap<String, ToolSection>,
     pub credentials: BTreeMap<String, CredentialSection>,
     pub budgets: BTreeMap<String, BudgetSection>,
@@ -162,16 +162,6 @@ pub(super) struct PrincipalSection {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct ApprovalsSection {
-    pub roles: Vec<String>,
-    pub expires_after: Option<Expiry>,
-    pub allow_asserted: Option<bool>,
-    pub max_pending: Option<u32>,
-    pub notify: Option<SinkSection>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
 pub(super) struct AlertsSection {
     pub notify: Option<SinkSection>,
 }
@@ -183,6 +173,17 @@ pub(super) struct SinkSection {
     pub headers: BTreeMap<String, String>,
     pub command: Option<Vec<String>>,
     pub secrets: Vec<String>,
+    pub secret_env: Option<String>,
+    pub format: SinkFormat,
+    pub events: Option<Vec<crate::ledger::ApprovalEvent>>,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum SinkFormat {
+    #[default]
+    Json,
+    Slack,
 }
 
 #[derive(Default, Deserialize)]

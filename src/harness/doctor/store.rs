@@ -100,9 +100,9 @@ impl Report {
             let remedy = "see `seamgate halt --list`; `seamgate unhalt` lifts one";
             self.warn(Check::Halts, format!("{} in force", counted(halts, "halt")), remedy);
         }
-        if let alerts @ 1.. = tx.queued_alerts()? {
-            let remedy = "check `alerts.notify` and its receiver; the next call tries again";
-            self.warn(Check::Alerts, format!("{} not yet delivered", counted(alerts, "alert")), remedy);
+        if let alerts @ 1.. = tx.queued_records()? {
+            let remedy = "check `alerts.notify`, `approvals.notify` and `approvals.slack`, and their receivers; the next call tries again";
+            self.warn(Check::Alerts, format!("{} not yet delivered", counted(alerts, "message")), remedy);
         }
         Ok(())
     }

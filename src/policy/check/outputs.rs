@@ -9,8 +9,8 @@ use super::notes::{Cause, Known, Use};
 use super::references::advice;
 use super::types::{Kinds, Literal, Type};
 use super::walk::Walk;
-use crate::chain::{editable, misfit_charge};
-use crate::contract::pattern;
+use crate::chain::{EditLimit, Pause, editable, misfit_charge};
+use crate::contract::{Seam, duration, pattern};
 use crate::policy::outputs::{FOR_NEEDS_TENANT, Output, REASON_KEYS, read_lifetime};
 use crate::policy::program::RuleAt;
 use crate::policy::structure::{is_bare, seam_of};
@@ -68,15 +68,7 @@ impl Walk<'_> {
             Output::Charge => {
                 strings(&field("budget"), span).for_each(|(name, span)| self.check_budget(name, ty, span))
             }
-            Output::Pause => {
-                if field("roles").kinds == Kinds::STRING {
-                    self.warn(
-                        span,
-                        "`roles` is a list, so this denies as a policy error; write `[\"manager\"]`",
-                    );
-                }
-                strings(&field("roles").element(), span).for_each(|(name, span)| self.check_role(name, span))
-            }
+            Output::Pause => self.check_pause(ty, seam, span),
             Output::Remember => self.check_remember(ty, span),
             Output::Mask | Output::Remove | Output::Cap | Output::Set => {
                 for (text, span) in strings(&field("pattern"), span) {
@@ -91,6 +83,44 @@ impl Walk<'_> {
                 }
             }
             Output::Allow | Output::Deny | Output::Alert => {}
+        }
+    }
+
+    fn check_pause(&mut self, pause: &Type, seam: Seam, span: &Span) {
+        let field = |of: &Type, name: &str| {
+            of.fields.get(name).map_or_else(Rc::default, |field| Rc::clone(&field.ty))
+        };
+        let escalate = field(pause, "escalate");
+        for (of, name) in [(pause, "roles"), (pause, "approvers"), (pause, "exclude"), (&escalate, "roles")] {
+            let list = field(of, name);
+            if list.kinds == Kinds::STRING {
+                let example = if name == "roles" { "[\"manager\"]" } else { "[id]" };
+                self.warn(
+                    span,
+                    format!("`{name}` is a list, so this denies as a policy error; write `{example}`"),
+                );
+            }
+            if name == "roles" {
+                strings(&list.element(), span).for_each(|(role, span)| self.check_role(role, span));
+            }
+        }
+        for (word, span) in strings(&field(pause, "edits"), span) {
+            if serde_json::from_value::<EditLimit>(word.into()).is_err() {
+                self.error(span, format!("`edits` is `any`, `lower` or `none`, not `{word}`"));
+            }
+        }
+        for length in [field(pause, "standing"), field(&escalate, "after")] {
+            for (text, span) in strings(&length, span) {
+                duration::parse(text).err().into_iter().for_each(|problem| self.error(span, problem));
+            }
+        }
+        let has_its_keys = escalate.fields.keys().map(String::as_str).eq(["after", "roles"]);
+        let is_known = escalate.kinds == Kinds::OBJECT && !escalate.open && escalate.rest.is_none();
+        if pause.fields.contains_key("escalate") && is_known && !has_its_keys {
+            self.error(span, r#"write `escalate` as `{"after": "1h", "roles": ["director"]}`"#);
+        }
+        if pause.fields.contains_key("standing") && seam != Seam::BeforeTool {
+            self.error(span, "`standing` has a meaning only at before_tool");
         }
     }
 
@@ -176,9 +206,7 @@ fn shape(output: Output) -> (Kinds, &'static [&'static str], &'static [&'static 
         Output::Allow => (Kinds::BOOLEAN, &[], &[]),
         Output::Deny => (Kinds::STRING.or(Kinds::OBJECT), &["reason"], &["id"]),
         Output::Alert => (Kinds::STRING, &[], &[]),
-        Output::Pause => {
-            (Kinds::STRING.or(Kinds::OBJECT), &["reason"], &["roles", "quorum", "confirm", "id"])
-        }
+        Output::Pause => (Kinds::STRING.or(Kinds::OBJECT), &["reason"], &Pause::KEYS),
         Output::Charge => (Kinds::OBJECT, &["budget", "amount"], &["item", "key", "limit"]),
         Output::Remember => (Kinds::OBJECT, &["collection", "key", "value"], &["scope", "for"]),
         Output::Mask => (path.or(Kinds::OBJECT), &["path"], &["text", "pattern"]),

@@ -12,7 +12,7 @@ use super::outputs::Given;
 use super::situation::{Input, Situation, with_field};
 use super::terms::{Doubt, Sort, Term, all, any};
 use super::values::{Kind, Member, Symbolic};
-use crate::chain::{Claim, Pause, Phase, misfit_charge};
+use crate::chain::{Claim, Finding, Pause, Phase, misfit_charge};
 use crate::contract::Seam;
 use crate::contract::limits::KEY_BYTES;
 use crate::policy::outputs::{Output, Produced};
@@ -156,7 +156,7 @@ impl Decision {
                     }
                 }
                 Output::Pause => {
-                    for given in given.flat_map(|given| given.cases(&["quorum", "roles", "confirm"])) {
+                    for given in given.flat_map(|given| given.cases(&Pause::KEYS)) {
                         let (terms, fault) = read_pause(&given, situation);
                         denials.push(fault);
                         self.pauses.push((given, terms));
@@ -265,7 +265,10 @@ impl Decision {
         let (mut approvers, mut pauses) = (Term::int(0), Vec::new());
         for (given, terms) in &self.pauses {
             let people = match terms {
-                Some(terms) => Term::int(terms.approvers() as usize),
+                Some(terms) => Term::int(terms.fewest_approvers() as usize),
+                None if let Some(terms) = terms_but_for_names(given) => {
+                    Term::int(terms.fewest_approvers() as usize)
+                }
                 None => Term::free(
                     Sort::Int,
                     "approvers",
@@ -320,7 +323,7 @@ fn read_pause(given: &Given, situation: &Situation<'_>) -> (Option<Pause>, Term)
     let value = &given.member.value;
     let is_bare = value.known() == Some(&true.into());
     let is_reason = value.is(Kind::String).or(&is_bare.into());
-    let (mut terms, fault) = match &given.read(Output::Pause, &[("reason", json!(""))]) {
+    let (terms, fault) = match &given.read(Output::Pause, &[("reason", json!(""))]) {
         Some(Produced::Finding(finding)) if finding.claim.flaw(situation.seam).is_some() => {
             return (None, given.member.exists());
         }
@@ -331,8 +334,15 @@ fn read_pause(given: &Given, situation: &Situation<'_>) -> (Option<Pause>, Term)
         _ if value.is(Kind::Object).is_false() => (Pause::new(""), may_fault(given, &is_reason.not())),
         _ => return (None, may_fault(given, &true.into())),
     };
-    if terms.roles.is_empty() {
-        terms.roles.clone_from(&situation.surroundings.approver_roles);
+    (Some(terms.or_roles(&situation.surroundings.approver_roles)), fault)
+}
+
+/// The terms of a pause of which only the people's names depend on the input. Its quorum is then known.
+fn terms_but_for_names(given: &Given) -> Option<Pause> {
+    match given
+        .read(Output::Pause, &[("reason", json!("")), ("approvers", json!([])), ("exclude", json!([]))])?
+    {
+        Produced::Finding(Finding { claim: Claim::Pause(terms), .. }) => Some(terms),
+        _ => None,
     }
-    (Some(terms), fault)
 }

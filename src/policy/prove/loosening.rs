@@ -12,13 +12,29 @@ use crate::chain::{Change, Pause};
 use crate::contract::pattern;
 use crate::policy::outputs::Output;
 
-/// Whether everyone who could meet `new` together could meet `old` too. Both have their default roles.
+/// Whether everyone who could meet `new` together could meet `old` too, and could do as much there.
+/// Both have their default roles.
 pub(crate) fn is_as_strict(new: &Pause, old: &Pause) -> bool {
     // Naming every field makes a new kind of term a compile error here, and not a wrong proof.
-    let Pause { reason: _, roles, quorum, confirm } = old;
-    let has_only_old_roles =
-        roles.is_empty() || (!new.roles.is_empty() && new.roles.iter().all(|role| roles.contains(role)));
-    *confirm || (!new.confirm && new.quorum >= *quorum && has_only_old_roles)
+    let Pause { reason: _, roles, quorum, confirm, approvers, exclude, distinct, edits, escalate, standing } =
+        old;
+    let are_among = |new: &[String], old: &[String]| new.iter().all(|role| old.contains(role));
+    let has_only_old_roles = roles.is_empty() || (!new.roles.is_empty() && are_among(&new.roles, roles));
+    let has_only_old_approvers =
+        approvers.as_ref().is_none_or(|old| new.approvers.as_ref().is_some_and(|new| new.is_subset(old)));
+    let escalates_no_further = new.escalate.as_ref().is_none_or(|new| {
+        escalate.as_ref().is_some_and(|old| new.after >= old.after && are_among(&new.roles, &old.roles))
+    });
+    let needs_the_same_people = !new.confirm
+        && new.quorum >= *quorum
+        && has_only_old_roles
+        && has_only_old_approvers
+        && escalates_no_further
+        && new.exclude.is_superset(exclude);
+    (*confirm || needs_the_same_people)
+        && (new.distinct || !distinct)
+        && new.edits <= *edits
+        && new.standing <= *standing
 }
 
 pub(super) fn between(old: &Decision, new: &Decision, input: &Symbolic) -> Term {
@@ -37,6 +53,10 @@ fn changed<'a, T>(old: &'a [T], new: &[T], identity: impl Fn(&T) -> Term) -> (Ve
 }
 
 fn drops_pause(old: &Decision, new: &Decision) -> Term {
+    // Where different people may be needed, the new pause that covers one may be needed for another too.
+    let may_be_distinct =
+        old.pauses.iter().filter(|(_, terms)| terms.as_ref().is_none_or(|terms| terms.distinct));
+    let may_be_shared = any(may_be_distinct.map(|(given, _)| given.member.exists())).not();
     let is_dropped = |(given, terms): &(Given, Option<Pause>)| {
         let covers = |other: &Option<Pause>| {
             other.as_ref().zip(terms.as_ref()).is_some_and(|(new, old)| is_as_strict(new, old))
@@ -44,7 +64,7 @@ fn drops_pause(old: &Decision, new: &Decision) -> Term {
         let covering =
             new.pauses.iter().filter(|(_, other)| covers(other)).map(|(other, _)| other.member.exists());
         let is_looser = if terms.is_some() { true.into() } else { undecided(given) };
-        all([given.member.exists(), any(covering).not(), is_looser])
+        all([given.member.exists(), any(covering).and(&may_be_shared).not(), is_looser])
     };
     any(changed(&old.pauses, &new.pauses, |(given, _)| given.member.identity()).0.into_iter().map(is_dropped))
 }

@@ -24,14 +24,20 @@ pub(super) fn how(old: &Gate, new: &Gate, seam: Seam, example: &Example) -> Resu
         _ => {}
     }
 
-    let with_roles = |pause: &Pause| match pause.roles.is_empty() {
-        true => Pause { roles: old.settings().approvals.roles.clone(), ..pause.clone() },
-        false => pause.clone(),
+    let with_roles = |pause: &Pause| pause.or_roles(&old.settings().approvals.roles);
+    // Where different people were needed, one new pause cannot take the place of two old ones.
+    let need_one_each = pauses(&before).any(|pause| pause.distinct);
+    let mut unused: Vec<_> = pauses(&after).map(with_roles).collect();
+    let mut is_kept = |pause: &Pause| {
+        let found = unused.iter().position(|other| is_as_strict(other, &with_roles(pause)));
+        found.filter(|_| need_one_each).into_iter().for_each(|position| drop(unused.remove(position)));
+        found.is_some()
     };
-    let is_kept =
-        |pause: &&Pause| pauses(&after).any(|other| is_as_strict(&with_roles(other), &with_roles(pause)));
     if let Some(pause) = pauses(&before).find(|pause| !is_kept(pause)) {
-        return Ok(Some(format!("fewer or other people can approve what was paused as: {}", pause.reason)));
+        return Ok(Some(format!(
+            "fewer or other people can approve, or approvers can do more with, what was paused as: {}",
+            pause.reason
+        )));
     }
 
     let new_charges = charges(&after);

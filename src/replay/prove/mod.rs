@@ -104,7 +104,7 @@ impl Policies {
         let (decision, input) =
             self.gate.judge_example(Seam::BeforeTool, example).map_err(|error| error.to_string())?;
         let approvers = pauses(&decision)
-            .map(Pause::approvers)
+            .map(Pause::fewest_approvers)
             .max()
             .filter(|_| decision.verdict == Verdict::Pause)
             .unwrap_or(0);

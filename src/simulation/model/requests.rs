@@ -37,6 +37,11 @@ impl Model {
         self.note_if(conflicts, Situation::KeyTakenWithOtherArguments);
         self.note_if(is_rejected, Situation::ApprovalRejected);
         if is_halted || conflicts || is_rejected || is_over_budget {
+            let is_large = request.action.amount >= LARGE_AMOUNT;
+            self.note_if(
+                is_large && self.has_standing_approval(request),
+                Situation::StandingApprovalMeetsADenial,
+            );
             return if own.is_some() { Answer::Told(Status::Unknown, None) } else { Answer::Denied };
         }
 

@@ -41,3 +41,24 @@ CREATE TABLE tenant_state (
 );
 CREATE INDEX tenant_state_by_collection ON tenant_state (tenant, collection) WHERE tenant IS NOT NULL;
 CREATE INDEX tenant_state_by_expiry ON tenant_state (until) WHERE until IS NOT NULL;
+
+-- `answered` is the record at which a request stopped waiting, or was rejected; until then, its own `seq`.
+-- `due` is when it next expires or is escalated, and `standing_until` when its standing approval ends, both in microseconds.
+ALTER TABLE approvals ADD COLUMN answered INTEGER;
+ALTER TABLE approvals ADD COLUMN due INTEGER;
+ALTER TABLE approvals ADD COLUMN standing_until INTEGER;
+UPDATE approvals SET answered = seq, due = CASE WHEN status IN ('pending', 'approved') THEN until END;
+CREATE INDEX approvals_by_answer ON approvals (answered);
+CREATE INDEX approvals_due ON approvals (due) WHERE due IS NOT NULL;
+CREATE INDEX approvals_standing ON approvals (principal, standing_until) WHERE standing_until IS NOT NULL;
+-- The channel and the timestamp that name a request's message in Slack.
+ALTER TABLE approvals ADD COLUMN slack_message TEXT;
+
+-- Two more queues of records that wait to be delivered, like `alerts`.
+CREATE TABLE approval_events (seq INTEGER PRIMARY KEY, tried INTEGER NOT NULL DEFAULT 0);
+CREATE INDEX approval_events_in_turn ON approval_events (tried, seq);
+CREATE TABLE slack_updates (seq INTEGER PRIMARY KEY, tried INTEGER NOT NULL DEFAULT 0);
+CREATE INDEX slack_updates_in_turn ON slack_updates (tried, seq);
+
+-- The signatures of the requests that Slack has sent, until they are too old to be accepted again.
+CREATE TABLE slack_requests (signature TEXT PRIMARY KEY, until INTEGER NOT NULL);

@@ -78,7 +78,13 @@ impl Caller {
 
     /// What it may read of the store.
     pub(crate) fn queries<'a>(&'a self, gate: &'a Gate) -> Queries<'a> {
-        Queries::new(gate, self.tenant())
+        let queries = Queries::new(gate, self.tenant());
+        // An auditor reads the log, which has every request. An agent is confined to those that it made.
+        let sees_all = self.has(TokenScope::Audit) || self.has(TokenScope::Agent);
+        match gate.settings().approvals.shows_only_to_concerned && !sees_all {
+            true => queries.concerning(&self.principal),
+            false => queries,
+        }
     }
 
     pub(crate) fn may_act_for(&self, other: &Principal) -> bool {

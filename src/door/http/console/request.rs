@@ -56,7 +56,16 @@ fn record(gate: &Gate, caller: &Caller, id: &str, form: &Fields) -> ApiResult<Ap
         "approve" => {
             let edit = arguments::edited(arguments::current(&approval), form)?.map(|args| args.to_string());
             let is_as_seen = |now: &Approval| [now, &approval].map(digest) == [form.get("seen"); 2];
-            Ok(caller.confine(gate).approve_if(id, &caller.principal, edit.as_deref(), note, is_as_seen)?)
+            Ok(caller.confine(gate).give_approval(
+                id,
+                &caller.principal,
+                crate::gate::Approving {
+                    edit: edit.as_deref(),
+                    reason: note,
+                    standing: None,
+                    is_as_seen: Some(&is_as_seen),
+                },
+            )?)
         }
         _ => Err(Code::BadRequest.because("choose to approve or to reject")),
     }

@@ -1,24 +1,29 @@
 //! The approval queue.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Number;
 
 use super::audit::NextPage;
 use super::{Object, object};
-use crate::contract::limits::PAGE_RECORDS;
+use crate::contract::duration;
+use crate::contract::limits::{ANSWER_WAIT, PAGE_RECORDS};
 use crate::contract::text::clipped;
 use crate::door::http::auth::Caller;
 use crate::door::http::body::RawJson;
-use crate::door::http::lanes::Lane;
+use crate::door::http::lanes::{Lane, holder};
 use crate::door::http::problem::Code;
 use crate::door::http::table::{ApiResult, NoInput, RequestContext};
-use crate::gate::Gate;
+use crate::gate::{Approving, Gate};
 use crate::harness::briefing::Briefing;
 use crate::harness::queries::ApprovalList;
-use crate::ledger::{Approval, TokenScope};
+use crate::ledger::{Approval, ApprovalStatus, StandingTerms, TokenScope};
 
 /// Enough to wait for an answer. The rest may hold the very result that is kept from the agent.
-const SHOWN_TO_AGENTS: [&str; 7] = ["id", "status", "seam", "tool", "needs", "created", "expires"];
+const SHOWN_TO_AGENTS: [&str; 8] =
+    ["id", "status", "seam", "tool", "needs", "created", "expires", "covered_by"];
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -45,6 +50,25 @@ pub(super) struct ApproveRequest {
     args: Option<RawJson>,
     /// A note for the log.
     reason: Option<String>,
+    /// Also let like calls pass for so long, such as `1h`. The pausing rule must allow that.
+    #[serde(rename = "for")]
+    lasts: Option<String>,
+    /// With `for`, the highest value of each of these arguments in a like call.
+    max: Option<BTreeMap<String, Number>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RevokeRequest {
+    /// A note for the log.
+    reason: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ShowQuery {
+    /// If the request is pending, wait until it is not, but only for so long, such as `30s`. At most `5m`.
+    wait: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -72,7 +96,39 @@ pub(super) async fn list(context: RequestContext, query: ListQuery) -> ApiResult
     context.in_lane(lane, list).await
 }
 
-pub(super) async fn show(context: RequestContext, _: NoInput) -> ApiResult<Object> {
+pub(super) async fn list_standing(context: RequestContext, _: NoInput) -> ApiResult<Approvals> {
+    let list = |gate: &Gate, caller: &Caller, _: &str| {
+        let standing = caller.queries(gate).standing_approvals()?;
+        Ok(Approvals {
+            approvals: standing.iter().map(|approval| object(approval.summary())).collect(),
+            next: None,
+        })
+    };
+    context.at_gate(list).await
+}
+
+async fn wait_for_answer(context: &RequestContext, longest: &str) -> ApiResult<()> {
+    let longest =
+        duration::parse(longest).map_err(|problem| Code::BadRequest.because(format!("`wait`: {problem}")))?;
+    if longest > ANSWER_WAIT {
+        return Err(Code::BadRequest.because("`wait` can be at most 5m; ask again when it is over"));
+    }
+    if context.at_gate(find).await?.status == ApprovalStatus::Pending {
+        let server = &context.server;
+        let _slot = server.lanes.enter(Lane::Waits, holder(&context.caller.principal)).await?;
+        // Whatever ends the wait, the request is read again, and that reports any failure.
+        let _ = server
+            .stopping
+            .run_until_cancelled(server.harness.gate().wait_for_answer(&context.id, longest))
+            .await;
+    }
+    Ok(())
+}
+
+pub(super) async fn show(context: RequestContext, query: ShowQuery) -> ApiResult<Object> {
+    if let Some(longest) = &query.wait {
+        wait_for_answer(&context, longest).await?;
+    }
     let show = |gate: &Gate, caller: &Caller, id: &str| {
         let approval = find(gate, caller, id)?;
         if !caller.has(TokenScope::Agent) {
@@ -89,11 +145,25 @@ pub(super) async fn approve(context: RequestContext, request: ApproveRequest) ->
     let approve = move |gate: &Gate, caller: &Caller, id: &str| {
         find(gate, caller, id)?;
         let (edit, reason) = (request.args.map(|args| args.text()), request.reason.unwrap_or_default());
-        Ok(object(
-            caller.confine(gate).approve_with(id, &caller.principal, edit.as_deref(), &reason)?.summary(),
-        ))
+        let standing = StandingTerms::read(request.lasts.as_deref(), request.max.unwrap_or_default());
+        let standing = standing.map_err(|problem| Code::BadRequest.because(problem))?;
+        let approving = Approving { edit: edit.as_deref(), reason: &reason, standing, is_as_seen: None };
+        Ok(object(caller.confine(gate).give_approval(id, &caller.principal, approving)?.summary()))
     };
     context.at_gate(approve).await
+}
+
+pub(super) async fn revoke(context: RequestContext, request: RevokeRequest) -> ApiResult<Object> {
+    let revoke = move |gate: &Gate, caller: &Caller, id: &str| {
+        find(gate, caller, id)?;
+        Ok(object(
+            caller
+                .confine(gate)
+                .revoke(id, &caller.principal, &request.reason.unwrap_or_default())?
+                .summary(),
+        ))
+    };
+    context.at_gate(revoke).await
 }
 
 pub(super) async fn reject(context: RequestContext, request: RejectRequest) -> ApiResult<Object> {

@@ -46,9 +46,23 @@ pub(super) fn table() -> RouteTable {
         .add("POST /v1/after-model", agent, Calls, "Judge a model's reply", model::after)
         .add("POST /v1/events", agent, Calls, "Log an event, and show it to on_event", model::event)
         .add("GET /v1/approvals", SEE_APPROVALS, Reads, "List requests for approval", approvals::list)
-        .add("GET /v1/approvals/{id}", see_one, Reads, "Show one request", approvals::show)
+        .add(
+            "GET /v1/approvals/{id}",
+            see_one,
+            Reads,
+            "Show one request, or wait for its answer",
+            approvals::show,
+        )
         .add("POST /v1/approvals/{id}/approve", APPROVE, Control, "Approve a request", approvals::approve)
         .add("POST /v1/approvals/{id}/reject", APPROVE, Control, "Reject a request", approvals::reject)
+        .add("POST /v1/approvals/{id}/revoke", APPROVE, Control, "End a standing approval", approvals::revoke)
+        .add(
+            "GET /v1/standing-approvals",
+            SEE_APPROVALS,
+            Reads,
+            "List the standing approvals in force",
+            approvals::list_standing,
+        )
         .add("GET /v1/effects", SEE_LEDGER, Reads, "List unknown outcomes", operate::effects)
         .add(
             "POST /v1/effects/{id}/resolve",

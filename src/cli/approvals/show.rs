@@ -1,98 +1,72 @@
-//! `seamgate approvals`.
+//! A request for approval, as a terminal shows it.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::context::flush;
-use super::output::{
-    BAD, BOLD, DIM, Exit, GOOD, NAME, PLAIN, WAIT, field, moment, one_line, paint, say, say_json,
+use crate::chain::EditLimit;
+use crate::cli::Context;
+use crate::cli::output::{
+    BAD, BOLD, Exit, GOOD, NAME, PLAIN, WAIT, field, moment, one_line, paint, say, say_json,
 };
-use super::{Context, block_on};
 use crate::contract::text::counted;
-use crate::contract::{Provenance, Result, Seam, ValuePart, ValueSource, json};
+use crate::contract::{Provenance, Result, Seam, ValuePart, ValueSource, duration, json};
 use crate::gate::Gate;
 use crate::harness::briefing::Briefing;
 use crate::ledger::{Approval, ApprovalStatus};
 
-#[derive(clap::Subcommand)]
-pub(super) enum Command {
-    /// List the requests that wait for people
-    List {
-        /// Also those that are approved, rejected, used, expired or closed
-        #[arg(long)]
-        all: bool,
-    },
-    /// Show what a person needs to decide one: who, what, why, and the steps before
-    Show {
-        /// The request's id, from `approvals list`
-        id: String,
-    },
-    /// Approve a request. It runs when its run is resumed, or its call repeated
-    Approve {
-        /// The request's id, from `approvals list`
-        id: String,
-        /// Approve these arguments instead. They are judged again before they run
-        #[arg(long, value_name = "JSON")]
-        args: Option<String>,
-        /// A note for the log
-        #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
-        reason: String,
-    },
-    /// Reject a request, for good
-    Reject {
-        /// The request's id, from `approvals list`
-        id: String,
-        /// What the model is told
-        #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
-        reason: String,
-    },
-    /// Try again to tell approvers of the requests whose announcement failed
-    Announce,
-}
-
-pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
-    let (project, harness) = context.operate()?;
-    let gate = harness.gate();
-    let answered = match command {
-        Command::List { all } => return list(context, gate, all),
-        Command::Show { id } => return show(context, gate, &gate.approval(&id)?),
-        Command::Announce => {
-            let announced = block_on(harness.announce())?;
-            if context.json {
-                say_json(&json!({"announced": announced}))
-            } else {
-                say(format!("Announced {}.", counted(announced, "request")))
+/// What has become of the offers of a standing approval, if anyone made one.
+pub(super) fn show_standing(approval: &Approval) {
+    let offers = approval.votes.iter().filter(|vote| vote.standing.is_some());
+    let givers = offers.map(|vote| vote.by.id.as_str()).collect::<Vec<_>>().join(" and ");
+    let Some(standing) = &approval.standing else {
+        match approval.status {
+            _ if givers.is_empty() => {}
+            ApprovalStatus::Pending => {
+                field("standing", format!("offered by {givers}; the others must give --for too"))
             }
-            return Ok(Exit::Success);
+            _ => field("standing", format!("none: only {givers} offered one, and it needs the full quorum")),
         }
-        Command::Approve { id, args, reason } => {
-            gate.approve_with(&id, &context.principal(&project)?, args.as_deref(), &reason)?
-        }
-        Command::Reject { id, reason } => gate.reject(&id, &context.principal(&project)?, &reason)?,
+        return;
     };
-    confirm(context, &answered);
-    flush(&harness)?;
-    Ok(Exit::Success)
+    let end = match &standing.revoked {
+        Some(vote) => format!("revoked by {}, {}", vote.by.id, moment(vote.at)),
+        None => format!("until {}", moment(standing.expires)),
+    };
+    let place = approval.session.as_ref().filter(|_| standing.session_only);
+    let place = place.map(|session| format!(", in the session {session}")).unwrap_or_default();
+    field(
+        "standing",
+        format!("{}{place}; {end}; given by {givers}; {}", standing.limits(), counted(standing.uses, "use")),
+    );
+    approval
+        .standing_demands()
+        .for_each(|demand| field("passes", format!("{} ({})", demand.reason, demand.label())));
 }
 
-fn list(context: &Context, gate: &Gate, all: bool) -> Result<Exit> {
-    let approvals = if all { gate.store().read(|tx| tx.all_approvals())? } else { gate.pending_approvals()? };
-    if approvals.is_empty() && !context.json {
-        say("Nothing waits for approval.");
+/// What an approver may do beside approving and rejecting, and when more people may answer.
+fn show_terms(approval: &Approval) {
+    match approval.edit_limit() {
+        _ if approval.seam != Seam::BeforeTool => {}
+        EditLimit::None => field("edits", "none are allowed"),
+        EditLimit::Lower => field("edits", "only to lower numbers"),
+        EditLimit::Any => {}
     }
-    for approval in approvals {
-        if context.json {
-            say_json(&approval.summary());
-            continue;
+    for demand in approval.unmet() {
+        if let Some((time, escalation)) = demand.escalates(approval.created).zip(demand.escalate.as_ref()) {
+            field(
+                "escalates",
+                format!("to the role {}, from {}", escalation.roles.join(" or "), moment(time)),
+            );
         }
-        let asked = one_line(format!("{} asks for {}", approval.principal.id, subject(&approval)), 160);
-        say(format!("{}  {}  {}", paint(NAME, &approval.id), status(&approval), paint(PLAIN, asked)));
-        let reasons: Vec<_> = approval.demands.iter().map(|demand| demand.reason.as_str()).collect();
-        say(paint(DIM, format!("    {} · {}", moment(approval.created), one_line(reasons.join("; "), 160))));
     }
-    Ok(Exit::Success)
+    if let Some(longest) = approval.longest_standing() {
+        field(
+            "like calls",
+            format!("can be approved too, with --for and up to {}", duration::in_words(longest)),
+        );
+    }
 }
 
-fn show(context: &Context, gate: &Gate, approval: &Approval) -> Result<Exit> {
+pub(in crate::cli) fn show(context: &Context, gate: &Gate, approval: &Approval) -> Result<Exit> {
     let briefing = Briefing::of(gate, approval)?;
     if context.json {
         say_json(&briefing.with(approval));
@@ -122,15 +96,17 @@ fn show(context: &Context, gate: &Gate, approval: &Approval) -> Result<Exit> {
         .demands
         .iter()
         .for_each(|demand| field("why", format!("{} ({})", demand.reason, demand.label())));
-    for (label, vote) in approval
-        .votes
-        .iter()
-        .map(|vote| ("approved", vote))
-        .chain(approval.rejection.iter().map(|vote| ("rejected", vote)))
-    {
+    for (label, vote) in approval.votes.iter().map(|vote| ("approved", vote)).chain(
+        approval
+            .rejection
+            .iter()
+            .map(|vote| (if approval.is_withdrawn() { "withdrawn" } else { "rejected" }, vote)),
+    ) {
         let reason = if vote.reason.is_empty() { String::new() } else { format!(" · {}", vote.reason) };
         field(label, format!("by {}, {}{reason}", vote.by.id, moment(vote.at)));
     }
+    show_standing(approval);
+    approval.covered_by.iter().for_each(|id| field("covered", format!("by the standing approval {id}")));
     field(
         "opened",
         format!(
@@ -147,6 +123,7 @@ fn show(context: &Context, gate: &Gate, approval: &Approval) -> Result<Exit> {
     }
     if approval.status == ApprovalStatus::Pending {
         field("needs", approval.needs());
+        show_terms(approval);
     }
     if approval.is_open() && !context.in_demo {
         next_step(approval);
@@ -155,7 +132,7 @@ fn show(context: &Context, gate: &Gate, approval: &Approval) -> Result<Exit> {
 }
 
 /// Where a call's arguments came from, as labelled lines.
-pub(super) fn provenance_fields(provenance: &Provenance) -> Vec<(&'static str, String)> {
+pub(in crate::cli) fn provenance_fields(provenance: &Provenance) -> Vec<(&'static str, String)> {
     let mut fields = Vec::new();
     // Of the other arguments, only what calls for a second look.
     let shown = provenance
@@ -210,7 +187,7 @@ fn next_step(Approval { id, status, run, principal, session, .. }: &Approval) {
     field("next", next);
 }
 
-fn confirm(context: &Context, approval: &Approval) {
+pub(super) fn confirm(context: &Context, approval: &Approval) {
     if context.json {
         return say_json(&approval.summary());
     }
@@ -220,6 +197,7 @@ fn confirm(context: &Context, approval: &Approval) {
         status(approval),
         paint(PLAIN, one_line(subject(approval), 160))
     ));
+    show_standing(approval);
     match approval.status {
         _ if context.in_demo => {}
         ApprovalStatus::Pending => field("needs", approval.needs()),
@@ -227,7 +205,7 @@ fn confirm(context: &Context, approval: &Approval) {
     }
 }
 
-fn subject(approval: &Approval) -> String {
+pub(super) fn subject(approval: &Approval) -> String {
     let args = approval.edited_args.as_ref().unwrap_or(&approval.args);
     match (&approval.tool, approval.seam) {
         (Some(tool), Seam::BeforeTool) => format!("{tool} {args}"),
@@ -237,7 +215,7 @@ fn subject(approval: &Approval) -> String {
     }
 }
 
-fn status(approval: &Approval) -> String {
+pub(super) fn status(approval: &Approval) -> String {
     let style = match approval.status {
         ApprovalStatus::Pending => WAIT,
         ApprovalStatus::Approved => GOOD,

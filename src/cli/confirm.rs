@@ -1,0 +1,91 @@
+//! Asking a requester for their own confirmation, while `run --wait` waits on a terminal.
+
+use std::io::{self, IsTerminal};
+
+use rustix::termios::{QueueSelector, tcflush, tcgetpgrp};
+
+use super::output::{BOLD, WAIT, diagnose, paint, write_aside};
+use super::{Context, approvals};
+use crate::contract::{Principal, Result, duration};
+use crate::gate::{Approving, Gate};
+use crate::ledger::{Approval, StandingTerms};
+
+/// A question that is on the screen.
+pub(super) struct Question {
+    approval: Approval,
+    requester: Principal,
+    standing: Option<StandingTerms>,
+}
+
+/// A job in the background would be stopped if it read the terminal.
+pub(super) fn can_ask(context: &Context) -> bool {
+    let is_in_foreground = || tcgetpgrp(io::stdin()).is_ok_and(|group| group == rustix::process::getpgrp());
+    !context.json
+        && !context.in_demo
+        && io::stdout().is_terminal()
+        && io::stderr().is_terminal()
+        && is_in_foreground()
+}
+
+impl Question {
+    /// Shows the request and asks, if it waits for the confirmation of `user`.
+    pub(super) fn ask(
+        context: &Context,
+        gate: &Gate,
+        approval: &Approval,
+        user: &Principal,
+    ) -> Result<Option<Self>> {
+        let may_answer = gate.settings().approvals.check_identity(user).is_ok();
+        if !(may_answer && user.is(&approval.principal) && approval.awaits(user)) {
+            return Ok(None);
+        }
+        approvals::show(context, gate, approval)?;
+        let standing = approval.longest_standing().filter(|_| approval.may_give_standing(user));
+        let question = Self {
+            approval: approval.clone(),
+            requester: user.clone(),
+            standing: standing.map(StandingTerms::new),
+        };
+        question.prompt();
+        Ok(Some(question))
+    }
+
+    pub(super) fn id(&self) -> &str {
+        &self.approval.id
+    }
+
+    fn prompt(&self) {
+        // What was typed before the request was shown is no answer to it.
+        let _ = tcflush(io::stdin(), QueueSelector::IFlush);
+        let like_calls = self.standing.as_ref().map(|terms| {
+            format!(", [a] also like calls in this session for {}", duration::in_words(terms.lasts))
+        });
+        write_aside(paint(BOLD, format!("Confirm? [y] yes{}, [n] no: ", like_calls.unwrap_or_default())));
+    }
+
+    /// Records the answer, if a line has been typed. Says whether the question is over.
+    pub(super) fn take_answer(&self, gate: &Gate) -> bool {
+        let mut line = String::new();
+        if !rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|bytes| bytes > 0)
+            || io::stdin().read_line(&mut line).is_err()
+        {
+            return false;
+        }
+        let is_as_seen = |now: &Approval| now.edited_args == self.approval.edited_args;
+        let approve = |standing| {
+            let approving = Approving { standing, is_as_seen: Some(&is_as_seen), ..Approving::default() };
+            gate.give_approval(self.id(), &self.requester, approving)
+        };
+        let answered = match line.trim().to_lowercase().as_str() {
+            "y" | "yes" => approve(None),
+            "a" if self.standing.is_some() => approve(self.standing.clone()),
+            "n" | "no" => gate.reject(self.id(), &self.requester, ""),
+            _ => {
+                self.prompt();
+                return false;
+            }
+        };
+        answered.err().into_iter().for_each(|error| diagnose(WAIT, "warning", error));
+        true
+    }
+}
