@@ -89,7 +89,7 @@ fn erase_rows(work: &Transaction<'_>, theirs: &Theirs, what: &Erase<'_>, reason:
 
     let (status, run, own) = match what {
         Erase::Run(run) => ("run", Some((*run).to_owned()), false),
-        Erase::Principal(person) => ("principal", None, person.is(by)),
+        Erase::Principal(person) => ("principal", None, person.is_exactly(by)),
     };
     // Someone who erases themselves must not be named again for it.
     let payload = if own { Value::Null } else { json!({"by": by, "reason": reason}) };
@@ -142,19 +142,19 @@ fn erase_name(tx: &Tx<'_>, person: &Principal, theirs: &Theirs) -> Result<()> {
     for id in &theirs.answered {
         let Some(mut approval) = tx.stored_approval(id)? else { continue };
         // A standing approval must not go on with nobody to answer for it.
-        if approval.votes.iter().any(|vote| vote.by.is(person) && vote.standing.is_some()) {
+        if approval.votes.iter().any(|vote| vote.by.is_exactly(person) && vote.standing.is_some()) {
             approval.end_standing(Vote::new(Principal::new(NOBODY), tx.now, ""));
         }
         // A vote with no name could be cast a second time, so an open request loses it.
         if approval.is_open() && !approval.has_lapsed(tx.now) {
-            approval.votes.retain(|vote| !vote.by.is(person));
+            approval.votes.retain(|vote| !vote.by.is_exactly(person));
             if approval.unmet().next().is_some() {
                 approval.status = ApprovalStatus::Pending;
             }
         }
         let revocation = approval.standing.iter_mut().flat_map(|standing| &mut standing.revoked);
         let answers = approval.votes.iter_mut().chain(&mut approval.rejection).chain(revocation);
-        for vote in answers.filter(|vote| vote.by.is(person)) {
+        for vote in answers.filter(|vote| vote.by.is_exactly(person)) {
             vote.by = Principal::new(NOBODY);
             vote.reason.clear();
         }

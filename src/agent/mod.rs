@@ -101,7 +101,7 @@ impl Runtime {
     /// `principal` must be the run's own, with whatever roles they have today.
     pub(crate) fn resume(self: &Arc<Self>, id: &str, principal: Principal) -> Result<Run> {
         let state = RunState::load(self.toolbox.gate.store(), id)?;
-        if !state.principal.is(&principal) {
+        if !state.principal.is_exactly(&principal) {
             return Err(Error::forbidden(format!(
                 "{id} belongs to another principal, and can only be resumed for them"
             )));

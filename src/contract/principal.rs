@@ -15,6 +15,10 @@ pub struct Principal {
     pub attrs: Map<String, Value>,
     /// How the identity was established.
     pub identity: Identity,
+    /// The other names that an identity provider gave for them, such as a user name or an email address.
+    /// People can often choose these, so a match may take a right away but must never grant one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) aliases: Vec<String>,
 }
 
 /// How a principal's identity was established.
@@ -37,6 +41,7 @@ impl Principal {
             tenant: "default".into(),
             attrs: Map::new(),
             identity: Identity::Asserted,
+            aliases: Vec::new(),
         }
     }
 
@@ -73,7 +78,62 @@ impl Principal {
         self.roles.iter().any(|held| held == role)
     }
 
+    /// Adds another name.
+    #[cfg(any(feature = "server", test))]
+    pub(crate) fn alias(mut self, name: String) -> Self {
+        if name != self.id && !self.aliases.contains(&name) {
+            self.aliases.push(name);
+        }
+        self
+    }
+
+    /// Whether the two may be one person, under any of their names. This is for refusing, as in
+    /// "nobody approves their own request". To grant something, use [`Self::is_exactly`].
     pub(crate) fn is(&self, other: &Self) -> bool {
+        let is_shared = |alias: &String| other.aliases.iter().any(|theirs| is_same_name(alias, theirs));
+        self.tenant == other.tenant
+            && (self.may_be_called(&other.id)
+                || other.may_be_called(&self.id)
+                || self.aliases.iter().any(is_shared))
+    }
+
+    /// Whether the two have the same id in the same tenant.
+    pub(crate) fn is_exactly(&self, other: &Self) -> bool {
         self.id == other.id && self.tenant == other.tenant
+    }
+
+    /// Whether `name` is the id or an alias. Providers ignore case in names, and `kim@example.com` is
+    /// often just `kim` elsewhere, so both count for someone who has aliases.
+    pub(crate) fn may_be_called(&self, name: &str) -> bool {
+        if self.aliases.is_empty() {
+            return self.id == name;
+        }
+        self.aliases.iter().chain([&self.id]).any(|own| {
+            is_same_name(own, name) || own.split_once('@').is_some_and(|(user, _)| is_same_name(user, name))
+        })
+    }
+}
+
+fn is_same_name(one: &str, other: &str) -> bool {
+    one.chars().flat_map(char::to_lowercase).eq(other.chars().flat_map(char::to_lowercase))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_shared_name_makes_one_person_but_only_within_a_tenant() {
+        let kim = Principal::new("00u1").alias("Kim@example.com".into());
+        let by_another_client = Principal::new("pairwise").alias("kim@example.com".into());
+        for same in [Principal::new("kim"), Principal::new("KIM@example.com"), by_another_client] {
+            assert!(kim.is(&same) && same.is(&kim) && !kim.is_exactly(&same), "{same:?}");
+        }
+        let namesake = Principal::new("00u2").alias("kim@example.org".into());
+        for other in [Principal::new("kimberly"), Principal::new("kim").tenant("other"), namesake] {
+            assert!(!kim.is(&other) && !other.is(&kim), "{other:?}");
+        }
+        assert!(kim.may_be_called("00u1") && kim.may_be_called("kim") && !kim.may_be_called("example.com"));
+        assert!(!Principal::new("kim").is(&Principal::new("Kim")));
     }
 }

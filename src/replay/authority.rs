@@ -179,7 +179,7 @@ fn kept(approval: &Approval, args: &Value) -> Value {
 fn is_requester(approval: &Approval, logged: &DecisionPayload) -> bool {
     let requester =
         logged.input.get("principal").and_then(|principal| Principal::deserialize(principal).ok());
-    requester.is_some_and(|requester| requester.is(&approval.principal))
+    requester.is_some_and(|requester| requester.is_exactly(&approval.principal))
 }
 
 /// The keys of the `pauses` that the standing approval of `approval` passes.

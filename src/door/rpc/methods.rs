@@ -87,7 +87,8 @@ impl Methods {
         params!(request,);
         self.in_order(|harness, me| {
             let mut pending = harness.gate().pending_approvals()?;
-            pending.retain(|approval| approval.principal.is(me) || approval.check_standing(me).is_ok());
+            pending
+                .retain(|approval| approval.principal.is_exactly(me) || approval.check_standing(me).is_ok());
             Ok(json!({"approvals": pending.iter().map(|approval| shown(approval, me)).collect::<Value>()}))
         })
     }
