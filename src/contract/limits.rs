@@ -142,7 +142,11 @@ pub(crate) const NAME_BYTES: usize = 512;
 pub(crate) const EVENT_BYTES: usize = MIB / 16;
 /// The records in one answer to a search, or the requests for approval in one list.
 pub(crate) const PAGE_RECORDS: u64 = 1000;
+/// A JWKS, or any other answer of an identity provider.
 pub(crate) const JWKS_BYTES: usize = MIB;
+pub(crate) const LONGEST_SIGN_IN: Duration = Duration::from_secs(12 * 3600);
+/// How long a person may take to sign in at their identity provider.
+pub(crate) const SIGN_IN_ATTEMPT: Duration = Duration::from_secs(15 * 60);
 /// The requests that `rpc` has read and not yet answered.
 pub(crate) const OPEN_REQUESTS: usize = 1024;
 /// A session that is imported.

@@ -1,17 +1,17 @@
 //! Who is signed in to the console. It is kept in the store, so that any server can answer them.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use chrono::{DateTime, TimeDelta, Utc};
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::admin::tokens;
+use crate::contract::limits::LONGEST_SIGN_IN;
 use crate::contract::{Principal, Result};
 use crate::gate::Gate;
 use crate::ledger::{Token, TokenScope};
 use crate::store::random;
-
-const LONGEST_SIGN_IN: TimeDelta = TimeDelta::hours(12);
 
 /// What a sign-in rests on. It never holds a credential.
 #[derive(Serialize, Deserialize)]
@@ -21,6 +21,8 @@ pub(crate) enum Basis {
     Token(String),
     /// What a JWT said.
     Jwt { principal: Principal, scopes: BTreeSet<TokenScope> },
+    /// What an OpenID Connect provider said.
+    Oidc { issuer: String, principal: Principal, scopes: BTreeSet<TokenScope> },
     /// The name that the holder of a one-time link chose.
     Link(String),
 }
@@ -29,6 +31,12 @@ pub(crate) struct SignIn {
     pub basis: Basis,
     /// The token that the basis names, if it is still in force.
     pub token: Option<Token>,
+}
+
+/// An attempt at single sign-on that has been used. After `until` it would be refused anyway.
+pub(crate) struct Spent {
+    pub id: String,
+    pub until: DateTime<Utc>,
 }
 
 /// Signs `who` in, at most until `end`, and returns the secret for their cookie.
@@ -44,6 +52,30 @@ pub(crate) fn begin(
         tx.save_sign_in(&digest(&secret), who, end.map_or(latest, |end| end.min(latest)), basis)
     })?;
     Ok(secret)
+}
+
+/// Signs `who` in for `length`, unless `attempt` has signed someone in already, on any server.
+pub(crate) fn begin_once(
+    gate: &Gate,
+    who: &Principal,
+    basis: &Basis,
+    length: Duration,
+    attempt: &Spent,
+) -> Result<Option<String>> {
+    let secret = hex::encode(random::<32>()?);
+    let mark = spent_mark(&attempt.id);
+    let is_first = gate.store().write(|tx| {
+        if tx.sign_in::<bool>(&mark)?.is_some() {
+            return Ok(false);
+        }
+        tx.save_sign_in(&mark, who, attempt.until, &true)?;
+        tx.save_sign_in(&digest(&secret), who, tx.now + length, basis).map(|()| true)
+    })?;
+    Ok(is_first.then_some(secret))
+}
+
+pub(crate) fn is_spent(gate: &Gate, attempt: &str) -> Result<bool> {
+    gate.store().read(|tx| Ok(tx.sign_in::<bool>(&spent_mark(attempt))?.is_some()))
 }
 
 pub(crate) fn find(gate: &Gate, secret: &str) -> Result<Option<SignIn>> {
@@ -66,6 +98,11 @@ pub(crate) fn tokens_in_force(gate: &Gate) -> Result<Vec<Token>> {
 /// Tells this store's cookies from another's, and reveals nothing about the store.
 pub(crate) fn cookie_suffix(gate: &Gate) -> String {
     gate.store().keyed("cookie", &[]).chars().take(8).collect()
+}
+
+/// A spent attempt is kept among the sign-ins, and forgotten as they are. No cookie's digest looks like this.
+fn spent_mark(attempt: &str) -> String {
+    format!("spent:{attempt}")
 }
 
 fn digest(secret: &str) -> String {

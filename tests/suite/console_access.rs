@@ -1,7 +1,7 @@
 //! Who gets into the console, and what they may do there.
 
 use crate::shop::{amount, shop, text};
-use crate::visitor::{SIGN_IN, Visitor};
+use crate::visitor::{SIGN_IN, Shown, Visitor};
 
 const APPROVE: [(&str, &str); 1] = [("answer", "approve")];
 
@@ -137,4 +137,33 @@ fn the_first_link_works_once_and_the_log_says_that_nobody_was_checked() {
     assert!(!served.said().contains(secret));
     shop.run(&["audit", "erase", "--principal", "maria", "--reason", "left"]).exits(0);
     maria.get("/console").is(303);
+}
+
+#[test]
+fn a_used_link_takes_someone_who_is_signed_in_to_the_console() {
+    let shop = shop();
+    let served = shop.serve();
+    let link = text(&served.hello["sign_in"]);
+    let secret = link.split_once('#').unwrap().1;
+    let maria = served.visitor().enter(&[("link", secret), ("name", "maria")]);
+    let again = maria.post(SIGN_IN, &[("link", secret), ("name", "mo")]).is(303);
+    assert_eq!([again.header("location"), again.header("set-cookie")], ["/console", ""]);
+    let stale = Visitor { cookie: format!("{}0", maria.cookie), ..maria };
+    stale.post(SIGN_IN, &[("link", secret)]).is(403).reads("has been used");
+}
+
+#[test]
+fn signing_in_again_leads_back_to_the_page_that_a_form_was_on() {
+    let shop = shop();
+    let (token, served) = (shop.token("maria --scope approve"), shop.serve());
+    let page = "/console/requests/apr_1?edit=1";
+    let referrer = format!("Referer: {}{page}", served.visitor().origin);
+    let next = |sent: Shown| served.visitor().get(sent.is(303).header("location")).field("next");
+    assert_eq!(next(served.visitor().post_with("/console/outcomes/x", &referrer, &[])), page);
+
+    let maria = served.signed_in(&token);
+    let outdated = maria.post_with("/console/requests/apr_1", &referrer, &[("csrf", "old")]).is(403);
+    assert!(outdated.body.contains(&format!(r#"href="{page}""#)));
+    let csrf = maria.get("/console").field("csrf");
+    assert_eq!(next(maria.post_with("/console/sign-out", &referrer, &[("csrf", &csrf)])), page);
 }

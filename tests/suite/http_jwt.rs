@@ -10,10 +10,11 @@ use ed25519_dalek::{Signer, SigningKey};
 use jsonwebtoken::{EncodingKey, Header};
 use serde_json::{Value, json};
 
+use crate::served::{Answer, Served};
 use crate::shop::{amount, shop, text};
 use crate::support::Project;
 
-fn public(key: u8) -> Value {
+pub(crate) fn public(key: u8) -> Value {
     let x = BASE64.encode(SigningKey::from_bytes(&[key; 32]).verifying_key());
     json!({"kty": "OKP", "crv": "Ed25519", "alg": "EdDSA", "kid": key.to_string(), "x": x})
 }
@@ -31,7 +32,11 @@ fn claims(changes: &Value) -> Value {
 }
 
 fn signed(key: u8, id: u8, changes: &Value) -> String {
-    let parts = [json!({"alg": "EdDSA", "kid": id.to_string()}), claims(changes)];
+    sign(key, id, &claims(changes))
+}
+
+pub(crate) fn sign(key: u8, id: u8, claims: &Value) -> String {
+    let parts = [&json!({"alg": "EdDSA", "kid": id.to_string()}), claims];
     let message = parts.map(|part| BASE64.encode(part.to_string())).join(".");
     let signature = SigningKey::from_bytes(&[key; 32]).sign(message.as_bytes());
     format!("{message}.{}", BASE64.encode(signature.to_bytes()))
@@ -129,4 +134,109 @@ fn a_jwt_signs_in_to_the_console_until_it_expires() {
     enter(600).is(200).reads("support, manager");
     // The API's leeway lets it through the door, and no further.
     enter(-5).is(303);
+}
+
+/// A server that trusts the key 1, in the shop's own tenant.
+fn serving(claims: &str) -> (Project, Served) {
+    let shop = shop();
+    shop.write("keys.json", json!({"keys": [public(1)]}).to_string());
+    shop.set("server.jwt", &format!("issuer = 'issuer'\naudience = 'gate'\njwks = 'keys.json'\n{claims}"));
+    let served = shop.serve();
+    (shop, served)
+}
+
+fn manager(mut changes: Value) -> String {
+    changes["scope"] = "seamgate:approve".into();
+    changes["roles"] = json!(["manager"]);
+    signed(1, 1, &changes)
+}
+
+fn approve(served: &Served, token: &str, id: &str) -> Answer {
+    served.with(token).post(&format!("/v1/approvals/{id}/approve"), json!({}))
+}
+
+#[test]
+fn a_claim_that_the_issuer_withheld_is_not_taken_as_empty() {
+    for claims in ["claims.roles = ['roles', 'groups']", "claims.attrs.teams = 'groups'"] {
+        let (_shop, served) = serving(claims);
+        let ask = |changes| served.with(&signed(1, 1, &changes)).post("/v1/calls", json!({"tool": "read"}));
+        ask(json!({"_claim_names": {"groups": "src1"}})).fails(401, "left out `groups`");
+        ask(json!({"hasgroups": true})).fails(401, "group overage");
+        ask(json!({"_claim_names": {"address": "src1"}})).ok();
+    }
+}
+
+#[test]
+fn claims_may_be_several_dotted_or_numeric() {
+    let (shop, served) = serving(
+        "claims = { tenant = 'org', scopes = ['scp', 'roles'], roles = ['roles', 'access.gate.example.com.roles'] }",
+    );
+    let access = json!({"gate.example.com": {"roles": ["support"]}});
+    let service = signed(1, 1, &json!({"sub": 7, "org": 42, "roles": ["seamgate:agent"], "access": access}));
+    let id = text(&served.with(&service).call("pay", &amount(400))["approval"]);
+    let asker = &shop.run(&["approvals", "show", &id, "--json"]).last()["principal"];
+    assert_eq!([&asker["id"], &asker["tenant"]], ["7", "42"]);
+    assert_eq!(asker["roles"], json!(["seamgate:agent", "support"]));
+
+    let person =
+        |org: Value| signed(1, 1, &json!({"org": org, "scp": "seamgate:approve", "roles": "manager"}));
+    for org in [json!(4.2), json!(1e30), json!(true)] {
+        approve(&served, &person(org), &id).fails(401, "no text or whole number in `org`");
+    }
+    assert_eq!(approve(&served, &person("42".into()), &id).ok()["status"], "approved");
+}
+
+#[test]
+fn each_size_of_ec_key_is_checked() {
+    use aws_lc_rs::signature::{self, EcdsaKeyPair, KeyPair};
+    for (alg, curve, algorithm) in [
+        ("ES256", "P-256", &signature::ECDSA_P256_SHA256_FIXED_SIGNING),
+        ("ES384", "P-384", &signature::ECDSA_P384_SHA384_FIXED_SIGNING),
+        ("ES512", "P-521", &signature::ECDSA_P521_SHA512_FIXED_SIGNING),
+    ] {
+        let [own, other] = [(); 2].map(|()| EcdsaKeyPair::generate(algorithm).unwrap());
+        let point = &own.public_key().as_ref()[1..];
+        let (x, y) = point.split_at(point.len() / 2);
+        let key =
+            json!({"kty": "EC", "crv": curve, "alg": alg, "x": BASE64.encode(x), "y": BASE64.encode(y)});
+        let shop = trusting("keys.json");
+        let served = shop.write("keys.json", json!({"keys": [key]}).to_string()).serve();
+        let ask = |key: &EcdsaKeyPair, alg: &str, changes: Value| {
+            let message =
+                [json!({"alg": alg}), claims(&changes)].map(|part| BASE64.encode(part.to_string())).join(".");
+            let signature = key.sign(&aws_lc_rs::rand::SystemRandom::new(), message.as_bytes()).unwrap();
+            served
+                .with(&format!("{message}.{}", BASE64.encode(signature)))
+                .post("/v1/calls", json!({"tool": "read"}))
+        };
+        ask(&own, alg, json!({})).ok();
+        ask(&own, alg, json!({"exp": 1000})).fails(401, "expired");
+        ask(&own, alg, json!({"nbf": "soon"})).fails(401, "not a number");
+        ask(&other, alg, json!({})).fails(401, "signature");
+        ask(&own, "RS256", json!({})).fails(401, "no key");
+    }
+}
+
+#[test]
+fn a_person_is_one_approver_under_all_of_their_names() {
+    let (shop, served) = serving("");
+    shop.policy(
+        "before_tool",
+        "two",
+        r#"pause contains {"reason": "two", "quorum": 2} if input.args.amount > 100"#,
+    );
+    let id = shop.ask("pay", &amount(400));
+    for claim in ["preferred_username", "email", "upn"] {
+        approve(&served, &manager(json!({claim: "alice@example.com"})), &id).fails(403, "their own request");
+    }
+    approve(&served, &manager(json!({"sub": "a", "oid": "o1", "preferred_username": "maria"})), &id).ok();
+    approve(&served, &manager(json!({"sub": "b", "oid": "o1"})), &id).fails(403, "already approved");
+    approve(&served, &shop.token("maria --scope approve"), &id).fails(403, "already approved");
+    assert_eq!(approve(&served, &shop.token("mo --scope approve"), &id).ok()["status"], "approved");
+    shop.call_as("alice", "pay", &amount(400)).exits(0);
+
+    let agent = signed(1, 1, &json!({"roles": ["support"], "preferred_username": "maria"}));
+    let id = text(&served.with(&agent).call("pay", &amount(500))["approval"]);
+    approve(&served, &shop.token("maria --scope approve"), &id).fails(403, "their own request");
+    shop.replays();
 }

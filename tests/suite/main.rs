@@ -70,6 +70,8 @@ mod mcp_rig;
 #[cfg(feature = "mcp")]
 mod mcp_servers;
 mod migration;
+#[cfg(feature = "server")]
+mod mock_provider;
 mod models_failures;
 mod models_mock;
 mod models_script;
@@ -110,6 +112,8 @@ mod sessions_cli;
 mod shell_bash;
 mod shell_facts;
 mod shop;
+#[cfg(feature = "server")]
+mod single_sign_on;
 mod skills;
 mod soak;
 mod sql_facts;

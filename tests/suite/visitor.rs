@@ -51,15 +51,22 @@ impl Visitor {
     }
 
     pub(crate) fn get(&self, path: &str) -> Shown {
-        self.send("GET", path, "")
+        self.get_with(path, &format!("Host: {}", self.host))
+    }
+
+    /// `headers` must have a `Host`.
+    pub(crate) fn get_with(&self, path: &str, headers: &str) -> Shown {
+        self.send("GET", path, headers, "")
     }
 
     pub(crate) fn post(&self, path: &str, form: &[(&str, &str)]) -> Shown {
-        self.send(
-            "POST",
-            path,
-            &url::form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish(),
-        )
+        self.post_with(path, "Accept: text/html", form)
+    }
+
+    /// With one more `header`.
+    pub(crate) fn post_with(&self, path: &str, header: &str, form: &[(&str, &str)]) -> Shown {
+        let body = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
+        self.send("POST", path, &format!("Host: {}\r\n{header}", self.host), &body)
     }
 
     /// Posts `form` with the hidden fields that the page at `path` has now.
@@ -69,11 +76,11 @@ impl Visitor {
         self.post(path, &[&[("csrf", csrf.as_str()), ("seen", &seen)], form].concat())
     }
 
-    fn send(&self, method: &str, path: &str, body: &str) -> Shown {
+    fn send(&self, method: &str, path: &str, headers: &str, body: &str) -> Shown {
         let Self { host, origin, cookie } = self;
         let mut stream = TcpStream::connect(host).unwrap();
         let headers =
-            format!("Host: {host}\r\nOrigin: {origin}\r\nCookie: other=1; {cookie}\r\nConnection: close");
+            format!("{headers}\r\nOrigin: {origin}\r\nCookie: other=1; {cookie}\r\nConnection: close");
         let request =
             format!("{method} {path} HTTP/1.1\r\n{headers}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
         stream.write_all(request.as_bytes()).unwrap();

@@ -38,6 +38,9 @@ pub(super) fn explain(file: &Path, text: &str, error: &toml::de::Error) -> Error
         Some("api_key") if message.contains("`api_key_env`") => {
             "; keep the key in an environment variable, and name that in `api_key_env`".into()
         }
+        Some("client_secret") if message.contains("`client_secret_env`") => {
+            "; keep the secret in an environment variable, and name that in `client_secret_env`".into()
+        }
         Some("value" | "token" | "password") if message.contains("`tenants`") => {
             "; a credential is never written here, but comes from `env`, `file` or `command`".into()
         }

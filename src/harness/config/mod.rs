@@ -5,6 +5,7 @@ mod approvals;
 mod budgets;
 mod explain;
 mod hooks;
+mod identity;
 mod mcp;
 mod model;
 mod needs;
@@ -23,10 +24,12 @@ use std::sync::Arc;
 
 use explain::explain;
 pub(crate) use hooks::{HookSettings, Host};
+#[cfg(feature = "server")]
+pub(crate) use identity::{ClaimNames, JwtSettings, OidcSettings};
 pub(super) use needs::Need;
 use schema::{Config, PolicySource, PublishSection, SinkFormat, SinkSection};
 #[cfg(feature = "server")]
-pub(crate) use server::{JwtSettings, ServerSettings};
+pub(crate) use server::ServerSettings;
 
 use super::controls::Control;
 use super::{HarnessBuilder, files};
@@ -124,7 +127,7 @@ impl Project {
         given.redact.clone_from(&self.config.redact);
         given.roles = principals.clone().flat_map(|principal| principal.roles.clone()).collect();
         given.attrs = principals.flat_map(|principal| principal.attrs.keys().cloned()).collect();
-        given.attrs.extend(self.config.server.jwt.iter().flat_map(|jwt| jwt.claims.attrs.keys().cloned()));
+        given.attrs.extend(self.config.server.claimed_attrs());
         builder.policies.paths =
             paths.iter().map(|path| (self.folder.clone(), self.folder.join(path))).collect();
 

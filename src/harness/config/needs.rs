@@ -63,6 +63,8 @@ impl Project {
                 vec![Need::Variable(&slack.token_env), Need::Variable(&slack.signing_secret_env)],
             );
         }
+        let client_secret = config.server.oidc.iter().flat_map(|oidc| &oidc.client_secret_env);
+        add("server.oidc", client_secret.map(|name| Need::Variable(name)).collect());
         if let Some(sink) = &config.audit.publish {
             add("audit.publish", of_command(&sink.command, &sink.secrets, None));
             add("audit.publish", of_templates(sink.url.iter().chain(sink.headers.values())));

@@ -1,11 +1,11 @@
 //! `[server]`.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
 
 use super::Project;
+use super::identity::{JwtSettings, OidcSection, OidcSettings};
 use super::time::Span;
 use crate::contract::Result;
 use crate::contract::limits::{AUTH_FAILURES_PER_SECOND, REQUESTS_PER_SECOND, SQLITE_LOCK_WAIT};
@@ -23,6 +23,7 @@ pub(super) struct ServerSection {
     private_metrics: bool,
     public_url: Option<String>,
     pub jwt: Option<JwtSettings>,
+    pub oidc: Option<OidcSection>,
 }
 
 pub(crate) struct ServerSettings {
@@ -40,51 +41,21 @@ pub(crate) struct ServerSettings {
     pub private_metrics: bool,
     pub public_url: Option<String>,
     pub jwt: Option<JwtSettings>,
+    pub oidc: Option<OidcSettings>,
 }
 
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct JwtSettings {
-    pub issuer: String,
-    pub audience: String,
-    /// A URL, or a file.
-    pub jwks: String,
-    #[serde(default = "scope_prefix")]
-    pub scope_prefix: String,
-    #[serde(default)]
-    pub claims: ClaimNames,
-}
-
-/// Where in a JWT each part of the principal is.
-#[derive(Clone, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct ClaimNames {
-    pub id: String,
-    pub roles: String,
-    pub scopes: String,
-    pub tenant: Option<String>,
-    pub agent: Option<String>,
-    pub attrs: BTreeMap<String, String>,
-}
-
-fn scope_prefix() -> String {
-    "seamgate:".into()
-}
-
-impl Default for ClaimNames {
-    fn default() -> Self {
-        let (id, roles, scopes) = ("sub".into(), "roles".into(), "scope".into());
-        Self { id, roles, scopes, tenant: None, agent: None, attrs: BTreeMap::new() }
+impl ServerSection {
+    /// The attributes that principals get from an identity provider's claims.
+    pub(super) fn claimed_attrs(&self) -> impl Iterator<Item = String> {
+        let jwt = self.jwt.iter().map(|jwt| &jwt.claims);
+        let oidc = self.oidc.iter().flat_map(|oidc| &oidc.claims);
+        jwt.chain(oidc).flat_map(|claims| claims.attrs.keys().cloned())
     }
 }
 
 impl Project {
     pub(crate) fn server(&self) -> Result<ServerSettings> {
-        let ServerSection { lease, client_timeout, private_metrics, jwt, .. } = &self.config.server;
-        let mut jwt = jwt.clone();
-        if let Some(jwt) = jwt.as_mut().filter(|jwt| !jwt.jwks.contains("://")) {
-            jwt.jwks = self.folder.join(&jwt.jwks).display().to_string();
-        }
+        let ServerSection { lease, client_timeout, private_metrics, .. } = &self.config.server;
         let span = |key, given: &Option<Span>, default| match given
             .map_or(Duration::from_secs(default), Into::into)
         {
@@ -109,7 +80,8 @@ impl Project {
                 .unwrap_or(AUTH_FAILURES_PER_SECOND),
             private_metrics: *private_metrics,
             public_url: self.public_url()?,
-            jwt,
+            jwt: self.jwt(),
+            oidc: self.oidc()?,
         })
     }
 

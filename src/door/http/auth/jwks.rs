@@ -5,15 +5,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
-use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey};
+use jsonwebtoken::{AlgorithmFamily, DecodingKey};
 use serde::Deserialize;
 use serde_json::Value;
-use url::{Host, Url};
+use url::Url;
 
-use crate::contract::limits::JWKS_BYTES;
+use super::fetch;
+use super::signature::Algorithm;
 use crate::contract::{Error, Result, json, lock};
 use crate::harness::files;
-use crate::net;
 
 /// After this the keys are read again, so that one that was withdrawn stops working.
 const FRESH_FOR: Duration = Duration::from_secs(300);
@@ -21,10 +21,11 @@ const FRESH_FOR: Duration = Duration::from_secs(300);
 const USABLE_FOR: Duration = Duration::from_secs(3600);
 /// Or anyone could have the provider called once for each request, by making up key ids.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
-const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Keys {
     source: Source,
+    /// What an error calls the set.
+    name: &'static str,
     known: Mutex<Option<Arc<Known>>>,
     /// When a read last failed, or was made for an unknown key. It is held during a read.
     throttled: tokio::sync::Mutex<Option<Instant>>,
@@ -36,18 +37,29 @@ enum Source {
 }
 
 struct Known {
-    keys: Vec<(Jwk, DecodingKey)>,
+    keys: Vec<Key>,
     read: Instant,
+}
+
+struct Key {
+    id: Option<String>,
+    /// The one algorithm that it is for, if it names one.
+    algorithm: Option<String>,
+    public: DecodingKey,
 }
 
 impl Keys {
     /// A file is read at once, so that a mistake shows at the start.
-    pub(super) fn new(place: &str) -> Result<Self> {
-        let (source, known) = match place.contains("://") {
-            true => (Source::Url(protected(place)?), None),
-            false => (Source::File(place.into()), Some(Known::of(&files::read_text(Path::new(place))?)?)),
-        };
-        Ok(Self { source, known: Mutex::new(known), throttled: Default::default() })
+    pub(super) fn new(place: &str, name: &'static str) -> Result<Self> {
+        if place.contains("://") {
+            return Ok(Self::at(fetch::protected_url(place).map_err(|cause| unusable(name, cause))?, name));
+        }
+        let known = Mutex::new(Some(Known::in_file(Path::new(place), name)?));
+        Ok(Self { source: Source::File(place.into()), name, known, throttled: Default::default() })
+    }
+
+    pub(super) fn at(url: Url, name: &'static str) -> Self {
+        Self { source: Source::Url(url), name, known: Mutex::default(), throttled: Default::default() }
     }
 
     pub(super) async fn find(&self, id: Option<&str>, algorithm: Algorithm) -> Result<Option<DecodingKey>> {
@@ -70,7 +82,8 @@ impl Keys {
                 Err(_) => {}
             }
         }
-        let known = self.known(USABLE_FOR).ok_or_else(|| unusable("it could not be read a moment ago"))?;
+        let known =
+            self.known(USABLE_FOR).ok_or_else(|| unusable(self.name, "it could not be read a moment ago"))?;
         Ok(known.find(id, algorithm))
     }
 
@@ -83,71 +96,48 @@ impl Keys {
     }
 
     async fn read(&self) -> Result<Arc<Known>> {
-        let url = match &self.source {
-            Source::File(path) => return Known::of(&files::read_text(path)?),
-            Source::Url(url) => url.clone(),
-        };
-        let failed = |error| unusable(net::cause(error));
-        let mut response = net::client()?.get(url).timeout(FETCH_TIMEOUT).send().await.map_err(failed)?;
-        if !response.status().is_success() {
-            return Err(unusable(format!("its server answered {}", response.status())));
-        }
-        let mut bytes = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(failed)? {
-            bytes.extend_from_slice(&chunk);
-            if bytes.len() > JWKS_BYTES {
-                return Err(unusable(format!("it is larger than {JWKS_BYTES} bytes")));
+        match &self.source {
+            Source::File(path) => Known::in_file(path, self.name),
+            Source::Url(url) => {
+                let set = fetch::json(|client| client.get(url.clone())).await;
+                Known::of(&set.map_err(|cause| unusable(self.name, cause))?, self.name)
             }
         }
-        Known::of(&String::from_utf8_lossy(&bytes))
     }
 }
 
 impl Known {
+    fn in_file(path: &Path, name: &str) -> Result<Arc<Self>> {
+        let set = json::parse_rounding(&files::read_text(path)?);
+        Self::of(&set.map_err(|_| unusable(name, "it is not JSON"))?, name)
+    }
+
     /// Keys of other kinds are passed over. A shared secret is one: anyone who can read it could sign.
-    fn of(text: &str) -> Result<Arc<Self>> {
-        let set = json::parse_rounding(text).map_err(|_| unusable("it is not JSON"))?;
+    fn of(set: &Value, name: &str) -> Result<Arc<Self>> {
         let usable = |key: &Value| {
             let jwk = Jwk::deserialize(key).ok()?;
             let signs = matches!(jwk.common.public_key_use, None | Some(PublicKeyUse::Signature));
-            let key = DecodingKey::from_jwk(&jwk).ok()?;
-            (signs && key.family() != AlgorithmFamily::Hmac).then_some((jwk, key))
+            let public =
+                DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
+            let algorithm = key.get("alg").and_then(Value::as_str).map(String::from);
+            signs.then_some(Key { id: jwk.common.key_id, algorithm, public })
         };
-        let keys =
-            set.get("keys").and_then(Value::as_array).ok_or_else(|| unusable("it has no list of `keys`"))?;
+        let keys = set.get("keys").and_then(Value::as_array);
+        let keys = keys.ok_or_else(|| unusable(name, "it has no list of `keys`"))?;
         Ok(Arc::new(Self { keys: keys.iter().filter_map(usable).collect(), read: Instant::now() }))
     }
 
     /// A token may leave out its key's id only if there is one key.
     fn find(&self, id: Option<&str>, algorithm: Algorithm) -> Option<DecodingKey> {
-        let fits = |(jwk, key): &&(Jwk, DecodingKey)| {
-            id.map_or(self.keys.len() == 1, |id| jwk.common.key_id.as_deref() == Some(id))
-                && key.family().algorithms().contains(&algorithm)
-                && jwk
-                    .common
-                    .key_algorithm
-                    .as_ref()
-                    .is_none_or(|own| json::word(own) == json::word(&algorithm))
+        let fits = |key: &&Key| {
+            id.map_or(self.keys.len() == 1, |id| key.id.as_deref() == Some(id))
+                && key.public.family() == algorithm.family()
+                && key.algorithm.clone().is_none_or(|own| Algorithm::try_from(own).ok() == Some(algorithm))
         };
-        self.keys.iter().find(fits).map(|(_, key)| key.clone())
+        self.keys.iter().find(fits).map(|key| key.public.clone())
     }
 }
 
-/// Whoever could change the keys on their way could be anyone.
-fn protected(url: &str) -> Result<Url> {
-    let url = Url::parse(url).map_err(unusable)?;
-    let is_local = match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    };
-    match url.scheme() {
-        "https" => Ok(url),
-        "http" if is_local => Ok(url),
-        _ => Err(unusable("its URL must be https, or http on loopback")),
-    }
-}
-
-fn unusable(cause: impl std::fmt::Display) -> Error {
-    Error::config(format!("`server.jwt.jwks` cannot be used: {cause}"))
+fn unusable(name: &str, cause: impl std::fmt::Display) -> Error {
+    Error::config(format!("{name} cannot be used: {cause}"))
 }

@@ -1,30 +1,38 @@
 //! Who is calling: a bearer token becomes a [`Caller`]. Every listener shares this.
 
 mod caller;
+mod claims;
+mod fetch;
 mod jwks;
 mod jwt;
 mod lookup;
+mod oidc;
 mod sign_in;
+mod signature;
 
 use std::sync::Arc;
 
 use axum::http::{HeaderMap, header};
 pub(crate) use caller::{ActingFor, Caller, Permission};
+pub(super) use fetch::is_loopback;
 use jwt::Issuer;
 use lookup::TokenLookup;
+pub(super) use oidc::Callback;
+use oidc::Provider;
 
 use super::lanes::Lanes;
 use super::problem::{Code, Problem};
 use crate::admin::tokens::{self, TOKEN_PREFIX, new_secret};
 use crate::contract::{Principal, Result};
 use crate::gate::Gate;
-use crate::harness::config::{JwtSettings, Project};
+use crate::harness::config::{Project, ServerSettings};
 use crate::ledger::{Bearer, Token, TokenScope};
 
 pub(crate) struct Authenticator {
     project: Project,
     gate: Gate,
     issuer: Option<Issuer>,
+    provider: Option<Provider>,
     /// Tokens that die with this process. A `blake3::Hash` compares in constant time.
     in_memory: Vec<(blake3::Hash, Caller)>,
     lanes: Arc<Lanes>,
@@ -36,13 +44,14 @@ impl Authenticator {
         project: Project,
         gate: Gate,
         lanes: Arc<Lanes>,
-        jwt: Option<JwtSettings>,
+        settings: &ServerSettings,
     ) -> Result<Self> {
         Ok(Self {
             project,
             tokens: TokenLookup::new(gate.clone(), Arc::clone(&lanes)),
             gate,
-            issuer: jwt.map(Issuer::new).transpose()?,
+            issuer: settings.jwt.clone().map(Issuer::new).transpose()?,
+            provider: settings.oidc.clone().map(Provider::new).transpose()?,
             in_memory: Vec::new(),
             lanes,
         })

@@ -16,7 +16,7 @@ use crate::door::http::problem::{Code, Problem};
 use crate::harness::sign_ins::{self, Basis, SignIn};
 use crate::ledger::TokenScope::{Approve, Audit, Deployment, Operate};
 
-const A_PERSON: Permission = Permission { any_of: &[Approve, Audit, Operate], deployment: false };
+pub(super) const A_PERSON: Permission = Permission { any_of: &[Approve, Audit, Operate], deployment: false };
 
 impl Authenticator {
     /// Gives the secret for a cookie to `caller`, whose `token` has been checked.
@@ -45,6 +45,11 @@ impl Authenticator {
         Ok(found.await?.and_then(|SignIn { basis, token }| match basis {
             Basis::Token(_) => token.map(|token| self.holder(token)),
             Basis::Jwt { principal, scopes } => self.issuer.is_some().then(|| caller(principal, scopes)),
+            Basis::Oidc { issuer, principal, scopes } => {
+                let is_trusted =
+                    self.provider.as_ref().is_some_and(|provider| provider.settings.issuer == issuer);
+                is_trusted.then(|| caller(principal, scopes))
+            }
             Basis::Link(name) => {
                 Some(caller(self.project.principal(&name), [Approve, Audit, Operate, Deployment].into()))
             }
@@ -59,7 +64,8 @@ impl Authenticator {
     /// Whether any person has a way to sign in.
     pub(crate) fn admits_people(&self) -> Result<bool> {
         let mut in_force = sign_ins::tokens_in_force(&self.gate)?.into_iter();
-        Ok(self.issuer.is_some() || in_force.any(|token| self.holder(token).require(A_PERSON).is_ok()))
+        let has_provider = self.issuer.is_some() || self.provider.is_some();
+        Ok(has_provider || in_force.any(|token| self.holder(token).require(A_PERSON).is_ok()))
     }
 
     /// Whom a one-time link may sign in as: `only`, or anyone configured, or the operating-system user.

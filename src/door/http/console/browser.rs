@@ -2,12 +2,15 @@
 
 use axum::http::{HeaderMap, HeaderValue, header};
 use axum::response::{IntoResponse, Redirect, Response};
+use url::Url;
 
 use super::HOME;
+use crate::contract::Result;
 use crate::door::http::Server;
 use crate::door::http::problem::Code;
 use crate::door::http::table::ApiResult;
 use crate::harness::sign_ins;
+use crate::store::random;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
                       connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -53,21 +56,55 @@ pub(super) fn is_same_secret(given: &str, known: &str) -> bool {
     blake3::hash(given.as_bytes()) == blake3::hash(known.as_bytes())
 }
 
+pub(super) fn new_secret() -> Result<String> {
+    Ok(hex::encode(random::<32>()?))
+}
+
+/// The page of ours that a form was on.
+pub(super) fn referring_page(headers: &HeaderMap) -> Option<String> {
+    let url = Url::parse(headers.get(header::REFERER)?.to_str().ok()?).ok()?;
+    Some(url.query().map_or_else(|| url.path().into(), |query| format!("{}?{query}", url.path())))
+}
+
+/// The secret of the browser's sign-in.
 pub(super) fn cookie(server: &Server, headers: &HeaderMap) -> Option<String> {
-    let start = format!("{}=", cookie_name(server));
+    read_cookie(headers, &cookie_name(server))
+}
+
+/// Sends the browser to `next` with this secret in its cookie, or with no cookie if it is empty.
+pub(super) fn with_cookie(server: &Server, secret: &str, next: &str) -> Response {
+    set_cookie(server, &cookie_name(server), secret, next)
+}
+
+/// The secret that ties attempts at single sign-on to this browser. Its tabs share one, so that none
+/// spoils another's attempt.
+pub(super) fn attempt_secret(server: &Server, headers: &HeaderMap) -> Option<String> {
+    let secret = read_cookie(headers, &attempt_cookie_name(server));
+    secret.filter(|secret| secret.len() == 64 && secret.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+pub(super) fn with_attempt_cookie(server: &Server, secret: &str, provider: &Url) -> Response {
+    set_cookie(server, &attempt_cookie_name(server), secret, provider.as_str())
+}
+
+fn read_cookie(headers: &HeaderMap, name: &str) -> Option<String> {
+    let start = format!("{name}=");
     let lines = headers.get_all(header::COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
     lines
         .into_iter()
         .find_map(|line| line.split(';').find_map(|pair| pair.trim().strip_prefix(&start).map(String::from)))
 }
 
-/// Sends the browser to `next` with this secret in its cookie, or with no cookie if it is empty.
-pub(super) fn with_cookie(server: &Server, secret: &str, next: &str) -> Response {
+fn set_cookie(server: &Server, name: &str, secret: &str, next: &str) -> Response {
     let reach = if is_https(server) { "/; Secure" } else { HOME };
     let end = if secret.is_empty() { "; Max-Age=0" } else { "" };
-    // Lax, so that a link in a chat message opens signed in.
-    let cookie = format!("{}={secret}; HttpOnly; SameSite=Lax; Path={reach}{end}", cookie_name(server));
+    // Lax, so that it comes with a link in a chat message, and with the provider's redirect.
+    let cookie = format!("{name}={secret}; HttpOnly; SameSite=Lax; Path={reach}{end}");
     ([(header::SET_COOKIE, cookie)], Redirect::to(next)).into_response()
+}
+
+fn attempt_cookie_name(server: &Server) -> String {
+    format!("{}-sso", cookie_name(server))
 }
 
 /// Browsers share cookies among a host's ports, so each store has a name of its own.

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use super::{Console, browser, sign_in};
 use crate::contract::{Principal, Result};
 use crate::door::http::Server;
-use crate::store::random;
 
 const LIFE: Duration = Duration::from_secs(15 * 60);
 
@@ -35,7 +34,7 @@ impl Server {
         if !address.ip().is_loopback() || self.settings.public_url.is_some() || self.auth.admits_people()? {
             return Ok(None);
         }
-        let secret = hex::encode(random::<32>()?);
+        let secret = browser::new_secret()?;
         // A fragment is never sent in a request, so it reaches no access log and no `Referer`.
         let url = format!("http://{address}{}#{secret}", sign_in::PATH);
         let (until, candidates) = (Instant::now() + LIFE, self.auth.candidates(name));

@@ -17,6 +17,7 @@ mod outcomes;
 mod request;
 mod rules;
 mod sign_in;
+mod single_sign_on;
 mod text;
 mod timeline;
 
@@ -47,10 +48,11 @@ const SEEN: &str = "x-console-seen";
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const STYLE: &str = "text/css; charset=utf-8";
-const ASSETS: [(&str, &str, &str); 6] = [
+const ASSETS: [(&str, &str, &str); 7] = [
     ("base.css", STYLE, include_str!("assets/base.css")),
     ("pages.css", STYLE, include_str!("assets/pages.css")),
     ("icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
+    ("draft.js", SCRIPT, include_str!("assets/draft.js")),
     ("link.js", SCRIPT, include_str!("assets/link.js")),
     ("live.js", SCRIPT, include_str!("assets/live.js")),
     ("times.js", SCRIPT, include_str!("assets/times.js")),
@@ -110,18 +112,8 @@ async fn respond(server: &Arc<Server>, peer: Peer, request: Request) -> ApiResul
         _ => return Err(Code::MethodNotAllowed.because("the console takes only GET and POST")),
     };
     let query = || head.uri.query().unwrap_or_default().as_bytes();
-    if head.uri.path() == sign_in::PATH {
-        return match posts {
-            true => {
-                sign_in::submit(
-                    server,
-                    peer,
-                    &Fields::parse(&server.body_reader.read_sign_in(content).await?),
-                )
-                .await
-            }
-            false => Ok(sign_in::show(&Fields::parse(query()))),
-        };
+    if sign_in::serves(head.uri.path()) {
+        return sign_in::respond(server, peer, &head, content).await;
     }
     let Some(secret) = browser::cookie(server, &head.headers).filter(|secret| !secret.is_empty()) else {
         return Ok(signed_out(&head));
@@ -154,14 +146,12 @@ async fn respond_signed_in(
     let view = View { context, fields: Fields::parse(&form), csrf: browser::csrf_token(&secret) };
     let posts = head.method == Method::POST;
     if posts && !browser::is_same_secret(view.fields.get("csrf"), &view.csrf) {
-        return Err(
-            Code::Forbidden.because("this form is out of date; go back, reload the page and try again")
-        );
+        return Ok(sign_in::out_of_date(&head));
     }
     if posts && head.uri.path() == "/console/sign-out" {
         let RequestContext { server, caller, .. } = &view.context;
         server.auth.sign_out(&caller.principal, &secret).await?;
-        return Ok(browser::with_cookie(server, "", &format!("{}?out=1", sign_in::PATH)));
+        return Ok(browser::with_cookie(server, "", &sign_in::address(&head, Some("out"))));
     }
     serve(&view, &head).await
 }
@@ -220,12 +210,8 @@ fn signed_out(head: &Parts) -> Response {
     if head.headers.contains_key(SEEN) {
         return StatusCode::UNAUTHORIZED.into_response();
     }
-    let wanted = head.uri.path_and_query().map_or(HOME, |wanted| wanted.as_str());
-    let mut query = vec![("next", wanted)];
-    if head.method == Method::POST {
-        query.push(("lost", "1"));
-    }
-    Redirect::to(&fields::address(sign_in::PATH, query)).into_response()
+    let why = (head.method == Method::POST).then_some("lost");
+    Redirect::to(&sign_in::address(head, why)).into_response()
 }
 
 impl View {

@@ -2,40 +2,92 @@
 
 use std::time::Instant;
 
-use axum::http::StatusCode;
-use axum::response::Response;
+use axum::body::Body;
+use axum::http::request::Parts;
+use axum::http::{Method, StatusCode};
+use axum::response::{IntoResponse, Redirect, Response};
 use maud::{Markup, html};
 
-use super::fields::Fields;
+use super::fields::{self, Fields};
 use super::layout::{Page, Tone, notice};
 use super::link::Redeemed;
 use super::text::{Text, roles, sentence};
-use super::{HOME, browser};
+use super::{HOME, browser, single_sign_on};
 use crate::contract::Principal;
 use crate::door::http::Server;
 use crate::door::http::lanes::Lane;
-use crate::door::http::problem::Code;
+use crate::door::http::problem::{Code, Problem};
 use crate::door::http::rate::Peer;
 use crate::door::http::table::ApiResult;
 
 pub(super) const PATH: &str = "/console/sign-in";
+/// The address goes to the identity provider and back, and providers refuse long URLs.
+const LONGEST_NEXT: usize = 1000;
 
-pub(super) fn show(fields: &Fields) -> Response {
+/// Whether `path` is one of the addresses that need no sign-in.
+pub(super) fn serves(path: &str) -> bool {
+    [PATH, single_sign_on::START, single_sign_on::CALLBACK].contains(&path)
+}
+
+pub(super) async fn respond(server: &Server, peer: Peer, head: &Parts, body: Body) -> ApiResult<Response> {
+    let query = Fields::parse(head.uri.query().unwrap_or_default().as_bytes());
+    match (&head.method, head.uri.path()) {
+        (&Method::POST, PATH) => {
+            submit(server, peer, head, &Fields::parse(&server.body_reader.read_sign_in(body).await?)).await
+        }
+        (_, PATH) => Ok(show(server, &query)),
+        (&Method::GET, single_sign_on::START) => {
+            Ok(single_sign_on::start(server, &head.headers, &query).await)
+        }
+        (&Method::GET, _) => Ok(single_sign_on::finish(server, peer, &head.headers, &query).await),
+        _ => Err(Code::MethodNotAllowed.because("single sign-on takes only GET")),
+    }
+}
+
+/// The sign-in page, leading back to where the request came from. `why` is `out` or `lost`.
+pub(super) fn address(head: &Parts, why: Option<&str>) -> String {
+    let back = page_of(head);
+    fields::address(PATH, [("next", back.as_str())].into_iter().chain(why.map(|why| (why, "1"))))
+}
+
+/// The answer to a form from an earlier sign-in, as when the person has signed in again in another tab.
+pub(super) fn out_of_date(head: &Parts) -> Response {
+    let body = html! {
+        div.empty {
+            h1 { "Nothing was changed" }
+            p { "This form is out of date, because you have signed in again since you opened it." }
+            a.button href=(own_page(&page_of(head))) { "Open it again" }
+        }
+    };
+    Page::new("Nothing was changed", body).status(StatusCode::FORBIDDEN).render(None)
+}
+
+/// The page that a request asks for, or that its form was on: not every form's address is a page.
+fn page_of(head: &Parts) -> String {
+    let referrer = browser::referring_page(&head.headers).filter(|_| head.method == Method::POST);
+    referrer.unwrap_or_else(|| head.uri.path_and_query().map_or(HOME, |asked| asked.as_str()).into())
+}
+
+fn show(server: &Server, fields: &Fields) -> Response {
     let said = html! {
         @if fields.sent("out").is_some() { (notice(Tone::Good, "You have signed out.")) }
         @if fields.sent("lost").is_some() {
             (notice(Tone::Wait, "You were signed out, so nothing was changed. Sign in, and try again."))
         }
     };
-    form(fields, said).render(None)
+    form(server, next(fields), said).render(None)
 }
 
-pub(super) async fn submit(server: &Server, peer: Peer, fields: &Fields) -> ApiResult<Response> {
+async fn submit(server: &Server, peer: Peer, head: &Parts, fields: &Fields) -> ApiResult<Response> {
     let signed_in = match fields.filled("link") {
         None => with_token(server, peer, fields.get("token").trim()).await,
         Some(link) => match server.console.redeem(link, fields.get("name"), Instant::now()) {
             Redeemed::As(name) => server.auth.sign_in_asserted(&name).await,
             Redeemed::Choose(candidates) => return Ok(choice(fields, &candidates).render(None)),
+            // People open the link again to get back to the console.
+            Redeemed::Refused if is_signed_in(server, peer, head).await? => {
+                return Ok(Redirect::to(next(fields)).into_response());
+            }
             Redeemed::Refused => {
                 let refused = Code::Unauthenticated.because(
                     "this link has been used, or has expired; restart the server for another, or use a token",
@@ -48,10 +100,14 @@ pub(super) async fn submit(server: &Server, peer: Peer, fields: &Fields) -> ApiR
         Ok(secret) => Ok(browser::with_cookie(server, &secret, next(fields))),
         Err(problem) if matches!(problem.code, Code::Unavailable | Code::TooManyRequests) => Err(problem),
         Err(problem) => {
-            let page = form(fields, notice(Tone::Bad, sentence(&problem.message)));
-            Ok(page.status(StatusCode::FORBIDDEN).render(None))
+            Ok(refused(server, next(fields), &problem).status(StatusCode::FORBIDDEN).render(None))
         }
     }
+}
+
+async fn is_signed_in(server: &Server, peer: Peer, head: &Parts) -> ApiResult<bool> {
+    let Some(secret) = browser::cookie(server, &head.headers) else { return Ok(false) };
+    Ok(super::signed_in(server, peer, &secret).await?.is_some())
 }
 
 async fn with_token(server: &Server, peer: Peer, token: &str) -> ApiResult<String> {
@@ -60,38 +116,61 @@ async fn with_token(server: &Server, peer: Peer, token: &str) -> ApiResult<Strin
     server.auth.sign_in(caller, token).await
 }
 
-/// The page that was asked for, if it is one of ours.
 fn next(fields: &Fields) -> &str {
-    let next = fields.get("next");
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/?&=%+-_*:,.".contains(&byte);
-    let path = next.split('?').next().unwrap_or_default();
-    let is_ours = path.starts_with("/console/") && !path.contains(['.', '%']) && !path.contains("/sign-");
-    if is_ours && next.bytes().all(is_plain) { next } else { HOME }
+    own_page(fields.get("next"))
 }
 
-fn form(fields: &Fields, said: Markup) -> Page {
+/// `address` if it is a page of the console, or else the front page.
+pub(super) fn own_page(address: &str) -> &str {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/?&=%+-_*:,.@~".contains(&byte);
+    let path = address.split('?').next().unwrap_or_default();
+    let is_ours = (path == HOME || path.starts_with("/console/"))
+        && !path.contains(['.', '%'])
+        && !path.contains("/sign-");
+    if is_ours && address.len() <= LONGEST_NEXT && address.bytes().all(is_plain) { address } else { HOME }
+}
+
+/// The sign-in page, with why the last try failed.
+pub(super) fn refused(server: &Server, next: &str, problem: &Problem) -> Page {
+    form(server, next, notice(Tone::Bad, sentence(&problem.message)))
+}
+
+fn form(server: &Server, next: &str, said: Markup) -> Page {
     let body = html! {
         h1 { "Sign in" }
         p.lead { "Review what your agents ask to do, and see what they have done." }
         (said)
-        form.stack method="post" action=(PATH) {
-            input type="hidden" name="next" value=(next(fields));
-            label for="token" { "Access token" }
-            input id="token" name="token" type="password" autocomplete="current-password" required autofocus
-                aria-describedby="token-help";
-            button.primary { "Sign in" }
-        }
-        p.hint id="token-help" {
-            "No token yet? Whoever runs this server can make you one with "
-            code { "seamgate tokens create NAME --scope approve" }
+        @if server.auth.has_single_sign_on() {
+            div.stack {
+                a.button href=(single_sign_on::address(server, next)) autofocus { "Continue with single sign-on" }
+                details { summary { "Use an access token instead" } (token_form(next, false)) }
+            }
+        } @else {
+            (token_form(next, true))
+            p.hint id="token-help" {
+                "No token yet? Whoever runs this server can make you one with "
+                code { "seamgate tokens create NAME --scope approve" }
+            }
         }
         form id="by-link" method="post" action=(PATH) hidden {
-            input type="hidden" name="next" value=(next(fields));
+            input type="hidden" name="next" value=(next);
             input type="hidden" name="link";
         }
         script type="module" src="/console/assets/link.js" {}
     };
     Page::new("Sign in", body)
+}
+
+fn token_form(next: &str, is_only_way: bool) -> Markup {
+    html! {
+        form.stack method="post" action=(PATH) {
+            input type="hidden" name="next" value=(next);
+            label for="token" { "Access token" }
+            input id="token" name="token" type="password" autocomplete="current-password" required
+                autofocus[is_only_way] aria-describedby=[is_only_way.then_some("token-help")];
+            button.primary[is_only_way] { "Sign in" }
+        }
+    }
 }
 
 fn choice(fields: &Fields, candidates: &[Principal]) -> Page {

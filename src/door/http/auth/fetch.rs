@@ -1,0 +1,56 @@
+//! Requests to an identity provider, bounded in time and size. An error is a cause, with no URL in it.
+
+use std::time::Duration;
+
+use reqwest::{Client, RequestBuilder};
+use serde_json::Value;
+use url::{Host, Url};
+
+use crate::contract::json;
+use crate::contract::limits::JWKS_BYTES;
+use crate::net;
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Whoever could change a provider's answers on their way could be anyone.
+pub(super) fn protected_url(url: &str) -> Result<Url, String> {
+    let url = Url::parse(url).map_err(|error| format!("it is not a URL: {error}"))?;
+    match url.scheme() {
+        "https" => Ok(url),
+        "http" if is_loopback(&url) => Ok(url),
+        _ => Err("its URL must be https, or http on loopback".into()),
+    }
+}
+
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    }
+}
+
+/// The JSON of a successful answer.
+pub(super) async fn json(request: impl FnOnce(Client) -> RequestBuilder) -> Result<Value, String> {
+    let response = send(request).await?;
+    if !response.status().is_success() {
+        return Err(format!("its server answered {}", response.status()));
+    }
+    json::parse_rounding(&String::from_utf8_lossy(response.body())).map_err(|_| "it is not JSON".into())
+}
+
+pub(super) async fn send(
+    request: impl FnOnce(Client) -> RequestBuilder,
+) -> Result<oauth2::HttpResponse, String> {
+    let client = net::client().map_err(|error| error.to_string())?;
+    let mut response = request(client).timeout(TIMEOUT).send().await.map_err(net::cause)?;
+    let mut whole = oauth2::HttpResponse::default();
+    *whole.status_mut() = response.status();
+    while let Some(chunk) = response.chunk().await.map_err(net::cause)? {
+        whole.body_mut().extend_from_slice(&chunk);
+        if whole.body().len() > JWKS_BYTES {
+            return Err(format!("it is larger than {JWKS_BYTES} bytes"));
+        }
+    }
+    Ok(whole)
+}
