@@ -3,6 +3,8 @@ import contextlib
 import http.server
 import json
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import Tool
@@ -168,3 +170,40 @@ def test_a_request_past_the_rate_is_sent_again_if_there_is_time(shop):
                     hasty.call("absent", {}, pay)
         assert gate.call("pay", {"amount": 1}, pay)
     assert pay.ran == [{"amount": 1}]
+
+
+@pytest.mark.parametrize(("verb", "status"), [("approve", "approved"), ("reject", "rejected")])
+def test_a_wait_outlasts_the_gates_timeout_and_ends_with_the_answer(gate, shop, verb, status):
+    remote = gate._transport._remote
+    hasty = seamgate.Gate(remote._url.geturl(), token=remote._token, timeout=4)
+    approval = gate.call("pay", {"amount": 200}, Tool()).approval
+    threading.Timer(5, shop.cli, ["approvals", verb, approval, "--as", "maria"]).start()
+    assert hasty.wait_for_approval(approval, timeout=60)["status"] == status
+
+
+def test_a_wait_ends_at_its_timeout_with_the_request_still_pending(gate):
+    approval = gate.call("pay", {"amount": 200}, Tool()).approval
+    for timeout in (0, 0.5):
+        started = time.monotonic()
+        assert gate.wait_for_approval(approval, timeout=timeout)["status"] == "pending"
+        assert timeout <= time.monotonic() - started < 10
+    with pytest.raises(seamgate.GateError, match="404"):
+        gate.wait_for_approval("apr_absent")
+    for timeout in (-1, float("nan")):
+        with pytest.raises(ValueError, match="timeout"):
+            gate.wait_for_approval(approval, timeout=timeout)
+
+
+def test_async_waits_leave_the_worker_threads_to_other_calls(gate, shop):
+    approval = gate.call("pay", {"amount": 200}, Tool()).approval
+
+    async def wait():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        client = seamgate.AsyncGate(gate)
+        waits = [asyncio.create_task(client.wait_for_approval(approval, timeout=60)) for _ in range(3)]
+        await asyncio.sleep(0.2)
+        waits.pop().cancel()
+        await asyncio.wait_for(asyncio.to_thread(shop.approve, approval), 10)
+        return [answer["status"] for answer in await asyncio.gather(*waits)]
+
+    assert asyncio.run(wait()) == ["approved"] * 2

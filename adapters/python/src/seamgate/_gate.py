@@ -2,9 +2,11 @@ import asyncio
 import functools
 import inspect
 import json
+import math
 import os
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, ParamSpec, Self, overload
 from urllib.parse import quote
@@ -21,6 +23,8 @@ Args = dict[str, Any]
 
 # Settling twice is harmless, and a result that is not settled is lost.
 SETTLE_DELAYS = (0.1, 0.5)
+# Seconds that one request waits for an approval. Proxies cut off a request that is silent for long.
+LONGEST_POLL = 15
 
 
 class Gate:
@@ -40,6 +44,7 @@ class Gate:
         if url is None and config is None:
             url = os.environ.get("SEAMGATE_URL")
         self._principal = principal
+        self._timeout = timeout
         self._transport: Remote | Child
         if url is None:
             binary = os.environ.get("SEAMGATE_BIN", "seamgate")
@@ -102,6 +107,13 @@ class Gate:
         """`GET /v1/approvals/{id}`, and its answer."""
         return self._transport.request("GET", f"/v1/approvals/{quote(id, safe='')}", None)
 
+    def wait_for_approval(self, id: str, timeout: float | None = None) -> Args:
+        """The request once it is no longer pending, or as it stands after `timeout` seconds."""
+        deadline = _deadline(timeout)
+        while (answer := self._poll_approval(id, deadline)) is None:
+            pass
+        return answer
+
     def tool(self, name: str | None = None, *, did_not_happen: Errors = ()) -> "Decorator":
         """Decorates a function, sync or async, so that it runs only as a permitted call."""
         if callable(name):
@@ -116,6 +128,18 @@ class Gate:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _poll_approval(self, id: str, deadline: float) -> Args | None:
+        """One long poll. `None` if the request is still pending and there is time for another."""
+        # The server must answer well before our own timeout takes it for unreachable.
+        seconds = min(deadline - time.monotonic(), LONGEST_POLL, self._timeout / 2)
+        path = f"/v1/approvals/{quote(id, safe='')}?wait={max(math.ceil(seconds * 1000), 1)}ms"
+        answer = self._transport.request("GET", path, None)
+        if field(answer, "status", str) != "pending" or time.monotonic() >= deadline:
+            return answer
+        # A server that is stopping may answer at once.
+        time.sleep(0.05)
+        return None
 
     def _caller(self) -> Caller:
         principal, session = current()
@@ -165,6 +189,18 @@ class AsyncGate:
 
     async def approval(self, id: str) -> Args:
         return await asyncio.to_thread(self._gate.approval, id)
+
+    async def wait_for_approval(self, id: str, timeout: float | None = None) -> Args:
+        deadline = _deadline(timeout)
+        # A thread of its own: on asyncio's few shared ones, waits would hold up every other request.
+        thread = ThreadPoolExecutor(1)
+        try:
+            while True:
+                answer = await asyncio.wrap_future(thread.submit(self._gate._poll_approval, id, deadline))
+                if answer is not None:
+                    return answer
+        finally:
+            thread.shutdown(wait=False)
 
     async def __aenter__(self) -> Self:
         return self
@@ -235,6 +271,14 @@ async def execute_async(
             raise
         return await asyncio.shield(asyncio.to_thread(_failed, gate, permit, error, harmless, signals))
     return await AsyncGate(gate).settle(permit, "done", value)
+
+
+def _deadline(timeout: float | None) -> float:
+    if timeout is None:
+        return math.inf
+    if not timeout >= 0:
+        raise ValueError("timeout must be zero or more seconds, or None to wait for as long as it takes")
+    return time.monotonic() + timeout
 
 
 def _must_propagate(error: BaseException, signals: Errors) -> bool:
