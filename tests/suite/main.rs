@@ -114,6 +114,8 @@ mod shell_facts;
 mod shop;
 #[cfg(feature = "server")]
 mod single_sign_on;
+#[cfg(feature = "server")]
+mod single_sign_on_browser;
 mod skills;
 mod soak;
 mod sql_facts;
