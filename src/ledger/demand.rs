@@ -156,7 +156,7 @@ impl Demand {
 
     pub(super) fn accepts(&self, person: &Principal, requester: &Principal, is_escalated: bool) -> bool {
         if person.is(requester) {
-            return self.confirm;
+            return self.confirm && person.is_exactly(requester);
         }
         let has_one_of = |roles: &[String]| roles.iter().any(|role| person.has_role(role));
         let is_asked = (self.roles.is_empty() || has_one_of(&self.roles))

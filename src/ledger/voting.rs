@@ -48,7 +48,9 @@ impl Approval {
     /// Whether `person` asked, has answered, or may answer.
     pub(crate) fn concerns(&self, person: &Principal) -> bool {
         let mut answers = self.votes.iter().chain(&self.rejection);
-        person.is(&self.principal) || answers.any(|vote| vote.by.is(person)) || self.may_answer(person)
+        person.is_exactly(&self.principal)
+            || answers.any(|vote| vote.by.is_exactly(person))
+            || self.may_answer(person)
     }
 
     /// How far an approver may change the arguments. The strictest rule wins.
@@ -115,7 +117,7 @@ impl Approval {
     pub(crate) fn reject(&mut self, vote: Vote) -> Result<()> {
         self.note_time(vote.at);
         self.require(self.is_open(), "rejected")?;
-        if !vote.by.is(&self.principal) {
+        if !vote.by.is_exactly(&self.principal) {
             self.check_standing(&vote.by)?;
         }
         self.end_standing(vote.clone());

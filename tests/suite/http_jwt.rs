@@ -240,3 +240,15 @@ fn a_person_is_one_approver_under_all_of_their_names() {
     approve(&served, &shop.token("maria --scope approve"), &id).fails(403, "their own request");
     shop.replays();
 }
+
+#[test]
+fn an_alias_never_lets_someone_answer_as_the_requester() {
+    let (shop, served) = serving("");
+    shop.policy("before_tool", "sure", r#"pause contains {"reason": "sure?", "confirm": true}"#);
+    let id = shop.ask("pay", &amount(40));
+    let namesake = signed(1, 1, &json!({"scope": "seamgate:approve", "preferred_username": "alice"}));
+    for verb in ["approve", "reject"] {
+        assert_eq!(served.with(&namesake).post(&format!("/v1/approvals/{id}/{verb}"), json!({})).status, 403);
+    }
+    assert_eq!(approve(&served, &shop.token("alice --scope approve"), &id).ok()["status"], "approved");
+}

@@ -6,7 +6,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use serde_json::{Value, json};
 
 use crate::served::Served;
-use crate::shop::{shop, text};
+use crate::shop::{amount, shop, text};
 use crate::support::{Project, Ran};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -84,4 +84,14 @@ fn a_manager_signs_in_and_approves_and_a_waiting_langgraph_agent_carries_on() {
     assert_eq!(by["identity"], "authenticated");
     assert_eq!(by["aliases"], json!(["maria", "maria@example.com"]));
     shop.replays();
+}
+
+#[test]
+#[ignore = "needs .ci/install.d/chromium, playwright-python and oidc-provider"]
+fn signing_in_again_keeps_the_note_and_the_edits() {
+    let shop = shop();
+    let (served, _provider) = serve_with_provider(&shop);
+    browse(&served, "edit", &shop.ask("pay", &amount(400)));
+    shop.call_as("alice", "pay", &amount(400)).exits(0);
+    assert_eq!(shop.effects(), ["pay 250"]);
 }

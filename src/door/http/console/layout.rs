@@ -81,6 +81,7 @@ impl Page {
                     link rel="stylesheet" href="/console/assets/base.css";
                     link rel="stylesheet" href="/console/assets/pages.css";
                     script type="module" src="/console/assets/live.js" {}
+                    script type="module" src="/console/assets/draft.js" {}
                 }
                 @if let Some(frame) = &frame {
                     body.framed data-seen=[self.live.then_some(frame.log_size)] {
