@@ -161,8 +161,10 @@ fn erase_name(tx: &Tx<'_>, person: &Principal, theirs: &Theirs) -> Result<()> {
         tx.erase_votes(&approval)?;
     }
     let is_theirs = |halt: &Halt| halt.by == person.id && theirs.halts.contains(&halt.at.timestamp_micros());
-    let mut set = tx.halts()?.into_iter().filter(is_theirs);
-    set.try_for_each(|halt| tx.save_halt(&Halt { by: NOBODY.into(), reason: String::new(), ..halt }))
+    let mut set = tx.halt_rows()?.into_iter().filter(|row| is_theirs(&row.halt));
+    set.try_for_each(|row| {
+        tx.save_halt(&row.key, &Halt { by: NOBODY.into(), reason: String::new(), ..row.halt })
+    })
 }
 
 impl Theirs {

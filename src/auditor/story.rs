@@ -195,7 +195,7 @@ impl Told {
             "lease" => "its process died".into(),
             "host" => "its host never said".into(),
             "probe" => "says its reconcile probe".into(),
-            "person" => format!("says {actor}"),
+            "person" => joined(&[format!("says {actor}"), self.text("/reason"), self.text("/result")]),
             _ => String::new(),
         }
     }

@@ -7,7 +7,7 @@ use super::context::flush;
 use super::help::examples;
 use super::output::{Exit, NAME, PLAIN, field, moment, one_line, paint, say, say_json};
 use crate::contract::Result;
-use crate::gate::{Resolution, UnknownEffect};
+use crate::gate::{ManualResolution, Resolution, UnknownEffect};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -19,7 +19,7 @@ pub(super) enum Command {
     Resolve {
         /// The call's id, from `effects list`
         id: String,
-        /// It took effect, so it is never sent again
+        /// It took effect, so its budget, key and approval stay used
         #[arg(long, group = "outcome")]
         happened: bool,
         /// It did not and never will, so its budget, key and approval are given back
@@ -28,6 +28,12 @@ pub(super) enum Command {
         /// With --happened, what a repeat of the call is told
         #[arg(long, value_name = "TEXT", conflicts_with = "did_not_happen")]
         result: Option<String>,
+        /// The attempt that you checked. The answer is refused if the call has been sent again since
+        #[arg(long, value_name = "N")]
+        attempt: Option<u32>,
+        /// How you know, for the log
+        #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+        reason: String,
     },
 }
 
@@ -41,9 +47,10 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
             }
             effects.iter().for_each(|effect| if context.json { say_json(effect) } else { describe(effect) });
         }
-        Command::Resolve { id, happened, result, .. } => {
+        Command::Resolve { id, happened, result, attempt, reason, .. } => {
             let resolution = if happened { Resolution::confirmed(result) } else { Resolution::DidNotHappen };
-            let call = harness.gate().resolve_call(&id, resolution, &context.principal(&project)?)?;
+            let manual = ManualResolution { resolution, attempt, reason };
+            let call = harness.gate().resolve_call(&id, manual, &context.principal(&project)?)?;
             match happened {
                 _ if context.json => say_json(&json!({"id": id, "tool": call.tool, "happened": happened})),
                 true if call.key.is_none() => say(format!(
@@ -75,5 +82,9 @@ fn describe(effect: &UnknownEffect) {
         ),
     );
     field("cause", one_line(effect.failure.as_deref().unwrap_or("its process died"), 400));
-    field("next", format!("seamgate effects resolve {} --happened (or --did-not-happen)", effect.id));
+    let UnknownEffect { id, attempt, .. } = effect;
+    field(
+        "next",
+        format!("seamgate effects resolve {id} --attempt {attempt} --happened (or --did-not-happen)"),
+    );
 }

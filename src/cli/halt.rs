@@ -5,12 +5,10 @@ use clap::builder::NonEmptyStringValueParser;
 use super::Context;
 use super::context::flush;
 use super::output::{BAD, Exit, PLAIN, WAIT, diagnose, moment, one_line, paint, say, say_json};
-use crate::admin::tokens;
 use crate::contract::Result;
-use crate::contract::text::did_you_mean;
-use crate::gate::Gate;
 use crate::harness::Harness;
 use crate::harness::config::Project;
+use crate::harness::halt_names::{CheckedHalt, checked_halts};
 use crate::ledger::HaltTarget;
 
 #[derive(clap::Args)]
@@ -26,8 +24,17 @@ pub(super) struct HaltArgs {
 }
 
 #[derive(clap::Args)]
+pub(super) struct UnhaltArgs {
+    #[command(flatten)]
+    target: Target,
+    /// Only the halt with this id, from `halt --list`. Other operators' halts of its target stay
+    #[arg(long, value_name = "ID", conflicts_with = "Target", value_parser = NonEmptyStringValueParser::new())]
+    id: Option<String>,
+}
+
+#[derive(clap::Args)]
 #[group(multiple = false)]
-pub(super) struct Target {
+struct Target {
     /// Only the agent with this id
     #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     agent: Option<String>,
@@ -50,80 +57,81 @@ impl From<Target> for HaltTarget {
 }
 
 pub(super) fn halt(context: &Context, args: HaltArgs) -> Result<Exit> {
-    let (project, harness) = open(context)?;
+    let switch = Switch::open(context)?;
+    let mut set = None;
     if !args.list {
-        let target = args.target.into();
-        warn_if_unknown(&project, harness.gate(), &target);
-        harness.gate().halt(target, &context.principal(&project)?, &args.reason)?;
-        flush(&harness)?;
+        let by = context.principal(&switch.project)?;
+        set = Some(switch.harness.gate().set_halt(args.target.into(), &by, &args.reason)?.id);
+        flush(&switch.harness)?;
     }
-    list(context, &harness)
+    let halts = switch.halts()?;
+    let new = halts.iter().find(|checked| Some(&checked.halt.id) == set.as_ref());
+    if let Some(warning) = new.and_then(|new| new.warning.as_ref()) {
+        diagnose(WAIT, "warning", one_line(warning, 1000));
+    }
+    list(context, &halts)
 }
 
-pub(super) fn unhalt(context: &Context, target: Target) -> Result<Exit> {
-    let (project, harness) = open(context)?;
-    harness.gate().unhalt(target.into(), &context.principal(&project)?)?;
-    flush(&harness)?;
-    list(context, &harness)
+pub(super) fn unhalt(context: &Context, args: UnhaltArgs) -> Result<Exit> {
+    let switch = Switch::open(context)?;
+    let gate = switch.harness.gate();
+    let by = context.principal(&switch.project)?;
+    if let Some(id) = args.id {
+        gate.lift_halt(&id, &by)?;
+    } else if let lifted @ [_, _, ..] = gate.lift_halts_of(args.target.into(), &by)?.as_slice() {
+        let operators: Vec<_> = lifted.iter().map(|halt| halt.by.as_str()).collect();
+        let told = format!("this lifted the halts of {}; `--id` lifts only one", operators.join(" and "));
+        diagnose(WAIT, "warning", one_line(told, 1000));
+    }
+    flush(&switch.harness)?;
+    list(context, &switch.halts()?)
 }
 
-/// The kill switch needs only the store, so nothing else that is broken may disable it.
-fn open(context: &Context) -> Result<(Project, Harness)> {
-    context.operate().or_else(|error| {
-        let project = context.project()?;
-        let harness = Harness::builder().store_at(project.store_location()?).build()?;
-        diagnose(WAIT, "warning", format!("going on with the store alone: {error}"));
-        Ok((project, harness))
-    })
+struct Switch {
+    project: Project,
+    harness: Harness,
+    /// Whether the harness has the project's tools and agents.
+    knows_names: bool,
 }
 
-/// Another project on the same store may know the name, so it is halted all the same.
-fn warn_if_unknown(project: &Project, gate: &Gate, target: &HaltTarget) {
-    let Ok(builder) = project.builder() else { return };
-    let in_workspace = builder.tools_in_workspace();
-    let tokens = tokens::list(gate).unwrap_or_default();
-    let of_tokens = tokens.iter().filter_map(|token| token.agent.as_ref());
-    let (name, known): (_, Vec<&str>) = match target {
-        HaltTarget::All => return,
-        HaltTarget::Agent(id) => (
-            id,
-            builder
-                .settings
-                .delegates
-                .keys()
-                .chain([&builder.settings.agent])
-                .chain(of_tokens)
-                .map(String::as_str)
-                .collect(),
-        ),
-        HaltTarget::Principal(id) => (id, project.principal_names().collect()),
-        HaltTarget::Tool(name) => {
-            (name, builder.tools.iter().chain(&in_workspace).map(|tool| tool.spec().name.as_str()).collect())
+impl Switch {
+    /// The kill switch needs only the store, so nothing else that is broken may disable it.
+    fn open(context: &Context) -> Result<Self> {
+        match context.operate() {
+            Ok((project, harness)) => Ok(Self { project, harness, knows_names: true }),
+            Err(error) => {
+                let project = context.project()?;
+                let harness = Harness::builder().store_at(project.store_location()?).build()?;
+                let told = format!("going on with the store alone, so no name is checked: {error}");
+                diagnose(WAIT, "warning", told);
+                Ok(Self { project, harness, knows_names: false })
+            }
         }
-    };
-    if !known.contains(&name.as_str()) {
-        diagnose(
-            WAIT,
-            "warning",
-            format!("{target} is not in this configuration{}", did_you_mean(name, known)),
-        );
+    }
+
+    fn halts(&self) -> Result<Vec<CheckedHalt>> {
+        let gate = self.harness.gate();
+        match self.knows_names {
+            true => checked_halts(gate, &self.project.principals()),
+            false => Ok(gate.halts()?.into_iter().map(|halt| CheckedHalt { halt, warning: None }).collect()),
+        }
     }
 }
 
-fn list(context: &Context, harness: &Harness) -> Result<Exit> {
-    let halts = harness.gate().halts()?;
+fn list(context: &Context, halts: &[CheckedHalt]) -> Result<Exit> {
     if halts.is_empty() && !context.json {
         say("Nothing is halted.");
     }
-    for halt in halts {
+    for checked @ CheckedHalt { halt, warning } in halts {
         if context.json {
-            say_json(&halt);
-        } else {
-            let reason = if halt.reason.is_empty() { String::new() } else { format!(" · {}", halt.reason) };
-            let told = format!("{}, by {} since {}{reason}", halt.target, halt.by, moment(halt.at));
-            let told = one_line(told, 1000);
-            say(format!("{}  {}", paint(BAD, "halted"), paint(PLAIN, told)));
+            say_json(checked);
+            continue;
         }
+        let doubt = if warning.is_some() { " (an unknown name, so this may stop nothing)" } else { "" };
+        let reason = if halt.reason.is_empty() { String::new() } else { format!(" · {}", halt.reason) };
+        let since = moment(halt.at);
+        let told = format!("{}{doubt}, by {} since {since} · {}{reason}", halt.target, halt.by, halt.id);
+        say(format!("{}  {}", paint(BAD, "halted"), paint(PLAIN, one_line(told, 1000))));
     }
     Ok(Exit::Success)
 }

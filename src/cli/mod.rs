@@ -124,9 +124,9 @@ enum Command {
     /// Stop everything, or one agent, principal or tool, in every process
     #[command(after_help = examples!("halt", "halt --tool refund --reason 'paying twice'", "halt --list"))]
     Halt(halt::HaltArgs),
-    /// Lift a halt. Name what `halt` named, or nothing for the halt of everything
-    #[command(after_help = examples!("unhalt", "unhalt --tool refund"))]
-    Unhalt(halt::Target),
+    /// Lift one halt by its id, or every halt of what `halt` named
+    #[command(after_help = examples!("unhalt", "unhalt --tool refund", "unhalt --id halt_5f0c2a9e41d7b386"))]
+    Unhalt(halt::UnhaltArgs),
     /// Create, list and revoke the tokens that `serve` accepts
     #[command(subcommand)]
     Tokens(tokens::Command),
@@ -203,7 +203,7 @@ fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Budgets(args) => budgets::run(context, args),
         Command::State(args) => state::run(context, args),
         Command::Halt(args) => halt::halt(context, args),
-        Command::Unhalt(target) => halt::unhalt(context, target),
+        Command::Unhalt(args) => halt::unhalt(context, args),
         Command::Hook(command) => hook::run(context, command),
         Command::Policy(command) => policy::run(context, command),
         Command::Doctor => doctor::run(context),

@@ -167,6 +167,8 @@ pub(crate) const TIMELINE_RECORDS: u64 = 200;
 /// The arguments that the console shows of one call, and how much of each.
 pub(crate) const SHOWN_ARGUMENTS: usize = 100;
 pub(crate) const SHOWN_VALUE_CHARS: usize = 4000;
+/// The requests that it reads to fill one page of a filtered inbox, or to count those that need someone.
+pub(crate) const SEARCHED_REQUESTS: usize = 5000;
 /// The latest records that its chart counts.
 pub(crate) const CHARTED_RECORDS: u64 = 20_000;
 /// The form of someone who has not signed in. It is small, so that a stranger keeps nobody waiting.

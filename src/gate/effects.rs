@@ -10,12 +10,15 @@ use serde_json::Value;
 use super::judge::Evaluation;
 use super::settle::rewrite_result;
 use super::{CallRequest, CallResult, Dispatch, Gate, Scope};
+use crate::contract::text::clipped;
 use crate::contract::{Effect, Principal, Result, Seam, ToolResult};
 use crate::ledger::{Call, CallBody, CallState, StoredBody};
 use crate::machine::{Abandon, BeginProbe, Expire, ProbeAnswer, Resolve, ToolTerms, no_such_call};
 
 /// How many calls of dead processes one command ends, so that others get their turn.
 const EXPIRED_AT_ONCE: usize = 64;
+/// How much of the result that a person gives is logged with their answer.
+const LOGGED_RESULT_CHARS: usize = 4000;
 
 /// How this gate ends the leases of hosts that never settled.
 #[derive(Default)]
@@ -44,8 +47,28 @@ pub struct UnknownEffect {
     pub run: Option<String>,
     /// When it was last sent.
     pub started: DateTime<Utc>,
+    /// The number of that attempt, which [`Gate::resolve_attempt`] takes.
+    pub attempt: u32,
+    /// Whether it has a business key, so that a new call for the same effect would not run.
     #[serde(skip)]
-    attempt: u32,
+    pub(crate) has_key: bool,
+}
+
+/// The calls whose outcome is not known yet.
+pub(crate) struct OpenCalls {
+    /// Oldest first.
+    pub unknown: Vec<UnknownEffect>,
+    /// How many are still running.
+    pub in_flight: usize,
+}
+
+/// What a person says of a call whose outcome is unknown.
+pub(crate) struct ManualResolution {
+    pub resolution: Resolution,
+    /// The attempt that they checked, or `None` for whichever is the latest.
+    pub attempt: Option<u32>,
+    /// How they know, or an empty string.
+    pub reason: String,
 }
 
 /// What the other system says became of a call.
@@ -98,6 +121,7 @@ impl UnknownEffect {
             run: call.attempt.run.clone(),
             started: call.attempt.started,
             attempt: call.attempt.number,
+            has_key: call.key.is_some(),
         }
     }
 }
@@ -105,7 +129,12 @@ impl UnknownEffect {
 impl Gate {
     /// The calls that wait for a probe or a person, oldest first.
     pub fn unknown_effects(&self) -> Result<Vec<UnknownEffect>> {
+        Ok(self.open_calls()?.unknown)
+    }
+
+    pub(crate) fn open_calls(&self) -> Result<OpenCalls> {
         let nobody = self.nobody();
+        let mut in_flight = 0;
         let (mut calls, mut dead) = (Vec::new(), Vec::new());
         self.store().read(|tx| {
             let mut unsettled = tx.unsettled_calls()?;
@@ -113,7 +142,7 @@ impl Gate {
             let running = tx.running_among(&unsettled)?;
             for call in unsettled {
                 match call.state {
-                    CallState::InFlight if running.contains(&call.id) => {}
+                    CallState::InFlight if running.contains(&call.id) => in_flight += 1,
                     CallState::InFlight => dead.push(call.id),
                     _ => calls.push(Arc::new(call)),
                 }
@@ -126,7 +155,7 @@ impl Gate {
         }
         calls.retain(|call| call.state == CallState::Unknown && call.effect != Effect::Read);
         calls.sort_by_key(|call| call.attempt.started);
-        Ok(calls.iter().map(|call| UnknownEffect::of(call)).collect())
+        Ok(OpenCalls { unknown: calls.iter().map(|call| UnknownEffect::of(call)).collect(), in_flight })
     }
 
     /// For a process that serves many tenants, and lives long enough for a thread to finish. No request
@@ -155,16 +184,34 @@ impl Gate {
         }
     }
 
-    /// Records a person's word on a call whose outcome is unknown.
+    /// Records a person's word on the latest attempt of a call whose outcome is unknown. If the call may
+    /// have been sent again since they looked, use [`resolve_attempt`](Self::resolve_attempt).
     pub fn resolve(&self, id: &str, resolution: Resolution, by: &Principal) -> Result<()> {
-        self.resolve_call(id, resolution, by).map(drop)
+        self.resolve_call(id, ManualResolution { resolution, attempt: None, reason: String::new() }, by)
+            .map(drop)
     }
 
-    /// The same, and gives the call as it was before.
-    pub(crate) fn resolve_call(&self, id: &str, resolution: Resolution, by: &Principal) -> Result<Call> {
+    /// Records a person's word on one attempt. It is refused if the call has been sent again since.
+    pub fn resolve_attempt(
+        &self,
+        id: &str,
+        attempt: u32,
+        resolution: Resolution,
+        by: &Principal,
+    ) -> Result<()> {
+        let manual = ManualResolution { resolution, attempt: Some(attempt), reason: String::new() };
+        self.resolve_call(id, manual, by).map(drop)
+    }
+
+    /// Gives the call as it was before.
+    pub(crate) fn resolve_call(&self, id: &str, manual: ManualResolution, by: &Principal) -> Result<Call> {
         self.settings().approvals.check_identity(by)?;
         let call = self.call(id)?.ok_or_else(|| no_such_call(id))?;
-        let resolve = self.resolution_of(&call, resolution)?;
+        let resolve = Resolve {
+            attempt: manual.attempt.unwrap_or(call.attempt.number),
+            reason: manual.reason,
+            ..self.resolution_of(&call, manual.resolution)?
+        };
         self.submit(&self.actor(&Scope::of(by.clone())), resolve).map(|_| call)
     }
 
@@ -243,14 +290,11 @@ impl Gate {
     fn resolution_of(&self, call: &Call, resolution: Resolution) -> Result<Resolve> {
         let result = if let Resolution::Happened(result) = resolution { Some(result) } else { None };
         let happened = result.is_some();
-        let with_result = |body: &CallBody| {
-            let text = result.map(|result| self.mask_late_result(&call.tool, body, result)).transpose()?;
-            Ok::<_, crate::contract::Error>(StoredBody::of(&CallBody {
-                text: text.flatten(),
-                ..body.with_args(&body.args)
-            }))
-        };
-        let body = call.body().map(with_result).transpose()?;
+        let masked =
+            call.body().zip(result).map(|(body, result)| self.mask_late_result(&call.tool, body, result));
+        let text = masked.transpose()?.flatten();
+        let result = text.as_deref().map(|text| clipped(text, LOGGED_RESULT_CHARS));
+        let body = call.body().map(|body| StoredBody::of(&CallBody { text, ..body.with_args(&body.args) }));
         Ok(Resolve {
             call: call.id.clone(),
             attempt: call.attempt.number,
@@ -258,6 +302,8 @@ impl Gate {
             body,
             by_probe: false,
             credential: None,
+            result,
+            reason: String::new(),
         })
     }
 

@@ -51,7 +51,7 @@ pub(crate) use approvals::Approving;
 pub(crate) use budget_list::{BudgetPage, BudgetQuery};
 pub(crate) use catalog::Catalog;
 pub(crate) use clear_state::{ClearState, Entries};
-pub(crate) use effects::Probing;
+pub(crate) use effects::{ManualResolution, Probing};
 pub use effects::{Resolution, UnknownEffect};
 pub(crate) use hosted::Hosted;
 pub(crate) use lookups::{LookupPermit, LookupRunner};

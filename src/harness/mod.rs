@@ -15,6 +15,7 @@ pub(crate) mod files;
 #[cfg(feature = "server")]
 pub(crate) mod gauges;
 mod guidance;
+pub(crate) mod halt_names;
 mod markdown;
 #[cfg(feature = "mcp")]
 pub(crate) mod mcp;

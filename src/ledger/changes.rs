@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rust_decimal::Decimal;
 use serde_json::Value;
 
-use super::{Approval, Call, Halt, HaltTarget, MarkSet, Queue, TenantStateRow};
+use super::{Approval, Call, Halt, MarkSet, Queue, TenantStateRow};
 use crate::audit::Entry;
 
 /// Each list is in the order of the changes, and a later row replaces an earlier one with its id.
@@ -18,8 +18,8 @@ pub(crate) struct Changes {
     pub approvals: Vec<Arc<ApprovalRow>>,
     pub accounts: Vec<Account>,
     pub charges: Vec<Charge>,
-    /// `None` lifts the halt.
-    pub halts: Vec<(HaltTarget, Option<Halt>)>,
+    /// By the row's key. `None` lifts the halt.
+    pub halts: Vec<(String, Option<Halt>)>,
     pub state: Vec<StateRow>,
     pub tenant_state: Vec<TenantStateRow>,
     pub marks: Vec<(Owner, Arc<MarkSet>)>,

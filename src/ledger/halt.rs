@@ -24,6 +24,9 @@ pub enum HaltTarget {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Halt {
+    /// What [`Gate::lift_halt`](crate::Gate::lift_halt) takes. No later halt has the same.
+    #[serde(default)]
+    pub id: String,
     /// What it stops.
     #[serde(flatten)]
     pub target: HaltTarget,
@@ -33,6 +36,14 @@ pub struct Halt {
     pub at: DateTime<Utc>,
     /// Why, or an empty string. The model does not see it.
     pub reason: String,
+}
+
+/// A halt as the store keeps it.
+#[derive(Debug, Clone)]
+pub(crate) struct HaltRow {
+    /// A digest of the target and the operator, so that a halt replaces only that operator's earlier one.
+    pub key: String,
+    pub halt: Halt,
 }
 
 impl fmt::Display for HaltTarget {

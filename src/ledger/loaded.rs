@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rust_decimal::Decimal;
 use serde_json::Value;
 
-use super::{Alias, ApprovalRow, Call, Charge, Halt, TenantStateId, Version};
+use super::{Alias, ApprovalRow, Call, Charge, HaltRow, TenantStateId, Version};
 
 /// One read of the store.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -67,7 +67,7 @@ pub(crate) struct Loaded {
     pub last_charges: BTreeMap<String, Charge>,
     pub spent_before: BTreeMap<(String, i64), Decimal>,
     pub charges_of: BTreeMap<String, Vec<Charge>>,
-    pub halts: Vec<Halt>,
+    pub halts: Vec<HaltRow>,
     pub held_pins: BTreeSet<String>,
     pub bundles: BTreeSet<String>,
     pub history: BTreeMap<(String, &'static str), Value>,

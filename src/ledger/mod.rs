@@ -30,6 +30,7 @@ pub(crate) use changes::{
     Account, Alias, ApprovalRow, Bundle, Changes, Charge, NewRecord, Owner, Part, StateRow,
 };
 pub use demand::{ApprovalRules, Demand};
+pub(crate) use halt::HaltRow;
 pub use halt::{Halt, HaltTarget};
 pub(crate) use loaded::{Key, Loaded};
 pub(crate) use marks::{Mark, MarkClass, MarkSet, Origin};

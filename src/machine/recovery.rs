@@ -161,6 +161,10 @@ pub(crate) struct Resolve {
     pub by_probe: bool,
     /// The name of the probe's credential.
     pub credential: Option<String>,
+    /// The result that a person gave, after masking, for the log.
+    pub result: Option<String>,
+    /// How that person knows, or an empty string.
+    pub reason: String,
 }
 
 impl Command for Resolve {
@@ -181,7 +185,13 @@ impl Command for Resolve {
         let problem = if stored.state != CallState::Unknown {
             Some(format!("cannot be resolved: its state is \"{}\", not \"unknown\"", stored.state.in_words()))
         } else if stored.attempt.number != self.attempt {
-            Some("has been sent again since it was checked; check the other system again".into())
+            let (named, latest) = (self.attempt, stored.attempt.number);
+            Some(match (1..latest).contains(&named) {
+                true => format!(
+                    "has been sent again since attempt {named}; check the other system again, and answer for attempt {latest}"
+                ),
+                false => format!("has no attempt {named}; its latest is attempt {latest}"),
+            })
         } else if !self.happened && is_running(tx, &stored)? {
             Some("is still running, and may yet happen; try again when it has stopped".into())
         } else {
@@ -195,7 +205,13 @@ impl Command for Resolve {
         // A call that has been erased stays erased.
         let body = stored.body.as_ref().and(self.body.clone());
         let about = Entry { credential: self.credential.clone(), ..Entry::default() };
-        let payload = json!({"source": if self.by_probe { "probe" } else { "person" }, "by": by});
+        let payload = match self.by_probe {
+            true => json!({"source": "probe", "by": by}),
+            false => json!({
+                "source": "person", "by": by, "attempt": self.attempt, "reason": self.reason,
+                "result": body.as_ref().and(self.result.as_ref()),
+            }),
+        };
         let mut call = Call { state, body, ..Call::clone(&stored) };
         // "Did not happen" covers the attempts that were sent again, so a late "done" from one is an alert.
         if !self.happened {

@@ -188,12 +188,13 @@ impl View {
 
     // The rest.
 
-    pub(super) fn halts(&self) -> Step<Vec<&Halt>> {
+    /// Each with the key of its row.
+    pub(super) fn halts(&self) -> Step<Vec<(&String, &Halt)>> {
         self.require([Key::Halts])?;
-        let mut halts: Vec<_> = self.loaded.halts.iter().collect();
-        for (target, halt) in &self.changes.halts {
-            halts.retain(|earlier| earlier.target != *target);
-            halts.extend(halt);
+        let mut halts: Vec<_> = self.loaded.halts.iter().map(|row| (&row.key, &row.halt)).collect();
+        for (key, halt) in &self.changes.halts {
+            halts.retain(|(earlier, _)| *earlier != key);
+            halts.extend(halt.as_ref().map(|halt| (key, halt)));
         }
         Ok(halts)
     }

@@ -235,7 +235,9 @@ impl Generator {
             Kind::LogDue => self.approvals.first().map(|_| Command::LogDue)?,
             Kind::Resolve => {
                 let (call, request) = self.call_in_doubt()?;
-                Command::Resolve { call, by: self.someone_near(request), result: self.result() }
+                // Now and then the answer comes from a form that was opened at the first attempt.
+                let attempt = self.next_id().is_multiple_of(4).then_some(1);
+                Command::Resolve { call, by: self.someone_near(request), result: self.result(), attempt }
             }
             Kind::Probe => match self.unanswered_probes.pop() {
                 Some(probe) => Command::AnswerProbe { probe, result: self.result() },

@@ -208,9 +208,13 @@ impl Driver<'_> {
                 while whole_deployment.log_due_approvals().unwrap() {}
                 Answer::Accepted
             }
-            Command::Resolve { call, by, result } => {
+            Command::Resolve { call, by, result, attempt } => {
                 let id = id_of(&self.calls, call)?;
-                accepted(self.gate(by.tenant).resolve(id, resolution(result), &self.principal(by)))
+                let (gate, by) = (self.gate(by.tenant), self.principal(by));
+                accepted(match attempt {
+                    Some(attempt) => gate.resolve_attempt(id, attempt, resolution(result), &by),
+                    None => gate.resolve(id, resolution(result), &by),
+                })
             }
             Command::BeginProbe { call, by } => self.begin_probe(step.id, call, by)?,
             Command::AnswerProbe { probe, result } => {

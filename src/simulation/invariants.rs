@@ -121,7 +121,7 @@ impl History {
                 );
                 self.standing.remove(&approval);
             }
-            (Command::Resolve { call, by, result }, Answer::Accepted) => {
+            (Command::Resolve { call, by, result, .. }, Answer::Accepted) => {
                 self.require(Invariant::NothingCrossesTenants, self.tenant_of(call) == Some(by.tenant));
                 self.resolved(self.latest_effect(call), result);
             }
@@ -482,7 +482,10 @@ mod tests {
             ),
             (
                 Invariant::NothingCrossesTenants,
-                vec![first(), accepted(Command::Resolve { call: 1, by: stranger, result: None })],
+                vec![
+                    first(),
+                    accepted(Command::Resolve { call: 1, by: stranger, result: None, attempt: None }),
+                ],
             ),
         ];
         for (invariant, steps) in cases {

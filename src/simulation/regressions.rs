@@ -50,11 +50,30 @@ fn a_failed_read_keeps_its_charge_when_its_retry_does_not_happen() {
 #[test]
 fn an_earlier_attempt_that_is_done_after_did_not_happen_raises_the_alert() {
     let sync = ask(1, Effect::Idempotent, 1);
-    let did_not_happen = Command::Resolve { call: 1, by: ALICE, result: None };
+    let did_not_happen = Command::Resolve { call: 1, by: ALICE, result: None, attempt: None };
     assert_holds(
         &Project::new(),
         &[sync, sync, settle(2, Outcome::Unknown), did_not_happen, settle(1, Outcome::Done)],
     );
+}
+
+#[test]
+fn an_answer_about_one_attempt_frees_nothing_of_the_next() {
+    let pay = ask(1, Effect::Write, 1);
+    let did_not_happen =
+        |attempt| Command::Resolve { call: 1, by: ALICE, result: None, attempt: Some(attempt) };
+    let commands = [
+        pay,
+        settle(1, Outcome::Unknown),
+        did_not_happen(1),
+        pay,
+        settle(4, Outcome::Unknown),
+        did_not_happen(1),
+        pay,
+        did_not_happen(2),
+        pay,
+    ];
+    assert_holds(&Project::new(), &commands);
 }
 
 #[test]
@@ -96,7 +115,7 @@ fn a_retry_follows_whichever_of_two_identical_unknown_calls_its_request_joined()
         settle(1, Outcome::Unknown),
         settle(2, Outcome::Unknown),
         write(3),
-        Command::Resolve { call: 2, by: ALICE, result: happened },
+        Command::Resolve { call: 2, by: ALICE, result: happened, attempt: None },
         write(3),
     ];
     // The gate goes by the calls' ids, which are digests under each store's own secret.

@@ -159,6 +159,8 @@ pub(super) enum Command {
         call: StepId,
         by: Person,
         result: Option<Text>,
+        /// The attempt that they checked, if they say.
+        attempt: Option<u32>,
     },
     BeginProbe {
         call: StepId,

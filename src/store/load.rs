@@ -198,7 +198,7 @@ impl Tx<'_> {
             Key::ChargesOf(call) => {
                 loaded.charges_of.entry(call.clone()).or_default().push(charges::read(row)?)
             }
-            Key::Halts => loaded.halts.push(row.json(0)?),
+            Key::Halts => loaded.halts.push(halts::read(row)?),
             Key::Pin(tool) => loaded.held_pins.extend(row.json::<Pin>(0)?.held.map(|_| tool.clone())),
             Key::Bundle(digest) => {
                 loaded.bundles.insert(digest.clone());

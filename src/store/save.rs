@@ -91,8 +91,8 @@ impl Tx<'_> {
             let (amount, total) = (amount.to_string(), total.to_string());
             self.insert(&CHARGE, params![account, at, call, amount, total, refunds, clock_offset, limit])?;
         }
-        for (target, halt) in &halts {
-            halt.as_ref().map_or_else(|| self.lift_halt(target), |halt| self.save_halt(halt))?;
+        for (key, halt) in &halts {
+            halt.as_ref().map_or_else(|| self.lift_halt(key), |halt| self.save_halt(key, halt))?;
         }
         latest(&state, |row| (&row.owner.session, row.part, &row.collection, &row.key))
             .try_for_each(|row| self.save_state(row))?;

@@ -10,15 +10,15 @@ use crate::shop::{amount, finish, order, shop, text, wait_until};
 use crate::support::{Project, Ran};
 use crate::visitor::Visitor;
 
-const APPROVE: (&str, &str) = ("answer", "approve");
+pub(crate) const APPROVE: (&str, &str) = ("answer", "approve");
 
-fn open(shop: &Project) -> (Served, Visitor) {
+pub(crate) fn open(shop: &Project) -> (Served, Visitor) {
     let served = shop.serve();
     let maria = served.signed_in(&shop.token("maria --scope approve,audit,operate,deployment"));
     (served, maria)
 }
 
-fn page_of(id: &str) -> String {
+pub(crate) fn page_of(id: &str) -> String {
     format!("/console/requests/{id}")
 }
 
@@ -39,8 +39,9 @@ fn what_an_agent_wrote_stays_text_and_survives_an_edit_of_another_field() {
             "{page}"
         );
     }
-    assert!(!maria.get(&path).reads("U+202EU+000D").reads("too long to show whole").body.contains("xend"));
-    assert_eq!(maria.get(&format!("{path}/whole")).body.parse::<Value>().unwrap(), args);
+    assert!(!maria.get(&path).reads("U+202E\r\n").reads("too long to show whole").body.contains("xend"));
+    let whole = maria.get(&format!("{path}/whole")).reads("xend");
+    assert!(["<i>", "<img src=x", "<script>", "\u{202e}"].iter().all(|raw| !whole.body.contains(raw)));
 
     let mistyped = maria.submit(&path, &[APPROVE, ("edit", "1"), ("value-1", "2,5"), ("note", "less")]);
     assert!(mistyped.is(400).reads("must be a number").reads("less").body.contains(r#"value="2,5""#));
@@ -66,7 +67,7 @@ fn an_edit_is_judged_again_and_nobody_approves_values_that_they_have_not_seen() 
         .submit(&page_of(&id), &[APPROVE, ("seen", &seen)])
         .is(409)
         .reads("changed the values")
-        .reads("9000");
+        .reads("9,000");
     maria.submit(&page_of(&id), &[APPROVE]).is(303);
     shop.call_as("alice", "pay", &amount(400)).exits(3).says("budget");
 }
@@ -90,25 +91,6 @@ fn a_run_that_waits_hears_of_a_rejection_and_its_timeline_has_the_rule_as_it_was
     maria.get("/console/answered").reads("Rejected");
     assert_eq!(maria.get("/console/log?verdict=deny&tool=pay&run=").body.matches("Open run").count(), 1);
     maria.get("/console/log?since=soon").reads("Write a time like");
-}
-
-#[test]
-fn an_operator_resolves_a_call_and_uses_the_kill_switch() {
-    let shop = shop();
-    shop.crash("after").call_as("alice", "pay", &amount(40));
-    let (id, (_served, maria)) = (shop.orphan(), open(&shop));
-    maria.get("/console/budgets").reads("40 of 5,000");
-    assert!(maria.get("/console/outcomes").body.contains(&id));
-    maria.submit(&format!("/console/outcomes/{id}"), &[("happened", "no")]).is(303);
-    maria.get("/console/budgets").reads("5,000 left");
-
-    maria.submit("/console/halts", &[("scope", "tool")]).is(400).reads("Name the agent");
-    maria.submit("/console/halts", &[("scope", "tool"), ("name", "pay")]).is(303);
-    shop.call_as("alice", "pay", &amount(41)).exits(3);
-    let lift =
-        maria.get("/console/halts").reads("Stopped: the tool pay").field("lift").replace("&quot;", "\"");
-    maria.submit("/console/halts", &[("lift", &lift)]).is(303);
-    shop.call_as("alice", "pay", &amount(41)).exits(0);
 }
 
 #[test]
@@ -171,17 +153,29 @@ fn the_demo_finishes_its_run_when_the_reader_approves() {
     assert_eq!(std::fs::read_dir(project.path("")).unwrap().count(), 0);
 }
 
+fn run_in_chromium(shop: &Project, script: &str, token: &str) {
+    let served = shop.serve();
+    let mut browser = Command::new("playwright-node");
+    browser.arg(format!("{}/tests/interop/console/{script}", env!("CARGO_MANIFEST_DIR")));
+    browser.args([env!("CARGO_BIN_EXE_seamgate"), &text(&served.hello["url"])]);
+    browser.env("TOKEN", shop.token(token)).current_dir(shop.path(""));
+    Ran::from(browser.output().expect("playwright-node is not on PATH")).exits(0);
+}
+
+#[test]
+#[ignore = "needs Chromium and Playwright, from .ci/install.d/chromium"]
+fn an_operators_open_pages_stay_true_in_chromium() {
+    let shop = shop();
+    run_in_chromium(&shop, "operator.cjs", "maria --scope approve,operate,deployment");
+    assert!(shop.unknown().is_empty());
+}
+
 #[test]
 #[ignore = "needs Chromium and Playwright, from .ci/install.d/chromium"]
 fn an_approver_works_by_keyboard_in_chromium() {
     let shop = shop();
     shop.script(&[&[("refund", order("A-7", 400))]]);
-    let served = shop.serve();
-    let mut browser = Command::new("playwright-node");
-    browser.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/interop/console/approver.cjs"));
-    browser.args([env!("CARGO_BIN_EXE_seamgate"), &text(&served.hello["url"])]);
-    browser.env("TOKEN", shop.token("maria --scope approve")).current_dir(shop.path(""));
-    Ran::from(browser.output().expect("playwright-node is not on PATH")).exits(0);
+    run_in_chromium(&shop, "approver.cjs", "maria --scope approve");
     assert_eq!(shop.effects(), ["refund 250"]);
     shop.replays();
 }

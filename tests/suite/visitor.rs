@@ -117,4 +117,10 @@ impl Shown {
         assert!(self.words().contains(words), "no {words:?} in {} {}", self.status, self.words());
         self
     }
+
+    #[track_caller]
+    pub(crate) fn lacks(self, words: &str) -> Self {
+        assert!(!self.words().contains(words), "{words:?} in {} {}", self.status, self.words());
+        self
+    }
 }

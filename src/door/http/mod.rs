@@ -28,7 +28,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::contract::Result;
+use crate::contract::{Principal, Result};
 use crate::gate::{HostId, Hosting};
 use crate::harness::Harness;
 use crate::harness::config::{Project, ServerSettings};
@@ -42,6 +42,8 @@ pub(crate) struct Server {
     harness: Harness,
     pub auth: Authenticator,
     settings: ServerSettings,
+    /// Those of the configuration, which a halt's name is checked against.
+    principals: Arc<[Principal]>,
     console: console::Console,
     monitor: monitor::Monitor,
     rates: rate::Rates,
@@ -69,6 +71,7 @@ impl Server {
         let lanes = Arc::new(Lanes::new(gate.clone(), &settings));
         Ok(Self {
             auth: Authenticator::new(project, gate.clone(), Arc::clone(&lanes), &settings)?,
+            principals: project.principals().into(),
             console: console::Console::default(),
             monitor: monitor::Monitor::of(gate),
             rates: rate::Rates::new(&settings),

@@ -93,6 +93,10 @@ impl Project {
         self.config.principals.keys().map(String::as_str)
     }
 
+    pub(crate) fn principals(&self) -> Vec<Principal> {
+        self.principal_names().map(|name| self.principal(name)).collect()
+    }
+
     pub(crate) fn builder(&self) -> Result<HarnessBuilder> {
         let Config { policy, audit, .. } = &*self.config;
         let mut builder = HarnessBuilder::default().store_at(self.store_location()?);

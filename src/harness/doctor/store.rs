@@ -97,7 +97,7 @@ impl Report {
         }
         self.otherwise(Check::Effects, "no outcome is unknown");
         if let halts @ 1.. = tx.halts()?.len() {
-            let remedy = "see `seamgate halt --list`; `seamgate unhalt` lifts one";
+            let remedy = "see `seamgate halt --list`; `seamgate unhalt --id ID` lifts one";
             self.warn(Check::Halts, format!("{} in force", counted(halts, "halt")), remedy);
         }
         if let alerts @ 1.. = tx.queued_records()? {

@@ -143,7 +143,7 @@ impl Model {
             Command::ApproveStanding { approval, by, most } => self.approve_standing(approval, by, most),
             Command::Revoke { approval, by } => self.revoke(approval, by),
             Command::LogDue => Some(self.log_due()),
-            Command::Resolve { call, by, result } => self.resolve(call, by, result),
+            Command::Resolve { call, by, result, attempt } => self.resolve(call, by, result, attempt),
             Command::BeginProbe { call, by } => self.begin_probe(step.id, call, by.person),
             Command::AnswerProbe { probe, result } => self.answer_probe(probe, result),
             Command::Halt(halt) => {

@@ -5,11 +5,20 @@ use crate::simulation::situations::Situation;
 use crate::simulation::world::{Answer, Effect, LEASE, Minutes, Person, Request, StepId, Tenant, Text};
 
 impl Model {
-    pub(super) fn resolve(&mut self, id: StepId, by: Person, result: Option<Text>) -> Option<Answer> {
+    pub(super) fn resolve(
+        &mut self,
+        id: StepId,
+        by: Person,
+        result: Option<Text>,
+        attempt: Option<u32>,
+    ) -> Option<Answer> {
         let is_foreign = self.calls.get(&id)?.request.tenant() != by.tenant;
         self.note_if(is_foreign && self.is_unknown(id), Situation::OtherTenantRefused);
         // An erased call no longer says whose it is, so no tenant's handle can see it.
         if is_foreign || !self.is_unknown(id) || self.calls[&id].is_erased() {
+            return Some(Answer::Refused);
+        }
+        if attempt.is_some_and(|attempt| attempt as usize != self.calls[&id].attempts.len()) {
             return Some(Answer::Refused);
         }
         self.note(Situation::ResolvedByHand);

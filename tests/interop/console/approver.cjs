@@ -1,19 +1,9 @@
-// An approver's day, by keyboard. tests/suite/console.rs runs this in a project with a server.
+// An approver's day, by keyboard and then on a phone.
 
 const assert = require("node:assert/strict");
-const { spawn } = require("node:child_process");
-const { once } = require("node:events");
-const { launch } = require("./browser.cjs");
+const { origin, seamgate, signIn, inChromium } = require("./session.cjs");
 
-const [binary, origin] = process.argv.slice(2);
 const MARKUP = `<img src=x onerror="document.title='owned'"><script>alert(1)</script>`;
-const children = [];
-
-// Gives the exit code.
-async function seamgate(...words) {
-  children.push(spawn(binary, words, { stdio: "ignore" }));
-  return (await once(children.at(-1), "exit"))[0];
-}
 
 async function tabTo(page, target) {
   await target.waitFor();
@@ -29,13 +19,6 @@ const hasFocus = (target) => target.evaluate((element) => element === document.a
 async function press(page, target) {
   await tabTo(page, target);
   await Promise.all([page.waitForEvent("load"), page.keyboard.press("Enter")]);
-}
-
-async function signIn(page) {
-  await page.goto(`${origin}/console`);
-  await page.getByLabel("Access token").fill(process.env.TOKEN);
-  await page.keyboard.press("Enter");
-  await page.getByText("Nothing is waiting").waitFor();
 }
 
 async function approveARun(page) {
@@ -74,24 +57,45 @@ async function readMarkup(page) {
   assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
 }
 
-async function main() {
-  const browser = await launch();
-  try {
-    const page = await browser.newPage();
-    const faults = [];
-    // A breach of the content security policy is logged as an error.
-    page.on("console", (message) => message.type() === "error" && faults.push(message.text()));
-    page.on("pageerror", (error) => faults.push(error.message));
-    page.on("dialog", (dialog) => faults.push(dialog.message()));
-    page.on("request", (request) => request.url().startsWith(`${origin}/`) || faults.push(request.url()));
-    await signIn(page);
-    await approveARun(page);
-    await readMarkup(page);
-    assert.deepEqual(faults, []);
-  } finally {
-    children.forEach((child) => child.kill());
-    await browser.close();
-  }
+// Where each of these words of `element` is drawn, from the left.
+const leftEdges = (element, words) =>
+  element.evaluate(({ firstChild: text }, words) => words.map((word) => {
+    const range = new Range();
+    range.setStart(text, text.data.indexOf(word));
+    range.setEnd(text, text.data.indexOf(word) + word.length);
+    return range.getBoundingClientRect().left;
+  }), words);
+
+async function answerOnAPhone(page) {
+  let deep = "bottom";
+  for (let level = 0; level < 30; level++) deep = { inner: [deep] };
+  const args = { amount: 700, deep, long: `${"word ".repeat(1000)}the end`, memo: "حوّل من Visa إلى PayPal" };
+  assert.equal(await seamgate("call", "upsert", "--args", JSON.stringify(args), "--as", "bob"), 4);
+  await page.goto(`${origin}/console`);
+  await page.getByRole("link", { name: "bob asks to run upsert" }).click();
+  const [visa, payPal] = await leftEdges(page.locator(".value bdi", { hasText: "PayPal" }), ["Visa", "PayPal"]);
+  assert.ok(visa > payPal, "read from the right, Visa comes first");
+  assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
+
+  await page.getByRole("link", { name: "Read all of it" }).click();
+  assert.equal(await page.getByText("the end").evaluate((text) => getComputedStyle(text).fontSize), "16px");
+  assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
+  await page.goBack();
+
+  await page.getByRole("button", { name: "Edit values" }).click();
+  await page.getByLabel("amount").fill("600");
+  await page.getByRole("button", { name: "Approve with changes" }).click();
+  const confirmation = await page.getByText("It has not gone ahead yet").boundingBox();
+  assert.ok(confirmation.y > 0 && confirmation.y + confirmation.height < 700);
+  await page.goBack();
+  await page.getByText("Take back your approval").click();
+  await page.getByRole("button", { name: "Reject the request" }).click();
+  await page.getByText("It will not go ahead").waitFor();
 }
 
-main();
+inChromium(async (page) => {
+  await signIn(page);
+  await approveARun(page);
+  await readMarkup(page);
+  await answerOnAPhone(page);
+});

@@ -5,9 +5,11 @@ use serde_json::Value;
 
 use super::background;
 use super::fields::Fields;
-use super::text::{Text, brief, is_unseen, visible_json};
+use super::invisible::{suspects, visible_json};
+use super::text::brief;
+use super::values::{Excerpt, is_long};
 use crate::contract::json;
-use crate::contract::limits::{SHOWN_ARGUMENTS, SHOWN_VALUE_CHARS};
+use crate::contract::limits::SHOWN_ARGUMENTS;
 use crate::contract::text::clipped;
 use crate::door::http::problem::Code;
 use crate::door::http::table::ApiResult;
@@ -15,7 +17,7 @@ use crate::ledger::Approval;
 
 const NAME_CHARS: usize = 200;
 
-/// What would run if the request were approved as it is.
+/// What would be put to the rules if the request were approved as it is.
 pub(super) fn current(approval: &Approval) -> &Value {
     approval.edited_args.as_ref().unwrap_or(&approval.args)
 }
@@ -24,42 +26,19 @@ fn named(args: &Value) -> impl Iterator<Item = (&String, &Value)> {
     args.as_object().into_iter().flatten().take(SHOWN_ARGUMENTS)
 }
 
-fn plain(value: &Value) -> String {
-    match value {
-        // Quotes tell these from nothing at all, and from the values that they look like.
-        Value::String(text) if text.is_empty() || text.trim() != text || json::parse(text).is_ok() => {
-            format!("\"{text}\"")
-        }
-        Value::String(text) => text.clone(),
-        other => format!("{other:#}"),
-    }
-}
-
-fn is_long(value: &Value) -> bool {
-    plain(value).chars().nth(SHOWN_VALUE_CHARS).is_some()
-}
-
 /// Whether the table leaves anything out.
 pub(super) fn is_cut(args: &Value) -> bool {
     let Some(all) = args.as_object() else { return is_long(args) };
-    all.len() > SHOWN_ARGUMENTS || all.iter().any(|(name, value)| name.len() > NAME_CHARS || is_long(value))
+    all.len() > SHOWN_ARGUMENTS
+        || all.iter().any(|(name, value)| name.chars().count() > NAME_CHARS || is_long(value))
 }
 
-pub(super) fn in_a_line(args: &Value) -> Markup {
-    html! {
-        @for (name, value) in named(args).take(6) {
-            span.pair { span.name { (brief(name, 40)) } " " (brief(&plain(value), 80)) } " "
-        }
-    }
-}
-
-/// With `approval`, each value has its source and what it was before an edit. With `form`, it has a field.
+/// With `approval`, each value has its source or says who changed it. With `form`, it has a field.
 pub(super) fn table(args: &Value, approval: Option<&Approval>, form: Option<&Fields>) -> Markup {
-    let before = |name: &str| approval.and_then(|approval| approval.args.get(name));
-    let removed = approval.into_iter().flat_map(|approval| named(&approval.args));
+    let more = args.as_object().map_or(0, |all| all.len().saturating_sub(SHOWN_ARGUMENTS));
     html! {
         @if !args.is_object() && !args.is_null() {
-            div.value { (brief(&plain(args), SHOWN_VALUE_CHARS)) }
+            (Excerpt::start().show("", args))
         } @else if named(args).next().is_none() {
             p.hint { "There are no values." }
         }
@@ -71,39 +50,70 @@ pub(super) fn table(args: &Value, approval: Option<&Approval>, form: Option<&Fie
                         @if let Some(form) = form.filter(|_| !is_long(value)) {
                             (field(index, value, form))
                         } @else {
-                            div.value { (brief(&plain(value), SHOWN_VALUE_CHARS)) }
+                            (Excerpt::start().show(name, value))
                         }
-                        @if let Some(approval) = approval {
-                            @match before(name) {
-                                Some(old) if old == value => (background::sources(approval, name)),
-                                Some(old) => {
-                                    small { "Changed by an approver, from " del { (brief(&plain(old), 200)) } }
-                                }
-                                None => { small { "Added by an approver" } }
-                            }
-                        }
+                        @if let Some(approval) = approval { (history(approval, name, value)) }
                     }
                 }
             }
-            @for (name, _) in removed.filter(|(name, _)| args.get(name).is_none()) {
-                tr { th scope="row" { del { (Text(name)) } } td { small { "Removed by an approver" } } }
+            @if let Some(approval) = approval { (removed(approval, args)) }
+        }
+        @if more > 0 { p.cut { "and " (more) " more" } }
+    }
+}
+
+/// How an argument came to have `value`. Only a rule makes what ran differ from what was approved.
+fn history(approval: &Approval, name: &str, value: &Value) -> Markup {
+    let change = |by: &str, old: Option<&Value>| {
+        html! {
+            div.change {
+                @match old {
+                    Some(old) => { "Changed by " (by) ", from " del { (Excerpt::start().show(name, old)) } }
+                    None => { "Added by " (by) }
+                }
             }
+        }
+    };
+    let asked = approval.args.get(name);
+    let approved = current(approval).get(name);
+    html! {
+        @if approved != Some(value) { (change("a rule", approved)) }
+        @if approved != asked { (change("an approver", asked)) }
+        @else if asked == Some(value) { (background::sources(approval, name)) }
+    }
+}
+
+/// A row for each argument that was asked for or approved, and is not among `args`.
+fn removed(approval: &Approval, args: &Value) -> Markup {
+    let approved = current(approval);
+    let is_gone = |name: &str| args.get(name).is_none();
+    let by_approver = named(&approval.args).filter(|(name, _)| is_gone(name) && approved.get(name).is_none());
+    let by_rule = named(approved).filter(|(name, _)| is_gone(name));
+    let rows =
+        by_approver.map(|(name, _)| (name, "an approver")).chain(by_rule.map(|(name, _)| (name, "a rule")));
+    html! {
+        @for (name, by) in rows {
+            tr { th scope="row" { del { (brief(name, NAME_CHARS)) } } td { small { "Removed by " (by) } } }
         }
     }
 }
 
-/// Text that a field shows faithfully. Anything else is edited as JSON.
+/// Text that a field shows and gives back faithfully. Anything else is edited as JSON.
 fn as_text(value: &Value) -> Option<&str> {
-    value.as_str().filter(|text| !text.contains(is_unseen))
+    // A form cannot tell one kind of line break from the other.
+    let mixes_breaks = |text: &str| text.contains('\r') && text.replace("\r\n", "").contains('\n');
+    value.as_str().filter(|text| suspects(text).next().is_none() && !mixes_breaks(text))
 }
 
 fn editable(value: &Value) -> String {
-    as_text(value).map_or_else(|| visible_json(value), String::from)
+    as_text(value).map_or_else(|| visible_json(value), |text| text.replace("\r\n", "\n"))
 }
 
 fn field(index: usize, value: &Value, form: &Fields) -> Markup {
-    let (name, label) = (format!("value-{index}"), format!("name-{index}"));
+    let name = format!("value-{index}");
+    let label = format!("name-{index}");
     let text = form.sent(&name).map_or_else(|| editable(value), String::from);
+    let direction = if as_text(value).is_some() { "auto" } else { "ltr" };
     html! {
         @if value.is_boolean() {
             select name=(name) aria-labelledby=(label) {
@@ -111,9 +121,9 @@ fn field(index: usize, value: &Value, form: &Fields) -> Markup {
             }
         } @else if text.contains('\n') || text.len() > 60 {
             // A browser drops the first line break.
-            textarea name=(name) aria-labelledby=(label) rows="5" spellcheck="false" { "\n" (text) }
+            textarea name=(name) aria-labelledby=(label) dir=(direction) rows="5" spellcheck="false" { "\n" (text) }
         } @else {
-            input name=(name) aria-labelledby=(label) value=(text) autocomplete="off"
+            input name=(name) aria-labelledby=(label) dir=(direction) value=(text) autocomplete="off"
                 inputmode=[value.is_number().then_some("decimal")];
         }
         @if as_text(value).is_none() && !value.is_number() && !value.is_boolean() {
@@ -130,6 +140,7 @@ pub(super) fn edited(args: &Value, form: &Fields) -> ApiResult<Option<Value>> {
             continue;
         };
         let new = match as_text(old) {
+            Some(text) if text.contains('\r') => Some(typed.replace('\n', "\r\n").into()),
             Some(_) => Some(typed.into()),
             None => json::parse(typed).ok().filter(|new| new.is_number() || !old.is_number()),
         };

@@ -3,10 +3,10 @@
 
 use maud::{Markup, html};
 
-use super::arguments;
 use super::layout::{Tone, verdict_label};
 use super::rules::Rules;
 use super::text::{Text, brief};
+use super::values;
 use crate::auditor::Told;
 use crate::contract::{Result, Seam, ValuePart, ValueSource, Verdict};
 use crate::gate::Gate;
@@ -64,7 +64,7 @@ fn step(told: &Told) -> Markup {
             }
             div.quoted {
                 @match told.body.pointer("/input/args").filter(|_| is_call) {
-                    Some(args) => (arguments::in_a_line(args)),
+                    Some(args) => (values::in_a_line(args)),
                     None => (brief(&told.text("/input/result/text"), 400)),
                 }
             }

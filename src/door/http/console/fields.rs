@@ -47,5 +47,6 @@ pub(super) fn input<T: DeserializeOwned>(fields: Value) -> ApiResult<T> {
 }
 
 pub(super) fn address<'a>(path: &str, query: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
-    format!("{path}?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish())
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
+    if query.is_empty() { path.into() } else { format!("{path}?{query}") }
 }

@@ -1,17 +1,19 @@
 //! The kill switch.
 
+use std::sync::Arc;
+
 use maud::{Markup, html};
 use serde_json::json;
 
 use super::fields::input;
-use super::layout::{Page, Tone, notice};
+use super::layout::{Page, Tone, notice, two_steps};
 use super::text::{When, brief, sentence};
 use super::{Reply, View};
-use crate::contract::json;
+use crate::contract::text::counted;
 use crate::door::http::problem::{Code, Problem};
 use crate::door::http::routes::{HALT, operate};
 use crate::door::http::table::ApiResult;
-use crate::ledger::Halt;
+use crate::harness::halt_names::{CheckedHalt, checked_halts};
 
 pub(super) const PATH: &str = "/console/halts";
 const SCOPES: [(&str, &str); 4] =
@@ -22,18 +24,22 @@ pub(super) async fn list(view: &View) -> ApiResult<Reply> {
 }
 
 pub(super) async fn switch(view: &View) -> ApiResult<Reply> {
-    match flip(view).await {
+    if let Some(id) = view.fields.sent("lift").map(String::from) {
+        let lifted = view.context.at_gate(move |gate, caller, _| Ok(gate.lift_halt(&id, &caller.principal)?));
+        return match lifted.await {
+            // A conflict means that it has been lifted already, perhaps by a double click.
+            Err(problem) if problem.code != Code::Conflict => Err(problem),
+            _ => Ok(Reply::Go(format!("{PATH}?lifted=1"))),
+        };
+    }
+    match stop(view).await {
         Ok(()) => Ok(Reply::Go(PATH.into())),
         Err(problem) if problem.code == Code::BadRequest => page(view, Some(problem)).await,
         Err(problem) => Err(problem),
     }
 }
 
-async fn flip(View { context, fields, .. }: &View) -> ApiResult<()> {
-    if let Some(target) = fields.sent("lift") {
-        let target = json::parse(target).map_err(|_| Code::BadRequest.because("that names no halt"))?;
-        return operate::lift(context.clone(), input(target)?).await.map(drop);
-    }
+async fn stop(View { context, fields, .. }: &View) -> ApiResult<()> {
     let (scope, name) = (fields.get("scope"), fields.filled("name"));
     if (scope == "all") == name.is_some() {
         return Err(Code::BadRequest
@@ -44,14 +50,18 @@ async fn flip(View { context, fields, .. }: &View) -> ApiResult<()> {
 }
 
 async fn page(view: &View, problem: Option<Problem>) -> ApiResult<Reply> {
-    let halts = view.context.at_gate(|gate, _, _| Ok(gate.halts()?)).await?;
-    let version = blake3::hash(json::of(&halts).to_string().as_bytes());
+    let configured = Arc::clone(&view.context.server.principals);
+    let halts = view.context.at_gate(move |gate, _, _| Ok(checked_halts(gate, &configured)?)).await?;
     let body = html! {
         h1 { "Kill switch" }
         p.lead { "A stop denies every later call until it is lifted. A call under way is not undone." }
-        div data-version=(version) {
+        @if view.fields.sent("lifted").is_some() { (notice(Tone::Plain, "That halt is no longer in force.")) }
+        div id="in-force" role="status" data-live {
             @if halts.is_empty() { (notice(Tone::Good, "Nothing is stopped.")) }
-            @for halt in &halts { (in_force(view, halt)) }
+            @else { p { strong { (counted(halts.len(), "halt")) " in force" } } }
+        }
+        ul.halts id="halts" data-list="A halt has been set." {
+            @for checked in &halts { (in_force(view, checked, &halts)) }
         }
         @if view.may(HALT) {
             form.card.stack method="post" action=(PATH) {
@@ -83,18 +93,30 @@ async fn page(view: &View, problem: Option<Problem>) -> ApiResult<Reply> {
     problem.into_iter().fold(page, |page, problem| page.status(problem.code.status())).within(PATH)
 }
 
-fn in_force(view: &View, halt: &Halt) -> Markup {
+fn in_force(view: &View, CheckedHalt { halt, warning }: &CheckedHalt, all: &[CheckedHalt]) -> Markup {
+    let is_shared = all.iter().any(|other| other.halt.target == halt.target && other.halt.id != halt.id);
     html! {
-        form.notice.bad.halt method="post" action=(PATH) {
-            (view.csrf_field())
-            div {
-                strong { "Stopped: " (brief(&halt.target.to_string(), 600)) }
-                p {
-                    "By " (brief(&halt.by, 80)) " on " (When::Date.of(halt.at))
-                    @if !halt.reason.is_empty() { ": " (brief(&halt.reason, 600)) }
+        li.card id=(halt.id) {
+            h2 {
+                span.state id={ "state-" (halt.id) } data-live data-gone="Lifted or replaced" {
+                    @if warning.is_some() { (Tone::Wait.label("Unknown name")) } @else { (Tone::Bad.label("Stopped")) }
+                }
+                " " (brief(&halt.target.to_string(), 600))
+            }
+            p {
+                "By " (brief(&halt.by, 80)) " on " (When::Date.of(halt.at))
+                @if !halt.reason.is_empty() { ": " (brief(&halt.reason, 600)) }
+            }
+            div.while-listed id={ "about-" (halt.id) } data-live {
+                @if let Some(warning) = warning { (notice(Tone::Wait, sentence(warning))) }
+                @if is_shared { p.hint { "Another operator has halted this too. Each halt is lifted on its own." } }
+            }
+            @if view.may(HALT) {
+                form.while-listed method="post" action=(PATH) {
+                    (view.csrf_field())
+                    (two_steps("Lift", html! { button.danger name="lift" value=(halt.id) { "Lift this halt" } }))
                 }
             }
-            @if view.may(HALT) { button name="lift" value=(json::of(&halt.target)) { "Lift" } }
         }
     }
 }

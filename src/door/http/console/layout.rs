@@ -5,7 +5,7 @@ use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, Render, html};
 
 use super::text::{Text, roles, sentence};
-use super::{HOME, Reply, View, assurance, budgets, halts, log, outcomes};
+use super::{HOME, Reply, View, assurance, budgets, halts, inbox, log, outcomes};
 use crate::contract::limits::CONSOLE_ROWS;
 use crate::contract::{Identity, Verdict};
 use crate::door::http::Server;
@@ -14,7 +14,6 @@ use crate::door::http::problem::{Code, Problem};
 use crate::door::http::routes::{SEE_APPROVALS, SEE_HALTS, SEE_LEDGER, SEE_LOG};
 use crate::door::http::table::ApiResult;
 use crate::gate::Gate;
-use crate::harness::queries::ApprovalList;
 
 const MOST_COUNTED: usize = 99;
 const SECTIONS: [(&str, &str, Permission); 6] = [
@@ -38,6 +37,7 @@ pub(super) struct Page {
 pub(super) struct Frame<'a> {
     view: &'a View,
     log_size: u64,
+    /// How many requests need this person.
     waiting: usize,
     halted: bool,
 }
@@ -102,11 +102,7 @@ impl Page {
 impl<'a> Frame<'a> {
     pub(super) async fn of(view: &'a View, log_size: u64) -> ApiResult<Self> {
         let look = |gate: &Gate, caller: &Caller, _: &str| {
-            let mut waiting = 0;
-            if caller.require(SEE_APPROVALS).is_ok() {
-                let list = ApprovalList::Waiting { from: 0 };
-                caller.queries(gate).approvals(list, MOST_COUNTED + 1, |_, _| waiting += 1)?;
-            }
+            let waiting = inbox::count_needing(gate, caller, MOST_COUNTED + 1)?;
             Ok((waiting, caller.require(SEE_HALTS).is_ok() && !gate.halts()?.is_empty()))
         };
         let (waiting, halted) = view.context.at_gate(look).await?;
@@ -127,7 +123,7 @@ impl<'a> Frame<'a> {
                         a href=(path) aria-current=[(*path == section).then_some("page")] {
                             (name)
                             @if *path == HOME {
-                                span.badge id="waiting" data-live { @if self.waiting > 0 { (self.count()) } }
+                                span.badge id="waiting" title="Requests that need you" data-live { @if self.waiting > 0 { (self.count()) } }
                             } @else if *path == halts::PATH {
                                 span.badge.bad id="halted" data-live { @if self.halted { "On" } }
                             }
@@ -139,6 +135,10 @@ impl<'a> Frame<'a> {
                     span {
                         strong { (Text(&person.id)) }
                         small { (Text(&roles(person))) }
+                        small {
+                            "tenant " (Text(&person.tenant))
+                            @if self.view.context.caller.tenant().is_none() { " · sees all" }
+                        }
                         @if person.identity == Identity::Asserted { small { "not verified" } }
                     }
                     button.small { "Sign out" }
@@ -185,6 +185,12 @@ pub(super) fn verdict_label(verdict: Verdict) -> Markup {
 pub(super) fn notice(tone: Tone, content: impl Render) -> Markup {
     let role = matches!(tone, Tone::Bad).then_some("alert");
     html! { div class={ "notice " (tone.class()) } role=[role] { (content) } }
+}
+
+/// A control that opens first, and acts second. A page is redrawn after each action, so with one step the
+/// second half of a double click could press whatever had moved under the pointer.
+pub(super) fn two_steps(opener: &str, content: Markup) -> Markup {
+    html! { details.two-steps { summary { (opener) "…" } div.stack { (content) } } }
 }
 
 pub(super) fn empty(heading: &str, detail: &str) -> Markup {

@@ -1,6 +1,7 @@
 //! The web console: HTML made on the server, over the logic of the API's routes. `docs/console.md`
 //! describes it. Only its front page and the address of a request are public.
 
+mod answer;
 mod arguments;
 mod assurance;
 mod background;
@@ -10,16 +11,21 @@ mod chart;
 mod fields;
 mod halts;
 mod inbox;
+mod invisible;
 mod layout;
 mod link;
 mod log;
 mod outcomes;
+mod progress;
 mod request;
 mod rules;
 mod sign_in;
 mod single_sign_on;
 mod text;
 mod timeline;
+mod values;
+mod viewer;
+mod whole;
 
 use std::sync::{Arc, Mutex};
 
@@ -31,6 +37,7 @@ use axum::routing::{any, get};
 use axum::{Extension, Router};
 use fields::Fields;
 use futures_util::FutureExt;
+use inbox::Tab;
 use layout::{Frame, Page};
 
 use super::Server;
@@ -76,7 +83,6 @@ struct View {
 enum Reply {
     Page(Page),
     Go(String),
-    Text(String),
 }
 
 pub(super) fn router(server: &Arc<Server>) -> Router {
@@ -174,7 +180,6 @@ async fn serve(view: &View, head: &Parts) -> ApiResult<Response> {
     }
     let page = match route(view, head.method == Method::POST, head.uri.path()).await {
         Ok(Reply::Go(path)) => return Ok(Redirect::to(&path).into_response()),
-        Ok(Reply::Text(text)) => return Ok(text.into_response()),
         Ok(Reply::Page(page)) => page,
         Err(problem) if problem.code == Code::Unavailable => return Err(problem),
         Err(problem) => layout::failure(&view.context.server, problem),
@@ -188,12 +193,15 @@ async fn route(view: &View, posts: bool, path: &str) -> ApiResult<Reply> {
     let with = |permission| view.context.caller.require(permission).map(|()| view);
     match (posts, parts.as_slice()) {
         (false, []) if !view.may(SEE_APPROVALS) => Ok(Reply::Go(outcomes::PATH.into())),
-        (false, []) => inbox::waiting(with(SEE_APPROVALS)?).await,
-        (false, ["answered"]) => inbox::answered(with(SEE_APPROVALS)?).await,
-        (false, ["requests", _]) => request::show(with(SEE_APPROVALS)?).await,
-        (false, ["requests", _, "whole"]) => request::whole(with(SEE_APPROVALS)?).await,
-        (true, ["requests", _]) => request::answer(with(APPROVE)?).await,
-        (false, ["outcomes"]) => outcomes::list(with(SEE_LEDGER)?).await,
+        (false, []) => inbox::list(with(SEE_APPROVALS)?, Tab::Waiting).await,
+        (false, ["mine"]) => inbox::list(with(SEE_APPROVALS)?, Tab::NeedsYou).await,
+        (false, ["answered"]) => inbox::list(with(SEE_APPROVALS)?, Tab::Answered).await,
+        (false, ["requests", _]) => request::page(with(SEE_APPROVALS)?, None).await,
+        (false, ["requests", _, "whole"]) => whole::of_request(with(SEE_APPROVALS)?).await,
+        (true, ["requests", _]) => answer::submit(with(APPROVE)?).await,
+        // A refused answer leaves the browser at its form's address.
+        (false, ["outcomes"] | ["outcomes", _]) => outcomes::list(with(SEE_LEDGER)?, None).await,
+        (false, ["outcomes", _, "whole"]) => whole::of_unknown_call(with(SEE_LEDGER)?).await,
         (true, ["outcomes", _]) => outcomes::resolve(with(RESOLVE)?).await,
         (false, ["budgets"]) => budgets::list(with(SEE_LEDGER)?).await,
         (false, ["halts"]) => halts::list(with(SEE_HALTS)?).await,

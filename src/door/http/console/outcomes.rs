@@ -5,82 +5,146 @@ use serde_json::json;
 
 use super::fields::input;
 use super::layout::{Page, Tone, empty, notice, paged};
-use super::text::{Text, When, brief};
-use super::{Reply, View, arguments, timeline};
-use crate::door::http::problem::Code;
+use super::text::{Text, When, brief, sentence};
+use super::viewer::{NOT_VERIFIED, in_tenant};
+use super::{Reply, View, arguments, timeline, whole};
+use crate::contract::text::counted;
+use crate::door::http::auth::Caller;
+use crate::door::http::problem::{Code, Problem};
 use crate::door::http::routes::{RESOLVE, SEE_LOG, operate};
 use crate::door::http::table::ApiResult;
-use crate::gate::UnknownEffect;
+use crate::gate::{Gate, UnknownEffect};
+use crate::ledger::CallState;
 
 pub(super) const PATH: &str = "/console/outcomes";
 
-pub(super) async fn list(view: &View) -> ApiResult<Reply> {
-    let effects = operate::unknown_effects(&view.context).await?;
-    let (effects, pager) = paged(view, PATH, &effects);
+/// `problem` is why the viewer's answer was refused.
+pub(super) async fn list(view: &View, problem: Option<Problem>) -> ApiResult<Reply> {
+    let calls = view.context.at_gate(|gate, caller, _| Ok(caller.confine(gate).open_calls()?)).await?;
+    let (effects, pager) = paged(view, PATH, &calls.unknown);
     let body = html! {
         h1 { "Unknown outcomes" }
         p.lead {
-            "These calls were sent, and no answer came back. Look in the other system, and say what happened."
+            "These calls were sent, and may or may not have taken effect. "
+            "Look in the other system, and say what happened."
         }
-        @if view.fields.sent("resolved").is_some() { (notice(Tone::Good, "Your answer is in the log.")) }
+        @if let Some(problem) = &problem {
+            (notice(Tone::Bad, html! { "Your answer was not recorded. " (sentence(&problem.message)) }))
+        }
+        @match view.fields.get("resolved") {
+            "yes" => (notice(Tone::Good, "The log now says that the call happened.")),
+            "no" => (notice(Tone::Good, "The log now says that the attempt did not happen.")),
+            _ => {}
+        }
+        @if view.may(RESOLVE) && !view.is_identity_accepted() { (notice(Tone::Plain, NOT_VERIFIED)) }
         ul.outcomes id="outcomes" data-list="A call has an unknown outcome." {
             @for effect in effects { (card(view, effect)) }
         }
-        (empty("Every call is accounted for", "A call that is cut off midway appears here."))
+        (empty("No call waits for a person", "A call that may have changed something appears here if it is cut off."))
+        p.hint.running id="running" data-live {
+            @if calls.in_flight > 0 { "Still running, with no outcome yet: " (counted(calls.in_flight, "call")) "." }
+        }
         (pager)
     };
-    Page::new("Unknown outcomes", body).live().within(PATH)
+    let page = Page::new("Unknown outcomes", body).live();
+    problem.into_iter().fold(page, |page, problem| page.status(problem.code.status())).within(PATH)
 }
 
 pub(super) async fn resolve(view: &View) -> ApiResult<Reply> {
-    let resolution = match view.fields.get("happened") {
-        "yes" => json!({"happened": true, "result": view.fields.filled("result")}),
-        "no" => json!({"happened": false}),
-        _ => return Err(Code::BadRequest.because("say whether it happened")),
-    };
-    operate::resolve(view.context.clone(), input(resolution)?).await?;
-    Ok(Reply::Go(format!("{PATH}?resolved=1")))
+    match record(view).await {
+        Ok(()) => Ok(Reply::Go(format!("{PATH}?resolved={}", view.fields.get("happened")))),
+        Err(problem) if matches!(problem.code, Code::BadRequest | Code::Conflict) => {
+            list(view, Some(problem)).await
+        }
+        Err(problem) => Err(problem),
+    }
 }
 
+async fn record(View { context, fields, .. }: &View) -> ApiResult<()> {
+    let state = match fields.get("happened") {
+        "yes" => CallState::Done,
+        "no" => CallState::DidNotHappen,
+        _ => return Err(Code::BadRequest.because("say whether it happened")),
+    };
+    let attempt: u32 = fields
+        .number("attempt")
+        .ok_or_else(|| Code::BadRequest.because("this form names no attempt; answer again below"))?;
+    let request = json!({
+        "happened": state == CallState::Done, "attempt": attempt,
+        "result": fields.filled("result"), "reason": fields.filled("reason"),
+    });
+    let problem = match operate::resolve(context.clone(), input(request)?).await {
+        Err(problem) if problem.code == Code::Conflict => problem,
+        other => return other.map(drop),
+    };
+    // After a double click, the attempt already has this very outcome.
+    let is_recorded = move |gate: &Gate, caller: &Caller, id: &str| {
+        let call = caller.confine(gate).call(id)?;
+        Ok(call.is_some_and(|call| call.attempt.number == attempt && call.state == state))
+    };
+    if context.at_gate(is_recorded).await? { Ok(()) } else { Err(problem) }
+}
+
+/// Each attempt has a card of its own, so that an open page shows a call that is unknown again.
 fn card(view: &View, effect: &UnknownEffect) -> Markup {
+    let path = format!("{PATH}/{}", effect.id);
     html! {
-        li.card id=(effect.id) {
+        li.card id={ (effect.id) "-" (effect.attempt) } {
             div.heading {
                 h2 {
                     span.tool { (brief(&effect.tool, 80)) }
-                    @if let Some(who) = &effect.principal { " for " (brief(&who.id, 80)) }
+                    @if let Some(who) = &effect.principal { " for " (brief(&who.id, 80)) (in_tenant(view.person(), who)) }
                 }
-                span.state data-gone="Resolved" { (Tone::Wait.label("Unknown")) }
+                // It may have been resolved, sent again, or moved to another page.
+                span.state data-gone="No longer listed" { (Tone::Wait.label("Unknown")) }
             }
             p.hint {
-                "Sent " (When::Date.of(effect.started)) ". "
+                "Attempt " (effect.attempt) ", sent " (When::Date.of(effect.started)) ". "
                 (brief(effect.failure.as_deref().unwrap_or("Whatever ran it never reported back."), 400))
                 @if let Some(run) = effect.run.as_ref().filter(|_| view.may(SEE_LOG)) {
                     " " a href=(timeline::path(run)) { "See the run" }
                 }
             }
-            (arguments::table(&effect.args, None, None))
+            @if effect.principal.is_some() { (arguments::table(&effect.args, None, None)) }
+            @else { p.hint { "Its values have been erased." } }
+            @if arguments::is_cut(&effect.args) { (whole::link(&path, "This is too long to show whole.")) }
             p.hint { "The other system may know it by the key " code { (Text(&effect.idempotency_key)) } }
-            @if view.may(RESOLVE) {
-                form.stack method="post" action={ (PATH) "/" (effect.id) } {
-                    (view.csrf_field())
-                    div.choices.beside role="radiogroup" aria-label="What happened" {
-                        label.choice {
-                            input type="radio" name="happened" value="yes" required;
-                            span { strong { "It happened" } small { "It will not be sent again." } }
-                        }
-                        label.choice {
-                            input type="radio" name="happened" value="no" required;
-                            span { strong { "It did not happen" } small { "The agent may send it again." } }
-                        }
+            @if view.may(RESOLVE) && view.is_identity_accepted() { (form(view, effect, &path)) }
+        }
+    }
+}
+
+fn form(view: &View, effect: &UnknownEffect, path: &str) -> Markup {
+    // A refused answer comes back as it was typed, but never in the form of another attempt.
+    let was_sent = view.context.id == effect.id && view.fields.number("attempt") == Some(effect.attempt);
+    let typed = |name| if was_sent { view.fields.get(name) } else { "" };
+    let if_happened = match effect.has_key {
+        true => "It will not be sent again.",
+        false => "It has no business key, so a new call like it would run again.",
+    };
+    let choices =
+        [("yes", "It happened", if_happened), ("no", "It did not happen", "The agent may send it again.")];
+    html! {
+        form.stack.while-listed method="post" action=(path) {
+            (view.csrf_field())
+            input type="hidden" name="attempt" value=(effect.attempt);
+            div.choices.beside role="radiogroup" aria-label="What happened" {
+                @for (value, name, consequence) in choices {
+                    label.choice {
+                        input type="radio" name="happened" value=(value) required checked[typed("happened") == value];
+                        span { strong { (name) } small { (consequence) } }
                     }
-                    label {
-                        "If it happened, what the agent should be told " small { "optional" }
-                        input name="result" autocomplete="off";
-                    }
-                    div.buttons { button.primary { "Record this" } }
                 }
             }
+            label {
+                "How you know " small { "optional, for the log" }
+                input name="reason" value=(typed("reason")) dir="auto" maxlength="2000" autocomplete="off";
+            }
+            label {
+                "If it happened, what the agent should be told " small { "optional, and logged too" }
+                input name="result" value=(typed("result")) dir="auto" maxlength="2000" autocomplete="off";
+            }
+            div.buttons { button.primary { "Record this" } }
         }
     }
 }

@@ -2,27 +2,41 @@
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use maud::{Markup, Render, html};
-use serde_json::Value;
 
+use super::invisible::suspects;
 use crate::contract::text::clipped;
 use crate::contract::{Principal, Seam};
 
-/// Text that is not ours. It cannot reorder what is around it, and what would not show is named.
+/// The words that our messages open with. Any other first word may be an id or a name, whose case matters.
+const OPENING_WORDS: [&str; 36] = [
+    "a", "an", "ask", "behind", "choose", "every", "give", "invalid", "it", "its", "name", "no", "nobody",
+    "none", "nothing", "one", "only", "say", "send", "sign", "signing", "someone", "that", "the", "there",
+    "these", "this", "to", "too", "try", "unknown", "use", "what", "write", "you", "your",
+];
+
+/// Text that is not ours. It runs in its own direction and cannot reorder what is around it, and what
+/// would not show is named.
 pub(super) struct Text<'a>(pub &'a str);
 
 impl Render for Text<'_> {
     fn render(&self) -> Markup {
-        html! {
-            bdi dir="ltr" {
-                @for piece in self.0.split_inclusive(is_unseen) {
-                    (piece.trim_end_matches(is_unseen))
-                    @if let Some(last) = piece.chars().next_back().filter(|last| is_unseen(*last)) {
-                        span.unseen title="An invisible character" { (format!("U+{:04X}", u32::from(last))) }
-                    }
-                }
-            }
-        }
+        html! { bdi { (with_suspects_named(self.0)) } }
     }
+}
+
+fn with_suspects_named(text: &str) -> Markup {
+    let mut shown = 0;
+    let mut up_to = |at, character: char| {
+        let start = std::mem::replace(&mut shown, at + character.len_utf8());
+        &text[start..at]
+    };
+    let marked = html! {
+        @for (at, character) in suspects(text) {
+            (up_to(at, character))
+            span.unseen dir="ltr" title="An invisible character" { (format!("U+{:04X}", u32::from(character))) }
+        }
+    };
+    html! { (marked) (&text[shown..]) }
 }
 
 /// The start of a text that may be long.
@@ -30,37 +44,18 @@ pub(super) fn brief(text: &str, chars: usize) -> Markup {
     Text(&clipped(text, chars)).render()
 }
 
-/// Controls, separators, and Unicode's default-ignorable characters, which include those of direction.
-pub(super) fn is_unseen(character: char) -> bool {
-    (character.is_control() && !matches!(character, '\n' | '\t'))
-        || matches!(u32::from(character),
-            0xAD | 0x34F | 0x61C | 0x115F | 0x1160 | 0x17B4 | 0x17B5 | 0x180B..=0x180F | 0x200B..=0x200F
-            | 0x2028..=0x202E | 0x2060..=0x206F | 0x3164 | 0xFE00..=0xFE0F | 0xFEFF | 0xFFA0 | 0xFFF0..=0xFFFB
-            | 0x1BCA0..=0x1BCA3 | 0x1D173..=0x1D17A | 0xE0000..=0xE0FFF)
-}
-
-/// JSON that means the same, with each such character as an escape.
-pub(super) fn visible_json(value: &Value) -> String {
-    let mut shown = String::new();
-    for character in format!("{value:#}").chars() {
-        if is_unseen(character) {
-            shown.extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
-        } else {
-            shown.push(character);
-        }
-    }
-    shown
-}
-
 /// One of our error messages, as a sentence.
 pub(super) fn sentence(message: &str) -> Markup {
-    let mut rest = message.trim_end_matches('.').chars();
-    let whole: String = rest.next().into_iter().flat_map(char::to_uppercase).chain(rest).collect();
+    let mut whole = clipped(message.trim_end_matches('.'), 600);
+    if whole.split(' ').next().is_some_and(|first| OPENING_WORDS.contains(&first)) {
+        whole[..1].make_ascii_uppercase();
+    }
     html! {
-        @for (index, part) in clipped(&whole, 600).split('`').enumerate() {
-            @if index % 2 == 1 { code { (Text(part)) } } @else { (Text(part)) }
+        @for (index, part) in whole.split('`').enumerate() {
+            // The sentence is English, even if it starts with a name that is written from the right.
+            @if index % 2 == 1 { code { (Text(part)) } } @else { span dir="ltr" { (with_suspects_named(part)) } }
         }
-        "."
+        @if !whole.ends_with('?') { "." }
     }
 }
 
@@ -105,11 +100,11 @@ impl When {
     }
 }
 
-/// `12500.5` as `12,500.5`.
+/// `12500.5` as `12,500.5`. It only adds commas, so nothing is rounded.
 pub(super) fn grouped(number: impl ToString) -> String {
     let mut text = number.to_string();
     let first = usize::from(text.starts_with('-'));
-    let mut at = text.find('.').unwrap_or(text.len());
+    let mut at = first + text.bytes().skip(first).take_while(u8::is_ascii_digit).count();
     while at > first + 3 {
         at -= 3;
         text.insert(at, ',');
@@ -122,14 +117,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn escaped_json_means_what_it_did() {
-        let value = serde_json::json!({"to": "a\u{202e}\u{e0041}\r\u{85}"});
-        let shown = visible_json(&value);
-        assert!(shown.is_ascii() && shown.parse::<Value>().unwrap() == value, "{shown}");
-    }
-
-    #[test]
     fn digits_are_grouped_before_the_point_alone() {
-        assert_eq!(["420", "-420", "1234567.8912"].map(grouped), ["420", "-420", "1,234,567.8912"]);
+        assert_eq!(
+            ["420", "-420", "1234567.8912", "1e+21", "18446744073709551615"].map(grouped),
+            ["420", "-420", "1,234,567.8912", "1e+21", "18,446,744,073,709,551,615"]
+        );
     }
 }

@@ -1,16 +1,19 @@
 //! Unknown outcomes, budgets and the kill switch.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Object, object};
-use crate::contract::json;
 use crate::contract::text::clipped;
+use crate::contract::{Principal, Result, json};
 use crate::door::http::auth::Caller;
 use crate::door::http::body::Name;
 use crate::door::http::problem::Code;
 use crate::door::http::table::{ApiResult, NoInput, RequestContext};
-use crate::gate::{BudgetQuery, Gate, Resolution, UnknownEffect};
+use crate::gate::{BudgetQuery, Gate, ManualResolution, Resolution};
+use crate::harness::halt_names::checked_halts;
 use crate::ledger::HaltTarget;
 
 #[derive(Serialize, JsonSchema)]
@@ -26,6 +29,10 @@ pub(in crate::door::http) struct ResolveRequest {
     happened: bool,
     /// If it happened, what a repeat of the call is told.
     result: Option<String>,
+    /// The attempt that was checked. The answer is refused if the call has been sent again since.
+    attempt: Option<u32>,
+    /// How you know, for the log.
+    reason: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -64,7 +71,7 @@ pub(super) struct BudgetSearch {
 
 #[derive(Serialize, JsonSchema)]
 pub(in crate::door::http) struct Halts {
-    /// Those in force, each as `halt --list --json` prints it.
+    /// Those in force, each as `halt --list --json` prints it. One whose name matches nothing has a `warning`.
     halts: Vec<Object>,
 }
 
@@ -89,18 +96,13 @@ enum HaltScope {
 }
 
 pub(super) async fn effects(context: RequestContext, _: NoInput) -> ApiResult<Effects> {
-    Ok(Effects { effects: objects(&unknown_effects(&context).await?) })
-}
-
-pub(in crate::door::http) async fn unknown_effects(
-    context: &RequestContext,
-) -> ApiResult<Vec<UnknownEffect>> {
-    context.at_gate(|gate, caller, _| Ok(caller.confine(gate).unknown_effects()?)).await
+    let effects = context.at_gate(|gate, caller, _| Ok(caller.confine(gate).unknown_effects()?)).await?;
+    Ok(Effects { effects: objects(&effects) })
 }
 
 pub(in crate::door::http) async fn resolve(
     context: RequestContext,
-    ResolveRequest { happened, result }: ResolveRequest,
+    ResolveRequest { happened, result, attempt, reason }: ResolveRequest,
 ) -> ApiResult<ResolveResponse> {
     let resolution = match (happened, result) {
         (true, result) => Resolution::confirmed(result),
@@ -109,11 +111,12 @@ pub(in crate::door::http) async fn resolve(
             return Err(Code::BadRequest.because("a call that did not happen has no `result`"));
         }
     };
+    let manual = ManualResolution { resolution, attempt, reason: reason.unwrap_or_default() };
     let resolve = move |gate: &Gate, caller: &Caller, id: &str| {
         let gate = caller.confine(gate);
         gate.call(id)?
             .ok_or_else(|| Code::NotFound.because(format!("there is no call {}", clipped(id, 80))))?;
-        let call = gate.resolve_call(id, resolution, &caller.principal)?;
+        let call = gate.resolve_call(id, manual, &caller.principal)?;
         Ok(ResolveResponse { id: call.id, tool: call.tool, happened })
     };
     context.at_gate(resolve).await
@@ -127,29 +130,36 @@ pub(super) async fn budgets(context: RequestContext, search: BudgetSearch) -> Ap
 }
 
 pub(super) async fn halts(context: RequestContext, _: NoInput) -> ApiResult<Halts> {
-    context.at_gate(|gate, _, _| in_force(gate)).await
+    change_halts(&context, |_, _, _| Ok(())).await
 }
 
 pub(in crate::door::http) async fn halt(context: RequestContext, request: HaltRequest) -> ApiResult<Halts> {
     let target = target(request.scope, request.name)?;
-    let halt = move |gate: &Gate, caller: &Caller, _: &str| {
-        gate.halt(target, &caller.principal, &request.reason.unwrap_or_default())?;
-        in_force(gate)
-    };
-    context.at_gate(halt).await
+    let reason = request.reason.unwrap_or_default();
+    change_halts(&context, move |gate, by, _| gate.halt(target, by, &reason)).await
 }
 
-pub(in crate::door::http) async fn lift(context: RequestContext, request: HaltRequest) -> ApiResult<Halts> {
+pub(super) async fn lift(context: RequestContext, request: HaltRequest) -> ApiResult<Halts> {
     let target = target(request.scope, request.name)?;
-    let lift = move |gate: &Gate, caller: &Caller, _: &str| {
-        gate.unhalt(target, &caller.principal)?;
-        in_force(gate)
-    };
-    context.at_gate(lift).await
+    change_halts(&context, |gate, by, _| gate.unhalt(target, by)).await
 }
 
-fn in_force(gate: &Gate) -> ApiResult<Halts> {
-    Ok(Halts { halts: objects(&gate.halts()?) })
+pub(super) async fn lift_one(context: RequestContext, _: NoInput) -> ApiResult<Halts> {
+    change_halts(&context, |gate, by, id| gate.lift_halt(id, by)).await
+}
+
+/// Gives the halts that are in force afterwards. Both steps take one turn in the lane, so that a request
+/// which is told to try again has changed nothing.
+async fn change_halts(
+    context: &RequestContext,
+    change: impl FnOnce(&Gate, &Principal, &str) -> Result<()> + Send + 'static,
+) -> ApiResult<Halts> {
+    let configured = Arc::clone(&context.server.principals);
+    let work = move |gate: &Gate, caller: &Caller, id: &str| {
+        change(gate, &caller.principal, id)?;
+        Ok(Halts { halts: objects(&checked_halts(gate, &configured)?) })
+    };
+    context.at_gate(work).await
 }
 
 fn target(scope: HaltScope, name: Option<Name>) -> ApiResult<HaltTarget> {

@@ -1,7 +1,7 @@
 // Keeps a page up to date by fetching it again, and never takes focus or touches a form's fields.
 //
 //   data-live     Its content is replaced, unless the reader is using a control in it.
-//   data-list     New rows join at the end. A row that has gone keeps its place, and is marked.
+//   data-list     New rows join at the end. A row that has gone keeps its place, and is marked until it returns.
 //   data-version  Nothing in it changes. The reader is told that it is out of date.
 
 import { localise } from "./times.js";
@@ -32,21 +32,27 @@ function announce(text) {
 }
 
 function updateList(list, fresh) {
-  for (const row of list.querySelectorAll(":scope > :not(.gone)")) {
+  for (const row of list.querySelectorAll(":scope > *")) {
     const state = row.querySelector("[data-gone]");
-    if (!state || fresh.getElementById(row.id)) continue;
-    row.classList.add("gone");
-    Object.assign(state.firstElementChild, { className: "label plain", textContent: state.dataset.gone });
+    const next = fresh.getElementById(row.id);
+    if (!state || row.classList.contains("gone") === !next) continue;
+    row.classList.toggle("gone", !next);
+    for (const part of row.querySelectorAll(".while-listed")) part.inert = !next;
+    if (next) state.replaceChildren(...next.querySelector("[data-gone]").cloneNode(true).childNodes);
+    else Object.assign(state.firstElementChild, { className: "label plain", textContent: state.dataset.gone });
   }
   const added = [...fresh.getElementById(list.id).children].filter((row) => !document.getElementById(row.id));
   list.append(...added.map((row) => row.cloneNode(true)));
   if (added.length) announce(list.dataset.list);
 }
 
+// A region as the server sent it. That the reader has opened a part of it is no change.
+const content = (region) => region.innerHTML.replaceAll(/(<details[^>]*) open=""/g, "$1");
+
 // False if it has to wait.
 function updateRegion(region, fresh) {
   const next = fresh.getElementById(region.id);
-  if (!next || next.innerHTML === region.innerHTML) return true;
+  if (!next || content(next) === content(region)) return true;
   if (region.querySelector(`:is(${CONTROLS}):is(:hover, :focus)`)) return false;
   region.replaceChildren(...next.cloneNode(true).childNodes);
   return true;
@@ -80,5 +86,7 @@ async function keepLooking() {
   setTimeout(keepLooking, INTERVAL);
 }
 
+// A page that answered a form is never cached. This has Back and Reload fetch its address, and not resend the form.
+history.replaceState(null, "", location.href);
 localise(document);
 if (seen !== undefined) setTimeout(keepLooking, INTERVAL / 2);

@@ -1,0 +1,154 @@
+//! A person's answer to a request: the controls that they are offered, and what pressing one does.
+
+use maud::{Markup, html};
+
+use super::fields::Fields;
+use super::layout::{Tone, notice, two_steps};
+use super::text::{Text, When, brief};
+use super::viewer::has_approved;
+use super::{HOME, Reply, View, arguments, request};
+use crate::contract::{Identity, Principal, json};
+use crate::door::http::auth::Caller;
+use crate::door::http::problem::Code;
+use crate::door::http::routes::approvals::find;
+use crate::door::http::table::ApiResult;
+use crate::gate::Gate;
+use crate::ledger::{Approval, ApprovalStatus, Vote};
+use crate::outbox::request_path;
+
+pub(super) async fn submit(view: &View) -> ApiResult<Reply> {
+    // These go through the form, so that a note that was typed is kept.
+    if matches!(view.fields.get("answer"), "edit" | "discard") {
+        return request::page(view, None).await;
+    }
+    let form = view.fields.clone();
+    let record_once = move |gate: &Gate, caller: &Caller, id: &str| {
+        record(gate, caller, id, &form).or_else(|problem| {
+            let approval = find(gate, caller, id)?;
+            if is_recorded(&approval, &caller.principal, &form) { Ok(approval) } else { Err(problem) }
+        })
+    };
+    match view.context.at_gate(record_once).await {
+        Ok(approval) => Ok(Reply::Go(request_path(&approval.id))),
+        Err(problem) if problem.code == Code::Unavailable => Err(problem),
+        // The page comes back with what was typed.
+        Err(problem) => request::page(view, Some(problem)).await,
+    }
+}
+
+fn record(gate: &Gate, caller: &Caller, id: &str, form: &Fields) -> ApiResult<Approval> {
+    let approval = find(gate, caller, id)?;
+    let note = form.get("note").trim();
+    match form.get("answer") {
+        "reject" => Ok(caller.confine(gate).reject(id, &caller.principal, note)?),
+        "approve" => {
+            let edit = arguments::edited(arguments::current(&approval), form)?.map(|args| args.to_string());
+            let is_as_seen = |now: &Approval| [now, &approval].map(digest) == [form.get("seen"); 2];
+            Ok(caller.confine(gate).approve_if(id, &caller.principal, edit.as_deref(), note, is_as_seen)?)
+        }
+        _ => Err(Code::BadRequest.because("choose to approve or to reject")),
+    }
+}
+
+/// Whether the request already has this very answer from `person`, as it has after a double tap.
+fn is_recorded(approval: &Approval, person: &Principal, form: &Fields) -> bool {
+    match form.get("answer") {
+        "reject" => approval.rejection.as_ref().is_some_and(|vote| vote.by.is(person)),
+        "approve" => {
+            // Their own edit has changed the digest, but then the form's fields hold today's values.
+            let has_same_values = (form.sent("edit").is_some() || form.get("seen") == digest(approval))
+                && arguments::edited(arguments::current(approval), form).is_ok_and(|edit| edit.is_none());
+            has_approved(person, approval) && has_same_values
+        }
+        _ => false,
+    }
+}
+
+/// Ties an approval to the values that its page showed.
+pub(super) fn digest(approval: &Approval) -> String {
+    blake3::hash(json::canonical(arguments::current(approval)).as_bytes()).to_hex().to_string()
+}
+
+pub(super) fn panel(view: &View, approval: &Approval, is_editing: bool) -> Markup {
+    if approval.status != ApprovalStatus::Pending {
+        return html! {
+            h2 { "Answers" }
+            @if approval.votes.is_empty() && approval.rejection.is_none() { p.hint { "Nobody answered it." } }
+            (votes(approval))
+            a.button href=(HOME) { "Back to the inbox" }
+            @if view.may_refuse(approval) { (second_thoughts(view, approval)) }
+        };
+    }
+    let obstacle = view.obstacle(approval);
+    // To someone who can answer, "someone else" would read as "not you".
+    let needs = match obstacle {
+        None => approval.needs().replace("someone else", "one person").replace("other people", "people"),
+        Some(_) => approval.needs(),
+    };
+    html! {
+        h2 { "Your answer" }
+        p { "It needs " (Text(&needs)) "." }
+        (votes(approval))
+        @if let Some(obstacle) = obstacle { (notice(Tone::Plain, obstacle)) }
+        @if obstacle.is_none() {
+            (note(view))
+            div.buttons {
+                button.primary name="answer" value="approve" { "Approve" @if is_editing { " with changes" } }
+                button.danger name="answer" value="reject" { (refusal(view, approval)) }
+            }
+            @if is_editing { p.hint { "The rules check your values now, and again before anything runs." } }
+        } @else if view.may_refuse(approval) {
+            (second_thoughts(view, approval))
+        }
+    }
+}
+
+fn refusal(view: &View, approval: &Approval) -> &'static str {
+    if view.person().is(&approval.principal) { "Withdraw" } else { "Reject" }
+}
+
+/// It takes two steps, because it may appear just where Approve was tapped twice.
+fn second_thoughts(view: &View, approval: &Approval) -> Markup {
+    let verb = refusal(view, approval);
+    let opener = if has_approved(view.person(), approval) { "Take back your approval" } else { verb };
+    two_steps(
+        opener,
+        html! {
+            p.hint { "This ends the request for good, whoever else has approved it." }
+            (note(view))
+            button.danger name="answer" value="reject" { (verb) " the request" }
+        },
+    )
+}
+
+fn note(view: &View) -> Markup {
+    html! {
+        div.note {
+            label for="note" { "Note " small { "optional" } }
+            textarea id="note" name="note" dir="auto" rows="2" maxlength="2000" aria-describedby="note-help" {
+                (view.fields.get("note"))
+            }
+            p.hint id="note-help" { "It goes in the log. If you reject, the agent reads it too." }
+        }
+    }
+}
+
+fn votes(approval: &Approval) -> Markup {
+    let line = |verb: &str, vote: &Vote| {
+        html! {
+            li {
+                strong { (brief(&vote.by.id, 80)) } " " (verb) " on " (When::Date.of(vote.at))
+                @if vote.by.identity == Identity::Asserted { small { "Identity not verified" } }
+                @if !vote.reason.is_empty() { blockquote { (brief(&vote.reason, 2000)) } }
+            }
+        }
+    };
+    html! {
+        ul.votes {
+            @for vote in &approval.votes { (line("approved", vote)) }
+            @if let Some(vote) = &approval.rejection {
+                (line(if approval.is_withdrawn() { "withdrew it" } else { "rejected it" }, vote))
+            }
+        }
+    }
+}

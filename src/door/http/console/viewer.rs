@@ -1,0 +1,91 @@
+//! What the person who is signed in can do about a request. The gate has the last word either way.
+
+use maud::{Markup, html};
+
+use super::View;
+use super::text::brief;
+use crate::contract::Principal;
+use crate::door::http::auth::Caller;
+use crate::door::http::routes::APPROVE;
+use crate::gate::Gate;
+use crate::ledger::{Approval, ApprovalStatus};
+
+const DEFAULT_TENANT: &str = "default";
+pub(super) const NOT_VERIFIED: &str =
+    "Nobody checked who you are, and this project takes answers only from people who sign in with a token.";
+
+/// Whether the gate takes answers from them at all.
+pub(super) fn may_answer(gate: &Gate, caller: &Caller) -> bool {
+    caller.require(APPROVE).is_ok() && gate.settings().approvals.check_identity(&caller.principal).is_ok()
+}
+
+/// Whether their approval would bring the request nearer to going ahead.
+pub(super) fn is_needed(gate: &Gate, caller: &Caller, approval: &Approval) -> bool {
+    approval.status == ApprovalStatus::Pending
+        && may_answer(gate, caller)
+        && approval.awaits(&caller.principal)
+}
+
+pub(super) fn has_approved(person: &Principal, approval: &Approval) -> bool {
+    approval.votes.iter().any(|vote| vote.by.is(person))
+}
+
+/// Names the tenant of `person`, unless both they and the viewer are in the default one.
+pub(super) fn in_tenant(viewer: &Principal, person: &Principal) -> Markup {
+    html! {
+        @if person.tenant != DEFAULT_TENANT || viewer.tenant != DEFAULT_TENANT {
+            " in " span.tenant { (brief(&person.tenant, 80)) }
+        }
+    }
+}
+
+impl View {
+    pub(super) fn person(&self) -> &Principal {
+        &self.context.caller.principal
+    }
+
+    pub(super) fn is_identity_accepted(&self) -> bool {
+        self.context.server.harness.gate().settings().approvals.check_identity(self.person()).is_ok()
+    }
+
+    /// Why they are offered no approval of a request that waits.
+    pub(super) fn obstacle(&self, approval: &Approval) -> Option<&'static str> {
+        let person = self.person();
+        if !self.may(APPROVE) {
+            Some("You can read requests, but not answer them.")
+        } else if !self.is_identity_accepted() {
+            Some(NOT_VERIFIED)
+        } else if approval.awaits(person) {
+            None
+        } else if has_approved(person, approval) {
+            Some("You have approved it.")
+        } else if person.is(&approval.principal) {
+            Some("This is your own request, so you can’t approve it.")
+        } else if approval.check_standing(person).is_ok() {
+            Some("Your approval would add nothing to those that it has.")
+        } else {
+            Some("You are not one of the people who can answer it.")
+        }
+    }
+
+    /// Whether they can reject or withdraw it.
+    pub(super) fn may_refuse(&self, approval: &Approval) -> bool {
+        let person = self.person();
+        approval.is_open()
+            && self.may(APPROVE)
+            && self.is_identity_accepted()
+            && (person.is(&approval.principal) || approval.check_standing(person).is_ok())
+    }
+}
+
+// SHIM
+impl Approval {
+    pub(super) fn awaits(&self, person: &Principal) -> bool {
+        let unmet = Self { demands: self.unmet().cloned().collect(), ..self.clone() };
+        !has_approved(person, self) && unmet.check_standing(person).is_ok()
+    }
+
+    pub(super) fn is_withdrawn(&self) -> bool {
+        self.rejection.as_ref().is_some_and(|vote| vote.by.is(&self.principal))
+    }
+}
