@@ -140,7 +140,11 @@ fn the_tenant_is_named() {
     let shop = shop();
     let (served, maria) = open(&shop);
     let id = text(&shop.call_as("zed", "pay", &json!({"amount": 400})).exits(4).last()["approval"]);
-    maria.get("/console").reads("tenant default · sees all").reads("zed asks to run pay in other");
+    maria
+        .get("/console")
+        .reads("tenant default")
+        .reads("sees all tenants")
+        .reads("zed asks to run pay in other");
     maria.get(&page_of(&id)).reads("working for zed in other");
     served
         .signed_in(&shop.token("zed --scope approve"))

@@ -13,6 +13,7 @@ fn ordinary_text_in_any_script_is_not_flagged_and_keeps_its_line_breaks_through_
     let (_served, maria) = open(&shop);
     maria.get(&path).reads(&text(&args["memo"])).lacks("U+");
     maria.get(&format!("{path}?edit=1")).lacks("Written as JSON");
+    assert!(maria.get("/console/log").body.contains(&format!("<bdi>{}</bdi>", text(&args["memo"]))));
 
     maria.submit(&path, &[APPROVE, ("value-1", "one\r\nthree"), ("value-3", "a\r\nb")]).is(303);
     let edited = &shop.run(&["approvals", "list", "--all", "--json"]).last()["edited_args"];

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use super::layout::{Tone, verdict_label};
 use super::rules::Rules;
-use super::text::{Text, brief};
+use super::text::{Text, brief, log_line};
 use super::values;
 use crate::auditor::Told;
 use crate::contract::{Result, Seam, ValuePart, ValueSource, Verdict};
@@ -65,7 +65,7 @@ fn step(told: &Told) -> Markup {
             div.quoted {
                 @match told.body.pointer("/input/args").filter(|_| is_call) {
                     Some(args) => (values::in_a_line(args)),
-                    None => (brief(&told.text("/input/result/text"), 400)),
+                    None => (log_line(&told.text("/input/result/text"), 400)),
                 }
             }
             @if !told.reasons().is_empty() { small { (brief(&told.reasons(), 300)) } }

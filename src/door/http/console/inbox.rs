@@ -200,7 +200,12 @@ fn row(gate: &Gate, caller: &Caller, approval: &Approval, tab: Tab) -> Result<Ma
         li id=(approval.id) {
             a href=(request_path(&approval.id)) {
                 span.what id={ "what-" (approval.id) } data-live {
-                    strong { (headline(approval)) (in_tenant(&caller.principal, &approval.principal)) }
+                    strong {
+                        (headline(approval))
+                        @if approval.principal.tenant != caller.principal.tenant {
+                            (in_tenant(&caller.principal, &approval.principal))
+                        }
+                    }
                     span.values { (values::in_a_line(progress.sent.as_ref().unwrap_or(arguments::current(approval)))) }
                     span.why { (brief(&reasons.join("; "), 200)) }
                 }

@@ -135,10 +135,8 @@ impl<'a> Frame<'a> {
                     span {
                         strong { (Text(&person.id)) }
                         small { (Text(&roles(person))) }
-                        small {
-                            "tenant " (Text(&person.tenant))
-                            @if self.view.context.caller.tenant().is_none() { " · sees all" }
-                        }
+                        small { "tenant " (Text(&person.tenant)) }
+                        @if self.view.context.caller.tenant().is_none() { small { "sees all tenants" } }
                         @if person.identity == Identity::Asserted { small { "not verified" } }
                     }
                     button.small { "Sign out" }

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::fields::{address, input};
 use super::layout::{Page, Tone, empty, notice, verdict_label};
-use super::text::{When, brief, seam_name, sentence};
+use super::text::{When, brief, log_line, seam_name, sentence};
 use super::{Reply, View, timeline};
 use crate::audit::Kind;
 use crate::auditor::{self, Take, Told};
@@ -101,7 +101,7 @@ fn row(told: &Told) -> Markup {
             div {
                 strong { (place(told)) }
                 @if let Some(actor) = told.actor() { small { " · " (brief(actor, 80)) } }
-                p { (brief(&told.sentence(), 240)) }
+                p { (log_line(&told.sentence(), 240)) }
             }
             small {
                 @if let Some(run) = &entry.run {

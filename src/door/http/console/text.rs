@@ -44,6 +44,23 @@ pub(super) fn brief(text: &str, chars: usize) -> Markup {
     Text(&clipped(text, chars)).render()
 }
 
+/// The start of a line from the log, in which JSON and dots separate several texts. Each that is written
+/// from the right gets a direction of its own.
+pub(super) fn log_line(line: &str, chars: usize) -> Markup {
+    let is_separator = |character| matches!(character, '"' | '·');
+    let runs_leftwards =
+        |character| matches!(u32::from(character), 0x590..=0x8FF | 0xFB1D..=0xFDFF | 0xFE70..=0xFEFC);
+    html! {
+        span dir="ltr" {
+            @for piece in clipped(line, chars).split_inclusive(is_separator) {
+                @let text = piece.trim_end_matches(is_separator);
+                @if text.contains(runs_leftwards) { (Text(text)) } @else { (with_suspects_named(text)) }
+                (&piece[text.len()..])
+            }
+        }
+    }
+}
+
 /// One of our error messages, as a sentence.
 pub(super) fn sentence(message: &str) -> Markup {
     let mut whole = clipped(message.trim_end_matches('.'), 600);

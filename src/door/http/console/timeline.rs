@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::layout::{Page, Tone};
 use super::rules::Rules;
-use super::text::{Text, When, brief, seam_name};
+use super::text::{Text, When, brief, log_line, seam_name};
 use super::{Reply, View, log};
 use crate::audit::Kind;
 use crate::auditor::{self, Filter, Take, Told};
@@ -117,7 +117,7 @@ fn row(told: &Told, queries: Queries<'_>, rules: &mut Rules) -> Result<Markup> {
                     @if matches!(entry.kind, Kind::Decision | Kind::Approval) {
                         span.speaker { (brief(&beat.who, 80)) " " (Text(&beat.did)) ":" } " "
                     }
-                    (brief(&beat.detail, 1500))
+                    (log_line(&beat.detail, 1500))
                 }
             }
             @if !told.reasons().is_empty() { p.reason { (brief(&told.reasons(), 600)) } }
