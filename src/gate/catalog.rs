@@ -104,6 +104,11 @@ impl Catalog {
         self.tools.get(name).iter().flat_map(|tool| tool.spec.lookups.keys()).map(String::as_str).collect()
     }
 
+    /// The arguments that form the business key of the tool called `name`.
+    pub(crate) fn key_names(&self, name: &str) -> &[String] {
+        self.tools.get(name).map_or(&[], |tool| &tool.spec.key)
+    }
+
     pub(super) fn find(&self, name: &str) -> Result<Arc<Declared>, Box<Finding>> {
         let undeclared =
             || Declared::new(ToolSpec { name: name.into(), ..ToolSpec::default() }).ok().map(Arc::new);

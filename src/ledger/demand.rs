@@ -150,8 +150,10 @@ impl Demand {
         rule_label(&self.rule, self.id.as_deref(), self.title.as_deref())
     }
 
-    pub(super) fn excludes(&self, person: &Principal) -> bool {
-        self.exclude.iter().any(|id| id.to_lowercase() == person.id.to_lowercase())
+    pub(crate) fn excludes(&self, person: &Principal) -> bool {
+        self.exclude
+            .iter()
+            .any(|id| id.to_lowercase() == person.id.to_lowercase() || person.may_be_called(id))
     }
 
     pub(super) fn accepts(&self, person: &Principal, requester: &Principal, is_escalated: bool) -> bool {

@@ -18,7 +18,7 @@ fn shop_with_finance() -> Project {
     shop
 }
 
-fn offers(page: &Shown, answer: &str) -> bool {
+pub(crate) fn offers(page: &Shown, answer: &str) -> bool {
     page.body.contains(&format!(r#"name="answer" value="{answer}""#))
 }
 

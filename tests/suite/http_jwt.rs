@@ -252,3 +252,17 @@ fn an_alias_never_lets_someone_answer_as_the_requester() {
     }
     assert_eq!(approve(&served, &shop.token("alice --scope approve"), &id).ok()["status"], "approved");
 }
+
+#[test]
+fn an_exclusion_matches_any_of_a_persons_names_and_a_named_approver_only_the_id() {
+    let (shop, served) = serving("");
+    let rule = r#"pause contains {"reason": "sure?", "approvers": ["00u1", "lee"], "exclude": ["kim"]}"#;
+    shop.policy("before_tool", "sure", rule);
+    let id = shop.ask("pay", &amount(40));
+    let token = |sub: &str, name: &str| {
+        signed(1, 1, &json!({"scope": "seamgate:approve", "sub": sub, "preferred_username": name}))
+    };
+    assert_eq!(approve(&served, &token("00u1", "kim"), &id).status, 403);
+    assert_eq!(approve(&served, &token("00u2", "lee"), &id).status, 403);
+    assert_eq!(approve(&served, &token("lee", "lee"), &id).ok()["status"], "approved");
+}

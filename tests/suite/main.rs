@@ -36,6 +36,8 @@ mod console;
 mod console_access;
 mod console_answers;
 mod console_outcomes;
+mod console_progress;
+mod console_terms;
 mod console_values;
 mod crash;
 mod credentials;

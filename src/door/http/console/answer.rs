@@ -6,13 +6,13 @@ use super::fields::Fields;
 use super::layout::{Tone, notice, two_steps};
 use super::text::{Text, When, brief};
 use super::viewer::has_approved;
-use super::{HOME, Reply, View, arguments, request};
+use super::{HOME, Reply, View, editor, request, standing};
 use crate::contract::{Identity, Principal, json};
 use crate::door::http::auth::Caller;
 use crate::door::http::problem::Code;
 use crate::door::http::routes::approvals::find;
 use crate::door::http::table::ApiResult;
-use crate::gate::Gate;
+use crate::gate::{Approving, Gate};
 use crate::ledger::{Approval, ApprovalStatus, Vote};
 use crate::outbox::request_path;
 
@@ -41,10 +41,16 @@ fn record(gate: &Gate, caller: &Caller, id: &str, form: &Fields) -> ApiResult<Ap
     let note = form.get("note").trim();
     match form.get("answer") {
         "reject" => Ok(caller.confine(gate).reject(id, &caller.principal, note)?),
-        "approve" => {
-            let edit = arguments::edited(arguments::current(&approval), form)?.map(|args| args.to_string());
+        "approve" | "standing" => {
+            let edit = editor::edited(approval.args_in_force(), form)?.map(|args| args.to_string());
             let is_as_seen = |now: &Approval| [now, &approval].map(digest) == [form.get("seen"); 2];
-            Ok(caller.confine(gate).approve_if(id, &caller.principal, edit.as_deref(), note, is_as_seen)?)
+            let approving = Approving {
+                edit: edit.as_deref(),
+                reason: note,
+                standing: standing::offered_terms(&approval, form)?,
+                is_as_seen: Some(&is_as_seen),
+            };
+            Ok(caller.confine(gate).give_approval(id, &caller.principal, approving)?)
         }
         _ => Err(Code::BadRequest.because("choose to approve or to reject")),
     }
@@ -54,11 +60,15 @@ fn record(gate: &Gate, caller: &Caller, id: &str, form: &Fields) -> ApiResult<Ap
 fn is_recorded(approval: &Approval, person: &Principal, form: &Fields) -> bool {
     match form.get("answer") {
         "reject" => approval.rejection.as_ref().is_some_and(|vote| vote.by.is(person)),
-        "approve" => {
+        "approve" | "standing" => {
             // Their own edit has changed the digest, but then the form's fields hold today's values.
             let has_same_values = (form.sent("edit").is_some() || form.get("seen") == digest(approval))
-                && arguments::edited(arguments::current(approval), form).is_ok_and(|edit| edit.is_none());
-            has_approved(person, approval) && has_same_values
+                && editor::edited(approval.args_in_force(), form).is_ok_and(|edit| edit.is_none());
+            let is_same_vote = |vote: &Vote| {
+                vote.by.is(person)
+                    && standing::offered_terms(approval, form).is_ok_and(|terms| terms == vote.standing)
+            };
+            has_same_values && approval.votes.iter().any(is_same_vote) && !approval.awaits(person)
         }
         _ => false,
     }
@@ -66,7 +76,7 @@ fn is_recorded(approval: &Approval, person: &Principal, form: &Fields) -> bool {
 
 /// Ties an approval to the values that its page showed.
 pub(super) fn digest(approval: &Approval) -> String {
-    blake3::hash(json::canonical(arguments::current(approval)).as_bytes()).to_hex().to_string()
+    blake3::hash(json::canonical(approval.args_in_force()).as_bytes()).to_hex().to_string()
 }
 
 pub(super) fn panel(view: &View, approval: &Approval, is_editing: bool) -> Markup {
@@ -97,6 +107,7 @@ pub(super) fn panel(view: &View, approval: &Approval, is_editing: bool) -> Marku
                 button.danger name="answer" value="reject" { (refusal(view, approval)) }
             }
             @if is_editing { p.hint { "The rules check your values now, and again before anything runs." } }
+            @else if approval.may_give_standing(view.person()) { (standing::offer(view, approval)) }
         } @else if view.may_refuse(approval) {
             (second_thoughts(view, approval))
         }
@@ -104,7 +115,11 @@ pub(super) fn panel(view: &View, approval: &Approval, is_editing: bool) -> Marku
 }
 
 fn refusal(view: &View, approval: &Approval) -> &'static str {
-    if view.person().is(&approval.principal) { "Withdraw" } else { "Reject" }
+    if view.person().is(&approval.principal) && approval.needs_another_person() {
+        "Withdraw"
+    } else {
+        "Reject"
+    }
 }
 
 /// It takes two steps, because it may appear just where Approve was tapped twice.
@@ -139,6 +154,7 @@ fn votes(approval: &Approval) -> Markup {
             li {
                 strong { (brief(&vote.by.id, 80)) } " " (verb) " on " (When::Date.of(vote.at))
                 @if vote.by.identity == Identity::Asserted { small { "Identity not verified" } }
+                @if let Some(terms) = &vote.standing { small { (standing::offer_in_words(terms)) } }
                 @if !vote.reason.is_empty() { blockquote { (brief(&vote.reason, 2000)) } }
             }
         }

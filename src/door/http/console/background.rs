@@ -1,18 +1,21 @@
 //! What an approver should know before they answer: why it paused, where the values came from, and
 //! what led up to it.
 
+use std::collections::BTreeSet;
+
 use maud::{Markup, html};
 
 use super::layout::{Tone, verdict_label};
 use super::rules::Rules;
-use super::text::{Text, brief, log_line};
+use super::text::{Text, When, brief, log_line};
 use super::values;
 use crate::auditor::Told;
+use crate::chain::EditLimit;
 use crate::contract::{Result, Seam, ValuePart, ValueSource, Verdict};
 use crate::gate::Gate;
 use crate::harness::briefing::Briefing;
 use crate::harness::queries::Queries;
-use crate::ledger::Approval;
+use crate::ledger::{Approval, ApprovalStatus, Demand};
 
 const SOURCES_SHOWN: usize = 10;
 
@@ -30,10 +33,39 @@ impl Background {
         let why = html! {
             @for demand in &approval.demands {
                 p.reason { (brief(&demand.reason, 600)) }
+                (terms(approval, demand))
                 (rules.show(queries, history.bundle.as_deref(), &demand.rule, &demand.label(), false)?)
             }
         };
         Ok(Self { why, before: before(&Briefing::of(gate, approval)?), run: history.run_status })
+    }
+}
+
+/// Who may answer for one rule, and what they may change.
+fn terms(approval: &Approval, demand: &Demand) -> Markup {
+    let names = |ids: &BTreeSet<String>| brief(&Vec::from_iter(ids.iter().cloned()).join(", "), 600);
+    let one_of = |roles: &[String]| brief(&roles.join(" or "), 600);
+    let is_waiting = approval.status == ApprovalStatus::Pending;
+    html! {
+        ul.terms {
+            @if is_waiting && approval.unmet().all(|unmet| unmet != demand) { li { "It has the approvals that this rule needs." } }
+            @if demand.confirm { li { "The requester can confirm it." } }
+            @if demand.quorum > 1 { li { "It takes " (demand.quorum) " different people." } }
+            @if let Some(ids) = demand.approvers.as_ref().filter(|ids| !ids.is_empty()) {
+                li { "Named approvers: " (names(ids)) }
+            }
+            @if !demand.roles.is_empty() && !demand.confirm { li { "Role: " (one_of(&demand.roles)) } }
+            @if !demand.exclude.is_empty() { li { "May not answer: " (names(&demand.exclude)) } }
+            @if demand.distinct { li { "Whoever approves for this rule counts for no other." } }
+            @if let Some((escalation, time)) = demand.escalate.as_ref().zip(demand.escalates(approval.created)) {
+                li { "From " (When::Date.of(time)) ", the role " (one_of(&escalation.roles)) " may answer too." }
+            }
+            @match demand.edits {
+                EditLimit::None => { li { "Its values cannot be edited." } }
+                EditLimit::Lower => { li { "An edit can only lower numbers." } }
+                EditLimit::Any => {}
+            }
+        }
     }
 }
 

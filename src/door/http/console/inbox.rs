@@ -7,7 +7,7 @@ use super::layout::{Page, Tone, empty};
 use super::progress::Progress;
 use super::text::{When, brief};
 use super::viewer::{self, has_approved, in_tenant, is_needed};
-use super::{HOME, Reply, View, arguments, values};
+use super::{HOME, Reply, View, standing, values};
 use crate::contract::limits::{CONSOLE_ROWS, SEARCHED_REQUESTS};
 use crate::contract::{Result, Seam};
 use crate::door::http::auth::Caller;
@@ -32,14 +32,6 @@ impl Tab {
             Self::Waiting => HOME,
             Self::NeedsYou => "/console/mine",
             Self::Answered => "/console/answered",
-        }
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Waiting => "Waiting",
-            Self::NeedsYou => "Needs you",
-            Self::Answered => "Answered",
         }
     }
 
@@ -81,7 +73,7 @@ pub(super) async fn list(view: &View, tab: Tab) -> ApiResult<Reply> {
         address(tab.path(), query.into_iter().filter_map(|(name, value)| Some((name, value?))))
     };
     let body = html! {
-        (heading(view, tab))
+        (heading(view, tab.path()))
         div.toolbar {
             form.search action=(tab.path()) role="search" {
                 input type="search" name="search" value=[search] aria-label="Filter the requests"
@@ -111,14 +103,20 @@ pub(super) async fn list(view: &View, tab: Tab) -> ApiResult<Reply> {
     }
 }
 
-fn heading(view: &View, current: Tab) -> Markup {
-    let tabs = [Tab::Waiting, Tab::NeedsYou, Tab::Answered];
+/// `current` is the path of the tab that is open.
+pub(super) fn heading(view: &View, current: &str) -> Markup {
+    let tabs = [
+        (Tab::Waiting.path(), "Waiting"),
+        (Tab::NeedsYou.path(), "Needs you"),
+        (Tab::Answered.path(), "Answered"),
+        (standing::PATH, "Standing"),
+    ];
     html! {
         h1 { "Inbox" }
         p.lead { "Agents stop and wait here when a rule calls for a person." }
         div.tabs {
-            @for tab in tabs.into_iter().filter(|tab| *tab != Tab::NeedsYou || view.may(APPROVE)) {
-                a href=(tab.path()) aria-current=[(tab == current).then_some("true")] { (tab.name()) }
+            @for (path, name) in tabs.into_iter().filter(|(path, _)| *path != Tab::NeedsYou.path() || view.may(APPROVE)) {
+                a href=(path) aria-current=[(path == current).then_some("true")] { (name) }
             }
         }
     }
@@ -179,7 +177,7 @@ fn mentions(approval: &Approval, words: &[String]) -> bool {
     if words.is_empty() {
         return true;
     }
-    let values = arguments::current(approval).to_string();
+    let values = approval.args_in_force().to_string();
     let names = [&approval.id, &approval.principal.id, &approval.principal.tenant, &values];
     let reasons = approval.demands.iter().map(|demand| &demand.reason);
     let texts: Vec<_> =
@@ -206,7 +204,7 @@ fn row(gate: &Gate, caller: &Caller, approval: &Approval, tab: Tab) -> Result<Ma
                             (in_tenant(&caller.principal, &approval.principal))
                         }
                     }
-                    span.values { (values::in_a_line(progress.sent.as_ref().unwrap_or(arguments::current(approval)))) }
+                    span.values { (values::in_a_line(progress.sent.as_ref().unwrap_or(approval.args_in_force()))) }
                     span.why { (brief(&reasons.join("; "), 200)) }
                 }
                 span.state id={ "state-" (approval.id) } data-live data-gone=(gone) {

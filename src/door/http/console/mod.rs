@@ -8,6 +8,7 @@ mod background;
 mod browser;
 mod budgets;
 mod chart;
+mod editor;
 mod fields;
 mod halts;
 mod inbox;
@@ -21,6 +22,7 @@ mod request;
 mod rules;
 mod sign_in;
 mod single_sign_on;
+mod standing;
 mod text;
 mod timeline;
 mod values;
@@ -199,6 +201,8 @@ async fn route(view: &View, posts: bool, path: &str) -> ApiResult<Reply> {
         (false, ["requests", _]) => request::page(with(SEE_APPROVALS)?, None).await,
         (false, ["requests", _, "whole"]) => whole::of_request(with(SEE_APPROVALS)?).await,
         (true, ["requests", _]) => answer::submit(with(APPROVE)?).await,
+        (false, ["standing"] | ["standing", _]) => standing::list(with(SEE_APPROVALS)?).await,
+        (true, ["standing", _]) => standing::revoke(with(APPROVE)?).await,
         // A refused answer leaves the browser at its form's address.
         (false, ["outcomes"] | ["outcomes", _]) => outcomes::list(with(SEE_LEDGER)?, None).await,
         (false, ["outcomes", _, "whole"]) => whole::of_unknown_call(with(SEE_LEDGER)?).await,

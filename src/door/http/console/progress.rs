@@ -22,7 +22,7 @@ pub(super) struct Progress {
 impl Progress {
     /// `approval` is one that the viewer may see, and so its call is too.
     pub(super) fn of(gate: &Gate, approval: &Approval) -> Result<Self> {
-        let id = approval.bound.call.as_deref().filter(|_| approval.seam == Seam::BeforeTool);
+        let id = approval.call.as_deref().filter(|_| approval.seam == Seam::BeforeTool);
         let call = id.map(|id| gate.call(id)).transpose()?.flatten();
         // A later attempt that this approval had no part in says nothing of it.
         let call = call.filter(|call| call.attempt.approval.as_ref() == Some(&approval.id));
@@ -49,7 +49,7 @@ fn of_call(gate: &Gate, call: &Call) -> Result<Words> {
         CallState::Done if call.body().is_some_and(|body| body.is_error) => {
             (Tone::Bad, "Failed", "It was approved and sent, and the tool answered with an error.")
         }
-        CallState::Done => (Tone::Good, "Done", "It was approved, and the call took effect."),
+        CallState::Done => (Tone::Good, "Done", "It was approved, and the call ran."),
         CallState::Failed => (Tone::Bad, "Failed", "It was approved and sent, and the call failed."),
         CallState::DidNotHappen => (
             Tone::Bad,
@@ -112,6 +112,11 @@ fn of_request(approval: &Approval, call: Option<&Call>) -> Words {
         ApprovalStatus::Expired => {
             (Tone::Plain, "Expired", "It was not answered and used in time. The agent may ask again.")
         }
+        ApprovalStatus::Closed if approval.covered_by.is_some() => (
+            Tone::Plain,
+            "Covered",
+            "It needs no answer of its own, because a standing approval covers calls like it.",
+        ),
         ApprovalStatus::Closed => (
             Tone::Plain,
             "Closed",

@@ -3,12 +3,13 @@
 use maud::{Markup, html};
 
 use super::background::{self, Background};
+use super::editor::Editor;
 use super::inbox::headline;
 use super::layout::{Page, Tone, notice};
 use super::progress::Progress;
 use super::text::{Text, When, brief, roles, sentence};
 use super::viewer::{has_approved, in_tenant};
-use super::{HOME, Reply, View, answer, arguments, timeline, whole};
+use super::{HOME, Reply, View, answer, arguments, standing, timeline, whole};
 use crate::contract::{Identity, Seam};
 use crate::door::http::auth::Caller;
 use crate::door::http::problem::Problem;
@@ -29,7 +30,7 @@ pub(super) async fn page(view: &View, problem: Option<Problem>) -> ApiResult<Rep
     let path = request_path(&approval.id);
     let seen = answer::digest(&approval);
     let is_waiting = approval.status == ApprovalStatus::Pending;
-    let may_edit = is_waiting && view.obstacle(&approval).is_none() && approval.seam == Seam::BeforeTool;
+    let editor = Editor::of(view, &approval);
     // What was typed over other values than today's would hide the change.
     let is_fresh = view.fields.sent("seen").is_none_or(|sent| sent == seen);
     let wants_edit = match view.fields.get("answer") {
@@ -37,10 +38,11 @@ pub(super) async fn page(view: &View, problem: Option<Problem>) -> ApiResult<Rep
         "discard" => false,
         _ => view.fields.sent("edit").is_some(),
     };
-    let is_editing = may_edit && is_fresh && wants_edit;
+    let is_editing = editor.is_some() && is_fresh && wants_edit;
     // Nothing moves under someone who is deciding. They are told that the page is out of date instead.
-    let version = is_waiting.then(|| format!("{seen}-{}", approval.votes.len()));
-    let args = progress.sent.as_ref().unwrap_or(arguments::current(&approval));
+    let version =
+        is_waiting.then(|| format!("{seen}-{}-{}", approval.votes.len(), approval.awaits(view.person())));
+    let args = progress.sent.as_ref().unwrap_or(approval.args_in_force());
     let is_cut = [args, &approval.held].into_iter().chain(approval.lookups.values()).any(arguments::is_cut);
     let body = html! {
         a.back href=(HOME) { "Inbox" }
@@ -67,9 +69,12 @@ pub(super) async fn page(view: &View, problem: Option<Problem>) -> ApiResult<Rep
                                 @else { "What it asks for" }
                             }
                             @if is_editing { button.small name="answer" value="discard" { "Discard changes" } }
-                            @else if may_edit { button.small name="answer" value="edit" { "Edit values" } }
+                            @else if editor.is_some() { button.small name="answer" value="edit" { "Edit values" } }
                         }
-                        (arguments::table(args, Some(&approval), is_editing.then_some(&view.fields)))
+                        (arguments::table(args, Some(&approval), editor.as_ref().filter(|_| is_editing)))
+                        @if approval.edited_args.is_some() && approval.is_open() {
+                            p.hint { "A rule may still cap or set these values. This page will show what was sent." }
+                        }
                         @if let Some(folder) = &approval.folder { p { "In the folder " (Text(folder)) } }
                         (background::exposure(&approval))
                     }
@@ -120,7 +125,7 @@ fn byline(view: &View, approval: &Approval, progress: &Progress) -> Markup {
 fn summary(view: &View, approval: &Approval, progress: &Progress, run: Option<&str>) -> Markup {
     if approval.status == ApprovalStatus::Pending {
         let thanks = html! { strong { "Your approval is recorded." } " It still needs " (Text(&approval.needs())) "." };
-        return html! { @if has_approved(view.person(), approval) { (notice(Tone::Wait, thanks)) } };
+        return html! { @if has_approved(view.person(), approval) && !approval.awaits(view.person()) { (notice(Tone::Wait, thanks)) } };
     }
     let words = html! {
         strong { (progress.name) "." } " " (progress.detail)
@@ -132,7 +137,7 @@ fn summary(view: &View, approval: &Approval, progress: &Progress, run: Option<&s
             None => {}
         }
     };
-    notice(progress.tone, words)
+    html! { (notice(progress.tone, words)) (standing::summary(approval)) }
 }
 
 /// What was looked up for the request, and what it holds back.

@@ -139,7 +139,7 @@ fn looks_like_another_type(text: &str) -> bool {
 }
 
 /// Takes `charge_id`, `charge-id` and `chargeId` alike.
-fn is_identifier(name: &str) -> bool {
+pub(super) fn is_identifier(name: &str) -> bool {
     let word = name.rsplit(|character: char| !character.is_alphanumeric()).next().unwrap_or_default();
     let capitals = word.char_indices().filter(|(_, letter)| letter.is_uppercase()).map(|(at, _)| at);
     capitals.chain([0]).any(|at| IDENTIFIERS.iter().any(|known| word[at..].eq_ignore_ascii_case(known)))
@@ -156,7 +156,7 @@ pub(super) fn in_a_line(args: &Value) -> Markup {
     }
 }
 
-pub(super) fn gist(name: &str, value: &Value) -> Markup {
+fn gist(name: &str, value: &Value) -> Markup {
     let is_nested = |item: &Value| item.is_array() || item.is_object();
     html! {
         @match value {

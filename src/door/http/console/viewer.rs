@@ -68,6 +68,13 @@ impl View {
         }
     }
 
+    /// Nobody chooses the values that a rule keeps them from approving.
+    pub(super) fn may_edit(&self, approval: &Approval) -> bool {
+        let person = self.person();
+        let is_own = person.is(&approval.principal) && approval.needs_another_person();
+        !is_own && !approval.demands.iter().any(|demand| demand.excludes(person))
+    }
+
     /// Whether they can reject or withdraw it.
     pub(super) fn may_refuse(&self, approval: &Approval) -> bool {
         let person = self.person();
@@ -75,17 +82,5 @@ impl View {
             && self.may(APPROVE)
             && self.is_identity_accepted()
             && (person.is(&approval.principal) || approval.check_standing(person).is_ok())
-    }
-}
-
-// SHIM
-impl Approval {
-    pub(super) fn awaits(&self, person: &Principal) -> bool {
-        let unmet = Self { demands: self.unmet().cloned().collect(), ..self.clone() };
-        !has_approved(person, self) && unmet.check_standing(person).is_ok()
-    }
-
-    pub(super) fn is_withdrawn(&self) -> bool {
-        self.rejection.as_ref().is_some_and(|vote| vote.by.is(&self.principal))
     }
 }

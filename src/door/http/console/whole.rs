@@ -8,7 +8,7 @@ use super::layout::{Page, Tone, notice};
 use super::progress::Progress;
 use super::text::brief;
 use super::values::Excerpt;
-use super::{HOME, Reply, View, arguments, outcomes};
+use super::{HOME, Reply, View, outcomes};
 use crate::contract::text::clipped;
 use crate::door::http::auth::Caller;
 use crate::door::http::problem::Code;
@@ -28,7 +28,7 @@ pub(super) async fn of_request(view: &View) -> ApiResult<Reply> {
         Ok((Progress::of(gate, &approval)?.sent, approval))
     };
     let (sent, approval) = view.context.at_gate(read).await?;
-    let current = arguments::current(&approval);
+    let current = approval.args_in_force();
     let mut parts =
         Vec::from_iter(sent.as_ref().filter(|sent| *sent != current).map(|sent| ("What was sent", sent)));
     parts.extend(approval.edited_args.as_ref().map(|edited| ("As an approver changed it", edited)));
