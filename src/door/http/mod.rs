@@ -70,8 +70,8 @@ impl Server {
         gate.expire_calls_in_background();
         let lanes = Arc::new(Lanes::new(gate.clone(), &settings));
         Ok(Self {
-            auth: Authenticator::new(project, gate.clone(), Arc::clone(&lanes), &settings)?,
             principals: project.principals().into(),
+            auth: Authenticator::new(project, gate.clone(), Arc::clone(&lanes), &settings)?,
             console: console::Console::default(),
             monitor: monitor::Monitor::of(gate),
             rates: rate::Rates::new(&settings),

@@ -31,8 +31,15 @@ impl<'a> Editor<'a> {
         if limit == EditLimit::None || view.obstacle(approval).is_some() || !view.may_edit(approval) {
             return None;
         }
-        let key =
-            view.context.server.harness.gate().rules().catalog.key_names(approval.tool.as_deref()?).to_vec();
+        let key = view
+            .context
+            .server
+            .harness
+            .gate()
+            .rules()
+            .catalog()
+            .key_names(approval.tool.as_deref()?)
+            .to_vec();
         let editor = Self { approval, form: &view.fields, only_lowers: limit == EditLimit::Lower, key };
         named(approval.args_in_force()).any(|(name, value)| editor.offers(name, value)).then_some(editor)
     }
