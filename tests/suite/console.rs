@@ -62,13 +62,15 @@ fn an_edit_is_judged_again_and_nobody_approves_values_that_they_have_not_seen() 
     );
     let ((_served, maria), id) = (open(&shop), shop.ask("pay", &amount(400)));
     let seen = maria.get(&page_of(&id)).field("seen");
-    shop.edit(&id, "mo", &amount(9000)).exits(0);
+    shop.edit(&id, "mo", &amount(9000)).exits(3).says("budget");
+    shop.edit(&id, "mo", &amount(4000)).exits(0);
     maria
         .submit(&page_of(&id), &[APPROVE, ("seen", &seen)])
         .is(409)
         .reads("changed the values")
-        .reads("9,000");
+        .reads("4,000");
     maria.submit(&page_of(&id), &[APPROVE]).is(303);
+    shop.replace("seamgate.toml", "limit = 5000", "limit = 3000");
     shop.call_as("alice", "pay", &amount(400)).exits(3).says("budget");
 }
 

@@ -31,7 +31,7 @@ fn every_documented_route_exists_and_takes_exactly_its_documented_scopes() {
                     (send(token), operation["x-scopes"].as_array().unwrap().contains(&json!(scope)));
                 let is_served = !answer.body.to_string().contains("no such route");
                 assert!(
-                    may == [200, 400, 404].contains(&answer.status) && is_served,
+                    may == [200, 400, 404, 409].contains(&answer.status) && is_served,
                     "{route} {scope}: {answer:?}"
                 );
                 assert_eq!(may, answer.status != 403);

@@ -262,7 +262,7 @@ fn alerts_wait_in_the_store_hold_up_no_other_and_can_be_erased() {
     shop.call_as("fin", "pay", &amount(1)).exits(3).says("could not be delivered");
     shop.call_as("mo", "pay", &amount(1)).exits(3);
     assert_eq!(delivered(), json!(["mo was denied"]));
-    shop.run(&["doctor"]).says("1 alert not yet delivered");
+    shop.run(&["doctor"]).says("1 message not yet delivered");
 
     shop.run(&["audit", "erase", "--principal", "fin"]).exits(0);
     shop.call_as("alice", "pay", &amount(1)).exits(0);

@@ -97,7 +97,7 @@ impl Shown {
     }
 
     pub(crate) fn field(&self, name: &str) -> String {
-        let pattern = Regex::new(&format!(r#"name="{name}" value="([^"]*)""#)).unwrap();
+        let pattern = Regex::new(&format!(r#"name="{name}"[^>]*? value="([^"]*)""#)).unwrap();
         pattern.captures(&self.body).map(|found| found[1].into()).unwrap_or_default()
     }
 
