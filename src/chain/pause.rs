@@ -198,7 +198,9 @@ impl Pause {
     /// Why these terms make no sense at `seam`, or could never be met.
     pub(crate) fn flaw(&self, seam: Seam) -> Option<String> {
         let names_others = self.approvers.is_some() || !self.exclude.is_empty() || self.escalate.is_some();
-        let named = self.approvers.as_ref().map(|ids| ids.difference(&self.exclude).count());
+        let is_excluded =
+            |id: &String| self.exclude.iter().any(|other| other.to_lowercase() == id.to_lowercase());
+        let named = self.approvers.as_ref().map(|ids| ids.iter().filter(|id| !is_excluded(id)).count());
         let lengths = [self.standing, self.escalate.as_ref().map(|escalation| escalation.after)];
         let flaw = if self.quorum == 0 {
             "a pause needs a quorum of at least 1"

@@ -87,6 +87,13 @@ impl Principal {
         self
     }
 
+    /// Has the id compared as loosely as an alias is, although the provider gave no other name.
+    #[cfg(any(feature = "server", test))]
+    pub(crate) fn alias_itself_if_alone(mut self) -> Self {
+        self.aliases.extend(self.aliases.is_empty().then(|| self.id.clone()));
+        self
+    }
+
     /// Whether the two may be one person, under any of their names. This is for refusing, as in
     /// "nobody approves their own request". To grant something, use [`Self::is_exactly`].
     pub(crate) fn is(&self, other: &Self) -> bool {
@@ -108,9 +115,10 @@ impl Principal {
         if self.aliases.is_empty() {
             return self.id == name;
         }
-        self.aliases.iter().chain([&self.id]).any(|own| {
-            is_same_name(own, name) || own.split_once('@').is_some_and(|(user, _)| is_same_name(user, name))
-        })
+        let is_address_of =
+            |address: &str, name| address.split_once('@').is_some_and(|(user, _)| is_same_name(user, name));
+        let mut names = self.aliases.iter().chain([&self.id]);
+        names.any(|own| is_same_name(own, name) || is_address_of(own, name) || is_address_of(name, own))
     }
 }
 
@@ -135,5 +143,11 @@ mod tests {
         }
         assert!(kim.may_be_called("00u1") && kim.may_be_called("kim") && !kim.may_be_called("example.com"));
         assert!(!Principal::new("kim").is(&Principal::new("Kim")));
+        for (provided, asserted) in [("kim@example.com", "kim"), ("Kim", "kim"), ("kim", "kim@example.com")] {
+            assert!(
+                Principal::new(provided).alias_itself_if_alone().is(&Principal::new(asserted)),
+                "{provided}"
+            );
+        }
     }
 }

@@ -5,9 +5,9 @@ use serde_json::Value;
 use super::admit::{Parsed, preview_call};
 use super::judge::Evaluation;
 use super::{CallRequest, Gate, Scope};
-use crate::chain::EditLimit;
+use crate::chain::{Decision, EditLimit};
 use crate::contract::{Error, Principal, Result, Seam, ToolCall, Verdict, json};
-use crate::ledger::{Approval, ApprovalStatus, StandingTerms, Vote};
+use crate::ledger::{Approval, ApprovalStatus, Demand, StandingTerms, Vote};
 use crate::machine::{Answer, ApproverReply, LogDue, no_such_request};
 
 /// How many expiries and escalations one command logs, so that others get their turn.
@@ -118,7 +118,7 @@ impl Gate {
             let mut answered = approval.clone();
             answered.approve(vote, new_edit.map(|edit| edit.args.clone()))?;
             standing.iter().try_for_each(|terms| terms.check_against(answered.args_in_force()))?;
-            new_edit.iter().try_for_each(|edit| self.check_edit(&approval, edit))?;
+            new_edit.iter().try_for_each(|edit| self.check_edit(&approval, by, edit))?;
         }
         let shown = is_as_seen.map(|_| Box::new(approval));
         self.answer(
@@ -143,10 +143,11 @@ impl Gate {
         parsed.map_err(|refusal| Error::usage(refusal.claim.text()))
     }
 
-    /// Refuses an edit that could only leave an approval on which nothing runs.
-    fn check_edit(&self, approval: &Approval, edit: &Parsed) -> Result<()> {
-        let refuse =
-            |problem| Err(Error::forbidden(format!("{} cannot be edited so: {problem}", approval.id)));
+    /// Refuses an edit that a rule forbids, or that could only leave an approval on which nothing runs.
+    fn check_edit(&self, approval: &Approval, by: &Principal, edit: &Parsed) -> Result<()> {
+        let refuse = |problem| {
+            Err(Error::forbidden(format!("this edit of {} is not allowed: {problem}", approval.id)))
+        };
         // A lower invoice number is another invoice.
         let key_of = |args| edit.tool.key_of(args);
         if approval.edit_limit() == EditLimit::Lower && key_of(&edit.args) != key_of(&approval.args) {
@@ -155,13 +156,27 @@ impl Gate {
                 edit.tool.spec.key.join(" and ")
             ));
         }
-        let mut reasons = self.reasons_to_deny(approval, edit)?;
+        if let Some(key) = key_of(&edit.args).filter(|key| Some(key) != key_of(&approval.args).as_ref()) {
+            let key =
+                self.pseudonyms().keyed("key", &[&approval.principal.tenant, &edit.tool.spec.name, &key]);
+            if self.store().read_once(|tx| tx.is_key_taken(&key))? {
+                let (name, key) = (&edit.tool.spec.name, edit.tool.spec.key.join(" and "));
+                return refuse(format!("{name} was already called with this {key}"));
+            }
+        }
+        let asked = Parsed { tool: edit.tool.clone(), args: approval.args.clone(), refusal: None };
+        let (edited, were_rules_asked) = self.preview_for_requester(approval, edit)?;
+        let (original, _) = self.preview_for_requester(approval, &asked)?;
+        // The request lacks the pauses that a standing approval passed, and those that the edit itself brings on.
+        let findings = edited.findings.iter().chain(&original.findings).filter(|finding| !finding.shadow);
+        let demands: Vec<_> = findings.filter_map(|finding| Demand::of(finding, &[])).collect();
+        approval.check_edit_against(&demands, by, &edit.args)?;
+
+        let mut reasons = if edited.verdict == Verdict::Deny { edited.reasons } else { Vec::new() };
         // What denies the requester's own arguments too is no fault of the edit. It may be a halt, or
         // the lack of a grant that a Rust policy gives in the requester's process.
-        if !reasons.is_empty() {
-            let asked = Parsed { tool: edit.tool.clone(), args: approval.args.clone(), refusal: None };
-            let shared = self.reasons_to_deny(approval, &asked)?;
-            reasons.retain(|reason| !shared.contains(reason));
+        if were_rules_asked && original.verdict == Verdict::Deny {
+            reasons.retain(|reason| !original.reasons.contains(reason));
         }
         match reasons.is_empty() {
             true => Ok(()),
@@ -169,8 +184,8 @@ impl Gate {
         }
     }
 
-    /// Why the requester of `approval` would be denied `call` now. It is empty if they would not.
-    fn reasons_to_deny(&self, approval: &Approval, call: &Parsed) -> Result<Vec<String>> {
+    /// The decision that the requester of `approval` would get for `call` now, and whether the rules had a say in it.
+    fn preview_for_requester(&self, approval: &Approval, call: &Parsed) -> Result<(Decision, bool)> {
         self.load_published_policies()?;
         let scope = Scope {
             session: approval.session.clone(),
@@ -185,8 +200,7 @@ impl Gate {
         let gate = Self { bearer: None, ..self.with_frozen_rules() };
         let actor = gate.actor(&request.scope);
         let preview = preview_call(&mut Evaluation::new(&gate, &actor, None), &request, call)?;
-        let decision = gate.dry_run(&actor, &preview)?;
-        Ok(if decision.verdict == Verdict::Deny { decision.reasons } else { Vec::new() })
+        Ok((gate.dry_run(&actor, &preview)?, preview.judged.asked))
     }
 
     fn answer(&self, id: &str, by: &Principal, reason: &str, reply: ApproverReply) -> Result<Approval> {

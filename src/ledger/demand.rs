@@ -167,6 +167,16 @@ impl Demand {
         person.tenant == requester.tenant && !self.excludes(person) && (is_asked || stands_in)
     }
 
+    /// Whether it names too few approvers, once the requester and those whom any of `all` excludes are taken
+    /// away, and never escalates.
+    pub(crate) fn names_too_few(&self, requester: &Principal, all: &[Self]) -> bool {
+        let may_answer = |id: &&String| {
+            !requester.may_be_called(id) && !all.iter().any(|it| it.excludes(&Principal::new(*id)))
+        };
+        let too_few = |ids: &BTreeSet<String>| ids.iter().filter(may_answer).count() < self.quorum as usize;
+        self.escalate.is_none() && self.approvers.as_ref().is_some_and(too_few)
+    }
+
     /// When it is escalated, in a request that was opened at `created`.
     pub(crate) fn escalates(&self, created: DateTime<Utc>) -> Option<DateTime<Utc>> {
         self.escalate.as_ref().map(|escalation| duration::after(created, escalation.after))
@@ -176,14 +186,12 @@ impl Demand {
         self.key == other.key && self.roles == other.roles
     }
 
-    /// Who can meet it, in words, when it has `votes` already.
-    pub(super) fn needs(&self, votes: usize, is_escalated: bool) -> String {
+    /// Who can meet it, in words, when it has `votes` already. `named` are those of its approvers who may answer.
+    pub(super) fn needs(&self, named: Option<Vec<String>>, votes: usize, is_escalated: bool) -> String {
         if self.confirm {
             return "the requester's confirmation".into();
         }
         let missing = (self.quorum as usize).saturating_sub(votes);
-        let named =
-            self.approvers.as_ref().map(|ids| ids.difference(&self.exclude).cloned().collect::<Vec<_>>());
         let mut words = match (named.as_deref(), missing, votes) {
             (Some([]), ..) => "an escalation".into(),
             (Some(ids), 1, 0) => ids.join(" or "),

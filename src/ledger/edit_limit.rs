@@ -15,7 +15,7 @@ pub(super) fn objection(limit: EditLimit, asked: &Value, edited: &Value) -> Opti
             path.reverse();
             let place = match path.is_empty() {
                 true => "adds or removes an argument".into(),
-                false => format!("changes `{}` in another way", clipped(&path.join("."), 80)),
+                false => format!("raises or replaces `{}`", clipped(&path.join("."), 80)),
             };
             format!("its rules only allow numbers to be lowered, as far as 0, and this edit {place}")
         }),

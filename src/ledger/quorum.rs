@@ -39,7 +39,19 @@ impl<'a> Tally<'a> {
             ways =
                 choices.flat_map(|chosen| ways.iter().map(|counts| count_towards(counts, chosen))).collect();
         }
-        let counts = ways.into_iter().max_by_key(|counts| counts.iter().sum::<u32>()).unwrap_or_default();
+        // Among equally good ways, votes go to the demands with named approvers, so that what is left asks for a role.
+        let for_named = |counts: &[u32]| -> u32 {
+            counts
+                .iter()
+                .zip(&demands)
+                .filter(|(_, demand)| demand.approvers.is_some())
+                .map(|(count, _)| count)
+                .sum()
+        };
+        let counts = ways
+            .into_iter()
+            .max_by_key(|counts| (counts.iter().sum::<u32>(), for_named(counts)))
+            .unwrap_or_default();
         Self { demands, counts }
     }
 

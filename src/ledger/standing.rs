@@ -36,6 +36,9 @@ pub struct StandingApproval {
     pub expires: DateTime<Utc>,
     /// How many calls it has passed, beside the one that was asked about.
     pub uses: u64,
+    /// How many requests that were waiting it covered when it was given.
+    #[serde(default)]
+    pub covered: u64,
     /// Who ended it early.
     pub revoked: Option<Vote>,
 }
@@ -106,8 +109,7 @@ impl Approval {
 
     /// Whether `person` can give one. Those to whom a request is escalated answer for that request only.
     pub(crate) fn may_give_standing(&self, person: &Principal) -> bool {
-        let accepts =
-            |demand: &Demand| demand.standing.is_some() && demand.accepts(person, &self.principal, false);
+        let accepts = |demand: &Demand| demand.standing.is_some() && self.accepts(demand, person, false);
         self.demands.iter().any(accepts) && (self.session.is_some() || !person.is(&self.principal))
     }
 
@@ -130,7 +132,7 @@ impl Approval {
         let votes = || self.votes.iter().filter(|vote| vote.standing.is_some());
         let allowing = || self.demands.iter().enumerate().filter(|(_, demand)| demand.standing.is_some());
         let tally = Tally::new(allowing().map(|(_, demand)| demand), votes(), |demand, vote| {
-            demand.accepts(&vote.by, &self.principal, false)
+            self.accepts(demand, &vote.by, false)
         });
         let demands: Vec<_> =
             allowing().filter(|(_, demand)| tally.meets(demand)).map(|(at, _)| at).collect();
@@ -149,6 +151,7 @@ impl Approval {
             session_only: votes().any(|vote| vote.by.is(&self.principal)),
             expires: duration::after(now, lasts),
             uses: 0,
+            covered: 0,
             revoked: None,
         })
     }
@@ -184,8 +187,10 @@ impl Approval {
         let is_passed =
             |demand: &&Demand| is_like && self.standing_demands().any(|own| own.same_terms(demand));
         let passed: Vec<_> = demands.iter().filter(is_passed).collect();
-        // Otherwise those who gave it could meet the remaining pause too.
-        if passed.len() < demands.len() && need_different_people(demands) { Vec::new() } else { passed }
+        // Otherwise those who gave it could meet the remaining pause too, or someone whom another pause excludes could.
+        let are_linked =
+            need_different_people(demands) || demands.iter().any(|demand| !demand.exclude.is_empty());
+        if passed.len() < demands.len() && are_linked { Vec::new() } else { passed }
     }
 
     /// This request's own call, to be compared with another request's standing approval.

@@ -15,9 +15,16 @@ impl Approval {
         demand.escalates(self.created).is_some_and(|time| Some(time) <= at)
     }
 
+    /// Whoever one rule excludes may answer for none. Otherwise they could still approve the call that it guards.
+    pub(super) fn accepts(&self, demand: &Demand, person: &Principal, is_escalated: bool) -> bool {
+        let is_excluded =
+            !person.is_exactly(&self.principal) && self.demands.iter().any(|it| it.excludes(person));
+        !is_excluded && demand.accepts(person, &self.principal, is_escalated)
+    }
+
     fn tally<'a>(&self, votes: impl IntoIterator<Item = &'a Vote>) -> Tally<'_> {
         Tally::new(&self.demands, votes, |demand, vote| {
-            demand.accepts(&vote.by, &self.principal, self.is_escalated(demand, Some(vote.at)))
+            self.accepts(demand, &vote.by, self.is_escalated(demand, Some(vote.at)))
         })
     }
 
@@ -31,7 +38,12 @@ impl Approval {
     pub(crate) fn needs(&self) -> String {
         let tally = self.tally(&self.votes);
         let in_words = |demand: &Demand| {
-            demand.needs(tally.votes_for(demand), self.is_escalated(demand, self.escalated_by_now))
+            let may_answer = |id: &&String| {
+                let person = Principal::new(*id);
+                !self.principal.may_be_called(id) && !self.demands.iter().any(|it| it.excludes(&person))
+            };
+            let named = demand.approvers.as_ref().map(|ids| ids.iter().filter(may_answer).cloned().collect());
+            demand.needs(named, tally.votes_for(demand), self.is_escalated(demand, self.escalated_by_now))
         };
         let needs: BTreeSet<_> = self.unmet().map(in_words).collect();
         needs.into_iter().collect::<Vec<_>>().join(", and ")
@@ -99,17 +111,20 @@ impl Approval {
                 self.id
             )));
         }
+        self.check_edit_against(&[], by, args)
+    }
+
+    /// Refuses an edit that one of its own demands, or of `others`, does not allow `by` to make.
+    pub(crate) fn check_edit_against(&self, others: &[Demand], by: &Principal, args: &Value) -> Result<()> {
         // Or they would choose the values that a rule keeps them from approving.
-        let is_excluded = self.demands.iter().any(|demand| demand.excludes(by));
+        let is_excluded = self.demands.iter().chain(others).any(|demand| demand.excludes(by));
+        let limit = others.iter().map(|demand| demand.edits).fold(self.edit_limit(), Ord::min);
         let objection = match is_excluded {
             true => Some(format!("one of its rules excludes {}", by.id)),
-            false => edit_limit::objection(self.edit_limit(), &self.args, args),
+            false => edit_limit::objection(limit, &self.args, args),
         };
         objection.map_or(Ok(()), |objection| {
-            Err(Error::forbidden(format!(
-                "{} cannot be edited so: {objection}; approve it as it is, or reject it",
-                self.id
-            )))
+            Err(Error::forbidden(format!("this edit of {} is not allowed: {objection}", self.id)))
         })
     }
 
@@ -138,9 +153,7 @@ impl Approval {
     }
 
     fn may_answer(&self, person: &Principal) -> bool {
-        let accepts = |demand| {
-            Demand::accepts(demand, person, &self.principal, self.is_escalated(demand, self.escalated_by_now))
-        };
+        let accepts = |demand| self.accepts(demand, person, self.is_escalated(demand, self.escalated_by_now));
         self.demands.iter().any(accepts)
     }
 

@@ -222,7 +222,14 @@ impl Admit {
             |approval: &Approval| matches!(plan, Plan::InFlight | Plan::Unknown) && approval.is_open();
         let existing = approval.clone().filter(|approval| !is_kept(approval));
         let call = Some(call.as_ref().map_or(&self.request.id, |call| &call.id).as_str());
-        ApprovalTerms { bound: &self.bound, existing, waived, folder: self.folder.as_deref(), call }
+        ApprovalTerms {
+            bound: &self.bound,
+            existing,
+            waived,
+            folder: self.folder.as_deref(),
+            call,
+            key: &self.tool.key,
+        }
     }
 
     fn folder_digest(&self, tx: &GateTx<'_>) -> Option<String> {

@@ -73,7 +73,7 @@ impl Command for Answer {
         }
         save_with_record(tx, approval.clone(), status, payload)?;
         if status == "approved" {
-            standing::close_covered_requests(tx, &approval)?;
+            standing::close_covered_requests(tx, &mut approval)?;
         }
         Ok(approval)
     }

@@ -26,12 +26,14 @@ pub(super) struct ApprovalTerms<'a> {
     pub folder: Option<&'a str>,
     /// The call that would use the approval, at `before_tool`.
     pub call: Option<&'a str>,
+    /// The arguments that form the tool's business key.
+    pub key: &'a [String],
 }
 
 impl<'a> ApprovalTerms<'a> {
     /// For a pause that holds back a text, and no call.
     pub(super) fn of_held_text(bound: &'a Binding, existing: Option<Approval>) -> Self {
-        Self { bound, existing, waived: BTreeSet::new(), folder: None, call: None }
+        Self { bound, existing, waived: BTreeSet::new(), folder: None, call: None, key: &[] }
     }
 }
 
@@ -84,7 +86,7 @@ pub(super) fn decide(
     mut findings: Vec<Finding>,
     terms: ApprovalTerms<'_>,
 ) -> Step<Ruling> {
-    let ApprovalTerms { bound, existing, waived: mut approved, folder, call } = terms;
+    let ApprovalTerms { bound, existing, waived: mut approved, folder, call, key } = terms;
     let (seam, tool) = (judged.input.seam(), judged.input.tool());
     if let Some(rejected) = rejection(tx.view, bound, existing.as_ref())? {
         findings.extend(rejected.refusal().map(|reason| Finding::refusal("rejected", reason)));
@@ -109,8 +111,13 @@ pub(super) fn decide(
     // A call that has an approval of its own leaves the standing approvals alone.
     let mut standing = Vec::new();
     if covering(&demands).is_none_or(|approval| approval.status == ApprovalStatus::Pending) {
-        standing = standing::pass(tx, judged, (bound, folder), &demands, &mut approved)?;
-        demands.retain(|demand| !approved.contains(&demand.key));
+        let mut passed = approved.clone();
+        let used = standing::pass(tx, judged, (bound, folder, key), &demands, &mut passed)?;
+        // A request that waits still needs all of its answers, unless the call now needs none.
+        if covering(&demands).is_none() || demands.iter().all(|demand| passed.contains(&demand.key)) {
+            (standing, approved) = (used, passed);
+            demands.retain(|demand| !approved.contains(&demand.key));
+        }
     }
     let covering = covering(&demands);
     match covering {
@@ -167,6 +174,10 @@ fn refusal_to_ask(tx: &GateTx<'_>, demands: &[Demand], replaces_another: bool) -
         let reason =
             "this needs more approvals by different people than one request can hold; ask for less at once";
         return Ok(Some(Finding::refusal("distinct", reason)));
+    }
+    if demands.iter().any(|demand| demand.names_too_few(&tx.actor.scope.principal, demands)) {
+        let reason = "nobody could approve this: its rule names too few approvers who are neither the requester nor excluded";
+        return Ok(Some(Finding::refusal("approvers", reason)));
     }
     let most = tx.context.config.approvals.max_pending;
     let is_full = most > 0 && !replaces_another && tx.view.pending_count(&tx.actor.principal)? >= most.into();

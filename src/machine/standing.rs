@@ -8,6 +8,7 @@ use super::approvals::{close, save};
 use super::{Context, GateTx, Judged, Step};
 use crate::audit::{Entry, Kind};
 use crate::chain::{Claim, Finding};
+use crate::contract::business_key;
 use crate::ledger::{Approval, ApprovalRow, ApprovalStatus, Binding, Demand, Key, LaterCall};
 
 /// The rows that [`pass`] reads.
@@ -21,7 +22,7 @@ pub(super) fn key(judged: &Judged, context: &Context) -> Option<Key> {
 pub(super) fn pass(
     tx: &GateTx<'_>,
     judged: &Judged,
-    (bound, folder): (&Binding, Option<&str>),
+    (bound, folder, key): (&Binding, Option<&str>, &[String]),
     demands: &[Demand],
     approved: &mut BTreeSet<String>,
 ) -> Step<Vec<String>> {
@@ -37,6 +38,19 @@ pub(super) fn pass(
         folder,
         args: judged.input.args(),
     };
+    // The agent chooses its sessions, so a rejection of these arguments, or of this business key, counts in all of them.
+    let own_key = business_key(key, call.args);
+    let rejects_it = |ApprovalRow { requester: own, approval, .. }: &ApprovalRow| {
+        own == requester
+            && approval.status == ApprovalStatus::Rejected
+            && !approval.has_lapsed(tx.view.now)
+            && approval.tool.as_deref() == Some(call.tool)
+            && (approval.bound.value == bound.value
+                || (own_key.is_some() && business_key(key, &approval.args) == own_key))
+    };
+    if !tx.view.approvals_where(Key::StandingApprovalsOf(requester.clone()), rejects_it)?.is_empty() {
+        return Ok(Vec::new());
+    }
     let is_theirs = |row: &ApprovalRow| row.requester == *requester && row.approval.standing.is_some();
     let mut used = Vec::new();
     for row in tx.view.approvals_where(Key::StandingApprovalsOf(requester.clone()), is_theirs)? {
@@ -69,7 +83,7 @@ pub(super) fn log_uses(tx: &mut GateTx<'_>, ids: &[String], call: &str) -> Step<
 
 /// Closes the waiting requests that the new standing approval of `given` passes whole, so that their
 /// agents carry on and nobody has to answer them.
-pub(super) fn close_covered_requests(tx: &mut GateTx<'_>, given: &Approval) -> Step<()> {
+pub(super) fn close_covered_requests(tx: &mut GateTx<'_>, given: &mut Approval) -> Step<()> {
     if given.standing.is_none() {
         return Ok(());
     }
@@ -83,6 +97,8 @@ pub(super) fn close_covered_requests(tx: &mut GateTx<'_>, given: &Approval) -> S
     };
     let rows = tx.view.approvals_where(Key::PendingApprovalsOf(requester.clone()), is_covered)?;
     let covered: Vec<_> = rows.into_iter().rev().map(|row| row.approval.clone()).collect();
+    given.standing.iter_mut().for_each(|standing| standing.covered += covered.len() as u64);
+    save(tx, given.clone());
     covered
         .into_iter()
         .try_for_each(|other| close(tx, Approval { covered_by: Some(given.id.clone()), ..other }))

@@ -100,7 +100,19 @@ impl Outbox {
             fields.extend(match event {
                 ApprovalEvent::Answered => vec![("answer".into(), json!(entry.status))],
                 ApprovalEvent::Executed => {
-                    vec![("outcome".into(), json!(entry.status)), ("call".into(), json!(entry.call))]
+                    let id = entry.call.clone().unwrap_or_default();
+                    let call = gate
+                        .blocking(move |gate| gate.call(&id))
+                        .await
+                        .flatten()
+                        .map_err(|error| error.to_string())?;
+                    let is_error =
+                        call.as_ref().and_then(|call| call.body()).is_some_and(|body| body.is_error);
+                    let outcome = entry
+                        .status
+                        .as_deref()
+                        .map(|status| if is_error && status == "done" { "error" } else { status });
+                    vec![("outcome".into(), json!(outcome)), ("call".into(), json!(entry.call))]
                 }
                 _ => Vec::new(),
             });

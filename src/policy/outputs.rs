@@ -177,7 +177,17 @@ impl Output {
     }
 
     fn fields<T: DeserializeOwned>(self, value: Value) -> Result<T, String> {
-        serde_json::from_value(value).map_err(|error| self.misshapen(error))
+        // A null in a list of names comes from the data, and advice on the rule's shape would mislead.
+        let has_null = |field: &Value| field.as_array().is_some_and(|items| items.contains(&Value::Null));
+        let with_null =
+            ["approvers", "exclude", "roles"].into_iter().find(|name| value.get(name).is_some_and(has_null));
+        serde_json::from_value(value).map_err(|error| match with_null {
+            Some(name) => format!(
+                "`{name}` in a `{}` has null in place of a name; check the data that it is read from",
+                self.name()
+            ),
+            None => self.misshapen(error),
+        })
     }
 
     fn misshapen(self, cause: impl std::fmt::Display) -> String {

@@ -20,6 +20,10 @@ impl Tx<'_> {
         self.first(CALL_BY_ALIAS, params![name], |row| Ok((read(&row)?, row.get(2)?)))
     }
 
+    pub(crate) fn is_key_taken(&self, key: &str) -> Result<bool> {
+        Ok(self.first("SELECT 1 FROM calls WHERE key = ?1", params![key], |_| Ok(()))?.is_some())
+    }
+
     /// The calls that are in flight or unknown.
     pub(crate) fn unsettled_calls(&self) -> Result<Vec<Call>> {
         self.all("SELECT call, body FROM calls WHERE state IN ('in_flight', 'unknown')", &[], |row| {

@@ -127,7 +127,11 @@ impl Tx<'_> {
                 &[text(requester), now],
             ),
             Key::StandingApprovalsOf(requester) => {
-                add(approvals_where!("principal = ?1 AND standing_until >= ?2"), &[text(requester), now])
+                add(approvals_where!("principal = ?1 AND standing_until >= ?2"), &[text(requester), now]);
+                add(
+                    approvals_where!("status = 'rejected' AND principal = ?1 AND until > ?2"),
+                    &[text(requester), now],
+                );
             }
             Key::PendingCount(requester) => add(
                 "SELECT count(*) FROM approvals WHERE status = 'pending' AND principal = ?1 AND until > ?2",

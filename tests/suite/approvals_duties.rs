@@ -167,3 +167,60 @@ fn people_can_be_shown_only_the_requests_that_concern_them() {
         assert_eq!(client.get(&format!("/v1/approvals/{id}")).status, if sees { 200 } else { 404 });
     }
 }
+
+#[test]
+fn an_edit_obeys_the_rules_that_a_standing_approval_passes_and_those_that_it_brings_on() {
+    let shop = shop();
+    let rules = r#"pause contains {"reason": "a", "edits": "lower", "exclude": ["mo"], "standing": "1h"} if input.args.amount > 100
+        pause contains {"reason": "b"} if input.args.amount > 1000
+        pause contains {"reason": "c"} if input.args.amount == 50
+        pause contains {"reason": "d", "edits": "none"} if input.args.amount == 60"#;
+    shop.policy("before_tool", "limit", rules);
+    shop.run(&["approvals", "approve", &shop.ask("pay", &amount(200)), "--as", "maria", "--for", "1h"])
+        .exits(0);
+    let id = shop.ask("pay", &amount(1500));
+    shop.edit(&id, "maria", &amount(4000)).exits(3).says("only allow numbers to be lowered");
+    shop.edit(&id, "mo", &amount(1200)).exits(3).says("excludes mo");
+    shop.edit(&shop.ask("pay", &amount(50)), "maria", &amount(60)).exits(3).says("allow no edits");
+    shop.edit(&id, "maria", &amount(1200)).exits(0);
+}
+
+#[test]
+fn an_edit_is_refused_if_its_business_key_is_taken_or_the_rules_cannot_be_asked() {
+    let shop = shop();
+    shop.call_as("alice", "refund", &order("paid", 5)).exits(0);
+    let id = shop.ask("refund", &order("open", 500));
+    shop.edit(&id, "maria", &order("paid", 500)).exits(3).says("already called with this order");
+
+    let shop = with_vendors();
+    shop.write("vendor.json", r#"{"sponsors": ["maria"], "creator": "mo"}"#);
+    let id = shop.ask("pay", &amount(500));
+    shop.run(&["halt", "--tool", "pay", "--as", "mo"]).exits(0);
+    shop.edit(&id, "maria", &amount(9000)).exits(3).says("halted");
+}
+
+#[test]
+fn a_pause_that_only_the_requester_or_the_excluded_could_meet_is_a_denial() {
+    for terms in [r#""approvers": ["alice"]"#, r#""approvers": ["Mo"], "exclude": ["mo"]"#] {
+        pausing(&[terms]).call_as("alice", "pay", &amount(5)).exits(3).says("nobody could");
+    }
+}
+
+#[test]
+fn whoever_one_rule_excludes_cannot_answer_for_another() {
+    let shop = pausing(&[
+        r#""roles": ["manager"], "exclude": ["fin"]"#,
+        r#""roles": ["finance", "manager"], "distinct": true"#,
+    ]);
+    let id = shop.ask("pay", &amount(5));
+    shop.approve(&id, "fin").exits(3).says("exclude fin");
+}
+
+#[test]
+fn a_named_approver_who_has_answered_is_not_asked_for_again() {
+    let (named, by_role) = (r#""approvers": ["maria"]"#, r#""roles": ["manager"], "distinct": true"#);
+    for terms in [[named, by_role], [by_role, named]] {
+        let shop = pausing(&terms);
+        shop.approve(&shop.ask("pay", &amount(5)), "maria").says("someone else with the role manager");
+    }
+}

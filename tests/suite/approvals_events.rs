@@ -153,3 +153,15 @@ fn a_stand_in_for_slack_drives_the_buttons_and_standardwebhooks_verifies_the_eve
     pytest.env("SEAMGATE_BIN", env!("CARGO_BIN_EXE_seamgate"));
     Ran::from(pytest.output().expect("notifications-python is not on PATH")).exits(0);
 }
+
+#[test]
+fn an_error_from_the_tool_is_not_sent_as_a_success() {
+    let shop = shop();
+    shop.set("approvals", EVERY_EVENT);
+    shop.approve(&shop.ask("pay", &amount(400)), "maria").exits(0);
+    let (token, served) = (shop.token("alice"), shop.serve());
+    let permitted = served.with(&token).call("pay", &amount(400));
+    served.with(&token).settle(&permitted, "error", "card declined").ok();
+    wait_until(|| types(&shop).contains(&"executed".into()));
+    assert_eq!(events(&shop).pop().unwrap()["outcome"], "error");
+}

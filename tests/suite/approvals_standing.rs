@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::approvals_duties::pausing;
 use crate::forger::Told;
-use crate::shop::{amount, count, text, wait_until};
+use crate::shop::{amount, count, order, text, wait_until};
 use crate::support::{Project, Ran};
 
 const STANDING: &str = r#""standing": "8h""#;
@@ -30,7 +30,7 @@ fn given(shop: Project) -> (Project, String) {
 fn fifty_like_calls_need_one_answer() {
     let shop = pausing(&[STANDING]);
     let waiting: Vec<_> = [1, 2, 3, 51].map(|number| shop.ask("pay", &amount(number))).into();
-    give(&shop, &waiting[0], "maria", "--for 1h --max amount=50").exits(0);
+    give(&shop, &waiting[0], "maria", "--for 1h --max amount=50").exits(0).says("2 other requests");
     let statuses: Vec<_> = waiting.iter().map(|id| shop.status_of(id)).collect();
     assert_eq!(statuses, ["approved", "closed", "closed", "pending"]);
 
@@ -206,4 +206,33 @@ fn replay_objects_to_a_use_that_the_votes_do_not_cover() {
             .exits(1)
             .says("relies on a standing approval");
     }
+}
+
+#[test]
+fn it_does_not_pass_what_was_rejected_in_another_session() {
+    let shop = pausing(&[STANDING]);
+    shop.reject(&shop.ask("pay", &amount(30)), "mo").exits(0);
+    shop.reject(&shop.ask("refund", &order("A", 30)), "mo").exits(0);
+    give(&shop, &shop.ask("refund", &order("B", 30)), "maria", "--for 1h").exits(0);
+    shop.ask("refund", &order("A", 29));
+    let (shop, _) = given(shop);
+    shop.call_in("another session", "pay", &amount(30)).exits(4);
+    shop.call_in("another session", "pay", &amount(31)).exits(0);
+}
+
+#[test]
+fn a_request_that_it_covers_only_in_part_still_says_all_that_it_needs() {
+    let shop = pausing(&[STANDING]);
+    shop.policy(
+        "before_tool",
+        "large",
+        r#"pause contains {"reason": "large", "roles": ["finance"]} if input.args.amount == 45"#,
+    );
+    let waiting = shop.ask("pay", &amount(45));
+    let (shop, _) = given(shop);
+    shop.approve(&waiting, "fin").exits(0);
+    shop.call_as("alice", "pay", &amount(45)).exits(4).says("rule 0");
+    shop.approve(&waiting, "mo").exits(0);
+    shop.call_as("alice", "pay", &amount(45)).exits(0);
+    shop.replays();
 }

@@ -37,6 +37,9 @@ pub(super) fn show_standing(approval: &Approval) {
         "standing",
         format!("{}{place}; {end}; given by {givers}; {}", standing.limits(), counted(standing.uses, "use")),
     );
+    if standing.covered > 0 {
+        field("covered", format!("{} that had been waiting", counted(standing.covered, "other request")));
+    }
     approval
         .standing_demands()
         .for_each(|demand| field("passes", format!("{} ({})", demand.reason, demand.label())));
@@ -84,6 +87,13 @@ pub(in crate::cli) fn show(context: &Context, gate: &Gate, approval: &Approval) 
     approval.tool.iter().for_each(|tool| field("what", format!("{tool} {}", whole(&approval.args))));
     approval.folder.iter().for_each(|folder| field("in", folder));
     approval.edited_args.iter().for_each(|args| field("edited to", whole(args)));
+    let call = approval.call.as_deref().filter(|_| approval.seam == Seam::BeforeTool);
+    let call = call.map(|id| gate.call(id)).transpose()?.flatten();
+    if let Some(body) =
+        call.as_ref().and_then(|call| call.body()).filter(|body| body.args != *approval.args_in_force())
+    {
+        field("sent", format!("{}, after a rule's changes", whole(&body.args)));
+    }
     approval
         .lookups
         .iter()

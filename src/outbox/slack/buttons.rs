@@ -43,6 +43,12 @@ impl App {
         let secret = Secrets::default()
             .read(&self.signing_secret_variable)
             .map_err(|error| Error::config(error.message))?;
+        if secret.trim().is_empty() {
+            return Err(Error::config(format!(
+                "{} is blank; set it to the app's signing secret",
+                self.signing_secret_variable
+            )));
+        }
         let mut mac = Hmac::<Sha256>::new_from_slice(secret.trim().as_bytes()).map_err(Error::failed)?;
         mac.update(&[b"v0:", timestamp.as_bytes(), b":", body].concat());
         let digest =

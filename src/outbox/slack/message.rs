@@ -28,13 +28,21 @@ pub(in crate::outbox) struct Request<'a> {
     approval: &'a Approval,
     url: Option<String>,
     has_buttons: bool,
-    /// The state of the call that used it.
+    /// The state of the call that used it. An answer that is an error counts as a failure.
     outcome: Option<CallState>,
+    /// The arguments of that call, if a rule made them differ from those that were approved.
+    rewritten: Option<Value>,
 }
 
 impl<'a> Request<'a> {
     pub(in crate::outbox) fn new(approval: &'a Approval, console: Option<&String>) -> Self {
-        Self { approval, url: request_url(console, &approval.id), has_buttons: false, outcome: None }
+        Self {
+            approval,
+            url: request_url(console, &approval.id),
+            has_buttons: false,
+            outcome: None,
+            rewritten: None,
+        }
     }
 
     pub(super) fn with_buttons(self) -> Self {
@@ -45,7 +53,17 @@ impl<'a> Request<'a> {
         let Some(id) = self.approval.call.clone() else { return Ok(self) };
         let call =
             gate.blocking(move |gate| gate.call(&id)).await.flatten().map_err(|error| error.to_string())?;
-        Ok(Self { outcome: call.map(|call| call.state), ..self })
+        let body = call.as_ref().and_then(|call| call.body());
+        let sent = body.map(|body| &body.args).filter(|_| self.approval.seam == Seam::BeforeTool);
+        let state = |state| match state {
+            CallState::Done if body.is_some_and(|body| body.is_error) => CallState::Failed,
+            other => other,
+        };
+        Ok(Self {
+            outcome: call.as_ref().map(|call| state(call.state)),
+            rewritten: sent.filter(|sent| *sent != self.approval.args_in_force()).cloned(),
+            ..self
+        })
     }
 
     pub(in crate::outbox) fn message(&self) -> Value {
@@ -53,6 +71,11 @@ impl<'a> Request<'a> {
         let is_pending = approval.status == ApprovalStatus::Pending;
         let mut blocks =
             vec![our_words(&format!("*{heading}*")), plain(&self.story()), plain(&values(approval))];
+        blocks.extend(
+            self.rewritten
+                .iter()
+                .map(|sent| plain(&visible(&format!("A rule changed them. What was sent: {sent}")))),
+        );
         if !shows_whole(approval) {
             let remedy =
                 if is_pending { " Read them in the console or a terminal, and approve there." } else { "" };

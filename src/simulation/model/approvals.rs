@@ -208,7 +208,15 @@ impl Model {
     }
 
     pub(super) fn has_standing_approval(&self, request: Request) -> bool {
-        self.standing_for(request).contains(&Situation::StandingApprovalUsed)
+        let rejects_it = |approval: &Approval| {
+            approval.state == ApprovalState::Rejected
+                && self.now < approval.expires
+                && approval.request.requester.person == request.requester.person
+                && (approval.request.action == request.action
+                    || (request.key().is_some() && approval.request.key() == request.key()))
+        };
+        !self.approvals.values().any(rejects_it)
+            && self.standing_for(request).contains(&Situation::StandingApprovalUsed)
     }
 
     pub(super) fn erase_approvals(&mut self, person: Person) {

@@ -51,6 +51,7 @@ UPDATE approvals SET answered = seq, due = CASE WHEN status IN ('pending', 'appr
 CREATE INDEX approvals_by_answer ON approvals (answered);
 CREATE INDEX approvals_due ON approvals (due) WHERE due IS NOT NULL;
 CREATE INDEX approvals_standing ON approvals (principal, standing_until) WHERE standing_until IS NOT NULL;
+CREATE INDEX approvals_rejected ON approvals (principal, until) WHERE status = 'rejected';
 -- The channel and the timestamp that name a request's message in Slack.
 ALTER TABLE approvals ADD COLUMN slack_message TEXT;
 

@@ -47,7 +47,8 @@ impl Claims {
             let values = self.get(name)?.map(one_or_many).unwrap_or_default();
             principal = values.iter().filter_map(as_identifier).fold(principal, Principal::alias);
         }
-        Ok(principal)
+        let has_aliases = names.aliases.names().into_iter().next().is_some();
+        Ok(if has_aliases { principal.alias_itself_if_alone() } else { principal })
     }
 
     /// A claim that the issuer withheld is an error. Taken as empty, it would slip past a `deny` rule.

@@ -120,6 +120,10 @@ pub(super) fn edited(args: &Value, form: &Fields) -> ApiResult<Option<Value>> {
         let new = match as_text(old) {
             Some(text) if text.contains('\r') => Some(typed.replace('\n', "\r\n").into()),
             Some(_) => Some(typed.into()),
+            // The page shows numbers with commas between thousands, so they may be typed that way.
+            None if old.is_number() && super::text::grouped(typed.replace(',', "")) == typed => {
+                json::parse(&typed.replace(',', "")).ok().filter(Value::is_number)
+            }
             None => json::parse(typed).ok().filter(|new| new.is_number() || !old.is_number()),
         };
         let wanted = if old.is_number() { "a number, such as 1250.5" } else { "valid JSON" };

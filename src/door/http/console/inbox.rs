@@ -177,7 +177,7 @@ fn mentions(approval: &Approval, words: &[String]) -> bool {
     if words.is_empty() {
         return true;
     }
-    let values = approval.args_in_force().to_string();
+    let values = serde_json::json!([approval.args_in_force(), approval.lookups]).to_string();
     let names = [&approval.id, &approval.principal.id, &approval.principal.tenant, &values];
     let reasons = approval.demands.iter().map(|demand| &demand.reason);
     let texts: Vec<_> =

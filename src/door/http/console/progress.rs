@@ -115,7 +115,7 @@ fn of_request(approval: &Approval, call: Option<&Call>) -> Words {
         ApprovalStatus::Closed if approval.covered_by.is_some() => (
             Tone::Plain,
             "Covered",
-            "It needs no answer of its own, because a standing approval covers calls like it.",
+            "It was closed because a standing approval covered it. If that ends before the agent goes on, the agent must ask again.",
         ),
         ApprovalStatus::Closed => (
             Tone::Plain,

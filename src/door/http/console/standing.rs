@@ -66,13 +66,14 @@ pub(super) fn offer(view: &View, approval: &Approval) -> Markup {
     let quantities = quantities(approval.args_in_force());
     let has_other_rules = approval.demands.iter().any(|demand| demand.standing.is_none());
     html! {
-        details.two-steps open[view.fields.get("answer") == "standing"] {
+        details.two-steps.standing-offer open[view.fields.get("answer") == "standing"] {
             summary { "Approve calls like this for a while…" }
             div.stack {
                 p.hint {
                     "Calls of this tool for " (brief(&approval.principal.id, 80))
                     @if view.person().is(&approval.principal) { ", in this session," }
-                    " will not wait for this approval, whatever their other values. Nobody will read them first."
+                    " will not wait for this approval, whatever their other values, as long as the rule names the same people. "
+                    "That includes those that are waiting now. Nobody will read them first."
                     @if has_other_rules { " The rules that allow no standing approval will still pause them." }
                     @if approval.demands.len() > 1 || approval.demands.iter().any(|demand| demand.quorum > 1) {
                         " It starts only if as many people offer it as its rule needs."
@@ -153,6 +154,7 @@ pub(super) fn summary(approval: &Approval) -> Markup {
                 "Like calls, with " (maximums(&standing.max)) ", are approved until "
                 (When::Date.of(standing.expires)) ". " a href=(PATH) { "See or revoke the standing approval" } "."
             }
+            @if standing.covered > 0 { " It covered " (counted(standing.covered, "other request")) " that had been waiting." }
             " " (uses(standing))
         },
         (None, Some(id)) => html! { a href=(request_path(id)) { "See the request that it was given with" } },

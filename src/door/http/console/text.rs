@@ -77,7 +77,10 @@ pub(super) fn sentence(message: &str) -> Markup {
 }
 
 pub(super) fn roles(person: &Principal) -> String {
-    if person.roles.is_empty() { "no roles".into() } else { person.roles.join(", ") }
+    // An identity provider may give scopes as roles.
+    let roles =
+        Vec::from_iter(person.roles.iter().map(String::as_str).filter(|role| !role.starts_with("seamgate:")));
+    if roles.is_empty() { "no roles".into() } else { roles.join(", ") }
 }
 
 pub(super) fn seam_name(seam: Seam) -> &'static str {

@@ -81,6 +81,6 @@ impl View {
         approval.is_open()
             && self.may(APPROVE)
             && self.is_identity_accepted()
-            && (person.is(&approval.principal) || approval.check_standing(person).is_ok())
+            && (person.is_exactly(&approval.principal) || approval.check_standing(person).is_ok())
     }
 }
