@@ -180,7 +180,7 @@ fn an_edit_obeys_the_rules_that_a_standing_approval_passes_and_those_that_it_bri
         .exits(0);
     let id = shop.ask("pay", &amount(1500));
     shop.edit(&id, "maria", &amount(4000)).exits(3).says("only allow numbers to be lowered");
-    shop.edit(&id, "mo", &amount(1200)).exits(3).says("excludes mo");
+    shop.edit(&id, "mo", &amount(1200)).exits(3).says("exclude mo");
     shop.edit(&shop.ask("pay", &amount(50)), "maria", &amount(60)).exits(3).says("allow no edits");
     shop.edit(&id, "maria", &amount(1200)).exits(0);
 }

@@ -58,7 +58,7 @@ fn the_principal_comes_from_a_token_that_passes_every_check() {
         shop.write("keys.json", json!({"keys": [public(1), secret, {"kty": "new"}]}).to_string()).serve();
     let id = text(&served.with(&signed(1, 1, &json!({}))).call("pay", &amount(400))["approval"]);
     let expected = json!({
-        "id": "sam", "roles": ["support", "manager"], "tenant": "acme", "attrs": {"region": "eu"}, "identity": "authenticated",
+        "id": "sam", "aliases": ["sam"], "roles": ["support", "manager"], "tenant": "acme", "attrs": {"region": "eu"}, "identity": "authenticated",
     });
     assert_eq!(shop.run(&["approvals", "list", "--json"]).last()["principal"], expected);
 
