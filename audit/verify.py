@@ -12,6 +12,7 @@ import json
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ MANIFEST = (
 )
 PAYLOAD = rf'\{{"seq":{NUMBER},(?:"salt":"({HASH})","body":(.+)|"erased_by":{NUMBER})}}'
 LINKS = ("v", "seq", "prev", "payload", "bundle", "erased", "new_key", "handover")
+LOG_KEY, WITNESS_KEY = 1, 4
 mended: set[str] = set()  # The files that had a byte-order mark or CRLF.
 
 
@@ -80,13 +82,14 @@ def lines(path: Path, limit: int) -> Iterator[bytes]:
 
 
 class Key:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, kind: int = LOG_KEY) -> None:
         self.name, hex_id, encoded = parse(KEY, text, "a key")
         self.id, data = bytes.fromhex(hex_id), unbase64(encoded)
-        require(len(data) == 33 and data[0] == 1, "a key is not Ed25519")
+        require(len(data) == 33 and data[0] == kind, f"a key is not of type {kind}")
         digest = sha256(self.name.encode() + b"\n" + data)
         require(digest[:4] == self.id, "a key's id is wrong")
-        self.public = Ed25519PublicKey.from_public_bytes(data[1:])
+        self.material = data[1:]
+        self.public = Ed25519PublicKey.from_public_bytes(self.material)
 
 
 class Checkpoint:
@@ -108,6 +111,33 @@ class Checkpoint:
         except (KeyError, InvalidSignature):
             return False
         return key.name == self.origin
+
+    def cosigned_by(self, key: Key) -> bool:
+        data = self.signatures.get((key.name, key.id), b"")
+        header = f"cosignature/v1\ntime {int.from_bytes(data[:8])}\n"
+        try:
+            key.public.verify(data[8:], (header + self.text).encode())
+        except InvalidSignature:
+            return False
+        return True
+
+
+@dataclass
+class Witnesses:
+    """The witnesses that the auditor trusts. With no quorum, all must cosign."""
+
+    keys: Sequence[str] = ()
+    quorum: int | None = None
+
+    def check(self, head: Checkpoint) -> list[str]:
+        keys = [Key(text.strip(), WITNESS_KEY) for text in self.keys]
+        distinct = len({key.name for key in keys}), len({key.material for key in keys})
+        require(min(distinct) == len(keys), "a witness is given twice")
+        in_range = self.quorum is None or 1 <= self.quorum <= len(keys)
+        require(in_range, "the quorum is not from 1 to the number of witnesses")
+        names = [key.name for key in keys if head.cosigned_by(key)]
+        require(len(names) >= (self.quorum or len(keys)), "too few witnesses cosigned")
+        return names
 
 
 class Tree:
@@ -182,7 +212,9 @@ def with_contents(folder: Path, records: Iterator[Json]) -> Iterator[Json]:
     require(not erased, "a payload is gone, and no later record erased it")
 
 
-def check(folder: Path, key: str | None, earlier: Sequence[Path]) -> Json:
+def check(
+    folder: Path, key: str | None, earlier: Sequence[Path], witnesses: Witnesses
+) -> Json:
     """Follows "Verifying" in README.md, and says which records it checked."""
     path = folder / "manifest.json"
     text = mend(path, read(path)).decode()
@@ -192,6 +224,7 @@ def check(folder: Path, key: str | None, earlier: Sequence[Path]) -> Json:
     require(any(map(head.signed_by, keys)), "none of the manifest's keys signed")
     if key is not None:
         require(head.signed_by(Key(key.strip())), "the key given did not sign")
+    cosigners = witnesses.check(head)
     held = list(map(Checkpoint, earlier))
     for old in held:
         require(old.origin == head.origin, "a checkpoint given names another log")
@@ -223,13 +256,18 @@ def check(folder: Path, key: str | None, earlier: Sequence[Path]) -> Json:
         require(head.signed_by(Key(str(new_key))), "a retired key signed")
     continues = (roots.get(old.size) == old.root for old in held if old.size in sizes)
     require(all(continues), "the log does not continue a checkpoint given")
-    return {"first": first, "records": tree.size - first}
+    return {"first": first, "records": tree.size - first, "witnesses": cosigners}
 
 
-def verify(folder: Path, key: str | None = None, earlier: Sequence[Path] = ()) -> Json:
+def verify(
+    folder: Path,
+    key: str | None = None,
+    earlier: Sequence[Path] = (),
+    witnesses: Witnesses | None = None,
+) -> Json:
     mended.clear()
     try:
-        checked = check(folder, key, earlier)
+        checked = check(folder, key, earlier, witnesses or Witnesses())
     except (ValueError, OSError, RecursionError) as problem:
         return {"ok": False, "trusted": False, "message": str(problem)}
     notices = [f"undid a byte-order mark or CRLF in {name}" for name in sorted(mended)]
@@ -241,7 +279,10 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, help="the export")
     parser.add_argument("--key", help="the verifier key that you trust")
     parser.add_argument("--checkpoint", type=Path, action="append", help="one you hold")
+    parser.add_argument("--witness", action="append", help="a witness's key")
+    parser.add_argument("--witness-quorum", type=int, help="how many must cosign")
     args = parser.parse_args()
-    report = verify(args.folder, args.key, args.checkpoint or ())
+    trusted = Witnesses(args.witness or (), args.witness_quorum)
+    report = verify(args.folder, args.key, args.checkpoint or (), trusted)
     print(json.dumps(report))
     sys.exit(0 if report["ok"] else 1)

@@ -70,6 +70,7 @@ pub use agent::{
 };
 pub use async_trait::async_trait;
 pub use audit::{Damage, DamageKind, Replayed, Verification};
+pub use auditor::{AuditRecord, Export};
 pub use chain::{
     Claim, Decision, Edit, EditLimit, Escalation, Finding, Findings, Input, Pause, Policy, PolicyError,
 };

@@ -67,8 +67,17 @@ impl Server {
 
 impl Connection {
     fn post(&mut self, path: &str, body: &str) -> Result<CallAnswer> {
+        let answer = self.send("POST", path, body)?;
+        serde_json::from_slice(answer).with_context(|| String::from_utf8_lossy(answer).into_owned())
+    }
+
+    pub(crate) fn get(&mut self, path: &str) -> Result<&[u8]> {
+        self.send("GET", path, "")
+    }
+
+    fn send(&mut self, method: &str, path: &str, body: &str) -> Result<&[u8]> {
         let request = format!(
-            "POST {path} HTTP/1.1\r\n{}\r\nContent-Length: {}\r\n\r\n{body}",
+            "{method} {path} HTTP/1.1\r\n{}\r\nContent-Length: {}\r\n\r\n{body}",
             self.headers,
             body.len()
         );
@@ -85,7 +94,7 @@ impl Connection {
         }
         self.body.resize(length.context("the answer has no length")??, 0);
         self.stream.read_exact(&mut self.body)?;
-        serde_json::from_slice(&self.body).with_context(|| String::from_utf8_lossy(&self.body).into_owned())
+        Ok(&self.body)
     }
 
     /// `args` is JSON text.

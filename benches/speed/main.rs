@@ -2,6 +2,7 @@
 #![allow(clippy::indexing_slicing)]
 
 mod agree;
+mod audit;
 mod calls;
 mod decide;
 mod engines;
@@ -62,6 +63,7 @@ enum Part {
     Mcp,
     Postgres,
     Verify,
+    Audit,
     Session,
     Scaling,
     Prove,
@@ -98,6 +100,7 @@ impl Part {
             Self::Mcp => mcp::run(scale),
             Self::Postgres => postgres::run(scale),
             Self::Verify => verify::run(scale),
+            Self::Audit => audit::run(scale),
             Self::Session => session::run(scale),
             Self::Scaling => scaling::run(scale),
             Self::Prove => prove::run(scale),

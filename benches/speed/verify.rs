@@ -1,6 +1,7 @@
 //! `seamgate audit verify` on a million records, beside `sha256sum` of the same files.
 
 use std::collections::HashMap;
+use std::env;
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::Path;
@@ -14,48 +15,67 @@ use sha2::{Digest, Sha256};
 
 use crate::Scale;
 use crate::process::{self, Cost};
-use crate::report::heading;
+use crate::report::Target::AtLeast;
+use crate::report::{heading, targets};
 
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/audit/sample/export");
 
 pub(crate) fn run(scale: Scale) -> Result<()> {
     let records: u64 = scale.pick(1_000_000, 10_000);
     heading("Export | Command | Wall | CPU | Records a second | Peak memory | CPU against sha256sum");
+    let mut results = Vec::new();
     for files in [&["records.jsonl"][..], &["records.jsonl", "payloads.jsonl"]] {
         let scratch = process::scratch()?;
         let (folder, payloads) = (scratch.path(), files.len() > 1);
         let root = write_log(folder, records, payloads)?;
         let key = sign(folder, records, &root, payloads)?;
 
-        let (mut verify, mut sum) = (process::seamgate(), Command::new("sha256sum"));
-        verify.args(["audit", "verify", "--json", "--key", &key]).arg(folder);
+        let mut sum = Command::new("sha256sum");
         sum.args(files).current_dir(folder);
+        let earlier =
+            env::var_os("SEAMGATE_EARLIER_BIN").map(|binary| ("The earlier binary", Command::new(binary)));
+        let mut verifiers: Vec<_> =
+            [("`audit verify`", process::seamgate())].into_iter().chain(earlier).collect();
+        for (_, verify) in &mut verifiers {
+            verify.args(["audit", "verify", "--json", "--key", &key]).arg(folder);
+        }
 
-        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+        let (mut ours, mut theirs) = (vec![Vec::new(); verifiers.len()], Vec::new());
         for _ in 0..scale.pick(5, 1) {
             theirs.push(process::measure(&mut sum)?.0);
-            let (cost, stdout) = process::measure(&mut verify)?;
-            let report: Value = serde_json::from_str(&stdout)?;
-            let says = |field, value: Value| report.get(field) == Some(&value);
-            ensure!(says("trusted", true.into()) && says("records", records.into()), "{report}");
-            ours.push(cost);
+            for ((_, verify), costs) in verifiers.iter_mut().zip(&mut ours) {
+                let (cost, stdout) = process::measure(verify)?;
+                let report: Value = serde_json::from_str(&stdout)?;
+                let says = |field, value: Value| report.get(field) == Some(&value);
+                ensure!(says("trusted", true.into()) && says("records", records.into()), "{report}");
+                costs.push(cost);
+            }
+        }
+        if let [now, before] = ours.as_slice() {
+            let ratio = Cost::typical(before).wall.div_duration_f64(Cost::typical(now).wall);
+            let label = if payloads { "With payloads" } else { "The rate against the earlier binary's" };
+            results.push((label, ratio, AtLeast(1.6)));
         }
 
         let bytes = files.iter().map(|name| Ok(folder.join(name).metadata()?.len())).sum::<Result<u64>>()?;
         let export =
             format!("{}, {} MB", if payloads { "With payloads" } else { "Records" }, bytes / 1_000_000);
         let baseline = Cost::typical(&theirs);
-        for (name, mut command, cost) in
-            [("audit verify", verify, Cost::typical(&ours)), ("sha256sum", sum, baseline)]
+        let costs = ours.iter().map(|costs| Cost::typical(costs));
+        for ((name, mut command), cost) in
+            verifiers.into_iter().zip(costs).chain([(("`sha256sum`", sum), baseline)])
         {
             let (wall, cpu) = (cost.wall.as_secs_f64(), cost.cpu.as_secs_f64());
             println!(
-                "| {export} | `{name}` | {wall:.2} s | {cpu:.2} s | {:.0} | {:.1} MB | {:.2} |",
+                "| {export} | {name} | {wall:.2} s | {cpu:.2} s | {:.0} | {:.1} MB | {:.2} |",
                 records as f64 / wall,
                 process::peak_megabytes(&mut command)?,
                 cpu / baseline.cpu.as_secs_f64()
             );
         }
+    }
+    if !results.is_empty() {
+        targets(&results);
     }
     Ok(())
 }

@@ -50,7 +50,7 @@ fn export(input: &[u8]) {
     // Some file systems flush a file that is emptied and written again.
     let replace = |bytes| fs::remove_file(path).and_then(|()| fs::write(path, bytes)).unwrap();
     replace(bytes);
-    let trust = Trust { key: Some(KEY.clone()), checkpoints: Vec::new() };
+    let trust = Trust { key: Some(KEY.clone()), ..Trust::default() };
     let trusted = verify_export(folder, &VerifyOptions { trust, ..VerifyOptions::default() })
         .is_ok_and(|report| !report.to_string().is_empty() && report.trusted);
     replace(original);

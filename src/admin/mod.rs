@@ -2,5 +2,6 @@
 //! Each change commits with its record.
 
 pub(crate) mod erase;
+pub(crate) mod holds;
 pub(crate) mod pins;
 pub(crate) mod tokens;

@@ -141,6 +141,7 @@ impl RunState {
             delegation: self.delegation.clone(),
             hosting: None,
             bearer: self.bearer.clone(),
+            trace: None,
         }
     }
 

@@ -35,7 +35,7 @@ impl Checkpoint {
 #[derive(Debug, Clone)]
 pub(crate) struct SignedCheckpoint {
     pub body: Checkpoint,
-    note: Note,
+    pub(super) note: Note,
 }
 
 impl SignedCheckpoint {

@@ -61,8 +61,10 @@ pub enum DamageKind {
     NotReplayable,
     /// A proof is malformed, or its hashes do not lead to its checkpoint.
     BadProof,
-    /// The log is sound, but SQLite finds faults elsewhere in the store's file.
+    /// The log is sound, but SQLite finds faults elsewhere in the store's file, or the search index hides a record.
     CorruptStore,
+    /// Too few of the witnesses given have cosigned the log's checkpoint.
+    NotWitnessed,
 }
 
 impl Damage {

@@ -16,6 +16,7 @@ mod rotation;
 mod tree;
 mod verifier;
 mod walk;
+mod witness;
 
 pub(crate) use checkpoint::{Checkpoint, SignedCheckpoint};
 pub use damage::{Damage, DamageKind};
@@ -31,4 +32,5 @@ pub use report::Verification;
 pub(crate) use rotation::handover;
 pub(crate) use tree::{Hash, Tree, from_hex, leaf_hash};
 pub(crate) use verifier::{Claims, Trust, Verifier};
-pub(crate) use walk::Links;
+pub(crate) use walk::{Links, ParsedLine};
+pub(crate) use witness::{WitnessKey, Witnesses};

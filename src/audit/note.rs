@@ -8,7 +8,9 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use ed25519_dalek::Signer;
 use sha2::{Digest, Sha256};
 
+/// The types of key: one that signs a note's text, and one that cosigns it with the time.
 const ED25519: u8 = 1;
+pub(super) const COSIGNATURE: u8 = 4;
 const SIGNATURE_MARK: &str = "\u{2014} ";
 const PRIVATE_MARK: &str = "PRIVATE+KEY+";
 
@@ -23,14 +25,30 @@ pub(crate) struct VerifierKey {
 }
 
 impl VerifierKey {
-    fn new(name: &str, key: ed25519_dalek::VerifyingKey) -> Self {
-        let digest = Sha256::new().chain_update(name).chain_update([b'\n', ED25519]).chain_update(key);
+    fn new(name: &str, key_type: u8, key: ed25519_dalek::VerifyingKey) -> Self {
+        let digest = Sha256::new().chain_update(name).chain_update([b'\n', key_type]).chain_update(key);
         let [a, b, c, d, ..]: [u8; 32] = digest.finalize().into();
         Self { name: name.into(), id: [a, b, c, d], key }
     }
 
+    pub(super) fn parse(text: &str, key_type: u8) -> Result<Self, &'static str> {
+        if text.starts_with(PRIVATE_MARK) {
+            return Err("it is a private key, which must stay secret");
+        }
+        let (name, id, material) = key_parts(text, key_type)?;
+        let key =
+            ed25519_dalek::VerifyingKey::from_bytes(&material).map_err(|_| "it is not an Ed25519 key")?;
+        Some(Self::new(name, key_type, key))
+            .filter(|key| key.id == id)
+            .ok_or("its id does not match its name and key")
+    }
+
     pub(crate) fn name(&self) -> &str {
         &self.name
+    }
+
+    pub(super) fn has_same_material(&self, other: &Self) -> bool {
+        self.key == other.key
     }
 
     /// Whether `signature` is this key's, over `text`.
@@ -55,24 +73,18 @@ impl FromStr for VerifierKey {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if text.starts_with(PRIVATE_MARK) {
-            return Err("it is a private key, which must stay secret");
-        }
-        let (name, id, material) = key_parts(text)?;
-        let key =
-            ed25519_dalek::VerifyingKey::from_bytes(&material).map_err(|_| "it is not an Ed25519 key")?;
-        Some(Self::new(name, key)).filter(|key| key.id == id).ok_or("its id does not match its name and key")
+        Self::parse(text, ED25519)
     }
 }
 
-fn key_parts(text: &str) -> Result<(&str, KeyId, [u8; 32]), &'static str> {
+fn key_parts(text: &str, key_type: u8) -> Result<(&str, KeyId, [u8; 32]), &'static str> {
     const SHAPE: &str = "it does not have the form name+id+key";
     let (name, rest) = text.split_once('+').filter(|(name, _)| is_name(name)).ok_or(SHAPE)?;
     let (hex_id, material) = rest.split_once('+').ok_or(SHAPE)?;
     let mut id = KeyId::default();
     hex::decode_to_slice(hex_id, &mut id).map_err(|_| SHAPE)?;
     let typed = BASE64.decode(material).map_err(|_| SHAPE)?;
-    let material = typed.strip_prefix(&[ED25519]).and_then(|material| material.try_into().ok());
+    let material = typed.strip_prefix(&[key_type]).and_then(|material| material.try_into().ok());
     Ok((name, id, material.ok_or("it is not an Ed25519 key")?))
 }
 
@@ -89,12 +101,12 @@ pub(crate) struct SigningKey {
 impl SigningKey {
     pub(crate) fn from_seed(name: &str, seed: &[u8; 32]) -> Self {
         let secret = ed25519_dalek::SigningKey::from_bytes(seed);
-        Self { public: VerifierKey::new(name, secret.verifying_key()), secret }
+        Self { public: VerifierKey::new(name, ED25519, secret.verifying_key()), secret }
     }
 
     /// Reads what [`Self::reveal`] wrote.
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        let (name, id, seed) = key_parts(text.strip_prefix(PRIVATE_MARK)?).ok()?;
+        let (name, id, seed) = key_parts(text.strip_prefix(PRIVATE_MARK)?, ED25519).ok()?;
         Some(Self::from_seed(name, &seed)).filter(|key| key.public.id == id)
     }
 
@@ -153,8 +165,15 @@ impl Note {
 
     /// Whether `key` signed this text. Other keys' signatures, such as a witness's, are ignored.
     pub(super) fn is_signed_by(&self, key: &VerifierKey) -> bool {
-        let claimed = self.signatures.iter().find(|line| line.name == key.name && line.id == key.id);
-        claimed.is_some_and(|line| key.signed(&self.text, &line.bytes))
+        self.signature_of(key).is_some_and(|signature| key.signed(&self.text, signature))
+    }
+
+    /// What the first line with the name and the id of `key` holds after that id.
+    pub(super) fn signature_of(&self, key: &VerifierKey) -> Option<&[u8]> {
+        self.signatures
+            .iter()
+            .find(|line| line.name == key.name && line.id == key.id)
+            .map(|line| &*line.bytes)
     }
 }
 

@@ -10,7 +10,7 @@ use crate::contract::{Identity, Seam, Verdict};
 pub(crate) const FORMAT_VERSION: u32 = 1;
 
 /// An [`Entry`] with its place in the chain.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Record {
     pub v: u32,
     pub seq: u64,
@@ -23,6 +23,17 @@ pub(crate) struct Record {
     /// The [`commitment`] to this record's payload.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub payload: Option<String>,
+}
+
+impl Record {
+    /// The pseudonym of the tenant whose affair it is, which is empty for the default one. `None` for a record
+    /// of the whole deployment.
+    pub(crate) fn tenant_pseudonym(&self) -> Option<&str> {
+        use Kind::{Alert, Approval, Decision, Event, Evidence, Outcome, Run};
+        let has_tenant =
+            matches!(self.entry.kind, Run | Decision | Outcome | Approval | Alert | Event | Evidence);
+        has_tenant.then(|| self.entry.tenant.as_deref().unwrap_or_default())
+    }
 }
 
 /// What a record says.
@@ -53,7 +64,10 @@ pub(crate) struct Entry {
     /// The agent that acted, if a token named it or another agent had handed it the task.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
-    /// The call that handed it over.
+    /// The caller's W3C `traceparent`, if it sent one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<String>,
+    /// The call that handed the task over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
     /// Only ever a declared tool: a name that the model made up is free text.
@@ -127,6 +141,10 @@ pub(crate) enum Kind {
     Policy,
     /// An operator cleared entries of a tenant's state.
     State,
+    /// The fields of a call, or the name of one who approved it, kept apart so that they outlast an erasure.
+    Evidence,
+    /// A legal hold was placed or released.
+    Hold,
     /// A kind from a later version. It still chains.
     #[default]
     #[serde(other)]

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use super::{Damage, DamageKind, Replayed};
@@ -15,12 +16,24 @@ const NOT_REPLAYED: &str = "that each verdict follows from its policies (--repla
 pub struct Verification {
     /// The log is consistent with itself, and with any key and checkpoint given.
     pub ok: bool,
-    /// It is `ok`, and the key given has signed every record.
+    /// It is `ok`, the key given has signed every record, and any witnesses given have cosigned them all.
     pub trusted: bool,
     /// How many records were checked; on failure, how many came before the damage.
     pub records: u64,
     /// The first record's `seq`: 0, except in an incremental export.
     pub first: u64,
+    /// When the first record was written, by the writer's clock.
+    pub first_time: Option<DateTime<Utc>>,
+    /// When the last one was.
+    pub last_time: Option<DateTime<Utc>>,
+    /// How many times a person approved a request.
+    pub approvals: u64,
+    /// How many of those people's identities were only asserted, as by `--as`.
+    pub asserted_approvals: u64,
+    /// The size of the checkpoint that the witnesses given have cosigned, if any were given.
+    pub witnessed: Option<u64>,
+    /// The names of those who cosigned it.
+    pub witnesses: Vec<String>,
     /// The size of the log's checkpoint. Records from this `seq` on are not signed.
     pub signed: u64,
     /// The log's name, once it has a checkpoint.
@@ -57,6 +70,12 @@ impl Verification {
             trusted: false,
             records: 0,
             first: 0,
+            first_time: None,
+            last_time: None,
+            approvals: 0,
+            asserted_approvals: 0,
+            witnessed: None,
+            witnesses: Vec::new(),
             signed: 0,
             origin: None,
             continues: None,
@@ -82,7 +101,8 @@ impl Verification {
     pub(super) fn sound(mut self) -> Self {
         let size = self.first.saturating_add(self.records);
         let unsigned = size.saturating_sub(self.signed);
-        (self.ok, self.trusted) = (true, self.key_given && unsigned == 0);
+        let unwitnessed = self.witnessed.map_or(0, |witnessed| size.saturating_sub(witnessed));
+        (self.ok, self.trusted) = (true, self.key_given && unsigned == 0 && unwitnessed == 0);
         let (proved, not_proved) = (&mut self.proved, &mut self.not_proved);
 
         match self.records {
@@ -109,6 +129,14 @@ impl Verification {
                 "the last {tail}, which no checkpoint covers yet (`audit checkpoint` signs one)"
             ));
         }
+        if let Some(witnessed) = self.witnessed {
+            let (names, records) = (self.witnesses.join(", "), counted(witnessed, "record"));
+            proved
+                .push(format!("the first {records} are the history that these witnesses cosigned: {names}"));
+            let tail = counted(unwitnessed, "record");
+            not_proved
+                .extend((unwitnessed > 0).then(|| format!("the last {tail}, which no witness has seen")));
+        }
         match self.continues {
             Some(held) => {
                 let given = match self.checkpoints {
@@ -117,6 +145,9 @@ impl Verification {
                 };
                 proved.push(format!("the log continues {given} of {}", counted(held, "record")));
                 not_proved.push("that the key's holder has not rewritten or dropped later records".into());
+            }
+            None if self.witnessed.is_some() => {
+                not_proved.push("that this is the latest state of the log, and not an older copy".into());
             }
             None => not_proved.push(
                 "that the key's holder has not rewritten or shortened the log: no checkpoint held elsewhere \
@@ -134,6 +165,13 @@ impl Verification {
         }
         if let Some(erased @ 1..) = self.erased {
             proved.push(format!("the log says who erased the {} that it lacks", counted(erased, "payload")));
+        }
+        if self.asserted_approvals > 0 {
+            not_proved.push(format!(
+                "who gave {} of the {}: those identities were only asserted, not authenticated",
+                self.asserted_approvals,
+                counted(self.approvals, "approval")
+            ));
         }
         not_proved.push(NOT_REPLAYED.into());
         self
@@ -170,6 +208,9 @@ impl Verification {
         match &self.damage {
             Some(damage) => format!("FAILED: {damage}"),
             None if self.trusted => format!("OK: {records}, consistent and signed by the key given"),
+            None if self.key_given && self.witnessed.is_some() => {
+                format!("OK: {records}, consistent but not all cosigned")
+            }
             None if self.key_given => format!("OK: {records}, consistent but not all signed"),
             None => format!("OK: {records}, consistent"),
         }
@@ -185,7 +226,10 @@ impl Verification {
             [("proved", &self.proved), ("not proved", &self.not_proved), ("notice", &self.notices)]
                 .into_iter()
                 .flat_map(|(label, lines)| lines.iter().map(move |line| (label, line.clone())));
-        replay.chain(findings)
+        let show = |time: DateTime<Utc>| time.format("%Y-%m-%d %H:%M");
+        let period = self.first_time.zip(self.last_time);
+        let period = period.map(|(first, last)| ("dates", format!("{} to {} UTC", show(first), show(last))));
+        period.into_iter().chain(replay).chain(findings)
     }
 }
 

@@ -9,17 +9,18 @@ use super::payload::Found;
 use super::rotation::Succession;
 use super::walk::{End, Walk};
 use super::{
-    Checkpoint, Damage, DamageKind, Hash, Line, Links, SignedCheckpoint, Start, Tree, Verification,
-    VerifierKey, from_hex,
+    Checkpoint, Damage, DamageKind, Hash, Links, ParsedLine, Record, SignedCheckpoint, Start, Tree,
+    Verification, VerifierKey, Witnesses, from_hex,
 };
-use crate::contract::Result;
 use crate::contract::text::counted;
+use crate::contract::{Identity, Result};
 
 /// What the auditor brings from elsewhere.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Trust {
     pub key: Option<VerifierKey>,
     pub checkpoints: Vec<SignedCheckpoint>,
+    pub witnesses: Witnesses,
 }
 
 /// What a log says about itself.
@@ -27,6 +28,8 @@ pub(crate) struct Claims {
     pub keys: Vec<VerifierKey>,
     /// An export's checkpoint, or the last that a store signed.
     pub checkpoint: Option<SignedCheckpoint>,
+    /// The checkpoint on which witnesses' cosignatures are looked for.
+    pub cosigned: Option<SignedCheckpoint>,
     /// A store's tree and last hash, which may be ahead of its checkpoint.
     pub head: Option<(Tree, Hash)>,
     pub start: Option<Start>,
@@ -62,6 +65,7 @@ impl Verifier {
     /// Checks the signatures, and makes ready for the records.
     pub(crate) fn new(claims: Claims, trust: &Trust) -> Result<Self, Damage> {
         check_signatures(&claims, trust)?;
+        let witnessed = check_cosignatures(claims.cosigned.as_ref(), &trust.witnesses)?;
         let succession = Succession::new(claims.checkpoint.clone(), trust.key.clone());
         let own = claims.checkpoint.map(|signed| signed.body);
         let first = claims.start.as_ref().map_or(0, |start| start.tree().size());
@@ -82,6 +86,8 @@ impl Verifier {
             continues: held().map(|held| held.size).max(),
             checkpoints: held().count() as u64,
             payloads: claims.contents.then_some(0),
+            witnessed: witnessed.as_ref().map(|(checkpoint, _)| checkpoint.size),
+            witnesses: witnessed.as_ref().map(|(_, names)| names.clone()).unwrap_or_default(),
             key_given: trust.key.is_some(),
             ..Verification::blank()
         };
@@ -93,6 +99,7 @@ impl Verifier {
         let mut waypoints: Vec<_> = held()
             .map(|held| (held.clone(), given))
             .chain(own.map(|own| (own, "its last checkpoint")))
+            .chain(witnessed.map(|(checkpoint, _)| (checkpoint, "its cosigned checkpoint")))
             .map(|(checkpoint, source)| Waypoint { checkpoint, source, passed: false })
             .collect();
         waypoints.sort_by_key(|waypoint| waypoint.checkpoint.size);
@@ -125,8 +132,18 @@ impl Verifier {
     }
 
     /// Takes the next line. Returns its links if its payload and bundle should now be checked.
-    pub(crate) fn record<'a>(&mut self, line: Line<'a>) -> Option<Links<'a>> {
+    pub(crate) fn record<'a>(&mut self, line: ParsedLine<'a>) -> Option<Links<'a>> {
+        let (bytes, approver) = (line.bytes(), line.approver);
         let links = self.walk.push(line)?;
+        let time = || serde_json::from_slice::<Record>(bytes).ok()?.time.parse().ok();
+        if links.seq == self.report.first {
+            self.report.first_time = time();
+        }
+        if self.walk.tree().size() == self.size {
+            self.report.last_time = time();
+        }
+        self.report.approvals += u64::from(approver.is_some());
+        self.report.asserted_approvals += u64::from(approver == Some(Identity::Asserted));
         self.pass_waypoints();
         self.succession.note(&links);
         self.erasures.account(links.seq, &links.erased);
@@ -232,12 +249,31 @@ impl Verifier {
     }
 }
 
+/// The checkpoint that enough of `witnesses` have cosigned, with their names. `None` if none were given.
+fn check_cosignatures(
+    checkpoint: Option<&SignedCheckpoint>,
+    witnesses: &Witnesses,
+) -> Result<Option<(Checkpoint, Vec<String>)>, Damage> {
+    let (needed, given) = (witnesses.quorum(), witnesses.keys().len());
+    let cosigners = checkpoint.map(|checkpoint| witnesses.of(checkpoint)).unwrap_or_default();
+    let names: Vec<String> = cosigners.iter().map(|(name, _)| (*name).into()).collect();
+    if names.len() < needed {
+        let message = format!(
+            "the checkpoint needs cosignatures from {needed} of the {given} witnesses given, and has {}: they \
+             could not be reached, or this is not the history that they saw",
+            names.len()
+        );
+        return Err(Damage::overall(DamageKind::NotWitnessed, message));
+    }
+    Ok(checkpoint.filter(|_| needed > 0).map(|checkpoint| (checkpoint.body.clone(), names)))
+}
+
 fn check_signatures(claims: &Claims, trust: &Trust) -> Result<(), Damage> {
     let fail = |kind, message: &str| Err(Damage::overall(kind, message));
     let by_the_log = |signed: &SignedCheckpoint| claims.keys.iter().any(|key| signed.is_signed_by(key));
     let Some(own) = &claims.checkpoint else {
         return match (claims.keys.as_slice(), trust) {
-            ([], Trust { key: None, checkpoints }) if checkpoints.is_empty() && claims.head.is_some() => {
+            ([], Trust { key: None, checkpoints, .. }) if checkpoints.is_empty() && claims.head.is_some() => {
                 Ok(())
             }
             ([], Trust { key: Some(_), .. }) if claims.head.is_some() => fail(

@@ -3,8 +3,10 @@
 use serde::Deserialize;
 
 use super::{
-    Damage, DamageKind, FORMAT_VERSION, Hash, Line, RECORD_BYTES, Start, Stretch, Tree, from_hex, leaf_hash,
+    Damage, DamageKind, FORMAT_VERSION, Hash, Kind, Line, RECORD_BYTES, Record, Start, Stretch, Tree,
+    from_hex, leaf_hash,
 };
+use crate::contract::Identity;
 use crate::contract::text::counted;
 
 /// The fields that tie a record to other things. The rest are skipped, for speed.
@@ -35,6 +37,46 @@ impl<'a> Links<'a> {
     fn follows(&self, hash: &Hash) -> bool {
         from_hex(self.prev.as_bytes()).as_ref() == Some(hash)
     }
+}
+
+/// A line, with all that can be worked out from it alone. Any thread can do that.
+pub(crate) struct ParsedLine<'a> {
+    line: Line<'a>,
+    /// `None` if it is not a record.
+    record: Option<(Links<'a>, Hash)>,
+    /// If it records a person's approval, how their identity was established.
+    pub(super) approver: Option<Identity>,
+}
+
+impl<'a> ParsedLine<'a> {
+    pub(crate) fn new(line: Line<'a>) -> Self {
+        let bytes = match line {
+            Line::Whole(bytes) if bytes.len() <= RECORD_BYTES => bytes,
+            _ => &[],
+        };
+        Self {
+            line,
+            record: Links::of(bytes).map(|links| (links, leaf_hash(bytes))),
+            approver: approver(bytes),
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> &'a [u8] {
+        if let Line::Whole(bytes) = self.line { bytes } else { &[] }
+    }
+
+    /// The record's `seq` and its commitment, if it has a payload.
+    pub(crate) fn commitment(&self) -> Option<(u64, &'a str)> {
+        self.record.as_ref().and_then(|(links, _)| Some((links.seq, links.payload?)))
+    }
+}
+
+fn approver(line: &[u8]) -> Option<Identity> {
+    // Few records are approvals, and parsing the others whole would double the time of a verification.
+    let text = str::from_utf8(line).ok().filter(|text| text.contains(r#""approval""#))?;
+    let is_approval = text.contains(r#""vote""#) || text.contains(r#""approved""#);
+    let entry = is_approval.then(|| serde_json::from_str::<Record>(text).ok())??.entry;
+    (entry.kind == Kind::Approval).then(|| entry.identity.unwrap_or(Identity::Asserted))
 }
 
 /// Where the log should end.
@@ -86,25 +128,22 @@ impl Walk {
     }
 
     /// Takes the next line, and returns its links if it extends the chain.
-    pub(super) fn push<'a>(&mut self, line: Line<'a>) -> Option<Links<'a>> {
-        let seq = self.tree.size();
-        let record = match line {
-            Line::Whole(bytes) if bytes.len() <= RECORD_BYTES => Links::of(bytes).map(|links| (bytes, links)),
-            _ => None,
-        };
+    pub(super) fn push<'a>(&mut self, parsed: ParsedLine<'a>) -> Option<Links<'a>> {
+        let (seq, bytes) = (self.tree.size(), parsed.bytes());
+        let ParsedLine { line, record, .. } = parsed;
         self.state = match (&self.state, record) {
             (State::Sound, _) if seq >= self.end.size => State::Broken(self.added()),
-            (State::Sound, Some((bytes, links))) if links.seq == seq && links.follows(&self.last) => {
-                self.last = leaf_hash(bytes);
+            (State::Sound, Some((links, hash))) if links.seq == seq && links.follows(&self.last) => {
+                self.last = hash;
                 self.tree.push(self.last);
                 return Some(links);
             }
-            (State::Sound, Some((bytes, links))) => self.misplaced(bytes, &links),
+            (State::Sound, Some((links, _))) => self.misplaced(bytes, &links),
             (State::Sound, None) => State::Broken(unreadable(seq, line)),
             (State::Unlinked { mended }, next) => {
-                State::Broken(unlinked(seq, next.is_some_and(|(_, next)| next.follows(mended))))
+                State::Broken(unlinked(seq, next.is_some_and(|(next, _)| next.follows(mended))))
             }
-            (State::Skipped { found }, Some((_, links))) if links.seq == seq => {
+            (State::Skipped { found }, Some((links, _))) if links.seq == seq => {
                 let message = format!("record {seq} was reordered: record {found} stands in its place");
                 State::Broken(Damage::at(DamageKind::Reordered, seq, message))
             }

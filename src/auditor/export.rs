@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::Progress;
-use super::files::{self, BUFFER_BYTES, BUNDLES, CHECKPOINT, MANIFEST, PAYLOADS, RECORDS, cannot};
+use super::files::{self, BUFFER_BYTES, BUNDLES, CHECKPOINT, MANIFEST, PAYLOADS, README, RECORDS, cannot};
 use super::key::{read_with_key, verifier_keys};
-use super::sign::{remember, sign_head};
+use super::sign::{Signed, remember, sign_head};
+use crate::audit::payload::Found;
 use crate::audit::{Checkpoint, Links, Manifest, Start, Tree, from_hex, leaf_hash, payload};
 use crate::contract::{Error, Result};
 use crate::store::{Store, Tx};
@@ -26,6 +27,8 @@ pub(crate) struct ExportOptions<'a> {
     pub payloads: bool,
     /// Leave out the records that this earlier checkpoint covers.
     pub since: Option<Checkpoint>,
+    /// The checkpoint to export up to, if witnesses have just cosigned one. Otherwise one is signed now.
+    pub cosigned: Option<Signed>,
     pub progress: Progress<'a>,
 }
 
@@ -44,12 +47,13 @@ pub(crate) struct Exported {
 pub(crate) fn export(store: &Store, folder: &Path, options: &ExportOptions<'_>) -> Result<Exported> {
     let staging = Staging::claim(folder)?;
     let (signed, exported) = read_with_key(store, |tx, key| {
-        let signed = sign_head(tx, key)?;
+        let signed = options.cosigned.clone().map_or_else(|| sign_head(tx, key), Ok)?;
         let start = options.since.as_ref().map(|since| start_after(tx, since)).transpose()?.flatten();
         let first = start.as_ref().map_or(0, |start| start.tree().size());
         let exported = copy_log(tx, &staging.path, first..signed.tree.size(), options)?;
         let manifest = Manifest { keys: verifier_keys(tx)?, payloads: options.payloads, start };
         write_file(&staging.path.join(CHECKPOINT), SHARED, signed.text.as_bytes())?;
+        write_file(&staging.path.join(README), SHARED, include_bytes!("export_readme.txt"))?;
         write_file(&staging.path.join(MANIFEST), SHARED, &manifest.to_bytes())?;
         Ok((signed, Exported { key: key.public().to_string(), ..exported }))
     })?;
@@ -91,6 +95,17 @@ fn copy_log(
     let mut digests = HashSet::new();
     let mut exported = Exported { first: seqs.start, ..Exported::default() };
     tx.records_from(seqs.start, |record| {
+        if record.seq >= seqs.end {
+            return Ok(false);
+        }
+        if options.payloads
+            && matches!(record.payload, Some(Found::Erased { by }) if by >= seqs.end)
+            && options.cosigned.is_some()
+        {
+            return Err(Error::failed(
+                "payloads were erased after the checkpoint was cosigned; export again",
+            ));
+        }
         records.write_all(record.line).and_then(|()| records.write_all(b"\n")).map_err(&failed)?;
         if let Some(payloads) = &mut payloads {
             if let Some(found) = record.payload {
@@ -169,7 +184,7 @@ impl Staging {
     /// The manifest goes last, because nothing verifies without it.
     fn publish(self) -> io::Result<()> {
         let bring = |name: &str| fs::rename(self.path.join(name), self.destination.join(name));
-        let present = [RECORDS, PAYLOADS, BUNDLES, CHECKPOINT].into_iter();
+        let present = [RECORDS, PAYLOADS, BUNDLES, CHECKPOINT, README].into_iter();
         present.filter(|name| self.path.join(name).exists()).try_for_each(bring)?;
         files::sync_folder(&self.destination)?;
         bring(MANIFEST)?;

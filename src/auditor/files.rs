@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use crate::audit::{DOCUMENT_BYTES, SignedCheckpoint, as_written};
 use crate::contract::{Error, Result};
@@ -13,6 +14,7 @@ pub(super) const PAYLOADS: &str = "payloads.jsonl";
 pub(super) const BUNDLES: &str = "bundles";
 pub(super) const CHECKPOINT: &str = "checkpoint";
 pub(super) const MANIFEST: &str = "manifest.json";
+pub(super) const README: &str = "README.txt";
 
 pub(super) const BUFFER_BYTES: usize = 256 * 1024;
 
@@ -52,6 +54,27 @@ pub(crate) fn read_checkpoint(path: &Path) -> Result<SignedCheckpoint> {
             "{path} is not a checkpoint: {cause}; use the output of `seamgate audit checkpoint`"
         ))
     })
+}
+
+/// A key that the user gave with `flag`, or the one in the file that they named. It is never quoted, since it
+/// may be a private key.
+pub(crate) fn read_key<Key: FromStr<Err = &'static str>>(
+    given: &str,
+    flag: &str,
+    remedy: &str,
+) -> Result<Key> {
+    let invalid =
+        |what: &str, cause| Error::usage(format!("{what} is not a verifier key: {cause}; {remedy}"));
+    match given.trim().parse() {
+        Err(_) if Path::new(given).exists() => {
+            let bytes = regular_file::open(given.as_ref()).and_then(|file| read_up_to(file, DOCUMENT_BYTES));
+            let bytes = bytes.map_err(|error| Error::usage(cannot("read", given.as_ref())(error)))?;
+            let text = encoding_rs::UTF_8.decode(&bytes).0;
+            text.trim().parse().map_err(|cause| invalid(&format!("the file given with {flag}"), cause))
+        }
+        Err(cause) if !given.contains('+') => Err(invalid(&format!("{flag} names no file, and"), cause)),
+        parsed => parsed.map_err(|cause| invalid(flag, cause)),
+    }
 }
 
 /// Makes a folder's entries durable.

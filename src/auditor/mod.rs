@@ -1,45 +1,72 @@
 //! The log as an auditor meets it: its signing key, checkpoints, exports and verification.
 
+mod calls;
+mod condition;
 mod export;
 mod files;
+mod filter;
+mod index;
 mod key;
+mod library;
 mod narrative;
+mod ocsf;
+mod one_call;
 mod prove;
 mod published;
+pub(crate) mod reconcile;
 mod relocate;
+pub(crate) mod report;
 mod rotate;
 mod scan;
 mod search;
 mod sheet;
 mod sign;
+mod source;
 mod story;
 #[cfg(test)]
 mod tests;
 mod verify;
+mod verify_export;
 
+pub(crate) use calls::{CallStories, CallStory, Outcome, Person, Values};
+pub(crate) use condition::{CallFields, Condition, FieldPath};
 pub(crate) use export::{ExportOptions, export};
-pub(crate) use files::read_checkpoint;
+pub(crate) use files::{read_checkpoint, read_key};
+pub(crate) use filter::Filter;
+pub(crate) use index::{forget_payloads, index_more, reindex, segments_of};
 pub(crate) use key::{check_key, verifier_key};
+pub use library::{AuditRecord, Export};
 pub(crate) use narrative::Beat;
-pub(crate) use prove::{Question, Source, prove, read_proof};
-pub(crate) use published::{Status, deposit, largest_deposit, read_checkpoints, status};
+pub(crate) use ocsf::ocsf_event;
+pub(crate) use one_call::{check_links, take_answers_from_log};
+pub(crate) use prove::{Question, consistency_proof, prove, read_proof};
+pub(crate) use published::{
+    Destinations, Status, deposit, largest_deposit, note_contradiction, read_checkpoints, status,
+};
 pub(crate) use relocate::move_store;
 pub(crate) use rotate::rotate;
 pub(crate) use scan::Scan;
-pub(crate) use search::{Filter, Page, Take, search};
+pub(crate) use search::{Page, Take, search};
 pub(crate) use sheet::Sheet;
-pub(crate) use sign::{Signed, checkpoint, sound_head};
+pub(crate) use sign::{Signed, checkpoint, checkpoint_with_cosignatures, sound_head};
+pub(crate) use source::Source;
 pub(crate) use story::Told;
-pub(crate) use verify::{Reader, Sound, VerifyOptions, verify_export, verify_store};
+pub(crate) use verify::{Reader, Sound, VerifyOptions, verify_store};
+pub(crate) use verify_export::verify_export;
 
 /// Told now and then how many records are done, and how many there are.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Progress<'a>(pub Option<&'a dyn Fn(u64, u64)>);
 
 impl Progress<'_> {
+    /// For a caller that comes after every record.
     fn tell(self, (done, total): (u64, u64)) {
-        if let Some(listener) = self.0.filter(|_| done.is_multiple_of(4096)) {
-            listener(done, total);
+        if done.is_multiple_of(4096) {
+            self.tell_now((done, total));
         }
+    }
+
+    fn tell_now(self, (done, total): (u64, u64)) {
+        self.0.inspect(|listener| listener(done, total));
     }
 }

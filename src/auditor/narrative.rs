@@ -15,6 +15,15 @@ pub(crate) struct Beat {
 }
 
 impl Told {
+    /// Its lines in the story of a call whose `records` it is among.
+    pub(crate) fn beats_in_call(&self, records: &[Self]) -> Vec<Beat> {
+        let (place, status) = self.heading();
+        match self.record.entry.kind == Kind::Evidence && records.iter().any(Self::is_erased) {
+            true => vec![beat(&place, &status, &self.sentence())],
+            false => self.beats(),
+        }
+    }
+
     pub(crate) fn beats(&self) -> Vec<Beat> {
         let entry = &self.record.entry;
         let (place, status) = self.heading();
@@ -35,6 +44,8 @@ impl Told {
                 let parts = [self.call(), self.source(self.actor().unwrap_or_default())];
                 vec![self.beat("tool", &status, &parts)]
             }
+            // It repeats what the decision says, and so matters only once that has been erased.
+            Kind::Evidence => Vec::new(),
             // The pause that follows names the request.
             Kind::Approval if status == "requested" => Vec::new(),
             Kind::Approval => {
@@ -42,7 +53,7 @@ impl Told {
                 vec![self.beat(
                     self.actor().unwrap_or("request"),
                     &status,
-                    &[approval, edited, self.text("/reason")],
+                    &[approval, edited, self.text("/reason"), self.identity_remark().into()],
                 )]
             }
             _ => vec![beat(&place, &status, &self.sentence())],
@@ -63,8 +74,18 @@ impl Told {
                 vec![self.beat("model", "says", &[said])]
             }
             Some(Seam::BeforeTool) => {
-                let (who, did) = if approved { ("run", "submits") } else { ("model", "proposes") };
-                vec![self.beat(who, did, &[format!("{tool} {}", self.text("/input/args"))])]
+                let (who, did) = match self.record.entry.run {
+                    Some(_) if approved => ("run", "submits"),
+                    Some(_) => ("model", "proposes"),
+                    None => {
+                        (self.actor().unwrap_or("someone"), if approved { "submits" } else { "asks for" })
+                    }
+                };
+                let asked = self.beat(who, did, &[format!("{tool} {}", self.text("/input/args"))]);
+                let lookups = self.call_fields().lookups.as_object().into_iter().flatten();
+                let lookups =
+                    lookups.map(|(name, found)| beat("gate", "looks up", &format!("{name} {found}")));
+                [asked].into_iter().chain(lookups).collect()
             }
             Some(Seam::AfterTool) => vec![self.beat("tool", "returns", &[self.text("/input/result/text")])],
             _ => Vec::new(),
@@ -108,8 +129,8 @@ impl Told {
 
     /// A line whose detail comes from the payload, and so may have been erased.
     fn beat(&self, who: &str, did: &str, parts: &[String]) -> Beat {
-        let erased = if self.is_erased() { "(erased)" } else { "" };
-        beat(who, did, &joined(&[joined(parts), erased.into()]))
+        let damage = self.damage.as_ref().map(|damage| format!("DAMAGED: {damage}")).unwrap_or_default();
+        beat(who, did, &joined(&[damage, joined(parts), self.absence().into()]))
     }
 }
 

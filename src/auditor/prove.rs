@@ -1,14 +1,16 @@
 //! Making a proof, in one pass over a store or an export.
 
 use std::io::BufReader;
+use std::ops::Range;
 
 use super::files::{self, BUFFER_BYTES, CHECKPOINT, MANIFEST, PAYLOADS, RECORDS, cannot};
 use super::key::verifier_keys;
-use super::{Progress, Scan, checkpoint, read_checkpoint};
+use super::{Progress, Scan, Source, checkpoint, read_checkpoint};
 use crate::audit::payload::{self, Found};
 use crate::audit::{
-    Claim, DOCUMENT_BYTES, Damage, DamageKind, Line, Lines, Links, Manifest, Opening, PAYLOAD_BYTES,
-    PROOF_BYTES, Path, PathBuilder, Proof, RECORD_BYTES, SignedCheckpoint, Start, as_written, leaf_hash,
+    Claim, DOCUMENT_BYTES, Damage, DamageKind, Hash, Line, Lines, Links, Manifest, Opening, PAYLOAD_BYTES,
+    PROOF_BYTES, Path, PathBuilder, Proof, RECORD_BYTES, SignedCheckpoint, Start, Tree, as_written,
+    leaf_hash,
 };
 use crate::contract::text::counted;
 use crate::contract::{Error, Result};
@@ -20,12 +22,6 @@ pub(crate) enum Question {
     Inclusion { seq: u64, with_payload: bool },
     /// Does the log continue this checkpoint?
     Consistency { from: SignedCheckpoint },
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Source<'a> {
-    Store(&'a Store),
-    Export(&'a std::path::Path),
 }
 
 /// Answers `question` for the log as of `to`. By default that is an export's own checkpoint, or one
@@ -72,6 +68,23 @@ pub(crate) fn prove(
     let proof = Proof::new(claim, &builder.finish(), &to);
     proof.check(&manifest.keys, None).map_err(unprovable)?;
     Ok(proof)
+}
+
+/// The hashes that lead from the tree of `sizes.start` records to that of `sizes.end`. If `known` is that first
+/// tree, only the records after it are read.
+pub(crate) fn consistency_proof(store: &Store, known: &Tree, sizes: Range<u64>) -> Result<Vec<Hash>> {
+    if sizes.is_empty() || sizes.start == 0 {
+        return Ok(Vec::new());
+    }
+    let start = |known: &Tree| PathBuilder::new(&Path::consistency(sizes.start, sizes.end)?, known);
+    let from_known = Some(known).filter(|known| known.size() == sizes.start).and_then(start);
+    let mut builder =
+        from_known.or_else(|| start(&Tree::default())).ok_or_else(|| unprovable("the log is shorter"))?;
+    Scan { seqs: builder.next()..sizes.end, run: None, latest_first: false }.visit(store, |logged| {
+        builder.push(leaf_hash(logged.line));
+        Ok(true)
+    })?;
+    Ok(builder.finish())
 }
 
 fn unprovable(cause: impl std::fmt::Display) -> Error {

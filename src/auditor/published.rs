@@ -5,14 +5,25 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use chrono::{DateTime, Utc};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
+use super::Scan;
 use super::files::{self, cannot, read_checkpoint};
 use super::sign::{Signed, latest};
-use crate::audit::{DOCUMENT_BYTES, SignedCheckpoint};
+use crate::audit::{DOCUMENT_BYTES, SignedCheckpoint, Tree, Witnesses, leaf_hash};
+use crate::contract::text::counted;
 use crate::contract::{Error, Result};
-use crate::store::{Publication, Store};
+use crate::store::{Contradiction, Publication, Store};
+
+/// Where checkpoints are configured to go.
+#[derive(Clone, Default)]
+pub(crate) struct Destinations {
+    pub publishes: bool,
+    pub folder: Option<PathBuf>,
+    pub witnesses: Witnesses,
+}
 
 /// How much of the log is signed, and how much is published.
 #[derive(Debug, Clone, Serialize)]
@@ -25,6 +36,21 @@ pub(crate) struct Status {
     pub publishing: bool,
     #[serde(flatten)]
     pub publication: Publication,
+    /// Set if a checkpoint in the folder shows that the log has lost records, or was rewritten.
+    pub contradiction: Option<String>,
+    /// The size of the last checkpoint that enough witnesses cosigned.
+    pub witnessed: Option<u64>,
+    pub witness_quorum: usize,
+    pub witnesses: Vec<WitnessStatus>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct WitnessStatus {
+    pub name: String,
+    pub cosigned: u64,
+    pub cosigned_at: Option<DateTime<Utc>>,
+    pub error: Option<String>,
+    pub failures: u64,
 }
 
 impl Status {
@@ -35,19 +61,73 @@ impl Status {
     pub(crate) fn is_failing(&self) -> bool {
         self.publishing && self.publication.error.is_some()
     }
+
+    pub(crate) fn failing_witnesses(&self) -> impl Iterator<Item = &WitnessStatus> {
+        self.witnesses.iter().filter(|witness| witness.error.is_some())
+    }
+
+    pub(crate) fn lacks_witnesses(&self) -> bool {
+        self.witnesses.len() - self.failing_witnesses().count() < self.witness_quorum
+    }
 }
 
 /// Writes nothing, and needs no private key.
-pub(crate) fn status(store: &Store, publishing: bool) -> Result<Status> {
+pub(crate) fn status(store: &Store, destinations: &Destinations) -> Result<Status> {
+    // Before the log's size is read, so that a checkpoint which is published meanwhile is not taken for a loss.
+    let largest = destinations.folder.as_deref().and_then(largest_deposit);
     store.read(|tx| {
+        let (records, states) = (tx.head()?.tree.size(), tx.witnesses()?);
+        let is_in_folder = |found: &Contradiction| {
+            found.file.parent() == destinations.folder.as_deref() && found.file.exists()
+        };
+        let noted = tx.contradiction()?.filter(is_in_folder).map(|found| found.size);
+        let contradiction = largest.filter(|size| *size > records).or(noted).map(|size| {
+            format!(
+                "the log does not continue a published checkpoint of {}, so it was restored from a backup or \
+                 rewritten. Find out which; after a restore, keep that folder and publish to a new one",
+                counted(size, "record")
+            )
+        });
+        let witness = |name: &str| {
+            let state = states.get(name).cloned().unwrap_or_default();
+            let (cosigned, cosigned_at, failures) = (state.size, state.cosigned_at, state.failures);
+            WitnessStatus { name: name.into(), cosigned, cosigned_at, error: state.error, failures }
+        };
+        let cosigned =
+            tx.cosigned_checkpoint()?.and_then(|text| SignedCheckpoint::parse(text.as_bytes()).ok());
         Ok(Status {
-            records: tx.head()?.tree.size(),
+            records,
             signed: latest(tx)?.map_or(0, |checkpoint| checkpoint.size),
             key: tx.verifier_keys()?.pop(),
-            publishing,
+            publishing: destinations.publishes,
             publication: tx.publication()?,
+            contradiction,
+            witnessed: cosigned.map(|cosigned| cosigned.body.size),
+            witness_quorum: destinations.witnesses.quorum(),
+            witnesses: destinations.witnesses.keys().iter().map(|key| witness(key.name())).collect(),
         })
     })
+}
+
+/// Checks the log against the largest checkpoint in `folder`, if the store does not know of having published it.
+/// Once the log has grown past that checkpoint, only this note shows that records were lost.
+pub(crate) fn note_contradiction(store: &Store, folder: &Path) -> Result<()> {
+    let (published, noted) = store.read(|tx| Ok((tx.publication()?.published, tx.contradiction()?)))?;
+    let unknown = deposits(folder).max().filter(|(size, _)| Some(*size) > published);
+    let unknown = unknown.filter(|(_, file)| noted.is_none_or(|noted| noted.file != *file));
+    let Some((held, file)) = unknown.and_then(|(_, file)| Some((read_checkpoint(&file).ok()?.body, file)))
+    else {
+        return Ok(());
+    };
+    let mut tree = Tree::default();
+    Scan { seqs: 0..held.size, run: None, latest_first: false }.visit(store, |logged| {
+        tree.push(leaf_hash(logged.line));
+        Ok(true)
+    })?;
+    if (tree.size(), tree.root()) == (held.size, held.root) {
+        return Ok(());
+    }
+    store.write(|tx| tx.set_contradiction(&Contradiction { file, size: held.size }))
 }
 
 /// Adds a checkpoint to `folder`. The name has its digest, so a fork lands beside what it contradicts.
@@ -63,10 +143,15 @@ pub(crate) fn deposit(folder: &Path, signed: &Signed) -> Result<()> {
 
 /// The size of the largest checkpoint in `folder`, going by the names that [`deposit`] gives.
 pub(crate) fn largest_deposit(folder: &Path) -> Option<u64> {
-    let size = |entry: fs::DirEntry| {
-        entry.file_name().to_str()?.strip_suffix(".checkpoint")?.split_once('-')?.0.parse().ok()
-    };
-    fs::read_dir(folder).ok()?.flatten().filter_map(size).max()
+    deposits(folder).map(|(size, _)| size).max()
+}
+
+fn deposits(folder: &Path) -> impl Iterator<Item = (u64, PathBuf)> {
+    fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| {
+        let size =
+            entry.file_name().to_str()?.strip_suffix(".checkpoint")?.split_once('-')?.0.parse().ok()?;
+        Some((size, entry.path()))
+    })
 }
 
 /// The file is hidden until it is whole.

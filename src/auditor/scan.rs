@@ -84,6 +84,32 @@ impl Scan<'_> {
     }
 }
 
+/// Visits those of the listed records that exist, in the order of the list. False once `visit` has returned that.
+pub(super) fn visit_listed(
+    store: &Store,
+    seqs: &[u64],
+    visit: &mut dyn FnMut(Logged<'_>) -> Result<bool>,
+) -> Result<bool> {
+    let mut batch = Batch::default();
+    store.read(|tx| tx.records_at(seqs, true, &mut |logged| batch.push(&logged)))?;
+    batch.records.sort_by_key(|copied| seqs.iter().position(|seq| *seq == copied.seq));
+    for logged in batch.iter() {
+        if !visit(logged)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// The bytes of each of the listed records, if it exists.
+pub(super) fn lines_at(store: &Store, seqs: &[u64]) -> Result<Vec<Option<Vec<u8>>>> {
+    let mut found = std::collections::BTreeMap::new();
+    store.read(|tx| {
+        tx.records_at(seqs, false, &mut |logged| drop(found.insert(logged.seq, logged.line.to_vec())))
+    })?;
+    Ok(seqs.iter().map(|seq| found.get(seq).cloned()).collect())
+}
+
 /// Copies of records, in one buffer that is used again for the next batch.
 #[derive(Default)]
 struct Batch {

@@ -1,28 +1,17 @@
-//! Finding records in the store, a page at a time.
+//! Finding records in the store or in an export, a page at a time.
 
-use chrono::{DateTime, Utc};
+use std::collections::VecDeque;
+use std::ops::Range;
 
-use super::{Scan, Told};
-use crate::audit::{Kind, Record};
-use crate::contract::{Principal, Result, Seam, Verdict};
+use super::filter::Matcher;
+use super::index::{Field, Index, Query, Term};
+use super::{Filter, Scan, Source, Told, VerifyOptions};
+use crate::audit::Record;
+use crate::contract::Result;
 use crate::store::{Logged, Store};
 
-/// Which records are wanted. Each field that is set must match.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Filter {
-    pub run: Option<String>,
-    /// Who acted. It is matched by pseudonym, so erased records are found too.
-    pub principal: Option<Principal>,
-    /// Whose affair it is. Halts, erasures, keys and tokens are the deployment's, and no tenant's.
-    pub tenant: Option<String>,
-    pub tool: Option<String>,
-    /// Any of these.
-    pub verdicts: Vec<Verdict>,
-    /// At or after this time.
-    pub since: Option<DateTime<Utc>>,
-    /// Before this time.
-    pub until: Option<DateTime<Utc>>,
-}
+/// How many of the index's candidates are fetched at once.
+const FETCHED_RECORDS: usize = 64;
 
 /// A part of the matches. Its bounds are `seq`s, so pages stay put while the log grows.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -40,74 +29,190 @@ pub(crate) enum Take {
     Last(u64),
 }
 
+impl Page {
+    /// The page that has only record `seq`.
+    pub(crate) fn of_record(seq: u64) -> Self {
+        Self { after: seq.checked_sub(1), before: Some(seq.saturating_add(1)), take: Take::All }
+    }
+
+    pub(crate) fn seqs(self) -> Range<u64> {
+        self.after.map_or(0, |seq| seq.saturating_add(1))..self.before.unwrap_or(u64::MAX)
+    }
+}
+
 /// Visits one page of matches, oldest first, with no snapshot open during a visit. Returns the next page, if
 /// matches were left out: a later one for [`Take::First`], and an earlier one for [`Take::Last`].
+///
+/// A record that cannot be read might match anything, so it is visited too, with its `damage` set.
 pub(crate) fn search(
     store: &Store,
     filter: &Filter,
     page: Page,
     mut visit: impl FnMut(Told) -> Result<()>,
 ) -> Result<Option<Page>> {
-    let pseudonym = filter.principal.as_ref().map(|principal| store.pseudonym(principal));
-    let tenant = filter.tenant.as_ref().map(|tenant| store.tenant_pseudonym(tenant));
-    let is_wanted = |record: &Record| {
-        use Kind::{Alert, Approval, Decision, Event, Outcome, Run};
-        let entry = &record.entry;
-        let has_tenant = matches!(entry.kind, Run | Decision | Outcome | Approval | Alert | Event);
-        tenant.as_ref().is_none_or(|tenant| has_tenant && entry.tenant == *tenant)
-            && filter.may_match(record, pseudonym.as_deref())
-    };
-    let end = page.before.unwrap_or(u64::MAX).min(Scan::whole(store)?.seqs.end);
-    let mut seqs = page.after.map_or(0, |seq| seq.saturating_add(1))..end;
-    // Visits up to `most` matches, and gives the `seq` of the one after.
-    let scan = |seqs, latest_first, mut most: u64, visit: &mut dyn FnMut(Told) -> Result<()>| {
-        let mut beyond = None;
-        let scanned = Scan { seqs, run: filter.run.as_deref(), latest_first }.visit(store, |logged| {
-            match filter.admit(&logged, is_wanted)? {
-                Some(_) if most == 0 => beyond = Some(logged.seq),
-                Some(told) => visit(told).map(|()| most -= 1)?,
-                None => {}
-            }
-            Ok(beyond.is_none())
-        });
-        scanned.map(|()| beyond)
-    };
+    let mut finder = Finder::new(store, filter)?;
+    let mut seqs = page.seqs();
+    seqs.end = seqs.end.min(finder.end);
     match page.take {
-        Take::All => scan(seqs, false, u64::MAX, &mut visit).map(|_| None),
+        Take::All => finder.find(seqs, false, u64::MAX, &mut visit).map(|_| None),
         Take::First(most) => {
-            let later = scan(seqs, false, most, &mut visit)?;
+            let later = finder.find(seqs, false, most, &mut visit)?;
             Ok(later.map(|seq| Page { after: seq.checked_sub(1), ..page }))
         }
         Take::Last(most) => {
-            let cut = scan(seqs.clone(), true, most, &mut |_| Ok(()))?.map(|seq| seq + 1);
+            let cut = finder.find(seqs.clone(), true, most, &mut |_| Ok(()))?.map(|seq| seq + 1);
             seqs.start = cut.unwrap_or(seqs.start);
-            scan(seqs, false, most, &mut visit)?;
+            finder.find(seqs, false, most, &mut visit)?;
             Ok(cut.map(|seq| Page { before: Some(seq), ..page }))
         }
     }
 }
 
-impl Filter {
-    fn admit(&self, logged: &Logged<'_>, is_wanted: impl Fn(&Record) -> bool) -> Result<Option<Told>> {
-        // Most records are ruled out without parsing their payload.
-        if serde_json::from_slice(logged.line).is_ok_and(|record| !is_wanted(&record)) {
-            return Ok(None);
+struct Finder<'a> {
+    store: &'a Store,
+    matcher: Matcher<'a>,
+    /// `None` if the filter has nothing that the index knows.
+    index: Option<(Index<'a>, Query)>,
+    /// The size of the log when the search began.
+    end: u64,
+}
+
+impl<'a> Finder<'a> {
+    fn new(store: &'a Store, filter: &'a Filter) -> Result<Self> {
+        let mut matcher = Matcher::new(filter, Some(store.pseudonyms()));
+        if matcher.query(store.pseudonyms()).is_empty() {
+            return Ok(Self { store, matcher, index: None, end: Scan::whole(store)?.seqs.end });
         }
-        let told = Told::read(logged)?;
-        Ok(self.tool.as_deref().is_none_or(|tool| told.tool() == Some(tool)).then_some(told))
+        let mut index = Index::open(store)?;
+        learn_pseudonyms(store, &mut index, &mut matcher)?;
+        let query = matcher.query(store.pseudonyms());
+        Ok(Self { store, matcher, end: index.size, index: Some((index, query)) })
     }
 
-    fn may_match(&self, record: &Record, pseudonym: Option<&str>) -> bool {
-        let entry = &record.entry;
-        // A clock can step back, so no record's time says anything about the next one's.
-        let time = || record.time.parse::<DateTime<Utc>>();
-        let made_up_tool = entry.tool.is_none() && entry.seam == Some(Seam::BeforeTool);
-        pseudonym.is_none_or(|pseudonym| entry.principal.as_deref() == Some(pseudonym))
-            && (self.tool.is_none() || entry.tool == self.tool || made_up_tool)
-            && (self.verdicts.is_empty()
-                || entry.verdict.is_some_and(|verdict| self.verdicts.contains(&verdict)))
-            && self.since.is_none_or(|since| time().is_ok_and(|time| time >= since))
-            && self.until.is_none_or(|until| time().is_ok_and(|time| time < until))
+    /// Visits up to `most` matches, and gives the `seq` of the one after.
+    fn find(
+        &mut self,
+        seqs: Range<u64>,
+        latest_first: bool,
+        mut most: u64,
+        visit: &mut dyn FnMut(Told) -> Result<()>,
+    ) -> Result<Option<u64>> {
+        let (store, matcher, mut beyond) = (self.store, &self.matcher, None);
+        let mut take = |logged: Logged<'_>| {
+            // Most records are ruled out without parsing their payload.
+            let record = serde_json::from_slice::<Record>(logged.line).ok();
+            let told =
+                record.is_none_or(|record| matcher.may_match(&record)).then(|| Told::read_anyway(&logged));
+            match told.filter(|told| told.is_unreadable() || matcher.matches(told)) {
+                Some(_) if most == 0 => beyond = Some(logged.seq),
+                Some(told) => visit(told).map(|()| most -= 1)?,
+                None => {}
+            }
+            Ok(beyond.is_none())
+        };
+        match &mut self.index {
+            Some((index, query)) => {
+                index.candidates(query, seqs, latest_first, &mut |seqs| fetch(store, seqs, &mut take))?
+            }
+            None => Scan { seqs, run: None, latest_first }.visit(store, take)?,
+        }
+        Ok(beyond)
+    }
+}
+
+/// Visits these records in turn. False once `visit` has returned that.
+fn fetch(store: &Store, seqs: &[u64], visit: &mut dyn FnMut(Logged<'_>) -> Result<bool>) -> Result<bool> {
+    for some in seqs.chunks(FETCHED_RECORDS) {
+        if !super::scan::visit_listed(store, some, visit)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// A name has a pseudonym for each tenant, and a session's name has one for each principal. This reads one
+/// record for each, since the index rules out those that are known by then.
+fn learn_pseudonyms(store: &Store, index: &mut Index<'_>, matcher: &mut Matcher<'_>) -> Result<()> {
+    let (filter, term) =
+        (matcher.filter, |field, value: &String| Term::new(store.pseudonyms(), field, value));
+    let person = filter
+        .principal
+        .as_ref()
+        .filter(|_| filter.tenant.is_none() && !filter.has_no_namesakes)
+        .map(|person| &person.id);
+    for (name, name_field, field) in [
+        (person, Field::PrincipalName, Field::Principal),
+        (filter.session.as_ref(), Field::SessionName, Field::Session),
+    ] {
+        let mut from = name.map(|_| 0);
+        while let Some((start, name)) = from.take().zip(name) {
+            let known = if matches!(field, Field::Session) { &matcher.sessions } else { &matcher.principals };
+            let tenant = matcher.tenant.iter().map(|tenant| vec![term(Field::Tenant, tenant)]);
+            let query = Query {
+                terms: tenant.chain([vec![term(name_field, name)]]).collect(),
+                without: known.iter().map(|pseudonym| term(field, pseudonym)).collect(),
+                ..Query::default()
+            };
+            index.candidates(&query, start..u64::MAX, false, &mut |seqs| {
+                fetch(store, seqs, &mut |logged| {
+                    from = matcher.learn(&Told::read_anyway(&logged)).then_some(logged.seq + 1);
+                    Ok(from.is_none())
+                })
+            })?;
+        }
+    }
+    Ok(())
+}
+
+impl Source<'_> {
+    /// As [`search`]. An export is verified before any record is visited, and is an error if it is damaged.
+    pub(crate) fn search(
+        self,
+        options: &VerifyOptions<'_>,
+        filter: &Filter,
+        page: Page,
+        visit: &mut dyn FnMut(Told) -> Result<()>,
+    ) -> Result<Option<Page>> {
+        if let Self::Store(store) = self {
+            return search(store, filter, page, visit);
+        }
+        let mut matcher = Matcher::new(filter, None);
+        if filter.principal.is_some() || filter.session.is_some() || filter.tenant.is_some() {
+            self.read(options, &mut |sound| {
+                matcher.learn(&Told::of_verified(sound));
+                Ok(())
+            })?;
+        } else {
+            Self::require_sound(self.verify(options)?)?;
+        }
+        let (mut latest, mut found, mut next) = (VecDeque::new(), 0, None);
+        self.read(options, &mut |sound| {
+            let is_full = next.is_some() && matches!(page.take, Take::First(_));
+            let may_match =
+                || serde_json::from_slice(sound.line).map_or(true, |record| matcher.may_match(&record));
+            if is_full || !page.seqs().contains(&sound.seq) || !may_match() {
+                return Ok(());
+            }
+            let told = Told::of_verified(sound);
+            if !told.is_unreadable() && !matcher.matches(&told) {
+                return Ok(());
+            }
+            found += 1;
+            match page.take {
+                Take::First(most) if found > most => {
+                    next = Some(Page { after: sound.seq.checked_sub(1), ..page })
+                }
+                Take::Last(most) => {
+                    latest.push_back(told);
+                    if let Some(dropped) = (found > most).then(|| latest.pop_front()).flatten() {
+                        next = Some(Page { before: Some(dropped.record.seq + 1), ..page });
+                    }
+                }
+                _ => visit(told)?,
+            }
+            Ok(())
+        })?;
+        latest.into_iter().try_for_each(visit).map(|()| next)
     }
 }
 
@@ -117,6 +222,7 @@ mod tests {
 
     use super::*;
     use crate::audit::Entry;
+    use crate::contract::Verdict;
 
     #[test]
     fn pages_in_either_direction_cover_each_match_once() {

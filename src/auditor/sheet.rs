@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
-use super::Told;
+use super::{CallStory, Told};
 use crate::contract::json;
 use crate::contract::text::{clipped, printable};
 
-const COLUMNS: [&str; 14] = [
+const RECORD_COLUMNS: [&str; 15] = [
     "seq",
     "time",
     "kind",
@@ -21,6 +21,23 @@ const COLUMNS: [&str; 14] = [
     "approval",
     "rules",
     "summary",
+    "identity",
+];
+const CALL_COLUMNS: [&str; 14] = [
+    "seq",
+    "time",
+    "call",
+    "tool",
+    "tenant",
+    "requester",
+    "arguments",
+    "outcome",
+    "approvers",
+    "approval",
+    "asked",
+    "rules",
+    "reasons",
+    "values",
 ];
 
 /// Excel holds 32,767 UTF-16 units in a cell, and spills the rest into others. A character takes up to two.
@@ -29,16 +46,24 @@ const CELL_CHARS: usize = 16_000;
 pub(crate) struct Sheet<W: Write>(csv::Writer<W>);
 
 impl<W: Write> Sheet<W> {
-    pub(crate) fn new(out: W) -> io::Result<Self> {
+    pub(crate) fn of_records(out: W) -> io::Result<Self> {
+        Self::new(out, &RECORD_COLUMNS)
+    }
+
+    pub(crate) fn of_calls(out: W) -> io::Result<Self> {
+        Self::new(out, &CALL_COLUMNS)
+    }
+
+    fn new(out: W, columns: &[&str]) -> io::Result<Self> {
         let mut builder = csv::WriterBuilder::new();
         builder.quote_style(csv::QuoteStyle::Always).terminator(csv::Terminator::CRLF);
         let mut sheet = Self(builder.from_writer(out));
-        sheet.row(COLUMNS).map(|()| sheet)
+        sheet.row(columns).map(|()| sheet)
     }
 
     pub(crate) fn add(&mut self, told: &Told) -> io::Result<()> {
         let entry = &told.record.entry;
-        self.row([
+        self.row(&[
             &told.record.seq.to_string(),
             &told.record.time,
             &json::word(&entry.kind),
@@ -53,6 +78,31 @@ impl<W: Write> Sheet<W> {
             entry.approval.as_deref().unwrap_or_default(),
             &entry.rules.join(", "),
             &told.sentence(),
+            &json::word(&entry.identity),
+        ])
+    }
+
+    pub(crate) fn add_call(&mut self, story: &CallStory) -> io::Result<()> {
+        let or_empty =
+            |value: &serde_json::Value| if value.is_null() { String::new() } else { value.to_string() };
+        self.row(&[
+            &story.seq.to_string(),
+            &story
+                .time
+                .map(|time| time.to_rfc3339_opts(chrono::SecondsFormat::Secs, true))
+                .unwrap_or_default(),
+            story.call.as_deref().unwrap_or_default(),
+            &story.tool,
+            story.tenant.as_deref().unwrap_or_default(),
+            &story.requester.label(),
+            &or_empty(&story.args),
+            &json::word(&story.outcome),
+            &story.approvers_in_words(),
+            &Vec::from_iter(story.requests.iter().map(|request| request.id.as_str())).join(", "),
+            &story.asked_before_edit().map(or_empty).unwrap_or_default(),
+            &Vec::from_iter(story.rules.iter().map(|rule| rule.label.as_str())).join(", "),
+            &story.all_reasons().join("; "),
+            &json::word(&story.values),
         ])
     }
 
@@ -60,8 +110,8 @@ impl<W: Write> Sheet<W> {
         self.0.flush()
     }
 
-    fn row(&mut self, cells: [&str; COLUMNS.len()]) -> io::Result<()> {
-        self.0.write_record(cells.map(inert)).map_err(|error| match error.into_kind() {
+    fn row(&mut self, cells: &[&str]) -> io::Result<()> {
+        self.0.write_record(cells.iter().map(|cell| inert(cell))).map_err(|error| match error.into_kind() {
             csv::ErrorKind::Io(error) => error,
             other => io::Error::other(format!("{other:?}")),
         })

@@ -6,6 +6,7 @@ use crate::contract::{Error, Result};
 use crate::store::{Head, Store, Tx};
 
 /// A checkpoint that was just signed.
+#[derive(Clone)]
 pub(crate) struct Signed {
     /// The signed note.
     pub text: String,
@@ -17,6 +18,13 @@ pub(crate) fn checkpoint(store: &Store) -> Result<Signed> {
     let signed = read_with_key(store, sign_head)?;
     remember(store, &signed)?;
     Ok(signed)
+}
+
+/// The same, but with witnesses' cosignatures if they have been given for this very checkpoint.
+pub(crate) fn checkpoint_with_cosignatures(store: &Store) -> Result<Signed> {
+    let signed = checkpoint(store)?;
+    let cosigned = store.read(|tx| tx.cosigned_checkpoint())?.filter(|text| text.starts_with(&signed.text));
+    Ok(Signed { text: cosigned.unwrap_or(signed.text), ..signed })
 }
 
 pub(super) fn sign_head(tx: &Tx<'_>, key: &SigningKey) -> Result<Signed> {

@@ -3,34 +3,152 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::audit::{Kind, Record};
+use super::{CallFields, Sound};
+use crate::audit::{Hash, Kind, Record, leaf_hash, payload};
 use crate::chain::deciding_label;
 use crate::contract::text::counted;
-use crate::contract::{Error, Result, Seam, json};
+use crate::contract::{Error, Identity, Result, Seam, json};
 use crate::store::Logged;
 
 /// A record and its payload.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub(crate) struct Told {
     #[serde(flatten)]
     pub record: Record,
     /// The payload: null if there is none, or it has been erased.
     pub body: Value,
+    /// What is wrong with it, if anything has been found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub damage: Option<String>,
+    #[serde(skip)]
+    pub hash: Hash,
+    /// Whether it is from an export without payloads.
+    #[serde(skip)]
+    pub is_left_out: bool,
 }
 
 impl Told {
     pub(crate) fn read(logged: &Logged<'_>) -> Result<Self> {
-        let unreadable = |error| {
-            Error::failed(format!(
-                "record {} cannot be read ({error}); run `seamgate audit verify`",
-                logged.seq
-            ))
-        };
-        let body = logged.body().map_or(Ok(Value::Null), serde_json::from_slice);
-        Ok(Self {
-            record: serde_json::from_slice(logged.line).map_err(unreadable)?,
-            body: body.map_err(unreadable)?,
+        let told = Self::parse(logged.seq, logged.line, logged.body());
+        told.require_undamaged().map(|()| told)
+    }
+
+    /// Gives what can be read of a damaged record, and also checks the payload against its commitment.
+    pub(crate) fn read_anyway(logged: &Logged<'_>) -> Self {
+        let mut told = Self::parse(logged.seq, logged.line, logged.body());
+        if payload::check(logged.seq, told.record.payload.as_deref(), logged.payload).is_err() {
+            told.damage.get_or_insert_with(|| "its payload is not the one that it commits to".into());
+        }
+        told
+    }
+
+    pub(crate) fn of_verified(sound: &Sound<'_>) -> Self {
+        Self { is_left_out: !sound.has_contents, ..Self::parse(sound.seq, sound.line, sound.body) }
+    }
+
+    fn parse(seq: u64, line: &[u8], body: Option<&[u8]>) -> Self {
+        let mut damage = None;
+        let mut note =
+            |error: serde_json::Error| _ = damage.get_or_insert(format!("it cannot be read ({error})"));
+        let record: Record = serde_json::from_slice(line).map_err(&mut note).unwrap_or_default();
+        // Nobody can tell whose payload it is, so no tenant is shown it.
+        let body = body.filter(|_| !record.time.is_empty());
+        let body =
+            body.and_then(|body| serde_json::from_slice(body).map_err(&mut note).ok()).unwrap_or_default();
+        Self { record: Record { seq, ..record }, body, damage, hash: leaf_hash(line), is_left_out: false }
+    }
+
+    pub(crate) fn require_undamaged(&self) -> Result<()> {
+        self.damage.as_ref().map_or(Ok(()), |damage| {
+            Err(Error::failed(format!(
+                "record {} is damaged: {damage}; run `seamgate audit verify`",
+                self.record.seq
+            )))
         })
+    }
+
+    /// Whether nothing is known of it but its number.
+    pub(crate) fn is_unreadable(&self) -> bool {
+        self.damage.is_some() && self.record.time.is_empty()
+    }
+
+    pub(crate) fn tenant_pseudonym(&self) -> Option<&str> {
+        self.record.tenant_pseudonym()
+    }
+
+    fn first_text(&self, pointers: &[&str]) -> Option<&str> {
+        pointers
+            .iter()
+            .find_map(|pointer| self.body.pointer(pointer)?.as_str())
+            .filter(|text| !text.is_empty())
+    }
+
+    pub(crate) fn tenant(&self) -> Option<&str> {
+        self.first_text(&["/input/principal/tenant", "/approval/principal/tenant", "/principal/tenant"])
+    }
+
+    pub(crate) fn session_name(&self) -> Option<&str> {
+        self.first_text(&["/input/session/id", "/approval/session", "/session"])
+    }
+
+    pub(crate) fn agent(&self) -> Option<&str> {
+        self.record.entry.agent.as_deref().or_else(|| self.first_text(&["/input/agent/id"]))
+    }
+
+    /// The name that a halt of this `scope`, such as `tool`, has stopped or let go on.
+    pub(crate) fn halted(&self, scope: &str) -> Option<&str> {
+        let is_halt =
+            self.record.entry.kind == Kind::Halt && self.first_text(&["/target/scope"]) == Some(scope);
+        self.first_text(&["/target/name"]).filter(|_| is_halt)
+    }
+
+    pub(crate) fn call_fields(&self) -> CallFields<'_> {
+        static NULL: Value = Value::Null;
+        let first = |pointers: &[&str]| {
+            pointers
+                .iter()
+                .filter_map(|pointer| self.body.pointer(pointer))
+                .find(|it| !it.is_null())
+                .unwrap_or(&NULL)
+        };
+        CallFields {
+            args: first(&["/input/args", "/approval/args", "/args"]),
+            edited_args: first(&["/approval/edited_args", "/edited_args"]),
+            lookups: first(&["/input/lookups", "/approval/lookups"]),
+            result: first(&["/input/result/json", "/input/result/text", "/result"]),
+            principal: first(&["/input/principal", "/approval/principal"]),
+        }
+    }
+
+    /// The names and ids in the record itself, without its hashes.
+    pub(super) fn ids(&self) -> Value {
+        let entry = &self.record.entry;
+        json::of(&(
+            &entry.call,
+            &entry.approval,
+            &entry.run,
+            &entry.tool,
+            &entry.agent,
+            &entry.rules,
+            &entry.rule_ids,
+        ))
+    }
+
+    /// A remark for the name of someone who answered a request, if nobody checked who they were.
+    pub(super) fn identity_remark(&self) -> &'static str {
+        let entry = &self.record.entry;
+        let is_answer =
+            matches!(entry.status.as_deref(), Some("vote" | "approved" | "rejected" | "approver"));
+        if is_answer && entry.identity == Some(Identity::Asserted) { "identity only asserted" } else { "" }
+    }
+
+    /// What stands in for a payload that is not there.
+    pub(super) fn absence(&self) -> &'static str {
+        match (self.is_erased(), self.is_left_out) {
+            (false, _) => "",
+            (true, false) => "(erased)",
+            (true, true) => "(payload not exported)",
+        }
     }
 
     pub(crate) fn is_decision_at(&self, seam: Seam) -> bool {
@@ -58,12 +176,13 @@ impl Told {
         let [call, approval, run] =
             [&entry.call, &entry.approval, &entry.run].map(|id| id.as_deref().unwrap_or_default());
         let parts = match entry.kind {
+            _ if self.is_unreadable() => Vec::new(),
             Kind::Event if self.is_probe() => {
-                let erased = if self.is_erased() { "(erased)" } else { "" };
+                let erased = self.absence();
                 let whom = if actor.is_empty() { String::new() } else { format!("on behalf of {actor}") };
                 vec![format!("the reconcile probe of {tool} was run for {call}"), whom, erased.into()]
             }
-            _ if self.is_erased() => vec![tool.into(), "(erased)".into()],
+            _ if self.is_erased() => vec![tool.into(), approval.into(), self.absence().into()],
             Kind::Decision => self.decision(),
             Kind::Run => vec![format!("{run} for {actor}"), self.text("/message")],
             Kind::Session => vec![
@@ -78,7 +197,18 @@ impl Told {
                     .get("edited_args")
                     .filter(|args| !args.is_null())
                     .map(|args| format!("as {args}"));
-                vec![format!("{approval} {tool}"), by, edited.unwrap_or_default(), self.text("/reason")]
+                let asked = Some(self.call_fields().args)
+                    .filter(|args| !args.is_null())
+                    .map(|args| format!("for {args}"));
+                let (asked, edited) = (asked.unwrap_or_default(), edited.unwrap_or_default());
+                vec![
+                    format!("{approval} {tool}"),
+                    by,
+                    self.identity_remark().into(),
+                    self.text("/reason"),
+                    edited,
+                    asked,
+                ]
             }
             Kind::Halt => vec![
                 format!("{} {}", self.text("/target/scope"), self.text("/target/name")),
@@ -114,9 +244,17 @@ impl Told {
                     self.text("/reason"),
                 ]
             }
+            Kind::Evidence if self.body.get("by").is_some() => {
+                vec![format!("{tool} {call}"), format!("approved by {actor}"), self.identity_remark().into()]
+            }
+            Kind::Evidence => {
+                vec![format!("{tool} {call}"), format!("for {actor}"), self.text("/input/args")]
+            }
+            Kind::Hold => vec![self.text("/hold/id"), format!("by {actor}"), self.text("/hold/reason")],
             Kind::Alert | Kind::Other => vec![self.text("/message"), self.rule_labels()],
         };
-        joined(&parts)
+        let damage = self.damage.iter().map(|damage| format!("DAMAGED: {damage}"));
+        joined(&damage.chain(parts).collect::<Vec<_>>())
     }
 
     fn decision(&self) -> Vec<String> {
@@ -182,7 +320,8 @@ impl Told {
         self.record.entry.status.as_deref() == Some("probe")
     }
 
-    pub(super) fn is_erased(&self) -> bool {
+    /// Whether it had a payload, which is not here.
+    pub(crate) fn is_erased(&self) -> bool {
         self.body.is_null() && self.record.payload.is_some()
     }
 
@@ -227,7 +366,7 @@ mod tests {
                 "v": 1, "seq": 3, "prev": "", "time": "", "payload": "",
                 "kind": "event", "status": status, "tool": "pay", "call": "call_7",
             });
-            Told { record: serde_json::from_value(record).unwrap(), body }
+            Told { record: serde_json::from_value(record).unwrap(), body, ..Told::default() }
         };
         let body = json!({"name": "probe", "message": "", "principal": {"id": "alice"}});
         let probe = told("probe", body.clone());

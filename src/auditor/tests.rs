@@ -53,6 +53,7 @@ impl Log {
         let trust = Trust {
             key: Some(verifier_key(&self.store).unwrap()),
             checkpoints: checkpoint.into_iter().cloned().collect(),
+            ..Trust::default()
         };
         VerifyOptions { trust, ..Default::default() }
     }
@@ -146,7 +147,7 @@ fn empty_and_in_memory_logs_export() {
         append(&store, records);
         let out = folder.path().join(records.to_string());
         export(&store, &out, &ExportOptions::default()).unwrap();
-        assert_eq!(fs::read_dir(&out).unwrap().count(), 3);
+        assert_eq!(fs::read_dir(&out).unwrap().count(), 4);
         let report = Export(out).verify();
         assert_eq!((report.ok, report.records, report.payloads), (true, records, None));
     }

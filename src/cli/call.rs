@@ -28,6 +28,7 @@ pub(super) fn run(context: &Context, args: Args) -> Result<Exit> {
     let runs_here = builder.tools.iter().any(|tool| tool.spec().name == args.tool && tool.runs());
     let request = CallRequest::new(principal.clone(), args.tool, or_stdin(args.args, ARGUMENT_BYTES)?);
     let request = args.session.into_iter().fold(request, CallRequest::session);
+    let request = std::env::var("TRACEPARENT").into_iter().fold(request, CallRequest::traceparent);
     let call = async |harness: Harness| {
         let (cancel, _signals) = cancelled_on_interrupt()?;
         let result = harness.call_until(request, &cancel).await;

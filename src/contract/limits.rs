@@ -142,6 +142,15 @@ pub(crate) const NAME_BYTES: usize = 512;
 pub(crate) const EVENT_BYTES: usize = MIB / 16;
 /// The records in one answer to a search, or the requests for approval in one list.
 pub(crate) const PAGE_RECORDS: u64 = 1000;
+/// The values of one record that the search index lists. A search by value reads each record that has more.
+pub(crate) const INDEXED_VALUES: usize = 1000;
+/// A statement that the log is reconciled with, and how far down its header may be.
+pub(crate) const STATEMENT_BYTES: usize = 256 * MIB;
+pub(crate) const STATEMENT_TITLE_ROWS: usize = 100;
+/// The largest store whose files every erasure rewrites.
+pub(crate) const QUICKLY_REWRITTEN_BYTES: i64 = 16 << 20;
+/// What a witness answers.
+pub(crate) const WITNESS_ANSWER_BYTES: usize = MIB / 16;
 /// A JWKS, or any other answer of an identity provider.
 pub(crate) const JWKS_BYTES: usize = MIB;
 pub(crate) const LONGEST_SIGN_IN: Duration = Duration::from_secs(12 * 3600);

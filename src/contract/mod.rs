@@ -6,6 +6,7 @@ pub(crate) mod duration;
 mod entry;
 mod error;
 pub(crate) mod fair;
+pub(crate) mod field;
 pub(crate) mod json;
 pub(crate) mod limits;
 mod lookup;
@@ -17,6 +18,7 @@ mod seam;
 pub(crate) mod stack;
 pub(crate) mod text;
 mod tool;
+pub(crate) mod trace;
 
 pub(crate) use business_key::business_key;
 pub use entry::{EntryContent, SessionEntry, SessionInfo};

@@ -61,9 +61,29 @@ pub(crate) fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
+/// `12500.5` as `12,500.5`. It only adds commas, so nothing is rounded.
+pub(crate) fn grouped(number: impl ToString) -> String {
+    let mut text = number.to_string();
+    let first = usize::from(text.starts_with('-'));
+    let mut at = first + text.bytes().skip(first).take_while(u8::is_ascii_digit).count();
+    while at > first + 3 {
+        at -= 3;
+        text.insert(at, ',');
+    }
+    text
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn digits_are_grouped_before_the_point_alone() {
+        assert_eq!(
+            ["420", "-420", "1234567.8912", "1e+21", "18446744073709551615"].map(grouped),
+            ["420", "-420", "1,234,567.8912", "1e+21", "18,446,744,073,709,551,615"]
+        );
+    }
 
     #[test]
     fn only_close_words_are_suggested() {

@@ -46,11 +46,22 @@ pub struct ToolSpec {
     pub(crate) returns: Option<Value>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) lookups: BTreeMap<String, Lookup>,
+    /// For each kind of data subject, such as `customer`, the path of the value that names one.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) subjects: BTreeMap<String, String>,
+    /// The paths of the values that outlast an erasure.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) evidence: Vec<String>,
 }
 
 impl ToolSpec {
     /// How the target of an MCP server's tool starts.
     pub(crate) const MCP_TARGET: &str = "mcp:";
+
+    /// `None` if its calls get no records of evidence. With `subjects` alone, those name only the people.
+    pub(crate) fn evidence_fields(&self) -> Option<&[String]> {
+        (!self.subjects.is_empty() || !self.evidence.is_empty()).then_some(&self.evidence)
+    }
 
     pub(crate) fn is_pinned(&self) -> bool {
         self.target.starts_with(Self::MCP_TARGET)

@@ -376,6 +376,7 @@ impl Declared {
             key: spec.key.clone(),
             is_pinned: spec.is_pinned(),
             credential: None,
+            evidence: spec.evidence_fields().map(<[_]>::to_vec),
             lookups: Vec::new(),
         }
     }

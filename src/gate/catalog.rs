@@ -51,6 +51,7 @@ impl Catalog {
         let specs = tools.iter().map(|(name, tool)| (name.as_str(), &tool.spec)).collect();
         for (name, tool) in &tools {
             lookup_check::check(&tool.spec, &specs)
+                .and_then(|()| lookup_check::check_subjects_and_evidence(&tool.spec, &specs))
                 .map_err(|problem| Error::config(format!("the tool `{name}` {problem}")))?;
         }
         let traces = tools.values().any(|tool| !tool.spec.trust.is_undeclared());
@@ -75,6 +76,10 @@ impl Catalog {
     /// The name of each declared tool, and then `None` if other tools reach the policies too.
     pub(super) fn names(&self) -> impl Iterator<Item = Option<&str>> {
         self.tools.keys().map(|name| Some(name.as_str())).chain(self.open.then_some(None))
+    }
+
+    pub(crate) fn specs(&self) -> impl Iterator<Item = &ToolSpec> {
+        self.tools.values().map(|tool| &tool.spec)
     }
 
     /// What each tool puts into a policy's input, and its business key.

@@ -82,6 +82,29 @@ fn check_one(name: &str, lookup: &Lookup, spec: &ToolSpec, tools: &Tools<'_>) ->
     Ok(())
 }
 
+/// Their paths are written as those of a look-up's arguments are. A misspelt one would erase or keep nothing.
+pub(super) fn check_subjects_and_evidence(spec: &ToolSpec, tools: &Tools<'_>) -> Result<(), String> {
+    // A result has no schema to check a path against, and comes too late to be evidence.
+    for path in spec.subjects.values().filter(|path| !path.starts_with("result.")).chain(&spec.evidence) {
+        let checked = match path.starts_with("args.") || path.starts_with("lookups.") {
+            true => check_path(path, spec, tools),
+            false => Err("a path starts with `args.` or `lookups.`, or a subject's with `result.`".into()),
+        };
+        checked
+            .map_err(|problem| format!("names `{path}` in its `subjects` or `evidence`, but {problem}"))?;
+    }
+    let keeps = |kept: &str, subject: &str| {
+        let [kept, subject] = [kept, subject].map(|path| path.split('.').collect::<Vec<_>>());
+        kept.iter().zip(subject).all(|(kept, subject)| *kept == subject || *kept == "*")
+    };
+    match spec.evidence.iter().find(|kept| spec.subjects.values().any(|subject| keeps(kept, subject))) {
+        Some(path) => {
+            Err(format!("keeps `{path}` as `evidence`, so its subject could never be erased; leave it out"))
+        }
+        None => Ok(()),
+    }
+}
+
 fn check_path(path: &str, spec: &ToolSpec, tools: &Tools<'_>) -> Result<(), String> {
     let parts: Vec<_> = path.split('.').collect();
     match parts.as_slice() {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde_json::{Map, Value};
 
 use super::Scope;
+use crate::contract::trace::TraceParent;
 use crate::contract::{Principal, ToolCall};
 use crate::ledger::Bearer;
 use crate::machine::RequestId;
@@ -49,6 +50,13 @@ impl CallRequest {
     #[must_use]
     pub fn id(self, id: impl Into<String>) -> Self {
         Self { retry_id: Some(id.into()), ..self }
+    }
+
+    /// Makes the call's span a child of the caller's, which a W3C `traceparent` names. A malformed one is ignored.
+    #[must_use]
+    pub fn traceparent(mut self, header: impl AsRef<str>) -> Self {
+        self.scope.trace = TraceParent::parse(header.as_ref());
+        self
     }
 
     pub(super) fn within(scope: Scope, call: ToolCall) -> Self {

@@ -51,7 +51,7 @@ impl HarnessBuilder {
             loaded: bundle.into(),
             has_failed: false.into(),
         };
-        Ok(Harness { runtime, reloader: Arc::new(reloader) })
+        Ok(Harness { runtime, reloader: Arc::new(reloader), retention: self.retention })
     }
 
     /// `itself` is what the agents that are tools will run on.

@@ -5,7 +5,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::audit::{Trust, Verification, VerifierKey};
-use crate::auditor::{self, Reader, Signed, Status, VerifyOptions};
+use crate::auditor::{self, Destinations, Reader, Signed, Status, VerifyOptions};
 use crate::contract::{Result, json};
 use crate::gate::Gate;
 use crate::replay::{ReplayOptions, replay_log};
@@ -18,6 +18,8 @@ pub(crate) struct SavedVerification {
     pub at: DateTime<Utc>,
     pub records: u64,
     pub damage: Option<String>,
+    #[serde(default)]
+    pub damaged_record: Option<u64>,
     pub proved: Vec<String>,
     pub not_proved: Vec<String>,
 }
@@ -30,8 +32,8 @@ pub(crate) fn sign_checkpoint(gate: &Gate) -> Result<Signed> {
     auditor::checkpoint(gate.store())
 }
 
-pub(crate) fn status(gate: &Gate, publishes: bool) -> Result<Status> {
-    auditor::status(gate.store(), publishes)
+pub(crate) fn status(gate: &Gate, destinations: &Destinations) -> Result<Status> {
+    auditor::status(gate.store(), destinations)
 }
 
 /// With `replay`, each decision is also made again.
@@ -42,11 +44,15 @@ pub(crate) fn verify(gate: &Gate, trust: Trust, replay: bool) -> Result<Verifica
     if replay { replay_log(&ReplayOptions::default(), verify) } else { verify(Reader::default()) }
 }
 
-pub(crate) fn verify_and_save(gate: &Gate) -> Result<()> {
-    let report = verify(gate, Trust::default(), false)?;
+/// The log must also continue the checkpoints that were published to a folder.
+pub(crate) fn verify_and_save(gate: &Gate, destinations: &Destinations) -> Result<()> {
+    let folder = destinations.folder.clone().filter(|folder| auditor::largest_deposit(folder).is_some());
+    let trust = Trust { checkpoints: auditor::read_checkpoints(folder.as_slice())?, ..Trust::default() };
+    let report = verify(gate, trust, false)?;
     let saved = SavedVerification {
         at: gate.store().now(),
         records: report.records,
+        damaged_record: report.damage.as_ref().and_then(|damage| damage.seq),
         damage: report.damage.map(|damage| damage.to_string()),
         proved: report.proved,
         not_proved: report.not_proved,

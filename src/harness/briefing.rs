@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::agent::RunState;
-use crate::auditor::Told;
+use crate::auditor::{Told, take_answers_from_log};
 use crate::contract::{Result, Seam};
 use crate::gate::{Gate, Scope};
 use crate::ledger::Approval;
@@ -16,12 +16,16 @@ const RECORDS_SEARCHED: usize = 400;
 pub(crate) struct Briefing {
     pub task: Option<String>,
     pub steps: Vec<Told>,
+    /// False if the store's copy of the request had other values or answers than the log has.
+    pub agrees_with_log: bool,
 }
 
 impl Briefing {
-    pub(crate) fn of(gate: &Gate, approval: &Approval) -> Result<Self> {
+    /// Also corrects `approval` by the log, since verification does not cover the store's copy of it.
+    pub(crate) fn of(gate: &Gate, approval: &mut Approval) -> Result<Self> {
+        let agrees_with_log = take_answers_from_log(gate.store(), approval)?;
         let task = approval.run.as_ref().and_then(|run| RunState::load(gate.store(), run).ok()?.task);
-        Ok(Self { task, steps: steps_before(gate, approval)? })
+        Ok(Self { task, steps: steps_before(gate, approval)?, agrees_with_log })
     }
 
     /// The request and this, as programs are shown them.
@@ -35,6 +39,7 @@ impl Briefing {
         };
         let mut shown = approval.summary();
         if let Some(fields) = shown.as_object_mut() {
+            fields.insert("agrees_with_log".into(), self.agrees_with_log.into());
             fields.insert("task".into(), json!(self.task));
             fields.insert("steps".into(), self.steps.iter().map(step).collect());
         }
@@ -49,7 +54,7 @@ fn steps_before(gate: &Gate, approval: &Approval) -> Result<Vec<Told>> {
     let mut steps = Vec::new();
     gate.store().read(|tx| {
         tx.records_before_approval(&session, &approval.id, RECORDS_SEARCHED, |logged| {
-            let told = Told::read(&logged)?;
+            let told = Told::read_anyway(&logged);
             steps.extend(
                 (told.is_decision_at(Seam::BeforeTool) || told.is_decision_at(Seam::AfterTool))
                     .then_some(told),

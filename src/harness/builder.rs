@@ -10,6 +10,7 @@ use super::config::Project;
 use super::controls::Control;
 use super::guidance::Guidance;
 use super::reload::PolicySources;
+use crate::admin::erase::Retention;
 use crate::agent::{Conduct, ContextHook, SubAgent};
 use crate::chain::Policy;
 use crate::contract::{Error, Result};
@@ -40,6 +41,7 @@ pub struct HarnessBuilder {
     pub(crate) settings: Settings,
     pub(crate) conduct: Conduct,
     pub(crate) outbox: Outbox,
+    pub(super) retention: Retention,
     /// What sandboxes protect, beyond what the other fields tell.
     pub(super) guarded: Guarded,
     /// Finds the tools of look-ups that MCP servers offer, for a harness that has not reached those servers.
@@ -67,6 +69,7 @@ impl Default for HarnessBuilder {
             },
             conduct: Conduct::default(),
             outbox: Outbox::default(),
+            retention: Retention::default(),
             guarded: Guarded::default(),
             find_on_servers: None,
             mistake: None,

@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 
 use crate::audit::Record;
-use crate::auditor;
+use crate::auditor::{self, Destinations};
 use crate::contract::Result;
 use crate::gate::Gate;
 use crate::ledger::{ApprovalStatus, CallState};
@@ -12,14 +12,14 @@ use crate::ledger::{ApprovalStatus, CallState};
 pub(crate) type Gauge = (&'static str, &'static str, f64);
 
 /// They count across all tenants.
-pub(crate) fn read(gate: &Gate, publishes: bool, announces: bool) -> Result<Vec<Gauge>> {
+pub(crate) fn read(gate: &Gate, destinations: &Destinations, announces: bool) -> Result<Vec<Gauge>> {
     let calls = gate.store().read(|tx| tx.unsettled_calls())?;
     // Only under the lock can a call whose process has died be told from one that is running.
     let unknown = match calls.iter().any(|call| call.state == CallState::InFlight) {
         true => gate.unknown_effects()?.len(),
         false => calls.len(),
     };
-    let status = auditor::status(gate.store(), publishes)?;
+    let (status, publishes) = (auditor::status(gate.store(), destinations)?, destinations.publishes);
     gate.store().read(|tx| {
         let age = |since: Option<DateTime<Utc>>| {
             since.map_or(0.0, |then| (tx.now - then).as_seconds_f64().max(0.0))
@@ -53,6 +53,21 @@ pub(crate) fn read(gate: &Gate, publishes: bool, announces: bool) -> Result<Vec<
                 age_of_record(covered)?,
             ),
             ("checkpoint_failures", "Attempts in a row to publish that failed", failures as f64),
+            (
+                "checkpoint_contradicted",
+                "Whether a published checkpoint shows that records were lost",
+                f64::from(u8::from(status.contradiction.is_some())),
+            ),
+            (
+                "witnesses_failing",
+                "Witnesses whose last attempt failed",
+                status.failing_witnesses().count() as f64,
+            ),
+            (
+                "witness_age_seconds",
+                "Age of the oldest record that too few witnesses have cosigned",
+                if status.witnesses.is_empty() { 0.0 } else { age_of_record(status.witnessed.unwrap_or(0))? },
+            ),
             (
                 "outbox_backlog",
                 "Alerts and announcements not yet delivered",

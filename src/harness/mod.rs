@@ -3,6 +3,7 @@
 mod assemble;
 #[cfg(feature = "server")]
 pub(crate) mod assurance;
+mod audit_log;
 pub(crate) mod briefing;
 mod builder;
 mod conduct;
@@ -34,7 +35,6 @@ mod unloaded;
 mod upkeep;
 mod workspace;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 pub(crate) use builder::DEFAULT_STORE;
@@ -43,13 +43,11 @@ pub use builder::HarnessBuilder;
 pub(crate) use reload::PolicyStatus;
 use tokio_util::sync::CancellationToken;
 
+use crate::admin::erase::Retention;
 use crate::agent::{Run, Runtime, Session, Standing, Task};
-use crate::audit::Verification;
-use crate::auditor::{self, Signed, VerifyOptions};
 use crate::contract::{Principal, Result, SessionInfo};
 use crate::gate::{CallRequest, CallResult, CallStatus, Gate};
 use crate::outbox::When;
-use crate::replay::{ReplayOptions, replay_log};
 
 /// A model, its tools and the gate between them. Built once, it runs any number of tasks, also at
 /// the same time. Cheap to clone.
@@ -57,6 +55,7 @@ use crate::replay::{ReplayOptions, replay_log};
 pub struct Harness {
     runtime: Arc<Runtime>,
     reloader: Arc<reload::Reloader>,
+    retention: Retention,
 }
 
 impl Harness {
@@ -112,41 +111,6 @@ impl Harness {
         &self.runtime.toolbox.gate
     }
 
-    /// Checks the whole log in the store. Damage is a report that is not `ok`, rather than an error.
-    pub fn verify(&self) -> Result<Verification> {
-        auditor::verify_store(self.gate().store(), &VerifyOptions::default())
-    }
-
-    /// Does what [`verify`](Self::verify) does, and makes each decision again. This harness's Rust
-    /// policies stand in for those of the same name, which `audit verify --replay` cannot run.
-    pub fn verify_with_replay(&self) -> Result<Verification> {
-        let options = ReplayOptions { native: &self.reloader.sources.native, ..ReplayOptions::default() };
-        replay_log(&options, |reader| {
-            auditor::verify_store(self.gate().store(), &VerifyOptions { reader, ..VerifyOptions::default() })
-        })
-    }
-
-    /// Signs a checkpoint now, publishes it, and returns its text. A run does this when it ends.
-    pub async fn publish_checkpoint(&self) -> Result<String> {
-        Ok(self.publish().await?.text)
-    }
-
-    /// Signs and publishes a checkpoint at each interval, for as long as it is polled, and sends the
-    /// alerts and events that wait. It also logs each expiry and escalation of a request for approval.
-    /// `warn` hears of each failure. For programs that use [`call`](Self::call) or the gate, and no runs.
-    pub async fn keep_publishing(&self, warn: impl Fn(String)) -> Infallible {
-        self.runtime.outbox.keep_up(self.gate(), warn).await
-    }
-
-    pub(crate) async fn publish(&self) -> Result<Signed> {
-        self.runtime.outbox.checkpoints.publish(self.gate()).await
-    }
-
-    /// Signs nothing, unless there is a destination and the interval has passed.
-    pub(crate) async fn publish_if_due(&self) -> Result<()> {
-        self.runtime.outbox.checkpoints.catch_up(self.gate(), When::Due).await
-    }
-
     #[cfg(feature = "tui")]
     pub(crate) fn model_name(&self) -> Result<String> {
         Ok(self.runtime.lead.clone()?.model.name().into())
@@ -160,10 +124,6 @@ impl Harness {
     #[cfg(feature = "server")]
     pub(crate) fn slack(&self) -> Option<&crate::outbox::slack::App> {
         self.runtime.outbox.slack.as_ref()
-    }
-
-    pub(crate) fn publishes(&self) -> bool {
-        self.runtime.outbox.checkpoints.destination.is_some()
     }
 
     pub(crate) async fn call_until(&self, request: CallRequest, cancel: &CancellationToken) -> CallResult {

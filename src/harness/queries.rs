@@ -7,7 +7,7 @@ use std::ops::Range;
 use chrono::{DateTime, Utc};
 
 use crate::audit::{Entry, Kind, Record};
-use crate::auditor::{self, Filter, Page, Told};
+use crate::auditor::{self, Filter, Page, Source, Told, VerifyOptions};
 use crate::contract::{Error, Principal, Result, Verdict};
 use crate::gate::Gate;
 use crate::ledger::Approval;
@@ -49,6 +49,8 @@ pub(crate) struct RecentVerdicts {
     pub verdicts: Vec<(DateTime<Utc>, Verdict)>,
     /// Whether the log has older records, which were not read.
     pub is_partial: bool,
+    /// The time of the first record that was read.
+    pub since: Option<DateTime<Utc>>,
     pub now: DateTime<Utc>,
 }
 
@@ -158,7 +160,13 @@ impl<'a> Queries<'a> {
             found.push(told);
             Ok(())
         })?;
+        auditor::check_links(self.store, &mut found)?;
         Ok((found, next))
+    }
+
+    /// The records that tell the story of the call, or of the request for approval, with this id.
+    pub(crate) fn records_of(self, id: &str) -> Result<Vec<Told>> {
+        Source::Store(self.store).records_of(&VerifyOptions::default(), id, self.tenant)
     }
 
     /// The verdicts among the log's latest `records`.
@@ -166,16 +174,17 @@ impl<'a> Queries<'a> {
         let tenant = self.tenant.map(|tenant| self.store.tenant_pseudonym(tenant));
         self.store.read(|tx| {
             let first = tx.head()?.tree.size().saturating_sub(records);
-            let mut verdicts = Vec::new();
+            let (mut verdicts, mut since) = (Vec::new(), None);
             tx.lines_from(first, |line| {
                 let Ok(Record { entry, time, .. }) = serde_json::from_slice(line) else { return };
+                since = since.or_else(|| time.parse().ok());
                 if entry.kind == Kind::Decision
                     && tenant.as_ref().is_none_or(|tenant| entry.tenant == *tenant)
                 {
                     verdicts.extend(time.parse().ok().zip(entry.verdict));
                 }
             })?;
-            Ok(RecentVerdicts { verdicts, is_partial: first > 0, now: tx.now })
+            Ok(RecentVerdicts { verdicts, is_partial: first > 0, since, now: tx.now })
         })
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::{Entry, Kind};
+use crate::contract::trace::TraceParent;
 use crate::contract::{Error, Principal, Result, Seam};
 use crate::ledger::{Bearer, Call, Owner, Pseudonyms};
 
@@ -21,6 +22,7 @@ pub(crate) struct Scope {
     pub hosting: Option<Hosting>,
     /// The token that the request came with, if it came through the server.
     pub bearer: Option<Arc<Bearer>>,
+    pub trace: Option<TraceParent>,
 }
 
 /// How a task came to an agent that is the tool of another.
@@ -71,6 +73,7 @@ impl Scope {
             delegation: None,
             hosting: None,
             bearer: None,
+            trace: None,
         }
     }
 

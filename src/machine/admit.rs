@@ -11,7 +11,7 @@ use super::approvals::{self, ApprovalTerms};
 use super::decision::{self, Ruling};
 use super::{
     CallResult, Command, Context, Event, GateTx, Interrupt, Judged, Learned, Price, RequestId, Stale, Step,
-    ToolTerms, budgets, recovery, session, standing, tenant_state,
+    ToolTerms, budgets, evidence, recovery, session, standing, tenant_state,
 };
 use crate::audit::Entry;
 use crate::chain::Finding;
@@ -189,8 +189,11 @@ impl Admit {
             credential: self.tool.credential.clone().filter(|_| is_given_credential),
             ..self.about(plan, ruling.decision.verdict)
         };
-        decision::log(tx, &self.judged, &ruling, about)?;
+        decision::log(tx, &self.judged, &ruling, about.clone())?;
         standing::log_uses(tx, &ruling.standing, call)?;
+        if let Some(fields) = self.tool.evidence.as_ref().filter(|_| allowed && plan == Plan::Dispatch) {
+            evidence::log(tx, &about, &evidence::of_call(self.judged.input.json(), fields), &ruling)?;
+        }
         Ok(ruling)
     }
 

@@ -147,6 +147,12 @@ pub(super) fn log(tx: &mut GateTx<'_>, judged: &Judged, ruling: &Ruling, about: 
         tool: about.tool,
         status: about.status,
         credential: about.credential,
+        trace: tx
+            .actor
+            .scope
+            .trace
+            .filter(|_| decision.seam == Seam::BeforeTool)
+            .map(|trace| trace.to_string()),
         bundle: Some(tx.context.bundle.digest.clone()),
         mode: Some(if tx.actor.scope.hosting.is_some() { Mode::Delegated } else { Mode::Enforced }),
         approval: approval.as_ref().map(|approval| approval.id.clone()),

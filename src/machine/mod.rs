@@ -11,6 +11,7 @@ mod approvals;
 mod budgets;
 mod decision;
 mod events;
+pub(crate) mod evidence;
 mod halts;
 mod model;
 mod preview;

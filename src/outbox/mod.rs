@@ -7,6 +7,8 @@ mod queues;
 mod signature;
 mod sink;
 pub(crate) mod slack;
+mod telemetry;
+mod witness;
 
 use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
@@ -15,7 +17,10 @@ pub(crate) use approvals::request_path;
 pub(crate) use publish::{Destination, Publisher, When};
 use queues::Attempt;
 pub use sink::Sink;
+pub(crate) use telemetry::Telemetry;
+pub(crate) use witness::Witnessing;
 
+use crate::auditor::Signed;
 use crate::contract::Result;
 use crate::gate::Gate;
 use crate::ledger::Queue;
@@ -29,6 +34,8 @@ pub(crate) struct Outbox {
     /// The origin of the console that announcements link to, once that is known.
     pub console: Arc<OnceLock<String>>,
     pub checkpoints: Publisher,
+    pub witnessing: Witnessing,
+    pub telemetry: Option<Telemetry>,
 }
 
 impl Outbox {
@@ -53,7 +60,29 @@ impl Outbox {
     pub(crate) async fn keep_up(&self, gate: &Gate, warn: impl Fn(String)) -> Infallible {
         let queues =
             futures_util::future::join_all(Queue::ALL.map(|queue| self.keep_delivering(gate, queue, &warn)));
-        tokio::join!(self.checkpoints.keep_up(gate, &warn), approvals::keep_time(gate, &warn), queues).0
+        let spans = futures_util::future::join_all(self.telemetry.iter().map(|it| it.keep_up(gate, &warn)));
+        let witnesses = self.witnessing.keep_up(gate, self.checkpoints.interval, &warn);
+        tokio::join!(
+            self.checkpoints.keep_up(gate, &warn),
+            approvals::keep_time(gate, &warn),
+            queues,
+            spans,
+            witnesses
+        )
+        .0
+    }
+
+    /// Signs a checkpoint, has it cosigned and publishes it, even if the log has not grown.
+    pub(crate) async fn publish(&self, gate: &Gate) -> Result<Signed> {
+        if !self.witnessing.is_on() {
+            return self.checkpoints.publish(gate).await;
+        }
+        let cosigned = self.witnessing.cosign(gate).await?;
+        // Witnesses that are down must not keep it from its destination.
+        if self.checkpoints.destination.is_some() {
+            self.checkpoints.publish(gate).await?;
+        }
+        cosigned.enough()
     }
 
     /// Announces, and signs a checkpoint over all that has been recorded, which is published `when` says.
@@ -61,8 +90,13 @@ impl Outbox {
     pub(crate) async fn flush(&self, gate: &Gate, when: When) -> Vec<String> {
         let announced = self.announce(gate).await.map(drop);
         let alerted = self.deliver(gate, Queue::Alerts, Attempt::Again).await;
+        let cosigned = self.witnessing.catch_up(gate, self.checkpoints.interval, when).await;
         let signed = self.checkpoints.flush(gate, when).await;
-        [announced, alerted, signed]
+        let traced = match &self.telemetry {
+            Some(telemetry) => telemetry.send_new(gate).await,
+            None => Ok(()),
+        };
+        [announced, alerted, cosigned, signed, traced]
             .into_iter()
             .filter_map(Result::err)
             .map(|error| error.to_string())

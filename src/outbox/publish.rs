@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 
 use super::Sink;
 use super::sink::TIMEOUT;
-use crate::auditor::{self, Signed, Status};
+use crate::auditor::{self, Destinations, Signed, Status};
 use crate::contract::{Error, Result};
 use crate::gate::Gate;
 use crate::store::Lease;
 
 const LEASE: &str = "publish";
-const POLL: Duration = Duration::from_millis(25);
+pub(super) const POLL: Duration = Duration::from_millis(25);
 /// The longest that a failure, or a record that has fallen due, waits to be looked at.
-const RETRY: Duration = Duration::from_secs(60);
+pub(super) const RETRY: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone)]
 pub(crate) enum Destination {
@@ -48,7 +48,7 @@ impl Publisher {
         let destination = self.destination.as_ref().ok_or_else(|| {
             Error::config("there is nowhere to publish to; set `publish.folder`, `publish.url` or `publish.command` in `[audit]`")
         })?;
-        attempt(gate, destination, take_turn(gate).await?).await
+        attempt(gate, destination, take_turn(gate, LEASE).await?).await
     }
 
     /// Signs, and publishes `when` says. A failure is an error until an attempt succeeds.
@@ -87,7 +87,7 @@ impl Publisher {
         }
         let turn = match when {
             // Whoever is at it may have signed before the last records were written.
-            When::Now => Some(take_turn(gate).await?),
+            When::Now => Some(take_turn(gate, LEASE).await?),
             When::Due => gate.store().try_lease(LEASE)?,
         };
         match turn {
@@ -110,11 +110,11 @@ impl Publisher {
 }
 
 /// One process publishes at a time, so that checkpoints leave in order.
-async fn take_turn(gate: &Gate) -> Result<Lease> {
+pub(super) async fn take_turn(gate: &Gate, lease: &str) -> Result<Lease> {
     let started = Instant::now();
     while started.elapsed() < 2 * TIMEOUT {
-        if let Some(lease) = gate.store().try_lease(LEASE)? {
-            return Ok(lease);
+        if let Some(turn) = gate.store().try_lease(lease)? {
+            return Ok(turn);
         }
         tokio::time::sleep(POLL).await;
     }
@@ -135,10 +135,14 @@ async fn attempt(gate: &Gate, destination: &Destination, turn: Lease) -> Result<
 }
 
 async fn deliver(gate: &Gate, destination: &Destination) -> Result<Signed> {
-    let signed = sign(gate).await?;
+    let signed = gate.blocking(|gate| auditor::checkpoint_with_cosignatures(gate.store())).await.flatten()?;
     match destination.clone() {
         Destination::Folder(folder) => {
-            gate.blocking(move |_| auditor::deposit(&folder, &signed).map(|()| signed)).await.flatten()
+            let deposit = move |gate: &Gate| {
+                auditor::note_contradiction(gate.store(), &folder)?;
+                auditor::deposit(&folder, &signed).map(|()| signed)
+            };
+            gate.blocking(deposit).await.flatten()
         }
         Destination::Sink(sink) => {
             sink.send(&signed.text, "text/plain; charset=utf-8").await.map_err(Error::failed)?;
@@ -152,7 +156,8 @@ async fn sign(gate: &Gate) -> Result<Signed> {
 }
 
 async fn status(gate: &Gate) -> Result<Status> {
-    gate.blocking(|gate| auditor::status(gate.store(), true)).await.flatten()
+    let destinations = Destinations { publishes: true, ..Destinations::default() };
+    gate.blocking(move |gate| auditor::status(gate.store(), &destinations)).await.flatten()
 }
 
 fn unpublished(cause: impl std::fmt::Display) -> Error {

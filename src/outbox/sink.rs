@@ -83,13 +83,25 @@ impl Sink {
                 Target::Command(command) => {
                     command.run(message, None).await.map(drop).map_err(|error| error.message)
                 }
-                Target::Webhook { url, headers } => post(url, headers, message, content_type, signed).await,
+                Target::Webhook { url, headers } => {
+                    post(url, headers, message.into(), content_type, signed).await
+                }
             }
         };
-        tokio::time::timeout(TIMEOUT, sending)
-            .await
-            .unwrap_or_else(|_| Err(format!("no answer within {TIMEOUT:?}")))
+        in_time(sending).await
     }
+
+    /// Only a webhook takes what is not text.
+    pub(super) async fn send_bytes(&self, message: Vec<u8>, content_type: &str) -> Result<(), String> {
+        let Target::Webhook { url, headers } = &self.target else { return Err("it has no URL".into()) };
+        in_time(post(url, headers, message, content_type, &[])).await
+    }
+}
+
+async fn in_time(sending: impl Future<Output = Result<(), String>>) -> Result<(), String> {
+    tokio::time::timeout(TIMEOUT, sending)
+        .await
+        .unwrap_or_else(|_| Err(format!("no answer within {TIMEOUT:?}")))
 }
 
 /// A webhook's URL and headers are often its secret.
@@ -102,7 +114,7 @@ impl std::fmt::Debug for Sink {
 async fn post(
     url: &str,
     headers: &BTreeMap<String, String>,
-    message: &str,
+    message: Vec<u8>,
     content_type: &str,
     signed: &[(&str, String)],
 ) -> Result<(), String> {
@@ -120,6 +132,6 @@ async fn post(
     headers.iter().try_for_each(|(name, value)| set(name, &expand(value)?))?;
     signed.iter().try_for_each(|(name, value)| set(name, value))?;
     let request = net::client().map_err(|error| error.to_string())?.post(expand(url)?).headers(all);
-    let status = request.body(message.to_owned()).send().await.map_err(net::cause)?.status();
+    let status = request.body(message).send().await.map_err(net::cause)?.status();
     if status.is_success() { Ok(()) } else { Err(format!("the webhook answered HTTP {status}")) }
 }

@@ -64,7 +64,7 @@ pub(crate) fn diff(
     };
     let mut diff = Diff::default();
     Scan::whole(store)?.visit(store, |logged| {
-        let Told { record, body } = Told::read(&logged)?;
+        let Told { record, body, .. } = Told::read(&logged)?;
         let unreadable = |cause: &dyn std::fmt::Display| {
             Error::failed(format!("record {}: {cause}; run `seamgate audit verify`", record.seq))
         };

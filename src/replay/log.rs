@@ -59,6 +59,9 @@ struct Replay<'a> {
 
 impl Replay<'_> {
     fn read(&mut self, sound: &Sound<'_>) -> Result<()> {
+        if !sound.has_contents {
+            return Ok(());
+        }
         let authority = self.authority.get_or_insert_with(|| Authority::new(sound.seq > 0));
         let Some((entry, time, body)) = parse(sound) else {
             self.tally.differences += 1;

@@ -14,7 +14,7 @@ use super::world::{
     Outcome, Person, Record, Request, Requester, STANDING_LIFETIME, Settlement, Status, Step, StepId, Tenant,
     Text, Tool,
 };
-use crate::admin::erase::{Erase, erase};
+use crate::admin::erase::{Erasure, Target, erase};
 use crate::audit::{self, Entry, Kind};
 use crate::contract::{Effect, ErrorKind, Principal, Result, Seam, ToolError, ToolSpec, Verdict};
 use crate::gate::{
@@ -224,7 +224,8 @@ impl Driver<'_> {
             Command::Halt(halt) => accepted(whole_deployment.halt(target(halt), &operator(), "")),
             Command::Unhalt(halt) => accepted(whole_deployment.unhalt(target(halt), &operator())),
             Command::Erase(person) => {
-                match erase(whole_deployment, &Erase::Principal(&self.principal(person)), &operator(), "") {
+                let person = Target::principal(&self.principal(person));
+                match erase(whole_deployment, &person, &Erasure::new(&operator(), "")) {
                     Err(error) if error.to_string().contains("still going") => Answer::Refused,
                     // Until an operator clears an erased count, each call that reads it is denied.
                     erased => {

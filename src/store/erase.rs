@@ -1,15 +1,69 @@
 //! Removing what people and models wrote. Ids and digests stay, so nothing can happen twice.
 
+use std::ops::Range;
+
+use chrono::{DateTime, Utc};
+use rusqlite::types::Type::Integer;
+
+use super::tx::Insert;
 use super::{Tx, params};
 use crate::audit::Stretch;
 use crate::contract::{Result, json};
 use crate::ledger::Approval;
 
+const ERASED_PAYLOAD: Insert =
+    Insert { sql: "INSERT INTO payloads (seq, erased_by) VALUES (?1, ?2)", types: &[Integer, Integer] };
+
 impl Tx<'_> {
-    /// Puts a pointer to the record `by` in place of each payload in the stretch.
+    /// Puts a pointer to the record `by` in place of each payload in the stretch, all of which must exist.
     pub(crate) fn erase_payloads(&self, (first, last): Stretch, by: u64) -> Result<()> {
-        let sql = "UPDATE payloads SET salt = NULL, body = NULL, erased_by = ?3 WHERE seq BETWEEN ?1 AND ?2";
-        self.defer(sql, params![first as i64, last as i64, by as i64])
+        // SQLite merges pages after a deletion, and never after an update, so only this frees their space.
+        self.defer("DELETE FROM payloads WHERE seq BETWEEN ?1 AND ?2", params![first as i64, last as i64])?;
+        (first..=last).try_for_each(|seq| self.insert(&ERASED_PAYLOAD, params![seq as i64, by as i64]))
+    }
+
+    /// The number and the size of the first `most` payloads in `seqs` that have not been erased.
+    pub(crate) fn payload_sizes(&self, seqs: Range<u64>, most: i64) -> Result<Vec<(u64, u64)>> {
+        let sql = "SELECT seq, CAST(length(body) AS BIGINT) FROM payloads
+                   WHERE seq >= ?1 AND seq < ?2 AND salt IS NOT NULL ORDER BY seq LIMIT ?3";
+        self.all(sql, params![seqs.start as i64, seqs.end as i64, most], |row| {
+            Ok((row.get::<i64>(0)?.unsigned_abs(), row.get::<Option<i64>>(1)?.unwrap_or(0).unsigned_abs()))
+        })
+    }
+
+    /// Erases a call that ended before `cut_off`. Its row goes too, unless it holds a business key or its run
+    /// could still ask for it. An account keeps its key while it has later charges.
+    pub(crate) fn erase_old_call(&self, id: &str, cut_off: DateTime<Utc>) -> Result<()> {
+        let keys = "UPDATE accounts SET body = NULL
+                    WHERE id IN (SELECT account FROM charges WHERE call = ?1) AND scope = 'key'
+                        AND NOT EXISTS (SELECT 1 FROM charges WHERE account = accounts.id AND at >= ?2)";
+        self.defer(keys, params![id, cut_off.timestamp_micros()])?;
+        let ended = "id = ?1 AND state NOT IN ('in_flight', 'unknown')";
+        let is_needless = "key IS NULL AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = calls.run)";
+        self.defer(&format!("DELETE FROM calls WHERE {ended} AND {is_needless}"), params![id])?;
+        self.defer(&format!("UPDATE calls SET body = NULL WHERE {ended}"), params![id])?;
+        let aliases =
+            "DELETE FROM aliases WHERE call = ?1 AND NOT EXISTS (SELECT 1 FROM calls WHERE id = ?1)";
+        self.defer(aliases, params![id])
+    }
+
+    /// Each account with several charges before `time`: its id, when the latest of them was, and how many they are.
+    pub(crate) fn accounts_with_charges_before(
+        &self,
+        time: DateTime<Utc>,
+    ) -> Result<Vec<(String, i64, i64)>> {
+        let sql = "SELECT account, max(at), count(*) FROM charges WHERE at < ?1 GROUP BY account HAVING count(*) > 1";
+        self.all(sql, params![time.timestamp_micros()], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))
+    }
+
+    /// Deletes up to `most` of an account's charges from before `at`, but none that may yet be given back.
+    pub(crate) fn delete_charges(&self, account: &str, at: i64, most: i64) -> Result<()> {
+        let sql = "DELETE FROM charges WHERE account = ?1 AND at IN (
+                       SELECT old.at FROM charges old WHERE old.account = ?1 AND old.at < ?2 AND NOT EXISTS (
+                           SELECT 1 FROM calls WHERE calls.id = old.call AND state IN ('in_flight', 'unknown')
+                       ) ORDER BY old.at LIMIT ?3
+                   )";
+        self.defer(sql, params![account, at, most])
     }
 
     /// Also takes the keys off the accounts that the call drew on, which stay as full as they were.

@@ -15,7 +15,7 @@ use super::postgres::Postgres;
 use super::sqlite::Sqlite;
 use super::tx::{Link, Tx};
 use super::{Head, Location, check_clock, files, schema, system_time};
-use crate::contract::limits::SQLITE_LOCK_WAIT;
+use crate::contract::limits::{QUICKLY_REWRITTEN_BYTES, SQLITE_LOCK_WAIT};
 use crate::contract::{Error, Principal, Result, lock};
 use crate::ledger::{Key, Loaded, Pseudonyms};
 
@@ -339,11 +339,16 @@ impl Store {
         done.map_err(|error| if error.is_corruption() { self.note_damage(error) } else { error })
     }
 
-    /// Rewrites the store's files, which keep old copies of rows.
-    pub(crate) fn scrub(&self) -> Result<()> {
+    /// Takes old copies of rows out of the store's files, and says whether none are left. Only rewriting the
+    /// files makes sure of that. It holds up every writer, so a large store is rewritten only if `compacts` is set.
+    pub(crate) fn scrub(&self, compacts: bool) -> Result<bool> {
         match &self.database {
             Database::Sqlite(sqlite) => {
-                self.take_turn(self.deadline()).and_then(|_turn| sqlite.vacuum())?;
+                let rewrites = compacts || sqlite.bytes()? <= QUICKLY_REWRITTEN_BYTES;
+                if rewrites {
+                    self.take_turn(self.deadline()).and_then(|_turn| sqlite.vacuum())?;
+                }
+                sqlite.checkpoint_without_waiting()?;
                 // The lock is given up between tries, so that calls go on while a reader is in the way.
                 let deadline = self.deadline();
                 while !self.take_turn(deadline).and_then(|_turn| sqlite.try_to_empty_journal())? {
@@ -352,10 +357,10 @@ impl Store {
                     }
                     std::thread::sleep(Duration::from_millis(20));
                 }
-                Ok(())
+                Ok(rewrites)
             }
             #[cfg(feature = "postgres")]
-            Database::Postgres(postgres) => postgres.scrub(),
+            Database::Postgres(postgres) => postgres.scrub(compacts),
         }
     }
 }

@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use chrono::SecondsFormat;
 use rusqlite::types::Type::{Blob, Integer, Text};
+use rusqlite::types::ValueRef;
 use serde_json::Value;
 
 use super::handle::damaged;
-use super::tx::Insert;
+use super::tx::{Insert, Select};
 use super::{Row, Tx, fill_with_random, params};
 use crate::audit::payload::Found;
 use crate::audit::{
@@ -158,6 +159,28 @@ impl Tx<'_> {
         self.scan(&sql, params![start, end, run], |row| visit(logged(&row)?))
     }
 
+    /// Visits those of the records that exist, in no set order. Without `payloads`, each seems to have none.
+    pub(crate) fn records_at(
+        &self,
+        seqs: &[u64],
+        payloads: bool,
+        visit: &mut dyn FnMut(Logged<'_>),
+    ) -> Result<()> {
+        let sql = match payloads {
+            true => {
+                "SELECT r.seq, r.line, p.salt, p.body, p.erased_by
+                     FROM records r LEFT JOIN payloads p ON p.seq = r.seq WHERE r.seq = ?1"
+            }
+            false => "SELECT seq, line FROM records WHERE seq = ?1",
+        };
+        let select =
+            |seq: &u64| Select::new(sql, [ValueRef::Integer(i64::try_from(*seq).unwrap_or(i64::MAX))]);
+        self.select_each(&seqs.iter().map(select).collect::<Vec<_>>(), &mut |_, row| {
+            visit(if payloads { logged(&row)? } else { without_payload(&row)? });
+            Ok(())
+        })
+    }
+
     /// Visits up to `limit` of a session's records from before a request was opened, latest first.
     pub(crate) fn records_before_approval(
         &self,
@@ -218,6 +241,15 @@ impl Tx<'_> {
         self.meta("checkpoint")
     }
 
+    /// The latest checkpoint that enough witnesses have cosigned.
+    pub(crate) fn cosigned_checkpoint(&self) -> Result<Option<String>> {
+        self.meta("cosigned_checkpoint")
+    }
+
+    pub(crate) fn set_cosigned_checkpoint(&self, note: &str) -> Result<()> {
+        self.set_meta("cosigned_checkpoint", note)
+    }
+
     pub(crate) fn set_checkpoint(&self, note: &str) -> Result<()> {
         self.set_meta("checkpoint", note)
     }
@@ -238,5 +270,13 @@ fn logged<'a>(row: &Row<'a>) -> Result<Logged<'a>> {
         (Some((salt, body)), _) => Some(Found::Body { salt, body }),
         (None, by) => by.map(|by| Found::Erased { by: by.unsigned_abs() }),
     };
-    Ok(Logged { seq: row.get::<i64>(0)?.unsigned_abs(), line: row.bytes(1)?.unwrap_or_default(), payload })
+    Ok(Logged { payload, ..without_payload(row)? })
+}
+
+fn without_payload<'a>(row: &Row<'a>) -> Result<Logged<'a>> {
+    Ok(Logged {
+        seq: row.get::<i64>(0)?.unsigned_abs(),
+        line: row.bytes(1)?.unwrap_or_default(),
+        payload: None,
+    })
 }

@@ -156,9 +156,20 @@ impl Sqlite {
         run(&connection, "COMMIT")
     }
 
+    pub(super) fn bytes(&self) -> Result<i64> {
+        let sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+        Ok(lock(&self.writer).query_row(sql, [], |row| row.get(0))?)
+    }
+
     /// Rewrites the file.
     pub(super) fn vacuum(&self) -> Result<()> {
         Ok(lock(&self.writer).execute_batch("VACUUM")?)
+    }
+
+    /// Copies into the database as much of the write-ahead log as it can, and holds up no writer.
+    pub(super) fn checkpoint_without_waiting(&self) -> Result<()> {
+        let Some(path) = &self.path else { return Ok(()) };
+        Ok((self.connect)(path)?.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?)
     }
 
     /// Empties the write-ahead log, unless a reader or another writer is using it. It waits for neither.
@@ -209,6 +220,8 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     }
     connection.pragma_update(None, "synchronous", "FULL")?;
     connection.pragma_update(None, "fullfsync", "ON")?;
+    // What is deleted or replaced is overwritten at once. A row that SQLite has moved can still leave a copy behind.
+    connection.pragma_update(None, "secure_delete", "ON")?;
     connection.pragma_update(None, "journal_size_limit", JOURNAL_BYTES)?;
     Ok(connection)
 }

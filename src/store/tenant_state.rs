@@ -149,6 +149,16 @@ impl Tx<'_> {
         }
     }
 
+    /// Takes the key and the value from one entry.
+    pub(crate) fn erase_tenant_entry(&self, tenant: &str, collection: &str, key: &str) -> Result<()> {
+        let [whole, holder, entry] = [&[][..], &[collection], &[collection, key]]
+            .map(|path| TenantStateId::of(self.store.pseudonyms(), tenant, path).0);
+        let sql =
+            "UPDATE tenant_state SET version = version || '-', body = NULL, principal = NULL, run = NULL
+                   WHERE id IN (?1, ?2, ?3)";
+        self.defer(sql, params![whole, holder, entry])
+    }
+
     /// Takes the key and the value from each entry that a principal or a run was the last to write.
     pub(crate) fn erase_tenant_state(&self, principal: Option<&str>, run: Option<&str>) -> Result<()> {
         // Every version that covers such an entry changes, so that no decision commits with what it read before.

@@ -210,6 +210,19 @@ impl Tool {
         self
     }
 
+    /// Says whom a call is about, so that they can be erased: a `kind` of data subject, such as `customer`, and
+    /// the dotted `path` of its id, which starts with `args`, `lookups` or `result`.
+    pub fn subject(mut self, kind: impl Into<String>, path: impl Into<String>) -> Self {
+        self.spec.subjects.insert(kind.into(), path.into());
+        self
+    }
+
+    /// Names the values, such as `args.amount`, that are logged apart and so outlast a subject's erasure.
+    pub fn evidence(mut self, paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.spec.evidence = paths.into_iter().map(Into::into).collect();
+        self
+    }
+
     /// Has `argument` parsed by `parser`, such as `sql:postgres`, into `input.facts.<argument>`.
     pub fn fact(mut self, argument: impl Into<String>, parser: impl Into<String>) -> Self {
         self.spec.facts.insert(argument.into(), parser.into());

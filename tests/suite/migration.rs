@@ -131,6 +131,8 @@ fn the_store_of_schema_2_carries_on() {
     let credit = requests[1]["id"].as_str().unwrap();
     project.edit(credit, "chen", &json!({"amount": 12})).exits(3).says("lowered");
     project.approve(credit, "maria").exits(3).says("needs chen");
+    project.run(&["audit", "show", "--value", "INV-1"]).exits(0).says("pay");
+    project.run(&["audit", "erase", "--principal", "priya"]).exits(1).says("legal hold");
     project.replays();
 }
 

@@ -24,7 +24,7 @@ pub(crate) fn scrape(served: &Served) -> String {
 
 /// The value of the one series that starts so.
 #[track_caller]
-fn value(metrics: &str, series: &str) -> f64 {
+pub(crate) fn value(metrics: &str, series: &str) -> f64 {
     let line = metrics.lines().find(|line| line.starts_with(&format!("seamgate_{series}")));
     line.unwrap_or_else(|| panic!("no {series} in\n{metrics}")).rsplit(' ').next().unwrap().parse().unwrap()
 }

@@ -101,7 +101,9 @@ fn bad_lines_get_errors_and_it_goes_on() {
     let batch = json!([request(2, "sessions.list", json!({})), unanswered]);
     let input: String = cases.iter().map(|(line, _)| format!("{line}\n\n{unanswered}\n")).collect();
     let mut heard = shop().run_with_input(&["rpc"], &format!("{input}{batch}\n")).exits(0).lines();
-    assert_eq!(heard.pop().unwrap(), json!([{"jsonrpc": "2.0", "id": 2, "result": {"sessions": []}}]));
+    // A request that runs in the background may be answered after the batch.
+    let answered = heard.remove(heard.iter().position(Value::is_array).unwrap());
+    assert_eq!(answered, json!([{"jsonrpc": "2.0", "id": 2, "result": {"sessions": []}}]));
     let codes: Vec<_> = heard.iter().map(|response| response["error"]["code"].as_i64().unwrap()).collect();
     assert_eq!(codes, cases.map(|(_, code)| code));
 }

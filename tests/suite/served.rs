@@ -133,6 +133,12 @@ impl Client<'_> {
         self.post("/v1/calls", json!({"tool": tool, "args": args})).ok()
     }
 
+    /// Makes a call that must be permitted, and settles it as done.
+    #[track_caller]
+    pub(crate) fn complete(self, tool: &str, args: &Value) {
+        assert_eq!(self.settle(&self.call(tool, args), "done", "ok").ok()["status"], "done");
+    }
+
     pub(crate) fn settle(self, permitted: &Value, outcome: &str, result: impl Into<Value>) -> Answer {
         let path = format!("/v1/calls/{}/settle", text(&permitted["call"]));
         self.post(&path, json!({"outcome": outcome, "result": result.into()}))

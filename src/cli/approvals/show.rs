@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::chain::EditLimit;
 use crate::cli::Context;
 use crate::cli::output::{
-    BAD, BOLD, Exit, GOOD, NAME, PLAIN, WAIT, field, moment, one_line, paint, say, say_json,
+    BAD, BOLD, Exit, GOOD, NAME, PLAIN, WAIT, diagnose, field, moment, one_line, paint, say, say_json,
 };
 use crate::contract::text::counted;
 use crate::contract::{Provenance, Result, Seam, ValuePart, ValueSource, duration, json};
@@ -70,7 +70,12 @@ fn show_terms(approval: &Approval) {
 }
 
 pub(in crate::cli) fn show(context: &Context, gate: &Gate, approval: &Approval) -> Result<Exit> {
-    let briefing = Briefing::of(gate, approval)?;
+    let mut approval = approval.clone();
+    let (briefing, approval) = (Briefing::of(gate, &mut approval)?, &approval);
+    if !briefing.agrees_with_log {
+        let problem = "the store's copy of this request differs from the log, or a record is damaged; what follows is the log's account";
+        diagnose(BAD, "warning", problem);
+    }
     if context.json {
         say_json(&briefing.with(approval));
         return Ok(Exit::Success);

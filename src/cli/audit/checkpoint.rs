@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::auditor;
-use crate::cli::output::{Exit, say_json, write_exactly};
+use crate::auditor::{self, Signed};
+use crate::cli::output::{Exit, WAIT, diagnose, say_json, write_exactly};
 use crate::cli::{Context, block_on};
 use crate::contract::Result;
 
@@ -16,8 +16,10 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     let store = context.existing_store()?;
-    let signed =
-        if args.publish { block_on(context.operate()?.1.publish())? } else { auditor::checkpoint(&store)? };
+    let signed = match args.publish {
+        true => block_on(context.operate()?.1.publish())?,
+        false => cosigned(context)?.map_or_else(|| auditor::checkpoint(&store), Ok)?,
+    };
     if context.json {
         let (size, root) = (signed.tree.size(), hex::encode(signed.tree.root()));
         say_json(&json!({"checkpoint": signed.text, "size": size, "root": root}));
@@ -25,4 +27,16 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
         write_exactly(signed.text);
     }
     Ok(Exit::Success)
+}
+
+/// A new checkpoint with whatever cosignatures it gets, if there are witnesses.
+pub(super) fn cosigned(context: &Context) -> Result<Option<Signed>> {
+    let witnessing = context.project()?.witnessing()?;
+    if !witnessing.is_on() {
+        return Ok(None);
+    }
+    let harness = context.operate()?.1;
+    let cosigned = block_on(witnessing.cosign(harness.gate()))?;
+    cosigned.shortfall.iter().for_each(|why| diagnose(WAIT, "warning", why));
+    Ok(Some(cosigned.signed))
 }

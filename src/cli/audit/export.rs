@@ -24,8 +24,13 @@ pub(in crate::cli) struct Args {
 pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     let since = args.from.as_deref().map(auditor::read_checkpoint).transpose()?.map(|signed| signed.body);
     let store = context.existing_store()?;
+    let cosigned = super::checkpoint::cosigned(context)?;
     let exported = with_bar("Exporting", |progress| {
-        auditor::export(&store, &args.dir, &ExportOptions { payloads: args.payloads, since, progress })
+        auditor::export(
+            &store,
+            &args.dir,
+            &ExportOptions { payloads: args.payloads, since, cosigned, progress },
+        )
     })?;
     if context.json {
         say_json(&exported);

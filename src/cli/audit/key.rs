@@ -47,7 +47,7 @@ fn rotate(context: &Context, args: &Args) -> Result<Exit> {
         let next = "Back up the new key file, and give auditors the new verifier key";
         diagnose(BOLD, "note", format!("the key was rotated at record {seq}. {next}"));
     }
-    if harness.publishes()
+    if harness.destinations().publishes
         && let Err(error) = block_on(harness.publish())
     {
         diagnose(WAIT, "warning", error);

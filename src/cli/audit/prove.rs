@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::progress::with_bar;
-use super::verify::parse_key;
+use super::source::parse_key;
 use crate::audit::{Damage, Proved};
 use crate::auditor::{self, Question, Source};
 use crate::cli::Context;
@@ -36,7 +36,7 @@ pub(in crate::cli) struct Args {
 pub(in crate::cli) struct VerifyArgs {
     /// A proof, as `audit prove` printed it
     file: PathBuf,
-    /// The verifier key that you trust. Repeat it if the two checkpoints have different keys
+    /// The verifier key that you trust, or a file that has it. Repeat it if the two checkpoints have different keys
     #[arg(long, value_name = "VKEY", required = true)]
     key: Vec<String>,
     /// A checkpoint, kept elsewhere, that must be one of those in the proof

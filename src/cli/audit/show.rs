@@ -1,42 +1,63 @@
 //! `seamgate audit show`.
 
-use std::io::{self, Write};
+use std::io;
 
-use chrono::{DateTime, Utc};
 use clap::builder::TypedValueParser;
 
-use crate::audit::Kind;
-use crate::auditor::{self, Beat, Filter, Page, Sheet, Take, Told};
+use super::source::{LogArgs, PeriodArgs};
+use super::views::View;
+use crate::auditor::{Condition, Filter, Page, Sheet, Source, Take, Told, VerifyOptions};
+use crate::cli::Context;
 use crate::cli::context::person;
-use crate::cli::output::{BOLD, DIM, Exit, NAME, PLAIN, diagnose, one_line, paint, verdict_style};
-use crate::cli::{Context, when};
-use crate::contract::{Error, Result, Verdict, json};
-
-const SENTENCE_CHARS: usize = 400;
+use crate::cli::output::{DIM, Exit, diagnose};
+use crate::contract::{Error, Principal, Result, Verdict};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
+    /// List calls instead of records: each with its values, who approved it, and its outcome
+    #[arg(long, conflicts_with_all = ["ocsf", "record"])]
+    calls: bool,
+    /// Only calls that meet this, like 'args.amount>500'. It takes = != < <= > >=. Repeat it for more
+    #[arg(long = "where", value_name = "CONDITION")]
+    conditions: Vec<Condition>,
+    /// Only what has exactly this value in its arguments or result, or as its id
+    #[arg(long, value_name = "VALUE", allow_negative_numbers = true)]
+    value: Option<String>,
+    /// Only what has this text anywhere, in any case
+    #[arg(long, value_name = "TEXT")]
+    find: Option<String>,
     /// Only this run. With no other filter, it is told as a story
     #[arg(long, value_name = "ID")]
     run: Option<String>,
+    /// Only this call. With no other filter, it is told as a story, with its approval
+    #[arg(long, value_name = "ID")]
+    call: Option<String>,
+    /// Only this request for approval. With no other filter, it is told as a story, with its call
+    #[arg(long, value_name = "ID", conflicts_with = "call")]
+    approval: Option<String>,
+    /// Only this record, in full
+    #[arg(long, value_name = "SEQ", conflicts_with_all = ["after", "before", "limit", "tail"])]
+    record: Option<u64>,
     /// Only what this person did, or what was done for them
     #[arg(long = "principal", value_name = "NAME")]
     person: Option<String>,
-    /// The person's tenant [default: the one in the configuration]
-    #[arg(long, value_name = "NAME", requires = "person")]
+    /// Only this tenant [default: all]
+    #[arg(long, value_name = "NAME")]
     tenant: Option<String>,
+    /// Only this session
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    /// Only this agent
+    #[arg(long, value_name = "ID")]
+    agent: Option<String>,
     /// Only records about this tool
     #[arg(long, value_name = "NAME")]
     tool: Option<String>,
     /// Only decisions with this verdict. Repeat it for more
     #[arg(long, value_delimiter = ',', value_parser = verdicts())]
     verdict: Vec<Verdict>,
-    /// From this time on: 2026-03-01T09:30:00Z, 2026-03-01, or how long ago, like 7d
-    #[arg(long, value_name = "TIME", value_parser = when::parse)]
-    since: Option<DateTime<Utc>>,
-    /// Before this time
-    #[arg(long, value_name = "TIME", value_parser = when::parse)]
-    until: Option<DateTime<Utc>>,
+    #[command(flatten)]
+    period: PeriodArgs,
     /// Only the first N matches
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     limit: Option<u64>,
@@ -52,6 +73,11 @@ pub(in crate::cli) struct Args {
     /// Print CSV that is safe to open in a spreadsheet
     #[arg(long)]
     csv: bool,
+    /// Print OCSF events, as `audit follow` does
+    #[arg(long, conflicts_with = "csv")]
+    ocsf: bool,
+    #[command(flatten)]
+    log: LogArgs,
 }
 
 fn verdicts() -> impl TypedValueParser<Value = Verdict> {
@@ -59,110 +85,142 @@ fn verdicts() -> impl TypedValueParser<Value = Verdict> {
         .try_map(|word| serde_json::from_value(word.into()))
 }
 
+/// Prints what is found, and remembers what went wrong on the way.
+struct Printer {
+    view: View,
+    has_printed: bool,
+    written: io::Result<()>,
+    damage: Result<()>,
+}
+
 pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     if args.csv && context.json {
         return Err(Error::usage("--csv and --json are two formats; give one"));
     }
-    let (store, filter) = (context.existing_store()?, args.filter(context)?);
-    let take = args.limit.map(Take::First).or(args.tail.map(Take::Last)).unwrap_or_default();
-    let page = Page { after: args.after, before: args.before, take };
-    let only_a_run =
-        filter.run.is_some() && filter == Filter { run: filter.run.clone(), ..Filter::default() };
-    let mut view = match () {
-        () if args.csv => View::Csv(Box::new(Sheet::new(io::stdout()).map_err(Error::failed)?)),
-        () if context.json => View::Json,
-        () if only_a_run && page == Page::default() => View::Story { day: String::new(), under_way: false },
-        () => View::List,
-    };
-    let (mut any, mut written) = (false, Ok(()));
-    let next = auditor::search(&store, &filter, page, |told| {
-        (any, written) = (true, view.add(&told));
-        written.as_ref().copied().map_err(Error::failed)
-    });
-    let whole = next.is_ok();
-    match written.and_then(|()| if whole { view.finish(any) } else { Ok(()) }) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(Exit::Success),
-        written => written.map_err(|error| Error::failed(format!("cannot write the records: {error}")))?,
-    }
-    match next? {
-        Some(Page { take: Take::First(_), after: Some(seq), .. }) => {
-            diagnose(DIM, "note", format!("later records match too; add --after {seq}"));
+    let (filter, page) = (args.filter(context)?, args.page());
+    let has_only = |only: Filter| filter == only && page == Page::default() && !args.calls;
+    let of_run =
+        filter.run.as_ref().filter(|_| has_only(Filter { run: filter.run.clone(), ..Filter::default() }));
+    let of_call =
+        filter.ids.first().filter(|_| has_only(Filter { ids: filter.ids.clone(), ..Filter::default() }));
+    args.log.open(context, None, |source, verify| {
+        let sheet = if args.calls { Sheet::of_calls } else { Sheet::of_records };
+        let view = match of_run.or(of_call) {
+            _ if args.csv => View::Csv(Box::new(sheet(io::stdout()).map_err(Error::failed)?)),
+            _ if args.ocsf => View::Ocsf,
+            _ if context.json => View::Json,
+            Some(id) => View::story(id),
+            None if args.record.is_some() => View::Whole,
+            None => View::List,
+        };
+        // An export is verified whenever it is read. A store is, only if there is something to verify it against.
+        if args.log.dir.is_none() && args.log.trusts_anything() && !args.calls {
+            source.read(verify, &mut |_| Ok(()))?;
         }
-        Some(Page { before: Some(seq), .. }) => {
-            diagnose(DIM, "note", format!("earlier records match too; add --before {seq}"));
+        let mut printer = Printer { view, has_printed: false, written: Ok(()), damage: Ok(()) };
+        let next = match of_call {
+            _ if args.calls => printer.print_calls(source, verify, &filter, page),
+            Some(id) => source.records_of(verify, id, None).and_then(|records| {
+                records.iter().try_for_each(|told| printer.print(told, &records)).map(|()| None)
+            }),
+            None => source.search(verify, &filter, page, &mut |told| printer.print(&told, &[])),
+        };
+        printer.finish(next, if args.calls { "call" } else { "record" })
+    })
+}
+
+impl Printer {
+    fn print(&mut self, told: &Told, call: &[Told]) -> Result<()> {
+        if self.damage.is_ok() {
+            self.damage = told.require_undamaged();
         }
-        _ => {}
+        let written = self.view.add(told, call);
+        self.note(written)
     }
-    Ok(Exit::Success)
+
+    fn print_calls(
+        &mut self,
+        source: Source<'_>,
+        verify: &VerifyOptions<'_>,
+        filter: &Filter,
+        page: Page,
+    ) -> Result<Option<Page>> {
+        let (calls, _) =
+            source.calls(verify, &|story| page.seqs().contains(&story.seq) && filter.matches_call(story))?;
+        let (shown, next) = match page.take {
+            Take::First(most) if most < calls.len() as u64 => {
+                let shown = calls.split_at(most as usize).0;
+                (shown, Some(Page { after: shown.last().map(|story| story.seq), ..page }))
+            }
+            Take::Last(most) if most < calls.len() as u64 => {
+                let shown = calls.split_at(calls.len() - most as usize).1;
+                (shown, Some(Page { before: shown.first().map(|story| story.seq), ..page }))
+            }
+            _ => (calls.as_slice(), None),
+        };
+        for story in shown {
+            let written = self.view.add_call(story);
+            self.note(written)?;
+        }
+        Ok(next)
+    }
+
+    fn note(&mut self, written: io::Result<()>) -> Result<()> {
+        (self.has_printed, self.written) = (true, written);
+        self.written.as_ref().copied().map_err(Error::failed)
+    }
+
+    fn finish(self, next: Result<Option<Page>>, noun: &str) -> Result<Exit> {
+        let Self { view, has_printed, written, damage } = self;
+        match written.and_then(|()| if next.is_ok() { view.finish(has_printed, noun) } else { Ok(()) }) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(Exit::Success),
+            written => {
+                written.map_err(|error| Error::failed(format!("cannot write the records: {error}")))?
+            }
+        }
+        match next? {
+            Some(Page { take: Take::First(_), after: Some(seq), .. }) => {
+                diagnose(DIM, "note", format!("later {noun}s match too; add --after {seq}"));
+            }
+            Some(Page { before: Some(seq), .. }) => {
+                diagnose(DIM, "note", format!("earlier {noun}s match too; add --before {seq}"));
+            }
+            _ => {}
+        }
+        damage.map(|()| Exit::Success)
+    }
 }
 
 impl Args {
+    fn page(&self) -> Page {
+        let take = self.limit.map(Take::First).or(self.tail.map(Take::Last)).unwrap_or_default();
+        self.record.map_or(Page { after: self.after, before: self.before, take }, Page::of_record)
+    }
+
     fn filter(&self, context: &Context) -> Result<Filter> {
-        let project = context.project()?;
-        let principal = self.person.as_deref().map(|name| person(&project, name, self.tenant.as_deref()));
-        let (run, tool, verdicts) = (self.run.clone(), self.tool.clone(), self.verdict.clone());
-        Ok(Filter { run, principal, tool, verdicts, since: self.since, until: self.until, tenant: None })
+        let tenant = self.tenant.as_deref();
+        let principal = match (&self.person, &self.log.dir) {
+            (Some(name), None) => Some(person(&context.project()?, name, tenant)),
+            (Some(name), Some(_)) => Some(Principal::new(name).tenant(tenant.unwrap_or("default"))),
+            (None, _) => None,
+        };
+        // With a person, the tenant says who they are, and what they did for the whole deployment counts too.
+        let names_a_person = principal.is_some() && !self.calls;
+        Ok(Filter {
+            run: self.run.clone(),
+            has_no_namesakes: tenant.is_some(),
+            principal,
+            tenant: self.tenant.clone().filter(|_| !names_a_person),
+            tool: self.tool.clone(),
+            session: self.session.clone(),
+            agent: self.agent.clone(),
+            ids: self.call.iter().chain(&self.approval).cloned().collect(),
+            verdicts: self.verdict.clone(),
+            since: self.period.since,
+            until: self.period.until,
+            value: self.value.clone(),
+            text: self.find.clone(),
+            conditions: self.conditions.clone(),
+        })
     }
-}
-
-enum View {
-    List,
-    Story { day: String, under_way: bool },
-    Json,
-    Csv(Box<Sheet<io::Stdout>>),
-}
-
-impl View {
-    fn add(&mut self, told: &Told) -> io::Result<()> {
-        let mut out = anstream::stdout();
-        match self {
-            Self::List => writeln!(out, "{}", line(told)),
-            Self::Json => writeln!(io::stdout(), "{}", json::of(told)),
-            Self::Csv(sheet) => sheet.add(told),
-            Self::Story { day, under_way } => {
-                let (entry, today) = (&told.record.entry, told.record.time.get(..10).unwrap_or_default());
-                if day != today {
-                    let run = entry.run.as_deref().unwrap_or_default();
-                    writeln!(out, "{} {}", paint(NAME, run), paint(DIM, format!("on {today}, UTC")))?;
-                    *day = today.into();
-                }
-                if entry.kind == Kind::Run {
-                    *under_way = matches!(entry.status.as_deref(), Some("started" | "resumed"));
-                }
-                told.beats().iter().try_for_each(|beat| writeln!(out, "{}", story_line(told, beat)))
-            }
-        }
-    }
-
-    fn finish(self, any: bool) -> io::Result<()> {
-        match self {
-            Self::Csv(sheet) => sheet.finish(),
-            Self::List | Self::Story { .. } if !any => writeln!(io::stdout(), "No record matches."),
-            Self::Story { under_way: true, .. } => {
-                writeln!(
-                    io::stdout(),
-                    "The log has no end for this run: it is under way, or its process died."
-                )
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
-fn line(told: &Told) -> String {
-    let (place, outcome) = told.heading();
-    let time = told.record.time.get(..19).unwrap_or_default().replace('T', " ");
-    let outcome = paint(told.record.entry.verdict.map_or(BOLD, verdict_style), format!("{outcome:9}"));
-    let start = paint(DIM, format!("{:>4}  {time}  {place:12}", told.record.seq));
-    format!("{start}  {outcome}  {}", paint(PLAIN, one_line(told.sentence(), SENTENCE_CHARS)))
-}
-
-fn story_line(told: &Told, beat: &Beat) -> String {
-    let time = told.record.time.get(11..19).unwrap_or_default();
-    let start = paint(DIM, format!("{:>4}  {time}", told.record.seq));
-    let who = paint(PLAIN, format!("{:>8}", one_line(&beat.who, 60)));
-    let did = paint(beat.verdict.map_or(BOLD, verdict_style), format!("{:8}", beat.did));
-    format!("{start}  {who} {did}  {}", paint(PLAIN, one_line(&beat.detail, SENTENCE_CHARS)))
-        .trim_end()
-        .into()
 }

@@ -7,19 +7,39 @@ use crate::contract::Result;
 use crate::contract::text::counted;
 
 pub(super) fn run(context: &Context) -> Result<Exit> {
-    let status = auditor::status(&context.existing_store()?, context.project()?.publishes())?;
+    let status = auditor::status(&context.existing_store()?, &context.project()?.destinations()?)?;
     if context.json {
         say_json(&status);
     } else {
         tell(&status);
     }
-    Ok(if status.is_failing() { Exit::Failed } else { Exit::Success })
+    Ok(if status.is_failing() || status.lacks_witnesses() || status.contradiction.is_some() {
+        Exit::Failed
+    } else {
+        Exit::Success
+    })
 }
 
 fn tell(status: &Status) {
     field("records", status.records);
     field("signed", status.signed);
     field("key", status.key.as_deref().unwrap_or("none yet"));
+    status.contradiction.iter().for_each(|problem| field("problem", problem));
+    if !status.witnesses.is_empty() {
+        let (cosigned, all) = (status.witnessed.unwrap_or(0), status.witnesses.len());
+        field("cosigned", format!("{cosigned}, by at least {} of {all}", status.witness_quorum));
+    }
+    for witness in &status.witnesses {
+        let time = witness.cosigned_at.map(|time| format!(", at {}", moment(time))).unwrap_or_default();
+        let failure = witness
+            .error
+            .iter()
+            .map(|error| format!("; {} failed: {error}", counted(witness.failures, "attempt")));
+        field(
+            "witness",
+            format!("{}: {}{time}{}", witness.name, witness.cosigned, failure.collect::<String>()),
+        );
+    }
     if !status.publishing {
         return field("published", "nowhere; set `publish` in `[audit]`");
     }

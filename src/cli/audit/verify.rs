@@ -1,25 +1,18 @@
 //! `seamgate audit verify`.
 
-use std::path::PathBuf;
-
-use super::progress::with_bar;
-use crate::audit::{Trust, VerifierKey, from_hex};
-use crate::auditor::{self, Reader, VerifyOptions};
+use super::source::LogArgs;
+use crate::audit::{Verification, from_hex};
+use crate::auditor::{Reader, Source, VerifyOptions};
 use crate::cli::Context;
 use crate::cli::output::{BAD, DIM, Exit, GOOD, PLAIN, paint, say, say_json};
-use crate::contract::{Error, Result};
+use crate::contract::Result;
 use crate::replay::{ReplayOptions, replay_log};
 
 #[derive(clap::Args)]
+#[group(id = "verification")]
 pub(in crate::cli) struct Args {
-    /// An export [default: the configured store]
-    dir: Option<PathBuf>,
-    /// The verifier key that you trust, as `audit key` printed it
-    #[arg(long, value_name = "VKEY")]
-    key: Option<String>,
-    /// An earlier checkpoint, kept elsewhere, that the log must continue, or a folder of them. Repeat it for more
-    #[arg(long, value_name = "PATH")]
-    checkpoint: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(super) log: LogArgs,
     /// Make each decision again, and check that each execution was allowed and approved
     #[arg(long)]
     replay: bool,
@@ -39,27 +32,22 @@ enum Waiver {
     NotReplayable,
 }
 
-pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
-    let trust = Trust {
-        key: args.key.as_deref().map(parse_key).transpose()?,
-        checkpoints: auditor::read_checkpoints(&args.checkpoint)?,
-    };
-    let report = with_bar("Verifying", |progress| {
-        let verify = |reader: Reader<'_>| {
-            let options = VerifyOptions { trust, progress, reader };
-            match &args.dir {
-                Some(folder) => auditor::verify_export(folder, &options),
-                None => context.existing_store().and_then(|store| auditor::verify_store(&store, &options)),
-            }
-        };
+impl Args {
+    pub(super) fn verify(&self, source: Source<'_>, options: &VerifyOptions<'_>) -> Result<Verification> {
+        let (trust, progress) = (options.trust.clone(), options.progress);
+        let verify = |reader: Reader<'_>| source.verify(&VerifyOptions { trust, progress, reader });
         let replay = ReplayOptions {
-            bundles: args.bundle.iter().cloned().collect(),
-            waive_erased: args.waive.contains(&Waiver::Erased),
-            waive_not_replayable: args.waive.contains(&Waiver::NotReplayable),
+            bundles: self.bundle.iter().cloned().collect(),
+            waive_erased: self.waive.contains(&Waiver::Erased),
+            waive_not_replayable: self.waive.contains(&Waiver::NotReplayable),
             native: &[],
         };
-        if args.replay { replay_log(&replay, verify) } else { verify(Reader::default()) }
-    })?;
+        if self.replay { replay_log(&replay, verify) } else { verify(Reader::default()) }
+    }
+}
+
+pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
+    let report = args.log.open(context, Some("Verifying"), |source, options| args.verify(source, options))?;
     if context.json {
         say_json(&report);
     } else {
@@ -74,13 +62,4 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
 fn parse_digest(text: &str) -> Result<String, &'static str> {
     let digest = text.trim().to_lowercase();
     from_hex(digest.as_bytes()).map(|_| digest).ok_or("a digest is 64 hex digits")
-}
-
-/// Not left to clap, which would repeat a private key that was given by mistake.
-pub(super) fn parse_key(text: &str) -> Result<VerifierKey> {
-    text.trim().parse().map_err(|cause| {
-        Error::usage(format!(
-            "--key is not a verifier key: {cause}; give the line that `seamgate audit key` prints"
-        ))
-    })
 }

@@ -239,6 +239,7 @@ impl<'a> Hook<'a> {
             &self.tool,
             self.event.raw("tool_input"),
         );
+        let request = std::env::var("TRACEPARENT").into_iter().fold(request, CallRequest::traceparent);
         self.scope.session.iter().fold(request, CallRequest::session).in_folder(self.event.folder())
     }
 

@@ -85,12 +85,12 @@ impl Server {
 
     async fn gauges(&self) -> Option<Vec<Gauge>> {
         self.monitor.is_ready().then_some(())?;
-        let (publishes, announces) = (self.harness.publishes(), self.harness.announces());
+        let (destinations, announces) = (self.harness.destinations(), self.harness.announces());
         let reading = async {
             let turn = Arc::clone(&self.monitor.scraping).lock_owned().await;
             let read = move |gate: &Gate| {
                 let _turn = turn;
-                gauges::read(gate, publishes, announces)
+                gauges::read(gate, &destinations, announces)
             };
             self.harness.gate().blocking(read).await.flatten()
         };

@@ -26,6 +26,7 @@ use super::rate::Peer;
 use super::{Server, monitor};
 use crate::contract::json::{self, schema_of};
 use crate::contract::text::clipped;
+use crate::contract::trace::TraceParent;
 use crate::gate::Gate;
 
 pub(super) type ApiResult<T> = Result<T, Problem>;
@@ -39,6 +40,7 @@ pub(super) struct RequestContext {
     /// The path's one parameter, if it has one.
     pub id: String,
     pub memory: Reservation,
+    pub trace: Option<TraceParent>,
 }
 
 /// A route's input, not yet parsed.
@@ -168,6 +170,8 @@ async fn receive(
     caller.require(permission)?;
     let path = request.extract_parts::<Path<Vec<String>>>().await;
     let Path(mut ids) = path.map_err(|error| bad_address(&error.body_text()))?;
+    let trace =
+        request.headers().get("traceparent").and_then(|header| TraceParent::parse(header.to_str().ok()?));
     let (input, memory) = if request.method() == Method::POST {
         let (bytes, memory) = server.body_reader.read(&caller, lane, request.into_body()).await?;
         (RawInput::Body(bytes), memory)
@@ -175,7 +179,14 @@ async fn receive(
         (RawInput::Query(request.uri().clone()), Reservation::default())
     };
     Ok((
-        RequestContext { server, caller: Arc::new(caller), lane, id: ids.pop().unwrap_or_default(), memory },
+        RequestContext {
+            server,
+            caller: Arc::new(caller),
+            lane,
+            id: ids.pop().unwrap_or_default(),
+            memory,
+            trace,
+        },
         input,
     ))
 }

@@ -109,6 +109,8 @@ impl Proxy {
         let toolbox = Toolbox::new(stage.harness.gate().clone(), tool.into_iter().collect());
         let wait = offered.map_or(Duration::ZERO, |offered| offered.upstream.server.wait);
         let (request, ended) = (self.request(&asked.tool, &asked.args), self.stop.child_token());
+        let traceparent = client.context.meta.get("traceparent").and_then(Value::as_str);
+        let request = traceparent.into_iter().fold(request, CallRequest::traceparent);
         if client.context.ct.is_cancelled() {
             ended.cancel();
         }

@@ -2,6 +2,7 @@
 
 mod agents;
 mod approvals;
+mod audit;
 mod budgets;
 mod explain;
 mod hooks;
@@ -27,14 +28,14 @@ pub(crate) use hooks::{HookSettings, Host};
 #[cfg(feature = "server")]
 pub(crate) use identity::{ClaimNames, JwtSettings, OidcSettings};
 pub(super) use needs::Need;
-use schema::{Config, PolicySource, PublishSection, SinkFormat, SinkSection};
+use schema::{Config, PolicySource, SinkFormat, SinkSection};
 #[cfg(feature = "server")]
 pub(crate) use server::ServerSettings;
 
 use super::controls::Control;
 use super::{HarnessBuilder, files};
 use crate::contract::{Error, Principal, Result};
-use crate::outbox::{Destination, Sink};
+use crate::outbox::Sink;
 
 pub(crate) const FILE_NAME: &str = "seamgate.toml";
 
@@ -98,7 +99,7 @@ impl Project {
     }
 
     pub(crate) fn builder(&self) -> Result<HarnessBuilder> {
-        let Config { policy, audit, .. } = &*self.config;
+        let policy = &self.config.policy;
         let mut builder = HarnessBuilder::default().store_at(self.store_location()?);
 
         let settings = &mut builder.settings;
@@ -113,9 +114,7 @@ impl Project {
             builder = builder.announce_alerts(self.sink("alerts.notify", sink)?);
         }
         builder.outbox.console = Arc::new(self.public_url()?.map(Into::into).unwrap_or_default());
-        let checkpoints = &mut builder.outbox.checkpoints;
-        checkpoints.destination = audit.publish.clone().map(|to| self.destination(to)).transpose()?;
-        checkpoints.interval = audit.interval.map_or(checkpoints.interval, Into::into);
+        builder = self.add_audit(builder)?;
 
         builder.policies.are_published = policy.source == PolicySource::Store;
         #[cfg(feature = "mcp")]
@@ -148,29 +147,6 @@ impl Project {
         builder = self.add_host_tools(self.add_pinned(builder)?, &self.config.hooks.hosts)?;
         builder = self.add_workspace(builder)?;
         self.add_agents(self.add_model(self.add_budgets(self.add_privileges(builder)?)?))
-    }
-
-    pub(crate) fn publishes(&self) -> bool {
-        self.config.audit.publish.is_some()
-    }
-
-    pub(super) fn checkpoint_folder(&self) -> Option<PathBuf> {
-        Some(self.folder.join(self.config.audit.publish.as_ref()?.folder.as_ref()?))
-    }
-
-    fn destination(&self, section: PublishSection) -> Result<Destination> {
-        const KEY: &str = "audit.publish";
-        let PublishSection { folder, url, headers, command, secrets } = section;
-        match (folder, &url, &command) {
-            (Some(_), None, None) if !(headers.is_empty() && secrets.is_empty()) => {
-                Err(self.mistake(KEY, "a `folder` takes no `headers` or `secrets`"))
-            }
-            (Some(folder), None, None) => Ok(Destination::Folder(self.folder.join(folder))),
-            (None, Some(_), None) | (None, None, Some(_)) => self
-                .sink(KEY, &SinkSection { url, headers, command, secrets, ..SinkSection::default() })
-                .map(Destination::Sink),
-            _ => Err(self.mistake(KEY, "give one of `folder`, `url` and `command`")),
-        }
     }
 
     fn sink(&self, key: &str, sink: &SinkSection) -> Result<Sink> {

@@ -69,6 +69,9 @@ impl Project {
             add("audit.publish", of_command(&sink.command, &sink.secrets, None));
             add("audit.publish", of_templates(sink.url.iter().chain(sink.headers.values())));
         }
+        if let Some(telemetry) = &config.telemetry {
+            add("telemetry", of_templates([&telemetry.url].into_iter().chain(telemetry.headers.values())));
+        }
         if config.workspace.tools && !config.workspace.unsandboxed_shell {
             let backend = config.workspace.sandbox.as_ref().and_then(|sandbox| sandbox.backend);
             add("workspace", vec![Need::Sandbox(backend)]);

@@ -28,7 +28,8 @@ pub(super) struct Config {
     pub server: super::server::ServerSection,
     pub store: StoreSection,
     pub workspace: WorkspaceSection,
-    pub audit: AuditSection,
+    pub audit: super::audit::AuditSection,
+    pub telemetry: Option<super::audit::TelemetrySection>,
     pub principals: BTreeMap<String, PrincipalSection>,
     pub approvals: super::approvals::ApprovalsSection,
     pub tools: BTreeMap<String, ToolSection>,
@@ -136,24 +137,6 @@ pub(super) struct StoreSection {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct AuditSection {
-    pub publish: Option<PublishSection>,
-    pub interval: Option<Span>,
-}
-
-/// A folder, or what a [`SinkSection`] holds. Flattening that would let unknown keys through.
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct PublishSection {
-    pub folder: Option<PathBuf>,
-    pub url: Option<String>,
-    pub headers: BTreeMap<String, String>,
-    pub command: Option<Vec<String>>,
-    pub secrets: Vec<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
 pub(super) struct PrincipalSection {
     pub roles: Vec<String>,
     pub tenant: Option<String>,
@@ -195,6 +178,8 @@ pub(super) struct ToolSection {
     pub lookups: BTreeMap<String, Lookup>,
     pub effect: Effect,
     pub key: Vec<String>,
+    pub subjects: BTreeMap<String, String>,
+    pub evidence: Vec<String>,
     pub facts: BTreeMap<String, String>,
     pub timeout: Option<Span>,
     pub command: Option<Vec<String>>,

@@ -45,7 +45,8 @@ impl Project {
             }
             _ => return Err(Error::config("give only one of `command`, `http` and `sqlite`")),
         };
-        tool = tool.effect(section.effect).key(&section.key);
+        tool = tool.effect(section.effect).key(&section.key).evidence(&section.evidence);
+        tool = section.subjects.iter().fold(tool, |tool, (kind, path)| tool.subject(kind, path));
         tool = section.facts.iter().fold(tool, |tool, (argument, parser)| tool.fact(argument, parser));
         tool = tool.result_format(section.result_format).trusted(&section.trusted).private(section.private);
         tool = section.outside_content.into_iter().fold(tool, Tool::outside_content);

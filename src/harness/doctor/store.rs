@@ -57,9 +57,11 @@ impl Report {
         let waiting = store.read(|tx| self.waiting(tx));
         self.require(Check::Store, waiting, RESTORE);
         self.key(&store, location);
-        if let Some(status) =
-            self.require(Check::Checkpoints, auditor::status(&store, project.publishes()), RESTORE)
-        {
+        if let Some(status) = self.require(
+            Check::Checkpoints,
+            project.destinations().and_then(|to| auditor::status(&store, &to)),
+            RESTORE,
+        ) {
             self.checkpoints(project, Some(&status));
         }
     }
@@ -121,6 +123,18 @@ impl Report {
     }
 
     fn checkpoints(&mut self, project: &Project, status: Option<&auditor::Status>) {
+        for witness in status.iter().flat_map(|status| status.failing_witnesses()) {
+            let problem = format!(
+                "the witness {} failed: {}",
+                witness.name,
+                witness.error.as_deref().unwrap_or_default()
+            );
+            self.warn(Check::Checkpoints, problem, "mend that, and run `seamgate audit checkpoint`");
+        }
+        if let Some(status) = status.filter(|status| !status.publishing && !status.witnesses.is_empty()) {
+            let (witnessed, records) = (status.witnessed.unwrap_or(0), counted(status.records, "record"));
+            return self.otherwise(Check::Checkpoints, format!("{witnessed} of {records} cosigned"));
+        }
         if !project.publishes() {
             let problem = "they go nowhere, so whoever can write the store could rewrite the log unseen";
             return self.warn(
@@ -145,6 +159,12 @@ impl Report {
                     Check::Checkpoints,
                     problem,
                     "find out what cut the log; after a restore, keep that folder and publish to a new one",
+                );
+            } else if let Some(problem) = status.and_then(|status| status.contradiction.as_ref()) {
+                self.fail(
+                    Check::Checkpoints,
+                    problem,
+                    "run `seamgate audit verify --checkpoint` with that folder",
                 );
             }
         }

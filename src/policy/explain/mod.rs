@@ -45,7 +45,6 @@ impl Explainer {
     }
 
     /// The text of the Rego rule that `id` names.
-    #[cfg(feature = "server")]
     pub(crate) fn source(&self, id: &str) -> Option<String> {
         let mut rules = self.loaded.program.files.iter().flat_map(|file| &file.module.policy);
         rules.find(|rule| rule_id(rule) == id).map(|rule| source_of(rule.span()).into())

@@ -26,6 +26,7 @@ pub(super) use values::value;
 use super::handle::Access;
 use super::{PostgresStore, system_time};
 use crate::contract::Result;
+use crate::contract::limits::QUICKLY_REWRITTEN_BYTES;
 
 pub(super) struct Postgres {
     server: Server,
@@ -119,23 +120,31 @@ impl Postgres {
     }
 
     /// Rewrites each table, as `VACUUM FULL` does. That cannot be run in a transaction, and so could
-    /// be given no limit on its wait for a lock.
-    pub(super) fn scrub(&self) -> Result<()> {
+    /// be given no limit on its wait for a lock. False if the store is too large for that to be quick, and
+    /// `compacts` does not insist.
+    pub(super) fn scrub(&self, compacts: bool) -> Result<bool> {
         // Rewriting the leases would make their holders look dead.
-        let sql = "SELECT format('CLUSTER %I USING %I', t.relname, i.relname)
+        let sql = "SELECT format('CLUSTER %I USING %I', t.relname, i.relname), pg_total_relation_size(t.oid)
                    FROM pg_index x JOIN pg_class t ON t.oid = x.indrelid JOIN pg_class i ON i.oid = x.indexrelid
                    WHERE x.indisprimary AND t.relnamespace = current_schema()::regnamespace AND t.relname <> 'leases'";
-        let mut rewrites = Vec::new();
+        let (mut rewrites, mut bytes) = (Vec::<String>::new(), 0_i64);
         self.transact(Access::ReadOnce, |transaction| {
-            transaction
-                .query(sql, &[], &mut |row| row.get::<String>(0).map(|sql| rewrites.push(sql)).map(|()| true))
-                .map(drop)
+            let mut note = |row: super::Row<'_>| {
+                rewrites.push(row.get(0)?);
+                bytes = bytes.saturating_add(row.get(1)?);
+                Ok(true)
+            };
+            transaction.query(sql, &[], &mut note).map(drop)
         })?;
+        if bytes > QUICKLY_REWRITTEN_BYTES && !compacts {
+            return Ok(false);
+        }
         let (own, timeout) = (Pool::new(1), self.timeout());
         rewrites.iter().try_for_each(|rewrite| {
             let begin = self.begin("", timeout, "");
             Transaction::run(self, &own, begin, timeout, false, |transaction| transaction.maintain(rewrite))
-        })
+        })?;
+        Ok(true)
     }
 }
 

@@ -63,3 +63,14 @@ CREATE INDEX slack_updates_in_turn ON slack_updates (tried, seq);
 
 -- The signatures of the requests that Slack has sent, until they are too old to be accepted again.
 CREATE TABLE slack_requests (signature TEXT PRIMARY KEY, until INTEGER NOT NULL);
+
+-- The search index, which is worked out from the log after it is written. A segment is a fixed range of records.
+-- `records` is how many of them it covers so far, and `times` has the earliest and latest time in each block of it.
+CREATE TABLE index_segments (segment INTEGER PRIMARY KEY, records INTEGER NOT NULL, times BLOB NOT NULL);
+-- Short keyed digests of search terms, each with the places in the segment of the records that have the term.
+CREATE TABLE index_buckets (id INTEGER PRIMARY KEY, postings BLOB NOT NULL);
+
+-- What must not be erased.
+CREATE TABLE legal_holds (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+-- An erasure finds a call's aliases through this.
+CREATE INDEX aliases_by_call ON aliases (call);

@@ -47,7 +47,7 @@ impl Claims {
             let values = self.get(name)?.map(one_or_many).unwrap_or_default();
             principal = values.iter().filter_map(as_identifier).fold(principal, Principal::alias);
         }
-        let has_aliases = names.aliases.names().into_iter().next().is_some();
+        let has_aliases = names.aliases.names().next().is_some();
         Ok(if has_aliases { principal.alias_itself_if_alone() } else { principal })
     }
 

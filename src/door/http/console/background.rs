@@ -24,10 +24,12 @@ pub(super) struct Background {
     pub before: Markup,
     /// The last word on the request's run, such as `paused` or `finished`.
     pub run: Option<String>,
+    pub agrees_with_log: bool,
 }
 
 impl Background {
-    pub(super) fn of(gate: &Gate, queries: Queries<'_>, approval: &Approval) -> Result<Self> {
+    pub(super) fn of(gate: &Gate, queries: Queries<'_>, approval: &mut Approval) -> Result<Self> {
+        let briefing = Briefing::of(gate, approval)?;
         let history = queries.approval_history(approval)?;
         let mut rules = Rules::default();
         let why = html! {
@@ -37,7 +39,12 @@ impl Background {
                 (rules.show(queries, history.bundle.as_deref(), &demand.rule, &demand.label(), false)?)
             }
         };
-        Ok(Self { why, before: before(&Briefing::of(gate, approval)?), run: history.run_status })
+        Ok(Self {
+            why,
+            before: before(&briefing),
+            run: history.run_status,
+            agrees_with_log: briefing.agrees_with_log,
+        })
     }
 }
 
@@ -69,7 +76,7 @@ fn terms(approval: &Approval, demand: &Demand) -> Markup {
     }
 }
 
-fn before(Briefing { task, steps }: &Briefing) -> Markup {
+fn before(Briefing { task, steps, .. }: &Briefing) -> Markup {
     html! {
         @if task.is_none() && steps.is_empty() {
             p.hint { "The log has nothing earlier in this conversation." }

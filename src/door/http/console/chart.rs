@@ -23,14 +23,17 @@ struct Bar {
 
 pub(super) fn verdicts(queries: Queries<'_>) -> Result<Markup> {
     let recent = queries.recent_verdicts(CHARTED_RECORDS)?;
-    let (bars, width) = bars(&recent.verdicts, recent.now);
+    let (mut bars, width) = bars(&recent.verdicts, recent.now);
+    // An empty bar would say that nothing happened in a time that was not counted.
+    let uncounted = bars.iter().filter(|bar| recent.is_partial && Some(bar.start) <= recent.since).count();
+    bars.drain(..uncounted.saturating_sub(1));
     Ok(html! {
         @if bars.iter().all(|bar| bar.total() == 0) {
             (empty("No verdicts to chart", "They appear here once an agent has run."))
         } @else {
             (draw(&bars, width))
         }
-        @if recent.is_partial { p.hint { "Only the latest " (grouped(CHARTED_RECORDS)) " records are counted." } }
+        @if recent.is_partial { p.hint { "Only the latest " (grouped(CHARTED_RECORDS)) " records are counted, so the first bar may be short." } }
     })
 }
 
@@ -77,9 +80,9 @@ fn draw(bars: &[Bar], width: &str) -> Markup {
         }
         div.chart {
             div.scale aria-hidden="true" { @for mark in [top, top / 2, 0] { span { (grouped(mark)) } } }
-            svg viewBox={ "0 0 " (BARS * 10) " 100" } preserveAspectRatio="none" role="img"
+            svg viewBox={ "0 0 " (bars.len() * 10) " 100" } preserveAspectRatio="none" role="img"
                 aria-label={ "Verdicts in each " (width) ". The table below has the figures." } {
-                @for y in [0, 50, 100] { line x1="0" x2=(BARS * 10) y1=(y) y2=(y) {} }
+                @for y in [0, 50, 100] { line x1="0" x2=(bars.len() * 10) y1=(y) y2=(y) {} }
                 @for (index, bar) in bars.iter().enumerate() {
                     @for (place, (verdict, count)) in VERDICTS.into_iter().zip(bar.counts).enumerate() {
                         @let (tone, word) = Tone::of(verdict);

@@ -23,6 +23,7 @@ mod rules;
 mod sign_in;
 mod single_sign_on;
 mod standing;
+mod story;
 mod text;
 mod timeline;
 mod values;
@@ -141,6 +142,7 @@ async fn respond(server: &Arc<Server>, peer: Peer, request: Request) -> ApiResul
         lane,
         id,
         memory: memory.clone(),
+        trace: None,
     };
     memory.run(&server.tasks, respond_signed_in(context, head, form, secret).boxed()).await
 }
@@ -212,6 +214,8 @@ async fn route(view: &View, posts: bool, path: &str) -> ApiResult<Reply> {
         (true, ["halts"]) => halts::switch(with(HALT)?).await,
         (false, ["log"]) => log::search(with(SEE_LOG)?).await,
         (false, ["runs", _]) => timeline::show(with(SEE_LOG)?).await,
+        (false, ["calls", _]) => story::call(with(SEE_LOG)?).await,
+        (false, ["records", _]) => story::record(with(SEE_LOG)?).await,
         (false, ["audit"]) => assurance::show(with(SEE_LOG)?).await,
         (true, ["audit"]) => assurance::verify(with(VERIFY)?).await,
         _ => Err(Code::NotFound.because("the console has no such page")),

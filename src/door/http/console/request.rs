@@ -9,7 +9,7 @@ use super::layout::{Page, Tone, notice};
 use super::progress::Progress;
 use super::text::{Text, When, brief, roles, sentence};
 use super::viewer::{has_approved, in_tenant};
-use super::{HOME, Reply, View, answer, arguments, standing, timeline, whole};
+use super::{HOME, Reply, View, answer, arguments, standing, story, timeline, whole};
 use crate::contract::{Identity, Seam};
 use crate::door::http::auth::Caller;
 use crate::door::http::problem::Problem;
@@ -23,8 +23,12 @@ use crate::outbox::request_path;
 /// `problem` is why the viewer's answer was refused.
 pub(super) async fn page(view: &View, problem: Option<Problem>) -> ApiResult<Reply> {
     let read = |gate: &Gate, caller: &Caller, id: &str| {
-        let approval = find(gate, caller, id)?;
-        Ok((Background::of(gate, caller.queries(gate), &approval)?, Progress::of(gate, &approval)?, approval))
+        let mut approval = find(gate, caller, id)?;
+        Ok((
+            Background::of(gate, caller.queries(gate), &mut approval)?,
+            Progress::of(gate, &approval)?,
+            approval,
+        ))
     };
     let (background, progress, approval) = view.context.at_gate(read).await?;
     let path = request_path(&approval.id);
@@ -49,6 +53,9 @@ pub(super) async fn page(view: &View, problem: Option<Problem>) -> ApiResult<Rep
         h1 { (headline(&approval)) }
         (byline(view, &approval, &progress))
         @if let Some(problem) = &problem { (notice(Tone::Bad, sentence(&problem.message))) }
+        @if !background.agrees_with_log {
+            (notice(Tone::Bad, "The store’s copy of this request differs from the log, or one of its records is damaged. This page shows the log’s account. Tell whoever runs this server."))
+        }
         div id="progress" role="status" data-live[!is_waiting] {
             (summary(view, &approval, &progress, background.run.as_deref()))
         }
@@ -90,6 +97,8 @@ pub(super) async fn page(view: &View, problem: Option<Problem>) -> ApiResult<Rep
                     h2 { "What led up to it" }
                     @if let Some(run) = approval.run.as_ref().filter(|_| view.may(SEE_LOG)) {
                         a href=(timeline::path(run)) { "See the whole run" }
+                    } @else if view.may(SEE_LOG) {
+                        a href=(story::call_path(&approval.id)) { "See it in the log" }
                     }
                 }
                 (background.before)

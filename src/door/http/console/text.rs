@@ -5,6 +5,7 @@ use maud::{Markup, Render, html};
 
 use super::invisible::suspects;
 use crate::contract::text::clipped;
+pub(super) use crate::contract::text::grouped;
 use crate::contract::{Principal, Seam};
 
 /// The words that our messages open with. Any other first word may be an id or a name, whose case matters.
@@ -117,30 +118,5 @@ impl When {
 
     pub(super) fn of_text(self, time: &str) -> Markup {
         time.parse().map_or_else(|_| brief(time, 40), |time| self.of(time))
-    }
-}
-
-/// `12500.5` as `12,500.5`. It only adds commas, so nothing is rounded.
-pub(super) fn grouped(number: impl ToString) -> String {
-    let mut text = number.to_string();
-    let first = usize::from(text.starts_with('-'));
-    let mut at = first + text.bytes().skip(first).take_while(u8::is_ascii_digit).count();
-    while at > first + 3 {
-        at -= 3;
-        text.insert(at, ',');
-    }
-    text
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn digits_are_grouped_before_the_point_alone() {
-        assert_eq!(
-            ["420", "-420", "1234567.8912", "1e+21", "18446744073709551615"].map(grouped),
-            ["420", "-420", "1,234,567.8912", "1e+21", "18,446,744,073,709,551,615"]
-        );
     }
 }

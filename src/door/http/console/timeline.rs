@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::layout::{Page, Tone};
 use super::rules::Rules;
 use super::text::{Text, When, brief, log_line, seam_name};
-use super::{Reply, View, log};
+use super::{Reply, View, log, story};
 use crate::audit::Kind;
 use crate::auditor::{self, Filter, Take, Told};
 use crate::contract::limits::TIMELINE_RECORDS;
@@ -34,7 +34,7 @@ pub(super) async fn show(view: &View) -> ApiResult<Reply> {
         after = at.checked_sub(1);
         (found, next) = find(context, filter, page(after)).await?;
     }
-    let Some(first) = found.first() else {
+    let Some(first) = found.iter().find(|told| !told.is_unreadable()) else {
         return Err(Code::NotFound.because(format!("there is no run {}", clipped(run, 80))));
     };
     let later = next.and_then(|next| next.after);
@@ -51,14 +51,7 @@ pub(super) async fn show(view: &View) -> ApiResult<Reply> {
             @for seam in Seam::ALL { (tally(seam, &found)) }
         }
     };
-    let rows = context.at_gate(move |gate, caller, _| {
-        let mut rules = Rules::default();
-        Ok(found
-            .iter()
-            .map(|told| row(told, caller.queries(gate), &mut rules))
-            .collect::<Result<Vec<_>>>()?)
-    });
-    let rows = rows.await?;
+    let rows = context.at_gate(move |gate, caller, _| Ok(rows(&found, false, caller.queries(gate))?)).await?;
     let body = html! {
         (top)
         ol.timeline.card id="timeline" data-list="The run has moved on." { @for row in rows { (row) } }
@@ -95,10 +88,18 @@ fn tally(seam: Seam, found: &[Told]) -> Markup {
     }
 }
 
-fn row(told: &Told, queries: Queries<'_>, rules: &mut Rules) -> Result<Markup> {
+/// In a call's story, evidence is told once the rest has been erased.
+pub(super) fn rows(found: &[Told], is_one_call: bool, queries: Queries<'_>) -> Result<Vec<Markup>> {
+    let (mut rules, call) = (Rules::default(), if is_one_call { found } else { &[] });
+    let is_told =
+        |told: &&Told| told.record.entry.kind != Kind::Evidence || !told.beats_in_call(call).is_empty();
+    found.iter().filter(is_told).map(|told| row(told, call, queries, &mut rules)).collect()
+}
+
+fn row(told: &Told, call: &[Told], queries: Queries<'_>, rules: &mut Rules) -> Result<Markup> {
     let (record, entry) = (&told.record, &told.record.entry);
     let tone = entry.verdict.map_or(Tone::Plain, |verdict| Tone::of(verdict).0);
-    let mut beats = told.beats();
+    let mut beats = told.beats_in_call(call);
     beats.retain(|beat| beat.verdict.is_none() && !beat.detail.is_empty());
     let is_plain_allow = entry.verdict == Some(Verdict::Allow);
     Ok(html! {
@@ -110,8 +111,10 @@ fn row(told: &Told, queries: Queries<'_>, rules: &mut Rules) -> Result<Markup> {
                 }
                 small {
                     @if let Some(step) = entry.step { "Step " (step) " · " } (When::Clock.of_text(&record.time))
+                    " · " a href=(story::record_path(record.seq)) { "#" (record.seq) }
                 }
             }
+            (story::damage(told))
             @for beat in &beats {
                 p {
                     @if matches!(entry.kind, Kind::Decision | Kind::Approval) {

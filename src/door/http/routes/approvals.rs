@@ -130,9 +130,9 @@ pub(super) async fn show(context: RequestContext, query: ShowQuery) -> ApiResult
         wait_for_answer(&context, longest).await?;
     }
     let show = |gate: &Gate, caller: &Caller, id: &str| {
-        let approval = find(gate, caller, id)?;
+        let mut approval = find(gate, caller, id)?;
         if !caller.has(TokenScope::Agent) {
-            return Ok(object(Briefing::of(gate, &approval)?.with(&approval)));
+            return Ok(object(Briefing::of(gate, &mut approval)?.with(&approval)));
         }
         let mut shown = object(approval.summary());
         shown.retain(|name, _| SHOWN_TO_AGENTS.contains(&name.as_str()));

@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Object, object};
-use crate::audit::{SignedCheckpoint, Trust};
-use crate::auditor::{Filter, Page, Take, Told};
+use crate::audit::{SignedCheckpoint, Trust, Witnesses};
+use crate::auditor::{Filter, Page, Take, Told, ocsf_event};
 use crate::contract::limits::PAGE_RECORDS;
 use crate::contract::text::{clipped, time_or_day};
 use crate::contract::{Principal, json};
@@ -23,10 +23,25 @@ const DEFAULT_PAGE: u64 = 100;
 #[serde(deny_unknown_fields)]
 pub(in crate::door::http) struct SearchQuery {
     run: Option<String>,
-    /// Who acted, in `tenant` or else in the token's own.
+    /// Who acted, in `tenant` or else in any that the token may see.
     principal: Option<String>,
     tenant: Option<String>,
     tool: Option<String>,
+    session: Option<String>,
+    agent: Option<String>,
+    call: Option<String>,
+    approval: Option<String>,
+    /// The whole of a value in the arguments or the result, or an id.
+    value: Option<String>,
+    /// Text that is anywhere in the record, in any case.
+    find: Option<String>,
+    /// Conditions such as `args.amount>500`, with ` and ` between.
+    #[serde(rename = "where")]
+    conditions: Option<String>,
+    /// Only the record with this `seq`.
+    record: Option<u64>,
+    /// `ocsf` for OCSF events in place of records.
+    format: Option<Format>,
     /// Any of `allow`, `pause` and `deny`, with commas between.
     verdict: Option<String>,
     /// RFC 3339, or a day.
@@ -39,6 +54,12 @@ pub(in crate::door::http) struct SearchQuery {
     limit: Option<u64>,
     /// The last so many matches.
     tail: Option<u64>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Format {
+    Ocsf,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -63,6 +84,13 @@ pub(super) struct Story {
     run: String,
     story: Vec<StoryLine>,
     next: Option<NextPage>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct CallStory {
+    story: Vec<StoryLine>,
+    /// Each as `audit show --json` prints it.
+    records: Vec<Object>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -98,6 +126,10 @@ pub(super) struct VerifyRequest {
     key: Option<String>,
     /// Earlier checkpoints, kept elsewhere, that the log must continue.
     checkpoints: Option<Vec<String>>,
+    /// The keys of witnesses that must have cosigned it.
+    witnesses: Option<Vec<String>>,
+    /// How many of them are enough. The default is all.
+    witness_quorum: Option<usize>,
 }
 
 pub(super) async fn records(context: RequestContext, search: SearchQuery) -> ApiResult<Records> {
@@ -109,30 +141,48 @@ pub(super) async fn records(context: RequestContext, search: SearchQuery) -> Api
             return Err(Code::BadRequest.because(format!("give `limit` or `tail`, from 1 to {PAGE_RECORDS}")));
         }
     };
-    let page = Page { after: search.after, before: search.before, take };
+    let page =
+        search.record.map_or(Page { after: search.after, before: search.before, take }, Page::of_record);
+    let format = search.format;
+    let show =
+        |told: &Told| object(format.map_or_else(|| json::of(told), |Format::Ocsf| ocsf_event(told, false)));
     let (found, next) = find(&context, search.filter(&context.caller)?, page).await?;
-    Ok(Records { records: found.iter().map(|told| object(json::of(told))).collect(), next })
+    Ok(Records { records: found.iter().map(show).collect(), next })
 }
 
 pub(super) async fn story(context: RequestContext, NextPage { after, before }: NextPage) -> ApiResult<Story> {
     let filter = Filter { run: Some(context.id.clone()), ..Filter::default() };
     let (found, next) =
         find(&context, filter, Page { after, before, take: Take::First(PAGE_RECORDS) }).await?;
-    if found.is_empty() && after.or(before).is_none() {
+    if found.iter().all(Told::is_unreadable) && after.or(before).is_none() {
         return Err(Code::NotFound.because(format!("there is no run {}", clipped(&context.id, 80))));
     }
-    let mut story = Vec::new();
-    for told in found {
-        story.extend(told.beats().into_iter().map(|beat| StoryLine {
-            seq: told.record.seq,
-            time: told.record.time.clone(),
-            who: beat.who,
-            did: beat.did,
-            detail: beat.detail,
-            verdict: beat.verdict.map(|verdict| verdict.to_string()),
-        }));
+    Ok(Story { run: context.id, story: story_lines(&found, &[]), next })
+}
+
+pub(super) async fn call_story(context: RequestContext, _: NoInput) -> ApiResult<CallStory> {
+    let found = context.at_gate(|gate, caller, id| Ok(caller.queries(gate).records_of(id)?)).await?;
+    if found.is_empty() {
+        return Err(Code::NotFound.because(format!("the log has no call {}", clipped(&context.id, 80))));
     }
-    Ok(Story { run: context.id, story, next })
+    let records = found.iter().map(|told| object(json::of(told))).collect();
+    Ok(CallStory { story: story_lines(&found, &found), records })
+}
+
+/// `call` is all the records of a call, if it is that call's story.
+fn story_lines(found: &[Told], call: &[Told]) -> Vec<StoryLine> {
+    let beats = found
+        .iter()
+        .flat_map(|told| told.beats_in_call(call).into_iter().map(move |beat| (&told.record, beat)));
+    let line = beats.map(|(record, beat)| StoryLine {
+        seq: record.seq,
+        time: record.time.clone(),
+        who: beat.who,
+        did: beat.did,
+        detail: beat.detail,
+        verdict: beat.verdict.map(|verdict| verdict.to_string()),
+    });
+    line.collect()
 }
 
 pub(super) async fn key(context: RequestContext, _: NoInput) -> ApiResult<Key> {
@@ -150,8 +200,8 @@ pub(super) async fn checkpoint(context: RequestContext, _: NoInput) -> ApiResult
 }
 
 pub(super) async fn status(context: RequestContext, _: NoInput) -> ApiResult<Object> {
-    let publishes = context.server.harness.publishes();
-    context.at_gate(move |gate, _, _| Ok(object(json::of(&assurance::status(gate, publishes)?)))).await
+    let destinations = context.server.harness.destinations();
+    context.at_gate(move |gate, _, _| Ok(object(json::of(&assurance::status(gate, &destinations)?)))).await
 }
 
 pub(super) async fn verify(context: RequestContext, request: VerifyRequest) -> ApiResult<Object> {
@@ -159,7 +209,12 @@ pub(super) async fn verify(context: RequestContext, request: VerifyRequest) -> A
     let key = request.key.map(|key| key.trim().parse()).transpose();
     let checkpoints =
         request.checkpoints.iter().flatten().map(|text| SignedCheckpoint::parse(text.as_bytes()));
+    let witnesses =
+        request.witnesses.iter().flatten().map(|key| key.trim().parse()).collect::<Result<_, _>>();
+    let witnesses =
+        Witnesses::new(witnesses.map_err(|cause| bad("witnesses", cause))?, request.witness_quorum);
     let trust = Trust {
+        witnesses: witnesses.map_err(|cause| bad("witnesses", &cause))?,
         key: key.map_err(|cause| bad("key", cause))?,
         checkpoints: checkpoints.collect::<Result<_, _>>().map_err(|cause| bad("checkpoints", cause))?,
     };
@@ -184,7 +239,20 @@ impl SearchQuery {
         let home = self.tenant.as_ref().unwrap_or(&caller.principal.tenant);
         let verdicts = self.verdict.iter().flat_map(|words| words.split(','));
         let verdicts = verdicts.map(|word| serde_json::from_value(word.into())).collect::<Result<_, _>>();
+        let conditions = self.conditions.iter().flat_map(|all| all.split(" and ")).map(str::parse);
+        if self.call.is_some() && self.approval.is_some() {
+            return Err(Code::BadRequest.because("give `call` or `approval`, and not both"));
+        }
         Ok(Filter {
+            conditions: conditions
+                .collect::<Result<_, String>>()
+                .map_err(|problem| Code::BadRequest.because(problem))?,
+            has_no_namesakes: false,
+            session: self.session,
+            agent: self.agent,
+            ids: self.call.into_iter().chain(self.approval).collect(),
+            value: self.value,
+            text: self.find,
             run: self.run,
             principal: self.principal.map(|name| Principal::new(name).tenant(home)),
             tool: self.tool,

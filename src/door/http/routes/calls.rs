@@ -100,6 +100,7 @@ pub(super) async fn admit(context: RequestContext, call: AdmitRequest) -> ApiRes
     let mut request = CallRequest::new(Arc::unwrap_or_clone(scope.principal), call.tool, arguments);
     request.scope.session = scope.session;
     request.scope.bearer = scope.bearer;
+    request.scope.trace = context.trace;
     let id = call.id.map_or(HostId::None, |id| HostId::Identity(id.0));
     if call.run == Some(true) {
         return run(context, request, id).await;

@@ -78,6 +78,7 @@ pub(super) fn table() -> RouteTable {
         .add("POST /v1/halts/{id}/lift", HALT, Control, "Lift one halt", operate::lift_one)
         .add("GET /v1/audit/records", SEE_LOG, Searches, "Search the log", audit::records)
         .add("GET /v1/audit/runs/{run}", SEE_LOG, Searches, "Tell a run as a story", audit::story)
+        .add("GET /v1/audit/calls/{id}", SEE_LOG, Searches, "Tell a call as a story", audit::call_story)
         .add("GET /v1/audit/key", SEE_LOG, Reads, "Give the verifier key", audit::key)
         .add("GET /v1/audit/checkpoint", SEE_LOG, Control, "Sign a checkpoint of the log", audit::checkpoint)
         .add("GET /v1/audit/status", VERIFY, Reads, "Say what is signed and published", audit::status)

@@ -1,0 +1,129 @@
+//! One segment of the index, and how it is stored.
+//!
+//! A segment's terms are spread over buckets, so a search reads one small row for each term. A bucket is a
+//! list of postings: a term, a count, and that many places in the segment, all big-endian. A term may come
+//! more than once, so records are added to a segment by appending.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use chrono::{DateTime, Utc};
+
+use super::terms::{self, Term};
+use crate::auditor::{Scan, Told};
+use crate::contract::Result;
+use crate::store::{SegmentRow, Store};
+
+pub(super) const RECORDS: u64 = 8192;
+pub(super) const BUCKETS: u64 = 128;
+/// The records that share one range of times.
+pub(super) const BLOCK_RECORDS: u64 = 256;
+/// The range of a block with a record that cannot be read, and so might match anything.
+pub(super) const UNREADABLE: Times = (i64::MIN, i64::MAX);
+
+/// The earliest and the latest time, in whole seconds.
+pub(super) type Times = (i64, i64);
+
+/// What is known of a segment without reading its buckets.
+#[derive(Clone, Default)]
+pub(super) struct Summary {
+    pub records: u64,
+    pub blocks: Vec<Times>,
+}
+
+/// The entries for some records at the end of a segment.
+pub(super) struct Addition {
+    /// Of the segment with them.
+    pub summary: Summary,
+    pub buckets: Vec<Vec<u8>>,
+    /// The size of those records and their payloads.
+    pub bytes_read: usize,
+}
+
+impl Summary {
+    pub(super) fn read(row: &SegmentRow) -> Self {
+        let seconds =
+            row.times.as_chunks().0.iter().map(|bytes| i64::from_be_bytes(*bytes)).collect::<Vec<_>>();
+        let blocks = seconds.as_chunks().0.iter().map(|[earliest, latest]| (*earliest, *latest)).collect();
+        Self { records: row.records.min(RECORDS), blocks }
+    }
+
+    pub(super) fn row(&self, segment: u64) -> SegmentRow {
+        let seconds = self.blocks.iter().flat_map(|(earliest, latest)| [earliest, latest]);
+        SegmentRow {
+            segment,
+            records: self.records,
+            times: seconds.flat_map(|time| time.to_be_bytes()).collect(),
+        }
+    }
+
+    pub(super) fn times_at(&self, place: u16) -> Times {
+        self.blocks.get(usize::from(place) / BLOCK_RECORDS as usize).copied().unwrap_or(UNREADABLE)
+    }
+
+    fn include(&mut self, place: u16, (earliest, latest): Times) {
+        let block = usize::from(place) / BLOCK_RECORDS as usize;
+        self.blocks.resize(self.blocks.len().max(block + 1), (i64::MAX, i64::MIN));
+        if let Some(known) = self.blocks.get_mut(block) {
+            *known = (known.0.min(earliest), known.1.max(latest));
+        }
+    }
+}
+
+impl Addition {
+    /// Reads the records of `segment` that `before` does not cover, up to the place `end`.
+    pub(super) fn build(store: &Store, segment: u64, before: &Summary, end: u64) -> Result<Self> {
+        let start = segment.saturating_mul(RECORDS);
+        let (mut summary, mut bytes_read) = (Summary { records: end, ..before.clone() }, 0);
+        let mut places = BTreeMap::<Term, Vec<u16>>::new();
+        let seqs = start.saturating_add(before.records)..start.saturating_add(end);
+        Scan { seqs, run: None, latest_first: false }.visit(store, |logged| {
+            let (place, told) = ((logged.seq - start) as u16, Told::read_anyway(&logged));
+            bytes_read += logged.line.len() + logged.body().map_or(0, <[u8]>::len);
+            let time = told.record.time.parse::<DateTime<Utc>>().ok().filter(|_| told.damage.is_none());
+            summary.include(place, time.map_or(UNREADABLE, |time| (time.timestamp(), time.timestamp())));
+            for term in terms::of(&told, store.pseudonyms()) {
+                places.entry(term).or_default().push(place);
+            }
+            Ok(true)
+        })?;
+        let mut buckets = vec![Vec::new(); BUCKETS as usize];
+        for (term, places) in places {
+            buckets.get_mut(bucket_of(term)).into_iter().for_each(|bucket| append(bucket, term, &places));
+        }
+        Ok(Self { summary, buckets, bytes_read })
+    }
+}
+
+pub(super) fn bucket_of(term: Term) -> usize {
+    (term.0 >> (u32::BITS - BUCKETS.ilog2())) as usize
+}
+
+pub(super) fn bucket_ids(segment: u64) -> Range<u64> {
+    segment.saturating_mul(BUCKETS)..segment.saturating_add(1).saturating_mul(BUCKETS)
+}
+
+pub(super) fn append(bucket: &mut Vec<u8>, term: Term, places: &[u16]) {
+    if !places.is_empty() {
+        bucket.extend(term.0.to_be_bytes());
+        bucket.extend([places.len() as u16].iter().chain(places).flat_map(|number| number.to_be_bytes()));
+    }
+}
+
+/// Each term in `bucket`, with its places.
+pub(super) fn postings(mut bucket: &[u8]) -> impl Iterator<Item = (Term, impl Iterator<Item = u16>)> {
+    std::iter::from_fn(move || {
+        let (term, rest) = bucket.split_first_chunk()?;
+        let (count, rest) = rest.split_first_chunk()?;
+        let (places, rest) = rest.split_at_checked(usize::from(u16::from_be_bytes(*count)) * 2)?;
+        bucket = rest;
+        Some((
+            Term(u32::from_be_bytes(*term)),
+            places.as_chunks().0.iter().map(|place| u16::from_be_bytes(*place)),
+        ))
+    })
+}
+
+pub(super) fn places_of(bucket: &[u8], term: Term) -> impl Iterator<Item = u16> {
+    postings(bucket).filter(move |(found, _)| *found == term).flat_map(|(_, places)| places)
+}

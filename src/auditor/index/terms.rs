@@ -1,0 +1,86 @@
+//! What a record can be found by.
+
+use std::borrow::Cow;
+
+use crate::auditor::Told;
+use crate::contract::field::normalized;
+use crate::contract::json;
+use crate::contract::limits::INDEXED_VALUES;
+use crate::ledger::Pseudonyms;
+
+/// What a term is about. The numbers are part of the stored index, and the odd ones are read from the payload.
+#[derive(Clone, Copy)]
+pub(in crate::auditor) enum Field {
+    Tenant = 0,
+    Principal = 2,
+    Session = 4,
+    Run = 6,
+    Call = 8,
+    Approval = 10,
+    Agent = 12,
+    Tool = 14,
+    Verdict = 16,
+    PrincipalName = 1,
+    SessionName = 3,
+    AgentName = 5,
+    /// A tool that the model made up, or that a halt names.
+    ToolName = 7,
+    HaltedPrincipal = 9,
+    Value = 11,
+    /// The record has too many values for them to be listed.
+    ManyValues = 13,
+}
+
+/// A keyed digest of a field and its value. It is short, so a record that it leads to must still be checked.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::auditor) struct Term(pub u32);
+
+impl Term {
+    pub(in crate::auditor) fn new(pseudonyms: &Pseudonyms, field: Field, value: &str) -> Self {
+        let [a, b, c, d, ..] = pseudonyms.digest("search term", &[value]);
+        // An odd multiplier moves each field's digests elsewhere.
+        let mixed = u32::from_be_bytes([a, b, c, d]) ^ (field as u32).wrapping_mul(0x9e37_79b1);
+        Self(mixed & !1 | field as u32 & 1)
+    }
+
+    /// Whether an erasure of the record's payload must remove it.
+    pub(super) fn is_from_payload(self) -> bool {
+        self.0 & 1 == 1
+    }
+}
+
+pub(super) fn of(told: &Told, pseudonyms: &Pseudonyms) -> Vec<Term> {
+    let entry = &told.record.entry;
+    let verdict = entry.verdict.map(|verdict| json::word(&verdict));
+    let named = [
+        (Field::Tenant, told.tenant_pseudonym()),
+        (Field::Principal, entry.principal.as_deref()),
+        (Field::Session, entry.session.as_deref()),
+        (Field::Run, entry.run.as_deref()),
+        (Field::Call, entry.call.as_deref()),
+        (Field::Approval, entry.approval.as_deref()),
+        (Field::Agent, entry.agent.as_deref()),
+        (Field::Tool, entry.tool.as_deref()),
+        (Field::Verdict, verdict.as_deref()),
+        (Field::PrincipalName, told.actor()),
+        (Field::SessionName, told.session_name()),
+        (Field::AgentName, told.agent().or(told.halted("agent"))),
+        (Field::ToolName, told.tool().filter(|_| entry.tool.is_none()).or(told.halted("tool"))),
+        (Field::HaltedPrincipal, told.halted("principal")),
+    ];
+    let mut values: Vec<_> = told
+        .call_fields()
+        .values()
+        .take(INDEXED_VALUES + 1)
+        .map(|value| (Field::Value, normalized(value)))
+        .collect();
+    if values.len() > INDEXED_VALUES {
+        values = vec![(Field::ManyValues, Cow::from(""))];
+    }
+    let named = named.into_iter().filter_map(|(field, value)| Some((field, Cow::from(value?))));
+    let mut terms: Vec<_> =
+        named.chain(values).map(|(field, value)| Term::new(pseudonyms, field, &value)).collect();
+    terms.sort_unstable();
+    terms.dedup();
+    terms
+}

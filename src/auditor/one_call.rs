@@ -1,0 +1,139 @@
+//! The records of one call or one request for approval, and whether each is as the chain says.
+
+use std::collections::BTreeSet;
+
+use chrono::{DateTime, Utc};
+use serde::Deserialize;
+
+use super::{Filter, Page, Source, Take, Told, VerifyOptions, scan, search};
+use crate::audit::{Kind, Links, from_hex};
+use crate::contract::limits::PAGE_RECORDS;
+use crate::contract::{Principal, Result, Verdict};
+use crate::ledger::{Approval, Vote};
+use crate::store::Store;
+
+impl Source<'_> {
+    /// The records that tell what became of the call or the request with this `id`, oldest first. A call has
+    /// those of the requests that it relied on, and a request has those of the call that used it.
+    pub(crate) fn records_of(
+        self,
+        options: &VerifyOptions<'_>,
+        id: &str,
+        tenant: Option<&str>,
+    ) -> Result<Vec<Told>> {
+        let find = |ids: BTreeSet<String>| {
+            let (filter, mut found) =
+                (Filter { ids, tenant: tenant.map(String::from), ..Filter::default() }, Vec::new());
+            let page = Page { take: Take::First(PAGE_RECORDS), ..Page::default() };
+            self.search(options, &filter, page, &mut |told| {
+                found.push(told);
+                Ok(())
+            })?;
+            Ok::<_, crate::contract::Error>(found)
+        };
+        let is_standing_use = |told: &Told| told.record.entry.status.as_deref() == Some("standing_used");
+        let (mut ids, mut found) = (BTreeSet::from([id.to_owned()]), Vec::new());
+        // From a pause to its request, from there to the call that ran, and from that to its other requests.
+        for _ in 0..3 {
+            found = find(ids.clone())?;
+            let before = ids.len();
+            // The other calls that a standing approval passed have stories of their own.
+            found.retain(|told| {
+                let entry = &told.record.entry;
+                let is_of_other_call = entry.call.as_ref().is_some_and(|call| !ids.contains(call));
+                !(is_of_other_call && is_standing_use(told))
+            });
+            let standing: BTreeSet<_> = found
+                .iter()
+                .filter(|told| is_standing_use(told))
+                .filter_map(|told| told.record.entry.approval.clone())
+                .filter(|approval| approval != id)
+                .collect();
+            found.retain(|told| {
+                let entry = &told.record.entry;
+                entry.call.as_ref().is_none_or(|call| ids.contains(call))
+                    || entry.approval.as_ref().is_none_or(|approval| !standing.contains(approval))
+            });
+            let entries = found.iter().map(|told| &told.record.entry);
+            ids.extend(entries.flat_map(|entry| {
+                let call = entry.call.clone().filter(|_| entry.verdict != Some(Verdict::Pause));
+                call.into_iter().chain(entry.approval.clone())
+            }));
+            if ids.len() == before {
+                break;
+            }
+        }
+        if found.iter().all(Told::is_unreadable) {
+            found.clear();
+        }
+        if let Self::Store(store) = self {
+            check_links(store, &mut found)?;
+        }
+        Ok(found)
+    }
+}
+
+/// Notes the damage of each record whose hash is not the one that the next record, or the log's head, holds.
+pub(crate) fn check_links(store: &Store, records: &mut [Told]) -> Result<()> {
+    let head = store.read(|tx| tx.head()).ok();
+    for some in records.chunks_mut(256) {
+        let next: Vec<_> = some.iter().map(|told| told.record.seq.saturating_add(1)).collect();
+        let lines = scan::lines_at(store, &next)?;
+        for ((told, line), seq) in some.iter_mut().zip(lines).zip(next) {
+            let held = match line {
+                Some(line) => Links::of(&line).map(|links| from_hex(links.prev.as_bytes())),
+                None => head.as_ref().filter(|head| head.tree.size() == seq).map(|head| Some(head.last)),
+            };
+            if held.is_some_and(|held| held != Some(told.hash)) {
+                told.damage.get_or_insert_with(|| "it is not the record that the chain holds".into());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Puts the log's own account of who answered in place of the copy in `approval`, which no hash covers. False if
+/// they differed, or if one of those records is damaged.
+pub(crate) fn take_answers_from_log(store: &Store, approval: &mut Approval) -> Result<bool> {
+    let (filter, mut records) =
+        (Filter { ids: [approval.id.clone()].into(), ..Filter::default() }, Vec::new());
+    search(store, &filter, Page::default(), |told| {
+        let status = told.record.entry.status.as_deref().filter(|_| told.record.entry.kind == Kind::Approval);
+        records
+            .extend(matches!(status, Some("requested" | "vote" | "approved" | "rejected")).then_some(told));
+        Ok(())
+    })?;
+    check_links(store, &mut records)?;
+    let mut agrees = records.iter().all(|told| told.damage.is_none());
+    if let Some(args) = records.first().and_then(|opened| opened.body.pointer("/approval/args")) {
+        agrees &= std::mem::replace(&mut approval.args, args.clone()) == *args;
+    }
+    let mut correct = |vote: &mut Vote, statuses: &[&str]| {
+        let pseudonym = store.pseudonym(&vote.by);
+        let is_then = |told: &&Told| {
+            let time = told.record.time.parse::<DateTime<Utc>>().map(|time| time.timestamp_micros());
+            time == Ok(vote.at.timestamp_micros())
+                && told.record.entry.status.as_deref().is_some_and(|status| statuses.contains(&status))
+        };
+        // Answers that were committed together have one time.
+        let is_theirs = |told: &&Told| told.record.entry.principal.as_ref() == Some(&pseudonym);
+        let mut candidates = records.iter().filter(is_then);
+        let Some(told) = candidates
+            .clone()
+            .find(is_theirs)
+            .or(candidates.find(|told| told.is_erased()))
+            .or(records.iter().find(is_then))
+        else {
+            agrees = false;
+            return false;
+        };
+        if let Some(by) = told.body.get("by").and_then(|by| Principal::deserialize(by).ok()) {
+            let logged = Vote { by, reason: told.text("/reason"), ..vote.clone() };
+            agrees &= std::mem::replace(vote, logged.clone()) == logged;
+        }
+        true
+    };
+    approval.votes.retain_mut(|vote| correct(vote, &["vote", "approved"]));
+    approval.rejection.take_if(|vote| !correct(vote, &["rejected"]));
+    Ok(agrees)
+}

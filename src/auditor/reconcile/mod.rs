@@ -1,0 +1,354 @@
+//! Comparing the log with another system's own records, which alone can show that the log lacks something.
+
+mod number;
+mod statement;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::path::Path;
+
+use chrono::{DateTime, Utc};
+use number::Readings;
+use rust_decimal::Decimal;
+use serde::Serialize;
+use statement::{Row, Statement};
+
+use super::{CallStory, FieldPath, Filter, Outcome, Source, VerifyOptions};
+use crate::contract::field::{as_text, decimal};
+use crate::contract::text::{clipped, counted};
+use crate::contract::{Error, Result};
+
+pub(crate) struct ReconcileOptions {
+    /// Which calls the statement should have.
+    pub filter: Filter,
+    /// The first of them identifies an effect. The others are compared.
+    pub matches: Vec<Match>,
+    /// A column, and the value that the rows to compare have in it.
+    pub only: Vec<(String, String)>,
+    pub decimal_mark: Option<char>,
+    pub ignores_sign: bool,
+}
+
+pub(crate) struct Match {
+    pub path: FieldPath,
+    pub column: String,
+    /// What the logged number is multiplied by, to be in the statement's unit.
+    pub scale: Option<Decimal>,
+}
+
+/// One effect, on one side. Its values are in the order of the matches.
+#[derive(Clone, Serialize)]
+pub(crate) struct Item {
+    pub values: Vec<String>,
+    /// In the statement.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<u64>,
+    /// In the log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seq: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<DateTime<Utc>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<&'static str>,
+}
+
+/// An effect on one side, and what the other side has for it, if anything.
+#[derive(Serialize)]
+pub(crate) struct Pair {
+    pub statement: Option<Item>,
+    pub log: Option<Item>,
+}
+
+#[derive(Default, Serialize)]
+pub(crate) struct Reconciliation {
+    pub ok: bool,
+    pub columns: Vec<String>,
+    pub rows: usize,
+    pub matched: usize,
+    /// Its `log`, if any, is a call with those values that was denied or had no effect.
+    pub not_in_log: Vec<Pair>,
+    pub not_in_statement: Vec<Pair>,
+    /// One side has these more often than the other. The rest of them are matched.
+    pub duplicates: Vec<Pair>,
+    pub differing: Vec<Pair>,
+    /// The calls of which the log does not say that they took effect, or that they did not.
+    pub uncertain: Vec<Pair>,
+    /// The calls that were sent, and lack a value to compare, as they do once erased.
+    pub not_comparable: Vec<Pair>,
+    pub notes: Vec<String>,
+}
+
+pub(crate) fn reconcile(
+    file: &Path,
+    source: Source<'_>,
+    verify: &VerifyOptions<'_>,
+    options: &ReconcileOptions,
+) -> Result<Reconciliation> {
+    let compared = options.matches.iter().map(|it| it.column.as_str());
+    let mut statement = Statement::read(
+        file,
+        &compared.chain(options.only.iter().map(|(column, _)| &**column)).collect::<Vec<_>>(),
+    )?;
+    statement.rows.retain(|row| {
+        row.cells
+            .iter()
+            .skip(options.matches.len())
+            .zip(&options.only)
+            .all(|(cell, (_, wanted))| cell.eq_ignore_ascii_case(wanted))
+    });
+    let (calls, verification) = source.calls(verify, &|story| options.filter.matches_call(story))?;
+    if verification.payloads.is_none() {
+        return Err(Error::usage(
+            "this export has no values to compare; export the log again with --payloads",
+        ));
+    }
+    options.check_paths(&calls)?;
+    let are_numbers: Vec<_> = options.matches.iter().map(|it| it.is_number_in(&calls)).collect();
+
+    let mut result = Reconciliation {
+        columns: options.matches.iter().map(|it| it.column.clone()).collect(),
+        rows: statement.rows.len(),
+        ..Reconciliation::default()
+    };
+    result
+        .notes
+        .extend(statement.total_line.map(|line| format!("line {line} was taken for a total, and left out")));
+    if calls.is_empty() {
+        result
+            .notes
+            .push("the log has no call of this tool in the period; check --tool and the dates".into());
+    }
+    let rows = options.statement_items(&statement, &are_numbers)?;
+    let mut logged = Logged::default();
+    for story in &calls {
+        let (item, is_whole) = options.logged_item(story, &are_numbers);
+        match story.outcome {
+            Outcome::Done | Outcome::Error | Outcome::Unknown if !is_whole => {
+                result.not_comparable.push(Pair::of_log(item))
+            }
+            Outcome::Done => logged.done.push(item),
+            Outcome::Error | Outcome::Unknown => logged.uncertain.push(item),
+            Outcome::DidNotHappen | Outcome::Denied | Outcome::NotSent => logged.without_effect.push(item),
+        }
+    }
+    result.compare(rows, logged);
+    Ok(result)
+}
+
+#[derive(Default)]
+struct Logged {
+    done: Vec<Item>,
+    uncertain: Vec<Item>,
+    without_effect: Vec<Item>,
+}
+
+impl Match {
+    /// Whether the log has it only as a number, so that the statement's spelling does not matter.
+    fn is_number_in(&self, calls: &[CallStory]) -> bool {
+        let sent = calls.iter().filter(|story| story.was_sent());
+        let mut values = sent.flat_map(|story| story.fields().at(&self.path)).peekable();
+        values.peek().is_some() && values.all(|value| decimal(value).is_some())
+    }
+}
+
+impl ReconcileOptions {
+    /// A misspelt argument would make every row differ, with no hint of why.
+    fn check_paths(&self, calls: &[CallStory]) -> Result<()> {
+        let whole = || {
+            calls
+                .iter()
+                .filter(|story| story.outcome == Outcome::Done && story.values == super::Values::Logged)
+        };
+        let is_missing = |it: &&Match| whole().all(|story| story.fields().at(&it.path).is_empty());
+        let Some((missing, example)) = self.matches.iter().find(is_missing).zip(whole().next()) else {
+            return Ok(());
+        };
+        let names: Vec<_> =
+            example.args.as_object().into_iter().flatten().map(|(name, _)| name.as_str()).collect();
+        Err(Error::usage(format!(
+            "no call of {} has `{}`; its arguments are {}",
+            example.tool,
+            missing.path,
+            clipped(&names.join(", "), 300)
+        )))
+    }
+
+    fn spell(&self, number: Decimal) -> String {
+        (if self.ignores_sign { number.abs() } else { number }).normalize().to_string()
+    }
+
+    /// Also says whether the call has the value that identifies it, and was not erased of any other.
+    fn logged_item(&self, story: &CallStory, are_numbers: &[bool]) -> (Item, bool) {
+        let value = |(it, is_number): (&Match, &bool)| {
+            let found = *story.fields().at(&it.path).first()?;
+            let number = decimal(found)
+                .filter(|_| *is_number)
+                .map(|number| number.saturating_mul(it.scale.unwrap_or(Decimal::ONE)));
+            Some(number.map_or_else(|| as_text(found).trim().into(), |number| self.spell(number)))
+        };
+        let values: Vec<_> = self.matches.iter().zip(are_numbers).map(value).collect();
+        let needed = if story.values == super::Values::Logged { 1 } else { values.len() };
+        let is_whole = values.iter().take(needed).all(Option::is_some);
+        let values = values.into_iter().map(Option::unwrap_or_default).collect();
+        let outcome = Some(story.outcome_in_words());
+        (
+            Item {
+                values,
+                line: None,
+                seq: Some(story.seq),
+                call: story.call.clone(),
+                time: story.time,
+                outcome,
+            },
+            is_whole,
+        )
+    }
+
+    fn statement_items(&self, statement: &Statement, are_numbers: &[bool]) -> Result<Vec<Item>> {
+        let fail = |row: &Row, column: usize, problem: &str| {
+            let (name, cell) = (
+                self.matches.get(column).map_or("", |it| &it.column),
+                row.cells.get(column).map_or("", |it| it),
+            );
+            Error::usage(format!(
+                "{}, line {}: `{}` in the column {name} {problem}",
+                statement.name,
+                row.line,
+                clipped(cell, 60)
+            ))
+        };
+        let item = |row: &Row| Item {
+            values: Vec::new(),
+            line: Some(row.line),
+            seq: None,
+            call: None,
+            time: None,
+            outcome: None,
+        };
+        let mut items: Vec<_> = statement.rows.iter().map(item).collect();
+        for (column, is_number) in are_numbers.iter().enumerate() {
+            let cells =
+                || statement.rows.iter().map(|row| (row, row.cells.get(column).map_or("", String::as_str)));
+            let shown: BTreeSet<_> = cells()
+                .filter(|_| *is_number)
+                .filter_map(|(_, cell)| Readings::of(cell).shows_mark())
+                .collect();
+            let mark = self.decimal_mark.or(shown.first().copied().filter(|_| shown.len() == 1));
+            for ((row, cell), item) in cells().zip(&mut items) {
+                if is_scientific(cell) {
+                    return Err(fail(
+                        row,
+                        column,
+                        "was rounded by a spreadsheet; format the column as text, and export it again",
+                    ));
+                }
+                let readings = Some(Readings::of(cell)).filter(|_| *is_number && !cell.is_empty());
+                if readings
+                    .is_some_and(|it| mark.is_none() && (it.is_ambiguous() || it.shows_mark() == Some(',')))
+                {
+                    return Err(fail(
+                        row,
+                        column,
+                        "could have a decimal point or a decimal comma; say which with --decimal . or --decimal ,",
+                    ));
+                }
+                item.values.push(match readings.map(|readings| readings.with_mark(mark)) {
+                    Some(Some(number)) => self.spell(number),
+                    // An id that is not one of ours is simply not in the log.
+                    Some(None) if column > 0 => {
+                        return Err(fail(
+                            row,
+                            column,
+                            "is not a number; correct it, or leave such rows out with --only",
+                        ));
+                    }
+                    _ => cell.into(),
+                });
+            }
+        }
+        Ok(items)
+    }
+}
+
+/// As in `1.23457E+15`.
+fn is_scientific(cell: &str) -> bool {
+    cell.split_once("E+").is_some_and(|(digits, exponent)| {
+        digits.replace(',', ".").parse::<f64>().is_ok() && exponent.parse::<u8>().is_ok()
+    })
+}
+
+impl Pair {
+    fn of_log(item: Item) -> Self {
+        Self { statement: None, log: Some(item) }
+    }
+
+    fn of_statement(item: Item) -> Self {
+        Self { statement: Some(item), log: None }
+    }
+}
+
+/// Pairs rows and calls whose first `fields` values are equal, and leaves the rest in their lists.
+fn pair_off(rows: &mut Vec<Item>, calls: &mut Vec<Item>, fields: usize) -> Vec<Pair> {
+    let key = |item: &Item| item.values.iter().take(fields).cloned().collect::<Vec<_>>();
+    let mut waiting = BTreeMap::<_, VecDeque<_>>::new();
+    calls.drain(..).for_each(|call| waiting.entry(key(&call)).or_default().push_back(call));
+    let mut pairs = Vec::new();
+    for row in std::mem::take(rows) {
+        match waiting.get_mut(&key(&row)).and_then(VecDeque::pop_front) {
+            Some(call) => pairs.push(Pair { statement: Some(row), log: Some(call) }),
+            None => rows.push(row),
+        }
+    }
+    calls.extend(waiting.into_values().flatten());
+    calls.sort_by_key(|call| call.seq);
+    pairs
+}
+
+impl Reconciliation {
+    fn compare(
+        &mut self,
+        mut rows: Vec<Item>,
+        Logged { mut done, mut uncertain, mut without_effect }: Logged,
+    ) {
+        let matched = pair_off(&mut rows, &mut done, usize::MAX);
+        self.uncertain = pair_off(&mut rows, &mut uncertain, usize::MAX);
+        let mut seen = BTreeSet::new();
+        let paired = matched.iter().chain(&self.uncertain).filter_map(|pair| pair.statement.as_ref());
+        let repeats = paired.filter(|row| !seen.insert(row.values.clone())).count();
+        let is_duplicate = |item: &mut Item| seen.contains(&item.values);
+        self.duplicates.extend(rows.extract_if(.., is_duplicate).map(Pair::of_statement));
+        self.duplicates.extend(done.extract_if(.., is_duplicate).map(Pair::of_log));
+        self.differing = pair_off(&mut rows, &mut done, 1);
+        self.differing.extend(pair_off(&mut rows, &mut uncertain, 1));
+        self.uncertain.extend(uncertain.into_iter().map(Pair::of_log));
+        self.not_in_log = pair_off(&mut rows, &mut without_effect, usize::MAX);
+        self.not_in_log.extend(rows.into_iter().map(Pair::of_statement));
+        self.not_in_log.sort_by_key(|pair| pair.statement.as_ref().map(|row| row.line));
+        self.not_in_statement = done.into_iter().map(Pair::of_log).collect();
+
+        self.matched = matched.len();
+        let differences = [
+            &self.not_in_log,
+            &self.not_in_statement,
+            &self.duplicates,
+            &self.differing,
+            &self.not_comparable,
+        ];
+        self.ok = differences.iter().all(|found| found.is_empty());
+        if repeats > 0 {
+            let repeats = counted(repeats, "matched row");
+            self.notes.push(format!(
+                "both sides have the same values more than once, in {repeats}; check that each was meant"
+            ));
+        }
+        let unsigned = |item: &Option<Item>| {
+            Vec::from_iter(
+                item.iter().flat_map(|it| &it.values).map(|it| it.trim_start_matches('-').to_owned()),
+            )
+        };
+        if self.differing.iter().any(|pair| unsigned(&pair.statement) == unsigned(&pair.log)) {
+            self.notes.push("some amounts differ only in their sign; if the statement has outgoing money as negative, add --ignore-sign".into());
+        }
+    }
+}

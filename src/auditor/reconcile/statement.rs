@@ -1,0 +1,147 @@
+//! Reading another system's CSV, as spreadsheets save it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use crate::auditor::files::{cannot, read_up_to};
+use crate::contract::limits::{STATEMENT_BYTES, STATEMENT_TITLE_ROWS};
+use crate::contract::text::{clipped, did_you_mean};
+use crate::contract::{Error, Result};
+use crate::regular_file;
+
+const DELIMITERS: [u8; 4] = *b",;\t|";
+/// How a last row that only adds up the others starts.
+const TOTALS: [&str; 5] = ["total", "totals", "sum", "summe", "grand total"];
+
+/// The wanted columns of a statement.
+pub(super) struct Statement {
+    pub name: String,
+    pub rows: Vec<Row>,
+    /// The line of a row of totals, which is left out.
+    pub total_line: Option<u64>,
+}
+
+pub(super) struct Row {
+    pub line: u64,
+    pub cells: Vec<String>,
+}
+
+impl Statement {
+    pub(super) fn read(path: &Path, columns: &[&str]) -> Result<Self> {
+        let name = path.display().to_string();
+        let bytes = regular_file::open(path).and_then(|file| read_up_to(file, STATEMENT_BYTES));
+        let bytes = bytes.map_err(|error| Error::usage(cannot("read", path)(error)))?;
+        Self::parse(&bytes, columns)
+            .map(|(rows, total_line)| Self { name: name.clone(), rows, total_line })
+            .map_err(|problem| Error::usage(format!("{name}: {problem}")))
+    }
+
+    pub(super) fn parse(bytes: &[u8], columns: &[&str]) -> Result<(Vec<Row>, Option<u64>), String> {
+        if bytes.len() > STATEMENT_BYTES {
+            return Err(format!("it is larger than {} MiB; split it by period", STATEMENT_BYTES >> 20));
+        }
+        // It follows a byte-order mark, so Excel's "Unicode text" is read too.
+        let text = encoding_rs::UTF_8.decode(bytes).0;
+        if text.starts_with("PK\u{3}") || text.contains('\0') {
+            return Err("it is not text, and may be a workbook; save it as CSV in UTF-8".into());
+        }
+        // The parser counts lines by LF alone.
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let found = DELIMITERS.into_iter().find_map(|delimiter| {
+            let mut records = records(&text, delimiter);
+            let header = records
+                .by_ref()
+                .take(STATEMENT_TITLE_ROWS)
+                .find(|(_, cells)| places(cells, columns).is_some())?;
+            Some((header.1, records))
+        });
+        let (header, records) = found.ok_or_else(|| no_header(&text, columns))?;
+        if let Some(column) =
+            columns.iter().find(|column| header.iter().filter(|name| is_named(name, column)).count() > 1)
+        {
+            return Err(format!("two columns are called `{column}`; rename one"));
+        }
+        let places = places(&header, columns).unwrap_or_default();
+
+        let (mut rows, mut total_line) = (Vec::new(), None);
+        for (line, cells) in records {
+            let wanted: Vec<_> =
+                places.iter().map(|place| cells.get(*place).map_or("", |cell| cleaned(cell))).collect();
+            let is_header_again = wanted.iter().zip(columns).all(|(cell, column)| is_named(cell, column));
+            if wanted.iter().all(|cell| cell.is_empty()) || is_header_again {
+                continue;
+            }
+            if cells.iter().skip(header.len()).any(|cell| !cell.trim().is_empty()) {
+                return Err(format!(
+                    "line {line} has more cells than the header, so its columns cannot be told apart; put a value that has the delimiter in quotes"
+                ));
+            }
+            if wanted.iter().any(|cell| cell.contains('\u{fffd}')) {
+                return Err(format!("line {line} is not UTF-8; save the file as CSV in UTF-8"));
+            }
+            let first = cells.iter().map(cleaned).find(|cell| !cell.is_empty()).unwrap_or_default();
+            let is_total = TOTALS.contains(&first.trim_end_matches(':').to_lowercase().as_str());
+            total_line = is_total.then_some(line);
+            rows.push(Row { line, cells: wanted.into_iter().map(String::from).collect() });
+        }
+        rows.pop_if(|_| total_line.is_some());
+        Ok((rows, total_line))
+    }
+}
+
+/// Each row, with the line that it starts on.
+fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (u64, csv::StringRecord)> {
+    let reader = csv::ReaderBuilder::new()
+        .delimiter(delimiter)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text.as_bytes());
+    // With text that is in memory and rows of any length, nothing can fail.
+    reader.into_records().map_while(Result::ok).map(|cells| {
+        // A row's position is where the one before it ended, which is before any blank lines.
+        let (line, start) = cells.position().map_or((0, 0), |place| (place.line(), place.byte() as usize));
+        let blank = text.get(start..).unwrap_or_default().bytes().take_while(|byte| *byte == b'\n').count();
+        (line + blank as u64, cells)
+    })
+}
+
+/// A cell without its padding, or what keeps a spreadsheet from taking it for a number.
+fn cleaned(cell: &str) -> &str {
+    let cell = cell.trim_matches(|it: char| it.is_whitespace() || matches!(it, '\u{200b}' | '\u{feff}'));
+    let quoted =
+        cell.strip_prefix('=').unwrap_or(cell).strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    quoted.or(cell.strip_prefix('\'')).unwrap_or(cell)
+}
+
+fn is_named(cell: &str, column: &str) -> bool {
+    let words = |name: &str| -> Vec<String> {
+        name.split(|it: char| it.is_whitespace() || it == '_')
+            .filter(|word| !word.is_empty())
+            .map(str::to_lowercase)
+            .collect()
+    };
+    cell.len() <= 4 * column.len() + 64 && words(cleaned(cell)) == words(column)
+}
+
+fn places(header: &csv::StringRecord, columns: &[&str]) -> Option<Vec<usize>> {
+    columns.iter().map(|column| header.iter().position(|name| is_named(name, column))).collect()
+}
+
+/// Describes the row that comes nearest to being the header.
+fn no_header(text: &str, columns: &[&str]) -> String {
+    let rows =
+        DELIMITERS.into_iter().flat_map(|delimiter| records(text, delimiter).take(STATEMENT_TITLE_ROWS));
+    let has = |cells: &csv::StringRecord, column: &str| cells.iter().any(|name| is_named(name, column));
+    let likeness = |(line, cells): &(u64, csv::StringRecord)| {
+        (columns.iter().filter(|column| has(cells, column)).count(), cells.len(), std::cmp::Reverse(*line))
+    };
+    let Some((line, cells)) = rows.max_by_key(likeness) else { return "it is empty".into() };
+    let names: BTreeSet<_> = cells.iter().map(cleaned).filter(|name| !name.is_empty()).collect();
+    let missing = columns.iter().find(|column| !has(&cells, column)).copied().unwrap_or_default();
+    let hint = match names.iter().any(|name| name.contains('\u{fffd}')) {
+        true => "; the file is not UTF-8, so save it as CSV in UTF-8".into(),
+        false => did_you_mean(missing, names.iter().copied()),
+    };
+    let names = clipped(&Vec::from_iter(names).join(", "), 300);
+    format!("it has no column `{missing}`; line {line} has {names}{hint}")
+}

@@ -1,0 +1,218 @@
+//! What an auditor should look at twice.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use chrono::{DateTime, Utc};
+use maud::{Markup, html};
+
+use super::text::{moment, theirs};
+use crate::audit::Kind;
+use crate::auditor::calls::Request;
+use crate::auditor::{CallStory, Filter, Outcome, Told};
+use crate::contract::text::{counted, grouped};
+use crate::policy::Bundle;
+
+/// Of each kind. The rest are only counted.
+const LISTED: usize = 200;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Exception {
+    AssertedApprover,
+    SelfConfirmation,
+    UnknownOutcome,
+    ResolvedByHand,
+    OpenRequest,
+    Erasure,
+    Halt,
+    PolicyChange,
+    Administration,
+}
+
+/// Each kind, with its heading and what it means.
+const KINDS: [(Exception, &str, &str); 9] = [
+    (
+        Exception::AssertedApprover,
+        "Approvals by identities that were only asserted",
+        "Someone typed a name, and nobody checked that it was theirs.",
+    ),
+    (Exception::SelfConfirmation, "Self-confirmations", "The rule let the requester confirm their own call."),
+    (
+        Exception::UnknownOutcome,
+        "Unknown outcomes",
+        "The call was sent, and the log does not say whether it took effect.",
+    ),
+    (
+        Exception::ResolvedByHand,
+        "Outcomes that a person entered",
+        "The outcome had been unknown, and rests on their word.",
+    ),
+    (
+        Exception::OpenRequest,
+        "Open requests",
+        "At the end of the log, these still waited for an answer or to be used.",
+    ),
+    (
+        Exception::Erasure,
+        "Erasures",
+        "Names and values were removed from earlier records. The records themselves remain.",
+    ),
+    (Exception::Halt, "Halts", "An operator used the kill switch."),
+    (Exception::PolicyChange, "Changes of policy", "Other rules or settings began to decide."),
+    (Exception::Administration, "Legal holds, signing keys and cleared state", "An operator changed these."),
+];
+
+#[derive(Default)]
+pub(super) struct Exceptions {
+    found: BTreeMap<Exception, Found>,
+    /// The calls that were sent for someone whose identity was only asserted.
+    asserted_requesters: u64,
+    bundle_in_force: Option<String>,
+}
+
+#[derive(Default)]
+struct Found {
+    count: u64,
+    /// Each record's number, its time and what it says.
+    listed: Vec<(u64, Option<DateTime<Utc>>, String)>,
+}
+
+impl Exceptions {
+    fn note(
+        &mut self,
+        kind: Exception,
+        seq: u64,
+        time: Option<DateTime<Utc>>,
+        words: impl FnOnce() -> String,
+    ) {
+        let found = self.found.entry(kind).or_default();
+        found.count += 1;
+        found.listed.extend((found.listed.len() < LISTED).then(|| (seq, time, words())));
+    }
+
+    pub(super) fn note_call(&mut self, story: &CallStory) {
+        if !story.was_sent() {
+            return;
+        }
+        self.asserted_requesters += u64::from(story.requester.is_asserted());
+        let call = format!("{} for {}", story.tool, story.requester.label());
+        let mut note = |kind, words: &dyn Fn() -> String| self.note(kind, story.seq, story.time, words);
+        let others = story.approvals().filter(|answer| answer.by.pseudonym != story.requester.pseudonym);
+        let asserted: Vec<_> =
+            others.clone().filter(|it| it.by.is_asserted()).map(|it| it.by.label()).collect();
+        if !asserted.is_empty() {
+            note(Exception::AssertedApprover, &|| format!("{call}, approved by {}", asserted.join(" and ")));
+        }
+        if others.count() < story.approvals().count() {
+            note(Exception::SelfConfirmation, &|| call.clone());
+        }
+        if story.outcome == Outcome::Unknown {
+            note(Exception::UnknownOutcome, &|| format!("{call}: {}", story.args));
+        }
+        if let Some(by) = &story.resolved_by {
+            note(Exception::ResolvedByHand, &|| {
+                format!("{call}: {}, says {}", story.outcome_in_words(), by.label())
+            });
+        }
+    }
+
+    pub(super) fn note_open_requests(&mut self, requests: Vec<Request>, filter: &Filter) {
+        let is_wanted = |request: &Request| {
+            filter.is_within_period(request.time)
+                && (filter.tool.is_none() || request.tool == filter.tool)
+                && (filter.tenant.is_none() || request.tenant == filter.tenant)
+        };
+        for request in requests.into_iter().filter(is_wanted) {
+            let what = request.tool.as_deref().unwrap_or("a message to or from the model");
+            let values = if request.args.is_null() { String::new() } else { format!(" · {}", request.args) };
+            let words = || {
+                format!("{what} for {}: {}{values}", request.requester.label(), request.reasons.join("; "))
+            };
+            self.note(Exception::OpenRequest, request.seq, request.time, words);
+        }
+    }
+
+    pub(super) fn note_record(
+        &mut self,
+        told: &Told,
+        filter: &Filter,
+        bundles: &HashMap<String, Option<Bundle>>,
+    ) {
+        let (entry, time) = (&told.record.entry, told.record.time.parse().ok());
+        let replaced = match &entry.bundle {
+            Some(digest) if self.bundle_in_force.as_ref() != Some(digest) => {
+                self.bundle_in_force.replace(digest.clone())
+            }
+            _ => None,
+        };
+        if !filter.is_within_period(time) {
+            return;
+        }
+        let mut note = |kind, words: &dyn Fn() -> String| self.note(kind, told.record.seq, time, words);
+        if let Some((old, new)) = replaced.as_ref().zip(entry.bundle.as_ref()) {
+            let [before, after] = [old, new].map(|digest| bundles.get(digest).and_then(Option::as_ref));
+            let changes =
+                || before.zip(after).map(|(before, after)| changes(before, after)).unwrap_or_default();
+            note(Exception::PolicyChange, &|| format!("Version {new:.12} replaced {old:.12}. {}", changes()));
+        }
+        // These belong to the whole deployment, and one tenant's report must not name another's people.
+        let (place, status) = told.heading();
+        let detail = if filter.tenant.is_some() { String::new() } else { told.sentence() };
+        match entry.kind {
+            Kind::Erasure => note(Exception::Erasure, &|| format!("By {status}: {detail}")),
+            Kind::Halt => note(Exception::Halt, &|| format!("{status}: {detail}")),
+            Kind::Policy => note(Exception::PolicyChange, &|| format!("Published: {detail}")),
+            Kind::Hold | Kind::Key | Kind::State => {
+                note(Exception::Administration, &|| format!("{place} {status}: {detail}"))
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn section(&self) -> Markup {
+        html! {
+            h2 id="exceptions" { "Exceptions" }
+            table.summary { tbody {
+                @for (index, (kind, heading, _)) in KINDS.iter().enumerate() {
+                    tr { @match self.found.get(kind) {
+                        Some(found) => { td { a href={ "#exception-" (index) } { (heading) } } td.number { strong { (grouped(found.count)) } } }
+                        None => { td { (heading) } td.number.remark { "none" } }
+                    } }
+                }
+                tr { td { "Calls sent for requesters whose identity was only asserted" } td.number { (grouped(self.asserted_requesters)) } }
+            } }
+            @for (index, (kind, heading, meaning)) in KINDS.iter().enumerate() {
+                @if let Some(found) = self.found.get(kind) {
+                    h3 id={ "exception-" (index) } { (heading) }
+                    p.remark { (meaning) }
+                    table.list {
+                        thead { tr { th { "When" } th { "What" } th.number { "Record" } } }
+                        tbody { @for (seq, time, words) in BTreeSet::from_iter(&found.listed) {
+                            tr { td { (moment(*time)) } td { (theirs(words, 400)) } td.number { (seq) } }
+                        } }
+                    }
+                    @if found.count > LISTED as u64 { p.remark { (counted(found.count - LISTED as u64, "other")) " are not listed." } }
+                }
+            }
+        }
+    }
+}
+
+fn changes(before: &Bundle, after: &Bundle) -> String {
+    let text_of = |bundle: &Bundle, path: &str| {
+        bundle.sources.iter().find(|it| it.path == path).map(|it| it.text.clone())
+    };
+    let paths: BTreeSet<_> = before.sources.iter().chain(&after.sources).map(|source| &source.path).collect();
+    let files = paths.into_iter().filter_map(|path| match (text_of(before, path), text_of(after, path)) {
+        (None, _) => Some(format!("{path} was added")),
+        (_, None) => Some(format!("{path} was removed")),
+        (old, new) => (old != new).then(|| format!("{path} changed")),
+    });
+    let settings = [
+        (before.data != after.data, "the rules' data changed"),
+        (before.tools != after.tools, "the tools changed"),
+        (before.shadow != after.shadow, "the policies that are not enforced changed"),
+    ];
+    let all: Vec<_> =
+        files.chain(settings.iter().filter(|(differs, _)| *differs).map(|(_, it)| (*it).into())).collect();
+    if all.is_empty() { "Only other settings changed.".into() } else { all.join("; ") + "." }
+}

@@ -1,0 +1,179 @@
+//! The auditor's report: one page, for someone who does not program.
+
+mod calls;
+mod chart;
+mod exceptions;
+mod page;
+mod text;
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use chrono::{DateTime, NaiveDate, Utc};
+use exceptions::Exceptions;
+use rust_decimal::Decimal;
+
+use super::calls::Rule;
+use super::{CallStories, CallStory, FieldPath, Filter, Outcome, Sound, Source, Told, VerifyOptions};
+use crate::audit::Verification;
+use crate::contract::Result;
+use crate::contract::field::{as_text, decimal};
+use crate::policy::{Bundle, Explainer};
+
+/// Without a threshold, a call is large if it is among so many of the largest of its tool.
+const LARGEST_CALLS: usize = 10;
+
+pub(crate) struct ReportOptions {
+    /// Which calls it is about. Its period also applies to the exceptions.
+    pub filter: Filter,
+    pub amount: FieldPath,
+    pub large: Option<Decimal>,
+    pub made_at: DateTime<Utc>,
+}
+
+/// What the page says.
+pub(crate) struct Report {
+    options: ReportOptions,
+    verification: Verification,
+    /// By tool and currency.
+    totals: BTreeMap<(String, String), Totals>,
+    days: BTreeMap<NaiveDate, Totals>,
+    /// The calls that are shown one by one.
+    calls: Vec<CallStory>,
+    /// The candidates among those that nobody approved, by tool.
+    largest: BTreeMap<String, Vec<(Decimal, CallStory)>>,
+    exceptions: Exceptions,
+    /// By digest, with `None` for one that cannot be read.
+    bundles: HashMap<String, Option<Bundle>>,
+}
+
+#[derive(Default)]
+struct Totals {
+    calls: BTreeMap<Outcome, u64>,
+    approved: u64,
+    /// Of the calls that are done. `None` if none has an amount.
+    amount: Option<Decimal>,
+    /// The calls that are done, and whose values are not in the log any more.
+    without_values: u64,
+}
+
+impl Totals {
+    fn add(&mut self, story: &CallStory, amount: Option<Decimal>) {
+        *self.calls.entry(story.outcome).or_default() += 1;
+        self.approved += u64::from(is_approved(story));
+        match amount {
+            _ if story.outcome != Outcome::Done => {}
+            Some(amount) => self.amount = Some(self.amount.unwrap_or_default().saturating_add(amount)),
+            None => self.without_values += u64::from(story.args.is_null()),
+        }
+    }
+
+    fn count(&self, outcomes: &[Outcome]) -> u64 {
+        outcomes.iter().filter_map(|outcome| self.calls.get(outcome)).sum()
+    }
+}
+
+fn is_approved(story: &CallStory) -> bool {
+    story.was_sent() && !story.requests.is_empty()
+}
+
+impl Report {
+    /// If `verification` failed, the report says only that. Otherwise the log is read, and verified again meanwhile.
+    pub(crate) fn new(
+        source: Source<'_>,
+        verify: &VerifyOptions<'_>,
+        verification: Verification,
+        options: ReportOptions,
+    ) -> Result<Self> {
+        let (totals, days, calls, largest, exceptions, bundles) = Default::default();
+        let mut report = Self { options, verification, totals, days, calls, largest, exceptions, bundles };
+        if !report.verification.ok {
+            return Ok(report);
+        }
+        // A store goes on growing, and the report covers only what that verification did.
+        let (mut stories, end) =
+            (CallStories::default(), report.verification.first + report.verification.records);
+        source.read(verify, &mut |sound| {
+            if sound.seq < end { report.follow(sound, &mut stories) } else { Ok(()) }
+        })?;
+        report
+            .exceptions
+            .note_open_requests(stories.open_requests(report.verification.last_time), &report.options.filter);
+        stories.finish().for_each(|story| report.add(story));
+        let largest = std::mem::take(&mut report.largest).into_values().flatten();
+        report.calls.extend(largest.map(|(_, story)| story).filter(|story| !is_approved(story)));
+        report.calls.sort_by_key(|story| story.seq);
+        Ok(report)
+    }
+
+    pub(crate) fn verification(&self) -> &Verification {
+        &self.verification
+    }
+
+    fn follow(&mut self, sound: &Sound<'_>, stories: &mut CallStories) -> Result<()> {
+        let told = Told::of_verified(sound);
+        told.require_undamaged()?;
+        if let Some(digest) =
+            told.record.entry.bundle.as_ref().filter(|digest| !self.bundles.contains_key(*digest))
+        {
+            self.bundles.insert(digest.clone(), serde_json::from_slice(&(sound.bundle)(digest)?).ok());
+        }
+        self.exceptions.note_record(&told, &self.options.filter, &self.bundles);
+        stories.follow(&told).into_iter().for_each(|story| self.add(story));
+        Ok(())
+    }
+
+    fn amount_of(&self, story: &CallStory) -> Option<Decimal> {
+        story
+            .fields()
+            .at(&self.options.amount)
+            .into_iter()
+            .filter_map(decimal)
+            .reduce(Decimal::saturating_add)
+    }
+
+    fn add(&mut self, story: CallStory) {
+        if !self.options.filter.matches_call(&story) {
+            return;
+        }
+        let amount = self.amount_of(&story);
+        // Amounts in different currencies must not be added up. What a model made up gets no row of its own.
+        let currency =
+            story.args.get("currency").filter(|_| story.was_sent()).map(as_text).unwrap_or_default();
+        let tool = if story.is_of_declared_tool { story.tool.clone() } else { "(unknown tools)".into() };
+        self.totals.entry((tool, currency.to_uppercase())).or_default().add(&story, amount);
+        story.time.iter().for_each(|time| self.days.entry(time.date_naive()).or_default().add(&story, None));
+        self.exceptions.note_call(&story);
+
+        let size = amount.map(|amount| amount.abs()).filter(|_| story.was_sent());
+        if let Some(size) = size.filter(|_| self.options.large.is_none()) {
+            let largest = self.largest.entry(story.tool.clone()).or_default();
+            let place = largest.partition_point(|(other, _)| *other >= size);
+            if place < LARGEST_CALLS {
+                largest.insert(place, (size, story.clone()));
+                largest.truncate(LARGEST_CALLS);
+            }
+        }
+        if is_approved(&story) || self.options.large.is_some_and(|large| size >= Some(large)) {
+            self.calls.push(story);
+        }
+    }
+
+    /// The text of each rule that a shown call names, where its bundle has it.
+    fn rule_texts(&self) -> HashMap<(&str, &str), String> {
+        let mut explainers = HashMap::new();
+        let mut texts = HashMap::new();
+        for Rule { rule, bundle, .. } in self.calls.iter().flat_map(|story| &story.rules) {
+            let Some(digest) =
+                bundle.as_deref().filter(|digest| !texts.contains_key(&(*digest, rule.as_str())))
+            else {
+                continue;
+            };
+            // Nothing is evaluated, so no time is needed.
+            let load = || Explainer::new(self.bundles.get(digest)?.as_ref()?, Duration::ZERO).ok();
+            let text = explainers.entry(digest).or_insert_with(load).as_ref().and_then(|it| it.source(rule));
+            texts.extend(text.map(|text| ((digest, rule.as_str()), text)));
+        }
+        texts
+    }
+}
