@@ -14,12 +14,14 @@ use crate::shop::{amount, order, shop, wait_until};
 use crate::support::{Project, Ran, STORE_VARIABLE};
 
 /// The modules whose tests are about what the store keeps.
-const SHARED: [&str; 21] = [
+const SHARED: [&str; 23] = [
     "agent_tokens::",
     "agents::",
     "approvals::",
     "approvals_cases::",
     "attempts::",
+    "audit_feeds::following",
+    "audit_search::",
     "audit_show::",
     "budgets::",
     "budgets_by_key::",
