@@ -99,6 +99,12 @@ pub(crate) struct Entry {
     /// One word from a fixed list for each kind, such as `dispatch` or `unknown`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<String>,
+    /// Whether a tool that ran to its end answered with an error.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub error: bool,
+    /// Whether a person entered an outcome that had been unknown.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub by_hand: bool,
     /// The records whose payloads an erasure removed, in ascending order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub erased: Vec<Stretch>,

@@ -188,8 +188,8 @@ impl Verification {
         }
         replay.problems.sort_by_key(|problem| (problem.kind == DamageKind::NotReplayable, problem.seq));
         self.damage = replay.problems.first().cloned();
+        self.not_proved.retain(|line| line != NOT_REPLAYED);
         if self.damage.is_none() {
-            self.not_proved.retain(|line| line != NOT_REPLAYED);
             self.proved.extend(replay.proved());
             self.not_proved.extend(replay.not_proved());
         } else {

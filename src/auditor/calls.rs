@@ -1,14 +1,13 @@
-//! The log as a list of calls: for each, who asked, the values, who approved, under which rules, and the outcome.
+//! The story of a call: who asked, the values, who approved, under which rules, and the outcome.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{CallFields, Source, Told, VerifyOptions};
-use crate::audit::{Kind, Verification};
-use crate::contract::{Identity, Result, Seam, Verdict};
+use super::CallFields;
+use crate::contract::{Identity, Verdict};
 
 #[derive(Clone, Default, Serialize)]
 pub(crate) struct Person {
@@ -107,26 +106,21 @@ pub(crate) struct CallStory {
     /// Who said what the outcome was, if it had been unknown.
     pub resolved_by: Option<Person>,
     pub attempts: u32,
+    /// Who else sent it again while its outcome was unknown.
+    pub resent_by: Vec<Person>,
+    #[serde(skip)]
+    pub session_pseudonym: Option<String>,
+    #[serde(skip)]
+    pub tenant_pseudonym: Option<String>,
     #[serde(skip)]
     pub is_of_declared_tool: bool,
     #[serde(skip)]
     pub has_evidence: bool,
     #[serde(skip)]
-    principal: Value,
+    pub(super) principal: Value,
     /// The pseudonyms of the approvers that its evidence names.
     #[serde(skip)]
-    evidenced: BTreeSet<String>,
-}
-
-/// Follows the log, and gives each call's story once no later record can add to it.
-#[derive(Default)]
-pub(crate) struct CallStories {
-    open: HashMap<String, CallStory>,
-    requests: HashMap<String, Request>,
-    /// The call that each request paused, until a call uses that request.
-    paused: HashMap<String, CallStory>,
-    names: HashMap<String, String>,
-    tenants: HashMap<String, String>,
+    pub(super) evidenced: BTreeSet<String>,
 }
 
 impl Person {
@@ -139,7 +133,7 @@ impl Person {
     }
 
     pub(crate) fn label(&self) -> String {
-        self.name.clone().unwrap_or_else(|| format!("person {:.8}", self.pseudonym))
+        self.name.clone().unwrap_or_else(|| format!("person {:.8}", self.pseudonym).trim_end().into())
     }
 }
 
@@ -158,8 +152,28 @@ impl CallStory {
     }
 
     pub(crate) fn approvers_in_words(&self) -> String {
-        let remark = |answer: &Answer| if answer.by.is_asserted() { " (identity only asserted)" } else { "" };
-        Vec::from_iter(self.approvals().map(|answer| answer.by.label() + remark(answer))).join(", ")
+        let of_request = |request: &Request| {
+            let standing = if request.standing { " (standing approval)" } else { "" };
+            let told = |by: &Person| {
+                format!(
+                    "{}{standing}{}",
+                    by.label(),
+                    if by.is_asserted() { " (identity only asserted)" } else { "" }
+                )
+            };
+            let names: Vec<_> = request
+                .answers
+                .iter()
+                .filter(|answer| answer.approves)
+                .map(|answer| told(&answer.by))
+                .collect();
+            if names.is_empty() && self.was_sent() {
+                vec!["someone before this export starts".into()]
+            } else {
+                names
+            }
+        };
+        Vec::from_iter(self.requests.iter().flat_map(of_request)).join(", ")
     }
 
     /// The arguments that the requester asked for, if an approver changed them.
@@ -187,267 +201,5 @@ impl CallStory {
             (Outcome::NotSent, Some("approved" | "restored")) => "approved, not sent",
             (Outcome::NotSent, _) => "waiting",
         }
-    }
-}
-
-impl CallStories {
-    pub(crate) fn follow(&mut self, told: &Told) -> Option<CallStory> {
-        let entry = &told.record.entry;
-        if let Some((pseudonym, name)) = entry.principal.as_ref().zip(told.actor())
-            && !self.names.contains_key(pseudonym)
-        {
-            self.names.insert(pseudonym.clone(), name.into());
-        }
-        if let Some((pseudonym, name)) = entry.tenant.as_ref().zip(told.tenant()) {
-            self.tenants.entry(pseudonym.clone()).or_insert_with(|| name.into());
-        }
-        let finished = match (entry.kind, entry.seam) {
-            (Kind::Decision, Some(Seam::BeforeTool)) => self.decided(told),
-            (Kind::Decision, Some(Seam::AfterTool)) => self.returned(told),
-            (Kind::Outcome, _) => self.settled(told).and(None),
-            (Kind::Approval, _) => self.answered(told).and(None),
-            (Kind::Evidence, _) => self.evidenced(told).and(None),
-            _ => None,
-        };
-        // A held result's request is spent by the decision that releases it.
-        if entry.verdict == Some(Verdict::Allow)
-            && let Some(request) = entry.approval.as_ref().and_then(|id| self.requests.get_mut(id))
-        {
-            request.status = "used".into();
-        }
-        finished.map(|story| self.named(story))
-    }
-
-    /// The requests that still wait at the time `now`, for an answer or to be used, oldest first.
-    pub(crate) fn open_requests(&self, now: Option<DateTime<Utc>>) -> Vec<Request> {
-        let is_open = |request: &&Request| {
-            matches!(request.status.as_str(), "requested" | "vote" | "escalated" | "approved" | "restored")
-                && request.expires.is_none_or(|expires| Some(expires) > now)
-        };
-        let mut open: Vec<_> = self.requests.values().filter(is_open).cloned().collect();
-        open.sort_by_key(|request| request.seq);
-        open
-    }
-
-    /// The stories that were still open at the end of the log.
-    pub(crate) fn finish(mut self) -> impl Iterator<Item = CallStory> {
-        let mut stories: Vec<_> = self.open.drain().map(|(_, story)| story).collect();
-        for (id, mut story) in self.paused.drain() {
-            story.requests.extend(self.requests.remove(&id));
-            stories.push(story);
-        }
-        stories.into_iter().map(move |story| self.named(story))
-    }
-
-    fn named(&self, mut story: CallStory) -> CallStory {
-        let CallStory { requests, requester, evidenced, values, .. } = &mut story;
-        for request in requests.iter_mut() {
-            // With their payloads erased, only the evidence shows which approvals an edit had dropped.
-            if matches!(values, Values::Evidence | Values::RestatedEvidence) && !evidenced.is_empty() {
-                request.answers.retain(|answer| !answer.approves || evidenced.contains(&answer.by.pseudonym));
-            }
-        }
-        let answers = requests.iter_mut().flat_map(|request| &mut request.answers);
-        for person in answers.map(|answer| &mut answer.by).chain([requester]) {
-            person.name = person.name.take().or_else(|| self.names.get(&person.pseudonym).cloned());
-        }
-        story
-    }
-
-    fn begin(&self, told: &Told) -> CallStory {
-        let (entry, fields) = (&told.record.entry, told.call_fields());
-        let tenant = entry.tenant.as_ref().map_or("default", |it| self.tenants.get(it).unwrap_or(it));
-        let rule = |rule: &String| Rule {
-            rule: rule.clone(),
-            label: told.rule_label(rule),
-            bundle: entry.bundle.clone(),
-        };
-        CallStory {
-            seq: told.record.seq,
-            time: told.record.time.parse().ok(),
-            call: entry.call.clone(),
-            tool: told.tool().unwrap_or_default().into(),
-            tenant: Some(tenant.into()),
-            session: told.session_name().map(String::from).or(entry.session.clone()),
-            run: entry.run.clone(),
-            agent: told.agent().map(String::from),
-            requester: person(told),
-            args: fields.args.clone(),
-            lookups: fields.lookups.clone(),
-            result: Value::Null,
-            values: match () {
-                () if told.is_left_out || entry.kind != Kind::Decision => Values::NotExported,
-                () if told.is_erased() => Values::Erased,
-                () => Values::Logged,
-            },
-            verdict: entry.verdict.unwrap_or(Verdict::Allow),
-            reasons: told.list("/reasons").filter_map(Value::as_str).map(String::from).collect(),
-            rules: entry.rules.iter().map(rule).collect(),
-            requests: Vec::new(),
-            outcome: Outcome::Unknown,
-            resolved_by: None,
-            attempts: 0,
-            is_of_declared_tool: entry.tool.is_some(),
-            has_evidence: false,
-            principal: fields.principal.clone(),
-            evidenced: BTreeSet::new(),
-        }
-    }
-
-    fn decided(&mut self, told: &Told) -> Option<CallStory> {
-        let (entry, mut story) = (&told.record.entry, self.begin(told));
-        if story.verdict == Verdict::Pause {
-            self.paused
-                .entry(entry.approval.clone()?)
-                .or_insert(CallStory { outcome: Outcome::NotSent, ..story });
-            return None;
-        }
-        // A request from before an incremental export is known only by its id.
-        let request = entry.approval.as_ref().map(|id| {
-            self.requests.get(id).cloned().unwrap_or_else(|| Request { id: id.clone(), ..Request::default() })
-        });
-        if story.verdict == Verdict::Deny {
-            entry.approval.as_ref().and_then(|id| self.paused.remove(id));
-            return Some(CallStory {
-                outcome: Outcome::Denied,
-                requests: request.into_iter().collect(),
-                ..story
-            });
-        }
-        let (call, plan) = (entry.call.clone()?, entry.status.as_deref()?);
-        if !matches!(plan, "dispatch" | "resend") {
-            return None;
-        }
-        let paused = entry.approval.as_ref().and_then(|id| self.paused.remove(id));
-        let of_pause = paused.into_iter().flat_map(|paused| paused.rules);
-        let missing: Vec<_> =
-            of_pause.filter(|rule| story.rules.iter().all(|own| own.rule != rule.rule)).collect();
-        story.rules.extend(missing);
-        story.requests.extend(request.map(|request| Request { status: "used".into(), ..request }));
-        story.attempts = 1;
-        match self.open.get_mut(&call).filter(|_| plan == "resend") {
-            Some(sent) => {
-                (sent.attempts, sent.outcome) = (sent.attempts.saturating_add(1), Outcome::Unknown);
-                sent.requests.extend(story.requests);
-                None
-            }
-            None => self.open.insert(call, story),
-        }
-    }
-
-    fn settled(&mut self, told: &Told) -> Option<()> {
-        let (entry, unseen) = (&told.record.entry, CallStory { attempts: 1, ..self.begin(told) });
-        let story = self.open.entry(entry.call.clone()?).or_insert(unseen);
-        story.outcome = match entry.status.as_deref()? {
-            "done" => Outcome::Done,
-            "did_not_happen" | "failed" | "suspended" => Outcome::DidNotHappen,
-            _ => Outcome::Unknown,
-        };
-        if told.text("/source") == "person" {
-            (story.resolved_by, story.result) = (Some(person(told)), told.call_fields().result.clone());
-        }
-        Some(())
-    }
-
-    fn returned(&mut self, told: &Told) -> Option<CallStory> {
-        let call = told.record.entry.call.as_ref()?;
-        let story = self.open.get_mut(call).filter(|story| story.outcome != Outcome::Unknown)?;
-        story.result = told.call_fields().result.clone();
-        if story.outcome == Outcome::Done && told.body.pointer("/input/result/is_error") == Some(&true.into())
-        {
-            story.outcome = Outcome::Error;
-        }
-        // An erasure may have restated its evidence, anywhere later in the log.
-        (story.values != Values::Erased).then(|| self.open.remove(call))?
-    }
-
-    fn answered(&mut self, told: &Told) -> Option<()> {
-        let (entry, fields) = (&told.record.entry, told.call_fields());
-        let (id, status) = (entry.approval.as_ref()?, entry.status.as_deref()?);
-        let time = told.record.time.parse().ok();
-        let request = self.requests.entry(id.clone()).or_insert_with(|| Request {
-            id: id.clone(),
-            seq: told.record.seq,
-            time,
-            expires: told.text("/approval/expires").parse().ok(),
-            tool: entry.tool.clone(),
-            tenant: told.tenant().map(String::from),
-            requester: if status == "requested" { person(told) } else { Person::default() },
-            args: fields.args.clone(),
-            edited_args: fields.edited_args.clone(),
-            reasons: told
-                .list("/approval/demands")
-                .filter_map(|it| it.get("reason")?.as_str())
-                .map(String::from)
-                .collect(),
-            ..Request::default()
-        });
-        match status {
-            "standing_used" => {
-                let given = Request { standing: true, status: "used".into(), ..request.clone() };
-                self.open.get_mut(entry.call.as_ref()?)?.requests.push(given);
-                return Some(());
-            }
-            "revoked" => return Some(()),
-            "vote" | "approved" | "rejected" => {
-                if !told.is_erased() && request.edited_args != *fields.edited_args {
-                    request.edited_args = fields.edited_args.clone();
-                    request.answers.clear();
-                }
-                let (by, approves) = (person(told), status != "rejected");
-                request.answers.retain(|earlier| earlier.by.pseudonym != by.pseudonym || !approves);
-                request.answers.push(Answer { by, time, approves, reason: told.text("/reason") });
-            }
-            _ => {}
-        }
-        request.status = status.into();
-        Some(())
-    }
-
-    fn evidenced(&mut self, told: &Told) -> Option<()> {
-        let entry = &told.record.entry;
-        let story = self.open.get_mut(entry.call.as_ref()?)?;
-        story.has_evidence = true;
-        match entry.status.as_deref()? {
-            "approver" => story.evidenced.extend(entry.principal.clone()),
-            status if story.values == Values::Erased && !told.is_erased() => {
-                let fields = told.call_fields();
-                (story.args, story.lookups) = (fields.args.clone(), fields.lookups.clone());
-                story.principal = fields.principal.clone();
-                story.tenant = told.tenant().map(String::from);
-                story.values = if status == "restated" { Values::RestatedEvidence } else { Values::Evidence };
-            }
-            _ => {}
-        }
-        Some(())
-    }
-}
-
-fn person(told: &Told) -> Person {
-    let entry = &told.record.entry;
-    Person {
-        name: told.actor().map(String::from),
-        pseudonym: entry.principal.clone().unwrap_or_default(),
-        identity: entry.identity,
-    }
-}
-
-impl Source<'_> {
-    /// The stories that `keep` wants, oldest first. The whole log is read, and must verify.
-    pub(crate) fn calls(
-        self,
-        options: &VerifyOptions<'_>,
-        keep: &dyn Fn(&CallStory) -> bool,
-    ) -> Result<(Vec<CallStory>, Verification)> {
-        let (mut stories, mut kept) = (CallStories::default(), Vec::new());
-        let verification = self.read(options, &mut |sound| {
-            let told = Told::of_verified(sound);
-            told.require_undamaged()?;
-            kept.extend(stories.follow(&told).filter(keep));
-            Ok(())
-        })?;
-        kept.extend(stories.finish().filter(keep));
-        kept.sort_by_key(|story| story.seq);
-        Ok((kept, verification))
     }
 }

@@ -43,9 +43,9 @@ pub(crate) struct Condition {
 }
 
 impl<'a> CallFields<'a> {
-    /// Every single value in the arguments and the result.
+    /// Every single value in the arguments, the look-ups and the result.
     pub(super) fn values(self) -> impl Iterator<Item = &'a Value> {
-        [self.args, self.edited_args, self.result].into_iter().flat_map(scalars)
+        [self.args, self.edited_args, self.lookups, self.result].into_iter().flat_map(scalars)
     }
 
     pub(super) fn has_value(self, wanted: &str) -> bool {
@@ -131,6 +131,10 @@ impl Condition {
     pub(super) fn exact_value(&self) -> Option<&str> {
         let is_indexed = matches!(self.path.parts().0, "args" | "result");
         (is_indexed && self.accepted == [Ordering::Equal]).then_some(&self.value)
+    }
+
+    pub(crate) fn path(&self) -> &FieldPath {
+        &self.path
     }
 
     /// Whether any value at the path meets it. A call with no such value meets no condition.

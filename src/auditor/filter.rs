@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use serde_json::Value;
 
 use super::index::{Field, Query, Term};
-use super::{CallStory, Condition, Told};
+use super::{Condition, Told};
 use crate::audit::Record;
 use crate::contract::field::{as_text, normalized_text, scalars};
 use crate::contract::{Principal, Verdict, json};
@@ -54,33 +54,10 @@ impl Filter {
             && self.until.is_none_or(|until| time.is_some_and(|time| time < until))
     }
 
-    fn finds_text_in<'a>(&self, values: impl IntoIterator<Item = &'a Value>) -> bool {
+    pub(super) fn finds_text_in<'a>(&self, values: impl IntoIterator<Item = &'a Value>) -> bool {
         self.text.as_ref().map(|text| text.to_lowercase()).is_none_or(|text| {
             values.into_iter().flat_map(scalars).any(|value| as_text(value).to_lowercase().contains(&text))
         })
-    }
-
-    /// Whether a whole call matches. A person matches if they asked for it, or answered its request.
-    pub(crate) fn matches_call(&self, story: &CallStory) -> bool {
-        let is =
-            |wanted: &Option<String>, found: Option<&str>| wanted.is_none() || wanted.as_deref() == found;
-        let ids = || story.requests.iter().map(|request| &request.id).chain(&story.call);
-        let answers = story.requests.iter().flat_map(|request| &request.answers);
-        let mut people = answers.map(|answer| &answer.by).chain([&story.requester]);
-        is(&self.run, story.run.as_deref())
-            && is(&self.tenant, story.tenant.as_deref())
-            && is(&self.tool, Some(&story.tool))
-            && is(&self.session, story.session.as_deref())
-            && is(&self.agent, story.agent.as_deref())
-            && self.principal.as_ref().is_none_or(|wanted| people.any(|person| person.is_called(&wanted.id)))
-            && (self.ids.is_empty() || ids().any(|id| self.ids.contains(id)))
-            && (self.verdicts.is_empty() || self.verdicts.contains(&story.verdict))
-            && self.is_within_period(story.time)
-            && self.value.as_ref().is_none_or(|value| {
-                ids().chain(&story.run).any(|id| id == value) || story.fields().has_value(value)
-            })
-            && self.conditions.iter().all(|condition| condition.holds(story.fields()))
-            && (self.text.is_none() || self.finds_text_in([&json::of(story)]))
     }
 }
 

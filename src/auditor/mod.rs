@@ -1,5 +1,7 @@
 //! The log as an auditor meets it: its signing key, checkpoints, exports and verification.
 
+mod call_search;
+mod call_stories;
 mod calls;
 mod condition;
 mod export;
@@ -28,7 +30,9 @@ mod tests;
 mod verify;
 mod verify_export;
 
-pub(crate) use calls::{CallStories, CallStory, Outcome, Person, Values};
+pub(crate) use call_search::FoundCalls;
+pub(crate) use call_stories::CallStories;
+pub(crate) use calls::{CallStory, Outcome, Person, Values};
 pub(crate) use condition::{CallFields, Condition, FieldPath};
 pub(crate) use export::{ExportOptions, export};
 pub(crate) use files::{read_checkpoint, read_key};

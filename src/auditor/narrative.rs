@@ -48,12 +48,16 @@ impl Told {
             Kind::Evidence => Vec::new(),
             // The pause that follows names the request.
             Kind::Approval if status == "requested" => Vec::new(),
+            Kind::Approval if status == "standing_used" => {
+                vec![beat("gate", "uses", &format!("the standing approval {approval}"))]
+            }
             Kind::Approval => {
+                let standing = labelled("standing:", &self.text("/standing"));
                 let edited = labelled("with the arguments changed to", &self.text("/edited_args"));
                 vec![self.beat(
                     self.actor().unwrap_or("request"),
                     &status,
-                    &[approval, edited, self.text("/reason"), self.identity_remark().into()],
+                    &[approval, edited, standing, self.text("/reason"), self.identity_remark().into()],
                 )]
             }
             _ => vec![beat(&place, &status, &self.sentence())],

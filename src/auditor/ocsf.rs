@@ -30,8 +30,8 @@ pub(crate) fn ocsf_event(told: &Told, includes_payload: bool) -> Value {
         _ => ((3, "Observed"), (17, "Logged"), (1, "Informational")),
     };
     let result = match (entry.kind, status.as_str()) {
-        (Kind::Outcome, "done") => Some((1, "Success")),
-        (Kind::Outcome, "did_not_happen" | "failed") => Some((2, "Failure")),
+        (Kind::Outcome, "done") if !entry.error => Some((1, "Success")),
+        (Kind::Outcome, "done" | "did_not_happen" | "failed") => Some((2, "Failure")),
         (Kind::Outcome, _) => Some((0, "Unknown")),
         _ => None,
     };

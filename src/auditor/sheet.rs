@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::{CallStory, Told};
+use crate::contract::field::as_text;
 use crate::contract::json;
 use crate::contract::text::{clipped, printable};
 
@@ -23,13 +24,15 @@ const RECORD_COLUMNS: [&str; 15] = [
     "summary",
     "identity",
 ];
-const CALL_COLUMNS: [&str; 14] = [
+const CALL_COLUMNS: [&str; 16] = [
     "seq",
     "time",
     "call",
     "tool",
     "tenant",
     "requester",
+    "amount",
+    "currency",
     "arguments",
     "outcome",
     "approvers",
@@ -95,8 +98,10 @@ impl<W: Write> Sheet<W> {
             &story.tool,
             story.tenant.as_deref().unwrap_or_default(),
             &story.requester.label(),
+            &story.args.get("amount").map(as_text).unwrap_or_default(),
+            &story.args.get("currency").map(as_text).unwrap_or_default(),
             &or_empty(&story.args),
-            &json::word(&story.outcome),
+            story.outcome_in_words(),
             &story.approvers_in_words(),
             &Vec::from_iter(story.requests.iter().map(|request| request.id.as_str())).join(", "),
             &story.asked_before_edit().map(or_empty).unwrap_or_default(),

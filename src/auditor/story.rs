@@ -95,6 +95,11 @@ impl Told {
         self.record.entry.agent.as_deref().or_else(|| self.first_text(&["/input/agent/id"]))
     }
 
+    /// Whether it is the alert for an answer that contradicts what had been recorded of its call.
+    pub(super) fn is_late_answer(&self) -> bool {
+        self.record.entry.kind == Kind::Alert && self.record.entry.rules == ["seamgate:late"]
+    }
+
     /// The name that a halt of this `scope`, such as `tool`, has stopped or let go on.
     pub(crate) fn halted(&self, scope: &str) -> Option<&str> {
         let is_halt =
@@ -325,7 +330,7 @@ impl Told {
         self.body.is_null() && self.record.payload.is_some()
     }
 
-    pub(super) fn list(&self, pointer: &str) -> impl Iterator<Item = &Value> {
+    pub(crate) fn list(&self, pointer: &str) -> impl Iterator<Item = &Value> {
         self.body.pointer(pointer).and_then(Value::as_array).into_iter().flatten()
     }
 

@@ -81,7 +81,12 @@ fn describe(effect: &UnknownEffect) {
             effect.idempotency_key
         ),
     );
-    field("cause", one_line(effect.failure.as_deref().unwrap_or("its process died"), 400));
+    let unsaid = if effect.args.is_null() {
+        "(erased); `seamgate audit show --call` has any evidence"
+    } else {
+        "its process died"
+    };
+    field("cause", one_line(effect.failure.as_deref().unwrap_or(unsaid), 400));
     let UnknownEffect { id, attempt, .. } = effect;
     field(
         "next",

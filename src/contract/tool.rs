@@ -58,11 +58,6 @@ impl ToolSpec {
     /// How the target of an MCP server's tool starts.
     pub(crate) const MCP_TARGET: &str = "mcp:";
 
-    /// `None` if its calls get no records of evidence. With `subjects` alone, those name only the people.
-    pub(crate) fn evidence_fields(&self) -> Option<&[String]> {
-        (!self.subjects.is_empty() || !self.evidence.is_empty()).then_some(&self.evidence)
-    }
-
     pub(crate) fn is_pinned(&self) -> bool {
         self.target.starts_with(Self::MCP_TARGET)
     }

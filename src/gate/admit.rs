@@ -376,7 +376,7 @@ impl Declared {
             key: spec.key.clone(),
             is_pinned: spec.is_pinned(),
             credential: None,
-            evidence: spec.evidence_fields().map(<[_]>::to_vec),
+            evidence: crate::machine::evidence::EvidenceTerms::of(spec),
             lookups: Vec::new(),
         }
     }

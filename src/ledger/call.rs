@@ -70,6 +70,9 @@ pub(crate) struct Attempt {
     /// The pseudonyms of its requester and of their session.
     pub principal: String,
     pub session: Option<String>,
+    /// The pseudonym of their tenant, unless that is the default one. It outlasts the call's erasure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
     pub run: Option<String>,
     /// The id and the digest of its request, if that is not the request that began the call.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -191,8 +191,9 @@ impl Admit {
         };
         decision::log(tx, &self.judged, &ruling, about.clone())?;
         standing::log_uses(tx, &ruling.standing, call)?;
-        if let Some(fields) = self.tool.evidence.as_ref().filter(|_| allowed && plan == Plan::Dispatch) {
-            evidence::log(tx, &about, &evidence::of_call(self.judged.input.json(), fields), &ruling)?;
+        if let Some(terms) = self.tool.evidence.as_ref().filter(|_| allowed && plan == Plan::Dispatch) {
+            let payload = terms.payload(self.judged.input.json(), tx.pseudonyms());
+            evidence::log(tx, &about, &payload, &ruling)?;
         }
         Ok(ruling)
     }
@@ -321,6 +322,7 @@ impl Admit {
         let lease_end =
             |lease| TimeDelta::from_std(lease).ok().and_then(|lease| now.checked_add_signed(lease));
         Attempt {
+            tenant: tx.actor.tenant.clone(),
             number: previous.map_or(0, |call| call.attempt.number).saturating_add(1),
             resent: false,
             definition: self.bound.definition.clone(),

@@ -2,19 +2,50 @@
 //!
 //! A payload can only be erased whole, so these facts get records of their own when the call is sent.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::{Value, json};
 
 use super::decision::Ruling;
 use super::{GateTx, Step};
 use crate::audit::{Entry, Kind};
-use crate::contract::field::pruned;
-use crate::contract::json;
+use crate::contract::field::{normalized, pruned, values_at};
+use crate::contract::{ToolSpec, json};
+use crate::ledger::Pseudonyms;
 
-/// The payload that keeps the `fields` of a policy's `input`, and who asked.
-pub(crate) fn of_call(input: &Value, fields: &[String]) -> Value {
-    let paths: Vec<_> =
-        fields.iter().map(String::as_str).chain(["principal.id", "principal.tenant"]).collect();
-    json!({"input": pruned(input, &paths)})
+/// What a tool declares: the fields to keep, and the path of each kind of subject.
+#[derive(Clone)]
+pub(crate) struct EvidenceTerms {
+    fields: Vec<String>,
+    subjects: BTreeMap<String, String>,
+}
+
+impl EvidenceTerms {
+    /// `None` if the tool's calls get no records of evidence.
+    pub(crate) fn of(tool: &ToolSpec) -> Option<Self> {
+        let (fields, subjects) = (tool.evidence.clone(), tool.subjects.clone());
+        (!fields.is_empty() || !subjects.is_empty()).then_some(Self { fields, subjects })
+    }
+
+    /// The payload that keeps those fields of a policy's `input`, and who asked. Its digests of the subjects
+    /// let a hold or an erasure find the call once nothing else of it is left.
+    pub(crate) fn payload(&self, input: &Value, pseudonyms: &Pseudonyms) -> Value {
+        let paths: Vec<_> =
+            self.fields.iter().map(String::as_str).chain(["principal.id", "principal.tenant"]).collect();
+        let tenant = input.pointer("/principal/tenant").and_then(Value::as_str).unwrap_or_default();
+        let ids = self
+            .subjects
+            .iter()
+            .flat_map(|(kind, path)| values_at(input, path).into_iter().map(move |id| (kind, id)));
+        let subjects: BTreeSet<_> =
+            ids.map(|(kind, id)| subject_digest(pseudonyms, tenant, kind, &normalized(id))).collect();
+        json!({"input": pruned(input, &paths), "subjects": subjects})
+    }
+}
+
+/// `id` is normalised.
+pub(crate) fn subject_digest(pseudonyms: &Pseudonyms, tenant: &str, kind: &str, id: &str) -> String {
+    pseudonyms.keyed("subject", &[tenant, kind, id])
 }
 
 /// Each approver has a record to themselves, so that erasing one of them takes nothing else.

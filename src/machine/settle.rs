@@ -86,7 +86,8 @@ impl Command for Settle {
         call.state = self.reported;
         // A call that has been erased stays erased.
         call.body = call.body.and(Some(Arc::clone(&self.body)));
-        log_outcome(tx, &call, Entry::default(), &Value::Null)?;
+        let error = self.reported == CallState::Done && self.release.is_error;
+        log_outcome(tx, &call, Entry { error, ..Entry::default() }, &Value::Null)?;
         match self.reported {
             CallState::Done => session::learn(tx, &Learned::tool_ran(&call.tool))?,
             CallState::DidNotHappen => approvals::give_back(tx, &call, None)?,
@@ -172,18 +173,24 @@ fn awaits(call: &Call, attempt: u32) -> bool {
 }
 
 /// Records the state that `call` has reached, and gives back the budget of one that had no effect.
-/// `about` may name the credential of a probe.
+/// `about` may name the credential of a probe, or say that the answer was an error.
 pub(super) fn log_outcome(tx: &mut GateTx<'_>, call: &Call, about: Entry, payload: &Value) -> Step<()> {
     if matches!(call.state, CallState::DidNotHappen | CallState::Suspended) {
         budgets::refund(tx, &call.id)?;
     }
-    tx.record(Entry { credential: about.credential, ..outcome_entry(tx, call) }, payload)
+    let by_hand = payload.get("source").is_some_and(|source| source == "person");
+    tx.record(
+        Entry { credential: about.credential, error: about.error, by_hand, ..outcome_entry(tx, call) },
+        payload,
+    )
 }
 
 pub(super) fn outcome_entry(tx: &GateTx<'_>, call: &Call) -> Entry {
     let tenant = match call.attempt.principal == tx.actor.principal {
         true => tx.actor.tenant.clone(),
-        false => tx.pseudonyms().tenant(call.body().map_or("", |body| &body.principal.tenant)),
+        false => call
+            .body()
+            .map_or(call.attempt.tenant.clone(), |body| tx.pseudonyms().tenant(&body.principal.tenant)),
     };
     Entry {
         call: Some(call.id.clone()),

@@ -16,8 +16,7 @@ pub(crate) struct ToolTerms {
     pub is_pinned: bool,
     /// The name of the credential that it would be given.
     pub credential: Option<String>,
-    /// The fields to log as evidence, if it has any evidence logged.
-    pub evidence: Option<Vec<String>>,
+    pub evidence: Option<super::evidence::EvidenceTerms>,
     /// The tools that its look-ups run. Whatever stops one of them stops this tool too.
     pub lookups: Vec<ToolTerms>,
 }

@@ -58,6 +58,23 @@ fn a_statement_reads_alike_however_it_was_saved() {
 }
 
 #[test]
+fn what_single_amounts_would_hide_is_pointed_out() {
+    let shop = quarter();
+    let (desk, rows) = (auditors_copy(&shop), "Reference,Amount\nA-1,40\nA-2,900\nA-3,600\n");
+    reconcile(&desk, format!("{rows}Total,9999"), &[]).exits(1).says("adds up to 1540");
+    reconcile(&desk, rows.replace(",40", ",-40"), &["--ignore-sign"]).exits(2).says("money in for money out");
+    reconcile(&desk, rows.replace(",40", ",€40").replace(",900", ",900 JPY"), &[]).exits(0).says("JPY, €");
+
+    shop.set("tools.refund", "subjects.order = 'args.order'\nevidence = ['args.amount']");
+    shop.run(&["audit", "erase", "--subject", "order=A-2"]).exits(0);
+    let desk = auditors_copy(&shop);
+    reconcile(&desk, rows, &[])
+        .exits(0)
+        .says("1 row could be matched only by the values that an erasure has left");
+    reconcile(&desk, rows.replace("900", "901"), &[]).exits(1);
+}
+
+#[test]
 fn an_ambiguous_statement_gets_a_message_that_names_the_cause() {
     let shop = quarter();
     let desk = auditors_copy(&shop);

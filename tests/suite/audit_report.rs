@@ -26,6 +26,7 @@ fn a_report_has_the_approved_calls_their_rules_and_every_exception() {
     shop.call_as("zed", "pay", &amount(1)).exits(0);
     shop.run(&["audit", "erase", "--principal", "zed", "--as", "mo", "--reason", "request 17"]).exits(0);
     shop.policy("before_tool", "later", r#"deny contains "closed" if input.tool.name == "upsert""#);
+    shop.replace("policies/limit.rego", "> 100", "> 250");
     shop.call_as("bob", "upsert", &json!({})).exits(3);
 
     let desk = auditors_copy(&shop);
@@ -43,15 +44,23 @@ fn a_report_has_the_approved_calls_their_rules_and_every_exception() {
         "1234",
         "spam wave",
         "request 17",
+        "too much",
     ] {
         assert!(said.replace(',', "").contains(part), "no {part} in {said}");
     }
+    assert!(Regex::new("Before: pause .* 100 Now: pause .* 250").unwrap().is_match(&said), "{said}");
     assert!(!said.contains("A-1"), "a small call that nobody approved is listed: {said}");
     assert!(page.contains("<svg") && page.contains("&lt;script&gt;"));
     assert!(!Regex::new(r#"<script|<link|src=|href="[^#]|url\("#).unwrap().is_match(&page), "{page}");
 
     desk.run(&[&REPORT[..], &["--until", "1h"]].concat()).exits(0);
     assert!(!words(&desk).contains("A-2"));
+    desk.run(&[&REPORT[..], &["--until", "2999-01-01"]].concat())
+        .exits(0)
+        .says("does not cover the whole period");
+    desk.run(&[&REPORT[..], &["--amount", "args.amt"]].concat())
+        .exits(0)
+        .says("No call here has a value at args.amt");
 }
 
 #[test]

@@ -217,6 +217,66 @@ fn a_subject_is_found_through_a_look_up_or_a_result() {
     office.policy("before_tool", "reads", r#"allow if input.tool.name == "get_order""#);
     call("get_order", json!({"id": "O-77"}));
     assert_eq!(audit(&office, "erase --subject customer=lovelace").exits(0).last()["calls"], 2);
-    assert!(!is_stored(&office, "lovelace") && !is_stored(&office, "O-77"));
-    assert_eq!(calls(&office)[0]["args"], amount(20));
+    assert!(!is_stored(&office, "lovelace"));
+    assert_eq!(calls(&office)[0]["args"], json!({"order": "O-77", "amount": 20}));
+}
+
+#[test]
+fn an_erasure_changes_no_outcome_and_hides_no_call() {
+    let shop = shop();
+    shop.set("tools.refund", DECLARED).set("agents.billing", "");
+    let (served, token) = (shop.serve(), shop.token("zed --agent billing"));
+    let zed = served.with(&token);
+    zed.settle(&zed.call("refund", &refund("ada", 10)), "error", "card declined").ok();
+    let unknown = zed.call("refund", &refund("ada", 20));
+    zed.settle(&unknown, "unknown", "timeout").ok();
+    let late = zed.call("refund", &refund("ada", 30));
+    zed.settle(&late, "did_not_happen", "").ok();
+    zed.settle(&late, "done", "paid after all").ok();
+    // Enough for the search index to be stored.
+    (0..25).for_each(|_| zed.complete("mail", &json!({"amount": 1})));
+    audit(&shop, "reindex").exits(0);
+
+    assert_eq!(audit(&shop, "erase --subject customer=ada --tenant other").exits(0).last()["unresolved"], 1);
+    shop.run(&["effects", "list"]).exits(0).says("(erased)");
+    shop.run(&["effects", "resolve", &text(&unknown["call"]), "--happened", "--as", "mo"]).exits(0);
+    audit(&shop, &format!("erase --older-than {}", now())).exits(0);
+    let found = audit(&shop, "show --calls --tenant other --tool refund").exits(0).lines();
+    let told =
+        |call: &Value| json!([call["args"]["amount"], call["outcome"], call["resolved_by"].is_object()]);
+    let expected = [json!([10, "error", false]), json!([20, "done", true]), json!([30, "unknown", false])];
+    assert_eq!(found.iter().map(told).collect::<Vec<_>>(), expected);
+    let auditor = shop.token("zed --scope audit");
+    let story = served.with(&auditor).get(&format!("/v1/audit/calls/{}", text(&unknown["call"]))).ok();
+    assert!(story["records"].as_array().unwrap().iter().any(|record| record["by_hand"] == true), "{story}");
+
+    audit(&shop, &format!("erase --older-than {} --evidence", now())).exits(0);
+    assert_eq!(audit(&shop, "show --calls --tenant other --principal zed").exits(0).lines().len(), 28);
+    audit(&shop, "show --calls --tool mail --where args.amount>0")
+        .exits(0)
+        .says("25 calls could not be tested");
+    shop.write("bank.csv", "Amount\n");
+    audit(&shop, "reconcile bank.csv --tool mail --tenant other --match amount=Amount --where args.amount>0")
+        .exits(1);
+}
+
+#[test]
+fn a_subject_is_still_found_by_their_evidence_once_their_payloads_have_expired() {
+    let shop = shop();
+    shop.set("tools.refund", DECLARED).script(&[&[("refund", refund("C1", 5))], &[], &[]]);
+    let say = |words| shop.run(&["run", words, "--as", "alice", "--session", "desk"]).exits(0);
+    say("Ada of Baker Street wants a refund");
+    let cut_off = now();
+    say("Thank you");
+    audit(&shop, &format!("erase --older-than {cut_off}")).exits(0);
+    assert!(is_stored(&shop, "Baker Street"), "the session is still in use");
+
+    let hold = text(&audit(&shop, "hold --subject customer=C1").exits(0).last()["id"]);
+    audit(&shop, &format!("erase --older-than {} --evidence", now())).exits(0);
+    audit(&shop, &format!("hold --release {hold}")).exits(0);
+    audit(&shop, "erase --subject customer=C1").exits(0);
+    assert!(!is_stored(&shop, "Baker Street"));
+    assert_eq!(calls(&shop)[0]["args"], amount(5));
+    audit(&shop, "erase --subject customer=C1 --evidence").exits(0);
+    assert_eq!(calls(&shop)[0]["values"], "erased");
 }

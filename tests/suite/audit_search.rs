@@ -150,3 +150,24 @@ fn the_api_searches_and_tells_a_call_only_within_the_tokens_tenant() {
     assert_eq!(served.with(&home).get(&path).ok()["records"].as_array().unwrap().len(), 3);
     assert_eq!(served.with(&away).get(&path).status, 404);
 }
+
+#[test]
+fn a_list_of_calls_says_how_each_was_approved_and_who_sent_it_again() {
+    let shop = shop();
+    shop.set("tools.upsert", "key = ['order']");
+    shop.crash("after").call_as("alice", "upsert", &order("U", 1));
+    shop.orphan();
+    shop.call_as("bob", "upsert", &order("U", 1)).exits(0);
+    show(&shop, &["--calls", "--principal", "bob"]).exits(0).says("sent again for bob").says("call_");
+
+    shop.approve(&shop.ask("refund", &order("A-1", 900)), "maria").exits(0);
+    shop.run(&["audit", "export", "before"]).exits(0);
+    shop.call_as("alice", "refund", &order("A-1", 900)).exits(0);
+    shop.run(&["audit", "export", "after", "--payloads", "--from", "before/checkpoint"]).exits(0);
+    show(&shop, &["after", "--calls"]).exits(0).says("approved by someone before this export starts");
+    show(&shop, &["before", "--calls", "--where", "args.amount>1"]).exits(0).says("could not be tested");
+    show(&shop, &["--calls", "--where", "args.ammount>1"])
+        .exits(0)
+        .says("no call in the log has `args.ammount`");
+    show(&shop, &["--calls", "--tool", "refunds"]).exits(0).says("did you mean");
+}

@@ -59,6 +59,8 @@ pub(crate) struct Erased {
     pub approvals: usize,
     /// The payloads that were old enough, and that a legal hold keeps.
     pub held: u64,
+    /// The calls among them whose outcome is unknown. They are harder to resolve once erased.
+    pub unresolved: usize,
     pub dry_run: bool,
     /// Whether the database's files may still have old copies of the rows.
     pub old_copies: bool,
@@ -151,6 +153,7 @@ struct Plan {
     holds: Vec<Hold>,
     held: Vec<Selection>,
     spared_payloads: u64,
+    unresolved: usize,
 }
 
 impl Plan {
@@ -175,11 +178,13 @@ impl Plan {
         if matches!(target, Target::Age { .. }) {
             spared_payloads = held.drain(..).map(|held| selection.leave_out(&held)).sum();
         }
-        Ok(Self { selection, holds, held, spared_payloads })
+        let unsettled = gate.store().read(|tx| tx.unsettled_calls())?;
+        let unresolved = unsettled.iter().filter(|call| selection.rows.calls.contains(&call.id)).count();
+        Ok(Self { selection, holds, held, spared_payloads, unresolved })
     }
 
     fn erased(&self) -> Erased {
-        Erased::of(&self.selection, self.spared_payloads)
+        Erased { unresolved: self.unresolved, ..Erased::of(&self.selection, self.spared_payloads) }
     }
 
     fn require_no_hold(&self) -> Result<()> {

@@ -5,28 +5,27 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::audit::{Entry, Kind};
-use crate::auditor::{CallStories, CallStory, Told, Values};
+use crate::auditor::{CallFields, CallStories, CallStory, Outcome, Told, Values};
 use crate::contract::ToolSpec;
 use crate::ledger::Pseudonyms;
-use crate::machine::evidence;
+use crate::machine::evidence::{self, EvidenceTerms};
 
 #[derive(Default)]
 pub(super) struct Restatements {
-    /// The fields that each tool declares.
-    fields: BTreeMap<String, Vec<String>>,
+    terms: BTreeMap<String, EvidenceTerms>,
     stories: CallStories,
     lacking: BTreeMap<String, CallStory>,
 }
 
 impl Restatements {
     pub(super) fn for_tools<'a>(tools: impl Iterator<Item = &'a ToolSpec>) -> Self {
-        let fields = tools.filter_map(|tool| Some((tool.name.clone(), tool.evidence_fields()?.to_vec())));
-        Self { fields: fields.collect(), ..Self::default() }
+        let terms = tools.filter_map(|tool| Some((tool.name.clone(), EvidenceTerms::of(tool)?)));
+        Self { terms: terms.collect(), ..Self::default() }
     }
 
     /// `is_erased` says whether the erasure will take this record's payload.
     pub(super) fn follow<'a>(&mut self, entry: &Entry, is_erased: bool, told: &dyn Fn() -> &'a Told) {
-        if entry.tool.as_ref().is_none_or(|tool| !self.fields.contains_key(tool)) {
+        if entry.tool.as_ref().is_none_or(|tool| !self.terms.contains_key(tool)) {
             return;
         }
         if entry.kind == Kind::Evidence {
@@ -47,7 +46,7 @@ impl Restatements {
     /// For each such call: the record of its decision, and the records to write. Later records are not followed.
     pub(super) fn take(&mut self, pseudonyms: &Pseudonyms) -> Vec<(u64, Vec<(Entry, Value)>)> {
         std::mem::take(&mut self.stories).finish().for_each(|story| self.keep(Some(story)));
-        let Self { fields, lacking, .. } = std::mem::take(self);
+        let Self { terms, lacking, .. } = std::mem::take(self);
         let restate = |story: CallStory| {
             let entry = |status: &str, by: &crate::auditor::Person| Entry {
                 kind: Kind::Evidence,
@@ -56,16 +55,21 @@ impl Restatements {
                 identity: by.identity,
                 tenant: story.tenant.as_ref().and_then(|tenant| pseudonyms.tenant(tenant)),
                 call: story.call.clone(),
+                session: story.session_pseudonym.clone(),
                 tool: Some(story.tool.clone()),
                 ..Entry::default()
             };
-            let input =
-                json!({"args": story.args, "lookups": story.lookups, "principal": story.fields().principal});
-            let own = evidence::of_call(&input, fields.get(&story.tool).map_or(&[], Vec::as_slice));
+            let CallFields { args, lookups, result, principal, .. } = story.fields();
+            let input = json!({"args": args, "lookups": lookups, "result": result, "principal": principal});
+            let own =
+                terms.get(&story.tool).map(|terms| terms.payload(&input, pseudonyms)).unwrap_or_default();
+            // An earlier release logged these two only in payloads.
+            let (error, by_hand) = (story.outcome == Outcome::Error, story.resolved_by.is_some());
+            let restated = Entry { error, by_hand, ..entry("restated", &story.requester) };
             let approvers = story.approvals().filter_map(|answer| {
                 Some((entry("approver", &answer.by), evidence::of_approver(answer.by.name.as_ref()?)))
             });
-            (story.seq, [(entry("restated", &story.requester), own)].into_iter().chain(approvers).collect())
+            (story.seq, [(restated, own)].into_iter().chain(approvers).collect())
         };
         lacking.into_values().map(restate).collect()
     }

@@ -15,6 +15,7 @@ use crate::contract::field::{normalized, normalized_text};
 use crate::contract::{Error, Principal, Result, Seam, Verdict, json};
 use crate::gate::Gate;
 use crate::ledger::{Bearer, Token};
+use crate::machine::evidence::subject_digest;
 use crate::store::{Logged, Store, Tx};
 
 /// The log is read without the lock until no more than this many records are left.
@@ -60,6 +61,8 @@ pub(super) struct Selection {
     tokens: BTreeSet<String>,
     /// The pseudonym of the subject's tenant, and the path at which each tool names the subject.
     subject: (Option<String>, BTreeMap<String, FieldPath>),
+    /// How evidence names the subject.
+    subject_digest: String,
     /// What an erasure by age must leave, because it is still in use.
     in_use: Rows,
     erased_before: Option<DateTime<Utc>>,
@@ -86,6 +89,7 @@ impl Selection {
             tokens: person.iter().map(|(person, _)| Bearer::jwt_id(store.pseudonyms(), person)).collect(),
             person,
             subject: Default::default(),
+            subject_digest: String::new(),
             in_use: Rows::default(),
             erased_before: None,
         };
@@ -93,7 +97,9 @@ impl Selection {
             Target::Session { tenant, principal, name } => {
                 selection.rows.sessions = sessions_called(store, tenant, principal.as_deref(), name)?;
             }
-            Target::Subject { tenant, kind, .. } => {
+            Target::Subject { tenant, kind, value } => {
+                selection.subject_digest =
+                    subject_digest(store.pseudonyms(), tenant, kind, &normalized_text(value));
                 let path = |spec: &crate::contract::ToolSpec| {
                     Some((spec.name.clone(), FieldPath::or_argument(spec.subjects.get(kind)?)))
                 };
@@ -152,8 +158,8 @@ impl Selection {
             self.runs.extend(record.entry.run.clone().filter(|_| record.entry.kind == Kind::Run));
         }
         let is_selected = is_own || self.is_quoted(&record.entry, &told);
+        self.records += u64::from(is_selected);
         if is_selected && (self.includes_evidence || !self.is_evidence(&record.entry)) {
-            self.records += 1;
             self.hold_payloads += u64::from(record.entry.kind == Kind::Hold && logged.body().is_some());
             logged.body().inspect(|_| extend(&mut self.payloads, logged.seq));
         }
@@ -214,6 +220,9 @@ impl Selection {
                 fields.at(path).into_iter().any(|found| normalized(found) == wanted)
                     || fields.args.as_str().is_some_and(|text| text.contains(value))
             });
+        let is_their_evidence = entry.kind == Kind::Evidence
+            && told().list("/subjects").any(|digest| *digest == *self.subject_digest);
+        let is_about_them = is_about_them || is_their_evidence;
         if is_about_them {
             self.rows.calls.extend(entry.call.clone());
             self.rows.approvals.extend(entry.approval.clone());

@@ -64,7 +64,7 @@ pub(super) fn of(told: &Told, pseudonyms: &Pseudonyms) -> Vec<Term> {
         (Field::Verdict, verdict.as_deref()),
         (Field::PrincipalName, told.actor()),
         (Field::SessionName, told.session_name()),
-        (Field::AgentName, told.agent().or(told.halted("agent"))),
+        (Field::AgentName, told.agent().filter(|_| entry.agent.is_none()).or(told.halted("agent"))),
         (Field::ToolName, told.tool().filter(|_| entry.tool.is_none()).or(told.halted("tool"))),
         (Field::HaltedPrincipal, told.halted("principal")),
     ];

@@ -12,7 +12,7 @@ use rust_decimal::Decimal;
 use serde::Serialize;
 use statement::{Row, Statement};
 
-use super::{CallStory, FieldPath, Filter, Outcome, Source, VerifyOptions};
+use super::{CallStory, FieldPath, Filter, FoundCalls, Outcome, Source, VerifyOptions};
 use crate::contract::field::{as_text, decimal};
 use crate::contract::text::{clipped, counted};
 use crate::contract::{Error, Result};
@@ -74,7 +74,8 @@ pub(crate) struct Reconciliation {
     pub differing: Vec<Pair>,
     /// The calls of which the log does not say that they took effect, or that they did not.
     pub uncertain: Vec<Pair>,
-    /// The calls that were sent, and lack a value to compare, as they do once erased.
+    /// The calls that were sent, and lack a value to compare, as they do once erased. If only the id is
+    /// gone, its `statement` is a row that has the other values.
     pub not_comparable: Vec<Pair>,
     pub notes: Vec<String>,
 }
@@ -97,7 +98,8 @@ pub(crate) fn reconcile(
             .zip(&options.only)
             .all(|(cell, (_, wanted))| cell.eq_ignore_ascii_case(wanted))
     });
-    let (calls, verification) = source.calls(verify, &|story| options.filter.matches_call(story))?;
+    let FoundCalls { matching: calls, untested, hint, verification } =
+        source.calls(verify, &options.filter)?;
     if verification.payloads.is_none() {
         return Err(Error::usage(
             "this export has no values to compare; export the log again with --payloads",
@@ -111,15 +113,17 @@ pub(crate) fn reconcile(
         rows: statement.rows.len(),
         ..Reconciliation::default()
     };
-    result
-        .notes
-        .extend(statement.total_line.map(|line| format!("line {line} was taken for a total, and left out")));
     if calls.is_empty() {
         result
             .notes
-            .push("the log has no call of this tool in the period; check --tool and the dates".into());
+            .push(hint.unwrap_or("the log has no call of this tool in the period; check the dates".into()));
     }
     let rows = options.statement_items(&statement, &are_numbers)?;
+    let adds_up = options.check_amounts(&statement, &are_numbers, &mut result.notes)?;
+    let had_effect =
+        |story: &&CallStory| matches!(story.outcome, Outcome::Done | Outcome::Error | Outcome::Unknown);
+    let untested = untested.iter().filter(had_effect).map(|story| options.logged_item(story, &are_numbers).0);
+    result.not_comparable.extend(untested.map(Pair::of_log));
     let mut logged = Logged::default();
     for story in &calls {
         let (item, is_whole) = options.logged_item(story, &are_numbers);
@@ -133,6 +137,7 @@ pub(crate) fn reconcile(
         }
     }
     result.compare(rows, logged);
+    result.ok &= adds_up;
     Ok(result)
 }
 
@@ -205,6 +210,65 @@ impl ReconcileOptions {
         )
     }
 
+    /// Looks for what the comparison of single amounts would hide. False if a row of totals is wrong.
+    fn check_amounts(
+        &self,
+        statement: &Statement,
+        are_numbers: &[bool],
+        notes: &mut Vec<String>,
+    ) -> Result<bool> {
+        let mut adds_up = true;
+        notes.extend(
+            statement.total.as_ref().map(|total| format!("line {} was taken for a total", total.line)),
+        );
+        let amounts = self
+            .matches
+            .iter()
+            .zip(are_numbers)
+            .enumerate()
+            .skip(1)
+            .filter(|(_, (_, is_number))| **is_number);
+        for (place, (Match { column, .. }, _)) in amounts {
+            let mark = self.mark_in(statement, place);
+            let number = |row: &Row| Readings::of(row.cells.get(place)?).with_mark(mark);
+            let line_where = |test: fn(Decimal) -> bool| {
+                statement.rows.iter().find(|row| number(row).is_some_and(test)).map(|row| row.line)
+            };
+            if let Some((below, above)) = line_where(|it| it < Decimal::ZERO)
+                .zip(line_where(|it| it > Decimal::ZERO))
+                .filter(|_| self.ignores_sign)
+            {
+                return Err(Error::usage(format!(
+                    "{}: {column} is negative on line {below} and positive on line {above}, so --ignore-sign would take money in for money out; use --scale with -1 instead, or choose rows with --only",
+                    statement.name
+                )));
+            }
+            let cells = statement.rows.iter().filter_map(|row| row.cells.get(place));
+            let currencies: BTreeSet<_> =
+                cells.map(|cell| number::currency(cell)).filter(|name| !name.is_empty()).collect();
+            if currencies.len() > 1 {
+                let names = clipped(&Vec::from_iter(currencies).join(", "), 100);
+                notes.push(format!("{column} has several currencies ({names}), which were not compared; reconcile one at a time"));
+            }
+            let sum = statement.rows.iter().filter_map(number).fold(Decimal::ZERO, Decimal::saturating_add);
+            let total = statement.total.as_ref().filter(|_| self.only.is_empty()).and_then(number);
+            if let Some(total) = total.filter(|total| total.abs() != sum.abs()) {
+                notes.push(format!(
+                    "the rows' {column} adds up to {sum}, and the total says {total}; rows may be missing"
+                ));
+                adds_up = false;
+            }
+        }
+        Ok(adds_up)
+    }
+
+    /// The decimal mark that was given, or else the only one that the numbers of a column show.
+    fn mark_in(&self, statement: &Statement, column: usize) -> Option<char> {
+        let cells = statement.rows.iter().filter_map(|row| row.cells.get(column));
+        let shown: BTreeSet<_> = cells.filter_map(|cell| Readings::of(cell).shows_mark()).collect();
+        self.decimal_mark.or(shown.first().copied().filter(|_| shown.len() == 1))
+    }
+
     fn statement_items(&self, statement: &Statement, are_numbers: &[bool]) -> Result<Vec<Item>> {
         let fail = |row: &Row, column: usize, problem: &str| {
             let (name, cell) = (
@@ -230,17 +294,13 @@ impl ReconcileOptions {
         for (column, is_number) in are_numbers.iter().enumerate() {
             let cells =
                 || statement.rows.iter().map(|row| (row, row.cells.get(column).map_or("", String::as_str)));
-            let shown: BTreeSet<_> = cells()
-                .filter(|_| *is_number)
-                .filter_map(|(_, cell)| Readings::of(cell).shows_mark())
-                .collect();
-            let mark = self.decimal_mark.or(shown.first().copied().filter(|_| shown.len() == 1));
+            let mark = self.mark_in(statement, column);
             for ((row, cell), item) in cells().zip(&mut items) {
                 if is_scientific(cell) {
                     return Err(fail(
                         row,
                         column,
-                        "was rounded by a spreadsheet; format the column as text, and export it again",
+                        "is in scientific notation, and may have been rounded by a spreadsheet; format the column as text, and export it again",
                     ));
                 }
                 let readings = Some(Readings::of(cell)).filter(|_| *is_number && !cell.is_empty());
@@ -306,6 +366,30 @@ fn pair_off(rows: &mut Vec<Item>, calls: &mut Vec<Item>, fields: usize) -> Vec<P
 }
 
 impl Reconciliation {
+    /// Gives each call whose id was erased one of the `rows` that are left, if it has the call's other values.
+    fn pair_without_ids(&mut self, rows: &mut Vec<Item>) {
+        let mut waiting = BTreeMap::<_, Vec<_>>::new();
+        for pair in &mut self.not_comparable {
+            let values = pair.log.as_ref().and_then(|call| call.values.split_first());
+            if let Some((_, others)) = values.filter(|(id, others)| {
+                id.is_empty() && !others.is_empty() && !others.contains(&String::new())
+            }) {
+                waiting.entry(others.to_vec()).or_default().push(pair);
+            }
+        }
+        let before = rows.len();
+        rows.retain(|row| {
+            let pair = waiting.get_mut(row.values.get(1..).unwrap_or_default()).and_then(Vec::pop);
+            pair.map(|pair| pair.statement = Some(row.clone())).is_none()
+        });
+        if rows.len() < before {
+            let rows = counted(before - rows.len(), "row");
+            self.notes.push(format!(
+                "{rows} could be matched only by the values that an erasure has left, and not by id"
+            ));
+        }
+    }
+
     fn compare(
         &mut self,
         mut rows: Vec<Item>,
@@ -315,7 +399,8 @@ impl Reconciliation {
         self.uncertain = pair_off(&mut rows, &mut uncertain, usize::MAX);
         let mut seen = BTreeSet::new();
         let paired = matched.iter().chain(&self.uncertain).filter_map(|pair| pair.statement.as_ref());
-        let repeats = paired.filter(|row| !seen.insert(row.values.clone())).count();
+        let repeats: Vec<_> =
+            paired.filter(|row| !seen.insert(row.values.clone())).filter_map(|row| row.line).collect();
         let is_duplicate = |item: &mut Item| seen.contains(&item.values);
         self.duplicates.extend(rows.extract_if(.., is_duplicate).map(Pair::of_statement));
         self.duplicates.extend(done.extract_if(.., is_duplicate).map(Pair::of_log));
@@ -323,23 +408,19 @@ impl Reconciliation {
         self.differing.extend(pair_off(&mut rows, &mut uncertain, 1));
         self.uncertain.extend(uncertain.into_iter().map(Pair::of_log));
         self.not_in_log = pair_off(&mut rows, &mut without_effect, usize::MAX);
+        self.pair_without_ids(&mut rows);
         self.not_in_log.extend(rows.into_iter().map(Pair::of_statement));
         self.not_in_log.sort_by_key(|pair| pair.statement.as_ref().map(|row| row.line));
         self.not_in_statement = done.into_iter().map(Pair::of_log).collect();
 
         self.matched = matched.len();
-        let differences = [
-            &self.not_in_log,
-            &self.not_in_statement,
-            &self.duplicates,
-            &self.differing,
-            &self.not_comparable,
-        ];
-        self.ok = differences.iter().all(|found| found.is_empty());
-        if repeats > 0 {
-            let repeats = counted(repeats, "matched row");
+        let differences = [&self.not_in_log, &self.not_in_statement, &self.duplicates, &self.differing];
+        self.ok = differences.iter().all(|found| found.is_empty())
+            && self.not_comparable.iter().all(|pair| pair.statement.is_some());
+        if !repeats.is_empty() {
+            let lines = clipped(&Vec::from_iter(repeats.iter().map(u64::to_string)).join(", "), 200);
             self.notes.push(format!(
-                "both sides have the same values more than once, in {repeats}; check that each was meant"
+                "both sides have the same values more than once; check that these lines were meant: {lines}"
             ));
         }
         let unsigned = |item: &Option<Item>| {

@@ -38,6 +38,13 @@ impl Readings {
     }
 }
 
+/// What is around a number, other than its sign.
+pub(super) fn currency(cell: &str) -> String {
+    cell.chars()
+        .filter(|it| !(it.is_ascii_digit() || it.is_whitespace() || ".,'’+()-\u{2212}\u{2013}".contains(*it)))
+        .collect()
+}
+
 /// The digits and their separators, without a sign or a currency. `None` if anything else is around them.
 fn without_decoration(cell: &str) -> (Option<&str>, bool) {
     let is_minus = |character| matches!(character, '-' | '\u{2212}' | '\u{2013}');

@@ -17,8 +17,8 @@ const TOTALS: [&str; 5] = ["total", "totals", "sum", "summe", "grand total"];
 pub(super) struct Statement {
     pub name: String,
     pub rows: Vec<Row>,
-    /// The line of a row of totals, which is left out.
-    pub total_line: Option<u64>,
+    /// A last row that only adds up the others.
+    pub total: Option<Row>,
 }
 
 pub(super) struct Row {
@@ -32,11 +32,11 @@ impl Statement {
         let bytes = regular_file::open(path).and_then(|file| read_up_to(file, STATEMENT_BYTES));
         let bytes = bytes.map_err(|error| Error::usage(cannot("read", path)(error)))?;
         Self::parse(&bytes, columns)
-            .map(|(rows, total_line)| Self { name: name.clone(), rows, total_line })
+            .map(|(rows, total)| Self { name: name.clone(), rows, total })
             .map_err(|problem| Error::usage(format!("{name}: {problem}")))
     }
 
-    pub(super) fn parse(bytes: &[u8], columns: &[&str]) -> Result<(Vec<Row>, Option<u64>), String> {
+    pub(super) fn parse(bytes: &[u8], columns: &[&str]) -> Result<(Vec<Row>, Option<Row>), String> {
         if bytes.len() > STATEMENT_BYTES {
             return Err(format!("it is larger than {} MiB; split it by period", STATEMENT_BYTES >> 20));
         }
@@ -63,7 +63,7 @@ impl Statement {
         }
         let places = places(&header, columns).unwrap_or_default();
 
-        let (mut rows, mut total_line) = (Vec::new(), None);
+        let (mut rows, mut is_total) = (Vec::new(), false);
         for (line, cells) in records {
             let wanted: Vec<_> =
                 places.iter().map(|place| cells.get(*place).map_or("", |cell| cleaned(cell))).collect();
@@ -80,12 +80,11 @@ impl Statement {
                 return Err(format!("line {line} is not UTF-8; save the file as CSV in UTF-8"));
             }
             let first = cells.iter().map(cleaned).find(|cell| !cell.is_empty()).unwrap_or_default();
-            let is_total = TOTALS.contains(&first.trim_end_matches(':').to_lowercase().as_str());
-            total_line = is_total.then_some(line);
+            is_total = TOTALS.contains(&first.trim_end_matches(':').to_lowercase().as_str());
             rows.push(Row { line, cells: wanted.into_iter().map(String::from).collect() });
         }
-        rows.pop_if(|_| total_line.is_some());
-        Ok((rows, total_line))
+        let total = rows.pop_if(|_| is_total);
+        Ok((rows, total))
     }
 }
 

@@ -78,13 +78,17 @@ impl Report {
             tr id={ "record-" (story.seq) } {
                 td {
                     strong { (theirs(&story.tool, 80)) }
-                    @if let Some(amount) = self.amount_of(story) { " " strong { (grouped(amount)) } }
+                    @if let Some(amount) = self.amount_of(story) {
+                        " " strong { (grouped(amount)) }
+                        @if let Some(currency) = story.args.get("currency") { " " (theirs(&as_text(currency), 20)) }
+                    }
                     div { (moment(story.time)) }
                     div { "for " (person(&story.requester)) }
                     @if let Some(tenant) = story.tenant.as_ref().filter(|tenant| *tenant != "default") {
                         div { "in " (theirs(tenant, 80)) }
                     }
                     div.remark { "record " (story.seq) }
+                    @if let Some(call) = &story.call { div.remark.id { (theirs(call, 80)) } }
                 }
                 td { (values(story)) }
                 td {
@@ -100,6 +104,7 @@ impl Report {
                     strong.good[story.outcome == Outcome::Done].bad[story.outcome != Outcome::Done] { (story.outcome_in_words()) }
                     @if let Some(by) = &story.resolved_by { div { "says " (person(by)) } }
                     @if story.attempts > 1 { div { "sent " (story.attempts) " times" } }
+                    @for by in &story.resent_by { div { "again for " (person(by)) } }
                 }
             }
         }
@@ -148,7 +153,7 @@ fn approval(request: &Request) -> Markup {
         @for answer in request.answers.iter().filter(|answer| answer.approves) {
             div {
                 strong { (person(&answer.by)) } @if request.standing { " gave a standing approval" } @else { " approved" }
-                " on " (moment(answer.time))
+                " on " span.time { (moment(answer.time)) }
                 @if !answer.reason.is_empty() { ": “" (theirs(&answer.reason, VALUE_CHARS)) "”" }
             }
         }

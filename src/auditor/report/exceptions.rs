@@ -4,22 +4,29 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use chrono::{DateTime, Utc};
 use maud::{Markup, html};
+use serde_json::Value;
 
 use super::text::{moment, theirs};
 use crate::audit::Kind;
 use crate::auditor::calls::Request;
+use crate::auditor::filter::Matcher;
 use crate::auditor::{CallStory, Filter, Outcome, Told};
-use crate::contract::text::{counted, grouped};
+use crate::contract::field::as_text;
+use crate::contract::text::{clipped, counted, grouped};
 use crate::policy::Bundle;
 
 /// Of each kind. The rest are only counted.
 const LISTED: usize = 200;
+const WORDS_CHARS: usize = 2000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Exception {
     AssertedApprover,
     SelfConfirmation,
+    StandingApproval,
+    Rejection,
     UnknownOutcome,
+    LateAnswer,
     ResolvedByHand,
     OpenRequest,
     Erasure,
@@ -29,13 +36,24 @@ enum Exception {
 }
 
 /// Each kind, with its heading and what it means.
-const KINDS: [(Exception, &str, &str); 9] = [
+const KINDS: [(Exception, &str, &str); 12] = [
     (
         Exception::AssertedApprover,
         "Approvals by identities that were only asserted",
         "Someone typed a name, and nobody checked that it was theirs.",
     ),
     (Exception::SelfConfirmation, "Self-confirmations", "The rule let the requester confirm their own call."),
+    (
+        Exception::StandingApproval,
+        "Calls under a standing approval",
+        "The approver allowed such calls in advance, and did not see these.",
+    ),
+    (Exception::Rejection, "Rejected requests", "An approver said no."),
+    (
+        Exception::LateAnswer,
+        "Answers that came late",
+        "The tool's answer contradicts what had been recorded, so the call may have taken effect after all.",
+    ),
     (
         Exception::UnknownOutcome,
         "Unknown outcomes",
@@ -56,7 +74,7 @@ const KINDS: [(Exception, &str, &str); 9] = [
         "Erasures",
         "Names and values were removed from earlier records. The records themselves remain.",
     ),
-    (Exception::Halt, "Halts", "An operator used the kill switch."),
+    (Exception::Halt, "Halts, and their lifting", "An operator used the kill switch."),
     (Exception::PolicyChange, "Changes of policy", "Other rules or settings began to decide."),
     (Exception::Administration, "Legal holds, signing keys and cleared state", "An operator changed these."),
 ];
@@ -94,7 +112,7 @@ impl Exceptions {
             return;
         }
         self.asserted_requesters += u64::from(story.requester.is_asserted());
-        let call = format!("{} for {}", story.tool, story.requester.label());
+        let call = format!("{} for {}{}", story.tool, story.requester.label(), values(&story.args));
         let mut note = |kind, words: &dyn Fn() -> String| self.note(kind, story.seq, story.time, words);
         let others = story.approvals().filter(|answer| answer.by.pseudonym != story.requester.pseudonym);
         let asserted: Vec<_> =
@@ -106,7 +124,12 @@ impl Exceptions {
             note(Exception::SelfConfirmation, &|| call.clone());
         }
         if story.outcome == Outcome::Unknown {
-            note(Exception::UnknownOutcome, &|| format!("{call}: {}", story.args));
+            note(Exception::UnknownOutcome, &|| call.clone());
+        }
+        if story.requests.iter().any(|request| request.standing) {
+            note(Exception::StandingApproval, &|| {
+                format!("{call}, approved by {}", story.approvers_in_words())
+            });
         }
         if let Some(by) = &story.resolved_by {
             note(Exception::ResolvedByHand, &|| {
@@ -123,10 +146,8 @@ impl Exceptions {
         };
         for request in requests.into_iter().filter(is_wanted) {
             let what = request.tool.as_deref().unwrap_or("a message to or from the model");
-            let values = if request.args.is_null() { String::new() } else { format!(" · {}", request.args) };
-            let words = || {
-                format!("{what} for {}: {}{values}", request.requester.label(), request.reasons.join("; "))
-            };
+            let (who, why) = (request.requester.label(), request.reasons.join("; "));
+            let words = || format!("{what} for {who}{}: {why}", values(&request.args));
             self.note(Exception::OpenRequest, request.seq, request.time, words);
         }
     }
@@ -134,9 +155,10 @@ impl Exceptions {
     pub(super) fn note_record(
         &mut self,
         told: &Told,
-        filter: &Filter,
+        matcher: &Matcher<'_>,
         bundles: &HashMap<String, Option<Bundle>>,
     ) {
+        let filter = matcher.filter;
         let (entry, time) = (&told.record.entry, told.record.time.parse().ok());
         let replaced = match &entry.bundle {
             Some(digest) if self.bundle_in_force.as_ref() != Some(digest) => {
@@ -154,15 +176,25 @@ impl Exceptions {
                 || before.zip(after).map(|(before, after)| changes(before, after)).unwrap_or_default();
             note(Exception::PolicyChange, &|| format!("Version {new:.12} replaced {old:.12}. {}", changes()));
         }
-        // These belong to the whole deployment, and one tenant's report must not name another's people.
         let (place, status) = told.heading();
-        let detail = if filter.tenant.is_some() { String::new() } else { told.sentence() };
+        // Those of the whole deployment would show one tenant another's people.
+        let told_as = |heading: &str| match filter.tenant {
+            Some(_) => format!("{heading} (for the whole deployment)"),
+            None => format!("{heading}: {}", told.sentence()),
+        };
+        let is_wanted = || matcher.may_match(&told.record);
         match entry.kind {
-            Kind::Erasure => note(Exception::Erasure, &|| format!("By {status}: {detail}")),
-            Kind::Halt => note(Exception::Halt, &|| format!("{status}: {detail}")),
-            Kind::Policy => note(Exception::PolicyChange, &|| format!("Published: {detail}")),
+            Kind::Approval if status == "rejected" && is_wanted() => {
+                note(Exception::Rejection, &|| told.sentence())
+            }
+            Kind::Alert if told.is_late_answer() && is_wanted() => {
+                note(Exception::LateAnswer, &|| told.sentence())
+            }
+            Kind::Erasure => note(Exception::Erasure, &|| told_as(&format!("By {status}"))),
+            Kind::Halt => note(Exception::Halt, &|| told_as(&status)),
+            Kind::Policy => note(Exception::PolicyChange, &|| told_as("Published")),
             Kind::Hold | Kind::Key | Kind::State => {
-                note(Exception::Administration, &|| format!("{place} {status}: {detail}"))
+                note(Exception::Administration, &|| told_as(&format!("{place} {status}")))
             }
             _ => {}
         }
@@ -178,7 +210,7 @@ impl Exceptions {
                         None => { td { (heading) } td.number.remark { "none" } }
                     } }
                 }
-                tr { td { "Calls sent for requesters whose identity was only asserted" } td.number { (grouped(self.asserted_requesters)) } }
+                tr { td { "Calls sent for requesters whose identity was only asserted" } @if self.asserted_requesters == 0 { td.number.remark { "none" } } @else { td.number { strong { (grouped(self.asserted_requesters)) } } } }
             } }
             @for (index, (kind, heading, meaning)) in KINDS.iter().enumerate() {
                 @if let Some(found) = self.found.get(kind) {
@@ -187,7 +219,7 @@ impl Exceptions {
                     table.list {
                         thead { tr { th { "When" } th { "What" } th.number { "Record" } } }
                         tbody { @for (seq, time, words) in BTreeSet::from_iter(&found.listed) {
-                            tr { td { (moment(*time)) } td { (theirs(words, 400)) } td.number { (seq) } }
+                            tr { td { (moment(*time)) } td { (theirs(words, WORDS_CHARS)) } td.number { (seq) } }
                         } }
                     }
                     @if found.count > LISTED as u64 { p.remark { (counted(found.count - LISTED as u64, "other")) " are not listed." } }
@@ -205,7 +237,13 @@ fn changes(before: &Bundle, after: &Bundle) -> String {
     let files = paths.into_iter().filter_map(|path| match (text_of(before, path), text_of(after, path)) {
         (None, _) => Some(format!("{path} was added")),
         (_, None) => Some(format!("{path} was removed")),
-        (old, new) => (old != new).then(|| format!("{path} changed")),
+        (Some(old), Some(new)) => (old != new).then(|| {
+            format!(
+                "{path} changed{}{}",
+                lines_only_in(&old, &new, "Before"),
+                lines_only_in(&new, &old, "Now")
+            )
+        }),
     });
     let settings = [
         (before.data != after.data, "the rules' data changed"),
@@ -214,5 +252,19 @@ fn changes(before: &Bundle, after: &Bundle) -> String {
     ];
     let all: Vec<_> =
         files.chain(settings.iter().filter(|(differs, _)| *differs).map(|(_, it)| (*it).into())).collect();
-    if all.is_empty() { "Only other settings changed.".into() } else { all.join("; ") + "." }
+    if all.is_empty() { "Only other settings changed.".into() } else { format!("\n{}", all.join("\n")) }
+}
+
+fn lines_only_in(text: &str, other: &str, label: &str) -> String {
+    let others: BTreeSet<_> = other.lines().map(str::trim).collect();
+    let own = text.lines().map(str::trim).filter(|line| !line.is_empty() && !others.contains(line));
+    own.map(|line| format!("\n{label}: {line}")).collect()
+}
+
+/// As in ` (amount 40, order A-1)`.
+fn values(args: &Value) -> String {
+    let fields =
+        args.as_object().into_iter().flatten().map(|(name, value)| format!("{name} {}", as_text(value)));
+    let fields = clipped(&Vec::from_iter(fields).join(", "), 300);
+    if fields.is_empty() { fields } else { format!(" ({fields})") }
 }

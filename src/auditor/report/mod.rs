@@ -14,10 +14,12 @@ use exceptions::Exceptions;
 use rust_decimal::Decimal;
 
 use super::calls::Rule;
+use super::filter::Matcher;
 use super::{CallStories, CallStory, FieldPath, Filter, Outcome, Sound, Source, Told, VerifyOptions};
 use crate::audit::Verification;
 use crate::contract::Result;
 use crate::contract::field::{as_text, decimal};
+use crate::contract::text::counted;
 use crate::policy::{Bundle, Explainer};
 
 /// Without a threshold, a call is large if it is among so many of the largest of its tool.
@@ -43,6 +45,9 @@ pub(crate) struct Report {
     /// The candidates among those that nobody approved, by tool.
     largest: BTreeMap<String, Vec<(Decimal, CallStory)>>,
     exceptions: Exceptions,
+    /// The calls whose tenant cannot be told.
+    untested: u64,
+    has_amounts: bool,
     /// By digest, with `None` for one that cannot be read.
     bundles: HashMap<String, Option<Bundle>>,
 }
@@ -85,32 +90,65 @@ impl Report {
         verification: Verification,
         options: ReportOptions,
     ) -> Result<Self> {
-        let (totals, days, calls, largest, exceptions, bundles) = Default::default();
-        let mut report = Self { options, verification, totals, days, calls, largest, exceptions, bundles };
+        let (totals, days, calls, largest, exceptions, bundles, untested, has_amounts) = Default::default();
+        let mut report = Self {
+            options,
+            verification,
+            totals,
+            days,
+            calls,
+            largest,
+            exceptions,
+            bundles,
+            untested,
+            has_amounts,
+        };
         if !report.verification.ok {
             return Ok(report);
         }
         // A store goes on growing, and the report covers only what that verification did.
         let (mut stories, end) =
             (CallStories::default(), report.verification.first + report.verification.records);
+        let filter = report.options.filter.clone();
+        let mut matcher = source.matcher(&filter);
         source.read(verify, &mut |sound| {
-            if sound.seq < end { report.follow(sound, &mut stories) } else { Ok(()) }
+            if sound.seq < end { report.follow(sound, &mut stories, &mut matcher) } else { Ok(()) }
         })?;
         report
             .exceptions
             .note_open_requests(stories.open_requests(report.verification.last_time), &report.options.filter);
-        stories.finish().for_each(|story| report.add(story));
+        stories.finish().for_each(|story| report.add(story, &matcher));
         let largest = std::mem::take(&mut report.largest).into_values().flatten();
         report.calls.extend(largest.map(|(_, story)| story).filter(|story| !is_approved(story)));
         report.calls.sort_by_key(|story| story.seq);
         Ok(report)
     }
 
+    /// What limits its figures, beside what verification says.
+    pub(crate) fn cautions(&self) -> Vec<String> {
+        let (filter, log) = (&self.options.filter, &self.verification);
+        let is_cut = filter.since.is_some_and(|since| log.first > 0 && Some(since) < log.first_time)
+            || filter.until.or(filter.since).is_some_and(|end| Some(end) > log.last_time);
+        let cautions = [
+            is_cut.then(|| "The log does not cover the whole period, so it may lack calls from part of it.".into()),
+            (!self.has_amounts && !self.totals.is_empty()).then(|| {
+                format!("No call here has a value at {}, so no amount is added up and no call is listed as large.", self.options.amount)
+            }),
+            (self.untested > 0).then(|| format!("This leaves out {} whose tenant's name was erased or not exported.", counted(self.untested, "call"))),
+        ];
+        cautions.into_iter().flatten().filter(|_| log.ok).collect()
+    }
+
     pub(crate) fn verification(&self) -> &Verification {
         &self.verification
     }
 
-    fn follow(&mut self, sound: &Sound<'_>, stories: &mut CallStories) -> Result<()> {
+    fn follow(
+        &mut self,
+        sound: &Sound<'_>,
+        stories: &mut CallStories,
+        matcher: &mut Matcher<'_>,
+    ) -> Result<()> {
         let told = Told::of_verified(sound);
         told.require_undamaged()?;
         if let Some(digest) =
@@ -118,8 +156,9 @@ impl Report {
         {
             self.bundles.insert(digest.clone(), serde_json::from_slice(&(sound.bundle)(digest)?).ok());
         }
-        self.exceptions.note_record(&told, &self.options.filter, &self.bundles);
-        stories.follow(&told).into_iter().for_each(|story| self.add(story));
+        matcher.learn(&told);
+        self.exceptions.note_record(&told, matcher, &self.bundles);
+        stories.follow(&told).into_iter().for_each(|story| self.add(story, matcher));
         Ok(())
     }
 
@@ -132,11 +171,14 @@ impl Report {
             .reduce(Decimal::saturating_add)
     }
 
-    fn add(&mut self, story: CallStory) {
-        if !self.options.filter.matches_call(&story) {
+    fn add(&mut self, story: CallStory, matcher: &Matcher<'_>) {
+        let matches = matcher.matches_call(&story);
+        self.untested += u64::from(matches.is_none());
+        if matches != Some(true) {
             return;
         }
         let amount = self.amount_of(&story);
+        self.has_amounts |= amount.is_some();
         // Amounts in different currencies must not be added up. What a model made up gets no row of its own.
         let currency =
             story.args.get("currency").filter(|_| story.was_sent()).map(as_text).unwrap_or_default();

@@ -81,6 +81,7 @@ impl Report {
                 strong { (heading) } " " (detail)
                 @if let Some(damage) = &log.damage { p { "The fault: " (theirs(&damage.message, 600)) "." } }
             }
+            @for caution in self.cautions() { div.verdict.wait { (caution) } }
             @if log.ok {
                 div.columns {
                     div { h2 { "What was proved" } ul.claims { @for claim in &log.proved { li { (claim) } } } }
@@ -125,7 +126,7 @@ impl Report {
                 p.remark {
                     "The amount is the sum of " code { (self.options.amount) } " over the calls that are done."
                     @if without_values > 0 {
-                        " It leaves out " (counted(without_values, "call")) " whose values were erased or not exported."
+                        " The values of " (counted(without_values, "such call")) " were erased or not exported, so any amount of theirs is left out."
                     }
                 }
             }

@@ -62,7 +62,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
             return Err(Error::config("nothing expires; set `retention` in `[audit]`, or give --older-than"));
         }
         None if args.expired => {
-            (project.retention()?.apply(harness.gate(), &how)?, "the time past the retention".into())
+            (project.retention()?.apply(harness.gate(), &how)?, "what has expired".into())
         }
         None => {
             harness.gate().store().scrub(true)?;
@@ -76,7 +76,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     };
     if erased.records == 0 && target.is_some_and(|target| !matches!(target, Target::Age { .. })) {
         return Err(Error::failed(format!(
-            "the log has no record of {named}; `seamgate audit show` lists what it has"
+            "the log has no record of {named}; check the spelling and --tenant, and search with `seamgate audit show --find`"
         )));
     }
     if !args.dry_run {
@@ -98,11 +98,14 @@ fn tell(erased: &Erased, named: &str) {
     let (payloads, sessions) = (counted(erased.payloads, "payload"), counted(erased.sessions, "session"));
     let verb = if erased.dry_run { paint(WAIT, "Would erase") } else { paint(GOOD, "Erased") };
     say(format!("{verb} {payloads} and {sessions} of {}", paint(PLAIN, named)));
-    if erased.payloads > 0 {
+    if erased.approvals > 0 {
+        let requests = counted(erased.approvals, "request");
+        say(format!("That includes {requests} for approval. One that waits, or stands, ends with it."));
+    }
+    if erased.unresolved > 0 {
         say(format!(
-            "They are about {} and {}.",
-            counted(erased.calls, "call"),
-            counted(erased.approvals, "request")
+            "The outcome of {} is unknown; see `seamgate effects list`.",
+            counted(erased.unresolved, "such call")
         ));
     }
     if erased.held > 0 {

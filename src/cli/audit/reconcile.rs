@@ -102,7 +102,7 @@ fn tell(result: &Reconciliation) {
         ("In the log, and missing from the statement", &result.not_in_statement),
         ("Duplicates, which the other side has fewer times", &result.duplicates),
         ("Values that differ", &result.differing),
-        ("Sent, but with no values to compare", &result.not_comparable),
+        ("Sent, but with values that are erased or missing", &result.not_comparable),
         ("Calls whose outcome the log is not sure of", &result.uncertain),
     ] {
         if !pairs.is_empty() {
@@ -117,8 +117,9 @@ fn tell(result: &Reconciliation) {
 }
 
 fn describe(item: &Item, columns: &[String]) -> String {
-    let values =
-        columns.iter().zip(&item.values).map(|(column, value)| format!("{column} {}", one_line(value, 80)));
+    let values = columns.iter().zip(&item.values).map(|(column, value)| {
+        format!("{column} {}", one_line(if value.is_empty() { "(none)" } else { value }, 80))
+    });
     let values = values.collect::<Vec<_>>().join(", ");
     match (item.line, item.seq) {
         (Some(line), _) => format!("line {line}: {values}"),

@@ -11,7 +11,7 @@ use super::verify;
 use crate::auditor::report::{Report, ReportOptions};
 use crate::auditor::{FieldPath, Filter};
 use crate::cli::Context;
-use crate::cli::output::{BAD, BOLD, Exit, GOOD, paint, say, say_json};
+use crate::cli::output::{BAD, BOLD, Exit, GOOD, WAIT, diagnose, paint, say, say_json};
 use crate::contract::{Error, Result};
 use crate::store::system_time;
 
@@ -57,6 +57,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     })?;
     write_privately(&args.out, &report.to_html())
         .map_err(|error| Error::failed(format!("cannot write {}: {error}", args.out.display())))?;
+    report.cautions().iter().for_each(|caution| diagnose(WAIT, "warning", caution));
     let verification = report.verification();
     if context.json {
         say_json(&json!({"out": args.out, "verification": verification}));

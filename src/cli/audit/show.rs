@@ -6,21 +6,22 @@ use clap::builder::TypedValueParser;
 
 use super::source::{LogArgs, PeriodArgs};
 use super::views::View;
-use crate::auditor::{Condition, Filter, Page, Sheet, Source, Take, Told, VerifyOptions};
+use crate::auditor::{Condition, Filter, FoundCalls, Page, Sheet, Source, Take, Told, VerifyOptions};
 use crate::cli::Context;
 use crate::cli::context::person;
-use crate::cli::output::{DIM, Exit, diagnose};
+use crate::cli::output::{DIM, Exit, WAIT, diagnose};
+use crate::contract::text::counted;
 use crate::contract::{Error, Principal, Result, Verdict};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
     /// List calls instead of records: each with its values, who approved it, and its outcome
-    #[arg(long, conflicts_with_all = ["ocsf", "record"])]
+    #[arg(long, conflicts_with = "ocsf")]
     calls: bool,
     /// Only calls that meet this, like 'args.amount>500'. It takes = != < <= > >=. Repeat it for more
     #[arg(long = "where", value_name = "CONDITION")]
     conditions: Vec<Condition>,
-    /// Only what has exactly this value in its arguments or result, or as its id
+    /// Only what has exactly this value in its arguments, look-ups or result, or as its id
     #[arg(long, value_name = "VALUE", allow_negative_numbers = true)]
     value: Option<String>,
     /// Only what has this text anywhere, in any case
@@ -145,8 +146,21 @@ impl Printer {
         filter: &Filter,
         page: Page,
     ) -> Result<Option<Page>> {
-        let (calls, _) =
-            source.calls(verify, &|story| page.seqs().contains(&story.seq) && filter.matches_call(story))?;
+        let FoundCalls { matching: mut calls, mut untested, hint, .. } = source.calls(verify, filter)?;
+        for stories in [&mut calls, &mut untested] {
+            stories.retain(|story| page.seqs().contains(&story.seq));
+        }
+        hint.iter().for_each(|hint| diagnose(DIM, "note", hint));
+        if let Some(first) = untested.first() {
+            let (calls, seq) = (counted(untested.len(), "call"), first.seq);
+            diagnose(
+                WAIT,
+                "warning",
+                format!(
+                    "{calls} could not be tested for want of values, which were erased or not exported. The first is record {seq}"
+                ),
+            );
+        }
         let (shown, next) = match page.take {
             Take::First(most) if most < calls.len() as u64 => {
                 let shown = calls.split_at(most as usize).0;

@@ -117,6 +117,9 @@ fn call_line(story: &CallStory) -> String {
     };
     let parts = [
         Some(format!("{} for {}", story.tool, story.requester.label())),
+        story.call.clone().filter(|_| story.was_sent()).or_else(|| Some(story.requests.last()?.id.clone())),
+        story.resent_by.last().map(|person| format!("sent again for {}", person.label())),
+        story.resolved_by.as_ref().map(|person| format!("outcome entered by {}", person.label())),
         approvers.map(|names| format!("approved by {names}")),
         refusers.map(|answer| format!("rejected by {}", answer.by.label())).next(),
         (story.outcome == Outcome::Denied).then(|| story.reasons.join("; ")),
@@ -124,7 +127,12 @@ fn call_line(story: &CallStory) -> String {
         story.asked_before_edit().map(|asked| format!("edited from {asked}")),
         remark.map(String::from),
     ];
-    let parts: Vec<_> = parts.into_iter().flatten().map(|part| one_line(part, SENTENCE_CHARS)).collect();
+    let parts: Vec<_> = parts
+        .into_iter()
+        .flatten()
+        .filter(|part| !part.is_empty())
+        .map(|part| one_line(part, SENTENCE_CHARS))
+        .collect();
     let outcome = paint(style, format!("{:8}", story.outcome_in_words()));
     format!(
         "{}  {outcome}  {}",
