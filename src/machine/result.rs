@@ -144,8 +144,19 @@ impl CallResult {
     pub(crate) fn without_result(call: &Call) -> Self {
         match call.state {
             CallState::InFlight => Self::in_flight(call),
-            CallState::Unknown => Self::unknown(call, "it was sent, and no answer was recorded"),
-            _ => {
+            CallState::Unknown | CallState::Unsettled => {
+                Self::unknown(call, "it was sent, and no answer was recorded")
+            }
+            CallState::DidNotHappen | CallState::Failed | CallState::Suspended => {
+                let message = format!(
+                    "FAILED: this {} call, {}, has no result: its state is \"{}\"",
+                    call.tool,
+                    call.id,
+                    call.state.in_words()
+                );
+                Self::new(CallStatus::Failed, message).of(call)
+            }
+            CallState::Done => {
                 let Call { id, tool, .. } = call;
                 let message =
                     format!("This {tool} call has already run, as {id}. Its result is not available.");

@@ -122,3 +122,15 @@ fn a_retry_follows_whichever_of_two_identical_unknown_calls_its_request_joined()
     let project = Project::new();
     (0..16).for_each(|_| assert_holds(&project, &commands));
 }
+
+#[test]
+fn a_retry_is_not_told_that_a_call_is_done_when_its_resend_was_never_settled() {
+    let action = Action { tool: Tool { effect: Effect::Idempotent, is_keyed: false }, item: 1, amount: 0 };
+    let ask = |session| {
+        Command::Ask(Request { requester: in_session(session), action, is_hosted: true, id: Some(1) })
+    };
+    assert_holds(
+        &Project::new(),
+        &[ask(1), settle(1, Outcome::Unknown), ask(2), Command::MoveClock(60), ask(1)],
+    );
+}
