@@ -37,13 +37,13 @@ const PAUSE: Duration = Duration::from_millis(2);
 struct Log {
     project: Project,
     server: Server,
-    auditor: Connection,
+    auditor_token: String,
     /// When the call in its middle was made, and that call's number.
     middle: (DateTime<Utc>, u64),
 }
 
 fn call(harness: &Harness, number: u64, calls: u64) -> Result<()> {
-    let (person, tool) = match number % (calls / RARE_CALLS) {
+    let (person, tool) = match number % calls.div_ceil(RARE_CALLS) {
         1 => (Principal::new("rare").tenant("rare"), "rare"),
         _ => (Principal::new(format!("person{}", number % 100)), "refund"),
     };
@@ -79,7 +79,7 @@ impl Log {
         let words = ["tokens", "create", "auditor", "--scope", "audit,deployment", "--json"];
         let token: Value = serde_json::from_str(&process::measure(&mut project.command(&words))?.1)?;
         let server = project.serve()?;
-        Ok(Self { auditor: server.connect(text(&token["token"])?)?, project, server, middle })
+        Ok(Self { auditor_token: text(&token["token"])?.into(), project, server, middle })
     }
 
     /// Each search, as its name and the parts of its query, and how many records it must find.
@@ -98,10 +98,10 @@ impl Log {
     }
 
     /// The seconds that a search takes in the server, and as a command.
-    fn search(&mut self, which: usize) -> Result<[f64; 2]> {
+    fn search(&self, auditor: &mut Connection, which: usize) -> Result<[f64; 2]> {
         let (name, parts, expected) = &self.searches()[which];
         let query: Vec<_> = parts.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        let (served, answer) = timed(|| self.auditor.get(&format!("/v1/audit/records?{}", query.join("&"))))?;
+        let (served, answer) = timed(|| auditor.get(&format!("/v1/audit/records?{}", query.join("&"))))?;
         let found = serde_json::from_slice::<Value>(answer)?["records"].as_array().map(Vec::len);
         let mut command = self.project.command(&["audit", "show", "--json"]);
         let (cost, lines) = process::measure(
@@ -114,13 +114,15 @@ impl Log {
 
 pub(crate) fn run(scale: Scale) -> Result<()> {
     let scratch = process::scratch()?;
-    let mut small = Log::fill(&scratch.path().join("small"), 10_000)?;
-    let mut large = Log::fill(&scratch.path().join("large"), scale.pick(1_000_000, 20_000))?;
+    let small = Log::fill(&scratch.path().join("small"), 10_000)?;
+    let large = Log::fill(&scratch.path().join("large"), scale.pick(1_000_000, 20_000))?;
 
     heading("Search | Server, small log | Large log | Ratio | Command, small log | Large log | Ratio");
     let mut worst = [0.0_f64; 2];
     for (which, (name, ..)) in small.searches().iter().enumerate() {
-        let round = |_| Ok([small.search(which)?, large.search(which)?]);
+        let connect = |log: &Log| log.server.connect(&log.auditor_token);
+        let (mut to_small, mut to_large) = (connect(&small)?, connect(&large)?);
+        let round = |_| Ok([small.search(&mut to_small, which)?, large.search(&mut to_large, which)?]);
         let rounds = (0..scale.pick(51, 3)).map(round).collect::<Result<Vec<_>>>()?;
         let cells = [0, 1].map(|way| {
             let [few, many] = [0, 1].map(|log| median(&Vec::from_iter(rounds.iter().map(|it| it[log][way]))));

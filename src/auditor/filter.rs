@@ -148,7 +148,9 @@ impl<'a> Matcher<'a> {
             |value: &str| vec![term(Field::Value, &normalized_text(value)), term(Field::ManyValues, "")];
         let verdicts: Vec<_> = filter.verdicts.iter().map(json::word).collect();
         let halted = each(&[Field::HaltedPrincipal], &mut filter.principal.iter().map(|person| &person.id));
-        let as_id = each(&[Field::Call, Field::Approval, Field::Run], &mut filter.value.iter());
+        // Each term costs a read in every segment, and each of our ids has an underscore.
+        let mut ids = filter.value.iter().filter(|value| value.contains('_'));
+        let as_id = each(&[Field::Call, Field::Approval, Field::Run], &mut ids);
         let mut terms = vec![
             each(&[Field::Run], &mut filter.run.iter()),
             each(&[Field::Call, Field::Approval], &mut filter.ids.iter()),

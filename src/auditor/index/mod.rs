@@ -58,8 +58,8 @@ impl Query {
     }
 
     fn overlaps(&self, (earliest, latest): segment::Times) -> bool {
-        self.since.is_none_or(|since| latest >= since.timestamp())
-            && self.until.is_none_or(|until| earliest <= until.timestamp())
+        self.since.is_none_or(|since| latest >= since.timestamp_millis())
+            && self.until.is_none_or(|until| earliest <= until.timestamp_millis())
     }
 }
 

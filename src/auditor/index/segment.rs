@@ -14,14 +14,14 @@ use crate::auditor::{Scan, Told};
 use crate::contract::Result;
 use crate::store::{SegmentRow, Store};
 
-pub(super) const RECORDS: u64 = 8192;
-pub(super) const BUCKETS: u64 = 128;
+pub(super) const RECORDS: u64 = 32_768;
+pub(super) const BUCKETS: u64 = 512;
 /// The records that share one range of times.
 pub(super) const BLOCK_RECORDS: u64 = 256;
 /// The range of a block with a record that cannot be read, and so might match anything.
 pub(super) const UNREADABLE: Times = (i64::MIN, i64::MAX);
 
-/// The earliest and the latest time, in whole seconds.
+/// The earliest and the latest time, in milliseconds.
 pub(super) type Times = (i64, i64);
 
 /// What is known of a segment without reading its buckets.
@@ -42,18 +42,18 @@ pub(super) struct Addition {
 
 impl Summary {
     pub(super) fn read(row: &SegmentRow) -> Self {
-        let seconds =
+        let times =
             row.times.as_chunks().0.iter().map(|bytes| i64::from_be_bytes(*bytes)).collect::<Vec<_>>();
-        let blocks = seconds.as_chunks().0.iter().map(|[earliest, latest]| (*earliest, *latest)).collect();
+        let blocks = times.as_chunks().0.iter().map(|[earliest, latest]| (*earliest, *latest)).collect();
         Self { records: row.records.min(RECORDS), blocks }
     }
 
     pub(super) fn row(&self, segment: u64) -> SegmentRow {
-        let seconds = self.blocks.iter().flat_map(|(earliest, latest)| [earliest, latest]);
+        let times = self.blocks.iter().flat_map(|(earliest, latest)| [earliest, latest]);
         SegmentRow {
             segment,
             records: self.records,
-            times: seconds.flat_map(|time| time.to_be_bytes()).collect(),
+            times: times.flat_map(|time| time.to_be_bytes()).collect(),
         }
     }
 
@@ -81,7 +81,10 @@ impl Addition {
             let (place, told) = ((logged.seq - start) as u16, Told::read_anyway(&logged));
             bytes_read += logged.line.len() + logged.body().map_or(0, <[u8]>::len);
             let time = told.record.time.parse::<DateTime<Utc>>().ok().filter(|_| told.damage.is_none());
-            summary.include(place, time.map_or(UNREADABLE, |time| (time.timestamp(), time.timestamp())));
+            summary.include(
+                place,
+                time.map_or(UNREADABLE, |time| (time.timestamp_millis(), time.timestamp_millis())),
+            );
             for term in terms::of(&told, store.pseudonyms()) {
                 places.entry(term).or_default().push(place);
             }

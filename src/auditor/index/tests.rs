@@ -46,7 +46,7 @@ fn a_search_finds_every_match_however_far_the_index_has_got() {
     for next in [10, 70, 1010, RECORDS - 1, RECORDS, RECORDS + 30, SIZE] {
         grow(&store, size..next);
         size = next;
-        for order in [0, 7, 191, 192, 221] {
+        for order in [0, 7, 767, 768, 797] {
             let all: Vec<_> = (order..size).step_by(1000).collect();
             assert_eq!(found(&store, order, None, Take::All), all, "{size}");
             assert_eq!(found(&store, order, None, Take::Last(2)), all[all.len().saturating_sub(2)..]);
@@ -56,10 +56,10 @@ fn a_search_finds_every_match_however_far_the_index_has_got() {
             );
         }
     }
-    assert_eq!(candidates(&store, Field::Value, "order7"), 9);
+    assert_eq!(candidates(&store, Field::Value, "order7"), 34);
 
     store.write(|tx| forget_payloads(tx, 0, &[(0, 2007)])).unwrap();
-    assert_eq!(candidates(&store, Field::Value, "order7"), 6);
+    assert_eq!(candidates(&store, Field::Value, "order7"), 31);
     assert_eq!(candidates(&store, Field::Tool, "tool0") as u64, SIZE.div_ceil(3));
 }
 
