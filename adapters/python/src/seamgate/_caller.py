@@ -1,9 +1,9 @@
 """What follows a call through threads and tasks: whom it is for, and its idempotency key."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
@@ -45,6 +45,15 @@ def caller(principal: str | None = None, *, session: str | None = None) -> Itera
 def default_session(session: object) -> Iterator[None]:
     """Uses a framework's own name for the conversation, unless the application gave one."""
     with caller(session=str(session) if session is not None and current().session is None else None):
+        yield
+
+
+@contextmanager
+def remembered(pause: Mapping[str, Any] | None) -> Iterator[None]:
+    """Goes on for the principal and session that a pause recorded, unless the application names others."""
+    outer, recorded = current(), Caller(*((pause or {}).get(name) for name in Caller._fields))
+    is_another = outer.principal not in (None, recorded.principal)
+    with holding(CALLER, outer if is_another else recorded), caller(outer.principal, session=outer.session):
         yield
 
 

@@ -5,52 +5,63 @@ import json
 import math
 import os
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, ParamSpec, Self, overload
+from typing import Any, ParamSpec, Self, TypeVar, overload
 from urllib.parse import quote
 
 from ._caller import KEY, Caller, current, holding
 from ._decorator import Parameters
-from ._errors import DidNotHappen, GateError, SeamgateError, Unreachable
+from ._errors import DidNotHappen, GateError, SeamgateError
+from ._json import as_arguments, as_text
+from ._restore import restore_arguments
 from ._results import Outcome, Permit, Result, field, result_of
-from ._transport import Child, Remote, log
+from ._settlements import Settlements
+from ._transport import DECLARING, Child, Message, Nodes, Offline, log
 
 P = ParamSpec("P")
+T = TypeVar("T")
 Errors = tuple[type[BaseException], ...]
 Args = dict[str, Any]
 
-# Settling twice is harmless, and a result that is not settled is lost.
-SETTLE_DELAYS = (0.1, 0.5)
+# Seconds between the first tries of a settlement.
+SETTLE_DELAYS = (0.1, 0.2, 0.5)
 # Seconds that one request waits for an approval. Proxies cut off a request that is silent for long.
 LONGEST_POLL = 15
 
 
 class Gate:
-    """The gate at `url`, or else a `seamgate` of its own for `config`. Threads may share it."""
+    """The gate at `url`, or else a `seamgate` of its own for `config`. Threads may share it.
+
+    `url` may list several nodes, and `token` may be a function that fetches one.
+    """
 
     def __init__(
         self,
-        url: str | None = None,
+        url: str | Sequence[str] | None = None,
         *,
-        token: str | None = None,
+        token: str | Callable[[], str] | None = None,
         config: str | os.PathLike[str] | None = None,
         principal: str | None = None,
         timeout: float = 30,
     ) -> None:
         if url is not None and config is not None:
             raise ValueError("give either url or config: a gate at a URL has its own configuration")
-        if url is None and config is None:
-            url = os.environ.get("SEAMGATE_URL")
+        if url is None and config is None and "SEAMGATE_URL" in os.environ:
+            url = os.environ["SEAMGATE_URL"].split(",")
         self._principal = principal
         self._timeout = timeout
-        self._transport: Remote | Child
-        if url is None:
+        self._settlements = Settlements()
+        self._transport: Nodes | Child | Offline
+        if DECLARING.get():
+            self._transport = Offline()
+        elif url is None:
             binary = os.environ.get("SEAMGATE_BIN", "seamgate")
             self._transport = Child(binary, None if config is None else os.fspath(config), timeout)
         else:
-            self._transport = Remote(url, token or os.environ.get("SEAMGATE_TOKEN", ""), timeout)
+            urls = [url] if isinstance(url, str) else url
+            self._transport = Nodes(urls, token or os.environ.get("SEAMGATE_TOKEN", ""), timeout)
 
     def call(
         self,
@@ -62,38 +73,36 @@ class Gate:
         did_not_happen: Errors = (),
     ) -> Result:
         """Asks, calls `run` with the judged arguments if permitted, and settles."""
-        admitted = self.admit(tool, args, id=id)
-        return admitted if isinstance(admitted, Result) else execute(self, admitted, run, did_not_happen)
+        return self._call(tool, args, _with_own_types(run, args), id, did_not_happen)
+
+    def run(
+        self, tool: str, args: Mapping[str, Any] | str, *, id: str | None = None, timeout: float | None = None
+    ) -> Result:
+        """Has the server run a tool of its own. `timeout` replaces the gate's, for a tool that is slow."""
+        if timeout is not None and not 0 < timeout < math.inf:
+            raise ValueError("timeout must be a positive number of seconds, or None for the gate's own")
+        return result_of(self._ask_call(tool, args, {"id": id, "run": True}, timeout), self._caller())
 
     def admit(self, tool: str, args: Mapping[str, Any] | str, *, id: str | None = None) -> Permit | Result:
         """`args` may be the model's own JSON text. The same `id` and arguments are the same call."""
-        # As text, even NaN gets a verdict that the model can read.
-        text = args if isinstance(args, str) else json.dumps(dict(args))
-        answer = self._ask("/v1/calls", {"tool": tool, "args": text, "id": id})
+        answer, caller = self._ask_call(tool, args, {"id": id}), self._caller()
         if answer.get("status") != "permitted":
-            return result_of(answer)
+            return result_of(answer, caller)
         return Permit(
             call=field(answer, "call", str),
             args=field(answer, "args", dict),
             idempotency_key=field(answer, "idempotency_key", str),
-            principal=self._caller().principal,
+            principal=caller.principal,
             attempt=None if answer.get("attempt") is None else field(answer, "attempt", int),
+            session=caller.session,
         )
 
     def settle(self, permit: Permit, outcome: Outcome, result: object = "") -> Result:
-        """Reports what became of a permitted call, and returns what may be released."""
-        path = f"/v1/calls/{quote(permit.call, safe='')}/settle"
-        body = {
-            "outcome": outcome,
-            "result": as_text(result),
-            "principal": permit.principal,
-            "attempt": permit.attempt,
-        }
-        for delay in SETTLE_DELAYS:
-            with suppress(Unreachable):
-                return result_of(self._post(path, body))
-            time.sleep(delay)
-        return result_of(self._post(path, body))
+        """Reports what became of a permitted call, and returns what may be released.
+
+        If the gate stays away for `timeout` seconds this raises, and the report is sent once it is back.
+        """
+        return self._settle(permit, outcome, result, self._timeout)
 
     def before_model(self, model: str, messages: list[Args], **request: Any) -> Args:
         """`POST /v1/before-model`, and its answer."""
@@ -105,20 +114,25 @@ class Gate:
 
     def approval(self, id: str) -> Args:
         """`GET /v1/approvals/{id}`, and its answer."""
-        return self._transport.request("GET", f"/v1/approvals/{quote(id, safe='')}", None)
+        return self._get(f"/v1/approvals/{quote(id, safe='')}")
 
     def wait_for_approval(self, id: str, timeout: float | None = None) -> Args:
         """The request once it is no longer pending, or as it stands after `timeout` seconds."""
-        deadline = _deadline(timeout)
+        deadline = deadline_after(timeout)
         while (answer := self._poll_approval(id, deadline)) is None:
             pass
         return answer
 
-    def tool(self, name: str | None = None, *, did_not_happen: Errors = ()) -> "Decorator":
-        """Decorates a function, sync or async, so that it runs only as a permitted call."""
+    def tool(
+        self, name: str | None = None, *, did_not_happen: Errors = (), context: Iterable[str] = ()
+    ) -> "Decorator":
+        """Decorates a function, sync or async, so that it runs only as a permitted call.
+
+        `context` names the parameters that are passed on unjudged, such as a database connection.
+        """
         if callable(name):
             raise TypeError("write @gate.tool() with its parentheses")
-        return Decorator(self, name, did_not_happen)
+        return Decorator(self, name, did_not_happen, context)
 
     def close(self) -> None:
         self._transport.close()
@@ -129,12 +143,46 @@ class Gate:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _call(
+        self,
+        tool: str,
+        args: Mapping[str, Any],
+        run: Callable[[Args], object],
+        id: str | None,
+        harmless: Errors,
+    ) -> Result:
+        admitted = self.admit(tool, args, id=id)
+        return admitted if isinstance(admitted, Result) else execute(self, admitted, run, harmless)
+
+    def _ask_call(
+        self, tool: str, args: Mapping[str, Any] | str, options: Args, timeout: float | None = None
+    ) -> Args:
+        # As text, even NaN gets a verdict that the model can read.
+        text = args if isinstance(args, str) else json.dumps(as_arguments(args))
+        # This may repeat a call whose settlement is late, and the gate would take that call for lost.
+        self._settlements.flush()
+        return self._ask("/v1/calls", {"tool": tool, "args": text, **options}, timeout)
+
+    def _settle(self, permit: Permit, outcome: Outcome, result: object, patience: float) -> Result:
+        body = {
+            "outcome": outcome,
+            "result": as_text(result),
+            "principal": permit.principal,
+            "attempt": permit.attempt,
+        }
+        path = f"/v1/calls/{quote(permit.call, safe='')}/settle"
+        send = functools.partial(
+            self._transport.request, Message("POST", path, _encode(body), repeatable=True)
+        )
+        answer = self._settlements.deliver(send, SETTLE_DELAYS, patience)
+        return result_of(answer, Caller(permit.principal, permit.session))
+
     def _poll_approval(self, id: str, deadline: float) -> Args | None:
         """One long poll. `None` if the request is still pending and there is time for another."""
         # The server must answer well before our own timeout takes it for unreachable.
         seconds = min(deadline - time.monotonic(), LONGEST_POLL, self._timeout / 2)
         path = f"/v1/approvals/{quote(id, safe='')}?wait={max(math.ceil(seconds * 1000), 1)}ms"
-        answer = self._transport.request("GET", path, None)
+        answer = self._get(path)
         if field(answer, "status", str) != "pending" or time.monotonic() >= deadline:
             return answer
         # A server that is stopping may answer at once.
@@ -145,12 +193,12 @@ class Gate:
         principal, session = current()
         return Caller(self._principal if principal is None else principal, session)
 
-    def _ask(self, path: str, body: Args) -> Args:
-        return self._post(path, body | self._caller()._asdict())
+    def _ask(self, path: str, body: Args, timeout: float | None = None) -> Args:
+        encoded = _encode(body | self._caller()._asdict())
+        return self._transport.request(Message("POST", path, encoded, timeout=timeout))
 
-    def _post(self, path: str, body: Args) -> Args:
-        given = {name: value for name, value in body.items() if value is not None}
-        return self._transport.request("POST", path, json.dumps(given, allow_nan=False).encode())
+    def _get(self, path: str) -> Args:
+        return self._transport.request(Message("GET", path, repeatable=True))
 
 
 class AsyncGate:
@@ -168,10 +216,12 @@ class AsyncGate:
         id: str | None = None,
         did_not_happen: Errors = (),
     ) -> Result:
-        admitted = await self.admit(tool, args, id=id)
-        if isinstance(admitted, Result):
-            return admitted
-        return await execute_async(self._gate, admitted, run, did_not_happen)
+        return await self._call(tool, args, _with_own_types(run, args), id, did_not_happen)
+
+    async def run(
+        self, tool: str, args: Mapping[str, Any] | str, *, id: str | None = None, timeout: float | None = None
+    ) -> Result:
+        return await asyncio.to_thread(self._gate.run, tool, args, id=id, timeout=timeout)
 
     async def admit(
         self, tool: str, args: Mapping[str, Any] | str, *, id: str | None = None
@@ -191,7 +241,7 @@ class AsyncGate:
         return await asyncio.to_thread(self._gate.approval, id)
 
     async def wait_for_approval(self, id: str, timeout: float | None = None) -> Args:
-        deadline = _deadline(timeout)
+        deadline = deadline_after(timeout)
         # A thread of its own: on asyncio's few shared ones, waits would hold up every other request.
         thread = ThreadPoolExecutor(1)
         try:
@@ -202,6 +252,19 @@ class AsyncGate:
         finally:
             thread.shutdown(wait=False)
 
+    async def _call(
+        self,
+        tool: str,
+        args: Mapping[str, Any],
+        run: Callable[[Args], Awaitable[object]],
+        id: str | None,
+        harmless: Errors,
+    ) -> Result:
+        admitted = await self.admit(tool, args, id=id)
+        if isinstance(admitted, Result):
+            return admitted
+        return await execute_async(self._gate, admitted, run, harmless)
+
     async def __aenter__(self) -> Self:
         return self
 
@@ -210,8 +273,8 @@ class AsyncGate:
 
 
 class Decorator:
-    def __init__(self, gate: Gate, name: str | None, did_not_happen: Errors) -> None:
-        self._gate, self._name, self._harmless = gate, name, did_not_happen
+    def __init__(self, gate: Gate, name: str | None, did_not_happen: Errors, context: Iterable[str]) -> None:
+        self._gate, self._name, self._harmless, self._context = gate, name, did_not_happen, context
 
     @overload
     def __call__(  # type: ignore[overload-overlap]
@@ -222,18 +285,19 @@ class Decorator:
     def __call__(self, function: Callable[P, object]) -> Callable[P, Result]: ...
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        name, parameters = self._name or function.__name__, Parameters(function)
+        name, parameters = self._name or function.__name__, Parameters(function, self._context)
 
         def governed(*args: Any, **kwargs: Any) -> Result:
-            return self._gate.call(name, *parameters.bind(args, kwargs), did_not_happen=self._harmless)
+            return self._gate._call(name, *parameters.bind(args, kwargs), None, self._harmless)
 
         async def governed_async(*args: Any, **kwargs: Any) -> Result:
             gate = AsyncGate(self._gate)
-            return await gate.call(name, *parameters.bind(args, kwargs), did_not_happen=self._harmless)
+            return await gate._call(name, *parameters.bind(args, kwargs), None, self._harmless)
 
-        if inspect.iscoroutinefunction(function):
-            return functools.wraps(function)(governed_async)
-        return functools.wraps(function)(governed)
+        wrapper = governed_async if inspect.iscoroutinefunction(function) else governed
+        # For `declare`, which must describe the tool as the gate will see it.
+        vars(wrapper)["_seamgate_tool"] = name, parameters
+        return functools.wraps(function)(wrapper)
 
 
 class Reported(Exception):
@@ -273,7 +337,18 @@ async def execute_async(
     return await AsyncGate(gate).settle(permit, "done", value)
 
 
-def _deadline(timeout: float | None) -> float:
+def _with_own_types(run: Callable[[Args], T], given: Mapping[str, Any] | str) -> Callable[[Args], T]:
+    if isinstance(given, str):
+        return run
+    return lambda judged: run(restore_arguments(judged, given, {}))
+
+
+def _encode(body: Args) -> bytes:
+    given = {name: value for name, value in body.items() if value is not None}
+    return json.dumps(given, allow_nan=False).encode()
+
+
+def deadline_after(timeout: float | None) -> float:
     if timeout is None:
         return math.inf
     if not timeout >= 0:
@@ -296,29 +371,10 @@ def _failed(gate: Gate, permit: Permit, error: BaseException, harmless: Errors, 
 
 
 def _record(gate: Gate, permit: Permit, error: BaseException, harmless: Errors) -> None:
-    # If the gate cannot be told, the call's lease runs out.
+    # The process may be stopping, so this does not wait for a gate that is away.
     with suppress(GateError):
-        gate.settle(permit, _outcome(error, harmless), f"stopped by {type(error).__name__}")
+        gate._settle(permit, _outcome(error, harmless), f"stopped by {type(error).__name__}", patience=0)
 
 
 def _outcome(error: BaseException, harmless: Errors) -> Outcome:
     return "did_not_happen" if isinstance(error, (DidNotHappen, *harmless)) else "unknown"
-
-
-def as_text(value: object) -> str:
-    """A result as the model would read it. Data becomes JSON, so that policies get `result.json`."""
-    if not isinstance(value, str):
-        try:
-            value = json.dumps(value, ensure_ascii=False, default=_plain)
-        except (TypeError, ValueError):
-            value = str(value)
-    # A lone surrogate, as in a file name that is not UTF-8, is not valid in a request.
-    return value.encode(errors="replace").decode()
-
-
-def _plain(value: Any) -> object:
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
-    if hasattr(value, "__dataclass_fields__"):
-        return {name: getattr(value, name) for name in value.__dataclass_fields__}
-    return str(value)

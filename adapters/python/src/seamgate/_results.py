@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
+from ._caller import Caller
 from ._errors import GateError
 
 Status = Literal["done", "failed", "denied", "paused", "unknown"]
@@ -14,6 +15,9 @@ class Result:
     status: Status
     message: str
     approval: str | None = None
+    principal: str | None = None
+    """If paused, whom the call is for. With `session`, it is what `caller` needs to make the call again."""
+    session: str | None = None
 
     def __str__(self) -> str:
         return self.message
@@ -32,6 +36,7 @@ class Permit:
     principal: str | None = None
     attempt: int | None = None
     """Which attempt of the call this is. An older gate gives none, and would refuse one."""
+    session: str | None = None
 
 
 def field(answer: Any, name: str, kind: type) -> Any:
@@ -42,8 +47,12 @@ def field(answer: Any, name: str, kind: type) -> Any:
     return value
 
 
-def result_of(answer: dict[str, Any]) -> Result:
+def result_of(answer: dict[str, Any], caller: Caller) -> Result:
     status = field(answer, "status", str)
     if status not in get_args(Status):
         raise GateError(f"the gate answered with the unknown status {status!r}; upgrade this package")
-    return Result(status=status, message=field(answer, "message", str), approval=answer.get("approval"))
+    principal, session = caller if status == "paused" else Caller()
+    message = field(answer, "message", str)
+    return Result(
+        status=status, message=message, approval=answer.get("approval"), principal=principal, session=session
+    )
