@@ -1,5 +1,7 @@
 """Each real framework's agent, with a scripted model, behind one interface.
 
+Pydantic AI reaches its script through its real OpenAI client, on loopback.
+
 A script is a list of replies: a text, or a list of (tool, args). A tool is a function of its
 arguments. `seen` has, for each request, the (role, text) of what the model was given.
 """
@@ -9,10 +11,14 @@ import json
 import os
 import uuid
 
+from openai_mock import Cut, Provider
+
 os.environ.update(
     LANGSMITH_TRACING="false",
     LANGCHAIN_TRACING_V2="false",
     OPENAI_AGENTS_DISABLE_TRACING="true",
+    PYDANTIC_AI_NO_BANNER="1",
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
     ENABLE_INSTRUMENTATION="false",
     AGENT_FRAMEWORK_USER_AGENT_DISABLED="true",
 )
@@ -30,6 +36,8 @@ class Door:
         self.seen.append(given)
         self.limits.append(most_tokens)
         reply = self.script.pop(0)
+        if isinstance(reply, Cut):
+            return reply
         return (reply, []) if isinstance(reply, str) else ("", reply)
 
     def results(self):
@@ -139,21 +147,31 @@ class AgentFramework(Door):
                     for part in message.contents
                     if part.type in ("text", "function_result")
                 ]
-                text, calls = door.reply(given, options.get("max_tokens"))
+                reply = door.reply(given, options.get("max_tokens"))
+                reason = reply.reason if isinstance(reply, Cut) else None
+                text, calls = ("", reply.calls) if reason else reply
                 parts = [af.Content.from_text(text)] if text else []
                 for at, (name, args) in enumerate(calls):
                     parts.append(
                         af.Content.from_function_call(
-                            f"call_{at}", name, arguments=json.dumps(args)
+                            f"call_{at}",
+                            name,
+                            arguments=args
+                            if isinstance(args, str)
+                            else json.dumps(args),
                         )
                     )
 
                 async def whole():
-                    return af.ChatResponse(messages=[af.Message("assistant", parts)])
+                    return af.ChatResponse(
+                        messages=[af.Message("assistant", parts)], finish_reason=reason
+                    )
 
                 async def pieces():
                     for part in parts:
-                        yield af.ChatResponseUpdate(role="assistant", contents=[part])
+                        yield af.ChatResponseUpdate(
+                            role="assistant", contents=[part], finish_reason=reason
+                        )
 
                 return self._build_response_stream(pieces()) if stream else whole()
 
@@ -275,6 +293,88 @@ class OpenAIAgents(Door):
         return self
 
 
+class PydanticAI(Door):
+    def build(self, gate, tools, native, options):
+        from pydantic_ai import Agent, DeferredToolRequests, Tool
+        from pydantic_ai.capabilities import AbstractCapability
+        from pydantic_ai.models.openai import OpenAIResponsesModel
+        from pydantic_ai.providers.openai import OpenAIProvider
+        from seamgate.pydantic_ai import Seamgate
+
+        def respond(body):
+            given = [
+                ("tool", item["output"])
+                if "output" in item
+                else ("user", item["content"])
+                for item in body["input"]
+                if "output" in item or item.get("role") == "user"
+            ]
+            return self.reply(given, body.get("max_output_tokens"))
+
+        self.gate, self.history, self.provider = gate, None, Provider(respond)
+        made = [
+            Tool.from_schema(by_name(run), name, name, ANY_ARGUMENTS)
+            for name, run in tools.items()
+        ]
+        capabilities = [each for each in native if isinstance(each, AbstractCapability)]
+        self.agent = Agent(
+            OpenAIResponsesModel(
+                "mock", provider=OpenAIProvider(openai_client=self.provider.client())
+            ),
+            tools=made + [each for each in native if each not in capabilities],
+            capabilities=[Seamgate(gate, **options), *capabilities],
+            output_type=[str, DeferredToolRequests],
+        )
+
+    def run(self, prompt):
+        from pydantic_ai.messages import repair_messages
+
+        if self.pauses:
+            self.history = repair_messages(self.history)
+        return self.go(prompt)
+
+    def resume(self):
+        from seamgate.pydantic_ai import wait_for_approvals
+
+        results = asyncio.run(wait_for_approvals(self.answer, self.gate, timeout=0))
+        return self.go(None, deferred_tool_results=results)
+
+    def go(self, prompt, **options):
+        from pydantic_ai.messages import ModelMessagesTypeAdapter
+
+        async def watch(_, events):
+            async for event in events:
+                self.streamed += repr(event)
+
+        handler = watch if self.stream else None
+        result = asyncio.run(
+            self.agent.run(
+                prompt,
+                message_history=self.history,
+                event_stream_handler=handler,
+                **options,
+            )
+        )
+        assert bool(self.provider.requests[-1].get("stream")) == self.stream
+        # Through JSON, as it would be between two processes.
+        self.history = ModelMessagesTypeAdapter.validate_json(
+            result.all_messages_json()
+        )
+        self.answer = result.output
+        about = getattr(self.answer, "metadata", {}).values()
+        self.pauses = [(each["approval"], each["message"]) for each in about]
+        # The history keeps a user's message as it was written.
+        self.state = repr(
+            [
+                part
+                for message in self.history
+                for part in message.parts
+                if part.part_kind != "user-prompt"
+            ]
+        )
+        return self
+
+
 def by_name(run):
     return lambda **args: run(args)
 
@@ -283,4 +383,5 @@ FRAMEWORKS = {
     "langchain": LangChain,
     "agent-framework": AgentFramework,
     "openai-agents": OpenAIAgents,
+    "pydantic-ai": PydanticAI,
 }

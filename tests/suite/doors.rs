@@ -170,15 +170,17 @@ fn http() {
 }
 
 #[test]
-#[ignore = "needs the three frameworks, from .ci/install.d/python-adapters"]
+#[ignore = "needs the frameworks, from .ci/install.d/python-adapters"]
 fn the_python_frameworks() {
-    for framework in ["langchain", "agent-framework", "openai-agents"] {
+    let whole = ["langchain", "agent-framework", "openai-agents", "pydantic-ai"].map(|name| (name, None));
+    for (framework, flag) in whole.into_iter().chain([("pydantic-ai", Some("--stream"))]) {
         let project = project(false);
         let mut driver = Command::new("adapters-python");
         driver
             .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/interop/doors.py"))
             .arg(framework)
-            .arg(project.path("seamgate.toml"));
+            .arg(project.path("seamgate.toml"))
+            .args(flag);
         driver
             .env("SEAMGATE_BIN", env!("CARGO_BIN_EXE_seamgate"))
             .stdin(Stdio::piped())

@@ -1,4 +1,4 @@
-//! The Python package's own tests, against this binary and the three real frameworks.
+//! The Python package's own tests, against this binary and the real frameworks.
 
 use std::process::Command;
 

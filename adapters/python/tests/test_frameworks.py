@@ -1,18 +1,37 @@
-"""What holds in all three frameworks, streaming or not."""
+"""What holds in every framework, streaming or not."""
 
 import functools
 import json
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from uuid import UUID
 
+import agent_framework
+import agents
 import frameworks
+import langchain_core.tools
+import pydantic
+import pydantic_ai
 import pytest
 from agent_framework import MiddlewareFailure
 from conftest import Tool
+from pydantic_ai.capabilities import NativeTool
 
 import seamgate
+from seamgate import openai_agents
 
 SSN, MASK = "536-22-1234", "[masked:ssn]"
+AS_TOOL = {
+    "langchain": langchain_core.tools.tool,
+    "agent-framework": agent_framework.tool,
+    "openai-agents": agents.function_tool,
+    "pydantic-ai": pydantic_ai.Tool,
+}
 
 
 @pytest.fixture(params=frameworks.FRAMEWORKS)
@@ -124,7 +143,6 @@ def test_a_tool_that_raises_is_not_sent_again_unless_declared(door):
 def test_a_gate_that_goes_down_stops_the_agent(door, name, gate, monkeypatch, goes_down_after):
     ask = getattr(gate, goes_down_after)
     monkeypatch.setattr(gate, goes_down_after, lambda *a, **k: (ask(*a, **k), gate.close())[0])
-    monkeypatch.setattr("seamgate._gate.SETTLE_DELAYS", ())
     tool = Tool("receipt")
     agent = door([pay(1), "Done."], {"pay": tool})
     if name == "langchain":
@@ -156,26 +174,101 @@ def test_a_denial_at_a_model_seam_ends_the_run(door):
 
 
 def test_a_hosted_tool_is_refused(door, name):
-    from agents import WebSearchTool
-
-    agent = door(["Hi."], {}, native=[WebSearchTool() if name == "openai-agents" else {"type": "web_search"}])
+    hosted = {"openai-agents": agents.WebSearchTool(), "pydantic-ai": NativeTool(pydantic_ai.WebSearchTool())}
+    agent = door(["Hi."], {}, native=[hosted.get(name, {"type": "web_search"})])
     with pytest.raises(seamgate.Ungovernable, match="web_search"):
         agent.run("Look.")
     assert not agent.seen
 
 
 def test_arguments_that_the_framework_refuses_did_not_happen(door, name, shop):
-    import agent_framework
-    import agents
-    import langchain_core.tools
-
     def pay(amount: int) -> str:
         """Pays."""
         raise OSError("reset")
 
-    make = {"langchain": langchain_core.tools.tool, "agent-framework": agent_framework.tool}
-    tool = make.get(name, agents.function_tool)(pay)
+    tool = AS_TOOL[name](pay)
     script = [[("pay", {"amount": 1.5})], [("pay", {"amount": 1})], "Oh."]
     agent = door(script, {}, native=[tool]).run("Pay.")
     assert [text.startswith("OUTCOME UNKNOWN") for text in agent.results()] == [False, True]
     assert len(shop.cli("effects", "list", "--json").splitlines()) == 1
+
+
+@dataclass
+class Order:
+    card: str
+    total: Decimal
+    placed: date
+
+
+class Card(pydantic.BaseModel):
+    card: str
+    id: UUID
+
+
+def test_typed_results_reach_rules_as_json(door, name):
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        row = database.execute("SELECT '4111' AS card, 1 AS id").fetchone()
+    values = [
+        Order("4111", Decimal("80.00"), date(2026, 1, 5)),
+        Card(card="4111", id=UUID(int=0)),
+        row,
+        ["a"],
+        [],
+    ]
+
+    def search(limit: int):
+        """Searches."""
+        return values[limit]
+
+    script = [[("search", {"limit": at}) for at in range(len(values))], "Done."]
+    agent = door(script, {}, native=[AS_TOOL[name](search)]).run("Look.")
+    expected = [{"total": "80.00", "placed": "2026-01-05"}, {"id": str(UUID(int=0))}, {"id": 1}, ["a"], []]
+    assert list(map(json.loads, agent.results())) == expected
+
+
+def test_an_edited_argument_reaches_a_typed_tool_in_its_own_type(door, name, shop):
+    ran = []
+
+    def pay(amount: float, due: date) -> str:
+        """Pays."""
+        ran.append((amount, due))
+        return "paid"
+
+    script = [[("pay", {"amount": 200, "due": "2026-01-05"})], "Done."]
+    with seamgate.caller(session="ticket"):
+        agent = door(script, {}, native=[AS_TOOL[name](pay)]).run("Pay for my kettle.")
+    assert "kettle" in shop.cli("approvals", "show", agent.pauses[0][0])
+    shop.approve(agent.pauses[0][0], "--args", '{"amount": 150, "due": "2026-02-01"}')
+    with seamgate.caller(session="ticket"):
+        agent.resume()
+    assert ran == [(150, date(2026, 2, 1))]
+
+
+def test_a_worker_resumes_for_whom_the_call_was_paused(door, name, gate, shop, monkeypatch):
+    monkeypatch.setattr(gate, "_principal", "bob")
+    tool = Tool("paid")
+    agent = door([pay(200), pay(1), "Done.", pay(2), "No."], {"pay": tool})
+    with seamgate.caller("alice", session="ticket"):
+        agent.run("Pay.")
+    shop.approve(agent.pauses[0][0])
+    if name == "openai-agents":
+        [pause] = openai_agents.pauses(agent.result).values()
+        with seamgate.caller(pause.principal, session=pause.session):
+            agent.resume()
+    else:
+        agent.resume()
+    assert agent.results() == ["paid", "paid"]
+    # The next message is the worker's own.
+    assert agent.run("Again.").results()[-1] == "DENIED by policy: no policy allows pay"
+
+
+def test_a_new_message_closes_the_request_that_it_abandons(door, gate):
+    tool = Tool()
+    with seamgate.caller(session="ticket"):
+        agent = door([pay(200), "Dropped."], {"pay": tool}).run("Pay.")
+        [(approval, _)] = agent.pauses
+        door(["Hello."], {}).run("A prompt for another agent in the session.")
+        assert gate.approval(approval)["status"] == "pending"
+        assert agent.run("Never mind.").answer == "Dropped."
+    assert (gate.approval(approval)["status"], tool.ran) == ("closed", [])

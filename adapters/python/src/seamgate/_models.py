@@ -8,11 +8,25 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from ._caller import KEY
 from ._errors import Denied, GateError, Paused
 from ._gate import Args, Gate
 from ._results import field
 
 TEXTS_REMEMBERED = 50_000
+
+CUT_OFF = "NOT RUN: the reply was cut off, so this call may be incomplete. Make it again."
+# The finish reasons, in lower case, with which providers report a reply that they did not complete.
+_CUT_REASONS = {
+    "content_filter",
+    "error",
+    "incomplete",
+    "length",
+    "max_output_tokens",
+    "max_tokens",
+    "model_context_window_exceeded",
+    "model_length",
+}
 
 
 @dataclass
@@ -54,12 +68,19 @@ class ModelSeams:
         # None stands for a text that was left as it is.
         self._judged: OrderedDict[bytes, str | None] = OrderedDict()
 
-    def before(self, model: str, request: Request, texts: list[Text]) -> tuple[Request, list[Text]]:
-        """The request to make, and those of `texts` that must change, with their new text."""
+    def before(
+        self, model: str, request: Request, texts: list[Text], *, new_turn: bool = False
+    ) -> tuple[Request, list[Text]]:
+        """The request to make, and those of `texts` that must change, with their new text.
+
+        `new_turn` says that the user has written again instead of waiting for a paused call.
+        """
         released = self._recall(texts)
         new = texts[len(released) :]
         messages = [{"role": t.role, "text": t.text} | ({"tool": t.tool} if t.tool else {}) for t in new]
-        judged = _allowed(self._gate.before_model(model, messages, **vars(request)), "request")
+        # Inside a tool, the "user" is the agent that called it, and its other calls still wait.
+        turn = {"new_turn": True} if new_turn and KEY.get() is None else {}
+        judged = _allowed(self._gate.before_model(model, messages, **vars(request), **turn), "request")
         fresh = [field(each, "text", str) for each in _parts(judged, "messages", len(new))]
         self._remember(zip(new, fresh, strict=True))
         changed = [
@@ -70,13 +91,17 @@ class ModelSeams:
         system, tools = field(judged, "system", str), field(judged, "tools", list)
         return Request(system, tools, judged.get("temperature"), judged.get("max_output_tokens")), changed
 
-    def after(self, model: str, reply: Reply, tokens: tuple[int | None, int | None]) -> Reply:
+    def after(
+        self, model: str, reply: Reply, tokens: tuple[int | None, int | None], *, truncated: bool
+    ) -> Reply:
         answer = self._gate.after_model(
             model,
             reply.text,
             thinking=reply.thinking,
             tool_calls=[{"name": name, "args": args} for name, args in reply.calls],
             usage={"input_tokens": tokens[0] or 0, "output_tokens": tokens[1] or 0},
+            truncated=truncated
+            or any(isinstance(args, str) and not is_json(args) for _, args in reply.calls),
         )
         judged = _allowed(answer, "response")
         calls = [(each["name"], each["args"]) for each in _parts(judged, "tool_calls", len(reply.calls))]
@@ -116,6 +141,18 @@ def parsed(arguments: str) -> Any:
     except (ValueError, RecursionError):
         return arguments
     return value if isinstance(value, dict) else arguments
+
+
+def is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def is_cut(finish_reason: object) -> bool:
+    return isinstance(finish_reason, str) and finish_reason.lower() in _CUT_REASONS
 
 
 def withheld(kind: object) -> str:

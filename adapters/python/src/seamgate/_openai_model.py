@@ -14,13 +14,19 @@ from openai.types.responses import ResponseOutputMessage, ResponseOutputText
 
 from ._errors import Ungovernable
 from ._gate import Args
+from ._hosted import refuse_hosted_tools
 from ._models import ModelSeams, Reply, Request, Text, parsed
+from ._openai_stream import replay
 
 _SIGNATURE = inspect.signature(Model.get_response)
 
 
 class GovernedModel(Model):
-    def __init__(self, inner: Model, seams: ModelSeams, is_governed: Callable[[Tool], bool]) -> None:
+    def __init__(
+        self, inner: Model, seams: ModelSeams, is_governed: Callable[[Tool], bool], given: str | Model | None
+    ) -> None:
+        # What the agent had as its model, which decides its default settings.
+        self.given = given
         self.inner, self._seams, self._is_governed = inner, seams, is_governed
         self.model = str(getattr(inner, "model", None) or type(inner).__name__)
         # Settings, retries and cleaning up stay the wrapped model's business.
@@ -30,7 +36,7 @@ class GovernedModel(Model):
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
         response = await self.inner.get_response(**await asyncio.to_thread(self._before, args, kwargs))
-        output = await asyncio.to_thread(self._after, response.output, response.usage)
+        output = await asyncio.to_thread(self._after, response.output, response.usage, False)
         return response if output is None else dataclasses.replace(response, output=output)
 
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[TResponseStreamEvent]:
@@ -38,10 +44,11 @@ class GovernedModel(Model):
         events = [event async for event in self.inner.stream_response(**request)]
         for end in events:
             if end.type == "response.completed" or end.type == "response.incomplete":
-                output = await asyncio.to_thread(self._after, end.response.output, end.response.usage)
+                cut = end.type == "response.incomplete"
+                output = await asyncio.to_thread(self._after, end.response.output, end.response.usage, cut)
                 if output is not None:
                     response = end.response.model_copy(update={"output": output})
-                    events = [end.model_copy(update={"response": response})]
+                    events = replay(end.model_copy(update={"response": response}))
                 break
         else:
             events = [event for event in events if event.type in ("error", "response.failed")]
@@ -56,10 +63,13 @@ class GovernedModel(Model):
             raise Ungovernable("this agent is a clone of a governed one; call govern() on it too")
         if request.get("prompt"):
             raise Ungovernable("a stored prompt may hold hosted tools; give the agent instructions instead")
+        refuse_hosted_tools(vars(settings))
         items = [{"role": "user", "content": given}] if isinstance(given, str) else copy.deepcopy(given)
         system, names = request["system_instructions"] or "", [tool.name for tool in tools]
         asked = Request(system, names, settings.temperature, settings.max_tokens)
-        judged, changed = self._seams.before(self.model, asked, list(_texts(items)))
+        judged, changed = self._seams.before(
+            self.model, asked, list(_texts(items)), new_turn=_is_abandoned(items)
+        )
         for text in changed:
             holder, key = text.place
             holder[key] = text.text
@@ -74,11 +84,18 @@ class GovernedModel(Model):
             "model_settings": settings,
         }
 
-    def _after(self, output: list[TResponseOutputItem], usage: Any) -> list[TResponseOutputItem] | None:
+    def _after(
+        self, output: list[TResponseOutputItem], usage: Any, cut: bool
+    ) -> list[TResponseOutputItem] | None:
         """The output to use instead, if policy changed it."""
         messages = [item for item in output if item.type == "message"]
         calls = [item for item in output if item.type == "function_call"]
         thoughts = [item for item in output if item.type == "reasoning"]
+        truncated = cut or any(getattr(item, "status", None) == "incomplete" for item in output)
+        for call in calls:
+            if truncated and not call.arguments:
+                # No text would be read as `{}`, and run. The gate denies this.
+                call.arguments = "{"
         said = Reply(
             "".join(p.text if p.type == "output_text" else p.refusal for m in messages for p in m.content),
             "".join(
@@ -87,7 +104,7 @@ class GovernedModel(Model):
             [(call.name, parsed(call.arguments)) for call in calls],
         )
         tokens = (usage.input_tokens, usage.output_tokens) if usage else (0, 0)
-        judged = self._seams.after(self.model, said, tokens)
+        judged = self._seams.after(self.model, said, tokens, truncated=truncated)
         if judged == said:
             return None
         kept: list[TResponseOutputItem] = [
@@ -104,6 +121,23 @@ class GovernedModel(Model):
             arguments = args if isinstance(args, str) else json.dumps(args)
             kept.append(call.model_copy(update={"name": name, "arguments": arguments}))
         return kept
+
+
+def _is_abandoned(items: list[Any]) -> bool:
+    """Whether the user has written again although a call of the last reply has no result."""
+    waiting: set[str | None] = set()
+    wrote = False
+    for item in items:
+        if item.get("role") == "assistant" or item.get("type") == "function_call":
+            if wrote:
+                waiting, wrote = set(), False
+            if "call_id" in item:
+                waiting.add(item["call_id"])
+        elif item.get("role") == "user":
+            wrote = True
+        else:
+            waiting.discard(item.get("call_id"))
+    return wrote and bool(waiting)
 
 
 def _texts(items: list[Any]) -> Iterator[Text]:

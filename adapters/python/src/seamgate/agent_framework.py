@@ -2,10 +2,13 @@
 
 import asyncio
 import json
+import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from agent_framework import (
+    AgentSession,
     ChatContext,
     ChatMiddleware,
     ChatResponse,
@@ -32,15 +35,22 @@ from agent_framework._tools import (
 from agent_framework.exceptions import UserInputRequiredException
 from pydantic_core import to_jsonable_python
 
-from ._caller import default_session
+from ._caller import default_session, remembered
 from ._errors import SeamgateError, Ungovernable
-from ._gate import Args, AsyncGate, Errors, Gate, as_text, execute_async
-from ._models import ModelSeams, Reply, Request, Text, parsed, withheld
+from ._gate import Args, AsyncGate, Errors, Gate, execute_async
+from ._hosted import refuse_hosted_tools
+from ._json import as_text
+from ._models import CUT_OFF, ModelSeams, Reply, Request, Text, is_cut, is_json, parsed, withheld
 from ._results import Permit, Result
 
 __all__ = ["middleware"]
 
 Next = Callable[[], Awaitable[None]]
+
+# In the session's state, from a pause to the end of its turn: whom the turn is for, and which calls wait.
+_STATE_KEY = "seamgate"
+# Starts the id of a call that was cut off. The id is all that goes with a call from the reply to the tool.
+_CUT_PREFIX = "seamgate-cut-"
 
 _NOT_STARTED = (_FunctionArgumentValidationError, _FunctionArgumentsChangedAfterApproval)
 _SIGNALS = (
@@ -64,6 +74,13 @@ class _Tools(FunctionMiddleware):
         asked = to_jsonable_python(context.arguments)
         # Unlike the provider's call id, this is unique, and is kept while the call waits for approval.
         identity = context.metadata.get("function_call_occurrence_id")
+        if identity and identity.startswith(_CUT_PREFIX):
+            context.result = CUT_OFF
+            return
+
+        # The framework's own parser gives the repr of a dataclass or a database row.
+        if context.function.result_parser is None:
+            context.function.result_parser = _parse_result
 
         async def run(args: Args) -> str:
             if args != asked:
@@ -81,17 +98,42 @@ class _Tools(FunctionMiddleware):
                 context.metadata.pop(_FUNCTION_RESULT_CARRIER_CONTEXT_KEY, None)
 
         try:
-            with default_session(context.session and context.session.session_id):
+            with _acting_for(context.session):
                 result = await AsyncGate(self._gate).admit(context.function.name, asked, id=identity)
                 if isinstance(result, Permit):
                     result = await execute_async(self._gate, result, run, self._harmless, _SIGNALS)
         except SeamgateError as error:
             # Any other exception would become a tool error, and the agent would carry on.
             raise MiddlewareFailure(str(error)) from error
+        if context.session is not None:
+            _note_pause(context.session, identity or context.metadata["call_id"], result)
         if result.status == "paused":
             context.result = _approval_request(context, asked, identity, result)
             raise MiddlewareTermination(result.message)
         context.result = result.message
+
+
+@contextmanager
+def _acting_for(session: AgentSession | None) -> Iterator[None]:
+    pause = None if session is None else session.state.get(_STATE_KEY)
+    with remembered(pause), default_session(session and session.session_id):
+        yield
+
+
+def _note_pause(session: AgentSession, call: str, result: Result) -> None:
+    record = session.state.get(_STATE_KEY, {})
+    waiting = [each for each in record.get("waiting", []) if each != call]
+    if result.status == "paused":
+        whom = {"principal": result.principal, "session": result.session}
+        session.state[_STATE_KEY] = whom | {"waiting": [*waiting, call]}
+    elif record:
+        session.state[_STATE_KEY] = record | {"waiting": waiting}
+
+
+def _parse_result(result: Any) -> list[Content]:
+    items = result if isinstance(result, list | tuple) else [result]
+    is_data = result is not None and not any(isinstance(item, Content) for item in items)
+    return FunctionTool.parse_result(as_text(result) if is_data else result)
 
 
 def _approval_request(
@@ -128,8 +170,13 @@ class _Model(ChatMiddleware):
         options = dict(context.options or {})
         client = context.client
         model = str(options.get("model") or getattr(client, "model", None) or type(client).__name__)
-        with default_session(context.session and context.session.session_id):
-            context.options = await asyncio.to_thread(self._before, model, options, context.messages)
+        texts = list(_texts(context.messages))
+        abandoned = False
+        if context.session is not None and any(text.role == "user" and not text.answered for text in texts):
+            # A new message is for whoever sent it.
+            abandoned = bool(context.session.state.pop(_STATE_KEY, {}).get("waiting"))
+        with _acting_for(context.session):
+            context.options = await asyncio.to_thread(self._before, model, options, texts, abandoned)
             await call_next()
             response = context.result
             if isinstance(response, ResponseStream):
@@ -144,15 +191,16 @@ class _Model(ChatMiddleware):
 
         context.result = ResponseStream(updates(), finalizer=lambda _: judged) if context.stream else judged
 
-    def _before(self, model: str, options: Args, messages: Sequence[Message]) -> Args:
+    def _before(self, model: str, options: Args, texts: list[Text], abandoned: bool) -> Args:
         tools = options.get("tools") or []
         for tool in tools:
             if not isinstance(tool, FunctionTool) or tool.declaration_only:
                 name = tool.get("type") if isinstance(tool, dict) else getattr(tool, "name", None)
                 raise Ungovernable.tool(name or type(tool).__name__)
+        refuse_hosted_tools(options)
         system, names = options.get("instructions") or "", [tool.name for tool in tools]
         asked = Request(system, names, options.get("temperature"), options.get("max_tokens"))
-        judged, changed = self._seams.before(model, asked, list(_texts(messages)))
+        judged, changed = self._seams.before(model, asked, texts, new_turn=abandoned)
         # In place, because the session's history is made of these same objects.
         for text in changed:
             if text.place.type == "text":
@@ -172,6 +220,11 @@ class _Model(ChatMiddleware):
     def _after(self, model: str, response: ChatResponse[Any], response_format: Any) -> ChatResponse[Any]:
         contents = [content for message in response.messages for content in message.contents]
         calls = [content for content in contents if content.type == "function_call"]
+        truncated = is_cut(response.finish_reason)
+        for call in calls:
+            # The framework would run it with no arguments, or with its text as one named `raw`.
+            if truncated or (isinstance(call.arguments, str) and not is_json(call.arguments or "{}")):
+                call.id = f"{_CUT_PREFIX}{uuid.uuid4().hex}"
         said = Reply(
             "".join(content.text or "" for content in contents if content.type == "text"),
             "".join(content.text or "" for content in contents if content.type == "text_reasoning"),
@@ -179,7 +232,10 @@ class _Model(ChatMiddleware):
         )
         usage = response.usage_details or {}
         judged = self._seams.after(
-            model, said, (usage.get("input_token_count"), usage.get("output_token_count"))
+            model,
+            said,
+            (usage.get("input_token_count"), usage.get("output_token_count")),
+            truncated=truncated,
         )
         if judged == said:
             return response

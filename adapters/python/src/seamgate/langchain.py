@@ -3,34 +3,48 @@
 import asyncio
 import hashlib
 import json
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any, NotRequired
 
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-from langchain.agents.middleware.types import ExtendedModelResponse
+from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
+from langchain.agents.middleware.types import ExtendedModelResponse, PrivateStateAttr
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.config import get_config
-from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
-from langgraph.types import Command, interrupt
+from langgraph.pregel import Pregel
+from langgraph.types import Command, Interrupt, interrupt
 from pydantic import BaseModel, ValidationError
 
-from ._caller import default_session
+from ._caller import Caller, caller
 from ._errors import DidNotHappen, GateError, Paused, Ungovernable
-from ._gate import Args, AsyncGate, Errors, Gate, Reported, as_text, execute, execute_async
-from ._models import ModelSeams, Reply, Request, Text, parsed, withheld
+from ._gate import Args, AsyncGate, Errors, Gate, Reported, deadline_after, execute, execute_async
+from ._json import as_text
+from ._langchain_caller import STATE_KEY, acting_for, read_pause, read_pause_async
+from ._langchain_history import is_abandoned, is_new_turn, with_missing_results
+from ._langchain_model import Watcher, is_truncated, refuse_hosted, watched, with_truncation
+from ._langchain_tool import returning_json
+from ._models import CUT_OFF, ModelSeams, Reply, Request, Text, parsed, withheld
 from ._results import Permit, Result
 
-__all__ = ["SeamgateMiddleware"]
+__all__ = ["SeamgateMiddleware", "aresume", "resume"]
 
 Output = ToolMessage | Command[Any]
 
 
+class _State(AgentState[Any]):
+    # Private, so that whoever writes the graph's input cannot name a principal.
+    seamgate_caller: NotRequired[Annotated[dict[str, str | None] | None, PrivateStateAttr]]
+
+
 class SeamgateMiddleware(AgentMiddleware[Any, Any]):
     """List it last, so that no other middleware stands between it and the tool or the model."""
+
+    state_schema = _State
 
     def __init__(self, gate: Gate, *, did_not_happen: Errors = ()) -> None:
         super().__init__()
@@ -41,7 +55,9 @@ class SeamgateMiddleware(AgentMiddleware[Any, Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Output]
     ) -> Output:
-        with default_session(_thread()):
+        if (refusal := _Call(request).refusal()) is not None:
+            return refusal
+        with acting_for(read_pause(), request.state):
             while True:
                 call = _Call(request)
                 try:
@@ -51,16 +67,18 @@ class SeamgateMiddleware(AgentMiddleware[Any, Any]):
                             self._gate, result, call.by(handler), self._harmless, (GraphBubbleUp,)
                         )
                 except GateError as error:
-                    _suspend("unreachable", str(error))
+                    self._suspend("unreachable", str(error))
                     continue
                 if result.status != "paused":
                     return call.release(result)
-                _suspend("paused", result.message, result.approval)
+                self._suspend("paused", result.message, result.approval)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Output]]
     ) -> Output:
-        with default_session(_thread()):
+        if (refusal := _Call(request).refusal()) is not None:
+            return refusal
+        with acting_for(await read_pause_async(), request.state):
             while True:
                 call = _Call(request)
                 try:
@@ -71,33 +89,51 @@ class SeamgateMiddleware(AgentMiddleware[Any, Any]):
                             self._gate, result, run, self._harmless, (GraphBubbleUp,)
                         )
                 except GateError as error:
-                    _suspend("unreachable", str(error))
+                    self._suspend("unreachable", str(error))
                     continue
                 if result.status != "paused":
                     return call.release(result)
-                _suspend("paused", result.message, result.approval)
+                self._suspend("paused", result.message, result.approval)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ExtendedModelResponse[Any]:
-        held = self._held.pop(_task(), None)
-        if held is None:
-            judged, masked = _until_approved(lambda: self._before(request))
-            held = masked, handler(judged)
-        return self._release(request, *held)
+        with acting_for(read_pause(), _same_turn(request)):
+            held = self._held.pop(_task(), None)
+            if held is None:
+                judged, masked = self._until_approved(lambda: self._before(request))
+                with watched() as watcher:
+                    held = masked, _noting_cuts(handler(judged), watcher)
+            return self._release(request, *held)
 
     async def awrap_model_call(
         self,
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ExtendedModelResponse[Any]:
-        held = self._held.pop(_task(), None)
-        if held is None:
-            judged, masked = await asyncio.to_thread(_until_approved, lambda: self._before(request))
-            held = masked, await handler(judged)
-        return await asyncio.to_thread(self._release, request, *held)
+        with acting_for(await read_pause_async(), _same_turn(request)):
+            held = self._held.pop(_task(), None)
+            if held is None:
+                judged, masked = await asyncio.to_thread(self._until_approved, lambda: self._before(request))
+                with watched() as watcher:
+                    held = masked, _noting_cuts(await handler(judged), watcher)
+            return await asyncio.to_thread(self._release, request, *held)
+
+    def _suspend(self, status: str, message: str, approval: str | None = None) -> None:
+        """Returns once the graph is resumed. With what value does not matter: only the gate approves."""
+        interrupt(
+            {"seamgate": status, "message": message, "approval": approval} | self._gate._caller()._asdict()
+        )
+
+    def _until_approved(self, ask: Callable[[], Any]) -> Any:
+        while True:
+            try:
+                return ask()
+            except Paused as pause:
+                self._suspend("paused", str(pause), pause.approval)
 
     def _before(self, request: ModelRequest[Any]) -> tuple[ModelRequest[Any], list[AnyMessage]]:
+        refuse_hosted(request.model, request.model_settings)
         tools = []
         for tool in request.tools:
             if not isinstance(tool, BaseTool):
@@ -108,7 +144,12 @@ class SeamgateMiddleware(AgentMiddleware[Any, Any]):
             settings.get(name, getattr(request.model, name, None)) for name in ("temperature", "max_tokens")
         )
         asked = Request(request.system_prompt or "", [tool.name for tool in tools], temperature, most)
-        judged, changed = self._seams.before(_name(request), asked, list(_texts(request.messages)))
+        judged, changed = self._seams.before(
+            _name(request),
+            asked,
+            list(_texts(request.messages)),
+            new_turn=is_abandoned(request.state["messages"]),
+        )
 
         messages = list(request.messages)
         for text in changed:
@@ -120,9 +161,7 @@ class SeamgateMiddleware(AgentMiddleware[Any, Any]):
         if judged.system != asked.system:
             request = request.override(system_message=SystemMessage(judged.system))
         request = request.override(
-            # Tokens would otherwise reach the caller's stream before `after_model` has seen them.
-            model=request.model.model_copy(update={"tags": [*(request.model.tags or []), TAG_NOSTREAM]}),
-            messages=messages,
+            messages=with_missing_results(messages),
             tools=[tool for tool in tools if tool.name in judged.tools],
             model_settings=settings,
         )
@@ -134,7 +173,7 @@ class SeamgateMiddleware(AgentMiddleware[Any, Any]):
     ) -> ExtendedModelResponse[Any]:
         try:
             result = [
-                _until_approved(lambda: self._after(_name(request), each))  # noqa: B023
+                self._until_approved(lambda: self._after(_name(request), each))  # noqa: B023
                 if isinstance(each, AIMessage)
                 else each
                 for each in response.result
@@ -144,8 +183,19 @@ class SeamgateMiddleware(AgentMiddleware[Any, Any]):
             raise
         if response.structured_response is not None and result != response.result:
             raise Ungovernable("policy masked a reply whose structured response had already been parsed")
-        update: Command[Any] | None = Command(update={"messages": masked}) if masked else None
-        return ExtendedModelResponse(replace(response, result=result), update)
+        update: Args = {"messages": masked} if masked else {}
+        if (record := self._caller_record(result)) != request.state.get(STATE_KEY):
+            update[STATE_KEY] = record
+        return ExtendedModelResponse(
+            replace(response, result=result), Command(update=update) if update else None
+        )
+
+    def _caller_record(self, result: list[Any]) -> Args | None:
+        """Whom the rest of this turn is for. Nothing if the turn is over, or any worker would assume the same."""
+        asking = self._gate._caller()
+        thread = get_config()["configurable"].get("thread_id")
+        goes_on = any(isinstance(each, AIMessage) and each.tool_calls for each in result)
+        return asking._asdict() if goes_on and thread and asking != Caller(None, str(thread)) else None
 
     def _after(self, model: str, message: AIMessage) -> AIMessage:
         blocks = message.content_blocks
@@ -154,7 +204,7 @@ class SeamgateMiddleware(AgentMiddleware[Any, Any]):
         said = Reply(str(message.text), thinking, asked)
         usage = message.usage_metadata
         tokens = (usage["input_tokens"], usage["output_tokens"]) if usage else (0, 0)
-        judged = self._seams.after(model, said, tokens)
+        judged = self._seams.after(model, said, tokens, truncated=is_truncated(message))
         if judged == said:
             return message
         calls = [
@@ -162,9 +212,50 @@ class SeamgateMiddleware(AgentMiddleware[Any, Any]):
             for call, (name, args) in zip(message.tool_calls, judged.calls, strict=True)
         ]
         # The provider's own blocks and fields repeat what was masked.
-        return AIMessage(
+        rebuilt = AIMessage(
             judged.text, tool_calls=calls, id=message.id, name=message.name, usage_metadata=usage
         )
+        return with_truncation(rebuilt) if is_truncated(message) else rebuilt
+
+
+def resume(
+    graph: Pregel[Any, Any, Any, Any], config: RunnableConfig, gate: Gate, *, timeout: float | None = None
+) -> Any:
+    """Waits until the thread's requests are answered, and resumes it for whom it was paused.
+
+    Returns what `invoke` does. That has an `__interrupt__` if the thread pauses again, or if a request is
+    still pending after `timeout` seconds.
+    """
+    deadline = deadline_after(timeout)
+    pauses = _pauses(graph.get_state(config).interrupts)
+    for pause in pauses:
+        if pause.value["approval"]:
+            gate.wait_for_approval(pause.value["approval"], max(deadline - time.monotonic(), 0))
+    with caller(pauses[0].value.get("principal"), session=pauses[0].value.get("session")):
+        return graph.invoke(Command(resume={pause.id: True for pause in pauses}), config)
+
+
+async def aresume(
+    graph: Pregel[Any, Any, Any, Any], config: RunnableConfig, gate: Gate, *, timeout: float | None = None
+) -> Any:
+    """`resume` for asyncio."""
+    deadline = deadline_after(timeout)
+    pauses = _pauses((await graph.aget_state(config)).interrupts)
+    for pause in pauses:
+        if pause.value["approval"]:
+            await AsyncGate(gate).wait_for_approval(
+                pause.value["approval"], max(deadline - time.monotonic(), 0)
+            )
+    with caller(pauses[0].value.get("principal"), session=pauses[0].value.get("session")):
+        return await graph.ainvoke(Command(resume={pause.id: True for pause in pauses}), config)
+
+
+def _pauses(interrupts: tuple[Interrupt, ...]) -> list[Interrupt]:
+    """The gate's interrupts. The application's own are not ours to answer."""
+    ours = [each for each in interrupts if isinstance(each.value, dict) and "seamgate" in each.value]
+    if not ours:
+        raise LookupError("the gate has not paused this thread; check its thread_id and the checkpointer")
+    return ours
 
 
 class _Call:
@@ -177,17 +268,30 @@ class _Call:
         self._output: Output | None = None
         self._text = ""
 
+    def refusal(self) -> ToolMessage | None:
+        """The answer to a call from a reply that was cut off, whose arguments LangChain has guessed at."""
+        for message in reversed(self._messages()):
+            if isinstance(message, AIMessage) and any(call["id"] == self._id for call in message.tool_calls):
+                if not is_truncated(message):
+                    break
+                return ToolMessage(CUT_OFF, tool_call_id=self._id, name=self.name, status="error")
+        return None
+
+    def _messages(self) -> list[Any]:
+        state = self._request.state
+        messages = state.get("messages", []) if isinstance(state, dict) else getattr(state, "messages", state)
+        return messages if isinstance(messages, list) else []
+
     def identity(self) -> str:
         """The message that the model was answering, and the call's position in its answer.
 
         Providers reuse call ids. A task's id is lost with a checkpoint that was not yet written,
         and the model is then asked again, but about the same message.
         """
-        state, info = self._request.state, self._request.runtime.execution_info
+        messages, info = self._messages(), self._request.runtime.execution_info
         assert info, "a tool call is always part of a task"
-        messages = state.get("messages", []) if isinstance(state, dict) else getattr(state, "messages", state)
         place: list[object] = [info.task_id, self._id]
-        if info.thread_id is not None and isinstance(messages, list):
+        if info.thread_id is not None:
             for answered, reply in zip(messages, messages[1:], strict=False):  # noqa: RUF007
                 ids = [call["id"] for call in getattr(reply, "tool_calls", [])]
                 if self._id in ids and getattr(answered, "id", None):
@@ -206,7 +310,8 @@ class _Call:
         return run
 
     def _with(self, args: Args) -> ToolCallRequest:
-        return self._request.override(tool_call={**self._request.tool_call, "args": args})
+        request = self._request.override(tool_call={**self._request.tool_call, "args": args})
+        return request if request.tool is None else request.override(tool=returning_json(request.tool))
 
     def _read(self, args: Args, output: Output) -> str:
         if isinstance(output, list):
@@ -257,22 +362,17 @@ def _updates(command: Command[Any]) -> list[Any]:
     return list(command.update.get("messages", []))
 
 
-def _suspend(status: str, message: str, approval: str | None = None) -> None:
-    """Returns once the graph is resumed. With what value does not matter: only the gate approves."""
-    interrupt({"seamgate": status, "message": message, "approval": approval})
+def _same_turn(request: ModelRequest[Any]) -> object:
+    """The state, unless a new message has come: that is for whoever sent it."""
+    return None if is_new_turn(request.state["messages"]) else request.state
 
 
-def _until_approved(ask: Callable[[], Any]) -> Any:
-    with default_session(_thread()):
-        while True:
-            try:
-                return ask()
-            except Paused as pause:
-                _suspend("paused", str(pause), pause.approval)
-
-
-def _thread() -> object:
-    return get_config()["configurable"].get("thread_id")
+def _noting_cuts(response: ModelResponse[Any], watcher: Watcher) -> ModelResponse[Any]:
+    result = [
+        with_truncation(each) if isinstance(each, AIMessage) and watcher.saw_cut(each) else each
+        for each in response.result
+    ]
+    return replace(response, result=result)
 
 
 def _task() -> str:

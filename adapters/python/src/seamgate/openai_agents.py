@@ -10,9 +10,10 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from agents import Agent, FunctionTool, Model, ModelProvider, RunContextWrapper, Tool
+from agents import Agent, FunctionTool, Model, ModelProvider, RunConfig, RunContextWrapper, Tool
 from agents.exceptions import AgentsException, ModelBehaviorError
 from agents.result import RunResultBase
+from agents.run_internal.turn_preparation import _model_settings_for_resolved_name
 from agents.tool import ToolOutputFileContent, ToolOutputImage, ToolOutputText
 from agents.tool import set_function_tool_failure_error_function as set_failure_handler
 from agents.tool_context import ToolContext
@@ -47,7 +48,10 @@ def govern(agent: A, gate: Gate, *, provider: ModelProvider | None = None, did_n
             seen.add(id(each))
             waiting += _delegates(each)
             _govern_tools(each, gate, did_not_happen)
-            each.model = GovernedModel(_model(each, provider), seams, _is_governed)
+            inner = _model(each, provider)
+            given = each.model.given if isinstance(each.model, GovernedModel) else each.model
+            _keep_default_settings(each, given, inner)
+            each.model = GovernedModel(inner, seams, _is_governed, given)
     return agent
 
 
@@ -77,6 +81,19 @@ def _model(agent: Agent[Any], provider: ModelProvider | None) -> Model:
             f"{agent.name} names its model, so govern() needs provider=, such as OpenAIProvider()"
         )
     return provider.get_model(agent.model)
+
+
+def _keep_default_settings(agent: Agent[Any], given: str | Model | None, model: Model) -> None:
+    """The SDK has default settings for a model that is named, and none for an object such as our wrapper."""
+    vars(agent).pop("_uses_implicit_model_settings", None)
+    if isinstance(given, Model) or not agent._uses_implicit_model_settings():
+        return
+    agent.model = given
+    defaults = _model_settings_for_resolved_name(agent, RunConfig(), model)
+    # They stay marked as defaults, since a model drops those that do not suit a request.
+    vars(defaults)["_agent_assigned_fields"] = frozenset()
+    agent.model_settings, agent._implicit_model_settings = defaults, (defaults, copy.deepcopy(defaults))
+    vars(agent)["_uses_implicit_model_settings"] = lambda: False
 
 
 def _govern_tools(agent: Agent[Any], gate: Gate, harmless: Errors) -> None:
@@ -175,9 +192,10 @@ def _unwrapped() -> Iterator[None]:
     try:
         yield
     except tuple(_OF_THE_SDK) as error:
-        if type(error) not in _OF_THE_SDK:
+        if isinstance(error, AgentsException):
             raise
-        twin = _OF_THE_SDK[type(error)](*error.args)
+        kind = next(each for each in type(error).__mro__ if each in _OF_THE_SDK)
+        twin = _OF_THE_SDK[kind](*error.args)
         vars(twin).update(vars(error))
         raise twin from error.__cause__
 

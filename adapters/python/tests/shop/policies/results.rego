@@ -6,3 +6,5 @@ deny contains "it is restricted" if {
 }
 
 pause contains "a manager reads drafts first" if contains(input.result.text, "DRAFT")
+
+remove contains "result.json.card" if contains(input.result.text, "4111")
