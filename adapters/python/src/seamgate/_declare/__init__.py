@@ -1,0 +1,6 @@
+"""The `declare` command. Nothing that an agent runs imports this: declarations change only as files."""
+
+from .project import plan
+from .tools import DeclareError, load_tools
+
+__all__ = ["DeclareError", "load_tools", "plan"]
