@@ -141,5 +141,6 @@ mod tenant_state;
 #[cfg(feature = "postgres")]
 mod tool_postgres;
 mod tools;
+mod typescript;
 mod visitor;
 mod workspace;
