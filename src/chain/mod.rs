@@ -94,6 +94,25 @@ impl Chain {
         self.acting.get(&(phase, seam)).is_some_and(|acting| !acting.is_empty())
     }
 
+    fn acting_on(&self, phase: Phase, seam: Seam, tool: &str) -> Vec<&Arc<Mounted>> {
+        self.acting.get(&(phase, seam)).into_iter().flat_map(|acting| acting.get(tool)).collect()
+    }
+
+    /// Whether a policy about `tool` would be blind to a result that is not JSON.
+    pub(crate) fn needs_result_json(&self, tool: &str) -> bool {
+        let mut acting = [Phase::Rewrite, Phase::Judge]
+            .into_iter()
+            .flat_map(|phase| self.acting_on(phase, Seam::AfterTool, tool));
+        acting.any(|policy| policy.needs_result_json())
+    }
+
+    /// False only if no call could be granted. `caller` has the principal and the tool, and nothing of a call.
+    pub(crate) fn may_grant(&self, caller: &Input) -> bool {
+        self.acting_on(Phase::Judge, Seam::BeforeTool, caller.tool())
+            .iter()
+            .any(|policy| policy.may_grant(caller))
+    }
+
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.policies.iter().map(|policy| policy.name())
     }

@@ -77,6 +77,8 @@ pub(crate) struct Answer {
 
 type AtOnce = dyn Fn(&Input) -> Option<Vec<Finding>> + Send + Sync;
 
+type MayGrant = dyn Fn(&Input) -> bool + Send + Sync;
+
 /// A policy in a chain. Whatever the policy does, asking it gives an answer.
 pub(crate) struct Mounted {
     policy: Arc<dyn Policy>,
@@ -86,6 +88,9 @@ pub(crate) struct Mounted {
     rewrites_only: Only,
     judges_only: Only,
     at_once: Option<Box<AtOnce>>,
+    /// False if it grants this caller no call of this tool, whatever the arguments. `None` if that is not known.
+    may_grant: Option<Box<MayGrant>>,
+    reads_result_json: bool,
     shadow: bool,
 }
 
@@ -98,6 +103,8 @@ impl Mounted {
             rewrites_only: None,
             judges_only: None,
             at_once: None,
+            may_grant: None,
+            reads_result_json: false,
             shadow: false,
             policy,
         }
@@ -120,6 +127,23 @@ impl Mounted {
         judge: impl Fn(&Input) -> Option<Vec<Finding>> + Send + Sync + 'static,
     ) -> Self {
         Self { at_once: Some(Box::new(judge)), ..self }
+    }
+
+    pub(crate) fn granting_only_if(self, may_grant: impl Fn(&Input) -> bool + Send + Sync + 'static) -> Self {
+        Self { may_grant: Some(Box::new(may_grant)), ..self }
+    }
+
+    pub(super) fn may_grant(&self, caller: &Input) -> bool {
+        !self.shadow && self.may_grant.as_ref().is_none_or(|may_grant| may_grant(caller))
+    }
+
+    /// Notes that it reads or edits `result.json`.
+    pub(crate) fn reading_result_json(self, reads_result_json: bool) -> Self {
+        Self { reads_result_json, ..self }
+    }
+
+    pub(super) fn needs_result_json(&self) -> bool {
+        self.reads_result_json && !self.shadow
     }
 
     pub(super) fn ask_at_once(&self, phase: Phase, input: &Input) -> Option<Answer> {

@@ -44,14 +44,15 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
             let project = context.project()?;
             let (servers, principal) =
                 (super::mcp::servers(&project, command)?, context.principal(&project)?);
-            block_on(async {
-                let servers = Servers::connect(&project, servers, principal).await?;
+            let is_incomplete = block_on(async {
+                let servers = Servers::new(&project, servers, principal)?;
                 let reviewed = servers.review(false, None).await;
                 servers.close().await;
-                reviewed?.warnings.iter().for_each(|warning| diagnose(WAIT, "warning", warning));
-                Ok(())
+                let listing = reviewed?;
+                listing.warnings.iter().for_each(|warning| diagnose(WAIT, "warning", warning));
+                Ok(listing.is_incomplete)
             })?;
-            list(context)
+            list(context).map(|exit| if is_incomplete { Exit::Failed } else { exit })
         }
         Command::Accept { tools, all, digest } => accept(context, tools, all, digest.as_deref()),
     }

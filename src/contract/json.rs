@@ -1,7 +1,10 @@
 //! Strict JSON: text that two parsers could read differently is refused.
 
+use std::borrow::Cow;
 use std::fmt;
+use std::sync::LazyLock;
 
+use regex::Regex;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
@@ -26,7 +29,21 @@ pub(crate) fn parse_rounding(text: &str) -> Result<Value, serde_json::Error> {
 
 /// Like [`parse_rounding`], for a tool's result.
 pub(crate) fn parse_result(text: &str) -> Result<Value, serde_json::Error> {
-    read(text, MESSAGE_BULK, Strict { depth: 0, exact: false })
+    read(&whole_characters(text), MESSAGE_BULK, Strict { depth: 0, exact: false })
+}
+
+/// JSON text with U+FFFD for each half of a surrogate pair. JavaScript cuts long text anywhere, and escapes such a half.
+pub(crate) fn whole_characters(text: &str) -> Cow<'_, str> {
+    static ESCAPE: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        Regex::new(r"(?i)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})|\\.").ok()
+    });
+    let mended = |found: &regex::Captures<'_>| {
+        found.get(1).map_or(found.get_match().as_str(), |_| "\u{fffd}").to_owned()
+    };
+    match (text.contains(r"\ud") || text.contains(r"\uD")).then(|| ESCAPE.as_ref()).flatten() {
+        Some(escape) => escape.replace_all(text, mended),
+        None => text.into(),
+    }
 }
 
 fn read(text: &str, most: Bulk, strict: Strict) -> Result<Value, serde_json::Error> {

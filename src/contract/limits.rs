@@ -149,6 +149,11 @@ pub(crate) const STATEMENT_BYTES: usize = 256 * MIB;
 pub(crate) const STATEMENT_TITLE_ROWS: usize = 100;
 /// The largest store whose files every erasure rewrites.
 pub(crate) const QUICKLY_REWRITTEN_BYTES: i64 = 16 << 20;
+/// All the pages of one list from an MCP server.
+pub(crate) const MCP_LIST_BYTES: usize = 16 * MIB;
+/// The principals who have a connection of their own to one MCP server, and one caller's sessions at `/mcp`.
+pub(crate) const MCP_PERSONAL_CONNECTIONS: usize = 64;
+pub(crate) const MCP_SESSIONS: usize = 256;
 /// What a witness answers.
 pub(crate) const WITNESS_ANSWER_BYTES: usize = MIB / 16;
 /// A JWKS, or any other answer of an identity provider.

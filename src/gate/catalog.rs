@@ -132,9 +132,15 @@ impl Declared {
     }
 
     fn new(spec: ToolSpec) -> Result<Self, String> {
-        let allowed = |character: char| character.is_ascii_alphanumeric() || "_-.".contains(character);
-        if !(1..=128).contains(&spec.name.len()) || !spec.name.chars().all(allowed) {
-            return Err("needs a name of up to 128 letters, digits, `_`, `-` and `.`".into());
+        let allowed = |character: char| character.is_ascii_alphanumeric() || "_-./".contains(character);
+        // A tool may put its own name into a path.
+        let leaves_a_folder =
+            spec.name.contains('/') && spec.name.split('/').any(|part| matches!(part, "" | "." | ".."));
+        if !(1..=128).contains(&spec.name.len()) || !spec.name.chars().all(allowed) || leaves_a_folder {
+            return Err(
+                "needs a name of up to 128 letters, digits, `_`, `-` and `.`, with any `/` between words"
+                    .into(),
+            );
         }
         let schema = spec.parameters.as_ref().map(Schema::new).transpose().map_err(|error| {
             format!("has an invalid JSON Schema: {error} (at `{}`)", error.instance_path())

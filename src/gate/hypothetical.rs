@@ -66,6 +66,15 @@ impl Gate {
         Ok((combine(seam, name, judged.findings, &Default::default()), judged.asked.then_some(judged.input)))
     }
 
+    /// False if `principal` could make no call of `tool`: no rule would grant it, or no credential fits.
+    #[cfg(feature = "mcp")]
+    pub(crate) fn may_ever_allow(&self, principal: &Principal, tool: &str) -> bool {
+        let effect = self.find_or_unknown(tool).spec.effect;
+        let caller = json!({"principal": principal, "tool": {"name": tool, "effect": effect}});
+        self.settings().privileges.grant(principal, tool).is_ok()
+            && self.rules().chain.may_grant(&Input::new(Seam::BeforeTool, caller))
+    }
+
     /// What a proof must know of the configuration.
     pub(crate) fn surroundings(&self) -> Surroundings {
         let settings = self.settings();

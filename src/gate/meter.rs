@@ -29,6 +29,12 @@ impl Gate {
         let _ = self.shared.meter.set(meter);
     }
 
+    /// Has `other`'s metrics count this gate's commits too.
+    #[cfg(feature = "mcp")]
+    pub(crate) fn measure_like(&self, other: &Self) {
+        other.shared.meter.get().into_iter().for_each(|meter| self.measure_with(meter.clone()));
+    }
+
     pub(super) fn note_commit(&self, records: &[Record], trace: &Trace, started: Instant) {
         let took = started.elapsed();
         let deciding = trace.decisions.iter().flat_map(|decision| {

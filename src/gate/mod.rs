@@ -39,6 +39,7 @@ mod submit;
 mod tenant_input;
 mod trial;
 mod turns;
+mod unstructured;
 mod waiting;
 mod writer;
 

@@ -7,6 +7,7 @@ use super::judge::{Evaluation, Subject};
 use super::{Gate, Scope, Trace, budgets};
 use crate::contract::limits::MESSAGE_BULK;
 use crate::contract::{Error, Message, Reply, Result, Seam, ToolCall, json};
+use crate::ledger::Approval;
 use crate::ledger::{Binding, Origin, Using};
 use crate::machine::{CloseApprovals, Learned, ModelTurn, ModelVerdict, held_field};
 
@@ -142,6 +143,23 @@ impl Gate {
     pub(crate) fn abandon_step(&self, scope: &Scope) -> Result<()> {
         let delegated = !self.settings().delegates.is_empty() && scope.delegation.is_none();
         self.submit(&self.actor(scope), CloseApprovals::OfStep { delegated }).map(drop)
+    }
+
+    /// Closes the requests for a host's calls and results that still wait in a session whose user has moved on.
+    pub(crate) fn abandon_calls(&self, scope: &Scope) -> Result<()> {
+        let is_abandoned = |approval: &Approval| {
+            matches!(approval.seam, Seam::BeforeTool | Seam::AfterTool)
+                && approval.principal.is_exactly(&scope.principal)
+                && approval.session == scope.session
+                && approval.run.is_none()
+        };
+        let open = self.store().read(|tx| tx.open_approvals_of(&self.store().pseudonym(&scope.principal)))?;
+        let ids: Vec<_> = open.into_iter().filter(is_abandoned).map(|approval| approval.id).collect();
+        if ids.is_empty() {
+            Ok(())
+        } else {
+            self.submit(&self.actor(scope), CloseApprovals::Listed(ids)).map(drop)
+        }
     }
 
     /// What the session learns if the model reads `prompt`.

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::admit::Granted;
 use super::judge::{Evaluation, Subject};
 use super::session_input::put;
-use super::{CallRequest, CallResult, CallStatus, Gate, Ticket, provenance};
+use super::{CallRequest, CallResult, CallStatus, Gate, Ticket, provenance, unstructured};
 use crate::chain::Finding;
 use crate::contract::{Effect, Error, Result, Seam, ToolError, ToolResult, json};
 use crate::ledger::{Binding, Call, CallBody, CallState, Origin, StoredBody};
@@ -168,8 +168,11 @@ pub(super) fn rewrite_result(
     text: String,
     is_error: bool,
 ) -> Result<Subject> {
-    put(&mut described, &["result"], json::of(&ToolResult { is_error, ..ToolResult::new(text) }));
+    let result = ToolResult { is_error, ..ToolResult::new(text) };
+    let refusal = unstructured::refusal(evaluation, &described, &result);
+    put(&mut described, &["result"], json::of(&result));
     let mut subject = evaluation.rewrite(Seam::AfterTool, described)?;
+    subject.refusals.extend(refusal);
     if !subject.edits.is_empty() {
         subject.read::<ToolResult>("/result");
     }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::agent::RunState;
 use crate::auditor::{Told, take_answers_from_log};
-use crate::contract::{Result, Seam};
+use crate::contract::{Result, Seam, Verdict};
 use crate::gate::{Gate, Scope};
 use crate::ledger::Approval;
 
@@ -25,7 +25,9 @@ impl Briefing {
     pub(crate) fn of(gate: &Gate, approval: &mut Approval) -> Result<Self> {
         let agrees_with_log = take_answers_from_log(gate.store(), approval)?;
         let task = approval.run.as_ref().and_then(|run| RunState::load(gate.store(), run).ok()?.task);
-        Ok(Self { task, steps: steps_before(gate, approval)?, agrees_with_log })
+        let (steps, last_message) = lead_up(gate, approval)?;
+        // A host's own loop has no run here, and what its user said is known only from `before_model`.
+        Ok(Self { task: task.or(last_message.filter(|_| approval.run.is_none())), steps, agrees_with_log })
     }
 
     /// The request and this, as programs are shown them.
@@ -47,21 +49,29 @@ impl Briefing {
     }
 }
 
-/// The decisions at the tool seams of the request's session, before it was opened.
-fn steps_before(gate: &Gate, approval: &Approval) -> Result<Vec<Told>> {
+/// The decisions at the tool seams of the request's session before it was opened, and the user's last message.
+fn lead_up(gate: &Gate, approval: &Approval) -> Result<(Vec<Told>, Option<String>)> {
     let scope = Scope { session: approval.session.clone(), ..Scope::of(approval.principal.clone()) };
-    let Some(session) = scope.session_key(gate.pseudonyms()) else { return Ok(Vec::new()) };
-    let mut steps = Vec::new();
+    let Some(session) = scope.session_key(gate.pseudonyms()) else { return Ok(Default::default()) };
+    let (mut steps, mut message) = (Vec::new(), None);
     gate.store().read(|tx| {
         tx.records_before_approval(&session, &approval.id, RECORDS_SEARCHED, |logged| {
             let told = Told::read_anyway(&logged);
-            steps.extend(
-                (told.is_decision_at(Seam::BeforeTool) || told.is_decision_at(Seam::AfterTool))
-                    .then_some(told),
-            );
-            Ok(steps.len() < STEPS_SHOWN)
+            message = message.take().or_else(|| user_message(&told));
+            let is_step = told.is_decision_at(Seam::BeforeTool) || told.is_decision_at(Seam::AfterTool);
+            steps.extend((is_step && steps.len() < STEPS_SHOWN).then_some(told));
+            Ok(steps.len() < STEPS_SHOWN || (message.is_none() && approval.run.is_none()))
         })
     })?;
     steps.reverse();
-    Ok(steps)
+    Ok((steps, message))
+}
+
+/// The last thing that the user said in a prompt that went to the model.
+fn user_message(told: &Told) -> Option<String> {
+    let was_sent =
+        told.is_decision_at(Seam::BeforeModel) && told.record.entry.verdict == Some(Verdict::Allow);
+    let messages = told.body.pointer("/input/request/messages").filter(|_| was_sent)?.as_array()?;
+    let said = messages.iter().rfind(|message| message.get("role").is_some_and(|role| role == "user"))?;
+    Some(said.get("text")?.as_str()?.into())
 }

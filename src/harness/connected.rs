@@ -22,7 +22,7 @@ pub(crate) struct Connected {
 impl Project {
     /// Reaches the servers in `[mcp.*]`. What is pinned or held is logged under `principal`.
     pub(crate) async fn connect(&self, principal: Principal) -> Result<Connected> {
-        let servers = Servers::connect(self, self.mcp_servers()?, principal).await?;
+        let servers = Servers::new(self, self.mcp_servers()?, principal)?;
         let listing = servers.review(false, None).await?;
         Ok(Connected { builder: listing.builder(self)?, servers, warnings: listing.warnings })
     }

@@ -1,18 +1,25 @@
 //! A project's MCP servers: reaching them, pinning what they offer, and mounting it as tools.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use futures_util::future::{join_all, try_join_all};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared, join_all, select_ok};
 use tokio::sync::broadcast;
 
 use super::config::Project;
+use super::config::mcp::input_schema;
 use super::{Harness, HarnessBuilder};
 use crate::admin::pins::{self, Offer, review_offers};
 use crate::contract::text::clipped;
-use crate::contract::{Error, Principal, Result, ToolSpec};
+use crate::contract::{Error, Principal, Result, ToolSpec, lock};
 use crate::gate::{Catalog, Gate};
 use crate::tool::mcp::{Change, Definition, Role, Server, Upstream};
+
+/// How long one server of several may hold up the others' tools: when they start, and later.
+const FIRST_LISTING_WAIT: Duration = Duration::from_secs(20);
+const LISTING_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Servers {
     pub upstreams: Vec<Arc<Upstream>>,
@@ -20,7 +27,13 @@ pub(crate) struct Servers {
     /// A gate with no policies, since they cannot be checked until the tools are known.
     keeper: Gate,
     principal: Principal,
+    /// Whether it is an error if none of them can be reached at first.
+    needs_one: bool,
+    /// For each server, the listing that is under way or was last made.
+    listings: Vec<Mutex<Option<Shared<BoxFuture<'static, Listed>>>>>,
 }
+
+type Listed = Result<Arc<Vec<Definition>>>;
 
 /// Something that a server offers now.
 #[derive(Clone)]
@@ -36,36 +49,88 @@ pub(crate) struct Listing {
     pub offered: Vec<Offered>,
     /// What is held or left out, for the operator.
     pub warnings: Vec<String>,
+    /// Whether a server failed, and should be asked again.
+    pub is_incomplete: bool,
 }
 
 impl Servers {
-    /// What is pinned or held will be logged under `principal`.
-    pub(crate) async fn connect(
-        project: &Project,
-        servers: Vec<Server>,
-        principal: Principal,
-    ) -> Result<Self> {
+    /// What is pinned or held will be logged under `principal`. The first review reaches them.
+    pub(crate) fn new(project: &Project, mut servers: Vec<Server>, principal: Principal) -> Result<Self> {
         let keeper = Harness::builder().store_at(project.store_location()?).build()?.gate().clone();
+        for (_, guarded) in servers.iter_mut().filter_map(|server| server.sandbox.as_mut()) {
+            *guarded = Arc::new(project.builder()?.all_guarded()?);
+        }
         let (changes, _) = broadcast::channel(256);
-        let upstreams =
-            try_join_all(servers.into_iter().map(|server| Upstream::connect(server, changes.clone())));
-        Ok(Self { upstreams: upstreams.await?, changes, keeper, principal })
+        let listings = servers.iter().map(|_| Mutex::default()).collect();
+        let upstreams = servers
+            .into_iter()
+            .map(|server| Upstream::new(server, changes.clone()))
+            .collect::<Result<_>>()?;
+        Ok(Self { upstreams, changes, keeper, principal, needs_one: true, listings })
+    }
+
+    /// For a process that goes on serving while they are all down.
+    pub(crate) fn even_if_all_are_down(self) -> Self {
+        Self { needs_one: false, ..self }
+    }
+
+    /// What each server offers. With `patience`, one that takes longer goes on in the background, and is
+    /// announced when it has answered.
+    async fn definitions(&self, afresh: bool, patience: Option<Duration>) -> Vec<Listed> {
+        let of_one = async |(upstream, under_way): (&Arc<Upstream>, &Mutex<Option<Shared<_>>>)| {
+            let slow = || {
+                Error::failed(format!("the MCP server `{}` is slow to list its tools", upstream.server.name))
+            };
+            // It has had its patience already.
+            if lock(under_way).as_ref().is_some_and(|listing| listing.peek().is_none()) {
+                return Err(slow());
+            }
+            let own = Arc::clone(upstream);
+            let listing: Shared<BoxFuture<'static, Listed>> =
+                async move { own.definitions(afresh).await }.boxed().shared();
+            let Ok(listed) = tokio::time::timeout(patience.unwrap_or(Duration::MAX), listing.clone()).await
+            else {
+                let (own, late) = (Arc::clone(upstream), lock(under_way).insert(listing).clone());
+                tokio::spawn(late.map(move |listed| listed.map(|_| own.announce_tools())));
+                return Err(slow());
+            };
+            listed
+        };
+        join_all(self.upstreams.iter().zip(&self.listings).map(of_one)).await
     }
 
     /// Compares what the servers offer with the pins. With `afresh` each is asked again. A server
-    /// that fails keeps its part of `last`, if there is one.
+    /// that fails keeps its part of `last`, or else offers nothing.
     pub(crate) async fn review(&self, afresh: bool, last: Option<&Listing>) -> Result<Listing> {
-        let listed = join_all(self.upstreams.iter().map(|upstream| upstream.definitions(afresh))).await;
+        let patience = if last.is_none() && self.needs_one { FIRST_LISTING_WAIT } else { LISTING_WAIT };
+        let mut listed = self.definitions(afresh, (self.upstreams.len() > 1).then_some(patience)).await;
+        let slow: Vec<_> = self.listings.iter().filter_map(|listing| lock(listing).clone()).collect();
+        if last.is_none() && listed.iter().all(Result::is_err) && !slow.is_empty() {
+            // There is nobody else's tool to serve meanwhile.
+            let _ = select_ok(slow).await;
+            listed = self.definitions(false, Some(LISTING_WAIT)).await;
+        }
+        if let Some(Err(error)) =
+            listed.first().filter(|_| last.is_none() && self.needs_one && listed.iter().all(Result::is_err))
+        {
+            return Err(error.clone());
+        }
         let (mut listing, mut owners) = (Listing::default(), BTreeMap::new());
         for (upstream, listed) in self.upstreams.iter().zip(listed) {
             let server = &upstream.server;
-            let mut definitions = match (listed, last) {
-                (Ok(listed), _) => listed.to_vec(),
-                (Err(error), None) => return Err(error),
-                (Err(error), Some(last)) => {
+            let mut definitions = match listed {
+                Ok(listed) => listed.to_vec(),
+                Err(error) => {
                     listing.warnings.push(error.to_string());
-                    let own = last.offered.iter().filter(|offered| Arc::ptr_eq(&offered.upstream, upstream));
-                    own.map(|offered| offered.definition.clone()).collect()
+                    listing.is_incomplete = true;
+                    let before = last.iter().flat_map(|last| &last.offered);
+                    let own = before.filter(|offered| Arc::ptr_eq(&offered.upstream, upstream));
+                    let own: Vec<_> = own.map(|offered| offered.definition.clone()).collect();
+                    // Pinning an empty offer would have its tools held as new when it first answers.
+                    if own.is_empty() {
+                        continue;
+                    }
+                    own
                 }
             };
             definitions.retain(|definition| {
@@ -155,7 +220,7 @@ impl Listing {
                 )));
             }
             let tool = slot.clone().timeout(project.tool_timeout(name).unwrap_or(upstream.server.timeout));
-            let is_pinned = !held && tool.spec().parameters.as_ref() == listed.get("inputSchema");
+            let is_pinned = !held && tool.spec().parameters == input_schema(listed);
             *slot = match role {
                 Role::Tool if is_pinned => tool.served_by(upstream, definition, None),
                 _ => tool.belonging_to(upstream),

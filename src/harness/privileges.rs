@@ -47,7 +47,7 @@ impl HarnessBuilder {
                     Some(tool) if tool.takes_credential() == TakesCredential::No => {
                         return problem(&format!(
                             "is for `{wanted}`, which cannot use it; that takes a command, a Rust \
-                             tool, or ${{SEAMGATE_CREDENTIAL}} in an HTTP header or a PostgreSQL URL"
+                             or MCP tool, or ${{SEAMGATE_CREDENTIAL}} in an HTTP header or a PostgreSQL URL"
                         ));
                     }
                     Some(_) => {}

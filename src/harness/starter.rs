@@ -40,7 +40,7 @@ impl Starter {
     /// Starts `command` as the proxy would, asks what it offers, and ends it.
     pub(crate) async fn from_server(command: &[String]) -> Result<Self> {
         let server = Server::wrapping(command.into());
-        let upstream = Upstream::connect(server.clone(), tokio::sync::broadcast::channel(1).0).await?;
+        let upstream = Upstream::new(server.clone(), tokio::sync::broadcast::channel(1).0)?;
         let definitions = upstream.definitions(false).await;
         upstream.close().await;
         Self::new(server, command, &definitions?)
@@ -121,7 +121,7 @@ impl Listed {
     }
 
     fn schema_file(&self) -> String {
-        format!("schemas/{}.schema.json", self.name)
+        format!("schemas/{}.schema.json", self.name.replace('/', "+"))
     }
 }
 

@@ -36,6 +36,7 @@ pub(super) struct Package {
     /// The files that it needs, and engines with only those, which are made when it is first asked.
     narrowed: Option<(BTreeSet<usize>, OnceLock<Option<Engines>>)>,
     time_limit: Duration,
+    reads_result_json: bool,
 }
 
 /// An output rule, with all that can be known of it before a call.
@@ -50,6 +51,11 @@ struct Prepared {
     /// For a pause, a digest of its words, to which an approval is bound.
     fingerprint: String,
     names: RuleNames,
+}
+
+/// It goes by the text, since the path of an edit is a string, and the result may have been given another name.
+fn mentions_result_json(source: &str) -> bool {
+    ["result.json", ".json.", ".json[", r#""json""#].iter().any(|spelling| source.contains(spelling))
 }
 
 impl Package {
@@ -76,7 +82,20 @@ impl Package {
         };
         let (rewriting, judging) = (rules(Phase::Rewrite), rules(Phase::Judge));
         let narrowed = index.files(&path).map(|files| (files, OnceLock::new()));
-        Self { name: path.join("."), seam, rewriting, judging, of_bundle, narrowed, time_limit }
+        let is_needed = |file: &usize| narrowed.as_ref().is_none_or(|(files, _)| files.contains(file));
+        let mut needed = program.files.iter().enumerate().filter(|(file, _)| is_needed(file));
+        let reads_result_json = seam == Seam::AfterTool
+            && needed.any(|(_, unit)| mentions_result_json(unit.module.package.span.source.contents()));
+        Self {
+            name: path.join("."),
+            seam,
+            rewriting,
+            judging,
+            of_bundle,
+            narrowed,
+            time_limit,
+            reads_result_json,
+        }
     }
 
     fn engines(&self) -> &Engines {
@@ -91,7 +110,20 @@ impl Package {
             (!self.rewriting.is_empty(), self.rewriting.only(), self.judging.only());
         let package = Arc::new(self);
         let mounted = Mounted::new(package.clone()).rewrites(rewrites).only_for(rewrites_only, judges_only);
-        mounted.judging_at_once(move |input| package.judge_at_once(input))
+        let granter = Arc::clone(&package);
+        mounted
+            .reading_result_json(package.reads_result_json)
+            .granting_only_if(move |caller| granter.may_grant(caller))
+            .judging_at_once(move |input| package.judge_at_once(input))
+    }
+
+    /// False if each `allow` rule fails on the principal and the tool alone.
+    fn may_grant(&self, caller: &Input) -> bool {
+        let mut evaluation = Evaluation::new(caller, self.of_bundle.guards(), STEPS_AT_ONCE);
+        self.judging.get(caller.tool()).filter(|rule| rule.output == Output::Allow).any(|rule| {
+            !matches!(evaluation.rule(&rule.body), Some(Value::Undefined | Value::Bool(false)))
+                || evaluation.has_read_the_call
+        })
     }
 
     /// The findings, if no rule needs the interpreter.

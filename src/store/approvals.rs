@@ -34,6 +34,14 @@ impl Tx<'_> {
         Ok(open)
     }
 
+    /// Those of one requester, by their pseudonym.
+    pub(crate) fn open_approvals_of(&self, requester: &str) -> Result<Vec<Approval>> {
+        let condition = format!("{OPEN} AND until >= ?1 AND principal = ?2 ORDER BY seq");
+        let mut open = self.approvals(&condition, params![self.now.timestamp_micros(), requester])?;
+        open.retain(Approval::is_open);
+        Ok(open)
+    }
+
     pub(crate) fn all_approvals(&self) -> Result<Vec<Approval>> {
         self.approvals("1 = 1 ORDER BY seq", &[])
     }

@@ -43,6 +43,14 @@ impl Group {
         Ok((start(command.process_group(id).kill_on_drop(true))?, group))
     }
 
+    /// The reaper ignores this signal.
+    #[cfg(feature = "mcp")]
+    pub(super) fn terminate(&self) {
+        if let Some(id) = self.id {
+            let _ = kill_process_group(id, Signal::TERM);
+        }
+    }
+
     /// The reaper is not waited for until we are dropped, so the id cannot have been reused.
     pub(super) fn kill(&self) {
         if let Some(id) = self.id {

@@ -303,6 +303,7 @@ impl Tool {
     /// Marks it as an MCP server's, and gives it that server's `description` unless it has one.
     pub(crate) fn pinned(mut self, description: &str) -> Self {
         self.spec.target = ToolSpec::MCP_TARGET.into();
+        self.takes_credential = TakesCredential::IfGiven;
         if self.spec.description.is_empty() {
             self.spec.description = description.into();
         }

@@ -29,7 +29,7 @@ const TOOLS: [(&str, &str); 4] =
     [("pay", "paid"), ("wipe", "wiped"), ("minutes", "sell"), ("lookup", "it is PIN 4711")];
 
 /// The tool, its `amount`, whether it runs, and what the model is told.
-fn table() -> Vec<(&'static str, Value, bool, &'static str)> {
+pub(crate) fn table() -> Vec<(&'static str, Value, bool, &'static str)> {
     vec![
         ("wipe", json!(1), false, "DENIED by policy: no policy allows wipe"),
         ("pay", json!(13), false, "DENIED by policy: 13 is odd; it is \"unlucky\" — très"),
@@ -59,7 +59,7 @@ fn table() -> Vec<(&'static str, Value, bool, &'static str)> {
 }
 
 /// With `commands` the project runs its tools itself, and notes each in `ran`.
-fn project(commands: bool) -> Project {
+pub(crate) fn project(commands: bool) -> Project {
     let mut config =
         "[model]\nprovider = \"script\"\nscript = \"script.json\"\n[principals.ann]\nroles = [\"clerk\"]\n\
                       [budgets.cash]\nlimit = 50\n"
@@ -77,13 +77,13 @@ fn project(commands: bool) -> Project {
     project
 }
 
-fn returns(tool: &str) -> &'static str {
+pub(crate) fn returns(tool: &str) -> &'static str {
     TOOLS.iter().find(|(name, _)| *name == tool).unwrap().1
 }
 
 /// `call` makes one call, and gives whether the tool ran and what the model was told.
 #[track_caller]
-fn assert_same(project: &Project, mut call: impl FnMut(&str, Value) -> (bool, String)) {
+pub(crate) fn assert_same(project: &Project, mut call: impl FnMut(&str, Value) -> (bool, String)) {
     let id = Regex::new(r"apr_\w+").unwrap();
     for (tool, amount, runs, told) in table() {
         let (ran, message) = call(tool, json!({"amount": amount}));
@@ -136,6 +136,22 @@ fn the_mcp_proxy() {
             (server.received("tools/call") > before, text(&answer["content"][0]["text"]))
         });
     }
+}
+
+#[test]
+fn mcp_for_a_team() {
+    let project = project(false);
+    let server = Server::new(&project, "server", ERAS[0], &TOOLS.map(|(tool, _)| tool));
+    for (tool, result) in TOOLS {
+        server.answers(tool, mcp_rig::text(result));
+    }
+    let served = project.set("mcp.shop", "command = ['server/server.sh']").serve();
+    let ann = crate::mcp_team::Member::join(&served, project.token("ann"));
+    assert_same(&project, |tool, args| {
+        let before = server.received("tools/call");
+        let told = ann.call(tool, args);
+        (server.received("tools/call") > before, told)
+    });
 }
 
 #[test]

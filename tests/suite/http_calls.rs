@@ -292,3 +292,51 @@ fn policies_are_reloaded_while_it_serves() {
     wait_until(|| served.said().contains("reloaded"));
     assert_eq!(served.with(&token).call("mail", &json!({}))["message"], "DENIED by policy: closed");
 }
+
+#[test]
+fn an_approver_sees_what_the_user_asked_and_a_new_turn_closes_the_request() {
+    let shop = shop();
+    let (served, alice, bob) = (shop.serve(), shop.token("alice"), shop.token("bob"));
+    let say = |token: &str, session: &str, words: &str, new_turn: bool| {
+        let prompt = json!({"model": "m", "messages": [{"role": "user", "text": words}], "session": session, "new_turn": new_turn});
+        assert_eq!(served.with(token).post("/v1/before-model", prompt).ok()["verdict"], "allow");
+    };
+    say(&alice, "desk", "Refund my kettle", true);
+    let call = json!({"tool": "pay", "args": {"amount": 500}, "session": "desk"});
+    let request = text(&served.with(&alice).post("/v1/calls", call).ok()["approval"]);
+    shop.run(&["approvals", "show", &request]).exits(0).says("Refund my kettle");
+
+    say(&alice, "desk", "A prompt for a sub-agent", false);
+    say(&alice, "other", "Hello", true);
+    say(&bob, "desk", "Hello", true);
+    assert_eq!(shop.status_of(&request), "pending");
+    say(&alice, "desk", "Never mind", true);
+    assert_eq!(shop.status_of(&request), "closed");
+}
+
+#[test]
+fn a_rule_about_the_json_of_a_result_does_not_pass_one_that_should_have_been_json() {
+    let shop = shop();
+    shop.set("tools.read", "returns = { type = 'object' }").set("tools.upsert", "result_format = 'text'");
+    shop.policy(
+        "after_tool",
+        "cards",
+        r#"remove contains "result.json.card" if input.tool.name in {"pay", "read", "upsert"}"#,
+    );
+    let (served, token) = (shop.serve(), shop.token("alice"));
+    let alice = served.with(&token);
+    let (repr, withheld) = ("{'card': '4111', 'total': Decimal('80')}", "DENIED by policy: the result of");
+    for (tool, result, told) in [
+        ("pay", r#"{"card": "4111", "note": "cut \ud83d"}"#, "{\"note\":\"cut \u{fffd}\"}"),
+        ("pay", repr, withheld),
+        ("pay", r#"[{"card": "4111", "total": NaN}]"#, withheld),
+        ("read", "card='4111' total=80", withheld),
+        ("pay", "[info] {paid}", "[info] {paid}"),
+        ("mail", repr, repr),
+        ("upsert", repr, repr),
+    ] {
+        let message = text(&alice.settle(&alice.call(tool, &json!({})), "done", result).ok()["message"]);
+        assert!(message.starts_with(told), "{tool} {result}: {message}");
+    }
+    shop.replays();
+}

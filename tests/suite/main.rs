@@ -79,9 +79,12 @@ mod mcp_content;
 #[cfg(feature = "mcp")]
 mod mcp_loop;
 #[cfg(feature = "mcp")]
+mod mcp_remote;
 mod mcp_rig;
 #[cfg(feature = "mcp")]
 mod mcp_servers;
+mod mcp_team;
+mod mcp_upstreams;
 mod migration;
 #[cfg(feature = "server")]
 mod mock_provider;

@@ -83,7 +83,7 @@ impl Event {
     /// A member that is only looked at, and never passed on as judged.
     pub(super) fn value(&self, name: &str) -> Result<Value> {
         let raw = self.fields.raw(name).ok_or_else(|| Error::usage(format!("the event has no `{name}`")))?;
-        let parsed = json::parse_rounding(raw).or_else(|_| json::parse_rounding(&whole_characters(raw)));
+        let parsed = json::parse_rounding(&json::whole_characters(raw));
         parsed.map_err(|_| {
             Error::usage(format!(
                 "the event's `{name}` nests too deeply, holds too many values, or repeats a key"
@@ -136,15 +136,4 @@ impl Event {
 
 fn is_word(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-.:".contains(letter))
-}
-
-/// JavaScript cuts long output anywhere, and writes half of a surrogate pair as an escape.
-fn whole_characters(raw: &str) -> String {
-    let escape = r"(?i)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})|\\.";
-    let Ok(escape) = regex::Regex::new(escape) else { return raw.into() };
-    let mended = |found: &regex::Captures<'_>| match found.get(1) {
-        Some(_) => "\u{fffd}".to_owned(),
-        None => found.get_match().as_str().to_owned(),
-    };
-    escape.replace_all(raw, mended).into_owned()
 }

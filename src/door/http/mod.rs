@@ -5,6 +5,8 @@ mod body;
 mod connections;
 mod console;
 mod lanes;
+#[cfg(feature = "mcp")]
+mod mcp;
 mod memory;
 mod metrics;
 mod monitor;
@@ -45,6 +47,8 @@ pub(crate) struct Server {
     /// Those of the configuration, which a halt's name is checked against.
     principals: Arc<[Principal]>,
     console: console::Console,
+    #[cfg(feature = "mcp")]
+    gateway: mcp::Gateway,
     monitor: monitor::Monitor,
     rates: rate::Rates,
     body_reader: body::BodyReader,
@@ -70,6 +74,8 @@ impl Server {
         gate.expire_calls_in_background();
         let lanes = Arc::new(Lanes::new(gate.clone(), &settings));
         Ok(Self {
+            #[cfg(feature = "mcp")]
+            gateway: mcp::Gateway::new(project.clone()),
             principals: project.principals().into(),
             auth: Authenticator::new(project, gate.clone(), Arc::clone(&lanes), &settings)?,
             console: console::Console::default(),
@@ -95,6 +101,8 @@ impl Server {
             .into_router(Arc::clone(&server))
             .merge(console::router(&server))
             .merge(slack::router(&server));
+        #[cfg(feature = "mcp")]
+        let router = router.merge(mcp::router(&server));
         let upkeep = server.harness.upkeep(|news| match news {
             Ok(note) => tracing::info!(target: "seamgate", "{note}"),
             Err(warning) => server.warn(warning),

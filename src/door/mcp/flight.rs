@@ -62,7 +62,7 @@ pub(super) struct Parked {
 impl Proxy {
     pub(super) async fn govern(self: &Arc<Self>, client: &Client, asked: Asked) -> Result<Value, ErrorData> {
         let mut flight = match &asked.state {
-            Some(state) => self.unpark(state, &asked)?,
+            Some(state) => self.unpark(state, client, &asked)?,
             None => self.launch(client, &asked).await,
         };
         let result = loop {
@@ -86,10 +86,6 @@ impl Proxy {
         flight.answer(&asked, result).await
     }
 
-    pub(super) fn request(&self, tool: &str, args: &Value) -> CallRequest {
-        CallRequest::new(self.principal.clone(), tool, args).session(&self.session)
-    }
-
     async fn launch(self: &Arc<Self>, client: &Client, asked: &Asked) -> Flight {
         let mut stage = self.stage();
         if stage
@@ -108,7 +104,7 @@ impl Proxy {
         });
         let toolbox = Toolbox::new(stage.harness.gate().clone(), tool.into_iter().collect());
         let wait = offered.map_or(Duration::ZERO, |offered| offered.upstream.server.wait);
-        let (request, ended) = (self.request(&asked.tool, &asked.args), self.stop.child_token());
+        let (request, ended) = (client.requester.request(&asked.tool, &asked.args), self.stop.child_token());
         let traceparent = client.context.meta.get("traceparent").and_then(Value::as_str);
         let request = traceparent.into_iter().fold(request, CallRequest::traceparent);
         if client.context.ct.is_cancelled() {
@@ -200,11 +196,12 @@ impl Proxy {
         )
     }
 
-    /// A state is good once, and only for the same request.
-    fn unpark(&self, state: &str, asked: &Asked) -> Result<Flight, ErrorData> {
+    /// A state is good once, and only for the same request by the same person.
+    fn unpark(&self, state: &str, client: &Client, asked: &Asked) -> Result<Flight, ErrorData> {
         let mut parked = lock(&self.parked);
         let is_theirs = parked.get(state).is_some_and(|Parked { flight: Flight { request, .. }, .. }| {
             request.call.name == asked.tool
+                && request.scope.principal.is_exactly(&client.requester.principal)
                 && json::parse(&request.call.arguments).is_ok_and(|args| args == asked.args)
         });
         let Parked { flight, reply, .. } =

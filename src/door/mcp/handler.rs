@@ -16,8 +16,9 @@ use super::flight::{Asked, REFUSED};
 use super::lists::{List, PROMPTS, RESOURCES, TEMPLATES};
 use super::news::next;
 use super::relay::Client;
-use super::{Proxy, http};
+use super::{Proxy, Requester, http};
 use crate::contract::{json, lock};
+use crate::harness::mcp::Offered;
 use crate::tool::mcp::{COMPLETE, GET_PROMPT, READ_RESOURCE, Watch};
 use crate::tool::task;
 
@@ -44,17 +45,32 @@ impl Connection {
         }
     }
 
-    fn client(&self, context: Context) -> Client {
-        let key = http::session_of(&context.extensions);
-        let mut client = Client { log_level: context.meta.log_level(), context, key };
+    fn requester(&self, context: &Context) -> Answer<Requester> {
+        let requester = self.proxy.user.as_ref().or_else(|| http::requester_of(&context.extensions));
+        requester.cloned().ok_or_else(|| ErrorData::new(REFUSED, "the request is from nobody", None))
+    }
+
+    fn client(&self, context: Context) -> Answer<Client> {
+        let requester = self.requester(&context)?;
+        let key = json::text(&(
+            &requester.principal.tenant,
+            &requester.principal.id,
+            http::session_of(&context.extensions),
+        ));
+        let mut client = Client { log_level: context.meta.log_level(), context, requester, key };
         if !client.is_stateless() {
             client.log_level = Some(*lock(&self.log_level));
         }
-        client
+        Ok(client)
     }
 
-    async fn list<T: DeserializeOwned>(&self, list: List, page: Option<PaginatedRequestParams>) -> Answer<T> {
-        typed(self.proxy.page(&list, page.and_then(|page| page.cursor)).await?)
+    async fn list<T: DeserializeOwned>(
+        &self,
+        list: List,
+        page: Option<PaginatedRequestParams>,
+        context: &Context,
+    ) -> Answer<T> {
+        typed(self.proxy.page(&self.requester(context)?, &list, page.and_then(|page| page.cursor)).await?)
     }
 
     /// Makes a governed request. Its result is a `Done`, unless the server has a question.
@@ -63,7 +79,7 @@ impl Connection {
         asked: Asked,
         context: Context,
     ) -> Answer<Response> {
-        let result = self.proxy.govern(&self.client(context), asked).await?;
+        let result = self.proxy.govern(&self.client(context)?, asked).await?;
         match result.get("inputRequests") {
             Some(_) => typed::<InputRequiredResult>(result).map(Into::into),
             None => typed::<Done>(result).map(Into::into),
@@ -130,38 +146,46 @@ impl ServerHandler for Connection {
         })));
     }
 
-    async fn list_tools(&self, page: Option<PaginatedRequestParams>, _: Context) -> Answer<ListToolsResult> {
+    async fn list_tools(
+        &self,
+        page: Option<PaginatedRequestParams>,
+        context: Context,
+    ) -> Answer<ListToolsResult> {
         if page.is_some_and(|page| page.cursor.is_some_and(|cursor| !cursor.is_empty())) {
             return Err(ErrorData::invalid_params("the list of tools has only one page", None));
         }
-        let stage = self.proxy.review(true).await;
-        typed(
-            json!({"tools": stage.listing.offered.iter().filter_map(|tool| stage.shown(tool)).collect::<Value>()}),
-        )
+        let (stage, requester) = (self.proxy.review(true).await, self.requester(&context)?);
+        // One user's own proxy lists everything, so that they can see what there is to grant.
+        let is_theirs = |tool: &&Offered| {
+            self.proxy.user.is_some()
+                || stage.harness.gate().may_ever_allow(&requester.principal, &tool.definition.name)
+        };
+        let tools = stage.listing.offered.iter().filter(is_theirs).filter_map(|tool| stage.shown(tool));
+        typed(json!({"tools": tools.collect::<Value>()}))
     }
 
     async fn list_prompts(
         &self,
         page: Option<PaginatedRequestParams>,
-        _: Context,
+        context: Context,
     ) -> Answer<ListPromptsResult> {
-        self.list(PROMPTS, page).await
+        self.list(PROMPTS, page, &context).await
     }
 
     async fn list_resources(
         &self,
         page: Option<PaginatedRequestParams>,
-        _: Context,
+        context: Context,
     ) -> Answer<ListResourcesResult> {
-        self.list(RESOURCES, page).await
+        self.list(RESOURCES, page, &context).await
     }
 
     async fn list_resource_templates(
         &self,
         page: Option<PaginatedRequestParams>,
-        _: Context,
+        context: Context,
     ) -> Answer<ListResourceTemplatesResult> {
-        self.list(TEMPLATES, page).await
+        self.list(TEMPLATES, page, &context).await
     }
 
     async fn call_tool(&self, call: CallToolRequestParams, context: Context) -> Answer<CallToolResponse> {
@@ -204,12 +228,13 @@ impl ServerHandler for Connection {
             return Err(ErrorData::method_not_found::<CompleteRequestMethod>());
         }
         let asked = asked(format!("{}{COMPLETE}", upstream.server.prefix), args, None, &None);
-        typed(self.proxy.govern(&self.client(context), asked).await?)
+        typed(self.proxy.govern(&self.client(context)?, asked).await?)
     }
 
     async fn set_level(&self, wanted: SetLevelRequestParams, _: Context) -> Answer<()> {
         *lock(&self.log_level) = wanted.level;
-        for upstream in &self.proxy.servers.upstreams {
+        // A team shares its servers, so one person's wish would silence them for the others.
+        for upstream in self.proxy.servers.upstreams.iter().filter(|_| self.proxy.user.is_some()) {
             if upstream.has_handshake() && upstream.offers(|has| has.logging.is_some()) {
                 let set = upstream.ask("logging/setLevel", json!({"level": wanted.level})).await;
                 set.err().into_iter().for_each(|error| self.proxy.warn(error));

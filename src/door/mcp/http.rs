@@ -1,4 +1,4 @@
-//! The proxy over streamable HTTP. Every request is for the principal that it was started as.
+//! The proxy over streamable HTTP. On its own, every request is for the principal that it was started as.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -10,12 +10,13 @@ use rmcp::transport::streamable_http_server::session::local::LocalSessionManager
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use tokio::net::TcpListener;
 
-use super::{Connection, Proxy};
+use super::{Connection, Proxy, Requester};
 use crate::contract::limits::ARGUMENT_BYTES;
 use crate::contract::{Error, Result};
 
 /// Room for the largest arguments, and the request around them.
 const BODY_BYTES: usize = 2 * ARGUMENT_BYTES;
+pub(super) const SESSION_HEADER: &str = "mcp-session-id";
 
 /// Listens on `address`, which is a port, or a loopback address and a port.
 pub(crate) async fn bind(address: &str) -> Result<TcpListener> {
@@ -45,21 +46,35 @@ pub(crate) async fn serve_http(proxy: &Arc<Proxy>, listener: TcpListener) -> Res
     let origins = ["localhost", &ip].map(|host| format!("http://{host}:{}", own.port()));
     let config = StreamableHttpServerConfig::default()
         .with_allowed_hosts(["localhost".into(), own.ip().to_string()])
-        .with_allowed_origins(origins)
-        .with_max_request_body_bytes(BODY_BYTES)
-        .with_cancellation_token(proxy.stop.child_token());
-    let mut sessions = LocalSessionManager::default();
-    // A client may be silent for as long as its user is.
-    sessions.session_config.keep_alive = Some(std::time::Duration::from_secs(24 * 3600));
-    let served = Arc::clone(proxy);
-    let service = StreamableHttpService::new(move || Ok(Connection::new(&served)), sessions.into(), config);
-    let routes = Router::new().route_service("/mcp", service);
+        .with_allowed_origins(origins);
+    let routes = Router::new().route_service("/mcp", service(proxy, config).0);
     let serving = proxy.stop.run_until_cancelled(axum::serve(listener, routes).into_future());
     proxy.while_serving(async { serving.await.unwrap_or(Ok(())).map_err(Error::failed) }).await
 }
 
+pub(super) fn service(
+    proxy: &Arc<Proxy>,
+    config: StreamableHttpServerConfig,
+) -> (StreamableHttpService<Connection, LocalSessionManager>, Arc<LocalSessionManager>) {
+    let config =
+        config.with_max_request_body_bytes(BODY_BYTES).with_cancellation_token(proxy.stop.child_token());
+    let mut sessions = LocalSessionManager::default();
+    // A client may be silent for as long as its user is.
+    sessions.session_config.keep_alive = Some(std::time::Duration::from_secs(24 * 3600));
+    let (served, sessions) = (Arc::clone(proxy), Arc::new(sessions));
+    (
+        StreamableHttpService::new(move || Ok(Connection::new(&served)), Arc::clone(&sessions), config),
+        sessions,
+    )
+}
+
+/// Whom `serve` found a request to be from.
+pub(super) fn requester_of(extensions: &Extensions) -> Option<&Requester> {
+    extensions.get::<Parts>()?.extensions.get()
+}
+
 /// A request's HTTP session, or nothing if it has none.
 pub(super) fn session_of(extensions: &Extensions) -> String {
-    let id = extensions.get::<Parts>().and_then(|parts| parts.headers.get("mcp-session-id")?.to_str().ok());
+    let id = extensions.get::<Parts>().and_then(|parts| parts.headers.get(SESSION_HEADER)?.to_str().ok());
     id.unwrap_or_default().into()
 }

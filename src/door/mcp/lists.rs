@@ -7,7 +7,7 @@ use rmcp::model::ServerCapabilities;
 use serde_json::{Value, json};
 
 use super::flight::REFUSED;
-use super::{Proxy, Stage};
+use super::{Proxy, Requester, Stage};
 use crate::contract::Error;
 use crate::harness::mcp::Offered;
 use crate::tool::mcp::{LIST, Role, Upstream};
@@ -60,7 +60,12 @@ impl Proxy {
     }
 
     /// One page of one server. A cursor holds the server's place in the row, and its own cursor.
-    pub(super) async fn page(&self, list: &List, cursor: Option<String>) -> Result<Value, ErrorData> {
+    pub(super) async fn page(
+        &self,
+        requester: &Requester,
+        list: &List,
+        cursor: Option<String>,
+    ) -> Result<Value, ErrorData> {
         let upstreams = self.offering(list);
         let invalid = || ErrorData::invalid_params("the cursor is not one that this list gave", None);
         let (place, own): (usize, Option<String>) = match cursor {
@@ -70,7 +75,7 @@ impl Proxy {
         let Some(upstream) = upstreams.get(place) else {
             return if place == 0 { Ok(json!({list.field: []})) } else { Err(invalid()) };
         };
-        let params = own.map_or_else(|| json!({}), |cursor| json!({"cursor": cursor}));
+        let params = own.as_ref().map_or_else(|| json!({}), |cursor| json!({"cursor": cursor}));
         let page = match upstream.ask(list.method, params).await {
             Ok(page) => page,
             Err(error) if upstreams.len() == 1 => return Err(self.upstream_failure(&error)),
@@ -81,7 +86,7 @@ impl Proxy {
             }
         };
         let prefix = &upstream.server.prefix;
-        let request = self.request(&format!("{prefix}{LIST}"), &json!({"method": list.method}));
+        let request = requester.request(&format!("{prefix}{LIST}"), &json!({"method": list.method}));
         let items = json!({list.field: page.get(list.field).unwrap_or(&json!([]))});
         let screened = self.stage().screen(&request, &items).await;
         let screened = screened.map_err(|denial| ErrorData::new(REFUSED, denial.to_string(), None))?;
@@ -91,7 +96,11 @@ impl Proxy {
                 name.insert_str(0, prefix);
             }
         }
-        let next = match page.get("nextCursor").and_then(Value::as_str) {
+        let next = match page
+            .get("nextCursor")
+            .and_then(Value::as_str)
+            .filter(|next| !next.is_empty() && Some(*next) != own.as_deref())
+        {
             next if upstreams.len() == 1 => next.map(String::from),
             Some(next) => Some(json!([place, next]).to_string()),
             None => (place + 1 < upstreams.len()).then(|| json!([place + 1, null]).to_string()),

@@ -6,28 +6,52 @@ mod http;
 mod lists;
 mod news;
 mod relay;
+mod team;
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use handler::Connection;
 pub(crate) use http::{bind, serve_http};
 use rmcp::ServiceExt;
 use rmcp::service::ServerInitializeError;
+pub(crate) use team::Team;
 use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::contract::{Error, Principal, Result};
+use crate::gate::{CallRequest, Gate};
 use crate::harness::Harness;
 use crate::harness::config::Project;
 use crate::harness::mcp::{Listing, Offered, Servers};
+use crate::ledger::Bearer;
 use crate::tool::Tool;
-use crate::tool::mcp::Change;
+use crate::tool::mcp::{Change, with_whole_characters};
 
+pub(crate) const DEFAULT_SESSION: &str = "mcp";
 const PIN_INTERVAL: Duration = Duration::from_secs(1);
+/// How often a server that is down is tried again, if no request needs it sooner.
+const RETRY_INTERVAL: Duration = Duration::from_secs(15);
+
+/// Whom a request is for.
+#[derive(Clone)]
+pub(crate) struct Requester {
+    pub principal: Principal,
+    pub bearer: Option<Arc<Bearer>>,
+    pub session: String,
+}
+
+impl Requester {
+    fn request(&self, tool: &str, args: &serde_json::Value) -> CallRequest {
+        let mut request = CallRequest::new(self.principal.clone(), tool, args).session(&self.session);
+        request.scope.bearer = self.bearer.clone();
+        request
+    }
+}
 
 /// Hears of what the operator should know: a note, or a warning.
 type Tell = Box<dyn Fn(Result<&str, String>) + Send + Sync>;
@@ -35,8 +59,11 @@ type Tell = Box<dyn Fn(Result<&str, String>) + Send + Sync>;
 pub(crate) struct Proxy {
     project: Project,
     servers: Servers,
-    principal: Principal,
-    session: String,
+    /// Whom every request is for. Without one, each request says.
+    user: Option<Requester>,
+    /// The gate whose metrics count these calls too.
+    measured_with: OnceLock<Gate>,
+    is_incomplete: AtomicBool,
     stage: watch::Sender<Arc<Stage>>,
     /// Held while the stage is brought up to date. It holds the warnings already given.
     reviewing: tokio::sync::Mutex<BTreeSet<String>>,
@@ -79,14 +106,15 @@ impl Proxy {
     pub(crate) async fn new(
         project: Project,
         servers: Servers,
-        principal: Principal,
-        session: String,
+        user: Option<Requester>,
         tell: Tell,
     ) -> Result<Arc<Self>> {
         let listing = servers.review(false, None).await?;
         listing.warnings.iter().for_each(|warning| tell(Err(warning.clone())));
         let reviewing = listing.warnings.iter().cloned().collect::<BTreeSet<_>>().into();
         Ok(Arc::new(Self {
+            is_incomplete: listing.is_incomplete.into(),
+            measured_with: OnceLock::new(),
             stage: watch::Sender::new(Stage::new(&project, listing)?),
             news: broadcast::channel(256).0,
             parked: Mutex::default(),
@@ -94,8 +122,7 @@ impl Proxy {
             stop: CancellationToken::new(),
             project,
             servers,
-            principal,
-            session,
+            user,
             reviewing,
             tell,
         }))
@@ -105,11 +132,29 @@ impl Proxy {
         self.stop.cancel();
     }
 
+    pub(crate) fn share_metrics_of(&self, gate: &Gate) {
+        self.stage().harness.gate().measure_like(self.measured_with.get_or_init(|| gate.clone()));
+    }
+
+    /// Keeps house until `stopping`, and then lets the calls under way finish until `interrupt`.
+    pub(crate) async fn serve_until(&self, stopping: &CancellationToken, interrupt: &CancellationToken) {
+        let serving = async {
+            stopping.cancelled().await;
+            self.calls.close();
+            interrupt.run_until_cancelled(self.calls.wait()).await;
+            Ok(())
+        };
+        self.while_serving(serving).await.unwrap_or_else(|error| self.warn(error));
+    }
+
     /// Serves one client on stdin and stdout, until it hangs up.
     pub(crate) async fn serve_stdio(self: &Arc<Self>) -> Result<()> {
         self.while_serving(async {
             let connection = Connection::new(self);
-            match connection.serve_with_ct(rmcp::transport::io::stdio_pipes(), self.stop.child_token()).await
+            let (input, output) = rmcp::transport::io::stdio_pipes();
+            match connection
+                .serve_with_ct((with_whole_characters(input), output), self.stop.child_token())
+                .await
             {
                 Ok(service) => service.waiting().await.map(drop).map_err(Error::failed),
                 Err(ServerInitializeError::ConnectionClosed(_) | ServerInitializeError::Cancelled) => Ok(()),
@@ -150,6 +195,7 @@ impl Proxy {
     async fn follow_changes(&self) -> Infallible {
         let (mut changes, mut ticks) =
             (self.servers.changes.subscribe(), tokio::time::interval(PIN_INTERVAL));
+        let mut reviewed = Instant::now();
         loop {
             let review = tokio::select! {
                 change = changes.recv() => match change {
@@ -159,10 +205,11 @@ impl Proxy {
                         false
                     }
                 },
-                _ = ticks.tick() => self.servers.accepted_since(&self.stage().listing).await,
+                _ = ticks.tick() => (self.is_incomplete.load(Ordering::Relaxed) && reviewed.elapsed() > RETRY_INTERVAL) || self.servers.accepted_since(&self.stage().listing).await,
             };
             if review {
                 self.review(false).await;
+                reviewed = Instant::now();
             }
         }
     }
@@ -178,6 +225,7 @@ impl Proxy {
         let mut warnings = BTreeSet::new();
         let reviewed = self.servers.review(afresh, Some(&old.listing)).await.and_then(|listing| {
             warnings.extend(listing.warnings.clone());
+            self.is_incomplete.swap(listing.is_incomplete, Ordering::Relaxed);
             let (before, after) = (&old.listing.offered, &listing.offered);
             let same = before.len() == after.len()
                 && before
@@ -189,6 +237,7 @@ impl Proxy {
         match reviewed {
             Ok(None) => {}
             Ok(Some(stage)) => {
+                self.measured_with.get().inspect(|gate| stage.harness.gate().measure_like(gate));
                 self.stage.send_replace(stage);
                 let _ = self.news.send(Change::Tools);
             }

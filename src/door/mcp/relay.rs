@@ -7,14 +7,15 @@ use rmcp::model::{LoggingLevel, ServerNotification, ServerRequest};
 use rmcp::service::RequestContext;
 use serde_json::{Map, Value, json};
 
-use super::Stage;
 use super::flight::Flight;
+use super::{Requester, Stage};
 use crate::contract::{Error, Result, json};
 use crate::gate::CallRequest;
 
 /// The client, for the length of one request.
 pub(super) struct Client {
     pub context: RequestContext<RoleServer>,
+    pub requester: Requester,
     /// Tells it from other clients.
     pub key: String,
     /// The least severe log message that it wants, if it wants any.

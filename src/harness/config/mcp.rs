@@ -12,7 +12,7 @@ use crate::harness::HarnessBuilder;
 use crate::store::{Location, Store};
 use crate::tool::Tool;
 #[cfg(feature = "mcp")]
-use crate::tool::mcp::{Address, Server};
+use crate::tool::mcp::{Address, OAuth, OAuthSettings, Server};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -25,6 +25,12 @@ pub(super) struct McpSection {
     prefix: Option<String>,
     timeout: Option<Span>,
     wait: Option<Span>,
+    pub sandbox: Option<super::privileges::SandboxSection>,
+    credential_as: Option<String>,
+    #[cfg(feature = "mcp")]
+    pub oauth: Option<OAuthSettings>,
+    #[cfg(not(feature = "mcp"))]
+    oauth: Option<serde::de::IgnoredAny>,
 }
 
 impl McpSection {
@@ -40,6 +46,17 @@ impl McpSection {
             ),
             (!self.url.iter().all(is_web), "`url` must start with http:// or https://"),
             (self.url.is_none() && !self.headers.is_empty(), "`headers` needs a `url`"),
+            (self.url.is_none() && self.oauth.is_some(), "`oauth` needs a `url`"),
+            (self.url.is_some() && self.sandbox.is_some(), "`sandbox` needs a `command`"),
+            (
+                self.oauth.is_some()
+                    && self.headers.keys().any(|name| name.eq_ignore_ascii_case("authorization")),
+                "give `oauth` or an `Authorization` header, and not both",
+            ),
+            (
+                self.credential_as.as_ref().is_some_and(|name| name.is_empty() || !is_a_word(name)),
+                "`credential_as` must be the name of a header or of a variable",
+            ),
             (
                 self.url.is_some() && !(self.env.is_empty() && self.secrets.is_empty()),
                 "`env` and `secrets` need a `command`; a `url` takes ${NAME} in its `headers`",
@@ -49,13 +66,21 @@ impl McpSection {
                 "a name or a prefix may have only letters, digits, `_` and `-`",
             ),
         ];
-        problems.into_iter().find_map(|(found, problem)| found.then_some(problem))
+        let problem = problems.into_iter().find_map(|(found, problem)| found.then_some(problem));
+        #[cfg(feature = "mcp")]
+        let problem = problem.or_else(|| self.oauth.as_ref()?.problem(self.url.as_ref()?));
+        problem
     }
 }
 
 impl Project {
     fn check_server(&self, name: &str, section: &McpSection) -> Result<()> {
         section.problem(name).map_or(Ok(()), |problem| Err(self.mistake(&format!("mcp.{name}"), problem)))
+    }
+
+    /// Where the logins to servers are kept.
+    pub(super) fn logins_folder(&self) -> std::path::PathBuf {
+        self.folder.join(".seamgate/logins")
     }
 
     /// Declares the pinned tools, so that policies can be checked with no server at hand.
@@ -105,11 +130,34 @@ impl Project {
         if reads {
             tool = tool.effect(Effect::Read);
         }
-        Ok(listed
-            .get("inputSchema")
-            .cloned()
-            .into_iter()
-            .fold(tool.pinned(text("description")), Tool::parameters))
+        Ok(input_schema(listed).into_iter().fold(tool.pinned(text("description")), Tool::parameters))
+    }
+}
+
+/// The schema of a listed tool's arguments, as JSON Schema spells it.
+pub(in crate::harness) fn input_schema(listed: &Value) -> Option<Value> {
+    let mut schema = listed.get("inputSchema")?.clone();
+    admit_nulls(&mut schema);
+    Some(schema)
+}
+
+/// Servers that are generated from OpenAPI 3.0 write `nullable`, which JSON Schema ignores.
+fn admit_nulls(schema: &mut Value) {
+    match schema {
+        Value::Array(items) => items.iter_mut().for_each(admit_nulls),
+        Value::Object(fields) => {
+            fields.values_mut().for_each(admit_nulls);
+            if fields.get("nullable") != Some(&true.into()) {
+                return;
+            }
+            if let Some(kind @ Value::String(_)) = fields.get_mut("type").filter(|kind| *kind != "null") {
+                *kind = Value::from(vec![kind.take(), "null".into()]);
+            }
+            if let Some(Value::Array(choices)) = fields.get_mut("enum") {
+                choices.extend((!choices.contains(&Value::Null)).then_some(Value::Null));
+            }
+        }
+        _ => {}
     }
 }
 
@@ -137,6 +185,11 @@ impl Project {
                 section.prefix.clone().or_else(|| several.then(|| format!("{name}__"))).unwrap_or_default();
             server.timeout = section.timeout.map_or(server.timeout, Into::into);
             server.wait = section.wait.map_or(server.wait, Into::into);
+            server.credential_as = section.credential_as.clone();
+            server.sandbox = section.sandbox.as_ref().map(|sandbox| (sandbox.sandbox(), Default::default()));
+            let oauth = section.oauth.clone().zip(section.url.as_ref());
+            let file = self.logins_folder().join(format!("{name}.json"));
+            server.oauth = oauth.map(|(settings, url)| OAuth::new(name, url, settings, file).into());
             Ok(server)
         };
         self.config.mcp.iter().map(server).collect()

@@ -7,7 +7,7 @@ mod budgets;
 mod explain;
 mod hooks;
 mod identity;
-mod mcp;
+pub(super) mod mcp;
 mod model;
 mod needs;
 mod privileges;

@@ -42,6 +42,17 @@ impl Project {
             let key = &format!("mcp.{name}");
             add(key, of_command(&server.command, &server.secrets, Some(&server.env)));
             add(key, of_templates(server.headers.values()));
+            add(key, server.sandbox.iter().map(|sandbox| Need::Sandbox(sandbox.backend)).collect());
+            #[cfg(feature = "mcp")]
+            add(
+                key,
+                server
+                    .oauth
+                    .iter()
+                    .flat_map(|oauth| &oauth.client_secret_env)
+                    .map(|name| Need::Variable(name))
+                    .collect(),
+            );
         }
         for (name, credential) in &config.credentials {
             let key = &format!("credentials.{name}");

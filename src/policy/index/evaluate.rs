@@ -39,12 +39,24 @@ pub(in crate::policy) struct Evaluation<'a> {
     depth: usize,
     /// How often the input has been read, which tells whether a helper's value depends on it.
     reads: usize,
+    /// Whether more of the input has been read than its principal and its tool.
+    pub has_read_the_call: bool,
 }
 
 impl<'a> Evaluation<'a> {
     pub(in crate::policy) fn new(input: &'a Input, guards: &'a Guards, steps_left: usize) -> Self {
         let converted = input.kept();
-        Self { input, converted, guards, variables: Vec::new(), base: 0, steps_left, depth: 0, reads: 0 }
+        Self {
+            input,
+            converted,
+            guards,
+            variables: Vec::new(),
+            base: 0,
+            steps_left,
+            depth: 0,
+            reads: 0,
+            has_read_the_call: false,
+        }
     }
 
     /// What the interpreter would give for the rule, if that is certain and no fault.
@@ -205,6 +217,7 @@ impl<'a> Evaluation<'a> {
     }
 
     fn read(&mut self, keys: &[String]) -> Option<Value> {
+        self.has_read_the_call |= !keys.first().is_some_and(|root| root == "principal" || root == "tool");
         self.reads += 1;
         let part = keys.iter().try_fold(self.input.json(), |part, key| part.get(key))?;
         Some(self.converted.whole(part))

@@ -132,7 +132,7 @@ impl Text {
         let text = str::from_utf8(&self.bytes).map_err(|_| {
             Error::usage(format!("{name}:{}: this is not UTF-8 text; save it again as UTF-8", self.line))
         })?;
-        json::parse_rounding(text).map_err(|error| {
+        json::parse_rounding(&json::whole_characters(text)).map_err(|error| {
             let (line, column) = (self.line + error.line().saturating_sub(1), error.column());
             let cause = error.to_string();
             let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);

@@ -12,8 +12,10 @@ use rmcp::{ErrorData, Peer, RoleClient, ServiceError};
 use serde_json::{Map, Value, json};
 use tokio::sync::{mpsc, oneshot};
 
+use super::endpoint::Refusal;
+use super::wire::refusal_in;
 use super::{Answer, Definition, Role, Upstream};
-use crate::contract::{ToolError, json, lock};
+use crate::contract::{Error, ToolError, json, lock};
 use crate::tool::{Handler, Outcome, Tool, task};
 
 /// How often a server may come back for more input during one call.
@@ -93,8 +95,22 @@ impl Tool {
         let handler: Handler = Arc::new(move |dispatch, _| {
             let call = Arc::clone(&call);
             async move {
-                call.0.settle_era().await;
-                call.0.call(&call.1, dispatch.args, call.2.as_ref()).await
+                let (shared, definition, caller) = &*call;
+                shared.settle_era().await;
+                let own =
+                    dispatch.credential().map(|value| shared.for_credential(&dispatch.principal, value));
+                let own = own.transpose().map_err(ToolError::never_sent)?;
+                let attempt = || {
+                    own.as_ref().unwrap_or(shared).call(definition, dispatch.args.clone(), caller.as_ref())
+                };
+                let outcome = match attempt().await {
+                    // It has not run, so it is sent once more, after the definitions have been compared again.
+                    Err(Unsent::SessionExpired(_)) => attempt().await,
+                    outcome => outcome,
+                };
+                outcome.unwrap_or_else(|(Unsent::SessionExpired(why) | Unsent::Other(why))| {
+                    Err(ToolError::never_sent(why))
+                })
             }
             .boxed()
         });
@@ -102,20 +118,51 @@ impl Tool {
     }
 }
 
+/// Why a server never started on a call.
+enum Unsent {
+    SessionExpired(Error),
+    Other(Error),
+}
+
 impl Upstream {
-    async fn call(&self, definition: &Definition, args: Value, caller: Option<&Arc<Caller>>) -> Outcome {
+    async fn call(
+        &self,
+        definition: &Definition,
+        args: Value,
+        caller: Option<&Arc<Caller>>,
+    ) -> Result<Outcome, Unsent> {
         // First, so that the call cannot go to a server that was started after the comparison.
-        let link = self.link().await.map_err(ToolError::never_sent)?;
-        let offered = self.definitions(false).await.map_err(ToolError::never_sent)?;
+        let link = self.link().await.map_err(Unsent::Other)?;
+        let offered = self.definitions(false).await.map_err(Unsent::Other)?;
         if !offered.contains(definition) {
             let problem =
                 format!("has changed or withdrawn {}; see `seamgate mcp pins list`", definition.name);
-            return Err(ToolError::never_sent(self.server.failure(problem)));
+            return Err(Unsent::Other(self.server.failure(problem)));
         }
         let (method, first) = match definition.role {
             Role::Request(method) => (method, args),
             _ => ("tools/call", json!({"name": definition.listed.get("name"), "arguments": args})),
         };
+        let sent = self.send(&link.service, method, first.clone(), caller).await;
+        if let Some(refusal) = sent.as_ref().err().and_then(refusal_in) {
+            let why = self.server.failure(format!("did not take the call: {refusal}"));
+            return Err(if matches!(refusal, Refusal::SessionExpired) {
+                Unsent::SessionExpired(why)
+            } else {
+                Unsent::Other(why)
+            });
+        }
+        Ok(self.converse(&link.service, (method, first), sent, caller).await)
+    }
+
+    /// Goes on from the `answer` to the first request, for as long as the server asks for more input.
+    async fn converse(
+        &self,
+        peer: &Peer<RoleClient>,
+        (method, first): (&str, Value),
+        mut answer: Result<Value, ServiceError>,
+        caller: Option<&Arc<Caller>>,
+    ) -> Outcome {
         let unknown = |problem: &str| ToolError::unknown(self.server.failure(problem).to_string());
         let keep = |answer: Answer| {
             let result = answer.result();
@@ -124,9 +171,8 @@ impl Upstream {
             }
             result
         };
-        let mut params = first.clone();
         for round in 0..MAX_ROUNDS {
-            let result = match self.send(&link.service, method, params, caller).await {
+            let result = match answer {
                 Ok(result) => result,
                 Err(ServiceError::McpError(error)) => {
                     let result = keep(Answer::failure(self.board.scrub(json::of(&error))));
@@ -163,7 +209,10 @@ impl Upstream {
                     }
                 };
             }
-            params = again.into();
+            if round + 1 == MAX_ROUNDS {
+                break;
+            }
+            answer = self.send(peer, method, again.into(), caller).await;
         }
         Err(unknown(&format!("asked for more input {MAX_ROUNDS} times")))
     }

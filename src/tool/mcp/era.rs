@@ -9,7 +9,8 @@ impl Upstream {
     /// elicitation has no way to do so in the stateless era, and would work only without the proxy.
     pub(crate) async fn prefer_handshake(&self) {
         let mut settled = self.board.era_is_settled.lock().await;
-        if std::mem::replace(&mut *settled, true) || self.has_handshake() {
+        // One that has never answered must not hold up the client.
+        if !self.offers(|_| true) || std::mem::replace(&mut *settled, true) || self.has_handshake() {
             return;
         }
         let before = self.definitions(false).await.ok();
@@ -29,6 +30,6 @@ impl Upstream {
     async fn hang_up(&self, then_shake_hands: bool) {
         self.board.shakes_hands.store(then_shake_hands, Ordering::SeqCst);
         self.close().await;
-        self.link.lock().await.closed.store(true, Ordering::SeqCst);
+        self.link.lock().await.take();
     }
 }

@@ -4,7 +4,11 @@ mod answer;
 mod binary;
 mod call;
 mod definition;
+mod endpoint;
 mod era;
+mod oauth;
+mod personal;
+mod process;
 mod server;
 mod tap;
 mod wire;
@@ -17,6 +21,9 @@ use std::time::Duration;
 pub(crate) use answer::{Answer, rebuild};
 pub(crate) use call::{Aside, Caller};
 pub(crate) use definition::{COMPLETE, Definition, GET_PROMPT, LIST, READ_RESOURCE, Role};
+use endpoint::Refusal;
+pub(crate) use oauth::{Login, OAuth, OAuthSettings};
+pub(crate) use process::with_whole_characters;
 use rmcp::model::{ServerCapabilities, ServerPeerInfo, SubscriptionFilter};
 use rmcp::service::RunningService;
 use rmcp::{Peer, RoleClient, ServiceError};
@@ -27,8 +34,9 @@ use tokio::sync::broadcast;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Secrets, task};
+use crate::contract::limits::MCP_LIST_BYTES;
 use crate::contract::text::clipped;
-use crate::contract::{Error, Result, lock};
+use crate::contract::{Error, Result, json, lock};
 
 /// For whatever is not a governed call, and so has no tool's timeout.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -44,13 +52,14 @@ pub(crate) enum Change {
     Resource(String),
 }
 
-/// A server that has been reached. One that has gone is reached again for the next request.
+/// A server. It is reached for the first request, and again for the next one after it has gone.
 pub(crate) struct Upstream {
     pub server: Server,
     board: Arc<Switchboard>,
     /// A request keeps its link, so that replacing a broken one does not end the others under way.
-    link: tokio::sync::Mutex<Arc<Link>>,
-    info: Mutex<Arc<ServerPeerInfo>>,
+    link: tokio::sync::Mutex<Option<Arc<Link>>>,
+    info: Mutex<Option<Arc<ServerPeerInfo>>>,
+    personal: Mutex<personal::Personal>,
     /// The latest listing. The lock keeps an older one from replacing a newer.
     listed: tokio::sync::Mutex<Arc<Vec<Definition>>>,
 }
@@ -65,31 +74,27 @@ struct Link {
 pub(crate) type Watch = AbortOnDropHandle<()>;
 
 impl Upstream {
-    /// Starts or reaches `server`. Its news goes to `changes`.
-    pub(crate) async fn connect(server: Server, changes: broadcast::Sender<Change>) -> Result<Arc<Self>> {
+    /// Its news goes to `changes`.
+    pub(crate) fn new(server: Server, changes: broadcast::Sender<Change>) -> Result<Arc<Self>> {
         let mut secrets = Secrets::default();
         server.read_secrets(&mut secrets)?;
-        let board = Arc::new(Switchboard::new(secrets, changes));
-        let (link, info) = Link::open(&server, &board).await?;
-        Ok(Arc::new(Self {
-            server,
-            board,
-            link: Arc::new(link).into(),
-            info: info.into(),
-            listed: Default::default(),
-        }))
+        let board = Arc::new(Switchboard::new(secrets, server.oauth.clone(), changes));
+        let (link, info, personal, listed) = Default::default();
+        Ok(Arc::new(Self { server, board, link, info, personal, listed }))
     }
 
-    pub(crate) fn info(&self) -> Arc<ServerPeerInfo> {
-        Arc::clone(&lock(&self.info))
-    }
-
+    /// False until it has been reached.
     pub(crate) fn offers(&self, what: impl FnOnce(&ServerCapabilities) -> bool) -> bool {
-        what(&self.info().capabilities)
+        lock(&self.info).as_ref().is_some_and(|info| what(&info.capabilities))
     }
 
     pub(crate) fn has_handshake(&self) -> bool {
-        self.info().protocol_version.has_initialize()
+        lock(&self.info).as_ref().is_some_and(|info| info.protocol_version.has_initialize())
+    }
+
+    /// Has whoever listens compare its tools again.
+    pub(crate) fn announce_tools(&self) {
+        let _ = self.board.changes.send(Change::Tools);
     }
 
     /// Whether it is known to offer `definition`, with no listing due or under way.
@@ -103,12 +108,14 @@ impl Upstream {
 
     async fn link(&self) -> Result<Arc<Link>> {
         let mut link = self.link.lock().await;
-        if link.closed.load(Ordering::SeqCst) || link.service.is_transport_closed() {
-            let (fresh, info) = Link::open(&self.server, &self.board).await?;
-            *link = Arc::new(fresh);
-            *lock(&self.info) = info;
+        let is_open =
+            |link: &&Arc<Link>| !link.closed.load(Ordering::SeqCst) && !link.service.is_transport_closed();
+        if let Some(open) = link.as_ref().filter(is_open) {
+            return Ok(Arc::clone(open));
         }
-        Ok(Arc::clone(&link))
+        let (fresh, info) = Link::open(&self.server, &self.board).await?;
+        *lock(&self.info) = Some(info);
+        Ok(Arc::clone(link.insert(Arc::new(fresh))))
     }
 
     /// All that the server offers. With `afresh` it is asked even if it has announced no change.
@@ -123,7 +130,9 @@ impl Upstream {
                 true => self.list_all("tools/list", "tools").await?,
                 false => Vec::new(),
             };
-            *listed = Arc::new(definition::all(&self.server, &self.info(), tools, &self.board));
+            let info =
+                lock(&self.info).clone().ok_or_else(|| self.server.failure("did not say what it offers"))?;
+            *listed = Arc::new(definition::all(&self.server, &info, tools, &self.board));
             unfinished.0 = None;
         }
         Ok(Arc::clone(&listed))
@@ -131,29 +140,43 @@ impl Upstream {
 
     /// The `field` of every page of a list.
     pub(crate) async fn list_all(&self, method: &str, field: &str) -> Result<Vec<Value>> {
-        let (mut all, mut seen, mut params) = (Vec::new(), BTreeSet::new(), json!({}));
-        while seen.len() < MAX_PAGES && all.len() <= MAX_LISTED {
+        let (mut all, mut seen, mut params, mut bytes) = (Vec::new(), BTreeSet::new(), json!({}), 0);
+        while seen.len() < MAX_PAGES {
             let page = self.ask(method, params).await?;
             let items = page.get(field).and_then(Value::as_array);
             all.extend(
                 items.ok_or_else(|| self.server.failure(format!("answered {method} with no list")))?.clone(),
             );
+            bytes += json::text(&page).len();
             match page.get("nextCursor").and_then(Value::as_str) {
-                None if all.len() <= MAX_LISTED => return Ok(all),
-                Some(cursor) if seen.insert(cursor.to_owned()) => params = json!({"cursor": cursor}),
-                _ => break,
+                _ if all.len() > MAX_LISTED || bytes > MCP_LIST_BYTES => break,
+                Some(cursor) if !cursor.is_empty() && seen.insert(cursor.to_owned()) => {
+                    params = json!({"cursor": cursor})
+                }
+                // Some servers end a list with an empty cursor, or with the last one again.
+                _ => return Ok(all),
             }
         }
         Err(self.server.failure(format!(
-            "does not end its {method} within {MAX_PAGES} different pages and {MAX_LISTED} entries"
+            "does not end its {method} within {MAX_PAGES} different pages, {MAX_LISTED} entries and {} MiB",
+            MCP_LIST_BYTES >> 20
         )))
     }
 
     /// A request that is not a governed call. The error may quote the server, so it is for the operator.
     pub(crate) async fn ask(&self, method: &str, params: Value) -> Result<Value> {
-        let link = self.link().await?;
-        let answer = tokio::time::timeout(PATIENCE, self.send(&link.service, method, params, None)).await;
-        let answer = answer.unwrap_or(Err(ServiceError::Timeout { timeout: PATIENCE }));
+        let attempt = async || {
+            let link = self.link().await?;
+            let answer =
+                tokio::time::timeout(PATIENCE, self.send(&link.service, method, params.clone(), None)).await;
+            Ok::<_, Error>(answer.unwrap_or(Err(ServiceError::Timeout { timeout: PATIENCE })))
+        };
+        let answer = match attempt().await? {
+            Err(error) if matches!(wire::refusal_in(&error), Some(Refusal::SessionExpired)) => {
+                attempt().await?
+            }
+            answer => answer,
+        };
         answer.map_err(|error| {
             self.server.failure(format!("failed at {method}: {}", self.board.explain(&error)))
         })
@@ -173,9 +196,12 @@ impl Upstream {
 
     /// Ends the connection, and the server if it was started here.
     pub(crate) async fn close(&self) {
-        if let Some(link) = Arc::get_mut(&mut *self.link.lock().await) {
-            let _ = link.service.close().await;
-        }
+        let personal = std::mem::take(&mut *lock(&self.personal));
+        let all = personal.iter().map(|(_, own)| &**own).chain([self]);
+        // One that is still being reached ends when it is dropped.
+        let links =
+            all.filter_map(|upstream| upstream.link.try_lock().ok()?.take()).filter_map(Arc::into_inner);
+        futures_util::future::join_all(links.map(async |mut link| drop(link.service.close().await))).await;
     }
 }
 

@@ -10,14 +10,18 @@ use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::RoleClient;
 use rmcp::model::ProtocolVersion;
 use rmcp::service::{ClientLifecycleMode, RunningService, serve_client_with_lifecycle};
+use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::transport::{StreamableHttpClientTransport, TokioChildProcess};
 use serde::Serialize;
 
+use super::OAuth;
+use super::endpoint::Endpoint;
+use super::process::Process;
 use super::tap::{Client, Switchboard, Tap};
 use super::wire::Wire;
 use crate::contract::{Error, Result, ToolSpec, json};
-use crate::tool::Secrets;
+use crate::gate::Guarded;
+use crate::tool::{Sandbox, Secrets, credential};
 
 /// Long enough for a person to answer an elicitation.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -26,7 +30,7 @@ const INHERITED: [&str; 5] = ["PATH", "HOME", "USER", "LANG", "TMPDIR"];
 
 type Opened = (RunningService<RoleClient, Client>, Arc<AtomicBool>);
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(crate) struct Server {
     /// What messages call it.
     pub name: String,
@@ -37,6 +41,13 @@ pub(crate) struct Server {
     pub timeout: Duration,
     /// How long a paused call waits for its approval.
     pub wait: Duration,
+    /// With the files that it must protect.
+    pub sandbox: Option<(Sandbox, Arc<Guarded>)>,
+    pub oauth: Option<Arc<OAuth>>,
+    /// The header or the variable in which it is given a call's credential.
+    pub credential_as: Option<String>,
+    /// Set only for one principal's own connection.
+    pub(super) credential: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -64,6 +75,10 @@ impl Server {
             address,
             timeout: DEFAULT_TIMEOUT,
             wait: Duration::ZERO,
+            sandbox: None,
+            oauth: None,
+            credential_as: None,
+            credential: None,
         }
     }
 
@@ -87,6 +102,7 @@ impl Server {
     }
 
     pub(super) fn read_secrets(&self, known: &mut Secrets) -> Result<()> {
+        self.credential.iter().for_each(|value| known.mask(value));
         let read = match &self.address {
             Address::Wrapped(_) => Ok(()),
             Address::Command { secrets, .. } => {
@@ -124,21 +140,26 @@ impl Server {
             if program.contains('/') {
                 command = tokio::process::Command::new(folder.join(program));
             }
-            let passed = INHERITED.into_iter().chain(secrets.iter().map(String::as_str));
-            command.current_dir(folder).env_clear();
+            // A sandbox has a home and a temporary folder of its own.
+            let inherited = INHERITED
+                .into_iter()
+                .filter(|name| self.sandbox.is_none() || !matches!(*name, "HOME" | "TMPDIR"));
+            let passed = inherited.chain(secrets.iter().map(String::as_str));
+            command.current_dir(std::path::absolute(folder.join(".")).map_err(Error::failed)?).env_clear();
             command.envs(passed.filter_map(|name| Some((name, std::env::var_os(name)?)))).envs(env);
         }
-        command.args(arguments);
-        let child = TokioChildProcess::new(command)
+        let variable = self.credential_as.as_deref().unwrap_or(credential::VARIABLE);
+        command.args(arguments).envs(self.credential.as_ref().map(|value| (variable, value)));
+        let child = Process::start(command, self.sandbox.as_ref())
+            .await
             .map_err(|error| Error::config(self.failure(format!("cannot be started: {error}"))))?;
         self.greet(Wire::Child(child.into()), mode, board).await
     }
 
-    fn endpoint(&self) -> Result<StreamableHttpClientTransport<reqwest::Client>> {
+    fn endpoint(&self) -> Result<StreamableHttpClientTransport<Endpoint>> {
         let Address::Url { url, headers } = &self.address else { return Err(self.failure("has no URL")) };
-        let header = |(name, value): (&String, &String)| {
-            let value =
-                Secrets::default().expand(value).ok().and_then(|value| HeaderValue::try_from(value).ok());
+        let header = |(name, value): (&str, Option<String>)| {
+            let value = value.and_then(|value| HeaderValue::try_from(value).ok());
             let (name, mut value) = HeaderName::try_from(name)
                 .ok()
                 .zip(value)
@@ -146,14 +167,23 @@ impl Server {
             value.set_sensitive(true);
             Ok((name, value))
         };
-        let headers = headers.iter().map(header).collect::<Result<HashMap<_, _>>>()?;
+        let own = self.credential.as_ref().map(|value| match self.credential_as.as_deref() {
+            Some(name) if !name.eq_ignore_ascii_case("authorization") => (name, Some(value.clone())),
+            _ => ("authorization", Some(format!("Bearer {value}"))),
+        });
+        let shared =
+            headers.iter().map(|(name, value)| (name.as_str(), Secrets::default().expand(value).ok()));
+        let headers = shared.chain(own).map(header).collect::<Result<HashMap<_, _>>>()?;
         let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers);
         // It would send the call again, to a server whose tools may no longer be those that were pinned.
         config.reinit_on_expired_session = false;
         let mut resumption = rmcp::transport::common::client_side_sse::ExponentialBackoff::default();
         resumption.max_times = Some(2);
         config.retry_config = Arc::new(resumption);
-        Ok(StreamableHttpClientTransport::with_client(crate::net::client()?, config))
+        Ok(StreamableHttpClientTransport::with_client(
+            Endpoint::new(crate::net::client()?, self.oauth.clone()),
+            config,
+        ))
     }
 
     async fn greet(

@@ -16,8 +16,9 @@ use rmcp::{ErrorData, RoleClient, Service, ServiceError};
 use serde_json::{Map, Value, json};
 use tokio::sync::broadcast;
 
+use super::endpoint::Refusal;
 use super::wire::{Wire, WireError};
-use super::{Aside, Caller, Change};
+use super::{Aside, Caller, Change, OAuth};
 use crate::contract::{json, lock};
 use crate::tool::Secrets;
 
@@ -27,7 +28,8 @@ pub(super) struct Switchboard {
     pub shakes_hands: AtomicBool,
     pub era_is_settled: tokio::sync::Mutex<bool>,
     secrets: Secrets,
-    changes: broadcast::Sender<Change>,
+    oauth: Option<Arc<OAuth>>,
+    pub changes: broadcast::Sender<Change>,
     lines: Mutex<Vec<Line>>,
 }
 
@@ -38,12 +40,17 @@ struct Line {
 }
 
 impl Switchboard {
-    pub(super) fn new(secrets: Secrets, changes: broadcast::Sender<Change>) -> Self {
+    pub(super) fn new(
+        secrets: Secrets,
+        oauth: Option<Arc<OAuth>>,
+        changes: broadcast::Sender<Change>,
+    ) -> Self {
         Self {
             stale: true.into(),
             shakes_hands: false.into(),
             era_is_settled: false.into(),
             secrets,
+            oauth,
             changes,
             lines: Mutex::default(),
         }
@@ -112,7 +119,7 @@ impl Switchboard {
     }
 
     pub(super) fn scrub_text(&self, text: String) -> String {
-        self.secrets.scrub_text(text)
+        self.oauth.iter().fold(self.secrets.scrub_text(text), |text, oauth| oauth.scrub(text))
     }
 
     pub(super) fn explain(&self, error: &ServiceError) -> String {
@@ -127,6 +134,9 @@ impl Switchboard {
     /// The root cause, without any URL, which may hold a credential.
     pub(super) fn cause(&self, error: &DynamicTransportError) -> String {
         static URL: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"https?://[^\s)]+").ok());
+        if let Some(refusal) = error.error.downcast_ref::<WireError>().and_then(WireError::refusal) {
+            return refusal.to_string();
+        }
         let first: &(dyn std::error::Error + 'static) = error.error.as_ref();
         let root =
             std::iter::successors(Some(first), |error| error.source()).last().unwrap_or(first).to_string();
@@ -155,7 +165,10 @@ impl Transport<RoleClient> for Tap {
             self.board.lines().push(Line { id: sent.id.clone(), progress_token, caller: caller.clone() });
         }
         let (sending, closed) = (self.transport.send(message), Arc::clone(&self.closed));
-        async move { sending.await.inspect_err(|_| closed.store(true, Ordering::SeqCst)) }
+        // After these two the session still stands, with whatever the server keeps in it.
+        let is_fatal =
+            |error: &WireError| !matches!(error.refusal(), Some(Refusal::Busy | Refusal::Forbidden));
+        async move { sending.await.inspect_err(|error| _ = closed.fetch_or(is_fatal(error), Ordering::SeqCst)) }
     }
 
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {

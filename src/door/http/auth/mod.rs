@@ -2,7 +2,6 @@
 
 mod caller;
 mod claims;
-mod fetch;
 mod jwks;
 mod jwt;
 mod lookup;
@@ -14,7 +13,6 @@ use std::sync::Arc;
 
 use axum::http::{HeaderMap, header};
 pub(crate) use caller::{ActingFor, Caller, Permission};
-pub(super) use fetch::is_loopback;
 use jwt::Issuer;
 use lookup::TokenLookup;
 pub(super) use oidc::Callback;
@@ -27,6 +25,8 @@ use crate::contract::{Principal, Result};
 use crate::gate::Gate;
 use crate::harness::config::{Project, ServerSettings};
 use crate::ledger::{Bearer, Token, TokenScope};
+use crate::net::identity as fetch;
+pub(super) use crate::net::identity::is_loopback;
 
 pub(crate) struct Authenticator {
     project: Project,

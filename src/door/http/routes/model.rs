@@ -24,6 +24,8 @@ pub(super) struct BeforeModelRequest {
     tools: Option<Vec<String>>,
     temperature: Option<f64>,
     max_output_tokens: Option<u32>,
+    /// Whether the user has moved on, which closes the requests for calls that still wait in `session`.
+    new_turn: Option<bool>,
     session: Option<Name>,
     principal: Option<ActingFor>,
 }
@@ -150,8 +152,13 @@ pub(super) async fn before(
         max_output_tokens: request.max_output_tokens,
         ..Prompt::default()
     };
-    let passed =
-        context.at_gate(move |gate, _, _| Ok(gate.before_model(&scope, &request.model.0, prompt)?));
+    let passed = context.at_gate(move |gate, _, _| {
+        // Requests with no session belong to no one conversation.
+        if request.new_turn == Some(true) && scope.session.is_some() {
+            gate.abandon_calls(&scope)?;
+        }
+        Ok(gate.before_model(&scope, &request.model.0, prompt)?)
+    });
     let (judged, prompt) = judged(&context.server, passed.await?);
     let to_message = |message| match message {
         Message::Tool { tool, text, .. } => ModelMessage { role: Role::Tool, tool: Some(tool), text },

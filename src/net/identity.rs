@@ -13,7 +13,7 @@ use crate::net;
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Whoever could change a provider's answers on their way could be anyone.
-pub(super) fn protected_url(url: &str) -> Result<Url, String> {
+pub(crate) fn protected_url(url: &str) -> Result<Url, String> {
     let url = Url::parse(url).map_err(|error| format!("it is not a URL: {error}"))?;
     match url.scheme() {
         "https" => Ok(url),
@@ -31,7 +31,7 @@ pub(crate) fn is_loopback(url: &Url) -> bool {
 }
 
 /// The JSON of a successful answer.
-pub(super) async fn json(request: impl FnOnce(Client) -> RequestBuilder) -> Result<Value, String> {
+pub(crate) async fn json(request: impl FnOnce(Client) -> RequestBuilder) -> Result<Value, String> {
     let response = send(request).await?;
     if !response.status().is_success() {
         return Err(format!("its server answered {}", response.status()));
@@ -39,7 +39,7 @@ pub(super) async fn json(request: impl FnOnce(Client) -> RequestBuilder) -> Resu
     json::parse_rounding(&String::from_utf8_lossy(response.body())).map_err(|_| "it is not JSON".into())
 }
 
-pub(super) async fn send(
+pub(crate) async fn send(
     request: impl FnOnce(Client) -> RequestBuilder,
 ) -> Result<oauth2::HttpResponse, String> {
     let client = net::client().map_err(|error| error.to_string())?;

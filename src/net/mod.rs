@@ -1,5 +1,8 @@
 //! The one HTTP client set-up that models, tools and notifications share.
 
+#[cfg(feature = "server")]
+pub(crate) mod identity;
+
 use std::error::Error as _;
 use std::net::SocketAddr;
 use std::sync::OnceLock;

@@ -1,0 +1,151 @@
+//! `/mcp`: the configured MCP servers, for callers with a token.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, HeaderValue, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{any, get};
+use axum::{Extension, Json, Router};
+use futures_util::StreamExt;
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+
+use super::Server;
+use super::auth::Permission;
+use super::body::Name;
+use super::lanes::{Lane, holder};
+use super::problem::{Code, Problem};
+use super::rate::Peer;
+use super::table::ApiResult;
+use crate::contract::{Principal, Result, json};
+use crate::door::mcp::{DEFAULT_SESSION, Proxy, Requester, Team};
+use crate::harness::config::Project;
+use crate::harness::mcp::Servers;
+use crate::ledger::TokenScope;
+
+const PATH: &str = "/mcp";
+const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
+const SESSION_HEADER: &str = "seamgate-session";
+const AN_AGENT: Permission = Permission { any_of: &[TokenScope::Agent], deployment: false };
+
+/// The servers are started by the first request, so that a `serve` whose callers do not use them starts none.
+pub(super) struct Gateway {
+    project: Project,
+    team: OnceCell<Team>,
+}
+
+impl Gateway {
+    pub(super) fn new(project: Project) -> Self {
+        Self { project, team: OnceCell::new() }
+    }
+}
+
+pub(super) fn router(server: &Arc<Server>) -> Router {
+    Router::new()
+        .route(PATH, any(answer))
+        .route(&format!("{PATH}/"), any(answer))
+        .route(METADATA_PATH, get(metadata))
+        .route(&format!("{METADATA_PATH}{PATH}"), get(metadata))
+        .with_state(Arc::clone(server))
+}
+
+async fn answer(
+    State(server): State<Arc<Server>>,
+    Extension(peer): Extension<Peer>,
+    request: Request,
+) -> Response {
+    let origin = server.origin(request.headers());
+    pass_on(&server, peer, request).await.unwrap_or_else(|problem| {
+        problem.detail.iter().for_each(|detail| server.warn(format!("{PATH}: {detail}")));
+        // This is how an MCP client finds out where its user can sign in.
+        let challenge = format!(r#"Bearer resource_metadata="{origin}{METADATA_PATH}{PATH}""#);
+        let challenge =
+            HeaderValue::try_from(challenge).ok().filter(|_| problem.code == Code::Unauthenticated);
+        let mut response = problem.into_response();
+        response.headers_mut().extend(challenge.map(|challenge| (header::WWW_AUTHENTICATE, challenge)));
+        response
+    })
+}
+
+async fn pass_on(server: &Arc<Server>, peer: Peer, request: Request) -> ApiResult<Response> {
+    let caller = server.bearer(peer, request.headers(), Lane::Runs).await?;
+    caller.require(AN_AGENT)?;
+    let (mut parts, body) = request.into_parts();
+    let session = parts.headers.get(SESSION_HEADER).map(|name| String::from_utf8_lossy(name.as_bytes()));
+    let Name(session) = serde_json::from_value(session.as_deref().unwrap_or(DEFAULT_SESSION).into())
+        .map_err(|error| Code::BadRequest.because(format!("the header Seamgate-Session: {error}")))?;
+    let (bytes, memory) = server.body_reader.read(&caller, Lane::Runs, body).await?;
+    let text = String::from_utf8(bytes).map_err(|_| Code::BadRequest.because("the body is not UTF-8"))?;
+    // Answers and cancellations must get through, or the calls that wait for them could never give up their slots.
+    let is_call = serde_json::from_str::<Method>(&text)
+        .is_ok_and(|it| !(it.method.starts_with("notifications/") || it.method == "subscriptions/listen"));
+    let slot =
+        if is_call { Some(server.lanes.enter(Lane::Runs, holder(&caller.principal)).await?) } else { None };
+
+    // So that nothing behind this point can pass the caller's token on.
+    parts.headers.remove(header::AUTHORIZATION);
+    parts.headers.remove(header::CONTENT_LENGTH);
+    let request = Request::from_parts(parts, Body::from(json::whole_characters(&text).into_owned()));
+    let requester = Requester { principal: caller.principal, bearer: caller.bearer, session };
+    let response = server.team().await?.handle(requester, request).await;
+    // The work goes on for as long as its answer streams. A stream of notifications ends when the server stops.
+    let (held, stop) = ((slot, memory), if is_call { &server.interrupt } else { &server.stopping }.clone());
+    Ok(response.map(|body| {
+        let chunks = body.into_data_stream().take_until(stop.cancelled_owned());
+        Body::from_stream(chunks.inspect(move |_| _ = &held))
+    }))
+}
+
+#[derive(serde::Deserialize)]
+struct Method {
+    method: String,
+}
+
+/// RFC 9728's description of `/mcp`.
+async fn metadata(State(server): State<Arc<Server>>, headers: HeaderMap) -> Json<Value> {
+    let jwt = server.settings.jwt.as_ref();
+    Json(json!({
+        "resource": format!("{}{PATH}", server.origin(&headers)),
+        "resource_name": "Seamgate",
+        "bearer_methods_supported": ["header"],
+        "authorization_servers": Vec::from_iter(jwt.map(|jwt| &jwt.issuer)),
+        "scopes_supported": Vec::from_iter(jwt.map(|jwt| format!("{}agent", jwt.scope_prefix))),
+    }))
+}
+
+impl Server {
+    fn origin(&self, headers: &HeaderMap) -> String {
+        let host = headers
+            .get(header::HOST)
+            .and_then(|host| axum::http::uri::Authority::try_from(host.as_bytes()).ok());
+        let public = self.settings.public_url.as_deref().map(|url| url.trim_end_matches('/').to_owned());
+        public
+            .unwrap_or_else(|| format!("http://{}", host.as_ref().map_or("localhost", |host| host.as_str())))
+    }
+
+    async fn team(self: &Arc<Self>) -> ApiResult<&Team> {
+        let Gateway { project, team } = &self.gateway;
+        let start = async || {
+            let servers = project.mcp_servers()?;
+            if servers.is_empty() {
+                return Err(Code::NotFound.because("this server has no `[mcp.NAME]`"));
+            }
+            let proxy = start_proxy(project, servers).await?;
+            proxy.share_metrics_of(self.harness.gate());
+            let (running, server) = (Arc::clone(&proxy), Arc::clone(self));
+            self.tasks.spawn(async move { running.serve_until(&server.stopping, &server.interrupt).await });
+            Ok::<_, Problem>(Team::new(proxy))
+        };
+        team.get_or_try_init(start).await
+    }
+}
+
+async fn start_proxy(project: &Project, servers: Vec<crate::tool::mcp::Server>) -> Result<Arc<Proxy>> {
+    let servers = Servers::new(project, servers, Principal::new("serve"))?.even_if_all_are_down();
+    let tell = |news: Result<&str, String>| {
+        news.err().into_iter().for_each(|warning| tracing::warn!(target: "seamgate", "{warning}"))
+    };
+    Proxy::new(project.clone(), servers, None, Box::new(tell)).await
+}

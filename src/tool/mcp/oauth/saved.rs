@@ -1,0 +1,67 @@
+//! The file that keeps a login. Only its owner can read it.
+
+use std::fs::{DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{AccessToken, Registration};
+use crate::contract::json;
+use crate::contract::limits::JWKS_BYTES;
+use crate::regular_file;
+use crate::tool::task;
+
+pub(super) struct LoginFile(pub PathBuf);
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct SavedLogin {
+    /// The server's URL. A token is never sent to another.
+    pub resource: String,
+    pub registration: Registration,
+    pub access: AccessToken,
+    pub refresh_token: Option<String>,
+}
+
+impl LoginFile {
+    fn folder(&self) -> &Path {
+        self.0.parent().unwrap_or(Path::new("."))
+    }
+
+    fn failure(&self, verb: &str, cause: impl std::fmt::Display) -> String {
+        format!("cannot {verb} {}: {cause}", self.0.display())
+    }
+
+    /// The lock lasts as long as the file that is returned.
+    pub(super) async fn lock(&self) -> Result<File, String> {
+        let (folder, path) = (self.folder().to_owned(), self.0.with_extension("lock"));
+        let lock = move || {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            File::create(path).and_then(|file| file.lock().map(|()| file))
+        };
+        task::blocking(lock)
+            .await
+            .map_err(|error| error.message)?
+            .map_err(|error| self.failure("lock", error))
+    }
+
+    pub(super) fn read(&self) -> Result<Option<SavedLogin>, String> {
+        match regular_file::open(&self.0) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(self.failure("read", error)),
+            // The parser's message could quote a token.
+            Ok(file) => serde_json::from_reader(io::BufReader::new(file.take(4 * JWKS_BYTES as u64)))
+                .map_err(|_| self.failure("read", "it is damaged")),
+        }
+    }
+
+    pub(super) fn write(&self, login: &SavedLogin) -> Result<(), String> {
+        let write = || {
+            let mut new = tempfile::NamedTempFile::new_in(self.folder())?;
+            new.write_all(json::text(login).as_bytes()).and_then(|()| new.as_file().sync_all())?;
+            new.persist(&self.0).map(drop).map_err(io::Error::from)
+        };
+        write().map_err(|error| self.failure("write", error))
+    }
+}
