@@ -34,6 +34,9 @@ const RARE_CALLS: u64 = 5;
 /// Between the live calls.
 const PAUSE: Duration = Duration::from_millis(2);
 
+/// Its name, the parts of its query, and how many records it must find.
+type Search = (&'static str, Vec<(&'static str, String)>, usize);
+
 struct Log {
     project: Project,
     server: Server,
@@ -82,8 +85,7 @@ impl Log {
         Ok(Self { auditor_token: text(&token["token"])?.into(), project, server, middle })
     }
 
-    /// Each search, as its name and the parts of its query, and how many records it must find.
-    fn searches(&self) -> [(&'static str, Vec<(&'static str, String)>, usize); 6] {
+    fn searches(&self) -> [Search; 6] {
         let (at, number) = self.middle;
         let since = (at - TimeDelta::microseconds(1)).to_rfc3339_opts(SecondsFormat::Micros, true);
         let rare = (RARE_CALLS * RECORDS_PER_CALL) as usize;

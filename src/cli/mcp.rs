@@ -74,7 +74,7 @@ pub(super) fn run(context: &Context, args: Args) -> Result<Exit> {
             None => None,
         };
         let servers = Servers::new(&project, servers, principal.clone())?;
-        let user = Requester { principal, bearer: None, session };
+        let user = Requester { principal, bearer: None, session, admission: None };
         let proxy = Proxy::new(project, servers, Some(user), Box::new(logging::tell)).await?;
         let stopped = Arc::clone(&proxy);
         let _signals = on_interrupt(move || stopped.stop())?;

@@ -151,6 +151,7 @@ impl Gate {
             matches!(approval.seam, Seam::BeforeTool | Seam::AfterTool)
                 && approval.principal.is_exactly(&scope.principal)
                 && approval.session == scope.session
+                && approval.agent.as_deref() == scope.token_agent()
                 && approval.run.is_none()
         };
         let open = self.store().read(|tx| tx.open_approvals_of(&self.store().pseudonym(&scope.principal)))?;

@@ -9,9 +9,9 @@ use super::judge::Evaluation;
 use crate::chain::Finding;
 use crate::contract::{ResultFormat, ToolResult};
 
-/// An object or a list of them, as Python prints it, or as JSON that does not parse or was cut off.
+/// An object or a list of them, as Python or Node prints it, or as JSON that does not parse or was cut off.
 static BROKEN_STRUCTURE: LazyLock<Option<Regex>> =
-    LazyLock::new(|| Regex::new(r#"^[\s\[(]*\{\s*('[^'\n]*'|"[^"\n]*")\s*:"#).ok());
+    LazyLock::new(|| Regex::new(r#"^[\s\[(]*\{\s*('[^'\n]*'|"[^"\n]*"|\w+)\s*:"#).ok());
 
 /// Why `result` must be withheld, if it must. `call` is the input that describes its call.
 pub(super) fn refusal(evaluation: &Evaluation<'_>, call: &Value, result: &ToolResult) -> Option<Finding> {

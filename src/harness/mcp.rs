@@ -19,7 +19,7 @@ use crate::tool::mcp::{Change, Definition, Role, Server, Upstream};
 
 /// How long one server of several may hold up the others' tools: when they start, and later.
 const FIRST_LISTING_WAIT: Duration = Duration::from_secs(20);
-const LISTING_WAIT: Duration = Duration::from_secs(5);
+pub(crate) const LISTING_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Servers {
     pub upstreams: Vec<Arc<Upstream>>,
@@ -57,6 +57,14 @@ impl Servers {
     /// What is pinned or held will be logged under `principal`. The first review reaches them.
     pub(crate) fn new(project: &Project, mut servers: Vec<Server>, principal: Principal) -> Result<Self> {
         let keeper = Harness::builder().store_at(project.store_location()?).build()?.gate().clone();
+        // A sandbox can hide only what is there when it starts, and a login may come later.
+        if servers.iter().any(|server| server.sandbox.is_some()) {
+            servers
+                .iter()
+                .flat_map(|server| &server.oauth)
+                .try_for_each(|oauth| oauth.make_folder())
+                .map_err(Error::failed)?;
+        }
         for (_, guarded) in servers.iter_mut().filter_map(|server| server.sandbox.as_mut()) {
             *guarded = Arc::new(project.builder()?.all_guarded()?);
         }

@@ -55,7 +55,10 @@ struct Prepared {
 
 /// It goes by the text, since the path of an edit is a string, and the result may have been given another name.
 fn mentions_result_json(source: &str) -> bool {
-    ["result.json", ".json.", ".json[", r#""json""#].iter().any(|spelling| source.contains(spelling))
+    let mut code = source.lines().filter(|line| !line.trim_start().starts_with('#'));
+    code.any(|line| {
+        ["result.json", ".json.", ".json[", r#""json""#].iter().any(|spelling| line.contains(spelling))
+    })
 }
 
 impl Package {

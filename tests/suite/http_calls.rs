@@ -329,6 +329,7 @@ fn a_rule_about_the_json_of_a_result_does_not_pass_one_that_should_have_been_jso
     for (tool, result, told) in [
         ("pay", r#"{"card": "4111", "note": "cut \ud83d"}"#, "{\"note\":\"cut \u{fffd}\"}"),
         ("pay", repr, withheld),
+        ("pay", "{ card: '4111' }", withheld),
         ("pay", r#"[{"card": "4111", "total": NaN}]"#, withheld),
         ("read", "card='4111' total=80", withheld),
         ("pay", "[info] {paid}", "[info] {paid}"),

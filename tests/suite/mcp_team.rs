@@ -201,6 +201,53 @@ fn a_call_that_is_under_way_is_finished_when_the_server_stops() {
 }
 
 #[test]
+fn a_waiting_call_does_not_run_once_its_token_is_revoked() {
+    let project = team("wait = '60s'\n");
+    let server = Server::new(&project, "server", Era::Handshake, &["pay", "wipe"]);
+    let served = project.serve();
+    let ann = Member::join(&served, project.token("ann"));
+    let listed = |words: [&str; 2]| project.run(&[words[0], words[1], "--json"]).exits(0).lines();
+    std::thread::scope(|scope| {
+        let call = scope.spawn(|| ann.call("pay", json!({"amount": 500})));
+        crate::shop::wait_until(|| !listed(["approvals", "list"]).is_empty());
+        project.run(&["tokens", "revoke", &text(&listed(["tokens", "list"])[0]["id"])]).exits(0);
+        project.approve(&text(&listed(["approvals", "list"])[0]["id"]), "mo").exits(0);
+        assert!(call.join().unwrap().starts_with("PAUSED"));
+    });
+    assert_eq!(server.received("tools/call"), 0);
+}
+
+#[test]
+fn nobody_hears_what_a_shared_server_says_to_another_or_of_what_they_may_not_read() {
+    let project = team("");
+    project.policy(
+        "before_tool",
+        "reads",
+        r#"allow if { input.tool.name == "mcp_read_resource"; "admin" in input.principal.roles }"#,
+    );
+    let server = Server::new(&project, "server", Era::Handshake, &["pay", "wipe"]);
+    let log = r#"say '"method":"notifications/message","params":{"level":"error","data":"for whoever"}'"#;
+    server
+        .on("pay", &format!("{log}; result '{}'", mcp_rig::text("paid")))
+        .answers("resources_subscribe", json!({}));
+    server.answers("resources_list", json!({"resources": [{"uri": "file:///pay", "name": "pay"}]}));
+    let served = project.serve();
+    let [ann, ben] = ["ann", "ben"].map(|name| Member::join(&served, project.token(name)));
+    let hears = |member: &Member<'_>| {
+        member
+            .post(json!({"id": 1, "method": "tools/call", "params": {"name": "pay"}}))
+            .contains("for whoever")
+    };
+    assert_eq!([hears(&ann), hears(&ben), hears(&ann)], [true, false, false]);
+
+    let listed =
+        |member: &Member<'_>| member.ask("resources/list", json!({}))["resources"].as_array().unwrap().len();
+    let subscribes =
+        |member: &Member<'_>| member.ask("resources/subscribe", json!({"uri": "file:///pay"})).is_object();
+    assert_eq!([(listed(&ann), subscribes(&ann)), (listed(&ben), subscribes(&ben))], [(0, false), (1, true)]);
+}
+
+#[test]
 #[ignore = "needs the official Python client, from .ci/install.d/mcp-python"]
 fn two_people_share_the_endpoint_with_the_official_client() {
     for mode in ["legacy", "auto"] {

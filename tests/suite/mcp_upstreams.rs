@@ -43,6 +43,7 @@ fn what_real_servers_send_is_taken_as_they_mean_it() {
     let mut client = Client::of(&project, Era::Handshake);
     assert_eq!(client.tools(), ["notes/add"]);
     assert_eq!(client.call("notes/add", json!({"note": null})), text("cut \u{fffd}"));
+    assert_eq!(client.call("notes/add", json!(null)), text("cut \u{fffd}"));
     assert!(client.refusal("notes/add", json!({"note": 1})).contains("invalid arguments"));
 }
 

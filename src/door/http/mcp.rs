@@ -1,14 +1,16 @@
 //! `/mcp`: the configured MCP servers, for callers with a token.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, HeaderValue, header};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Extension, Json, Router};
-use futures_util::StreamExt;
+use futures_util::future::{BoxFuture, OptionFuture};
+use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
@@ -19,15 +21,17 @@ use super::lanes::{Lane, holder};
 use super::problem::{Code, Problem};
 use super::rate::Peer;
 use super::table::ApiResult;
-use crate::contract::{Principal, Result, json};
-use crate::door::mcp::{DEFAULT_SESSION, Proxy, Requester, Team};
+use crate::contract::{Principal, Result};
+use crate::door::mcp::{Admission, DEFAULT_SESSION, Proxy, Requester, Team};
 use crate::harness::config::Project;
 use crate::harness::mcp::Servers;
 use crate::ledger::TokenScope;
+use crate::tool::mcp::mended;
 
 const PATH: &str = "/mcp";
 const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 const SESSION_HEADER: &str = "seamgate-session";
+const TOKEN_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const AN_AGENT: Permission = Permission { any_of: &[TokenScope::Agent], deployment: false };
 
 /// The servers are started by the first request, so that a `serve` whose callers do not use them starts none.
@@ -79,27 +83,60 @@ async fn pass_on(server: &Arc<Server>, peer: Peer, request: Request) -> ApiResul
     let (bytes, memory) = server.body_reader.read(&caller, Lane::Runs, body).await?;
     let text = String::from_utf8(bytes).map_err(|_| Code::BadRequest.because("the body is not UTF-8"))?;
     // Answers and cancellations must get through, or the calls that wait for them could never give up their slots.
-    let is_call = serde_json::from_str::<Method>(&text)
-        .is_ok_and(|it| !(it.method.starts_with("notifications/") || it.method == "subscriptions/listen"));
-    let slot =
-        if is_call { Some(server.lanes.enter(Lane::Runs, holder(&caller.principal)).await?) } else { None };
+    let lane = match serde_json::from_str::<Message>(&text).ok().map(|message| message.method).as_deref() {
+        _ if parts.method == Method::GET => Some(Lane::Waits),
+        Some("subscriptions/listen") => Some(Lane::Waits),
+        method => method.filter(|method| !method.starts_with("notifications/")).map(|_| Lane::Runs),
+    };
+    let slot = OptionFuture::from(lane.map(|lane| server.lanes.enter(lane, holder(&caller.principal))))
+        .await
+        .transpose()?;
+    let (team, is_call) = (server.team().await?, lane == Some(Lane::Runs));
 
-    // So that nothing behind this point can pass the caller's token on.
-    parts.headers.remove(header::AUTHORIZATION);
+    // Taken out of the request, so that nothing behind this point can pass the caller's token on.
+    let token = parts.headers.remove(header::AUTHORIZATION).map(|token| (header::AUTHORIZATION, token));
+    let held = Box::new((slot, memory, is_call.then(|| team.answering())));
+    let admitted: Arc<dyn Admission> =
+        Arc::new(Admitted { server: Arc::clone(server), token: token.into_iter().collect(), _held: held });
+    let requester = Requester {
+        principal: caller.principal,
+        bearer: caller.bearer,
+        session,
+        admission: Some(Arc::downgrade(&admitted)),
+    };
     parts.headers.remove(header::CONTENT_LENGTH);
-    let request = Request::from_parts(parts, Body::from(json::whole_characters(&text).into_owned()));
-    let requester = Requester { principal: caller.principal, bearer: caller.bearer, session };
-    let response = server.team().await?.handle(requester, request).await;
-    // The work goes on for as long as its answer streams. A stream of notifications ends when the server stops.
-    let (held, stop) = ((slot, memory), if is_call { &server.interrupt } else { &server.stopping }.clone());
-    Ok(response.map(|body| {
-        let chunks = body.into_data_stream().take_until(stop.cancelled_owned());
-        Body::from_stream(chunks.inspect(move |_| _ = &held))
-    }))
+    let is_deletion = parts.method == Method::DELETE;
+    let mut response =
+        team.handle(requester, Request::from_parts(parts, Body::from(mended(&text).into_owned()))).await;
+    // The official Python client takes rmcp's 202 for a failure.
+    if is_deletion && response.status().is_success() {
+        *response.status_mut() = StatusCode::OK;
+    }
+
+    // The answer to a call that has begun is delivered. Any other stream ends with its token, or with the server.
+    let stop = if is_call { &server.interrupt } else { &server.stopping }.clone();
+    let end = async move {
+        while stop.run_until_cancelled(tokio::time::sleep(TOKEN_CHECK_INTERVAL)).await.is_some()
+            && (is_call || admitted.is_still_valid().await)
+        {}
+    };
+    Ok(response.map(|body| Body::from_stream(body.into_data_stream().take_until(end))))
+}
+
+struct Admitted {
+    server: Arc<Server>,
+    token: HeaderMap,
+    _held: Box<dyn Send + Sync>,
+}
+
+impl Admission for Admitted {
+    fn is_still_valid(&self) -> BoxFuture<'_, bool> {
+        self.server.auth.authenticate(&self.token).map(|caller| caller.is_ok()).boxed()
+    }
 }
 
 #[derive(serde::Deserialize)]
-struct Method {
+struct Message {
     method: String,
 }
 

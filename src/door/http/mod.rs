@@ -69,7 +69,8 @@ impl Server {
     }
 
     fn with_settings(project: Project, settings: ServerSettings) -> Result<Self> {
-        let harness = project.builder()?.open_if_empty().build()?;
+        let harness =
+            project.builder()?.open_if_empty().build().map_err(|error| project.with_pins_remark(error))?;
         let gate = harness.gate();
         gate.expire_calls_in_background();
         let lanes = Arc::new(Lanes::new(gate.clone(), &settings));

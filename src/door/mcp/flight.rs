@@ -4,7 +4,7 @@
 //! question and comes back with the answer, while the call stays admitted only once.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use rmcp::ErrorData;
@@ -15,7 +15,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::relay::Client;
-use super::{Proxy, Stage};
+use super::{Admission, Proxy, Stage};
 use crate::contract::{json, lock};
 use crate::gate::{CallRequest, CallResult, CallStatus};
 use crate::ledger::ApprovalStatus;
@@ -94,7 +94,8 @@ impl Proxy {
         {
             stage = self.review(false).await;
         }
-        let (caller, asides) = Caller::new(client.key.clone(), client.upstream_meta());
+        let (caller, asides) =
+            Caller::new(client.requester.principal.clone(), client.key.clone(), client.upstream_meta());
         let offered = stage.find(&asked.tool).filter(|offered| !offered.held);
         let offered = offered.filter(|offered| asked.is_tool_call == (offered.definition.role == Role::Tool));
         // Nothing else is in the box, so the project's own tools cannot be run from here.
@@ -107,10 +108,12 @@ impl Proxy {
         let (request, ended) = (client.requester.request(&asked.tool, &asked.args), self.stop.child_token());
         let traceparent = client.context.meta.get("traceparent").and_then(Value::as_str);
         let request = traceparent.into_iter().fold(request, CallRequest::traceparent);
-        if client.context.ct.is_cancelled() {
+        // A call of the handshake era goes on if its client hangs up, so it keeps the slot itself.
+        let admission = client.requester.admission.as_ref().map(Weak::upgrade);
+        if client.context.ct.is_cancelled() || matches!(admission, Some(None)) {
             ended.cancel();
         }
-        let run = Arc::clone(self).run(toolbox, request.clone(), wait, ended.clone());
+        let run = Arc::clone(self).run(toolbox, request.clone(), wait, admission.flatten(), ended.clone());
         Flight {
             definition: offered.map(|offered| offered.definition.clone()),
             task: self.calls.spawn(run),
@@ -129,6 +132,7 @@ impl Proxy {
         toolbox: Toolbox,
         request: CallRequest,
         wait: Duration,
+        admission: Option<Arc<dyn Admission>>,
         cancel: CancellationToken,
     ) -> CallResult {
         let (_ends, started) = (cancel.clone().drop_guard(), Instant::now());
@@ -159,7 +163,11 @@ impl Proxy {
                 }
             };
             let waited = tokio::time::timeout(wait.saturating_sub(started.elapsed()), answered);
-            let again = matches!(cancel.run_until_cancelled(waited).await, Some(Ok(true)));
+            let waited = cancel.run_until_cancelled(self.draining.run_until_cancelled(waited)).await;
+            let mut again = matches!(waited, Some(Some(Ok(true))));
+            if let Some(admission) = admission.as_ref().filter(|_| again) {
+                again = admission.is_still_valid().await;
+            }
             if !again || cancel.is_cancelled() {
                 return result;
             }

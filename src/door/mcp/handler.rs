@@ -52,11 +52,7 @@ impl Connection {
 
     fn client(&self, context: Context) -> Answer<Client> {
         let requester = self.requester(&context)?;
-        let key = json::text(&(
-            &requester.principal.tenant,
-            &requester.principal.id,
-            http::session_of(&context.extensions),
-        ));
+        let key = http::session_of(&context.extensions);
         let mut client = Client { log_level: context.meta.log_level(), context, requester, key };
         if !client.is_stateless() {
             client.log_level = Some(*lock(&self.log_level));
@@ -86,8 +82,9 @@ impl Connection {
         }
     }
 
-    async fn watch(&self, uri: &str) -> Answer<Option<Watch>> {
+    async fn watch(&self, uri: &str, context: &Context) -> Answer<Option<Watch>> {
         let upstream = self.proxy.resource_owner(uri).await?;
+        self.proxy.require_readable(&self.requester(context)?, upstream, uri).await?;
         upstream.watch(uri).await.map_err(|error| self.proxy.upstream_failure(&error))
     }
 }
@@ -155,11 +152,7 @@ impl ServerHandler for Connection {
             return Err(ErrorData::invalid_params("the list of tools has only one page", None));
         }
         let (stage, requester) = (self.proxy.review(true).await, self.requester(&context)?);
-        // One user's own proxy lists everything, so that they can see what there is to grant.
-        let is_theirs = |tool: &&Offered| {
-            self.proxy.user.is_some()
-                || stage.harness.gate().may_ever_allow(&requester.principal, &tool.definition.name)
-        };
+        let is_theirs = |tool: &&Offered| self.proxy.lists_for(&requester, &stage, &tool.definition.name);
         let tools = stage.listing.offered.iter().filter(is_theirs).filter_map(|tool| stage.shown(tool));
         typed(json!({"tools": tools.collect::<Value>()}))
     }
@@ -243,7 +236,7 @@ impl ServerHandler for Connection {
         Ok(())
     }
 
-    async fn subscribe(&self, wanted: SubscribeRequestParams, _: Context) -> Answer<()> {
+    async fn subscribe(&self, wanted: SubscribeRequestParams, context: Context) -> Answer<()> {
         if lock(&self.subscribed).len() >= MAX_SUBSCRIPTIONS {
             return Err(ErrorData::new(
                 REFUSED,
@@ -254,7 +247,7 @@ impl ServerHandler for Connection {
         // Before the server is asked, since it may report a change at once.
         lock(&self.subscribed).entry(wanted.uri.clone()).or_default();
         let watch = self
-            .watch(&wanted.uri)
+            .watch(&wanted.uri, &context)
             .await
             .inspect_err(|_| drop(lock(&self.subscribed).remove(&wanted.uri)))?;
         lock(&self.subscribed).insert(wanted.uri, watch);
@@ -273,13 +266,19 @@ impl ServerHandler for Connection {
     }
 
     async fn listen(&self, context: SubscriptionContext) -> Answer<()> {
-        let (mut news, mut watches) = (self.proxy.news.subscribe(), Vec::new());
+        let (mut news, mut watches) = (self.proxy.news.subscribe(), BTreeMap::new());
         for uri in context.accepted().resource_subscriptions.iter().flatten() {
-            watches.push(self.watch(uri).await);
+            watches
+                .extend(self.watch(uri, context.request_context()).await.map(|watch| (uri.as_str(), watch)));
         }
         // The sink refuses whatever was not subscribed to.
-        while let Some(Some(told)) =
-            context.request_context().ct.run_until_cancelled(next(&mut news, |_| true)).await
+        while let Some(Some(told)) = context
+            .request_context()
+            .ct
+            .run_until_cancelled(next(&mut news, |uri| {
+                self.proxy.user.is_some() || watches.contains_key(uri)
+            }))
+            .await
         {
             let _ = context.sink().send(told).await;
         }

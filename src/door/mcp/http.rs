@@ -4,7 +4,9 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use axum::Router;
+use axum::extract::Request;
 use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
 use rmcp::model::Extensions;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
@@ -13,6 +15,7 @@ use tokio::net::TcpListener;
 use super::{Connection, Proxy, Requester};
 use crate::contract::limits::ARGUMENT_BYTES;
 use crate::contract::{Error, Result};
+use crate::tool::mcp::mended;
 
 /// Room for the largest arguments, and the request around them.
 const BODY_BYTES: usize = 2 * ARGUMENT_BYTES;
@@ -47,9 +50,19 @@ pub(crate) async fn serve_http(proxy: &Arc<Proxy>, listener: TcpListener) -> Res
     let config = StreamableHttpServerConfig::default()
         .with_allowed_hosts(["localhost".into(), own.ip().to_string()])
         .with_allowed_origins(origins);
-    let routes = Router::new().route_service("/mcp", service(proxy, config).0);
+    let routes = Router::new()
+        .route_service("/mcp", service(proxy, config).0)
+        .layer(axum::middleware::map_request(mend));
     let serving = proxy.stop.run_until_cancelled(axum::serve(listener, routes).into_future());
     proxy.while_serving(async { serving.await.unwrap_or(Ok(())).map_err(Error::failed) }).await
+}
+
+async fn mend(request: Request) -> Result<Request, StatusCode> {
+    let (mut parts, body) = request.into_parts();
+    let bytes = axum::body::to_bytes(body, BODY_BYTES).await.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?;
+    let text = mended(str::from_utf8(&bytes).map_err(|_| StatusCode::BAD_REQUEST)?).into_owned();
+    parts.headers.remove(header::CONTENT_LENGTH);
+    Ok(Request::from_parts(parts, text.into()))
 }
 
 pub(super) fn service(

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use rmcp::ErrorData;
 use rmcp::model::ServerCapabilities;
 use serde_json::{Value, json};
 
 use super::flight::REFUSED;
 use super::{Proxy, Requester, Stage};
-use crate::contract::Error;
-use crate::harness::mcp::Offered;
-use crate::tool::mcp::{LIST, Role, Upstream};
+use crate::contract::{Error, Verdict};
+use crate::harness::mcp::{LISTING_WAIT, Offered};
+use crate::tool::mcp::{GET_PROMPT, LIST, READ_RESOURCE, Role, Upstream};
 
 /// One of the lists that are passed on page by page.
 pub(super) struct List {
@@ -53,6 +54,34 @@ impl Proxy {
         self.servers.upstreams.iter().filter(|upstream| upstream.offers(list.offered)).collect()
     }
 
+    /// Whether to list what `tool` gives. One user's own proxy lists everything, so that they can see what there is to grant.
+    pub(super) fn lists_for(&self, requester: &Requester, stage: &Stage, tool: &str) -> bool {
+        self.user.is_some() || stage.harness.gate().may_ever_allow(&requester.principal, tool)
+    }
+
+    /// In a team, only someone who could read a resource may hear when it changes.
+    pub(super) async fn require_readable(
+        &self,
+        requester: &Requester,
+        owner: &Upstream,
+        uri: &str,
+    ) -> Result<(), ErrorData> {
+        if self.user.is_some() {
+            return Ok(());
+        }
+        let read =
+            requester.request(&format!("{}{READ_RESOURCE}", owner.server.prefix), &json!({"uri": uri}));
+        let decision = self.stage().harness.gate().blocking(move |gate| gate.preview(&read)).await.flatten();
+        match decision.is_ok_and(|decision| decision.verdict == Verdict::Allow) {
+            true => Ok(()),
+            false => Err(ErrorData::new(
+                REFUSED,
+                "DENIED by policy: a subscription needs leave to read the resource",
+                None,
+            )),
+        }
+    }
+
     /// The server's own words have not been judged, so only the operator gets them.
     pub(super) fn upstream_failure(&self, error: &Error) -> ErrorData {
         self.warn(error);
@@ -66,7 +95,11 @@ impl Proxy {
         list: &List,
         cursor: Option<String>,
     ) -> Result<Value, ErrorData> {
-        let upstreams = self.offering(list);
+        let (mut upstreams, stage) = (self.offering(list), self.stage());
+        let reader = if list.field == PROMPTS.field { GET_PROMPT } else { READ_RESOURCE };
+        upstreams.retain(|upstream| {
+            self.lists_for(requester, &stage, &format!("{}{reader}", upstream.server.prefix))
+        });
         let invalid = || ErrorData::invalid_params("the cursor is not one that this list gave", None);
         let (place, own): (usize, Option<String>) = match cursor {
             Some(cursor) if upstreams.len() > 1 => serde_json::from_str(&cursor).map_err(|_| invalid())?,
@@ -76,7 +109,18 @@ impl Proxy {
             return if place == 0 { Ok(json!({list.field: []})) } else { Err(invalid()) };
         };
         let params = own.as_ref().map_or_else(|| json!({}), |cursor| json!({"cursor": cursor}));
-        let page = match upstream.ask(list.method, params).await {
+        let patience = if upstreams.len() > 1 { LISTING_WAIT } else { std::time::Duration::MAX };
+        let slow = |_| {
+            Error::failed(format!(
+                "the MCP server `{}` is slow to answer {}",
+                upstream.server.name, list.method
+            ))
+        };
+        let page = match tokio::time::timeout(patience, upstream.ask(list.method, params))
+            .await
+            .map_err(slow)
+            .flatten()
+        {
             Ok(page) => page,
             Err(error) if upstreams.len() == 1 => return Err(self.upstream_failure(&error)),
             // One server's failure must not hide what the others have.
@@ -132,13 +176,17 @@ impl Proxy {
                 .is_some_and(|start| uri.starts_with(start))
         };
         for list in [RESOURCES, TEMPLATES] {
-            let mut owners = Vec::new();
-            for upstream in &upstreams {
-                let items = upstream.list_all(list.method, list.field).await.unwrap_or_default();
-                owners.extend(
-                    items.iter().any(|item| is_listed(item) || fits_template(item)).then_some(*upstream),
-                );
-            }
+            let owns = async |upstream: &Arc<Upstream>| {
+                let items =
+                    tokio::time::timeout(LISTING_WAIT, upstream.list_all(list.method, list.field)).await;
+                items.into_iter().flatten().flatten().any(|item| is_listed(&item) || fits_template(&item))
+            };
+            let owned = join_all(upstreams.iter().map(|upstream| owns(upstream))).await;
+            let owners: Vec<_> = upstreams
+                .iter()
+                .zip(owned)
+                .filter_map(|(upstream, owns)| owns.then_some(*upstream))
+                .collect();
             match owners.as_slice() {
                 [] => {}
                 [owner] => return Ok(owner),

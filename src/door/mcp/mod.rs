@@ -11,9 +11,10 @@ mod team;
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
+use futures_util::future::BoxFuture;
 use handler::Connection;
 pub(crate) use http::{bind, serve_http};
 use rmcp::ServiceExt;
@@ -30,7 +31,7 @@ use crate::harness::config::Project;
 use crate::harness::mcp::{Listing, Offered, Servers};
 use crate::ledger::Bearer;
 use crate::tool::Tool;
-use crate::tool::mcp::{Change, with_whole_characters};
+use crate::tool::mcp::{Change, mended_lines};
 
 pub(crate) const DEFAULT_SESSION: &str = "mcp";
 const PIN_INTERVAL: Duration = Duration::from_secs(1);
@@ -43,6 +44,14 @@ pub(crate) struct Requester {
     pub principal: Principal,
     pub bearer: Option<Arc<Bearer>>,
     pub session: String,
+    /// Set in `serve`. It lasts while the request's answer streams, or a call holds it.
+    pub admission: Option<Weak<dyn Admission>>,
+}
+
+/// A request's place in `serve`: its slot and its share of the memory, and the token that it came with.
+pub(crate) trait Admission: Send + Sync {
+    /// False once the token has been revoked or has expired.
+    fn is_still_valid(&self) -> BoxFuture<'_, bool>;
 }
 
 impl Requester {
@@ -71,6 +80,8 @@ pub(crate) struct Proxy {
     news: broadcast::Sender<Change>,
     parked: Mutex<flight::Parking>,
     calls: TaskTracker,
+    /// Cancelled when no call may wait for an approval any longer.
+    draining: CancellationToken,
     stop: CancellationToken,
     tell: Tell,
 }
@@ -119,6 +130,7 @@ impl Proxy {
             news: broadcast::channel(256).0,
             parked: Mutex::default(),
             calls: TaskTracker::new(),
+            draining: CancellationToken::new(),
             stop: CancellationToken::new(),
             project,
             servers,
@@ -140,6 +152,7 @@ impl Proxy {
     pub(crate) async fn serve_until(&self, stopping: &CancellationToken, interrupt: &CancellationToken) {
         let serving = async {
             stopping.cancelled().await;
+            self.draining.cancel();
             self.calls.close();
             interrupt.run_until_cancelled(self.calls.wait()).await;
             Ok(())
@@ -152,10 +165,7 @@ impl Proxy {
         self.while_serving(async {
             let connection = Connection::new(self);
             let (input, output) = rmcp::transport::io::stdio_pipes();
-            match connection
-                .serve_with_ct((with_whole_characters(input), output), self.stop.child_token())
-                .await
-            {
+            match connection.serve_with_ct((mended_lines(input), output), self.stop.child_token()).await {
                 Ok(service) => service.waiting().await.map(drop).map_err(Error::failed),
                 Err(ServerInitializeError::ConnectionClosed(_) | ServerInitializeError::Cancelled) => Ok(()),
                 Err(_) => Err(Error::failed(

@@ -8,6 +8,7 @@ use axum::http::{Method, Request};
 use axum::response::Response;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{Connection, Proxy, Requester, http};
 use crate::contract::limits::MCP_SESSIONS;
@@ -30,6 +31,11 @@ struct OwnService {
 impl Team {
     pub(crate) fn new(proxy: Arc<Proxy>) -> Self {
         Self { proxy, services: Mutex::default() }
+    }
+
+    /// The proxy does not stop while this is held, so that an answer still reaches its client.
+    pub(crate) fn answering(&self) -> TaskTrackerToken {
+        self.proxy.calls.token()
     }
 
     pub(crate) async fn handle(&self, requester: Requester, mut request: Request<Body>) -> Response {

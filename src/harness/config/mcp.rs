@@ -30,7 +30,7 @@ pub(super) struct McpSection {
     #[cfg(feature = "mcp")]
     pub oauth: Option<OAuthSettings>,
     #[cfg(not(feature = "mcp"))]
-    oauth: Option<serde::de::IgnoredAny>,
+    pub oauth: Option<serde::de::IgnoredAny>,
 }
 
 impl McpSection {
@@ -76,6 +76,20 @@ impl McpSection {
 impl Project {
     fn check_server(&self, name: &str, section: &McpSection) -> Result<()> {
         section.problem(name).map_or(Ok(()), |problem| Err(self.mistake(&format!("mcp.{name}"), problem)))
+    }
+
+    /// `error`, with the likely remedy if it is about a tool that no server has yet been seen to offer.
+    #[cfg(feature = "server")]
+    pub(crate) fn with_pins_remark(&self, error: crate::contract::Error) -> crate::contract::Error {
+        let text = error.to_string();
+        match !self.config.mcp.is_empty()
+            && ["there is no tool", "which is not a tool"].iter().any(|words| text.contains(words))
+        {
+            true => crate::contract::Error::config(format!(
+                "{text}\nAn MCP server's tools are known only once `seamgate mcp pins fetch` has reached it"
+            )),
+            false => error,
+        }
     }
 
     /// Where the logins to servers are kept.

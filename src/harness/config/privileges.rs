@@ -70,7 +70,9 @@ impl Project {
         }
         let guarded = &mut builder.guarded;
         guarded.read_only.push(self.file.clone());
-        guarded.hidden.extend(Some(self.logins_folder()).filter(|folder| folder.exists()));
+        guarded
+            .hidden
+            .extend(config.mcp.values().any(|server| server.oauth.is_some()).then(|| self.logins_folder()));
         guarded.folders.extend(config.policy.paths.is_none().then(|| self.folder.join("policies")));
         let schemas = config.tools.values().filter_map(|tool| tool.parameters.as_ref()?.as_str());
         guarded.read_only.extend(schemas.map(|file| self.folder.join(file)));

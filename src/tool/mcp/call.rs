@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::endpoint::Refusal;
 use super::wire::refusal_in;
 use super::{Answer, Definition, Role, Upstream};
-use crate::contract::{Error, ToolError, json, lock};
+use crate::contract::{Error, Principal, ToolError, json, lock};
 use crate::tool::{Handler, Outcome, Tool, task};
 
 /// How often a server may come back for more input during one call.
@@ -40,7 +40,8 @@ pub(crate) enum Aside {
 
 /// Someone who wants more of a call than the text of its result.
 pub(crate) struct Caller {
-    /// Tells one client from another.
+    pub(super) principal: Principal,
+    /// Tells one of their clients from another.
     pub(super) client: String,
     /// What each request of the stateless era says about its client.
     meta: Inputs,
@@ -49,9 +50,13 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
-    pub(crate) fn new(client: String, meta: Inputs) -> (Arc<Self>, mpsc::Receiver<Aside>) {
+    pub(crate) fn new(
+        principal: Principal,
+        client: String,
+        meta: Inputs,
+    ) -> (Arc<Self>, mpsc::Receiver<Aside>) {
         let (asides, heard) = mpsc::channel(ASIDES_QUEUED);
-        (Arc::new(Self { client, meta, asides, answer: Mutex::default() }), heard)
+        (Arc::new(Self { principal, client, meta, asides, answer: Mutex::default() }), heard)
     }
 
     /// What the server answered, before any policy has seen it.

@@ -6,6 +6,7 @@ mod call;
 mod definition;
 mod endpoint;
 mod era;
+mod mend;
 mod oauth;
 mod personal;
 mod process;
@@ -22,8 +23,8 @@ pub(crate) use answer::{Answer, rebuild};
 pub(crate) use call::{Aside, Caller};
 pub(crate) use definition::{COMPLETE, Definition, GET_PROMPT, LIST, READ_RESOURCE, Role};
 use endpoint::Refusal;
+pub(crate) use mend::{mended, mended_lines};
 pub(crate) use oauth::{Login, OAuth, OAuthSettings};
-pub(crate) use process::with_whole_characters;
 use rmcp::model::{ServerCapabilities, ServerPeerInfo, SubscriptionFilter};
 use rmcp::service::RunningService;
 use rmcp::{Peer, RoleClient, ServiceError};
@@ -197,7 +198,7 @@ impl Upstream {
     /// Ends the connection, and the server if it was started here.
     pub(crate) async fn close(&self) {
         let personal = std::mem::take(&mut *lock(&self.personal));
-        let all = personal.iter().map(|(_, own)| &**own).chain([self]);
+        let all = personal.iter().map(|(_, own, _)| &**own).chain([self]);
         // One that is still being reached ends when it is dropped.
         let links =
             all.filter_map(|upstream| upstream.link.try_lock().ok()?.take()).filter_map(Arc::into_inner);

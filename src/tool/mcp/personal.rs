@@ -2,22 +2,31 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::broadcast;
 
-use super::{Server, Upstream};
+use super::{Server, Upstream, Watch};
 use crate::contract::limits::MCP_PERSONAL_CONNECTIONS;
 use crate::contract::{Principal, Result, lock};
+use crate::tool::task;
 
-/// The one that was used longest ago comes first.
-pub(super) type Personal = VecDeque<(Principal, Arc<Upstream>)>;
+/// So that a credential does not stay in a process for long after its owner has left.
+const IDLE_TIME: Duration = Duration::from_secs(3600);
+
+/// Each with the timer that removes it. The one that was used longest ago comes first.
+pub(super) type Personal = VecDeque<(Principal, Arc<Upstream>, Watch)>;
 
 impl Upstream {
     /// This server as `principal` reaches it with `credential`. One that is dropped ends once its calls have.
-    pub(super) fn for_credential(&self, principal: &Principal, credential: &str) -> Result<Arc<Self>> {
+    pub(super) fn for_credential(
+        self: &Arc<Self>,
+        principal: &Principal,
+        credential: &str,
+    ) -> Result<Arc<Self>> {
         let mut all = lock(&self.personal);
-        let place = all.iter().position(|(owner, _)| owner.is_exactly(principal));
-        let known = place.and_then(|place| all.remove(place)).map(|(_, own)| own);
+        let place = all.iter().position(|(owner, ..)| owner.is_exactly(principal));
+        let known = place.and_then(|place| all.remove(place)).map(|(_, own, _)| own);
         let own = match known.filter(|own| own.server.credential.as_deref() == Some(credential)) {
             Some(own) => own,
             None => {
@@ -31,7 +40,14 @@ impl Upstream {
         if all.len() >= MCP_PERSONAL_CONNECTIONS {
             all.pop_front();
         }
-        all.push_back((principal.clone(), Arc::clone(&own)));
+        let (shared, idle) = (Arc::downgrade(self), Arc::downgrade(&own));
+        let timer = task::spawn(async move {
+            tokio::time::sleep(IDLE_TIME).await;
+            shared.upgrade().inspect(|shared| {
+                lock(&shared.personal).retain(|(_, own, _)| Arc::as_ptr(own) != idle.as_ptr())
+            });
+        });
+        all.push_back((principal.clone(), Arc::clone(&own), Watch::new(timer)));
         Ok(own)
     }
 }

@@ -200,9 +200,11 @@ impl Server {
                     rmcp::service::ClientInitializeError::TransportError { error, .. } => board.cause(&error),
                     error => board.scrub_text(error.to_string()),
                 };
-                self.failure(format!(
-                    "did not start a session ({problem}); check that it works without the proxy"
-                ))
+                let remedy = match self.sandbox {
+                    Some(_) => "check that `sandbox.read` has the folders that it is installed in",
+                    None => "check that it works without the proxy",
+                };
+                self.failure(format!("did not start a session ({problem}); {remedy}"))
             })?;
         Ok((service, closed))
     }

@@ -2,7 +2,7 @@
 //! hands each notification to a task of its own, which an answer could overtake.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, Weak};
 
 use regex::Regex;
 use rmcp::model::{
@@ -19,7 +19,7 @@ use tokio::sync::broadcast;
 use super::endpoint::Refusal;
 use super::wire::{Wire, WireError};
 use super::{Aside, Caller, Change, OAuth};
-use crate::contract::{json, lock};
+use crate::contract::{Principal, json, lock};
 use crate::tool::Secrets;
 
 /// Knows whom each request under way is for.
@@ -31,6 +31,9 @@ pub(super) struct Switchboard {
     oauth: Option<Arc<OAuth>>,
     pub changes: broadcast::Sender<Change>,
     lines: Mutex<Vec<Line>>,
+    first_principal: OnceLock<Principal>,
+    /// Whether anyone but them has made a call.
+    is_shared: AtomicBool,
 }
 
 struct Line {
@@ -53,6 +56,8 @@ impl Switchboard {
             oauth,
             changes,
             lines: Mutex::default(),
+            first_principal: OnceLock::new(),
+            is_shared: false.into(),
         }
     }
 
@@ -63,11 +68,15 @@ impl Switchboard {
     }
 
     /// Over stdio a message does not say which request it belongs to. It must never reach the wrong
-    /// client, so it goes to nobody while several have calls under way.
+    /// client, so it goes to nobody while several have calls under way. It may also be left over from a call
+    /// that has ended, so it goes to nobody once two people have used the server.
     fn addressee(&self, origin: Option<&InboundStreamOrigin>) -> Option<Arc<Caller>> {
         let lines = self.lines();
         if let Some(InboundStreamOrigin::OutboundRequest(id)) = origin {
             return lines.iter().find(|line| line.id == *id)?.caller.upgrade();
+        }
+        if self.is_shared.load(Ordering::SeqCst) {
+            return None;
         }
         let callers: Vec<_> = lines.iter().filter_map(|line| line.caller.upgrade()).collect();
         callers.last().filter(|last| callers.iter().all(|caller| caller.client == last.client)).cloned()
@@ -161,6 +170,11 @@ impl Transport<RoleClient> for Tap {
         if let JsonRpcMessage::Request(sent) = &message
             && let Some(caller) = sent.request.extensions().get::<Weak<Caller>>()
         {
+            if let Some(Caller { principal, .. }) = caller.upgrade().as_deref() {
+                let is_another =
+                    !self.board.first_principal.get_or_init(|| principal.clone()).is_exactly(principal);
+                self.board.is_shared.fetch_or(is_another, Ordering::SeqCst);
+            }
             let progress_token = json::of(&sent.request.get_meta().get_progress_token());
             self.board.lines().push(Line { id: sent.id.clone(), progress_token, caller: caller.clone() });
         }

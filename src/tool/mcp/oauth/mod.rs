@@ -143,6 +143,11 @@ impl OAuth {
         Ok(lock(&self.current).insert(token).secret.clone())
     }
 
+    /// Makes the folder in which a login is kept.
+    pub(crate) fn make_folder(&self) -> Result<(), String> {
+        self.file.make_folder()
+    }
+
     pub(super) fn scrub(&self, text: String) -> String {
         let current = lock(&self.current);
         let token = current.as_ref().filter(|token| !token.secret.is_empty() && text.contains(&token.secret));

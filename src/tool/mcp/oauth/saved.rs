@@ -33,13 +33,16 @@ impl LoginFile {
         format!("cannot {verb} {}: {cause}", self.0.display())
     }
 
+    pub(super) fn make_folder(&self) -> Result<(), String> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(self.folder());
+        made.map_err(|error| self.failure("make the folder of", error))
+    }
+
     /// The lock lasts as long as the file that is returned.
     pub(super) async fn lock(&self) -> Result<File, String> {
-        let (folder, path) = (self.folder().to_owned(), self.0.with_extension("lock"));
-        let lock = move || {
-            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-            File::create(path).and_then(|file| file.lock().map(|()| file))
-        };
+        self.make_folder()?;
+        let path = self.0.with_extension("lock");
+        let lock = move || File::create(path).and_then(|file| file.lock().map(|()| file));
         task::blocking(lock)
             .await
             .map_err(|error| error.message)?
