@@ -7,7 +7,9 @@ import subprocess
 import sys
 import tomllib
 from contextlib import closing
+from decimal import Decimal
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
@@ -95,20 +97,59 @@ def test_plain_functions_get_a_project_that_passes_its_own_tests(declare):
         },
         "get_note": {"effect": "read", "parameters": "schemas/get_note.schema.json"},
     }
-    due = {"anyOf": [{"type": "string", "format": "date"}, {"type": "null"}]}
-    line = {"type": "object", "properties": {"price": {"type": "number"}, "due": due}, "required": ["price"]}
+    due = {"anyOf": [{"type": "string", "format": "date"}, {"type": "null"}], "default": None}
+    price = {"anyOf": [{"type": "number"}, {"type": "string", "pattern": ANY}]}
+    line = {"type": "object", "properties": {"price": price, "due": due}, "required": ["price"]}
     assert json.loads(Path("schemas/bank.pay.schema.json").read_text()) == {
         "type": "object",
         "properties": {
             "lines": {"type": "array", "items": line},
             "speed": {"enum": ["slow", "fast"]},
-            "memo": {"type": "string"},
+            "memo": {"type": "string", "default": ""},
         },
         "required": ["lines", "speed"],
         "additionalProperties": False,
     }
     policy("check", "--strict")
     assert "3 tests passed" in policy("test", "--coverage", "100")
+
+
+def test_what_the_decorator_sends_fits_the_declared_schema(declare):
+    source = "from decimal import Decimal\ndef get(amount: Decimal = Decimal(500), note: str = None): ..."
+    declare(source, "agent_tools:get", "--read", "get")
+    assert json.loads(Path("schemas/get.schema.json").read_text())["properties"]["amount"]["default"] == 500
+    with seamgate.Gate(config="seamgate.toml") as gate:
+        get = gate.tool()(sys.modules["agent_tools"].get)
+        assert all([get(), get(Decimal(100) / 3), get(Decimal("1E-30") / 3), get("19.99")])
+        assert get("plenty").status == "denied"
+
+
+LONE_RECORD = """
+from pydantic import BaseModel, Field
+class Payee(BaseModel):
+    tax_id: str = Field(alias="taxId")
+def pay(payee: Payee) -> str:
+    "Pays."
+TOOLS = [pay]
+"""
+
+
+@pytest.mark.parametrize(
+    ("framework", "argument", "field"),
+    [
+        ("pydantic-ai", "taxId", "taxId"),
+        ("langchain", "payee", "taxId"),
+        ("openai-agents", "payee", "taxId"),
+        ("agent-framework", "payee", "tax_id"),
+        ("none", "payee", "taxId"),
+    ],
+)
+def test_a_function_is_declared_as_its_framework_will_send_it(declare, framework, argument, field):
+    code, said = declare(LONE_RECORD)
+    assert (code, "--framework" in said, files()) == (2, True, {})
+    assert declare(LONE_RECORD, "agent_tools:TOOLS", "--framework", framework)[0] == 0
+    text = Path("schemas/pay.schema.json").read_text()
+    assert (json.loads(text)["required"], f'"{field}"' in text) == ([argument], True)
 
 
 def test_each_frameworks_tools_are_declared_without_their_context(declare):

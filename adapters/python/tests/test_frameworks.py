@@ -227,6 +227,86 @@ def test_typed_results_reach_rules_as_json(door, name):
     assert list(map(json.loads, agent.results())) == expected
 
 
+def test_a_default_is_judged_and_none_is_left_out(door, name, shop):
+    ran = []
+
+    def pay(amount: int = 500, note: str | None = None) -> str:
+        """Pays."""
+        ran.append((amount, note))
+        return "paid"
+
+    agent = door([[("pay", {})], "Done."], {}, native=[AS_TOOL[name](pay)]).run("Pay.")
+    assert (len(agent.pauses), ran) == (1, [])
+    assert '"args":{"amount":500}' in shop.cli("audit", "show", "--json")
+    shop.approve(agent.pauses[0][0])
+    assert (agent.resume().results(), ran) == (["paid"], [(500, None)])
+
+
+def test_a_default_can_be_capped(door, name):
+    def search(limit: int = 500) -> str:
+        """Searches."""
+        return str(limit)
+
+    assert door([[("search", {})], "Done."], {}, native=[AS_TOOL[name](search)]).run("Go.").results() == [
+        "10"
+    ]
+
+
+@pytest.mark.parametrize("name", ["langchain", "pydantic-ai", "openai-agents"])
+def test_a_decimal_is_judged_as_a_number_and_keeps_its_digits(name, gate):
+    def pay(amount: Decimal = Decimal("5.00")) -> str:
+        """Pays."""
+        return str(amount)
+
+    script = [[("pay", {"amount": "19.90"})], [("pay", {})], "Done."]
+    agent = frameworks.FRAMEWORKS[name](gate, script, {}, native=[AS_TOOL[name](pay)]).run("Pay.")
+    assert agent.results() == ["19.90", "5.00"]
+
+
+@pytest.mark.parametrize("args", [{}, {"payment": {}}])
+def test_pydantic_ais_lone_record_is_judged_by_its_fields(gate, args):
+    class Payment(pydantic.BaseModel):
+        amount: Decimal = Decimal(9000)
+
+    def pay(payment: Payment) -> str:
+        return "paid"
+
+    agent = frameworks.FRAMEWORKS["pydantic-ai"](
+        gate, [[("pay", args)], "No."], {}, native=[pydantic_ai.Tool(pay)]
+    )
+    assert "finance" in agent.run("Pay.").results()[0]
+
+
+def test_result_fields_have_the_names_that_the_framework_shows(door, name):
+    class Customer(pydantic.BaseModel):
+        tax_id: str = pydantic.Field(alias="taxId")
+
+    @pydantic.dataclasses.dataclass
+    class Supplier:
+        tax_id: str = pydantic.Field(alias="taxId")
+
+    def send():
+        """Sends."""
+        return [Customer(taxId="1"), Supplier(taxId="1")]
+
+    [text] = door([[("send", {})], "Done."], {}, native=[AS_TOOL[name](send)]).run("Go.").results()
+    assert json.loads(text) == [{"taxId" if name == "pydantic-ai" else "tax_id": "1"}] * 2
+
+
+def test_a_plain_object_does_not_pass_a_rule_unseen(door, name):
+    class Doc:
+        def __init__(self, **attributes):
+            vars(self).update(attributes)
+
+    def search(limit: int):
+        """Searches."""
+        return [Doc(card="4111", id=1), [Doc(_card="4111")]][limit]
+
+    script = [[("search", {"limit": 0})], [("search", {"limit": 1})], "Done."]
+    opened, printed = door(script, {}, native=[AS_TOOL[name](search)]).run("Look.").results()
+    assert (json.loads(opened), "is not valid JSON" in printed) == ({"id": 1}, True)
+
+
 def test_an_edited_argument_reaches_a_typed_tool_in_its_own_type(door, name, shop):
     ran = []
 

@@ -19,7 +19,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 import seamgate
-from seamgate.langchain import SeamgateMiddleware, aresume, resume
+from seamgate.langchain import SeamgateMiddleware, ThreadFinished, UnknownThread, aresume, resume
 
 
 @pytest.mark.parametrize(("dies", "told"), [("mid-call", "OUTCOME UNKNOWN for "), ("settled", "paid")])
@@ -125,8 +125,18 @@ def test_resume_waits_for_the_answer(gate, shop):
     assert "__interrupt__" in resume(agent.agent, agent.config, gate, timeout=0)
     threading.Timer(0.3, shop.approve, [agent.pauses[0][0]]).start()
     assert resume(agent.agent, agent.config, gate)["messages"][-1].text == "Done."
-    with pytest.raises(LookupError, match="has not paused"):
-        resume(agent.agent, agent.config, gate)
+
+
+@pytest.mark.parametrize("go_on", [resume, lambda *given: asyncio.run(aresume(*given))])
+def test_resume_tells_a_finished_thread_from_an_unknown_one(gate, go_on):
+    agent = LangChain(gate, ["Done."], {}).run("Hello.")
+    stopped = {"configurable": {"thread_id": "stopped"}}
+    agent.agent.invoke({"messages": ["Hello."]}, stopped, interrupt_before=["model"])
+    unknown = {"configurable": {"thread_id": "unknown"}}
+    for config, kind in [(agent.config, ThreadFinished), (unknown, UnknownThread), (stopped, LookupError)]:
+        with pytest.raises(LookupError) as raised:
+            go_on(agent.agent, config, gate)
+        assert raised.type is kind
 
 
 def test_the_graphs_input_cannot_name_a_principal(gate, monkeypatch):

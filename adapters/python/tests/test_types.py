@@ -9,15 +9,18 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
 from pathlib import Path
+from typing import Literal
 from uuid import UUID
 
 import attrs
 import pytest
 from agents import RunContextWrapper
-from conftest import Tool
+from conftest import Shop, Tool
 from langchain_core.runnables import RunnableConfig
 from pydantic import BaseModel, Field, SecretStr
 
+from seamgate import Gate
+from seamgate._arguments import Arguments
 from seamgate._json import as_arguments, as_text
 
 ID = UUID(int=7)
@@ -71,12 +74,77 @@ def test_a_result_that_contains_itself_is_withheld():
     assert as_text(loop) == "[dict withheld: writing it as JSON raised RecursionError]"
 
 
-def test_a_repr_is_not_passed_off_as_json():
-    class Opaque:
-        def __repr__(self):
-            return "{'card': '4111'}"
+class Doc:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
 
-    assert as_text(Opaque()) == "{'card': '4111'}"
+    def __repr__(self):
+        return f"Doc(card={self.card})"
+
+
+class Slotted:
+    __slots__ = ("card", "unset")
+
+    def __init__(self):
+        self.card = 4111
+
+
+def test_a_plain_object_is_written_by_its_attributes():
+    assert json.loads(as_text([Doc(card=4111), Slotted()])) == [{"card": 4111}] * 2
+
+
+def circular():
+    doc = Doc()
+    doc.card = type("Card", (), {"__repr__": lambda _: "of"})()
+    doc.card.of = doc
+    return doc
+
+
+@pytest.mark.parametrize(
+    ("value", "printed"),
+    [
+        (Doc(card=4111, _inner=1), "Doc(card=4111)"),
+        ([Doc(card=4111, password="hunter2")], '["Doc(card=4111)"]'),
+        ({"doc": circular()}, '{"doc": "Doc(card=of)"}'),
+        ([ValueError("4111")], '["4111"]'),
+    ],
+)
+def test_a_printed_object_is_withheld_only_where_a_rule_reads_fields(gate, shop, value, printed):
+    assert "is not valid JSON" in gate.call("send", {}, Tool(value)).message
+    other = Shop(shop.folder.with_name("other"))
+    (other.folder / "policies/results.rego").unlink()
+    with Gate(config=other.config, principal="alice") as lenient:
+        assert lenient.call("send", {}, Tool(value)).message == printed
+
+
+def test_defaults_are_added_at_any_depth_and_taken_out_again():
+    class Card(BaseModel):
+        kind: Literal["card"]
+        fee: Decimal = Decimal("1.50")
+
+    class Wire(BaseModel):
+        kind: Literal["wire"]
+        fee: Decimal = Decimal(30)
+
+    class Payment(BaseModel):
+        ways: list[Card | Wire]
+        amount: Decimal | None = None
+        code: str = "007"
+
+    written = {"ways": [{"kind": "wire"}, {"kind": "card"}], "amount": "19.90"}
+    arguments = Arguments(written, Payment.model_json_schema())
+    ways = [{"kind": "wire", "fee": 30}, {"kind": "card", "fee": 1.5}]
+    assert arguments.shown == {"ways": ways, "amount": 19.9, "code": "007"}
+    assert arguments.to_run(arguments.shown) == written
+    assert arguments.to_run(arguments.shown | {"code": "8"}) == written | {"code": "8"}
+
+
+def test_a_default_that_was_judged_is_not_overridden_under_another_name():
+    class Payment(BaseModel, populate_by_name=True):
+        amount_due: int = Field(5, alias="amountDue")
+
+    arguments = Arguments({"amount_due": 9000}, Payment.model_json_schema())
+    assert Payment(**arguments.to_run(arguments.shown)).amount_due == arguments.shown["amountDue"]
 
 
 def test_a_decimal_argument_is_a_number_unless_that_would_round_it():

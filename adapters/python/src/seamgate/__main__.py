@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from ._declare import DeclareError, load_tools, plan
+from ._declare import FRAMEWORKS, DeclareError, load_tools, plan
 
 
 def main() -> int:
@@ -26,17 +26,22 @@ def main() -> int:
     declare.add_argument(
         "--config", type=Path, default=Path("seamgate.toml"), metavar="FILE", help="default: seamgate.toml"
     )
+    declare.add_argument(
+        "--framework",
+        choices=[*FRAMEWORKS, "none"],
+        help="describe undecorated functions as this framework will; none is for gate.call",
+    )
     declare.add_argument("--check", action="store_true", help="write nothing, and exit with 1 on any drift")
     options = parser.parse_args()
     try:
-        return _declare(options.targets, options.config, options.read, options.check)
+        return _declare(options.targets, options.framework, options.config, options.read, options.check)
     except (DeclareError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
 
 
-def _declare(targets: list[str], config: Path, read: list[str], check: bool) -> int:
-    tools = load_tools(targets)
+def _declare(targets: list[str], framework: str | None, config: Path, read: list[str], check: bool) -> int:
+    tools = load_tools(targets, framework)
     changes = plan(tools, config, read)
     if check:
         for difference in changes.drift + changes.by_hand:

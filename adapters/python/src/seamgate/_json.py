@@ -1,16 +1,19 @@
 """Python values as the JSON that policies read. Libraries are known by their protocols, and not imported."""
 
 import dataclasses
+import functools
 import json
 import math
+import re
 from collections import deque
-from collections.abc import Callable, Mapping, ValuesView
+from collections.abc import Callable, Iterable, Mapping, ValuesView
 from collections.abc import Set as AbstractSet
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from numbers import Number
 from pathlib import PurePath
-from types import SimpleNamespace
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 from uuid import UUID
 
@@ -18,24 +21,45 @@ from uuid import UUID
 _TEXT_MODULES = ("ipaddress", "pydantic.networks", "pydantic.types", "pydantic_core")
 
 
+# Put before a result that holds a printed object. It starts like an object and is not JSON, which is what
+# the gate withholds from a tool whose fields a rule reads. It is taken off whatever the gate releases.
+_UNREADABLE = "{'seamgate': 'this result holds an object that has no JSON form'}\n"
+
+
 class _Printed(str):
     """The text of a value that has no JSON form."""
 
 
-def as_text(value: object) -> str:
-    """A result as the model would read it. Data becomes JSON, so that policies get `result.json`."""
+def as_text(value: object, *, by_alias: bool = False) -> str:
+    """A result for the gate. Data becomes JSON, so that policies get `result.json`.
+
+    `by_alias` is for a framework that shows the fields of pydantic's models under their aliases.
+    """
     if isinstance(value, str):
         text = value
     else:
         try:
-            data = _result(value)
-            # Unquoted, so that the gate can tell a repr from JSON.
-            text = data if isinstance(data, _Printed) else json.dumps(data, ensure_ascii=False)
+            try:
+                text = _Writer(by_alias, opens_objects=True).text(value)
+            except RecursionError:
+                # Plain objects that point at each other can still be printed.
+                text = _Writer(by_alias, opens_objects=False).text(value)
         except Exception as error:  # noqa: BLE001
             # The tool has run, so it must be settled. A repr would carry every field past the rules.
             text = f"[{type(value).__name__} withheld: writing it as JSON raised {type(error).__name__}]"
     # A lone surrogate, as in a file name that is not UTF-8, is not valid in a request.
     return text.encode(errors="replace").decode()
+
+
+def unmarked(text: str) -> str:
+    """A result as the model reads it, without what `as_text` put there for the gate."""
+    return text.replace(_UNREADABLE, "")
+
+
+def joined(parts: Iterable[str]) -> str:
+    """The parts of one result. The gate looks for the mark only at the start."""
+    text = "\n".join(parts)
+    return _UNREADABLE + unmarked(text) if _UNREADABLE in text else text
 
 
 def as_arguments(args: Mapping[str, Any]) -> dict[str, Any]:
@@ -88,17 +112,64 @@ def fields_of(value: Any) -> dict[Any, Any] | None:
     return {name: getattr(value, name) for name in names}
 
 
-def _result(value: Any) -> Any:
-    if isinstance(value, float) and not math.isfinite(value):
-        # JSON has no NaN, and one would make the whole result unreadable.
-        return str(value)
-    if hasattr(type(value), "model_dump"):
+class _Writer:
+    """Writes one result, and notes whether any of it had to be printed."""
+
+    def __init__(self, by_alias: bool, opens_objects: bool) -> None:
+        # Without the option, a model's own `serialize_by_alias` decides.
+        self._naming = {"by_alias": True} if by_alias else {}
+        self._opens_objects, self._has_printed = opens_objects, False
+
+    def text(self, value: object) -> str:
+        data = self._data(value)
+        text = data if isinstance(data, _Printed) else json.dumps(data, ensure_ascii=False)
+        return _UNREADABLE + text if self._has_printed else text
+
+    def _data(self, value: Any) -> Any:
+        if isinstance(value, float) and not math.isfinite(value):
+            # JSON has no NaN, and one would make the whole result unreadable.
+            return str(value)
+        if hasattr(type(value), "model_dump"):
+            dump = value.model_dump
+        elif self._naming and hasattr(type(value), "__pydantic_serializer__"):  # Pydantic's dataclasses.
+            dump = functools.partial(value.__pydantic_serializer__.to_python, value)
+        else:
+            return _convert(value, self._data, self._unknown)
         # The model's own serializers apply, and what it excludes stays out.
         try:
-            return _result(value.model_dump(mode="json"))
+            return self._data(dump(mode="json", **self._naming))
         except ValueError:
-            return _result(value.model_dump())
-    return _convert(value, _result, _Printed)
+            return self._data(dump(**self._naming))
+
+    def _unknown(self, value: object) -> Any:
+        if isinstance(value, Number):  # Such as a fraction, which has no fields to hide.
+            return _Printed(value)
+        if self._opens_objects and (attributes := _attributes(value)):
+            return self._data(attributes)
+        self._has_printed = True
+        return _Printed(value)
+
+
+def _attributes(value: object) -> dict[str, Any] | None:
+    """The attributes of a plain object, if they are the whole of it and its class means them to be seen."""
+    kind: Any = type(value)
+    # A class that is written in C keeps state that no attribute shows.
+    is_plain = kind.__new__ is object.__new__ and not callable(value)
+    if not is_plain or kind.__str__ is not object.__str__:
+        return None
+    slots = [
+        name
+        for base in kind.__mro__
+        for name, member in vars(base).items()
+        if isinstance(member, MemberDescriptorType) and hasattr(value, name)
+    ]
+    names = [*getattr(value, "__dict__", ()), *slots]
+    if any(name.startswith("_") for name in names):
+        return None
+    # A repr may leave an attribute out because it is a secret.
+    if kind.__repr__ is not object.__repr__ and not set(names) <= set(re.findall(r"\w+", repr(value))):
+        return None
+    return {name: getattr(value, name) for name in names}
 
 
 def _convert(value: Any, inner: Callable[[Any], Any], otherwise: Callable[[Any], Any]) -> Any:

@@ -1,13 +1,32 @@
-"""Getting a LangChain tool's result before LangChain does, which falls back to its repr."""
+"""A LangChain tool's schema, and getting its result before LangChain does, which falls back to its repr."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.tools import BaseTool
 from langchain_core.tools.base import TOOL_MESSAGE_BLOCK_TYPES
+from pydantic.json_schema import GenerateJsonSchema
 
 from ._json import as_text
+
+
+class _Lenient(GenerateJsonSchema):
+    """A `ToolNode` can run a tool that has a parameter which no schema describes."""
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
+        return {}
+
+
+def schema_of(tool: BaseTool) -> Mapping[str, Any]:
+    """The JSON Schema of the arguments that the model chooses."""
+    schema: Any = tool.tool_call_schema
+    if hasattr(schema, "model_json_schema"):
+        schema = schema.model_json_schema(schema_generator=_Lenient)
+    elif not isinstance(schema, Mapping):
+        schema = schema.schema()
+    return dict(schema)
 
 
 def returning_json(tool: BaseTool) -> BaseTool:

@@ -3,6 +3,7 @@ from typing import Any, Literal, get_args
 
 from ._caller import Caller
 from ._errors import GateError
+from ._json import unmarked
 
 Status = Literal["done", "failed", "denied", "paused", "unknown"]
 Outcome = Literal["done", "error", "did_not_happen", "unknown"]
@@ -52,7 +53,7 @@ def result_of(answer: dict[str, Any], caller: Caller) -> Result:
     if status not in get_args(Status):
         raise GateError(f"the gate answered with the unknown status {status!r}; upgrade this package")
     principal, session = caller if status == "paused" else Caller()
-    message = field(answer, "message", str)
+    message = unmarked(field(answer, "message", str))
     return Result(
         status=status, message=message, approval=answer.get("approval"), principal=principal, session=session
     )

@@ -1,10 +1,11 @@
 """Seamgate as middleware for Microsoft Agent Framework."""
 
 import asyncio
+import inspect
 import json
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from agent_framework import (
@@ -39,7 +40,7 @@ from ._caller import default_session, remembered
 from ._errors import SeamgateError, Ungovernable
 from ._gate import Args, AsyncGate, Errors, Gate, execute_async
 from ._hosted import refuse_hosted_tools
-from ._json import as_text
+from ._json import as_text, joined
 from ._models import CUT_OFF, ModelSeams, Reply, Request, Text, is_cut, is_json, parsed, withheld
 from ._results import Permit, Result
 
@@ -72,6 +73,7 @@ class _Tools(FunctionMiddleware):
 
     async def process(self, context: FunctionInvocationContext, call_next: Next) -> None:
         asked = to_jsonable_python(context.arguments)
+        omitted = {name: each for name, each in _defaults(context.function).items() if name not in asked}
         # Unlike the provider's call id, this is unique, and is kept while the call waits for approval.
         identity = context.metadata.get("function_call_occurrence_id")
         if identity and identity.startswith(_CUT_PREFIX):
@@ -83,6 +85,8 @@ class _Tools(FunctionMiddleware):
             context.function.result_parser = _parse_result
 
         async def run(args: Args) -> str:
+            # A default that the gate left alone is the function's own object.
+            args = {name: each for name, each in args.items() if name not in omitted or each != omitted[name]}
             if args != asked:
                 context.arguments = args
                 answer = context.metadata.get("approval_response")
@@ -99,7 +103,9 @@ class _Tools(FunctionMiddleware):
 
         try:
             with _acting_for(context.session):
-                result = await AsyncGate(self._gate).admit(context.function.name, asked, id=identity)
+                result = await AsyncGate(self._gate).admit(
+                    context.function.name, asked | omitted, id=identity
+                )
                 if isinstance(result, Permit):
                     result = await execute_async(self._gate, result, run, self._harmless, _SIGNALS)
         except SeamgateError as error:
@@ -111,6 +117,19 @@ class _Tools(FunctionMiddleware):
             context.result = _approval_request(context, asked, identity, result)
             raise MiddlewareTermination(result.message)
         context.result = result.message
+
+
+def _defaults(tool: FunctionTool) -> Args:
+    """The framework passes on only what the model wrote, so a function's own defaults outrank its schema's."""
+    described = tool.parameters().get("properties") or {}
+    defaults = {name: each.get("default") for name, each in described.items() if isinstance(each, dict)}
+    for name, parameter in inspect.signature(tool.func).parameters.items() if tool.func else ():
+        if name in described and parameter.default is not parameter.empty:
+            defaults[name] = None
+            with suppress(ValueError):  # It has no JSON form.
+                defaults[name] = to_jsonable_python(parameter.default)
+    # A null would fail a schema or a rule that an absent argument passes.
+    return {name: each for name, each in defaults.items() if each is not None}
 
 
 @contextmanager
@@ -132,8 +151,11 @@ def _note_pause(session: AgentSession, call: str, result: Result) -> None:
 
 def _parse_result(result: Any) -> list[Content]:
     items = result if isinstance(result, list | tuple) else [result]
-    is_data = result is not None and not any(isinstance(item, Content) for item in items)
-    return FunctionTool.parse_result(as_text(result) if is_data else result)
+    if any(isinstance(item, Content) for item in items):
+        return FunctionTool.parse_result(
+            [each if isinstance(each, Content) else as_text(each) for each in items]
+        )
+    return FunctionTool.parse_result(None if result is None else as_text(result))
 
 
 def _approval_request(
@@ -158,7 +180,7 @@ def _approval_request(
 def _text(result: object) -> str:
     items = [result] if isinstance(result, Content) else result
     if isinstance(items, list) and all(isinstance(item, Content) for item in items):
-        return "\n".join((item.text or "") if item.type == "text" else withheld(item.type) for item in items)
+        return joined((item.text or "") if item.type == "text" else withheld(item.type) for item in items)
     return as_text(result)
 
 

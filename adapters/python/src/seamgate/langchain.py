@@ -17,23 +17,32 @@ from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.pregel import Pregel
-from langgraph.types import Command, Interrupt, interrupt
+from langgraph.types import Command, Interrupt, StateSnapshot, interrupt
 from pydantic import BaseModel, ValidationError
 
+from ._arguments import Arguments
 from ._caller import Caller, caller
 from ._errors import DidNotHappen, GateError, Paused, Ungovernable
 from ._gate import Args, AsyncGate, Errors, Gate, Reported, deadline_after, execute, execute_async
-from ._json import as_text
+from ._json import as_text, unmarked
 from ._langchain_caller import STATE_KEY, acting_for, read_pause, read_pause_async
 from ._langchain_history import is_abandoned, is_new_turn, with_missing_results
 from ._langchain_model import Watcher, is_truncated, refuse_hosted, watched, with_truncation
-from ._langchain_tool import returning_json
+from ._langchain_tool import returning_json, schema_of
 from ._models import CUT_OFF, ModelSeams, Reply, Request, Text, parsed, withheld
 from ._results import Permit, Result
 
-__all__ = ["SeamgateMiddleware", "aresume", "resume"]
+__all__ = ["SeamgateMiddleware", "ThreadFinished", "UnknownThread", "aresume", "resume"]
 
 Output = ToolMessage | Command[Any]
+
+
+class ThreadFinished(LookupError):
+    """There is nothing to resume: the thread has run to its end, perhaps in another worker."""
+
+
+class UnknownThread(LookupError):
+    """The checkpointer has no such thread."""
 
 
 class _State(AgentState[Any]):
@@ -224,10 +233,10 @@ def resume(
     """Waits until the thread's requests are answered, and resumes it for whom it was paused.
 
     Returns what `invoke` does. That has an `__interrupt__` if the thread pauses again, or if a request is
-    still pending after `timeout` seconds.
+    still pending after `timeout` seconds. Raises a `LookupError` if the gate has not paused the thread.
     """
     deadline = deadline_after(timeout)
-    pauses = _pauses(graph.get_state(config).interrupts)
+    pauses = _pauses(graph.get_state(config))
     for pause in pauses:
         if pause.value["approval"]:
             gate.wait_for_approval(pause.value["approval"], max(deadline - time.monotonic(), 0))
@@ -240,7 +249,7 @@ async def aresume(
 ) -> Any:
     """`resume` for asyncio."""
     deadline = deadline_after(timeout)
-    pauses = _pauses((await graph.aget_state(config)).interrupts)
+    pauses = _pauses(await graph.aget_state(config))
     for pause in pauses:
         if pause.value["approval"]:
             await AsyncGate(gate).wait_for_approval(
@@ -250,11 +259,17 @@ async def aresume(
         return await graph.ainvoke(Command(resume={pause.id: True for pause in pauses}), config)
 
 
-def _pauses(interrupts: tuple[Interrupt, ...]) -> list[Interrupt]:
+def _pauses(state: StateSnapshot) -> list[Interrupt]:
     """The gate's interrupts. The application's own are not ours to answer."""
-    ours = [each for each in interrupts if isinstance(each.value, dict) and "seamgate" in each.value]
+    if state.created_at is None:
+        raise UnknownThread("there is no such thread; check its thread_id and the checkpointer")
+    if not state.tasks:
+        raise ThreadFinished("this thread has finished; its result is in graph.get_state(config).values")
+    ours = [each for each in state.interrupts if isinstance(each.value, dict) and "seamgate" in each.value]
     if not ours:
-        raise LookupError("the gate has not paused this thread; check its thread_id and the checkpointer")
+        raise LookupError(
+            "the gate has not paused this thread; it is running, was stopped, or has an interrupt of your own"
+        )
     return ours
 
 
@@ -263,7 +278,9 @@ class _Call:
 
     def __init__(self, request: ToolCallRequest) -> None:
         self._request = request
-        self.name, self.args = request.tool_call["name"], request.tool_call["args"]
+        schema = {} if request.tool is None else schema_of(request.tool)
+        self._arguments = Arguments(request.tool_call["args"], schema)
+        self.name, self.args = request.tool_call["name"], self._arguments.shown
         self._id = request.tool_call["id"]
         self._output: Output | None = None
         self._text = ""
@@ -310,7 +327,9 @@ class _Call:
         return run
 
     def _with(self, args: Args) -> ToolCallRequest:
-        request = self._request.override(tool_call={**self._request.tool_call, "args": args})
+        request = self._request.override(
+            tool_call={**self._request.tool_call, "args": self._arguments.to_run(args)}
+        )
         return request if request.tool is None else request.override(tool=returning_json(request.tool))
 
     def _read(self, args: Args, output: Output) -> str:
@@ -329,7 +348,7 @@ class _Call:
         schema = self._request.tool.tool_call_schema
         try:
             if isinstance(schema, type) and issubclass(schema, BaseModel):
-                schema.model_validate(args)
+                schema.model_validate(self._arguments.to_run(args))
         except ValidationError:
             return False
         return True
@@ -343,7 +362,7 @@ class _Call:
         output = self._output
         # An artifact or a state update may repeat whatever was masked or withheld.
         # A line that the gate puts before the text, about an edit, hides nothing.
-        if output is None or not result or not f"\n{result.message}".endswith(f"\n{self._text}"):
+        if output is None or not result or not f"\n{result.message}".endswith(f"\n{unmarked(self._text)}"):
             return message
         if isinstance(output, ToolMessage):
             return message.model_copy(update={"artifact": output.artifact})

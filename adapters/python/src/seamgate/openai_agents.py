@@ -18,8 +18,10 @@ from agents.tool import ToolOutputFileContent, ToolOutputImage, ToolOutputText
 from agents.tool import set_function_tool_failure_error_function as set_failure_handler
 from agents.tool_context import ToolContext
 
+from ._arguments import Arguments
 from ._errors import Denied, DidNotHappen, GateError, Paused, Ungovernable, Unreachable
 from ._gate import Args, AsyncGate, Errors, Gate, execute_async
+from ._json import as_text
 from ._models import ModelSeams, withheld
 from ._openai_model import GovernedModel
 from ._results import Permit, Result
@@ -133,7 +135,8 @@ class _Governed:
         )
 
     async def _admit(self, args: Args | str) -> Permit | Result:
-        return await AsyncGate(self._gate).admit(self._tool.qualified_name, args)
+        shown = Arguments(args, self._tool.params_json_schema).shown
+        return await AsyncGate(self._gate).admit(self._tool.qualified_name, shown)
 
     async def _needs_approval(self, context: RunContextWrapper[Any], args: Args, call_id: str) -> bool:
         """The only moment at which the SDK can suspend, so the gate is asked here."""
@@ -166,14 +169,15 @@ class _Governed:
                 raise Ungovernable(
                     "RunConfig(model=) bypasses the model seams; set the agent's model instead"
                 )
+            written = Arguments(arguments, self._tool.params_json_schema)
             result = await execute_async(
-                self._gate, result, lambda args: self._run(context, args), self._harmless
+                self._gate, result, lambda args: self._run(context, written.to_run(args)), self._harmless
             )
         if result.status == "paused":
             raise Paused(result.message, result.approval)
         return result.message
 
-    async def _run(self, context: ToolContext[Any], args: Args) -> object:
+    async def _run(self, context: ToolContext[Any], args: Args) -> str:
         context.tool_arguments = json.dumps(args)
         try:
             output = await self._tool.on_invoke_tool(context, context.tool_arguments)
@@ -183,7 +187,10 @@ class _Governed:
                 raise DidNotHappen(str(error)) from error
             raise
         parts = [_part(each) for each in (output if isinstance(output, list | tuple) else [output])]
-        return "\n".join(filter(None, parts)) if parts and None not in parts else output
+        if parts and None not in parts:
+            return "\n".join(filter(None, parts))
+        # The SDK shows aliases only for a tool that has an output type.
+        return as_text(output, by_alias=self._tool._output_type_adapter is not None)
 
 
 @contextmanager

@@ -26,10 +26,11 @@ from pydantic_ai.models import Model
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
+from ._arguments import Arguments
 from ._caller import default_session, remembered
 from ._errors import DidNotHappen, Ungovernable
 from ._gate import Args, AsyncGate, Errors, Gate, deadline_after, execute_async
-from ._json import as_arguments, as_text
+from ._json import as_arguments, as_text, joined, unmarked
 from ._models import CUT_OFF, ModelSeams, is_cut, parsed, withheld
 from ._pydantic_model import GovernedModel, arguments_text
 from ._results import Permit
@@ -136,18 +137,22 @@ class _GovernedToolset(WrapperToolset[Any]):
             owner._pause = ctx.tool_call_metadata
             # Resuming our own pause is not the approval that the tool itself may ask for.
             ctx = replace(ctx, tool_call_approved=ctx.tool_call_metadata.get("tool_approved", False))
+        schema = tool.tool_def.parameters_json_schema
+        asked = _flattened(asked, schema)
+        arguments = Arguments(asked.text, schema)
         output: Any = None
 
         async def run(args: Args) -> str:
             nonlocal output
             try:
-                output = await self.wrapped.call_tool(name, await _typed(args, asked, ctx, tool), ctx, tool)
+                typed = await _typed(arguments.to_run(args), asked, ctx, tool)
+                output = await self.wrapped.call_tool(name, typed, ctx, tool)
             except CallDeferred as error:
                 raise Ungovernable.tool(name) from error
             return _text(output)
 
         with owner._acting():
-            result = await AsyncGate(owner._gate).admit(name, asked.text, id=_identity(reply, ctx))
+            result = await AsyncGate(owner._gate).admit(name, arguments.shown, id=_identity(reply, ctx))
             if isinstance(result, Permit):
                 result = await execute_async(owner._gate, result, run, owner._harmless, (ApprovalRequired,))
         if result.status == "paused":
@@ -155,9 +160,23 @@ class _GovernedToolset(WrapperToolset[Any]):
             whom = {"principal": result.principal, "session": result.session}
             raise ApprovalRequired(about | whom | {"tool_approved": ctx.tool_call_approved})
         # Metadata may repeat whatever was masked or withheld.
-        if isinstance(output, ToolReturn) and result and result.message.endswith(_text(output)):
+        if isinstance(output, ToolReturn) and result and result.message.endswith(unmarked(_text(output))):
             return replace(output, return_value=result.message, content=None)
         return result.message
+
+
+def _flattened(asked: _Asked, schema: Args) -> _Asked:
+    """Pydantic AI takes a lone record's fields as the arguments, but also under the parameter's name.
+
+    Rules are written for the first form, so the second must not hide the fields from them.
+    """
+    written = parsed(asked.text)
+    if not isinstance(written, dict) or len(written) != 1 or written.keys() != asked.validated.keys():
+        return asked
+    [(name, fields)] = written.items()
+    is_record = isinstance(fields, dict) and not isinstance(asked.validated[name], dict)
+    is_wrapper = is_record and name not in schema.get("properties", {})
+    return replace(asked, text=json.dumps(fields)) if is_wrapper else asked
 
 
 async def _typed(args: Args, asked: _Asked, ctx: RunContext[Any], tool: ToolsetTool[Any]) -> Args:
@@ -201,10 +220,10 @@ def _identity(reply: ModelResponse | None, ctx: RunContext[Any]) -> str | None:
 def _text(output: Any) -> str:
     if isinstance(output, ToolReturn):
         extra = [output.content] if isinstance(output.content, str) else output.content or []
-        return "\n".join(
+        return joined(
             [_text(output.return_value), *(_text(getattr(each, "content", each)) for each in extra)]
         )
-    return as_text(_without_media(output))
+    return as_text(_without_media(output), by_alias=True)
 
 
 def _without_media(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """The `declare` command. Nothing that an agent runs imports this: declarations change only as files."""
 
 from .project import plan
-from .tools import DeclareError, load_tools
+from .tools import FRAMEWORKS, DeclareError, load_tools
 
-__all__ = ["DeclareError", "load_tools", "plan"]
+__all__ = ["FRAMEWORKS", "DeclareError", "load_tools", "plan"]

@@ -4,6 +4,7 @@ import math
 import re
 from typing import Any
 
+from .._arguments import resolve
 from .schemas import Schema
 
 _FORMATS = {
@@ -35,7 +36,7 @@ def sample(schema: Any, root: Schema, depth: int = 0) -> Any:
         if schema.get(listed):
             return schema[listed][0]
     if "$ref" in schema:
-        return sample(_resolve(schema["$ref"], root), root, depth + 1)
+        return sample(resolve(schema["$ref"], root), root, depth + 1)
     if options := schema.get("anyOf") or schema.get("oneOf"):
         # Null ends a type that recurs.
         return None if {"type": "null"} in options else sample(options[0], root, depth + 1)
@@ -57,13 +58,6 @@ def sample(schema: Any, root: Schema, depth: int = 0) -> Any:
             return None
         case _:
             return _string(schema)
-
-
-def _resolve(reference: str, root: Schema) -> Any:
-    found: Any = root
-    for step in reference.split("/")[1:]:
-        found = found.get(step) if isinstance(found, dict) else None
-    return found
 
 
 def _array(schema: Schema, root: Schema, depth: int) -> list[Any]:

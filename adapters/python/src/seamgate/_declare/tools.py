@@ -12,9 +12,17 @@ from .._caller import holding
 from .._decorator import Parameters
 from .._restore import type_hints
 from .._transport import DECLARING
-from .schemas import Schema, parameters_schema, result_schema
+from .schemas import Schema, parameters_schema, result_schema, takes_one_record
 
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
+
+# The module of each framework, and the name in it that makes a tool of a function.
+FRAMEWORKS = {
+    "langchain": ("langchain_core.tools", "tool"),
+    "pydantic-ai": ("pydantic_ai", "Tool"),
+    "agent-framework": ("agent_framework", "tool"),
+    "openai-agents": ("agents", "function_tool"),
+}
 
 
 class DeclareError(Exception):
@@ -30,10 +38,10 @@ class Tool:
     returns_text: bool = False
 
 
-def load_tools(targets: list[str]) -> list[Tool]:
+def load_tools(targets: list[str], framework: str | None = None) -> list[Tool]:
     tools: dict[str, Tool] = {}
     for target in targets:
-        found = [_describe(each, target) for each in _flatten(_load(target))]
+        found = [_describe(_as_tool(each, framework), target) for each in _flatten(_load(target))]
         if not found:
             raise DeclareError(f"{target} holds no tools; name the list that the agent is given")
         for tool in found:
@@ -83,17 +91,40 @@ def _is(value: object, package: str, name: str) -> bool:
     )
 
 
+def _as_tool(value: Any, framework: str | None) -> Any:
+    """An undecorated function as `framework` will take it, since each has its own way to make a schema."""
+    is_function = inspect.isfunction(value) or inspect.ismethod(value)
+    if not is_function or hasattr(value, "_seamgate_tool") or framework == "none":
+        return value
+    try:
+        if framework is not None:
+            module, name = FRAMEWORKS[framework]
+            return getattr(importlib.import_module(module), name)(value)
+        is_ambiguous = takes_one_record(Parameters(value))
+    except Exception as error:
+        raise DeclareError(f"{value.__name__} cannot be declared: {error}") from error
+    if is_ambiguous:
+        raise DeclareError(
+            f"{value.__name__} takes one record, whose fields Pydantic AI would make the arguments; "
+            f"say what runs it, with --framework {'|'.join(FRAMEWORKS)}|none"
+        )
+    return value
+
+
 def _describe(tool: Any, target: str) -> Tool:
     if _is(tool, "langchain_core", "BaseTool"):
-        schema = tool.tool_call_schema
-        if not isinstance(schema, Mapping):
-            schema = schema.model_json_schema() if hasattr(schema, "model_json_schema") else schema.schema()
+        from .._langchain_tool import schema_of  # It imports LangChain, which is optional.
+
         function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
-        return _tool(tool.name, schema, function if tool.response_format == "content" else None)
+        return _tool(tool.name, schema_of(tool), function if tool.response_format == "content" else None)
     if _is(tool, "pydantic_ai", "Tool"):
         return _tool(tool.name, tool.tool_def.parameters_json_schema, tool.function)
     if _is(tool, "agent_framework", "FunctionTool"):
-        return _tool(tool.name, tool.parameters(), tool.func if tool.result_parser is None else None)
+        schema = tool.parameters()
+        if tool.input_model is not None and not tool._schema_supplied:
+            # The framework validates before the gate is asked, and that turns aliases into field names.
+            schema = tool.input_model.model_json_schema(by_alias=False)
+        return _tool(tool.name, schema, tool.func if tool.result_parser is None else None)
     if _is(tool, "agents", "FunctionTool"):
         return _tool(tool.qualified_name, tool.params_json_schema, None)
     if not inspect.isroutine(tool):
