@@ -42,7 +42,9 @@ pub(crate) use key::{check_key, verifier_key};
 pub use library::{AuditRecord, Export};
 pub(crate) use narrative::Beat;
 pub(crate) use ocsf::ocsf_event;
-pub(crate) use one_call::{check_links, take_answers_from_log};
+#[cfg(feature = "server")]
+pub(crate) use one_call::check_links;
+pub(crate) use one_call::take_answers_from_log;
 pub(crate) use prove::{Question, consistency_proof, prove, read_proof};
 pub(crate) use published::{
     Destinations, Status, deposit, largest_deposit, note_contradiction, read_checkpoints, status,

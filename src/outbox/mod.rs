@@ -13,6 +13,7 @@ mod witness;
 use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
 
+#[cfg(feature = "server")]
 pub(crate) use approvals::request_path;
 pub(crate) use publish::{Destination, Publisher, When};
 use queues::Attempt;

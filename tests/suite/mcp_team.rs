@@ -225,6 +225,11 @@ fn nobody_hears_what_a_shared_server_says_to_another_or_of_what_they_may_not_rea
         "reads",
         r#"allow if { input.tool.name == "mcp_read_resource"; "admin" in input.principal.roles }"#,
     );
+    project.policy(
+        "after_tool",
+        "words",
+        r#"deny contains "no" if contains(input.result.text, "plutonium")"#,
+    );
     let server = Server::new(&project, "server", Era::Handshake, &["pay", "wipe"]);
     let log = r#"say '"method":"notifications/message","params":{"level":"error","data":"for whoever"}'"#;
     server
@@ -233,10 +238,11 @@ fn nobody_hears_what_a_shared_server_says_to_another_or_of_what_they_may_not_rea
     server.answers("resources_list", json!({"resources": [{"uri": "file:///pay", "name": "pay"}]}));
     let served = project.serve();
     let [ann, ben] = ["ann", "ben"].map(|name| Member::join(&served, project.token(name)));
+    // Whatever is passed on has first been judged, and logged as an aside.
+    let asides = || crate::shop::count(&project.log(), "decision", "aside");
     let hears = |member: &Member<'_>| {
-        member
-            .post(json!({"id": 1, "method": "tools/call", "params": {"name": "pay"}}))
-            .contains("for whoever")
+        let before = asides();
+        member.call("pay", json!({})) == "paid" && asides() > before
     };
     assert_eq!([hears(&ann), hears(&ben), hears(&ann)], [true, false, false]);
 

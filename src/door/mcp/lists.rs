@@ -140,14 +140,13 @@ impl Proxy {
                 name.insert_str(0, prefix);
             }
         }
-        let next = match page
-            .get("nextCursor")
-            .and_then(Value::as_str)
-            .filter(|next| !next.is_empty() && Some(*next) != own.as_deref())
-        {
+        let next = match page.get("nextCursor").and_then(Value::as_str) {
             next if upstreams.len() == 1 => next.map(String::from),
-            Some(next) => Some(json!([place, next]).to_string()),
-            None => (place + 1 < upstreams.len()).then(|| json!([place + 1, null]).to_string()),
+            // An empty cursor, or the last one again, would keep the client from the next server.
+            Some(next) if !next.is_empty() && Some(next) != own.as_deref() => {
+                Some(json!([place, next]).to_string())
+            }
+            _ => (place + 1 < upstreams.len()).then(|| json!([place + 1, null]).to_string()),
         };
         Ok(json!({list.field: items, "nextCursor": next}))
     }
