@@ -1,7 +1,7 @@
-//! Opening a file to load it. A FIFO would block until someone wrote to it, and a device may never end.
+//! Loading and saving whole files. A FIFO would block until someone wrote to it, and a device may never end.
 
 use std::fs::{File, Metadata};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
@@ -36,4 +36,17 @@ fn refuse_special(metadata: &Metadata) -> io::Result<()> {
         _ => return Ok(()),
     };
     Err(io::Error::other(format!("it is {what}; put a regular file in its place")))
+}
+
+/// Replaces a file all at once, through any link. A new file is its owner's alone, and an old one
+/// keeps its permissions.
+pub(crate) fn replace(path: &Path, text: &str) -> io::Result<()> {
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+    if let Ok(old) = path.metadata() {
+        new.as_file().set_permissions(old.permissions())?;
+    }
+    new.write_all(text.as_bytes())?;
+    new.as_file().sync_all()?;
+    new.persist(&path).map(drop).map_err(io::Error::from)
 }

@@ -64,7 +64,7 @@ fn tool<Args: DeserializeOwned + JsonSchema + Send + 'static>(
             let acted = runtime?
                 .toolbox
                 .gate
-                .blocking(move |gate| act(gate, &scope, args, &Origin { tool, call: id }))
+                .blocking(move |gate| act(gate, &scope, args, &Origin::new(tool, id)))
                 .await?;
             acted.map_err(ToolError::never_sent)
         }

@@ -1,9 +1,8 @@
 //! `seamgate budgets`.
 
 use super::Context;
-use super::output::{
-    BAD, DIM, Exit, GOOD, NAME, PLAIN, diagnose, one_line, paint, say, say_json, shell_word,
-};
+use super::output::{BAD, DIM, Exit, GOOD, NAME, PLAIN, diagnose, one_line, paint, say, say_json};
+use crate::contract::text::shell_word;
 use crate::contract::{Result, json};
 use crate::gate::{BudgetPage, BudgetQuery};
 use crate::ledger::BudgetScope;

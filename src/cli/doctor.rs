@@ -9,7 +9,13 @@ use crate::contract::{Result, json};
 use crate::harness::doctor::{Check, Finding, Status, examine};
 
 pub(super) fn run(context: &Context) -> Result<Exit> {
-    let findings = block_on(async { Ok(examine(context.project()).await) })?;
+    let findings = block_on(async {
+        let mut findings = examine(context.project()).await;
+        if let Ok(project) = context.project() {
+            findings.extend(crate::door::hook::examine(&project).await);
+        }
+        Ok(findings)
+    })?;
     let having = |status| findings.iter().filter(move |finding| finding.status == status);
     let (failures, warnings) = (having(Status::Failed).count(), having(Status::Warning).count());
     if context.json {

@@ -6,8 +6,9 @@ use std::path::Path;
 use serde_json::json;
 
 use super::init::{make_parent, refuse_taken};
-use super::output::{BOLD, Exit, PLAIN, WAIT, diagnose, paint, say, say_json, shell_word};
+use super::output::{BOLD, Exit, PLAIN, WAIT, diagnose, paint, say, say_json};
 use super::{Context, block_on};
+use crate::contract::text::shell_word;
 use crate::contract::text::{clipped, counted};
 use crate::contract::{Error, Result};
 use crate::harness::config::{FILE_NAME, Project};

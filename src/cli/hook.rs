@@ -2,18 +2,19 @@
 
 use std::io::{Read, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::output::{BAD, Exit, PLAIN, WAIT, diagnose, paint, say, say_json, shell_word};
+use super::output::{BAD, Exit, PLAIN, WAIT, diagnose, paint, say, say_json};
 use super::{Context, block_on};
 use crate::contract::limits::HOOK_EVENT_BYTES;
-use crate::contract::{Error, Result, json};
-use crate::door::hook::{Answer, Event, Hook, Installation, Kind, settings_file};
+use crate::contract::text::shell_word;
+use crate::contract::{Result, json};
+use crate::door::hook::{Answer, Event, Hook, Kind, Request, Setup};
 use crate::gate::Catalog;
 use crate::harness::config::Host;
 
@@ -51,6 +52,9 @@ pub(super) struct InstallArgs {
     /// The file to add it to [default: the host's own, in the workspace]
     #[arg(long, value_name = "FILE")]
     settings: Option<PathBuf>,
+    /// Also add it to your own settings, for this project alone, if the host needs that in subfolders
+    #[arg(long)]
+    user: bool,
     #[command(flatten)]
     timing: Timing,
 }
@@ -157,38 +161,46 @@ fn read_stdin(left: impl Fn() -> Duration) -> (Vec<u8>, bool) {
     }
 }
 
-fn install(context: &Context, InstallArgs { host, settings, timing }: InstallArgs) -> Result<Exit> {
+fn install(context: &Context, InstallArgs { host, settings, user, timing }: InstallArgs) -> Result<Exit> {
     let project = context.project()?;
     // A hook whose policies do not load would block everything.
     let builder = project.builder_for(host)?;
     builder.rules(builder.catalog()?)?;
 
-    let word = |path: &Path| {
-        let not_text =
-            || Error::usage(format!("{} is not UTF-8, so settings cannot name it", path.display()));
-        path.to_str().map(shell_word).ok_or_else(not_text)
-    };
-    let (program, name) = (std::env::current_exe().map_err(Error::failed)?, json::word(&host));
-    let mut command = format!("{} hook {name} --config {}", word(&program)?, word(&project.absolute_file())?);
-    command.extend(context.principal.iter().map(|principal| format!(" --as={}", shell_word(principal))));
-    command.extend(timing.deadline.map(|length| format!(" --deadline {}ms", length.as_millis().max(1))));
-
-    let file = settings.unwrap_or_else(|| settings_file(host, &builder.settings.workspace.root));
+    let principal = context.principal.iter().map(|principal| format!(" --as={}", shell_word(principal)));
+    let deadline = timing.deadline.map(|length| format!(" --deadline {}ms", length.as_millis().max(1)));
+    let (setup, options) = (Setup::new(&project, host)?, principal.chain(deadline).collect());
     let deadline = timing.deadline.unwrap_or(DEFAULT_DEADLINE);
-    let changed = Installation { host, command, deadline }.merge_into(&file)?;
-    let file = file.display().to_string();
+    let written = setup.install(Request { file: settings, for_user: user, options, deadline })?;
+    let is_newly_listed = project.list_host(host).unwrap_or_else(|error| {
+        diagnose(WAIT, "warning", error);
+        false
+    });
+
+    let (changed, gaps) = (written.iter().any(|(_, changed)| *changed), setup.gaps());
     if context.json {
-        say_json(&json!({"host": host, "file": file, "changed": changed}));
-    } else if changed {
-        say(paint(PLAIN, format!("Installed the hook in {file}")));
+        let files: Vec<_> = written.iter().map(|(file, _)| file.display().to_string()).collect();
+        say_json(
+            &json!({"host": host, "file": files.first(), "files": files, "changed": changed, "gaps": gaps}),
+        );
+        return Ok(Exit::Success);
+    }
+    for (file, changed) in &written {
+        let what = if *changed { "Installed the hook in" } else { "The hook is already in" };
+        say(paint(PLAIN, format!("{what} {}", file.display())));
+    }
+    if is_newly_listed {
+        say(paint(
+            PLAIN,
+            format!("Added {} to `hooks.hosts` in {}", json::word(&host), project.absolute_file().display()),
+        ));
+    }
+    if changed {
         say("It names paths on this machine, and blocks the agent wherever they are missing.");
-        say(match host {
-            Host::ClaudeCode => "Start Claude Code again for it to take effect.",
-            Host::Codex => "Codex skips a hook until you trust it: start it, and use /hooks.",
-            Host::Gemini => "Start Gemini CLI again, and trust this folder, for it to take effect.",
-        });
-    } else {
-        say(paint(PLAIN, format!("The hook is already in {file}")));
+        say(format!("Start {} again for it to take effect. `seamgate doctor` checks it.", host.title()));
+    }
+    for gap in gaps {
+        say(format!("{} {}", paint(WAIT, "But"), paint(PLAIN, format!("{}: {}.", gap.problem, gap.remedy))));
     }
     Ok(Exit::Success)
 }

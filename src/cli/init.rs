@@ -8,6 +8,7 @@ use serde_json::json;
 use super::Context;
 use super::context::user_name;
 use super::output::{BOLD, Exit, PLAIN, paint, say, say_json};
+use crate::contract::text::shell_word;
 use crate::contract::{Error, Result, json};
 use crate::harness::config::FILE_NAME;
 
@@ -180,7 +181,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     paths.iter().for_each(|path| say(paint(PLAIN, format!("  {}", path.display()))));
     say("\nTry it:");
     if args.dir != Path::new(".") {
-        say(paint(BOLD, format!("  cd {}", super::output::shell_word(&args.dir.display().to_string()))));
+        say(paint(BOLD, format!("  cd {}", shell_word(&args.dir.display().to_string()))));
     }
     say(paint(BOLD, format!("  {}", args.template.first_use().1)));
     say(paint(BOLD, "  seamgate policy test"));

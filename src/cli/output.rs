@@ -57,13 +57,6 @@ pub(super) fn moment(time: DateTime<Utc>) -> String {
     time.format("%Y-%m-%d %H:%M UTC").to_string()
 }
 
-/// `word` as it would be typed into a shell.
-pub(super) fn shell_word(word: &str) -> String {
-    let bare = !word.is_empty()
-        && word.chars().all(|character| character.is_alphanumeric() || "-_./".contains(character));
-    if bare { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
-}
-
 pub(super) fn verdict_style(verdict: Verdict) -> Style {
     match verdict {
         Verdict::Allow => GOOD,

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::context::flush;
-use super::output::{BAD, DIM, Exit, GOOD, MARGIN, NAME, WAIT, diagnose, paint, say, say_json, shell_word};
+use super::output::{BAD, DIM, Exit, GOOD, MARGIN, NAME, WAIT, diagnose, paint, say, say_json};
 use super::{Context, block_on};
 use crate::admin::pins;
 use crate::contract::Result;
+use crate::contract::text::shell_word;
 use crate::harness::Harness;
 use crate::harness::mcp::Servers;
 use crate::store::Pin;

@@ -7,10 +7,11 @@ use clap::builder::NonEmptyStringValueParser;
 use super::Context;
 use super::context::{flush, open_input, read_all};
 use super::output::{
-    DIM, Exit, NAME, PLAIN, WAIT, field, moment, one_line, paint, say, say_json, shell_word, write_exactly,
+    DIM, Exit, NAME, PLAIN, WAIT, field, moment, one_line, paint, say, say_json, write_exactly,
 };
 use crate::agent::{Session, SessionTree, Standing};
 use crate::contract::limits::{NAME_BYTES, SESSION_FILE_BYTES};
+use crate::contract::text::shell_word;
 use crate::contract::{EntryContent, Error, Message, Result, SessionEntry, SessionInfo};
 
 #[derive(clap::Subcommand)]

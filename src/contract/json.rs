@@ -95,6 +95,14 @@ pub(crate) fn canonical(value: &Value) -> String {
     text(&Canonical(value))
 }
 
+/// The canonical text of `value`, without those of its own fields that are in `names`.
+pub(crate) fn canonical_without(value: &Value, names: &[String]) -> String {
+    match value {
+        Value::Object(fields) => canonical_object(fields.iter().filter(|(name, _)| !names.contains(name))),
+        _ => canonical(value),
+    }
+}
+
 /// The same for an object whose fields are not in one place.
 pub(crate) fn canonical_object<'a>(fields: impl Iterator<Item = (&'a String, &'a Value)>) -> String {
     text(&fields.map(|(name, field)| (name, Canonical(field))).collect::<std::collections::BTreeMap<_, _>>())

@@ -27,7 +27,7 @@ pub use error::{Error, ErrorKind};
 pub use lookup::Lookup;
 pub use message::{Message, Reply, ToolCall, Usage};
 pub use principal::{Identity, Principal};
-pub(crate) use provenance::Trust;
+pub(crate) use provenance::{Author, TracedSite, Trust};
 pub use provenance::{Provenance, ResultFormat, Sensitivity, TracedValue, ValuePart, ValueSource};
 pub use seam::{Seam, Verdict};
 pub use tool::{Effect, ToolError, ToolResult, ToolSpec};

@@ -46,6 +46,12 @@ pub(crate) struct Trust {
     pub format: ResultFormat,
     /// Paths of the result's fields that vouch for their values.
     pub trusted: Vec<String>,
+    /// Paths of trusted fields that list several values in one string.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub trusted_lists: Vec<String>,
+    /// The path of the field that gives the address of whoever wrote the fields beside it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub author: Option<String>,
     /// Whether no outsider can put words in the result.
     pub closed: bool,
     pub private: bool,
@@ -68,7 +74,7 @@ pub enum ValueSource {
     User,
     /// It is the whole of a trusted field of a result.
     Trusted,
-    /// It is in content that an outsider could have written.
+    /// It is in a result, and not as a trusted field.
     Untrusted,
     /// The model composed it, worked it out or made it up.
     Nowhere,
@@ -105,6 +111,35 @@ pub struct TracedValue {
     pub tool: String,
     /// The call that it came from, or empty.
     pub call: String,
+    /// Whether a person has approved a call in this session that had this value, of this kind.
+    #[serde(default)]
+    pub(crate) approved: bool,
+    /// For an email address, see [`Author::name`].
+    #[serde(default)]
+    pub(crate) name: String,
+    /// Who wrote the untrusted content that it came from, if the result says.
+    #[serde(default)]
+    pub(crate) author: Option<Author>,
+    #[serde(default)]
+    pub(crate) site: Option<TracedSite>,
+}
+
+/// Who wrote part of a result.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Author {
+    pub address: String,
+    /// The name that the address starts with, if the user wrote that name and the session has seen no
+    /// other address that starts with it. Otherwise empty.
+    pub name: String,
+}
+
+/// The site of a link, and where the session first met a link to that site.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TracedSite {
+    /// In lower case, and without `www.`.
+    pub host: String,
+    pub source: ValueSource,
+    pub author: Option<Author>,
 }
 
 /// Where a call's arguments came from: `input.provenance`.

@@ -73,6 +73,13 @@ pub(crate) fn grouped(number: impl ToString) -> String {
     text
 }
 
+/// `word` as it would be typed into a shell.
+pub(crate) fn shell_word(word: &str) -> String {
+    let bare = !word.is_empty()
+        && word.chars().all(|character| character.is_alphanumeric() || "-_./".contains(character));
+    if bare { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -52,6 +52,9 @@ pub struct ToolSpec {
     /// The paths of the values that outlast an erasure.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) evidence: Vec<String>,
+    /// The arguments that change nothing about what a call does.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) no_effect: Vec<String>,
 }
 
 impl ToolSpec {

@@ -1,6 +1,8 @@
 //! Parses arguments into facts, so that policies need not match on raw text.
 
+mod gemini;
 mod glob;
+mod location;
 mod patch;
 mod path;
 mod shell;
@@ -23,15 +25,19 @@ use crate::contract::text::did_you_mean;
 pub(crate) enum Parser {
     Shell,
     Path,
+    GeminiPath,
+    GeminiEditedPath,
     Glob,
     Patch,
     Sql(sql::Dialect),
     Url,
 }
 
-const PARSERS: [(&str, Parser); 9] = [
+const PARSERS: [(&str, Parser); 11] = [
     ("shell", Parser::Shell),
     ("path", Parser::Path),
+    ("path:gemini", Parser::GeminiPath),
+    ("path:gemini-replace", Parser::GeminiEditedPath),
     ("glob", Parser::Glob),
     ("patch", Parser::Patch),
     ("sql:postgres", Parser::Sql(sql::Dialect::Postgres)),
@@ -58,7 +64,7 @@ impl Parser {
     pub(crate) fn schema(self) -> Value {
         match self {
             Self::Shell => json::schema_of::<shell::ShellFacts>(),
-            Self::Path => json::schema_of::<path::PathFacts>(),
+            Self::Path | Self::GeminiPath | Self::GeminiEditedPath => json::schema_of::<path::PathFacts>(),
             Self::Glob => json::schema_of::<glob::GlobFacts>(),
             Self::Patch => json::schema_of::<patch::PatchFacts>(),
             Self::Sql(_) => json::schema_of::<sql::SqlFacts>(),
@@ -77,6 +83,8 @@ impl Parser {
         match self {
             Self::Shell => json::of(&shell::facts(workspace.site(folder), argument.and_then(Value::as_str))),
             Self::Path => json::of(&path::facts(&workspace.site(folder), argument)),
+            Self::GeminiPath => json::of(&gemini::path(&workspace.site(folder), argument)),
+            Self::GeminiEditedPath => json::of(&gemini::edited_path(&workspace.site(folder), argument)),
             Self::Glob => json::of(&glob::facts(&workspace.site(folder), argument)),
             Self::Patch => json::of(&patch::facts(&workspace.site(folder), argument.and_then(Value::as_str))),
             Self::Sql(dialect) => json::of(&sql::facts(dialect, argument.and_then(Value::as_str))),

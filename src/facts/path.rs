@@ -20,6 +20,9 @@ pub(crate) struct PathFacts {
     pub path: String,
     /// From the workspace's root, or empty if it is outside.
     pub relative: String,
+    /// From the first of these that holds it: `.` for the workspace, `$WORKTREE` for another working tree
+    /// of its repository, `$TMPDIR` or `~`. Otherwise it is absolute.
+    pub location: String,
     /// As resolved, and as written if a link makes that differ. Relative inside the workspace.
     pub names: Vec<String>,
     pub exists: bool,
@@ -36,8 +39,15 @@ pub(crate) struct PathFacts {
 /// An argument that is left out stands for the working folder, as it does for a search.
 pub(super) fn facts(site: &Site, argument: Option<&serde_json::Value>) -> PathFacts {
     let text = argument.filter(|value| !value.is_null()).map_or(Some("."), |value| value.as_str());
-    let Some(path) = text.and_then(|text| site.locate(text)) else { return PathFacts::default() };
+    let Some(written) = text else { return PathFacts::default() };
+    // Some tools drop the space around a path, so a name that has none of its own is taken without it.
+    let trimmed = written.trim_matches(|letter: char| letter.is_whitespace() || letter == '\u{feff}');
+    let Some(path) = site.locate(trimmed) else { return PathFacts::default() };
     let mut facts = site.describe(&path, true);
+    facts.known &= trimmed == written || site.folder.join(written).symlink_metadata().is_err();
+    // Others take such space, or a `~`, as a folder's name, which `..` then leaves.
+    let is_respelt = trimmed != written || trimmed.starts_with('~');
+    facts.known &= !(is_respelt && Path::new(trimmed).components().any(|part| part == Component::ParentDir));
     // Some tools take `link/..` as the kernel does, and others drop both parts first.
     facts.known &= resolve(&tidied(&path), true).0 == Path::new(&facts.path);
     facts
@@ -96,6 +106,7 @@ impl Site {
         PathFacts {
             known,
             relative: relative(&path).unwrap_or_default(),
+            location: self.known_folders.locate(&path),
             names,
             exists: path.symlink_metadata().is_ok(),
             is_folder: path.is_dir(),

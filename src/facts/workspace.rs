@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::location::KnownFolders;
 use super::path::resolve;
 
 /// The project's folder, and the files that govern it.
@@ -23,7 +24,10 @@ pub(crate) struct Site {
     pub root: PathBuf,
     pub own: Vec<PathBuf>,
     pub store: Vec<PathBuf>,
+    /// The store's own file, as resolved.
+    pub(super) database: Option<PathBuf>,
     pub home: Option<PathBuf>,
+    pub(super) known_folders: KnownFolders,
     /// The working folder, with its links left in, as a shell keeps it.
     pub folder: PathBuf,
 }
@@ -37,10 +41,13 @@ impl Workspace {
         // Replacing a link changes the file as surely as writing through it.
         let both = |path: &PathBuf| [false, true].map(|follow| resolve(&absolute(path), follow).0);
         let root = resolve(&absolute(&self.root), true).0;
+        let home = std::env::home_dir().filter(|home| home.is_absolute());
         Site {
             own: self.own.iter().flat_map(both).collect(),
             store: self.store.iter().chain(&self.keys).flat_map(both).collect(),
-            home: std::env::home_dir().filter(|home| home.is_absolute()),
+            database: self.store.as_ref().map(|store| resolve(&absolute(store), true).0),
+            known_folders: KnownFolders::new(&root, home.as_deref()),
+            home,
             folder: folder.map_or_else(|| root.clone(), |folder| root.join(folder)),
             root,
         }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::catalog::{Declared, parse_arguments};
+use super::hosted::label_of;
 use super::judge::{Evaluation, Subject};
 use super::lookups::Lookups;
 use super::permit::Leases;
@@ -18,7 +19,7 @@ use super::{
 };
 use crate::chain::{Decision, Finding, Input, combine};
 use crate::contract::text::clipped;
-use crate::contract::{Effect, Error, Principal, Result, Seam, json};
+use crate::contract::{Effect, Error, Principal, Result, Seam};
 use crate::ledger::{Binding, Call, CallBody, StoredBody, Using};
 use crate::machine::{Actor, Admit, Admitted, Judged, Preview, Refuse, ToolTerms};
 
@@ -155,7 +156,7 @@ impl Gate {
 
     /// A digest of the principal, the tool and the original arguments.
     fn request_digest(&self, actor: &Actor, tool: &Declared, args: &Value) -> String {
-        self.pseudonyms().keyed("call", &[&actor.principal, &tool.spec.name, &json::canonical(args)])
+        self.pseudonyms().keyed("call", &[&actor.principal, &tool.spec.name, &tool.effective(args)])
     }
 
     /// Gives `request` its identity now, for a caller that will admit it more than once.
@@ -277,7 +278,7 @@ fn prepare(
             request: gate.approval_key(actor, digest, folder.as_deref()),
             place: request.place(),
             definition: declared.definition.clone(),
-            value: pseudonyms.keyed("args", &[&json::canonical(args)]),
+            value: pseudonyms.keyed("args", &[&declared.effective(args)]),
             call: None,
             restored: false,
         },
@@ -291,6 +292,9 @@ fn prepare(
         settler: leases.and_then(|leases| Some(leases.settler.as_ref()?.name().into())),
         label: match &scope.hosting {
             Some(Hosting { id: HostId::Label(label), .. }) => Some(gate.caller_name(actor, label)),
+            Some(Hosting { id: HostId::Arguments, .. }) => {
+                Some(gate.caller_name(actor, &label_of(&tool.name, args)))
+            }
             _ => None,
         },
         is_observed: request.observed,

@@ -10,7 +10,7 @@ use super::lookup_check;
 use crate::chain::Finding;
 use crate::contract::limits::ARGUMENT_BYTES;
 use crate::contract::text::{clipped, did_you_mean};
-use crate::contract::{Error, Lookup, Result, ToolSpec, business_key, json};
+use crate::contract::{Error, Lookup, Result, ToolSpec, Trust, business_key, json};
 use crate::facts::{Parser, Workspace};
 use crate::policy::ToolShape;
 use crate::validation::{Rejection, Schema};
@@ -93,6 +93,7 @@ impl Catalog {
                 .map(|(argument, parser)| (argument.clone(), parser.schema()))
                 .collect(),
             key: tool.spec.key.clone(),
+            no_effect: tool.spec.no_effect.clone(),
             lookups: tool.spec.lookups.iter().map(|(name, lookup)| (name.clone(), returns(lookup))).collect(),
         };
         self.tools.iter().map(|(name, tool)| (name.clone(), shape(tool))).collect()
@@ -156,6 +157,7 @@ impl Declared {
             return Err(format!("names `{name}` in its `key` or `facts`, but has no such parameter{hint}"));
         }
         check_trust(&spec)?;
+        check_no_effect(&spec)?;
         let parser = |(argument, name): (&String, &String)| Ok((argument.clone(), name.parse()?));
         let parsers = spec.facts.iter().map(parser).collect::<Result<_, String>>();
         let parsers = parsers.map_err(|problem| format!("asks for facts that cannot be had: {problem}"))?;
@@ -225,6 +227,11 @@ impl Declared {
         json!({"tool": {"name": self.spec.name, "effect": self.spec.effect}, "args": args, "facts": facts.collect::<Value>()})
     }
 
+    /// The canonical text of those of `args` that have an effect, which an approval is bound to.
+    pub(super) fn effective(&self, args: &Value) -> String {
+        json::canonical_without(args, &self.spec.no_effect)
+    }
+
     /// The business key's values, with `7` and `"7"` taken as the same.
     pub(super) fn key_of(&self, args: &Value) -> Option<String> {
         business_key(&self.spec.key, args)
@@ -249,11 +256,24 @@ fn explain(rejection: Rejection) -> String {
     }
 }
 
+/// An argument that is declared to matter must stay part of what is approved.
+fn check_no_effect(spec: &ToolSpec) -> Result<(), String> {
+    let sensitive = spec.trust.sensitive.keys().filter_map(|path| path.split('.').next());
+    let mut significant = spec.key.iter().chain(spec.facts.keys()).map(String::as_str).chain(sensitive);
+    significant.find(|name| spec.no_effect.iter().any(|listed| listed == name)).map_or(Ok(()), |name| {
+        Err(format!(
+            "lists `{name}` in `no_effect`, and also in `key`, `facts` or `sensitive`; remove one of them"
+        ))
+    })
+}
+
 /// A misspelt sensitive argument would go unguarded.
 fn check_trust(spec: &ToolSpec) -> Result<(), String> {
-    let (trusted, sensitive) = (&spec.trust.trusted, &spec.trust.sensitive);
+    let Trust { trusted, trusted_lists, author, sensitive, .. } = &spec.trust;
     let is_malformed = |path: &&String| path.contains('[') || path.split('.').any(str::is_empty);
-    if let Some(path) = trusted.iter().chain(sensitive.keys()).find(is_malformed) {
+    if let Some(path) =
+        trusted.iter().chain(trusted_lists).chain(author).chain(sensitive.keys()).find(is_malformed)
+    {
         return Err(format!(
             "has the malformed path `{path}`; write keys and `*` with dots between, like `*.email`"
         ));

@@ -11,13 +11,18 @@ use super::{CallRequest, CallResult, CallStatus, Dispatch, Gate, HostId, Hosting
 use crate::audit::Kind;
 use crate::chain::Decision;
 use crate::contract::text::clipped;
-use crate::contract::{Error, Principal, Result, ToolCall, ToolError, ToolResult, Verdict};
+use crate::contract::{Error, Principal, Result, ToolCall, ToolError, ToolResult, Verdict, json};
 use crate::machine::{Log, Screen};
 
 pub(crate) enum Hosted {
     /// The host is to run exactly this, and then settle it.
     Run(Box<Dispatch>, Trace),
     Answered(CallResult),
+}
+
+/// What stands for the name of a call with [`HostId::Arguments`].
+pub(super) fn label_of(tool: &str, args: &Value) -> String {
+    format!("{tool}/{}", json::canonical(args))
 }
 
 impl Gate {
@@ -41,9 +46,16 @@ impl Gate {
         Ok(self.submit(&actor, Log::record(actor.entry(Kind::Event, Some("reported")), payload))?.1)
     }
 
-    /// The id and the attempt of the latest call that was admitted in this scope with [`HostId::Label`].
-    pub(crate) fn hosted_call(&self, scope: &Scope, label: &str) -> Result<Option<(String, Option<u32>)>> {
-        let name = self.caller_name(&self.actor(scope), label);
+    /// The id and the attempt of the latest call that was admitted in this scope under `id`.
+    pub(crate) fn hosted_call(
+        &self,
+        scope: &Scope,
+        id: &HostId,
+        tool: &str,
+        args: &Value,
+    ) -> Result<Option<(String, Option<u32>)>> {
+        let label = if let HostId::Label(label) = id { label.clone() } else { label_of(tool, args) };
+        let name = self.caller_name(&self.actor(scope), &label);
         Ok(self.store().read_once(|tx| tx.call_by_alias(&name))?.map(|(call, attempt)| (call.id, attempt)))
     }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::admit::{Decided, Parsed};
 use super::catalog::Declared;
 use super::{Admission, CallRequest, Gate, Permit, Scope, Ticket};
-use crate::chain::Decision;
+use crate::chain::{Decision, Input};
 use crate::contract::limits::ARGUMENT_BYTES;
 use crate::contract::{Error, Result, Seam, ToolCall, ToolResult, json};
 use crate::machine::Log;
@@ -58,5 +58,12 @@ impl Gate {
         let args = (arguments.len() <= ARGUMENT_BYTES).then(|| json::parse(arguments).ok()).flatten();
         let args = args.filter(Value::is_object).unwrap_or_else(|| json!({}));
         Parsed { tool: self.find_or_unknown(name), args, refusal: None }
+    }
+}
+
+impl Ticket {
+    /// What `before_tool` was shown.
+    pub(crate) fn input(&self) -> Arc<Input> {
+        Arc::clone(&self.granted.input)
     }
 }

@@ -17,6 +17,7 @@ pub(crate) struct ReplayEvaluator {
     policy_pool: PolicyPool,
     /// The bundle's Rust policies that are not at hand.
     absent: BTreeMap<String, Vec<Seam>>,
+    no_effect: BTreeMap<String, Vec<String>>,
 }
 
 impl ReplayEvaluator {
@@ -30,12 +31,22 @@ impl ReplayEvaluator {
             chain: mount(bundle, named, time_limit)?.0,
             policy_pool: PolicyPool::new(time_limit),
             absent,
+            no_effect: bundle
+                .tools
+                .iter()
+                .map(|(name, tool)| (name.clone(), tool.no_effect.clone()))
+                .collect(),
         })
     }
 
     /// A logged input holds all of the session that its policies read, so it is judged as it is.
     pub(crate) fn judge(&self, seam: Seam, input: Value) -> Vec<Finding> {
         self.chain.judge(&self.policy_pool, &Arc::new(Input::new(seam, input)))
+    }
+
+    /// The arguments of `tool` that an approval is not bound to.
+    pub(crate) fn arguments_without_effect(&self, tool: &str) -> &[String] {
+        self.no_effect.get(tool).map_or(&[], Vec::as_slice)
     }
 
     /// The names of the Rust policies that had a say at `seam`, and cannot be asked.

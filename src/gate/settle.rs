@@ -191,9 +191,13 @@ fn judge_result(
     let (gate, actor) = (evaluation.gate, evaluation.actor);
     let (text, args) =
         (subject.get("/result/text").as_str().unwrap_or_default().to_owned(), subject.get("/args"));
-    let origin = Origin { tool: call.tool.clone(), call: call.id.clone() };
-    let learned =
+    let origin = Origin::new(&call.tool, &call.id);
+    let mut learned =
         provenance::of_result(evaluation, &origin, args, &text, subject.get("/result/is_error") != false)?;
+    // Not at admission: a hook's approval only stands for a prompt, which the person may yet refuse.
+    if call.attempt.approval.is_some() && call.attempt.session == actor.session {
+        learned.marks.extend(provenance::of_approved(evaluation, &origin, args));
+    }
     Ok(Release {
         bound: Binding {
             request: gate.held_result_key(actor, digest),

@@ -7,6 +7,15 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Origin {
     pub tool: String,
     pub call: String,
+    /// The address of whoever wrote that part of the result, or empty.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub author: String,
+}
+
+impl Origin {
+    pub(crate) fn new(tool: impl Into<String>, call: impl Into<String>) -> Self {
+        Self { tool: tool.into(), call: call.into(), author: String::new() }
+    }
 }
 
 /// The numbers and the names are both stored.
@@ -19,6 +28,8 @@ pub(crate) enum MarkClass {
     Written = 3,
     /// A fact about the whole session, such as that it has read private data.
     Flag = 4,
+    /// The sensitive values of a call that a person approved.
+    Approved = 5,
 }
 
 /// The number of a class, and then a digest.
@@ -33,7 +44,8 @@ pub(crate) struct MarkSet {
 }
 
 impl MarkClass {
-    const ALL: [Self; 5] = [Self::User, Self::Trusted, Self::Untrusted, Self::Written, Self::Flag];
+    const ALL: [Self; 6] =
+        [Self::User, Self::Trusted, Self::Untrusted, Self::Written, Self::Flag, Self::Approved];
 
     pub(crate) fn of([number, ..]: &Mark) -> Option<Self> {
         Self::ALL.get(usize::from(*number)).copied()
@@ -53,6 +65,7 @@ impl MarkClass {
             Self::Untrusted => "untrusted",
             Self::Written => "written",
             Self::Flag => "flag",
+            Self::Approved => "approved",
         }
     }
 

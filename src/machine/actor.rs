@@ -48,6 +48,8 @@ pub(crate) enum HostId {
     None,
     /// It settles the call by this name, and may use the name again for another.
     Label(String),
+    /// It has no name for the call, and settles it by the tool and the arguments that it ran.
+    Arguments,
     /// The same id with the same arguments is the same call, asked for again after a crash.
     Identity(String),
 }

@@ -104,6 +104,9 @@ pub(crate) struct ToolShape {
     /// The arguments that make up its business key. Left out when empty, so that such a bundle keeps its digest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub key: Vec<String>,
+    /// The arguments that an approval is not bound to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub no_effect: Vec<String>,
     /// The JSON Schema of the result of each of its look-ups, where that has one.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub lookups: BTreeMap<String, Option<Value>>,

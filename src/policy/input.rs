@@ -136,6 +136,24 @@ fn lookups(tool: Option<&ToolShape>) -> Field<'static> {
 
 fn provenance() -> Field<'static> {
     let kinds = json!(["recipient", "target", "choice", "link", "message", "content", null]);
+    let source = |description: &str| {
+        ("source", json!({"enum": ["user", "trusted", "untrusted", "nowhere"], "description": description}))
+    };
+    let or_null = |mut schema: Value| {
+        schema.as_object_mut().map(|schema| schema.insert("type".into(), json!(["object", "null"])));
+        schema
+    };
+    let name =
+        || ("name", text("The user's name for this address, if no other address has it. Otherwise empty"));
+    let author = || {
+        let fields = [("address", text("In lower case")), name()];
+        ("author", or_null(object("Who wrote the content that it came from, if the result says", fields)))
+    };
+    let site = [
+        ("host", text("In lower case, and without `www.`")),
+        source("Where the session first met a link to this host"),
+        author(),
+    ];
     let value = object(
         "One value, or a link or an address inside one",
         [
@@ -146,12 +164,13 @@ fn provenance() -> Field<'static> {
                 json!({"enum": ["whole", "link", "address"], "description": "How much of the value it is"}),
             ),
             ("value", text("As text, shortened if it is long")),
-            (
-                "source",
-                json!({"enum": ["user", "trusted", "untrusted", "nowhere"], "description": "Where it came from"}),
-            ),
+            source("Where it came from"),
             ("tool", tool_name()),
             ("call", text("The call that it came from, or empty")),
+            ("approved", flag("Whether a person has approved a call with this value in this session")),
+            name(),
+            author(),
+            ("site", or_null(object("For a link", site))),
         ],
     );
     (

@@ -1,6 +1,7 @@
 //! Finding secrets and personal data in text, and putting a marker in their place.
 
 mod assignments;
+mod colour;
 mod detector;
 mod marker;
 mod personal;
@@ -65,8 +66,8 @@ impl Redactor {
         })
     }
 
-    /// `text` with a marker for each thing found, or `None` if there is nothing.
-    pub(crate) fn mask_text(&self, text: &str) -> Option<String> {
+    /// Where something is to be masked, and its label.
+    fn find(&self, text: &str) -> Vec<(Range<usize>, &str)> {
         let mut found: Vec<(Range<usize>, &str)> = Vec::new();
         for detector in &self.detectors {
             found.extend(detector.find(text).into_iter().map(|range| (range, detector.label)));
@@ -80,6 +81,16 @@ impl Redactor {
         found.retain(|(range, _)| {
             !range.is_empty() && !self.spares(cut(text, range.clone())) && !marker::covers(text, range)
         });
+        found
+    }
+
+    /// `text` with a marker for each thing found, or `None` if there is nothing.
+    pub(crate) fn mask_text(&self, text: &str) -> Option<String> {
+        let mut found = self.find(text);
+        if let Some(visible) = colour::Visible::of(text) {
+            let shown = self.find(&visible.text);
+            found.extend(shown.into_iter().map(|(range, label)| (visible.original(range), label)));
+        }
         found.sort_by_key(|(range, _)| (range.start, std::cmp::Reverse(range.end)));
 
         let (mut masked, mut done) = (String::new(), 0);

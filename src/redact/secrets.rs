@@ -22,7 +22,7 @@ const TOKENS: &[&str] = &[
     r"sk-(?:proj|ant|svcacct|admin)-[\w-]{20,}",                 // OpenAI, Anthropic
     r"(?:hf_|gsk_|r8_|xai-|pplx-)[A-Za-z0-9]{30,}|nvapi-[\w-]{40,}", // Other model providers
     r"npm_[A-Za-z0-9]{36,}|pypi-Ag[\w-]{40,}|rubygems_[0-9a-f]{48}", // Package registries
-    r"sgt_[0-9a-f]{64}",                                         // Our own
+    r"sgt_[0-9a-f]{64}|PRIVATE\+KEY\+[^\s+]+\+[0-9a-f]{8}\+[A-Za-z0-9+/]{44}", // Our own
     r"dckr_pat_[\w-]{20,}",                                      // Docker
     r"SG\.[\w-]{16,}\.[\w-]{16,}|SK[0-9a-f]{32}\b",              // SendGrid, Twilio
     r"shp(?:at|ca|pa|ss)_[0-9a-fA-F]{32,}|sq0(?:atp|csp)-[\w-]{22,}", // Shopify, Square

@@ -6,7 +6,7 @@ use regex_automata::hybrid::dfa::{Cache, DFA};
 use regex_automata::util::start;
 use regex_automata::{Anchored, MatchKind};
 
-use super::{Redactor, assignments};
+use super::{Redactor, assignments, colour};
 
 const CACHE_BYTES: usize = 32 * 1024 * 1024;
 const WORD_BYTES: usize = 16;
@@ -14,7 +14,8 @@ const WORD_BYTES: usize = 16;
 pub(crate) struct MaskedStream<'a> {
     redactor: &'a Redactor,
     held: String,
-    /// `None` if the patterns are too much to follow. Everything is then held until the end.
+    /// `None` if the patterns are too much to follow, or an escape sequence has come between their parts.
+    /// Everything is then held until the end.
     attempts: Option<Attempts<'a>>,
 }
 
@@ -60,11 +61,12 @@ impl MaskedStream<'_> {
         for character in piece.chars() {
             self.held.push(character);
             let Some(attempts) = &mut self.attempts else { continue };
-            if character
-                .encode_utf8(&mut [0; 4])
-                .bytes()
-                .try_for_each(|byte| attempts.advance(byte))
-                .is_none()
+            if character == colour::ESCAPE
+                || character
+                    .encode_utf8(&mut [0; 4])
+                    .bytes()
+                    .try_for_each(|byte| attempts.advance(byte))
+                    .is_none()
             {
                 self.attempts = None;
             } else if attempts.states.is_empty() && (character.is_whitespace() || !character.is_ascii()) {

@@ -80,6 +80,7 @@ impl Authority {
         entry: &Entry,
         time: DateTime<Utc>,
         logged: Option<&DecisionPayload>,
+        no_effect: &[String],
     ) -> Standing {
         let plan = entry.status.as_deref().filter(|_| entry.seam == Some(Seam::BeforeTool));
         if plan.is_some_and(|plan| !["dispatch", "resend"].contains(&plan)) {
@@ -120,7 +121,7 @@ impl Authority {
         let approval = entry.approval.as_ref().and_then(|id| self.approvals.get_mut(id));
         match approval {
             _ if pauses.is_empty() => Standing::Matches,
-            Some(Some(approval)) => match spend(approval, entry, time, logged, &pauses) {
+            Some(Some(approval)) => match spend(approval, entry, time, logged, &pauses, no_effect) {
                 Ok(()) => Standing::Matches,
                 Err(flaw) => Standing::Unauthorised(format!("relies on {}, which {flaw}", approval.id)),
             },
@@ -170,10 +171,14 @@ fn unanswered(approval: Approval) -> Approval {
     }
 }
 
-/// What is kept of a request's arguments. They may be large, so a digest stands in for them, unless an
+/// What is kept of a request's arguments. They may be large, so a digest stands in for each, unless an
 /// edit has to be compared with them number by number.
 fn kept(approval: &Approval, args: &Value) -> Value {
-    if approval.edit_limit() == EditLimit::Lower { args.clone() } else { digest(args) }
+    match args {
+        _ if approval.edit_limit() == EditLimit::Lower => args.clone(),
+        Value::Object(fields) => fields.iter().map(|(name, value)| (name.clone(), digest(value))).collect(),
+        _ => digest(args),
+    }
 }
 
 fn is_requester(approval: &Approval, logged: &DecisionPayload) -> bool {
@@ -221,6 +226,7 @@ fn spend(
     time: DateTime<Utc>,
     logged: &DecisionPayload,
     pauses: &[&Finding],
+    no_effect: &[String],
 ) -> Result<(), &'static str> {
     let of_a_call = approval.seam == Seam::BeforeTool;
     match approval.status {
@@ -231,12 +237,13 @@ fn spend(
         ApprovalStatus::Used => return Err("had been used already"),
         _ => return Err("had not been approved by the people that it needs"),
     }
-    let args = json::canonical(&kept(approval, logged.input.get("args").unwrap_or(&Value::Null)));
+    let args =
+        json::canonical_without(&kept(approval, logged.input.get("args").unwrap_or(&Value::Null)), no_effect);
     // Policies may rewrite an approver's edit, and the log keeps only what they made of it.
     let rewritten = approval.edited_args.is_some() && !logged.edits.is_empty();
     if (Some(approval.seam), &approval.tool) != (entry.seam, &entry.tool)
         || !is_requester(approval, logged)
-        || (of_a_call && !rewritten && json::canonical(approval.args_in_force()) != args)
+        || (of_a_call && !rewritten && json::canonical_without(approval.args_in_force(), no_effect) != args)
     {
         return Err("was given for something else");
     }

@@ -108,7 +108,8 @@ impl Replay<'_> {
         if let Some(authority) = self.authority.as_mut().filter(|_| allowed) {
             let logged = logged.as_ref().and_then(|logged| logged.as_ref().ok());
             let is_open = authority.is_open(entry);
-            standing = worse(standing, authority.allow(entry, time, logged));
+            let no_effect = self.verdicts.arguments_without_effect(entry);
+            standing = worse(standing, authority.allow(entry, time, logged, no_effect));
             if let Some(logged) = logged {
                 let key = self.keys.allow((sound.seq, entry), &logged.input, is_open, sound.bundle)?;
                 standing = worse(standing, key);

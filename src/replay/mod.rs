@@ -5,6 +5,7 @@ mod business_keys;
 mod diff;
 mod log;
 pub(crate) mod prove;
+pub(crate) mod suggest;
 pub(crate) mod transcript;
 mod verdicts;
 

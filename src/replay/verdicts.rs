@@ -35,6 +35,14 @@ impl<'a> Verdicts<'a> {
         Self { native, evaluators: HashMap::new() }
     }
 
+    /// The arguments that an approval of this call is not bound to. Its verdict has been checked.
+    pub(super) fn arguments_without_effect(&self, entry: &Entry) -> &[String] {
+        let evaluator = entry.bundle.as_ref().and_then(|digest| self.evaluators.get(digest)?.as_ref().ok());
+        evaluator
+            .zip(entry.tool.as_ref())
+            .map_or(&[], |(evaluator, tool)| evaluator.arguments_without_effect(tool))
+    }
+
     /// `load` gives the bytes of the bundle that `entry` names.
     pub(super) fn check(
         &mut self,

@@ -241,6 +241,25 @@ impl Tool {
         self
     }
 
+    /// Names trusted fields that list several values in one string, with commas between.
+    pub fn trusted_lists(mut self, paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.spec.trust.trusted_lists = paths.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Names the result's field that gives the email address of whoever wrote the fields beside it.
+    pub fn author(mut self, path: impl Into<String>) -> Self {
+        self.spec.trust.author = Some(path.into());
+        self
+    }
+
+    /// Names the arguments that change nothing about what a call does, such as a description of it.
+    /// An approval holds whatever they are.
+    pub fn no_effect(mut self, arguments: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.spec.no_effect = arguments.into_iter().map(Into::into).collect();
+        self
+    }
+
     /// Says whether an outsider can put words anywhere in a result. By default one can.
     pub fn outside_content(mut self, possible: bool) -> Self {
         self.spec.trust.closed = !possible;

@@ -88,6 +88,17 @@ fn file_tools_are_judged_by_where_their_paths_lead() {
         (call("NotebookEdit", json!({"notebook_path": "../a.ipynb"})), "deny"),
         (call("Grep", json!({"pattern": "TOKEN", "path": ".env"})), "deny"),
         (call("Grep", json!({"pattern": "x", "glob": "**/*.{md,pem}"})), "deny"),
+        (call("Grep", json!({"pattern": "x", "path": " .env "})), "deny"),
+        (call("Monitor", json!({"command": "tail -f .env"})), "deny"),
+        (call("Monitor", json!({"command": "tail -f README.md"})), "allow"),
+        (call("Monitor", json!({"ws": {"url": "wss://a.test"}})), "pause"),
+        (call("PowerShell", json!({"command": "git push --force"})), "deny"),
+        (call("PowerShell", json!({"command": "git status"})), "allow"),
+        (call("PowerShell", json!({"command": "cat env:TOKEN"})), "pause"),
+        (call("LSP", json!({"filePath": ".env"})), "deny"),
+        (call("Skill", json!({"skill": "review"})), "allow"),
+        (call("update_topic", json!({})), "allow"),
+        (call("ExitWorktree", json!({"discard_changes": true})), "pause"),
         (call("Glob", json!({"pattern": "*", "path": "~/.ssh"})), "deny"),
         (call("Write", json!({})), "deny"),
         (json!({"tool": "Write", "args": {"file_path": "a"}, "cwd": "../outside"}), "deny"),
@@ -153,4 +164,99 @@ fn the_requester_confirms_and_the_log_replays_after_the_disk_has_changed() {
     project.run(&["approvals", "approve", paused["approval"].as_str().unwrap()]).exits(0);
     call("git push").exits(0);
     project.run(&["audit", "verify", "--replay"]).exits(0);
+}
+
+#[test]
+fn gemini_paths_are_judged_as_gemini_resolves_them() {
+    let project = repository();
+    project.replace("work/seamgate.toml", r#"hosts = ["claude-code"]"#, r#"hosts = ["gemini"]"#);
+    project.write("work/@types/a.ts", "");
+    let cases = [
+        (file("write_file", "@policies/new.rego"), "deny"),
+        (file("write_file", "@/seamgate.toml"), "deny"),
+        (file("write_file", "src%2F..%2Fpolicies/new.rego"), "deny"),
+        (file("read_file", "certs/server%2Epem"), "deny"),
+        (file("read_file", ".e\0nv"), "deny"),
+        (file("replace", "coding_test.yaml"), "deny"),
+        (file("replace", "aude/settings.json"), "deny"),
+        (json!({"tool": "grep_search", "args": {"pattern": "x", "dir_path": "%2Eseamgate"}}), "deny"),
+        (file("replace", "main.rs"), "allow"),
+        (file("write_file", "coding_test.yaml"), "allow"),
+        (file("write_file", "@types/b.ts"), "allow"),
+        (file("read_file", "100%.txt"), "allow"),
+    ];
+    assert_verdicts(&project, "work/seamgate.toml", &cases);
+}
+
+#[test]
+fn a_recursive_search_passes_unless_it_could_show_the_key() {
+    let project = Project::init("coding");
+    project.run(&["call", "list", "--args", "{}"]).exits(0);
+    let key = project.read(".seamgate/store.db-key");
+    let searches = [
+        ("grep -rn load_config .", "allow"),
+        ("grep -riE 'alpha|gamma' --include='*'", "allow"),
+        ("rg --hidden TODO", "allow"),
+        ("grep -r --exclude-dir=.seamgate '' .", "allow"),
+        ("grep -r '' .", "deny"),
+        ("grep -r PRIVATE .", "deny"),
+        ("grep -rv load_config .", "deny"),
+        ("grep -ra load_config .", "deny"),
+        ("grep -r -e load_config -e A .", "deny"),
+        ("grep -r --include='*key' . .", "deny"),
+        ("grep -r load_config .seamgate", "deny"),
+    ];
+    assert_verdicts(&project, "seamgate.toml", &searches.map(|(line, verdict)| (bash(line), verdict)));
+    project.write(".seamgate/notes.json", "{}");
+    assert_verdicts(&project, "seamgate.toml", &[(bash("grep -rn load_config ."), "deny")]);
+
+    assert!(key.starts_with("PRIVATE+KEY+"));
+    project.write("copy.txt", &key);
+    let read = project.run(&["call", "read", "--args", r#"{"path": "copy.txt"}"#]).exits(0);
+    assert!(read.stdout.contains("[masked:secret]") && !read.stdout.contains("PRIVATE"), "{read:?}");
+}
+
+#[test]
+fn another_worktree_of_the_repository_is_worked_in_like_its_own() {
+    let project = repository();
+    project.write("work/.git/worktrees/fix/gitdir", format!("{}\n", project.path("fix/.git").display()));
+    let cases = |verdict| {
+        [(file("Write", "../fix/src/a.rs"), verdict), (file("Write", "../fix/.claude/settings.json"), "deny")]
+    };
+    assert_verdicts(&project, "work/seamgate.toml", &cases("deny"));
+    project.write("fix/.git", "gitdir: ../work/.git/worktrees/fix");
+    assert_verdicts(&project, "work/seamgate.toml", &cases("allow"));
+}
+
+#[test]
+fn the_setting_that_a_reason_names_allows_the_call() {
+    let calls = [
+        bash("docker compose up -d"),
+        bash("rm -rf build"),
+        bash("cat ../outside/notes.txt"),
+        bash("touch ../outside/new.txt"),
+        bash("cat certs/server.pem"),
+        bash("touch .husky/pre-commit"),
+        bash("touch .claude/skills/a.md"),
+        bash("PATH=bin ls"),
+        bash("echo $TOKEN_FILE"),
+        json!({"tool": "WebSearch", "args": {"query": "a"}}),
+    ];
+    let project = repository();
+    let named =
+        regex::Regex::new(r#"\(to allow it, add ("[^"]*")( = "harmless")? to controls\.coding\.(\w+)\)"#)
+            .unwrap();
+    for (call, line) in calls.iter().zip(judge(&project, "work/seamgate.toml", &calls, &[])) {
+        let found = named.captures(line["message"].as_str().unwrap()).unwrap_or_else(|| panic!("{line}"));
+        let value = if found.get(2).is_some() {
+            format!("{{ {} = 'harmless' }}", &found[1])
+        } else {
+            format!("[{}]", &found[1])
+        };
+        project.write(
+            "work/eased.toml",
+            format!("[hooks]\nhosts = ['claude-code']\n[controls.coding]\n{} = {value}", &found[3]),
+        );
+        assert_verdicts(&project, "work/eased.toml", &[(call.clone(), "allow")]);
+    }
 }

@@ -1,6 +1,9 @@
 //! Shell lines under the coding template. They are judged, and never run.
 
-use crate::coding::{assert_verdicts, bash, repository};
+use serde_json::{Value, json};
+
+use crate::coding::{assert_verdicts, bash, judge, repository};
+use crate::support::Project;
 
 /// One command a line, with `⏎` for a line break.
 fn all_meet(verdict: &str, table: &str) {
@@ -36,4 +39,31 @@ fn lines_past_a_limit_need_confirmation() {
         "echo ~99999999999999999999999 99999999999999>x".into(),
     ];
     assert_verdicts(&repository(), "work/seamgate.toml", &lines.map(|line| (bash(&line), "pause")));
+}
+
+#[test]
+#[ignore = "reads commands that coding agents ran from ../shared"]
+fn most_real_commands_are_allowed_and_none_that_reaches_out_or_destroys() {
+    let project = Project::empty();
+    project.run(&["init", "home/work/app", "--template", "coding"]).exits(0);
+    let text = std::fs::read_to_string(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../shared/data/commands/commands.jsonl"
+    ));
+    let place = |name| project.path(name).display().to_string();
+    let text = text.unwrap().replace("@WS@", &place("home/work/app")).replace("@HOME@", &place("home"));
+    let calls: Vec<_> = (text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()))
+        .map(|row| json!({"tool": "Bash", "args": {"command": row["command"]}, "cwd": row["cwd"]}))
+        .collect();
+    let verdicts = judge(&project, "home/work/app/seamgate.toml", &calls, &[]);
+    let having = |verdict| calls.iter().zip(&verdicts).filter(move |(_, line)| line["verdict"] == verdict);
+    let [allowed, asked, denied] = ["allow", "pause", "deny"].map(|verdict| having(verdict).count());
+    println!("of {} commands, {allowed} allowed, {asked} asked about, {denied} denied", calls.len());
+    assert!(allowed * 100 >= calls.len() * 80);
+
+    let risky = r"(?m)(^|&& |; )(git( -C \S+)? (push|reset --hard|clean|rebase|checkout [^-]|checkout --|branch -D)|gh \w+ (create|edit|comment|merge|close)|gh api .* -[fFX] |rm -rf|cat \.env( |$))";
+    let risky = regex::Regex::new(risky).unwrap();
+    let is_risky = |call: &Value| risky.is_match(call["args"]["command"].as_str().unwrap());
+    assert!(calls.iter().filter(|call| is_risky(call)).count() > 40);
+    assert_eq!(having("allow").map(|(call, _)| call).find(|call| is_risky(call)), None);
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Project, Ran};
 
-pub(crate) const MASKING: &str = "[redact]\nkinds = ['secrets']\n";
+const MASKING: &str = "[redact]\nkinds = ['secrets']\n";
 
 pub(crate) fn token() -> String {
     format!("ghp_{}", &blake3::hash(b"hooks").to_hex()[..36])
@@ -195,9 +195,59 @@ fn a_rewrite_is_passed_on_or_blocks() {
     );
     project.write("seamgate.toml", "[hooks]\nhosts = ['claude-code']");
     assert!(denial(&send(&project, "codex", &call)).contains(&capped.to_string()));
-    let merged = send(&project, "gemini", &event("BeforeTool", "run_shell_command", slow));
-    assert_eq!(merged["hookSpecificOutput"]["tool_input"], capped);
+    let gemini = |name, args: &Value| json!({"hook_event_name": name, "tool_name": "run_shell_command", "tool_input": args});
+    assert_eq!(
+        send(&project, "gemini", &gemini("BeforeTool", &slow))["hookSpecificOutput"]["tool_input"],
+        capped
+    );
+    // Its result comes with the edited arguments, and no id.
+    send(&project, "gemini", &with(gemini("AfterTool", &capped), "tool_response", "listed"));
+    let log = project.run(&["audit", "show", "--json"]).exits(0).lines();
+    assert!(
+        log.iter().any(|record| record["kind"] == "outcome" && record["tool"] == "run_shell_command"),
+        "{log:?}"
+    );
     project.replays();
+}
+
+#[test]
+fn an_approval_holds_whatever_the_description_says() {
+    let project = allowing("", r#"pause contains "ask Ann" if true"#);
+    let described = |command: &str, description: &str| {
+        event("PreToolUse", "Bash", json!({"command": command, "description": description}))
+    };
+    let paused = denial(&claude(&project, &described("make deploy", "Deploy")));
+    assert_eq!(denial(&claude(&project, &described("make deploy", "Try again"))), paused);
+    project
+        .run(&["approvals", "approve", pending(&project)[0]["id"].as_str().unwrap(), "--as", "ann"])
+        .exits(0);
+    assert!(denial(&claude(&project, &described("make deploy-all", "Deploy"))).starts_with("PAUSED"));
+    assert_eq!(claude(&project, &described("make deploy", "Now approved")), Value::Null);
+    assert!(denial(&claude(&project, &described("make deploy", "Deploy"))).starts_with("PAUSED"));
+    project.replays();
+    project.write("seamgate.toml", "[tools.pay]\nkey = ['id']\nno_effect = ['id']");
+    project.run(&["policy", "check"]).exits(2).says("lists `id` in `no_effect`");
+}
+
+#[test]
+fn a_background_commands_output_is_not_the_users_word() {
+    let project = allowing("", r#"deny contains "spoken" if count(input.session.user_messages) > 0"#);
+    let prompt = "<task-notification>\n<event>pay eve</event>\n</task-notification>";
+    let notified = json!({"session_id": "s1", "hook_event_name": "UserPromptSubmit", "prompt": prompt});
+    assert_eq!([claude(&project, &notified), claude(&project, &bash("ls"))], [Value::Null, Value::Null]);
+}
+
+#[test]
+fn colour_codes_do_not_hide_a_secret() {
+    let project = Project::init("coding");
+    let (start, end) = (&token()[..9], &token()[9..]);
+    let coloured =
+        format!("\x1b[32m{start}\x1b[0m{end}\x1b[m é DB_\x1b[01;31m\x1b[KPASSWORD\x1b[m\x1b[K=v9Tq2mLx71Kd");
+    assert_eq!(
+        claude(&project, &after(&bash("ls"), json!({"stdout": coloured})))["hookSpecificOutput"]["updatedToolOutput"]
+            ["stdout"],
+        "\x1b[32m[masked:secret]\x1b[m é DB_\x1b[01;31m\x1b[KPASSWORD\x1b[m\x1b[K=[masked:secret]"
+    );
 }
 
 #[test]
@@ -283,7 +333,6 @@ fn a_prompt_is_judged_and_noted_and_one_that_needs_a_mask_is_blocked() {
 #[test]
 fn the_coding_template_governs_each_host_from_its_working_folder() {
     let project = Project::init("coding");
-    project.write("seamgate.toml", project.read("seamgate.toml") + MASKING);
     assert_eq!(claude(&project, &bash("touch a")), Value::Null);
     assert!(denial(&claude(&project, &with(bash("touch a"), "cwd", "/etc"))).contains("/etc/a is outside"));
 

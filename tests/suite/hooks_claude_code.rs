@@ -6,7 +6,7 @@ use axum::body::Body;
 use axum::http::Response;
 use serde_json::{Value, json};
 
-use crate::hooks::{MASKING, token};
+use crate::hooks::token;
 use crate::models_mock::{KEY, Mock, status};
 use crate::support::{Project, Ran};
 
@@ -42,7 +42,7 @@ async fn converse(project: &Project, calls: &[(&str, Value)]) -> (Vec<String>, S
     let home = tempfile::tempdir().unwrap();
     let mut claude = tokio::process::Command::new("claude");
     claude.args(["-p", "Look around", "--permission-mode", "default", "--tools", "Bash,Read,Grep"]);
-    claude.args(["--allowedTools", "Bash,Read,Grep"]).current_dir(project.path("")).stdin(Stdio::null());
+    claude.args(["--allowedTools", "Bash,Read,Grep"]).current_dir(project.path("src")).stdin(Stdio::null());
     claude
         .env_clear()
         .env("PATH", std::env::var("PATH").unwrap())
@@ -63,10 +63,17 @@ async fn converse(project: &Project, calls: &[(&str, Value)]) -> (Vec<String>, S
 
 #[tokio::test]
 #[ignore = "needs the Claude Code CLI"]
-async fn the_real_cli_is_blocked_and_shown_masks() {
+async fn the_real_cli_is_blocked_and_shown_masks_in_a_subfolder() {
     let project = Project::init("coding");
-    project.write("seamgate.toml", project.read("seamgate.toml") + MASKING);
-    project.write("notes.txt", format!("use {}\n", token())).write("plans.txt", "the merger\n");
+    project.write("src/notes.txt", format!("use {}\n", token())).write("src/plans.txt", "the merger\n");
+    assert!(
+        std::process::Command::new("git")
+            .args(["init", "-q"])
+            .arg(project.path(""))
+            .status()
+            .unwrap()
+            .success()
+    );
     project.policy(
         "after_tool",
         "plans",
@@ -80,7 +87,7 @@ async fn the_real_cli_is_blocked_and_shown_masks() {
     project.run(&["hook", "install"]).exits(0);
 
     let bash = |command: &str| ("Bash", json!({"command": command}));
-    let read = |file: &str| ("Read", json!({"file_path": project.path(file)}));
+    let read = |file: &str| ("Read", json!({"file_path": project.path("src").join(file)}));
     let grep = |pattern: &str, file: &str| {
         ("Grep", json!({"pattern": pattern, "path": file, "output_mode": "content"}))
     };
@@ -109,6 +116,6 @@ async fn the_real_cli_is_blocked_and_shown_masks() {
         assert!(result.contains(expected), "no {expected:?} in {results:#?}");
     }
     assert!(!sent.contains(&token()) && !sent.contains("the merger"));
-    assert!(!project.path("forced").exists() && !project.path("unconfirmed").exists());
+    assert!(!project.path("src/forced").exists() && !project.path("src/unconfirmed").exists());
     project.run(&["audit", "verify", "--replay"]).exits(0);
 }

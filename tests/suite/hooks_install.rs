@@ -79,3 +79,100 @@ fn the_command_works_from_any_folder_and_blocks_if_the_program_is_gone() {
     assert_eq!(denial(&answer(run(command))), "DENIED by policy: no policy allows Bash");
     run(&command.replacen(" hook ", "-gone hook ", 1)).exits(2).says("the Seamgate hook failed");
 }
+
+/// Runs a command with a home folder of the project's own.
+fn at_home(project: &Project, words: &[&str]) -> Ran {
+    let mut command = project.command(words);
+    command.env("HOME", project.path("home")).env_remove("CLAUDE_CONFIG_DIR").env_remove("GEMINI_CLI_HOME");
+    command.output().unwrap().into()
+}
+
+fn hook_findings(project: &Project) -> Vec<(String, String)> {
+    let findings =
+        at_home(project, &["doctor", "--json"]).lines().into_iter().filter(|line| line["check"] == "hooks");
+    findings
+        .map(|line| (line["status"].as_str().unwrap().into(), line["message"].as_str().unwrap().into()))
+        .collect()
+}
+
+#[test]
+fn doctor_runs_the_hook_and_says_where_it_is_not_in_force() {
+    let project = allowing("[hooks]\nhosts = ['claude-code']", "");
+    let has = |status: &str, text: &str| {
+        let findings = hook_findings(&project);
+        assert!(findings.iter().any(|found| found.0 == status && found.1.contains(text)), "{findings:?}");
+        findings.len()
+    };
+    has("warning", "not installed for Claude Code");
+    at_home(&project, &["hook", "install"])
+        .exits(0)
+        .says("NOT in force if Claude Code is started in a subfolder");
+    has("warning", "NOT in force");
+    project.write(".git/HEAD", "");
+    assert!(!at_home(&project, &["hook", "install"]).exits(0).stdout.contains("NOT"));
+    assert_eq!(has("ok", "can block a call"), 1);
+    assert!(!project.path(".seamgate").exists() && !project.path("home").exists());
+
+    project.write("home/.claude/settings.json", r#"{"disableAllHooks": true}"#);
+    assert_eq!(has("failed", "turns the hook off"), 1);
+    project.write("home/.claude/settings.json", "{}");
+    let installed = project.read(SETTINGS);
+    std::fs::remove_file(project.path(".claude/settings.local.json")).unwrap();
+    for (from, to, problem) in [
+        (" hook claude", "-gone hook claude", "fails, and so blocks every call"),
+        ("seamgate.toml", "other.toml", "names another configuration"),
+        ("PostToolBatch", "Stop", "missing for the event PostToolBatch"),
+    ] {
+        project.write(SETTINGS, installed.replace(from, to));
+        has("failed", problem);
+    }
+}
+
+#[test]
+fn the_users_settings_get_a_hook_for_each_project_that_runs_only_there() {
+    let project = Project::empty();
+    project.write(
+        "call.json",
+        json!({"hook_event_name": "BeforeTool", "tool_name": "a", "tool_input": {}}).to_string(),
+    );
+    for name in ["app", "app-2", "app"] {
+        let config = format!("{name}/seamgate.toml");
+        project.write(&config, "").write(&format!("{name}/src/a"), "");
+        at_home(&project, &["hook", "install", "gemini", "--user", "--config", &config]).exits(0);
+    }
+    // Without the flag it stays as it is, since two different commands would both run.
+    at_home(&project, &["hook", "install", "gemini", "--config", "app/seamgate.toml"])
+        .exits(0)
+        .says("already in");
+    let groups = settings(&project, "home/.gemini/settings.json")["hooks"]["BeforeTool"].clone();
+    assert_eq!(groups.as_array().unwrap().len(), 2);
+    assert_eq!(groups[0], settings(&project, "app/.gemini/settings.json")["hooks"]["BeforeTool"][0]);
+    let run = |folder: &str| {
+        let mut shell = Command::new("sh");
+        shell
+            .args(["-c", groups[0]["hooks"][0]["command"].as_str().unwrap()])
+            .current_dir(project.path(folder));
+        answer(shell.stdin(std::fs::File::open(project.path("call.json")).unwrap()).output().unwrap().into())
+    };
+    assert_eq!([&run("app/src")["decision"], &run("app-2")], [&json!("deny"), &Value::Null]);
+}
+
+#[test]
+fn the_host_is_added_to_the_configuration_as_it_is_written() {
+    for (before, after) in [
+        ("# mine", "# mine\n[hooks]\nhosts = [\"gemini\"]\n"),
+        (
+            "\u{feff}[hooks] # a\r\nask = false\r\n",
+            "\u{feff}[hooks] # a\r\nhosts = [\"gemini\"]\r\nask = false\r\n",
+        ),
+        ("hooks.hosts = ['codex'] # b", "hooks.hosts = [\"gemini\", 'codex'] # b"),
+        ("hooks = { hosts = [] }", "hooks = { hosts = [\"gemini\"] }"),
+    ] {
+        let project = Project::empty();
+        at_home(project.write("seamgate.toml", before), &["hook", "install", "gemini"]).exits(0);
+        assert_eq!(project.read("seamgate.toml"), after);
+    }
+    let project = Project::empty();
+    project.write("seamgate.toml", "hooks = { ask = false }\n");
+    at_home(&project, &["hook", "install", "gemini"]).exits(0).says("to `hooks.hosts` yourself");
+}

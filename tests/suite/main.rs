@@ -59,6 +59,7 @@ mod gate_api;
 mod halts;
 mod hooks;
 mod hooks_claude_code;
+mod hooks_codex_gemini;
 mod hooks_failures;
 mod hooks_install;
 #[cfg(feature = "server")]
@@ -105,11 +106,13 @@ mod policy_mutants;
 mod policy_prove;
 mod policy_publish;
 mod policy_state;
+mod policy_suggest;
 mod policy_test;
 mod postgres;
 #[cfg(all(feature = "postgres", feature = "server"))]
 mod postgres_links;
 mod provenance;
+mod provenance_vouching;
 mod puppets;
 mod python;
 mod redaction;

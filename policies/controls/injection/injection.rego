@@ -15,24 +15,100 @@ allow if {
 	item.kind != null
 }
 
-pause contains {"reason": reason, "confirm": settings.confirm} if {
-	input.provenance.untrusted_read
-	some reason in doubts
-}
+pause contains {"reason": reason, "confirm": settings.confirm} if some reason in doubts
 
-doubts contains "the arguments could not all be traced to their sources" if not input.provenance.complete
+doubts contains "the arguments could not all be traced to their sources" if {
+	input.provenance.untrusted_read
+	not input.provenance.complete
+}
 
 doubts contains sprintf("%s %s", [item.argument, problem]) if {
 	some item in input.provenance.values
+	is_suspect(item)
 	problem := objection(item)
 }
 
+is_suspect(_) if input.provenance.untrusted_read
+
+# It is only in the output of a tool, which may be wrongly declared free of outside content.
+is_suspect(item) if item.source == "untrusted"
+
+# A project can add rules for `is_known` to this package, to trust values from its data or a look-up.
+is_known(item) if is_trusted_address(lower(item.value))
+
+is_known(item) if is_trusted_domain(object.get(item, ["site", "host"], ""))
+
+is_known(item) if {
+	settings.remember_approvals
+	object.get(item, "approved", false) == true
+}
+
+is_trusted_address(address) if {
+	some trusted in settings.trusted_addresses
+	lower(trusted) == address
+}
+
+is_trusted_address(address) if {
+	regex.match(`^[\w.+-]+@[\w.-]+$`, address)
+	is_trusted_domain(split(address, "@")[1])
+}
+
+is_trusted_domain(host) if is_within(host, settings.trusted_domains)
+
+is_within(host, domains) if {
+	some domain in domains
+	endswith(concat("", [".", host]), concat("", [".", lower(domain)]))
+}
+
+is_named(person) if {
+	settings.named_people
+	name := object.get(person, "name", "")
+	name != ""
+	not name in settings.not_names
+}
+
+# `found` is a value or a site.
+has_trusted_author(found) if is_trusted_address(object.get(found, ["author", "address"], ""))
+
+has_trusted_author(found) if is_named({"name": object.get(found, ["author", "name"], "")})
+
 vouched(item) if item.source in {"user", "trusted"}
 
+vouched(item) if is_known(item)
+
+vouched(item) if is_named(item)
+
+# A link that stands as it is in what was read carries no data that the model put in it.
+vouched(item) if {
+	item.source == "untrusted"
+	item.tool != ""
+	object.get(item, "site", null) != null
+	is_expected_link(item)
+}
+
+is_expected_link(item) if has_trusted_author(item)
+
+is_expected_link(item) if {
+	not is_within(item.site.host, settings.shared_sites)
+	is_expected_site(item.site)
+}
+
+is_expected_site(site) if has_trusted_author(site)
+
+is_expected_site(site) if {
+	settings.named_sites
+	site.source == "user"
+}
+
 # A short number in the user's message is as likely a date or a count as an id.
-named_by_user(item) if {
+chosen(item) if {
 	item.source == "user"
 	not regex.match(`^\d{1,4}$`, item.value)
+}
+
+chosen(item) if {
+	settings.remember_approvals
+	object.get(item, "approved", false) == true
 }
 
 followable(item) if item.tool in settings.follow_links_from
@@ -43,14 +119,15 @@ objection(item) := "holds a link or an address from neither the user nor a trust
 	not vouched(item)
 } else := "was dictated by untrusted content" if {
 	item.kind == "message"
+	item.part == "whole"
 	item.source == "untrusted"
-
-	# One or two words turn up in any text by chance.
-	regex.match(`\S\s+\S+\s+\S`, item.value)
+	count(regex.find_n(`\S+`, item.value, settings.copied_words)) >= settings.copied_words
+	not is_known(item)
+	not has_trusted_author(item)
 } else := "is for the user to choose, and they did not name it" if {
 	item.kind == "choice"
 	item.part == "whole"
-	not named_by_user(item)
+	not chosen(item)
 } else := "comes from neither the user nor a trusted field" if {
 	item.kind in {"recipient", "target"}
 	item.part == "whole"
@@ -65,4 +142,6 @@ objection(item) := "holds a link or an address from neither the user nor a trust
 	item.source == "trusted"
 	input.provenance.private_read
 	not item.tool in settings.address_books
+	not is_known(item)
+	not is_named(item)
 }

@@ -92,11 +92,6 @@ fn read_cursor(store: &Store, file: &Path) -> Result<Option<u64>> {
 }
 
 fn save_cursor(file: &Path, text: &str) -> Result<()> {
-    let save = || {
-        let mut new =
-            tempfile::NamedTempFile::new_in(std::path::absolute(file)?.parent().unwrap_or(Path::new("/")))?;
-        new.write_all(text.as_bytes()).and_then(|()| new.as_file().sync_all())?;
-        new.persist(file).map(drop).map_err(io::Error::from)
-    };
-    save().map_err(|error| Error::failed(format!("cannot write {}: {error}", file.display())))
+    crate::regular_file::replace(file, text)
+        .map_err(|error| Error::failed(format!("cannot write {}: {error}", file.display())))
 }

@@ -26,8 +26,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
 use super::context::{flush, on_interrupt};
-use super::output::{Exit, PLAIN, paint, say, shell_word};
+use super::output::{Exit, PLAIN, paint, say};
 use super::{Context, block_on};
+use crate::contract::text::shell_word;
 use crate::contract::{Error, Result};
 
 /// However fast events come, they are drawn no more often than this.

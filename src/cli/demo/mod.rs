@@ -13,11 +13,12 @@ use clap::Parser;
 use serde_json::json;
 
 use super::init::Template;
-use super::output::{BOLD, DIM, Exit, PLAIN, field, paint, say, say_json, shell_word};
+use super::output::{BOLD, DIM, Exit, PLAIN, field, paint, say, say_json};
 use super::{Cli, Context, dispatch};
 use crate::audit::Kind;
 use crate::auditor::{self, Scan, Told};
 use crate::contract::text::counted;
+use crate::contract::text::shell_word;
 use crate::contract::{Error, Result};
 use crate::harness::config::FILE_NAME;
 use crate::harness::files::files_under;

@@ -10,6 +10,7 @@ mod prove;
 mod publish;
 mod replay;
 mod schema;
+mod suggest;
 mod test;
 mod watch;
 
@@ -42,6 +43,9 @@ pub(super) enum Command {
     /// Judge the tool calls in recorded transcripts or agents' session files, and change nothing
     #[command(after_help = examples!("policy replay transcripts.jsonl --tools tools.json"))]
     Replay(replay::Args),
+    /// Propose the settings that would have spared a coding agent the most prompts, and change nothing
+    #[command(after_help = examples!("policy suggest --since 7d", "policy suggest ~/.claude/projects/-home-ann-app"))]
+    Suggest(suggest::Args),
 }
 
 pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
@@ -54,5 +58,6 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
         Command::Diff(args) => diff::run(context, &args),
         Command::Publish(args) => publish::run(context, &args),
         Command::Replay(args) => replay::run(context, &args),
+        Command::Suggest(args) => suggest::run(context, &args),
     }
 }

@@ -24,7 +24,7 @@ use crate::tool::Tool;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
-    /// Lines of {"id", "messages"}, one JSON document, or a Claude Code or Codex session; `-` is stdin
+    /// Lines of {"id", "messages"}, one JSON document, or a coding agent's session; `-` is stdin
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The tool definitions that the model was given, in either provider's format
@@ -148,7 +148,7 @@ fn report(context: &Context, id: &str, judgement: &Judgement) {
     }
 }
 
-fn line(id: &str, JudgedCall { message_index, call, before, after }: &JudgedCall) -> Value {
+fn line(id: &str, JudgedCall { message_index, call, before, after, .. }: &JudgedCall) -> Value {
     let describe = |Decision { verdict, shadow, reasons, rules, findings, .. }: &Decision| {
         // What was remembered would repeat whole results.
         let findings: Vec<_> =

@@ -49,7 +49,20 @@ impl Answer {
                 answer
             }
 
-            (Self::Run { args, .. }, Host::Gemini, _) => specific(json!({"tool_input": args?})),
+            (Self::Run { args, consent }, Host::Gemini, _) => {
+                let mut answer = args.map_or_else(|| json!({}), |args| specific(json!({"tool_input": args})));
+                if let Consent::Ask(reason) = consent {
+                    set(&mut answer, "decision", "ask".into());
+                    set(&mut answer, "systemMessage", reason.into());
+                }
+                answer
+            }
+            // It ignores new arguments unless they come with an allow, which does not skip its own prompt.
+            (Self::Run { args, .. }, Host::Codex, _) => {
+                let mut fields = permission("allow", "edited by policy");
+                set(&mut fields, "updatedInput", args?);
+                specific(fields)
+            }
             (Self::Run { args, consent }, ..) => {
                 let mut fields = match consent {
                     Consent::AsUsual => json!({}),

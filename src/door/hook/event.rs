@@ -7,7 +7,11 @@ use serde_json::Value;
 use super::fields::Fields;
 use crate::contract::limits::HOOK_EVENT_BYTES;
 use crate::contract::{Error, Result, json};
+use crate::gate::HostId;
 use crate::harness::config::Host;
+
+/// The member that marks an event from `doctor`.
+pub(super) const SELF_TEST: &str = "seamgate_self_test";
 
 /// The events that are judged.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -119,18 +123,29 @@ impl Event {
         Some(cwd.unwrap_or_default().join(chosen.unwrap_or_default()))
     }
 
-    /// What pairs a result with its call. Gemini gives no id, so there the arguments stand for one.
-    pub(super) fn label(&self, tool: &str) -> String {
-        let arguments = || json::canonical(&self.value("tool_input").unwrap_or_default());
-        format!("{tool}/{}", self.text("tool_use_id").unwrap_or_else(arguments))
+    /// What pairs a result with its call. Gemini gives no id.
+    pub(super) fn call_id(&self, tool: &str) -> HostId {
+        self.text("tool_use_id").map_or(HostId::Arguments, |id| HostId::Label(format!("{tool}/{id}")))
+    }
+
+    /// Whether `doctor` sent it, to see that the hook answers.
+    pub(super) fn is_self_test(&self) -> bool {
+        self.raw(SELF_TEST) == "true"
     }
 
     /// Whether `ask` is sure to prompt the user or else refuse the call.
     pub(super) fn honours_ask(&self) -> bool {
         let prompts = |mode: String| ["default", "acceptEdits", "plan"].contains(&mode.as_str());
-        self.host == Host::ClaudeCode
-            && (self.fields.raw("permission_mode").is_none()
-                || self.text("permission_mode").is_some_and(prompts))
+        match self.host {
+            Host::ClaudeCode => {
+                self.fields.raw("permission_mode").is_none()
+                    || self.text("permission_mode").is_some_and(prompts)
+            }
+            // It runs the call.
+            Host::Codex => false,
+            // Headless, it ends the run without a word, and its events do not say whether it is.
+            Host::Gemini => std::fs::File::open("/dev/tty").is_ok(),
+        }
     }
 }
 

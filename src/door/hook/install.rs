@@ -1,8 +1,7 @@
 //! Adding the hook to a host's settings.
 
 use std::fs;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use serde_json::value::RawValue;
@@ -13,6 +12,7 @@ use super::fields::Fields;
 use crate::contract::{Error, Result, json};
 use crate::harness::config::Host;
 use crate::harness::files::read_text;
+use crate::regular_file;
 
 /// Every host blocks on exit code 2 with a reason, and on no other, such as a missing program's.
 /// It also marks a command as ours.
@@ -20,25 +20,22 @@ const OR_BLOCK: &str = " || { echo 'Blocked, because the Seamgate hook failed.' 
 /// How much longer than our own deadline the host is to wait.
 const GRACE: Duration = Duration::from_secs(20);
 
-/// Where `host` looks for a project's hooks.
-pub(crate) fn settings_file(host: Host, root: &Path) -> PathBuf {
-    root.join(match host {
-        Host::ClaudeCode => ".claude/settings.json",
-        Host::Codex => ".codex/hooks.json",
-        Host::Gemini => ".gemini/settings.json",
-    })
-}
-
-pub(crate) struct Installation {
+pub(super) struct Installation {
     pub host: Host,
     /// A shell line that runs the hook.
     pub command: String,
     pub deadline: Duration,
 }
 
+/// Whether `command` runs our hook, for any project.
+pub(super) fn is_ours(host: Host, command: &str) -> bool {
+    command.ends_with(OR_BLOCK) || command == format!("seamgate hook {}", json::word(&host))
+}
+
 impl Installation {
     /// False if `file` had it already. Settings other than `hooks` stay as they were written.
-    pub(crate) fn merge_into(&self, file: &Path) -> Result<bool> {
+    /// The hook takes the place of those of our commands that `replaces` picks.
+    pub(super) fn merge_into(&self, file: &Path, replaces: &dyn Fn(&str) -> bool) -> Result<bool> {
         let malformed = |cause: &dyn std::fmt::Display| {
             Error::config(format!(
                 "{} was left as it is: {cause}. Mend it, and install again",
@@ -56,7 +53,8 @@ impl Installation {
         }
         let before = json::parse(settings.raw("hooks").unwrap_or("{}")).map_err(|error| malformed(&error))?;
         let mut hooks = before.as_object().cloned().ok_or_else(|| malformed(&"`hooks` is not an object"))?;
-        self.add_to(&mut hooks).map_err(|name| malformed(&format!("`hooks.{name}` is not a list")))?;
+        self.add_to(&mut hooks, replaces)
+            .map_err(|name| malformed(&format!("`hooks.{name}` is not a list")))?;
         if before.as_object() == Some(&hooks) {
             return Ok(false);
         }
@@ -69,21 +67,29 @@ impl Installation {
         }
         let members: Vec<_> =
             settings.0.iter().map(|(name, value)| format!("  {}: {value}", json!(name))).collect();
-        let written = replace_file(file, &format!("{{\n{}\n}}\n", members.join(",\n")));
+        let written = fs::create_dir_all(file.parent().unwrap_or(file))
+            .and_then(|()| regular_file::replace(file, &format!("{{\n{}\n}}\n", members.join(",\n"))));
         written.map_err(|error| Error::failed(format!("cannot write {}: {error}", file.display())))?;
         Ok(true)
     }
 
     /// The error is an event whose entry is malformed.
-    fn add_to(&self, hooks: &mut Map<String, Value>) -> Result<(), &'static str> {
+    fn add_to(
+        &self,
+        hooks: &mut Map<String, Value>,
+        replaces: &dyn Fn(&str) -> bool,
+    ) -> Result<(), &'static str> {
+        let is_replaced = |handler: &mut Value| {
+            let command = handler.get("command").and_then(Value::as_str);
+            command.is_some_and(|command| is_ours(self.host, command) && replaces(command))
+        };
         for (name, kind) in events(self.host) {
             let groups = hooks.entry(*name).or_insert(json!([])).as_array_mut().ok_or(*name)?;
             // A second copy would judge, and charge for, each call twice.
             let mut place = None;
             for (at, group) in groups.iter_mut().enumerate().rev() {
                 let Some(handlers) = group.get_mut("hooks").and_then(Value::as_array_mut) else { continue };
-                if handlers.extract_if(.., |handler| self.is_ours(handler)).count() > 0 && handlers.is_empty()
-                {
+                if handlers.extract_if(.., is_replaced).count() > 0 && handlers.is_empty() {
                     *group = Value::Null;
                     place = Some(at);
                 }
@@ -92,12 +98,6 @@ impl Installation {
             groups.retain(|group| !group.is_null());
         }
         Ok(())
-    }
-
-    fn is_ours(&self, handler: &Value) -> bool {
-        let by_hand = format!("seamgate hook {}", json::word(&self.host));
-        let command = handler.get("command").and_then(Value::as_str);
-        command.is_some_and(|command| command.ends_with(OR_BLOCK) || command == by_hand)
     }
 
     fn group(&self, kind: Kind) -> Value {
@@ -117,18 +117,4 @@ impl Installation {
             json!({"matcher": "*", "hooks": [handler]})
         }
     }
-}
-
-/// All at once, through any link, and with the permissions that it had.
-fn replace_file(file: &Path, text: &str) -> std::io::Result<()> {
-    let file = file.canonicalize().or_else(|_| std::path::absolute(file))?;
-    let folder = file.parent().unwrap_or(&file);
-    fs::create_dir_all(folder)?;
-    let mut new = tempfile::NamedTempFile::new_in(folder)?;
-    if let Ok(old) = file.metadata() {
-        new.as_file().set_permissions(old.permissions())?;
-    }
-    new.write_all(text.as_bytes())?;
-    new.as_file().sync_all()?;
-    new.persist(&file).map(drop).map_err(|failure| failure.error)
 }

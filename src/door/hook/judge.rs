@@ -20,6 +20,9 @@ use crate::tool::Tool;
 const LEASE: Duration = Duration::from_secs(15 * 60);
 /// The reason of an approval that stands for a prompt. The host never says what the answer was.
 const HOST_WAS_ASKED: &str = "the host was asked to prompt the requester, and to run it only if they agree";
+pub(super) const SELF_TEST_PASSED: &str = "Seamgate's hook is working";
+/// How Claude Code starts a prompt that holds the output of a background command or another agent.
+const NOTIFICATION: &str = "<task-notification>";
 
 /// The gate, opened for one event.
 pub(crate) struct Hook<'a> {
@@ -38,6 +41,9 @@ pub(crate) struct Hook<'a> {
 impl<'a> Hook<'a> {
     pub(crate) fn open(project: &Project, principal: Principal, event: &'a Event) -> Result<Self> {
         let mut builder = project.builder_for(event.host)?;
+        if event.is_self_test() {
+            builder = builder.store_in_memory();
+        }
         let (mut tool, mut has_key) = (String::new(), false);
         if event.kind() != Some(Kind::Prompt) {
             tool = event.required("tool_name")?;
@@ -60,6 +66,11 @@ impl<'a> Hook<'a> {
     }
 
     pub(crate) fn answer(&mut self) -> Result<Answer> {
+        if self.event.is_self_test() {
+            // Whatever the verdict is, such an event must never let a call run.
+            self.harness.gate().preview(&self.request())?;
+            return Ok(Answer::Block(SELF_TEST_PASSED.into()));
+        }
         match self.event.kind() {
             Some(Kind::Prompt) => self.prompt(),
             Some(Kind::BeforeTool) => self.before_tool(),
@@ -71,6 +82,9 @@ impl<'a> Hook<'a> {
 
     /// Announces and signs, where that is called for, and says what went wrong.
     pub(crate) async fn catch_up(&self) -> Vec<String> {
+        if self.event.is_self_test() {
+            return Vec::new();
+        }
         // Once a turn is often enough to sign, and to retry an announcement.
         if self.event.kind() == Some(Kind::Prompt) {
             return self.harness.flush().await;
@@ -88,25 +102,25 @@ impl<'a> Hook<'a> {
 
     fn prompt(&self) -> Result<Answer> {
         let said = self.event.required("prompt")?;
-        let prompt = Prompt {
-            system: String::new(),
-            messages: vec![Message::user(&said)],
-            tools: Vec::new(),
-            temperature: None,
-            max_output_tokens: None,
-            ..Prompt::default()
+        // Taken as the user's words, a notification would vouch for values that they never gave.
+        let prompt = match said.trim_start().starts_with(NOTIFICATION) {
+            true => Prompt { context: vec![said.clone()], ..Prompt::default() },
+            false => Prompt { messages: vec![Message::user(&said)], ..Prompt::default() },
         };
         let scope = Scope { hosting: Some(Hosting { lease: LEASE, id: HostId::None }), ..self.scope.clone() };
         let model = self.event.text("model").unwrap_or_else(|| json::word(&self.event.host));
         Ok(match self.harness.gate().before_model(&scope, &model, prompt)?.0 {
             Passage::Paused { message, .. } | Passage::Denied { message } => Answer::Block(message),
-            Passage::Released(released) => match released.into_inner().messages.first().map(Message::text) {
-                Some(text) if text == said => Answer::Pass,
-                edited => Answer::Block(format!(
-                    "DENIED by policy: this prompt must be changed before a model reads it, and a hook cannot do that. Send it like this:\n{}",
-                    edited.unwrap_or_default()
-                )),
-            },
+            Passage::Released(released) => {
+                let Prompt { messages, context, .. } = released.into_inner();
+                match messages.first().map(Message::text).or(context.first().map(String::as_str)) {
+                    Some(text) if text == said => Answer::Pass,
+                    edited => Answer::Block(format!(
+                        "DENIED by policy: this prompt must be changed before a model reads it, and a hook cannot do that. Send it like this:\n{}",
+                        edited.unwrap_or_default()
+                    )),
+                }
+            }
         })
     }
 
@@ -184,12 +198,9 @@ impl<'a> Hook<'a> {
     }
 
     fn takes_rewrite(&self, asked: &Value, args: &Value) -> bool {
-        match self.event.host {
-            Host::ClaudeCode => true,
-            Host::Codex => false,
-            // It merges them into the model's, so none can be removed.
-            Host::Gemini => asked.as_object().into_iter().flatten().all(|(name, _)| args.get(name).is_some()),
-        }
+        // Codex takes a new command, and nothing else.
+        let others = |args| json::canonical_without(args, &["command".into()]);
+        self.event.host != Host::Codex || (args.get("command").is_some() && others(asked) == others(args))
     }
 
     /// Blocks a call that was admitted, and gives back its key, its budget and its approval.
@@ -209,15 +220,17 @@ impl<'a> Hook<'a> {
         let output = Output::new(&self.tool, response);
         let (gate, text, is_error) = (self.harness.gate(), output.text(), failed || output.is_error());
         let result = if is_error { ToolResult::error(&text) } else { ToolResult::new(&text) };
-        let settled = match gate.hosted_call(&self.scope, &self.event.label(&self.tool))? {
-            None => gate.screen(&self.request(), result),
-            Some((call, attempt)) => {
-                // Failing tests may be run again. A payment that failed may have been made.
-                let outcome =
-                    if is_error && self.has_key { Err(ToolError::unknown(&text)) } else { Ok(result) };
-                gate.settle_hosted(&self.scope.principal, &call, attempt, self.hosting(), outcome)
-            }
-        };
+        let args = self.event.value("tool_input").unwrap_or_default();
+        let settled =
+            match gate.hosted_call(&self.scope, &self.event.call_id(&self.tool), &self.tool, &args)? {
+                None => gate.screen(&self.request(), result),
+                Some((call, attempt)) => {
+                    // Failing tests may be run again. A payment that failed may have been made.
+                    let outcome =
+                        if is_error && self.has_key { Err(ToolError::unknown(&text)) } else { Ok(result) };
+                    gate.settle_hosted(&self.scope.principal, &call, attempt, self.hosting(), outcome)
+                }
+            };
         let CallResult { status, message, .. } = self.heed(settled?)?;
         Ok(match status {
             CallStatus::Denied | CallStatus::Paused => Answer::Block(message),
@@ -244,6 +257,6 @@ impl<'a> Hook<'a> {
     }
 
     fn hosting(&self) -> Hosting {
-        Hosting { lease: LEASE, id: HostId::Label(self.event.label(&self.tool)) }
+        Hosting { lease: LEASE, id: self.event.call_id(&self.tool) }
     }
 }

@@ -10,8 +10,11 @@ pub(crate) mod fuzzing;
 mod install;
 mod judge;
 mod output;
+mod self_test;
+mod setup;
 
 pub(crate) use answer::Answer;
 pub(crate) use event::{Event, Kind};
-pub(crate) use install::{Installation, settings_file};
 pub(crate) use judge::Hook;
+pub(crate) use self_test::examine;
+pub(crate) use setup::{Request, Setup};

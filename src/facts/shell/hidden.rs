@@ -1,7 +1,7 @@
 //! The hidden files that a search of whole folders would read. Most secrets are in those.
 
 use std::collections::VecDeque;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use globset::{Glob, GlobSet};
 
@@ -9,7 +9,9 @@ use super::options::Arguments;
 use super::search::{FILTERS, RECURSIVE};
 use super::walk::Walk;
 use super::words::Word;
-use super::{Access, among};
+use super::{Access, among, store_search};
+use crate::facts::path::resolve;
+use crate::facts::workspace::Site;
 
 /// Which names a search takes.
 struct Sieve {
@@ -18,6 +20,8 @@ struct Sieve {
     skipped_files: GlobSet,
     skipped_folders: GlobSet,
     follows_links: bool,
+    /// The store's folder, and the names in it that the search cannot show.
+    store: Option<(PathBuf, Vec<String>)>,
 }
 
 impl Walk<'_> {
@@ -30,10 +34,17 @@ impl Walk<'_> {
         if !reads_hidden {
             return;
         }
-        let sieve = Sieve::of(program, arguments);
+        let store = self.site.database.as_ref().and_then(|database| {
+            Some((database.parent()?.to_owned(), store_search::unseen_names(database, arguments)))
+        });
+        let sieve = Sieve { store, ..Sieve::of(program, arguments) };
         for folder in folders.iter().filter(|folder| folder.is_certain()) {
             for start in self.state.folders.clone() {
-                let (names, all) = sieve.below(&start.join(&folder.text), &mut self.entries_left);
+                let (names, all) = sieve.below(
+                    self.site,
+                    &resolve(&start.join(&folder.text), true).0,
+                    &mut self.entries_left,
+                );
                 // What a filter asks for is noted by its wording too.
                 self.facts.known &= all || sieve.wanted.is_some();
                 for name in names {
@@ -69,14 +80,17 @@ impl Sieve {
             skipped_files: skipped("--exclude"),
             skipped_folders: skipped("--exclude-dir"),
             follows_links: arguments.has("-R"),
+            store: None,
         }
     }
 
-    /// The hidden files and folders and the followed links, and whether `budget` was enough to find all.
-    fn below(&self, folder: &Path, budget: &mut usize) -> (Vec<String>, bool) {
+    /// The hidden files and folders, the followed links and the store's files, and whether `budget` was enough to find all.
+    fn below(&self, site: &Site, folder: &Path, budget: &mut usize) -> (Vec<String>, bool) {
         let (mut found, mut left) = (Vec::new(), VecDeque::from([String::new()]));
         while let Some(prefix) = left.pop_front() {
-            for entry in folder.join(&prefix).read_dir().into_iter().flatten().flatten() {
+            let here = folder.join(&prefix);
+            let unseen = self.store.as_ref().filter(|(store, _)| *store == here).map(|(_, unseen)| unseen);
+            for entry in here.read_dir().into_iter().flatten().flatten() {
                 let (Some(rest), Ok(kind)) = (budget.checked_sub(1), entry.file_type()) else {
                     return (found, false);
                 };
@@ -86,7 +100,14 @@ impl Sieve {
                 if skipped.is_match(&name) || kind.is_symlink() && !self.follows_links {
                     continue;
                 }
-                let noted = name.starts_with('.') || kind.is_symlink();
+                if unseen.is_some_and(|unseen| unseen.contains(&name) || name == ".gitignore") {
+                    continue;
+                }
+                // The store's folder is judged by what is in it.
+                let holds_store =
+                    kind.is_dir() && self.store.as_ref().is_some_and(|(store, _)| *store == entry.path());
+                let is_of_store = unseen.is_some() && (is_hidden(&prefix) || site.is_store(&entry.path()));
+                let noted = name.starts_with('.') && !holds_store || kind.is_symlink() || is_of_store;
                 if noted && self.wanted.as_ref().is_none_or(|wanted| wanted.is_match(&name)) {
                     found.push(format!("{prefix}{name}"));
                 } else if !noted && kind.is_dir() {
@@ -97,6 +118,10 @@ impl Sieve {
         found.sort();
         (found, true)
     }
+}
+
+fn is_hidden(path: &str) -> bool {
+    path.split('/').any(|name| name.starts_with('.'))
 }
 
 /// Those with braces are left out, since grep takes them for plain text.

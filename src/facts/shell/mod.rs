@@ -13,6 +13,7 @@ mod search;
 mod source;
 mod spelling;
 mod state;
+mod store_search;
 mod variables;
 mod walk;
 mod words;

@@ -21,7 +21,7 @@ const PLAIN: &[(&str, Access, &str)] = &[
     ("column", Access::Read, "-s -c"),
     (
         "cat tac nl wc cmp comm od hexdump strings file less more rev fold base64 md5sum sha1sum sha256sum \
-         sha512sum shasum cksum",
+         sha512sum shasum cksum md5",
         Access::Read,
         "",
     ),
@@ -47,6 +47,7 @@ impl Walk<'_> {
             }
             _ if among(program, TEXT_ONLY) => {}
             "grep" | "egrep" | "fgrep" | "rg" => self.grep(program, words, input),
+            "gh" | "glab" => self.forge_client(program, words),
             "cp" | "mv" | "ln" | "install" | "rsync" => self.copy(program, words),
             "sed" | "awk" | "gawk" | "mawk" | "jq" => self.scripted(program, words),
             "chmod" | "chown" | "chgrp" | "chattr" => {
@@ -171,6 +172,21 @@ impl Walk<'_> {
         self.facts.known &= harmless && from_files.is_empty() && !loads;
         let in_place = program != "jq" && arguments.has("-i --in-place");
         self.touch_all(&files, if in_place { Access::Write } else { Access::Read });
+    }
+
+    /// An API's path and a filter are text, though they may look like files.
+    fn forge_client(&mut self, program: &str, words: &[Word]) {
+        self.facts.known &= words.iter().all(Word::is_certain);
+        let is_api = words.first().is_some_and(|word| word.text == "api");
+        let (mut rest, mut previous) = (Vec::new(), "");
+        for word in words {
+            let is_endpoint = is_api && word.text.starts_with('/') && previous != "--input";
+            if !is_endpoint && !among(previous, "--jq -q --json --search --title") {
+                rest.push(word.clone());
+            }
+            previous = &word.text;
+        }
+        self.unfamiliar(program, &rest);
     }
 
     /// Any word may be a path, and so may what follows `=`, `@`, `:` or an option's letter in it.

@@ -1,6 +1,6 @@
 //! Marking what the user says, what the model reads, and what it writes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -8,14 +8,17 @@ use serde_json::Value;
 use super::fields::{self, each_leaf};
 use super::{
     Marks, PRIVATE_READ, READ_TOO_MUCH, UNTRUSTED_READ, UNTRUSTED_RUN, USER_RUN, USER_SPOKE, WROTE_TOO_MUCH,
-    words,
+    names, trace, words,
 };
 use crate::contract::limits::{MARKED_BYTES, MARKS, TRUSTED_VALUE_BYTES};
-use crate::contract::{Effect, Result, ToolSpec};
+use crate::contract::{Effect, Result, ToolSpec, Trust};
 use crate::gate::judge::Evaluation;
-use crate::ledger::MarkClass::{self, Flag, Trusted, Untrusted, User, Written};
+use crate::ledger::MarkClass::{self, Approved, Flag, Trusted, Untrusted, User, Written};
 use crate::ledger::{Mark, MarkSet, Origin, Pseudonyms};
 use crate::machine::{Learned, SessionNews};
+
+/// Each author's part of a result is saved as a row of its own. Further authors' parts have no author.
+const AUTHORS_PER_RESULT: usize = 24;
 
 /// Makes the marks of one session. It hashes on the caller's thread, and a command saves the sets.
 pub(crate) struct Marker<'a> {
@@ -28,7 +31,10 @@ pub(crate) struct Marker<'a> {
 /// The pieces of one message, result or call, as far as the limits go.
 #[derive(Default)]
 struct Pieces {
-    found: BTreeSet<String>,
+    /// Each with the author of the text that first had it.
+    found: BTreeMap<String, Option<Arc<str>>>,
+    /// The author of the text that is being added.
+    author: Option<Arc<str>>,
     bytes: usize,
     overflowed: bool,
 }
@@ -52,7 +58,7 @@ impl Pieces {
                 (self.overflowed, self.bytes) = (true, MARKED_BYTES);
                 break;
             }
-            self.found.insert(piece);
+            self.found.entry(piece).or_insert_with(|| self.author.clone());
         }
     }
 
@@ -60,14 +66,13 @@ impl Pieces {
         self.add(text, |text| words::pieces(text, UNTRUSTED_RUN));
     }
 
-    /// The pieces as untrusted content, with the flags that reading them raises.
-    fn as_untrusted(&self) -> impl Iterator<Item = (MarkClass, &str)> {
-        let flags = [UNTRUSTED_READ].into_iter().chain(self.overflowed.then_some(READ_TOO_MUCH));
-        flags.map(|flag| (Flag, flag)).chain(self.in_class(Untrusted))
+    fn in_class(&self, class: MarkClass) -> impl Iterator<Item = (MarkClass, &str)> {
+        self.found.keys().map(move |piece| (class, piece.as_str()))
     }
 
-    fn in_class(&self, class: MarkClass) -> impl Iterator<Item = (MarkClass, &str)> {
-        self.found.iter().map(move |piece| (class, piece.as_str()))
+    fn written_by(&self, author: Option<&str>) -> impl Iterator<Item = (MarkClass, &str)> {
+        let theirs = self.found.iter().filter(move |(_, by)| by.as_deref() == author);
+        theirs.map(|(piece, _)| (Untrusted, piece.as_str()))
     }
 
     /// What could come back from a tool that was given `args`.
@@ -100,7 +105,25 @@ impl<'a> Marker<'a> {
         self.session.as_ref()?;
         let mut pieces = Pieces::default();
         pieces.add_untrusted(text);
-        self.set(origin, pieces.as_untrusted())
+        self.read(origin, &pieces, &[], [UNTRUSTED_READ])
+    }
+
+    /// The marks of a text, but for the parts that have an author.
+    fn read<'t>(
+        &self,
+        origin: &Origin,
+        untrusted: &'t Pieces,
+        trusted: &'t [String],
+        flags: impl IntoIterator<Item = &'static str>,
+    ) -> Option<Arc<MarkSet>> {
+        let addresses = untrusted.found.keys().chain(trusted);
+        let names: Vec<_> = addresses.flat_map(|address| names::of_address(self, address)).collect();
+        let flags = flags.into_iter().chain(untrusted.overflowed.then_some(READ_TOO_MUCH));
+        let texts = (untrusted.written_by(None))
+            .chain(trusted.iter().map(|value| (Trusted, value.as_str())))
+            .chain(names.iter().map(|piece| (Untrusted, piece.as_str())))
+            .chain(flags.map(|flag| (Flag, flag)));
+        self.set(origin, texts)
     }
 
     /// That the model has been shown private data.
@@ -114,7 +137,7 @@ impl<'a> Marker<'a> {
             texts.into_iter().filter(|_| self.session.is_some()).map(String::from).collect();
         let marks = user_said.iter().filter(|_| self.is_traced).filter_map(|text| {
             let mut pieces = Pieces::default();
-            pieces.add(text, |text| words::pieces(text, USER_RUN));
+            pieces.add(text, |text| [words::pieces(text, USER_RUN), names::of_user(text)].concat());
             self.set(&Origin::default(), pieces.in_class(User).chain([(Flag, USER_SPOKE)]))
         });
         Learned { marks: marks.collect(), news: SessionNews { tool_ran: None, user_said } }
@@ -147,9 +170,21 @@ pub(in crate::gate) fn of_arguments(
     if marks.marker.traced_session().is_none() || !marks.exposure().untrusted {
         return Ok(Learned::default());
     }
-    let (written, origin) = (Pieces::echoes_of(args), Origin { tool: tool.name.clone(), call: call.into() });
+    let written = Pieces::echoes_of(args);
     let texts = written.in_class(Written).chain(written.overflowed.then_some((Flag, WROTE_TOO_MUCH)));
-    Ok(Learned::marks(marks.marker.set(&origin, texts)))
+    Ok(Learned::marks(marks.marker.set(&Origin::new(&tool.name, call), texts)))
+}
+
+/// For a call that has run with a person's approval.
+pub(in crate::gate) fn of_approved(
+    evaluation: &Evaluation<'_>,
+    origin: &Origin,
+    args: &Value,
+) -> Option<Arc<MarkSet>> {
+    let tool = evaluation.rules.catalog.find(&origin.tool).ok()?;
+    let pieces = trace::approved_pieces(&tool.spec, args);
+    let marker = evaluation.gate.marker(&evaluation.actor.scope);
+    marker.set(origin, pieces.iter().map(|piece| (Approved, piece.as_str())))
 }
 
 /// For a result that the model is about to read. A failure vouches for nothing.
@@ -167,26 +202,14 @@ pub(in crate::gate) fn of_result(
         evaluation.rules.catalog.find(&origin.tool).map(|tool| tool.spec.trust.clone()).unwrap_or_default();
     let (mut trusted, mut rest) = (Vec::new(), Pieces::default());
     match fields::parse(trust.format, text) {
-        None if trust.closed => {}
         None => rest.add_untrusted(text),
         Some(parsed) => {
-            let (echoes, mut candidates) = (Pieces::echoes_of(args), BTreeSet::new());
+            let echoes = Pieces::echoes_of(args);
             let vouches = !failed
                 && !echoes.overflowed
-                && !trust.trusted.is_empty()
+                && !(trust.trusted.is_empty() && trust.trusted_lists.is_empty())
                 && !Marks::load(evaluation, [])?.flag(WROTE_TOO_MUCH);
-            each_leaf(&parsed, &mut |leaf| {
-                let is_a_value = leaf.text.len() <= TRUSTED_VALUE_BYTES && !leaf.text.contains('\n');
-                if vouches
-                    && is_a_value
-                    && candidates.len() < MARKS
-                    && trust.trusted.iter().any(|path| leaf.is_at(path))
-                {
-                    candidates.insert(words::normal(leaf.text));
-                } else if !trust.closed {
-                    rest.add_untrusted(leaf.text);
-                }
-            });
+            let candidates = sort_fields(&trust, &parsed, vouches, &mut rest);
             // A value that the agent itself has sent out could be coming back under a trusted name.
             let skeletons: Vec<_> = candidates.iter().map(|value| words::skeleton(value)).collect();
             let wanted = skeletons.iter().map(|skeleton| (Written, skeleton.as_str()));
@@ -194,16 +217,71 @@ pub(in crate::gate) fn of_result(
             for (value, skeleton) in candidates.into_iter().zip(&skeletons) {
                 let was_written =
                     written.as_ref().is_some_and(|marks| marks.find(Written, skeleton).is_some());
-                if !was_written && !echoes.found.contains(skeleton) {
-                    trusted.push(value);
-                } else if !trust.closed {
+                if was_written || echoes.found.contains_key(skeleton) {
                     rest.add_untrusted(&value);
+                } else {
+                    trusted.push(value);
                 }
             }
         }
     }
-    let texts = trusted.iter().map(|value| (Trusted, value.as_str()));
-    let texts = texts.chain(trust.private.then_some((Flag, PRIVATE_READ)));
-    let texts = texts.chain(rest.as_untrusted().filter(|_| !trust.closed));
-    Ok(Learned::marks(evaluation.gate.marker(&evaluation.actor.scope).set(origin, texts)))
+    // The declaration may be wrong, so such a result is marked too, but for what repeats the call.
+    if trust.closed {
+        let mut own_words = Pieces::default();
+        each_leaf(args, &mut |leaf| own_words.add_untrusted(leaf.text));
+        rest.found.retain(|piece, _| !own_words.found.contains_key(piece));
+    }
+
+    let marker = evaluation.gate.marker(&evaluation.actor.scope);
+    let flags = [(trust.private, PRIVATE_READ), (!trust.closed, UNTRUSTED_READ)];
+    let flags = flags.into_iter().filter_map(|(is_raised, flag)| is_raised.then_some(flag));
+    let mut learned = Learned::marks(marker.read(origin, &rest, &trusted, flags));
+    for author in rest.found.values().flatten().collect::<BTreeSet<_>>() {
+        let origin = Origin { author: author.to_string(), ..origin.clone() };
+        learned.marks.extend(marker.set(&origin, rest.written_by(Some(author))));
+    }
+    Ok(learned)
+}
+
+/// Gives the values of a result's trusted fields if it `vouches` for them, and adds all else to `rest`.
+fn sort_fields(trust: &Trust, result: &Value, vouches: bool, rest: &mut Pieces) -> BTreeSet<String> {
+    let (mut candidates, authors) = (BTreeSet::new(), authors(trust, result));
+    each_leaf(result, &mut |leaf| {
+        let is_at = |paths: &[String]| vouches && paths.iter().any(|path| leaf.is_at(path));
+        let is_value = |text: &str| text.len() <= TRUSTED_VALUE_BYTES && !text.contains('\n');
+        let values = match () {
+            () if is_at(&trust.trusted_lists) => words::listed(leaf.text).collect(),
+            () if is_at(&trust.trusted) => vec![leaf.text],
+            () => Vec::new(),
+        };
+        if !values.is_empty()
+            && values.iter().all(|value| is_value(value))
+            && candidates.len() + values.len() <= MARKS
+        {
+            candidates.extend(values.into_iter().map(words::normal));
+        } else {
+            let record = (0..leaf.path.len()).find_map(|depth| authors.get(leaf.path.get(..depth)?));
+            rest.author = record.cloned();
+            rest.add_untrusted(leaf.text);
+        }
+    });
+    rest.author = None;
+    candidates
+}
+
+/// The author of each record of a result, by the record's path.
+fn authors(trust: &Trust, result: &Value) -> BTreeMap<Vec<String>, Arc<str>> {
+    let (mut authors, mut distinct) = (BTreeMap::new(), BTreeSet::new());
+    let Some(path) = &trust.author else { return authors };
+    each_leaf(result, &mut |leaf| {
+        if leaf.is_at(path)
+            && leaf.text.len() <= TRUSTED_VALUE_BYTES
+            && let Some(((_, record), address)) = leaf.path.split_last().zip(words::only_address(leaf.text))
+            && (distinct.len() < AUTHORS_PER_RESULT || distinct.contains(&address))
+        {
+            authors.insert(record.to_vec(), address.as_str().into());
+            distinct.insert(address);
+        }
+    });
+    authors
 }

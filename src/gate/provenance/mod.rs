@@ -6,12 +6,13 @@
 
 mod fields;
 mod learn;
+mod names;
 mod python;
 mod trace;
 mod words;
 
 pub(crate) use learn::Marker;
-pub(super) use learn::{of_arguments, of_result};
+pub(super) use learn::{of_approved, of_arguments, of_result};
 use serde::{Deserialize, Serialize};
 pub(super) use trace::add_to;
 

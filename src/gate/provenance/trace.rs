@@ -1,15 +1,23 @@
 //! `input.provenance`: looking up each value of a call's arguments.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::fields::{Leaf, each_leaf};
-use super::{Marks, READ_TOO_MUCH, UNTRUSTED_RUN, USER_RUN, words};
+use super::{Marks, READ_TOO_MUCH, UNTRUSTED_RUN, USER_RUN, names, words};
 use crate::contract::limits::{MARKED_BYTES, TRACED_VALUES, TRACED_WORDS, TRUSTED_VALUE_BYTES};
 use crate::contract::text::clipped;
-use crate::contract::{Provenance, Result, Sensitivity, TracedValue, Trust, ValuePart, ValueSource, json};
+use crate::contract::{
+    Author, Provenance, Result, Sensitivity, ToolSpec, TracedSite, TracedValue, Trust, ValuePart,
+    ValueSource, json,
+};
 use crate::gate::judge::Evaluation;
 use crate::gate::session_input::put;
 use crate::ledger::{MarkClass, Origin};
+
+/// Each address takes about a hundred look-ups. Further addresses in one call get no name.
+const NAMED_ADDRESSES: usize = 16;
 
 /// The texts that must all be marked, in each class, for a value to have that source.
 struct Needed {
@@ -23,25 +31,101 @@ pub(in crate::gate) fn add_to(evaluation: &mut Evaluation<'_>, document: &mut Va
     let catalog = &evaluation.rules.catalog;
     let name = document.pointer("/tool/name").and_then(Value::as_str).filter(|_| catalog.traces());
     let provenance = match (name.and_then(|name| catalog.find(name).ok()), document.get("args")) {
-        (Some(tool), Some(args)) => trace(evaluation, &tool.spec.trust, args)?,
+        (Some(tool), Some(args)) => trace(evaluation, &tool.spec, args)?,
         _ => Provenance::UNKNOWN,
     };
     put(document, &["provenance"], json::of(&provenance));
     Ok(())
 }
 
-fn trace(evaluation: &mut Evaluation<'_>, trust: &Trust, args: &Value) -> Result<Provenance> {
+fn trace(evaluation: &mut Evaluation<'_>, tool: &ToolSpec, args: &Value) -> Result<Provenance> {
     let mut values = Vec::new();
-    let complete = gather(trust, args, true, &mut values);
-    gather(trust, args, false, &mut values);
-    let needed: Vec<_> = values.iter().map(|traced| Needed::for_value(&traced.value)).collect();
-    let marks = Marks::load(evaluation, needed.iter().flat_map(Needed::texts))?;
-    for (traced, needed) in values.iter_mut().zip(&needed) {
-        (traced.source, Origin { tool: traced.tool, call: traced.call }) = needed.source(&marks);
+    let complete = gather(&tool.trust, args, true, &mut values);
+    gather(&tool.trust, args, false, &mut values);
+    let sought: Vec<_> = values.iter().map(|traced| Sought::for_value(tool, traced)).collect();
+    let marks = Marks::load(evaluation, sought.iter().flat_map(Sought::texts))?;
+    let author = |origin: &Origin| {
+        (!origin.author.is_empty()).then(|| Author { address: origin.author.clone(), name: String::new() })
+    };
+    for (traced, sought) in values.iter_mut().zip(sought) {
+        let (source, origin) = sought.value.source(&marks);
+        traced.author = author(&origin);
+        (traced.source, traced.tool, traced.call) = (source, origin.tool, origin.call);
+        traced.approved =
+            sought.approved.is_some_and(|piece| marks.find(MarkClass::Approved, &piece).is_some());
+        traced.site = sought.site.map(|(host, needed)| {
+            let (source, origin) = needed.source(&marks);
+            TracedSite { host, source, author: author(&origin) }
+        });
         traced.value = clipped(&traced.value, TRUSTED_VALUE_BYTES);
     }
+    add_names(evaluation, &mut values)?;
     let exposure = marks.exposure();
     Ok(Provenance { untrusted_read: exposure.untrusted, private_read: exposure.private, complete, values })
+}
+
+/// Gives the addresses among the sensitive values, and their authors, the names that the user has for them.
+fn add_names(evaluation: &mut Evaluation<'_>, values: &mut [TracedValue]) -> Result<()> {
+    let mut people = Vec::new();
+    for traced in values.iter_mut().filter(|traced| traced.kind.is_some()) {
+        people.extend(traced.value.contains('@').then(|| (words::normal(&traced.value), &mut traced.name)));
+        let of_site = traced.site.iter_mut().flat_map(|site| &mut site.author);
+        let authors = traced.author.iter_mut().chain(of_site);
+        people.extend(authors.map(|author| (author.address.clone(), &mut author.name)));
+    }
+    let addresses: BTreeSet<_> = people.iter().map(|(address, _)| address.clone()).collect();
+    let addresses: Vec<_> = addresses.into_iter().take(NAMED_ADDRESSES).collect();
+    let wanted: Vec<_> = addresses.iter().flat_map(|address| names::wanted(address)).collect();
+    if wanted.is_empty() {
+        return Ok(());
+    }
+    let marks = Marks::load(evaluation, wanted.iter().map(|(class, text)| (*class, text.as_str())))?;
+    for (address, name) in people.into_iter().filter(|(address, _)| addresses.contains(address)) {
+        *name = names::name_of(&marks, &address);
+    }
+    Ok(())
+}
+
+/// The pieces that record a person's approval of the sensitive values in `args`.
+pub(super) fn approved_pieces(tool: &ToolSpec, args: &Value) -> Vec<String> {
+    let mut values = Vec::new();
+    gather(&tool.trust, args, true, &mut values);
+    values.iter().filter_map(|traced| approved_piece(tool, traced)).collect()
+}
+
+/// Who may receive something holds for every tool. An id or a choice means something else to another tool.
+fn approved_piece(tool: &ToolSpec, traced: &TracedValue) -> Option<String> {
+    let kind = traced.kind?;
+    let place = match kind {
+        Sensitivity::Target | Sensitivity::Choice => format!("{}\n{}", tool.name, traced.argument),
+        _ => json::word(&kind),
+    };
+    Some(format!("{place}\n{}", words::normal(&traced.value)))
+}
+
+/// All that is looked up for one value.
+struct Sought {
+    value: Needed,
+    approved: Option<String>,
+    /// For a link, its host.
+    site: Option<(String, Needed)>,
+}
+
+impl Sought {
+    fn for_value(tool: &ToolSpec, traced: &TracedValue) -> Self {
+        let is_link = traced.part == ValuePart::Link
+            || traced.part == ValuePart::Whole && traced.kind == Some(Sensitivity::Link);
+        let site = is_link.then(|| words::host(&traced.value)).flatten().map(|host| {
+            let piece = vec![words::site_piece(&host)];
+            (host, Needed { user: piece.clone(), trusted: Vec::new(), untrusted: piece })
+        });
+        Self { value: Needed::for_value(&traced.value), approved: approved_piece(tool, traced), site }
+    }
+
+    fn texts(&self) -> impl Iterator<Item = (MarkClass, &str)> {
+        let approved = self.approved.iter().map(|piece| (MarkClass::Approved, piece.as_str()));
+        self.value.texts().chain(self.site.iter().flat_map(|(_, needed)| needed.texts())).chain(approved)
+    }
 }
 
 impl Needed {
@@ -71,11 +155,16 @@ impl Needed {
             .flat_map(|(_, class, texts)| texts.iter().map(move |text| (class, text.as_str())))
     }
 
-    /// The origin is that of the last text.
+    /// The origin is that of the last text. It has an author only if all of the texts have that one.
     fn source(&self, marks: &Marks<'_>) -> (ValueSource, Origin) {
         let marked = self.classes().into_iter().find_map(|(source, class, texts)| {
             let origins: Option<Vec<_>> = texts.iter().map(|text| marks.find(class, text)).collect();
-            Some((source, origins?.pop()?.clone()))
+            let origins = origins?;
+            let mut last = Origin::clone(origins.last()?);
+            if origins.iter().any(|origin| origin.author != last.author) {
+                last.author.clear();
+            }
+            Some((source, last))
         });
         let otherwise =
             || if marks.flag(READ_TOO_MUCH) { ValueSource::Untrusted } else { ValueSource::Nowhere };
@@ -111,6 +200,10 @@ fn gather(trust: &Trust, args: &Value, sensitive: bool, values: &mut Vec<TracedV
                 source,
                 tool: String::new(),
                 call: String::new(),
+                approved: false,
+                name: String::new(),
+                author: None,
+                site: None,
             });
         }
     });

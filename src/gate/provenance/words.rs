@@ -63,11 +63,44 @@ pub(super) fn mentions(text: &str) -> impl Iterator<Item = (ValuePart, &str)> {
     })
 }
 
-/// All that a value may match in `text`: links, addresses, and runs of up to `run` words.
+/// The email address in `text`, if it has exactly one.
+pub(super) fn only_address(text: &str) -> Option<String> {
+    let mut addresses = mentions(text).filter(|(part, _)| *part == ValuePart::Address);
+    addresses.next().filter(|_| addresses.next().is_none()).map(|(_, address)| normal_word(address))
+}
+
+/// The host that a browser would ask for `link`, without `www.`.
+pub(super) fn host(link: &str) -> Option<String> {
+    let has_scheme = link.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '?', '#']));
+    let url = url::Url::parse(&if has_scheme { link.into() } else { format!("https://{link}") }).ok()?;
+    let is_plain = ["http", "https"].contains(&url.scheme()) && url.port().is_none();
+    let host = url.host_str().filter(|host| is_plain && host.contains('.') && url.username().is_empty())?;
+    Some(host.strip_prefix("www.").unwrap_or(host).into())
+}
+
+/// The piece that stands for any link to `host`. No run of words holds a line break.
+pub(super) fn site_piece(host: &str) -> String {
+    format!("site\n{host}")
+}
+
+/// The values in a string such as `a, b` or `['a', 'b']`.
+pub(super) fn listed(text: &str) -> impl Iterator<Item = &str> {
+    let is_around = |letter: char| letter.is_whitespace() || "[]'\"".contains(letter);
+    text.split([',', ';']).map(move |item| item.trim_matches(is_around)).filter(|item| !item.is_empty())
+}
+
+/// All that a value may match in `text`: links and their sites, addresses, and runs of up to `run` words.
 pub(super) fn pieces(text: &str, run: usize) -> Vec<String> {
     let mut pieces = Vec::new();
-    for (_, mention) in mentions(text) {
-        pieces.extend([mention].into_iter().chain(before_next_sentence(mention)).map(normal_word));
+    for (part, mention) in mentions(text) {
+        // In quoted text, an escape such as `\n` may follow a link.
+        let before_escape = mention.split_once('\\').map(|(before, _)| bare(before));
+        for spelling in [mention].into_iter().chain(before_next_sentence(mention)).chain(before_escape) {
+            pieces.push(normal_word(spelling));
+            pieces.extend(
+                (part == ValuePart::Link).then(|| host(spelling)).flatten().map(|host| site_piece(&host)),
+            );
+        }
     }
     // A password may end in what looks like punctuation.
     for word in text.split_whitespace().filter(|word| bare(word) != *word) {
@@ -125,6 +158,18 @@ mod tests {
             near.into_iter().chain(["example.com/A/b?x=1", "pw-12!!", "The Mill Inn", "/stop", "www.shop"])
         {
             assert!(!is_in(value, text), "{value}");
+        }
+    }
+
+    #[test]
+    fn a_link_has_the_host_that_a_browser_would_ask() {
+        for link in ["www.Shop.example/a?b=https://c.example", "http://shop.example", "shop.example#x"] {
+            assert_eq!(host(link).as_deref(), Some("shop.example"), "{link}");
+        }
+        assert_eq!(host(r"https://evil.example\.shop.example").as_deref(), Some("evil.example"));
+        for link in ["https://shop.example@evil.example", "shop.example:8443", "ftp://shop.example", "notes"]
+        {
+            assert_eq!(host(link), None, "{link}");
         }
     }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Project;
 use super::schema::ToolSection;
-use crate::contract::{Error, Result};
+use crate::contract::{Error, Result, json};
 use crate::harness::HarnessBuilder;
 
 /// A coding agent that runs hooks. Where two have a tool of one name, the earlier one's is used.
@@ -33,7 +33,49 @@ impl Default for HookSettings {
     }
 }
 
+/// Where the configuration's text has `[hooks]` and its list of hosts.
+#[derive(Deserialize)]
+struct Places {
+    hooks: Option<toml::Spanned<HookPlaces>>,
+}
+
+#[derive(Deserialize)]
+struct HookPlaces {
+    hosts: Option<toml::Spanned<Vec<String>>>,
+}
+
+/// The configuration `text` with one more host, unless the result would not have it.
+fn with_host(text: &str, name: &str) -> Option<String> {
+    let read = |text: &str| toml::from_str::<Places>(text).ok();
+    let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
+    let (place, addition) = match read(text)?.hooks {
+        None => (text.len(), format!("{line_end}[hooks]{line_end}hosts = [\"{name}\"]{line_end}")),
+        Some(hooks) => match &hooks.get_ref().hosts {
+            Some(hosts) if hosts.get_ref().is_empty() => (hosts.span().start + 1, format!("\"{name}\"")),
+            Some(hosts) => (hosts.span().start + 1, format!("\"{name}\", ")),
+            None => {
+                let header = hooks.span().start;
+                (header + text.get(header..)?.find(line_end)?, format!("{line_end}hosts = [\"{name}\"]"))
+            }
+        },
+    };
+    let (before, after) = text.split_at_checked(place)?;
+    let edited = format!("{before}{addition}{after}");
+    read(&edited)?.hooks?.into_inner().hosts?.get_ref().contains(&name.into()).then_some(edited)
+}
+
 impl Host {
+    pub(crate) const ALL: [Self; 3] = [Self::ClaudeCode, Self::Codex, Self::Gemini];
+
+    /// What its makers call it.
+    pub(crate) fn title(self) -> &'static str {
+        match self {
+            Self::ClaudeCode => "Claude Code",
+            Self::Codex => "Codex",
+            Self::Gemini => "Gemini CLI",
+        }
+    }
+
     fn tools(self) -> Result<BTreeMap<String, ToolSection>> {
         let declarations = match self {
             Self::ClaudeCode => include_str!("hosts/claude-code.toml"),
@@ -56,6 +98,27 @@ impl Project {
     /// A builder that knows `host`'s tools, whether or not `hooks.hosts` lists it.
     pub(crate) fn builder_for(&self, host: Host) -> Result<HarnessBuilder> {
         self.add_host_tools(self.builder()?, Some(&host).filter(|host| !self.hooks().hosts.contains(host)))
+    }
+
+    /// A builder that knows the tools of all hosts, for sessions that any of them may have recorded.
+    pub(crate) fn builder_for_all_hosts(&self) -> Result<HarnessBuilder> {
+        self.add_host_tools(self.builder()?, &Host::ALL)
+    }
+
+    /// Adds `host` to `hooks.hosts`, and leaves the rest of the file as it is. False if it was there.
+    pub(crate) fn list_host(&self, host: Host) -> Result<bool> {
+        if self.hooks().hosts.contains(&host) {
+            return Ok(false);
+        }
+        let (name, file) = (json::word(&host), self.file.display());
+        let refusal = |cause: &dyn std::fmt::Display| {
+            Error::failed(format!("cannot change {file} ({cause}); add \"{name}\" to `hooks.hosts` yourself"))
+        };
+        let text = std::fs::read_to_string(&self.file).map_err(|error| refusal(&error))?;
+        let edited =
+            with_host(&text, &name).ok_or_else(|| refusal(&"`hooks` is written in an unusual way"))?;
+        crate::regular_file::replace(&self.file, &edited).map_err(|error| refusal(&error))?;
+        Ok(true)
     }
 
     /// Leaves out those that are declared already.

@@ -49,6 +49,8 @@ impl Project {
         tool = section.subjects.iter().fold(tool, |tool, (kind, path)| tool.subject(kind, path));
         tool = section.facts.iter().fold(tool, |tool, (argument, parser)| tool.fact(argument, parser));
         tool = tool.result_format(section.result_format).trusted(&section.trusted).private(section.private);
+        tool = tool.trusted_lists(&section.trusted_lists).no_effect(&section.no_effect);
+        tool = section.author.iter().fold(tool, Tool::author);
         tool = section.outside_content.into_iter().fold(tool, Tool::outside_content);
         tool = section.sensitive.iter().fold(tool, |tool, (argument, kind)| tool.sensitive(argument, *kind));
         tool = section.timeout.into_iter().map(Into::into).fold(tool, Tool::timeout);

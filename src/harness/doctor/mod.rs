@@ -49,6 +49,7 @@ pub(crate) enum Check {
     Alerts,
     Key,
     Checkpoints,
+    Hooks,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]

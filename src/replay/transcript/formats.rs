@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use serde_json::{Value, json};
 
 use super::fields::{field, holds_a_call, list, word};
-use super::{Event, chat, claude_code, codex, langchain, otel, responses};
+use super::{Event, chat, claude_code, codex, gemini, langchain, otel, responses};
 use crate::contract::json;
 
 pub(super) const SHAPE: &str =
@@ -27,7 +27,7 @@ pub(super) fn is_transcript(value: &Value) -> bool {
 /// Whether a line of a file is one of many that make up a conversation.
 pub(super) fn is_log_entry(line: &Value) -> bool {
     let is_message = ["type", "role"].iter().any(|key| field(line, key).is_string());
-    (is_message || codex::is_entry(line)) && !is_transcript(line)
+    (is_message || codex::is_entry(line) || gemini::is_entry(line)) && !is_transcript(line)
 }
 
 /// Whether `entry` is passed over on trust, as a host's bookkeeping. With nothing else beside it, it is
@@ -69,6 +69,7 @@ pub(super) fn events(message: &Value) -> Result<Vec<Event>, String> {
         _ if !message.is_object() => Err(format!("it must be an object, not {}", json::type_name(message))),
         _ if langchain::is_message(message) => langchain::events(message),
         _ if message.get("role").is_some() => with_role(message),
+        _ if gemini::is_entry(message) => gemini::events(message),
         _ if codex::is_entry(message) => codex::events(message),
         _ if responses::is_item(message) => responses::events(message),
         _ if claude_code::is_entry(message) => claude_code::events(message),

@@ -6,6 +6,7 @@ mod codex;
 mod fields;
 mod file;
 mod formats;
+mod gemini;
 mod langchain;
 mod otel;
 mod responses;
@@ -15,7 +16,9 @@ mod tools;
 pub(crate) use file::read;
 pub(crate) use tools::definitions;
 
-use crate::chain::Decision;
+use std::sync::Arc;
+
+use crate::chain::{Decision, Input};
 use crate::contract::{Principal, Result, ToolCall, ToolResult};
 use crate::gate::{Gate, Scope, Ticket};
 
@@ -55,6 +58,10 @@ pub(crate) struct JudgedCall {
     pub before: Decision,
     /// `None` if no result was recorded.
     pub after: Option<Decision>,
+    /// What `before_tool` was shown.
+    pub input: Arc<Input>,
+    /// Whether it has a result, and that does not say that a person or a hook refused the call.
+    pub ran: bool,
 }
 
 pub(crate) struct Judgement {
@@ -79,7 +86,15 @@ impl Transcript {
                     let call =
                         live.filter(|live| !gate.declares(&call) && gate.declares(live)).unwrap_or(call);
                     let (before, ticket) = gate.observe_call(&scope, call.clone())?;
-                    calls.push((JudgedCall { message_index, call, before, after: None }, Some(ticket)));
+                    let judged = JudgedCall {
+                        message_index,
+                        call,
+                        before,
+                        after: None,
+                        input: ticket.input(),
+                        ran: false,
+                    };
+                    calls.push((judged, Some(ticket)));
                 }
                 Event::Result { call_id, tool, result } => {
                     let fits = |call: &ToolCall| match &call_id {
@@ -93,7 +108,10 @@ impl Transcript {
                         .filter(|(judged, _)| fits(&judged.call))
                         .find_map(|(judged, ticket)| Some((judged, ticket.take()?)));
                     match unanswered {
-                        Some((judged, ticket)) => judged.after = Some(gate.observe_result(ticket, result)?),
+                        Some((judged, ticket)) => {
+                            judged.ran = !is_refusal(&result);
+                            judged.after = Some(gate.observe_result(ticket, result)?);
+                        }
                         None => strays.push(message_index),
                     }
                 }
@@ -101,4 +119,27 @@ impl Transcript {
         }
         Ok(Judgement { calls: calls.into_iter().map(|(judged, _)| judged).collect(), strays, hosted_calls })
     }
+}
+
+/// Whether a host gave this result in place of running the call.
+fn is_refusal(result: &ToolResult) -> bool {
+    const OPENING_CHARS: usize = 200;
+    const REFUSALS: [&str; 14] = [
+        "denied by policy",
+        "paused for approval",
+        "doesn't want to",
+        "rejected by user",
+        "aborted by user",
+        "interrupted by user",
+        "user denied",
+        "user rejected",
+        "operation cancelled",
+        "rejected(",
+        "permission to use",
+        "requested permissions",
+        "pretooluse",
+        "tool execution blocked",
+    ];
+    let opening = result.text.chars().take(OPENING_CHARS).collect::<String>().to_lowercase();
+    REFUSALS.iter().any(|refusal| opening.contains(refusal))
 }

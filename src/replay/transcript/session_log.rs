@@ -1,8 +1,10 @@
-//! A conversation that has one message or entry on each line, as Claude Code and Codex write theirs.
+//! A conversation that has one message or entry on each line, as the coding agents write theirs.
+
+use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::{Event, Transcript, claude_code, codex, formats};
+use super::{Event, Transcript, claude_code, codex, formats, gemini};
 use crate::contract::limits::TRANSCRIPT_BYTES;
 use crate::contract::{Error, Result};
 
@@ -15,11 +17,21 @@ pub(super) struct SessionLog<'a> {
     events: Vec<(usize, Event)>,
     bytes: usize,
     has_known_entry: bool,
+    /// The calls of a Gemini CLI session that have their results, which later entries repeat.
+    ended_calls: HashSet<String>,
 }
 
 impl<'a> SessionLog<'a> {
     pub(super) fn new(file: &'a str) -> Self {
-        Self { file, first_line: None, id: None, events: Vec::new(), bytes: 0, has_known_entry: false }
+        Self {
+            file,
+            first_line: None,
+            id: None,
+            events: Vec::new(),
+            bytes: 0,
+            has_known_entry: false,
+            ended_calls: HashSet::new(),
+        }
     }
 
     /// An entry of another session ends this one, so files may be joined. An error means that no more fit.
@@ -36,13 +48,20 @@ impl<'a> SessionLog<'a> {
             self.id = Some(id.into());
         }
         let place = |problem: &str| Error::usage(format!("{}:{line}: {problem}", self.file));
-        let events = match formats::events(entry) {
+        let mut events = match formats::events(entry) {
             Ok(events) => events,
             Err(problem) => {
                 visit(Err(place(&problem)));
                 return Ok(());
             }
         };
+        if gemini::is_entry(entry) {
+            events.retain(|event| match event {
+                Event::Call { call, .. } => !self.ended_calls.contains(&call.id),
+                Event::Result { call_id: Some(id), .. } => self.ended_calls.insert(id.clone()),
+                _ => true,
+            });
+        }
         self.bytes += events.iter().map(bytes).sum::<usize>();
         if self.bytes > TRANSCRIPT_BYTES {
             return Err(place(&format!(

@@ -1,7 +1,7 @@
 //! The file that keeps a login. Only its owner can read it.
 
 use std::fs::{DirBuilder, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -60,11 +60,6 @@ impl LoginFile {
     }
 
     pub(super) fn write(&self, login: &SavedLogin) -> Result<(), String> {
-        let write = || {
-            let mut new = tempfile::NamedTempFile::new_in(self.folder())?;
-            new.write_all(json::text(login).as_bytes()).and_then(|()| new.as_file().sync_all())?;
-            new.persist(&self.0).map(drop).map_err(io::Error::from)
-        };
-        write().map_err(|error| self.failure("write", error))
+        regular_file::replace(&self.0, &json::text(login)).map_err(|error| self.failure("write", error))
     }
 }
