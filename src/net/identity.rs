@@ -39,6 +39,13 @@ pub(crate) async fn json(request: impl FnOnce(Client) -> RequestBuilder) -> Resu
     json::parse_rounding(&String::from_utf8_lossy(response.body())).map_err(|_| "it is not JSON".into())
 }
 
+/// Sends a request of the `oauth2` crate's.
+pub(crate) async fn post(request: oauth2::HttpRequest) -> std::io::Result<oauth2::HttpResponse> {
+    let (head, body) = request.into_parts();
+    let sent = send(|client| client.post(head.uri.to_string()).headers(head.headers).body(body));
+    sent.await.map_err(std::io::Error::other)
+}
+
 pub(crate) async fn send(
     request: impl FnOnce(Client) -> RequestBuilder,
 ) -> Result<oauth2::HttpResponse, String> {

@@ -36,7 +36,7 @@ const IMPURE: &str = concat!(
 const RUNS_POLICIES: &str = r"\bcrate::(policy|redact)\b|\b(Chain|Mounted|Policy|Runner)\b";
 
 /// A door that read the store itself would have to remember the caller's tenant.
-const STORE_ACCESS: &str = r"\b(Store|Tx)\b|[.:]store\(";
+const STORE_ACCESS: &str = r"\b(Store|Tx)\b|\.store\(\)|:store\(";
 
 fn level(module: &str) -> Option<usize> {
     LEVELS.iter().position(|level| level.contains(&module))

@@ -235,7 +235,7 @@ impl Proxy {
         let mut warnings = BTreeSet::new();
         let reviewed = self.servers.review(afresh, Some(&old.listing)).await.and_then(|listing| {
             warnings.extend(listing.warnings.clone());
-            self.is_incomplete.swap(listing.is_incomplete, Ordering::Relaxed);
+            self.is_incomplete.store(listing.is_incomplete, Ordering::Relaxed);
             let (before, after) = (&old.listing.offered, &listing.offered);
             let same = before.len() == after.len()
                 && before

@@ -10,10 +10,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
 
-use super::fetch;
 use super::signature::Algorithm;
 use crate::contract::{Error, Result, json, lock};
 use crate::harness::files;
+use crate::net::identity;
 
 /// After this the keys are read again, so that one that was withdrawn stops working.
 const FRESH_FOR: Duration = Duration::from_secs(300);
@@ -52,7 +52,10 @@ impl Keys {
     /// A file is read at once, so that a mistake shows at the start.
     pub(super) fn new(place: &str, name: &'static str) -> Result<Self> {
         if place.contains("://") {
-            return Ok(Self::at(fetch::protected_url(place).map_err(|cause| unusable(name, cause))?, name));
+            return Ok(Self::at(
+                identity::protected_url(place).map_err(|cause| unusable(name, cause))?,
+                name,
+            ));
         }
         let known = Mutex::new(Some(Known::in_file(Path::new(place), name)?));
         Ok(Self { source: Source::File(place.into()), name, known, throttled: Default::default() })
@@ -99,7 +102,7 @@ impl Keys {
         match &self.source {
             Source::File(path) => Known::in_file(path, self.name),
             Source::Url(url) => {
-                let set = fetch::json(|client| client.get(url.clone())).await;
+                let set = identity::json(|client| client.get(url.clone())).await;
                 Known::of(&set.map_err(|cause| unusable(self.name, cause))?, self.name)
             }
         }

@@ -25,7 +25,6 @@ use crate::contract::{Principal, Result};
 use crate::gate::Gate;
 use crate::harness::config::{Project, ServerSettings};
 use crate::ledger::{Bearer, Token, TokenScope};
-use crate::net::identity as fetch;
 pub(super) use crate::net::identity::is_loopback;
 
 pub(crate) struct Authenticator {

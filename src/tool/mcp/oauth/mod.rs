@@ -12,8 +12,8 @@ use discovery::Provider;
 pub(crate) use login::Login;
 use oauth2::basic::{BasicClient, BasicErrorResponse, BasicTokenResponse};
 use oauth2::{
-    AuthType, ClientId, ClientSecret, EndpointNotSet, EndpointSet, HttpRequest, HttpResponse, RefreshToken,
-    RequestTokenError, Scope, TokenResponse, TokenUrl,
+    AuthType, ClientId, ClientSecret, EndpointNotSet, EndpointSet, RefreshToken, RequestTokenError, Scope,
+    TokenResponse, TokenUrl,
 };
 use saved::{LoginFile, SavedLogin};
 use serde::{Deserialize, Serialize};
@@ -161,7 +161,8 @@ impl OAuth {
         let request = client
             .exchange_client_credentials()
             .add_scopes(self.settings.scopes.iter().cloned().map(Scope::new));
-        let response = request.add_extra_param("resource", &self.resource).request_async(&post).await;
+        let response =
+            request.add_extra_param("resource", &self.resource).request_async(&identity::post).await;
         Ok(AccessToken::of(&response.map_err(explain)?))
     }
 
@@ -178,7 +179,7 @@ impl OAuth {
         let request =
             client.exchange_refresh_token(&refresh_token).add_extra_param("resource", &self.resource);
         let response = request
-            .request_async(&post)
+            .request_async(&identity::post)
             .await
             .map_err(|error| format!("its login could not be renewed: {}", explain(error)))?;
         let refresh_token =
@@ -202,12 +203,6 @@ impl OAuth {
             .into_iter()
             .fold(client, |client, secret| client.set_client_secret(ClientSecret::new(secret))))
     }
-}
-
-async fn post(request: HttpRequest) -> std::io::Result<HttpResponse> {
-    let (head, body) = request.into_parts();
-    let sent = identity::send(|client| client.post(head.uri.to_string()).headers(head.headers).body(body));
-    sent.await.map_err(std::io::Error::other)
 }
 
 /// Without the provider's own text, which may quote what it was sent.

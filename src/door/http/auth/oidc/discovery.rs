@@ -9,8 +9,8 @@ use url::Url;
 
 use crate::contract::text::clipped;
 use crate::contract::{Error, Result};
-use crate::door::http::auth::fetch::{self, protected_url};
 use crate::door::http::auth::jwks::Keys;
+use crate::net::identity::{self, protected_url};
 
 const FRESH_FOR: Duration = Duration::from_secs(300);
 /// Anyone can start a sign-in, and must not have a failing provider called each time.
@@ -74,7 +74,7 @@ impl Discovery {
     }
 
     async fn read(&self) -> Result<Metadata> {
-        let document = fetch::json(|client| client.get(self.url.clone())).await.map_err(unusable)?;
+        let document = identity::json(|client| client.get(self.url.clone())).await.map_err(unusable)?;
         let document = Document::deserialize(document).map_err(unusable)?;
         if document.issuer != self.issuer {
             let named = clipped(&document.issuer, 200);

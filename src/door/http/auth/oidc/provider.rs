@@ -5,8 +5,8 @@ use oauth2::basic::{
 };
 use oauth2::{
     AuthType, AuthUrl, AuthorizationCode, ClientId, ClientSecret, CsrfToken, EndpointNotSet, EndpointSet,
-    ExtraTokenFields, HttpRequest, PkceCodeChallenge, RedirectUrl, RequestTokenError, Scope,
-    StandardRevocableToken, StandardTokenResponse, TokenResponse, TokenUrl,
+    ExtraTokenFields, PkceCodeChallenge, RedirectUrl, RequestTokenError, Scope, StandardRevocableToken,
+    StandardTokenResponse, TokenResponse, TokenUrl,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -17,11 +17,11 @@ use super::discovery::{Discovery, Metadata};
 use crate::contract::text::{clipped, printable};
 use crate::contract::{Error, Result};
 use crate::door::http::auth::claims::{Claims, one_or_many};
-use crate::door::http::auth::fetch;
 use crate::door::http::auth::jwt::{self, refused};
 use crate::door::http::problem::{Code, Problem};
 use crate::door::http::table::ApiResult;
 use crate::harness::config::OidcSettings;
+use crate::net::identity;
 
 type Tokens = StandardTokenResponse<IdTokenField, BasicTokenType>;
 /// A client with an authorization endpoint and a token endpoint.
@@ -133,14 +133,9 @@ impl Provider {
 }
 
 async fn exchange(client: &Client, attempt: &Attempt, code: &str) -> ApiResult<Tokens> {
-    let post = |request: HttpRequest| async move {
-        let (head, body) = request.into_parts();
-        let sent = fetch::send(|client| client.post(head.uri.to_string()).headers(head.headers).body(body));
-        sent.await.map_err(std::io::Error::other)
-    };
     let request =
         client.exchange_code(AuthorizationCode::new(code.into())).set_pkce_verifier(attempt.verifier());
-    request.request_async(&post).await.map_err(|error| {
+    request.request_async(&identity::post).await.map_err(|error| {
         let cause = match error {
             RequestTokenError::ServerResponse(answer) => match answer.error().as_ref() {
                 "invalid_grant" => {
@@ -178,7 +173,8 @@ fn check_id_token(claims: &Value, client_id: &str, attempt: &Attempt) -> ApiResu
 
 /// Many providers keep names and groups out of the ID token. Where both have a claim, the token's stands.
 async fn add_userinfo(claims: &mut Value, url: &Url, tokens: &Tokens) -> ApiResult<()> {
-    let fetched = fetch::json(|client| client.get(url.clone()).bearer_auth(tokens.access_token().secret()));
+    let fetched =
+        identity::json(|client| client.get(url.clone()).bearer_auth(tokens.access_token().secret()));
     let userinfo = fetched.await.map_err(|cause| {
         unavailable(format!(
             "the UserInfo of `server.oidc.issuer` cannot be used: {cause}; \
