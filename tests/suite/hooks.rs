@@ -334,6 +334,8 @@ fn a_prompt_is_judged_and_noted_and_one_that_needs_a_mask_is_blocked() {
 fn the_coding_template_governs_each_host_from_its_working_folder() {
     let project = Project::init("coding");
     assert_eq!(claude(&project, &bash("touch a")), Value::Null);
+    let housekeeping = json!({"skill": "review", "limit": 3, "tags": ["a"], "quiet": true, "parent": null});
+    assert_eq!(claude(&project, &event("PreToolUse", "Skill", housekeeping)), Value::Null);
     assert!(denial(&claude(&project, &with(bash("touch a"), "cwd", "/etc"))).contains("/etc/a is outside"));
 
     let patch = |lines: &str| {

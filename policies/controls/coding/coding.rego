@@ -284,7 +284,7 @@ doubts contains sprintf("%s declares no facts to judge it by (to allow it, give 
 }
 
 doubts contains sprintf("`%s` throws work away %s", [name, no_setting]) if {
-	raised := {flag | some flag, value in input.args; value == true}
+	raised := {flag | some flag, value in input.args; is_boolean(value); value}
 	some name in (raised & {flag | some flag in settings.discarding_arguments})
 }
 

@@ -15,8 +15,9 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use super::{AccessToken, Grant, OAuth, Provider, Registration, SavedLogin, explain, post};
+use super::{AccessToken, Grant, OAuth, Provider, Registration, SavedLogin, explain};
 use crate::contract::text::clipped;
+use crate::net::identity;
 
 const LOGIN_TIME: Duration = Duration::from_secs(600);
 /// For the browser to get its page before we stop listening.
@@ -91,7 +92,7 @@ impl<'a> Login<'a> {
         let request = client.exchange_code(AuthorizationCode::new(code)).set_pkce_verifier(verifier);
         let response = request
             .add_extra_param("resource", &oauth.resource)
-            .request_async(&post)
+            .request_async(&identity::post)
             .await
             .map_err(explain)?;
 
