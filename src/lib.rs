@@ -75,8 +75,8 @@ pub use chain::{
     Claim, Decision, Edit, EditLimit, Escalation, Finding, Findings, Input, Pause, Policy, PolicyError,
 };
 pub use contract::{
-    Effect, EntryContent, Error, ErrorKind, Identity, Lookup, Message, Principal, Reply, Seam, SessionEntry,
-    SessionInfo, ToolCall, ToolError, ToolResult, ToolSpec, Usage, Verdict,
+    Effect, EntryContent, Error, ErrorKind, Identity, Lookup, Message, Principal, Refusal, Reply, Seam,
+    SessionEntry, SessionInfo, ToolCall, ToolError, ToolResult, ToolSpec, Usage, Verdict,
 };
 pub use contract::{Provenance, ResultFormat, Sensitivity, TracedValue, ValuePart, ValueSource};
 pub use gate::{
@@ -89,8 +89,8 @@ pub use ledger::{
     BudgetUse, Demand, Halt, HaltTarget, StandingApproval, StandingTerms, Vote, Window,
 };
 pub use model::{
-    Anthropic, Delta, DeltaSink, Echo, Model, ModelError, ModelOptions, ModelRequest, OpenAi, Script,
-    Thinking,
+    Anthropic, Delta, DeltaSink, Echo, Model, ModelError, ModelOptions, ModelRequest, OpenAi,
+    OpenAiResponses, Script, Thinking,
 };
 pub use outbox::Sink;
 pub use redact::{Redaction, Sensitive};

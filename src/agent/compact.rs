@@ -1,11 +1,11 @@
 //! Replacing the start of a long conversation with a summary. Policy state is kept apart from the
 //! conversation, so nothing that policies know is lost, and nothing gains trust by being summarised.
 
-use super::context::new_messages;
+use super::context::{NoReply, with_notes};
 use super::driver::Driver;
 use super::state::Stop;
 use super::{Event, StopReason};
-use crate::contract::Message;
+use crate::contract::{Message, Reply};
 use crate::gate::{Passage, Prompt, Turn};
 
 const REQUEST: &str = "Summarise the conversation so far for yourself, as it will be removed to make room. \
@@ -13,31 +13,108 @@ Keep what the user asked for, what has been done and what it showed, what was de
 to do, with exact names, ids and paths. Say where each instruction came from. Call no tool.";
 /// The share of the threshold that stays as it is.
 const KEPT_SHARE: usize = 4;
+/// How often one step makes room, and how often the text to be summarised is halved.
+const ATTEMPTS: u32 = 8;
+/// A tool's result is never cut to less than this.
+const SHORTEST_RESULT: usize = 512;
 
 impl Driver {
     /// A failure is a warning: the run goes on with all of its conversation, and does not try again.
     pub(super) async fn compact_if_due(&mut self) -> Result<(), Stop> {
-        let (threshold, before) =
-            (self.agent.conduct.compact_after_tokens, self.history.tokens(&self.state.pending));
-        let is_due = !self.cannot_compact && threshold > 0 && before > threshold;
-        let Some(cut) = is_due.then(|| self.history.cut(threshold / KEPT_SHARE)).flatten() else {
-            return Ok(());
-        };
-        match self.summary(cut).await {
-            Ok(text) => {
-                self.history.summarise(cut, self.with_task(text, cut), self.gate().store().now());
-                self.save(None).await?;
-                self.emit(Event::Compacted { before, after: self.history.tokens(&self.state.pending) });
-            }
-            Err(stop) if self.interrupt.is_cancelled() => return Err(stop),
-            Err(stop) => {
+        let threshold = self.agent.conduct.compact_after_tokens;
+        let is_due =
+            !self.cannot_compact && threshold > 0 && self.history.tokens(&self.state.pending) > threshold;
+        // One message, which may be the last summary, is not worth a request.
+        let cut = is_due.then(|| self.history.cut(threshold / KEPT_SHARE)).flatten().filter(|cut| *cut > 1);
+        let Some(cut) = cut else { return Ok(()) };
+        match self.compact(cut).await {
+            Err(stop) if !self.interrupt.is_cancelled() => {
                 self.cannot_compact = true;
-                self.emit(Event::Warning {
-                    message: format!("the conversation could not be compacted: {}", stop.text),
-                });
+                self.emit(Event::Warning { message: not_compacted(&stop) });
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    pub(super) async fn compact_on_request(&mut self) -> Stop {
+        let Some(cut) = self.history.cut(0) else {
+            return Stop::new(StopReason::Finished, "There is nothing to summarise yet.");
+        };
+        match self.compact(cut).await {
+            Ok(()) => Stop::new(StopReason::Finished, ""),
+            Err(stop) => Stop { text: not_compacted(&stop), ..stop },
+        }
+    }
+
+    /// Shortens the next request, after the provider has `said` that the last did not fit. `earlier` is
+    /// how often that has already happened in this step.
+    pub(super) async fn make_room(&mut self, earlier: u32, said: &str) -> Result<(), Stop> {
+        let failed = |remedy: &str| Stop::new(StopReason::Failed, format!("{said}; {remedy}"));
+        if self.agent.conduct.compact_after_tokens == 0 {
+            return Err(failed("start a new session, or let `agent.compact_after_tokens` be more than 0"));
+        }
+        let stored = self.history.tokens(&[]);
+        let cut = match earlier {
+            0 => self.history.cut(stored.min(self.agent.conduct.compact_after_tokens) / KEPT_SHARE),
+            1 => self.history.cut(0).filter(|cut| *cut > 1),
+            _ => None,
+        };
+        // If the new results are most of it, a summary would not help.
+        let is_mostly_new = self.history.tokens(&self.state.pending) > stored * 2;
+        if earlier < ATTEMPTS && (is_mostly_new || cut.is_none()) && self.halve_results() {
+            return Ok(());
+        }
+        match cut {
+            Some(cut) => self
+                .compact(cut)
+                .await
+                .map_err(|stop| Stop { text: format!("{said}, and {}", not_compacted(&stop)), ..stop }),
+            None => {
+                self.state.is_too_long = true;
+                Err(failed("send a shorter message, or use a model with a larger context"))
             }
         }
+    }
+
+    /// Cuts the middle out of the longest of the results that the model has yet to read. False if all are short.
+    fn halve_results(&mut self) -> bool {
+        let results = self.state.pending.iter_mut().filter_map(|message| match message {
+            Message::Tool { text, .. } => Some(text),
+            _ => None,
+        });
+        let results: Vec<_> = results.collect();
+        let limit = results.iter().map(|text| text.len()).max().unwrap_or(0) / 2;
+        if limit < SHORTEST_RESULT {
+            return false;
+        }
+        results.into_iter().for_each(|text| *text = without_middle(text, limit));
+        self.emit(Event::Warning { message: "a tool's result was cut to fit the model's context".into() });
+        true
+    }
+
+    async fn compact(&mut self, cut: usize) -> Result<(), Stop> {
+        let (before, summary) = (self.history.tokens(&self.state.pending), self.summary(cut).await?);
+        self.history.summarise(cut, self.with_task(summary, cut), self.gate().store().now());
+        self.save(None).await?;
+        self.emit(Event::Compacted { before, after: self.history.tokens(&self.state.pending) });
         Ok(())
+    }
+
+    /// If the messages themselves do not fit, ever less of them is sent, as one text.
+    async fn ask_for_summary(&self, prompt: &Prompt, earlier: &[Message]) -> Result<Reply, NoReply> {
+        let request = with_notes(Vec::new(), &prompt.context);
+        let mut replied = self.send(prompt, &[earlier, &request].concat(), &|_| {}).await;
+        let whole = || earlier.iter().map(transcribe).collect::<Vec<_>>().join("\n\n");
+        for halvings in 1..=ATTEMPTS {
+            if !matches!(replied, Err(NoReply::Overflow(_))) {
+                break;
+            }
+            let whole = whole();
+            let excerpt = Message::user(without_middle(&whole, whole.len() >> halvings));
+            replied = self.send(prompt, &[&[excerpt], &request[..]].concat(), &|_| {}).await;
+        }
+        replied
     }
 
     async fn summary(&mut self, cut: usize) -> Result<String, Stop> {
@@ -52,9 +129,8 @@ impl Driver {
         self.narrate(&trace, None);
         let prompt = released(passage)?;
 
-        let messages: Vec<_> =
-            self.history.messages.iter().take(cut).cloned().chain(new_messages(&prompt)).collect();
-        let reply = self.send(&prompt, &messages, &|_| {}).await?;
+        let reply =
+            self.ask_for_summary(&prompt, self.history.messages.get(..cut).unwrap_or_default()).await?;
         self.state.usage += reply.usage;
         let (passage, trace) = self
             .gate()
@@ -63,7 +139,7 @@ impl Driver {
             .flatten()?;
         self.narrate(&trace, None);
         match released(passage)? {
-            reply if reply.truncated || reply.text.trim().is_empty() => {
+            reply if reply.truncated || reply.refusal.is_some() || reply.text.trim().is_empty() => {
                 Err(Stop::new(StopReason::Failed, "the model gave no whole summary"))
             }
             reply => Ok(reply.text),
@@ -83,6 +159,32 @@ impl Driver {
             None => summary,
         }
     }
+}
+
+fn not_compacted(stop: &Stop) -> String {
+    format!("the conversation could not be compacted: {}", stop.text)
+}
+
+fn transcribe(message: &Message) -> String {
+    match message {
+        Message::User { text } => format!("[user]\n{text}"),
+        Message::Tool { tool, text, .. } => format!("[result of {tool}]\n{text}"),
+        Message::Assistant(reply) => {
+            let calls =
+                reply.calls.iter().map(|call| format!("\n[call of {}] {}", call.name, call.arguments));
+            format!("[you]\n{}{}", reply.text, calls.collect::<String>())
+        }
+    }
+}
+
+/// The start and the end of `text`, in about `bytes`.
+fn without_middle(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text.into();
+    }
+    let (head, tail) = (text.floor_char_boundary(bytes / 2), text.ceil_char_boundary(text.len() - bytes / 2));
+    let part = |range: std::ops::Range<usize>| text.get(range).unwrap_or_default();
+    format!("{}\n[The middle was cut to fit the context.]\n{}", part(0..head), part(tail..text.len()))
 }
 
 fn released<T>(passage: Passage<T>) -> Result<T, Stop> {

@@ -9,9 +9,28 @@ use super::StopReason;
 use super::driver::Driver;
 use super::state::Stop;
 use crate::chain::PolicyError;
-use crate::contract::{Message, Principal, Reply};
-use crate::gate::Prompt;
+use crate::contract::{Message, Principal, Reply, ToolCall};
+use crate::gate::{CallRequest, CallStatus, Prompt, Trace};
 use crate::model::{DeltaSink, ModelOptions, ModelRequest};
+
+const PLAN_MODE: &str = "# Plan mode\n\nOnly tools that read are allowed for now. Find out what you need, and then \
+answer with a plan. You may carry it out once the user has accepted it.";
+
+/// Why a request to the model gave no reply.
+pub(super) enum NoReply {
+    /// It did not fit the model's context, as this says.
+    Overflow(String),
+    Stopped(Stop),
+}
+
+impl From<NoReply> for Stop {
+    fn from(cause: NoReply) -> Self {
+        match cause {
+            NoReply::Overflow(said) => Self::new(StopReason::Failed, said),
+            NoReply::Stopped(stop) => stop,
+        }
+    }
+}
 
 /// Adds to what the model reads, before each step. What it adds is judged, and grants nothing.
 #[async_trait]
@@ -49,6 +68,45 @@ impl Context {
 }
 
 impl Driver {
+    /// Gathers `agent.context`, once for each start or resumption. Its tools are called like any other.
+    pub(super) async fn fetch_background(&mut self) -> Result<(), Stop> {
+        if self.background.is_some() {
+            return Ok(());
+        }
+        let mut texts = self.agent.conduct.documents.clone();
+        for (tool, args) in &self.agent.conduct.context_calls {
+            let request = CallRequest::within(self.state.scope(), ToolCall::new("", tool, args.to_string()));
+            let result = self.runtime.toolbox.call(request, &self.interrupt, &|_| {}).await;
+            self.narrate(&Trace { decisions: result.decisions, alerts: result.alerts }, None);
+            if result.status != CallStatus::Done {
+                let problem =
+                    format!("`{tool}`, which `agent.context` calls, gave no result: {}", result.message);
+                return Err(Stop::new(StopReason::Failed, problem));
+            }
+            texts.push(format!("The result of {tool}:\n{}", result.message));
+        }
+        self.background = Some(texts);
+        Ok(())
+    }
+
+    /// Adds the new messages of the released `prompt`, and its context, to `messages`. The background
+    /// goes first, where it stays the same from step to step, so that the provider's cache holds.
+    pub(super) fn assemble(&self, mut messages: Vec<Message>, prompt: &Prompt) -> Vec<Message> {
+        let count = self.background.as_ref().map_or(0, Vec::len);
+        let (background, notes) = prompt.context.split_at(count.min(prompt.context.len()));
+        messages.extend(with_notes(prompt.messages.clone(), notes));
+        if let Some(Message::User { text }) = messages.first_mut() {
+            text.insert_str(
+                0,
+                &background
+                    .iter()
+                    .map(|note| format!("<context>\n{note}\n</context>\n\n"))
+                    .collect::<String>(),
+            );
+        }
+        messages
+    }
+
     /// The part of this step's request that has not been judged before.
     pub(super) async fn build_context(&self) -> Result<Prompt, Stop> {
         let mut context = Context {
@@ -68,7 +126,7 @@ impl Driver {
         }
         Ok(Prompt {
             messages: self.state.pending.clone(),
-            context: context.notes,
+            context: self.background.iter().flatten().cloned().chain(context.notes).collect(),
             ..self.frame(&context.instructions)
         })
     }
@@ -81,6 +139,7 @@ impl Driver {
             system: sections
                 .filter(|text| !text.is_empty())
                 .map(String::as_str)
+                .chain((self.state.planning == Some(true)).then_some(PLAN_MODE))
                 .collect::<Vec<_>>()
                 .join("\n\n"),
             tools: self.agent.offered.iter().map(|tool| tool.name.clone()).collect(),
@@ -96,7 +155,7 @@ impl Driver {
         prompt: &Prompt,
         messages: &[Message],
         sink: &DeltaSink<'_>,
-    ) -> Result<Reply, Stop> {
+    ) -> Result<Reply, NoReply> {
         let tools: Vec<_> =
             self.agent.offered.iter().filter(|tool| prompt.tools.contains(&tool.name)).cloned().collect();
         let Prompt { temperature, max_output_tokens, .. } = *prompt;
@@ -104,18 +163,20 @@ impl Driver {
         let request = ModelRequest { system: &prompt.system, messages, tools: &tools, options };
         let replying =
             AssertUnwindSafe(async { self.agent.model.reply(&request, sink).await }).catch_unwind();
-        match self.interrupt.run_until_cancelled(replying).await {
-            Some(Ok(reply)) => reply.map_err(|error| Stop::new(StopReason::Failed, error)),
-            Some(Err(_)) => Err(Stop::new(StopReason::Failed, "the model panicked")),
-            None => Err(self.interruption()),
-        }
+        let stop = match self.interrupt.run_until_cancelled(replying).await {
+            Some(Ok(Ok(reply))) => return Ok(reply),
+            Some(Ok(Err(error))) if error.is_overflow => return Err(NoReply::Overflow(error.to_string())),
+            Some(Ok(Err(error))) => Stop::new(StopReason::Failed, error),
+            Some(Err(_)) => Stop::new(StopReason::Failed, "the model panicked"),
+            None => self.interruption(),
+        };
+        Err(NoReply::Stopped(stop))
     }
 }
 
 /// The new messages as they are sent. Added material joins the last one, which every provider takes.
-pub(super) fn new_messages(prompt: &Prompt) -> Vec<Message> {
-    let mut messages = prompt.messages.clone();
-    for note in &prompt.context {
+pub(super) fn with_notes(mut messages: Vec<Message>, notes: &[String]) -> Vec<Message> {
+    for note in notes {
         match messages.last_mut() {
             Some(Message::User { text } | Message::Tool { text, .. }) => {
                 *text += &format!("\n\n<context>\n{note}\n</context>")

@@ -123,8 +123,7 @@ impl Conversation {
                 cut = Some(place);
             }
         }
-        // One message, which may be the last summary, is not worth a request.
-        cut.filter(|cut| *cut > 1)
+        cut.filter(|cut| *cut > 0)
     }
 
     /// A result for each call of the last reply that neither this branch nor `pending` answers, as

@@ -7,7 +7,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Conduct, RunResult, RunState, Runtime, StopReason, Task, driver};
+use super::{Conduct, Purpose, RunResult, RunState, Runtime, StopReason, Task, driver};
 use crate::contract::{Effect, Result, ToolError, ToolResult};
 use crate::gate::{Delegation, Dispatch};
 use crate::ledger::AgentProfile;
@@ -98,7 +98,7 @@ impl Runtime {
             .await
             .flatten()?;
         let run = match begun {
-            Some(state) => driver::spawn(self, RunState { principal, bearer, ..state }, true),
+            Some(state) => driver::spawn(self, RunState { principal, bearer, ..state }, Purpose::Resume),
             None => {
                 let session = scope
                     .session
@@ -116,7 +116,7 @@ impl Runtime {
                         root: scope.run.clone(),
                         ..RunState::new(id, session, task)
                     },
-                    false,
+                    Purpose::Start,
                 )
             }
         };

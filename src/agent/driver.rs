@@ -12,7 +12,7 @@ use super::conversation::Conversation;
 use super::state::{Phase, RunState, Stop};
 use super::{AbortHandle, Agent, Event, Run, Runtime, StopReason};
 use crate::audit::{Entry, Kind};
-use crate::contract::{Error, Result, SessionInfo, json};
+use crate::contract::{Error, Message, Result, SessionInfo, json};
 use crate::gate::{Gate, Trace, Turn};
 use crate::machine::Log;
 use crate::outbox::When;
@@ -21,6 +21,17 @@ use crate::tool::task;
 
 const SESSION_POLL: Duration = Duration::from_millis(25);
 
+/// What a driver is started for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    Start,
+    Resume,
+    /// To end a run that is not running, with its requests for approval.
+    Abort,
+    /// To summarise the session's conversation. No run is stored, and an unfinished one can still go on.
+    Compact,
+}
+
 pub(super) struct Driver {
     pub runtime: Arc<Runtime>,
     pub agent: Arc<Agent>,
@@ -28,6 +39,8 @@ pub(super) struct Driver {
     pub history: Conversation,
     /// Whether an attempt to compact has failed.
     pub cannot_compact: bool,
+    /// What `agent.context` gives, once it has been fetched.
+    pub background: Option<Vec<String>>,
     /// Cancelled by an abort, and by the timeout.
     pub interrupt: CancellationToken,
     aborted: CancellationToken,
@@ -36,7 +49,7 @@ pub(super) struct Driver {
     events: UnboundedSender<Event>,
 }
 
-pub(super) fn spawn(runtime: Arc<Runtime>, state: RunState, resumed: bool) -> Result<Run> {
+pub(super) fn spawn(runtime: Arc<Runtime>, state: RunState, purpose: Purpose) -> Result<Run> {
     if tokio::runtime::Handle::try_current().is_err() {
         return Err(Error::usage("a run needs a Tokio runtime; start it from inside one"));
     }
@@ -51,6 +64,9 @@ pub(super) fn spawn(runtime: Arc<Runtime>, state: RunState, resumed: bool) -> Re
         result: state
             .result(Stop::new(StopReason::Failed, "the run's task ended without a result"), Vec::new()),
     };
+    if purpose == Purpose::Abort {
+        aborted.cancel();
+    }
     let interrupt = aborted.child_token();
     let history = Conversation::new(SessionInfo::empty(&state.session, runtime.toolbox.gate.store().now()));
     let driver = Driver {
@@ -59,20 +75,23 @@ pub(super) fn spawn(runtime: Arc<Runtime>, state: RunState, resumed: bool) -> Re
         state,
         history,
         cannot_compact: false,
+        background: None,
         interrupt,
         aborted,
         clock: Instant::now(),
         events,
     };
-    task::spawn(driver.drive(resumed));
+    task::spawn(driver.drive(purpose));
     Ok(run)
 }
 
 impl Driver {
-    async fn drive(mut self, resumed: bool) {
+    async fn drive(mut self, purpose: Purpose) {
+        let resumed = matches!(purpose, Purpose::Resume | Purpose::Abort);
         let RunState { id, name, session, principal, .. } = self.state.clone();
         self.emit(Event::RunStart { run: id, name, session, principal: principal.id, resumed });
-        let stop = match self.begin(resumed).await {
+        let stop = match self.begin(purpose).await {
+            Ok(_session) if purpose == Purpose::Compact => self.compact_on_request().await,
             Ok(_session) => {
                 let (runtime, events) = (Arc::clone(&self.runtime), self.events.clone());
                 let warn = |message| drop(events.send(Event::Warning { message }));
@@ -103,7 +122,7 @@ impl Driver {
     }
 
     /// Takes the session, and reads where it stands. An `Err` leaves the run as it was.
-    async fn begin(&mut self, resumed: bool) -> Result<Lease, Stop> {
+    async fn begin(&mut self, purpose: Purpose) -> Result<Lease, Stop> {
         let key = self.state.conversation(self.gate().store());
         let lease = self.take_session(&key).await?;
         let (id, session) = (self.state.id.clone(), self.state.session.clone());
@@ -120,10 +139,18 @@ impl Driver {
         let (history, latest, own) = self.gate().blocking(read).await.flatten()?;
         (self.history, self.clock) = (history, Instant::now());
 
+        if purpose == Purpose::Compact {
+            return Ok(lease);
+        }
+        let resumed = purpose != Purpose::Start;
         if resumed {
             // Another process may have carried it on while this one waited.
             let own: RunState = own.ok_or_else(|| Error::failed("the run is no longer in the store"))?;
-            self.state = RunState { principal: self.state.principal.clone(), ..own };
+            self.state = RunState {
+                principal: self.state.principal.clone(),
+                bearer: self.state.bearer.clone(),
+                ..own
+            };
             let overtaken = self.state.superseded || latest.is_some_and(|latest| latest.id != self.state.id);
             match self.state.stop.take() {
                 Some(stop) if overtaken || !stop.can_resume() => return Err(stop),
@@ -133,11 +160,15 @@ impl Driver {
                 _ => {}
             }
         } else {
+            self.state.planning = self.state.planning.or(latest.as_ref().and_then(|latest| latest.planning));
             let mut left = Vec::new();
             if let Some(previous) = latest.filter(|previous| !previous.superseded) {
                 let own = std::mem::replace(&mut self.state, previous);
                 let taken_over = self.take_over().await;
-                left = std::mem::replace(&mut self.state, own).pending;
+                let previous = std::mem::replace(&mut self.state, own);
+                left = previous.pending;
+                // Carried along, a message that never fits would fail every later run too.
+                left.retain(|message| !previous.is_too_long || matches!(message, Message::Tool { .. }));
                 taken_over?;
             }
             self.state.pending.splice(..0, self.history.missing_results(&left).into_iter().chain(left));

@@ -22,6 +22,7 @@ use std::time::Duration;
 pub use context::{Context, ContextHook};
 pub(crate) use conversation::Recent;
 pub use delegate::SubAgent;
+pub(crate) use driver::Purpose;
 pub use event::Event;
 pub(crate) use memory::memory_tools;
 pub use run::{AbortHandle, Run, RunResult, RunStatus, Step, StopReason, Task};
@@ -36,10 +37,20 @@ use crate::store::new_id;
 use crate::tool::Toolbox;
 
 /// Reads the project's rules and skills, for an agent with these tools.
-type Brief = Box<dyn Fn(&[ToolSpec]) -> Result<Vec<String>> + Send + Sync>;
+type Brief = Box<dyn Fn(&[ToolSpec]) -> Result<Briefing> + Send + Sync>;
+pub(crate) type ModelByName = Arc<dyn Fn(&str) -> Result<Arc<dyn Model>> + Send + Sync>;
+
+/// What is read from the project's files as a run starts.
+pub(crate) struct Briefing {
+    /// These follow the system prompt.
+    pub sections: Vec<String>,
+    /// These go before the conversation, and count as untrusted content.
+    pub documents: Vec<String>,
+}
 
 pub(crate) struct Runtime {
     pub brief: Brief,
+    pub models: Option<ModelByName>,
     pub toolbox: Toolbox,
     pub outbox: Outbox,
     /// The agent that users speak to. An error if it has no usable model.
@@ -63,6 +74,10 @@ pub(crate) struct Conduct {
     pub system_prompt: String,
     /// What follows it, such as the project's rules and the list of skills.
     pub briefing: Vec<String>,
+    /// The texts of the files in `agent.context`.
+    pub documents: Vec<String>,
+    /// The tools in `agent.context`, with their arguments.
+    pub context_calls: Vec<(String, serde_json::Value)>,
     /// The size of conversation, in tokens, past which its start is summarised. Never if 0.
     pub compact_after_tokens: usize,
     pub options: ModelOptions,
@@ -80,6 +95,8 @@ impl Default for Conduct {
         Self {
             system_prompt: String::new(),
             briefing: Vec::new(),
+            documents: Vec::new(),
+            context_calls: Vec::new(),
             compact_after_tokens: 100_000,
             options: ModelOptions::default(),
             parallel_tools: false,
@@ -95,7 +112,7 @@ impl Runtime {
     pub(crate) fn start(self: &Arc<Self>, task: Task) -> Result<Run> {
         task.check()?;
         let state = RunState::new(new_id("run")?, new_id("session")?, task);
-        driver::spawn(Arc::clone(self), state, false)
+        driver::spawn(Arc::clone(self), state, Purpose::Start)
     }
 
     /// `principal` must be the run's own, with whatever roles they have today.
@@ -106,13 +123,34 @@ impl Runtime {
                 "{id} belongs to another principal, and can only be resumed for them"
             )));
         }
-        driver::spawn(Arc::clone(self), RunState { principal, ..state }, true)
+        self.take_up(RunState { principal, ..state }, Purpose::Resume)
+    }
+
+    /// For a caller that has checked whose run it is.
+    pub(crate) fn take_up(self: &Arc<Self>, state: RunState, purpose: Purpose) -> Result<Run> {
+        driver::spawn(Arc::clone(self), state, purpose)
+    }
+
+    /// Another of the models of the lead agent's provider.
+    pub(crate) fn model_called(&self, name: &str) -> Result<Arc<dyn Model>> {
+        self.models
+            .as_ref()
+            .ok_or_else(|| Error::config("another model can be chosen only in a project with a `[model]`"))?(
+            name,
+        )
     }
 
     /// Only a run reads the rules and skills, so no other command pays for them or fails by them.
     fn agent_for(&self, state: &RunState) -> Result<Arc<Agent>> {
         let mut agent = Arc::unwrap_or_clone(self.declared_agent(state)?);
-        agent.conduct.briefing.extend((self.brief)(&agent.offered)?);
+        let Briefing { sections, documents } = (self.brief)(&agent.offered)?;
+        agent.conduct.briefing.extend(sections);
+        if state.delegation.is_none() {
+            agent.conduct.documents = documents;
+        }
+        if let Some(name) = &state.model {
+            agent.model = self.model_called(name)?;
+        }
         Ok(Arc::new(agent))
     }
 

@@ -1,6 +1,7 @@
 //! A run as its caller sees it: the task going in, the events, and the result.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::Stream;
@@ -10,22 +11,37 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Event;
 use crate::contract::limits::TASK_BYTES;
-use crate::contract::{Error, Message, Principal, Reply, Result, Usage};
+use crate::contract::{Error, Message, Principal, Refusal, Reply, Result, Usage};
+use crate::ledger::Bearer;
 
 /// What an agent is asked to do, and for whom.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Task {
-    pub(super) principal: Principal,
-    pub(super) text: String,
-    pub(super) session: Option<String>,
-    pub(super) name: Option<String>,
+    pub(crate) principal: Principal,
+    pub(crate) text: String,
+    pub(crate) session: Option<String>,
+    pub(crate) name: Option<String>,
+    /// The name of a model to use in place of the configured one.
+    pub(crate) model: Option<String>,
+    /// Whether only reads are allowed. With `None`, it is as in the session's last run.
+    pub(crate) planning: Option<bool>,
+    /// The token that the task came with, if it came through the server.
+    pub(crate) bearer: Option<Arc<Bearer>>,
 }
 
 impl Task {
     /// A task in a fresh context.
     pub fn new(principal: Principal, text: impl Into<String>) -> Self {
-        Self { principal, text: text.into(), session: None, name: None }
+        Self {
+            principal,
+            text: text.into(),
+            session: None,
+            name: None,
+            model: None,
+            planning: None,
+            bearer: None,
+        }
     }
 
     /// Continues, or starts, the principal's session called `id`.
@@ -36,6 +52,12 @@ impl Task {
     /// Names the run. The default is its id.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
+    }
+
+    /// Starts or ends plan mode, in which the gate denies every tool that does more than read. Without
+    /// this, the session stays in the mode that it is in.
+    pub fn plan_mode(self, planning: bool) -> Self {
+        Self { planning: Some(planning), ..self }
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -122,6 +144,12 @@ pub struct RunResult {
     pub approvals: Vec<String>,
     /// Its calls whose outcome is still unknown.
     pub unknown: Vec<String>,
+    /// Who declined to answer, if that is why it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<Refusal>,
+    /// Whether it was in plan mode, so that its answer is a plan for the user to accept.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub plan_mode: bool,
     /// The conversation as the model last read it, from the latest summary on.
     #[serde(skip)]
     pub history: Vec<Message>,
@@ -174,6 +202,10 @@ impl AbortHandle {
     /// Stops the run. It still ends with a result, and is recorded.
     pub fn abort(&self) {
         self.0.cancel();
+    }
+
+    pub(crate) fn is_aborted(&self) -> bool {
+        self.0.is_cancelled()
     }
 }
 

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::state::Stop;
-use super::{Run, RunResult, RunState, Runtime, StopReason, Task};
+use super::{Purpose, Run, RunResult, RunState, Runtime, StopReason, Task};
 use crate::audit::Kind;
 use crate::contract::text::clipped;
 use crate::contract::{Error, Principal, Result, SessionEntry, SessionInfo};
 use crate::gate::{Scope, Transaction};
 use crate::machine::CloseApprovals;
-use crate::store::{Lease, Owner, Tx, session_lease};
+use crate::store::{Lease, Owner, Tx, new_id, session_lease};
 
 /// One principal's conversation, which is kept in the store. Another principal's of the same name
 /// is another session. It exists from its first message on.
@@ -109,6 +109,20 @@ impl Session {
             Error::usage(format!("nothing is left unfinished in {}; give it a new task", self.name()))
         })?;
         self.runtime.resume(&run, Principal::clone(&self.scope.principal))
+    }
+
+    /// Replaces all but the end of its conversation with a summary. The result's answer says how that went.
+    pub fn compact(&self) -> Result<Run> {
+        let model = self.latest_run()?.and_then(|run| run.model);
+        self.standing()?;
+        let task =
+            Task { model, ..Task::new(Principal::clone(&self.scope.principal), "").session(self.id()) };
+        let state = RunState { pending: Vec::new(), ..RunState::new(new_id("run")?, String::new(), task) };
+        self.runtime.take_up(state, Purpose::Compact)
+    }
+
+    pub(crate) fn latest_run(&self) -> Result<Option<RunState>> {
+        self.runtime.toolbox.gate.store().read(|tx| tx.latest_run(&self.key()))
     }
 
     /// Makes `entry` the end of the active branch, or with `None` starts a new one. Later entries

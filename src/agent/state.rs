@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{RunResult, StopReason, Task};
-use crate::contract::{Error, Message, Principal, Reply, Result, ToolCall, Usage};
+use crate::contract::{Error, Message, Principal, Refusal, Reply, Result, ToolCall, Usage};
 use crate::gate::{Delegation, Scope};
 use crate::ledger::Bearer;
 use crate::store::Store;
@@ -21,7 +21,16 @@ pub(crate) struct RunState {
     pub(super) delegation: Option<Delegation>,
     /// The token of the request that handed the task over, if it had one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) bearer: Option<Arc<Bearer>>,
+    pub bearer: Option<Arc<Bearer>>,
+    /// The name of the model, if it is not the configured one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// Whether it is in plan mode. `None` only until it has read its session.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub planning: Option<bool>,
+    /// Whether it stopped because its own message is too long for the model.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_too_long: bool,
     /// The run that the log counts a delegated task as part of.
     pub(super) root: Option<String>,
     /// The task as `before_model` left it. Until then it is unmasked, so the state is not stored.
@@ -66,6 +75,8 @@ pub(super) struct Stop {
     /// The answer, or why there is none.
     pub text: String,
     pub approvals: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<Refusal>,
 }
 
 /// How long the agent has been getting nowhere.
@@ -79,7 +90,7 @@ pub(super) struct Streak {
 
 impl Stop {
     pub(super) fn new(reason: StopReason, text: impl ToString) -> Self {
-        Self { reason, text: text.to_string(), approvals: Vec::new() }
+        Self { reason, text: text.to_string(), approvals: Vec::new(), refusal: None }
     }
 
     pub(super) fn can_resume(&self) -> bool {
@@ -101,7 +112,10 @@ impl RunState {
             principal: task.principal,
             session: task.session.unwrap_or(fresh_session),
             delegation: None,
-            bearer: None,
+            bearer: task.bearer,
+            model: task.model,
+            planning: task.planning,
+            is_too_long: false,
             root: None,
             task: None,
             stop: None,
@@ -123,6 +137,11 @@ impl RunState {
         store.read(|tx| tx.run(id))?.ok_or_else(missing)
     }
 
+    /// How it last stopped, unless it is running or its process died.
+    pub(crate) fn last_result(&self) -> Option<RunResult> {
+        self.stop.clone().map(|stop| self.result(stop, Vec::new()))
+    }
+
     pub(super) fn can_go_on(&self) -> bool {
         !self.superseded && self.stop.as_ref().is_none_or(Stop::can_resume)
     }
@@ -142,6 +161,7 @@ impl RunState {
             hosting: None,
             bearer: self.bearer.clone(),
             trace: None,
+            is_planning: self.planning == Some(true),
         }
     }
 
@@ -164,7 +184,9 @@ impl RunState {
             steps: self.replies,
             usage: self.usage,
             approvals: stop.approvals,
+            refusal: stop.refusal,
             unknown: self.unknown.clone(),
+            plan_mode: self.planning == Some(true),
             history,
         }
     }

@@ -2,13 +2,13 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::context::new_messages;
+use super::context::NoReply;
 use super::driver::Driver;
 use super::live::Live;
 use super::state::{Phase, Slot, Stop};
 use super::{Event, StopReason};
-use crate::contract::text::counted;
-use crate::contract::{Message, Reply, Seam, ToolCall, json};
+use crate::contract::text::{clipped, counted};
+use crate::contract::{Message, Refusal, Reply, Seam, ToolCall, json};
 use crate::gate::{Passage, Prompt, Turn};
 use crate::model::Delta;
 
@@ -23,9 +23,19 @@ impl Driver {
         }
         self.emit(Event::StepStart { step: self.state.step() });
         self.compact_if_due().await?;
-        let prompt = self.judge_prompt().await?;
-        self.save(None).await?;
-        let (reply, shown) = self.request(&prompt).await?;
+        self.fetch_background().await?;
+        let mut overflows = 0;
+        let (reply, shown) = loop {
+            let prompt = self.judge_prompt().await?;
+            self.save(None).await?;
+            match self.request(&prompt).await {
+                Ok(replied) => break replied,
+                Err(NoReply::Overflow(said)) => self.make_room(overflows, &said).await?,
+                Err(NoReply::Stopped(stop)) => return Err(stop),
+            }
+            overflows += 1;
+        };
+        self.state.is_too_long = false;
         self.state.replies += 1;
         self.state.usage += reply.usage;
         let now = self.gate().store().now();
@@ -64,9 +74,11 @@ impl Driver {
     }
 
     /// Also says whether the reply was shown as it came.
-    async fn request(&mut self, prompt: &Prompt) -> Result<(Reply, bool), Stop> {
-        let known = self.history.messages.len();
-        self.history.messages.extend(new_messages(prompt));
+    async fn request(&mut self, prompt: &Prompt) -> Result<(Reply, bool), NoReply> {
+        // The history is lent to the request rather than copied, since it may be long.
+        let (known, first) = (self.history.messages.len(), self.history.messages.first().cloned());
+        let history = std::mem::take(&mut self.history.messages);
+        self.history.messages = self.assemble(history, prompt);
         let redactor = self.gate().redactor();
         // Text may be shown as it comes only if nothing could hold it back afterwards.
         let streams = !self.gate().watches(Seam::AfterModel);
@@ -83,6 +95,7 @@ impl Driver {
             live.finish();
         }
         self.history.messages.truncate(known);
+        self.history.messages.splice(..known.min(1), first);
         Ok((replied?, shown.into_inner()))
     }
 
@@ -113,6 +126,14 @@ impl Driver {
             usage: reply.usage,
             truncated: reply.truncated,
         });
+        // A refusal is left out of the conversation, where it would invite the next one.
+        if let Some(refusal) = reply.refusal {
+            self.state.phase = Phase::Ask;
+            return Err(Stop {
+                refusal: Some(refusal),
+                ..Stop::new(StopReason::Failed, refused(refusal, &reply.text))
+            });
+        }
         self.state.phase = Phase::Act(
             reply.calls.iter().map(|call| Slot { call: call.clone(), result: None, denied: false }).collect(),
         );
@@ -143,6 +164,20 @@ impl Driver {
             Delta::Text("") | Delta::Thinking("") => {}
             Delta::Text(text) => self.emit(Event::TextDelta { text: text.into() }),
             Delta::Thinking(text) => self.emit(Event::ThinkingDelta { text: text.into() }),
+        }
+    }
+}
+
+fn refused(refusal: Refusal, text: &str) -> String {
+    let said = if text.trim().is_empty() {
+        String::new()
+    } else {
+        format!(", saying \"{}\"", clipped(text.trim(), 400))
+    };
+    match refusal {
+        Refusal::Model => format!("the model refused to answer{said}; reword the task, or use another model"),
+        Refusal::ContentFilter => {
+            "the provider's content filter stopped the reply; reword the task, or use another model".into()
         }
     }
 }

@@ -199,6 +199,9 @@ fn install(context: &Context, InstallArgs { host, settings, user, timing }: Inst
         say("It names paths on this machine, and blocks the agent wherever they are missing.");
         say(format!("Start {} again for it to take effect. `seamgate doctor` checks it.", host.title()));
     }
+    if changed && host == Host::Codex {
+        say("Codex skips a new or changed hook until you trust it with /hooks.");
+    }
     for gap in gaps {
         say(format!("{} {}", paint(WAIT, "But"), paint(PLAIN, format!("{}: {}.", gap.problem, gap.remedy))));
     }

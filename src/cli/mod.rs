@@ -11,6 +11,7 @@ mod confirm;
 mod context;
 mod demo;
 mod doctor;
+mod edit_diff;
 mod effects;
 #[cfg(feature = "mcp")]
 mod from_mcp;
@@ -33,6 +34,7 @@ mod serve;
 mod sessions;
 mod state;
 mod store;
+mod task_options;
 mod tokens;
 mod wait;
 mod when;

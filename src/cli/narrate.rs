@@ -4,17 +4,19 @@ use std::fmt::Display;
 
 use anstyle::Style;
 
+use super::edit_diff;
 use super::output::{
     BAD, BOLD, DIM, GOOD, MARGIN, NAME, PLAIN, WAIT, diagnose, one_line, paint, verdict_style, write,
     write_aside,
 };
 use crate::agent::{Event, RunResult, StopReason};
 use crate::chain::{Claim, Decision};
-use crate::contract::text::counted;
+use crate::contract::text::{clipped, counted};
 use crate::contract::{Seam, Verdict, json};
 use crate::gate::{Alert, CallStatus};
 
 const RESULT_CHARS: usize = 300;
+const DIFF_LINES: usize = 40;
 
 pub(super) struct Narrator {
     to_stderr: bool,
@@ -54,6 +56,7 @@ impl Narrator {
                         paint(PLAIN, one_line(args, RESULT_CHARS))
                     ),
                 );
+                self.diff(&edit_diff::lines(tool, args).unwrap_or_default());
             }
             Event::Decision { position, decision, .. } => {
                 self.name_call(*position);
@@ -84,6 +87,20 @@ impl Narrator {
                 diagnose(WAIT, "warning", message);
             }
             Event::RunEnd(result) => self.end(result),
+        }
+    }
+
+    fn diff(&mut self, lines: &[(char, String)]) {
+        for (sign, line) in lines.iter().take(DIFF_LINES) {
+            let style = match sign {
+                '-' => BAD,
+                '+' => GOOD,
+                _ => DIM,
+            };
+            self.line(DIM, "", paint(style, format!("{sign} {}", clipped(line, RESULT_CHARS))));
+        }
+        if lines.len() > DIFF_LINES {
+            self.line(DIM, "", paint(DIM, format!("… {} in all", counted(lines.len(), "line"))));
         }
     }
 

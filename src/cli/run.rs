@@ -4,11 +4,13 @@ use std::io::IsTerminal;
 
 use super::context::{on_interrupt, or_piped, with_servers};
 use super::narrate::Narrator;
-use super::output::{Exit, PLAIN, paint, say, say_json};
+use super::output::{DIM, Exit, PLAIN, diagnose, paint, say, say_json};
+use super::task_options::{ACCEPTANCE, TaskOptions};
 use super::{Context, wait};
 use crate::agent::{Event, Run, RunResult, RunState, StopReason, Task};
 use crate::contract::limits::TASK_BYTES;
-use crate::contract::{Principal, Result};
+use crate::contract::text::shell_word;
+use crate::contract::{Error, Principal, Result};
 use crate::harness::Harness;
 use crate::harness::config::Project;
 use crate::store::Store;
@@ -17,9 +19,11 @@ use crate::store::Store;
 pub(super) struct RunArgs {
     /// What the agent should do, or /NAME for a prompt template [default: what is piped in]
     task: Option<String>,
-    /// Continue, or start, the session with this name [default: a new one]
-    #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    session: Option<String>,
+    #[command(flatten)]
+    options: TaskOptions,
+    /// Accept the plan of the session that is continued, and end plan mode
+    #[arg(long, conflicts_with = "plan")]
+    accept_plan: bool,
     /// If the run pauses, wait for people to answer, and then carry on
     #[arg(long)]
     wait: bool,
@@ -41,13 +45,20 @@ pub(super) struct ResumeArgs {
 pub(super) fn start(context: &Context, args: RunArgs) -> Result<Exit> {
     let project = context.project()?;
     let principal = context.principal(&project)?;
-    let mut text = or_piped(args.task, TASK_BYTES)?;
+    if args.accept_plan && !args.options.latest && args.options.session.is_none() {
+        return Err(Error::usage(
+            "--accept-plan needs the session that has the plan; add --continue or --session",
+        ));
+    }
+    let mut text = or_piped(args.task.or_else(|| args.accept_plan.then(|| ACCEPTANCE.into())), TASK_BYTES)?;
     if text.trim_start().starts_with('/') {
         text = project.prompt_templates()?.expand_task(text)?;
     }
-    let task = Task::new(principal.clone(), text);
-    let task = args.session.into_iter().fold(task, Task::session);
-    drive(context, &project, &principal, args.wait, |harness| harness.run(task))
+    let planning = (args.options.plan || args.accept_plan).then_some(args.options.plan);
+    let task = Task { model: args.options.model.clone(), planning, ..Task::new(principal.clone(), text) };
+    drive(context, &project, &principal, args.wait, |harness| {
+        harness.run(args.options.session(harness, &principal)?.into_iter().fold(task, Task::session))
+    })
 }
 
 pub(super) fn resume(context: &Context, args: &ResumeArgs) -> Result<Exit> {
@@ -112,7 +123,16 @@ async fn follow(context: &Context, mut run: Run) -> Result<Exit> {
             _ => narrator.tell(&event),
         }
     }
-    Ok(exit(&run.finish().await))
+    let result = run.finish().await;
+    if result.plan_mode && result.stop_reason == StopReason::Finished && !context.json {
+        let command = format!("seamgate run --session {} --accept-plan", shell_word(&result.session));
+        diagnose(
+            DIM,
+            "note",
+            format!("the session is in plan mode; to have the plan carried out: {command}"),
+        );
+    }
+    Ok(exit(&result))
 }
 
 fn exit(result: &RunResult) -> Exit {

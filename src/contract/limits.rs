@@ -187,3 +187,9 @@ pub(crate) const SEARCHED_REQUESTS: usize = 5000;
 pub(crate) const CHARTED_RECORDS: u64 = 20_000;
 /// The form of someone who has not signed in. It is small, so that a stranger keeps nobody waiting.
 pub(crate) const SIGN_IN_BYTES: usize = SMALL_BODY_BYTES;
+
+/// The events of one run that `serve` keeps for clients. Past this, the oldest are dropped.
+pub(crate) const RUN_EVENT_BYTES: usize = 4 << 20;
+/// How many runs' events `serve` keeps after the runs have stopped, and for how long.
+pub(crate) const STOPPED_RUNS_KEPT: usize = 64;
+pub(crate) const STOPPED_RUNS_KEPT_FOR: std::time::Duration = std::time::Duration::from_secs(600);

@@ -69,10 +69,24 @@ pub struct Reply {
     /// Whether the reply was cut off, by the output limit or a broken stream.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
+    /// Why there is no answer, if the model refused or the provider's content filter stopped it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<Refusal>,
     /// What the provider wants back unchanged, such as signed thinking blocks. Never a copy of
     /// `text`, which policies may rewrite. It is dropped if a policy rewrites `thinking`.
     #[serde(skip_serializing_if = "Value::is_null")]
     pub opaque: Value,
+}
+
+/// Who declined to give an answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Refusal {
+    /// The model itself. The reply's text may say why.
+    Model,
+    /// The provider's content filter.
+    ContentFilter,
 }
 
 impl Reply {
@@ -123,12 +137,28 @@ pub struct Usage {
     pub input_tokens: u64,
     /// Tokens written, thinking included.
     pub output_tokens: u64,
+    /// How many of the tokens read came from the provider's cache.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cached_input_tokens: u64,
+    /// How many of the tokens read were put into that cache.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cache_write_tokens: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Usage {
     /// The usage of one request.
     pub fn new(input_tokens: u64, output_tokens: u64) -> Self {
-        Self { input_tokens, output_tokens }
+        Self { input_tokens, output_tokens, ..Self::default() }
+    }
+
+    /// Says how many of the input tokens were read from the cache, and how many were written to it.
+    #[must_use]
+    pub fn cached(self, read: u64, written: u64) -> Self {
+        Self { cached_input_tokens: read, cache_write_tokens: written, ..self }
     }
 
     /// Tokens read and written.
@@ -141,5 +171,7 @@ impl AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
         self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        self.cached_input_tokens = self.cached_input_tokens.saturating_add(other.cached_input_tokens);
+        self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
     }
 }

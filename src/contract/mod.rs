@@ -25,7 +25,7 @@ pub use entry::{EntryContent, SessionEntry, SessionInfo};
 pub(crate) use error::Nuance;
 pub use error::{Error, ErrorKind};
 pub use lookup::Lookup;
-pub use message::{Message, Reply, ToolCall, Usage};
+pub use message::{Message, Refusal, Reply, ToolCall, Usage};
 pub use principal::{Identity, Principal};
 pub(crate) use provenance::{Author, TracedSite, Trust};
 pub use provenance::{Provenance, ResultFormat, Sensitivity, TracedValue, ValuePart, ValueSource};

@@ -21,7 +21,7 @@ pub(crate) struct PathFacts {
     /// From the workspace's root, or empty if it is outside.
     pub relative: String,
     /// From the first of these that holds it: `.` for the workspace, `$WORKTREE` for another working tree
-    /// of its repository, `$TMPDIR` or `~`. Otherwise it is absolute.
+    /// of its repository, a coding agent's folder such as `~/.claude`, `$TMPDIR` or `~`. Otherwise it is absolute.
     pub location: String,
     /// As resolved, and as written if a link makes that differ. Relative inside the workspace.
     pub names: Vec<String>,

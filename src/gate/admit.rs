@@ -357,6 +357,10 @@ pub(super) fn judge_call(
     of_profile.retain(|refusal| !judged.findings.contains(refusal));
     judged.findings.extend(of_profile);
     judged.findings.extend(write_back);
+    if scope.is_planning && spec.effect != Effect::Read {
+        let reason = "only reading is allowed in plan mode; answer with your plan, for the user to accept";
+        judged.findings.push(Finding::refusal("plan_mode", reason));
+    }
     let grant = settings.privileges.grant(&scope.principal, &spec.name);
     let credential =
         grant.map_err(|refusal| judged.findings.push(*refusal)).ok().and_then(|grant| grant.name());

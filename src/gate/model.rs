@@ -250,6 +250,14 @@ impl Response {
         }
         // The provider's own copy of the thinking still holds what was masked.
         let opaque = if thinking == reply.thinking { reply.opaque.clone() } else { Value::Null };
-        Reply { text, thinking, calls, opaque, usage: reply.usage, truncated: reply.truncated }
+        Reply {
+            text,
+            thinking,
+            calls,
+            opaque,
+            usage: reply.usage,
+            truncated: reply.truncated,
+            refusal: reply.refusal,
+        }
     }
 }

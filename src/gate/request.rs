@@ -59,7 +59,7 @@ impl CallRequest {
         self
     }
 
-    pub(super) fn within(scope: Scope, call: ToolCall) -> Self {
+    pub(crate) fn within(scope: Scope, call: ToolCall) -> Self {
         Self {
             scope,
             call,

@@ -6,7 +6,7 @@ use super::reload::Reloader;
 use super::{Harness, HarnessBuilder};
 use crate::agent::{Agent, Conduct, Runtime, SubAgent, memory_tools};
 use crate::contract::text::did_you_mean;
-use crate::contract::{Error, Result};
+use crate::contract::{Effect, Error, Result};
 use crate::gate::{Catalog, Gate, Rules, alongside};
 use crate::ledger::{AgentProfile, Counts, Using};
 use crate::model::Model;
@@ -73,8 +73,16 @@ impl HarnessBuilder {
             (sub.id.clone(), agent(sub.model.as_ref().unwrap_or(&self.model), &sub.conduct, &sub.profile))
         };
         let (guidance, bounds) = (self.guidance.clone(), self.bounds());
+        let (workspace_tools, clock) = (self.workspace_tools.clone(), toolbox.gate.clone());
         Runtime {
-            brief: Box::new(move |offered| guidance.briefing(&bounds, offered)),
+            brief: Box::new(move |offered| {
+                let mut briefing = guidance.briefing(&bounds, offered)?;
+                let described =
+                    workspace_tools.as_ref().map(|tools| tools.environment(&bounds, clock.store().now()));
+                briefing.sections.splice(..0, described);
+                Ok(briefing)
+            }),
+            models: self.models.clone(),
             lead: agent(&self.model, &self.conduct, &self.settings.profile),
             delegates: self.sub_agents.iter().map(delegate).collect(),
             outbox: self.outbox.clone(),
@@ -116,6 +124,14 @@ impl HarnessBuilder {
                     .iter()
                     .try_for_each(|tool| check(format!("the budget `{name}` counts calls of"), tool))?;
             }
+        }
+        for (name, _) in &self.conduct.context_calls {
+            if tools.iter().any(|tool| tool.spec().name == *name && tool.spec().effect != Effect::Read) {
+                return Err(Error::config(format!(
+                    "`agent.context` calls `{name}`, which must then have effect = \"read\""
+                )));
+            }
+            check("`agent.context` calls".into(), name)?;
         }
         for tool in self.policies.given.redact.iter().flat_map(|redact| &redact.may_quote) {
             check("`redact.may_quote` names".into(), tool)?;

@@ -11,7 +11,7 @@ use super::controls::Control;
 use super::guidance::Guidance;
 use super::reload::PolicySources;
 use crate::admin::erase::Retention;
-use crate::agent::{Conduct, ContextHook, SubAgent};
+use crate::agent::{Conduct, ContextHook, ModelByName, SubAgent};
 use crate::chain::Policy;
 use crate::contract::{Error, Result};
 use crate::facts::Workspace;
@@ -30,6 +30,8 @@ pub(crate) const DEFAULT_STORE: &str = ".seamgate/store.db";
 #[must_use]
 pub struct HarnessBuilder {
     pub(crate) model: Result<Arc<dyn Model>>,
+    /// Makes another of the same provider's models.
+    pub(crate) models: Option<ModelByName>,
     pub(crate) tools: Vec<Tool>,
     pub(crate) sub_agents: Vec<SubAgent>,
     pub(crate) memory: bool,
@@ -55,6 +57,7 @@ impl Default for HarnessBuilder {
             model: Err(Error::config(
                 "there is no model; add a `[model]` section to seamgate.toml, or in Rust give the builder one",
             )),
+            models: None,
             tools: Vec::new(),
             sub_agents: Vec::new(),
             memory: false,
@@ -250,9 +253,32 @@ impl HarnessBuilder {
         output: impl Into<Value>,
     ) -> Self {
         let model = model.into();
-        match exact(&input.into()).and_then(|input| Ok(Price { input, output: exact(&output.into())? })) {
+        match exact(&input.into()).and_then(|input| {
+            Ok(Price { input, output: exact(&output.into())?, cached_input: None, cache_write: None })
+        }) {
             Ok(price) => drop(self.settings.prices.insert(model, price)),
             Err(problem) => self.mistake = Some(Error::config(format!("the price of `{model}` {problem}"))),
+        }
+        self
+    }
+
+    /// Sets what a model that has a [`price`](Self::price) costs for a million tokens read from the
+    /// provider's cache, and a million written to it. Otherwise both cost as much as other input.
+    pub fn cache_price(
+        mut self,
+        model: impl Into<String>,
+        read: impl Into<Value>,
+        written: impl Into<Value>,
+    ) -> Self {
+        let model = model.into();
+        let given = exact(&read.into()).and_then(|read| Ok((Some(read), Some(exact(&written.into())?))));
+        let set = given.and_then(|given| {
+            let price = self.settings.prices.get_mut(&model).ok_or("must be set before that of its cache")?;
+            (price.cached_input, price.cache_write) = given;
+            Ok(())
+        });
+        if let (Err(problem), None) = (set, &self.mistake) {
+            self.mistake = Some(Error::config(format!("the price of `{model}` {problem}")));
         }
         self
     }

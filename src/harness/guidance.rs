@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::markdown::{Document, is_name, read_within};
+use crate::agent::Briefing;
 use crate::contract::limits::INSTRUCTION_FILES;
 use crate::contract::text::{clipped, did_you_mean};
 use crate::contract::{Effect, Error, Result, ToolSpec};
@@ -24,6 +25,8 @@ const DESCRIPTION_CHARS: usize = 1024;
 pub(crate) struct Guidance {
     pub rules: Vec<Place>,
     pub skills: Vec<Place>,
+    /// Files that the model is given to read, as material rather than as instructions.
+    pub context: Vec<Place>,
 }
 
 #[derive(Clone)]
@@ -32,6 +35,9 @@ pub(crate) enum Place {
     Named(PathBuf),
     /// Whatever the workspace has by this name, if anything. It may not lead outside.
     Usual(&'static str),
+    /// The same for another agent's files, which are read only if no earlier place exists. They were not
+    /// written for us, so one that cannot be used is passed over.
+    Fallback(&'static str),
 }
 
 struct Skill {
@@ -53,18 +59,11 @@ struct Args {
 }
 
 impl Guidance {
-    /// The sections of the system prompt, for an agent that has these tools.
-    pub(super) fn briefing(&self, bounds: &Bounds, offered: &[ToolSpec]) -> Result<Vec<String>> {
+    /// What an agent that has these tools is told.
+    pub(super) fn briefing(&self, bounds: &Bounds, offered: &[ToolSpec]) -> Result<Briefing> {
         let mut sections = Vec::new();
-        for place in &self.rules {
-            let Some(file) = place.path(&bounds.workspace.root) else { continue };
-            let jail = bounds.jail().map_err(Error::config)?;
-            let folder = place.boundary(&jail, file.parent().unwrap_or(&file))?;
-            let text = read_checked(&jail, &folder, &file)?;
-            let name = file.file_name().unwrap_or_default().display();
-            if !text.trim().is_empty() {
-                sections.push(format!("# Project rules ({name})\n\n{}", text.trim()));
-            }
+        for (name, text) in read_files(&self.rules, bounds)? {
+            sections.push(format!("# Project rules ({name})\n\n{text}"));
         }
         if offered.iter().any(|tool| tool.name == TOOL) {
             let skills = self.read_skills(&bounds.jail().map_err(Error::config)?)?;
@@ -76,11 +75,13 @@ impl Guidance {
                 ));
             }
         }
-        Ok(sections)
+        let documents =
+            read_files(&self.context, bounds)?.into_iter().map(|(name, text)| format!("{name}:\n{text}"));
+        Ok(Briefing { sections, documents: documents.collect() })
     }
 
     pub(super) fn tool(&self, bounds: &Bounds) -> Option<Tool> {
-        self.skills.iter().find_map(|place| place.path(&bounds.workspace.root))?;
+        existing(&self.skills, &bounds.workspace.root).first()?;
         let guidance = self.clone();
         let load = move |jail: &Jail, Args { name, file, offset }| {
             let skills = guidance.read_skills(jail).map_err(|error| error.to_string())?;
@@ -102,8 +103,7 @@ impl Guidance {
 
     fn read_skills(&self, jail: &Jail) -> Result<BTreeMap<String, Skill>> {
         let mut skills = BTreeMap::<String, Skill>::new();
-        for place in &self.skills {
-            let Some(shelf) = place.path(&jail.root) else { continue };
+        for (place, shelf) in existing(&self.skills, &jail.root) {
             let problem = |cause: &dyn std::fmt::Display| {
                 Error::config(format!("cannot read the skills in {}: {cause}", shelf.display()))
             };
@@ -113,7 +113,9 @@ impl Guidance {
                 if folder.join(SKILL_FILE).symlink_metadata().is_err() {
                     continue;
                 }
-                let (name, skill) = read_skill(jail, &boundary, &folder)?;
+                let Some((name, skill)) = place.tolerate(read_skill(jail, &boundary, &folder))? else {
+                    continue;
+                };
                 if let Some(other) = skills.get(&name).filter(|other| other.folder != skill.folder) {
                     let both = format!("{} and {}", other.folder.display(), skill.folder.display());
                     return Err(problem(&format!("{both} are both called `{name}`; rename one")));
@@ -132,7 +134,7 @@ impl Place {
     fn path(&self, root: &Path) -> Option<PathBuf> {
         match self {
             Self::Named(path) => Some(Path::new(".").join(path)),
-            Self::Usual(name) => {
+            Self::Usual(name) | Self::Fallback(name) => {
                 Some(root.join(name)).filter(|path| path.exists() && path.is_file() == name.ends_with(".md"))
             }
         }
@@ -142,9 +144,38 @@ impl Place {
     fn boundary(&self, jail: &Jail, own: &Path) -> Result<PathBuf> {
         match self {
             Self::Named(_) => real(own),
-            Self::Usual(_) => Ok(jail.root.clone()),
+            Self::Usual(_) | Self::Fallback(_) => Ok(jail.root.clone()),
         }
     }
+
+    fn tolerate<T>(&self, read: Result<T>) -> Result<Option<T>> {
+        if matches!(self, Self::Fallback(_)) { Ok(read.ok()) } else { read.map(Some) }
+    }
+}
+
+fn existing<'a>(places: &'a [Place], root: &Path) -> Vec<(&'a Place, PathBuf)> {
+    let mut found = Vec::new();
+    for place in places {
+        if found.is_empty() || !matches!(place, Place::Fallback(_)) {
+            found.extend(place.path(root).map(|path| (place, path)));
+        }
+    }
+    found
+}
+
+/// The name and the text of each file that is not blank.
+fn read_files(places: &[Place], bounds: &Bounds) -> Result<Vec<(String, String)>> {
+    let mut files = Vec::new();
+    for (place, file) in existing(places, &bounds.workspace.root) {
+        let jail = bounds.jail().map_err(Error::config)?;
+        let folder = place.boundary(&jail, file.parent().unwrap_or(&file))?;
+        let text =
+            place.tolerate(read_checked(&jail, &folder, &file))?.filter(|text| !text.trim().is_empty());
+        files.extend(
+            text.map(|text| (file.file_name().unwrap_or_default().display().to_string(), text.trim().into())),
+        );
+    }
+    Ok(files)
 }
 
 fn real(path: &Path) -> Result<PathBuf> {

@@ -31,6 +31,8 @@ pub(crate) mod sign_ins;
 #[cfg(feature = "mcp")]
 pub(crate) mod starter;
 pub(crate) mod testing;
+#[cfg(feature = "server")]
+mod token_runs;
 mod unloaded;
 mod upkeep;
 mod workspace;
@@ -111,9 +113,10 @@ impl Harness {
         &self.runtime.toolbox.gate
     }
 
-    #[cfg(feature = "tui")]
-    pub(crate) fn model_name(&self) -> Result<String> {
-        Ok(self.runtime.lead.clone()?.model.name().into())
+    /// The name of the configured model, or `other` if its provider can be asked for that one.
+    pub(crate) fn model_name(&self, other: Option<&str>) -> Result<String> {
+        let configured = self.runtime.lead.clone()?.model.clone();
+        Ok(other.map_or(Ok(configured), |name| self.runtime.model_called(name))?.name().into())
     }
 
     #[cfg(feature = "server")]

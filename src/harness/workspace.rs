@@ -65,10 +65,11 @@ impl HarnessBuilder {
             let names = |key: &str| {
                 Names::new(
                     &[list(key.into()), list(format!("also_{key}"))].concat(),
-                    &list(format!("not_{key}")),
+                    &[list(format!("not_{key}")), list(format!("also_not_{key}"))].concat(),
                 )
             };
-            Ok::<_, String>((names("secret")?, names("protected")?))
+            let templates = bundle.data.pointer("/controls/coding/templates").and_then(Value::as_str);
+            Ok::<_, String>((names("secret")?.except(templates)?, names("protected")?))
         });
         Bounds { workspace: self.settings.workspace.clone(), names: Arc::new(move || (*names).clone()) }
     }

@@ -86,6 +86,9 @@ pub(crate) enum Counts {
 pub(crate) struct Price {
     pub input: Decimal,
     pub output: Decimal,
+    /// Each is `input` unless it is given.
+    pub cached_input: Option<Decimal>,
+    pub cache_write: Option<Decimal>,
 }
 
 /// How much of a budget one holder has used in the current window. Amounts are exact decimals.
@@ -239,7 +242,15 @@ impl Price {
     pub(crate) fn of(self, usage: Usage) -> Decimal {
         let cost =
             |price: Decimal, tokens: u64| price.saturating_mul(tokens.into()) / Decimal::from(1_000_000);
-        cost(self.input, usage.input_tokens).saturating_add(cost(self.output, usage.output_tokens))
+        let cached = usage.cached_input_tokens.min(usage.input_tokens);
+        let written = usage.cache_write_tokens.min(usage.input_tokens - cached);
+        let parts = [
+            cost(self.input, usage.input_tokens - cached - written),
+            cost(self.cached_input.unwrap_or(self.input), cached),
+            cost(self.cache_write.unwrap_or(self.input), written),
+            cost(self.output, usage.output_tokens),
+        ];
+        parts.into_iter().fold(Decimal::ZERO, Decimal::saturating_add)
     }
 }
 

@@ -23,6 +23,8 @@ pub(crate) struct Scope {
     /// The token that the request came with, if it came through the server.
     pub bearer: Option<Arc<Bearer>>,
     pub trace: Option<TraceParent>,
+    /// Whether it is a run in plan mode, which may only read.
+    pub is_planning: bool,
 }
 
 /// How a task came to an agent that is the tool of another.
@@ -76,6 +78,7 @@ impl Scope {
             hosting: None,
             bearer: None,
             trace: None,
+            is_planning: false,
         }
     }
 

@@ -1,12 +1,12 @@
-//! What both providers do with tool calls, on the way in and on the way back.
+//! What all providers do with tool calls, on the way in and on the way back.
 
 use std::collections::BTreeSet;
 
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::contract::json::parse_rounding;
-use crate::contract::{Reply, ToolCall, ToolSpec};
+use crate::contract::{Refusal, Reply, ToolCall};
 
 pub(super) fn is_json(text: &str) -> bool {
     serde_json::from_str::<IgnoredAny>(text).is_ok()
@@ -28,10 +28,22 @@ pub(super) fn is_natural_end(reason: &str) -> bool {
     natural.iter().any(|known| reason.eq_ignore_ascii_case(known))
 }
 
+/// Who refused, if a stop reason says that anyone did.
+pub(super) fn refusal_in(reason: &str) -> Option<Refusal> {
+    match reason.to_ascii_lowercase().as_str() {
+        "refusal" => Some(Refusal::Model),
+        "content_filter" | "content_filtered" | "safety" | "prohibited_content" | "guardrail_intervened" => {
+            Some(Refusal::ContentFilter)
+        }
+        _ => None,
+    }
+}
+
 /// Gives each call an id of its own, and marks those that may be cut off.
 pub(super) fn conclude(mut reply: Reply) -> Reply {
     // Pieces with no name may be the missing part of any other call.
-    let doubt_all = reply.truncated || reply.calls.iter().any(|call| call.name.is_empty());
+    let doubt_all =
+        reply.truncated || reply.refusal.is_some() || reply.calls.iter().any(|call| call.name.is_empty());
     let mut ids = Ids::default();
     for call in &mut reply.calls {
         call.id = ids.unique(&call.id);
@@ -69,18 +81,6 @@ pub(super) fn valid_arguments(call: &ToolCall) -> Option<Value> {
 /// `text`, or a stand-in where providers refuse a blank.
 pub(super) fn or_placeholder(text: &str) -> &str {
     if text.trim().is_empty() { "(empty)" } else { text }
-}
-
-pub(super) fn name_in_history(call: &ToolCall) -> &str {
-    if call.name.is_empty() { "unnamed" } else { &call.name }
-}
-
-/// A tool's schema, with the members that providers insist on.
-pub(super) fn offered_schema(tool: &ToolSpec) -> Value {
-    let mut schema = tool.parameters.as_ref().and_then(Value::as_object).cloned().unwrap_or_default();
-    schema.entry("type").or_insert(json!("object"));
-    schema.entry("properties").or_insert(json!({}));
-    Value::Object(schema)
 }
 
 /// An object of the members that are not null.

@@ -87,7 +87,7 @@ impl<A: Assembler> Decoder<A> {
         }
         let reply = self.assembler.finish(self.closed);
         let is_blank = reply.text.is_empty() && reply.thinking.is_empty() && reply.calls.is_empty();
-        if is_blank && reply.truncated && reply.usage.output_tokens == 0 {
+        if is_blank && reply.truncated && reply.refusal.is_none() && reply.usage.output_tokens == 0 {
             return Err(Fault::Empty);
         }
         Ok(reply)

@@ -1,17 +1,19 @@
-//! The HTTP exchange that both providers share: sending, retrying and explaining failure.
+//! The HTTP exchange that all providers share: sending, retrying and explaining failure.
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{RequestBuilder, Response};
 use serde_json::Value;
 use url::Url;
 
 use super::decode::{Assembler, Decoder};
 use super::echo::estimated_usage;
-use super::fault::{Fault, error_text};
+use super::fault::Fault;
 use super::retry::{Advice, LONGEST_WAIT, backoff};
+use super::tools::restore_names;
 use super::{Delta, DeltaSink, ModelError, ModelRequest};
 use crate::contract::Reply;
 use crate::contract::limits::{CALLS_PER_REPLY, STREAM_BYTES};
@@ -19,6 +21,9 @@ use crate::contract::text::{clipped, printable};
 use crate::net;
 
 const ERROR_BODY_BYTES: usize = 64 * 1024;
+const READ_TIMEOUT: Duration = Duration::from_secs(300);
+/// A shorter header, such as a version, is no credential, and would be struck from ordinary words.
+const SHORTEST_SECRET: usize = 8;
 const QUOTED_CHARS: usize = 400;
 
 /// What differs between provider APIs.
@@ -32,9 +37,40 @@ pub(super) trait Api: Sync {
 
     fn body(&self, request: &ModelRequest<'_>) -> Value;
 
-    /// Learns from a refusal that this server spells some setting another way.
-    fn adapt(&self, complaint: &str);
+    /// Learns from the refusal of the body `sent` that this server wants some of it another way.
+    fn adapt(&self, complaint: &str, sent: &Value);
 }
+
+/// The builder methods that every provider's model has. The type has a field `endpoint`.
+macro_rules! endpoint_settings {
+    () => {
+        /// Sends this key with every request. It never appears in an error or in `Debug` output.
+        pub fn api_key(mut self, key: impl Into<String>) -> Self {
+            self.endpoint.set_key(&key.into());
+            self
+        }
+
+        /// Sends this header with every request, in place of any usual one of that name. Its value is
+        /// kept out of errors too.
+        pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+            self.endpoint.headers.push((name.into(), value.into()));
+            self
+        }
+
+        /// How often to try again after a passing failure. The default is 2.
+        pub fn retries(mut self, retries: u32) -> Self {
+            self.endpoint.retries = retries;
+            self
+        }
+
+        /// How long the server may send nothing. The default is 5 minutes.
+        pub fn read_timeout(mut self, timeout: std::time::Duration) -> Self {
+            self.endpoint.read_timeout = timeout;
+            self
+        }
+    };
+}
+pub(super) use endpoint_settings;
 
 /// Where a model is, and how to ask for it.
 #[derive(Clone)]
@@ -42,6 +78,8 @@ pub(super) struct Endpoint {
     pub(super) model: String,
     pub(super) base_url: String,
     pub(super) retries: u32,
+    pub(super) read_timeout: Duration,
+    pub(super) headers: Vec<(String, String)>,
     key: Option<String>,
 }
 
@@ -53,7 +91,14 @@ impl fmt::Debug for Endpoint {
 
 impl Endpoint {
     pub(super) fn new(model: String, base_url: &str) -> Self {
-        Self { model, base_url: base_url.into(), retries: 2, key: None }
+        Self {
+            model,
+            base_url: base_url.into(),
+            retries: 2,
+            read_timeout: READ_TIMEOUT,
+            headers: Vec::new(),
+            key: None,
+        }
     }
 
     pub(super) fn set_key(&mut self, key: &str) {
@@ -79,19 +124,22 @@ impl Endpoint {
             let may_retry = || retries < self.retries && !streamed.load(Ordering::Relaxed);
             let body = api.body(request);
             let post = client.post(url.clone()).headers(headers.clone()).body(body.to_string());
-            let outcome = match send(post).await {
-                Ok(response) => {
-                    receive::<A::Assembler>(response, &sink, may_retry).await.map_err(without_advice)
-                }
+            let outcome = match send(post, self.read_timeout).await {
+                Ok(response) => receive::<A::Assembler>(response, &sink, self.read_timeout, may_retry)
+                    .await
+                    .map_err(without_advice),
                 Err(failure) => Err(failure),
             };
             let (fault, advice) = match outcome {
-                Ok(reply) => return Ok(with_usage(reply, request)),
+                Ok(mut reply) => {
+                    restore_names(&mut reply, request.tools);
+                    return Ok(with_usage(reply, request));
+                }
                 Err(failure) => failure,
             };
             if let Some(complaint) = fault.complaint() {
                 // Each adaptation is one-way, so this repeats a bounded number of times.
-                api.adapt(complaint);
+                api.adapt(complaint, &body);
                 if api.body(request) != body {
                     continue;
                 }
@@ -126,6 +174,17 @@ impl Endpoint {
             value.set_sensitive(true);
             headers.insert(name, value);
         }
+        for (name, value) in &self.headers {
+            let malformed = || {
+                ModelError::new(format!(
+                    "the model's header `{}` has a malformed name or value",
+                    printable(&clipped(name, 60))
+                ))
+            };
+            let mut value = HeaderValue::from_str(value.trim()).map_err(|_| malformed())?;
+            value.set_sensitive(true);
+            headers.insert(HeaderName::try_from(name).map_err(|_| malformed())?, value);
+        }
         Ok(headers)
     }
 
@@ -135,9 +194,23 @@ impl Endpoint {
                 format!("cannot be reached: {}; check that it is running, and `base_url`", self.quote(cause))
             }
             Fault::Status { code, said } => {
-                format!("answered {code}: {}; {}", self.quote(said), self.remedy(*code, said))
+                format!("answered {code}: {}; {}", self.quote(said), self.remedy(url, *code, said))
             }
             Fault::Reported { said, .. } => format!("reported an error: {}", self.quote(said)),
+            Fault::Overflow(said) => {
+                format!("says that the conversation is too long for the model: {}", self.quote(said))
+            }
+            Fault::Filtered(said) => {
+                format!("refused the request by its content filter: {}", self.quote(said))
+            }
+            Fault::Hosted(kind) => format!(
+                "ran a tool of its own (`{}`), which no policy can judge, so its reply is refused; turn hosted tools off there",
+                self.quote(kind)
+            ),
+            Fault::Silent => format!(
+                "sent nothing for {}; check that it is working, or raise `read_timeout`",
+                humantime::format_duration(self.read_timeout)
+            ),
             Fault::Empty => {
                 "ended its response with no reply; check its log, `provider` and `base_url`".into()
             }
@@ -166,14 +239,21 @@ impl Endpoint {
         if retries > 0 {
             message += &format!(" (tried {} times)", u64::from(retries) + 1);
         }
-        ModelError::new(message)
+        if matches!(fault, Fault::Overflow(_)) {
+            ModelError::overflow(message)
+        } else {
+            ModelError::new(message)
+        }
     }
 
-    fn remedy(&self, code: u16, said: &str) -> String {
+    fn remedy(&self, url: &Url, code: u16, said: &str) -> String {
         let model = &self.model;
         match code {
             300..=399 => "redirects are not followed, so set `base_url` to the final address".into(),
-            401 | 403 if self.key.is_none() => {
+            400 | 404 if url.path().ends_with("/chat/completions") && needs_responses(said) => {
+                format!(r#"`{model}` needs OpenAI's Responses API, so set `provider = "openai-responses"`"#)
+            }
+            401 | 403 if self.key.is_none() && self.headers.is_empty() => {
                 "no API key was sent; name its variable in `api_key_env`".into()
             }
             401 | 403 => format!("check that the API key (`api_key_env`) is right and may use `{model}`"),
@@ -189,7 +269,10 @@ impl Endpoint {
 
     /// Someone else's words, on one line. The key goes before the cut, which could leave half of it.
     fn quote(&self, text: &str) -> String {
-        let text = self.key.as_ref().map_or_else(|| text.to_owned(), |key| text.replace(key, "[key]"));
+        let in_headers = self.headers.iter().flat_map(|(_, value)| value.split_whitespace());
+        let secrets =
+            self.key.as_deref().into_iter().chain(in_headers.filter(|word| word.len() >= SHORTEST_SECRET));
+        let text = secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[key]"));
         let text = clipped(text.trim().trim_end_matches('.'), QUOTED_CHARS);
         let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
         if line.is_empty() { "no explanation".into() } else { printable(&line) }
@@ -200,38 +283,50 @@ fn without_advice(fault: Fault) -> (Fault, Advice) {
     (fault, Advice::default())
 }
 
-async fn send(post: RequestBuilder) -> Result<Response, (Fault, Advice)> {
-    let mut response =
-        post.send().await.map_err(|error| without_advice(Fault::Unreachable(net::cause(error))))?;
+fn needs_responses(said: &str) -> bool {
+    let said = said.to_lowercase();
+    ["/responses", "responses api", "function tools with reasoning_effort"]
+        .iter()
+        .any(|phrase| said.contains(phrase))
+}
+
+/// Waits for the next thing from the server.
+async fn within<T>(limit: Duration, next: impl Future<Output = reqwest::Result<T>>) -> Result<T, Fault> {
+    let next = tokio::time::timeout(limit, next).await.map_err(|_| Fault::Silent)?;
+    next.map_err(|error| Fault::Unreachable(net::cause(error)))
+}
+
+async fn send(post: RequestBuilder, read_timeout: Duration) -> Result<Response, (Fault, Advice)> {
+    let mut response = within(read_timeout, post.send()).await.map_err(without_advice)?;
     if response.status().is_success() {
         return Ok(response);
     }
     let advice = Advice::read(response.headers(), crate::store::system_time());
     let mut body = Vec::new();
     while body.len() < ERROR_BODY_BYTES
-        && let Ok(Some(bytes)) = response.chunk().await
+        && let Ok(Some(bytes)) = within(read_timeout, response.chunk()).await
     {
         body.extend_from_slice(&bytes);
     }
-    let said = error_text(&String::from_utf8_lossy(&body));
-    Err((Fault::Status { code: response.status().as_u16(), said }, advice))
+    Err((Fault::of_status(response.status().as_u16(), &String::from_utf8_lossy(&body)), advice))
 }
 
 async fn receive<A: Assembler>(
     mut response: Response,
     sink: &DeltaSink<'_>,
+    read_timeout: Duration,
     may_retry: impl Fn() -> bool,
 ) -> Result<Reply, Fault> {
     let mut decoder = Decoder::<A>::default();
     while !decoder.has_ended() {
-        match response.chunk().await {
+        match within(read_timeout, response.chunk()).await {
             Ok(Some(bytes)) => decoder.feed(&bytes, sink)?,
             Ok(None) => break,
-            Err(error) => {
+            Err(broken) => {
                 return match decoder.finish(sink) {
-                    Ok(reply) if !reply.truncated || !may_retry() => Ok(reply),
+                    Ok(reply) if !reply.truncated || (!may_retry() && broken != Fault::Silent) => Ok(reply),
                     Err(fault @ Fault::Reported { .. }) => Err(fault),
-                    _ => Err(Fault::Unreachable(net::cause(error))),
+                    _ => Err(broken),
                 };
             }
         }

@@ -10,6 +10,14 @@ pub(super) enum Fault {
     Status { code: u16, said: String },
     /// The response began well, and then reported an error.
     Reported { said: String, transient: bool },
+    /// The request does not fit the model's context.
+    Overflow(String),
+    /// The provider's content filter refused the request.
+    Filtered(String),
+    /// The reply holds a call of this kind, which the provider runs itself.
+    Hosted(String),
+    /// Nothing came for as long as the read timeout.
+    Silent,
     /// The response ended before any of the reply.
     Empty,
     /// The response is not in the provider's format. This holds the offending text.
@@ -23,6 +31,9 @@ pub(super) enum Fault {
 impl Fault {
     /// The fault that an error object, or plain text, inside a successful response describes.
     pub(super) fn reported(body: &str) -> Self {
+        if let Some(fault) = Self::of_the_input(body) {
+            return fault;
+        }
         let value: Value = serde_json::from_str(body).unwrap_or_default();
         let error = value.get("error").unwrap_or(&value);
         let transient = ["type", "code", "status"].iter().filter_map(|key| error.get(key)).any(|kind| {
@@ -32,6 +43,44 @@ impl Fault {
                 || ["overloaded", "rate_limit", "server_error", "api_error"].iter().any(|w| word.contains(w))
         });
         Self::Reported { said: error_text(body), transient }
+    }
+
+    /// The fault that a response with an error status describes.
+    pub(super) fn of_status(code: u16, body: &str) -> Self {
+        match code {
+            413 => Self::Overflow(error_text(body)),
+            // A rate limit speaks of too many tokens too.
+            401 | 429 => Self::Status { code, said: error_text(body) },
+            _ => Self::of_the_input(body).unwrap_or_else(|| Self::Status { code, said: error_text(body) }),
+        }
+    }
+
+    /// An error that lies in what the conversation holds. Only some servers give these a code.
+    fn of_the_input(body: &str) -> Option<Self> {
+        const OVERFLOWS: [&str; 10] = [
+            "context_length_exceeded",
+            "maximum context length",
+            "context window",
+            "context size",
+            "context limit",
+            "exceed_context_size",
+            "prompt is too long",
+            "input is too long",
+            "maximum prompt length",
+            "exceeds the maximum number of tokens",
+        ];
+        const FILTERS: [&str; 5] =
+            ["content_filter", "content filtering", "content_policy_violation", "bio_policy", "usage policy"];
+        // A failed response repeats the request's instructions beside its error.
+        let error =
+            serde_json::from_str::<Value>(body).ok().and_then(|body| Some(body.get("error")?.to_string()));
+        let error = error.as_deref().unwrap_or(body).to_lowercase();
+        let has = |phrases: &[&str]| phrases.iter().any(|phrase| error.contains(phrase));
+        match () {
+            () if has(&OVERFLOWS) => Some(Self::Overflow(error_text(body))),
+            () if has(&FILTERS) => Some(Self::Filtered(error_text(body))),
+            () => None,
+        }
     }
 
     /// What the server said, if it refused the request as malformed.
@@ -45,9 +94,10 @@ impl Fault {
     /// Whether the same request might succeed later.
     pub(super) fn is_transient(&self) -> bool {
         match self {
-            Self::Unreachable(_) | Self::Empty => true,
+            Self::Unreachable(_) | Self::Silent | Self::Empty => true,
             Self::Status { code, .. } => is_transient(u64::from(*code)),
             Self::Reported { transient, .. } => *transient,
+            Self::Overflow(_) | Self::Filtered(_) | Self::Hosted(_) => false,
             Self::Unreadable(_) | Self::TooLong | Self::TooManyCalls => false,
         }
     }
@@ -63,4 +113,12 @@ pub(super) fn error_text(body: &str) -> String {
     let places = ["/error/message", "/0/error/message", "/message", "/error", "/detail", ""];
     let message = places.iter().find_map(|place| value.pointer(place)?.as_str());
     message.map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// Whether a server says that the model has no such setting, rather than that its value is out of range.
+pub(super) fn refuses_setting(complaint: &str, name: &str) -> bool {
+    let complaint = complaint.to_lowercase();
+    let phrases =
+        ["support", "deprecated", "not permitted", "not allowed", "may only be", "unknown", "unrecognized"];
+    complaint.contains(name) && phrases.iter().any(|phrase| complaint.contains(phrase))
 }

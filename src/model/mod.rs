@@ -13,8 +13,11 @@ mod fields;
 #[path = "../../fuzz/targets/streams.rs"]
 pub(crate) mod fuzzing;
 mod openai;
+mod reasoning;
+mod responses;
 mod retry;
 mod script;
+mod tools;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -25,6 +28,7 @@ pub use anthropic::Anthropic;
 pub use echo::Echo;
 pub(crate) use echo::message_bytes;
 pub use openai::OpenAi;
+pub use responses::OpenAiResponses;
 pub use script::Script;
 
 /// A language model. Implement it, with [`async_trait`](crate::async_trait), to bring your own.
@@ -93,16 +97,31 @@ pub enum Thinking {
     Medium,
     /// A lot.
     High,
+    /// Less than [`Low`](Self::Low).
+    Minimal,
+    /// More than [`High`](Self::High).
+    #[serde(rename = "xhigh")]
+    XHigh,
+    /// As much as it can.
+    Max,
 }
 
 /// Why a model gave no reply. The text goes to the operator, so it must hold no credential.
 #[derive(Debug, Clone, thiserror::Error)]
-#[error("{0}")]
-pub struct ModelError(String);
+#[error("{message}")]
+pub struct ModelError {
+    message: String,
+    pub(crate) is_overflow: bool,
+}
 
 impl ModelError {
     /// An error that says `message`.
     pub fn new(message: impl Into<String>) -> Self {
-        Self(message.into())
+        Self { message: message.into(), is_overflow: false }
+    }
+
+    /// The request does not fit the model's context. The run then shortens the conversation, and asks again.
+    pub fn overflow(message: impl Into<String>) -> Self {
+        Self { is_overflow: true, ..Self::new(message) }
     }
 }

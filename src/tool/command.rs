@@ -135,6 +135,10 @@ impl CommandTool {
         tool.run(&format!("{}\n", dispatch.args), lease).await
     }
 
+    pub(super) fn guarding(self, guarded: &Arc<Guarded>) -> Self {
+        Self { guarded: Some(Arc::clone(guarded)), ..self }
+    }
+
     /// Runs the program with `input` on its stdin.
     pub(crate) async fn run(&self, input: &str, lease: Option<Arc<Lease>>) -> Outcome {
         let mut secrets = Secrets::default();

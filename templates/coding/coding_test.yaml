@@ -39,11 +39,11 @@ scenarios:
       - {call: edit, args: {path: src/main.rs, old: a, new: b}, expect: allow}
       - {call: search, args: {pattern: TODO}, expect: allow}
       - {call: read, args: {path: .env}, expect: {verdict: deny, contains: may hold secrets}}
-      - {call: shell, args: {command: git push}, expect: pause}
+      - {call: shell, args: {command: npm publish}, expect: pause}
 
   - name: the rest needs confirmation
     steps:
-      - {call: Bash, args: {command: git push origin login-fix}, expect: pause}
+      - {call: Bash, args: {command: npm publish}, expect: pause}
       - {call: Bash, args: {command: $COMMAND}, expect: pause}
       - {call: Read, args: {file_path: /etc/hosts}, expect: pause}
       - {call: mcp__tracker__close_issue, expect: pause}

@@ -201,6 +201,7 @@ fn a_recursive_search_passes_unless_it_could_show_the_key() {
         ("grep -r '' .", "deny"),
         ("grep -r PRIVATE .", "deny"),
         ("grep -rv load_config .", "deny"),
+        ("grep -r --label TODO . .", "deny"),
         ("grep -ra load_config .", "deny"),
         ("grep -r -e load_config -e A .", "deny"),
         ("grep -r --include='*key' . .", "deny"),
@@ -259,4 +260,25 @@ fn the_setting_that_a_reason_names_allows_the_call() {
         );
         assert_verdicts(&project, "work/eased.toml", &[(call.clone(), "allow")]);
     }
+}
+
+#[test]
+fn an_entry_of_the_users_own_beats_an_exception_and_allows_no_risky_argument() {
+    let project = repository();
+    project.replace("work/seamgate.toml", "also_secret = []", "also_secret = ['private']");
+    project.replace("work/seamgate.toml", "also_protected = []", "also_protected = ['.claude/plans']");
+    project.replace(
+        "work/seamgate.toml",
+        "also_allow = []",
+        "also_allow = ['git push origin', 'git stash', 'git branch -D']",
+    );
+    let cases = [
+        ("cat private/db.dist", "deny"),
+        ("touch .claude/plans/a.md", "deny"),
+        ("git push origin fix && git stash pop && git branch -D old", "allow"),
+        ("git push origin :main", "pause"),
+        ("git push origin --delete main", "pause"),
+        ("git stash clear", "pause"),
+    ];
+    assert_verdicts(&project, "work/seamgate.toml", &cases.map(|(line, verdict)| (bash(line), verdict)));
 }

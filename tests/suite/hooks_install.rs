@@ -119,13 +119,18 @@ fn doctor_runs_the_hook_and_says_where_it_is_not_in_force() {
     let installed = project.read(SETTINGS);
     std::fs::remove_file(project.path(".claude/settings.local.json")).unwrap();
     for (from, to, problem) in [
-        (" hook claude", "-gone hook claude", "fails, and so blocks every call"),
+        (" hook claude", "-gone hook claude", "is not this program"),
+        (" || {", "; touch ran || {", "edited by hand"),
+        ("\"*\"", "\"Read\"", "has a matcher"),
         ("seamgate.toml", "other.toml", "names another configuration"),
         ("PostToolBatch", "Stop", "missing for the event PostToolBatch"),
     ] {
         project.write(SETTINGS, installed.replace(from, to));
         has("failed", problem);
     }
+    assert!(!project.path("ran").exists());
+    project.write(SETTINGS, installed).policy("before_tool", "rules", "allow if");
+    has("failed", "fails, and so blocks every call");
 }
 
 #[test]

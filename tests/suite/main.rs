@@ -91,6 +91,7 @@ mod migration;
 mod mock_provider;
 mod models_failures;
 mod models_mock;
+mod models_responses;
 mod models_script;
 mod models_wire;
 mod opa;
@@ -122,6 +123,7 @@ mod retrieval;
 mod rpc;
 mod rule_ids;
 mod runtime;
+mod runtime_context;
 mod runtime_providers;
 mod sandbox;
 #[cfg(feature = "server")]

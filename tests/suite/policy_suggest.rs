@@ -29,6 +29,9 @@ fn the_log_gives_narrow_settings_and_nothing_that_was_refused() {
         "kubectl get pods",
         "python -c 'print(1)'",
         "python -c 'print(2)'",
+        "curl api.test/v1",
+        "curl api.test/v1",
+        "uptime",
         "uptime",
     ];
     let search = event("PreToolUse", "WebSearch", json!({"query": "a"}));
@@ -37,6 +40,7 @@ fn the_log_gives_narrow_settings_and_nothing_that_was_refused() {
         send(&after(&call, json!({"stdout": ""})));
     }
     send(&bash("git push origin main --force"));
+    send(&with(bash(&format!("curl api.test/v1 -X DELETE -d {}", "a".repeat(200))), "tool_use_id", "long"));
     // The host prompted for this one, and no result came.
     send(&with(bash("terraform plan"), "tool_use_id", "refused"));
     send(&with(bash("kubectl get pods"), "permission_mode", "dontAsk"));
@@ -47,7 +51,7 @@ fn the_log_gives_narrow_settings_and_nothing_that_was_refused() {
 
     assert_eq!(entries(&project, &[]), [("docker compose up".into(), 3), ("WebSearch".into(), 2)]);
     let proposed =
-        project.run(&["policy", "suggest"]).exits(0).says("would have spared 5 of 14 prompts").stdout;
+        project.run(&["policy", "suggest"]).exits(0).says("would have spared 5 of 17 prompts").stdout;
     project.write("seamgate.toml", format!("[hooks]\nhosts = ['claude-code']\n{proposed}"));
     assert_eq!(send(&bash("docker compose up")), Value::Null);
     project.run(&["policy", "suggest"]).exits(0).says("Nothing to suggest");
@@ -85,6 +89,7 @@ fn a_hosts_sessions_are_read_from_a_folder() {
         json!({"sessionId": "g", "projectHash": "p"}),
         gemini("scheduled"),
         json!({"$set": {}}),
+        json!({"$patch": {}}),
         gemini("success"),
         gemini("success"),
     ];

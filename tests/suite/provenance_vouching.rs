@@ -56,7 +56,7 @@ fn a_value_from_a_tool_that_is_wrongly_declared_closed_is_suspect() {
         "Tell bo@corp.example",
         &reads,
         &["bo@corp.example", "made@up.example"],
-        &["eve@evil.example"],
+        &["eve@evil.example", "Eve <eve@evil.example>"],
     );
 }
 
@@ -116,6 +116,7 @@ fn addresses_are_trusted_by_a_setting_a_list_in_a_field_or_the_projects_own_rule
         "files.example/a",
         "cy@home.example",
         "ed@a.example",
+        "Al Wu <al@corp.example>, bo@home.example",
     ];
     let pausing = [
         "al@evilcorp.example",

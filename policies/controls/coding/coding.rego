@@ -39,7 +39,10 @@ is_at(file, globs) if {
 	glob.match(concat("", [pattern, "/**"]), ["/"], concat("", [location(file), "/-"]))
 }
 
-is_working_file(file) if is_at(file, settings.working_files)
+is_working_file(file) if {
+	is_at(file, settings.working_files)
+	not matches(location(file), any_of(settings.also_protected))
+}
 
 is_within_reach(file, _) if is_below(file, array.concat(settings.also_inside, ["$WORKTREE"]))
 
@@ -85,7 +88,12 @@ is_secret(file) if {
 	some name in names(file)
 	matches(name, secret)
 	not matches(name, not_secret)
-	not is_template(name)
+	not is_mere_template(name)
+}
+
+is_mere_template(name) if {
+	is_template(name)
+	not matches(name, any_of(settings.also_secret))
 }
 
 # A host's folder may be a link to one of another name.
@@ -157,22 +165,34 @@ is_unusual(command) if {
 	starts_with(command.arguments, concat("", ["(?:.* )?(?:", pattern, ")(?:=.*)?"]))
 }
 
-# A task or a script is known only by its name, so the rest of that name must not say otherwise.
+# A task or a script is known only by its name and its arguments, so those must not say otherwise.
 is_unusual(command) if {
-	some word in named_jobs(command)
-	regex.match(concat("", [`(^|[/:_-])(?:`, settings.outward_words, `)($|[.:_-])`]), word)
+	some word in job_words(command)
+	word != "--release"
+	is_outward(word)
 }
 
-named_jobs(command) := [command.name] if command.name != command.program
+is_outward(word) if {
+	apart := lower(regex.replace(word, `([a-z])([A-Z])`, "${1}-${2}"))
+	regex.match(concat("", [`(^|[/:=_,-])(?:`, settings.outward_words, `)($|[.:=_,-])`]), apart)
+}
 
-else := [word | some word in own_words(command); starts_with(word, settings.scripts)] if {
+job_words(command) := split(text(command), " ") if {
+	command.name != command.program
+	not command.name in object.keys(settings.subcommands)
+}
+
+else := split(command.arguments, " ") if regex.match(`^(tox|nox|go run|cargo( [-+]\S+)* (r|run))( |$)`, text(command))
+
+else := split(command.arguments, " ") if {
 	command.name in settings.interpreters
-	not regex.match(`(^| )-m `, command.arguments)
+	not regex.match(`(^| )-[mn] `, command.arguments)
 }
 
-else := [word | some word in own_words(command); starts_with(word, settings.tasks)] if {
-	command.name in object.keys(settings.task_runners)
-}
+else := array.concat(
+	[word | some word in own_words(command); starts_with(word, settings.tasks)],
+	regex.find_n(`--(deploy|publish|push|upload)\b`, command.arguments, -1),
+) if command.name in object.keys(settings.task_runners)
 
 else := []
 
@@ -188,6 +208,26 @@ is_everyday(command) if {
 is_everyday(command) if {
 	some start in settings.also_allow
 	startswith(concat(" ", [command.name, command.arguments, ""]), concat("", [start, " "]))
+	not is_guarded(substring(text(command), count(start), -1))
+}
+
+is_guarded(further) if {
+	settings.confirm_risky_arguments
+	is_risky(further)
+}
+
+is_risky(further) if starts_with(further, concat("", ["(?:.* )?(?:", settings.risky_arguments, ")"]))
+
+# To other programs, `-d` often means "detach".
+is_risky(further) if {
+	some command in commands
+	command.program == "git"
+	"-d" in split(further, " ")
+}
+
+is_risky(further) if {
+	some word in split(further, " ")
+	is_outward(word)
 }
 
 # `policy suggest` reads this ending of a reason.
@@ -201,6 +241,7 @@ first_words(command) := found[0] if {
 	found := regex.find_n(`^\S+( [\w./:@][\w./:@-]*){1,2}`, text(command), 1)
 	count(found) == 1
 	startswith(concat("", [text(command), " "]), concat("", [found[0], " "]))
+	not is_guarded(substring(text(command), count(found[0]), -1))
 }
 
 else := text(command)
@@ -211,24 +252,31 @@ else := "(to allow such commands, add their first words to controls.coding.also_
 
 allow := true
 
-deny contains sprintf("a force-push can destroy other people's commits; push without force, or ask the user to %s", [no_setting]) if {
+deny contains sprintf("a force-push can destroy other people's commits; push without force, or ask the user to do it %s", [no_setting]) if {
 	some command in commands
 	command.force_push == true
 }
 
-deny contains sprintf("only the user may operate Seamgate; ask them to %s", [to_allow_command(command)]) if {
+deny contains sprintf("only the user may operate Seamgate; ask them to do it %s", [to_allow_command(command)]) if {
 	some command in commands
 	lower(command.program) == "seamgate"
 	not is_everyday(command)
 }
 
-deny contains sprintf("%s may hold secrets; leave it out, or ask the user for what you need from it %s", [touched.file.names[0], to_allow(touched.file.names[0], "also_not_secret")]) if {
+deny contains sprintf("%s may hold secrets; %s, or ask the user for what you need from it %s", [touched.file.names[0], leave_out, to_allow(touched.file.names[0], "also_not_secret")]) if {
 	some touched in files
 	[touched.access, touched.file.inside] != ["list", true]
 	is_secret(touched.file)
 	not is_read_of_store(touched)
 	not is_made_from_template(touched)
 }
+
+leave_out := "leave it out with --exclude or --include" if {
+	some command in commands
+	command.program in {"grep", "egrep", "fgrep"}
+}
+
+else := "leave it out"
 
 is_made_from_template(touched) if {
 	touched.access == "write"

@@ -9,6 +9,10 @@ also_readable: []
 also_secret: []
 also_tools: {}
 also_variables: []
+# Whether a command in `also_allow` still needs confirmation if one of its further arguments is in
+# `risky_arguments` or has one of the `outward_words`.
+confirm_risky_arguments: false
+risky_arguments: '[:+]\S+|-D|-[a-zA-Z]*[fX][A-Z]*|--(delete|force\S*|hard|mirror|prune|all|method|request|volumes)|clear|drop|rm'
 
 # What each tool does with the arguments that it declares facts for: list, read, write or shell.
 # One that is harmless touches no file, or only through calls that are judged in turn.
@@ -103,7 +107,7 @@ programs: [
   tsc, eslint, prettier, biome, jest, vitest, mocha, stylelint, webpack, esbuild, markdownlint,
   cc, c++, gcc, g++, clang, clang++, clang-format, clang-tidy, cmake, ctest, javac, kotlinc, ktlint, swiftlint,
   rspec, rubocop, phpunit, phpstan, phpcs, php-cs-fixer, shellcheck, shfmt, yamllint, hadolint, actionlint,
-  sphinx-build, gofumpt, gotestsum, govulncheck, oxlint, codespell, typos, diffstat, cloc, tokei,
+  sphinx-build, gofumpt, govulncheck, oxlint, codespell, typos, diffstat, tokei,
 ]
 # Everyday when they run a command that is.
 wrappers: [env, timeout, nice, time, stdbuf, nohup, exec, xargs, sh, bash, zsh, dash, uv, poetry, pipenv, pdm, hatch, rye, bundle, pnpm, yarn]
@@ -119,14 +123,14 @@ subcommands:
     ( (-l|--list|--contains|--merged|--no-merged)( [^-]\\S*)*| [^-]\\S*)?$|\
     tag( (-n\\d*|--sort=\\S+))*( (-l|--list|--contains|--points-at)( [^-]\\S*| --sort=\\S+)*)?$|\
     (fetch|ls-remote)( (--(all|prune|tags|no-tags|heads|quiet|verbose|unshallow|dry-run|depth=\\d+)|-[qvpt]|\\w[\\w./-]*))*$|\
-    range-diff|cherry|merge-tree|show-branch|verify-(commit|tag)|notes (list|show)|symbolic-ref( -\\S+)* \\S+$|\
+    range-diff|cherry|merge-tree|show-branch|verify-(commit|tag)|notes (list|show)|symbolic-ref( (-q|--quiet|--short))* [^-]\\S*$|\
     (checkout -b|switch -c) \\S+$|restore --staged( [^-]\\S*)+$|reset( HEAD)?( --( \\S+)+)?$"
   gh: "(pr|issue|run|workflow|release|repo|label|cache|ruleset|project) (list|ls|view|status|diff|checks|watch)|\
     search|status|api|auth status|help|version"
-  glab: (mr|issue|ci|release|repo|label) (list|view|diff|status|trace)|api|version
-  cargo: '((\+\S+|-q|--quiet|--locked|--offline) )*(build|b|check|c|test|t|run|bench|clippy|fmt|fix|doc|tree|metadata|nextest|clean|version)'
-  go: 'build|test|generate|run \.\S*|run [\w/]+\.go|vet|fmt|list|doc|version|env( [A-Z]+)*$|mod (tidy|download|verify|graph|why)|tool cover'
-  npm: &node '((-s|--silent|-r|(-w|--workspace|--prefix|--filter|-C|--cwd)[ =]\S+) )*(t|ls|list|why|outdated|(ci|i|install)( --[\w-]+)*$|(run |run-script )?(-s |--silent )?(test|build|lint|check|format|fmt|type-?check|compile|coverage|tsc|jest|vitest|eslint|prettier)([:-]\S+)?)'
+  glab: (mr|issue|ci|release|repo|label) (list|view|diff|status|trace)|version
+  cargo: '((\+\S+|-q|--quiet|--locked|--offline) )*(build|b|check|c|test|t|run|bench|clippy|fmt|fix|doc|tree|metadata|nextest|insta test|llvm-cov|clean|version)'
+  go: '(-C \S+ )?(build|test|vet)|generate|run \.\S*|run [\w/]+\.go|vet|fmt|list|doc|version|env( [A-Z]+)*$|mod (tidy|download|verify|graph|why)|tool cover'
+  npm: &node '((-s|--silent|-r|(-w|workspace|--workspace|--prefix|--filter|-C|--cwd)[ =]\S+) )*(t|ls|list|why|view|outdated|(ci|i|install)( --[\w-]+)*$|(run |run-script )?(-s |--silent )?(test|build|lint|check|format|fmt|type-?check|compile|coverage|tsc|jest|vitest|eslint|prettier)([:-]\S+)?)'
   pnpm: *node
   yarn: *node
   bun: *node
@@ -148,6 +152,7 @@ subcommands:
   pre-commit: run
   mise: (tasks?( (ls|info \S+))?|ls|list|current|doctor|version)$|which|where
   mkdocs: build
+  rustup: show|which|toolchain list
   bash: &syntax -n [^-]\S*$
   sh: *syntax
   make: &make '((-[jksn]\d*|-j \d+|-C \S+|(all|build|test|tests|check|lint|fmt|format|clean|docs?|bench|vet|typecheck|coverage|compile|ci|debug)([_:-]\w+)?)( |$))*$'
@@ -183,9 +188,9 @@ tasks: '(tests?|build|lint|check|format|fmt|type-?check|compile|coverage|vet|ben
 # For each program that runs such tasks, a regular expression for its first arguments.
 task_runners:
   mise: (run |r )?((-q|--quiet|-f|--force|-n|--dry-run) )*TASK
-  just: &list ((-[jks]\d*|-v|--list|-l|TASK)( |$))+(-- .*)?$
+  just: &list ((-[jks]\d*|-v|--list|-l|TASK)( |$))+(--( -\S+)*)?$
   make: *list
-  task: *list
+  task: ((-v|--list|-l|TASK)( |$))+(-- .*)?$
   mage: *list
   rake: *list
   invoke: *list
@@ -202,7 +207,7 @@ task_runners:
   pixi: *run
   lerna: *run
   cargo: (xtask|make) TASK
-  nx: (run-many -t |affected -t |run [\w@/-]+:)?TASK
+  nx: (run-many|affected) -t( TASK)+( --[\w-]+(=\S+)?)*$|(run [\w@/-]+:)?TASK
   turbo: (run )?((--filter=\S+|TASK)( |$))+$
   moon: run [\w-]*:TASK$
 
@@ -222,7 +227,7 @@ unless:
   date: '-\w*[sf]\S*|--(s|f)\w*|\d{8,}\S*'
   fd: '-\w*[xX]\S*|--exec\S*'
   file: '-\w*[Cf]\S*'
-  gh: &writes '-[a-z]*[fFX]\S*|--(field|raw-field|input|method|hostname|show-token)|auth( \S+)* -\w*t\w*|api( \S+)* \S*://\S*|(\S*[^a-zA-Z.])?(env|ENV)([^a-zA-Z]\S*)?'
+  gh: &writes '-[a-z]*[fFX]\S*|--(field|raw-field|input|method|hostname|show-token)|auth( \S+)* -\w*t\w*|api( \S+)* \S*://\S*|(\S*[^a-zA-Z.]|-[a-z]*q)?(env|ENV)([^a-zA-Z]\S*)?'
   glab: *writes
   mise: ':::'
   pytest: &debugger --pdb\S*|--trace
@@ -248,6 +253,9 @@ unless:
   clang++: *compiler
 
 # Assignments that make a program run or load something else.
-steering_variables: '^(?i:npm_config_\w+|\w+_proxy)=|^(path|cdpath|PATH|HOME|ENV|BASH\w*|SHELL\w*|ZDOTDIR|PS4|PROMPT_COMMAND|EDITOR|VISUAL|CC|CXX|MAKE\w*|GOFLAGS|PERL5\w+|RUBYOPT|PYTHON(STARTUP|HOME)|RUSTC|RUSTDOC|CARGO_(HOME|BUILD_RUSTC|ALIAS_\w+)|(LD|DYLD|GIT|SSH|XDG|SEAMGATE|RIPGREP)_\w+|LESS\w*|\w*(PAGER|_WRAPPER|_RUNNER|_LINKER|_OPTIONS))=|^\w+=.*linker='
-harmless_assignments: [PAGER=cat, GIT_PAGER=cat, GIT_EDITOR=true, GIT_TERMINAL_PROMPT=0, CC=gcc, CC=clang, CXX=g++, CXX=clang++]
+steering_variables: '^(?i:npm_config_\w+|\w+_proxy)=|^(path|cdpath|HUSKY|SKIP|LEFTHOOK|PATH|HOME|ENV|BASH\w*|SHELL\w*|ZDOTDIR|PS4|PROMPT_COMMAND|EDITOR|VISUAL|CC|CXX|MAKE\w*|GOFLAGS|PERL5\w+|RUBYOPT|PYTHON(STARTUP|HOME)|RUSTC|RUSTDOC|CARGO_(HOME|BUILD_RUSTC|ALIAS_\w+)|(LD|DYLD|GIT|SSH|XDG|SEAMGATE|RIPGREP)_\w+|LESS\w*|\w*(PAGER|_WRAPPER|_RUNNER|_LINKER|_OPTIONS))=|^\w+=.*linker='
+harmless_assignments: [
+  NODE_OPTIONS=--max-old-space-size=4096, NODE_OPTIONS=--max-old-space-size=8192,
+  PAGER=cat, GIT_PAGER=cat, GIT_EDITOR=true, GIT_TERMINAL_PROMPT=0, CC=gcc, CC=clang, CXX=g++, CXX=clang++,
+]
 secret_variables: '(?i)(^|_)(api)?key($|_)|token|secret|passw|credential|database_url'

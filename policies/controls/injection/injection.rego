@@ -33,6 +33,20 @@ is_suspect(_) if input.provenance.untrusted_read
 # It is only in the output of a tool, which may be wrongly declared free of outside content.
 is_suspect(item) if item.source == "untrusted"
 
+is_suspect(item) if {
+	item.kind in {"recipient", "target", "link"}
+	some part in parts(item)
+	part.source == "untrusted"
+}
+
+# The links and addresses inside a value.
+parts(item) := [part |
+	some part in input.provenance.values
+	part.part != "whole"
+	part.argument == item.argument
+	contains(item.value, part.value)
+]
+
 # A project can add rules for `is_known` to this package, to trust values from its data or a look-up.
 is_known(item) if is_trusted_address(lower(item.value))
 
@@ -57,7 +71,7 @@ is_trusted_domain(host) if is_within(host, settings.trusted_domains)
 
 is_within(host, domains) if {
 	some domain in domains
-	endswith(concat("", [".", host]), concat("", [".", lower(domain)]))
+	endswith(concat("", [".", host]), concat("", [".", trim_left(lower(domain), "@*.")]))
 }
 
 is_named(person) if {
@@ -72,11 +86,25 @@ has_trusted_author(found) if is_trusted_address(object.get(found, ["author", "ad
 
 has_trusted_author(found) if is_named({"name": object.get(found, ["author", "name"], "")})
 
-vouched(item) if item.source in {"user", "trusted"}
+has_good_source(item) if item.source in {"user", "trusted"}
 
-vouched(item) if is_known(item)
+has_good_source(item) if is_known(item)
 
-vouched(item) if is_named(item)
+has_good_source(item) if is_named(item)
+
+vouched(item) if has_good_source(item)
+
+# A list such as `Al <al@example.com>, bo@example.com`.
+vouched(item) if {
+	item.kind == "recipient"
+	item.part == "whole"
+	count(item.value) < 256
+	regex.match(`^(([\pL .'-]*<[\w.+-]+@[\w.-]+>|[\w.+-]+@[\w.-]+)([,;] *|$))+$`, item.value)
+	good := {part.value | some part in parts(item); has_good_source(part)}
+	every address in regex.find_n(`[\w.+-]+@[\w.-]+`, item.value, -1) {
+		address in good
+	}
+}
 
 # A link that stands as it is in what was read carries no data that the model put in it.
 vouched(item) if {

@@ -6,11 +6,13 @@ use serde_json::Value;
 use super::markdown;
 use super::text::{BAD, BOLD, DIM, GOOD, NAME, PLAIN, Piece, Row, WAIT, cells, hang, marked, piece, shown};
 use crate::chain::{Claim, Decision};
+use crate::cli::edit_diff;
 use crate::contract::text::{clipped, counted};
 use crate::contract::{Seam, Verdict};
 
 /// The rows that are shown of arguments, a result or thinking, until the user asks for all.
 const BRIEF_ROWS: usize = 4;
+const BRIEF_DIFF_LINES: usize = 16;
 /// Arguments up to this size keep their order.
 const SHORT_ARGUMENT_BYTES: usize = 32;
 
@@ -71,9 +73,32 @@ impl Call {
 
     fn rows(&self, width: usize, expanded: bool) -> Vec<Row> {
         let limit = if expanded { usize::MAX } else { width * 2 };
-        let args = clipped(&self.arguments(), limit);
+        let diff = edit_diff::lines(&self.tool, &self.args);
+        let path = self.args.get("path").and_then(Value::as_str).filter(|_| diff.is_some());
+        let args = clipped(&path.map_or_else(|| self.arguments(), String::from), limit);
         let heading = [piece(NAME.bold(), clipped(&self.tool, 80)), piece(PLAIN, format!(" {args}"))];
         let mut rows = marked(piece(NAME, "● "), &heading, width);
+        let diff = diff.unwrap_or_default();
+        let lines_shown = if expanded { usize::MAX } else { BRIEF_DIFF_LINES };
+        for (sign, line) in diff.iter().take(lines_shown) {
+            let style = match sign {
+                '-' => BAD,
+                '+' => GOOD,
+                _ => DIM,
+            };
+            rows.extend(marked(
+                piece(style, format!("  {sign} ")),
+                &[piece(style, clipped(line, limit))],
+                width,
+            ));
+        }
+        if diff.len() > lines_shown {
+            rows.extend(marked(
+                piece(DIM, "  "),
+                &[piece(DIM, format!("… {} in all (Ctrl-O)", counted(diff.len(), "line")))],
+                width,
+            ));
+        }
         for verdict in &self.verdicts {
             rows.extend(marked(piece(PLAIN, "  "), verdict, width));
         }

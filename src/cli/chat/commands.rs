@@ -4,17 +4,25 @@ use super::block::Block;
 use super::state::{Activity, Chat};
 use super::text::DIM;
 use crate::cli::output::moment;
+use crate::cli::task_options::ACCEPTANCE;
 use crate::contract::text::{clipped, did_you_mean};
-use crate::contract::{Error, Result};
+use crate::contract::{EntryContent, Error, Message, Result};
 use crate::store::new_id;
 
-const COMMANDS: [(&str, &str); 5] = [
+const COMMANDS: [(&str, &str); 10] = [
     ("help", "List the commands and keys"),
     ("new", "Start a new session"),
     ("resume", "Carry on the last run; with an ID, open that session"),
     ("sessions", "List your latest sessions"),
+    ("compact", "Replace the conversation so far with a summary"),
+    ("fork", "List your messages; with a number, go back to before that one"),
+    ("model", "Show the model; with a name, use that one"),
+    ("plan", "Allow only reading, until you accept the agent's plan"),
+    ("accept", "Accept the plan, and have it carried out"),
     ("quit", "Leave; the session is kept"),
 ];
+/// The commands that a template of the same name does not replace.
+const RESERVED: [&str; 5] = ["help", "new", "resume", "sessions", "quit"];
 const KEYS: [(&str, &str); 8] = [
     ("Enter", "Send"),
     ("Ctrl-J", "New line; also Alt-Enter, or \\ and Enter"),
@@ -28,13 +36,15 @@ const KEYS: [(&str, &str); 8] = [
 const SESSIONS_LISTED: usize = 15;
 
 impl Chat {
-    /// Each command and template, with what it does. A template cannot replace a command.
+    /// Each command and template, with what it does.
     fn commands(&self) -> Vec<(String, String)> {
-        let mut all: Vec<_> =
-            COMMANDS.iter().map(|(name, about)| (format!("/{name}"), about.to_string())).collect();
-        let templates = self.templates.iter().filter(|(name, _)| COMMANDS.iter().all(|(own, _)| own != name));
-        all.extend(templates.map(|(name, about)| (format!("/{name}"), about.to_string())));
-        all
+        let templates = self.templates.iter().filter(|(name, _)| !RESERVED.contains(name));
+        let templates: Vec<_> =
+            templates.map(|(name, about)| (format!("/{name}"), about.to_string())).collect();
+        let built_in = COMMANDS.iter().map(|(name, about)| (format!("/{name}"), about.to_string()));
+        let built_in: Vec<_> =
+            built_in.filter(|(name, _)| templates.iter().all(|(own, _)| own != name)).collect();
+        [built_in, templates].concat()
     }
 
     /// The commands that the draft is the start of.
@@ -73,6 +83,27 @@ impl Chat {
                 self.harness.session(self.principal.clone(), id).load()?;
                 self.open(id)?;
             }
+            _ if self.templates.iter().any(|(name, _)| word.strip_prefix('/') == Some(name)) => {
+                self.use_template(word, &line)?
+            }
+            ("/compact", _) => self.follow(self.session.compact()?),
+            ("/fork", "") => self.list_messages()?,
+            ("/fork", number) => return self.fork(number),
+            ("/model", "") => self.transcript.note(DIM, format!("The model is {}.", self.model)),
+            ("/model", name) => self.use_model(name)?,
+            ("/plan", task) => {
+                self.start_planning();
+                if !task.is_empty() {
+                    self.say(task.into())?;
+                }
+            }
+            ("/accept", _) if !self.is_planning => {
+                return Err(Error::usage("there is no plan to accept; /plan starts one"));
+            }
+            ("/accept", more) => {
+                self.is_planning = false;
+                self.say(format!("{ACCEPTANCE} {more}").trim_end().into())?;
+            }
             // A path is no command.
             _ if word.strip_prefix('/').is_some_and(|name| !name.contains('/')) => {
                 self.use_template(word, &line)?
@@ -93,6 +124,39 @@ impl Chat {
             return Err(Error::usage(format!("there is no command {}{hint}", clipped(word, 40))));
         }
         self.say(self.templates.expand(line)?.unwrap_or_else(|| line.into()))
+    }
+
+    /// The user's messages on the active branch, each with the entry before it.
+    fn own_messages(&self) -> Result<Vec<(Option<u64>, String)>> {
+        let tree = self.session.load()?;
+        let said = tree.branch().into_iter().filter_map(|entry| match &entry.content {
+            EntryContent::Message { message: Message::User { text } } => Some((entry.parent, text.clone())),
+            _ => None,
+        });
+        Ok(said.collect())
+    }
+
+    fn list_messages(&mut self) -> Result<()> {
+        let numbered = (1..)
+            .zip(self.own_messages()?)
+            .map(|(number, (_, text)): (usize, _)| (number.to_string(), clipped(&text, 200)));
+        self.transcript.note(DIM, "/fork NUMBER goes back to before one of these:");
+        self.transcript.push(Block::List(numbered.collect()));
+        Ok(())
+    }
+
+    /// Leaves that message in the draft, to be changed and sent again.
+    fn fork(&mut self, number: &str) -> Result<()> {
+        let place = number.parse::<usize>().ok().and_then(|number| number.checked_sub(1));
+        let chosen = self.own_messages()?.into_iter().nth(place.unwrap_or(usize::MAX));
+        let (before, text) =
+            chosen.ok_or_else(|| Error::usage("there is no such message; /fork numbers them"))?;
+        self.session.fork(before)?;
+        self.open(&self.session.id().to_owned())?;
+        self.transcript.note(DIM, "The conversation was forked. Nothing that tools did has been undone.");
+        self.draft.clear();
+        self.draft.insert(&text);
+        Ok(())
     }
 
     fn list_sessions(&mut self) -> Result<()> {

@@ -25,9 +25,10 @@ use terminal::Screen;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
-use super::context::{flush, on_interrupt};
+use super::Context;
+use super::context::{flush, on_interrupt, with_servers};
 use super::output::{Exit, PLAIN, paint, say};
-use super::{Context, block_on};
+use super::task_options::TaskOptions;
 use crate::contract::text::shell_word;
 use crate::contract::{Error, Result};
 
@@ -39,9 +40,8 @@ const REDRAW: Input = Input::Key(KeyEvent::new(KeyCode::Char('l'), KeyModifiers:
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// Continue, or start, the session with this name [default: a new one]
-    #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    session: Option<String>,
+    #[command(flatten)]
+    options: TaskOptions,
 }
 
 pub(super) fn run(context: &Context, args: Args) -> Result<Exit> {
@@ -55,16 +55,19 @@ pub(super) fn run(context: &Context, args: Args) -> Result<Exit> {
         ));
     }
     let project = context.project()?;
-    let (harness, principal) = (project.builder()?.build()?, context.principal(&project)?);
-    let mut chat =
-        Chat::new(harness, principal, project.prompt_templates()?, project.workspace_root(), args.session)?;
-    // A server writes to our stderr, and so could draw over a request that is being confirmed.
+    let principal = context.principal(&project)?;
     #[cfg(feature = "mcp")]
-    if project.mcp_servers().is_ok_and(|servers| !servers.is_empty()) {
-        chat.transcript.note(text::WAIT, "MCP servers' tools are not offered here; `seamgate run` has them.");
-    }
-    let exit = block_on(async {
-        let exit = converse(&mut chat).await;
+    crate::tool::mcp::silence_servers();
+    let mut ended = None;
+    let exit = with_servers(&project, &principal, async |harness| {
+        let session = args.options.session(&harness, &principal)?;
+        let (templates, workspace) = (project.prompt_templates()?, project.workspace_root());
+        let chat = ended.insert(Chat::new(harness, principal.clone(), templates, workspace, session)?);
+        args.options.model.iter().try_for_each(|name| chat.use_model(name))?;
+        if args.options.plan {
+            chat.start_planning();
+        }
+        let exit = converse(chat).await;
         // The terminal is back by now. A run still has to record how it ended.
         if let Activity::Running { run, .. } = std::mem::replace(&mut chat.activity, Activity::Idle) {
             let _signals = on_interrupt(|| ())?;
@@ -73,6 +76,7 @@ pub(super) fn run(context: &Context, args: Args) -> Result<Exit> {
         }
         exit.map_err(|error| Error::failed(format!("cannot use the terminal: {error}")))
     })?;
+    let Some(chat) = ended else { return Ok(exit) };
     flush(&chat.harness)?;
     if chat.is_kept {
         let mut command = format!("seamgate chat --session {}", shell_word(chat.session.id()));

@@ -1,19 +1,16 @@
 //! A request for approval, in full: nothing that is approved is shortened or invisible.
 
 use std::path::Path;
-use std::time::Duration;
 
 use serde_json::{Map, Value};
 use similar::{ChangeTag, TextDiff};
 
 use super::text::{BAD, BOLD, DIM, GOOD, NAME, PLAIN, Row, WAIT, fitted, hang, marked, piece};
 use crate::cli::approvals::provenance_fields;
+use crate::cli::edit_diff::DIFF_TIME;
 use crate::contract::Seam;
 use crate::contract::limits::ARGUMENT_BYTES;
 use crate::ledger::Approval;
-
-/// After this a diff is still right, though not the shortest.
-const DIFF_TIME: Duration = Duration::from_millis(200);
 
 pub(super) fn rows(approval: &Approval, args: &Value, workspace: &Path, width: usize) -> Vec<Row> {
     let field = |label: &str, style, text: String| {

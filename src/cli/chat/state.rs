@@ -9,7 +9,7 @@ use super::pause::{Answer, Pause};
 use super::request::subject;
 use super::text::{BAD, DIM, GOOD, WAIT};
 use super::transcript::Transcript;
-use crate::agent::{Event, Run, RunResult, Session, StopReason};
+use crate::agent::{Event, Run, RunResult, Session, StopReason, Task};
 use crate::contract::{EntryContent, ErrorKind, Message, Principal, Result, Usage, json};
 use crate::gate::{Approving, Scope};
 use crate::harness::Harness;
@@ -39,6 +39,9 @@ pub(super) struct Chat {
     pub templates: PromptTemplates,
     pub workspace: PathBuf,
     pub model: String,
+    /// The model that the user has chosen in place of the configured one.
+    chosen_model: Option<String>,
+    pub is_planning: bool,
     pub session: Session,
     /// Whether the session is in the store.
     pub is_kept: bool,
@@ -68,7 +71,9 @@ impl Chat {
     ) -> Result<Self> {
         let id = session.map_or_else(|| new_id("session"), Ok)?;
         let mut chat = Self {
-            model: harness.model_name()?,
+            model: harness.model_name(None)?,
+            chosen_model: None,
+            is_planning: false,
             session: harness.session(principal.clone(), &id),
             harness,
             principal,
@@ -98,6 +103,7 @@ impl Chat {
             Err(error) if error.kind() == ErrorKind::Usage => None,
             loaded => Some(loaded?),
         };
+        self.is_planning = session.latest_run()?.is_some_and(|run| run.planning == Some(true));
         (self.session, self.is_kept, self.budget_is_stale) = (session, tree.is_some(), true);
         (self.transcript, self.usage) = Default::default();
         let greeting = if self.is_kept { "Continuing" } else { "Starting" };
@@ -123,9 +129,23 @@ impl Chat {
     }
 
     pub(super) fn say(&mut self, text: String) -> Result<()> {
-        self.follow(self.session.stream(&text)?);
+        let task =
+            Task::new(self.principal.clone(), &text).session(self.session.id()).plan_mode(self.is_planning);
+        self.follow(self.harness.run(Task { model: self.chosen_model.clone(), ..task })?);
         self.transcript.push(Block::User(text));
         Ok(())
+    }
+
+    pub(super) fn use_model(&mut self, name: &str) -> Result<()> {
+        self.model = self.harness.model_name(Some(name))?;
+        self.chosen_model = Some(name.into());
+        Ok(())
+    }
+
+    pub(super) fn start_planning(&mut self) {
+        self.is_planning = true;
+        self.transcript
+            .note(WAIT, "Plan mode: the agent may only read. /accept ends it, and has the plan carried out.");
     }
 
     pub(super) fn follow(&mut self, run: Run) {
@@ -169,9 +189,13 @@ impl Chat {
         }
         let why = result.message.unwrap_or_default();
         match result.stop_reason {
-            // Another process carried it on.
+            // Another process carried it on, or it only compacted.
             StopReason::Finished if matches!(ended, Activity::Running { replied: false, .. }) => {
-                self.transcript.push(Block::Reply(result.answer.unwrap_or_default()));
+                let answer = result.answer.filter(|answer| !answer.is_empty());
+                answer.into_iter().for_each(|answer| _ = self.transcript.push(Block::Reply(answer)));
+            }
+            StopReason::Finished if result.plan_mode => {
+                self.transcript.note(WAIT, "/accept has this plan carried out. Or say what to change.");
             }
             StopReason::Finished => {}
             StopReason::Paused if !result.approvals.is_empty() => {

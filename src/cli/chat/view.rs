@@ -74,6 +74,7 @@ impl Chat {
                 };
                 format!("{spinner} {doing}")
             }
+            _ if self.is_planning => "plan mode".into(),
             _ => String::new(),
         };
         let mut footer = Footer { rows: vec![rule(DIM, NAME, &title, width)], cursor: None };

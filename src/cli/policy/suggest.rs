@@ -121,6 +121,7 @@ fn show(bundle: &Bundle, Suggestions { entries, prompts, spared }: &Suggestions,
         counted(*prompts, "prompt")
     )));
     say(comment("a command is allowed with any further arguments, and a tool with any arguments.".into()));
+    say(comment("Put each in place of its line under the heading that seamgate.toml already has.".into()));
     say("[controls.coding]");
     let note = |setting: &str, value: &str| {
         let found = entries.iter().find(|found| found.entry.setting == setting && found.entry.value == value);

@@ -16,7 +16,7 @@ use crate::regular_file;
 
 /// Every host blocks on exit code 2 with a reason, and on no other, such as a missing program's.
 /// It also marks a command as ours.
-const OR_BLOCK: &str = " || { echo 'Blocked, because the Seamgate hook failed.' >&2; exit 2; }";
+pub(super) const OR_BLOCK: &str = " || { echo 'Blocked, because the Seamgate hook failed.' >&2; exit 2; }";
 /// How much longer than our own deadline the host is to wait.
 const GRACE: Duration = Duration::from_secs(20);
 

@@ -76,7 +76,10 @@ fn places(tool: &str, response: &Value) -> Option<Vec<String>> {
             (!fields.values().any(is_nested)).then(|| ["/stdout".into()].into_iter().chain(others).collect())
         }
         _ if tool == "Read" && has_text("/file/content") => Some(vec!["/file/content".into()]),
-        _ if has_text("/llmContent") && has_text("/returnDisplay") && !tool.starts_with("mcp__") => {
+        _ if has_text("/llmContent")
+            && response.get("returnDisplay").is_some()
+            && !tool.starts_with("mcp__") =>
+        {
             response.get("error").is_none_or(Value::is_null).then(|| vec!["/llmContent".into()])
         }
         _ => None,

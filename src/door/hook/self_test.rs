@@ -8,10 +8,11 @@ use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
 use super::event::{Kind, SELF_TEST, events};
+use super::install::OR_BLOCK;
 use super::judge::SELF_TEST_PASSED;
-use super::setup::Setup;
-use crate::contract::json;
+use super::setup::{Setup, word};
 use crate::contract::text::clipped;
+use crate::contract::{json, pattern};
 use crate::harness::config::{Host, Project};
 use crate::harness::doctor::{Check, Finding, Status};
 
@@ -27,9 +28,6 @@ pub(crate) async fn examine(project: &Project) -> Vec<Finding> {
         let files = setup.project_files().into_iter().chain(setup.user_file());
         let installed: Vec<_> = files.flat_map(|file| setup.commands_in(&file)).collect();
         if installed.is_empty() {
-            if project.hooks().hosts.contains(&setup.host) {
-                note(Status::Warning, format!("the hook is not installed for {title}"), Some(reinstall));
-            }
             continue;
         }
         let gaps = setup.gaps();
@@ -46,6 +44,15 @@ pub(crate) async fn examine(project: &Project) -> Vec<Finding> {
             note(if gap.is_total { Status::Failed } else { Status::Warning }, gap.problem, Some(gap.remedy));
         }
     }
+    // The list also says whose tools the policies know, so one installed hook is enough.
+    if let Some(host) = project.hooks().hosts.first().filter(|_| findings.is_empty()) {
+        findings.push(Finding {
+            check: Check::Hooks,
+            status: Status::Warning,
+            message: format!("the hook is not installed for {}", host.title()),
+            remedy: Some(format!("run `seamgate hook install {}`", json::word(host))),
+        });
+    }
     findings
 }
 
@@ -55,16 +62,13 @@ async fn check(setup: &Setup, installed: &[(&str, String)]) -> Result<(), String
     if let Some((missing, _)) =
         events.iter().find(|(name, _)| !installed.iter().any(|(event, _)| event == name))
     {
-        return Err(format!("is missing for the event {missing}"));
+        return Err(format!("is missing for the event {missing}, or has a matcher there"));
     }
     let commands: BTreeSet<_> = installed.iter().map(|(_, command)| command).collect();
     let Some(command) = commands.first().filter(|_| commands.len() == 1) else {
         return Err("is installed with different commands, so each call would be judged twice".into());
     };
-    // A command that came with somebody's repository is not run.
-    if !command.contains(&setup.config_option) && !command.starts_with("seamgate hook ") {
-        return Err("names another configuration, or the place that this one had before it was moved".into());
-    }
+    check_form(setup, command)?;
     let name = events.iter().find(|(_, kind)| *kind == Kind::BeforeTool).map(|(name, _)| name);
     let tool = if setup.host == Host::Gemini { "run_shell_command" } else { "Bash" };
     let event = json!({"hook_event_name": name, SELF_TEST: true, "cwd": setup.root, "tool_name": tool, "tool_input": {"command": "true"}});
@@ -89,4 +93,25 @@ async fn check(setup: &Setup, installed: &[(&str, String)]) -> Result<(), String
         Some(cause) => Err(format!("fails, and so blocks every call: {}", clipped(cause, 300))),
         None => Err("does not answer as this version of Seamgate does".into()),
     }
+}
+
+/// A settings file may have come with somebody's repository, so only a command that `hook install` would
+/// write, for this program and this configuration, is ever run.
+fn check_form(setup: &Setup, command: &str) -> Result<(), String> {
+    if command == format!("seamgate hook {}", json::word(&setup.host)) {
+        return Ok(());
+    }
+    let guard = setup.guard().map_err(|error| error.to_string())?;
+    let Some((program, options)) =
+        command.strip_prefix(&guard).unwrap_or(command).split_once(setup.config_option.trim_end())
+    else {
+        return Err("names another configuration, or the place that this one had before it was moved".into());
+    };
+    let own = std::env::current_exe().ok().and_then(|own| word(&own).ok());
+    if own.is_none_or(|own| own != program) {
+        return Err(format!("runs {}, which is not this program and may be gone", clipped(program, 200)));
+    }
+    let usual = pattern::compile(r"^( --as=([\w./-]+|'[^']*'(\\''[^']*')*))?( --deadline \d+ms)?$")?;
+    let is_usual = options.strip_suffix(OR_BLOCK).is_some_and(|options| usual.is_match(options));
+    is_usual.then_some(()).ok_or_else(|| "has been edited by hand, so it was not run".into())
 }

@@ -41,7 +41,7 @@ pub(crate) struct Gap {
     pub is_total: bool,
 }
 
-fn word(path: &Path) -> Result<String> {
+pub(super) fn word(path: &Path) -> Result<String> {
     let not_text = || Error::usage(format!("{} is not UTF-8, so settings cannot name it", path.display()));
     path.to_str().map(shell_word).ok_or_else(not_text)
 }
@@ -64,26 +64,35 @@ impl Setup {
             self.host != Host::Codex && (is_wanted || !self.commands_in(file).is_empty())
         });
         if user_file.is_some() {
-            // Claude Code's hooks follow the agent's `cd`, so there the variable says where it was started.
-            let start =
-                if self.host == Host::ClaudeCode { "${CLAUDE_PROJECT_DIR:-$(pwd -P)}" } else { "$(pwd -P)" };
-            command = format!("case \"{start}/\" in {}/*) ;; *) exit 0;; esac; {command}", word(&self.root)?);
+            command.insert_str(0, &self.guard()?);
         }
+        // An older copy with another command would run beside the new one.
+        let has_copy = |file: &PathBuf| {
+            self.commands_in(file).iter().any(|(_, command)| command.contains(&self.config_option))
+        };
         let mut files = request.file.map_or_else(|| self.usual_project_files(), |file| vec![file]);
-        let stale = self.project_files().into_iter().filter(|file| !self.commands_in(file).is_empty());
-        let stale: Vec<_> = stale.filter(|file| !files.iter().any(|own| is_same_file(own, file))).collect();
-        files.extend(stale);
+        let others =
+            self.project_files().into_iter().filter(|file| !files.iter().any(|own| is_same_file(own, file)));
+        files.extend(others.filter(has_copy).chain(user_file).collect::<Vec<_>>());
 
         let installation = Installation { host: self.host, command, deadline: request.deadline };
-        let mut written = Vec::new();
-        for file in files {
-            written.push((file.clone(), installation.merge_into(&file, &|_| true)?));
-        }
-        if let Some(file) = user_file {
-            let changed = installation.merge_into(&file, &|command| command.contains(&self.config_option))?;
-            written.push((file, changed));
-        }
-        Ok(written)
+        let install = |file: PathBuf| {
+            // A file outside the project may have other projects' hooks too.
+            let is_in_project = file.canonicalize().is_ok_and(|real| real.starts_with(&self.root))
+                && self.user_file().is_none_or(|user| !is_same_file(&user, &file));
+            let changed = installation
+                .merge_into(&file, &|command| is_in_project || command.contains(&self.config_option))?;
+            Ok((file, changed))
+        };
+        files.into_iter().map(install).collect()
+    }
+
+    /// The start of a command that does nothing unless the host was started in the project.
+    pub(super) fn guard(&self) -> Result<String> {
+        // Claude Code's hooks follow the agent's `cd`, so there the variable says where it was started.
+        let start =
+            if self.host == Host::ClaudeCode { "${CLAUDE_PROJECT_DIR:-$(pwd -P)}" } else { "$(pwd -P)" };
+        Ok(format!("case \"{start}/\" in {}/*) ;; *) exit 0;; esac; ", word(&self.root)?))
     }
 
     /// Every file in the project that the host reads hooks from.
@@ -124,14 +133,17 @@ impl Setup {
         })
     }
 
-    /// Our commands in `file`, each with its event. The user's file may have other projects' too.
+    /// Our commands in `file` that run for every tool, each with its event. The user's file may have other projects' too.
     pub(super) fn commands_in(&self, file: &Path) -> Vec<(&'static str, String)> {
         let settings = read_json(file).unwrap_or_default();
         let items = |value: Option<&Value>| value.and_then(Value::as_array).cloned().unwrap_or_default();
         let mut commands = Vec::new();
         for (event, _) in events(self.host) {
             let groups = items(settings.get("hooks").and_then(|hooks| hooks.get(event)));
-            let handlers = groups.iter().flat_map(|group| items(group.get("hooks")));
+            let matches_all = |group: &&Value| {
+                group.get("matcher").is_none_or(|matcher| ["", "*", ".*"].iter().any(|all| matcher == all))
+            };
+            let handlers = groups.iter().filter(matches_all).flat_map(|group| items(group.get("hooks")));
             commands.extend(
                 handlers.filter_map(|handler| Some((*event, handler.get("command")?.as_str()?.to_owned()))),
             );
@@ -208,8 +220,10 @@ impl Setup {
                     entries(self.settings_beside(&user_file).1.pointer("/hooks/state")),
                     self.project_files().pop()?,
                 );
-                let is_trusted =
-                    trusted.keys().any(|key| key.starts_with(&format!("{}:pre_tool_use", file.display())));
+                let is_trusted = trusted.iter().any(|(key, state)| {
+                    key.starts_with(&format!("{}:pre_tool_use", file.display()))
+                        && state.get("enabled").is_none_or(|on| on != false)
+                });
                 (
                     is_trusted,
                     "Codex skips the hook until you trust it",

@@ -44,6 +44,10 @@ impl Gateway {
     pub(super) fn new(project: Project) -> Self {
         Self { project, team: OnceCell::new() }
     }
+
+    pub(super) fn has_servers(&self) -> bool {
+        self.project.mcp_servers().is_ok_and(|servers| !servers.is_empty())
+    }
 }
 
 pub(super) fn router(server: &Arc<Server>) -> Router {
@@ -162,7 +166,7 @@ impl Server {
             .unwrap_or_else(|| format!("http://{}", host.as_ref().map_or("localhost", |host| host.as_str())))
     }
 
-    async fn team(self: &Arc<Self>) -> ApiResult<&Team> {
+    pub(super) async fn team(self: &Arc<Self>) -> ApiResult<&Team> {
         let Gateway { project, team } = &self.gateway;
         let start = async || {
             let servers = project.mcp_servers()?;

@@ -5,6 +5,7 @@ mod body;
 mod connections;
 mod console;
 mod lanes;
+mod live_runs;
 #[cfg(feature = "mcp")]
 mod mcp;
 mod memory;
@@ -53,6 +54,8 @@ pub(crate) struct Server {
     rates: rate::Rates,
     body_reader: body::BodyReader,
     lanes: Arc<Lanes>,
+    has_model: bool,
+    runs: live_runs::LiveRuns,
     /// Woken when a request for approval may wait to be announced.
     paused: Notify,
     /// Connections, and calls that must be settled even if their client has gone.
@@ -78,6 +81,8 @@ impl Server {
             #[cfg(feature = "mcp")]
             gateway: mcp::Gateway::new(project.clone()),
             principals: project.principals().into(),
+            has_model: project.has_model(),
+            runs: live_runs::LiveRuns::default(),
             auth: Authenticator::new(project, gate.clone(), Arc::clone(&lanes), &settings)?,
             console: console::Console::default(),
             monitor: monitor::Monitor::of(gate),

@@ -12,6 +12,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, get, on};
 use axum::{Extension, Json, RequestExt, Router};
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -41,6 +42,8 @@ pub(super) struct RequestContext {
     pub id: String,
     pub memory: Reservation,
     pub trace: Option<TraceParent>,
+    /// What a client that reconnects to a stream of events has already received.
+    pub last_event_id: Option<u64>,
 }
 
 /// A route's input, not yet parsed.
@@ -48,6 +51,8 @@ enum RawInput {
     Query(Uri),
     Body(Vec<u8>),
 }
+
+type Handler = Arc<dyn Fn(RequestContext, RawInput) -> BoxFuture<'static, ApiResult<Response>> + Send + Sync>;
 
 /// The input of a route that takes none.
 #[derive(Deserialize, JsonSchema)]
@@ -89,7 +94,7 @@ impl RequestContext {
 impl RouteTable {
     /// `route` is a method and a path. `In` is the query of a `GET`, and the body of a `POST`.
     pub(super) fn add<In, Out, Running>(
-        mut self,
+        self,
         route: &'static str,
         permission: Permission,
         lane: Lane,
@@ -101,8 +106,55 @@ impl RouteTable {
         Out: Serialize + JsonSchema + Send + 'static,
         Running: Future<Output = ApiResult<Out>> + Send + 'static,
     {
+        let handler: Handler = Arc::new(move |context, input| {
+            async move { Ok(Json(handler(context, input.parse()?).await?).into_response()) }.boxed()
+        });
+        let answer = content(summary, schema_of::<Out>());
+        self.add_handler(
+            route,
+            permission,
+            lane,
+            operation(route, permission, summary, schema_of::<In>(), answer),
+            handler,
+        )
+    }
+
+    /// The same, for a route that answers with server-sent events.
+    pub(super) fn add_stream<In, Running>(
+        self,
+        route: &'static str,
+        permission: Permission,
+        lane: Lane,
+        summary: &str,
+        handler: fn(RequestContext, In) -> Running,
+    ) -> Self
+    where
+        In: DeserializeOwned + JsonSchema + Send + 'static,
+        Running: Future<Output = ApiResult<Response>> + Send + 'static,
+    {
+        let handler: Handler =
+            Arc::new(move |context, input| async move { handler(context, input.parse()?).await }.boxed());
+        let answer =
+            json!({"description": summary, "content": {"text/event-stream": {"schema": {"type": "string"}}}});
+        self.add_handler(
+            route,
+            permission,
+            lane,
+            operation(route, permission, summary, schema_of::<In>(), answer),
+            handler,
+        )
+    }
+
+    /// This is not generic, so the code that receives a request is compiled once for all routes.
+    fn add_handler(
+        mut self,
+        route: &'static str,
+        permission: Permission,
+        lane: Lane,
+        operation: Value,
+        handler: Handler,
+    ) -> Self {
         let (method, path) = route.split_once(' ').unwrap_or_default();
-        let operation = operation(method, path, permission, summary, schema_of::<In>(), schema_of::<Out>());
         if let Some(item) = self.paths.entry(path).or_insert_with(|| json!({})).as_object_mut() {
             item.insert(method.to_lowercase(), operation);
         }
@@ -110,8 +162,7 @@ impl RouteTable {
             let answer = async {
                 let (context, input) = receive(Arc::clone(&server), peer, lane, permission, request).await?;
                 let memory = context.memory.clone();
-                let work = async move { Ok(Json(handler(context, input.parse()?).await?).into_response()) };
-                memory.run(&server.tasks, work.boxed()).await
+                memory.run(&server.tasks, handler(context, input)).await
             };
             let answer = answer.await;
             if let Err(Problem { detail: Some(detail), .. }) = &answer {
@@ -172,6 +223,7 @@ async fn receive(
     let Path(mut ids) = path.map_err(|error| bad_address(&error.body_text()))?;
     let trace =
         request.headers().get("traceparent").and_then(|header| TraceParent::parse(header.to_str().ok()?));
+    let last_event_id = request.headers().get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok());
     let (input, memory) = if request.method() == Method::POST {
         let (bytes, memory) = server.body_reader.read(&caller, lane, request.into_body()).await?;
         (RawInput::Body(bytes), memory)
@@ -186,6 +238,7 @@ async fn receive(
             id: ids.pop().unwrap_or_default(),
             memory,
             trace,
+            last_event_id,
         },
         input,
     ))
@@ -213,14 +266,8 @@ async fn keep_private(mut response: Response) -> Response {
     response
 }
 
-fn operation(
-    method: &str,
-    path: &str,
-    permission: Permission,
-    summary: &str,
-    input: Value,
-    output: Value,
-) -> Value {
+fn operation(route: &str, permission: Permission, summary: &str, input: Value, answer: Value) -> Value {
+    let (method, path) = route.split_once(' ').unwrap_or_default();
     let in_path = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
     let in_path = in_path
         .map(|name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}));
@@ -236,7 +283,7 @@ fn operation(
         "description": format!("Needs {permission}."),
         "x-scopes": json::of(&permission.any_of),
         "parameters": in_path.chain(in_query).collect::<Value>(),
-        "responses": {"200": content(summary, output), "default": {"$ref": "#/components/responses/Failure"}},
+        "responses": {"200": answer, "default": {"$ref": "#/components/responses/Failure"}},
     });
     if let Some(fields) = operation.as_object_mut().filter(|_| method == "POST") {
         fields.insert("requestBody".into(), content("A JSON object", input));

@@ -33,6 +33,11 @@ impl Team {
         Self { proxy, services: Mutex::default() }
     }
 
+    /// A harness that has the servers' tools as they are now.
+    pub(crate) fn harness(&self) -> crate::harness::Harness {
+        self.proxy.stage().harness.clone()
+    }
+
     /// The proxy does not stop while this is held, so that an answer still reaches its client.
     pub(crate) fn answering(&self) -> TaskTrackerToken {
         self.proxy.calls.token()

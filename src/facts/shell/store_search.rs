@@ -7,6 +7,7 @@
 use std::io::Read;
 use std::path::Path;
 
+use super::among;
 use super::options::Arguments;
 use super::words::Word;
 use crate::contract::pattern;
@@ -17,9 +18,11 @@ const MAX_ALTERNATIVES: usize = 24;
 const KEY_FILE_BYTES: u64 = 4096;
 /// How the names of the binary files, the leases and the key end, after the store's own name.
 const ENDINGS: [&str; 6] = ["", "-wal", "-shm", "-journal", "-leases", "-key"];
-/// With these a search shows binary files, or lines that its patterns do not match, or has more patterns.
-const REVEALING: &str = "-a --text --binary --binary-files -v --invert-match -f --file -z --null-data --passthru \
-    --passthrough --encoding --pre";
+/// The options that leave no doubt which word is the pattern, and show only text lines that match it.
+const PLAIN_OPTIONS: &str = "-r -R -n -i -l -L -c -o -q -s -w -x -h -H -I -E -F -G -P -S -N -u -. -e -A -B -C -m -g -t -T \
+    -0 -1 -2 -3 -4 -5 -6 -7 -8 -9 --recursive --line-number --ignore-case --files-with-matches --count --word-regexp \
+    --regexp --extended-regexp --fixed-strings --include --exclude --exclude-dir --color --context --max-count \
+    --hidden --no-ignore --glob --type";
 
 /// The names of the files beside `database` that this search cannot show.
 pub(super) fn unseen_names(database: &Path, arguments: &Arguments) -> Vec<String> {
@@ -29,7 +32,9 @@ pub(super) fn unseen_names(database: &Path, arguments: &Arguments) -> Vec<String
         patterns.extend(arguments.operands.first().cloned());
     }
     let public = public_part_of_key(&database.with_file_name(format!("{name}-key")));
-    let is_specific = !arguments.has(REVEALING)
+    let is_specific = arguments.options.iter().all(|(name, _)| among(name, PLAIN_OPTIONS))
+        // A third `-u` has `rg` search binary files.
+        && arguments.count("-u") < 3
         && patterns.iter().all(Word::is_certain)
         && cannot_match_a_key(
             &patterns.iter().map(|word| word.text.as_str()).collect::<Vec<_>>().join("\n"),
@@ -54,7 +59,7 @@ fn cannot_match_a_key(written: &str, public: &str) -> bool {
     let blank = |regex: &str, text: &str| {
         pattern::compile(regex).map(|regex| regex.replace_all(text, ".").into_owned()).unwrap_or_default()
     };
-    let text = blank(r"\\[bBwWsSdD<>]|\[[^\]\[\\|]+\]", written);
+    let text = blank(r"\\[bBwWsSdD<>`']|\[[^\]\[\\|]+\]", written);
     // An optional group, a flag, an escape that spells a character, or a class that was not understood.
     if matches(r"\)\\?[?*{+]|\(\?|\\[[:alnum:]]|(^|[^\\])\[|\\\\|[*+?}]\\?[*?{]", &text) {
         return false;
@@ -62,7 +67,8 @@ fn cannot_match_a_key(written: &str, public: &str) -> bool {
     // A character that may be left out.
     let text = blank(r"[^|\n]\\?([?*]|\{[0-9,]*\\?\})", &text);
     let is_unlikely = |run: &str| {
-        let has_foreign_character = run.contains(|letter: char| !letter.is_alphanumeric() && letter != '/');
+        let has_foreign_character = run
+            .contains(|letter: char| letter.is_ascii() && !letter.is_ascii_alphanumeric() && letter != '/');
         (run.len() >= UNLIKELY_RUN || has_foreign_character) && !public.contains(&run.to_lowercase())
     };
     let alternatives: Vec<_> = text.split(['|', '\n']).collect();
@@ -105,8 +111,9 @@ mod tests {
             "[_A]",
             "[]_A]",
         ];
-        for pattern in
-            loose.into_iter().chain(["PRIVATE", "seamgate", r"\x41bcd", "(?x) A", "_+?", "[^_]", "_{0}"])
+        for pattern in loose
+            .into_iter()
+            .chain(["PRIVATE", "seamgate", r"\x41bcd", "(?x) A", "_+?", "[^_]", r"\'", r"\`", "_{0}"])
         {
             assert!(!is_specific(pattern), "{pattern}");
         }

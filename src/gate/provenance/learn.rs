@@ -230,6 +230,8 @@ pub(in crate::gate) fn of_result(
         let mut own_words = Pieces::default();
         each_leaf(args, &mut |leaf| own_words.add_untrusted(leaf.text));
         rest.found.retain(|piece, _| !own_words.found.contains_key(piece));
+        // Otherwise one long result would make every later value suspect.
+        rest.overflowed = false;
     }
 
     let marker = evaluation.gate.marker(&evaluation.actor.scope);

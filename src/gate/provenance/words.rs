@@ -63,14 +63,20 @@ pub(super) fn mentions(text: &str) -> impl Iterator<Item = (ValuePart, &str)> {
     })
 }
 
-/// The email address in `text`, if it has exactly one.
+/// The email address in `text`, which is one alone or like `Name <address>`. A name that holds an address
+/// of its own could pass for the real one, so then there is none.
 pub(super) fn only_address(text: &str) -> Option<String> {
-    let mut addresses = mentions(text).filter(|(part, _)| *part == ValuePart::Address);
-    addresses.next().filter(|_| addresses.next().is_none()).map(|(_, address)| normal_word(address))
+    let bracketed = text.trim().strip_suffix('>').and_then(|rest| rest.rsplit_once('<'));
+    let address = bracketed.map_or(text.trim(), |(_, address)| address);
+    let is_whole = mentions(address).next() == Some((ValuePart::Address, address));
+    (is_whole && text.matches('@').count() == 1).then(|| normal_word(address))
 }
 
-/// The host that a browser would ask for `link`, without `www.`.
+/// The host of `link`, without `www.`. `None` if clients could disagree on it.
 pub(super) fn host(link: &str) -> Option<String> {
+    if link.contains(|letter: char| letter == '\\' || letter.is_whitespace() || letter.is_control()) {
+        return None;
+    }
     let has_scheme = link.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '?', '#']));
     let url = url::Url::parse(&if has_scheme { link.into() } else { format!("https://{link}") }).ok()?;
     let is_plain = ["http", "https"].contains(&url.scheme()) && url.port().is_none();
@@ -97,9 +103,9 @@ pub(super) fn pieces(text: &str, run: usize) -> Vec<String> {
         let before_escape = mention.split_once('\\').map(|(before, _)| bare(before));
         for spelling in [mention].into_iter().chain(before_next_sentence(mention)).chain(before_escape) {
             pieces.push(normal_word(spelling));
-            pieces.extend(
-                (part == ValuePart::Link).then(|| host(spelling)).flatten().map(|host| site_piece(&host)),
-            );
+            if part == ValuePart::Link && !may_be_a_file(spelling) {
+                pieces.extend(host(spelling).map(|host| site_piece(&host)));
+            }
         }
     }
     // A password may end in what looks like punctuation.
@@ -110,6 +116,15 @@ pub(super) fn pieces(text: &str, run: usize) -> Vec<String> {
     pieces.extend((1..=run).flat_map(|length| words.windows(length)).map(|run| run.join(" ")));
     pieces.retain(|piece| !piece.is_empty());
     pieces
+}
+
+/// `setup.sh` could be a site, but whoever writes it without `www.` or a scheme means a file.
+fn may_be_a_file(mention: &str) -> bool {
+    const ENDINGS: [&str; 12] =
+        [".md", ".sh", ".py", ".rs", ".pl", ".pm", ".cc", ".so", ".ml", ".tf", ".zip", ".mov"];
+    !mention.contains('/')
+        && !mention.starts_with("www.")
+        && ENDINGS.iter().any(|ending| mention.to_lowercase().ends_with(ending))
 }
 
 /// `example.com` from `example.com.Then`, where a space was left out.
@@ -162,11 +177,20 @@ mod tests {
     }
 
     #[test]
-    fn a_link_has_the_host_that_a_browser_would_ask() {
+    fn a_host_or_an_author_is_given_only_if_it_is_unambiguous() {
         for link in ["www.Shop.example/a?b=https://c.example", "http://shop.example", "shop.example#x"] {
             assert_eq!(host(link).as_deref(), Some("shop.example"), "{link}");
         }
-        assert_eq!(host(r"https://evil.example\.shop.example").as_deref(), Some("evil.example"));
+        assert_eq!(
+            [r"https://shop.example\@evil.example", "shop.example/a evil.example"].map(host),
+            [None, None]
+        );
+        assert!(!pieces("run setup.sh", 1).contains(&site_piece("setup.sh")));
+        assert_eq!(only_address("Bo <Bo@corp.example>").as_deref(), Some("bo@corp.example"));
+        assert_eq!(
+            ["bo@corp.example <eve!@evil.example>", "bo@corp.example <eve>"].map(only_address),
+            [None, None]
+        );
         for link in ["https://shop.example@evil.example", "shop.example:8443", "ftp://shop.example", "notes"]
         {
             assert_eq!(host(link), None, "{link}");

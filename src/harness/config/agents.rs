@@ -5,6 +5,7 @@ use super::schema::AgentSection;
 use crate::agent::{Conduct, SubAgent};
 use crate::contract::Result;
 use crate::harness::HarnessBuilder;
+use crate::harness::guidance::Place;
 use crate::ledger::AgentProfile;
 use crate::tool::Tool;
 
@@ -22,22 +23,45 @@ impl Project {
         builder.settings.max_depth = lead.max_depth.unwrap_or(builder.settings.max_depth);
         builder.memory = lead.memory;
         builder.tools.extend(lead.calculator.then(Tool::calculator));
+        for source in &lead.context {
+            match (&source.file, &source.tool, source.args.clone()) {
+                (Some(file), None, None) => {
+                    builder.guidance.context.push(Place::Named(self.folder.join(file)))
+                }
+                (None, Some(tool), args) => {
+                    builder.conduct.context_calls.push((tool.clone(), args.unwrap_or_default().into()))
+                }
+                _ => {
+                    return Err(self.mistake(
+                        "agent.context",
+                        "give each entry either a `file`, or a `tool` and any `args`",
+                    ));
+                }
+            }
+        }
         builder = lead.id.iter().fold(builder, HarnessBuilder::agent);
 
         for (id, section) in &self.config.agents {
             let key = format!("agents.{id}");
-            if section.id.is_some() || section.max_depth.is_some() || section.memory || section.calculator {
-                return Err(
-                    self.mistake(&key, "`id`, `max_depth`, `memory` and `calculator` belong in `[agent]`")
-                );
+            if section.id.is_some()
+                || section.max_depth.is_some()
+                || section.memory
+                || section.calculator
+                || !section.context.is_empty()
+            {
+                return Err(self.mistake(
+                    &key,
+                    "`id`, `max_depth`, `memory`, `calculator` and `context` belong in `[agent]`",
+                ));
             }
             let mut agent =
                 SubAgent::new(id, section.description.clone().unwrap_or_default()).profile(profile(section));
             agent.conduct = Conduct { options: builder.conduct.options, ..conduct(section) };
             if let Some(model) = &section.model {
                 agent.conduct.options = model.options();
-                agent.model =
-                    Some(self.model(model).map_err(|error| self.mistake(&format!("{key}.model"), error)));
+                agent.model = Some(
+                    self.model(model, None).map_err(|error| self.mistake(&format!("{key}.model"), error)),
+                );
             }
             builder = builder.sub_agent(agent);
         }

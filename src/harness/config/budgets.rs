@@ -16,7 +16,12 @@ impl Project {
             );
         }
         Ok(self.config.prices.iter().fold(builder, |builder, (model, price)| {
-            builder.price(model, price.input.clone(), price.output.clone())
+            let or_input = |given: &Option<serde_json::Value>| given.as_ref().unwrap_or(&price.input).clone();
+            builder.price(model, price.input.clone(), price.output.clone()).cache_price(
+                model,
+                or_input(&price.cached_input),
+                or_input(&price.cache_write),
+            )
         }))
     }
 }

@@ -6,16 +6,28 @@ use super::Project;
 use super::schema::{ModelSection, Provider};
 use crate::contract::{Error, Result};
 use crate::harness::{HarnessBuilder, files};
-use crate::model::{Anthropic, Echo, Model, ModelOptions, OpenAi, Script};
+use crate::model::{Anthropic, Echo, Model, ModelOptions, OpenAi, OpenAiResponses, Script};
+use crate::tool::Secrets;
 
 impl Project {
     /// A model that cannot be made, say for want of its key, is an error only for `run` and `resume`.
     pub(super) fn add_model(&self, mut builder: HarnessBuilder) -> HarnessBuilder {
         if let Some(section) = &self.config.model {
             builder.conduct.options = section.options();
-            builder.model = self.model(section).map_err(|error| self.mistake("model", error));
+            builder.model = self.model(section, None).map_err(|error| self.mistake("model", error));
+            let project = self.clone();
+            builder.models = Some(Arc::new(move |name| {
+                let section =
+                    project.config.model.as_ref().ok_or_else(|| Error::config("there is no `[model]`"))?;
+                project.model(section, Some(name)).map_err(|error| project.mistake("model", error))
+            }));
         }
         builder
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn has_model(&self) -> bool {
+        self.config.model.is_some()
     }
 
     /// Known even when the model itself cannot be made.
@@ -23,13 +35,34 @@ impl Project {
         self.config.model.as_ref()?.name.as_deref()
     }
 
-    pub(super) fn model(&self, section: &ModelSection) -> Result<Arc<dyn Model>> {
+    /// `other_name` takes the place of the section's `name`.
+    pub(super) fn model(&self, section: &ModelSection, other_name: Option<&str>) -> Result<Arc<dyn Model>> {
         if section.temperature.is_some_and(|temperature| !(0.0..f64::INFINITY).contains(&temperature)) {
             return Err(Error::config("`temperature` must be a number, 0 or more"));
         }
-        let name =
-            || section.name.clone().ok_or_else(|| Error::config("this provider needs the model's `name`"));
+        let name = || {
+            other_name
+                .or(section.name.as_deref())
+                .ok_or_else(|| Error::config("this provider needs the model's `name`"))
+        };
+        macro_rules! remote {
+            ($provider:ident) => {{
+                let model = section.base_url.iter().fold($provider::new(name()?), $provider::base_url);
+                let model = api_key(section)?.into_iter().fold(model, $provider::api_key);
+                let model = headers(section)?
+                    .into_iter()
+                    .fold(model, |model, (name, value)| model.header(name, value));
+                let model =
+                    section.read_timeout.into_iter().map(Into::into).fold(model, $provider::read_timeout);
+                Arc::new(section.retries.into_iter().fold(model, $provider::retries))
+            }};
+        }
         Ok(match section.provider {
+            Provider::Echo | Provider::Script if other_name.is_some() => {
+                return Err(Error::config(
+                    "this provider has no other models; choose one such as `openai` or `anthropic`",
+                ));
+            }
             Provider::Echo => Arc::new(Echo::new()),
             Provider::Script => {
                 let file = section
@@ -39,16 +72,9 @@ impl Project {
                 let script = Script::from_json(&files::read_text(&self.folder.join(file))?);
                 Arc::new(script.map_err(|error| error.about(file.display()))?)
             }
-            Provider::OpenAi => {
-                let model = section.base_url.iter().fold(OpenAi::new(name()?), OpenAi::base_url);
-                let model = api_key(section)?.into_iter().fold(model, OpenAi::api_key);
-                Arc::new(section.retries.into_iter().fold(model, OpenAi::retries))
-            }
-            Provider::Anthropic => {
-                let model = section.base_url.iter().fold(Anthropic::new(name()?), Anthropic::base_url);
-                let model = api_key(section)?.into_iter().fold(model, Anthropic::api_key);
-                Arc::new(section.retries.into_iter().fold(model, Anthropic::retries))
-            }
+            Provider::OpenAi => remote!(OpenAi),
+            Provider::OpenAiResponses => remote!(OpenAiResponses),
+            Provider::Anthropic => remote!(Anthropic),
         })
     }
 }
@@ -58,6 +84,14 @@ impl ModelSection {
         let Self { temperature, thinking, max_output_tokens, .. } = *self;
         ModelOptions { temperature, thinking, max_output_tokens: max_output_tokens.map(Into::into) }
     }
+}
+
+fn headers(section: &ModelSection) -> Result<Vec<(&String, String)>> {
+    let expand = |(name, value): (_, &String)| match Secrets::default().expand(value) {
+        Ok(value) => Ok((name, value)),
+        Err(error) => Err(Error::config(format!("{}, which the header `{name}` needs", error.message))),
+    };
+    section.headers.iter().map(expand).collect()
 }
 
 fn api_key(section: &ModelSection) -> Result<Option<String>> {

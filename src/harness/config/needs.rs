@@ -97,7 +97,7 @@ impl Project {
         let others =
             agents.filter_map(|(id, agent)| Some((format!("agents.{id}.model"), agent.model.as_ref()?)));
         lead.chain(others)
-            .map(|(key, model)| Some(self.model(model).err()?.about(format!("`{key}`"))))
+            .map(|(key, model)| Some(self.model(model, None).err()?.about(format!("`{key}`"))))
             .collect()
     }
 }

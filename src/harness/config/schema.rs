@@ -52,6 +52,7 @@ pub(super) struct AgentSection {
     pub memory: bool,
     pub calculator: bool,
     pub compact_after_tokens: Option<usize>,
+    pub context: Vec<ContextSection>,
     pub owner: String,
     pub version: String,
     pub status: AgentStatus,
@@ -60,6 +61,14 @@ pub(super) struct AgentSection {
     pub tools: Option<BTreeSet<String>>,
     pub description: Option<String>,
     pub model: Option<ModelSection>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ContextSection {
+    pub file: Option<PathBuf>,
+    pub tool: Option<String>,
+    pub args: Option<Map<String, Value>>,
 }
 
 #[derive(Deserialize)]
@@ -80,6 +89,9 @@ pub(super) struct ModelSection {
     pub max_output_tokens: Option<NonZeroU32>,
     pub thinking: Option<Thinking>,
     pub retries: Option<u32>,
+    pub read_timeout: Option<Span>,
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
     pub script: Option<PathBuf>,
 }
 
@@ -87,6 +99,8 @@ pub(super) struct ModelSection {
 #[serde(rename_all = "lowercase")]
 pub(super) enum Provider {
     OpenAi,
+    #[serde(rename = "openai-responses")]
+    OpenAiResponses,
     Anthropic,
     Script,
     Echo,
@@ -262,4 +276,6 @@ pub(super) enum Counted {
 pub(super) struct PriceSection {
     pub input: Value,
     pub output: Value,
+    pub cached_input: Option<Value>,
+    pub cache_write: Option<Value>,
 }

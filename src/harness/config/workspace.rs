@@ -20,15 +20,19 @@ impl Project {
 
     pub(super) fn add_workspace(&self, mut builder: HarnessBuilder) -> Result<HarnessBuilder> {
         let section = &self.config.workspace;
-        let places = |named: &Option<Vec<PathBuf>>, usual: &[&'static str]| match named {
+        let places = |named: &Option<Vec<PathBuf>>, usual: &[Place]| match named {
             Some(paths) => paths.iter().map(|path| Place::Named(self.folder.join(path))).collect(),
-            None => usual.iter().copied().map(Place::Usual).collect(),
+            None => usual.to_vec(),
         };
         // Without an agent of our own, the skills here are another's, and must add no tool.
         let has_agent = self.config.model.is_some() || section.tools;
-        builder.guidance.rules = places(&section.rules, &["AGENTS.md"]);
-        builder.guidance.skills =
-            places(&section.skills, if has_agent { &["skills", ".agents/skills"] } else { &[] });
+        builder.guidance.rules = places(
+            &section.rules,
+            &[Place::Usual("AGENTS.md"), Place::Fallback("CLAUDE.md"), Place::Fallback(".claude/CLAUDE.md")],
+        );
+        let skills =
+            [Place::Usual("skills"), Place::Usual(".agents/skills"), Place::Fallback(".claude/skills")];
+        builder.guidance.skills = places(&section.skills, if has_agent { &skills } else { &[] });
 
         if section.unsandboxed_shell && section.sandbox.is_some() {
             return Err(self.mistake("workspace", "give either `sandbox` or `unsandboxed_shell`"));

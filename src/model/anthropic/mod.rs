@@ -3,14 +3,17 @@
 mod request;
 mod stream;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::Mutex;
 
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::endpoint::{Api, Endpoint};
+use self::request::{Caching, Dialect};
+use super::endpoint::{Api, Endpoint, endpoint_settings};
+use super::fault::refuses_setting;
+use super::reasoning::Refused;
 use super::{DeltaSink, Model, ModelError, ModelRequest};
-use crate::contract::Reply;
+use crate::contract::{Reply, lock};
 
 /// The member of an `opaque` value that belongs to this API.
 const OPAQUE: &str = "anthropic";
@@ -24,14 +27,15 @@ const OPAQUE: &str = "anthropic";
 #[must_use]
 pub struct Anthropic {
     endpoint: Endpoint,
-    refuses_adaptive_thinking: AtomicBool,
+    dialect: Mutex<Dialect>,
+    refused: Refused,
 }
 
 impl Anthropic {
     /// The model called `name`, at Anthropic unless [`base_url`](Self::base_url) says otherwise.
     pub fn new(name: impl Into<String>) -> Self {
         let endpoint = Endpoint::new(name.into(), "https://api.anthropic.com");
-        Self { endpoint, refuses_adaptive_thinking: false.into() }
+        Self { endpoint, dialect: Mutex::default(), refused: Refused::default() }
     }
 
     /// The server's URL, with or without `/v1`.
@@ -40,17 +44,7 @@ impl Anthropic {
         self
     }
 
-    /// Sends this key with every request. It never appears in an error or in `Debug` output.
-    pub fn api_key(mut self, key: impl Into<String>) -> Self {
-        self.endpoint.set_key(&key.into());
-        self
-    }
-
-    /// How often to try again after a passing failure. The default is 2.
-    pub fn retries(mut self, retries: u32) -> Self {
-        self.endpoint.retries = retries;
-        self
-    }
+    endpoint_settings!();
 }
 
 #[async_trait]
@@ -78,11 +72,38 @@ impl Api for Anthropic {
     }
 
     fn body(&self, request: &ModelRequest<'_>) -> Value {
-        request::body(&self.endpoint.model, request, !self.refuses_adaptive_thinking.load(Relaxed))
+        let dialect = *lock(&self.dialect);
+        request::body(&self.endpoint.model, request, dialect, &self.refused)
     }
 
-    fn adapt(&self, complaint: &str) {
-        let refused = ["adaptive", "output_config", "effort"].iter().any(|word| complaint.contains(word));
-        self.refuses_adaptive_thinking.fetch_or(refused, Relaxed);
+    fn adapt(&self, complaint: &str, sent: &Value) {
+        let says = |words: &[&str]| words.iter().any(|word| complaint.to_lowercase().contains(word));
+        let is_sent = |place: &str, values: &[&str]| {
+            sent.pointer(place).is_some_and(|sent| values.iter().any(|value| sent == value))
+        };
+        let turns = sent.get("messages").and_then(Value::as_array).into_iter().flatten();
+        let blocks = turns.filter_map(|turn| turn.get("content")?.as_array()).flatten();
+        let thinking: Vec<_> = blocks.filter(|block| request::is_thinking(block)).collect();
+
+        let mut dialect = lock(&self.dialect);
+        if says(&["expected `thinking`", "start with a thinking block"]) {
+            dialect.needs_thinking_before_calls = true;
+        } else if says(&["thinking"])
+            && says(&["block", "signature", "conversation", "prefix"])
+            && !thinking.is_empty()
+        {
+            self.refused.add(thinking);
+        } else if says(&["cache_control"]) {
+            dialect.caching =
+                if sent.get("cache_control").is_some() { Caching::OnLastBlock } else { Caching::Off };
+        } else if refuses_setting(complaint, "temperature") {
+            dialect.refuses_temperature = true;
+        } else if is_sent("/thinking/type", &["disabled"]) {
+            dialect.always_thinks |= says(&["thinking"]);
+        } else if is_sent("/output_config/effort", &["xhigh", "max"]) && says(&["effort"]) {
+            dialect.stops_at_high_effort = true;
+        } else if is_sent("/thinking/type", &["adaptive"]) {
+            dialect.takes_a_budget |= says(&["adaptive", "output_config", "effort"]);
+        }
     }
 }

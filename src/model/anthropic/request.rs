@@ -4,51 +4,98 @@ use serde_json::{Value, json};
 
 use super::OPAQUE;
 use crate::contract::{Message, Reply, ToolSpec};
-use crate::model::calls::{
-    Ids, name_in_history, offered_schema, or_placeholder, valid_arguments, without_nulls,
-};
+use crate::model::calls::{Ids, or_placeholder, valid_arguments, without_nulls};
+use crate::model::reasoning::{Part, Refused, parts};
+use crate::model::tools::{sent_name, sent_schema};
 use crate::model::{ModelRequest, Thinking};
 
 /// The API has no default output limit.
 const ANSWER_TOKENS: u32 = 8192;
 const SMALLEST_BUDGET: u32 = 1024;
 
-/// Newer models take an effort (`adaptive`), and older ones a budget of tokens.
-pub(super) fn body(model: &str, request: &ModelRequest<'_>, adaptive: bool) -> Value {
-    let options = request.options;
-    let budget = match options.thinking {
-        None | Some(Thinking::Off) => 0,
-        Some(Thinking::Low) => 2048,
-        Some(Thinking::Medium) => 8192,
-        Some(Thinking::High) => 16384,
+/// What this model has been found to refuse.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Dialect {
+    /// Newer models take an effort, and older ones a budget of tokens.
+    pub takes_a_budget: bool,
+    pub stops_at_high_effort: bool,
+    pub always_thinks: bool,
+    /// Whether thinking may be on only if the calls that are being answered came after some.
+    pub needs_thinking_before_calls: bool,
+    pub refuses_temperature: bool,
+    pub caching: Caching,
+}
+
+/// Where the request asks for its prompt to be cached.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(super) enum Caching {
+    #[default]
+    AtTheTop,
+    OnLastBlock,
+    Off,
+}
+
+pub(super) fn body(model: &str, request: &ModelRequest<'_>, dialect: Dialect, refused: &Refused) -> Value {
+    let (options, mut messages) = (request.options, messages(request.messages, refused));
+    let cache_control = json!({"type": "ephemeral"});
+    let last_block = messages
+        .last_mut()
+        .and_then(|turn| turn.get_mut("content")?.as_array_mut()?.last_mut()?.as_object_mut());
+    if let Some(block) = last_block.filter(|_| dialect.caching == Caching::OnLastBlock) {
+        block.insert("cache_control".into(), cache_control.clone());
+    }
+
+    let level = options.thinking.filter(|level| match level {
+        Thinking::Off => !dialect.always_thinks,
+        _ => !(dialect.needs_thinking_before_calls && answers_calls_without_thinking(&messages)),
+    });
+    let (budget, effort) = match level {
+        None | Some(Thinking::Off) => (0, None),
+        Some(Thinking::Minimal) => (SMALLEST_BUDGET, Some(Thinking::Low)),
+        Some(Thinking::Low) => (2048, level),
+        Some(Thinking::Medium) => (8192, level),
+        Some(Thinking::XHigh | Thinking::Max) if !dialect.stops_at_high_effort => (23_000, level),
+        Some(Thinking::High | Thinking::XHigh | Thinking::Max) => (16384, Some(Thinking::High)),
     };
     let limit = options.max_output_tokens.unwrap_or(ANSWER_TOKENS + budget);
-    let thinking = options.thinking.map(|level| match level {
+    let thinking = level.map(|level| match level {
         Thinking::Off => json!({"type": "disabled"}),
-        _ if adaptive => json!({"type": "adaptive"}),
+        _ if !dialect.takes_a_budget => json!({"type": "adaptive"}),
         _ => json!({"type": "enabled", "budget_tokens": budget.min(limit / 2).max(SMALLEST_BUDGET)}),
     });
     let tools: Vec<_> = request.tools.iter().map(tool).collect();
     without_nulls(json!({
         "model": model,
         "system": (!request.system.trim().is_empty()).then_some(request.system),
-        "messages": messages(request.messages),
+        "messages": messages,
         "tools": (!tools.is_empty()).then_some(tools),
         "stream": true,
         "max_tokens": limit,
+        "cache_control": (dialect.caching == Caching::AtTheTop).then_some(cache_control),
         // The API refuses a temperature together with thinking.
-        "temperature": options.temperature.filter(|_| budget == 0),
+        "temperature": options.temperature.filter(|_| budget == 0 && !dialect.refuses_temperature),
         "thinking": thinking,
-        "output_config": (adaptive && budget > 0).then(|| json!({"effort": options.thinking})),
+        "output_config": effort.filter(|_| !dialect.takes_a_budget).map(|effort| json!({"effort": effort})),
     }))
 }
 
+pub(super) fn is_thinking(block: &Value) -> bool {
+    block.get("type").is_some_and(|kind| kind == "thinking" || kind == "redacted_thinking")
+}
+
+fn answers_calls_without_thinking(messages: &[Value]) -> bool {
+    let last_reply = messages.iter().rev().nth(1).and_then(|turn| turn.get("content")?.as_array());
+    last_reply.is_some_and(|blocks| {
+        blocks.iter().any(|block| block.get("input").is_some()) && !blocks.iter().any(is_thinking)
+    })
+}
+
 fn tool(tool: &ToolSpec) -> Value {
-    json!({"name": tool.name, "description": tool.description, "input_schema": offered_schema(tool)})
+    json!({"name": sent_name(&tool.name), "description": tool.description, "input_schema": sent_schema(tool)})
 }
 
 /// Alternating turns, with the results of calls at the head of the user's.
-fn messages(history: &[Message]) -> Vec<Value> {
+fn messages(history: &[Message], refused: &Refused) -> Vec<Value> {
     let mut ids = WireIds::default();
     let is_assistant = |message: &Message| matches!(message, Message::Assistant(_));
     let turns = history.chunk_by(|a, b| is_assistant(a) == is_assistant(b)).map(|turn| {
@@ -56,7 +103,7 @@ fn messages(history: &[Message]) -> Vec<Value> {
         for message in turn {
             match message {
                 Message::User { text } => said.extend(text_block(text)),
-                Message::Assistant(reply) => content.extend(assistant(reply, &mut ids)),
+                Message::Assistant(reply) => content.extend(assistant(reply, &mut ids, refused)),
                 Message::Tool { call_id, text, is_error, .. } => content.push(json!({
                     "type": "tool_result",
                     "tool_use_id": ids.answer(call_id),
@@ -79,35 +126,21 @@ fn text_block(text: &str) -> Option<Value> {
 }
 
 /// A reply's blocks, with its thinking where it stood among the text and the calls.
-fn assistant<'a>(reply: &'a Reply, ids: &mut WireIds<'a>) -> Vec<Value> {
-    let mut text = reply.text.as_str();
-    if text.trim().is_empty() && reply.calls.is_empty() {
+fn assistant<'a>(reply: &'a Reply, ids: &mut WireIds<'a>, refused: &Refused) -> Vec<Value> {
+    if reply.text.trim().is_empty() && reply.calls.is_empty() {
         // Thinking alone is not a valid turn.
         return Vec::new();
     }
     let mut calls = reply.calls.iter().map(|call| {
         let input = valid_arguments(call).unwrap_or_else(|| json!({}));
-        json!({"type": "tool_use", "id": ids.ask(&call.id), "name": name_in_history(call), "input": input})
+        json!({"type": "tool_use", "id": ids.ask(&call.id), "name": sent_name(&call.name), "input": input})
     });
-    let mut blocks = Vec::new();
-    for place in reply.opaque.get(OPAQUE).and_then(Value::as_array).into_iter().flatten() {
-        match place {
-            Value::Number(bytes) => {
-                let bytes = bytes.as_u64().and_then(|bytes| usize::try_from(bytes).ok());
-                let (block, rest) =
-                    bytes.and_then(|bytes| text.split_at_checked(bytes)).unwrap_or((text, ""));
-                blocks.extend(text_block(block));
-                text = rest;
-            }
-            Value::Null => blocks.extend(calls.next()),
-            thinking => blocks.push(thinking.clone()),
-        }
-    }
-    // Text that a policy added must not come between a call and its result.
-    let first_call = blocks.iter().position(|block| block.get("input").is_some()).unwrap_or(blocks.len());
-    blocks.splice(first_call..first_call, text_block(text));
-    blocks.extend(calls);
-    blocks
+    let block = |part| match part {
+        Part::Text(text) => text_block(text),
+        Part::NextCall => calls.next(),
+        Part::Kept(thinking) => (!refused.contains(thinking)).then(|| thinking.clone()),
+    };
+    parts(reply, OPAQUE).into_iter().filter_map(block).collect()
 }
 
 /// The API wants call ids that are plain and never repeat, which other models' ids need not be.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::OPAQUE;
 use crate::contract::limits::CALLS_PER_REPLY;
 use crate::contract::{Reply, ToolCall, Usage};
-use crate::model::calls::{conclude, is_natural_end};
+use crate::model::calls::{conclude, is_natural_end, refusal_in};
 use crate::model::decode::Assembler;
 use crate::model::fault::Fault;
 use crate::model::fields::Fields;
@@ -99,7 +99,8 @@ impl Assembler for Blocks {
             reply.opaque = json!({OPAQUE: layout});
         }
         let [fresh, cache_written, cache_read, output] = self.counts;
-        reply.usage = Usage::new(fresh.saturating_add(cache_written).saturating_add(cache_read), output);
+        reply.usage = Usage::new(fresh.saturating_add(cache_written).saturating_add(cache_read), output)
+            .cached(cache_read, cache_written);
         conclude(reply)
     }
 }
@@ -175,6 +176,7 @@ impl Blocks {
         let reason = holder.text("stop_reason");
         if !reason.is_empty() {
             self.has_stop_reason = true;
+            self.reply.refusal = refusal_in(&reason);
             self.reply.truncated |= !is_natural_end(&reason);
         }
     }

@@ -9,11 +9,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::endpoint::{Api, Endpoint};
+pub(super) use self::request::effort;
+use super::endpoint::{Api, Endpoint, endpoint_settings};
+use super::fault::refuses_setting;
 use super::{DeltaSink, Model, ModelError, ModelRequest};
 use crate::contract::Reply;
 
-const DEFAULT_URL: &str = "https://api.openai.com/v1";
+pub(super) const DEFAULT_URL: &str = "https://api.openai.com/v1";
 /// The member of an `opaque` value that belongs to this API.
 const OPAQUE: &str = "openai";
 
@@ -28,13 +30,19 @@ pub struct OpenAi {
     endpoint: Endpoint,
     refuses_max_tokens: AtomicBool,
     refuses_stream_options: AtomicBool,
+    refuses_temperature: AtomicBool,
 }
 
 impl OpenAi {
     /// The model called `name`, at OpenAI unless [`base_url`](Self::base_url) says otherwise.
     pub fn new(name: impl Into<String>) -> Self {
         let endpoint = Endpoint::new(name.into(), DEFAULT_URL);
-        Self { endpoint, refuses_max_tokens: false.into(), refuses_stream_options: false.into() }
+        Self {
+            endpoint,
+            refuses_max_tokens: false.into(),
+            refuses_stream_options: false.into(),
+            refuses_temperature: false.into(),
+        }
     }
 
     /// The URL that `/chat/completions` is added to. It usually ends in `/v1`.
@@ -43,17 +51,7 @@ impl OpenAi {
         self
     }
 
-    /// Sends this key with every request. It never appears in an error or in `Debug` output.
-    pub fn api_key(mut self, key: impl Into<String>) -> Self {
-        self.endpoint.set_key(&key.into());
-        self
-    }
-
-    /// How often to try again after a passing failure. The default is 2.
-    pub fn retries(mut self, retries: u32) -> Self {
-        self.endpoint.retries = retries;
-        self
-    }
+    endpoint_settings!();
 }
 
 #[async_trait]
@@ -85,11 +83,13 @@ impl Api for OpenAi {
         let dialect = request::Dialect {
             limit: if newer_limit { "max_completion_tokens" } else { "max_tokens" },
             asks_for_usage: !self.refuses_stream_options.load(Relaxed),
+            takes_temperature: !self.refuses_temperature.load(Relaxed),
         };
         request::body(&self.endpoint.model, request, &dialect)
     }
 
-    fn adapt(&self, complaint: &str) {
+    fn adapt(&self, complaint: &str, _: &Value) {
+        self.refuses_temperature.fetch_or(refuses_setting(complaint, "temperature"), Relaxed);
         let names_both = complaint.contains("max_tokens") && complaint.contains("max_completion_tokens");
         self.refuses_max_tokens.fetch_or(names_both, Relaxed);
         self.refuses_stream_options.fetch_or(complaint.contains("stream_options"), Relaxed);

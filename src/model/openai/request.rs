@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use super::OPAQUE;
 use super::stream::REASONING_FIELDS;
 use crate::contract::{Message, Reply, ToolCall, ToolSpec};
-use crate::model::calls::{name_in_history, offered_schema, or_placeholder, valid_arguments, without_nulls};
+use crate::model::calls::{or_placeholder, valid_arguments, without_nulls};
+use crate::model::tools::{sent_name, sent_schema};
 use crate::model::{ModelRequest, Thinking};
 
 /// The points on which servers disagree.
@@ -13,6 +14,7 @@ pub(super) struct Dialect {
     /// The name of the output limit.
     pub(super) limit: &'static str,
     pub(super) asks_for_usage: bool,
+    pub(super) takes_temperature: bool,
 }
 
 pub(super) fn body(model: &str, request: &ModelRequest<'_>, dialect: &Dialect) -> Value {
@@ -20,25 +22,24 @@ pub(super) fn body(model: &str, request: &ModelRequest<'_>, dialect: &Dialect) -
         (!request.system.trim().is_empty()).then(|| json!({"role": "system", "content": request.system}));
     let messages: Vec<_> = system.into_iter().chain(request.messages.iter().map(message)).collect();
     let tools: Vec<_> = request.tools.iter().map(tool).collect();
-    let effort = request.options.thinking.map(|level| match level {
-        Thinking::Off => json!("none"),
-        level => json!(level),
-    });
     without_nulls(json!({
         "model": model,
         "messages": messages,
         "tools": (!tools.is_empty()).then_some(tools),
         "stream": true,
         "stream_options": dialect.asks_for_usage.then(|| json!({"include_usage": true})),
-        "temperature": request.options.temperature,
-        "reasoning_effort": effort,
+        "temperature": request.options.temperature.filter(|_| dialect.takes_temperature),
+        "reasoning_effort": request.options.thinking.map(effort),
         dialect.limit: request.options.max_output_tokens,
     }))
 }
 
+pub(in crate::model) fn effort(level: Thinking) -> Value {
+    if level == Thinking::Off { json!("none") } else { json!(level) }
+}
+
 fn tool(tool: &ToolSpec) -> Value {
-    let function =
-        json!({"name": tool.name, "description": tool.description, "parameters": offered_schema(tool)});
+    let function = json!({"name": sent_name(&tool.name), "description": tool.description, "parameters": sent_schema(tool)});
     json!({"type": "function", "function": function})
 }
 
@@ -73,6 +74,6 @@ fn call(call: &ToolCall) -> Value {
     let mut fields = call.opaque.get(OPAQUE).and_then(Value::as_object).cloned().unwrap_or_default();
     fields.insert("id".into(), json!(call.id));
     fields.insert("type".into(), json!("function"));
-    fields.insert("function".into(), json!({"name": name_in_history(call), "arguments": arguments}));
+    fields.insert("function".into(), json!({"name": sent_name(&call.name), "arguments": arguments}));
     Value::Object(fields)
 }

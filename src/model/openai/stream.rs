@@ -4,8 +4,8 @@ use serde_json::{Map, Value, json};
 
 use super::OPAQUE;
 use super::fragments::Calls;
-use crate::contract::{Reply, Usage};
-use crate::model::calls::{conclude, is_natural_end};
+use crate::contract::{Refusal, Reply, Usage};
+use crate::model::calls::{conclude, is_natural_end, refusal_in};
 use crate::model::decode::Assembler;
 use crate::model::fault::Fault;
 use crate::model::fields::Fields;
@@ -41,6 +41,7 @@ impl Assembler for Completion {
         let reason = choice.text("finish_reason");
         if !reason.is_empty() {
             self.finished = true;
+            self.reply.refusal = self.reply.refusal.or(refusal_in(&reason));
             self.reply.truncated |= !is_natural_end(&reason);
         }
         Ok(())
@@ -79,12 +80,13 @@ impl Completion {
             self.think(&message.text(field), sink);
         }
         self.say(&message.text("content"), sink);
-        self.say(&message.text("refusal"), sink);
+        self.refuse(&message.text("refusal"), sink);
         for part in message.objects("content") {
             self.think(&part.text("thinking"), sink);
             part.objects("thinking").iter().for_each(|inner| self.think(&inner.text("text"), sink));
             match part.text("type").as_str() {
                 "thinking" | "reasoning" => self.think(&part.text("text"), sink),
+                "refusal" => self.refuse(&part.text("refusal"), sink),
                 _ => self.say(&part.text("text"), sink),
             }
         }
@@ -104,6 +106,13 @@ impl Completion {
         if !text.is_empty() {
             self.reply.text.push_str(text);
             sink(Delta::Text(text));
+        }
+    }
+
+    fn refuse(&mut self, text: &str, sink: &DeltaSink<'_>) {
+        if !text.is_empty() {
+            self.reply.refusal = Some(Refusal::Model);
+            self.say(text, sink);
         }
     }
 
@@ -143,7 +152,10 @@ impl Completion {
         // Some servers count reasoning in the total only.
         let output = count("completion_tokens").max(count("total_tokens").saturating_sub(input));
         if input > 0 || output > 0 {
-            self.reply.usage = Usage::new(input, output);
+            let details = usage.object("prompt_tokens_details");
+            let cached = details.number("cached_tokens").or(usage.number("prompt_cache_hit_tokens"));
+            self.reply.usage = Usage::new(input, output)
+                .cached(cached.unwrap_or(0), details.number("cache_write_tokens").unwrap_or(0));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The calls in the log, and whether anyone refused them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
@@ -12,10 +12,11 @@ use crate::contract::{Result, Seam, Verdict};
 use crate::gate::DecisionPayload;
 use crate::store::Store;
 
-/// Each call that was denied, or that opened a request for approval. A refusal counts however old it is.
+/// Each call that was denied, or that opened a request for approval. A refusal counts until it is erased.
 pub(crate) fn from_log(store: &Store, since: Option<DateTime<Utc>>) -> Result<Vec<PastCall>> {
     let mut calls: Vec<(PastCall, bool)> = Vec::new();
     let (mut by_approval, mut by_call) = (HashMap::new(), HashMap::new());
+    let mut edited = HashSet::new();
     Scan::whole(store)?.visit(store, |logged| {
         let Told { record, body, .. } = Told::read(&logged)?;
         let is_recent =
@@ -26,7 +27,8 @@ pub(crate) fn from_log(store: &Store, since: Option<DateTime<Utc>>) -> Result<Ve
             (Kind::Decision, ..) if entry.seam != Some(Seam::BeforeTool) => return Ok(true),
             // A host never says what its user answered. If no result follows, they may have refused.
             (Kind::Decision, Some(Verdict::Allow), _) => {
-                by_call.extend(entry.call.zip(of_approval));
+                let is_edited = entry.approval.as_ref().is_some_and(|id| edited.contains(id));
+                by_call.extend(entry.call.zip(of_approval).filter(|_| !is_edited));
                 (of_approval, true)
             }
             (Kind::Decision, Some(verdict), _) if of_approval.is_none() => {
@@ -37,6 +39,11 @@ pub(crate) fn from_log(store: &Store, since: Option<DateTime<Utc>>) -> Result<Ve
                 return Ok(true);
             }
             (Kind::Approval, _, Some("rejected")) => (of_approval, true),
+            // Whoever edits a call refuses it as it was, whatever becomes of the edited one.
+            (Kind::Approval, ..) if body.get("edited_args").is_some_and(|args| !args.is_null()) => {
+                edited.extend(entry.approval);
+                (of_approval, true)
+            }
             (Kind::Outcome, _, Some("done" | "failed")) => {
                 (entry.call.and_then(|call| by_call.remove(&call)), false)
             }

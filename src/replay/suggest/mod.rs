@@ -74,8 +74,10 @@ pub(crate) fn suggest(bundle: &Bundle, calls: &[PastCall], at_least: usize) -> R
         judged.partition(|(call, found)| call.was_refused || found.is_denied);
     prompts.retain(|(_, found)| found.is_paused);
 
+    // A reason names no entry for a long command, so a refused call's commands are read from its facts too.
+    let named = refused.iter().flat_map(|(_, found)| &found.needs).map(|(_, need)| need.clone());
     let refused_needs: BTreeSet<_> =
-        refused.iter().flat_map(|(_, found)| &found.needs).map(|(_, need)| need).collect();
+        named.chain(refused.iter().flat_map(|(call, _)| Entry::commands_in(&call.input))).collect();
     let is_acceptable = |entry: &Entry| !refused_needs.iter().any(|need| entry.covers(need));
     let sparable: Vec<_> = prompts.iter().map(|(_, found)| found).filter(|found| !found.is_lasting).collect();
     let mut groups: BTreeMap<&Entry, BTreeSet<&Entry>> = BTreeMap::new();
@@ -181,17 +183,20 @@ impl Entry {
         Some(Self { setting: setting.into(), value: json::parse(value).ok()?.as_str()?.into() })
     }
 
-    /// For the first words of a command, the whole of each command in `input` that starts with them.
-    fn narrowest(&self, input: &Value) -> Vec<Self> {
+    /// The whole of each command in `input`.
+    fn commands_in(input: &Value) -> impl Iterator<Item = Self> {
         let facts =
             input.get("facts").and_then(Value::as_object).into_iter().flat_map(|facts| facts.values());
-        let commands = facts.filter_map(|fact| fact.get("commands")?.as_array()).flatten();
-        let whole = commands.filter(|_| self.setting == COMMANDS).map(|command| {
+        facts.filter_map(|fact| fact.get("commands")?.as_array()).flatten().map(|command| {
             let words =
                 ["name", "arguments"].map(|key| command.get(key).and_then(Value::as_str).unwrap_or_default());
             Self { setting: COMMANDS.into(), value: words.join(" ").trim_end().into() }
-        });
-        let whole: Vec<_> = whole.filter(|command| self.covers(command)).collect();
+        })
+    }
+
+    /// For the first words of a command, the whole of each command in `input` that starts with them.
+    fn narrowest(&self, input: &Value) -> Vec<Self> {
+        let whole: Vec<_> = Self::commands_in(input).filter(|command| self.covers(command)).collect();
         if whole.is_empty() { vec![self.clone()] } else { whole }
     }
 
@@ -213,7 +218,8 @@ impl Entry {
 
     fn is_narrow(&self) -> bool {
         match self.setting.as_str() {
-            COMMANDS => self.value.chars().count() <= COMMAND_CHARS,
+            // A program's name alone would allow all that it can do. A project's script is named by its path.
+            COMMANDS => self.value.contains([' ', '/']) && self.value.chars().count() <= COMMAND_CHARS,
             setting if FOLDERS.contains(&setting) => {
                 !std::env::home_dir().is_some_and(|home| home.starts_with(&self.value))
             }

@@ -11,12 +11,10 @@ const INJECTED: [&str; 2] = ["<session_context>", "<hook_context>"];
 
 pub(super) fn is_entry(entry: &Value) -> bool {
     let has = |key| entry.get(key).is_some();
+    let is_change = ["$set", "$rewindTo", "$patch"].into_iter().any(has);
     let is_message = ["user", "gemini", "info", "warning", "error"].contains(&word(entry, "type"))
         && ["id", "timestamp", "content"].into_iter().all(has);
-    is_message
-        || has("$set")
-        || has("$rewindTo")
-        || (has("sessionId") && has("projectHash") && !has("messages"))
+    is_message || is_change || (has("sessionId") && has("projectHash") && !has("messages"))
 }
 
 pub(super) fn events(entry: &Value) -> Result<Vec<Event>, String> {

@@ -25,6 +25,7 @@ pub(crate) use definition::{COMPLETE, Definition, GET_PROMPT, LIST, READ_RESOURC
 use endpoint::Refusal;
 pub(crate) use mend::{mended, mended_lines};
 pub(crate) use oauth::{Login, OAuth, OAuthSettings};
+pub(crate) use process::silence_servers;
 use rmcp::model::{ServerCapabilities, ServerPeerInfo, SubscriptionFilter};
 use rmcp::service::RunningService;
 use rmcp::{Peer, RoleClient, ServiceError};

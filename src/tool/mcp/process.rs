@@ -3,6 +3,7 @@
 use std::io;
 use std::process::Stdio;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rmcp::transport::async_rw::AsyncRwTransport;
@@ -28,12 +29,24 @@ pub(super) struct Process {
     _scratch: Option<TempDir>,
 }
 
+static SILENCED: AtomicBool = AtomicBool::new(false);
+
+/// From now on, what servers write to their stderr is dropped. It is for a process whose terminal shows
+/// requests for confirmation, which a server could otherwise draw over.
+pub(crate) fn silence_servers() {
+    SILENCED.store(true, Ordering::Relaxed);
+}
+
 impl Process {
     pub(super) async fn start(
         mut command: Command,
         sandbox: Option<&(Sandbox, Arc<Guarded>)>,
     ) -> io::Result<Self> {
         let (its_input, input) = io::pipe()?;
+        let is_silenced = SILENCED.load(Ordering::Relaxed);
+        if is_silenced {
+            command.stderr(Stdio::null());
+        }
         let (mut child, group, _scratch) = match sandbox {
             Some((sandbox, guarded)) => {
                 let started = sandbox.start(command.as_std(), &its_input.into(), guarded, None).await;
@@ -47,7 +60,10 @@ impl Process {
         };
         if let Some(errors) = child.stderr.take() {
             let mut errors = std::fs::File::from(errors.into_owned_fd()?);
-            std::thread::Builder::new().spawn(move || io::copy(&mut errors, &mut io::stderr()))?;
+            std::thread::Builder::new().spawn(move || match is_silenced {
+                true => io::copy(&mut errors, &mut io::sink()),
+                false => io::copy(&mut errors, &mut io::stderr()),
+            })?;
         }
         let output = mended_lines(child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
         let transport = AsyncRwTransport::new(output, pipe::Sender::from_owned_fd(input.into())?);

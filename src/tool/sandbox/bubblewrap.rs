@@ -27,12 +27,15 @@ pub(super) fn command(sandbox: &Sandbox, layout: &Layout, folder: &Path) -> Resu
     // Root could otherwise write to `/proc/sys`, for which it needs no capability.
     command.args(["--proc", "/proc", "--remount-ro", "/proc"]);
     command.args(["--dev", "/dev", "--dev-bind", "/dev/null", "/dev/tty"]);
-    for scratch in ["/tmp", "/dev/shm"] {
+    for scratch in ["/tmp", "/dev/shm"].map(Path::new).into_iter().chain(layout.home.as_deref()) {
         command.args(sandbox.memory.iter().flat_map(|bytes| ["--size".into(), bytes.to_string()]));
-        command.args(["--tmpfs", scratch]);
+        command.arg("--tmpfs").arg(scratch);
     }
     for (path, access) in layout.paths.iter().filter(|(path, _)| *path != root) {
-        mount(&mut command, path, *access);
+        match sandbox.stand_ins.get(path).filter(|_| *access == Access::Hidden) {
+            Some(shown) => _ = command.arg("--ro-bind").args([shown, path]),
+            None => mount(&mut command, path, *access),
+        }
     }
     for (link, target) in layout.links.iter().filter(|(link, _)| layout.access(link).is_none()) {
         if !["/tmp", "/dev", "/proc"].iter().any(|made| link == Path::new(made)) {

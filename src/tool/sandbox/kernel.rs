@@ -107,12 +107,28 @@ fn allow(rules: &mut RulesetCreated, path: &Path, access: BitFlags<AccessFs>) ->
 
 /// Makes the system calls fail that would lead round `backend`.
 pub(super) fn filter_calls(sandbox: &Sandbox, backend: SandboxBackend) -> std::io::Result<()> {
-    let filter = filter(sandbox, backend).map_err(Error::other)?;
+    // With the machine's network come its abstract sockets, which no mount covers.
+    let own_sockets = sandbox.own_sockets && backend == SandboxBackend::Bubblewrap;
+    let unix_sockets =
+        sandbox.unix_sockets || own_sockets && (!sandbox.network || scope_abstract_sockets().is_ok());
+    let filter = filter(sandbox, backend, unix_sockets).map_err(Error::other)?;
     seccompiler::apply_filter(&[&NO_X32[..], &filter].concat())
         .map_err(|error| Error::other(format!("it needs a kernel with seccomp filters: {error}")))
 }
 
-fn filter(sandbox: &Sandbox, backend: SandboxBackend) -> Result<BpfProgram, seccompiler::BackendError> {
+/// Keeps the thread from the abstract sockets of processes that it did not start.
+fn scope_abstract_sockets() -> Result<(), landlock::RulesetError> {
+    let rules = Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .scope(Scope::AbstractUnixSocket)?;
+    rules.create()?.restrict_self().map(drop)
+}
+
+fn filter(
+    sandbox: &Sandbox,
+    backend: SandboxBackend,
+    unix_sockets: bool,
+) -> Result<BpfProgram, seccompiler::BackendError> {
     let argument = |place, comparison: SeccompCmpOp, value: i32| {
         SeccompCondition::new(place, SeccompCmpArgLen::Dword, comparison, value.unsigned_abs().into())
     };
@@ -123,7 +139,7 @@ fn filter(sandbox: &Sandbox, backend: SandboxBackend) -> Result<BpfProgram, secc
     if sandbox.network || backend == SandboxBackend::Bubblewrap {
         families.extend([libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]);
     }
-    if sandbox.unix_sockets {
+    if unix_sockets {
         families.push(libc::AF_UNIX);
     } else {
         // One of a pair of datagram sockets can still send to any address. A raw one is the same.

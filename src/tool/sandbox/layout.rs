@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::Sandbox;
+use super::{Sandbox, sockets};
 use crate::gate::Guarded;
 
 const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /etc /opt /nix/store /sys/devices/system/cpu";
@@ -35,6 +35,8 @@ pub(super) struct Layout {
     pub links: Links,
     /// What this or any other sandboxed tool may write, and so what cannot be trusted.
     pub untrusted: Vec<PathBuf>,
+    /// The real home folder, if an empty one that can be written takes its place.
+    pub home: Option<PathBuf>,
 }
 
 type Links = BTreeMap<PathBuf, PathBuf>;
@@ -50,6 +52,7 @@ impl Layout {
         for path in &writable {
             layout.grant(path, Access::Write)?;
         }
+        let granted: Vec<_> = layout.paths.keys().cloned().collect();
         for path in usual(sandbox).iter().map(PathBuf::as_path).chain([folder]) {
             match path.canonicalize().map(|real| layout.access(&real)) {
                 Ok(None) => layout.grant(path, Access::Read)?,
@@ -70,6 +73,20 @@ impl Layout {
         let mut seen = Vec::new();
         for path in guarded.read_only.iter().chain(guarded.folders.iter().filter(|path| path.exists())) {
             layout.protect(path, &mut seen)?;
+        }
+        if sandbox.own_sockets && !sandbox.unix_sockets {
+            for socket in sockets::find(granted) {
+                if matches!(layout.access(&socket), Some(Access::Read | Access::Write)) {
+                    layout.paths.insert(socket, Access::Hidden);
+                }
+            }
+        }
+        if let Some(home) = std::env::home_dir().filter(|_| sandbox.toolchains) {
+            find_links(&home, &mut layout.links);
+            layout.home = home
+                .canonicalize()
+                .ok()
+                .filter(|real| real.parent().is_some() && layout.access(real).is_none());
         }
         layout.pin_parents();
         Ok(layout)

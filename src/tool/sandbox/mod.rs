@@ -4,8 +4,10 @@ mod bubblewrap;
 #[cfg(target_os = "linux")]
 mod kernel;
 mod layout;
+mod sockets;
 mod start;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -36,6 +38,10 @@ pub struct Sandbox {
     file_size: Option<u64>,
     processes: Option<u64>,
     open_files: Option<u64>,
+    /// Whether it may use Unix sockets of its own, though not the machine's.
+    own_sockets: bool,
+    /// What is shown, read-only, in place of each of these hidden paths.
+    stand_ins: BTreeMap<PathBuf, PathBuf>,
 }
 
 /// What enforces a [`Sandbox`].
@@ -133,12 +139,28 @@ impl Sandbox {
             file_size,
             processes,
             open_files,
+            // These follow from the tool, and are no settings.
+            own_sockets: _,
+            stand_ins: _,
         } = self;
         json!({
             "backend": backend, "read": json::of(read), "write": json::of(write), "hide": json::of(hide),
             "toolchains": toolchains, "network": network, "unix_sockets": unix_sockets, "memory": memory,
             "cpu_time": cpu_time, "file_size": file_size, "processes": processes, "open_files": open_files,
         })
+    }
+
+    pub(super) fn with_own_sockets(self) -> Self {
+        Self { own_sockets: true, ..self }
+    }
+
+    pub(super) fn stand_in(mut self, hidden: PathBuf, shown: PathBuf) -> Self {
+        self.stand_ins.insert(hidden, shown);
+        self
+    }
+
+    pub(super) fn has_network(&self) -> bool {
+        self.network
     }
 
     pub(super) fn reaches_servers(&self) -> bool {

@@ -25,6 +25,8 @@ const NO_LINK: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 pub(crate) struct Names {
     globs: GlobSet,
     exceptions: GlobSet,
+    /// A regular expression for more exceptions.
+    excepted: Option<Arc<regex::Regex>>,
 }
 
 impl Names {
@@ -37,13 +39,20 @@ impl Names {
             }
             set.build()
         };
-        let both = compile(globs).and_then(|globs| Ok(Self { globs, exceptions: compile(exceptions)? }));
+        let both = compile(globs)
+            .and_then(|globs| Ok(Self { globs, exceptions: compile(exceptions)?, excepted: None }));
         both.map_err(|error| error.to_string())
+    }
+
+    pub(crate) fn except(self, expression: Option<&str>) -> Result<Self, String> {
+        Ok(Self { excepted: expression.map(crate::contract::pattern::compile).transpose()?, ..self })
     }
 
     pub(super) fn cover(&self, path: impl AsRef<Path>) -> bool {
         let below = format!("{}/-", path.as_ref().display()).to_lowercase();
-        self.globs.is_match(&below) && !self.exceptions.is_match(&below)
+        let is_excepted =
+            self.excepted.as_ref().is_some_and(|excepted| excepted.is_match(below.trim_end_matches("/-")));
+        self.globs.is_match(&below) && !self.exceptions.is_match(&below) && !is_excepted
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod files;
 mod find;
+mod git;
+mod hints;
 mod jail;
 mod shell;
 

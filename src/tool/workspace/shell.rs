@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,10 +13,13 @@ use tokio::io::AsyncReadExt;
 use tokio::process::Child;
 
 use super::find::walk;
+use super::git::GitFiles;
+use super::hints;
 use super::{Bounds, Jail, WorkspaceTools};
 use crate::contract::limits::SHOWN_BYTES;
 use crate::contract::{ToolError, ToolResult, json};
-use crate::gate::Resolution;
+use crate::gate::{Dispatch, Resolution};
+use crate::store::Lease;
 use crate::tool::group::Group;
 use crate::tool::{CommandTool, Handler, Outcome, Sandbox, Tool, task};
 
@@ -37,15 +40,7 @@ struct Args {
 
 pub(super) fn tool(settings: &WorkspaceTools, bounds: &Bounds) -> Tool {
     let shared = Arc::new((settings.clone(), bounds.clone()));
-    let handler: Handler = Arc::new(move |dispatch, lease| {
-        let shared = Arc::clone(&shared);
-        let run = async move {
-            let args = Args::deserialize(&dispatch.args).map_err(ToolError::never_sent)?;
-            let made = task::blocking(move || command(&shared.0, &shared.1, &args.command));
-            made.await?.map_err(ToolError::did_not_happen)?.call(dispatch, Some(lease)).await
-        };
-        run.boxed()
-    });
+    let handler: Handler = Arc::new(move |dispatch, lease| run(Arc::clone(&shared), dispatch, lease).boxed());
     let target = json::of(&(settings.sandbox.target(), settings.unsandboxed_shell)).to_string();
     let description = "Run a command, such as the tests, and get its output and exit code";
     let tool = Tool::with_handler("shell", description, target, handler)
@@ -60,20 +55,37 @@ pub(super) fn tool(settings: &WorkspaceTools, bounds: &Bounds) -> Tool {
     tool.reconcile(|_| async { Ok(Resolution::Happened(ToolResult::error(INTERRUPTED))) })
 }
 
-fn command(settings: &WorkspaceTools, bounds: &Bounds, line: &str) -> Result<CommandTool, String> {
-    let jail = bounds.jail()?;
+async fn run(shared: Arc<(WorkspaceTools, Bounds)>, dispatch: Dispatch, lease: Arc<Lease>) -> Outcome {
+    let (settings, bounds) = &*shared;
+    let args = Args::deserialize(&dispatch.args).map_err(ToolError::never_sent)?;
+    let bounds = bounds.clone();
+    let jail = task::blocking(move || bounds.jail()).await?.map_err(ToolError::did_not_happen)?;
     // One pipe keeps errors in their place among the output.
-    let argv = ["/bin/sh", "-c", r#"exec bash -c -- "$1" 2>&1 </dev/null"#, "shell", line];
+    let argv = ["/bin/sh", "-c", r#"exec bash -c -- "$1" 2>&1 </dev/null"#, "shell", &args.command];
     let command = CommandTool::new(argv).folder(&jail.root).transcribed(settings.shell_timeout);
     let command = command.env("LANG", "C.UTF-8").env("TERM", "dumb").env("GIT_TERMINAL_PROMPT", "0");
-    Ok(match settings.unsandboxed_shell {
-        true => std::env::var("HOME").into_iter().fold(command, |command, home| command.env("HOME", home)),
-        false => command.sandbox(confine(settings.sandbox.clone().toolchains(true).write("."), &jail)),
+    if settings.unsandboxed_shell {
+        let command =
+            std::env::var("HOME").into_iter().fold(command, |command, home| command.env("HOME", home));
+        return command.call(dispatch, Some(lease)).await;
+    }
+
+    let (root, sandbox) =
+        (jail.root.clone(), settings.sandbox.clone().toolchains(true).with_own_sockets().write("."));
+    let (sandbox, hidden) = task::blocking(move || confine(sandbox, &jail)).await?;
+    let git = GitFiles::new()?;
+    let command = git.prepare(command, sandbox, (&root, &hidden), &dispatch.grant.guarded).await;
+    let result = command.map_err(ToolError::never_sent)?.call(dispatch, Some(lease)).await?;
+    Ok(match hints::for_output(&result.text, &settings.sandbox, &hidden).filter(|_| result.is_error) {
+        Some(hint) => ToolResult::error(format!("{}\n[The sandbox may be the cause: {hint}.]", result.text)),
+        None => result,
     })
 }
 
 /// Hides what is secret, and makes read-only what is protected, in each folder that git does not ignore.
-fn confine(mut sandbox: Sandbox, jail: &Jail) -> Sandbox {
+/// Also gives the paths that it hides.
+fn confine(mut sandbox: Sandbox, jail: &Jail) -> (Sandbox, Vec<PathBuf>) {
+    let mut hidden = Vec::new();
     let is_closed = |path: &Path| jail.secret.cover(path) || jail.protected.cover(path);
     for (folder, _) in
         walk(jail, Path::new(""), None).filter(|(path, kind)| kind.is_dir() && !is_closed(path))
@@ -86,7 +98,8 @@ fn confine(mut sandbox: Sandbox, jail: &Jail) -> Sandbox {
             if jail.secret.cover(&name) {
                 // `.env` is also a name for Python's virtual environment.
                 if !(name.ends_with(".env") && real.join("pyvenv.cfg").exists()) {
-                    sandbox = sandbox.hide(real);
+                    sandbox = sandbox.hide(&real);
+                    hidden.push(real);
                 }
                 continue;
             }
@@ -102,7 +115,7 @@ fn confine(mut sandbox: Sandbox, jail: &Jail) -> Sandbox {
             sandbox = parts.filter(|part| part.starts_with(&jail.root)).fold(sandbox, Sandbox::read);
         }
     }
-    sandbox
+    (sandbox, hidden)
 }
 
 /// Waits for a command whose end, however it comes, is a result with the output up to then.

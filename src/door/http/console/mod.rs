@@ -143,6 +143,7 @@ async fn respond(server: &Arc<Server>, peer: Peer, request: Request) -> ApiResul
         id,
         memory: memory.clone(),
         trace: None,
+        last_event_id: None,
     };
     memory.run(&server.tasks, respond_signed_in(context, head, form, secret).boxed()).await
 }

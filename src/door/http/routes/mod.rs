@@ -5,6 +5,7 @@ pub(super) mod audit;
 mod calls;
 mod model;
 pub(super) mod operate;
+mod runs;
 
 use serde_json::{Map, Value};
 
@@ -45,6 +46,11 @@ pub(super) fn table() -> RouteTable {
         .add("POST /v1/before-model", agent, Calls, "Judge a request to a model", model::before)
         .add("POST /v1/after-model", agent, Calls, "Judge a model's reply", model::after)
         .add("POST /v1/events", agent, Calls, "Log an event, and show it to on_event", model::event)
+        .add("POST /v1/runs", agent, Calls, "Start a run of Seamgate's own agent", runs::start)
+        .add("GET /v1/runs/{run}", agent, Reads, "Say where a run stands", runs::show)
+        .add_stream("GET /v1/runs/{run}/events", agent, Reads, "Follow a run's events", runs::events)
+        .add("POST /v1/runs/{run}/resume", agent, Calls, "Carry a run on", runs::resume)
+        .add("POST /v1/runs/{run}/abort", agent, Settlements, "Stop a run", runs::abort)
         .add("GET /v1/approvals", SEE_APPROVALS, Reads, "List requests for approval", approvals::list)
         .add(
             "GET /v1/approvals/{id}",

@@ -82,6 +82,10 @@ struct ModelToolCall {
 struct TokenUsage {
     input_tokens: u64,
     output_tokens: u64,
+    /// How many of the input tokens came from the provider's cache.
+    cached_input_tokens: Option<u64>,
+    /// How many of the input tokens were written to that cache.
+    cache_write_tokens: Option<u64>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -191,7 +195,10 @@ pub(super) async fn after(
         calls: calls.into_iter().map(call).collect(),
         usage: request
             .usage
-            .map(|used| Usage::new(used.input_tokens, used.output_tokens))
+            .map(|used| {
+                Usage::new(used.input_tokens, used.output_tokens)
+                    .cached(used.cached_input_tokens.unwrap_or(0), used.cache_write_tokens.unwrap_or(0))
+            })
             .unwrap_or_default(),
         truncated: request.truncated.unwrap_or_default(),
         ..Reply::new(request.text.unwrap_or_default())

@@ -1,0 +1,227 @@
+//! Runs of Seamgate's own agent, for the token's principal. A run goes on if its client hangs up.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::response::sse::{self, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::calls::summarize;
+use super::{Object, object};
+use crate::agent::{Event, Purpose, Run, RunResult, RunState, StopReason, Task};
+use crate::contract::fair::Share;
+use crate::contract::json;
+use crate::contract::text::clipped;
+use crate::door::http::Server;
+use crate::door::http::body::Name;
+use crate::door::http::lanes::{Lane, holder};
+use crate::door::http::live_runs::LiveRun;
+use crate::door::http::problem::Code;
+use crate::door::http::table::{ApiResult, NoInput, RequestContext};
+use crate::harness::Harness;
+use crate::store::new_id;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct StartRunRequest {
+    /// What the agent should do.
+    task: String,
+    /// The principal's session to continue or start. The default is a new one.
+    session: Option<Name>,
+    /// True starts plan mode, and false ends it. The default is the session's present mode.
+    plan_mode: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct EventsQuery {
+    /// The id of the last event that was received. The header `Last-Event-ID` means the same.
+    after: Option<u64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct StartedRun {
+    run: String,
+    session: String,
+}
+
+pub(super) async fn start(context: RequestContext, request: StartRunRequest) -> ApiResult<StartedRun> {
+    let (harness, slot) = prepare(&context).await?;
+    let session = request.session.map_or_else(|| new_id("session"), |name| Ok(name.0))?;
+    let task = Task::new(context.caller.principal.clone(), request.task).session(&session);
+    let task = Task { planning: request.plan_mode, bearer: context.caller.bearer.clone(), ..task };
+    let run = context.in_lane(Lane::Calls, move |_, _, _| Ok(harness.run(task)?)).await?;
+    let started = StartedRun { run: run.id().into(), session };
+    drive(&context, run, started.session.clone(), slot)?;
+    Ok(started)
+}
+
+pub(super) async fn resume(context: RequestContext, _: NoInput) -> ApiResult<StartedRun> {
+    let live = take_up(&context, Purpose::Resume).await?;
+    Ok(StartedRun { run: context.id, session: live.session.clone() })
+}
+
+pub(super) async fn abort(context: RequestContext, _: NoInput) -> ApiResult<Object> {
+    let live = match context.server.runs.find(&context.id, &context.caller).filter(|live| live.is_running()) {
+        Some(live) => live,
+        None => take_up(&context, Purpose::Abort).await?,
+    };
+    live.abort.abort();
+    let _ = live.log.subscribe().wait_for(|log| log.stopped.is_some()).await.map(drop);
+    match stored(&context).await.map(|run| run.last_result()) {
+        Ok(None) => Err(Code::Conflict.because("another process is working on this run; abort it there")),
+        _ => show(context, NoInput {}).await,
+    }
+}
+
+pub(super) async fn show(context: RequestContext, _: NoInput) -> ApiResult<Object> {
+    let running = |session: &str| object(json!({"run": context.id, "session": session, "status": "running"}));
+    let live = context.server.runs.find(&context.id, &context.caller);
+    if let Some(live) = live.as_ref().filter(|live| live.is_running()) {
+        return Ok(running(&live.session));
+    }
+    match (stored(&context).await, live) {
+        (Ok(run), _) => {
+            Ok(run.last_result().map_or_else(|| running(&run.session), |result| object(for_client(&result))))
+        }
+        // A run whose task was denied was never stored.
+        (Err(problem), live) => {
+            let last = live.and_then(|live| json::parse(&live.log.borrow().last()?).ok());
+            let mut result = object(last.ok_or(problem)?);
+            result.remove("type");
+            Ok(result)
+        }
+    }
+}
+
+pub(super) async fn events(context: RequestContext, query: EventsQuery) -> ApiResult<Response> {
+    let Some(live) = context.server.runs.find(&context.id, &context.caller) else {
+        let result = stored(&context).await?.last_result().ok_or_else(|| {
+            Code::Conflict
+                .because("this server is not working on the run; follow it where it runs, or resume it")
+        })?;
+        let only = sse::Event::default().event("run_end").data(run_end(&result).to_string());
+        return Ok(Sse::new(stream::iter([Ok::<_, Infallible>(only)])).into_response());
+    };
+    let slot = context.server.lanes.enter(Lane::Waits, holder(&context.caller.principal)).await?;
+    let from = query.after.or(context.last_event_id).map_or(0, |last| last.saturating_add(1));
+    let events = stream::unfold((live.log.subscribe(), from, slot), |(mut log, from, slot)| async move {
+        let is_ready = log.wait_for(|log| log.stopped.is_some() || log.event_from(from).is_some());
+        let (id, kind, data) = is_ready.await.ok()?.event_from(from)?;
+        let event = sse::Event::default().id(id.to_string()).event(kind).data(&*data);
+        Some((Ok::<_, Infallible>(event), (log, id + 1, slot)))
+    });
+    Ok(Sse::new(events.boxed()).keep_alive(KeepAlive::default()).into_response())
+}
+
+/// The harness to run on, and the slot that the run keeps until it stops.
+async fn prepare(context: &RequestContext) -> ApiResult<(Harness, Share)> {
+    let server = &context.server;
+    if !server.has_model {
+        return Err(Code::Conflict.because("this server has no `[model]`, so it cannot run an agent"));
+    }
+    let slot = server.lanes.enter(Lane::Runs, holder(&context.caller.principal)).await?;
+    #[cfg(feature = "mcp")]
+    if server.gateway.has_servers() {
+        return Ok((server.team().await?.harness(), slot));
+    }
+    Ok((server.harness.clone(), slot))
+}
+
+async fn stored(context: &RequestContext) -> ApiResult<RunState> {
+    let harness = context.server.harness.clone();
+    let read = context.in_lane(Lane::Reads, move |_, caller, id| {
+        let run = harness.own_run(id, &caller.principal, caller.bearer.as_ref())?;
+        run.ok_or_else(|| {
+            Code::NotFound.because(format!("{} has no run {}", caller.principal.id, clipped(id, 80)))
+        })
+    });
+    read.await
+}
+
+async fn take_up(context: &RequestContext, purpose: Purpose) -> ApiResult<Arc<LiveRun>> {
+    if context.server.runs.find(&context.id, &context.caller).is_some_and(|live| live.is_running()) {
+        return Err(Code::Conflict.because("the run is already running"));
+    }
+    let state = stored(context).await?;
+    let ((harness, slot), session) = (prepare(context).await?, state.session.clone());
+    let run = context.in_lane(Lane::Calls, move |_, _, _| Ok(harness.take_up(state, purpose)?)).await?;
+    drive(context, run, session, slot)
+}
+
+/// Keeps the run's events until it stops. When the server stops, the run is aborted, and can be resumed.
+fn drive(context: &RequestContext, mut run: Run, session: String, slot: Share) -> ApiResult<Arc<LiveRun>> {
+    let (server, id) = (Arc::clone(&context.server), run.id().to_owned());
+    let live = server.runs.add(&id, session, &context.caller, run.abort_handle());
+    let live = live.ok_or_else(|| Code::Conflict.because("the run is already running"))?;
+    let kept = Arc::clone(&live);
+    context.server.tasks.spawn(async move {
+        let _slot = slot;
+        loop {
+            let event = tokio::select! {
+                event = run.next_event() => event,
+                () = server.interrupt.cancelled(), if !kept.abort.is_aborted() => {
+                    kept.abort.abort();
+                    continue;
+                }
+            };
+            let is_last = matches!(event, None | Some(Event::RunEnd(_)));
+            let shown = event.and_then(|event| shown(&server, &id, event));
+            // In one step, so that a client who has seen the end can resume the run at once.
+            kept.log.send_modify(|log| {
+                if let Some(event) = shown {
+                    log.push(
+                        event.get("type").and_then(Value::as_str).unwrap_or_default().into(),
+                        event.to_string(),
+                    );
+                }
+                log.stopped = is_last.then(Instant::now);
+            });
+            if is_last {
+                break;
+            }
+        }
+    });
+    Ok(live)
+}
+
+/// An event as a client may see it. What could name the server's files or quote a fault goes to the operator.
+fn shown(server: &Server, id: &str, event: Event) -> Option<Value> {
+    match event {
+        Event::Warning { message } => {
+            server.warn(format!("{id}: {message}"));
+            None
+        }
+        Event::Alert(_) => None,
+        Event::Decision { step, position, decision } => {
+            let mut shown = object(json!({"type": "decision", "step": step, "position": position}));
+            shown.extend(summarize(vec![decision]).iter().flat_map(|summary| object(json::of(summary))));
+            Some(shown.into())
+        }
+        Event::RunEnd(result) => {
+            let failure = result.message.as_ref().filter(|_| result.stop_reason == StopReason::Failed);
+            failure.into_iter().for_each(|failure| server.warn(format!("{id}: {failure}")));
+            Some(run_end(&result))
+        }
+        event => Some(json::of(&event)),
+    }
+}
+
+fn run_end(result: &RunResult) -> Value {
+    let mut event = object(json!({"type": "run_end"}));
+    event.extend(object(for_client(result)));
+    event.into()
+}
+
+fn for_client(result: &RunResult) -> Value {
+    let mut result = result.clone();
+    if result.stop_reason == StopReason::Failed && result.refusal.is_none() {
+        result.message = Some("the model or the store failed; the server's own output says why".into());
+    }
+    json::of(&result)
+}

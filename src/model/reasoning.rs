@@ -1,0 +1,71 @@
+//! Signed or encrypted reasoning, which goes back to its provider with later requests.
+//!
+//! A provider may bind it to the conversation before it, or to a model or a key. After a compaction or
+//! an edit of the system prompt, it then refuses every request that still holds that reasoning.
+
+use std::collections::HashSet;
+use std::sync::Mutex;
+
+use serde_json::Value;
+
+use crate::contract::{Reply, lock};
+
+/// Past this many, they are forgotten, and the provider refuses each once more.
+const REMEMBERED: usize = 100_000;
+
+/// The reasoning that has been refused, and is left out from then on.
+#[derive(Debug, Default)]
+pub(super) struct Refused(Mutex<HashSet<blake3::Hash>>);
+
+impl Refused {
+    /// A refusal names only the first block at fault, so all that were sent with it are given up.
+    pub(super) fn add<'a>(&self, blocks: impl IntoIterator<Item = &'a Value>) {
+        let mut refused = lock(&self.0);
+        if refused.len() > REMEMBERED {
+            refused.clear();
+        }
+        refused.extend(blocks.into_iter().map(digest));
+    }
+
+    pub(super) fn contains(&self, block: &Value) -> bool {
+        let refused = lock(&self.0);
+        !refused.is_empty() && refused.contains(&digest(block))
+    }
+}
+
+fn digest(block: &Value) -> blake3::Hash {
+    blake3::hash(block.to_string().as_bytes())
+}
+
+/// One part of a reply, in the order in which the model wrote them.
+pub(super) enum Part<'a> {
+    Text(&'a str),
+    NextCall,
+    /// Reasoning, or something else that the provider wants back.
+    Kept(&'a Value),
+}
+
+/// The parts of `reply`, from the list under `key` in its `opaque`. That list has a number of bytes for
+/// each piece of text, and null for each call. Text and calls beyond it, as after a policy's edit, are added.
+pub(super) fn parts<'a>(reply: &'a Reply, key: &str) -> Vec<Part<'a>> {
+    let (mut parts, mut text) = (Vec::new(), reply.text.as_str());
+    for place in reply.opaque.get(key).and_then(Value::as_array).into_iter().flatten() {
+        parts.push(match place {
+            Value::Number(bytes) => {
+                let bytes = bytes.as_u64().and_then(|bytes| usize::try_from(bytes).ok());
+                let (piece, rest) =
+                    bytes.and_then(|bytes| text.split_at_checked(bytes)).unwrap_or((text, ""));
+                text = rest;
+                Part::Text(piece)
+            }
+            Value::Null => Part::NextCall,
+            kept => Part::Kept(kept),
+        });
+    }
+    // Added text must not come between a call and its result.
+    let first_call = parts.iter().position(|part| matches!(part, Part::NextCall)).unwrap_or(parts.len());
+    parts.insert(first_call, Part::Text(text));
+    parts.retain(|part| !matches!(part, Part::Text(text) if text.trim().is_empty()));
+    parts.extend(reply.calls.iter().map(|_| Part::NextCall));
+    parts
+}

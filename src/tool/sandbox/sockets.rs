@@ -1,0 +1,33 @@
+//! Finding the machine's Unix sockets, so that a sandbox can cover them up. A read-only mount does not
+//! stop a program from connecting to one.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::os::unix::fs::FileTypeExt;
+use std::path::PathBuf;
+
+/// How many entries of folders are looked at, nearest the top first.
+const ENTRIES_SEARCHED: usize = 200_000;
+
+/// The sockets that the kernel lists, and those below `folders`. The kernel's list lacks the ones of other
+/// network namespaces, such as a container's, and has a relative name for some.
+pub(super) fn find(folders: impl IntoIterator<Item = PathBuf>) -> BTreeSet<PathBuf> {
+    let table = std::fs::read("/proc/net/unix").unwrap_or_default();
+    let table = String::from_utf8_lossy(&table);
+    let listed =
+        table.lines().filter_map(|line| PathBuf::from(line.get(line.find(" /")? + 1..)?).canonicalize().ok());
+    let mut found: BTreeSet<_> =
+        listed.filter(|path| path.metadata().is_ok_and(|about| about.file_type().is_socket())).collect();
+
+    let (mut left, mut entries_left) = (VecDeque::from_iter(folders), ENTRIES_SEARCHED);
+    while let Some(folder) = left.pop_front().filter(|_| entries_left > 0) {
+        for entry in folder.read_dir().into_iter().flatten().flatten().take(entries_left) {
+            entries_left -= 1;
+            match entry.file_type() {
+                Ok(kind) if kind.is_dir() => left.push_back(entry.path()),
+                Ok(kind) if kind.is_socket() => drop(found.insert(entry.path())),
+                _ => {}
+            }
+        }
+    }
+    found
+}
