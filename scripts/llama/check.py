@@ -89,7 +89,7 @@ def check_calls(binary: Path, folder: Path, model: str) -> None:
 
 def main(binary: Path, url: str) -> None:
     wait_for(url)
-    for provider in ["openai", "anthropic"]:
+    for provider in ["openai", "openai-responses", "anthropic"]:
         print(provider, flush=True)
         model = (
             f'[model]\nprovider = "{provider}"\nbase_url = "{url}/v1"\n'
