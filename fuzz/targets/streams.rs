@@ -8,11 +8,11 @@ use serde_json::json;
 use super::decode::{Assembler, Decoder};
 use super::endpoint::Api;
 use super::fault::Fault;
-use super::{Anthropic, Delta, OpenAi, calls};
+use super::{Anthropic, Delta, OpenAi, OpenAiResponses, calls};
 use crate::contract::Reply;
 use crate::fuzzing::Target;
 
-const SOURCES: &[&str] = &["src/model/decode_tests.rs", "src/model/openai", "src/model/anthropic"];
+const SOURCES: &[&str] = &["src/model/decode_tests.rs", "src/model/openai", "src/model/anthropic", "src/model/responses"];
 
 pub(crate) const TARGETS: &[Target] = &[
     Target { name: "openai", check: check::<<OpenAi as Api>::Assembler>, seeds: chunks, sources: SOURCES },
@@ -20,6 +20,12 @@ pub(crate) const TARGETS: &[Target] = &[
         name: "anthropic",
         check: check::<<Anthropic as Api>::Assembler>,
         seeds: events,
+        sources: SOURCES,
+    },
+    Target {
+        name: "responses",
+        check: check::<<OpenAiResponses as Api>::Assembler>,
+        seeds: items,
         sources: SOURCES,
     },
 ];
@@ -95,4 +101,25 @@ fn events() -> Vec<Vec<u8>> {
     ];
     let plain = json!({"content": [call, {"type": "redacted_thinking"}], "stop_reason": "tool_use"});
     framed(&events, "event: message_stop\ndata: {}\n\n", plain)
+}
+
+fn items() -> Vec<Vec<u8>> {
+    let item = |stage, index, item: &_| json!({"type": format!("response.output_item.{stage}"), "output_index": index, "item": item});
+    let more = |kind, index, delta| json!({"type": format!("response.{kind}.delta"), "output_index": index, "delta": delta});
+    let reasoning = json!({"type": "reasoning", "id": "r", "summary": [], "encrypted_content": "x"});
+    let message = json!({"type": "message", "id": "m", "content": [{"type": "output_text", "text": "é"}]});
+    let call = json!({"type": "function_call", "id": "c", "call_id": "a", "name": "f", "arguments": "{}"});
+    let response = json!({"status": "completed", "output": [reasoning, message, call], "usage": {"input_tokens": 3}});
+    let events = [
+        item("added", 0, &reasoning),
+        more("reasoning_summary_text", 0, "hm"),
+        item("done", 0, &reasoning),
+        item("added", 1, &message),
+        more("output_text", 1, "é"),
+        item("added", 2, &call),
+        more("function_call_arguments", 2, "{}"),
+        item("done", 2, &call),
+        json!({"type": "response.completed", "response": response}),
+    ];
+    framed(&events, "", response)
 }

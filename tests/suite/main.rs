@@ -68,6 +68,7 @@ mod http_access;
 mod http_calls;
 #[cfg(feature = "server")]
 mod http_jwt;
+mod http_runs;
 mod layering;
 mod limits;
 mod lookups;

@@ -139,6 +139,46 @@ fn the_sandbox_hides_secrets_and_keeps_hooks_and_rules() {
     );
 }
 
+#[test]
+#[ignore = "needs bubblewrap and git"]
+fn git_works_beside_secret_files_and_commits_under_the_users_name() {
+    let project = project("");
+    project.write("work/.npmrc", "fund=false\n").write("home/.gitconfig", "[user]\nname = Ada\nemail = ada@example.com");
+    for words in ["init -q work", "-C work add .npmrc", "-C work -c user.name=A -c user.email=a@example.com commit -qm Start"] {
+        git(&project, &words.split(' ').collect::<Vec<_>>());
+    }
+    project.write("work/.npmrc", "fund=false\n_authToken=hunter2\n").write("work/new", "");
+    let line = "git diff && cat .npmrc && git add -A && git commit -qm New && git show --stat --format=%an";
+    let mut command = project.command(&["call", "shell", "--args", &json!({"command": line}).to_string()]);
+    command.current_dir(project.path("work")).env("HOME", project.path("home")).env_remove("GIT_AUTHOR_NAME");
+    let said = Ran::from(command.output().unwrap()).exits(0).says("fund=false").says("Ada\n").says(" new ").stdout;
+    assert!(["hunter2", ".env", ".npmrc", "Exit code"].iter().all(|text| !said.contains(text)), "{said}");
+    assert!(project.read("work/.npmrc").contains("hunter2"));
+}
+
+#[test]
+#[ignore = "needs bubblewrap and Python"]
+fn the_shell_has_its_own_sockets_and_home_and_not_the_machines() {
+    let project = project("");
+    let outside = std::os::unix::net::UnixListener::bind(project.path("work/daemon.sock")).unwrap();
+    outside.set_nonblocking(true).unwrap();
+    project.write("home/notes", "private");
+    let shell = |line: &str| {
+        let mut command = project.command(&["call", "shell", "--args", &json!({"command": line}).to_string()]);
+        command.current_dir(project.path("work")).env("HOME", project.path("home"));
+        Ran::from(command.env("PATH", format!("/usr/bin:{}", std::env::var("PATH").unwrap())).output().unwrap())
+    };
+    let python = |code: &str| shell(&format!("python3 -c \"from socket import *; {code}; print('reached')\""));
+    python("s = socket(AF_UNIX); s.bind('/tmp/s'); s.listen(); socket(AF_UNIX).connect('/tmp/s')").says("reached\n");
+    python("socket(AF_UNIX).connect('daemon.sock')").says("[Exit code 1.]");
+    assert!(outside.accept().is_err());
+
+    assert_eq!(shell("mkdir -p ~/.cache && echo kept > ~/.cache/a && cat ~/.cache/a; ls ~").stdout.trim(), "kept");
+    assert!(!project.path("home/.cache").exists());
+    shell("cat .env").says("it hides .env");
+    shell("echo >> seamgate.toml").says("govern this agent");
+}
+
 fn git(project: &Project, words: &[&str]) -> String {
     Ran::from(Command::new("git").args(words).current_dir(project.path("")).output().unwrap()).exits(0).stdout
 }

@@ -1,0 +1,98 @@
+//! Runs of Seamgate's own agent over HTTP, with a scripted model.
+
+use std::io::Read;
+
+use serde_json::{Value, json};
+
+use crate::served::Client;
+use crate::shop::{OVER_100, amount, shop, text, wait_until};
+use crate::support::Project;
+
+/// Each event's id, type and data, until the run stops.
+fn events(client: Client, run: &str, header: &str) -> Vec<(u64, String, Value)> {
+    let mut stream = String::new();
+    client.start("GET", &format!("{run}/events"), header, "").read_to_string(&mut stream).unwrap();
+    assert!(stream.contains("content-type: text/event-stream"), "{stream}");
+    let field = |name: &'static str| stream.lines().filter_map(move |line| line.strip_prefix(name));
+    let events = field("id: ").zip(field("event: ")).zip(field("data: "));
+    events.map(|((id, kind), data)| (id.parse().unwrap(), kind.into(), data.parse().unwrap())).collect()
+}
+
+fn start(client: Client, request: Value) -> String {
+    format!("/v1/runs/{}", text(&client.post("/v1/runs", request).ok()["run"]))
+}
+
+#[test]
+fn a_run_pauses_and_is_resumed_once_approved_even_by_another_server() {
+    let shop = shop();
+    shop.policy("before_tool", "large", OVER_100).script(&[&[("pay", amount(400))]]);
+    let token = shop.token("alice --scope agent");
+    let served = shop.serve();
+    let alice = served.with(&token);
+    let run = start(alice, json!({"task": "Pay"}));
+
+    let all = events(alice, &run, "Accept: text/event-stream");
+    assert!(all.iter().map(|(id, ..)| *id).eq(1..=all.len() as u64), "{all:?}");
+    let (_, kind, end) = all.last().unwrap();
+    assert_eq!((kind.as_str(), &end["stop_reason"]), ("run_end", &json!("paused")));
+    assert_eq!(events(alice, &run, "Last-Event-ID: 2"), all[2..]);
+
+    alice.post(&format!("{run}/resume"), json!({})).ok();
+    assert_eq!(events(alice, &run, "Accept: */*").last().unwrap().2["stop_reason"], "paused");
+    assert_eq!(shop.effects(), [""; 0]);
+
+    drop(served);
+    shop.approve(&text(&shop.run(&["--json", "approvals", "list"]).last()["id"]), "maria").exits(0);
+    let served = shop.serve();
+    let alice = served.with(&token);
+    alice.post(&format!("{run}/resume"), json!({})).ok();
+    assert_eq!(events(alice, &run, "Accept: */*").last().unwrap().2["answer"], "Told: pay ok");
+    assert_eq!(alice.get(&run).ok()["answer"], "Told: pay ok");
+    assert_eq!(shop.effects().len(), 1);
+    shop.replays();
+}
+
+#[test]
+fn a_run_is_aborted_by_its_owner_and_is_hidden_from_everyone_else() {
+    let shop = shop();
+    shop.script(&[&[("read", json!({}))], &[("pay", amount(5))]]).once("before", ": > begun; sleep 60");
+    let tokens = ["alice", "bob", "zed"].map(|who| shop.token(&format!("{who} --scope agent")));
+    let served = shop.serve();
+    let alice = served.with(&tokens[0]);
+    let run = start(alice, json!({"task": "Pay", "session": "s"}));
+    wait_until(|| shop.path("begun").exists());
+    assert_eq!(alice.get(&run).ok()["status"], "running");
+    alice.post(&format!("{run}/resume"), json!({})).fails(409, "already running");
+
+    for other in tokens[1..].iter().map(|token| served.with(token)) {
+        other.get(&run).fails(404, "has no run");
+        other.get(&format!("{run}/events")).fails(404, "has no run");
+        other.post(&format!("{run}/abort"), json!({})).fails(404, "has no run");
+        other.post(&format!("{run}/resume"), json!({})).fails(404, "has no run");
+    }
+    assert_eq!(alice.post(&format!("{run}/abort"), json!({})).ok()["stop_reason"], "aborted");
+    assert_eq!(shop.effects(), [""; 0]);
+}
+
+#[test]
+fn plan_mode_allows_no_write_until_a_request_ends_it() {
+    let shop = shop();
+    let pay = json!({"calls": [{"tool": "pay", "args": amount(5)}]});
+    let told = json!({"say": "Told: {{result}}"});
+    shop.write("script.json", json!([pay, told, pay, told, pay, told]).to_string());
+    let token = shop.token("alice --scope agent");
+    let served = shop.serve();
+    for (plan_mode, effects) in [(json!(true), 0), (Value::Null, 0), (json!(false), 1)] {
+        let run = start(served.with(&token), json!({"task": "Pay", "session": "s", "plan_mode": plan_mode}));
+        let seen = events(served.with(&token), &run, "Accept: */*");
+        assert_eq!(shop.effects().len(), effects, "{seen:?}");
+    }
+}
+
+#[test]
+fn a_server_with_no_model_says_so() {
+    let project = Project::new("");
+    project.policy("before_tool", "all", "allow := true");
+    let token = project.token("alice --scope agent");
+    project.serve().with(&token).post("/v1/runs", json!({"task": "Pay"})).fails(409, "no `[model]`");
+}
