@@ -12,7 +12,8 @@ use super::{Anthropic, Delta, OpenAi, OpenAiResponses, calls};
 use crate::contract::Reply;
 use crate::fuzzing::Target;
 
-const SOURCES: &[&str] = &["src/model/decode_tests.rs", "src/model/openai", "src/model/anthropic", "src/model/responses"];
+const SOURCES: &[&str] =
+    &["src/model/decode_tests.rs", "src/model/openai", "src/model/anthropic", "src/model/responses"];
 
 pub(crate) const TARGETS: &[Target] = &[
     Target { name: "openai", check: check::<<OpenAi as Api>::Assembler>, seeds: chunks, sources: SOURCES },
@@ -109,7 +110,8 @@ fn items() -> Vec<Vec<u8>> {
     let reasoning = json!({"type": "reasoning", "id": "r", "summary": [], "encrypted_content": "x"});
     let message = json!({"type": "message", "id": "m", "content": [{"type": "output_text", "text": "é"}]});
     let call = json!({"type": "function_call", "id": "c", "call_id": "a", "name": "f", "arguments": "{}"});
-    let response = json!({"status": "completed", "output": [reasoning, message, call], "usage": {"input_tokens": 3}});
+    let response =
+        json!({"status": "completed", "output": [reasoning, message, call], "usage": {"input_tokens": 3}});
     let events = [
         item("added", 0, &reasoning),
         more("reasoning_summary_text", 0, "hm"),

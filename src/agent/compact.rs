@@ -13,6 +13,8 @@ Keep what the user asked for, what has been done and what it showed, what was de
 to do, with exact names, ids and paths. Say where each instruction came from. Call no tool.";
 /// The share of the threshold that stays as it is.
 const KEPT_SHARE: usize = 4;
+/// A conversation is not summarised to make room if the rest of the request is this many times longer.
+const LEAST_SHARE: usize = 50;
 /// How often one step makes room, and how often the text to be summarised is halved.
 const ATTEMPTS: u32 = 8;
 /// A tool's result is never cut to less than this.
@@ -65,13 +67,19 @@ impl Driver {
         if earlier < ATTEMPTS && (is_mostly_new || cut.is_none()) && self.halve_results() {
             return Ok(());
         }
-        match cut {
+        let background = self.background.iter().flatten().map(|text| Message::user(text.as_str()));
+        let background = self.history.tokens(&background.collect::<Vec<_>>()) - stored;
+        let new = self.history.tokens(&self.state.pending) - stored;
+        match cut.filter(|_| stored * LEAST_SHARE > background + new) {
+            None if background > stored + new => {
+                Err(failed("most of the request is `agent.context`, so shorten that"))
+            }
             Some(cut) => self
                 .compact(cut)
                 .await
                 .map_err(|stop| Stop { text: format!("{said}, and {}", not_compacted(&stop)), ..stop }),
             None => {
-                self.state.is_too_long = true;
+                self.state.is_unsendable = true;
                 Err(failed("send a shorter message, or use a model with a larger context"))
             }
         }

@@ -9,7 +9,7 @@ use super::StopReason;
 use super::driver::Driver;
 use super::state::Stop;
 use crate::chain::PolicyError;
-use crate::contract::{Message, Principal, Reply, ToolCall};
+use crate::contract::{Message, Principal, Refusal, Reply, ToolCall};
 use crate::gate::{CallRequest, CallStatus, Prompt, Trace};
 use crate::model::{DeltaSink, ModelOptions, ModelRequest};
 
@@ -78,10 +78,19 @@ impl Driver {
             let request = CallRequest::within(self.state.scope(), ToolCall::new("", tool, args.to_string()));
             let result = self.runtime.toolbox.call(request, &self.interrupt, &|_| {}).await;
             self.narrate(&Trace { decisions: result.decisions, alerts: result.alerts }, None);
-            if result.status != CallStatus::Done {
-                let problem =
-                    format!("`{tool}`, which `agent.context` calls, gave no result: {}", result.message);
-                return Err(Stop::new(StopReason::Failed, problem));
+            let stop = |reason, what: &str| {
+                Stop::new(
+                    reason,
+                    format!("`{tool}`, which `agent.context` calls, {what}: {}", result.message),
+                )
+            };
+            match result.status {
+                CallStatus::Done => {}
+                CallStatus::Paused => {
+                    return Err(stop(StopReason::Denied, "cannot wait for approval, so let policy allow it"));
+                }
+                CallStatus::Denied => return Err(stop(StopReason::Denied, "gave no result")),
+                _ => return Err(stop(StopReason::Failed, "gave no result")),
             }
             texts.push(format!("The result of {tool}:\n{}", result.message));
         }
@@ -166,7 +175,10 @@ impl Driver {
         let stop = match self.interrupt.run_until_cancelled(replying).await {
             Some(Ok(Ok(reply))) => return Ok(reply),
             Some(Ok(Err(error))) if error.is_overflow => return Err(NoReply::Overflow(error.to_string())),
-            Some(Ok(Err(error))) => Stop::new(StopReason::Failed, error),
+            Some(Ok(Err(error))) => Stop {
+                refusal: error.is_filtered.then_some(Refusal::ContentFilter),
+                ..Stop::new(StopReason::Failed, error)
+            },
             Some(Err(_)) => Stop::new(StopReason::Failed, "the model panicked"),
             None => self.interruption(),
         };

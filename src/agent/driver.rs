@@ -160,6 +160,15 @@ impl Driver {
                 _ => {}
             }
         } else {
+            let agent_of = |run: &RunState| run.bearer.as_ref().and_then(|bearer| bearer.agent.clone());
+            if self.state.bearer.is_some()
+                && latest.as_ref().is_some_and(|latest| agent_of(latest) != agent_of(&self.state))
+            {
+                return Err(Stop::new(
+                    StopReason::Denied,
+                    "this session is another agent's; start a new one",
+                ));
+            }
             self.state.planning = self.state.planning.or(latest.as_ref().and_then(|latest| latest.planning));
             let mut left = Vec::new();
             if let Some(previous) = latest.filter(|previous| !previous.superseded) {
@@ -167,8 +176,8 @@ impl Driver {
                 let taken_over = self.take_over().await;
                 let previous = std::mem::replace(&mut self.state, own);
                 left = previous.pending;
-                // Carried along, a message that never fits would fail every later run too.
-                left.retain(|message| !previous.is_too_long || matches!(message, Message::Tool { .. }));
+                // Carried along, a message that the provider never takes would fail every later run too.
+                left.retain(|message| !previous.is_unsendable || matches!(message, Message::Tool { .. }));
                 taken_over?;
             }
             self.state.pending.splice(..0, self.history.missing_results(&left).into_iter().chain(left));
@@ -279,6 +288,8 @@ impl Driver {
             gate.transact(&scope, |work| {
                 if state.task.is_some() {
                     work.tx.save_run(&owner, &state)?;
+                } else if state.planning == Some(true) {
+                    work.tx.save_run(&owner, &state.without_task())?;
                 }
                 added.save(work.tx, &owner, state.task.as_deref())?;
                 work.apply(&log)

@@ -153,6 +153,9 @@ pub struct RunResult {
     /// The conversation as the model last read it, from the latest summary on.
     #[serde(skip)]
     pub history: Vec<Message>,
+    /// False if it stopped before its task had been judged.
+    #[serde(skip)]
+    pub(crate) is_stored: bool,
 }
 
 /// One reply of the model's, with the results of the calls that it asked for.

@@ -113,12 +113,20 @@ impl Session {
 
     /// Replaces all but the end of its conversation with a summary. The result's answer says how that went.
     pub fn compact(&self) -> Result<Run> {
-        let model = self.latest_run()?.and_then(|run| run.model);
+        self.compact_with(self.latest_run()?.and_then(|run| run.model))
+    }
+
+    /// `model` is the name of the one that writes the summary, if it is not the configured one.
+    pub(crate) fn compact_with(&self, model: Option<String>) -> Result<Run> {
         self.standing()?;
         let task =
             Task { model, ..Task::new(Principal::clone(&self.scope.principal), "").session(self.id()) };
         let state = RunState { pending: Vec::new(), ..RunState::new(new_id("run")?, String::new(), task) };
         self.runtime.take_up(state, Purpose::Compact)
+    }
+
+    pub(crate) fn is_planning(&self) -> Result<bool> {
+        Ok(self.latest_run()?.is_some_and(|run| run.planning == Some(true)))
     }
 
     pub(crate) fn latest_run(&self) -> Result<Option<RunState>> {

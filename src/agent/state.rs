@@ -28,9 +28,9 @@ pub(crate) struct RunState {
     /// Whether it is in plan mode. `None` only until it has read its session.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub planning: Option<bool>,
-    /// Whether it stopped because its own message is too long for the model.
+    /// Whether it stopped because its own message is too long for the model, or was filtered.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(super) is_too_long: bool,
+    pub(super) is_unsendable: bool,
     /// The run that the log counts a delegated task as part of.
     pub(super) root: Option<String>,
     /// The task as `before_model` left it. Until then it is unmasked, so the state is not stored.
@@ -115,7 +115,7 @@ impl RunState {
             bearer: task.bearer,
             model: task.model,
             planning: task.planning,
-            is_too_long: false,
+            is_unsendable: false,
             root: None,
             task: None,
             stop: None,
@@ -140,6 +140,18 @@ impl RunState {
     /// How it last stopped, unless it is running or its process died.
     pub(crate) fn last_result(&self) -> Option<RunResult> {
         self.stop.clone().map(|stop| self.result(stop, Vec::new()))
+    }
+
+    /// What can be stored before the task has been judged, so that the session stays in plan mode even if
+    /// the run gets no further.
+    pub(super) fn without_task(&self) -> Self {
+        let pending = self.pending.iter().filter(|message| matches!(message, Message::Tool { .. }));
+        let why = self.stop.as_ref().map_or("its task was never judged", |stop| &stop.text);
+        Self {
+            pending: pending.cloned().collect(),
+            stop: Some(Stop::new(StopReason::Denied, why)),
+            ..self.clone()
+        }
     }
 
     pub(super) fn can_go_on(&self) -> bool {
@@ -187,6 +199,7 @@ impl RunState {
             refusal: stop.refusal,
             unknown: self.unknown.clone(),
             plan_mode: self.planning == Some(true),
+            is_stored: self.task.is_some(),
             history,
         }
     }

@@ -31,11 +31,17 @@ impl Driver {
             match self.request(&prompt).await {
                 Ok(replied) => break replied,
                 Err(NoReply::Overflow(said)) => self.make_room(overflows, &said).await?,
-                Err(NoReply::Stopped(stop)) => return Err(stop),
+                Err(NoReply::Stopped(stop)) => {
+                    if stop.refusal.is_some() {
+                        self.state.is_unsendable = true;
+                        self.withhold_results("The provider's content filter refused the request");
+                    }
+                    return Err(stop);
+                }
             }
             overflows += 1;
         };
-        self.state.is_too_long = false;
+        self.state.is_unsendable = false;
         self.state.replies += 1;
         self.state.usage += reply.usage;
         let now = self.gate().store().now();
@@ -56,13 +62,8 @@ impl Driver {
             Passage::Paused { held, approval, message } => (held, Some(paused(approval, message))),
             Passage::Denied { message } => {
                 // The session may go on, without what was refused and with every call answered.
-                self.state.pending.retain_mut(|pending| match pending {
-                    Message::Tool { text, is_error, .. } => {
-                        (*text, *is_error) = (format!("{message}. The result is withheld."), true);
-                        true
-                    }
-                    _ => false,
-                });
+                self.state.pending.retain(|pending| matches!(pending, Message::Tool { .. }));
+                self.withhold_results(&message);
                 return Err(Stop::new(StopReason::Denied, message));
             }
         };
@@ -71,6 +72,14 @@ impl Driver {
             .task
             .get_or_insert_with(|| prompt.messages.last().map(Message::text).unwrap_or_default().into());
         stop.map_or(Ok(prompt), Err)
+    }
+
+    fn withhold_results(&mut self, why: &str) {
+        for pending in &mut self.state.pending {
+            if let Message::Tool { text, is_error, .. } = pending {
+                (*text, *is_error) = (format!("{why}. The result is withheld."), true);
+            }
+        }
     }
 
     /// Also says whether the reply was shown as it came.

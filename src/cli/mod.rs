@@ -20,6 +20,7 @@ mod help;
 mod hook;
 mod init;
 mod logging;
+mod manual;
 #[cfg(feature = "mcp")]
 mod mcp;
 mod narrate;
@@ -142,6 +143,9 @@ enum Command {
         "completions fish > ~/.config/fish/completions/seamgate.fish"
     ))]
     Completions(completions::Args),
+    /// Generate the man pages or the command reference, for packaging
+    #[command(subcommand, hide = true)]
+    Manual(manual::Command),
 }
 
 impl Command {
@@ -166,6 +170,10 @@ impl Command {
 
 /// Runs the command line.
 pub fn main() -> ExitCode {
+    if let Some(error) = crate::tool::sandbox::launcher::take_over(std::env::args_os()) {
+        diagnose(BAD, "error", error);
+        return ExitCode::FAILURE;
+    }
     let Cli { context, logging, command } = Cli::parse();
     let log = logging.start(command.usual_log());
     let has_effects = command.has_effects();
@@ -212,6 +220,7 @@ fn dispatch(context: &Context, command: Command) -> Result<Exit> {
         Command::Store(command) => store::run(context, command),
         Command::Audit(command) => audit::run(context, command),
         Command::Completions(args) => Ok(completions::run(&args)),
+        Command::Manual(command) => manual::run(command),
     }
 }
 

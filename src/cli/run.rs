@@ -57,7 +57,16 @@ pub(super) fn start(context: &Context, args: RunArgs) -> Result<Exit> {
     let planning = (args.options.plan || args.accept_plan).then_some(args.options.plan);
     let task = Task { model: args.options.model.clone(), planning, ..Task::new(principal.clone(), text) };
     drive(context, &project, &principal, args.wait, |harness| {
-        harness.run(args.options.session(harness, &principal)?.into_iter().fold(task, Task::session))
+        let session = args.options.session(harness, &principal)?;
+        if let Some(id) = session.as_ref().filter(|_| args.accept_plan)
+            && !harness.session(principal.clone(), id).is_planning()?
+        {
+            return Err(Error::usage(format!(
+                "{}'s session {id} is not in plan mode; check --as and --session",
+                principal.id
+            )));
+        }
+        harness.run(session.into_iter().fold(task, Task::session))
     })
 }
 
@@ -102,12 +111,12 @@ fn drive(
     let exit = with_servers(project, owner, async |harness| {
         let run = begin(&harness)?;
         id = run.id().into();
-        follow(context, run).await
+        follow(context, run, owner).await
     })?;
     if waits && exit == Exit::Paused { resume_when_answered(context, &id) } else { Ok(exit) }
 }
 
-async fn follow(context: &Context, mut run: Run) -> Result<Exit> {
+async fn follow(context: &Context, mut run: Run, principal: &Principal) -> Result<Exit> {
     let abort = run.abort_handle();
     let _signals = on_interrupt(move || abort.abort())?;
     // In a pipe, stdout carries the answer alone.
@@ -125,7 +134,11 @@ async fn follow(context: &Context, mut run: Run) -> Result<Exit> {
     }
     let result = run.finish().await;
     if result.plan_mode && result.stop_reason == StopReason::Finished && !context.json {
-        let command = format!("seamgate run --session {} --accept-plan", shell_word(&result.session));
+        let command = format!(
+            "seamgate run --session {} --as {} --accept-plan",
+            shell_word(&result.session),
+            shell_word(&principal.id)
+        );
         diagnose(
             DIM,
             "note",

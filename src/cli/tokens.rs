@@ -58,6 +58,7 @@ fn scopes() -> impl TypedValueParser<Value = TokenScope> {
         ("agent", "Make governed calls"),
         ("delegate", "Act for any name in its tenant"),
         ("vouch", "Do that, and say what roles and attributes they have"),
+        ("run", "Start and follow runs of Seamgate's own agent"),
         ("approve", "Answer requests for approval"),
         ("audit", "Read the log"),
         ("operate", "Resolve unknown outcomes, and set halts"),

@@ -129,8 +129,9 @@ impl Gate {
         let mut edited = None;
         let (verdict, trace) = self.decide(&self.actor(scope), |evaluation| {
             let calls: Vec<_> = calls.iter().map(call).collect();
+            let tokens = json!({"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens});
             let response =
-                json!({"text": text, "thinking": thinking, "tool_calls": calls, "usage": usage, "truncated": truncated});
+                json!({"text": text, "thinking": thinking, "tool_calls": calls, "usage": tokens, "truncated": truncated});
             let mut subject = evaluation.rewrite(Seam::AfterModel, json!({"model": {"name": model}, "response": response}))?;
             edited = subject.read::<Response>("/response").map(|response| response.apply_to(&reply));
             let usage = if turn == Turn::Held { Vec::new() } else { budgets::for_usage(evaluation, model, *usage) };

@@ -18,6 +18,8 @@ pub(crate) enum TokenScope {
     Delegate,
     /// Does that, and may say what roles and attributes they have.
     Vouch,
+    /// Starts runs of Seamgate's own agent, which spend the server's model key.
+    Run,
     Approve,
     Audit,
     /// Resolves unknown outcomes, and sets halts.
@@ -68,7 +70,7 @@ impl Bearer {
 impl TokenScope {
     /// Whether it is for overseeing agents, and so never an agent's.
     pub(crate) fn is_for_people(self) -> bool {
-        !matches!(self, Self::Agent | Self::Delegate | Self::Vouch)
+        !matches!(self, Self::Agent | Self::Delegate | Self::Vouch | Self::Run)
     }
 }
 
@@ -92,7 +94,7 @@ impl Token {
         } else if oversees && acts {
             Some("an agent's token cannot also approve, audit, operate or span tenants; make two tokens")
         } else if acts && !self.scopes.contains(&TokenScope::Agent) {
-            Some("only an agent's token acts for others; add the scope `agent`")
+            Some("only an agent's token acts for others or starts runs; add the scope `agent`")
         } else if self.scopes.iter().eq([&TokenScope::Deployment]) {
             Some("`deployment` only widens other scopes; add `audit` or `operate`")
         } else {

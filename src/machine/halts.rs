@@ -15,7 +15,12 @@ pub(super) fn refusals(tx: &GateTx<'_>, principal: &Principal, tool: Option<&str
         HaltTarget::All => true,
         HaltTarget::Agent(id) => {
             let scope = &tx.actor.scope;
-            id == scope.token_agent().unwrap_or(&tx.context.config.agent) || scope.delegates().contains(id)
+            let configured = &tx.context.config.agent;
+            // Whichever token started it, a run of our own has the configured agent's prompt and model.
+            let is_own_run = scope.run.is_some() && scope.hosting.is_none();
+            id == scope.token_agent().unwrap_or(configured)
+                || is_own_run && id == configured
+                || scope.delegates().contains(id)
         }
         HaltTarget::Principal(id) => *id == principal.id,
         HaltTarget::Tool(name) => Some(name.as_str()) == tool,

@@ -208,7 +208,7 @@ fn message_events(stop_reason: &str) -> String {
 #[test]
 fn message_events_are_assembled() {
     let reply = decode::<Messages>(&message_events("tool_use")).unwrap();
-    assert_eq!((&*reply.text, &*reply.thinking, reply.usage), ("é", "hm", Usage::new(7, 9)));
+    assert_eq!((&*reply.text, &*reply.thinking, reply.usage), ("é", "hm", Usage::new(7, 9).cached(4, 0)));
     assert_eq!(runnable(&reply), [r#"a f{"x":1}"#]);
     for reason in ["max_tokens", "refusal", "model_context_window_exceeded"] {
         let reply = decode_pieces::<Messages>([message_events(reason).as_bytes()]).unwrap();

@@ -239,10 +239,10 @@ impl Endpoint {
         if retries > 0 {
             message += &format!(" (tried {} times)", u64::from(retries) + 1);
         }
-        if matches!(fault, Fault::Overflow(_)) {
-            ModelError::overflow(message)
-        } else {
-            ModelError::new(message)
+        match fault {
+            Fault::Overflow(_) => ModelError::overflow(message),
+            Fault::Filtered(_) => ModelError { is_filtered: true, ..ModelError::new(message) },
+            _ => ModelError::new(message),
         }
     }
 

@@ -112,12 +112,14 @@ pub enum Thinking {
 pub struct ModelError {
     message: String,
     pub(crate) is_overflow: bool,
+    /// Whether the provider's content filter refused the request.
+    pub(crate) is_filtered: bool,
 }
 
 impl ModelError {
     /// An error that says `message`.
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), is_overflow: false }
+        Self { message: message.into(), is_overflow: false, is_filtered: false }
     }
 
     /// The request does not fit the model's context. The run then shortens the conversation, and asks again.

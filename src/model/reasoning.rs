@@ -8,10 +8,13 @@ use std::sync::Mutex;
 
 use serde_json::Value;
 
-use crate::contract::{Reply, lock};
+use crate::contract::{Message, Reply, lock};
 
 /// Past this many, they are forgotten, and the provider refuses each once more.
 const REMEMBERED: usize = 100_000;
+
+/// In a reply's `opaque`, says that it was written without the reasoning of the replies before it.
+const MARK: &str = "earlier_reasoning_dropped";
 
 /// The reasoning that has been refused, and is left out from then on.
 #[derive(Debug, Default)]
@@ -27,10 +30,34 @@ impl Refused {
         refused.extend(blocks.into_iter().map(digest));
     }
 
-    pub(super) fn contains(&self, block: &Value) -> bool {
+    /// How many of the first messages of `history` go without their reasoning.
+    pub(super) fn given_up(&self, history: &[Message], key: &str) -> usize {
         let refused = lock(&self.0);
-        !refused.is_empty() && refused.contains(&digest(block))
+        let is_refused =
+            |part: &Part<'_>| matches!(part, Part::Kept(block) if refused.contains(&digest(block)));
+        let last = history.iter().rposition(|message| {
+            matches!(message, Message::Assistant(reply) if !refused.is_empty() && parts(reply, key).iter().any(is_refused))
+        });
+        last.map_or(0, |last| last + 1).max(marked(history))
     }
+
+    /// Marks the first reply after a refusal. The mark is stored with the session, so another process
+    /// leaves out the same reasoning, and keeps what came later.
+    pub(super) fn mark(&self, history: &[Message], key: &str, mut reply: Reply) -> Reply {
+        if self.given_up(history, key) > marked(history) {
+            let mut opaque = reply.opaque.as_object().cloned().unwrap_or_default();
+            opaque.insert(MARK.into(), true.into());
+            reply.opaque = opaque.into();
+        }
+        reply
+    }
+}
+
+/// The position of the last marked reply.
+fn marked(history: &[Message]) -> usize {
+    let is_marked =
+        |message: &Message| matches!(message, Message::Assistant(reply) if reply.opaque.get(MARK).is_some());
+    history.iter().rposition(is_marked).unwrap_or(0)
 }
 
 fn digest(block: &Value) -> blake3::Hash {

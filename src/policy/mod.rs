@@ -143,7 +143,7 @@ impl Loaded {
         }
         let harden = |(file, source): (_, &Source)| Source {
             path: source.path.clone(),
-            text: harden::harden(file, &analysis, bundle.semantics, trace_rules),
+            text: harden::harden(&program, file, &analysis, bundle.semantics, trace_rules),
         };
         let hardened: Vec<_> = program.files.iter().zip(&bundle.sources).map(harden).collect();
         let engines = Engines::new(bundle, hardened, data, analysis.guards)?;

@@ -26,7 +26,7 @@ fn start(client: Client, request: Value) -> String {
 fn a_run_pauses_and_is_resumed_once_approved_even_by_another_server() {
     let shop = shop();
     shop.policy("before_tool", "large", OVER_100).script(&[&[("pay", amount(400))]]);
-    let token = shop.token("alice --scope agent");
+    let token = shop.token("alice --scope agent,run");
     let served = shop.serve();
     let alice = served.with(&token);
     let run = start(alice, json!({"task": "Pay"}));
@@ -56,7 +56,7 @@ fn a_run_pauses_and_is_resumed_once_approved_even_by_another_server() {
 fn a_run_is_aborted_by_its_owner_and_is_hidden_from_everyone_else() {
     let shop = shop();
     shop.script(&[&[("read", json!({}))], &[("pay", amount(5))]]).once("before", ": > begun; sleep 60");
-    let tokens = ["alice", "bob", "zed"].map(|who| shop.token(&format!("{who} --scope agent")));
+    let tokens = ["alice", "bob", "zed"].map(|who| shop.token(&format!("{who} --scope agent,run")));
     let served = shop.serve();
     let alice = served.with(&tokens[0]);
     let run = start(alice, json!({"task": "Pay", "session": "s"}));
@@ -77,10 +77,8 @@ fn a_run_is_aborted_by_its_owner_and_is_hidden_from_everyone_else() {
 #[test]
 fn plan_mode_allows_no_write_until_a_request_ends_it() {
     let shop = shop();
-    let pay = json!({"calls": [{"tool": "pay", "args": amount(5)}]});
-    let told = json!({"say": "Told: {{result}}"});
-    shop.write("script.json", json!([pay, told, pay, told, pay, told]).to_string());
-    let token = shop.token("alice --scope agent");
+    shop.script(&[&[("pay", amount(5))]]);
+    let token = shop.token("alice --scope agent,run");
     let served = shop.serve();
     for (plan_mode, effects) in [(json!(true), 0), (Value::Null, 0), (json!(false), 1)] {
         let run = start(served.with(&token), json!({"task": "Pay", "session": "s", "plan_mode": plan_mode}));
@@ -93,6 +91,44 @@ fn plan_mode_allows_no_write_until_a_request_ends_it() {
 fn a_server_with_no_model_says_so() {
     let project = Project::new("");
     project.policy("before_tool", "all", "allow := true");
-    let token = project.token("alice --scope agent");
+    project
+        .serve()
+        .with(&project.token("alice"))
+        .post("/v1/runs", json!({"task": "Pay"}))
+        .fails(403, "`run`");
+    let token = project.token("alice --scope agent,run");
     project.serve().with(&token).post("/v1/runs", json!({"task": "Pay"})).fails(409, "no `[model]`");
+}
+
+#[test]
+fn an_erased_run_is_no_longer_served() {
+    let shop = shop();
+    shop.script(&[]);
+    let token = shop.token("alice --scope agent,run");
+    let served = shop.serve();
+    let alice = served.with(&token);
+    let run = start(alice, json!({"task": "Hello"}));
+    events(alice, &run, "Accept: */*");
+    shop.run(&["audit", "erase", "--run", run.trim_start_matches("/v1/runs/"), "--reason", "asked"]).exits(0);
+    alice.get(&run).fails(404, "has no run");
+    alice.get(&format!("{run}/events")).fails(404, "has no run");
+}
+
+#[test]
+fn a_token_for_an_agent_neither_takes_anothers_session_nor_escapes_a_halt() {
+    let shop = shop();
+    shop.policy("before_tool", "large", OVER_100).script(&[&[("pay", amount(400))]]);
+    let [web, other] =
+        ["web", "other"].map(|agent| shop.token(&format!("alice --scope agent,run --agent {agent}")));
+    let served = shop.serve();
+    let outcome = |token: &str, session: &str| {
+        let run = start(served.with(token), json!({"task": "Pay", "session": session}));
+        (events(served.with(token), &run, "Accept: */*").pop().unwrap().2, run)
+    };
+    let (_, paused) = outcome(&web, "s");
+    assert!(text(&outcome(&other, "s").0["message"]).contains("another agent's"));
+    assert_eq!(served.with(&web).get(&paused).ok()["stop_reason"], "paused");
+
+    shop.run(&["halt", "--agent", "shop"]).exits(0);
+    assert!(text(&outcome(&web, "t").0["message"]).contains("halted"));
 }

@@ -23,8 +23,13 @@ const LEVELS: [&[&str]; 11] = [
     &["cli"],
 ];
 /// The only imports within a level.
-const SIDEWAYS: [(&str, &str); 4] =
-    [("store", "regular_file"), ("auditor", "gate"), ("replay", "gate"), ("replay", "auditor")];
+const SIDEWAYS: [(&str, &str); 5] = [
+    ("store", "regular_file"),
+    ("facts", "regular_file"),
+    ("auditor", "gate"),
+    ("replay", "gate"),
+    ("replay", "auditor"),
+];
 /// Up to here, `net` aside, the same input always gives the same decision.
 const LAST_PURE_LEVEL: usize = 2;
 const IMPURE: &str = concat!(

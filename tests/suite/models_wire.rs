@@ -51,7 +51,7 @@ async fn settings_and_tools_reach_both_apis() {
     assert_eq!(
         seen[1].body,
         json!({
-            "model": "m", "stream": true, "system": "be good",
+            "model": "m", "stream": true, "system": "be good", "cache_control": {"type": "ephemeral"},
             "temperature": 0.5, "max_tokens": 99, "thinking": {"type": "disabled"},
             "messages": [{"role": "user", "content": [{"type": "text", "text": "go"}]}],
             "tools": [{"name": "f", "description": "", "input_schema": schema}],

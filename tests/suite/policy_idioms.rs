@@ -175,3 +175,19 @@ fn ordinary_rego_loads_without_noise_and_decides_as_written() {
     }
     assert!(wrong.is_empty(), "{wrong}");
 }
+
+#[test]
+fn a_function_may_be_defined_in_several_files() {
+    let project = Project::new("[tools.pay]\ncommand = ['true']");
+    let package = "package seamgate.before_tool.payees\n";
+    project.write(
+        "policies/a.rego",
+        format!("{package}allow if is_known(input.args.to)\nis_known(name) if name == \"al\""),
+    );
+    // `walk` needs the interpreter.
+    project.write("policies/b.rego", format!("{package}is_known(name) if walk([[\"bo\"]], [_, name])"));
+    for (payee, code) in [("al", 0), ("bo", 0), ("eve", 3)] {
+        let ran = project.run(&["call", "pay", "--args", &format!(r#"{{"to": "{payee}"}}"#)]).exits(code);
+        assert!(!ran.stdout.contains("policy error"), "{}", ran.stdout);
+    }
+}

@@ -159,3 +159,18 @@ fn plan_mode_allows_only_reads_until_the_plan_is_accepted() {
     );
     project.replays();
 }
+
+#[test]
+fn plan_mode_holds_even_if_its_first_run_is_denied() {
+    let shop = crate::shop::shop();
+    shop.script(&[&[("pay", crate::shop::amount(5))]]);
+    let run = |words: &[&str]| shop.run(&[&["run", "--as", "alice", "--session", "s"], words].concat());
+    run(&["--accept-plan"]).exits(2).says("not in plan mode");
+    shop.run(&["halt"]).exits(0);
+    run(&["--plan", "Pay"]).exits(3);
+    shop.run(&["unhalt"]).exits(0);
+    run(&["Pay"]).says("only reading is allowed").says("--as alice --accept-plan");
+    assert_eq!(shop.effects().len(), 0);
+    run(&["--accept-plan"]).exits(0);
+    assert_eq!(shop.effects().len(), 1);
+}

@@ -143,15 +143,22 @@ fn the_sandbox_hides_secrets_and_keeps_hooks_and_rules() {
 #[ignore = "needs bubblewrap and git"]
 fn git_works_beside_secret_files_and_commits_under_the_users_name() {
     let project = project("");
-    project.write("work/.npmrc", "fund=false\n").write("home/.gitconfig", "[user]\nname = Ada\nemail = ada@example.com");
-    for words in ["init -q work", "-C work add .npmrc", "-C work -c user.name=A -c user.email=a@example.com commit -qm Start"] {
+    project
+        .write("work/.npmrc", "fund=false\n")
+        .write("home/.gitconfig", "[user]\nname = Ada\nemail = ada@example.com");
+    for words in [
+        "init -q work",
+        "-C work add .npmrc",
+        "-C work -c user.name=A -c user.email=a@example.com commit -qm Start",
+    ] {
         git(&project, &words.split(' ').collect::<Vec<_>>());
     }
     project.write("work/.npmrc", "fund=false\n_authToken=hunter2\n").write("work/new", "");
     let line = "git diff && cat .npmrc && git add -A && git commit -qm New && git show --stat --format=%an";
     let mut command = project.command(&["call", "shell", "--args", &json!({"command": line}).to_string()]);
     command.current_dir(project.path("work")).env("HOME", project.path("home")).env_remove("GIT_AUTHOR_NAME");
-    let said = Ran::from(command.output().unwrap()).exits(0).says("fund=false").says("Ada\n").says(" new ").stdout;
+    let said =
+        Ran::from(command.output().unwrap()).exits(0).says("fund=false").says("Ada\n").says(" new ").stdout;
     assert!(["hunter2", ".env", ".npmrc", "Exit code"].iter().all(|text| !said.contains(text)), "{said}");
     assert!(project.read("work/.npmrc").contains("hunter2"));
 }
@@ -164,16 +171,38 @@ fn the_shell_has_its_own_sockets_and_home_and_not_the_machines() {
     outside.set_nonblocking(true).unwrap();
     project.write("home/notes", "private");
     let shell = |line: &str| {
-        let mut command = project.command(&["call", "shell", "--args", &json!({"command": line}).to_string()]);
+        let mut command =
+            project.command(&["call", "shell", "--args", &json!({"command": line}).to_string()]);
         command.current_dir(project.path("work")).env("HOME", project.path("home"));
-        Ran::from(command.env("PATH", format!("/usr/bin:{}", std::env::var("PATH").unwrap())).output().unwrap())
+        Ran::from(
+            command.env("PATH", format!("/usr/bin:{}", std::env::var("PATH").unwrap())).output().unwrap(),
+        )
     };
-    let python = |code: &str| shell(&format!("python3 -c \"from socket import *; {code}; print('reached')\""));
-    python("s = socket(AF_UNIX); s.bind('/tmp/s'); s.listen(); socket(AF_UNIX).connect('/tmp/s')").says("reached\n");
+    let python =
+        |code: &str| shell(&format!("python3 -c \"from socket import *; {code}; print('reached')\""));
+    python("s = socket(AF_UNIX); s.bind('/tmp/s'); s.listen(); socket(AF_UNIX).connect('/tmp/s')")
+        .says("reached\n");
     python("socket(AF_UNIX).connect('daemon.sock')").says("[Exit code 1.]");
     assert!(outside.accept().is_err());
+    // It is made after the command has begun, which only Landlock can stop.
+    let late = std::thread::scope(|scope| {
+        let ran = scope.spawn(|| python("import os, time; open('begun', 'w'); [time.sleep(0.02) for _ in iter(lambda: os.path.exists('late.sock'), True)]; socket(AF_UNIX).connect('late.sock')"));
+        crate::shop::wait_until(|| project.path("work/begun").exists());
+        let _late = std::os::unix::net::UnixListener::bind(project.path("work/late.sock")).unwrap();
+        ran.join().unwrap()
+    });
+    let rules = landlock::Compatible::set_compatibility(
+        landlock::Ruleset::default(),
+        landlock::CompatLevel::HardRequirement,
+    );
+    let has_landlock_9 = landlock::RulesetAttr::handle_access(rules, landlock::AccessFs::ResolveUnix).is_ok();
+    late.says(if has_landlock_9 { "Permission denied" } else { "reached\n" });
+    shell("mkdir a b && : > a/f && ln a/f b/f && echo linked").says("linked");
 
-    assert_eq!(shell("mkdir -p ~/.cache && echo kept > ~/.cache/a && cat ~/.cache/a; ls ~").stdout.trim(), "kept");
+    assert_eq!(
+        shell("mkdir -p ~/.cache && echo kept > ~/.cache/a && cat ~/.cache/a; ls ~").stdout.trim(),
+        "kept"
+    );
     assert!(!project.path("home/.cache").exists());
     shell("cat .env").says("it hides .env");
     shell("echo >> seamgate.toml").says("govern this agent");

@@ -75,6 +75,11 @@ impl Chat {
                 return Err(Error::usage("a run is under way; wait for it, or press Esc to cancel it"));
             }
             ("/new", _) => self.open(&new_id("session")?)?,
+            ("/resume", "") if self.is_planning && !self.session.is_planning()? => {
+                return Err(Error::usage(
+                    "the last run is not in plan mode, so it could write; send a new message instead",
+                ));
+            }
             ("/resume", "") if !self.is_kept && self.session.load().is_err() => {
                 return Err(Error::usage("nothing has run in this session; /sessions lists the others"));
             }
@@ -83,10 +88,12 @@ impl Chat {
                 self.harness.session(self.principal.clone(), id).load()?;
                 self.open(id)?;
             }
-            _ if self.templates.iter().any(|(name, _)| word.strip_prefix('/') == Some(name)) => {
+            _ if !(word == "/accept" && self.is_planning)
+                && self.templates.iter().any(|(name, _)| word.strip_prefix('/') == Some(name)) =>
+            {
                 self.use_template(word, &line)?
             }
-            ("/compact", _) => self.follow(self.session.compact()?),
+            ("/compact", _) => self.follow(self.session.compact_with(self.chosen_model.clone())?),
             ("/fork", "") => self.list_messages()?,
             ("/fork", number) => return self.fork(number),
             ("/model", "") => self.transcript.note(DIM, format!("The model is {}.", self.model)),
@@ -152,7 +159,9 @@ impl Chat {
         let (before, text) =
             chosen.ok_or_else(|| Error::usage("there is no such message; /fork numbers them"))?;
         self.session.fork(before)?;
+        let is_planning = self.is_planning;
         self.open(&self.session.id().to_owned())?;
+        self.is_planning = is_planning;
         self.transcript.note(DIM, "The conversation was forked. Nothing that tools did has been undone.");
         self.draft.clear();
         self.draft.insert(&text);

@@ -40,7 +40,7 @@ pub(super) struct Chat {
     pub workspace: PathBuf,
     pub model: String,
     /// The model that the user has chosen in place of the configured one.
-    chosen_model: Option<String>,
+    pub chosen_model: Option<String>,
     pub is_planning: bool,
     pub session: Session,
     /// Whether the session is in the store.
@@ -92,6 +92,12 @@ impl Chat {
             budget_is_stale: true,
         };
         chat.open(&id)?;
+        if chat.templates.iter().any(|(name, _)| name == "plan") {
+            chat.transcript.note(
+                WAIT,
+                "/plan is this project's template, and enforces nothing. `chat --plan` starts plan mode.",
+            );
+        }
         chat.refresh()?;
         Ok(chat)
     }
@@ -103,7 +109,7 @@ impl Chat {
             Err(error) if error.kind() == ErrorKind::Usage => None,
             loaded => Some(loaded?),
         };
-        self.is_planning = session.latest_run()?.is_some_and(|run| run.planning == Some(true));
+        self.is_planning = session.is_planning()?;
         (self.session, self.is_kept, self.budget_is_stale) = (session, tree.is_some(), true);
         (self.transcript, self.usage) = Default::default();
         let greeting = if self.is_kept { "Continuing" } else { "Starting" };

@@ -245,14 +245,14 @@ async fn no_size_of_screen_loses_the_request() {
 #[tokio::test]
 async fn plan_mode_allows_no_write_until_the_plan_is_accepted() {
     let write = json!({"calls": [{"tool": "write", "args": {"path": "notes.txt", "content": "new"}}]});
-    let mut user = User::new(json!([write, {"say": "I would write."}, write, {"say": "Written."}]), "");
+    let mut user = User::new(json!([write, {"say": "I would write."}]), "");
     user.types("/plan tidy up\n").await;
     user.sees(&["I would write.", "/accept has this plan carried out"]);
     assert_eq!(user.effects(), "");
 
     user.chat = User::start(&user.folder);
     user.types("/accept\n").await;
-    user.sees(&["Written.", "+ new"]);
+    user.sees(&["allow by", "+ new"]);
     assert_eq!(user.effects().matches("notes.txt").count(), 1);
 }
 
@@ -269,11 +269,13 @@ async fn a_fork_goes_back_to_before_a_message_and_leaves_it_to_be_edited() {
 
 #[tokio::test]
 async fn compact_replaces_the_conversation_with_a_summary() {
-    let mut user = User::new(json!([{"say": "First reply"}, {"say": "Second reply"}, {"say": "Third reply"}]), "");
+    let mut user =
+        User::new(json!([{"say": "First reply"}, {"say": "Second reply"}, {"say": "Third reply"}]), "");
     user.types("one\n").await;
     user.types("two\n").await;
     user.types("/compact\n").await;
     let tree = user.chat.session.load().unwrap();
-    let is_summary = |entry: &&crate::SessionEntry| matches!(entry.content, crate::EntryContent::Summary { .. });
+    let is_summary =
+        |entry: &&crate::SessionEntry| matches!(entry.content, crate::EntryContent::Summary { .. });
     assert_eq!(tree.branch().into_iter().filter(is_summary).count(), 1, "{}", user.reads());
 }

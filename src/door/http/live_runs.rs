@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use super::auth::Caller;
 use crate::agent::AbortHandle;
-use crate::contract::limits::{RUN_EVENT_BYTES, STOPPED_RUNS_KEPT, STOPPED_RUNS_KEPT_FOR};
+use crate::contract::limits::{RUN_EVENT_BYTES, STOPPED_RUNS_KEPT};
 use crate::contract::{Principal, lock};
 
 #[derive(Default)]
@@ -31,6 +31,8 @@ pub(super) struct EventLog {
     events: VecDeque<(String, Arc<str>)>,
     bytes: usize,
     pub stopped: Option<Instant>,
+    /// Whether the run has stopped, and is in the store. It may since have been erased or carried on.
+    pub is_stored: bool,
 }
 
 impl EventLog {
@@ -47,7 +49,7 @@ impl EventLog {
         self.events.back().map(|(_, json)| Arc::clone(json))
     }
 
-    fn next_id(&self) -> u64 {
+    pub(super) fn next_id(&self) -> u64 {
         self.first + self.events.len() as u64
     }
 
@@ -76,6 +78,11 @@ impl LiveRuns {
         (run.principal.is_exactly(&caller.principal) && run.agent == agent_of(caller)).then_some(run)
     }
 
+    /// Drops the events of `run`, unless it has been resumed since.
+    pub(super) fn forget(&self, run: &Arc<LiveRun>) {
+        lock(&self.0).retain(|_, kept| !Arc::ptr_eq(kept, run));
+    }
+
     /// `None` if the run is already being driven here.
     pub(super) fn add(
         &self,
@@ -93,8 +100,7 @@ impl LiveRuns {
         let mut stops: Vec<_> = runs.values().filter_map(|run| run.log.borrow().stopped).collect();
         stops.sort_unstable();
         let oldest_kept = stops.iter().rev().nth(STOPPED_RUNS_KEPT - 1).copied();
-        let is_kept =
-            |stopped: Instant| stopped.elapsed() < STOPPED_RUNS_KEPT_FOR && Some(stopped) >= oldest_kept;
+        let is_kept = |stopped: Instant| Some(stopped) >= oldest_kept;
         runs.retain(|_, run| run.log.borrow().stopped.is_none_or(is_kept));
 
         let log = watch::Sender::new(EventLog { first, ..EventLog::default() });

@@ -97,13 +97,15 @@ fn tool(tool: &ToolSpec) -> Value {
 /// Alternating turns, with the results of calls at the head of the user's.
 fn messages(history: &[Message], refused: &Refused) -> Vec<Value> {
     let mut ids = WireIds::default();
+    let (given_up, mut position) = (refused.given_up(history, OPAQUE), 0);
     let is_assistant = |message: &Message| matches!(message, Message::Assistant(_));
     let turns = history.chunk_by(|a, b| is_assistant(a) == is_assistant(b)).map(|turn| {
         let (mut content, mut said) = (Vec::new(), Vec::new());
         for message in turn {
+            position += 1;
             match message {
                 Message::User { text } => said.extend(text_block(text)),
-                Message::Assistant(reply) => content.extend(assistant(reply, &mut ids, refused)),
+                Message::Assistant(reply) => content.extend(assistant(reply, &mut ids, position > given_up)),
                 Message::Tool { call_id, text, is_error, .. } => content.push(json!({
                     "type": "tool_result",
                     "tool_use_id": ids.answer(call_id),
@@ -126,7 +128,7 @@ fn text_block(text: &str) -> Option<Value> {
 }
 
 /// A reply's blocks, with its thinking where it stood among the text and the calls.
-fn assistant<'a>(reply: &'a Reply, ids: &mut WireIds<'a>, refused: &Refused) -> Vec<Value> {
+fn assistant<'a>(reply: &'a Reply, ids: &mut WireIds<'a>, with_thinking: bool) -> Vec<Value> {
     if reply.text.trim().is_empty() && reply.calls.is_empty() {
         // Thinking alone is not a valid turn.
         return Vec::new();
@@ -138,7 +140,7 @@ fn assistant<'a>(reply: &'a Reply, ids: &mut WireIds<'a>, refused: &Refused) -> 
     let block = |part| match part {
         Part::Text(text) => text_block(text),
         Part::NextCall => calls.next(),
-        Part::Kept(thinking) => (!refused.contains(thinking)).then(|| thinking.clone()),
+        Part::Kept(thinking) => with_thinking.then(|| thinking.clone()),
     };
     parts(reply, OPAQUE).into_iter().filter_map(block).collect()
 }

@@ -54,7 +54,8 @@ impl Model for OpenAiResponses {
     }
 
     async fn reply(&self, request: &ModelRequest<'_>, stream: &DeltaSink<'_>) -> Result<Reply, ModelError> {
-        self.endpoint.reply(self, request, stream).await
+        let reply = self.endpoint.reply(self, request, stream).await?;
+        Ok(self.refused.mark(request.messages, OPAQUE, reply))
     }
 }
 

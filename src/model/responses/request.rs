@@ -20,7 +20,13 @@ pub(super) struct Dialect {
 }
 
 pub(super) fn body(model: &str, request: &ModelRequest<'_>, dialect: Dialect, refused: &Refused) -> Value {
-    let input: Vec<_> = request.messages.iter().flat_map(|message| items(message, refused)).collect();
+    let given_up = refused.given_up(request.messages, OPAQUE);
+    let input: Vec<_> = request
+        .messages
+        .iter()
+        .enumerate()
+        .flat_map(|(position, message)| items(message, position >= given_up))
+        .collect();
     let tools: Vec<_> = request.tools.iter().map(tool).collect();
     let reasoning = request.options.thinking.map(|level| {
         let summary = (level != Thinking::Off && !dialect.refuses_summary).then_some("auto");
@@ -55,12 +61,12 @@ fn tool(tool: &ToolSpec) -> Value {
     })
 }
 
-fn items(message: &Message, refused: &Refused) -> Vec<Value> {
+fn items(message: &Message, with_reasoning: bool) -> Vec<Value> {
     match message {
         Message::User { text } => {
             vec![json!({"type": "message", "role": "user", "content": or_placeholder(text)})]
         }
-        Message::Assistant(reply) => assistant(reply, refused),
+        Message::Assistant(reply) => assistant(reply, with_reasoning),
         Message::Tool { call_id, text, .. } => {
             vec![json!({"type": "function_call_output", "call_id": call_id, "output": or_placeholder(text)})]
         }
@@ -68,7 +74,7 @@ fn items(message: &Message, refused: &Refused) -> Vec<Value> {
 }
 
 /// Messages and calls have no `id`, since the provider would look for what it never stored.
-fn assistant(reply: &Reply, refused: &Refused) -> Vec<Value> {
+fn assistant(reply: &Reply, with_reasoning: bool) -> Vec<Value> {
     let mut calls = reply.calls.iter().map(|call| {
         let arguments = if valid_arguments(call).is_some() { &call.arguments } else { "{}" };
         json!({"type": "function_call", "call_id": call.id, "name": sent_name(&call.name), "arguments": arguments})
@@ -82,9 +88,7 @@ fn assistant(reply: &Reply, refused: &Refused) -> Vec<Value> {
                 items.push(without_nulls(message));
             }
             Part::NextCall => items.extend(calls.next()),
-            Part::Kept(item) if is_reasoning(item) => {
-                items.extend((!refused.contains(item)).then(|| item.clone()))
-            }
+            Part::Kept(item) if is_reasoning(item) => items.extend(with_reasoning.then(|| item.clone())),
             Part::Kept(note) => phase = note.get("phase"),
         }
     }

@@ -2,6 +2,7 @@
 
 mod expressions;
 mod references;
+mod split_functions;
 
 use regorus::unstable::{
     AssignOp, Expr, Literal, LiteralStmt, Query, Ref, Rule, RuleAssign, RuleBody, RuleHead, Span,
@@ -11,14 +12,20 @@ use super::Semantics;
 use super::check::Analysis;
 use super::guards::Guard;
 use super::outputs::Output;
-use super::program::{Unit, rule_id};
+use super::program::{Program, Unit, rule_id};
 use super::syntax::{
     Node, children, constant_path, head, pattern_variables, rule_name, steps, string_literal,
 };
 use crate::contract::json;
 
 /// With `trace_rules`, each output rule also reports when it fires.
-pub(super) fn harden(file: &Unit, analysis: &Analysis, semantics: Semantics, trace_rules: bool) -> String {
+pub(super) fn harden(
+    program: &Program,
+    file: &Unit,
+    analysis: &Analysis,
+    semantics: Semantics,
+    trace_rules: bool,
+) -> String {
     let module = &file.module;
     let mut printer = Printer {
         analysis,
@@ -36,9 +43,10 @@ pub(super) fn harden(file: &Unit, analysis: &Analysis, semantics: Semantics, tra
     }
     for rule in &module.policy {
         text += &printer.line_of(rule.span());
+        text += &split_functions::prefix(program, file, rule);
         text += &printer.rule(rule, trace_rules && Output::named(rule_name(rule)).is_some());
     }
-    text + "\n" + &printer.wrappers
+    text + "\n" + &printer.wrappers + &split_functions::forwarders(program, file)
 }
 
 struct Printer<'a> {

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use tokio::process::Command;
 
-use super::Sandbox;
 use super::layout::{Access, Layout};
+use super::{Sandbox, launcher};
 
 /// The command to which the program and its arguments are added.
 ///
@@ -42,11 +42,15 @@ pub(super) fn command(sandbox: &Sandbox, layout: &Layout, folder: &Path) -> Resu
             command.arg("--symlink").args([target, link]);
         }
     }
+    if let Some(binary) = &layout.launcher {
+        command.arg("--ro-bind").arg(binary).arg(launcher::MOUNT_POINT);
+    }
     command.args(["--remount-ro", "/dev"]);
     if layout.access(root).is_none() {
         command.args(["--remount-ro", "/"]);
     }
-    command.arg("--chdir").arg(folder).args(["--", "/bin/sh"]);
+    command.arg("--chdir").arg(folder).arg("--");
+    command.args(layout.launcher.as_ref().map(|_| launcher::MOUNT_POINT)).arg("/bin/sh");
     Ok(command)
 }
 

@@ -124,6 +124,23 @@ fn scope_abstract_sockets() -> Result<(), landlock::RulesetError> {
     rules.create()?.restrict_self().map(drop)
 }
 
+fn socket_rules() -> Result<RulesetCreated, landlock::RulesetError> {
+    let rules = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    // Any Landlock domain forbids moving a file between folders, unless a rule allows it.
+    rules.handle_access(AccessFs::ResolveUnix | AccessFs::Refer)?.create()
+}
+
+pub(super) fn can_refuse_outside_sockets() -> bool {
+    socket_rules().is_ok()
+}
+
+/// Keeps the thread from every named Unix socket that neither it nor its descendants made.
+pub(super) fn refuse_outside_sockets() -> std::io::Result<()> {
+    let everywhere = PathBeneath::new(PathFd::new("/").map_err(Error::other)?, AccessFs::Refer);
+    let restricted = socket_rules().and_then(|rules| rules.add_rule(everywhere)?.restrict_self());
+    restricted.map(drop).map_err(Error::other)
+}
+
 fn filter(
     sandbox: &Sandbox,
     backend: SandboxBackend,

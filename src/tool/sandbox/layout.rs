@@ -37,12 +37,14 @@ pub(super) struct Layout {
     pub untrusted: Vec<PathBuf>,
     /// The real home folder, if an empty one that can be written takes its place.
     pub home: Option<PathBuf>,
+    /// The binary that starts the program, if that is how the machine's sockets are kept from it.
+    pub launcher: Option<PathBuf>,
 }
 
 type Links = BTreeMap<PathBuf, PathBuf>;
 
 impl Layout {
-    pub(super) fn new(sandbox: &Sandbox, folder: &Path, guarded: &Guarded) -> Result<Self, String> {
+    pub(super) fn new(sandbox: &Sandbox, folder: &Path, guarded: &Guarded, launcher: Option<PathBuf>) -> Result<Self, String> {
         let writable = sandbox.writable(folder);
         let untrusted = writable.iter().chain(&guarded.writable).filter_map(|path| path.canonicalize().ok());
         let mut layout = Self { untrusted: untrusted.collect(), ..Self::default() };
@@ -75,7 +77,8 @@ impl Layout {
             layout.protect(path, &mut seen)?;
         }
         if sandbox.own_sockets && !sandbox.unix_sockets {
-            for socket in sockets::find(granted) {
+            layout.launcher = launcher;
+            for socket in layout.launcher.is_none().then(|| sockets::find(granted)).into_iter().flatten() {
                 if matches!(layout.access(&socket), Some(Access::Read | Access::Write)) {
                     layout.paths.insert(socket, Access::Hidden);
                 }

@@ -3,6 +3,7 @@
 mod bubblewrap;
 #[cfg(target_os = "linux")]
 mod kernel;
+pub(crate) mod launcher;
 mod layout;
 mod sockets;
 mod start;
@@ -159,6 +160,11 @@ impl Sandbox {
         self
     }
 
+    /// Whether `path`, which has no links in it, is hidden by name. Relative names start at `folder`.
+    pub(super) fn hides(&self, path: &Path, folder: &Path) -> bool {
+        self.hide.iter().any(|name| folder.join(name).canonicalize().is_ok_and(|real| path.starts_with(real)))
+    }
+
     pub(super) fn has_network(&self) -> bool {
         self.network
     }
@@ -178,6 +184,14 @@ mod kernel {
     use std::io::{Error, Result};
 
     pub(super) fn landlock(_: &super::layout::Layout, _: &std::path::Path) -> Result<()> {
+        Err(Error::other("it needs Linux"))
+    }
+
+    pub(super) fn can_refuse_outside_sockets() -> bool {
+        false
+    }
+
+    pub(super) fn refuse_outside_sockets() -> Result<()> {
         Err(Error::other("it needs Linux"))
     }
 

@@ -73,8 +73,10 @@ async fn run(shared: Arc<(WorkspaceTools, Bounds)>, dispatch: Dispatch, lease: A
     let (root, sandbox) =
         (jail.root.clone(), settings.sandbox.clone().toolchains(true).with_own_sockets().write("."));
     let (sandbox, hidden) = task::blocking(move || confine(sandbox, &jail)).await?;
+    // What the user has hidden by name is not shown even as git has it.
+    let secret: Vec<_> = hidden.iter().filter(|path| !settings.sandbox.hides(path, &root)).cloned().collect();
     let git = GitFiles::new()?;
-    let command = git.prepare(command, sandbox, (&root, &hidden), &dispatch.grant.guarded).await;
+    let command = git.prepare(command, sandbox, (&root, &secret), &dispatch.grant.guarded).await;
     let result = command.map_err(ToolError::never_sent)?.call(dispatch, Some(lease)).await?;
     Ok(match hints::for_output(&result.text, &settings.sandbox, &hidden).filter(|_| result.is_error) {
         Some(hint) => ToolResult::error(format!("{}\n[The sandbox may be the cause: {hint}.]", result.text)),

@@ -39,6 +39,7 @@ const fn whole(any_of: &'static [TokenScope]) -> Permission {
 
 pub(super) fn table() -> RouteTable {
     let agent = any(&[Agent]);
+    let run = any(&[TokenScope::Run]);
     let see_one = any(&[Agent, Approve, Audit]);
     RouteTable::default()
         .add("POST /v1/calls", agent, Calls, "Ask whether a tool may run", calls::admit)
@@ -46,11 +47,11 @@ pub(super) fn table() -> RouteTable {
         .add("POST /v1/before-model", agent, Calls, "Judge a request to a model", model::before)
         .add("POST /v1/after-model", agent, Calls, "Judge a model's reply", model::after)
         .add("POST /v1/events", agent, Calls, "Log an event, and show it to on_event", model::event)
-        .add("POST /v1/runs", agent, Calls, "Start a run of Seamgate's own agent", runs::start)
-        .add("GET /v1/runs/{run}", agent, Reads, "Say where a run stands", runs::show)
-        .add_stream("GET /v1/runs/{run}/events", agent, Reads, "Follow a run's events", runs::events)
-        .add("POST /v1/runs/{run}/resume", agent, Calls, "Carry a run on", runs::resume)
-        .add("POST /v1/runs/{run}/abort", agent, Settlements, "Stop a run", runs::abort)
+        .add("POST /v1/runs", run, Calls, "Start a run of Seamgate's own agent", runs::start)
+        .add("GET /v1/runs/{run}", run, Reads, "Say where a run stands", runs::show)
+        .add_stream("GET /v1/runs/{run}/events", run, Reads, "Follow a run's events", runs::events)
+        .add("POST /v1/runs/{run}/resume", run, Calls, "Carry a run on", runs::resume)
+        .add("POST /v1/runs/{run}/abort", run, Settlements, "Stop a run", runs::abort)
         .add("GET /v1/approvals", SEE_APPROVALS, Reads, "List requests for approval", approvals::list)
         .add(
             "GET /v1/approvals/{id}",

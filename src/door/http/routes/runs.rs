@@ -16,6 +16,7 @@ use super::{Object, object};
 use crate::agent::{Event, Purpose, Run, RunResult, RunState, StopReason, Task};
 use crate::contract::fair::Share;
 use crate::contract::json;
+use crate::contract::limits::STOPPED_RUNS_KEPT_FOR;
 use crate::contract::text::clipped;
 use crate::door::http::Server;
 use crate::door::http::body::Name;
@@ -81,7 +82,7 @@ pub(super) async fn abort(context: RequestContext, _: NoInput) -> ApiResult<Obje
 
 pub(super) async fn show(context: RequestContext, _: NoInput) -> ApiResult<Object> {
     let running = |session: &str| object(json!({"run": context.id, "session": session, "status": "running"}));
-    let live = context.server.runs.find(&context.id, &context.caller);
+    let live = current(&context).await;
     if let Some(live) = live.as_ref().filter(|live| live.is_running()) {
         return Ok(running(&live.session));
     }
@@ -100,7 +101,7 @@ pub(super) async fn show(context: RequestContext, _: NoInput) -> ApiResult<Objec
 }
 
 pub(super) async fn events(context: RequestContext, query: EventsQuery) -> ApiResult<Response> {
-    let Some(live) = context.server.runs.find(&context.id, &context.caller) else {
+    let Some(live) = current(&context).await else {
         let result = stored(&context).await?.last_result().ok_or_else(|| {
             Code::Conflict
                 .because("this server is not working on the run; follow it where it runs, or resume it")
@@ -109,7 +110,9 @@ pub(super) async fn events(context: RequestContext, query: EventsQuery) -> ApiRe
         return Ok(Sse::new(stream::iter([Ok::<_, Infallible>(only)])).into_response());
     };
     let slot = context.server.lanes.enter(Lane::Waits, holder(&context.caller.principal)).await?;
-    let from = query.after.or(context.last_event_id).map_or(0, |last| last.saturating_add(1));
+    // An id that has not been given out is from before this server took the run up.
+    let last = query.after.or(context.last_event_id).filter(|last| *last < live.log.borrow().next_id());
+    let from = last.map_or(0, |last| last + 1);
     let events = stream::unfold((live.log.subscribe(), from, slot), |(mut log, from, slot)| async move {
         let is_ready = log.wait_for(|log| log.stopped.is_some() || log.event_from(from).is_some());
         let (id, kind, data) = is_ready.await.ok()?.event_from(from)?;
@@ -117,6 +120,23 @@ pub(super) async fn events(context: RequestContext, query: EventsQuery) -> ApiRe
         Some((Ok::<_, Infallible>(event), (log, id + 1, slot)))
     });
     Ok(Sse::new(events.boxed()).keep_alive(KeepAlive::default()).into_response())
+}
+
+/// The run's events, unless it has been erased or carried on elsewhere since they ended.
+async fn current(context: &RequestContext) -> Option<Arc<LiveRun>> {
+    let live = context.server.runs.find(&context.id, &context.caller)?;
+    if !live.log.borrow().is_stored {
+        return Some(live);
+    }
+    let in_store = stored(context).await.ok().and_then(|run| run.last_result());
+    let last = live.log.borrow().last().and_then(|last| json::parse(&last).ok());
+    let is_current = in_store.is_some_and(|result| {
+        let end = run_end(&result);
+        last.is_some_and(|last| {
+            ["stop_reason", "steps", "approvals"].iter().all(|key| last.get(key) == end.get(key))
+        })
+    });
+    is_current.then_some(live)
 }
 
 /// The harness to run on, and the slot that the run keeps until it stops.
@@ -171,6 +191,7 @@ fn drive(context: &RequestContext, mut run: Run, session: String, slot: Share) -
                 }
             };
             let is_last = matches!(event, None | Some(Event::RunEnd(_)));
+            let is_stored = matches!(&event, Some(Event::RunEnd(result)) if result.is_stored);
             let shown = event.and_then(|event| shown(&server, &id, event));
             // In one step, so that a client who has seen the end can resume the run at once.
             kept.log.send_modify(|log| {
@@ -181,11 +202,19 @@ fn drive(context: &RequestContext, mut run: Run, session: String, slot: Share) -
                     );
                 }
                 log.stopped = is_last.then(Instant::now);
+                log.is_stored = is_stored;
             });
             if is_last {
                 break;
             }
         }
+        let (server, kept) = (Arc::downgrade(&server), Arc::downgrade(&kept));
+        tokio::spawn(async move {
+            tokio::time::sleep(STOPPED_RUNS_KEPT_FOR).await;
+            if let Some((server, run)) = server.upgrade().zip(kept.upgrade()) {
+                server.runs.forget(&run);
+            }
+        });
     });
     Ok(live)
 }
