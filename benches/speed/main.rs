@@ -16,7 +16,7 @@ mod load;
 mod mcp;
 mod postgres;
 #[allow(dead_code, clippy::expect_used, clippy::panic, clippy::unwrap_used)]
-#[path = "../../tests/suite/postgres.rs"]
+#[path = "../../tests/suite/support/postgres.rs"]
 mod postgres_server;
 mod process;
 mod prove;

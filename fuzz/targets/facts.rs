@@ -14,13 +14,13 @@ pub(super) const TARGETS: &[Target] = &[
         name: "shell",
         check: shell,
         seeds: lines,
-        sources: &["src/facts/shell", "tests/suite/shell_facts.rs"],
+        sources: &["src/facts/shell", "tests/suite/controls/shell_facts.rs"],
     },
     Target {
         name: "sql",
         check: sql,
         seeds: statements,
-        sources: &["src/facts/sql", "tests/suite/sql_facts.rs"],
+        sources: &["src/facts/sql", "tests/suite/controls/sql_facts.rs"],
     },
     Target {
         name: "url",
@@ -64,7 +64,11 @@ fn any(list: &Value, field: &str, wanted: impl Into<Value>) -> bool {
 fn lines() -> Vec<Vec<u8>> {
     let read = |verdict| fs::read(in_repository(&format!("tests/fixtures/coding/{verdict}.txt"))).unwrap();
     let cases = ["allow", "deny", "pause"].map(read).concat();
-    cases.split(|byte| *byte == b'\n').map(Vec::from).chain(literals("tests/suite/shell_facts.rs")).collect()
+    cases
+        .split(|byte| *byte == b'\n')
+        .map(Vec::from)
+        .chain(literals("tests/suite/controls/shell_facts.rs"))
+        .collect()
 }
 
 fn shell(input: &[u8]) {
@@ -80,7 +84,7 @@ fn shell(input: &[u8]) {
 fn statements() -> Vec<Vec<u8>> {
     let mut seeds = Vec::new();
     for (choice, dialect) in (0..).zip(DIALECTS) {
-        let cases = fs::read_to_string(in_repository(&format!("tests/suite/sql/{dialect}.txt"))).unwrap();
+        let cases = fs::read_to_string(in_repository(&format!("tests/fixtures/sql/{dialect}.txt"))).unwrap();
         let statements = cases.lines().filter_map(|case| case.split_once(' '));
         seeds.extend(statements.map(|(_, statement)| [&[choice], statement.as_bytes()].concat()));
     }

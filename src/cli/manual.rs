@@ -45,7 +45,9 @@ fn markdown() -> String {
 fn describe(command: clap::Command, depth: usize, page: &mut String) {
     let name = command.get_bin_name().unwrap_or(command.get_name());
     let is_common = |argument: &Arg| depth > 0 && (argument.is_global_set() || argument.get_id() == "help");
-    let mut shown = command.clone().mut_args(|argument| if is_common(&argument) { argument.hide(true) } else { argument });
+    let mut shown = command
+        .clone()
+        .mut_args(|argument| if is_common(&argument) { argument.hide(true) } else { argument });
     let help = shown.render_help().to_string();
     let lines: Vec<_> = help.trim_end().lines().map(str::trim_end).collect();
     *page += &format!("\n{} {name}\n\n```text\n{}\n```\n", "#".repeat(depth.max(1) + 1), lines.join("\n"));

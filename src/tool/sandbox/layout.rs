@@ -44,7 +44,12 @@ pub(super) struct Layout {
 type Links = BTreeMap<PathBuf, PathBuf>;
 
 impl Layout {
-    pub(super) fn new(sandbox: &Sandbox, folder: &Path, guarded: &Guarded, launcher: Option<PathBuf>) -> Result<Self, String> {
+    pub(super) fn new(
+        sandbox: &Sandbox,
+        folder: &Path,
+        guarded: &Guarded,
+        launcher: Option<PathBuf>,
+    ) -> Result<Self, String> {
         let writable = sandbox.writable(folder);
         let untrusted = writable.iter().chain(&guarded.writable).filter_map(|path| path.canonicalize().ok());
         let mut layout = Self { untrusted: untrusted.collect(), ..Self::default() };

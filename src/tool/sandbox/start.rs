@@ -57,7 +57,8 @@ impl Sandbox {
     ) -> Result<Started, ToolError> {
         let refused = |why: String| ToolError::did_not_happen(format!("its sandbox cannot be set up: {why}"));
         let folder = wanted.get_current_dir().unwrap_or(Path::new("/"));
-        let layout = Layout::new(self, folder, guarded, self.own_sockets.then(launcher::binary).flatten()).map_err(refused)?;
+        let layout = Layout::new(self, folder, guarded, self.own_sockets.then(launcher::binary).flatten())
+            .map_err(refused)?;
         let mut reasons = Vec::new();
         for backend in BACKENDS.into_iter().filter(|backend| self.backend.is_none_or(|only| only == *backend))
         {

@@ -1,4 +1,4 @@
-// What the browser tests share. tests/suite/console.rs runs each in a project with a server.
+// What the browser tests share. tests/suite/console/pages.rs runs each in a project with a server.
 
 const assert = require("node:assert/strict");
 const { spawn } = require("node:child_process");

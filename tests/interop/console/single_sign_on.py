@@ -1,6 +1,6 @@
 """A manager opens a request's link in Chromium, signs in at the provider, and approves.
 
-Run with `playwright-python`: single_sign_on.py SCENARIO LINK. tests/suite/single_sign_on_browser.rs does.
+Run with `playwright-python`: single_sign_on.py SCENARIO LINK. tests/suite/console/single_sign_on_browser.rs does.
 """
 
 import os

@@ -1,0 +1,7 @@
+//! The model providers, against loopback mocks.
+
+mod failures;
+mod responses;
+mod script;
+mod sdk_types;
+mod wire;
