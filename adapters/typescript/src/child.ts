@@ -4,6 +4,7 @@ import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import type { Socket } from "node:net";
 import { createInterface } from "node:readline";
 import { text } from "./answers.js";
+import { bundledBinary } from "./binary.js";
 import { GateError, Unreachable } from "./errors.js";
 import { type JsonObject, parse } from "./json.js";
 import { Remote } from "./remote.js";
@@ -20,7 +21,7 @@ interface Running {
 }
 
 export class Child implements Transport {
-  readonly #binary = process.env.SEAMGATE_BIN || "seamgate";
+  readonly #binary = process.env.SEAMGATE_BIN || bundledBinary() || "seamgate";
   /** A restart must find the same policies, wherever the application has gone since. */
   readonly #folder = process.cwd();
   readonly #args: string[];

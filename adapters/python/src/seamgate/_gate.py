@@ -18,7 +18,7 @@ from ._json import as_arguments, as_text
 from ._restore import restore_arguments
 from ._results import Outcome, Permit, Result, field, result_of
 from ._settlements import Settlements
-from ._transport import DECLARING, Child, Message, Nodes, Offline, log
+from ._transport import DECLARING, Child, Message, Nodes, Offline, bundled_binary, log
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -57,7 +57,7 @@ class Gate:
         if DECLARING.get():
             self._transport = Offline()
         elif url is None:
-            binary = os.environ.get("SEAMGATE_BIN", "seamgate")
+            binary = os.environ.get("SEAMGATE_BIN") or bundled_binary() or "seamgate"
             self._transport = Child(binary, None if config is None else os.fspath(config), timeout)
         else:
             urls = [url] if isinstance(url, str) else url

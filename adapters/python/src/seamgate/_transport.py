@@ -1,6 +1,7 @@
 """Reaching a gate: over HTTP, and if need be by starting one."""
 
 import http.client
+import importlib.metadata
 import json
 import logging
 import os
@@ -166,6 +167,15 @@ class Offline:
 
     def close(self) -> None:
         pass
+
+
+def bundled_binary() -> str | None:
+    """The `seamgate` that came in our wheel. It is not on PATH unless its environment is activated."""
+    with suppress(importlib.metadata.PackageNotFoundError):
+        for file in importlib.metadata.files("seamgate") or []:
+            if file.name == "seamgate":
+                return str(file.locate())
+    return None
 
 
 class Child:
