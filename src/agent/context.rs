@@ -77,7 +77,9 @@ impl Driver {
         for (tool, args) in &self.agent.conduct.context_calls {
             let request = CallRequest::within(self.state.scope(), ToolCall::new("", tool, args.to_string()));
             let result = self.runtime.toolbox.call(request, &self.interrupt, &|_| {}).await;
-            self.narrate(&Trace { decisions: result.decisions, alerts: result.alerts }, None);
+            // No event announces this call, so a decision to allow it would seem to be about nothing.
+            let decisions = if result.status == CallStatus::Done { Vec::new() } else { result.decisions };
+            self.narrate(&Trace { decisions, alerts: result.alerts }, None);
             let stop = |reason, what: &str| {
                 Stop::new(
                     reason,

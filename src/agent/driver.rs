@@ -149,6 +149,7 @@ impl Driver {
             self.state = RunState {
                 principal: self.state.principal.clone(),
                 bearer: self.state.bearer.clone(),
+                model: self.state.model.clone(),
                 ..own
             };
             let overtaken = self.state.superseded || latest.is_some_and(|latest| latest.id != self.state.id);

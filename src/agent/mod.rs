@@ -117,13 +117,18 @@ impl Runtime {
 
     /// `principal` must be the run's own, with whatever roles they have today.
     pub(crate) fn resume(self: &Arc<Self>, id: &str, principal: Principal) -> Result<Run> {
+        self.resume_with(id, principal, None)
+    }
+
+    fn resume_with(self: &Arc<Self>, id: &str, principal: Principal, model: Option<String>) -> Result<Run> {
         let state = RunState::load(self.toolbox.gate.store(), id)?;
         if !state.principal.is_exactly(&principal) {
             return Err(Error::forbidden(format!(
                 "{id} belongs to another principal, and can only be resumed for them"
             )));
         }
-        self.take_up(RunState { principal, ..state }, Purpose::Resume)
+        let model = model.or_else(|| state.model.clone());
+        self.take_up(RunState { principal, model, ..state }, Purpose::Resume)
     }
 
     /// For a caller that has checked whose run it is.

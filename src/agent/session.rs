@@ -105,10 +105,15 @@ impl Session {
 
     /// Continues its latest run from where it paused, failed, was aborted or lost its process.
     pub fn resume(&self) -> Result<Run> {
+        self.resume_with(None)
+    }
+
+    /// `model` is the name of one to use from now on, in place of the run's own.
+    pub(crate) fn resume_with(&self, model: Option<String>) -> Result<Run> {
         let run = self.standing()?.unfinished_run.ok_or_else(|| {
             Error::usage(format!("nothing is left unfinished in {}; give it a new task", self.name()))
         })?;
-        self.runtime.resume(&run, Principal::clone(&self.scope.principal))
+        self.runtime.resume_with(&run, Principal::clone(&self.scope.principal), model)
     }
 
     /// Replaces all but the end of its conversation with a summary. The result's answer says how that went.

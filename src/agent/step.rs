@@ -143,6 +143,11 @@ impl Driver {
                 ..Stop::new(StopReason::Failed, refused(refusal, &reply.text))
             });
         }
+        if reply.truncated && reply.calls.is_empty() && reply.text.trim().is_empty() {
+            self.state.phase = Phase::Ask;
+            let problem = "the reply was cut off before any answer; a higher `model.max_output_tokens` may help";
+            return Err(Stop::new(StopReason::Failed, problem));
+        }
         self.state.phase = Phase::Act(
             reply.calls.iter().map(|call| Slot { call: call.clone(), result: None, denied: false }).collect(),
         );

@@ -61,7 +61,7 @@ pub(super) fn for_output(output: &str, sandbox: &Sandbox, hidden: &[PathBuf]) ->
         }
         () if says(&["read-only file system", "erofs", "device or resource busy"]) => {
             "only the working folder, /tmp and the home folder can be written, and not the files there that govern this agent or hold \
-             secrets. The user can add to `write` in `[workspace.sandbox]`".into()
+             secrets, which no setting changes. For another folder, the user can add to `write` in `[workspace.sandbox]`".into()
         }
         () if says(&["operation not permitted", "eperm"]) => "it refuses privileged system calls, and some kinds of socket".into(),
         () if says(&["command not found"]) || says(&["no such file"]) && home.is_some_and(|home| output.contains(&home)) => {
