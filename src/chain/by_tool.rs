@@ -1,13 +1,13 @@
-//! A list of which only a few items concern any one tool.
+//! A list that is indexed by the tools that each item applies to.
 
 use std::collections::{BTreeSet, HashMap};
 
-/// The only tools that something concerns, or `None` if that could be any.
+/// The only tools that an item applies to, or `None` if it may apply to any tool.
 pub(crate) type Only = Option<BTreeSet<String>>;
 
 pub(crate) struct ByTool<T> {
     items: Vec<T>,
-    /// Positions in `items`.
+    /// The positions in `items` of those that apply to any tool. `of_tool` has the positions of the others.
     of_any: Vec<usize>,
     of_tool: HashMap<String, Vec<usize>>,
 }

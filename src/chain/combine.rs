@@ -37,7 +37,7 @@ impl Decision {
         }
     }
 
-    /// The findings that count.
+    /// The findings that are not in shadow mode.
     pub(crate) fn enforced(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| !finding.shadow)
     }
@@ -57,14 +57,15 @@ pub(crate) fn combine(
     mut findings: Vec<Finding>,
     approved: &BTreeSet<String>,
 ) -> Decision {
-    // The second sort keeps the first's order among one rule's findings.
+    // If a rule has several findings, sort by content first. The stable sort by rule then keeps that order.
     if findings.iter().map(|finding| &finding.rule).collect::<BTreeSet<_>>().len() < findings.len() {
         findings.sort_by_cached_key(|finding| json::canonical(&json::of(finding)));
     }
     findings.sort_by(|one, other| one.rule.cmp(&other.rule));
 
-    let (mut objections, mut pauses, mut grants) =
-        (Grounds::default(), Grounds::default(), Grounds::default());
+    let mut objections = Grounds::default();
+    let mut pauses = Grounds::default();
+    let mut grants = Grounds::default();
     let mut granted = seam != Seam::BeforeTool;
     for finding in findings.iter().filter(|finding| !finding.shadow) {
         match &finding.claim {
@@ -97,7 +98,8 @@ pub(crate) fn combine(
     } else {
         (Verdict::Allow, grants)
     };
-    let (reasons, rules) = (grounds.reasons.into_iter().collect(), grounds.rules.into_iter().collect());
+    let reasons = grounds.reasons.into_iter().collect();
+    let rules = grounds.rules.into_iter().collect();
     let enforced = || findings.iter().map(|finding| Finding { shadow: false, ..finding.clone() }).collect();
     let shadow = findings
         .iter()

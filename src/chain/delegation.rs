@@ -6,14 +6,15 @@ use serde_json::{Value, json};
 
 use super::{Claim, Finding, Input};
 
-/// What the policies find in the same call as each agent that delegated it: all their objections,
-/// and a denial for each that would not have been granted it.
+/// Judges the same call as each agent that delegated it. Returns all the denials, pauses and faults, and a
+/// further denial for each agent that would not have been granted the call.
 pub(super) fn objections(input: &Input, judge: impl Fn(&Arc<Input>) -> Vec<Finding>) -> Vec<Finding> {
     let delegators =
         input.json().pointer("/agent/delegators").and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
     let mut objections = Vec::new();
     for (place, delegator) in delegators.iter().enumerate() {
-        let (mut document, mut agent) = (input.json().clone(), delegator.clone());
+        let mut document = input.json().clone();
+        let mut agent = delegator.clone();
         agent
             .as_object_mut()
             .map(|fields| fields.insert("delegators".into(), json!(delegators.get(..place))));

@@ -8,7 +8,7 @@ use crate::contract::{Seam, json};
 
 /// The policy name on the gate's own objections, such as a spent budget.
 pub(crate) const GATE: &str = "seamgate";
-/// How the rule of a look-up's fault starts.
+/// The prefix of the rule name on the fault of a look-up.
 const LOOKUP: &str = "seamgate:lookup:";
 
 /// One thing that one rule says about one input.
@@ -212,7 +212,7 @@ impl Finding {
         self.is_of_the_gate() && self.rule.starts_with(&format!("{GATE}:budget:"))
     }
 
-    /// Whether it names a Rego package, all of which are below `seamgate.<seam>`.
+    /// Whether the finding's policy is a Rego package. All such packages are below `seamgate.<seam>`.
     pub(crate) fn is_of_rego(&self) -> bool {
         let mut path = self.policy.split('.');
         path.next() == Some(GATE)
@@ -227,8 +227,9 @@ impl Finding {
         self
     }
 
-    /// What an approval of this finding is bound to, if it is a pause: the rule and its demands.
-    /// The reason may quote arguments that an approver edits, so it counts only for unnamed rules.
+    /// If this finding is a pause, the digest that its approval is bound to, which covers the rule and its
+    /// terms. The reason may quote arguments that an approver edits, so it is included only for unnamed
+    /// rules.
     pub(crate) fn pause_key(&self) -> Option<String> {
         let Claim::Pause(pause) = &self.claim else { return None };
         let rule = match &self.fingerprint {
@@ -237,7 +238,8 @@ impl Finding {
             _ => &pause.reason,
         };
         let mut bound = json::of(&(&self.policy, rule, &pause.roles, pause.quorum, pause.confirm));
-        // Stored approvals hold these keys, so a pause without the further terms keeps the key that it had.
+        // Stored approvals hold these keys, so a pause that has none of the newer terms must keep the key
+        // that it had.
         if let Some(parts) = bound.as_array_mut().filter(|_| pause.has_further_terms()) {
             parts.push(json::canonical(&json::of(&pause.terms())).into());
         }
@@ -277,7 +279,7 @@ impl Claim {
         }
     }
 
-    /// Why this claim makes no sense at `seam`. Ignoring it would leave its author misled.
+    /// Why this claim is invalid at `seam`, if it is. Ignoring such a claim would mislead its author.
     pub(crate) fn flaw(&self, seam: Seam) -> Option<String> {
         let (name, fits) = match self {
             Self::Pause(pause) if let Some(flaw) = pause.flaw(seam) => return Some(flaw),

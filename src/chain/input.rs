@@ -105,7 +105,8 @@ impl Input {
         std::mem::take(&mut lock(&self.wants))
     }
 
-    /// What one kind of policy keeps about the document, for all of its kind to share.
+    /// A cache of type `T` that belongs to this input. All the Rego policies share it, so that the document
+    /// is converted only once.
     pub(crate) fn kept<T: Any + Clone + Default + Send + Sync>(&self) -> T {
         self.kept.get_or_init(|| Box::new(T::default())).downcast_ref().cloned().unwrap_or_default()
     }

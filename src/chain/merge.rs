@@ -13,15 +13,15 @@ use crate::contract::{ToolResult, json, pattern};
 
 const MASK: &str = "[masked]";
 
-/// An edit on its way down the document.
+/// An edit with the part of its path that is still to be followed.
 #[derive(Clone, Copy)]
-struct Descending<'a> {
+struct PendingEdit<'a> {
     edit: &'a Edit,
     rest: &'a [String],
     finder: Option<&'a Regex>,
 }
 
-impl Descending<'_> {
+impl PendingEdit<'_> {
     fn is_in_result(&self, form: &str) -> bool {
         matches!(self.rest, [root, part, ..] if root == "result" && part == form)
     }
@@ -30,18 +30,19 @@ impl Descending<'_> {
 pub(super) fn apply(document: &Value, edits: &[Edit]) -> Result<Value, Vec<Finding>> {
     let mut merge = Merge::default();
     let finders: Vec<_> = edits.iter().map(|edit| merge.finder(edit)).collect();
-    let all = edits.iter().zip(&finders).map(|(edit, finder)| Descending {
+    let all = edits.iter().zip(&finders).map(|(edit, finder)| PendingEdit {
         edit,
         rest: &edit.path,
         finder: finder.as_deref(),
     });
 
-    // A structured result is there twice, as `json` and as `text`, and the two must not disagree.
+    // A structured result appears twice, as `json` and as `text`, and the two must not disagree.
     let (mut in_json, elsewhere): (Vec<_>, Vec<_>) = all.partition(|edit| edit.is_in_result("json"));
-    // A mask of the text goes over the values too, which keeps the shape and sees past escapes.
+    // A mask of the text is applied to the JSON values too. That keeps the JSON valid, and finds matches that
+    // escapes would hide.
     let json_path = ["result".to_owned(), "json".to_owned()];
     let text_masks = elsewhere.iter().filter(|edit| edit.finder.is_some() && edit.is_in_result("text"));
-    in_json.extend(text_masks.map(|edit| Descending { rest: &json_path, ..*edit }));
+    in_json.extend(text_masks.map(|edit| PendingEdit { rest: &json_path, ..*edit }));
 
     let mut edited = document.clone();
     merge.visit(&mut edited, &in_json);
@@ -87,7 +88,7 @@ impl Merge {
     }
 
     /// Edits `value` in place, and says whether it stays in its parent.
-    fn visit(&mut self, value: &mut Value, edits: &[Descending<'_>]) -> bool {
+    fn visit(&mut self, value: &mut Value, edits: &[PendingEdit<'_>]) -> bool {
         if edits.is_empty() {
             return true;
         }
@@ -132,8 +133,8 @@ impl Merge {
         true
     }
 
-    /// Applies a `set` of this very value. False if edits conflict here.
-    fn set(&mut self, value: &mut Value, edits: &[Descending<'_>]) -> bool {
+    /// Applies a `set` whose path ends at `value`. Returns false if edits conflict here.
+    fn set(&mut self, value: &mut Value, edits: &[PendingEdit<'_>]) -> bool {
         let structural: Vec<_> =
             edits.iter().filter(|edit| is_set(edit) || edit.edit.change == Change::Remove).collect();
         let Some(whole) = structural.iter().find(|edit| edit.rest.is_empty()) else { return true };
@@ -151,20 +152,20 @@ impl Merge {
     }
 }
 
-fn is_set(edit: &Descending<'_>) -> bool {
+fn is_set(edit: &PendingEdit<'_>) -> bool {
     matches!(edit.edit.change, Change::Set(_))
 }
 
-/// The edits that reach the child called `name`. A mask goes on down past the end of its path.
-fn below<'a>(edits: &[Descending<'a>], name: &str) -> Vec<Descending<'a>> {
-    let reach = |edit: &Descending<'a>| match edit.rest.split_first() {
-        Some((next, rest)) => (next == name || next == "*").then_some(Descending { rest, ..*edit }),
+/// The edits that reach the child called `name`. A mask also applies to everything below the end of its path.
+fn below<'a>(edits: &[PendingEdit<'a>], name: &str) -> Vec<PendingEdit<'a>> {
+    let reach = |edit: &PendingEdit<'a>| match edit.rest.split_first() {
+        Some((next, rest)) => (next == name || next == "*").then_some(PendingEdit { rest, ..*edit }),
         None => (edit.finder.is_some() || edit.edit.change == Change::MaskAll).then_some(*edit),
     };
     edits.iter().filter_map(reach).collect()
 }
 
-fn mask(value: &mut Value, edits: &[&Descending<'_>]) {
+fn mask(value: &mut Value, edits: &[&PendingEdit<'_>]) {
     let text = match &*value {
         Value::String(text) => text.clone(),
         Value::Number(number) => number.to_string(),
@@ -181,7 +182,8 @@ fn mask(value: &mut Value, edits: &[&Descending<'_>]) {
         return;
     }
     ranges.sort_by_key(|range| range.start);
-    let (mut masked, mut done) = (String::new(), 0);
+    let mut masked = String::new();
+    let mut done = 0;
     for range in ranges {
         if range.start > done || masked.is_empty() {
             masked.push_str(text.get(done..range.start).unwrap_or_default());

@@ -56,7 +56,7 @@ pub(crate) enum Rewritten {
         document: Value,
         edits: Vec<EditNote>,
     },
-    /// A rewriter failed, or two disagreed. Nobody knows what should have been masked.
+    /// A rewriter failed, or two conflicted, so it is not known what should have been masked.
     Failed(Vec<Finding>),
 }
 
@@ -70,7 +70,7 @@ impl Chain {
         Self::of_shared(policies.into_iter().map(Arc::new).collect())
     }
 
-    /// The policies that are enforced, unless that is all of them.
+    /// A chain of only the enforced policies. `None` if no policy is in shadow mode.
     pub(crate) fn without_shadow(&self) -> Option<Self> {
         let enforced: Vec<_> = self.policies.iter().filter(|policy| !policy.is_shadow()).cloned().collect();
         (enforced.len() < self.policies.len()).then(|| Self::of_shared(enforced))
@@ -85,7 +85,7 @@ impl Chain {
         Self { acting: moments.map(acting).collect(), policies }
     }
 
-    /// Whether any policy has a say at `seam`.
+    /// Whether any policy is asked at `seam`.
     pub(crate) fn watches(&self, seam: Seam) -> bool {
         self.acts(Phase::Judge, seam)
     }
@@ -98,7 +98,7 @@ impl Chain {
         self.acting.get(&(phase, seam)).into_iter().flat_map(|acting| acting.get(tool)).collect()
     }
 
-    /// Whether a policy about `tool` would be blind to a result that is not JSON.
+    /// Whether a policy for `tool` reads `result.json`, and so would miss a result that is not JSON.
     pub(crate) fn needs_result_json(&self, tool: &str) -> bool {
         let mut acting = [Phase::Rewrite, Phase::Judge]
             .into_iter()
@@ -106,7 +106,8 @@ impl Chain {
         acting.any(|policy| policy.needs_result_json())
     }
 
-    /// False only if no call could be granted. `caller` has the principal and the tool, and nothing of a call.
+    /// False only if no call could be granted. `caller` holds only the principal and the tool, and no
+    /// arguments.
     pub(crate) fn may_grant(&self, caller: &Input) -> bool {
         self.acting_on(Phase::Judge, Seam::BeforeTool, caller.tool())
             .iter()
@@ -162,7 +163,8 @@ impl Chain {
 
     fn ask(&self, runner: &dyn Runner, phase: Phase, input: &Arc<Input>) -> Answer {
         let acting = self.acting.get(&(phase, input.seam())).into_iter();
-        let (mut answers, mut waiting) = (Vec::new(), Vec::new());
+        let mut answers = Vec::new();
+        let mut waiting = Vec::new();
         for policy in acting.flat_map(|acting| acting.get(input.tool())) {
             match policy.ask_at_once(phase, input) {
                 Some(answer) => answers.push(answer),

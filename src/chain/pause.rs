@@ -74,7 +74,7 @@ fn one() -> u32 {
     1
 }
 
-/// A look-up that gives null for the approvers must not be read as "anyone".
+/// Rejects an explicit null. A look-up that gives null for the approvers must not be read as "anyone".
 fn not_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
     T::deserialize(deserializer).map(Some)
 }
@@ -174,12 +174,12 @@ impl Pause {
         Self { standing: Some(longest), ..self }
     }
 
-    /// The fewest people, other than the requester, who could meet it.
+    /// The fewest approvers, other than the requester, who could satisfy this pause.
     pub(crate) fn fewest_approvers(&self) -> u32 {
         if self.confirm { 0 } else { self.quorum }
     }
 
-    /// All but the reason, which may quote arguments that an approver edits.
+    /// This pause without its reason, which may quote arguments that an approver edits.
     pub(crate) fn terms(&self) -> Self {
         Self { reason: String::new(), ..self.clone() }
     }
@@ -189,7 +189,7 @@ impl Pause {
         Self { roles: Vec::new(), quorum: 1, confirm: false, ..self.terms() } != Self::new("")
     }
 
-    /// The same pause with the configured `roles`, unless it says itself who may approve.
+    /// This pause with the configured default `roles`, unless it names its own roles or approvers.
     pub(crate) fn or_roles(&self, roles: &[String]) -> Self {
         let names_nobody = self.roles.is_empty() && self.approvers.is_none();
         Self { roles: if names_nobody { roles.into() } else { self.roles.clone() }, ..self.clone() }

@@ -79,7 +79,7 @@ type AtOnce = dyn Fn(&Input) -> Option<Vec<Finding>> + Send + Sync;
 
 type MayGrant = dyn Fn(&Input) -> bool + Send + Sync;
 
-/// A policy in a chain. Whatever the policy does, asking it gives an answer.
+/// A policy in a chain. Asking it always gives an answer, because its errors and panics become faults.
 pub(crate) struct Mounted {
     policy: Arc<dyn Policy>,
     name: String,
@@ -88,7 +88,8 @@ pub(crate) struct Mounted {
     rewrites_only: Only,
     judges_only: Only,
     at_once: Option<Box<AtOnce>>,
-    /// False if it grants this caller no call of this tool, whatever the arguments. `None` if that is not known.
+    /// Returns false if the policy grants this caller no call of this tool, whatever the arguments. `None` if
+    /// the policy cannot tell.
     may_grant: Option<Box<MayGrant>>,
     reads_result_json: bool,
     shadow: bool,
@@ -110,18 +111,19 @@ impl Mounted {
         }
     }
 
-    /// Spares the chain the rewriting phase, for a policy that is known to propose no edits.
+    /// With `false`, the chain skips the rewriting phase for this policy, which is known to propose no edits.
     pub(crate) fn rewrites(self, rewrites: bool) -> Self {
         Self { rewrites, ..self }
     }
 
-    /// Spares the chain asking about the tools of which the policy is known to say nothing.
+    /// Limits the tools that the policy is asked about in each phase. It is known to say nothing about the
+    /// others.
     pub(crate) fn only_for(self, rewrites_only: Only, judges_only: Only) -> Self {
         Self { rewrites_only, judges_only, ..self }
     }
 
-    /// Spares the runner the inputs that `judge` has findings for. No deadline watches it, so it
-    /// must bound its own work.
+    /// Adds a fast path that runs on the caller's thread. The runner is used only if `judge` returns `None`.
+    /// No deadline applies to `judge`, so it must bound its own work.
     pub(crate) fn judging_at_once(
         self,
         judge: impl Fn(&Input) -> Option<Vec<Finding>> + Send + Sync + 'static,
@@ -137,7 +139,7 @@ impl Mounted {
         !self.shadow && self.may_grant.as_ref().is_none_or(|may_grant| may_grant(caller))
     }
 
-    /// Notes that it reads or edits `result.json`.
+    /// Records whether the policy reads or edits `result.json`.
     pub(crate) fn reading_result_json(self, reads_result_json: bool) -> Self {
         Self { reads_result_json, ..self }
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Decision, Finding};
 
-/// The ids of rules, by their file and line. A rule has several if it gathers its reasons from helpers.
+/// The ids of rules, keyed by file and line. A rule has several ids if it gathers its reasons from helpers.
 pub(crate) type RuleIds = BTreeMap<String, BTreeSet<String>>;
 
 /// How people are shown a rule: `policies/refunds.rego:5 [refund-limit: Large refunds]`.
@@ -27,7 +27,8 @@ impl Finding {
         rule_label(&self.rule, self.id.as_deref(), self.title.as_deref())
     }
 
-    /// Whether both say the same by the same rule. Older logs lack the names, though their policies may have them.
+    /// Whether two findings are equal apart from their id and title. Older logs lack those names, though
+    /// their policies may have them.
     pub(crate) fn is_same_but_for_names(&self, other: &Self) -> bool {
         *self == Self { id: self.id.clone(), title: self.title.clone(), ..other.clone() }
     }

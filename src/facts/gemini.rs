@@ -1,4 +1,5 @@
-//! Paths as Gemini CLI resolves them, which it does after its hook has answered.
+//! Resolves paths as Gemini CLI does. It resolves them after its hook has answered, so the hook sees them
+//! unresolved.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -7,20 +8,23 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::glob::MAX_ENTRIES;
-use super::path::{self, MAX_BYTES, PathFacts, tidied};
+use super::path::{self, MAX_BYTES, PathFacts};
+use super::resolve::normalise_lexically;
 use super::workspace::Site;
 
-/// Gemini's search gives up after 50 folders, but takes them in another order.
+/// Gemini's own search gives up after 50 folders. It visits them in another order, so this search looks at
+/// more.
 const FOLDERS_SEARCHED: usize = 1000;
 
-/// It drops a leading `@`, and decodes `%XX`.
+/// Gemini drops a leading `@` from a path, and decodes `%XX` escapes.
 pub(super) fn path(site: &Site, argument: Option<&Value>) -> PathFacts {
     let Some(text) = argument.and_then(Value::as_str).filter(|text| text.len() <= MAX_BYTES) else {
         return path::facts(site, argument);
     };
     let text = text.replace('\0', "");
     let mut facts = describe(site, &site.folder.join(without_at_sign(site, &text)));
-    // Its tools differ on the `@`, and with `..` they would then reach different folders.
+    // Gemini's tools differ on whether they drop the `@`. With `..` in the path, they would reach different
+    // folders.
     facts.known &= !(text.starts_with('@') && text.contains(".."));
     facts
 }
@@ -34,7 +38,8 @@ pub(super) fn edited_path(site: &Site, argument: Option<&Value>) -> PathFacts {
     };
     let found = search(&site.root, without_at_sign(site, &ending));
     let mut found: Vec<_> = found.iter().map(|file| describe(site, file)).collect();
-    // Which file it takes depends on how far its search gets, so whatever holds for one of them holds.
+    // Which file Gemini picks depends on how far its search gets, so the facts of all the candidates are
+    // merged.
     let only = found.first().filter(|_| found.len() == 1).cloned();
     found.push(written.clone());
     found.into_iter().fold(only.unwrap_or(written), |mut facts, other| {
@@ -57,22 +62,24 @@ fn without_at_sign<'a>(site: &Site, text: &'a str) -> &'a str {
 }
 
 fn describe(site: &Site, absolute: &Path) -> PathFacts {
-    let text = tidied(absolute).to_string_lossy().into_owned();
+    let text = normalise_lexically(absolute).to_string_lossy().into_owned();
     // JavaScript's decoder fails on one malformed escape, and the path then stays as it is.
     let is_escape = |rest: &str| {
         rest.get(..2).is_some_and(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()))
     };
     let is_well_formed = text.split('%').skip(1).all(is_escape);
     let decoded = percent_decode_str(&text).decode_utf8().ok().filter(|_| is_well_formed);
-    let mut facts = site.describe(&tidied(Path::new(decoded.as_deref().unwrap_or(&text))), true);
+    let mut facts = site.describe(&normalise_lexically(Path::new(decoded.as_deref().unwrap_or(&text))), true);
     facts.known &= !facts.path.contains('\0');
     facts
 }
 
 /// The files below `root` with the same name as `ending`, and a path that ends in it.
 fn search(root: &Path, ending: &str) -> Vec<PathBuf> {
-    let (ending, mut found) = (ending.replace('\\', "/"), Vec::new());
-    let (mut left, mut entries_left) = (VecDeque::from([root.to_owned()]), MAX_ENTRIES);
+    let ending = ending.replace('\\', "/");
+    let mut found = Vec::new();
+    let mut left = VecDeque::from([root.to_owned()]);
+    let mut entries_left = MAX_ENTRIES;
     for _ in 0..FOLDERS_SEARCHED {
         let Some(folder) = left.pop_front() else { break };
         for entry in folder.read_dir().into_iter().flatten().flatten().take(entries_left) {

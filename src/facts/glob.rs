@@ -9,10 +9,11 @@ use serde::Serialize;
 use super::path::{MAX_BYTES, PathFacts};
 use super::workspace::Site;
 
-/// How many entries of folders one call may look at.
+/// How many directory entries one call may look at.
 pub(super) const MAX_ENTRIES: usize = 50_000;
 const MAX_ALTERNATIVES: usize = 64;
-/// A filter's matches only add to what its own wording shows.
+/// How many of a filter's matches are listed. They only supplement the names that the filter's own text
+/// shows.
 const MAX_FILTER_MATCHES: usize = 64;
 
 #[derive(Debug, Default, Serialize, JsonSchema)]
@@ -32,10 +33,11 @@ pub(super) fn facts(site: &Site, argument: Option<&serde_json::Value>) -> GlobFa
     GlobFacts { known: paths.is_some(), paths: paths.unwrap_or_default() }
 }
 
-/// What a search in `folder` with a filter such as `**/*.{pem,key}` is after. It stands for files
-/// at any depth, which are too many to list.
+/// The names that a search in `folder` with a filter such as `**/*.{pem,key}` looks for. The filter applies
+/// at any depth, which is too many files to list, so only its stems and its matches in `folder` are returned.
 pub(super) fn filtered(folder: &Path, filter: &str) -> Option<Vec<String>> {
-    let (mut names, mut budget) = (Vec::new(), MAX_ENTRIES);
+    let mut names = Vec::new();
+    let mut budget = MAX_ENTRIES;
     let mut left = vec![Some(filter).filter(|filter| filter.len() <= MAX_BYTES)?.to_owned()];
     for _ in 0..MAX_ALTERNATIVES {
         let Some(pattern) = left.pop() else { return Some(names) };
@@ -68,7 +70,8 @@ pub(super) fn stem(pattern: &str) -> String {
     pattern.split('/').map(part).collect::<Vec<_>>().join("/")
 }
 
-/// What a shell would put for `pattern`, with `**` going to any depth. `None` if that is not known.
+/// The paths that a shell would expand `pattern` to, with `**` going to any depth. `None` if they cannot be
+/// determined.
 pub(super) fn matches(folder: &Path, pattern: &str, budget: &mut usize) -> Option<Vec<String>> {
     if pattern.contains("[:") || pattern.contains("[=") || pattern.contains("[.") && pattern.contains(".]]") {
         return None;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::path::resolve;
+use super::resolve::resolve;
 
 const TEMPORARY: &str = "$TMPDIR";
 const WORKTREES: usize = 256;
@@ -30,7 +30,8 @@ impl KnownFolders {
         Self(folders.into_iter().map(|(name, folder)| (name, resolve(&folder, true).0)).collect())
     }
 
-    /// `path` is resolved.
+    /// Names `path`, which must already be resolved, relative to the first well-known folder that contains
+    /// it.
     pub(super) fn locate(&self, path: &Path) -> String {
         let from = |(name, folder): &(&str, PathBuf)| {
             let below = path.strip_prefix(folder).ok()?;
@@ -53,7 +54,8 @@ fn worktrees(root: &Path) -> impl Iterator<Item = PathBuf> {
     records.filter_map(|record| {
         let file = record.path().join("gitdir");
         let text = file.is_file().then(|| std::fs::read_to_string(&file).ok())??;
-        // It names the `.git` file in the working tree, which is gone if that was deleted.
+        // `gitdir` names the `.git` file in the working tree. That file is gone if the working tree was
+        // deleted.
         let link = record.path().join(text.trim_end());
         link.parent().filter(|_| link.is_file() && link.ends_with(".git")).map(Path::to_owned)
     })

@@ -5,6 +5,7 @@ mod glob;
 mod location;
 mod patch;
 mod path;
+mod resolve;
 mod shell;
 mod sql;
 pub(crate) mod url;
@@ -72,8 +73,8 @@ impl Parser {
         }
     }
 
-    /// The facts about an argument. One that is missing or not text is like one that does not parse.
-    /// `folder` is the call's working folder, if that is not the workspace's root.
+    /// The facts about an argument. An argument that is missing or is not text is treated like one that does
+    /// not parse. `folder` is the call's working folder, if that is not the workspace's root.
     pub(crate) fn facts(
         self,
         argument: Option<&Value>,

@@ -17,7 +17,7 @@ pub(super) struct PatchFacts {
 }
 
 pub(super) fn facts(site: &Site, patch: Option<&str>) -> PatchFacts {
-    // Codex takes an indented header as one too.
+    // Codex also accepts a header that is indented.
     let lines = patch.unwrap_or_default().lines().map(str::trim);
     let mut names = lines.filter_map(|line| HEADERS.iter().find_map(|header| line.strip_prefix(header)));
     let paths: Vec<_> =

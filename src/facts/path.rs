@@ -1,16 +1,15 @@
 //! Which file a path names.
 
-use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::resolve::{normalise_lexically, resolve};
 use super::workspace::Site;
 
-/// What Linux accepts.
+/// The longest path that Linux accepts (`PATH_MAX`).
 pub(super) const MAX_BYTES: usize = 4096;
-const MAX_LINKS: usize = 40;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
 pub(crate) struct PathFacts {
@@ -36,24 +35,27 @@ pub(crate) struct PathFacts {
     pub store: bool,
 }
 
-/// An argument that is left out stands for the working folder, as it does for a search.
+/// An omitted argument stands for the working folder, as it does for a search tool.
 pub(super) fn facts(site: &Site, argument: Option<&serde_json::Value>) -> PathFacts {
     let text = argument.filter(|value| !value.is_null()).map_or(Some("."), |value| value.as_str());
     let Some(written) = text else { return PathFacts::default() };
-    // Some tools drop the space around a path, so a name that has none of its own is taken without it.
+    // Some tools trim whitespace around a path, so the trimmed path is described. If a file has the untrimmed
+    // name, it is not known which is meant.
     let trimmed = written.trim_matches(|letter: char| letter.is_whitespace() || letter == '\u{feff}');
     let Some(path) = site.locate(trimmed) else { return PathFacts::default() };
     let mut facts = site.describe(&path, true);
     facts.known &= trimmed == written || site.folder.join(written).symlink_metadata().is_err();
-    // Others take such space, or a `~`, as a folder's name, which `..` then leaves.
+    // Other tools take that whitespace, or a `~`, as a folder's name, and a later `..` then leads somewhere
+    // else.
     let is_respelt = trimmed != written || trimmed.starts_with('~');
     facts.known &= !(is_respelt && Path::new(trimmed).components().any(|part| part == Component::ParentDir));
-    // Some tools take `link/..` as the kernel does, and others drop both parts first.
-    facts.known &= resolve(&tidied(&path), true).0 == Path::new(&facts.path);
+    // Some tools resolve `link/..` as the kernel does, and others remove both components before following any
+    // link.
+    facts.known &= resolve(&normalise_lexically(&path), true).0 == Path::new(&facts.path);
     facts
 }
 
-/// Many file systems ignore case.
+/// Paths are compared in lower case, because many file systems ignore case.
 fn lower(path: &Path) -> PathBuf {
     path.to_string_lossy().to_lowercase().into()
 }
@@ -70,7 +72,7 @@ impl Site {
         self.store.iter().map(|store| lower(store)).any(|store| here == store || is_beside(&store))
     }
 
-    /// `text` from the working folder, or from home if it starts with `~`.
+    /// Makes `text` absolute, from the working folder, or from the home folder if it starts with `~`.
     pub(super) fn locate(&self, text: &str) -> Option<PathBuf> {
         if text.len() > MAX_BYTES || text.contains('\0') || text.starts_with("file:") {
             return None;
@@ -92,9 +94,10 @@ impl Site {
             let below = text(path.strip_prefix(&self.root).ok()?);
             Some(if below.is_empty() { ".".into() } else { below })
         };
-        let written = tidied(absolute);
+        let written = normalise_lexically(absolute);
         let mut names = vec![path.clone(), resolve(absolute, false).0];
-        // Above the workspace, the way to it says nothing about the file.
+        // Links on the way to the workspace's root say nothing about the file, so the written name is taken
+        // from the root.
         let entry = written.ancestors().filter(|above| resolve(above, true).0 == self.root).last();
         let below = entry.and_then(|entry| written.strip_prefix(entry).ok());
         names.push(below.map_or_else(|| written.clone(), |below| self.root.join(below)));
@@ -102,7 +105,8 @@ impl Site {
             names.iter().map(|name| relative(name).unwrap_or_else(|| text(name))).collect();
         names.dedup();
 
-        let (here, store) = (lower(&path), self.is_store(&path));
+        let here = lower(&path);
+        let store = self.is_store(&path);
         PathFacts {
             known,
             relative: relative(&path).unwrap_or_default(),
@@ -118,46 +122,4 @@ impl Site {
             path: text(&path),
         }
     }
-}
-
-/// Where `absolute` leads, whether or not anything is there yet. False if its links go round.
-pub(super) fn resolve(absolute: &Path, follow_last: bool) -> (PathBuf, bool) {
-    let parts = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
-    let (mut left, mut path, mut links) = (parts(absolute), PathBuf::new(), 0);
-    while let Some(part) = left.pop() {
-        if part == ".." {
-            path.pop();
-        } else if part != "." {
-            path.push(part);
-            // These links lead elsewhere for the process that will use them.
-            let private = path.starts_with("/proc") || path.starts_with("/dev/fd");
-            if !private
-                && (follow_last || !left.is_empty())
-                && let Ok(target) = path.read_link()
-            {
-                links += 1;
-                if links > MAX_LINKS {
-                    return (path, false);
-                }
-                path.pop();
-                left.extend(parts(&target));
-            }
-            if private && left.iter().any(|part| part == "..") {
-                return (path, false);
-            }
-        }
-    }
-    (path, true)
-}
-
-/// Without `.` and `..`, and without a look at the disk.
-pub(super) fn tidied(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut tidy, part| {
-        match part {
-            Component::ParentDir => drop(tidy.pop()),
-            Component::CurDir => {}
-            other => tidy.push(other),
-        }
-        tidy
-    })
 }

@@ -65,7 +65,7 @@ pub(super) fn facts(text: Option<&str>) -> UrlFacts {
     }
 }
 
-/// The URL in its one spelling, and whether it had credentials.
+/// Returns the URL in canonical form, and whether it had credentials.
 pub(crate) fn normalise(text: &str) -> Result<(Url, bool), String> {
     if text.len() > MAX_BYTES {
         return Err(format!("it is longer than {MAX_BYTES} bytes"));
@@ -75,7 +75,8 @@ pub(crate) fn normalise(text: &str) -> Result<(Url, bool), String> {
         url::ParseError::RelativeUrlWithoutBase => "it has no scheme, such as https://".into(),
         other => other.to_string(),
     })?;
-    // Browsers mend these, and other clients mend them otherwise. The tool may be either.
+    // Browsers repair these malformed URLs in one way, and other clients in another. The tool may be either
+    // kind.
     let authority =
         text.split_once(':').and_then(|(_, rest)| rest.strip_prefix("//")?.split(['/', '?', '#']).next());
     let plain = |authority: &str| {

@@ -1,18 +1,18 @@
-//! What paths are measured against.
+//! The folders and files that the facts about a path are relative to.
 
 use std::path::{Path, PathBuf};
 
 use super::location::KnownFolders;
-use super::path::resolve;
+use super::resolve::resolve;
 
 /// The project's folder, and the files that govern it.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Workspace {
-    /// Empty for the folder that the process is in.
+    /// Empty for the process's current folder.
     pub root: PathBuf,
     /// The configuration and the policies: files, or folders of them.
     pub own: Vec<PathBuf>,
-    /// Its journal, leases and key have this name too, and then `-` and more.
+    /// The store's file. The names of its journal, leases and key are this name followed by `-` and a suffix.
     pub store: Option<PathBuf>,
     /// The files that credentials are read from, which count as part of the store.
     pub keys: Vec<PathBuf>,
@@ -33,12 +33,13 @@ pub(crate) struct Site {
 }
 
 impl Workspace {
-    /// `folder` is the call's working folder, from the root.
+    /// `folder` is the call's working folder, relative to the root.
     pub(crate) fn site(&self, folder: Option<&Path>) -> Site {
         let absolute = |path: &Path| {
             std::path::absolute(Path::new(".").join(path)).unwrap_or_else(|_| Path::new("/").join(path))
         };
-        // Replacing a link changes the file as surely as writing through it.
+        // Replacing a link changes the file just as writing through the link does, so both paths are
+        // protected.
         let both = |path: &PathBuf| [false, true].map(|follow| resolve(&absolute(path), follow).0);
         let root = resolve(&absolute(&self.root), true).0;
         let home = std::env::home_dir().filter(|home| home.is_absolute());

@@ -8,8 +8,7 @@ use regorus::unstable::ArithOp;
 use regorus::{Engine, Value};
 use rust_decimal::Decimal;
 
-use super::builtins;
-use super::guards::{MISCALLED, kind};
+use super::messages::{MISCALLED, kind};
 
 const MAX_FACTOR_DIGITS: usize = 2000;
 
@@ -27,12 +26,10 @@ pub(super) fn install(engine: &mut Engine) -> Result<()> {
     engine.add_extension("__arithmetic".into(), 3, Box::new(operator))
 }
 
-/// The exact `sum` or `product` of the first argument.
-pub(super) fn total(name: &str, arguments: &[Value]) -> Result<Value> {
+/// The exact `sum` or `product` of `items`.
+pub(super) fn total(name: &str, items: Vec<&Value>) -> Result<Value> {
     let (operator, start) = if name == "sum" { (ArithOp::Add, 0_u64) } else { (ArithOp::Mul, 1) };
-    builtins::elements(arguments, 0)
-        .into_iter()
-        .try_fold(start.into(), |total, item| apply(&operator, &total, item))
+    items.into_iter().try_fold(start.into(), |total, item| apply(&operator, &total, item))
 }
 
 pub(super) fn symbol(operator: &ArithOp) -> &'static str {
@@ -55,7 +52,8 @@ pub(super) fn apply(operator: &ArithOp, left: &Value, right: &Value) -> Result<V
     if !are_whole && let Some(exact) = in_decimal(operator, &one.format_decimal(), &other.format_decimal()) {
         return Value::from_numeric_string(&exact.normalize().to_string());
     }
-    // Whole numbers have no limit of their own, and each multiplication could double their length.
+    // Integers have arbitrary precision, and each multiplication could double their length, so factors are
+    // limited.
     let is_huge = |number: &Value| number.as_i128().is_err() && number.to_string().len() > MAX_FACTOR_DIGITS;
     ensure!(*operator != ArithOp::Mul || !(is_huge(left) || is_huge(right)), "a number is too large");
     Ok(Value::from(match operator {
@@ -68,7 +66,7 @@ pub(super) fn apply(operator: &ArithOp, left: &Value, right: &Value) -> Result<V
     }))
 }
 
-/// `None` for what 28 digits cannot hold, which is then left to doubles.
+/// `None` if 28 decimal digits cannot hold the result. The caller then falls back on doubles.
 fn in_decimal(operator: &ArithOp, left: &str, right: &str) -> Option<Decimal> {
     let (left, right) = (Decimal::from_str_exact(left).ok()?, Decimal::from_str_exact(right).ok()?);
     let product = |one: Decimal, other: Decimal| {

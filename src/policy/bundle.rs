@@ -113,7 +113,8 @@ pub(crate) struct ToolShape {
 }
 
 impl Source {
-    /// However an editor saved it, a file has one text and so one digest.
+    /// Removes a byte order mark and normalises line endings, so that a file's digest does not depend on the
+    /// editor that saved it.
     pub(crate) fn new(path: impl Into<String>, text: &str) -> Self {
         Self { path: path.into(), text: without_bom(text).replace("\r\n", "\n").replace('\r', "\n") }
     }

@@ -6,7 +6,7 @@ use regorus::unstable::{Expr, Rule, RuleHead};
 
 use super::Diagnostic;
 use super::outputs::Output;
-use super::program::{Program, RuleAt, Unit};
+use super::program::{Program, RegoFile, RuleAt};
 use super::syntax::{head, rule_name};
 use crate::contract::text::nearest;
 
@@ -40,7 +40,7 @@ pub(super) fn other_files(program: &Program) -> Option<BTreeSet<usize>> {
 }
 
 /// What is wrong with the shape of a file of claims, or of one that was meant to be.
-pub(super) fn problems(file: &Unit) -> Vec<Diagnostic> {
+pub(super) fn problems(file: &RegoFile) -> Vec<Diagnostic> {
     if !is_of_claims(&file.package) {
         let is_misspelt = matches!(file.package.as_slice(), [root, kind, ..] if kind == "prove" && nearest(root, ["seamgate"]).is_some());
         let message = "this package is not under `seamgate.prove.`, so its claims would never be proved";

@@ -46,7 +46,8 @@ impl Diagnostic {
     }
 
     pub(crate) fn warning_about_file(file: String, message: &str) -> Self {
-        let (message, source_line) = (message.into(), String::new());
+        let message = message.into();
+        let source_line = String::new();
         Self { file, line: 0, column: 0, message, severity: Severity::Warning, source_line, width: 0 }
     }
 
@@ -130,7 +131,8 @@ impl fmt::Display for Diagnostic {
         let gutter = " ".repeat(line.to_string().len());
         let lead: String = source_line.chars().take(column.saturating_sub(1) as usize).collect();
         let indent = " ".repeat(lead.replace('\t', "    ").chars().count());
-        let (code, carets) = (source_line.replace('\t', "    "), "^".repeat((*width).max(1)));
+        let code = source_line.replace('\t', "    ");
+        let carets = "^".repeat((*width).max(1));
         write!(
             formatter,
             "{message}\n{gutter}--> {file}:{line}:{column}\n{line} | {code}\n{gutter} | {indent}{carets}"

@@ -14,7 +14,8 @@ use super::keys::child;
 use super::{Bundle, Diagnostic, Semantics, Source, builtins, imports, memory};
 use crate::contract::lock;
 
-/// Reading the clock this rarely costs nothing that can be measured.
+/// How many steps pass between checks of the time limit. At this interval, reading the clock has no
+/// measurable cost.
 const TIMER_INTERVAL: NonZeroU32 = NonZeroU32::MIN.saturating_add(31);
 
 /// An engine that has read `sources`, and done nothing else.
@@ -42,7 +43,7 @@ pub(super) fn parse<'a>(sources: impl IntoIterator<Item = &'a Source>) -> Result
 pub(super) struct Engines {
     parts: Arc<Parts>,
     prepared: Engine,
-    /// By the file's place in the bundle.
+    /// Keyed by the file's position in the bundle.
     modules: BTreeMap<usize, Ref<Module>>,
     idle: Mutex<Vec<Engine>>,
 }
@@ -135,7 +136,8 @@ impl Engines {
         Ok(path.iter().fold(data, |value, name| child(&value, &name.as_str().into())))
     }
 
-    /// Only for an engine that met no error, which can leave it halfway through a `with`.
+    /// Returns `engine` to the pool. Do not return one that met an error, which can leave it halfway through
+    /// a `with`.
     pub(super) fn give_back(&self, mut engine: Engine) {
         memory::reset();
         let _ = engine.take_prints();

@@ -9,6 +9,7 @@ use regorus::unstable::{BoolOp, Span, comparison};
 use regorus::{Engine, Value};
 
 use super::keys::{child, entries, entry, is_key, key_text, keys, looked_up};
+use super::messages::{MISCALLED, kind};
 use super::syntax::Node;
 use super::{memory, state_paths};
 use crate::chain::Want;
@@ -29,7 +30,7 @@ pub(super) enum Guard {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Strictness {
-    /// Null is taken as "there is nothing here", as in an unstructured result's `json`.
+    /// Null passes the guard, and means "there is nothing here", as in an unstructured result's `json`.
     UnlessNull,
     Always,
 }
@@ -43,11 +44,12 @@ pub(super) struct Guards {
 
 struct Site {
     text: String,
-    /// By tool, or by the empty name where there is none. For other tools the rule is plain Rego.
+    /// Keyed by tool, or by the empty name where there is no tool. For other tools the guard does nothing,
+    /// and the rule is plain Rego.
     strictness: BTreeMap<String, Strictness>,
 }
 
-/// What an evaluation on this thread has done besides giving values.
+/// The side effects of the evaluations on this thread.
 #[derive(Default)]
 pub(super) struct Traces {
     pub wants: Vec<Want>,
@@ -118,7 +120,8 @@ impl Guards {
             ("__each_fits", 4, each_fits),
         ];
         for (name, arity, check) in checks {
-            let (guards, to_tool) = (Arc::clone(self), [Value::from(0), "tool".into(), "name".into()]);
+            let guards = Arc::clone(self);
+            let to_tool = [Value::from(0), "tool".into(), "name".into()];
             let function = move |arguments: Vec<Value>| {
                 let [id, context, operands @ ..] = arguments.as_slice() else { bail!(MISCALLED) };
                 let site = guards.sites.get(id.as_u32()? as usize).ok_or_else(|| anyhow!(MISCALLED))?;
@@ -140,8 +143,6 @@ impl Guards {
         engine.add_extension("__fired".into(), 2, Box::new(fired))
     }
 }
-
-pub(super) const MISCALLED: &str = "names that start with `__` are reserved";
 
 fn objects_to(strictness: Option<Strictness>, values: &[&Value]) -> bool {
     strictness == Some(Strictness::Always) || (strictness.is_some() && !values.contains(&&Value::Null))
@@ -170,13 +171,15 @@ fn lookup(site: &Site, strictness: Option<Strictness>, operands: &[Value]) -> Re
     Ok(found)
 }
 
-/// For a pattern that takes an object apart: the object, once it is known to have the field.
+/// The guard for a pattern that destructures an object. It returns the object, once that is known to have the
+/// field.
 fn holder(site: &Site, strictness: Option<Strictness>, operands: &[Value]) -> Result<Value> {
     field(site, strictness, operands)?;
     operands.first().cloned().ok_or_else(|| anyhow!(MISCALLED))
 }
 
-/// Takes a comprehension of the expression, since no function is called with an undefined argument.
+/// The guard that an expression is defined. It takes the expression wrapped in a comprehension, since a
+/// function is never called with an undefined argument.
 fn defined(site: &Site, strictness: Option<Strictness>, operands: &[Value]) -> Result<Value> {
     let [values] = operands else { bail!(MISCALLED) };
     match child(values, &Value::from(0)) {
@@ -212,7 +215,8 @@ fn member(site: &Site, strictness: Option<Strictness>, operands: &[Value]) -> Re
         Value::Object(fields) => Box::new(fields.iter().map(|(_, value)| value)),
         _ => return Ok(false.into()),
     };
-    let (mut other_kind, mut same_kind) = (None, false);
+    let mut other_kind = None;
+    let mut same_kind = false;
     let found = elements.any(|element| {
         if kind(element) == kind(needle) {
             same_kind = true
@@ -247,7 +251,7 @@ fn truth(site: &Site, strictness: Option<Strictness>, operands: &[Value]) -> Res
     Ok(value.clone())
 }
 
-/// `value`, if it has the arrays that `shape` has, each of the same length.
+/// Returns `value`, if it has an array of the same length wherever `shape` has one.
 fn fits(site: &Site, strictness: Option<Strictness>, operands: &[Value]) -> Result<Value> {
     fn has_shape(value: &Value, shape: &Value) -> bool {
         match (shape, value) {
@@ -273,12 +277,13 @@ fn each_fits(site: &Site, strictness: Option<Strictness>, operands: &[Value]) ->
     Ok(collection.clone())
 }
 
-/// Its second argument. The first holds a variable, which the interpreter must bind before it gets here.
+/// Returns its second argument. The first holds a variable, which makes the interpreter delay the statement
+/// until that variable is bound.
 fn after(mut arguments: Vec<Value>) -> Result<Value> {
     arguments.pop().ok_or_else(|| anyhow!(MISCALLED))
 }
 
-/// The part of the input at a path, with a note of what the gate must load for that to be whole.
+/// Returns the part of the input at a path, and records what the gate must load for that part to be complete.
 fn session(arguments: Vec<Value>) -> Result<Value> {
     let [input, path] = arguments.as_slice() else { bail!(MISCALLED) };
     if let Some(part) = path.as_array()?.iter().find(|part| !is_key(part)) {
@@ -309,16 +314,4 @@ fn fired(arguments: Vec<Value>) -> Result<Value> {
     let rule = rule.as_string()?.to_string();
     TRACES.with_borrow_mut(|traces| traces.fired.extend((*value != Value::Bool(false)).then_some(rule)));
     Ok(value.clone())
-}
-
-pub(super) fn kind(value: &Value) -> &'static str {
-    match value {
-        Value::Null | Value::Undefined => "null",
-        Value::Bool(_) => "a boolean",
-        Value::Number(_) => "a number",
-        Value::String(_) => "a string",
-        Value::Array(_) => "an array",
-        Value::Set(_) => "a set",
-        Value::Object(_) => "an object",
-    }
 }

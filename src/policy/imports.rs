@@ -1,4 +1,4 @@
-//! OPA takes an import below a rule, and regorus does not.
+//! Moves imports to the top of a file. OPA accepts an import below a rule, and regorus does not.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -21,7 +21,9 @@ pub(super) fn moved_to_top(source: &str) -> String {
     let may_have_late =
         source.lines().map(str::trim).skip_while(is_header).any(|line| line.starts_with("import"));
     let Some(parts) = may_have_late.then(|| PARTS.as_ref()).flatten() else { return source.into() };
-    let (mut package_end, mut has_rule, mut late) = (None, false, Vec::<Range<usize>>::new());
+    let mut package_end = None;
+    let mut has_rule = false;
+    let mut late = Vec::<Range<usize>>::new();
     for part in parts.captures_iter(source) {
         match part.get(1) {
             Some(package) if package_end.is_none() => package_end = Some(package.end()),

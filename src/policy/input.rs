@@ -125,7 +125,7 @@ fn lookups(tool: Option<&ToolShape>) -> Field<'static> {
     let Some(tool) = tool else { return ("lookups", json!({"type": "object", "description": description})) };
     let results = tool.lookups.iter().map(|(name, schema)| {
         let mut schema = schema.clone().unwrap_or_else(|| json!({}));
-        // It is a document of its own, so that its `#/…` references still resolve.
+        // An `$id` makes the schema a document of its own, so that its `#/…` references still resolve.
         if let Value::Object(keywords) = &mut schema {
             keywords.entry("$id").or_insert(format!("urn:seamgate:lookups:{name}").into());
         }

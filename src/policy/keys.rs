@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use regorus::Value;
 
-use super::guards::{MISCALLED, kind};
+use super::messages::{MISCALLED, kind};
 
 /// `value[key]`, as Rego means it.
 pub(super) fn child(value: &Value, key: &Value) -> Value {

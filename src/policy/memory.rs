@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use regorus::Value;
 
-use super::guards::MISCALLED;
+use super::messages::MISCALLED;
 
 /// What any value counts as, besides its text.
 pub(super) const VALUE_BYTES: usize = 32;
@@ -31,12 +31,12 @@ thread_local! {
     static HELD: RefCell<Held> = RefCell::default();
 }
 
-/// Call it before and after a rule.
+/// Clears this thread's counts. Call it before and after each rule.
 pub(super) fn reset() {
     HELD.take();
 }
 
-/// The size of `value` if none of its parts were shared. The count stops once it has passed `most`.
+/// The size of `value`, with shared parts counted each time. Counting stops once the total has passed `most`.
 pub(super) fn size(value: &Value, most: usize) -> usize {
     fn add(value: &Value, total: &mut usize, most: usize, depth: usize) -> bool {
         *total = total.saturating_add(if depth > MAX_DEPTH { usize::MAX } else { VALUE_BYTES });

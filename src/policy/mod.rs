@@ -15,6 +15,7 @@ mod index;
 mod input;
 mod keys;
 mod memory;
+mod messages;
 mod names;
 mod outputs;
 mod package;
@@ -40,7 +41,7 @@ use index::Index;
 pub(crate) use input::input_schema;
 use package::Package;
 use program::{Program, rule_id};
-use structure::Declared;
+use structure::PolicyPackage;
 pub(crate) use testing::run_unit_tests;
 
 use crate::chain::Mounted;
@@ -68,7 +69,7 @@ pub(crate) fn compile(bundle: &Bundle, time_limit: Duration) -> Result<Compiled,
     compile_with(bundle, time_limit, Index::of)
 }
 
-/// Takes the bundle's data in the interpreter's form too.
+/// Builds the index. The last argument is the bundle's data in the interpreter's form.
 type Indexer = fn(&Program, &Bundle, &regorus::Value) -> Index;
 
 fn compile_with(
@@ -79,7 +80,8 @@ fn compile_with(
     let Loaded { program, packages, engines, index, mut warnings, .. } =
         Loaded::with(bundle, false, indexer)?;
     warnings.extend(names::warnings(&program, &packages));
-    // The interpreter pays for each file that it has read, and no decision needs a claim.
+    // Each loaded file slows the interpreter, and no decision needs a claim, so the files of claims are left
+    // out.
     let without_claims = claims::other_files(&program)
         .and_then(|files| on_stack_for(bundle.source_bytes(), || engines.narrowed(&files))?);
     let engines = Arc::new(without_claims.unwrap_or(engines));
@@ -103,10 +105,10 @@ fn compile_with(
 
 struct Loaded {
     program: Program,
-    packages: Vec<Declared>,
+    packages: Vec<PolicyPackage>,
     index: Index,
     engines: Engines,
-    /// The steps at which a number also finds its text as a key.
+    /// The `[index]` steps at which a number also finds the key with the same digits.
     numbered: HashSet<syntax::Node>,
     warnings: Vec<Diagnostic>,
 }

@@ -12,7 +12,7 @@ use super::Diagnostic;
 use super::outputs::{Output, REASON_KEYS};
 use super::program::{Program, RuleAt};
 use super::references::{every_expression, helper_of};
-use super::structure::{Declared, OutputRule};
+use super::structure::{OutputRule, PolicyPackage};
 use super::syntax::{head, string_literal};
 use crate::chain::Finding;
 use crate::contract::bulk::check_yaml;
@@ -31,7 +31,7 @@ pub(super) struct RuleNames {
     warnings: Vec<Diagnostic>,
 }
 
-pub(super) fn warnings(program: &Program, packages: &[Declared]) -> BTreeSet<Diagnostic> {
+pub(super) fn warnings(program: &Program, packages: &[PolicyPackage]) -> BTreeSet<Diagnostic> {
     let rules = packages.iter().flat_map(|package| &package.rules);
     rules.flat_map(|rule| RuleNames::of(program, rule).warnings).collect()
 }
@@ -48,7 +48,7 @@ impl RuleNames {
         names
     }
 
-    /// `finding` with these names. An id of its own comes first.
+    /// Adds these names to `finding`. An id beside its reason takes precedence over the one in the metadata.
     pub(super) fn give_to(&self, finding: Finding) -> Finding {
         let id = finding.id.filter(|id| self.written_ids.contains(id)).or_else(|| self.id.clone());
         Finding { id, title: self.title.clone(), ..finding }

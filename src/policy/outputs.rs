@@ -109,7 +109,8 @@ impl Output {
             }
             // Here an unknown key is an error: a misspelt `quorum` would ask for fewer people.
             (Self::Pause, Value::Object(mut fields)) => {
-                let (id, reason) = (take_id(&mut fields), self.take_reason(&mut fields)?);
+                let id = take_id(&mut fields);
+                let reason = self.take_reason(&mut fields)?;
                 fields.insert("reason".into(), reason.into());
                 Finding { id, ..Finding::pause(self.fields::<Pause>(fields.into())?) }
             }

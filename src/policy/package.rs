@@ -15,15 +15,15 @@ use super::memory::{self, MAX_OUTPUT_BYTES};
 use super::names::RuleNames;
 use super::outputs::{Output, Produced};
 use super::program::{Path, Program, RuleAt, rule_id};
-use super::structure::{Declared, OutputRule};
+use super::structure::{OutputRule, PolicyPackage};
 use crate::chain::{
     ByTool, Claim, Edit, Finding, Findings, Input, Mounted, Phase, Policy, PolicyError, RuleFault,
 };
 use crate::contract::Seam;
 use crate::contract::stack::on_stack_for;
 
-/// No deadline watches the index, so it gets only so many steps for a package. On the caller's thread
-/// they take under a millisecond.
+/// No deadline applies to the index, so its steps for one package are limited. On the caller's thread they
+/// take under a millisecond.
 const STEPS_AT_ONCE: usize = 20_000;
 const STEPS_ON_A_WORKER: usize = 500_000;
 
@@ -33,7 +33,7 @@ pub(super) struct Package {
     rewriting: ByTool<Prepared>,
     judging: ByTool<Prepared>,
     of_bundle: Arc<Engines>,
-    /// The files that it needs, and engines with only those, which are made when it is first asked.
+    /// The files that the package needs, and engines with only those files, which are built on first use.
     narrowed: Option<(BTreeSet<usize>, OnceLock<Option<Engines>>)>,
     time_limit: Duration,
     reads_result_json: bool,
@@ -48,12 +48,13 @@ struct Prepared {
     path: Path,
     body: Arc<Body>,
     reads: Reads,
-    /// For a pause, a digest of its words, to which an approval is bound.
+    /// For a pause, a digest of the rule's text with whitespace normalised. An approval is bound to it.
     fingerprint: String,
     names: RuleNames,
 }
 
-/// It goes by the text, since the path of an edit is a string, and the result may have been given another name.
+/// Searches the source text and not the syntax tree, because an edit's path is a string, and a rule may give
+/// the result another name.
 fn mentions_result_json(source: &str) -> bool {
     let mut code = source.lines().filter(|line| !line.trim_start().starts_with('#'));
     code.any(|line| {
@@ -63,13 +64,13 @@ fn mentions_result_json(source: &str) -> bool {
 
 impl Package {
     pub(super) fn new(
-        declared: Declared,
+        declared: PolicyPackage,
         program: &Program,
         index: &Index,
         of_bundle: Arc<Engines>,
         time_limit: Duration,
     ) -> Self {
-        let Declared { path, seam, rules } = declared;
+        let PolicyPackage { path, seam, rules } = declared;
         let rules = |phase| {
             let prepare = |rule: &OutputRule| {
                 let prepared = Prepared::new(rule, &path, program, index);
@@ -83,7 +84,8 @@ impl Package {
                 .map(prepare)
                 .collect()
         };
-        let (rewriting, judging) = (rules(Phase::Rewrite), rules(Phase::Judge));
+        let rewriting = rules(Phase::Rewrite);
+        let judging = rules(Phase::Judge);
         let narrowed = index.files(&path).map(|files| (files, OnceLock::new()));
         let is_needed = |file: &usize| narrowed.as_ref().is_none_or(|(files, _)| files.contains(file));
         let mut needed = program.files.iter().enumerate().filter(|(file, _)| is_needed(file));
@@ -109,8 +111,9 @@ impl Package {
     }
 
     pub(super) fn mount(self) -> Mounted {
-        let (rewrites, rewrites_only, judges_only) =
-            (!self.rewriting.is_empty(), self.rewriting.only(), self.judging.only());
+        let rewrites = !self.rewriting.is_empty();
+        let rewrites_only = self.rewriting.only();
+        let judges_only = self.judging.only();
         let package = Arc::new(self);
         let mounted = Mounted::new(package.clone()).rewrites(rewrites).only_for(rewrites_only, judges_only);
         let granter = Arc::clone(&package);
@@ -131,8 +134,9 @@ impl Package {
 
     /// The findings, if no rule needs the interpreter.
     fn judge_at_once(&self, input: &Input) -> Option<Vec<Finding>> {
-        let (mut evaluation, mut allow, mut produced) =
-            (Evaluation::new(input, self.of_bundle.guards(), STEPS_AT_ONCE), None, Vec::new());
+        let mut evaluation = Evaluation::new(input, self.of_bundle.guards(), STEPS_AT_ONCE);
+        let mut allow = None;
+        let mut produced = Vec::new();
         for rule in self.judging.get(input.tool()) {
             let value = evaluation.rule(&rule.body)?;
             let items = self.read(rule, Ok(value), &mut allow).ok()?;
@@ -143,7 +147,8 @@ impl Package {
         Some(findings)
     }
 
-    /// Makes each decision of a debug build, and so of every test, a check of the index.
+    /// Whether the interpreter gives the same findings. A debug build, and so every test, checks the index
+    /// this way on each decision.
     fn is_as_interpreted(&self, found: &[Finding], input: &Input) -> bool {
         let overran = |finding: &Finding| matches!(&finding.claim, Claim::Fault { overran, detail } if *overran || detail.contains("nesting exceeds"));
         let interpreted = on_stack_for(0, || findings(self.evaluate(&self.judging, input, |_| None)));
@@ -155,15 +160,18 @@ impl Package {
         self.evaluate(rules, input, |rule| evaluation.rule(&rule.body))
     }
 
-    /// Everything that `rules` produce, by the interpreter unless it is `known`. One that fails
-    /// gives a fault, and the others still count.
+    /// Everything that `rules` produce. The interpreter evaluates each rule for which `known` gives no value.
+    /// A rule that fails gives a fault, and the other rules still count.
     fn evaluate(
         &self,
         rules: &ByTool<Prepared>,
         input: &Input,
         mut known: impl FnMut(&Prepared) -> Option<Value>,
     ) -> Vec<Produced> {
-        let (mut produced, mut allow, mut held, mut output_bytes) = (Vec::new(), None, None, 0);
+        let mut produced = Vec::new();
+        let mut allow = None;
+        let mut held = None;
+        let mut output_bytes = 0;
         for rule in rules.get(input.tool()) {
             let value = known(rule).map(Ok).unwrap_or_else(|| {
                 let engine = held.get_or_insert_with(|| self.engines().take(self.time_limit));
@@ -194,7 +202,7 @@ impl Package {
 
     fn interpret(&self, engine: &mut Engine, rule: &Prepared) -> anyhow::Result<Value> {
         match &*rule.at.rule {
-            // A default only counts when no other rule does, so the whole of `allow` is asked.
+            // A default applies only when no other rule gives a value, so the whole of `allow` is evaluated.
             Rule::Default { .. } => engine.eval_rule(format!("data.{}", rule.path.join("."))),
             Rule::Spec { .. } => self.engines().evaluate(engine, rule.at.file, rule.at.index, &rule.path),
         }

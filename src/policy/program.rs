@@ -12,13 +12,13 @@ use super::{Diagnostic, Source, engine};
 pub(super) type Path = Vec<String>;
 
 pub(super) struct Program {
-    pub files: Vec<Unit>,
+    pub files: Vec<RegoFile>,
     /// The rules that make up each value or function, by its path.
     definitions: BTreeMap<Path, Vec<RuleAt>>,
 }
 
 /// One Rego file.
-pub(super) struct Unit {
+pub(super) struct RegoFile {
     pub module: Ref<Module>,
     pub package: Path,
     /// Each alias, with the path that it stands for, from `data` or `input` on.
@@ -40,7 +40,7 @@ impl Program {
         let files: Vec<_> = modules
             .into_iter()
             .zip(sources)
-            .map(|(module, source)| Unit::new(module, source.is_test()))
+            .map(|(module, source)| RegoFile::new(module, source.is_test()))
             .collect();
         let mut definitions: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (number, file) in files.iter().enumerate() {
@@ -75,7 +75,7 @@ impl Program {
     }
 
     /// What `name` stands for in `file`, from `data` or `input` on, unless it is a local variable.
-    pub(super) fn resolve(&self, file: &Unit, name: &str) -> Option<Vec<String>> {
+    pub(super) fn resolve(&self, file: &RegoFile, name: &str) -> Option<Vec<String>> {
         if ["data", "input"].contains(&name) {
             return Some(vec![name.into()]);
         }
@@ -91,7 +91,7 @@ impl Program {
     }
 
     /// The path of the function that `callee` names in `file`, if it is one of the bundle's own.
-    pub(super) fn function(&self, file: &Unit, callee: &Expr) -> Option<Path> {
+    pub(super) fn function(&self, file: &RegoFile, callee: &Expr) -> Option<Path> {
         let written = constant_path(callee)?;
         let (first, rest) = written.split_first()?;
         let path = [self.resolve(file, first)?.get(1..)?, rest].concat();
@@ -99,7 +99,7 @@ impl Program {
     }
 }
 
-impl Unit {
+impl RegoFile {
     fn new(module: Ref<Module>, is_test: bool) -> Self {
         let import = |import: &regorus::unstable::Import| {
             let path = constant_path(&import.refr)

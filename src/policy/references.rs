@@ -2,10 +2,10 @@
 
 use regorus::unstable::{Expr, Literal, LiteralStmt, Query, Rule, RuleHead};
 
-use super::program::{Path, Program, Unit};
+use super::program::{Path, Program, RegoFile};
 use super::syntax::{children, constant_prefix, root};
 
-/// Each expression in `rule`, but for the shorter references that a reference starts with.
+/// Each expression in `rule`, except the prefixes of references.
 pub(super) fn every_expression(rule: &Rule) -> Vec<&Expr> {
     with_all_inside(outermost(rule))
 }
@@ -28,15 +28,16 @@ pub(super) fn written_path(expr: &Expr) -> Vec<String> {
     }
 }
 
-/// The same from `data` or `input` on, unless it starts at a local variable or names a builtin.
-pub(super) fn full_path(program: &Program, file: &Unit, expr: &Expr) -> Option<Vec<String>> {
+/// Like [`written_path`], but resolved to start at `data` or `input`. `None` if it starts at a local variable
+/// or names a builtin.
+pub(super) fn full_path(program: &Program, file: &RegoFile, expr: &Expr) -> Option<Vec<String>> {
     let written = written_path(expr);
     let (first, rest) = written.split_first()?;
     Some([&program.resolve(file, first)?, rest].concat())
 }
 
 /// The rule or function that `expr` reads or calls.
-pub(super) fn helper_of(program: &Program, file: &Unit, expr: &Expr) -> Option<Path> {
+pub(super) fn helper_of(program: &Program, file: &RegoFile, expr: &Expr) -> Option<Path> {
     let path = full_path(program, file, expr)?;
     let (_, below_data) = path.split_first().filter(|(root, _)| *root == "data")?;
     let mut prefixes = (1..=below_data.len()).filter_map(|length| below_data.get(..length));
@@ -76,7 +77,7 @@ fn of_statement(statement: &LiteralStmt) -> Vec<&Expr> {
     }
 }
 
-/// The expressions directly inside `expr`, but for the shorter references that a reference starts with.
+/// The expressions directly inside `expr`, except the prefix of a reference.
 pub(super) fn inner(expr: &Expr) -> Vec<&Expr> {
     match expr {
         Expr::ArrayCompr { term, query, .. } | Expr::SetCompr { term, query, .. } => {

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use regorus::unstable::{Expr, Rule, RuleHead};
 
 use super::outputs::Output;
-use super::program::{Program, RuleAt, Unit};
+use super::program::{Program, RegoFile, RuleAt};
 use super::syntax::{constant_path, head, rule_name};
 use super::{Bundle, Diagnostic, claims};
 use crate::contract::Seam;
 use crate::contract::text::did_you_mean;
 
 /// A package named `seamgate.<seam>.<name>`, which may span files.
-pub(super) struct Declared {
+pub(super) struct PolicyPackage {
     pub path: Vec<String>,
     pub seam: Seam,
     pub rules: Vec<OutputRule>,
@@ -23,7 +23,7 @@ pub(super) struct OutputRule {
     pub at: RuleAt,
 }
 
-pub(super) fn packages(program: &Program, bundle: &Bundle) -> Result<Vec<Declared>, Vec<Diagnostic>> {
+pub(super) fn packages(program: &Program, bundle: &Bundle) -> Result<Vec<PolicyPackage>, Vec<Diagnostic>> {
     let mut packages = BTreeMap::new();
     let mut problems = Vec::new();
     for (number, file) in program.files.iter().enumerate() {
@@ -47,7 +47,7 @@ pub(super) fn packages(program: &Program, bundle: &Bundle) -> Result<Vec<Declare
                 false => check_shape(output, seam, rule),
             };
             problems.extend(checked.err().map(|message| Diagnostic::at(head(rule).span(), message)));
-            let declared = || Declared { path: file.package.clone(), seam, rules: Vec::new() };
+            let declared = || PolicyPackage { path: file.package.clone(), seam, rules: Vec::new() };
             let at = RuleAt { file: number, index, rule: rule.clone() };
             packages.entry(&file.package).or_insert_with(declared).rules.push(OutputRule { output, at });
         }
@@ -57,9 +57,11 @@ pub(super) fn packages(program: &Program, bundle: &Bundle) -> Result<Vec<Declare
     if problems.is_empty() { Ok(packages.into_values().collect()) } else { Err(problems) }
 }
 
-/// The interpreter keeps imports by package and not by file, and a rule hides one.
+/// Reports an alias with two meanings in one package. The interpreter keeps imports by package and not by
+/// file, and a rule shadows an import.
 fn ambiguous_imports(program: &Program) -> Vec<Diagnostic> {
-    let (mut meanings, mut problems) = (BTreeMap::new(), Vec::new());
+    let mut meanings = BTreeMap::new();
+    let mut problems = Vec::new();
     for file in &program.files {
         for (alias, (path, span)) in &file.imports {
             let own = [file.package.as_slice(), std::slice::from_ref(alias)].concat();
@@ -75,7 +77,8 @@ fn ambiguous_imports(program: &Program) -> Vec<Diagnostic> {
     problems
 }
 
-/// The interpreter finds `c.a` without asking `c[key]`, which may define it as well.
+/// Reports rules such as `c.a` and `c[key]` together. The interpreter evaluates `c.a` without `c[key]`, which
+/// may define the same key.
 fn overlapping_heads(program: &Program) -> impl Iterator<Item = Diagnostic> {
     program.under(&[]).filter_map(|(path, rules)| {
         let open = rules.iter().find(|at| constant_path(head(&at.rule)).is_none())?;
@@ -88,7 +91,7 @@ fn overlapping_heads(program: &Program) -> impl Iterator<Item = Diagnostic> {
 }
 
 /// A rule whose name is taken, by a guard or by a data file.
-fn clash(file: &Unit, rule: &Rule, bundle: &Bundle) -> Option<Diagnostic> {
+fn clash(file: &RegoFile, rule: &Rule, bundle: &Bundle) -> Option<Diagnostic> {
     let path = file.path_of(rule);
     let (first, rest) = path.split_first()?;
     let in_data = || {
@@ -135,15 +138,16 @@ pub(super) fn is_bare(rule: &Rule) -> bool {
     }
 }
 
-/// In Rego one name is either a set or a single value.
-fn mixed_shapes(package: &Declared) -> impl Iterator<Item = Diagnostic> {
+/// Reports an output that is both a set and a single value. In Rego a name must be one or the other.
+fn mixed_shapes(package: &PolicyPackage) -> impl Iterator<Item = Diagnostic> {
     let is_set = |rule: &OutputRule| matches!(*rule.at.rule, Rule::Spec { head: RuleHead::Set { .. }, .. });
     let is_mixed = move |rule: &&OutputRule| {
         is_bare(&rule.at.rule)
             && package.rules.iter().any(|other| other.output == rule.output && is_set(other))
     };
     package.rules.iter().filter(is_mixed).map(|OutputRule { output, at }| {
-        let (name, example) = (output.name(), output.example());
+        let name = output.name();
+        let example = output.example();
         let message = format!(
             "`{name}` has the wrong shape: it is a set of reasons in this package; write `{example}`"
         );

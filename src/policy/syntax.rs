@@ -76,7 +76,7 @@ pub(super) fn constant_prefix(expr: &Expr) -> Vec<String> {
     [root.span().text()].into_iter().chain(names).map(String::from).collect()
 }
 
-/// The expressions directly inside `expr`, but for a callee and a comprehension's body.
+/// The expressions directly inside `expr`, except a callee and a comprehension's body.
 pub(super) fn children(expr: &Expr) -> Vec<&Expr> {
     let nested: Vec<&Ref<Expr>> = match expr {
         Expr::Array { items, .. } | Expr::Set { items, .. } | Expr::Call { params: items, .. } => {
@@ -107,7 +107,7 @@ pub(super) fn pattern_variables(pattern: &Expr) -> Vec<&Span> {
     }
 }
 
-/// One expression in the parsed program, for as long as that lives.
+/// The identity of one expression. It is an address, so it is valid only as long as the parsed program lives.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Node(usize, u64);
 

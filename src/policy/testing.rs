@@ -33,7 +33,8 @@ pub(crate) fn run_unit_tests(
         for (index, rule) in
             file.module.policy.iter().enumerate().filter(|(_, rule)| rule_name(rule).starts_with("test_"))
         {
-            let (path, mut engine) = (file.path_of(rule), loaded.engines.take(time_limit));
+            let path = file.path_of(rule);
+            let mut engine = loaded.engines.take(time_limit);
             engine.set_input(Value::new_object());
             take_traces();
             let failure = match loaded.engines.evaluate(&mut engine, number, index, &path) {

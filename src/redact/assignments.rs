@@ -6,22 +6,23 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{built_in, cut};
+use super::{built_in, substring};
 
-/// A name that may be a secret's, and the sign after it.
+/// Matches a name that may belong to a secret, and the assignment operator after it.
 const HEAD: &str = concat!(
     r"[\w.-]*(?i-u:pass(?:word|wd|phrase)?|pwd|secret|token|key|credentials?|auth)",
     r"(?:_?\d+|_(?i-u:base|prod|production|staging|dev|live))?",
     r#"\\?["']?\]?[ \t]*(?::[ \t]*&?(?i-u:str|string)[ \t]*=|:=|=>|[:=])[ \t]*"#,
 );
-/// All that is read after a head. A stream holds this much back.
+/// Matches all the text that is examined after a [`HEAD`]. A stream holds this much back.
 const TAIL: &str = r#"(?:[bru]?\\?"(?:[^"\\\n]|\\.)*[\\"]?|[bru]?'(?:[^'\\\n]|\\.)*[\\']?|\S*)[ \t]*\S?"#;
-/// A harmless value up to this long is searched for other assignments. More would be quadratic.
+/// A harmless value up to this long is searched for other assignments. Searching longer ones would take
+/// quadratic time.
 const SEARCHED_BYTES: usize = 256;
 
 const SECRET_WORDS: [&str; 9] =
     ["password", "passwd", "passphrase", "pass", "pwd", "secret", "token", "key", "credentials"];
-/// What makes a key or a token a credential.
+/// The words that mark a key or a token as a credential.
 const QUALIFIERS: [&str; 18] = [
     "api",
     "secret",
@@ -42,7 +43,7 @@ const QUALIFIERS: [&str; 18] = [
     "subscription",
     "hmac",
 ];
-/// Tokens that an agent must pass on, and that open nothing.
+/// The words that mark a token, such as a page cursor, that an agent must pass on and that grants no access.
 const CURSORS: [&str; 9] =
     ["next", "page", "pagination", "continuation", "cursor", "sync", "resume", "idempotency", "public"];
 
@@ -53,15 +54,15 @@ macro_rules! is {
     }};
 }
 
-/// What a name says of its value.
+/// What kind of secret a name suggests, which decides how its value is tested.
 #[derive(Clone, Copy, PartialEq)]
-enum Promise {
+enum SecretKind {
     /// Any literal is a secret.
     Password,
-    /// One that is long enough is.
+    /// A literal that is long enough is a secret.
     Credential,
-    /// One that looks generated is.
-    Doubtful,
+    /// Only a literal that looks randomly generated is a secret.
+    Ambiguous,
 }
 
 pub(super) fn reach() -> Regex {
@@ -70,21 +71,22 @@ pub(super) fn reach() -> Regex {
 
 pub(super) fn find(text: &str) -> Vec<Range<usize>> {
     static HEADS: LazyLock<Regex> = LazyLock::new(|| built_in(HEAD));
-    let (mut found, mut from) = (Vec::new(), 0);
+    let mut found = Vec::new();
+    let mut from = 0;
     while let Some(head) = HEADS.find_at(text, from) {
         from = head.end();
         let in_name = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
         let sign = head.as_str().trim_start_matches(in_name);
-        let name = cut(text, head.start()..head.end() - sign.len());
-        let Some(promise) = promise(name) else { continue };
-        let rest = cut(text, from..text.len());
+        let name = substring(text, head.start()..head.end() - sign.len());
+        let Some(secret_kind) = secret_kind(name) else { continue };
+        let rest = substring(text, from..text.len());
         let (value, is_secret) = match quoted(rest) {
-            Some(value) => (value.clone(), is_secret_literal(promise, name, cut(rest, value))),
+            Some(value) => (value.clone(), is_secret_literal(secret_kind, name, substring(rest, value))),
             None => {
                 let (value, after) = rest.split_at(bare_length(rest));
                 (
                     0..value.len(),
-                    is_bare_literal(name, sign, value, after) && is_secret_literal(promise, name, value),
+                    is_bare_literal(name, sign, value, after) && is_secret_literal(secret_kind, name, value),
                 )
             }
         };
@@ -98,7 +100,7 @@ pub(super) fn find(text: &str) -> Vec<Range<usize>> {
     found
 }
 
-/// Whether `value` is a secret, as the field `name` of a structured value.
+/// Whether `value` is a secret, given that it is the field `name` of a structured value.
 pub(super) fn is_secret_field(name: &str, value: &str) -> bool {
     if name.eq_ignore_ascii_case("authorization") {
         let credential = value.split_once(' ').map_or(value, |(_, credential)| credential);
@@ -106,7 +108,7 @@ pub(super) fn is_secret_field(name: &str, value: &str) -> bool {
             || (is!(value, r"(?i:bearer|basic|token) \S{6,}") && !is_placeholder(credential));
     }
     name.len() <= SEARCHED_BYTES
-        && promise(name).is_some_and(|promise| is_secret_literal(promise, name, value))
+        && secret_kind(name).is_some_and(|secret_kind| is_secret_literal(secret_kind, name, value))
 }
 
 /// The words of an identifier or a phrase, in lower case.
@@ -115,7 +117,7 @@ fn words(text: &str) -> Vec<String> {
     WORD.find_iter(text).map(|word| word.as_str().to_ascii_lowercase()).collect()
 }
 
-fn promise(name: &str) -> Option<Promise> {
+fn secret_kind(name: &str) -> Option<SecretKind> {
     let mut words = words(name);
     words.pop_if(|last| ["base", "prod", "production", "staging", "dev", "live"].contains(&last.as_str()));
     let last = words.pop()?;
@@ -127,17 +129,17 @@ fn promise(name: &str) -> Option<Promise> {
     let is_variable = is_environment_name(name) && !words.is_empty();
     match last.as_str() {
         _ if ["password", "passwd", "passphrase"].iter().any(|end| last.ends_with(end)) => {
-            Some(Promise::Password)
+            Some(SecretKind::Password)
         }
-        "pwd" => Some(Promise::Password),
-        "pass" if is_variable || follows(&["db", "smtp", "admin", "user"]) => Some(Promise::Password),
+        "pwd" => Some(SecretKind::Password),
+        "pass" if is_variable || follows(&["db", "smtp", "admin", "user"]) => Some(SecretKind::Password),
         _ if words.iter().any(|word| CURSORS.contains(&word.as_str())) => None,
         _ if last.ends_with("secret") || is_qualified("key") || is_qualified("token") => {
-            Some(Promise::Credential)
+            Some(SecretKind::Credential)
         }
-        "token" | "pass" | "auth" | "credential" | "credentials" => Some(Promise::Doubtful),
+        "token" | "pass" | "auth" | "credential" | "credentials" => Some(SecretKind::Ambiguous),
         "key" if is_variable && !follows(&["cache", "partition", "primary", "sort", "gpg"]) => {
-            Some(Promise::Doubtful)
+            Some(SecretKind::Ambiguous)
         }
         _ => None,
     }
@@ -152,7 +154,7 @@ fn quoted(text: &str) -> Option<Range<usize>> {
     let bare = text.strip_prefix(['b', 'r', 'u']).unwrap_or(text);
     let quote = ["\"", "'", "\\\""].into_iter().find(|quote| bare.starts_with(quote))?;
     let start = text.len() - bare.len() + quote.len();
-    let mut rest = cut(text, start..text.len()).chars();
+    let mut rest = substring(text, start..text.len()).chars();
     while !(rest.as_str().is_empty() || rest.as_str().starts_with(quote) || rest.as_str().starts_with('\n')) {
         if rest.next() == Some('\\') && !rest.as_str().starts_with('\n') {
             rest.next();
@@ -164,7 +166,7 @@ fn quoted(text: &str) -> Option<Range<usize>> {
 /// A value with no quotes ends with its word, or where the next parameter of a list starts.
 fn bare_length(text: &str) -> usize {
     static END: LazyLock<Regex> = LazyLock::new(|| built_in(r#"[\s"'`]|\\[nr"]|[&;,][A-Za-z_]\w{0,30}="#));
-    let word = cut(text, 0..END.find(text).map_or(text.len(), |end| end.start()));
+    let word = substring(text, 0..END.find(text).map_or(text.len(), |end| end.start()));
     word.trim_end_matches([',', ';', ')', '}', '.', ':']).len()
 }
 
@@ -188,7 +190,7 @@ fn is_bare_literal(name: &str, sign: &str, value: &str, after: &str) -> bool {
     if !is!(value, r"[&*!@$]*[A-Za-z_]\w*[!?]?") {
         return value.contains(|c: char| c.is_ascii_alphanumeric());
     }
-    // It could be the name of a variable or a type.
+    // The value is an identifier, so it could be the name of a variable or a type.
     let words = words(value);
     let names_a_secret = words.len() > 1 && words.iter().any(|word| SECRET_WORDS.contains(&word.as_str()));
     if value.contains(|c: char| c.is_ascii_digit()) {
@@ -203,17 +205,17 @@ fn is_bare_literal(name: &str, sign: &str, value: &str, after: &str) -> bool {
     ends_line && !names_a_secret && (is_plain_word || looks_generated(value))
 }
 
-fn is_secret_literal(promise: Promise, name: &str, value: &str) -> bool {
+fn is_secret_literal(secret_kind: SecretKind, name: &str, value: &str) -> bool {
     let is_phrase = value.contains(' ');
-    let fits = match promise {
-        Promise::Password => value.len() >= 4,
-        Promise::Credential => value.len() >= 6 && !is_phrase,
-        Promise::Doubtful => looks_generated(value),
+    let fits = match secret_kind {
+        SecretKind::Password => value.len() >= 4,
+        SecretKind::Credential => value.len() >= 6 && !is_phrase,
+        SecretKind::Ambiguous => looks_generated(value),
     };
     if !fits || is_placeholder(value) {
         return false;
     }
-    // A label, a message, or the name of the place where the secret is.
+    // The value may instead be a label, a message, or the name of the place where the secret is kept.
     let words = words(value);
     let speaks_of_it = words.iter().any(|word| SECRET_WORDS.contains(&word.as_str()));
     let is_label = is!(value, r"[A-Za-z_:-]+") && self::words(name).ends_with(&words);
@@ -228,7 +230,7 @@ fn is_secret_literal(promise: Promise, name: &str, value: &str) -> bool {
             && (is_phrase || is!(value, r"[A-Z]+(?:_[A-Z]+)+(?:_\d)?|[Xx]-[A-Za-z-]+|_?[A-Z][A-Za-z]+Key"))))
 }
 
-/// Whether it stands for a secret that is somewhere else, or for none.
+/// Whether `value` is a placeholder, which refers to a secret elsewhere or to no secret at all.
 pub(super) fn is_placeholder(value: &str) -> bool {
     is!(
         value,
@@ -238,7 +240,7 @@ pub(super) fn is_placeholder(value: &str) -> bool {
     )
 }
 
-/// Whether it mixes characters as a random string does, and words do not.
+/// Whether `value` mixes character classes as a random string does and words do not.
 pub(super) fn looks_generated(value: &str) -> bool {
     let class = |byte: u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
     let changes =

@@ -1,11 +1,11 @@
-//! A terminal's escape sequences, which can stand in the middle of a secret or of the name before it.
+//! Terminal escape sequences, which can appear in the middle of a secret or of the name before it.
 
 use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{built_in, cut};
+use super::{built_in, substring};
 
 pub(super) const ESCAPE: char = '\x1b';
 
@@ -21,18 +21,19 @@ pub(super) struct Visible {
 }
 
 impl Visible {
-    /// `None` if there is nothing to take out.
+    /// `None` if `original` has no escape sequences.
     pub(super) fn of(original: &str) -> Option<Self> {
         if !original.contains(ESCAPE) {
             return None;
         }
-        let (mut visible, mut done) = (Self { text: String::new(), removed: Vec::new() }, 0);
+        let mut visible = Self { text: String::new(), removed: Vec::new() };
+        let mut done = 0;
         for sequence in SEQUENCE.find_iter(original) {
-            visible.text.push_str(cut(original, done..sequence.start()));
+            visible.text.push_str(substring(original, done..sequence.start()));
             done = sequence.end();
             visible.removed.push((visible.text.len(), done - visible.text.len()));
         }
-        visible.text.push_str(cut(original, done..original.len()));
+        visible.text.push_str(substring(original, done..original.len()));
         Some(visible)
     }
 

@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use regex::Regex;
 
-use super::{built_in, cut};
+use super::{built_in, substring};
 
 /// A rejected match up to this long is searched again from its second character. Doing so with
 /// longer ones would take quadratic time.
 const RETRIED_BYTES: usize = 64;
 
-/// A check may look at the word around `value` and no further, since a stream is cut between words.
+/// A match, with the text on either side. A check may look only at the word around `value`, since a stream is
+/// split between words.
 pub(super) struct Candidate<'a> {
     pub before: &'a str,
     pub value: &'a str,
@@ -22,7 +23,7 @@ type Check = fn(&Candidate<'_>) -> Option<usize>;
 
 pub(super) struct Detector {
     pub label: &'static str,
-    /// If it has a group, that is the candidate.
+    /// If the pattern has a capture group, the group is the candidate.
     pub pattern: Regex,
     check: Check,
 }
@@ -39,12 +40,13 @@ impl Detector {
     }
 
     pub(super) fn find(&self, text: &str) -> Vec<Range<usize>> {
-        let (mut found, mut from) = (Vec::new(), 0);
+        let mut found = Vec::new();
+        let mut from = 0;
         while let Some(whole) = self.pattern.find_at(text, from) {
             let groups =
                 (self.pattern.captures_len() > 1).then(|| self.pattern.captures_at(text, whole.start()));
             let hit = groups.flatten().and_then(|groups| groups.get(1)).unwrap_or(whole);
-            let (before, after) = (cut(text, 0..hit.start()), cut(text, hit.end()..text.len()));
+            let (before, after) = (substring(text, 0..hit.start()), substring(text, hit.end()..text.len()));
             from = match (self.check)(&Candidate { before, value: hit.as_str(), after }) {
                 Some(length) => {
                     found.push(hit.start()..hit.start() + length);

@@ -1,4 +1,4 @@
-//! What stands in for a masked value, and how it is known again in an agent's arguments.
+//! The marker that replaces a masked value, and how to recognise one in an agent's arguments.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -6,10 +6,10 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{built_in, cut};
+use super::{built_in, substring};
 
 const LABEL_BYTES: usize = 32;
-/// How much of its line, on either side, says how a marker is used.
+/// How much of the line, on either side of a marker, is read to tell how the marker is used.
 const CONTEXT_BYTES: usize = 60;
 
 static MARKER: LazyLock<Regex> =
@@ -18,9 +18,9 @@ static MARKER: LazyLock<Regex> =
 /// One marker in some text.
 pub(crate) struct Sighting<'a> {
     pub marker: &'a str,
-    /// The word before it on its line, or nothing.
+    /// The word before the marker on its line, or an empty string.
     pub lead: &'a str,
-    /// Whether it is a word of a sentence, rather than the value of something.
+    /// Whether the marker is a word in a sentence, rather than an assigned value.
     pub in_sentence: bool,
 }
 
@@ -33,10 +33,10 @@ pub(super) fn is_label(name: &str) -> bool {
     MARKER.find(&marker).is_some_and(|found| found.len() == marker.len())
 }
 
-/// Whether `range` lies within a marker. Text passes several seams, and is masked only once.
+/// Whether `range` lies within a marker. Text passes several seams, and must not be masked twice.
 pub(super) fn covers(text: &str, range: &Range<usize>) -> bool {
     let start = text.floor_char_boundary(range.start.saturating_sub(CONTEXT_BYTES));
-    let near = cut(text, start..text.ceil_char_boundary(range.start + CONTEXT_BYTES));
+    let near = substring(text, start..text.ceil_char_boundary(range.start + CONTEXT_BYTES));
     MARKER
         .find_iter(near)
         .any(|marker| start + marker.start() <= range.start && range.end <= start + marker.end())
@@ -57,10 +57,12 @@ pub(crate) fn sightings(value: &Value) -> Vec<Sighting<'_>> {
 fn in_text(text: &str) -> impl Iterator<Item = Sighting<'_>> {
     MARKER.find_iter(text).map(|marker| {
         let (start, end) = (marker.start(), marker.end());
-        let before = cut(text, text.floor_char_boundary(start.saturating_sub(CONTEXT_BYTES))..start);
+        let before = substring(text, text.floor_char_boundary(start.saturating_sub(CONTEXT_BYTES))..start);
         let before = before.rsplit('\n').next().unwrap_or_default().trim_end_matches(['"', '\'', '`', '(']);
-        let after =
-            cut(text, end..text.ceil_char_boundary(end + CONTEXT_BYTES)).lines().next().unwrap_or_default();
+        let after = substring(text, end..text.ceil_char_boundary(end + CONTEXT_BYTES))
+            .lines()
+            .next()
+            .unwrap_or_default();
         let lead = before.split_whitespace().next_back().unwrap_or_default();
         let is_word = |word: &&str| {
             let letters = word.trim_end_matches(['.', ',', ':', '!', '?']);

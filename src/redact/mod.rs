@@ -31,10 +31,10 @@ const SECRET: &str = "secret";
 pub(crate) struct Redactor {
     pub settings: Settings,
     detectors: Vec<&'static Detector>,
-    /// The user's own, by name.
+    /// The user's own patterns, by name.
     patterns: Vec<(String, Regex)>,
-    /// Made when text first streams.
-    lookout: OnceLock<Option<DFA>>,
+    /// One DFA for all the patterns, which is built when text is first streamed.
+    stream_dfa: OnceLock<Option<DFA>>,
 }
 
 impl Redactor {
@@ -62,11 +62,11 @@ impl Redactor {
             detectors: settings.kinds.iter().flat_map(detectors).collect(),
             patterns: settings.patterns.iter().map(compile).collect::<Result<_>>()?,
             settings: settings.clone(),
-            lookout: OnceLock::new(),
+            stream_dfa: OnceLock::new(),
         })
     }
 
-    /// Where something is to be masked, and its label.
+    /// The ranges of `text` to mask, each with its label.
     fn find(&self, text: &str) -> Vec<(Range<usize>, &str)> {
         let mut found: Vec<(Range<usize>, &str)> = Vec::new();
         for detector in &self.detectors {
@@ -79,7 +79,9 @@ impl Redactor {
             found.extend(pattern.find_iter(text).map(|hit| (hit.range(), name.as_str())));
         }
         found.retain(|(range, _)| {
-            !range.is_empty() && !self.spares(cut(text, range.clone())) && !marker::covers(text, range)
+            !range.is_empty()
+                && !self.is_excepted(substring(text, range.clone()))
+                && !marker::covers(text, range)
         });
         found
     }
@@ -93,27 +95,28 @@ impl Redactor {
         }
         found.sort_by_key(|(range, _)| (range.start, std::cmp::Reverse(range.end)));
 
-        let (mut masked, mut done) = (String::new(), 0);
+        let mut masked = String::new();
+        let mut done = 0;
         for (range, label) in found {
             if range.start >= done {
-                masked.push_str(cut(text, done..range.start));
+                masked.push_str(substring(text, done..range.start));
                 masked.push_str(&marker::of(label));
             }
             done = done.max(range.end);
         }
-        (done > 0).then(|| masked + cut(text, done..text.len()))
+        (done > 0).then(|| masked + substring(text, done..text.len()))
     }
 
     fn masks_secrets(&self) -> bool {
         self.settings.kinds.contains(&Sensitive::Secrets)
     }
 
-    fn spares(&self, value: &str) -> bool {
+    fn is_excepted(&self, value: &str) -> bool {
         self.settings.except.contains(value)
     }
 }
 
-fn cut(text: &str, range: Range<usize>) -> &str {
+fn substring(text: &str, range: Range<usize>) -> &str {
     text.get(range).unwrap_or_default()
 }
 

@@ -60,9 +60,10 @@ pub(super) static PHONE: LazyLock<Detector> = LazyLock::new(|| {
         r"|\+[1-9]\d{9,14}\b|\+[1-9]\d{0,2}(?:[ -]\(\d{1,4}\) ?\d{1,4})?(?:[ -]\d{1,8}){1,6}\b",
     );
     Detector::new("phone", pattern, |found| {
-        // A number that follows it, after a space, is no part of it.
+        // The match may include an unrelated number after a space, so it is cut at the last space that leaves
+        // a valid length.
         let ends = found.value.match_indices(' ').map(|(end, _)| end).chain([found.value.len()]);
-        let fits = |end: &usize| (10..=15).contains(&digits(super::cut(found.value, 0..*end)).len());
+        let fits = |end: &usize| (10..=15).contains(&digits(super::substring(found.value, 0..*end)).len());
         let is_suffix = found.before.ends_with(|c: char| c.is_ascii_alphanumeric());
         ends.rev().find(fits).filter(|_| !is_suffix && stands_alone(found))
     })
@@ -72,7 +73,7 @@ fn digits(text: &str) -> Vec<u32> {
     text.chars().filter_map(|character| character.to_digit(10)).collect()
 }
 
-/// Whether it is no part of a longer number or id, such as a fraction or a UUID.
+/// Whether the candidate is not part of a longer number or id, such as a fraction or a UUID.
 fn stands_alone(found: &Candidate<'_>) -> bool {
     fn joins(mut outwards: impl Iterator<Item = char>) -> bool {
         match (outwards.next(), outwards.next()) {

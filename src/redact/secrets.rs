@@ -6,12 +6,12 @@ use regex::Regex;
 
 use super::assignments::{is_placeholder, looks_generated};
 use super::detector::{Candidate, Detector};
-use super::{SECRET, built_in, cut};
+use super::{SECRET, built_in, substring};
 
 /// The start of a word, also after an underscore, an escape or a terminal's colour code.
 const START: &str = r"(?:\b|_|\\[nrt]|%[0-9A-F]{2}|\[[0-9;]*m)";
 
-/// Each by the prefix that its issuer gives it.
+/// Tokens that are recognised by the prefix that their issuer gives them.
 const TOKENS: &[&str] = &[
     r"(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}\b",                    // AWS
     r"gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{22,}",            // GitHub
@@ -43,7 +43,7 @@ const PRIVATE_KEY: &str = concat!(
     r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----(?:-{0,4}[^-])*",
     r"(?:-+END [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----)?",
 );
-/// What may stand between two lines of a key: its headers, or a path and a line number.
+/// How much other text, such as headers or a path and a line number, may lie between two lines of a key.
 const KEY_GAP_BYTES: usize = 200;
 
 pub(super) static KEY_BLOCK: LazyLock<Detector> = LazyLock::new(key_block);
@@ -81,7 +81,8 @@ fn key_block() -> Detector {
     Detector::new(SECRET, PRIVATE_KEY, key_length)
 }
 
-/// A boundary line alone is no key: code that parses keys has those too.
+/// How much of the block to mask. A boundary line alone is not a key, since code that parses keys contains
+/// those too.
 fn key_length(found: &Candidate<'_>) -> Option<usize> {
     static BARE: LazyLock<Regex> = LazyLock::new(|| {
         built_in(
@@ -101,9 +102,11 @@ fn key_length(found: &Candidate<'_>) -> Option<usize> {
     match end {
         0 => found.whole_if(BARE.is_match(text)),
         _ if text.ends_with("-----") => found.whole_if(true),
-        // It was cut off, as by `head`.
+        // The key was truncated, as by `head`.
         _ => Some(
-            end + LAST_LINE.find(cut(text, end..text.len())).map_or(0, |last| last.as_str().trim_end().len()),
+            end + LAST_LINE
+                .find(substring(text, end..text.len()))
+                .map_or(0, |last| last.as_str().trim_end().len()),
         ),
     }
 }

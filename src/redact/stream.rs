@@ -1,5 +1,5 @@
-//! Masking text that arrives in pieces. It is let go between words, wherever no pattern is part of
-//! the way through a match, so the pieces add up to what masking the whole would give.
+//! Masks text that arrives in pieces. Text is released between words, at points where no pattern is partway
+//! through a match, so the pieces add up to what masking the whole text would give.
 
 use regex_automata::hybrid::LazyStateID;
 use regex_automata::hybrid::dfa::{Cache, DFA};
@@ -14,14 +14,14 @@ const WORD_BYTES: usize = 16;
 pub(crate) struct MaskedStream<'a> {
     redactor: &'a Redactor,
     held: String,
-    /// `None` if the patterns are too much to follow, or an escape sequence has come between their parts.
-    /// Everything is then held until the end.
-    attempts: Option<Attempts<'a>>,
+    /// `None` if the patterns are too complex for the DFA, or the text has had an escape sequence, which
+    /// could split a match. All text is then held until the end.
+    partial_matches: Option<PartialMatches<'a>>,
 }
 
 /// The matches that have begun, and have neither failed nor ended.
-struct Attempts<'a> {
-    lookout: &'a DFA,
+struct PartialMatches<'a> {
+    stream_dfa: &'a DFA,
     cache: Cache,
     states: Vec<LazyStateID>,
     previous: Option<u8>,
@@ -29,20 +29,23 @@ struct Attempts<'a> {
 
 impl Redactor {
     pub(crate) fn stream(&self) -> MaskedStream<'_> {
-        let attempts = self.lookout.get_or_init(|| self.build_lookout()).as_ref().map(|lookout| Attempts {
-            lookout,
-            cache: lookout.create_cache(),
-            states: Vec::new(),
-            previous: None,
-        });
-        MaskedStream { redactor: self, held: String::new(), attempts }
+        let partial_matches =
+            self.stream_dfa.get_or_init(|| self.build_stream_dfa()).as_ref().map(|stream_dfa| {
+                PartialMatches {
+                    stream_dfa,
+                    cache: stream_dfa.create_cache(),
+                    states: Vec::new(),
+                    previous: None,
+                }
+            });
+        MaskedStream { redactor: self, held: String::new(), partial_matches }
     }
 
-    fn build_lookout(&self) -> Option<DFA> {
+    fn build_stream_dfa(&self) -> Option<DFA> {
         let assignments = self.masks_secrets().then(assignments::reach);
         let built_in = self.detectors.iter().map(|detector| &detector.pattern).chain(&assignments);
         let all = built_in.chain(self.patterns.iter().map(|(_, pattern)| pattern));
-        // Clearing the cache would spoil the states that are kept, so a full one is an error.
+        // Clearing the cache would invalidate the saved state ids, so a full cache is an error.
         let config = DFA::config()
             .match_kind(MatchKind::All)
             .cache_capacity(CACHE_BYTES)
@@ -55,28 +58,31 @@ impl Redactor {
 }
 
 impl MaskedStream<'_> {
-    /// Takes the next piece, and gives what can be shown now.
+    /// Takes the next piece, and returns the masked text that can be shown now.
     pub(crate) fn push(&mut self, piece: &str) -> String {
         let mut free = 0;
         for character in piece.chars() {
             self.held.push(character);
-            let Some(attempts) = &mut self.attempts else { continue };
+            let Some(partial_matches) = &mut self.partial_matches else { continue };
             if character == colour::ESCAPE
                 || character
                     .encode_utf8(&mut [0; 4])
                     .bytes()
-                    .try_for_each(|byte| attempts.advance(byte))
+                    .try_for_each(|byte| partial_matches.advance(byte))
                     .is_none()
             {
-                self.attempts = None;
-            } else if attempts.states.is_empty() && (character.is_whitespace() || !character.is_ascii()) {
+                self.partial_matches = None;
+            } else if partial_matches.states.is_empty()
+                && (character.is_whitespace() || !character.is_ascii())
+            {
                 free = self.held.len();
             }
         }
         self.release(free)
     }
 
-    /// Gives what is held if it is only the last word of a sentence, for a stream that may be over.
+    /// Releases the held text if it is only the last word of a sentence. This is for a stream that may have
+    /// ended.
     pub(crate) fn rest_of_sentence(&mut self) -> String {
         let word = self.held.trim_end().strip_suffix(['.', '!', '?']);
         let is_plain = |word: &str| word.chars().all(char::is_alphanumeric);
@@ -87,7 +93,7 @@ impl MaskedStream<'_> {
         })
     }
 
-    /// Gives the rest, once there is a reply.
+    /// Releases the remaining text, once the reply is complete.
     pub(crate) fn finish(&mut self) -> String {
         self.release(self.held.len())
     }
@@ -101,12 +107,12 @@ impl MaskedStream<'_> {
     }
 }
 
-impl Attempts<'_> {
+impl PartialMatches<'_> {
     fn advance(&mut self, byte: u8) -> Option<()> {
         let here = start::Config::new().anchored(Anchored::Yes).look_behind(self.previous.replace(byte));
-        self.states.push(self.lookout.start_state(&mut self.cache, &here).ok()?);
+        self.states.push(self.stream_dfa.start_state(&mut self.cache, &here).ok()?);
         for state in &mut self.states {
-            *state = self.lookout.next_state(&mut self.cache, *state, byte).ok()?;
+            *state = self.stream_dfa.next_state(&mut self.cache, *state, byte).ok()?;
         }
         self.states.retain(|state| !state.is_dead());
         self.states.sort_unstable();

@@ -1,4 +1,4 @@
-//! Masking JSON where it stands, so that its shape, its order and its spacing all survive.
+//! Masks JSON text in place, so that its shape, key order and spacing are preserved.
 
 use std::sync::LazyLock;
 
@@ -6,19 +6,19 @@ use regex::Regex;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{Redactor, SECRET, assignments, built_in, cut, marker, secrets};
+use super::{Redactor, SECRET, assignments, built_in, marker, secrets, substring};
 
-/// JSON in a string in JSON is followed this deep, and then taken as plain text.
+/// JSON nested inside JSON strings is parsed to this depth. Anything deeper is treated as plain text.
 const NESTING: usize = 4;
 
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| built_in(r#""(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*|[{}]"#));
 
-/// Where the reader is in one object.
+/// The scanner's state within one JSON object.
 #[derive(Default)]
-struct Place {
+struct ObjectState {
     /// The latest key. It names the elements of an array too.
     key: String,
-    /// What the object says that its `value` is called, as in `{"name": "DB_PASSWORD", "value": …}`.
+    /// The name that the object gives to its `value`, as in `{"name": "DB_PASSWORD", "value": …}`.
     subject: String,
     masked_keys: usize,
 }
@@ -37,8 +37,10 @@ impl Redactor {
         // A private key may be given as an array of lines.
         let blocks = if self.masks_secrets() { secrets::KEY_BLOCK.find(text) } else { Vec::new() };
         let mut blocks = blocks.into_iter().peekable();
-        let (mut masked, mut done) = (String::new(), 0);
-        let (mut place, mut outer) = (Place::default(), Vec::new());
+        let mut masked = String::new();
+        let mut done = 0;
+        let mut place = ObjectState::default();
+        let mut outer = Vec::new();
         for token in TOKEN.find_iter(text) {
             let value = match token.as_str() {
                 "{" => {
@@ -55,7 +57,7 @@ impl Redactor {
                 }
             };
             while blocks.next_if(|block| block.end <= token.start()).is_some() {}
-            let replacement = if cut(text, token.end()..text.len()).trim_start().starts_with(':') {
+            let replacement = if substring(text, token.end()..text.len()).trim_start().starts_with(':') {
                 place.enter(value, self)
             } else if blocks.peek().is_some_and(|block| block.start < token.start())
                 || place.hides(&value, self)
@@ -65,17 +67,18 @@ impl Redactor {
                 self.mask_nested(&value, depth - 1)
             };
             if let Some(replacement) = replacement {
-                masked.push_str(cut(text, done..token.start()));
+                masked.push_str(substring(text, done..token.start()));
                 masked.push_str(&Value::from(replacement).to_string());
                 done = token.end();
             }
         }
-        (done > 0).then(|| masked + cut(text, done..text.len()))
+        (done > 0).then(|| masked + substring(text, done..text.len()))
     }
 }
 
-impl Place {
-    /// Moves on to `key`, and gives its replacement if it has one. Keys must stay distinct.
+impl ObjectState {
+    /// Moves on to `key`, and returns its replacement if it must be masked. Masked keys are numbered, so that
+    /// they stay distinct.
     fn enter(&mut self, key: String, redactor: &Redactor) -> Option<String> {
         let masked = redactor.mask_text(&key);
         self.key = key;
@@ -83,12 +86,12 @@ impl Place {
         masked.map(|key| if self.masked_keys > 1 { format!("{key} {}", self.masked_keys) } else { key })
     }
 
-    /// Whether `value` is a secret by the name that it has here.
+    /// Whether the name that `value` has in this object marks it as a secret.
     fn hides(&mut self, value: &str, redactor: &Redactor) -> bool {
         if ["name", "key"].iter().any(|key| self.key.eq_ignore_ascii_case(key)) {
             value.clone_into(&mut self.subject);
         }
         let name = if self.key.eq_ignore_ascii_case("value") { &self.subject } else { &self.key };
-        redactor.masks_secrets() && assignments::is_secret_field(name, value) && !redactor.spares(value)
+        redactor.masks_secrets() && assignments::is_secret_field(name, value) && !redactor.is_excepted(value)
     }
 }

@@ -34,7 +34,9 @@ fn sensitive() -> Vec<(String, String)> {
         "hf_",
     ];
     let mut tokens: Vec<_> = prefixes.iter().map(|prefix| format!("{prefix}{}", noise(40))).collect();
-    let (line, begin, end) = (noise(64), boundary("BEGIN"), boundary("END"));
+    let line = noise(64);
+    let begin = boundary("BEGIN");
+    let end = boundary("END");
     tokens.extend([
         format!("AKIA{}", noise(16).to_uppercase()),
         format!("eyJ{0}.eyJ{0}.{0}", noise(20)),
@@ -149,7 +151,8 @@ git@github.com:a/b.git icon@2x.png react@18.2.0 help@example.com
 fn each_form_is_masked_and_only_once() {
     let redactor = redactor();
     let wrong = |(text, expected): (String, String)| {
-        let (masked, again) = (redactor.mask_text(&text), redactor.mask_text(&expected));
+        let masked = redactor.mask_text(&text);
+        let again = redactor.mask_text(&expected);
         (masked.as_ref() != Some(&expected) || again.is_some())
             .then(|| format!("{text:?}: {masked:?}, {again:?}"))
     };
@@ -173,7 +176,7 @@ fn a_stream_split_anywhere_adds_up_to_the_masked_whole() {
     let redactor = redactor();
     let mut cases = sensitive();
     cases.push((HARMLESS.into(), HARMLESS.into()));
-    // Text is let go at the end of a piece, so one character at a time makes every cut that can be made.
+    // Text is released at the end of a piece, so pushing one character at a time tries every possible split.
     for (text, expected) in cases {
         let mut stream = redactor.stream();
         let mut shown = stream.push("Well, here ");
@@ -221,7 +224,8 @@ fn json_keeps_its_shape() {
 #[test]
 #[ignore = "masks 4 MiB many times, which is slow without optimisation"]
 fn a_secret_is_found_after_four_mebibytes_of_near_misses() {
-    let (redactor, begin) = (redactor(), boundary("BEGIN"));
+    let redactor = redactor();
+    let begin = boundary("BEGIN");
     for unit in ["a", "1 ", "key=", "token=a(", "eyJ", "://a:", "a@", "sk-", "pwd:\"\\", &begin] {
         let filler = unit.repeat(crate::contract::limits::RESULT_BYTES / unit.len());
         let masked = redactor.mask(&format!("{filler}\n\nghp_{}", noise(36))).unwrap();

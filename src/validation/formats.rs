@@ -1,5 +1,5 @@
-//! The two checks of a string's contents whose cost is out of step with its length. Only drafts 4
-//! to 7 make them; for later ones, `format` and `contentMediaType` are annotations.
+//! The two checks of a string's contents whose cost is out of proportion to its length. Only drafts 4 to 7
+//! make these checks. In later drafts, `format` and `contentMediaType` are annotations.
 
 use serde_json::Value;
 

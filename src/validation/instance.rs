@@ -41,7 +41,7 @@ impl Json for Metered {
 /// A value, or the contents of an object or an array, with its place in the whole.
 pub(super) struct Instance<'a, T: ?Sized = Value> {
     pub value: &'a T,
-    /// About how long the paths in an error about it would be.
+    /// Roughly how long the paths would be in an error about this value.
     path_bytes: usize,
     name_patterns: &'a [Pattern],
 }
@@ -178,7 +178,8 @@ impl<'a> Iterator for Children<'a, Map<String, Value>, serde_json::map::Iter<'a>
 
     fn next(&mut self) -> Option<Self::Item> {
         let (name, value) = self.rest.next()?;
-        // The validator does not say which of these it will match the name against.
+        // The validator does not say which `patternProperties` it will match the name against, so all get a
+        // dry run.
         self.parent.name_patterns.iter().for_each(|pattern| pattern.dry_run(name));
         Some((name, self.parent.child(name, value)))
     }

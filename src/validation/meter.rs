@@ -7,14 +7,15 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::{Duration, Instant};
 
-/// A step is about one read of a value. Ordinary arguments take fewer, and never read the clock.
+/// A step is about one read of a value. Ordinary arguments take fewer steps than this, and so never read the
+/// clock.
 const STEPS_PER_CLOCK_READ: usize = 4096;
 const BYTES_PER_STEP: usize = 16;
 
 #[derive(Clone, Copy)]
 pub(super) struct Budget {
     pub time: Duration,
-    /// What may be allocated in all. Nothing is credited when it is freed.
+    /// The total that may be allocated. Memory that is freed is not credited back.
     pub bytes: usize,
     /// What each error is charged, apart from its copy of the value.
     pub error_bytes: usize,
@@ -32,7 +33,7 @@ pub(super) enum Stopped {
 
 thread_local! {
     static STEPS_LEFT: Cell<usize> = const { Cell::new(0) };
-    /// What is left of the budget's bytes, beside its other terms.
+    /// The current budget, whose `bytes` counts down as memory is allocated.
     static BUDGET: Cell<Budget> = const { Cell::new(Budget { time: Duration::ZERO, bytes: 0, error_bytes: 0 }) };
     /// When the clock was first read.
     static STARTED: Cell<Option<Instant>> = const { Cell::new(None) };
@@ -43,7 +44,7 @@ pub(super) fn run<T>(budget: Budget, work: impl FnOnce() -> T) -> Result<T, Stop
     STEPS_LEFT.set(STEPS_PER_CLOCK_READ);
     BUDGET.set(budget);
     STARTED.set(None);
-    // What a validation changes is its own, and is dropped on the way out.
+    // A validation changes only its own state, which unwinding drops, so it is unwind-safe.
     catch_unwind(AssertUnwindSafe(work)).map_err(|cause| cause.downcast().map_or(Stopped::Panic, |why| *why))
 }
 
@@ -58,12 +59,13 @@ pub(super) fn step(steps: usize) {
     }
 }
 
-/// Counts one pass over so many bytes.
+/// Counts one pass over `bytes` bytes.
 pub(super) fn scan(bytes: usize) {
     step(1 + bytes / BYTES_PER_STEP);
 }
 
-/// Reads the clock now. This goes before work whose cost is not known.
+/// Reads the clock, and stops the validation if its time is up. Call this before work whose cost is not
+/// known.
 #[cold]
 pub(super) fn check_time() {
     STEPS_LEFT.set(STEPS_PER_CLOCK_READ);

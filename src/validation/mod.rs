@@ -8,6 +8,7 @@ mod formats;
 mod instance;
 mod meter;
 mod pattern;
+mod pattern_keyword;
 #[cfg(test)]
 mod tests;
 mod unique;
@@ -24,7 +25,7 @@ use instance::{Instance, Metered, footprint};
 use meter::{Budget, Stopped};
 use pattern::Pattern;
 
-/// More would only bury the first ones.
+/// How many mismatches are described. More would only bury the first ones.
 const MISMATCHES_SHOWN: usize = 5;
 /// What one error of the validator takes, apart from its copies of the value and the schema.
 const ERROR_BYTES: usize = 512;
@@ -41,7 +42,8 @@ pub(crate) struct Schema {
 /// Why a value is not accepted.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Rejection {
-    /// It does not match. These are the first mismatches, or none if even one costs too much to describe.
+    /// The value does not match. This holds the first mismatches, or none if even one costs too much to
+    /// describe.
     Mismatches(Vec<String>),
     /// Whether it matches is not known. The text completes "checking it against the schema …".
     Undecided(String),
@@ -50,7 +52,7 @@ pub(crate) enum Rejection {
 impl Schema {
     pub(crate) fn new(schema: &Value) -> Result<Self, ValidationError<'static>> {
         let options = jsonschema::options_for::<Metered>()
-            .with_keyword("pattern", pattern::keyword)
+            .with_keyword("pattern", pattern_keyword::keyword)
             .with_format("regex", formats::is_regex)
             .with_content_media_type("application/json", formats::is_json);
         let validator = options.build(schema)?;
@@ -69,13 +71,14 @@ impl Schema {
         self.decide(value, VALIDATION_TIME) == Ok(true)
     }
 
-    /// `root` is what the messages call the value as a whole. They never quote its strings.
+    /// `root` is the name that messages use for the whole value. Messages never quote the value's strings.
     pub(crate) fn check(&self, value: &Value, root: &str) -> Result<(), Rejection> {
         self.check_within(value, root, VALIDATION_TIME)
     }
 
     fn check_within(&self, value: &Value, root: &str, time: Duration) -> Result<(), Rejection> {
-        // The verdict comes first, since it is far cheaper than the errors, which nest as the schema does.
+        // Validity is decided first, because that is far cheaper than building errors, which nest as the
+        // schema does.
         match self.decide(value, time) {
             Ok(true) => Ok(()),
             Ok(false) => Err(Rejection::Mismatches(self.mismatches(value, root, time / 4))),
@@ -118,8 +121,8 @@ impl Schema {
     }
 }
 
-/// What in a schema has a cost that the validator's reads do not show. A `$ref` can make a
-/// subschema of any object, so every object is taken for one.
+/// Collects the parts of a schema whose cost the meter cannot see from the validator's reads. A `$ref` can
+/// make any object a subschema, so every object is treated as one.
 #[derive(Default)]
 struct Survey<'a> {
     name_patterns: BTreeSet<&'a str>,

@@ -6,16 +6,10 @@
 
 use std::sync::OnceLock;
 
-use jsonschema::error::ValidationErrorKind;
-use jsonschema::json::Node;
-use jsonschema::paths::Location;
-use jsonschema::{Keyword, ValidationError, Validator};
 use regex_automata::hybrid::dfa::DFA;
 use regex_automata::nfa::thompson;
-use serde_json::{Map, Value, json};
 
-use super::instance::{Instance, Metered};
-use super::meter::{self, Stopped};
+use super::meter;
 
 /// On a text this short, the engine's own limit on backtracking bounds any search.
 const SHORT_TEXT_BYTES: usize = 256;
@@ -26,12 +20,12 @@ const NFA_BYTES: usize = 10 << 20;
 
 pub(super) struct Pattern {
     source: String,
-    /// Compiled for the first long text, which most patterns never meet.
+    /// Compiled when the first long text is searched. Most patterns never see one.
     engine: OnceLock<Option<Engine>>,
 }
 
 enum Engine {
-    /// One for the pattern, or one for each of its leading look-aheads and one for the rest.
+    /// One DFA for the pattern, or one for each of its leading look-aheads and one for the rest.
     Automata(Vec<DFA>),
     Backtracking(Box<fancy_regex::Regex>),
 }
@@ -41,7 +35,8 @@ impl Pattern {
         Self { source: source.into(), engine: OnceLock::new() }
     }
 
-    /// Returns only if searching `text` fits in the time that is left.
+    /// Searches `text` under the meter, which stops the validation if the search takes longer than the time
+    /// that is left.
     pub(super) fn dry_run(&self, text: &str) {
         meter::check_time();
         if text.len() <= SHORT_TEXT_BYTES {
@@ -51,7 +46,8 @@ impl Pattern {
             Some(Engine::Automata(_)) if text.len() <= SHORT_LINEAR_TEXT_BYTES => {}
             Some(Engine::Automata(automata)) => automata.iter().for_each(|dfa| walk(dfa, text)),
             Some(Engine::Backtracking(regex)) => drop(regex.is_match(&MeteredText(text))),
-            // What loads as a schema and compiles in neither engine is a count, like `^.{1,999999}$`.
+            // A pattern that is valid in a schema but compiles in neither engine only counts characters, like
+            // `^.{1,999999}$`.
             None => {}
         }
     }
@@ -90,7 +86,8 @@ fn walk(dfa: &DFA, text: &str) {
     }
 }
 
-/// The backtracking engine asks for the bytes anew at each step, and may then scan them all.
+/// A text that charges the meter for its whole length on each access. The backtracking engine asks for the
+/// bytes again at each step, and may then scan them all.
 struct MeteredText<'a>(&'a str);
 
 impl fancy_regex::Input for MeteredText<'_> {
@@ -125,37 +122,5 @@ impl fancy_regex::Input for MeteredText<'_> {
 
     fn advance_position(&self, index: usize) -> usize {
         self.0.advance_position(index)
-    }
-}
-
-/// The `pattern` keyword: the validator's own, after a dry run.
-struct PatternKeyword {
-    pattern: Pattern,
-    builtin: Validator,
-}
-
-pub(super) fn keyword<'a>(
-    _: &'a Map<String, Value>,
-    source: &'a Value,
-    _: Location,
-) -> Result<Box<dyn for<'i> Keyword<'i, Metered>>, ValidationError<'a>> {
-    let builtin = jsonschema::validator_for(&json!({"pattern": source}))?;
-    Ok(Box::new(PatternKeyword { pattern: Pattern::new(source.as_str().unwrap_or_default()), builtin }))
-}
-
-impl<'i> Keyword<'i, Metered> for PatternKeyword {
-    fn validate(&self, instance: Instance<'i>) -> Result<(), ValidationError<'i>> {
-        let Some(text) = instance.as_string() else { return Ok(()) };
-        self.pattern.dry_run(&text);
-        self.builtin.validate(instance.value).inspect_err(|error| {
-            // Under `not`, taking an unfinished search for a mismatch would let the value through.
-            if matches!(error.kind(), ValidationErrorKind::BacktrackLimitExceeded { .. }) {
-                meter::stop(Stopped::Backtracking);
-            }
-        })
-    }
-
-    fn is_valid(&self, instance: Instance<'i>) -> bool {
-        self.validate(instance).is_ok()
     }
 }

@@ -1,4 +1,5 @@
-//! The bounded validator against the plain one, and against values that the plain one cannot finish.
+//! Compares the bounded validator with the plain one, and tests it on values that the plain one cannot
+//! finish.
 
 use proptest::prelude::*;
 use serde_json::json;
@@ -164,7 +165,8 @@ fn a_string_that_holds_a_regex_or_json_is_bounded_too() {
     assert_eq!(check(&old, &json!({"r": "("})), mismatches(&["`r` is not a \"regex\""]));
     assert!(matches!(check(&old, &json!({"j": "["})), Err(Rejection::Mismatches(_))));
 
-    let (regex, objects) = (json!({"r": "a".repeat(70_000)}), json!({"j": r#"{"a":1},"#.repeat(500_000)}));
+    let regex = json!({"r": "a".repeat(70_000)});
+    let objects = json!({"j": r#"{"a":1},"#.repeat(500_000)});
     assert_eq!(check(&old, &regex), undecided("met a regular expression of more than 64 KiB"));
     assert_eq!(check(&old, &objects), undecided("needed more than 256 MiB"));
     for value in [regex, objects] {
@@ -215,7 +217,8 @@ proptest! {
         schema in schemas(),
         values in prop::collection::vec(values(), 8),
     ) {
-        let (plain, bounded) = (jsonschema::validator_for(&schema).unwrap(), Schema::new(&schema).unwrap());
+        let plain = jsonschema::validator_for(&schema).unwrap();
+        let bounded = Schema::new(&schema).unwrap();
         for value in &values {
             let describe = |error: ValidationError<'_>| {
                 let path = error.instance_path().to_string();

@@ -11,7 +11,7 @@ use serde_json::{Number, Value};
 
 use super::meter;
 
-/// Up to so many items, comparing every pair is faster than hashing.
+/// Up to this many items, comparing every pair is faster than hashing.
 const PAIRWISE_ITEMS: usize = 15;
 
 pub(super) fn all_differ(items: &[Value]) -> bool {
@@ -19,7 +19,8 @@ pub(super) fn all_differ(items: &[Value]) -> bool {
         meter::check_time();
         return jsonschema::json::unique::is_unique(items);
     }
-    let (keys, mut seen) = (RandomState::new(), HashSet::with_capacity(items.len()));
+    let keys = RandomState::new();
+    let mut seen = HashSet::with_capacity(items.len());
     items.iter().all(|value| seen.insert(Item { digest: digest(value, &keys), value }))
 }
 
@@ -54,7 +55,7 @@ fn digest(value: &Value, keys: &RandomState) -> u64 {
         Value::String(text) => text.hash(&mut hasher),
         Value::Array(items) => items.iter().for_each(|item| hasher.write_u64(digest(item, keys))),
         Value::Object(members) => {
-            // A sum, because the order of members does not matter.
+            // The members' hashes are added, because their order does not matter.
             let member = |(name, value): (&String, &Value)| {
                 meter::scan(name.len());
                 keys.hash_one((name, digest(value, keys)))

@@ -4,16 +4,17 @@ use std::collections::BTreeSet;
 
 use super::options::Arguments;
 use super::walk::{Stream, Walk};
-use super::words::{Certainty, Word};
-use super::{Access, among};
+use super::word::{Certainty, Word};
+use super::{Access, is_listed};
 use crate::contract::pattern;
-use crate::facts::path::tidied;
+use crate::facts::resolve::normalise_lexically;
 
-/// These change how later words are read, set variables or run commands, in ways that are not followed.
-const UNFOLLOWED: &str = "shopt setopt hash enable let mapfile readarray getopts compgen complete bind fc";
+/// These builtins change how later words are read, set variables or run commands, in ways that the walk does
+/// not model.
+const UNMODELLED: &str = "shopt setopt hash enable let mapfile readarray getopts compgen complete bind fc";
 
 impl Walk<'_> {
-    /// Says whether `program` is one.
+    /// Applies `program` if it is a builtin that affects the shell, and returns whether it is.
     pub(super) fn builtin(&mut self, program: &str, words: &[Word]) -> bool {
         let has = |option: &str| words.iter().any(|word| word.text.starts_with(option));
         match program {
@@ -24,9 +25,10 @@ impl Walk<'_> {
                 self.stream = self.variable("PWD").map_or(Stream::Unknown, Stream::Text)
             }
             "export" | "declare" | "local" | "readonly" | "typeset" => {
-                // With none it prints the environment, and options change what assigning means.
+                // With no arguments the builtin prints the environment, and its options change what an
+                // assignment means.
                 self.facts.known &= !words.is_empty() && !words.iter().any(|word| word.text.starts_with('-'));
-                // Later assignments then fail.
+                // After `readonly`, later assignments to the variable fail.
                 self.facts.known &= program != "readonly";
                 for word in words {
                     match word.text.split_once('=') {
@@ -44,12 +46,13 @@ impl Walk<'_> {
             "set" => {
                 let harmless = |word: &Word| {
                     let flags = word.text.strip_prefix(['-', '+']);
-                    among(&word.text, "pipefail errexit nounset xtrace")
+                    is_listed(&word.text, "pipefail errexit nounset xtrace")
                         || flags.is_some_and(|flags| flags.chars().all(|flag| "euxvo".contains(flag)))
                 };
                 self.facts.known &= !words.is_empty() && words.iter().all(harmless);
             }
-            // With `-v`, these evaluate an index in the name that they are given.
+            // With `-v`, `test` evaluates an array index in the variable name that it is given, which can run
+            // commands.
             "test" | "[" => {
                 let unknown = words.iter().filter(|word| !word.is_certain());
                 let splits = words.iter().any(|word| word.certainty == Certainty::Unbounded);
@@ -64,7 +67,7 @@ impl Walk<'_> {
                 };
                 self.facts.known &= !has("-v") && format.is_none_or(only_prints);
             }
-            // Their options run a command, or set a variable.
+            // The options of `jobs` and `wait` can run a command or set a variable.
             "jobs" | "wait" => {
                 let is_job =
                     |word: &Word| word.text == "$!" || word.is_certain() && !word.text.starts_with('-');
@@ -72,24 +75,24 @@ impl Walk<'_> {
             }
             "source" | "." => {
                 words.iter().for_each(|word| self.touch(word, Access::Read));
-                // A virtual environment's script sets only where programs are found.
+                // A virtual environment's `activate` script only changes where programs are found.
                 let folder = words.first().and_then(|script| script.text.strip_suffix("/bin/activate"));
                 let name = folder.and_then(|folder| folder.rsplit('/').next());
-                self.facts.known &= name.is_some_and(|name| among(name, "venv .venv env .env"));
+                self.facts.known &= name.is_some_and(|name| is_listed(name, "venv .venv env .env"));
             }
             "trap" | "alias" => {
-                self.doubt();
+                self.mark_unknown();
                 for word in words {
                     let script = word.text.split_once('=').filter(|_| program == "alias");
                     let script = script.map_or(word.text.as_str(), |(_, script)| script);
-                    self.apart(|walk| walk.inner_script(script));
+                    self.in_subshell(|walk| walk.inner_script(script));
                 }
             }
-            _ if among(program, UNFOLLOWED) => self.doubt(),
+            _ if is_listed(program, UNMODELLED) => self.mark_unknown(),
             _ => return false,
         }
-        // These have set their variables even if they fail.
-        if among(program, "read export") {
+        // `read` and `export` set their variables even if they fail.
+        if is_listed(program, "read export") {
             self.failed = Some(self.state.clone());
         }
         true
@@ -105,20 +108,20 @@ impl Walk<'_> {
             return;
         }
         let folders: BTreeSet<_> =
-            self.state.folders.iter().map(|folder| tidied(&folder.join(&target.text))).collect();
+            self.state.folders.iter().map(|folder| normalise_lexically(&folder.join(&target.text))).collect();
         let removed = self.touched.iter().any(|(access, _)| *access == Access::Delete);
         let there = |folder: &std::path::PathBuf| folder.join(&target.text).is_dir();
         if !removed && self.state.folders.iter().all(there) && folders.iter().all(|folder| folder.is_dir()) {
             self.failed = None;
         } else if target.text.contains("..") {
-            // If the tidied path is not there, the shell tries it as written.
+            // If the normalised path does not exist, the shell tries the path as it was written.
             self.touch(&target, Access::List);
         }
         self.state.folders = folders;
         self.touch(&Word::plain("."), Access::List);
     }
 
-    /// For a program that is told which folder to work in.
+    /// Changes the working folder for a program that is told where to work, as by `git -C`.
     pub(super) fn enter(&mut self, folder: &Word) {
         let entered = self.state.folders.iter().map(|from| from.join(&folder.text));
         self.state.folders = entered.filter(|_| folder.is_certain()).collect();

@@ -6,14 +6,12 @@ use brush_parser::ast::{
 };
 
 use super::walk::{Stream, Walk};
-use super::words::Word;
-use super::{Access, CommandFacts, Redirection, among, misread, variables};
+use super::word::{WORD_CHARS_KEPT, Word};
+use super::{Access, CommandFacts, Redirection, ambiguity, is_listed, variables};
 use crate::contract::text::clipped;
 
 const MAX_COMMANDS: usize = 256;
 const MAX_REDIRECTIONS: usize = 512;
-/// How much of one word is kept in the facts. The arguments have it all.
-pub(super) const WORD_CHARS_KEPT: usize = 1024;
 /// Stands for the pipe of a process substitution.
 const PIPE: &str = "/dev/null";
 const SYSTEM_FOLDERS: &str = "/bin /usr/bin /usr/local/bin /opt/homebrew/bin";
@@ -23,7 +21,9 @@ const PROJECT_FOLDERS: &str = "node_modules/.bin .venv/bin venv/bin vendor/bin";
 impl Walk<'_> {
     pub(super) fn simple(&mut self, command: &ast::SimpleCommand) {
         let mut input = std::mem::take(&mut self.stream);
-        let (mut words, mut assignments, mut diverted) = (Vec::new(), Vec::new(), false);
+        let mut words = Vec::new();
+        let mut assignments = Vec::new();
+        let mut diverted = false;
         let name = command.word_or_name.clone().map(Item::Word);
         let before = command.prefix.iter().flat_map(|prefix| &prefix.0);
         // The shell assigns from left to right, and before it redirects.
@@ -49,7 +49,7 @@ impl Walk<'_> {
                 }
                 Item::Word(word) | Item::AssignmentWord(_, word) => words.extend(self.expand(&word.value)),
                 Item::ProcessSubstitution(_, subshell) => {
-                    self.apart(|walk| walk.list(&subshell.list));
+                    self.in_subshell(|walk| walk.list(&subshell.list));
                     words.push(Word::plain(PIPE));
                 }
                 Item::IoRedirect(redirect) => {
@@ -72,17 +72,19 @@ impl Walk<'_> {
         }
     }
 
-    /// What it gives the command as input, if it is that kind.
+    /// Records a redirection. If it redirects the command's input, returns that input.
     pub(super) fn redirect(&mut self, redirect: &IoRedirect) -> Option<Stream> {
         let text = |word: Word, descriptor: &Option<i32>| match word.is_certain() && descriptor.is_none() {
             true => Some(Stream::Text(word.text)),
             false => Some(Stream::Unknown),
         };
         let (descriptor, kind, word) = match redirect {
-            IoRedirect::HereString(descriptor, word) => return text(self.unsplit(&word.value), descriptor),
+            IoRedirect::HereString(descriptor, word) => {
+                return text(self.expand_unsplit(&word.value), descriptor);
+            }
             IoRedirect::HereDocument(descriptor, document) => {
                 let body = self.documents.text(document);
-                self.facts.known &= !misread::document(document, &body);
+                self.facts.known &= !ambiguity::document(document, &body);
                 let expands = document.requires_expansion;
                 return text(if expands { self.here_document(&body) } else { Word::plain(body) }, descriptor);
             }
@@ -94,7 +96,7 @@ impl Walk<'_> {
             }
             IoRedirect::File(descriptor, kind, Target::Fd(number)) => (descriptor, kind, number.to_string()),
             IoRedirect::File(descriptor, kind, Target::ProcessSubstitution(_, subshell)) => {
-                self.apart(|walk| walk.list(&subshell.list));
+                self.in_subshell(|walk| walk.list(&subshell.list));
                 (descriptor, kind, PIPE.into())
             }
         };
@@ -102,9 +104,10 @@ impl Walk<'_> {
         let duplicates = matches!(kind, Kind::DuplicateInput | Kind::DuplicateOutput);
         for target in self.expand(&word) {
             let is_descriptor = duplicates && (target.text == "-" || target.text.parse::<u32>().is_ok());
-            // A file that is open for reading as output can be opened again, for writing, as /dev/stdout.
+            // If stdout is redirected to a file that is opened for reading, /dev/stdout can reopen that file
+            // for writing.
             if reads && descriptor.is_some_and(|number| number != 0) || is_descriptor && target.text == "0" {
-                self.doubt();
+                self.mark_unknown();
             }
             if !is_descriptor {
                 self.touch(&target, if reads { Access::Read } else { Access::Write });
@@ -113,7 +116,7 @@ impl Walk<'_> {
                 format!("{}{kind}", descriptor.map(|number| number.to_string()).unwrap_or_default());
             let noted = Redirection { operator, target: clipped(&target.text, WORD_CHARS_KEPT) };
             if self.facts.redirections.len() >= MAX_REDIRECTIONS {
-                self.doubt();
+                self.mark_unknown();
             } else if !self.facts.redirections.contains(&noted) {
                 self.facts.redirections.push(noted);
             }
@@ -121,18 +124,19 @@ impl Walk<'_> {
         (reads || *descriptor == Some(0) || matches!(kind, Kind::ReadAndWrite)).then_some(Stream::Unknown)
     }
 
-    /// Notes the command that `words` make up, and any that it runs in turn.
+    /// Records the command that `words` make up, and any command that it runs in turn.
     pub(super) fn run(&mut self, words: &[Word], assignments: &[(String, Word)]) {
         let input = std::mem::take(&mut self.stream);
         self.failed = Some(self.state.clone());
         let Some((first, arguments)) = words.split_first() else { return };
         let (folder, program) = first.text.rsplit_once('/').unwrap_or(("/bin", &first.text));
         let installed =
-            among(folder, SYSTEM_FOLDERS) || among(folder.trim_start_matches("./"), PROJECT_FOLDERS);
+            is_listed(folder, SYSTEM_FOLDERS) || is_listed(folder.trim_start_matches("./"), PROJECT_FOLDERS);
         if !installed || !first.is_certain() {
             self.touch(first, Access::Use);
         }
-        // An option that a wrapper or `time` would take, or the start of `a[1 ]=x`.
+        // The first word is no program if it is an option that a wrapper or `time` would take, or the start
+        // of `a[1 ]=x`.
         let misread = first.text.starts_with(['-', '+']) || first.text != "[" && first.text.contains('[');
         let is_safe = |name: &str| variables::is_ordinary(name) || name == "IFS" && first.text == "read";
         self.facts.known &=
@@ -145,12 +149,12 @@ impl Walk<'_> {
             env: self.environment(assignments),
             ..CommandFacts::default()
         };
-        // For as long as the command runs, which matters if it is a shell.
+        // The assignments hold only while the command runs, which matters if the command is a shell.
         let shadowed: Vec<_> = (assignments.iter())
             .map(|(name, _)| (name.clone(), self.state.variables.insert(name.clone(), None)))
             .collect();
         let place = self.facts.commands.len();
-        // Many file systems find `git` for `GIT`.
+        // On a case-insensitive file system, `GIT` runs `git`.
         match program.to_lowercase().as_str() {
             "git" => self.git(arguments, &mut facts),
             "git-push" => self.git(&[&[Word::plain("push")], arguments].concat(), &mut facts),
@@ -162,7 +166,7 @@ impl Walk<'_> {
             }
             _ if !first.text.contains('/') && self.builtin(program, arguments) => {}
             program => {
-                facts.wraps = self.unwrap(program, arguments, &input);
+                facts.wraps = self.follow_wrapper(program, arguments, &input);
                 if !facts.wraps {
                     self.operands(program, arguments, input);
                 }
@@ -174,8 +178,9 @@ impl Walk<'_> {
                 None => drop(self.state.variables.remove(&name)),
             }
         }
-        // Any other may fail and print nothing, which would make a command of the next word.
-        if matches!(self.stream, Stream::Text(_)) && !among(&first.text, "echo cat pwd") {
+        // Any other command may fail and print nothing. In a substitution, the next word would then become
+        // the command.
+        if matches!(self.stream, Stream::Text(_)) && !is_listed(&first.text, "echo cat pwd") {
             self.stream = Stream::Unknown;
         }
         if self.note(facts)
@@ -185,16 +190,17 @@ impl Walk<'_> {
         }
     }
 
-    /// Says whether it was added.
+    /// Adds `command` to the facts, and returns false if it was a duplicate or there was no room.
     pub(super) fn note(&mut self, command: CommandFacts) -> bool {
-        let (new, room) = (!self.facts.commands.contains(&command), self.facts.commands.len() < MAX_COMMANDS);
+        let new = !self.facts.commands.contains(&command);
+        let room = self.facts.commands.len() < MAX_COMMANDS;
         self.facts.known &= room;
         self.facts.commands.extend((new && room).then_some(command));
         new && room
     }
 }
 
-/// Whether it may take the output elsewhere, or fail and so keep the command from running.
+/// Whether the redirection may send the output elsewhere, or may fail and so keep the command from running.
 fn may_divert(redirect: &IoRedirect) -> bool {
     match redirect {
         IoRedirect::HereDocument(descriptor, _) | IoRedirect::HereString(descriptor, _) => {
@@ -206,7 +212,7 @@ fn may_divert(redirect: &IoRedirect) -> bool {
 }
 
 fn declares(program: &Word) -> bool {
-    among(&program.text, "export declare local readonly typeset")
+    is_listed(&program.text, "export declare local readonly typeset")
 }
 
 pub(super) fn joined(words: &[Word]) -> String {

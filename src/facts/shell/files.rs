@@ -1,8 +1,8 @@
-//! Noting the files that a line names.
+//! Records the files that a command line names.
 
 use super::walk::Walk;
-use super::words::{Certainty, Word};
-use super::{Access, Touched, among};
+use super::word::{Certainty, Word};
+use super::{Access, Touched, is_listed};
 use crate::facts::{glob, path};
 
 const MAX_PATHS: usize = 512;
@@ -14,7 +14,7 @@ impl Walk<'_> {
         files.iter().filter(|file| file.text != "-").for_each(|file| self.touch(file, access));
     }
 
-    /// A word that may or may not be a path.
+    /// Records a word that may or may not be a path.
     pub(super) fn mention(&mut self, word: &Word) {
         if !word.is_certain() || !(word.text.contains('\n') || word.text.len() > path::MAX_BYTES) {
             self.touch(word, Access::Use);
@@ -30,9 +30,9 @@ impl Walk<'_> {
             Certainty::Unknown | Certainty::Unbounded => false,
         };
         if !sure || text.len() > path::MAX_BYTES || self.state.folders.is_empty() {
-            self.doubt();
+            self.mark_unknown();
         }
-        let harmless = among(text, HARMLESS_DEVICES) && access != Access::Delete
+        let harmless = is_listed(text, HARMLESS_DEVICES) && access != Access::Delete
             || text == "/dev/stdin" && access == Access::Read;
         if harmless || text.is_empty() || text.len() > path::MAX_BYTES {
             return;
@@ -40,12 +40,13 @@ impl Walk<'_> {
         let placed = word.certainty < Certainty::Unknown;
         let lost = self.state.folders.is_empty().then_some(&self.site.folder);
         let folders: Vec<_> = self.state.folders.iter().chain(lost).cloned().collect();
-        // A glob that matches nothing yet still shows what it is after.
+        // A glob that matches nothing yet is recorded by its stem, which still shows which files it is aimed
+        // at.
         let unmatched = text.contains('*') && !folders.iter().any(|folder| folder.join(text).is_symlink());
         let name = if unmatched { glob::stem(text) } else { text.into() };
         for absolute in folders.iter().map(|folder| folder.join(&name)) {
             if self.facts.paths.len() >= MAX_PATHS {
-                return self.doubt();
+                return self.mark_unknown();
             }
             if self.touched.insert((access, absolute.clone())) {
                 let follow = access != Access::Delete || text.ends_with('/') || text.ends_with("/.");

@@ -1,20 +1,20 @@
-//! git, past its global options.
+//! What a `git` command does, once its global options are skipped.
 
 use super::command::joined;
 use super::options::{Arguments, means};
 use super::search::anything_in;
 use super::walk::{Stream, Walk};
-use super::words::Word;
-use super::{Access, CommandFacts, among};
-use crate::facts::path::resolve;
+use super::word::Word;
+use super::{Access, CommandFacts, is_listed};
+use crate::facts::resolve::resolve;
 
 const GLOBAL_VALUED: &str = "-C -c --git-dir --work-tree --namespace --config-env --attr-source";
 const GLOBAL_HARMLESS: &str =
     "-C -c -P -v -h --no-pager --no-optional-locks --literal-pathspecs --version --help";
-/// Many other settings name a program to run.
+/// The settings that are safe to give with `-c`. Many others name a program to run.
 const HARMLESS_SETTINGS: &str =
     "user.name user.email color.ui color.diff color.status core.quotepath commit.gpgsign";
-/// The options of reading commands whose value is text.
+/// The options of read-only subcommands whose value is text and not a file.
 const TEXTS: &str = "--author --grep --format --pretty --since --until --date --exclude -S -G -n";
 const READING: &str =
     "log show diff blame annotate cat-file shortlog whatchanged diff-tree diff-index diff-files";
@@ -25,21 +25,21 @@ impl Walk<'_> {
     pub(super) fn git(&mut self, words: &[Word], facts: &mut CommandFacts) {
         let global = Arguments::leading(words, GLOBAL_VALUED);
         let own = words.get(..(words.len() + 1 - global.operands.len()).min(words.len())).unwrap_or_default();
-        let familiar = global.options.iter().all(|(name, _)| among(name, GLOBAL_HARMLESS));
+        let familiar = global.options.iter().all(|(name, _)| is_listed(name, GLOBAL_HARMLESS));
         self.facts.known &= familiar && own.iter().all(Word::is_certain);
         let mut command = global.operands.clone();
         let mut forced = false;
         for setting in global.values("-c") {
             let (key, value) = setting.text.split_once('=').unwrap_or((&setting.text, "true"));
             let key = key.to_lowercase();
-            self.facts.known &= among(&key, HARMLESS_SETTINGS) || key == "core.pager" && value == "cat";
+            self.facts.known &= is_listed(&key, HARMLESS_SETTINGS) || key == "core.pager" && value == "cat";
             forced |= key.ends_with(".push") && value.starts_with('+')
                 || key.ends_with(".mirror") && value != "false";
             if command.first().is_some_and(|name| key == format!("alias.{}", name.text.to_lowercase())) {
                 match value.strip_prefix('!') {
                     Some(script) => {
                         let script = format!("{script} {}", joined(command.get(1..).unwrap_or_default()));
-                        self.apart(|walk| walk.inner_script(&script));
+                        self.in_subshell(|walk| walk.inner_script(&script));
                     }
                     None => drop(command.splice(..1, value.split_whitespace().map(Word::plain))),
                 }
@@ -47,13 +47,13 @@ impl Walk<'_> {
         }
         let Some((name, words)) = command.split_first() else { return };
         (facts.subcommand, facts.arguments) = (name.text.clone(), joined(&command));
-        if among(&name.text, "push send-pack") || name.text == "subtree" {
+        if is_listed(&name.text, "push send-pack") || name.text == "subtree" {
             let push = Arguments::of(words, "-o --push-option --repo --receive-pack --exec");
             facts.force_push = forced
                 || push.has("-f --force --force-with-lease --mirror")
                 || push.operands.iter().any(|refspec| refspec.text.starts_with('+'));
         }
-        self.apart(|walk| {
+        self.in_subshell(|walk| {
             global.values("-C").iter().for_each(|folder| walk.enter(folder));
             walk.git_files(&name.text, words);
         });
@@ -62,11 +62,11 @@ impl Walk<'_> {
     fn git_files(&mut self, subcommand: &str, words: &[Word]) {
         match subcommand {
             "grep" => return self.grep("git", words, Stream::Unknown),
-            _ if among(subcommand, READING) => {
+            _ if is_listed(subcommand, READING) => {
                 let arguments = self.arguments(words, &format!("{TEXTS} --output"), Access::Read);
                 self.touch_all(&arguments.values("--output"), Access::Write);
                 for word in &arguments.operands {
-                    // `HEAD:.env` is that file, as it was.
+                    // `HEAD:.env` reads an earlier version of `.env`.
                     self.touch(
                         &word.with(word.text.rsplit([':', ')']).next().unwrap_or_default()),
                         Access::Read,
@@ -78,7 +78,7 @@ impl Walk<'_> {
                 }
                 return;
             }
-            _ if among(subcommand, LISTING) => {
+            _ if is_listed(subcommand, LISTING) => {
                 let arguments = self.arguments(words, &format!("{TEXTS} --output"), Access::Read);
                 self.touch_all(&arguments.values("--output"), Access::Write);
                 self.touch_all(&arguments.operands, Access::List);
@@ -116,10 +116,10 @@ impl Walk<'_> {
                 );
             }
             "push" | "fetch" => return self.facts.known &= words.iter().all(Word::is_certain),
-            _ => self.unfamiliar("git", words),
+            _ => self.unknown_program("git", words),
         }
-        // What is left changes the repository that it is run in.
-        let reads = words.first().is_some_and(|word| among(&word.text, "list show"));
+        // The remaining subcommands change the repository that they are run in.
+        let reads = words.first().is_some_and(|word| is_listed(&word.text, "list show"));
         let outside = |folder: &std::path::PathBuf| !resolve(folder, true).0.starts_with(&self.site.root);
         if !reads && self.state.folders.iter().any(outside) {
             self.touch(&Word::plain("."), Access::Write);

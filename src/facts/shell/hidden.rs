@@ -1,4 +1,4 @@
-//! The hidden files that a search of whole folders would read. Most secrets are in those.
+//! The hidden files that a recursive search would read. Most secrets are kept in such files.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -8,14 +8,14 @@ use globset::{Glob, GlobSet};
 use super::options::Arguments;
 use super::search::{FILTERS, RECURSIVE};
 use super::walk::Walk;
-use super::words::Word;
-use super::{Access, among, store_search};
-use crate::facts::path::resolve;
+use super::word::Word;
+use super::{Access, is_listed, store_search};
+use crate::facts::resolve::resolve;
 use crate::facts::workspace::Site;
 
-/// Which names a search takes.
-struct Sieve {
-    /// `None` for any.
+/// Which file names a search includes and excludes.
+struct NameFilter {
+    /// `None` if the search includes every name.
     wanted: Option<GlobSet>,
     skipped_files: GlobSet,
     skipped_folders: GlobSet,
@@ -37,16 +37,17 @@ impl Walk<'_> {
         let store = self.site.database.as_ref().and_then(|database| {
             Some((database.parent()?.to_owned(), store_search::unseen_names(database, arguments)))
         });
-        let sieve = Sieve { store, ..Sieve::of(program, arguments) };
+        let name_filter = NameFilter { store, ..NameFilter::of(program, arguments) };
         for folder in folders.iter().filter(|folder| folder.is_certain()) {
             for start in self.state.folders.clone() {
-                let (names, all) = sieve.below(
+                let (names, all) = name_filter.below(
                     self.site,
                     &resolve(&start.join(&folder.text), true).0,
                     &mut self.entries_left,
                 );
-                // What a filter asks for is noted by its wording too.
-                self.facts.known &= all || sieve.wanted.is_some();
+                // An incomplete listing is acceptable with a filter, because the names in the filter's own
+                // text are recorded too.
+                self.facts.known &= all || name_filter.wanted.is_some();
                 for name in names {
                     self.touch(&Word::plain(format!("{}/{name}", folder.text)), Access::Read);
                 }
@@ -55,7 +56,7 @@ impl Walk<'_> {
     }
 }
 
-impl Sieve {
+impl NameFilter {
     fn of(program: &str, arguments: &Arguments) -> Self {
         let texts = |options| arguments.values(options).into_iter().map(|word| word.text);
         let (negated, wanted): (Vec<_>, Vec<_>) =
@@ -68,11 +69,10 @@ impl Sieve {
             any_of(globs.filter(|_| wanted.is_empty() || option == "--exclude-dir" && program != "rg"))
         };
         // If `--exclude` comes first, grep also reads what no filter names.
-        let first = arguments
-            .options
-            .iter()
-            .find(|(name, _)| name != "--exclude-dir" && name.starts_with("--exc") || among(name, FILTERS));
-        let narrows = first.is_some_and(|(name, _)| among(name, FILTERS))
+        let first = arguments.options.iter().find(|(name, _)| {
+            name != "--exclude-dir" && name.starts_with("--exc") || is_listed(name, FILTERS)
+        });
+        let narrows = first.is_some_and(|(name, _)| is_listed(name, FILTERS))
             && !wanted.is_empty()
             && wanted.iter().all(|filter| filter.trim_end_matches('}').ends_with(char::is_alphanumeric));
         Self {
@@ -84,9 +84,11 @@ impl Sieve {
         }
     }
 
-    /// The hidden files and folders, the followed links and the store's files, and whether `budget` was enough to find all.
+    /// Lists the hidden files and folders, the followed links and the store's files below `folder`. The flag
+    /// says whether `budget` was enough to find them all.
     fn below(&self, site: &Site, folder: &Path, budget: &mut usize) -> (Vec<String>, bool) {
-        let (mut found, mut left) = (Vec::new(), VecDeque::from([String::new()]));
+        let mut found = Vec::new();
+        let mut left = VecDeque::from([String::new()]);
         while let Some(prefix) = left.pop_front() {
             let here = folder.join(&prefix);
             let unseen = self.store.as_ref().filter(|(store, _)| *store == here).map(|(_, unseen)| unseen);
@@ -103,7 +105,7 @@ impl Sieve {
                 if unseen.is_some_and(|unseen| unseen.contains(&name) || name == ".gitignore") {
                     continue;
                 }
-                // The store's folder is judged by what is in it.
+                // The store's folder is judged by the files in it, even though its own name is hidden.
                 let holds_store =
                     kind.is_dir() && self.store.as_ref().is_some_and(|(store, _)| *store == entry.path());
                 let is_of_store = unseen.is_some() && (is_hidden(&prefix) || site.is_store(&entry.path()));
@@ -124,7 +126,7 @@ fn is_hidden(path: &str) -> bool {
     path.split('/').any(|name| name.starts_with('.'))
 }
 
-/// Those with braces are left out, since grep takes them for plain text.
+/// Globs with braces are left out, since grep takes braces for plain text.
 fn any_of<'a>(globs: impl Iterator<Item = &'a str>) -> GlobSet {
     let globs = globs.filter(|glob| !glob.contains('{')).filter_map(|glob| Glob::new(glob).ok());
     GlobSet::new(globs).unwrap_or_default()

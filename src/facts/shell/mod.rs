@@ -1,22 +1,23 @@
 //! What a shell command line would do. Nothing here runs any of it.
 
+mod ambiguity;
 mod builtins;
 mod command;
+mod expansion;
 mod files;
 mod git;
 mod hidden;
-mod misread;
 mod operands;
 mod options;
 mod scripts;
 mod search;
 mod source;
-mod spelling;
 mod state;
 mod store_search;
+mod text_expansion;
 mod variables;
 mod walk;
-mod words;
+mod word;
 mod wrappers;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -33,7 +34,7 @@ use crate::contract::stack::on_stack_for;
 const MAX_BYTES: usize = 256 * 1024;
 /// The parser backtracks, so a short line can take very long.
 const TIME_LIMIT: Duration = Duration::from_secs(3);
-/// A parse cannot be interrupted. While so many are overdue, no other is started.
+/// A parse cannot be interrupted, so no new one is started while this many are past the time limit.
 const MAX_OVERDUE: usize = 4;
 
 #[derive(Debug, Default, Serialize, JsonSchema)]
@@ -83,10 +84,10 @@ struct Touched {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Access {
-    // Its name, size and the like, but not its content.
+    // Reads the file's name, size and other metadata, but not its content.
     List,
     Read,
-    // A word that may be a path, given to a program whose ways are not known.
+    // A word that may be a path, given to a program whose behaviour is not known.
     Use,
     Write,
     Delete,
@@ -98,10 +99,11 @@ pub(super) fn facts(site: Site, line: Option<&str>) -> ShellFacts {
     let Some(line) = line.filter(|_| OVERDUE.load(Ordering::Relaxed) < MAX_OVERDUE).map(String::from) else {
         return ShellFacts::default();
     };
-    // With no buffer, a send fails exactly when the wait for it has been given up.
+    // The channel has no buffer, so a send fails exactly when the receiver has stopped waiting.
     let (sender, receiver) = mpsc::sync_channel(0);
     let work = move || {
-        if sender.send(on_stack_for(source::weight(&line), || walk::Walk::through(&site, &line))).is_err() {
+        if sender.send(on_stack_for(source::stack_cost(&line), || walk::Walk::through(&site, &line))).is_err()
+        {
             OVERDUE.fetch_sub(1, Ordering::Relaxed);
         }
     };
@@ -114,7 +116,7 @@ pub(super) fn facts(site: Site, line: Option<&str>) -> ShellFacts {
     facts.ok().flatten().unwrap_or_default()
 }
 
-/// Whether `word` is in a list that is written with spaces between.
-fn among(word: &str, list: &str) -> bool {
+/// Whether `word` is in the space-separated `list`.
+fn is_listed(word: &str, list: &str) -> bool {
     list.split_ascii_whitespace().any(|listed| listed == word)
 }

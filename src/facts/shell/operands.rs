@@ -4,13 +4,13 @@ use std::path::Path;
 
 use super::options::{Arguments, means};
 use super::walk::{Stream, Walk};
-use super::words::{Certainty, Word};
-use super::{Access, among, scripts};
+use super::word::{Certainty, Word};
+use super::{Access, is_listed, scripts};
 
-/// Their words are never files.
+/// The programs whose arguments are never files.
 const TEXT_ONLY: &str = "echo true false : sleep seq expr basename dirname tr which type command whoami uname exit \
     return id nproc";
-/// The programs; what they do to their operands; and their options whose value is not a file.
+/// Each entry has some programs, what they do to their operands, and their options whose value is not a file.
 const PLAIN: &[(&str, Access, &str)] = &[
     ("ls stat du df realpath readlink", Access::List, "--format --ignore --exclude"),
     ("tree", Access::List, "-L -I -P"),
@@ -30,10 +30,10 @@ const PLAIN: &[(&str, Access, &str)] = &[
     ("tee mkfifo", Access::Write, ""),
     ("rm rmdir unlink shred", Access::Delete, ""),
 ];
-/// By convention, these name where a program writes.
+/// The options that, by convention, name where a program writes.
 const OUTPUTS: &str = "-o -O --output --out --outfile --out-file --outFile --output-file --outdir --outDir --out-dir \
     --output-dir --output-document --target-dir --build-dir --junitxml --junit-xml --basetemp -coverprofile";
-/// With these a formatter rewrites its operands.
+/// The options that make a formatter rewrite its operands.
 const REWRITES: &str = "--write --fix --in-place --inplace";
 
 impl Walk<'_> {
@@ -45,7 +45,7 @@ impl Walk<'_> {
                     self.stream = Stream::Text(texts.join(" ") + "\n");
                 }
             }
-            _ if among(program, TEXT_ONLY) => {}
+            _ if is_listed(program, TEXT_ONLY) => {}
             "grep" | "egrep" | "fgrep" | "rg" => self.grep(program, words, input),
             "gh" | "glab" => self.forge_client(program, words),
             "cp" | "mv" | "ln" | "install" | "rsync" => self.copy(program, words),
@@ -60,29 +60,29 @@ impl Walk<'_> {
             "uniq" | "xxd" => {
                 let valued = if program == "uniq" { "-f -s -w" } else { "-l -s -c -g" };
                 let files = self.arguments(words, valued, Access::Read).operands;
-                // Which of a search's results would come second is not known.
+                // If the operands come from a search, it is not known which one is second, and so is written.
                 self.facts.known &= files.iter().all(Word::is_certain);
                 for (place, file) in files.iter().enumerate() {
                     self.touch(file, if place == 0 { Access::Read } else { Access::Write });
                 }
             }
-            _ => match PLAIN.iter().find(|(programs, ..)| among(program, programs)) {
+            _ => match PLAIN.iter().find(|(programs, ..)| is_listed(program, programs)) {
                 Some((_, access, valued)) => self.plain(program, words, *access, valued, input),
-                None => self.unfamiliar(program, words),
+                None => self.unknown_program(program, words),
             },
         }
     }
 
-    /// Also notes the values of options that are not in `texts`, which may be files.
+    /// Parses `words`, and records the value of each option that is not in `texts`, since it may be a file.
     pub(super) fn arguments(&mut self, words: &[Word], texts: &str, access: Access) -> Arguments {
         let arguments = Arguments::of(words, texts);
         self.facts.known &= words.iter().all(|word| word.certainty != Certainty::Unbounded);
         for (name, value) in &arguments.options {
             self.facts.known &= !name.contains(['$', '`']);
-            // These name a program to run, or a file of more names.
+            // These options name a program to run, or a file that lists more files.
             self.facts.known &=
                 !(name.len() > 5 && means(name, "--compress-program --files0-from --files-from"));
-            if let Some(value) = value.as_ref().filter(|_| !among(name, texts)) {
+            if let Some(value) = value.as_ref().filter(|_| !is_listed(name, texts)) {
                 self.touch(value, if means(name, "--output") { Access::Write } else { access });
             }
         }
@@ -90,7 +90,7 @@ impl Walk<'_> {
     }
 
     fn plain(&mut self, program: &str, words: &[Word], access: Access, texts: &str, input: Stream) {
-        let writes = among(program, "sort tree base64");
+        let writes = is_listed(program, "sort tree base64");
         let texts = if writes { format!("{texts} -o --output") } else { texts.into() };
         let arguments = self.arguments(words, &texts, Access::Read);
         if writes {
@@ -105,7 +105,7 @@ impl Walk<'_> {
         let unchanged = arguments.operands.is_empty() && !arguments.has("-c --bytes");
         match input {
             Stream::Text(_) if program == "cat" && words.is_empty() => self.stream = input,
-            Stream::Names(_) if unchanged && among(program, "head tail sort") => self.stream = input,
+            Stream::Names(_) if unchanged && is_listed(program, "head tail sort") => self.stream = input,
             _ => {}
         }
     }
@@ -117,7 +117,7 @@ impl Walk<'_> {
         let into = named.is_some();
         let linked_here = (program == "ln" && sources.len() == 1).then(|| Word::plain("."));
         let Some(target) = named.or(linked_here).or_else(|| sources.pop()) else { return };
-        // A link is a way to write later, and the others put files where no word names them.
+        // A link allows a write later, and the other options put files at paths that no word names.
         self.facts.known &= !arguments
             .has("-s -l -b --symbolic-link --link --parents --backup --target-directory")
             || into && arguments.options.len() == 1;
@@ -144,7 +144,7 @@ impl Walk<'_> {
             "jq" => ("-f --from-file --indent", scripts::jq_only_filters),
             _ => ("-F -v -e --source -f --file", scripts::awk_only_prints),
         };
-        // In `-i.bak` the rest is a suffix, and BSD's `-i ''` has an empty one.
+        // In sed's `-i.bak` the rest of the word is a backup suffix, and BSD's `-i ''` gives an empty suffix.
         let mut plain = Vec::new();
         let mut rest = words.iter().peekable();
         while let Some(word) = rest.next() {
@@ -161,41 +161,43 @@ impl Walk<'_> {
         let arguments = self.arguments(&plain, valued, Access::Read);
         let from_files = arguments.values("-f --file --from-file");
         self.touch_all(&from_files, Access::Read);
-        let (mut scripts, mut files) =
-            (arguments.values("-e --expression --source"), arguments.operands.clone());
+        let mut scripts = arguments.values("-e --expression --source");
+        let mut files = arguments.operands.clone();
         if scripts.is_empty() && from_files.is_empty() && !files.is_empty() {
             scripts.push(files.remove(0));
         }
         let loads =
-            program.ends_with("awk") && arguments.options.iter().any(|(name, _)| !among(name, valued));
+            program.ends_with("awk") && arguments.options.iter().any(|(name, _)| !is_listed(name, valued));
         let harmless = scripts.iter().all(|script| script.is_certain() && is_harmless(&script.text));
         self.facts.known &= harmless && from_files.is_empty() && !loads;
         let in_place = program != "jq" && arguments.has("-i --in-place");
         self.touch_all(&files, if in_place { Access::Write } else { Access::Read });
     }
 
-    /// An API's path and a filter are text, though they may look like files.
+    /// Handles `gh` and `glab`. Their API paths and filters are text, though they may look like files.
     fn forge_client(&mut self, program: &str, words: &[Word]) {
         self.facts.known &= words.iter().all(Word::is_certain);
         let is_api = words.first().is_some_and(|word| word.text == "api");
-        let (mut rest, mut previous) = (Vec::new(), "");
+        let mut rest = Vec::new();
+        let mut previous = "";
         for word in words {
             let is_endpoint = is_api && word.text.starts_with('/') && previous != "--input";
-            if !is_endpoint && !among(previous, "--jq -q --json --search --title") {
+            if !is_endpoint && !is_listed(previous, "--jq -q --json --search --title") {
                 rest.push(word.clone());
             }
             previous = &word.text;
         }
-        self.unfamiliar(program, &rest);
+        self.unknown_program(program, &rest);
     }
 
-    /// Any word may be a path, and so may what follows `=`, `@`, `:` or an option's letter in it.
-    pub(super) fn unfamiliar(&mut self, program: &str, words: &[Word]) {
-        let has = |options: &str| words.iter().any(|word| among(&word.text, options));
+    /// Handles a program that is not known. Any word may be a path, and so may the part of a word after `=`,
+    /// `@`, `:` or a short option.
+    pub(super) fn unknown_program(&mut self, program: &str, words: &[Word]) {
+        let has = |options: &str| words.iter().any(|word| is_listed(&word.text, options));
         let rewrites = has(REWRITES)
-            || among(program, "gofmt goimports shfmt prettier") && has("-w")
-            || among(program, "perl ruby clang-format yq") && has("-i -pi -i.bak -pi.bak")
-            || among(program, "rustfmt black isort") && !has("--check --diff --check-only");
+            || is_listed(program, "gofmt goimports shfmt prettier") && has("-w")
+            || is_listed(program, "perl ruby clang-format yq") && has("-i -pi -i.bak -pi.bak")
+            || is_listed(program, "rustfmt black isort") && !has("--check --diff --check-only");
         let extracts = |option: &str| {
             program == "unzip" && option == "-d"
                 || program == "tar"
@@ -207,10 +209,10 @@ impl Walk<'_> {
             let text = word.text.as_str();
             let (name, value) = text.split_once('=').unwrap_or((text, ""));
             let attached = text.get(2..).filter(|_| text.starts_with('-') && !text.starts_with("--"));
-            if among(previous, OUTPUTS) && !text.starts_with('-') || extracts(previous) {
+            if is_listed(previous, OUTPUTS) && !text.starts_with('-') || extracts(previous) {
                 self.touch(word, Access::Write);
-            } else if !value.is_empty() && (among(name, OUTPUTS) || program == "dd" && name == "of") {
-                self.touch(&self.at_home(word, value), Access::Write);
+            } else if !value.is_empty() && (is_listed(name, OUTPUTS) || program == "dd" && name == "of") {
+                self.touch(&self.expand_tilde(word, value), Access::Write);
             } else if let Some(file) = attached.filter(|rest| text.starts_with("-o") && rest.contains('/')) {
                 self.touch(&word.with(file), Access::Write);
             } else if rewrites
@@ -219,7 +221,7 @@ impl Walk<'_> {
                 && self.is_file(text)
             {
                 self.touch(word, Access::Write);
-            } else if !among(previous, "--exclude --ignore --ignore-pattern -k --grep -run")
+            } else if !is_listed(previous, "--exclude --ignore --ignore-pattern -k --grep -run")
                 || !word.is_certain()
             {
                 let after =
@@ -227,7 +229,7 @@ impl Walk<'_> {
                 let whole = Some(text).filter(|text| !text.starts_with('-'));
                 let file = text.strip_prefix("file://");
                 let parts = [whole, Some(value), after('@'), after(':'), attached, file];
-                parts.into_iter().flatten().for_each(|part| self.mention(&self.at_home(word, part)));
+                parts.into_iter().flatten().for_each(|part| self.mention(&self.expand_tilde(word, part)));
             }
             previous = text;
         }
@@ -238,7 +240,7 @@ impl Walk<'_> {
     }
 
     /// Shells and programs expand `~` in more places than the start of a word.
-    fn at_home(&self, word: &Word, part: &str) -> Word {
+    fn expand_tilde(&self, word: &Word, part: &str) -> Word {
         let below = part.strip_prefix("~/").zip(self.site.home.as_ref());
         word.with(below.map_or_else(|| part.into(), |(rest, home)| home.join(rest).display().to_string()))
     }

@@ -2,8 +2,8 @@
 
 use crate::contract::pattern;
 
-/// Commands such as `e`, `r` and `w` run programs and open files. Whatever is not recognised is
-/// taken to do so too.
+/// Commands such as `e`, `r` and `w` run programs and open files. A command that is not recognised is assumed
+/// to do so too.
 pub(super) fn sed_only_edits(script: &str) -> bool {
     let between = |mark: char| format!(r"(?:[^{mark}\\\n]|\\.)*{mark}");
     let address = format!(r"(?:[0-9$+~]+|/{}I?)", between('/'));
@@ -29,7 +29,7 @@ pub(super) fn sed_only_edits(script: &str) -> bool {
 
 pub(super) fn awk_only_prints(script: &str) -> bool {
     let reaches_out = r"(?s)system|getline|ENVIRON|ARGV|SYMTAB|@|(^|[^|])\|([^|]|$)|print.*>";
-    // Alternatives in a plain regular expression are no pipe.
+    // A `|` inside a simple regular expression is an alternation and not a pipe.
     let plain = pattern::compile(r"(^|[~!(&] ?)/[\w |^$.*+-]+/")
         .map(|plain| plain.replace_all(script, "$1").into_owned());
     let stripped = plain.ok().filter(|_| !script.contains('"')).unwrap_or_else(|| script.into());

@@ -2,9 +2,9 @@
 
 use super::options::{Arguments, means};
 use super::walk::{Stream, Walk};
-use super::words::{Certainty, Word};
+use super::word::{Certainty, Word};
 use super::wrappers::filled;
-use super::{Access, among};
+use super::{Access, is_listed};
 use crate::facts::glob;
 
 pub(super) const FILTERS: &str = "--include --glob --iglob -g";
@@ -15,7 +15,7 @@ const GREP_VALUED: &str = "-e --regexp -A -B -C -m -d -D --max-count --context -
 const RG_VALUED: &str = "-e --regexp -A -B -C -m -M -j -t -T -r -E -d --type --type-not --replace --max-count \
     --max-depth --context --after-context --before-context --color --sort --glob --iglob -g -f --file --ignore-file";
 
-/// Stands for any files below `folder`.
+/// A word that stands for any of the files below `folder`.
 pub(super) fn anything_in(folder: &Word) -> Word {
     let mut word = folder.with(format!("{}/*", folder.text));
     word.certainty = word.certainty.max(Certainty::Vague);
@@ -25,7 +25,7 @@ pub(super) fn anything_in(folder: &Word) -> Word {
 impl Walk<'_> {
     pub(super) fn find(&mut self, words: &[Word]) {
         self.facts.known &= words.iter().all(Word::is_certain);
-        let is = |word: &Word, list| among(&word.text, list);
+        let is = |word: &Word, list| is_listed(&word.text, list);
         let follows = words.iter().any(|word| is(word, "-L -follow"));
         let words: Vec<_> = words.iter().skip_while(|word| is(word, "-H -L -P -E --")).cloned().collect();
         let count = words.iter().take_while(|word| !word.text.starts_with(['-', '(', '!'])).count();
@@ -33,8 +33,11 @@ impl Walk<'_> {
         let starts = if starts.is_empty() { vec![Word::plain(".")] } else { starts.to_vec() };
         starts.iter().for_each(|start| self.touch(start, Access::List));
 
-        let (mut found, mut narrowed, mut names_only) = (Vec::new(), !follows, true);
-        let (mut rest, mut negated) = (tests.iter(), false);
+        let mut found = Vec::new();
+        let mut narrowed = !follows;
+        let mut names_only = true;
+        let mut rest = tests.iter();
+        let mut negated = false;
         let results = |found: &[Word], narrowed: bool| {
             let everything = starts.iter().map(anything_in).filter(|_| found.is_empty() || !narrowed);
             let unknown = follows.then(|| Word::unknown("{}"));
@@ -47,7 +50,7 @@ impl Walk<'_> {
                         found.extend(starts.iter().flat_map(|start| self.filtered(start, &filter.text)));
                     }
                 }
-                // Either side may then match anything, unless both are names.
+                // After an "or", the search may match any file, unless both sides test the name.
                 "-o" | "-or" | "," => {
                     let before = tests.get((tests.len() - rest.len()).wrapping_sub(3));
                     let names = |word: Option<&Word>| word.is_some_and(|word| is(word, "-name -iname"));
@@ -61,14 +64,14 @@ impl Walk<'_> {
                 "-fprint" | "-fprint0" | "-fprintf" | "-fls" => {
                     rest.next().into_iter().for_each(|file| self.touch(file, Access::Write));
                 }
-                "-files0-from" => self.doubt(),
+                "-files0-from" => self.mark_unknown(),
                 "-printf" | "-ls" => names_only = false,
                 "-exec" | "-execdir" | "-ok" | "-okdir" => {
                     let command: Vec<_> =
                         rest.by_ref().take_while(|word| !is(word, "; +")).cloned().collect();
                     let command = filled(&command, "{}", &results(&found, narrowed));
                     self.facts.known &= !test.text.ends_with("dir");
-                    self.apart(|walk| walk.nested(|walk| walk.run(&command, &[])));
+                    self.in_subshell(|walk| walk.nested(|walk| walk.run(&command, &[])));
                     names_only = false;
                 }
                 _ => {}
@@ -97,10 +100,10 @@ impl Walk<'_> {
 
     pub(super) fn grep(&mut self, program: &str, words: &[Word], input: Stream) {
         let arguments = Arguments::of(words, if program == "rg" { RG_VALUED } else { GREP_VALUED });
-        // These run a program, or follow links to anywhere.
+        // These options run a program, or follow links that could lead anywhere.
         let follows = if program == "rg" { "-L --follow" } else { "--dereference-recursive" };
         let runs =
-            |(name, _): &(String, _)| among(name, "--pre --hostname-bin -O") || name.starts_with("--op");
+            |(name, _): &(String, _)| is_listed(name, "--pre --hostname-bin -O") || name.starts_with("--op");
         self.facts.known &= !arguments.options.iter().any(runs) && !arguments.has(follows);
         // An unknown pattern could be an option.
         self.facts.known &= words.iter().all(|word| word.certainty < Certainty::Unknown);
@@ -113,7 +116,7 @@ impl Walk<'_> {
         }
         let access = if lists { Access::List } else { Access::Read };
         for file in &files {
-            // Searching whatever a search has found shows no more than searching the folder.
+            // Searching the results of another search shows no more than searching their folder would.
             self.touch(file, if file.certainty == Certainty::Vague { Access::List } else { access });
             if file.certainty == Certainty::Vague {
                 self.touch(&Word::plain(&file.text), access);
@@ -135,7 +138,7 @@ impl Walk<'_> {
         if !lists {
             self.hidden_files(program, &arguments, &files);
         }
-        let whole_lines = arguments.options.iter().all(|(name, _)| among(name, "-v -E -F -i -e -w"));
+        let whole_lines = arguments.options.iter().all(|(name, _)| is_listed(name, "-v -E -F -i -e -w"));
         self.stream = match input {
             Stream::Names(_) if filters_input && whole_lines => input,
             _ if !filters_input && (lists || arguments.has("-l --files-with-matches")) => {

@@ -1,4 +1,4 @@
-//! Readying text for the parser.
+//! Prepares a command line for the parser, and parses it.
 
 use brush_parser::{Parser, ParserOptions, ast};
 
@@ -6,28 +6,31 @@ use crate::contract::bulk::bracket_depth;
 use crate::contract::pattern;
 use crate::contract::stack::has_room_for;
 
-/// Brackets inside one another.
+/// How deeply brackets may nest.
 const MAX_NESTING: usize = 16;
-/// Starts the line that stands in for a here-document's text.
-const STAND_IN: &str = "seamgate_here_document_";
+/// The start of the placeholder line that replaces a here-document's text.
+const PLACEHOLDER: &str = "seamgate_here_document_";
 
 /// The text of here-documents with quoted delimiters. It is taken out before parsing, because
 /// inside `$(…)` the parser reads the quotes and brackets of a commit message as code.
 #[derive(Default)]
-pub(super) struct Documents {
-    /// Each with its delimiter, and whether the parser has agreed that it is a here-document.
+pub(super) struct HereDocuments {
+    /// The delimiter and text of each, and whether the parser has confirmed that it is a here-document.
     taken: Vec<(String, String, bool)>,
 }
 
-impl Documents {
-    /// `None` if the text could be mistaken for a stand-in.
+impl HereDocuments {
+    /// Returns `line` with placeholders for its here-documents. `None` if the line already contains the
+    /// placeholder's text.
     pub(super) fn take_from(&mut self, line: &str) -> Option<String> {
         let start =
             pattern::compile(r#"(?:^|[^<])<<(-?) *(?:'(\w+)'|"(\w+)")(?:[ \t][^\n'"<\\]*)?\n"#).ok()?;
-        let (mut kept, mut rest) = (String::new(), Some(line).filter(|line| !line.contains(STAND_IN))?);
+        let mut kept = String::new();
+        let mut rest = Some(line).filter(|line| !line.contains(PLACEHOLDER))?;
         while let Some(found) = start.captures(rest) {
             let (head, tail) = rest.split_at(found.get(0)?.end());
-            let (tabs, end) = (!found.get(1)?.is_empty(), found.get(2).or(found.get(3))?.as_str());
+            let tabs = !found.get(1)?.is_empty();
+            let end = found.get(2).or(found.get(3))?.as_str();
             let trimmed = |line| if tabs { str::trim_start_matches(line, '\t') } else { line };
             // In a substitution, bash also ends the text at `EOF)`.
             let ends = |line: &str| {
@@ -38,7 +41,7 @@ impl Documents {
             let length = lines.iter().map(|line| line.len()).sum();
             kept += head;
             rest = tail.get(length..)?;
-            kept += &format!("{STAND_IN}{}\n", self.taken.len());
+            kept += &format!("{PLACEHOLDER}{}\n", self.taken.len());
             self.taken.push((end.into(), lines.into_iter().map(trimmed).collect(), false));
         }
         Some(kept + rest)
@@ -46,38 +49,41 @@ impl Documents {
 
     /// The text of a here-document that the parser has found.
     pub(super) fn text(&mut self, document: &ast::IoHereDocument) -> String {
-        let number = document.doc.value.trim().strip_prefix(STAND_IN).and_then(|rest| rest.parse().ok());
+        let number = document.doc.value.trim().strip_prefix(PLACEHOLDER).and_then(|rest| rest.parse().ok());
         match number.and_then(|number: usize| self.taken.get_mut(number)) {
-            Some((end, text, met)) if end == document.here_end.value.trim_matches(['\'', '"']) => {
-                *met = true;
+            Some((end, text, confirmed)) if end == document.here_end.value.trim_matches(['\'', '"']) => {
+                *confirmed = true;
                 text.clone()
             }
             _ => document.doc.value.clone(),
         }
     }
 
-    /// If not, something was taken out that only looked like a here-document.
-    pub(super) fn all_met(&self) -> bool {
-        self.taken.iter().all(|(_, _, met)| *met)
+    /// Whether the parser found every placeholder. If not, something was taken out that only looked like a
+    /// here-document.
+    pub(super) fn all_confirmed(&self) -> bool {
+        self.taken.iter().all(|(_, _, confirmed)| *confirmed)
     }
 }
 
-/// The length of plain text that would take as much stack. The parser recurses, with large frames, at
-/// each word or bracket that opens something, and only it can tell where that is closed.
-pub(super) fn weight(script: &str) -> usize {
+/// Estimates the parser's stack use, as the length of plain text that would need as much. The parser
+/// recurses, with large frames, at each keyword or bracket that opens a construct. Only the parser can tell
+/// where one is closed, so all are counted.
+pub(super) fn stack_cost(script: &str) -> usize {
     const OPENER_BYTES: usize = 64;
     let joined = script.replace("\\\n", "");
     let words = joined.split(|letter: char| letter.is_whitespace() || ";&|()<>`".contains(letter));
-    let openers = words.filter(|word| super::among(word, "! if while until for case select coproc function"));
+    let openers =
+        words.filter(|word| super::is_listed(word, "! if while until for case select coproc function"));
     script.len().max((openers.count() + script.matches(['(', '[', '{']).count()) * OPENER_BYTES)
 }
 
 pub(super) fn parse(script: &str) -> Option<ast::Program> {
-    // The parser panics on a number that overflows, in these places, and on `<<E $(` that is left open.
+    // The parser panics on a number that overflows in these positions, and on an unclosed `<<E $(`.
     let fatal =
         pattern::compile(r"~[+-]?\d{10}|\d{10}[<>]|(\{|\.\.)[+-]?\d{19}|(^|[^<])<<[^<\n]+\$\([^)\n]*\n")
             .ok()?;
-    if bracket_depth(script) > MAX_NESTING || !has_room_for(weight(script)) || fatal.is_match(script) {
+    if bracket_depth(script) > MAX_NESTING || !has_room_for(stack_cost(script)) || fatal.is_match(script) {
         return None;
     }
     Parser::new(script.as_bytes(), &ParserOptions::default()).parse_program().ok()

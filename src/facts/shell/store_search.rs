@@ -7,16 +7,16 @@
 use std::io::Read;
 use std::path::Path;
 
-use super::among;
+use super::is_listed;
 use super::options::Arguments;
-use super::words::Word;
+use super::word::Word;
 use crate::contract::pattern;
 
-/// So many characters in a row are in one of about 25,000 keys, even where case is ignored.
+/// A given run of this many characters occurs in about one key in 25,000, even if case is ignored.
 const UNLIKELY_RUN: usize = 4;
 const MAX_ALTERNATIVES: usize = 24;
 const KEY_FILE_BYTES: u64 = 4096;
-/// How the names of the binary files, the leases and the key end, after the store's own name.
+/// The suffixes that follow the store's name in the names of its binary files, its leases and its key.
 const ENDINGS: [&str; 6] = ["", "-wal", "-shm", "-journal", "-leases", "-key"];
 /// The options that leave no doubt which word is the pattern, and show only text lines that match it.
 const PLAIN_OPTIONS: &str = "-r -R -n -i -l -L -c -o -q -s -w -x -h -H -I -E -F -G -P -S -N -u -. -e -A -B -C -m -g -t -T \
@@ -32,7 +32,7 @@ pub(super) fn unseen_names(database: &Path, arguments: &Arguments) -> Vec<String
         patterns.extend(arguments.operands.first().cloned());
     }
     let public = public_part_of_key(&database.with_file_name(format!("{name}-key")));
-    let is_specific = arguments.options.iter().all(|(name, _)| among(name, PLAIN_OPTIONS))
+    let is_specific = arguments.options.iter().all(|(name, _)| is_listed(name, PLAIN_OPTIONS))
         // A third `-u` has `rg` search binary files.
         && arguments.count("-u") < 3
         && patterns.iter().all(Word::is_certain)
@@ -43,7 +43,7 @@ pub(super) fn unseen_names(database: &Path, arguments: &Arguments) -> Vec<String
     ENDINGS.iter().filter(|_| is_specific).map(|ending| format!("{name}{ending}")).collect()
 }
 
-/// `PRIVATE+KEY+name+hash+`, in lower case.
+/// The signing key's public prefix, `PRIVATE+KEY+name+hash+`, in lower case.
 fn public_part_of_key(file: &Path) -> String {
     let mut text = String::new();
     let _ =
@@ -51,8 +51,8 @@ fn public_part_of_key(file: &Path) -> String {
     text.split_inclusive('+').take(4).collect::<String>().to_lowercase()
 }
 
-/// Whether every match holds some literal text that a key has only by a remote chance. It takes the
-/// pattern in the weakest way that any of `grep`'s syntaxes could.
+/// Whether every match must contain some literal text that a key is very unlikely to have. The pattern is
+/// read in the most permissive way that any of `grep`'s syntaxes allows.
 fn cannot_match_a_key(written: &str, public: &str) -> bool {
     let matches =
         |regex: &str, text: &str| pattern::compile(regex).map_or(true, |regex| regex.is_match(text));
@@ -60,11 +60,12 @@ fn cannot_match_a_key(written: &str, public: &str) -> bool {
         pattern::compile(regex).map(|regex| regex.replace_all(text, ".").into_owned()).unwrap_or_default()
     };
     let text = blank(r"\\[bBwWsSdD<>`']|\[[^\]\[\\|]+\]", written);
-    // An optional group, a flag, an escape that spells a character, or a class that was not understood.
+    // Give up on an optional group, a flag, an escape that stands for a character, or a class that was not
+    // understood.
     if matches(r"\)\\?[?*{+]|\(\?|\\[[:alnum:]]|(^|[^\\])\[|\\\\|[*+?}]\\?[*?{]", &text) {
         return false;
     }
-    // A character that may be left out.
+    // A character that is optional does not count as literal text.
     let text = blank(r"[^|\n]\\?([?*]|\{[0-9,]*\\?\})", &text);
     let is_unlikely = |run: &str| {
         let has_foreign_character = run

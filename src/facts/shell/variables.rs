@@ -2,20 +2,19 @@
 
 use brush_parser::ast::{self, AssignmentName, AssignmentValue};
 
-use super::command::WORD_CHARS_KEPT;
 use super::walk::Walk;
-use super::words::Word;
-use super::{CommandFacts, among};
+use super::word::{WORD_CHARS_KEPT, Word};
+use super::{CommandFacts, is_listed};
 use crate::contract::text::clipped;
 
-/// The shell sets these itself, or reads more into them than text.
+/// The variables that the shell sets itself, or whose values change its behaviour.
 const SPECIAL: &str = "_ IFS PWD OLDPWD CDPATH GLOBIGNORE RANDOM SECONDS LINENO OPTIND HISTCMD SRANDOM REPLY PS4 \
     SHELLOPTS POSIXLY_CORRECT UID EUID PPID GROUPS DIRSTACK FUNCNAME PIPESTATUS EPOCHSECONDS EPOCHREALTIME";
 
 /// Whether setting `name` does no more than store text.
 pub(super) fn is_ordinary(name: &str) -> bool {
     let is_name = name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
-    is_name && !among(name, SPECIAL) && !name.starts_with("BASH")
+    is_name && !is_listed(name, SPECIAL) && !name.starts_with("BASH")
 }
 
 impl Walk<'_> {
@@ -34,7 +33,7 @@ impl Walk<'_> {
         path?.to_str().map(String::from)
     }
 
-    /// For a variable that may have been given another value.
+    /// Marks a variable's value as unknown, because it may have been reassigned.
     pub(super) fn forget(&mut self, name: &str) {
         self.state.variables.get_mut(name).map(Option::take);
     }
@@ -43,15 +42,15 @@ impl Walk<'_> {
         let name = match &assignment.name {
             AssignmentName::VariableName(name) => name,
             AssignmentName::ArrayElementName(name, index) => {
-                self.doubt();
+                self.mark_unknown();
                 self.arithmetic(index);
                 name
             }
         };
         let value = match &assignment.value {
-            AssignmentValue::Scalar(word) => self.unsplit(&word.value),
+            AssignmentValue::Scalar(word) => self.expand_unsplit(&word.value),
             AssignmentValue::Array(items) => {
-                self.doubt();
+                self.mark_unknown();
                 items.iter().for_each(|(_, word)| drop(self.expand(&word.value)));
                 Word::unknown("")
             }

@@ -1,20 +1,20 @@
-//! Following lists, pipes and control flow, with what the shell may know at each point.
+//! Walks lists, pipelines and control flow, tracking what is known of the shell's state at each point.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use brush_parser::ast::{self, AndOr, Command, CompoundCommand, ExtendedTestExpr};
 
-use super::source::{self, Documents};
+use super::source::{self, HereDocuments};
 use super::state::State;
-use super::words::Word;
-use super::{Access, ShellFacts, misread};
+use super::word::Word;
+use super::{Access, ShellFacts, ambiguity};
 use crate::facts::glob::MAX_ENTRIES;
 use crate::facts::workspace::Site;
 
-/// Substitutions, wrappers and blocks inside one another.
+/// How deeply substitutions, wrappers and blocks may nest.
 const MAX_DEPTH: usize = 32;
-/// Commands visited, counting each turn of a loop.
+/// How many commands are visited, counting each iteration of a loop.
 const MAX_STEPS: usize = 2048;
 
 /// What is known to come down a pipe, or out of a substitution.
@@ -30,15 +30,15 @@ pub(super) enum Stream {
 pub(super) struct Walk<'a> {
     pub site: &'a Site,
     pub facts: ShellFacts,
-    /// Supposing that the last command succeeded.
+    /// The state if the last command succeeded.
     pub state: State,
-    /// Supposing that it failed. `None` if it cannot have.
+    /// The state if the last command failed. `None` if it cannot have failed.
     pub failed: Option<State>,
     /// The states at each `break` and `continue`.
     pub jumps: Vec<State>,
-    /// Input on the way into a command, and its output afterwards.
+    /// A command's input before it is walked, and its output afterwards.
     pub stream: Stream,
-    pub documents: Documents,
+    pub documents: HereDocuments,
     pub entries_left: usize,
     pub touched: BTreeSet<(Access, PathBuf)>,
     depth: usize,
@@ -63,15 +63,15 @@ impl<'a> Walk<'a> {
             };
             walk.touch(&Word::plain("."), Access::List);
             walk.facts.parsed = walk.script(script);
-            walk.documents.all_met().then_some(walk.facts)
+            walk.documents.all_confirmed().then_some(walk.facts)
         };
-        let mut documents = Documents::default();
+        let mut documents = HereDocuments::default();
         let lifted = documents.take_from(line).and_then(|script| attempt(&script, documents));
-        lifted.or_else(|| attempt(line, Documents::default())).unwrap_or_default()
+        lifted.or_else(|| attempt(line, HereDocuments::default())).unwrap_or_default()
     }
 
     /// Notes that the line may do more than the facts say.
-    pub(super) fn doubt(&mut self) {
+    pub(super) fn mark_unknown(&mut self) {
         self.facts.known = false;
     }
 
@@ -79,28 +79,29 @@ impl<'a> Walk<'a> {
     pub(super) fn nested(&mut self, work: impl FnOnce(&mut Self)) {
         self.steps += 1;
         if self.depth >= MAX_DEPTH || self.steps > MAX_STEPS {
-            return self.doubt();
+            return self.mark_unknown();
         }
         self.depth += 1;
         work(self);
         self.depth -= 1;
     }
 
-    /// As in another process, whose folder and variables go with it.
-    pub(super) fn apart(&mut self, work: impl FnOnce(&mut Self)) {
+    /// Walks `work` as if in a child process, whose changes to the folder and the variables are then
+    /// discarded.
+    pub(super) fn in_subshell(&mut self, work: impl FnOnce(&mut Self)) {
         let before = self.state.clone();
         work(self);
         (self.state, self.failed) = (before.clone(), Some(before));
     }
 
-    /// Says whether it parsed.
+    /// Walks `script`, and returns whether it parsed.
     pub(super) fn script(&mut self, script: &str) -> bool {
         let Some(program) = source::parse(script) else {
-            self.doubt();
+            self.mark_unknown();
             self.stream = Stream::Unknown;
             return false;
         };
-        self.facts.known &= !misread::script(script, self.state.foreign);
+        self.facts.known &= !ambiguity::script(script, self.state.foreign);
         let items = program.complete_commands.into_iter().flat_map(|list| list.0).collect();
         self.list(&ast::CompoundList(items));
         true
@@ -110,8 +111,8 @@ impl<'a> Walk<'a> {
         self.nested(|walk| _ = walk.script(script));
     }
 
-    /// Goes on whether or not the last command failed.
-    pub(super) fn regardless(&mut self) {
+    /// Merges the states after success and failure, for code that runs in either case.
+    pub(super) fn merge_failed_state(&mut self) {
         if let Some(failed) = self.failed.take() {
             self.state.merge(&failed);
         }
@@ -121,10 +122,10 @@ impl<'a> Walk<'a> {
         for ast::CompoundListItem(chain, separator) in &list.0 {
             self.stream = Stream::Unknown;
             match separator {
-                ast::SeparatorOperator::Async => self.apart(|walk| walk.chain(chain)),
+                ast::SeparatorOperator::Async => self.in_subshell(|walk| walk.chain(chain)),
                 ast::SeparatorOperator::Sequence => self.chain(chain),
             }
-            self.regardless();
+            self.merge_failed_state();
         }
         if !matches!(list.0.as_slice(), [only] if only.0.additional.is_empty()) {
             self.stream = Stream::Unknown;
@@ -157,11 +158,11 @@ impl<'a> Walk<'a> {
     fn pipeline(&mut self, pipeline: &ast::Pipeline) {
         let Some((last, first)) = pipeline.seq.split_last() else { return };
         let before = self.state.clone();
-        first.iter().for_each(|command| self.apart(|walk| walk.command(command)));
+        first.iter().for_each(|command| self.in_subshell(|walk| walk.command(command)));
         self.command(last);
         if !first.is_empty() || pipeline.bang {
-            // Only some shells keep what the end of a pipe has changed.
-            self.regardless();
+            // Only some shells keep the changes that the last command of a pipeline makes.
+            self.merge_failed_state();
             self.state.merge(&before);
             self.failed = Some(self.state.clone());
         }
@@ -176,7 +177,7 @@ impl<'a> Walk<'a> {
                 Command::Simple(simple) => return walk.simple(simple),
                 Command::Compound(compound, list) => {
                     redirect(walk, list);
-                    // If a redirection fails, none of it runs.
+                    // If a redirection fails, none of the compound command runs.
                     let skipped = list.as_ref().map(|_| walk.state.clone());
                     walk.compound(compound);
                     skipped.iter().for_each(|before| walk.state.merge(before));
@@ -186,19 +187,19 @@ impl<'a> Walk<'a> {
                     walk.test(&test.expr);
                 }
                 Command::Function(function) => {
-                    // From here on, a name may not mean its program.
-                    walk.doubt();
+                    // After a function is defined, a name may no longer mean the program.
+                    walk.mark_unknown();
                     redirect(walk, &function.body.1);
-                    walk.apart(|walk| walk.compound(&function.body.0));
+                    walk.in_subshell(|walk| walk.compound(&function.body.0));
                 }
             }
-            walk.regardless();
+            walk.merge_failed_state();
             (walk.stream, walk.failed) = (Stream::Unknown, Some(walk.state.clone()));
         });
     }
 
-    /// A list that may be skipped, or left early.
-    fn perhaps(&mut self, list: &ast::CompoundList) {
+    /// Walks a list that may be skipped, or left early.
+    fn optional_list(&mut self, list: &ast::CompoundList) {
         let before = self.state.clone();
         self.list(list);
         self.state.merge(&before);
@@ -208,50 +209,52 @@ impl<'a> Walk<'a> {
     fn compound(&mut self, compound: &CompoundCommand) {
         match compound {
             CompoundCommand::BraceGroup(group) => self.list(&group.list),
-            CompoundCommand::Subshell(subshell) => self.apart(|walk| walk.list(&subshell.list)),
+            CompoundCommand::Subshell(subshell) => self.in_subshell(|walk| walk.list(&subshell.list)),
             CompoundCommand::Coprocess(coprocess) => {
-                // It sets variables, and opens descriptors to what it runs.
-                self.doubt();
-                self.apart(|walk| walk.command(&coprocess.body));
+                // A coprocess sets variables, and opens file descriptors to the command that it runs.
+                self.mark_unknown();
+                self.in_subshell(|walk| walk.command(&coprocess.body));
             }
             CompoundCommand::Arithmetic(sum) => {
-                // The parser takes `( (…) )` for a sum too.
-                self.doubt();
+                // The parser also takes nested subshells, `( (…) )`, for an arithmetic command.
+                self.mark_unknown();
                 self.arithmetic(&sum.expr.value);
             }
             CompoundCommand::ArithmeticForClause(each) => {
-                self.doubt();
+                self.mark_unknown();
                 let sums = [&each.initializer, &each.condition, &each.updater];
                 sums.into_iter().flatten().for_each(|sum| self.arithmetic(&sum.value));
-                self.perhaps(&each.body.list);
+                self.optional_list(&each.body.list);
             }
             CompoundCommand::ForClause(each) => {
                 let mut values: Vec<_> =
                     each.values.iter().flatten().flat_map(|value| self.expand(&value.value)).collect();
                 if values.is_empty() || values.iter().any(|value| !value.is_certain()) {
-                    // Any number of turns: the second shows whether one leaves anything behind.
+                    // The number of iterations is unknown. A second iteration shows whether the first changed
+                    // the state.
                     values.extend([Word::unknown(""), Word::unknown("")]);
                 }
                 for value in &values {
                     self.nested(|walk| {
                         walk.assign_alone(&each.variable_name, value);
-                        walk.perhaps(&each.body.list);
+                        walk.optional_list(&each.body.list);
                     });
                 }
             }
             CompoundCommand::WhileClause(looped) | CompoundCommand::UntilClause(looped) => {
                 let turn = |walk: &mut Self| {
                     walk.list(&looped.0);
-                    walk.perhaps(&looped.1.list);
+                    walk.optional_list(&looped.1.list);
                     walk.state.clone()
                 };
                 if turn(self) != turn(self) {
-                    self.doubt();
+                    self.mark_unknown();
                 }
             }
             CompoundCommand::IfClause(choice) => {
                 self.list(&choice.condition);
-                let (mut untaken, mut ends) = (self.state.clone(), Vec::new());
+                let mut untaken = self.state.clone();
+                let mut ends = Vec::new();
                 self.list(&choice.then);
                 for other in choice.elses.iter().flatten() {
                     ends.push(std::mem::replace(&mut self.state, untaken));
@@ -262,10 +265,10 @@ impl<'a> Walk<'a> {
                 ends.iter().chain([&untaken]).for_each(|end| self.state.merge(end));
             }
             CompoundCommand::CaseClause(choice) => {
-                self.unsplit(&choice.value.value);
+                self.expand_unsplit(&choice.value.value);
                 for case in &choice.cases {
-                    case.patterns.iter().for_each(|pattern| drop(self.unsplit(&pattern.value)));
-                    case.cmd.iter().for_each(|list| self.perhaps(list));
+                    case.patterns.iter().for_each(|pattern| drop(self.expand_unsplit(&pattern.value)));
+                    case.cmd.iter().for_each(|list| self.optional_list(list));
                 }
             }
         }
@@ -280,11 +283,11 @@ impl<'a> Walk<'a> {
             }
             ExtendedTestExpr::Not(inner) | ExtendedTestExpr::Parenthesized(inner) => self.test(inner),
             ExtendedTestExpr::UnaryTest(predicate, word) => {
-                self.unsplit(&word.value);
-                // These evaluate an index in the name that they are given.
+                self.expand_unsplit(&word.value);
+                // These tests evaluate an array index in the variable name that they are given.
                 if matches!(predicate, Has::ShellVariableIsSetAndAssigned | Has::ShellVariableIsSetAndNameRef)
                 {
-                    self.doubt();
+                    self.mark_unknown();
                 }
             }
             ExtendedTestExpr::BinaryTest(predicate, left, right) => {
@@ -298,12 +301,12 @@ impl<'a> Walk<'a> {
                         | Is::ArithmeticGreaterThanOrEqualTo
                 );
                 for word in [left, right] {
-                    let word = self.unsplit(&word.value);
+                    let word = self.expand_unsplit(&word.value);
                     if numeric
                         && word.text.parse::<i64>().is_err()
                         && (word.text != "$?" || word.is_certain())
                     {
-                        self.doubt();
+                        self.mark_unknown();
                     }
                 }
             }

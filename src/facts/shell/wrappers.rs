@@ -2,11 +2,11 @@
 
 use super::options::Arguments;
 use super::walk::{Stream, Walk};
-use super::words::{Certainty, Word};
-use super::{Access, among};
+use super::word::{Certainty, Word};
+use super::{Access, is_listed};
 
-/// The program; its options that take a value; those that take none; and how many operands come
-/// before the command. Any other option might hide where the command starts.
+/// Each entry has some programs, their options that take a value, their options that take none, and how many
+/// operands come before the command. Any other option might hide where the command starts.
 const WRAPPERS: &[(&str, &str, &str, usize)] = &[
     ("env", "-u --unset -C --chdir -S --split-string", "-i --ignore-environment", 0),
     ("sudo doas", "-u --user -g --group -D --chdir -p -h -C -R -T -U", "-n -E -H -S -k -b -i -s", 0),
@@ -28,7 +28,7 @@ const WRAPPERS: &[(&str, &str, &str, usize)] = &[
         0,
     ),
 ];
-/// The same, for those that do so only after a subcommand.
+/// The programs that run another program only after a subcommand, each with that subcommand.
 const RUNNERS: &[(&str, &str)] =
     &[("uv poetry pipenv pdm hatch rye", "run"), ("bundle pnpm npm yarn", "exec")];
 const RUNNER_FLAGS: &str = "-q --quiet --frozen --locked --no-sync --offline --all-extras --dev";
@@ -36,29 +36,30 @@ const SHELLS: &str = "sh bash zsh dash ksh ash";
 
 impl Walk<'_> {
     /// Follows the command that `program` runs, and says whether there is one.
-    pub(super) fn unwrap(&mut self, program: &str, words: &[Word], input: &Stream) -> bool {
-        if among(program, SHELLS) || program == "su" {
+    pub(super) fn follow_wrapper(&mut self, program: &str, words: &[Word], input: &Stream) -> bool {
+        if is_listed(program, SHELLS) || program == "su" {
             self.facts.known &= program != "su";
             return self.shell(program, words, input);
         }
         let runs = |(programs, verb): &(&str, &str)| {
-            among(program, programs) && words.first().is_some_and(|word| word.text == *verb)
+            is_listed(program, programs) && words.first().is_some_and(|word| word.text == *verb)
         };
-        let (words, valued, flags, skipped) = match WRAPPERS.iter().find(|(names, ..)| among(program, names))
-        {
-            Some((_, valued, flags, skipped)) => (words, *valued, *flags, *skipped),
-            None if RUNNERS.iter().any(runs) => {
-                (words.get(1..).unwrap_or_default(), "--extra --group", RUNNER_FLAGS, 0)
-            }
-            None => return false,
-        };
+        let (words, valued, flags, skipped) =
+            match WRAPPERS.iter().find(|(names, ..)| is_listed(program, names)) {
+                Some((_, valued, flags, skipped)) => (words, *valued, *flags, *skipped),
+                None if RUNNERS.iter().any(runs) => {
+                    (words.get(1..).unwrap_or_default(), "--extra --group", RUNNER_FLAGS, 0)
+                }
+                None => return false,
+            };
         let arguments = Arguments::leading(words, valued);
         if program == "command" && arguments.has("-v -V") {
             return false;
         }
         let mut command = arguments.operands.get(skipped..).unwrap_or_default().to_vec();
         let own = words.get(..words.len() - command.len()).unwrap_or_default();
-        let familiar = arguments.options.iter().all(|(name, _)| among(name, valued) || among(name, flags));
+        let familiar =
+            arguments.options.iter().all(|(name, _)| is_listed(name, valued) || is_listed(name, flags));
         self.facts.known &= familiar && own.iter().all(Word::is_certain);
 
         let mut assignments = Vec::new();
@@ -71,8 +72,8 @@ impl Walk<'_> {
         }
         let split = if program == "env" { arguments.values("-S --split-string") } else { Vec::new() };
         if !split.is_empty() || program == "watch" {
-            self.doubt();
-            self.apart(|walk| walk.evaluate(&[split, command].concat()));
+            self.mark_unknown();
+            self.in_subshell(|walk| walk.evaluate(&[split, command].concat()));
             return true;
         }
         if program == "xargs" {
@@ -83,18 +84,19 @@ impl Walk<'_> {
         }
         let follow = |walk: &mut Self| {
             let folders =
-                if among(program, "env sudo") { arguments.values("-C -D --chdir") } else { Vec::new() };
+                if is_listed(program, "env sudo") { arguments.values("-C -D --chdir") } else { Vec::new() };
             folders.iter().for_each(|folder| walk.enter(folder));
             walk.stream = if program == "xargs" { Stream::Unknown } else { input.clone() };
             walk.nested(|walk| walk.run(&command, &assignments));
         };
-        if among(program, "command builtin time") {
-            // Whether these run in this shell depends on how they were spelt.
+        if is_listed(program, "command builtin time") {
+            // Whether these wrappers run the command in this shell depends on how they were written, so it
+            // must not change the state.
             let before = self.state.clone();
             follow(self);
             self.facts.known &= self.state == before;
         } else {
-            self.apart(follow);
+            self.in_subshell(follow);
         }
         if program == "xargs" {
             self.stream = Stream::Unknown;
@@ -118,7 +120,7 @@ impl Walk<'_> {
                 return false;
             }
             (None, Stream::Text(text)) => {
-                // Its commands share that input, and may consume part of a later line.
+                // The script's commands share the shell's input, and may consume part of a later line.
                 self.facts.known &= !text.trim_end().contains('\n');
                 Word::plain(text)
             }
@@ -128,12 +130,12 @@ impl Walk<'_> {
             }
         };
         let familiar = |(name, value): &(String, Option<Word>)| {
-            among(name, "-c -l -e -u -x -s --login --norc --noprofile")
+            is_listed(name, "-c -l -e -u -x -s --login --norc --noprofile")
                 || name == "-o" && value.as_ref().is_some_and(|value| value.text == "pipefail")
         };
         self.facts.known &= arguments.options.iter().all(familiar);
-        self.apart(|walk| {
-            // Which of them were exported is not followed.
+        self.in_subshell(|walk| {
+            // The walk does not track which variables were exported.
             walk.state.variables.values_mut().for_each(|value| *value = None);
             walk.state.foreign = program != "bash";
             walk.evaluate(&[script]);
@@ -148,8 +150,8 @@ impl Walk<'_> {
             _ if arguments.has("-a --arg-file -d --delimiter -E") => vec![Word::unknown("{}")],
             Stream::Names(names) => names.clone(),
             Stream::Text(text) => {
-                // How it splits text depends on quotes and options. This shows the likely words.
-                self.doubt();
+                // How `xargs` splits text depends on quotes and options, so these are only the likely words.
+                self.mark_unknown();
                 text.split_whitespace().map(Word::plain).collect()
             }
             Stream::Unknown => vec![Word::unknown("{}")],

@@ -74,7 +74,8 @@ pub(super) fn facts(dialect: Dialect, sql: Option<&str>) -> SqlFacts {
     let statements = match sql {
         None => Err("it is missing, or is not text".into()),
         Some(sql) if sql.len() > MAX_BYTES => Err(format!("it is longer than {MAX_BYTES} bytes")),
-        // A chain like `1+1+…` nests once per operator, and the parser's tree is dropped recursively.
+        // A chain like `1+1+…` nests once per operator, and the parser's tree is dropped recursively, so the
+        // stack must be large enough.
         Some(sql) => {
             on_stack_for(sql.len(), || parse(dialect, sql)).unwrap_or_else(|| Err("the parser failed".into()))
         }
@@ -114,7 +115,8 @@ fn listed(list: &str, word: &str) -> bool {
 }
 
 impl Dialect {
-    /// One part of a name, as the server would look it up. MySQL's tables may differ only in case.
+    /// Folds the case of one part of a name as the server would. MySQL's names keep their case, since two
+    /// tables may differ only in that.
     fn fold(self, part: &str, quoted: bool) -> String {
         let keeps_case = self == Self::MySql || self == Self::Postgres && quoted;
         let part = if keeps_case { part.into() } else { part.to_ascii_lowercase() };

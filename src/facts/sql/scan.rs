@@ -17,7 +17,7 @@ pub(super) const MAX_DEPTH: usize = 32;
 #[derive(PartialEq)]
 pub(super) struct Piece<'a> {
     pub written: &'a str,
-    /// What the parser is given.
+    /// The text that the parser is given, with comments removed and quotes normalised.
     pub plain: String,
 }
 
@@ -26,7 +26,8 @@ pub(super) fn pieces(dialect: Dialect, sql: &str) -> Result<Vec<Piece<'_>>, Stri
     if sql.contains('\0') {
         return Err("it has a NUL character".into());
     }
-    // The quotes in which a backslash escapes: by default, and under the server's other settings.
+    // The kinds of quote in which a backslash is an escape: by default, and under the server's other
+    // settings.
     let (usual, others): (&str, &[&str]) = match dialect {
         Postgres => ("", &["'"]),
         MySql => ("'\"", &["'", ""]),
@@ -167,7 +168,8 @@ impl<'a> Scan<'a> {
     /// The text inside the quotes that start here.
     fn quoted(&mut self, close: char, backslashes: bool) -> Result<String, String> {
         let doubles = close != ']' || self.dialect == TSql;
-        let (mut text, mut chars) = (String::new(), self.rest.chars());
+        let mut text = String::new();
+        let mut chars = self.rest.chars();
         chars.next();
         loop {
             match chars.next().ok_or(UNCLOSED)? {
@@ -182,11 +184,11 @@ impl<'a> Scan<'a> {
     }
 
     fn string(&mut self, quote: char, backslashes: bool) -> Result<(), String> {
-        // PostgreSQL joins it to the one before, and reads it by that one's rules.
+        // PostgreSQL joins a string to the one before it, and reads it by the first string's escaping rules.
         let continues = self.dialect == Postgres && self.plain.trim_end().ends_with('\'');
         refuse_if(continues, "one string follows another; join them with ||")?;
         let text = self.quoted(quote, backslashes)?;
-        // Only SQLite lets a string name a table. Elsewhere what it holds does not matter.
+        // Only SQLite lets a string name a table. In other dialects a string's content does not matter.
         let kept = if self.dialect == Sqlite {
             text.replace('\'', "''").replace('\\', "\u{fffd}")
         } else {
@@ -239,7 +241,7 @@ impl<'a> Scan<'a> {
                 return self.string('\'', true);
             }
             Postgres | Sqlite => false,
-            // The parser takes whatever follows a lone sign for a part of the name, even a quote.
+            // After a lone `@` or `$`, the parser takes whatever follows for part of the name, even a quote.
             MySql => {
                 word.starts_with('$')
                     || word.trim_matches('@').is_empty()

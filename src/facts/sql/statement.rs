@@ -11,7 +11,7 @@ use super::{Dialect, Effect, StatementFacts, functions, pragma, walk};
 use crate::contract::text::clipped;
 
 const EXCERPT_CHARS: usize = 80;
-/// For each of these operators the parser copies all that is to its left.
+/// The number of these operators is limited, because for each one the parser copies everything to its left.
 const MAX_COPYING_OPERATORS: usize = 200;
 
 pub(super) fn excerpt(sql: &str) -> String {
@@ -39,7 +39,7 @@ pub(super) fn describe(dialect: Dialect, piece: &Piece<'_>) -> Result<Vec<Statem
         (facts.text, facts.reach.tables_known) = (excerpt(piece.written), facts.read_only);
         return Ok(vec![facts]);
     }
-    let tokens = words::respelt(dialect, tokens);
+    let tokens = words::rewrite_unsupported(dialect, tokens);
     let mut parser = Parser::new(grammar).with_recursion_limit(100).with_tokens(tokens.clone());
     let mut found = Vec::new();
     // Only in T-SQL may one statement follow another with no semicolon.

@@ -11,9 +11,9 @@ use sqlparser::ast::{
 
 use super::{Dialect, Effect, StatementFacts};
 
-const GO_ON: ControlFlow<()> = ControlFlow::Continue(());
+const CONTINUE: ControlFlow<()> = ControlFlow::Continue(());
 
-/// With `harmless`, only what is nested in the statement can have an effect.
+/// If `harmless` is set, the statement itself has no effect, and only what is nested in it can have one.
 pub(super) fn facts(dialect: Dialect, statement: &Statement, harmless: bool) -> StatementFacts {
     let mut walk = Walk {
         dialect,
@@ -38,7 +38,7 @@ struct Walk {
     facts: StatementFacts,
     /// One for each query that is being walked, outermost first.
     scopes: Vec<Scope>,
-    /// The places in the tree that name a function or what is written, and so are not reads.
+    /// The nodes in the tree that name a function or a table that is written, and so are not reads.
     targets: HashSet<*const ObjectName>,
     /// Whether it writes through a subquery, so that any table that it reads may be written.
     writes_all: bool,
@@ -185,7 +185,7 @@ fn factors(tables: &[TableWithJoins]) -> Vec<&TableFactor> {
     found
 }
 
-/// False for a condition such as `1 = 1` or `id = 7 OR true`, which no column has a say in.
+/// Whether `condition` depends on a column. False for a condition such as `1 = 1` or `id = 7 OR true`.
 fn narrows(condition: &Expr) -> bool {
     match condition {
         Expr::Nested(inner) => narrows(inner),
@@ -194,7 +194,7 @@ fn narrows(condition: &Expr) -> bool {
         Expr::BinaryOp { left, op: BinaryOperator::Eq, right } if left == right => false,
         _ => visit_expressions(condition, |part| match part {
             Expr::Identifier(_) | Expr::CompoundIdentifier(_) => ControlFlow::Break(()),
-            _ => GO_ON,
+            _ => CONTINUE,
         })
         .is_break(),
     }
@@ -257,7 +257,7 @@ impl Visitor for Walk {
             }
             _ => self.other(),
         }
-        GO_ON
+        CONTINUE
     }
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
@@ -278,7 +278,7 @@ impl Visitor for Walk {
                 _ => {}
             }
         }
-        GO_ON
+        CONTINUE
     }
 
     fn post_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
@@ -288,12 +288,12 @@ impl Visitor for Walk {
         {
             scope.defined += 1;
         }
-        GO_ON
+        CONTINUE
     }
 
     fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<()> {
         select.into.iter().for_each(|into| self.write_into(into));
-        GO_ON
+        CONTINUE
     }
 
     fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<()> {
@@ -301,7 +301,7 @@ impl Visitor for Walk {
             self.call(name);
             self.targets.insert(name);
         }
-        GO_ON
+        CONTINUE
     }
 
     fn pre_visit_relation(&mut self, relation: &ObjectName) -> ControlFlow<()> {
@@ -317,13 +317,13 @@ impl Visitor for Walk {
                 self.facts.reach.tables_read.insert(name);
             }
         }
-        GO_ON
+        CONTINUE
     }
 
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
         if let Expr::Function(function) = expr {
             self.call(&function.name);
         }
-        GO_ON
+        CONTINUE
     }
 }

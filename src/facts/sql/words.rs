@@ -1,10 +1,10 @@
-//! What the words of a statement show, where the parser's tree does not.
+//! Checks on a statement's tokens, for what the parser's tree does not show.
 
 use sqlparser::tokenizer::Token;
 
 use super::{Dialect, Effect, StatementFacts, functions, listed};
 
-/// Each starts a statement in T-SQL, even where the parser would take it for an alias.
+/// Each of these keywords starts a statement in T-SQL, even where the parser would take it for an alias.
 const TSQL_COMMANDS: &str = "alter backup begin break bulk checkpoint close commit continue create dbcc \
     deallocate deny drop dump exec execute go goto grant kill load open print raiserror readtext \
     reconfigure restore return revert revoke rollback save setuser shutdown updatetext use waitfor while writetext";
@@ -22,10 +22,11 @@ pub(super) fn sets_a_local(dialect: Dialect, tokens: &[Token]) -> bool {
     is(first, "declare set") && (second.to_string().starts_with('@') || is(second, "nocount"))
 }
 
-/// The same statement, with forms that the parser lacks put into forms that it has.
-pub(super) fn respelt(dialect: Dialect, tokens: Vec<Token>) -> Vec<Token> {
+/// Rewrites syntax that the parser does not support into supported syntax with the same effects.
+pub(super) fn rewrite_unsupported(dialect: Dialect, tokens: Vec<Token>) -> Vec<Token> {
     let words = |text: &'static str| text.split(' ').map(Token::make_keyword);
-    let (mut out, mut rest) = (Vec::new(), tokens.as_slice());
+    let mut out = Vec::new();
+    let mut rest = tokens.as_slice();
     loop {
         let starts_query = out.last().is_none_or(|last| *last == Token::LParen);
         rest = match (dialect, rest) {

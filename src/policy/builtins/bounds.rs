@@ -1,5 +1,5 @@
-//! No timer can interrupt a builtin, so one that input could make run or allocate without end checks its
-//! arguments first.
+//! Limits on the arguments of builtins. No timer can interrupt a builtin, so if input could make one run or
+//! allocate without bound, its arguments are checked first.
 
 use std::sync::LazyLock;
 
@@ -9,15 +9,15 @@ use regorus::Value;
 
 use super::{LOCAL_ZONE, elements, string};
 use crate::contract::bulk;
-use crate::policy::guards::kind;
 use crate::policy::keys::child;
 use crate::policy::memory;
+use crate::policy::messages::kind;
 
 pub(super) const MAX_ELEMENTS: usize = 250_000;
 const MAX_STRING_BYTES: usize = 32 * 1024 * 1024;
 pub(super) const MAX_PATTERN_BYTES: usize = 16 * 1024;
 const MAX_YAML_BYTES: usize = 1024 * 1024;
-/// The digits of a number, and its exponent or shift, which are expanded in full.
+/// The limit on a number's digits, and on its exponent or shift, which are expanded in full.
 const MAX_DIGITS: usize = 400;
 
 pub(super) type Bound = fn(&[Value]) -> Result<()>;
@@ -94,14 +94,15 @@ fn range(args: &[Value]) -> Result<()> {
 }
 
 fn number(args: &[Value]) -> Result<()> {
-    // Rego makes 0 of null and 1 of true, which is under any limit.
+    // Rego converts null to 0 and true to 1, which would pass any limit in a rule.
     if let Some(other @ (Value::Null | Value::Bool(_))) = args.first() {
         bail!("expected a number or a string, not {}", kind(other));
     }
     within("the number's length", text(args, 0).len(), MAX_DIGITS).and_then(|()| exponents(args))
 }
 
-/// Rego orders null below every number, so the largest of several amounts would pass over it.
+/// Requires all the elements to have one type. Rego orders null below every number, so `max` would silently
+/// ignore a null amount.
 fn alike(args: &[Value]) -> Result<()> {
     let values = elements(args, 0);
     match values
@@ -114,7 +115,7 @@ fn alike(args: &[Value]) -> Result<()> {
 }
 
 fn exponents(args: &[Value]) -> Result<()> {
-    // Only outside strings, where `12e345678` is as likely to be part of an id.
+    // Huge numbers are looked for only outside strings. Inside one, `12e345678` may well be part of an id.
     static TOKEN: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|([0-9.][eE][+-]?0*[1-9][0-9]{3}|[0-9]{400})"#).ok());
     let source = text(args, 0).trim_matches('"');
@@ -147,7 +148,8 @@ fn replace_n(args: &[Value]) -> Result<()> {
     for (old, new) in
         args.first().and_then(|pairs| pairs.as_object().ok()).into_iter().flat_map(|pairs| pairs.iter())
     {
-        let (old, new) = (old.as_string()?, new.as_string()?);
+        let old = old.as_string()?;
+        let new = new.as_string()?;
         within_string(replaced(&current, old, new))?;
         current = current.replace(&**old, new);
     }

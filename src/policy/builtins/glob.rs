@@ -11,7 +11,7 @@ use super::bounds::{MAX_PATTERN_BYTES, within};
 use super::{original, string};
 use crate::contract::pattern::Compiled;
 use crate::policy::Semantics;
-use crate::policy::guards::kind;
+use crate::policy::messages::kind;
 use crate::policy::syntax::string_literal;
 
 pub(super) fn matches(args: &[Value], semantics: Semantics) -> Result<Value> {
@@ -28,7 +28,7 @@ pub(in crate::policy) fn problem(glob: &str, semantics: Semantics) -> Option<Str
     matches(&args, semantics).err().map(|error| format!("invalid glob: {error}"))
 }
 
-/// Null is no delimiter at all, and an empty list is a dot.
+/// As in OPA, null means no delimiters, and an empty list means `.`.
 pub(in crate::policy) fn delimiters(given: &Value) -> Result<String> {
     let one = |delimiter: &Value| {
         let text = delimiter.as_string().ok().filter(|text| text.chars().count() == 1);
@@ -54,13 +54,16 @@ fn compile(glob: &str, delimiters: &str) -> Result<Arc<Regex>> {
 pub(in crate::policy) fn to_regex(glob: &str, delimiters: &str) -> Result<String> {
     let escaped = |character: char| regex::escape(character.encode_utf8(&mut [0; 4]));
     let any = if delimiters.is_empty() { ".".into() } else { format!("[^{}]", regex::escape(delimiters)) };
-    let (mut regex, mut depth, mut starts_segment) = (String::from("(?s)^"), 0_usize, true);
+    let mut regex = String::from("(?s)^");
+    let mut depth = 0_usize;
+    let mut starts_segment = true;
     let mut characters = glob.chars().peekable();
     while let Some(character) = characters.next() {
         let was_at_start = std::mem::replace(&mut starts_segment, false);
         match character {
             '*' if characters.next_if_eq(&'*').is_some() => {
-                // OPA's `**/x` does not match `x`. Ours always has, and a `deny` may rely on that.
+                // In OPA, `**/x` does not match `x`. In Seamgate it always has, and a `deny` may rely on
+                // that.
                 match characters.next_if(|next| was_at_start && delimiters.contains(*next)) {
                     Some(delimiter) => {
                         regex += &format!("(?:.*{})?", escaped(delimiter));
@@ -95,7 +98,8 @@ pub(in crate::policy) fn to_regex(glob: &str, delimiters: &str) -> Result<String
     Ok(regex + "$")
 }
 
-/// What to tell an author whose `glob` may not match what they expect. A `**/` in braces is taken as meant.
+/// A warning for an author whose `glob` may not match what they expect. A `**/` in braces is assumed to be
+/// deliberate.
 pub(in crate::policy) fn difference_from_opa(glob: &str, delimiters: Option<&Expr>) -> Option<String> {
     if glob.contains("[^") {
         return Some("as in OPA, `^` is a plain character here; to negate a class, write `[!…]`".into());

@@ -8,9 +8,9 @@ use sha2::{Digest, Sha256};
 
 use super::string;
 use crate::contract::json;
-use crate::policy::guards::kind;
+use crate::policy::messages::kind;
 
-/// regorus counts UTF-16 units.
+/// Counts a string's characters, as OPA does. regorus counts UTF-16 units.
 pub(super) fn count(args: &[Value]) -> Result<Value> {
     Ok(match args.first().unwrap_or(&Value::Null) {
         Value::String(text) => text.chars().count(),
@@ -32,7 +32,7 @@ pub(super) fn lower(args: &[Value]) -> Result<Value> {
     .into())
 }
 
-/// Go leaves alone a character such as `ß`, whose capital is two.
+/// Go leaves a character such as `ß` unchanged, because its upper case is two characters.
 pub(super) fn upper(args: &[Value]) -> Result<Value> {
     let capital = |character: char| match character.to_uppercase() {
         mut capitals if capitals.len() == 1 => capitals.next().unwrap_or(character),
@@ -77,7 +77,8 @@ pub(super) fn match_schema(args: &[Value]) -> Result<Value> {
         Value::String(text) => json::parse(text).map_err(|error| anyhow!("a string must be JSON: {error}")),
         other => Ok(json::of(other)),
     });
-    let (document, schema) = (document?, schema?);
+    let document = document?;
+    let schema = schema?;
     // Patterns take linear time with this engine, and no schema is fetched.
     let options = jsonschema::options().with_pattern_options(jsonschema::PatternOptions::regex());
     let validator = options.build(&schema).map_err(|error| anyhow!("the schema is invalid: {error}"))?;

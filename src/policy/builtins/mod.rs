@@ -1,4 +1,5 @@
-//! The builtins as policies know them: regorus's, less those that are refused, with bounds, and some replaced.
+//! The builtins that policies can call. These are regorus's builtins, with some refused, some replaced, and
+//! limits on their arguments.
 
 mod bounds;
 pub(super) mod glob;
@@ -13,11 +14,12 @@ pub(super) use regexes::{compile_regex, reads_otherwise_in_rust};
 use regorus::unstable::{BUILTINS, Expr, Ref, Source, Span};
 use regorus::{Engine, Value};
 
-use super::guards::kind;
 use super::keys::object_get;
+use super::messages::kind;
 use super::{Diagnostic, Semantics, arithmetic, memory};
 
-/// Each with what to do instead.
+/// The builtins that are refused because their results cannot be replayed, each with advice on what to do
+/// instead.
 pub(super) const UNREPEATABLE: [(&str, &str); 7] = [
     ("time.now_ns", "use `time.parse_rfc3339_ns(input.now)`"),
     ("rand.intn", "decide from the input"),
@@ -32,7 +34,8 @@ pub(super) const LOCAL_ZONE: &str = "the zone `Local` differs between machines, 
 type Replacement = fn(&[Value], Semantics) -> Result<Value>;
 type Function = fn(&[Value]) -> Result<Value>;
 
-/// regorus's `object.get` misses a remembered key that was a number.
+/// The builtins that have an implementation of our own. For example, regorus's `object.get` misses a
+/// remembered key that was a number.
 const REPLACED: [(&str, Replacement); 8] = [
     ("glob.match", glob::matches),
     ("object.get", |args, _| object_get(args)),
@@ -46,7 +49,8 @@ const REPLACED: [(&str, Replacement); 8] = [
     ("regex.replace", regexes::replace),
 ];
 
-/// Each with its number of arguments. A bundle of older semantics has regorus's, or none.
+/// The builtins that are reimplemented to match OPA, each with its number of arguments. A bundle with older
+/// semantics gets regorus's version, if there is one.
 const LIKE_OPA: [(&str, u8, Function); 10] = [
     ("count", 1, like_opa::count),
     ("lower", 1, like_opa::lower),
@@ -146,18 +150,23 @@ impl Builtin {
             (_, Some(replacement)) => replacement(args, self.semantics).map_err(named)?,
             _ => original(self.name, args)?,
         };
-        // The checker decides what the largest of nothing means.
+        // `max` and `min` of an empty collection may be undefined. The checker decides whether that is a
+        // fault.
         let may_be_undefined = !self.is_strict() || matches!(self.name, "max" | "min");
         ensure!(
             may_be_undefined || result != Value::Undefined,
             "`{}` has no value for these arguments",
             self.name
         );
-        Ok(if self.is_exact_total() { arithmetic::total(self.name, args).unwrap_or(result) } else { result })
+        Ok(if self.is_exact_total() {
+            arithmetic::total(self.name, elements(args, 0)).unwrap_or(result)
+        } else {
+            result
+        })
     }
 }
 
-/// Calls regorus's builtin, which wants expressions to point its errors at.
+/// Calls regorus's builtin. It needs expressions to point its errors at, so it is given a dummy one.
 fn original(name: &str, args: &[Value]) -> Result<Value> {
     static NOWHERE: LazyLock<Option<Ref<Expr>>> = LazyLock::new(|| {
         let source = Source::from_contents("builtin".into(), "null".into()).ok()?;

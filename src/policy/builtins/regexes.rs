@@ -57,7 +57,9 @@ fn array(values: impl Iterator<Item = Value>) -> Result<Value> {
 }
 
 pub(super) fn submatches(args: &[Value], semantics: Semantics) -> Result<Value> {
-    let (regex, source, wanted) = (regex(args, 0, semantics)?, string(args, 1)?, limit(args, 2)?);
+    let regex = regex(args, 0, semantics)?;
+    let source = string(args, 1)?;
+    let wanted = limit(args, 2)?;
     // Groups can nest, so each may copy the whole match.
     within_string(source.len().saturating_mul(regex.captures_len()))?;
     within_elements(
@@ -78,7 +80,9 @@ pub(super) fn submatches(args: &[Value], semantics: Semantics) -> Result<Value> 
 }
 
 pub(super) fn replace(args: &[Value], semantics: Semantics) -> Result<Value> {
-    let (source, regex, new) = (string(args, 0)?, regex(args, 1, semantics)?, string(args, 2)?);
+    let source = string(args, 0)?;
+    let regex = regex(args, 1, semantics)?;
+    let new = string(args, 2)?;
     let copies = source.len().saturating_mul(new.matches('$').count() + 1);
     within_string(regex.find_iter(source).count().saturating_mul(new.len()).saturating_add(copies))?;
     Ok(regex.replace_all(source, new).as_ref().into())

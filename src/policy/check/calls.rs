@@ -5,7 +5,7 @@ use std::rc::Rc;
 use regorus::unstable::{Expr, Ref};
 
 use super::expressions::made_of;
-use super::notes::{Absence, Gap, Known, Note, Use};
+use super::notes::{Absence, Gap, Inferred, Note, Use};
 use super::types::{Kinds, Literal, Names, Origin, Type};
 use super::walk::Walk;
 use crate::contract::text::{counted, did_you_mean};
@@ -28,18 +28,18 @@ pub(super) fn is_type_test(name: &str) -> bool {
 }
 
 impl Walk<'_> {
-    pub(super) fn call(&mut self, site: &Expr, callee: &Expr, params: &[Ref<Expr>]) -> Known {
+    pub(super) fn call(&mut self, site: &Expr, callee: &Expr, params: &[Ref<Expr>]) -> Inferred {
         let name = constant_path(callee).unwrap_or_default().join(".");
-        let own = self.frame.file.and_then(|file| self.setting.program.function(file, callee));
+        let own = self.frame.file.and_then(|file| self.context.program.function(file, callee));
         let arity = match &own {
             Some(path) => {
-                self.setting.program.rules(path).iter().find_map(|at| parameters(&at.rule)).map(<[_]>::len)
+                self.context.program.rules(path).iter().find_map(|at| parameters(&at.rule)).map(<[_]>::len)
             }
             None if name == "print" => Some(params.len()),
             None if UNREPEATABLE.iter().any(|(refused, _)| *refused == name) => None,
             None => builtins::arity(&name).map(usize::from),
         };
-        // One more parameter takes the result, but only a variable can be meant that way.
+        // An extra last argument receives the result. That can only be intended if it has a variable to bind.
         let (inputs, output) = match params.split_last() {
             Some((last, inputs)) if Some(inputs.len()) == arity && (self.binds(last) || name == "walk") => {
                 (inputs, Some(last))
@@ -57,7 +57,8 @@ impl Walk<'_> {
                 return Type::any(Origin::Ours).into();
             }
             (_, Some(path)) => {
-                // A function is not called at all without its arguments, whatever it does with them.
+                // If an argument is undefined, the function is not called at all, whatever it would do with
+                // that argument.
                 arguments.iter().for_each(|argument| self.consume(argument, Use::Match));
                 let mut result = self.refer(&path, Some(&arguments), site);
                 result.gaps.retain(|_| output.is_none());
@@ -76,20 +77,20 @@ impl Walk<'_> {
         let Some(output) = output else { return known };
         self.gathered.binding_calls.insert(Node::of(site));
         if name != "walk" {
-            self.need_to_fit(output);
+            self.require_fit(output);
         }
         self.dismiss(&known.gaps);
         self.bind(output, known, false);
         Type::of(Kinds::BOOLEAN).into()
     }
 
-    fn unknown_function(&mut self, name: &str, callee: &Expr) -> Known {
+    fn unknown_function(&mut self, name: &str, callee: &Expr) -> Inferred {
         let message = match UNREPEATABLE.iter().find(|(refused, _)| *refused == name) {
             Some((_, instead)) => format!(
                 "`{name}` can answer differently each time, so a verdict could not be replayed; {instead}"
             ),
             None => {
-                let program = self.setting.program;
+                let program = self.context.program;
                 let (prefix, _) = name.rsplit_once('.').unwrap_or_default();
                 let mut parts = prefix.split('.').filter(|part| !part.is_empty()).map(String::from);
                 let package = self.frame.file.and_then(|file| match parts.next() {
@@ -116,12 +117,12 @@ impl Walk<'_> {
         Type::any(Origin::Ours).into()
     }
 
-    fn builtin(&mut self, name: &str, params: &[Ref<Expr>], mut arguments: Vec<Known>) -> Known {
+    fn builtin(&mut self, name: &str, params: &[Ref<Expr>], mut arguments: Vec<Inferred>) -> Inferred {
         self.check_literal_arguments(name, params, &arguments);
         if is_type_test(name) || name == "print" {
             arguments.iter().for_each(|argument| self.dismiss(&argument.gaps));
             let gaps = self.gaps_of_test(arguments.iter().filter(|_| name != "print"));
-            return Known { gaps, ..Type::of(Kinds::BOOLEAN).into() };
+            return Inferred { gaps, ..Type::of(Kinds::BOOLEAN).into() };
         }
         if let ("sum" | "product", [numbers], [written]) = (name, arguments.as_slice(), params)
             && numbers.ty.kinds == Kinds::SET
@@ -134,7 +135,7 @@ impl Walk<'_> {
         if name == "sprintf" {
             arguments = arguments.iter().map(|argument| self.put_in_reason(argument)).collect();
         }
-        self.need_arguments(name, &arguments);
+        self.require_arguments(name, &arguments);
         if let ("object.get", [object, _, default], [_, key, _]) = (name, arguments.as_slice(), params) {
             self.consume(object, Use::Match);
             let found = self.gettable(object, key);
@@ -148,7 +149,8 @@ impl Walk<'_> {
         if let Some(known) = self.tool_test(name, params, &arguments) {
             return known;
         }
-        // A message with a hole in it would take its denial with it.
+        // If an argument of `sprintf` is undefined, the whole message is undefined, and the denial would be
+        // lost.
         let usage = if name == "sprintf" { Use::Strict } else { Use::Match };
         arguments.iter().for_each(|argument| self.consume(argument, usage));
         let ty = match (name, arguments.as_slice()) {
@@ -165,8 +167,9 @@ impl Walk<'_> {
         made_of(ty, arguments)
     }
 
-    /// `startswith(input.tool.name, "mcp__")` and its like, which pick tools just as `==` does.
-    fn tool_test(&mut self, name: &str, params: &[Ref<Expr>], arguments: &[Known]) -> Option<Known> {
+    /// Evaluates `startswith(input.tool.name, "mcp__")` and similar tests, which select tools just as `==`
+    /// does.
+    fn tool_test(&mut self, name: &str, params: &[Ref<Expr>], arguments: &[Inferred]) -> Option<Inferred> {
         let ([first, second], [before, after]) = (arguments, params) else { return None };
         let (tool, pattern, written) =
             if name == "regex.match" { (second, first, before) } else { (first, second, after) };
@@ -181,7 +184,7 @@ impl Walk<'_> {
             "endswith" => text.ends_with(part),
             "contains" => text.contains(part),
             "regex.match" => {
-                builtins::compile_regex(part, self.setting.bundle.semantics).ok()?.is_match(text)
+                builtins::compile_regex(part, self.context.bundle.semantics).ok()?.is_match(text)
             }
             _ => return None,
         };
@@ -192,11 +195,11 @@ impl Walk<'_> {
             .entry(Node::of(written))
             .or_insert_with(|| Some(matches_none()))
             .take_if(|_| holds);
-        Some(Known { names_tool: true, ..Type::literal(holds.into(), None).into() })
+        Some(Inferred { names_tool: true, ..Type::literal(holds.into(), None).into() })
     }
 
     /// What `object.get` may find under `key`, which is a name or a path of names.
-    fn gettable(&mut self, object: &Known, key: &Expr) -> Type {
+    fn gettable(&mut self, object: &Inferred, key: &Expr) -> Type {
         let path: Vec<&Expr> = if let Expr::Array { items, .. } = key {
             items.iter().map(AsRef::as_ref).collect()
         } else {
@@ -209,7 +212,7 @@ impl Walk<'_> {
             ty = match string_literal(part) {
                 Some(name) if !written_here || ty.fields.contains_key(name) => {
                     self.frame.notes.push(Note::Tested(name.into()));
-                    self.member(&Known { ty, ..Known::default() }, name, part.span(), part).ty
+                    self.member(&Inferred { ty, ..Inferred::default() }, name, part.span(), part).ty
                 }
                 _ => ty.element(),
             };
@@ -217,8 +220,8 @@ impl Walk<'_> {
         Type::clone(&ty)
     }
 
-    /// Patterns and time zones that would fail only when a call reached them.
-    fn check_literal_arguments(&mut self, name: &str, params: &[Ref<Expr>], arguments: &[Known]) {
+    /// Reports the invalid patterns and time zones that would otherwise fail only when a call reached them.
+    fn check_literal_arguments(&mut self, name: &str, params: &[Ref<Expr>], arguments: &[Inferred]) {
         for (position, (param, argument)) in params.iter().zip(arguments).enumerate() {
             let zoned = name.starts_with("time.") && argument.ty.kinds == Kinds::ARRAY;
             let ty = if zoned { argument.ty.element() } else { Rc::clone(&argument.ty) };
@@ -240,7 +243,7 @@ impl Walk<'_> {
                                 `&&`, `--` or inner `[…]`; put a `\\` before each such character that is meant as itself";
                             self.warn(span.as_ref().unwrap_or(param.span()), message);
                         }
-                        builtins::compile_regex(text, self.setting.bundle.semantics).err()
+                        builtins::compile_regex(text, self.context.bundle.semantics).err()
                     }
                     ("glob.match", 0) => {
                         if let Some(difference) =
@@ -248,7 +251,7 @@ impl Walk<'_> {
                         {
                             self.warn(span.as_ref().unwrap_or(param.span()), difference);
                         }
-                        glob::problem(text, self.setting.bundle.semantics)
+                        glob::problem(text, self.context.bundle.semantics)
                     }
                     _ if zoned && text == "Local" => Some(builtins::LOCAL_ZONE.into()),
                     _ => None,

@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use super::notes::Tally;
+use super::notes::NoteSummary;
 use super::types::{Field, Origin};
 use super::walk::Walk;
-use super::{Gathered, Setting, States, inputs, schema};
+use super::{Context, Gathered, States, inputs, schema};
 use crate::chain::ByTool;
 use crate::contract::text::did_you_mean;
 use crate::contract::{Seam, Verdict};
@@ -14,14 +14,16 @@ use crate::policy::claims::{NEVER, is_file_of_claims, is_of_claims};
 use crate::policy::program::Path;
 use crate::policy::syntax::{head, rule_name};
 
-pub(super) fn check(setting: &Setting<'_>, gathered: &mut Gathered, state: &States) {
-    let (root, mut claims) = (["seamgate".into(), "prove".into()], Vec::<&Path>::new());
-    for (path, rules) in setting.program.under(&root).filter(|(path, _)| is_of_claims(path)) {
-        let Some((at, file)) = rules.first().and_then(|at| Some((at, setting.program.files.get(at.file)?)))
+pub(super) fn check(context: &Context<'_>, gathered: &mut Gathered, state: &States) {
+    let root = ["seamgate".into(), "prove".into()];
+    let mut claims = Vec::<&Path>::new();
+    for (path, rules) in context.program.under(&root).filter(|(path, _)| is_of_claims(path)) {
+        let Some((at, file)) = rules.first().and_then(|at| Some((at, context.program.files.get(at.file)?)))
         else {
             continue;
         };
-        let (name, span) = (rule_name(&at.rule), head(&at.rule).span());
+        let name = rule_name(&at.rule);
+        let span = head(&at.rule).span();
         if gathered.reached.contains(path) {
             let message = format!(
                 "a policy reads `{name}`, but claims are not loaded for decisions; move it to a library"
@@ -49,20 +51,21 @@ pub(super) fn check(setting: &Setting<'_>, gathered: &mut Gathered, state: &Stat
     });
     let decision = Field::required(schema::type_of(&decision, Origin::Ours));
     let claims: ByTool<_> =
-        claims.into_iter().map(|path| (path, setting.holds_for.get(path).cloned().flatten())).collect();
-    let mut tally = Tally::default();
-    for (tool, mut input) in inputs(setting.bundle, Seam::BeforeTool, state) {
+        claims.into_iter().map(|path| (path, context.holds_for.get(path).cloned().flatten())).collect();
+    let mut summary = NoteSummary::default();
+    for (tool, mut input) in inputs(context.bundle, Seam::BeforeTool, state) {
         input.fields.insert("decision".into(), decision.clone());
-        let mut walk = Walk::new(setting, gathered, input, Some(tool));
+        let mut walk = Walk::new(context, gathered, input, Some(tool));
         claims.get(tool).for_each(|path| walk.start_at(path));
-        tally.add(tool, &walk.frame.notes);
+        summary.add(tool, &walk.frame.notes);
     }
-    // A claim has no guards, so where one would deny a call, the claim passes over it.
+    // A claim has no guards. Where a guard would deny a call, the claim silently ignores that call, so the
+    // warning is reworded.
     let mut problems = std::collections::BTreeSet::new();
-    tally.conclude(&mut problems);
+    summary.conclude(&mut problems);
     for mut problem in problems {
         if problem.is_warning() {
-            let is_in_claim = is_file_of_claims(setting.program, &problem.file);
+            let is_in_claim = is_file_of_claims(context.program, &problem.file);
             if !is_in_claim || !problem.message.contains("policy error") {
                 continue;
             }

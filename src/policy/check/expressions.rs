@@ -5,7 +5,7 @@ use std::rc::Rc;
 use regorus::unstable::{BoolOp, Expr, Query, Ref, Span};
 use serde_json::Value;
 
-use super::notes::{Absence, Cause, Known, Note, Role, Sighting, Use};
+use super::notes::{Absence, Cause, Inferred, Note, Polarity, Resolution, Use};
 use super::references::{advice, strictness};
 use super::restrictions::is_blank;
 use super::types::{Field, Kinds, Literal, Names, Origin, Type};
@@ -18,11 +18,11 @@ use crate::policy::outputs::REASON_KEYS;
 use crate::policy::syntax::{Node, string_literal};
 
 impl Walk<'_> {
-    pub(super) fn expr(&mut self, expr: &Expr) -> Known {
+    pub(super) fn expr(&mut self, expr: &Expr) -> Inferred {
         self.accounting_for_gaps(|walk| walk.form(expr))
     }
 
-    fn form(&mut self, expr: &Expr) -> Known {
+    fn form(&mut self, expr: &Expr) -> Inferred {
         match expr {
             Expr::String { span, value, .. }
             | Expr::RawString { span, value, .. }
@@ -33,8 +33,9 @@ impl Walk<'_> {
             Expr::Array { items, .. } | Expr::Set { items, .. } => {
                 let list = self
                     .list(if matches!(expr, Expr::Set { .. }) { Kinds::SET } else { Kinds::ARRAY }, items);
-                // One element that is missing would take the others with it.
-                self.need(list.gaps.iter().filter(|_| items.len() > 1));
+                // If one element is undefined, the whole collection is undefined, and the other elements are
+                // lost.
+                self.require_defined(list.gaps.iter().filter(|_| items.len() > 1));
                 list
             }
             Expr::Object { fields, .. } => self.object(fields),
@@ -57,15 +58,16 @@ impl Walk<'_> {
         }
     }
 
-    pub(super) fn list(&mut self, kinds: Kinds, items: &[Ref<Expr>]) -> Known {
+    pub(super) fn list(&mut self, kinds: Kinds, items: &[Ref<Expr>]) -> Inferred {
         let items: Vec<_> = items.iter().map(|item| self.expr(item)).collect();
         let element = items.iter().fold(Type::default(), |all, item| all.or(&item.ty));
         let exact = items.iter().all(|item| item.ty.constant().is_some());
         made_of(Type { exact, ..Type::holding(kinds, element) }, items)
     }
 
-    fn object(&mut self, fields: &[(Span, Ref<Expr>, Ref<Expr>)]) -> Known {
-        let (mut ty, mut parts) = (Type::record([]), Vec::new());
+    fn object(&mut self, fields: &[(Span, Ref<Expr>, Ref<Expr>)]) -> Inferred {
+        let mut ty = Type::record([]);
+        let mut parts = Vec::new();
         for (_, key, value) in fields {
             let mut value = self.expr(value);
             if string_literal(key).is_some_and(|key| REASON_KEYS.contains(&key)) {
@@ -83,11 +85,11 @@ impl Walk<'_> {
             parts.push(value);
         }
         let object = made_of(ty, parts);
-        self.need(object.gaps.iter().filter(|_| fields.len() > 1));
+        self.require_defined(object.gaps.iter().filter(|_| fields.len() > 1));
         object
     }
 
-    fn comprehension(&mut self, kinds: Kinds, key: Option<&Expr>, term: &Expr, query: &Query) -> Known {
+    fn comprehension(&mut self, kinds: Kinds, key: Option<&Expr>, term: &Expr, query: &Query) -> Inferred {
         let collect = |walk: &mut Self| {
             walk.frame.gap_uses.of_variables.clear();
             walk.statements(query);
@@ -96,8 +98,9 @@ impl Walk<'_> {
                 if !walk.is_skipped() {
                     let known = walk.expr(part);
                     walk.consume(&known, Use::Match);
-                    // A sum or a count would be short of an element. Only a helper's "no" leaves one out.
-                    walk.need(
+                    // An undefined element would be missing from a sum or a count. Only a helper whose
+                    // condition is false may leave one out.
+                    walk.require_defined(
                         known
                             .gaps
                             .iter()
@@ -106,15 +109,15 @@ impl Walk<'_> {
                     element = known.ty;
                 }
             }
-            walk.end_body(&Known::default());
+            walk.end_body(&Inferred::default());
             element
         };
-        let element = self.enclosed(Role::Restricts, |walk| walk.nested(collect));
+        let element = self.enclosed(Polarity::Restricts, |walk| walk.nested(collect));
         Type::holding(kinds, Rc::unwrap_or_clone(element.unwrap_or_default())).into()
     }
 
     /// Arithmetic, or an operation on sets. The interpreter itself refuses the wrong types.
-    fn arithmetic(&mut self, operands: &[&Expr]) -> Known {
+    fn arithmetic(&mut self, operands: &[&Expr]) -> Inferred {
         let operands: Vec<_> = operands.iter().map(|operand| self.expr(operand)).collect();
         let sets: Vec<_> = operands.iter().filter(|operand| operand.ty.kinds == Kinds::SET).collect();
         let ty = match sets.as_slice() {
@@ -126,14 +129,14 @@ impl Walk<'_> {
         ty.into()
     }
 
-    fn ordering(&mut self, expr: &Expr, op: &BoolOp, lhs: &Expr, rhs: &Expr) -> Known {
+    fn ordering(&mut self, expr: &Expr, op: &BoolOp, lhs: &Expr, rhs: &Expr) -> Inferred {
         let (mut left, right) = (self.expr(lhs), self.expr(rhs));
-        // A list that was left out is not too long, any more than an empty one is.
+        // An omitted list, like an empty one, is not too long, so `count(list) > n` may simply fail to hold.
         let is_count = matches!(lhs, Expr::Call { fcn, .. } if fcn.span().text() == "count");
         let most = right.ty.constant().and_then(Value::as_f64).filter(|_| is_count);
         let too_long =
             most.is_some_and(|most| (*op == BoolOp::Gt && most >= 0.0) || (*op == BoolOp::Ge && most > 0.0));
-        // Nor is anything in an empty list too large.
+        // Likewise, nothing in an empty list is too large.
         let extreme = if matches!(op, BoolOp::Gt | BoolOp::Ge) { "max" } else { "min" };
         if matches!(lhs, Expr::Call { fcn, .. } if fcn.span().text() == extreme) {
             self.dismiss(&left.gaps);
@@ -151,25 +154,31 @@ impl Walk<'_> {
                 Strictness::Always,
             ));
         }
-        Known { gaps: self.gaps_of_test(too_long.then_some(&left)), ..Type::of(Kinds::BOOLEAN).into() }
+        Inferred { gaps: self.gaps_of_test(too_long.then_some(&left)), ..Type::of(Kinds::BOOLEAN).into() }
     }
 
-    /// `==` or `!=`, written as `operation`, or else a unification.
-    pub(super) fn equality(&mut self, lhs: &Expr, rhs: &Expr, operation: Option<(&Expr, &BoolOp)>) -> Known {
+    /// Checks `==` or `!=`, which is given as `operation`. With no `operation`, checks a unification.
+    pub(super) fn equality(
+        &mut self,
+        lhs: &Expr,
+        rhs: &Expr,
+        operation: Option<(&Expr, &BoolOp)>,
+    ) -> Inferred {
         let (left, right) = (self.expr(lhs), self.expr(rhs));
         let differs = operation.is_some_and(|(_, op)| *op == BoolOp::Ne);
-        // Leaving a value out must not be a way round a rule against its being null, zero or empty.
+        // Omitting a value must not get round a rule that forbids it to be null, zero or empty.
         for (side, other) in [(&left, &right), (&right, &left)] {
-            self.need(side.gaps.iter().filter(|_| !differs && is_blank(&other.ty)));
+            self.require_defined(side.gaps.iter().filter(|_| !differs && is_blank(&other.ty)));
         }
         if [lhs, rhs].into_iter().any(|side| matches!(side, Expr::Null { .. })) {
             [&left, &right].into_iter().for_each(|side| self.consume(side, Use::Truth));
-            return Known { gaps: self.gaps_of_test([&left, &right]), ..Type::of(Kinds::BOOLEAN).into() };
+            return Inferred { gaps: self.gaps_of_test([&left, &right]), ..Type::of(Kinds::BOOLEAN).into() };
         }
         [&left, &right]
             .into_iter()
             .for_each(|side| self.consume(side, if differs { Use::Strict } else { Use::Match }));
-        // An argument that is left out is not true, so `== false` would be a way round the rule.
+        // An omitted argument is not true, but it does not equal `false` either, so omitting it would get
+        // round the rule.
         for (side, other) in [(&left, rhs), (&right, lhs)] {
             if matches!(other, Expr::Bool { span, .. } if span.text() == "false") {
                 let omitted =
@@ -198,10 +207,10 @@ impl Walk<'_> {
         let names_tool = !differs && [&left, &right].into_iter().any(|side| side.ty.names == Names::Tool);
         let sure = left.gaps.is_empty() && right.gaps.is_empty() && !left.conditional && !right.conditional;
         let gaps = self.gaps_of_test([&left, &right].into_iter().filter(|_| !differs));
-        Known { gaps, ..verdict(equal.map(|equal| equal != differs), sure, names_tool) }
+        Inferred { gaps, ..verdict(equal.map(|equal| equal != differs), sure, names_tool) }
     }
 
-    fn membership(&mut self, expr: &Expr, key: Option<&Expr>, value: &Expr, collection: &Expr) -> Known {
+    fn membership(&mut self, expr: &Expr, key: Option<&Expr>, value: &Expr, collection: &Expr) -> Inferred {
         let key = key.map(|key| self.expr(key));
         let (needle, haystack) = (self.expr(value), self.expr(collection));
         key.iter().chain([&needle]).for_each(|known| self.consume(known, Use::Match));
@@ -247,28 +256,29 @@ impl Walk<'_> {
         }
     }
 
-    fn check_comparable(&mut self, expr: &Expr, left: &Known, right: &Type) {
-        // A tool that lacks the field does not vouch for the comparison.
-        let is_foreign =
-            self.is_strict() && left.gaps.iter().any(|gap| matches!(gap.absence, Absence::Foreign(_)));
+    fn check_comparable(&mut self, expr: &Expr, left: &Inferred, right: &Type) {
+        // A tool whose schema lacks the field is no evidence that the comparison is valid.
+        let is_not_in_schema =
+            self.is_strict() && left.gaps.iter().any(|gap| matches!(gap.absence, Absence::NotInSchema(_)));
         let left = &left.ty;
-        if left.is_never() || right.is_never() || is_foreign {
+        if left.is_never() || right.is_never() || is_not_in_schema {
             return;
         }
-        let sighting = if left.kinds.meets(right.kinds) {
-            Sighting::Declared
+        let resolution = if left.kinds.meets(right.kinds) {
+            Resolution::Declared
         } else {
             let message = format!(
                 "this compares {} with {}, which is never meant",
                 left.kinds.words(),
                 right.kinds.words()
             );
-            Sighting::Refused(Rc::new(Diagnostic::at(expr.span(), message)), true)
+            Resolution::Refused(Rc::new(Diagnostic::at(expr.span(), message)), true)
         };
-        self.frame.notes.push(Note::Looked(Node::of(expr), sighting));
+        self.frame.notes.push(Note::Resolved(Node::of(expr), resolution));
     }
 
-    /// In a list of ids such as `[Z9, 1042]`, YAML makes a number of one, which no string then equals.
+    /// Reports a list that mixes strings and numbers. In a list of ids such as `[Z9, 1042]`, YAML reads the
+    /// second as a number, which no string equals.
     fn check_unmixed(&mut self, list: &Expr, needle: &Type, element: &Type) {
         let both = Kinds::STRING.or(Kinds::NUMBER);
         if element.origin != Origin::Ours || !both.within(element.kinds) || element.kinds == Kinds::ANY {
@@ -293,8 +303,8 @@ impl Walk<'_> {
             let message = format!(
                 "this mixes strings and numbers{odd}, and `7` never equals `\"7\"`; quote all of them or none"
             );
-            let sighting = Sighting::Refused(Rc::new(Diagnostic::at(list.span(), message)), true);
-            self.frame.notes.push(Note::Looked(Node::of(list).part("mixed"), sighting));
+            let resolution = Resolution::Refused(Rc::new(Diagnostic::at(list.span(), message)), true);
+            self.frame.notes.push(Note::Resolved(Node::of(list).part("mixed"), resolution));
         }
     }
 
@@ -320,16 +330,19 @@ impl Walk<'_> {
                             format!("this value is never `{name}`{}", advice(name, choices.clone())),
                         )
                     };
-                    let sighting =
-                        if wrong { Sighting::Refused(Rc::new(refusal()), true) } else { Sighting::Declared };
-                    self.frame.notes.push(Note::Looked(Node::of(site).part(name), sighting));
+                    let resolution = if wrong {
+                        Resolution::Refused(Rc::new(refusal()), true)
+                    } else {
+                        Resolution::Declared
+                    };
+                    self.frame.notes.push(Note::Resolved(Node::of(site).part(name), resolution));
                 }
             }
         }
     }
 
     fn check_tool(&mut self, name: &str, span: &Span) {
-        let tools = &self.setting.bundle.tools;
+        let tools = &self.context.bundle.tools;
         if !tools.is_empty() && !name.is_empty() && !tools.contains_key(name) {
             self.error(
                 span,
@@ -341,9 +354,9 @@ impl Walk<'_> {
         }
     }
 
-    /// Roles can come from outside the configuration, so a doubtful one is only a warning.
+    /// Roles can come from outside the configuration, so an unknown role is only a warning.
     pub(super) fn check_role(&mut self, name: &str, span: &Span) {
-        let roles = &self.setting.bundle.roles;
+        let roles = &self.context.bundle.roles;
         if let Some(close) = nearest(name, roles.iter().map(String::as_str)).filter(|_| !roles.contains(name))
         {
             self.gathered.problems.insert(
@@ -353,9 +366,10 @@ impl Walk<'_> {
         }
     }
 
-    /// The keys of a table that is looked up by tool. It may have others too, such as `default`.
+    /// Checks for misspelt keys in a table that is looked up by tool name. The table may have other keys too,
+    /// such as `default`.
     pub(super) fn check_tool_keys(&mut self, table: &Type, span: &Span) {
-        let tools = &self.setting.bundle.tools;
+        let tools = &self.context.bundle.tools;
         for key in table.fields.keys().filter(|key| !tools.contains_key(*key)) {
             if let Some(close) = nearest(key, tools.keys().map(String::as_str)) {
                 self.error(
@@ -368,8 +382,8 @@ impl Walk<'_> {
 }
 
 /// A value of type `ty` that is undefined if any of its parts is.
-pub(super) fn made_of(ty: Type, parts: Vec<Known>) -> Known {
-    Known { gaps: parts.into_iter().flat_map(|part| part.gaps).collect(), ..ty.into() }
+pub(super) fn made_of(ty: Type, parts: Vec<Inferred>) -> Inferred {
+    Inferred { gaps: parts.into_iter().flat_map(|part| part.gaps).collect(), ..ty.into() }
 }
 
 fn same_scalar(left: &Type, right: &Type) -> bool {
@@ -379,10 +393,11 @@ fn same_scalar(left: &Type, right: &Type) -> bool {
         && !right.is_unchecked()
 }
 
-/// A test's result. False can be relied on at once; true only if its operands are `sure` to be there.
-fn verdict(holds: Option<bool>, sure: bool, names_tool: bool) -> Known {
+/// The result of a test. A false result is always constant. A true one is constant only if the operands are
+/// `sure` to be defined.
+fn verdict(holds: Option<bool>, sure: bool, names_tool: bool) -> Inferred {
     let ty = holds
         .filter(|holds| sure || !holds)
         .map_or_else(|| Type::of(Kinds::BOOLEAN), |holds| Type::literal(holds.into(), None));
-    Known { names_tool, ..ty.into() }
+    Inferred { names_tool, ..ty.into() }
 }

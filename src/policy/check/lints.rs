@@ -5,32 +5,34 @@ use std::collections::BTreeMap;
 use regorus::Value;
 use regorus::unstable::{BoolOp, Expr, Literal, Query, Rule, RuleHead, comparison};
 
-use super::{Gathered, Setting};
+use super::{Context, Gathered};
 use crate::policy::Diagnostic;
-use crate::policy::guards::kind;
+use crate::policy::messages::kind;
 use crate::policy::outputs::Output;
 use crate::policy::structure::seam_of;
 use crate::policy::syntax::{constant_path, head, rule_name, string_literal};
 
-pub(super) fn warnings(setting: &Setting<'_>, gathered: &Gathered) -> Vec<Diagnostic> {
+pub(super) fn warnings(context: &Context<'_>, gathered: &Gathered) -> Vec<Diagnostic> {
     let mut warnings = Vec::new();
-    for at in setting.program.under(&[]).flat_map(|(_, rules)| rules) {
-        let Some(file) = setting.program.files.get(at.file).filter(|file| !file.is_for_tests(&at.rule))
+    for at in context.program.under(&[]).flat_map(|(_, rules)| rules) {
+        let Some(file) = context.program.files.get(at.file).filter(|file| !file.is_for_tests(&at.rule))
         else {
             continue;
         };
         let Rule::Spec { head: rule_head, bodies, .. } = &*at.rule else { continue };
         let in_policy = matches!(seam_of(&file.package), Ok(Some(_)));
         let output = Output::named(rule_name(&at.rule)).filter(|_| in_policy);
-        let (site, before) = (head(&at.rule).span(), warnings.len());
+        let site = head(&at.rule).span();
+        let before = warnings.len();
         warnings.extend(bodies.iter().filter_map(|body| contradiction(&body.query)));
 
         let place = (at.file, at.index);
-        // One that cannot hold even for an unknown tool is switched off by data, which is meant.
+        // A rule that cannot hold even for an unknown tool has been switched off by data, which is
+        // deliberate.
         let is_for_no_tool =
             gathered.may_hold.contains(&place) && !gathered.may_hold_for_a_tool.contains(&place);
         let is_explained = warnings.len() > before || gathered.tool_patterns.values().any(Option::is_some);
-        if output.is_some() && is_for_no_tool && !is_explained && !setting.bundle.tools.is_empty() {
+        if output.is_some() && is_for_no_tool && !is_explained && !context.bundle.tools.is_empty() {
             warnings.push(Diagnostic::at(site, format!("this rule holds for no tool; {ALL_AT_ONCE}")));
         }
         match (output, rule_head) {
@@ -70,7 +72,8 @@ fn iterates_over_arguments(body: &Query) -> bool {
     })
 }
 
-/// A statement that compares a value with a constant, so that it cannot hold together with an earlier one.
+/// Finds a statement that compares a value with a constant and cannot hold together with an earlier
+/// statement.
 fn contradiction(body: &Query) -> Option<Diagnostic> {
     let mut earlier: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for statement in body.stmts.iter().filter(|statement| statement.with_mods.is_empty()) {

@@ -21,7 +21,7 @@ mod walk;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
-use notes::Tally;
+use notes::NoteSummary;
 use types::{Field, Kinds, Names, Origin, Type};
 use walk::Walk;
 
@@ -40,7 +40,7 @@ pub(super) struct Analysis {
     pub guards: Guards,
     /// The `[index]` steps that look one key up, rather than iterate.
     pub keyed: HashSet<Node>,
-    /// Those of them that may look a number up in an object, whose keys may be text.
+    /// The steps in `keyed` that may look a number up in an object whose keys are strings.
     pub numbered: HashSet<Node>,
     /// The variables that stand for `input` or a part of it, with the path to that part.
     pub inputs: HashMap<Node, Vec<String>>,
@@ -53,26 +53,27 @@ pub(super) struct Analysis {
     pub problems: BTreeSet<Diagnostic>,
 }
 
-struct Setting<'a> {
+struct Context<'a> {
     program: &'a Program,
     bundle: &'a Bundle,
     data: Rc<Type>,
-    /// The rules of each definition, less those that are plainly for other tools.
+    /// The rules of each definition, indexed by the tools that they can apply to.
     rules: HashMap<&'a Path, ByTool<&'a RuleAt>>,
     /// The tools for which each definition can hold.
     holds_for: HashMap<&'a Path, Only>,
 }
 
-impl<'a> Setting<'a> {
+impl<'a> Context<'a> {
     fn new(program: &'a Program, bundle: &'a Bundle, index: &Index) -> Self {
         // A rule that names an unknown tool is walked for every tool, which is what reports it.
         let are_known = |tools: &BTreeSet<String>| {
             !tools.is_empty() && tools.iter().all(|tool| bundle.tools.contains_key(tool))
         };
         let only = |at: &RuleAt| index.body(at)?.holds_for().filter(are_known);
-        let (mut rules, mut holds_for) = (HashMap::new(), HashMap::new());
+        let mut rules = HashMap::new();
+        let mut holds_for = HashMap::new();
         for (path, all) in program.under(&[]) {
-            // The first is always walked, since it tells an empty set from a value that is undefined.
+            // The first rule is always walked, since it distinguishes an empty set from an undefined value.
             let indexed = all.iter().enumerate().map(|(place, at)| (at, only(at).filter(|_| place > 0)));
             rules.insert(path, indexed.collect());
             let tools: Option<Vec<_>> = all.iter().map(only).collect();
@@ -83,7 +84,7 @@ impl<'a> Setting<'a> {
     }
 }
 
-/// What holds whichever tool is called.
+/// The results of the analysis that do not depend on which tool is called.
 #[derive(Default)]
 struct Gathered {
     problems: BTreeSet<Diagnostic>,
@@ -102,7 +103,8 @@ struct Gathered {
     variables: BTreeSet<String>,
     /// For each pattern that tools' names are tested against, a warning until one matches.
     tool_patterns: HashMap<Node, Option<Diagnostic>>,
-    /// The rules with a body that may hold, when nothing is known of the input and when its tool is.
+    /// The rules with a body that may hold when nothing is known of the input. `may_hold_for_a_tool` has
+    /// those that may hold for a declared tool.
     may_hold: HashSet<(usize, usize)>,
     may_hold_for_a_tool: HashSet<(usize, usize)>,
     cycles: BTreeSet<BTreeSet<String>>,
@@ -144,27 +146,28 @@ struct States {
 }
 
 pub(super) fn analyse(program: &Program, bundle: &Bundle, index: &Index) -> Analysis {
-    let setting = Setting::new(program, bundle, index);
+    let context = Context::new(program, bundle, index);
     let by_rust = || Remembered { is_open: !bundle.native.is_empty(), ..Remembered::default() };
     let mut gathered = Gathered { session_state: by_rust(), tenant_state: by_rust(), ..Gathered::default() };
-    survey(&setting, &mut gathered);
-    // What is read from the state has the type of what is put there, so that must be found first.
+    survey(&context, &mut gathered);
+    // A value that is read from the state has the type of what rules store there, so those types must be
+    // found first.
     if !(gathered.session_state.collections.is_empty() && gathered.tenant_state.collections.is_empty()) {
         let unknown = States { session: Remembered::anything(), tenant: Remembered::anything() };
-        walk_policies(&setting, &mut gathered, &unknown);
+        walk_policies(&context, &mut gathered, &unknown);
     }
     let state =
         States { session: gathered.session_state.state_type(), tenant: gathered.tenant_state.state_type() };
 
-    let tally = walk_policies(&setting, &mut gathered, &state);
-    claims::check(&setting, &mut gathered, &state);
-    let unused = [unused::problems(&setting, &gathered), lints::warnings(&setting, &gathered)].concat();
+    let summary = walk_policies(&context, &mut gathered, &state);
+    claims::check(&context, &mut gathered, &state);
+    let unused = [unused::problems(&context, &gathered), lints::warnings(&context, &gathered)].concat();
     let Gathered {
         mut problems, keyed, numbered, inputs, imports, rules, binding_calls, tool_patterns, ..
     } = gathered;
     problems.extend(unused.into_iter().chain(tool_patterns.into_values().flatten()));
     Analysis {
-        guards: tally.conclude(&mut problems),
+        guards: summary.conclude(&mut problems),
         keyed,
         numbered,
         inputs,
@@ -176,15 +179,15 @@ pub(super) fn analyse(program: &Program, bundle: &Bundle, index: &Index) -> Anal
 }
 
 /// Walks every rule and import, used or not, for the mistakes that do not depend on the input.
-fn survey(setting: &Setting<'_>, gathered: &mut Gathered) {
-    let mut walk = Walk::new(setting, gathered, Type::any(Origin::Ours), None);
-    policy_rules(setting, None).for_each(|path| walk.start_at(path));
+fn survey(context: &Context<'_>, gathered: &mut Gathered) {
+    let mut walk = Walk::new(context, gathered, Type::any(Origin::Ours), None);
+    policy_rules(context, None).for_each(|path| walk.start_at(path));
     walk.gathered.reached = walk.gathered.used.clone();
-    setting.program.under(&[]).for_each(|(path, _)| walk.start_at(path));
-    for (path, span) in setting.program.files.iter().flat_map(|file| file.imports.values()) {
+    context.program.under(&[]).for_each(|(path, _)| walk.start_at(path));
+    for (path, span) in context.program.files.iter().flat_map(|file| file.imports.values()) {
         if let Some(path) = path
             .strip_prefix(&["data".to_owned()])
-            .filter(|path| setting.program.under(path).next().is_none())
+            .filter(|path| context.program.under(path).next().is_none())
         {
             walk.data_file(path, span, None);
         }
@@ -192,8 +195,8 @@ fn survey(setting: &Setting<'_>, gathered: &mut Gathered) {
 }
 
 /// The definitions in the policies of one seam, or of all.
-fn policy_rules<'a>(setting: &Setting<'a>, seam: Option<Seam>) -> impl Iterator<Item = &'a Path> {
-    let program = setting.program;
+fn policy_rules<'a>(context: &Context<'a>, seam: Option<Seam>) -> impl Iterator<Item = &'a Path> {
+    let program = context.program;
     let in_policy = move |at: &RuleAt| {
         program.files.get(at.file).is_some_and(|file| {
             !file.is_for_tests(&at.rule)
@@ -206,33 +209,34 @@ fn policy_rules<'a>(setting: &Setting<'a>, seam: Option<Seam>) -> impl Iterator<
     program.under(&[]).filter(move |(_, rules)| rules.iter().any(in_policy)).map(|(path, _)| path)
 }
 
-fn walk_policies(setting: &Setting<'_>, gathered: &mut Gathered, state: &States) -> Tally {
-    let mut tally = Tally::default();
+fn walk_policies(context: &Context<'_>, gathered: &mut Gathered, state: &States) -> NoteSummary {
+    let mut summary = NoteSummary::default();
     for seam in Seam::ALL {
         // A helper is checked where it is used, since that is what says which tools it is for.
         let is_root = |path: &&Path| {
             path.last().and_then(|name| Output::named(name)).is_some() || !gathered.used.contains(*path)
         };
-        let only = |path| setting.holds_for.get(path).cloned().flatten().filter(|_| has_tool(seam));
+        let only = |path| context.holds_for.get(path).cloned().flatten().filter(|_| has_tool(seam));
         let roots: ByTool<_> =
-            policy_rules(setting, Some(seam)).filter(is_root).map(|path| (path, only(path))).collect();
+            policy_rules(context, Some(seam)).filter(is_root).map(|path| (path, only(path))).collect();
         if roots.is_empty() {
             continue;
         }
-        for (tool, input) in inputs(setting.bundle, seam, state) {
-            let mut walk = Walk::new(setting, gathered, input, Some(tool));
+        for (tool, input) in inputs(context.bundle, seam, state) {
+            let mut walk = Walk::new(context, gathered, input, Some(tool));
             roots.get(tool).for_each(|path| walk.start_at(path));
-            tally.add(tool, &walk.frame.notes);
+            summary.add(tool, &walk.frame.notes);
         }
     }
-    tally
+    summary
 }
 
 fn has_tool(seam: Seam) -> bool {
     matches!(seam, Seam::BeforeTool | Seam::AfterTool)
 }
 
-/// The type of `input` for each tool, or where there is no tool to tell apart, for the empty name.
+/// The type of `input` for each tool. If the seam or the bundle has no tools, there is one type, under the
+/// empty name.
 fn inputs<'a>(bundle: &'a Bundle, seam: Seam, state: &States) -> Vec<(&'a str, Type)> {
     let mut common = schema::type_of(&input_schema(seam, None), Origin::Ours)
         .with(&["session", "state"], state.session.clone())
@@ -264,7 +268,8 @@ fn inputs<'a>(bundle: &'a Bundle, seam: Seam, state: &States) -> Vec<(&'a str, T
             let typed = returns
                 .as_ref()
                 .map(|schema| schema::declared_type(schema, Origin::Outside, bundle.semantics));
-            // With no schema, a null or a misspelt field is no more to be trusted than in arguments.
+            // With no schema, a look-up's result is trusted no more than arguments are: a field may be null
+            // or misspelt.
             (name.clone(), Field::required(typed.unwrap_or_else(|| Type::any(Origin::Arguments))))
         });
         let named = Type { names: Names::Tool, ..Type::literal(name.as_str().into(), None) };

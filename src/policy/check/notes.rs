@@ -1,4 +1,5 @@
-//! What the walk over a rule notes down, and what is made of those notes once every tool is done.
+//! The notes that the walk over a rule takes, and how they become guards and diagnostics once every tool has
+//! been checked.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
@@ -14,29 +15,47 @@ use crate::policy::syntax::Node;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Absence {
     /// This tool's schema has no such field. The rule may be meant for other tools.
-    Foreign(Node),
-    /// Its name is known to be right, and it is allowed to be missing.
+    NotInSchema(Node),
+    /// The field's name is known to be right, and the field is allowed to be missing.
     Optional(Origin),
-    /// No schema covers it, so it may be misspelt.
+    /// No schema covers the field, so its name may be misspelt.
     Unchecked(Origin),
     /// The rule names this tool, which has no such look-up.
     Undeclared,
 }
 
-/// A place where evaluation can silently stop, for want of a value.
+/// A gap is an expression that may be undefined, so that evaluation can silently stop there.
 #[derive(Clone)]
 pub(super) struct Gap {
     pub node: Node,
     pub span: Span,
     pub absence: Absence,
-    /// Whether it is a fault only in a rule that restricts.
+    /// Whether the gap is a fault only in a rule that restricts.
     pub only_in_restrictions: bool,
-    /// Whether it is that of a table's entry or a conditional helper, which was assigned to a variable.
+    /// Whether the gap comes from a table's entry or a conditional helper that was assigned to a variable.
     pub is_assigned: bool,
     pub cause: Cause,
 }
 
-/// What it means that a value is undefined, from the most harmless.
+/// What a body has done with its gaps so far.
+#[derive(Clone, Default)]
+pub(super) struct GapUses {
+    /// The gaps of the expressions just walked, which nothing has consumed yet.
+    pub pending: Vec<Gap>,
+    /// The gaps that the current statement tests or matches.
+    pub matched: Vec<Node>,
+    /// The gaps that an earlier statement has tested or matched. Their values are defined from there on.
+    pub closed: Vec<Node>,
+    /// The gaps of assigned variables that go into the text of a reason.
+    pub in_reasons: Vec<Gap>,
+    /// How many statements may not hold, apart from iteration.
+    pub conditions: usize,
+    /// The gaps of the body's variables. An undefined value ends the body at its assignment, whatever comes
+    /// after.
+    pub of_variables: Vec<Gap>,
+}
+
+/// What it means that a value is undefined, ordered from the most harmless cause to the least.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Cause {
     /// A helper's condition is false.
@@ -48,96 +67,100 @@ pub(super) enum Cause {
 
 impl Gap {
     pub(super) fn new(site: &Expr, absence: Absence) -> Self {
-        let (node, span) = (Node::of(site), site.span().clone());
+        let node = Node::of(site);
+        let span = site.span().clone();
         Self { node, span, absence, only_in_restrictions: false, is_assigned: false, cause: Cause::Missing }
     }
 }
 
-/// What is done with a value, from what tolerates its absence most to what does least.
+/// How a value is used, ordered from the use that best tolerates a missing value to the one that tolerates it
+/// least.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Use {
-    /// `input.args.force`: absent is a fair "no".
+    /// A bare test, such as `input.args.force`. A missing value reasonably counts as false.
     Truth,
-    /// `==`, `in`, `startswith`, iteration: absent is a fair "no", if the name is right.
+    /// `==`, `in`, `startswith` or iteration. A missing value reasonably counts as no match, if its name is
+    /// spelt right.
     Match,
-    /// `>`, `!=`, arithmetic, a message: absent has no fair answer.
+    /// `>`, `!=`, arithmetic or a message. With a missing value, neither true nor false is a safe answer.
     Strict,
 }
 
-/// What is known of one expression.
+/// What the checker has inferred about one expression.
 #[derive(Clone, Default)]
-pub(super) struct Known {
+pub(super) struct Inferred {
     pub ty: Rc<Type>,
-    /// The gaps that it came through.
+    /// The places where the expression, or a value that it depends on, may be undefined.
     pub gaps: Vec<Gap>,
     /// Whether it is a table's entry or a conditional rule, and so often has no value: `orders[id]`.
     pub conditional: bool,
-    /// Whether it holds because the tool was named.
+    /// Whether the expression holds because it tests the tool's name.
     pub names_tool: bool,
 }
 
-impl From<Type> for Known {
+impl From<Type> for Inferred {
     fn from(ty: Type) -> Self {
         Self { ty: Rc::new(ty), ..Self::default() }
     }
 }
 
-/// Notes count only if their body can hold for the tool at hand, so they wait in a tree of bodies.
+/// Something that the walk found. A note counts only if its body can hold for the current tool, so notes are
+/// kept in a tree of bodies.
 #[derive(Clone)]
 pub(super) enum Note {
     Used(Gap, Use),
     /// An operation whose operands may have the wrong type.
     Typed(Node, Span, Guard, Strictness),
-    /// What one tool's schema says of a name. It is wrong only if no tool's knows it.
-    Looked(Node, Sighting),
+    /// What one tool's schema says about a name. The name is an error only if no tool's schema has it.
+    Resolved(Node, Resolution),
     /// The policy asks somewhere whether this field is there.
     Tested(String),
     /// This gap needs no warning: an earlier statement has tested it, or another gap has the warning.
     Quiet(Node),
     Body {
         names_tool: bool,
-        role: Role,
+        polarity: Polarity,
         notes: Rc<Vec<Note>>,
     },
 }
 
-/// Whether more may be allowed if a body does not hold.
+/// Whether more calls may be allowed if a body does not hold. If so, the body restricts.
 #[derive(Clone, Copy, Default)]
-pub(super) enum Role {
-    /// Just if that is so of whatever uses it.
+pub(super) enum Polarity {
+    /// The body restricts exactly when the rule that uses it does.
     #[default]
-    AsItsUser,
-    /// Just if that is not so of whatever uses it, as under `not`.
-    Opposite,
+    Inherited,
+    /// The body restricts exactly when the rule that uses it does not, as under `not`.
+    Negated,
     Restricts,
 }
 
 #[derive(Clone)]
-pub(super) enum Sighting {
+pub(super) enum Resolution {
     Declared,
     Unchecked,
-    /// The flag says whether a declared name is close to it.
+    /// The name is wrong for this tool. The flag says whether a declared name is close to it.
     Refused(Rc<Diagnostic>, bool),
 }
 
 #[derive(Default)]
-struct Sightings {
+struct Resolutions {
     declared: bool,
     unchecked: bool,
     refusal: Option<(Rc<Diagnostic>, bool)>,
 }
 
 #[derive(Default)]
-pub(super) struct Tally {
-    /// Each with the tool, and whether a rule on the way named it.
+pub(super) struct NoteSummary {
+    /// Each use of a gap, with the tool, and whether a rule on the way to it named that tool.
     uses: Vec<(Gap, Use, Rc<str>, bool)>,
-    sightings: HashMap<Node, Sightings>,
+    resolutions: HashMap<Node, Resolutions>,
     tested: BTreeSet<String>,
     quiet: HashSet<Node>,
     guards: Guards,
 }
 
-impl Tally {
+impl NoteSummary {
     /// Adds what was noted while checking for `tool`, which is empty where there is none.
     pub(super) fn add(&mut self, tool: &str, notes: &[Note]) {
         self.visit(&tool.into(), notes, (false, false), &mut HashSet::new());
@@ -159,27 +182,27 @@ impl Tally {
                     self.guards.require(*node, *guard, span, tool, *strictness)
                 }
                 Note::Tested(name) => drop(self.tested.insert(name.clone())),
-                Note::Looked(node, sighting) => {
-                    let sightings = self.sightings.entry(*node).or_default();
-                    match sighting {
-                        Sighting::Declared => sightings.declared = true,
-                        Sighting::Unchecked => sightings.unchecked = true,
-                        Sighting::Refused(problem, close)
-                            if sightings
+                Note::Resolved(node, resolution) => {
+                    let resolutions = self.resolutions.entry(*node).or_default();
+                    match resolution {
+                        Resolution::Declared => resolutions.declared = true,
+                        Resolution::Unchecked => resolutions.unchecked = true,
+                        Resolution::Refused(problem, close)
+                            if resolutions
                                 .refusal
                                 .as_ref()
                                 .is_none_or(|(_, was_close)| *close && !was_close) =>
                         {
-                            sightings.refusal = Some((Rc::clone(problem), *close));
+                            resolutions.refusal = Some((Rc::clone(problem), *close));
                         }
-                        Sighting::Refused(..) => {}
+                        Resolution::Refused(..) => {}
                     }
                 }
-                Note::Body { names_tool, role, notes } => {
-                    let restricts = match role {
-                        Role::AsItsUser => in_restriction,
-                        Role::Opposite => !in_restriction,
-                        Role::Restricts => true,
+                Note::Body { names_tool, polarity, notes } => {
+                    let restricts = match polarity {
+                        Polarity::Inherited => in_restriction,
+                        Polarity::Negated => !in_restriction,
+                        Polarity::Restricts => true,
                     };
                     let inside = (named || *names_tool, restricts);
                     if seen.insert((Rc::as_ptr(notes), inside)) {
@@ -192,15 +215,15 @@ impl Tally {
 
     /// The checks to make at run time. Errors and warnings go to `problems`.
     pub(super) fn conclude(mut self, problems: &mut BTreeSet<Diagnostic>) -> Guards {
-        for sightings in self.sightings.values().filter(|sightings| !sightings.declared) {
-            let refusal = sightings.refusal.as_ref().filter(|(_, close)| *close || !sightings.unchecked);
+        for resolutions in self.resolutions.values().filter(|resolutions| !resolutions.declared) {
+            let refusal = resolutions.refusal.as_ref().filter(|(_, close)| *close || !resolutions.unchecked);
             problems.extend(refusal.map(|(problem, _)| Diagnostic::clone(problem)));
         }
         let mut warnings = BTreeMap::new();
         for (gap, usage, tool, named) in &self.uses {
             let absence = match gap.absence {
-                Absence::Foreign(name)
-                    if self.sightings.get(&name).is_some_and(|seen| seen.unchecked && !seen.declared) =>
+                Absence::NotInSchema(name)
+                    if self.resolutions.get(&name).is_some_and(|seen| seen.unchecked && !seen.declared) =>
                 {
                     Absence::Unchecked(Origin::Arguments)
                 }
@@ -208,8 +231,8 @@ impl Tally {
             };
             let strictness = match (absence, usage) {
                 (Absence::Undeclared, _) => Some(Strictness::Always),
-                (_, Use::Truth) | (Absence::Foreign(_) | Absence::Optional(_), Use::Match) => None,
-                (Absence::Foreign(_), Use::Strict) => named.then_some(Strictness::Always),
+                (_, Use::Truth) | (Absence::NotInSchema(_) | Absence::Optional(_), Use::Match) => None,
+                (Absence::NotInSchema(_), Use::Strict) => named.then_some(Strictness::Always),
                 (Absence::Unchecked(Origin::Outside), _)
                     if *usage == Use::Match || gap.only_in_restrictions =>
                 {
@@ -254,8 +277,8 @@ impl Tally {
                 Some("this is missing until that tool has run, and the call is then denied as a policy error; \
                       use `object.get(input.session.tools, name, 0)`".into())
             }
-            (Absence::Foreign(name), Use::Strict)
-                if named && !tested() && self.sightings.get(&name).is_some_and(|seen| seen.declared) =>
+            (Absence::NotInSchema(name), Use::Strict)
+                if named && !tested() && self.resolutions.get(&name).is_some_and(|seen| seen.declared) =>
             {
                 Some(format!(
                     "{of_tool} has no such field, so this rule denies its calls as a policy error; leave that tool out of the rule"

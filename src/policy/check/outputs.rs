@@ -5,7 +5,7 @@ use std::rc::Rc;
 use regorus::unstable::{Expr, Span};
 
 use super::Remembered;
-use super::notes::{Cause, Known, Use};
+use super::notes::{Cause, Inferred, Use};
 use super::references::advice;
 use super::types::{Kinds, Literal, Type};
 use super::walk::Walk;
@@ -18,13 +18,14 @@ use crate::policy::syntax::rule_name;
 
 impl Walk<'_> {
     /// Checks the value that the rule `at` gives, if it is an output. It is written as `site`.
-    pub(super) fn check_output(&mut self, at: &RuleAt, known: &Known, site: &Expr) {
+    pub(super) fn check_output(&mut self, at: &RuleAt, known: &Inferred, site: &Expr) {
         let seam = self.frame.file.and_then(|file| seam_of(&file.package).ok().flatten());
         let Some((output, seam)) = Output::named(rule_name(&at.rule)).zip(seam) else { return };
         if is_bare(&at.rule) {
             return;
         }
-        // `deny contains reason`, where `reason` is a conditional rule, is meant not to fire.
+        // `deny contains reason`, where `reason` is a conditional rule, is meant not to fire when `reason` is
+        // undefined.
         let is_reason = [Output::Deny, Output::Pause].contains(&output);
         let rest = if is_reason { self.put_in_reason(known) } else { known.clone() };
         match known.conditional {
@@ -33,12 +34,13 @@ impl Walk<'_> {
             true => {
                 self.dismiss(&rest.gaps);
                 let is_only_condition = is_reason && self.frame.gap_uses.conditions == 0;
-                self.need(
+                self.require_defined(
                     rest.gaps.iter().filter(|gap| gap.cause != Cause::DoesNotHold && !is_only_condition),
                 );
             }
         }
-        let (ty, span) = (&known.ty, site.span());
+        let ty = &known.ty;
+        let span = site.span();
         let (kinds, required, optional) = shape(output);
         if !ty.is_never() && !ty.kinds.meets(kinds) {
             return self.error(
@@ -125,7 +127,7 @@ impl Walk<'_> {
     }
 
     fn check_budget(&mut self, name: &str, charge: &Type, span: &Span) {
-        let budgets = &self.setting.bundle.budgets;
+        let budgets = &self.context.bundle.budgets;
         if !budgets.iter().any(|known| known == name) {
             let hint = advice(name, budgets.iter().map(String::as_str).collect());
             let hint =
@@ -135,7 +137,7 @@ impl Walk<'_> {
         let has_one_budget = charge.fields.get("budget").is_some_and(|field| field.ty.constant().is_some());
         if has_one_budget && !charge.open && charge.rest.is_none() {
             let has = |key: &str| charge.fields.contains_key(key);
-            let is_by_key = self.setting.bundle.budgets_by_key.contains(name);
+            let is_by_key = self.context.bundle.budgets_by_key.contains(name);
             if let Some(problem) = misfit_charge(name, is_by_key, has("key"), has("limit")) {
                 self.error(span, problem);
             }
@@ -144,11 +146,11 @@ impl Walk<'_> {
 
     /// An edit of a field that is not there does nothing, so a misspelt one must be caught here.
     fn check_edited_path(&mut self, path: &[String], span: &Span, site: &Expr) {
-        let mut known = Known { ty: Rc::clone(&self.input), ..Known::default() };
+        let mut known = Inferred { ty: Rc::clone(&self.input), ..Inferred::default() };
         for part in path {
             let is_index = part == "*" || part.parse::<usize>().is_ok();
             known = if is_index {
-                Known { ty: known.ty.element(), ..Known::default() }
+                Inferred { ty: known.ty.element(), ..Inferred::default() }
             } else {
                 self.member(&known, part, span, site)
             };
@@ -158,7 +160,8 @@ impl Walk<'_> {
     fn check_remember(&mut self, remember: &Type, span: &Span) {
         let field =
             |name: &str| remember.fields.get(name).map_or_else(Rc::default, |field| Rc::clone(&field.ty));
-        let (scope, lifetime) = (field("scope"), field("for"));
+        let scope = field("scope");
+        let lifetime = field("for");
         for (word, span) in strings(&scope, span).filter(|(word, _)| !["session", "tenant"].contains(word)) {
             self.error(span, format!("the `scope` of `remember` is `session` or `tenant`, not `{word}`"));
         }
@@ -173,7 +176,9 @@ impl Walk<'_> {
         if scope == Some("session") && remember.fields.contains_key("for") {
             self.error(span, FOR_NEEDS_TENANT);
         }
-        let (collection, value, has_input) = (field("collection"), field("value"), self.tool.is_some());
+        let collection = field("collection");
+        let value = field("value");
+        let has_input = self.tool.is_some();
         if scope != Some("tenant") {
             self.gathered.session_state.note(&collection, &value, has_input);
         }
@@ -184,7 +189,8 @@ impl Walk<'_> {
 }
 
 impl Remembered {
-    /// Without `has_input`, the rule was walked knowing nothing, and only the collection's name counts.
+    /// Records what a `remember` rule stores. Without `has_input`, the rule was walked with an unknown input,
+    /// and only the collection's name counts.
     fn note(&mut self, collection: &Type, value: &Type, has_input: bool) {
         let Some(names) = &collection.literals else {
             self.is_open |= has_input && !collection.is_never();

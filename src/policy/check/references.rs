@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use regorus::unstable::{Expr, Span};
 
-use super::notes::{Absence, Cause, Gap, Known, Note, Sighting, Use};
+use super::notes::{Absence, Cause, Gap, Inferred, Note, Resolution, Use};
 use super::types::{Kinds, Names, Origin, Type};
 use super::walk::Walk;
 use crate::contract::Seam;
@@ -14,11 +14,11 @@ use crate::policy::program::{Path, parameters};
 use crate::policy::syntax::{Node, step_name, steps};
 use crate::policy::{Diagnostic, input_schema};
 
-/// A longer list of what is there would not be read.
+/// The most names that a hint lists. Nobody would read a longer list.
 const NAMES_LISTED: usize = 12;
 
 impl Walk<'_> {
-    pub(super) fn reference(&mut self, expr: &Expr) -> Known {
+    pub(super) fn reference(&mut self, expr: &Expr) -> Inferred {
         let (root, all) = steps(expr);
         let mut steps = all.as_slice();
         let mut known = match root {
@@ -34,9 +34,9 @@ impl Walk<'_> {
     }
 
     /// The value that a reference starts from. Uses up the steps that only name a package.
-    fn variable<'e>(&mut self, root: &'e Expr, name: &Span, steps: &mut &[&'e Expr]) -> Known {
+    fn variable<'e>(&mut self, root: &'e Expr, name: &Span, steps: &mut &[&'e Expr]) -> Inferred {
         let local = self.frame.variables.get(name.text()).cloned();
-        let global = self.frame.file.and_then(|file| self.setting.program.resolve(file, name.text()));
+        let global = self.frame.file.and_then(|file| self.context.program.resolve(file, name.text()));
         match (local, global.as_deref()) {
             (Some(local), _) => self.read_variable(local.or_anything()),
             (None, Some([first, path @ ..])) if first == "input" => {
@@ -67,7 +67,7 @@ impl Walk<'_> {
     }
 
     /// `input`, or the part of it that an import stands for.
-    fn imported_input(&mut self, root: &Expr, alias: &Span, path: &[String]) -> Known {
+    fn imported_input(&mut self, root: &Expr, alias: &Span, path: &[String]) -> Inferred {
         self.gathered.inputs.insert(Node::of(root), path.into());
         let written = self
             .frame
@@ -75,15 +75,15 @@ impl Walk<'_> {
             .and_then(|file| file.imports.get(alias.text()))
             .map_or(alias, |(_, span)| span)
             .clone();
-        let mut known = Known { ty: Rc::clone(&self.input), ..Known::default() };
+        let mut known = Inferred { ty: Rc::clone(&self.input), ..Inferred::default() };
         for name in path {
             known = self.member(&known, name, &written, root);
         }
         known
     }
 
-    fn data<'e>(&mut self, mut site: &'e Expr, mut path: Path, steps: &mut &[&'e Expr]) -> Known {
-        let program = self.setting.program;
+    fn data<'e>(&mut self, mut site: &'e Expr, mut path: Path, steps: &mut &[&'e Expr]) -> Inferred {
+        let program = self.context.program;
         let mut written = site.span();
         while program.rules(&path).is_empty() && (path.is_empty() || program.under(&path).next().is_some()) {
             let Some((step, (name, span))) = steps.first().and_then(|step| Some((*step, step_name(step)?)))
@@ -117,12 +117,14 @@ impl Walk<'_> {
         }
     }
 
-    /// A path that no rule defines, so a data file must, unless the rule at `site` falls back on another value.
-    pub(super) fn data_file(&mut self, path: &[String], written: &Span, site: Option<&Expr>) -> Known {
-        let (mut ty, mut value) = (Some(Rc::clone(&self.setting.data)), Some(&*self.setting.bundle.data));
+    /// Resolves a path that no rule defines. A data file must define it, unless the rule at `site` falls back
+    /// on another value.
+    pub(super) fn data_file(&mut self, path: &[String], written: &Span, site: Option<&Expr>) -> Inferred {
+        let mut ty = Some(Rc::clone(&self.context.data));
+        let mut value = Some(&*self.context.bundle.data);
         for (depth, name) in path.iter().enumerate() {
             let prefix = path.get(..depth).unwrap_or_default();
-            let packages = self.setting.program.children(prefix);
+            let packages = self.context.program.children(prefix);
             value = value.and_then(|holder| holder.get(name));
             let next = ty.as_ref().filter(|_| value.is_some()).and_then(|ty| {
                 ty.fields.get(name).map(|field| Rc::clone(&field.ty)).or_else(|| ty.rest.clone())
@@ -135,7 +137,7 @@ impl Walk<'_> {
                 let is_override = self.frame.has_fallback && nearest(name, names.iter().copied()).is_none();
                 if let Some(site) = site.filter(|_| is_override) {
                     let gaps = vec![Gap::new(site, Absence::Optional(Origin::Ours))];
-                    return Known { gaps, conditional: true, ..Type::any(Origin::Ours).into() };
+                    return Inferred { gaps, conditional: true, ..Type::any(Origin::Ours).into() };
                 }
                 let place = ["data".into()].iter().chain(prefix).cloned().collect::<Vec<_>>().join(".");
                 self.error(
@@ -146,13 +148,13 @@ impl Walk<'_> {
             }
             ty = next;
             if let Some(ty) = ty.clone().filter(|_| depth + 1 == path.len()) {
-                return Known { ty, ..Known::default() };
+                return Inferred { ty, ..Inferred::default() };
             }
         }
         Type::any(Origin::Ours).into()
     }
 
-    fn step(&mut self, base: &Expr, known: &Known, step: &Expr) -> Known {
+    fn step(&mut self, base: &Expr, known: &Inferred, step: &Expr) -> Inferred {
         let index = match (step_name(step), step) {
             (Some((name, span)), _) => return self.member(known, name, span, step),
             (None, Expr::RefBrack { index, .. }) => index,
@@ -168,7 +170,7 @@ impl Walk<'_> {
                 _ => Type::any(Origin::Ours).into(),
             };
             self.bind(index, key, false);
-            return Known { conditional: true, ..element };
+            return Inferred { conditional: true, ..element };
         }
         self.gathered.keyed.insert(Node::of(step));
         let key = self.expr(index);
@@ -204,7 +206,7 @@ impl Walk<'_> {
                 field.map_or((Rc::default(), true), |field| (Rc::clone(&field.ty), field.optional))
             }
             _ if known.ty.is_never() => (Rc::default(), true),
-            _ => (Known { ty: known.ty.element(), ..Known::default() }.or_anything().ty, true),
+            _ => (Inferred { ty: known.ty.element(), ..Inferred::default() }.or_anything().ty, true),
         };
         let mut gaps = [known.gaps.clone(), key.gaps].concat();
         let cause = if known.ty.text_keys { Cause::NotRemembered } else { Cause::Missing };
@@ -212,11 +214,11 @@ impl Walk<'_> {
         if known.ty.kinds == Kinds::SET {
             self.compare_names(&key.ty, &ty, step, index.span());
         }
-        Known { ty, gaps, conditional: true, names_tool: false }
+        Inferred { ty, gaps, conditional: true, names_tool: false }
     }
 
     /// What iterating over `collection`, written as `expr`, gives.
-    pub(super) fn iterate(&mut self, expr: &Expr, collection: &Known) -> Known {
+    pub(super) fn iterate(&mut self, expr: &Expr, collection: &Inferred) -> Inferred {
         self.consume(collection, Use::Match);
         self.check_iterable(expr, &collection.ty);
         if !collection.ty.kinds.within(Kinds::COLLECTION.or(Kinds::NULL)) {
@@ -227,14 +229,15 @@ impl Walk<'_> {
                 strictness(&collection.ty),
             ));
         }
-        Known { ty: collection.ty.element(), ..Known::default() }.or_anything()
+        Inferred { ty: collection.ty.element(), ..Inferred::default() }.or_anything()
     }
 
-    /// `"x" in text` looks like a search for a substring, and never holds.
+    /// Reports iteration over a value that is not a collection. For example, `"x" in text` looks like a
+    /// substring search, but never holds.
     pub(super) fn check_iterable(&mut self, expr: &Expr, ty: &Type) {
-        let sighting = match ty.kinds {
+        let resolution = match ty.kinds {
             Kinds::NONE => return,
-            kinds if kinds.meets(Kinds::COLLECTION) => Sighting::Declared,
+            kinds if kinds.meets(Kinds::COLLECTION) => Resolution::Declared,
             kinds => {
                 let hint = if kinds.meets(Kinds::STRING) {
                     "; to search text, use `contains(text, part)`"
@@ -242,21 +245,22 @@ impl Walk<'_> {
                     ""
                 };
                 let message = format!("this is {}, not an array, a set or an object{hint}", kinds.words());
-                Sighting::Refused(Rc::new(Diagnostic::at(expr.span(), message)), false)
+                Resolution::Refused(Rc::new(Diagnostic::at(expr.span(), message)), false)
             }
         };
-        self.frame.notes.push(Note::Looked(Node::of(expr).part("[_]"), sighting));
+        self.frame.notes.push(Note::Resolved(Node::of(expr).part("[_]"), resolution));
     }
 
     /// The field `name` of `known`. It is written at `written`, and read by the expression `site`.
-    pub(super) fn member(&mut self, known: &Known, name: &str, written: &Span, site: &Expr) -> Known {
-        let (ty, node) = (&known.ty, Node::of(site).part(name));
+    pub(super) fn member(&mut self, known: &Inferred, name: &str, written: &Span, site: &Expr) -> Inferred {
+        let ty = &known.ty;
+        let node = Node::of(site).part(name);
         let maybe_no_object = !ty.kinds.within(Kinds::OBJECT);
-        let (member, absence, sighting) = match (ty.fields.get(name), &ty.rest) {
+        let (member, absence, resolution) = match (ty.fields.get(name), &ty.rest) {
             _ if ty.is_never() => return known.clone(),
             (Some(field), _) => {
                 let absence = (field.optional || maybe_no_object).then_some(Absence::Optional(ty.origin));
-                (Rc::clone(&field.ty), absence, Sighting::Declared)
+                (Rc::clone(&field.ty), absence, Resolution::Declared)
             }
             (None, _) if ty.open && ty.kinds.meets(Kinds::OBJECT.or(Kinds::SET)) => {
                 let absence = if ty.origin == Origin::Ours {
@@ -265,9 +269,9 @@ impl Walk<'_> {
                     Absence::Unchecked(ty.origin)
                 };
                 let close = nearest(name, ty.fields.keys().map(String::as_str)).is_some();
-                let sighting =
-                    if close { self.refusal(ty, name, written, site) } else { Sighting::Unchecked };
-                (Rc::new(Type::any(ty.origin)), Some(absence), sighting)
+                let resolution =
+                    if close { self.refusal(ty, name, written, site) } else { Resolution::Unchecked };
+                (Rc::new(Type::any(ty.origin)), Some(absence), resolution)
             }
             (None, Some(rest)) if ty.kinds.meets(Kinds::OBJECT.or(Kinds::SET)) => {
                 let absence = if ty.origin == Origin::Arguments {
@@ -276,9 +280,9 @@ impl Walk<'_> {
                     Absence::Optional(ty.origin)
                 };
                 (
-                    Known { ty: Rc::clone(rest), ..Known::default() }.or_anything().ty,
+                    Inferred { ty: Rc::clone(rest), ..Inferred::default() }.or_anything().ty,
                     Some(absence),
-                    Sighting::Declared,
+                    Resolution::Declared,
                 )
             }
             _ if self.frame.has_fallback
@@ -286,7 +290,11 @@ impl Walk<'_> {
                 && ty.kinds == Kinds::OBJECT
                 && nearest(name, ty.fields.keys().map(String::as_str)).is_none() =>
             {
-                (Rc::new(Type::any(Origin::Ours)), Some(Absence::Optional(Origin::Ours)), Sighting::Declared)
+                (
+                    Rc::new(Type::any(Origin::Ours)),
+                    Some(Absence::Optional(Origin::Ours)),
+                    Resolution::Declared,
+                )
             }
             // A tool that a rule names may simply have been given no such look-up.
             _ if self.frame.names_tool && is_part_of_input(ty, &self.input, "lookups") => (
@@ -296,15 +304,15 @@ impl Walk<'_> {
             ),
             _ => (
                 Rc::new(Type::any(ty.origin)),
-                Some(Absence::Foreign(node)),
+                Some(Absence::NotInSchema(node)),
                 self.refusal(ty, name, written, site),
             ),
         };
-        self.frame.notes.push(Note::Looked(node, sighting));
+        self.frame.notes.push(Note::Resolved(node, resolution));
         let mut gaps = known.gaps.clone();
         // Below a field that this tool does not have, everything is missing for the same reason.
         let foreign =
-            gaps.iter().any(|gap| matches!(gap.absence, Absence::Foreign(_))) && ty.kinds == Kinds::ANY;
+            gaps.iter().any(|gap| matches!(gap.absence, Absence::NotInSchema(_))) && ty.kinds == Kinds::ANY;
         gaps.extend(absence.filter(|_| !foreign).map(|absence| Gap::new(site, absence)));
         if foreign {
             self.frame.notes.pop();
@@ -315,10 +323,10 @@ impl Walk<'_> {
         }
         let conditional =
             known.conditional && absence.is_none_or(|absence| !matches!(absence, Absence::Unchecked(_)));
-        Known { ty: member, gaps, conditional, names_tool: false }
+        Inferred { ty: member, gaps, conditional, names_tool: false }
     }
 
-    fn refusal(&self, ty: &Type, name: &str, written: &Span, site: &Expr) -> Sighting {
+    fn refusal(&self, ty: &Type, name: &str, written: &Span, site: &Expr) -> Resolution {
         let holder = match site {
             Expr::RefDot { refr, .. } | Expr::RefBrack { refr, .. } => format!("`{}`", refr.span().text()),
             _ => "this".into(),
@@ -353,7 +361,7 @@ impl Walk<'_> {
             ),
             _ => format!("{holder} has no field `{name}`{}", advice(name, names)),
         };
-        Sighting::Refused(Rc::new(Diagnostic::at(written, message)), close)
+        Resolution::Refused(Rc::new(Diagnostic::at(written, message)), close)
     }
 }
 
@@ -361,7 +369,7 @@ fn is_part_of_input(ty: &Rc<Type>, input: &Type, name: &str) -> bool {
     input.fields.get(name).is_some_and(|field| Rc::ptr_eq(&field.ty, ty))
 }
 
-/// A null in a result is an empty cell. From the model, it is a way round a rule.
+/// A null in a result is just an empty cell, but a null from the model could be a way to get round a rule.
 pub(super) fn strictness(ty: &Type) -> Strictness {
     if ty.origin == Origin::Arguments && ty.is_unchecked() {
         Strictness::Always
@@ -370,7 +378,7 @@ pub(super) fn strictness(ty: &Type) -> Strictness {
     }
 }
 
-/// The nearest of `names`, or else all of them.
+/// A hint that suggests the closest of `names`, or else lists them all.
 pub(super) fn advice(name: &str, names: Vec<&str>) -> String {
     match did_you_mean(name, names.iter().copied()) {
         hint if hint.is_empty() && (1..=NAMES_LISTED).contains(&names.len()) => {

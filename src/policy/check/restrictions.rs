@@ -1,20 +1,20 @@
 //! In a rule that restricts, an undefined value is a fault unless the rule only tests or matches that value.
 //!
-//! The default is the fault: a gap that an expression neither passes on nor consumes is needed. So a form
-//! of Rego that the walk has no case for gets a guard, and cannot switch a restriction off.
+//! A fault is the default: if an expression neither passes a gap on nor consumes it, the value is required to
+//! be defined. So a form of Rego that the walk has no case for gets a guard, and cannot switch a restriction
+//! off.
 
 use std::rc::Rc;
 
-use regorus::unstable::{Expr, Ref, Rule, RuleHead};
+use regorus::unstable::{Expr, Ref};
 
-use super::notes::{Absence, Cause, Gap, Known, Note, Role, Use};
+use super::notes::{Absence, Cause, Gap, GapUses, Inferred, Note, Polarity, Use};
 use super::types::{Kinds, Names, Origin, Type};
 use super::walk::Walk;
 use crate::policy::Semantics;
-use crate::policy::program::RuleAt;
 use crate::policy::syntax::{Node, steps};
 
-/// The builtins that ask whether a value matches. One that is missing does not.
+/// The builtins that test whether a value matches. A missing value simply does not match.
 const MATCHES: [&str; 10] = [
     "contains",
     "endswith",
@@ -46,30 +46,14 @@ const TRANSFORMS: [(&str, usize); 14] = [
     ("trim_suffix", 0),
 ];
 
-/// What a body has done with its gaps so far.
-#[derive(Clone, Default)]
-pub(super) struct GapUses {
-    /// Those of the expressions just walked, which nothing has consumed yet.
-    pending: Vec<Gap>,
-    /// Those that the statement at hand tests or matches.
-    pub matched: Vec<Node>,
-    /// Those that an earlier statement has tested or matched, so that they are closed from there on.
-    pub closed: Vec<Node>,
-    /// Those of assigned variables that go into the text of a reason.
-    in_reasons: Vec<Gap>,
-    /// How many statements may not hold, apart from iteration.
-    pub conditions: usize,
-    /// Those of the body's variables. Each ends the body at its assignment, whatever comes after.
-    pub of_variables: Vec<Gap>,
-}
-
 impl Walk<'_> {
-    /// Whether the bundle's semantics have this rule. An older bundle keeps the guards that decided with it.
+    /// Whether the bundle's semantics make undefined values faults. An older bundle keeps the guards that it
+    /// was first evaluated with.
     pub(super) fn is_strict(&self) -> bool {
-        self.setting.bundle.semantics >= Semantics::UNDEFINED_IS_A_FAULT
+        self.context.bundle.semantics >= Semantics::UNDEFINED_IS_A_FAULT
     }
 
-    pub(super) fn consume(&mut self, known: &Known, usage: Use) {
+    pub(super) fn consume(&mut self, known: &Inferred, usage: Use) {
         self.frame.notes.extend(known.gaps.iter().map(|gap| Note::Used(gap.clone(), usage)));
         self.dismiss(&known.gaps);
         if usage < Use::Strict {
@@ -77,8 +61,8 @@ impl Walk<'_> {
         }
     }
 
-    /// In a restriction, each of these gaps is a fault.
-    pub(super) fn need<'g>(&mut self, gaps: impl IntoIterator<Item = &'g Gap>) {
+    /// Makes each of these gaps a fault, if the rule turns out to be a restriction.
+    pub(super) fn require_defined<'g>(&mut self, gaps: impl IntoIterator<Item = &'g Gap>) {
         if self.is_strict() {
             let needed =
                 |gap: &Gap| Note::Used(Gap { only_in_restrictions: true, ..gap.clone() }, Use::Strict);
@@ -86,29 +70,32 @@ impl Walk<'_> {
         }
     }
 
-    /// Takes `gaps` as dealt with, because they live on in a variable or a helper, or were tested.
+    /// Marks `gaps` as handled, because they were tested, or are carried on by a variable or a helper.
     pub(super) fn dismiss(&mut self, gaps: &[Gap]) {
         self.frame.gap_uses.pending.retain(|pending| gaps.iter().all(|gap| gap.node != pending.node));
     }
 
-    /// The statement at hand asks only about this value, so it is fair that it does not hold without it.
-    pub(super) fn take_as_tested(&mut self, known: &Known) {
+    /// Marks the value as tested. The current statement asks only about this value, so it may fail to hold if
+    /// the value is undefined.
+    pub(super) fn take_as_tested(&mut self, known: &Inferred) {
         self.dismiss(&known.gaps);
         self.frame.gap_uses.matched.extend(known.gaps.iter().map(|gap| gap.node));
     }
 
-    /// Walks an expression or a statement, and needs each gap of its parts that it has lost.
-    pub(super) fn accounting_for_gaps(&mut self, walk: impl FnOnce(&mut Self) -> Known) -> Known {
+    /// Walks an expression or a statement. Each gap in its parts that it neither consumes nor passes on is
+    /// required to be defined.
+    pub(super) fn accounting_for_gaps(&mut self, walk: impl FnOnce(&mut Self) -> Inferred) -> Inferred {
         let outer = std::mem::take(&mut self.frame.gap_uses.pending);
         let known = walk(self);
         self.dismiss(&known.gaps);
         let lost = std::mem::replace(&mut self.frame.gap_uses.pending, outer);
-        self.need(&lost);
+        self.require_defined(&lost);
         self.frame.gap_uses.pending.extend(known.gaps.iter().cloned());
         known
     }
 
-    /// Walks a statement that holds only if all that it tests or matches is there.
+    /// Walks a statement that holds only if everything that it tests or matches is defined, and then closes
+    /// those gaps.
     pub(super) fn closing_gaps(&mut self, walk: impl FnOnce(&mut Self)) {
         self.frame.gap_uses.matched.clear();
         walk(self);
@@ -117,22 +104,25 @@ impl Walk<'_> {
     }
 
     /// Walks a `not`, an `every` or a comprehension, in which an undefined value does not simply end the body.
-    pub(super) fn enclosed<T>(&mut self, role: Role, walk: impl FnOnce(&mut Self) -> T) -> T {
-        let (start, closed) = (self.frame.notes.len(), self.frame.gap_uses.closed.len());
+    pub(super) fn enclosed<T>(&mut self, polarity: Polarity, walk: impl FnOnce(&mut Self) -> T) -> T {
+        let start = self.frame.notes.len();
+        let closed = self.frame.gap_uses.closed.len();
         let value = walk(self);
         self.frame.gap_uses.closed.truncate(closed);
         self.frame.gap_uses.matched.clear();
         let notes = Rc::new(self.frame.notes.split_off(start));
-        self.frame.notes.push(Note::Body { names_tool: false, role, notes });
+        self.frame.notes.push(Note::Body { names_tool: false, polarity, notes });
         value
     }
 
-    /// `x := table[key]` ends the body if there is no such entry, which is fair only if `x` is then just
-    /// matched. For an entry of state, the assignment itself asks whether it has been remembered.
+    /// Keeps the gaps of an assigned value with its variable. `x := table[key]` ends the body if there is no
+    /// such entry, which is acceptable only if `x` is then just matched. For an entry of state, the
+    /// assignment itself tests whether it has been remembered.
     pub(super) fn keep_assigned_gaps(&mut self, value: &Expr, gaps: &mut Vec<Gap>) {
         gaps.retain(|gap| self.is_strict() && gap.cause != Cause::NotRemembered);
         let (root, steps) = steps(value);
-        // A test of the entry, or of its table, as in `count(parts) > 1`. A list's ends are usually there.
+        // There is no warning if the entry or its table was tested, as in `count(parts) > 1`. Nor is there
+        // one for a list's first or last element, which usually exists.
         let tested = |step: &&Expr| match step {
             Expr::RefBrack { refr, index, .. } => {
                 let index = index.span().text();
@@ -155,68 +145,74 @@ impl Walk<'_> {
     }
 
     /// A variable's value where it is read.
-    pub(super) fn read_variable(&self, mut known: Known) -> Known {
+    pub(super) fn read_variable(&self, mut known: Inferred) -> Inferred {
         known.gaps.retain(|gap| !self.is_strict() || !self.frame.gap_uses.closed.contains(&gap.node));
         known
     }
 
-    /// A value that goes into the text of a reason. Gives what is left to consume of it.
-    pub(super) fn put_in_reason(&mut self, known: &Known) -> Known {
+    /// Handles a value that goes into the text of a reason. Returns it with only the gaps that are still to
+    /// be consumed.
+    pub(super) fn put_in_reason(&mut self, known: &Inferred) -> Inferred {
         let (assigned, others) = known.gaps.iter().cloned().partition(|gap| gap.is_assigned);
         self.dismiss(&known.gaps);
         self.frame.gap_uses.in_reasons.extend::<Vec<_>>(assigned);
-        Known { gaps: others, ..known.clone() }
+        Inferred { gaps: others, ..known.clone() }
     }
 
-    /// Needs each variable that the body, which gives `result`, has not tested, matched or passed on.
-    pub(super) fn end_body(&mut self, result: &Known) {
+    /// Ends a body that gives `result`. Each variable that it has not tested, matched or passed on is
+    /// required to be defined.
+    pub(super) fn end_body(&mut self, result: &Inferred) {
         let GapUses { in_reasons, conditions, of_variables, closed, matched, .. } =
             self.frame.gap_uses.clone();
         let others = in_reasons.iter().chain(&result.gaps).map(|gap| gap.node);
         let settled: Vec<_> = closed.into_iter().chain(matched).chain(others).collect();
-        self.need(of_variables.iter().filter(|gap| !settled.contains(&gap.node)));
-        // `reason := blocked[vendor]` is the test if the body has no other.
+        self.require_defined(of_variables.iter().filter(|gap| !settled.contains(&gap.node)));
+        // `reason := blocked[vendor]` is itself the condition, if the body has no other.
         for gap in in_reasons.iter().filter(|_| conditions > 1) {
-            match (gap.cause, self.frame.role) {
-                (Cause::DoesNotHold, Role::Restricts) if self.tool.is_some() => self.warn(
+            match (gap.cause, self.frame.polarity) {
+                (Cause::DoesNotHold, Polarity::Restricts) if self.tool.is_some() => self.warn(
                     &gap.span,
                     "this only gives the reason, but the rule does not fire if it has no value; \
                      give it an `else`, or if that is meant, test its variable on a line of its own",
                 ),
                 (Cause::DoesNotHold, _) => {}
-                _ => self.need([gap]),
+                _ => self.require_defined([gap]),
             }
         }
     }
 
-    /// The gaps of a test's operands, which its result has too. Only a whole statement takes them for a "no".
-    pub(super) fn gaps_of_test<'k>(&self, operands: impl IntoIterator<Item = &'k Known>) -> Vec<Gap> {
+    /// The gaps of a test's operands, which its result inherits. They count as "false" only if the test is a
+    /// whole statement.
+    pub(super) fn gaps_of_test<'k>(&self, operands: impl IntoIterator<Item = &'k Inferred>) -> Vec<Gap> {
         let gaps = operands.into_iter().flat_map(|known| &known.gaps).filter(|_| self.is_strict());
         gaps.map(|gap| Gap { only_in_restrictions: true, ..gap.clone() }).collect()
     }
 
-    /// A function is not called at all if an argument is missing. That is fair only if this body matches it.
-    pub(super) fn need_unmatched(&mut self, arguments: &[Known], result: &Known) {
+    /// A function is not called at all if an argument is undefined. That is acceptable only if this body
+    /// matches the argument, so the others are required to be defined.
+    pub(super) fn require_unmatched(&mut self, arguments: &[Inferred], result: &Inferred) {
         let is_unmatched = |gap: &&Gap| {
             !self.frame.gap_uses.closed.contains(&gap.node)
                 && result.gaps.iter().all(|own| own.node != gap.node)
         };
         let unmatched: Vec<_> =
             arguments.iter().flat_map(|known| &known.gaps).filter(is_unmatched).cloned().collect();
-        self.need(&unmatched);
+        self.require_defined(&unmatched);
     }
 
-    /// Needs each argument of a builtin, but for one that it only matches or transforms.
-    pub(super) fn need_arguments(&mut self, name: &str, arguments: &[Known]) {
+    /// Requires each argument of a builtin to be defined, except one that the builtin only matches or
+    /// transforms.
+    pub(super) fn require_arguments(&mut self, name: &str, arguments: &[Inferred]) {
         if arguments.len() > 1 && !MATCHES.contains(&name) {
             let others =
                 arguments.iter().enumerate().filter(|(place, _)| !TRANSFORMS.contains(&(name, *place)));
-            self.need(others.flat_map(|(_, argument)| &argument.gaps));
+            self.require_defined(others.flat_map(|(_, argument)| &argument.gaps));
         }
     }
 
-    /// A pattern of variables must fit. One with a constant in it, such as `["users", id]`, is a match.
-    pub(super) fn need_to_fit(&mut self, pattern: &Expr) {
+    /// Requires a pattern of variables to fit its value. A pattern with a constant in it, such as
+    /// `["users", id]`, is a match and may fail.
+    pub(super) fn require_fit(&mut self, pattern: &Expr) {
         fn is_all_variables(pattern: &Expr) -> bool {
             match pattern {
                 Expr::Var { .. } => true,
@@ -235,17 +231,18 @@ impl Walk<'_> {
         }
         // A missing field of an object is a gap of its variable.
         if is_all_variables(pattern) && has_array(pattern) {
-            self.need([&Gap::new(pattern, Absence::Optional(Origin::Ours))]);
+            self.require_defined([&Gap::new(pattern, Absence::Optional(Origin::Ours))]);
         }
     }
 
-    /// The arguments of a call. The parts of a text stay apart, since they may only go into a reason.
-    pub(super) fn arguments(&mut self, function: &str, written: &[Ref<Expr>]) -> Vec<Known> {
+    /// Walks the arguments of a call. The array of parts for `sprintf` or `concat` is handled specially,
+    /// since the text may only go into a reason.
+    pub(super) fn arguments(&mut self, function: &str, written: &[Ref<Expr>]) -> Vec<Inferred> {
         let argument = |argument: &Ref<Expr>| match &**argument {
             Expr::Array { items, .. } if ["sprintf", "concat"].contains(&function) => {
                 let parts = self.list(Kinds::ARRAY, items);
                 let parts = self.put_in_reason(&parts);
-                self.need(&parts.gaps);
+                self.require_defined(&parts.gaps);
                 parts
             }
             other => self.expr(other),
@@ -254,17 +251,7 @@ impl Walk<'_> {
     }
 }
 
-/// Whether one of these rules gives a value when a body does not hold, which may then make an `allow` hold.
-pub(super) fn has_fallback(rules: &[RuleAt]) -> bool {
-    rules.iter().any(|at| match &*at.rule {
-        Rule::Default { value, .. } => value.span().text() != "false",
-        Rule::Spec { head, bodies, .. } => {
-            matches!(head, RuleHead::Set { .. }) || bodies.iter().any(|body| body.is_else)
-        }
-    })
-}
-
-/// Whether a value of this type, such as `0` or `""`, is what someone might mean by leaving one out.
+/// Whether a value of this type, such as `0` or `""`, is what someone might mean by omitting the value.
 pub(super) fn is_blank(ty: &Type) -> bool {
     let is_empty_collection = ty.kinds.within(Kinds::COLLECTION)
         && !ty.open

@@ -17,7 +17,7 @@ pub(super) fn type_of(schema: &Value, origin: Origin) -> Type {
     declared_type(schema, origin, Semantics::default())
 }
 
-/// The same for a schema that a user wrote.
+/// Like [`type_of`], for a schema that a user wrote.
 pub(super) fn declared_type(schema: &Value, origin: Origin, semantics: Semantics) -> Type {
     let is_strict = semantics >= Semantics::UNDEFINED_IS_A_FAULT;
     Reader { root: schema, origin, is_strict, references: Cell::new(0) }.read(schema, 0)
@@ -84,7 +84,8 @@ impl Reader<'_> {
         let kinds = match schema.get("type") {
             Some(Value::Array(names)) => names.iter().map(kind).fold(Kinds::NONE, Kinds::or),
             Some(name) => kind(name),
-            // With no `type`, a value that is no object passes too, and has none of the required fields.
+            // With no `type`, a value that is not an object is valid too, and it has none of the required
+            // fields.
             None if schema.get("properties").is_some() && self.is_strict && depth > 0 => {
                 Kinds::OBJECT.or(Kinds::NULL)
             }
@@ -111,7 +112,8 @@ impl Reader<'_> {
             .filter(|other| other.as_object().is_some_and(|keywords| !keywords.is_empty()))
             .chain(patterns)
             .collect();
-        // Only declared fields can be read, even where the schema lets others through: that is what finds a typo.
+        // Rules may read only declared fields, even where the schema allows others. That is how a typo is
+        // found.
         let undescribed = kinds.meets(Kinds::ARRAY) || (kinds.meets(Kinds::OBJECT) && properties.is_none());
         Type {
             kinds,
@@ -136,7 +138,7 @@ impl Reader<'_> {
 }
 
 impl Type {
-    /// A part of the input that our own schema leaves open is filled by someone else.
+    /// A part of the input that our own schema leaves open is filled in from outside, so it is not trusted.
     fn distrusted_if_open(self) -> Self {
         if self.open { Self { origin: self.origin.max(Origin::Outside), ..self } } else { self }
     }
@@ -154,7 +156,8 @@ fn kind(name: &Value) -> Kinds {
     }
 }
 
-/// A value that `own` describes, and `other` too: `always`, or under some condition.
+/// The type of a value that both `own` and `other` describe. Unless `always` is set, `other` applies only
+/// under some condition.
 fn both(mut own: Type, other: Type, always: bool) -> Type {
     if own.kinds == Kinds::ANY && own.fields.is_empty() && always {
         return other;

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use regorus::unstable::{AssignOp, BoolOp, Expr, Literal, LiteralStmt, Query, Ref, Span};
 
-use super::notes::{Known, Note, Role, Sighting, Use};
+use super::notes::{Inferred, Note, Polarity, Resolution, Use};
 use super::types::{Kinds, Origin, Type};
 use super::walk::Walk;
 use crate::policy::Diagnostic;
@@ -19,7 +19,7 @@ impl Walk<'_> {
             }
             self.accounting_for_gaps(|walk| {
                 walk.statement(statement);
-                Known::default()
+                Inferred::default()
             });
         }
     }
@@ -29,7 +29,7 @@ impl Walk<'_> {
             return self.literal(&statement.literal);
         }
         for modifier in &statement.with_mods {
-            let mock = self.frame.file.and_then(|file| self.setting.program.function(file, &modifier.r#as));
+            let mock = self.frame.file.and_then(|file| self.context.program.function(file, &modifier.r#as));
             match mock {
                 Some(function) => drop(self.gathered.used.insert(function)),
                 None if constant_path(&modifier.r#as)
@@ -45,7 +45,7 @@ impl Walk<'_> {
         let dead = self.frame.dead;
         self.literal(&statement.literal);
         (self.input, self.values) = replaced;
-        (self.frame.dead, self.frame.doubtful) = (dead, true);
+        (self.frame.dead, self.frame.may_not_hold) = (dead, true);
     }
 
     fn literal(&mut self, literal: &Literal) {
@@ -53,48 +53,50 @@ impl Walk<'_> {
             Literal::SomeVars { vars, .. } => vars.iter().for_each(|name| self.declare(name)),
             Literal::SomeIn { key, value, collection, .. } => {
                 let written_out = matches!(**collection, Expr::Array { .. } | Expr::Set { .. });
-                let (written, mut collection) = (collection, Known::default());
+                let written = collection;
+                let mut collection = Inferred::default();
                 self.closing_gaps(|walk| {
                     collection = walk.expr(written);
                     walk.check_iterable(written, &collection.ty);
                     walk.consume(&collection, Use::Match);
                 });
-                // What is written out is not iterated over if an element is missing, so its variable answers for that.
+                // A literal array or set is undefined if any element is, so its gaps stay open, and pass to
+                // the loop's variable.
                 let is_open =
                     |node: &Node| !written_out || collection.gaps.iter().all(|gap| gap.node != *node);
                 self.frame.gap_uses.closed.retain(is_open);
-                self.need_to_fit(value);
+                self.require_fit(value);
                 self.frame.shown.push(written.span().text().into());
                 key.iter().for_each(|key| self.bind(key, collection.ty.key().into(), true));
-                // The elements of `[a, b]` are missing if `a` is. Those of a missing list are just none.
+                // The elements of `[a, b]` are undefined if `a` is. A missing list just has no elements.
                 let gaps = if written_out { collection.gaps.clone() } else { Vec::new() };
-                self.bind(value, Known { ty: collection.ty.element(), gaps, ..Known::default() }, true);
+                self.bind(value, Inferred { ty: collection.ty.element(), gaps, ..Inferred::default() }, true);
                 self.frame.dead |= collection.ty.is_never();
-                self.frame.doubtful = true;
+                self.frame.may_not_hold = true;
             }
             Literal::Every { key, value, domain, query, .. } => {
                 let collection = self.expr(domain);
-                // It holds for an empty list, so it must not quietly fail for one that is left out.
-                self.need(&collection.gaps);
+                // `every` holds for an empty list, so it must not silently fail for an omitted one.
+                self.require_defined(&collection.gaps);
                 let element = self.iterate(domain, &collection);
-                self.enclosed(Role::Restricts, |walk| {
+                self.enclosed(Polarity::Restricts, |walk| {
                     walk.nested(|walk| {
                         walk.frame.gap_uses.of_variables.clear();
                         key.iter().for_each(|key| walk.assign(key, Type::any(Origin::Ours).into()));
                         walk.assign(value, element);
                         walk.statements(query);
-                        walk.end_body(&Known::default());
+                        walk.end_body(&Inferred::default());
                     })
                 });
                 self.frame.gap_uses.conditions += 1;
-                self.frame.doubtful = true;
+                self.frame.may_not_hold = true;
             }
             Literal::Expr { expr, .. } => match &**expr {
                 Expr::AssignExpr { op, lhs, rhs, .. } => self.assignment(expr, op, lhs, rhs),
                 condition => self.closing_gaps(|walk| walk.condition(condition, true)),
             },
             Literal::NotExpr { expr, .. } => {
-                self.enclosed(Role::Opposite, |walk| walk.condition(expr, false))
+                self.enclosed(Polarity::Negated, |walk| walk.condition(expr, false))
             }
         }
     }
@@ -129,13 +131,14 @@ impl Walk<'_> {
             _ => None,
         };
         self.frame.dead |= holds == Some(!expected);
-        self.frame.doubtful |= holds.is_none();
+        self.frame.may_not_hold |= holds.is_none();
         self.frame.gap_uses.conditions += usize::from(holds.is_none());
         self.frame.names_tool |= expected && known.names_tool;
     }
 
-    /// An empty collection is true, and so is a default such as `""`.
-    fn check_always_true(&mut self, condition: &Expr, known: &Known) {
+    /// Warns of a condition that is always true. In Rego an empty collection is true, and so is a default
+    /// such as `""`.
+    fn check_always_true(&mut self, condition: &Expr, known: &Inferred) {
         let kinds = known.ty.kinds;
         let is_helper = self.gathered.rules.contains(&Node::of(condition));
         let advice = match condition {
@@ -153,7 +156,7 @@ impl Walk<'_> {
     }
 
     /// In Rego only `false` is false. A database's 0 and NULL are both true.
-    fn check_truth_test(&mut self, condition: &Expr, known: &Known) {
+    fn check_truth_test(&mut self, condition: &Expr, known: &Inferred) {
         let ty = &known.ty;
         if !self.is_strict() || ty.origin == Origin::Ours || ty.is_never() || ty.kinds == Kinds::ANY {
             return;
@@ -176,17 +179,18 @@ impl Walk<'_> {
     fn warn_if_always_there(
         &mut self,
         condition: &Expr,
-        known: &Known,
+        known: &Inferred,
         check: &str,
         warning: Option<String>,
     ) {
         let span = condition.span();
         let was_tested = self.frame.tested.iter().any(|tested| tested == span.text());
-        let sighting = match warning.filter(|_| known.gaps.is_empty() && !known.conditional && !was_tested) {
-            Some(message) => Sighting::Refused(Rc::new(Diagnostic::at(span, message).into_warning()), true),
-            None => Sighting::Declared,
+        let resolution = match warning.filter(|_| known.gaps.is_empty() && !known.conditional && !was_tested)
+        {
+            Some(message) => Resolution::Refused(Rc::new(Diagnostic::at(span, message).into_warning()), true),
+            None => Resolution::Declared,
         };
-        self.frame.notes.push(Note::Looked(Node::of(condition).part(check), sighting));
+        self.frame.notes.push(Note::Resolved(Node::of(condition).part(check), resolution));
     }
 
     fn assignment(&mut self, expr: &Expr, op: &AssignOp, lhs: &Ref<Expr>, rhs: &Ref<Expr>) {
@@ -195,28 +199,29 @@ impl Walk<'_> {
             (true, _) => (lhs, rhs),
             (false, true) => (rhs, lhs),
             (false, false) => {
-                let mut equal = Known::default();
+                let mut equal = Inferred::default();
                 self.closing_gaps(|walk| equal = walk.equality(lhs, rhs, Some((expr, &BoolOp::Eq))));
                 self.dismiss(&equal.gaps);
                 self.frame.gap_uses.conditions += 1;
                 self.frame.dead |= equal.ty.constant().is_some_and(|holds| holds == false);
-                (self.frame.doubtful, self.frame.names_tool) =
+                (self.frame.may_not_hold, self.frame.names_tool) =
                     (true, self.frame.names_tool || equal.names_tool);
                 return;
             }
         };
         let mut known = self.expr(value);
         self.frame.dead |= known.ty.is_never();
-        self.frame.doubtful |= known.conditional || !matches!(**pattern, Expr::Var { .. });
+        self.frame.may_not_hold |= known.conditional || !matches!(**pattern, Expr::Var { .. });
         self.dismiss(&known.gaps);
-        // What its value only transforms or compares is not tested until the variable is.
+        // A value that the assignment only transforms or compares does not count as tested until the variable
+        // is tested.
         self.frame.gap_uses.matched.clear();
-        self.need_to_fit(pattern);
+        self.require_fit(pattern);
         self.frame.gap_uses.conditions += usize::from(!known.gaps.is_empty());
         if known.conditional {
             self.keep_assigned_gaps(value, &mut known.gaps);
         }
-        self.bind(pattern, Known { conditional: false, ..known }.or_anything(), declares);
+        self.bind(pattern, Inferred { conditional: false, ..known }.or_anything(), declares);
     }
 
     /// Whether `pattern` has a variable that nothing has bound yet.
@@ -227,13 +232,14 @@ impl Walk<'_> {
     fn is_free(&self, name: &str) -> bool {
         match self.frame.variables.get(name) {
             Some(declared) => declared.ty.is_never(),
-            None => self.frame.file.and_then(|file| self.setting.program.resolve(file, name)).is_none(),
+            None => self.frame.file.and_then(|file| self.context.program.resolve(file, name)).is_none(),
         }
     }
 
-    /// Gives the variables of `pattern` their parts of `known`. With `declares`, they hide any other.
-    pub(super) fn bind(&mut self, pattern: &Expr, known: Known, declares: bool) {
-        let part = |ty: Rc<Type>| Known { ty, ..known.clone() }.or_anything();
+    /// Binds the variables of `pattern` to their parts of `known`. With `declares`, they shadow any others of
+    /// the same name.
+    pub(super) fn bind(&mut self, pattern: &Expr, known: Inferred, declares: bool) {
+        let part = |ty: Rc<Type>| Inferred { ty, ..known.clone() }.or_anything();
         match pattern {
             Expr::Var { span, .. } if declares || self.is_free(span.text()) => {
                 self.assign(span, known.or_anything())
@@ -251,12 +257,12 @@ impl Walk<'_> {
         }
     }
 
-    /// `some x`: it hides any rule of that name, and has no value yet.
+    /// Handles `some x`. The variable shadows any rule of that name, and has no value yet.
     fn declare(&mut self, name: &Span) {
-        self.frame.variables.insert(name.text().into(), Known::default());
+        self.frame.variables.insert(name.text().into(), Inferred::default());
     }
 
-    fn assign(&mut self, name: &Span, known: Known) {
+    fn assign(&mut self, name: &Span, known: Inferred) {
         if name.text() != "_" {
             self.frame.gap_uses.of_variables.extend(known.gaps.iter().cloned());
             self.frame.variables.insert(name.text().into(), known);
@@ -267,7 +273,7 @@ impl Walk<'_> {
     }
 }
 
-/// What `condition` shows to be there: `x`, `x != null` and `is_number(x)` all test `x`.
+/// The expression that `condition` shows to be defined: `x`, `x != null` and `is_number(x)` all test `x`.
 fn presence_test(condition: &Expr) -> Option<&Expr> {
     match condition {
         Expr::Var { .. } | Expr::RefDot { .. } | Expr::RefBrack { .. } => Some(condition),

@@ -45,7 +45,7 @@ impl Kinds {
     }
 }
 
-/// Who decides what a value holds. Later ones are trusted less.
+/// Who controls a value, ordered from the most trusted to the least.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Origin {
     /// The policy's author, or the gate.
@@ -87,14 +87,14 @@ pub(super) struct Type {
     pub kinds: Kinds,
     pub origin: Origin,
     pub names: Names,
-    /// Every scalar that it can be, if they are known.
+    /// Every scalar that the value can be, if they are known.
     pub literals: Option<Vec<Literal>>,
     pub fields: BTreeMap<String, Field>,
-    /// Its elements, or the fields that `fields` does not name.
+    /// The type of the elements, or of the fields that `fields` does not name.
     pub rest: Option<Rc<Type>>,
-    /// Whether nothing is known of what is inside it.
+    /// Whether nothing is known of the value's contents.
     pub open: bool,
-    /// Whether it certainly holds each of its elements' literals.
+    /// Whether the collection certainly contains every literal of its element type.
     pub exact: bool,
     /// Whether its keys are text, even those that were given as numbers.
     pub text_keys: bool,
@@ -164,12 +164,12 @@ impl Type {
         }
     }
 
-    /// Whether no schema vouches for its type.
+    /// Whether no schema guarantees the value's type.
     pub(super) fn is_unchecked(&self) -> bool {
         self.origin == Origin::Outside || (self.origin == Origin::Arguments && self.kinds == Kinds::ANY)
     }
 
-    /// Whatever iterating over it can give.
+    /// The union of the types that iterating over the value can give.
     pub(super) fn element(&self) -> Rc<Self> {
         let all = || {
             let known = self.fields.values().map(|field| &field.ty).chain(&self.rest);
@@ -180,7 +180,7 @@ impl Type {
         Rc::clone(self.element.get_or_init(|| Rc::new(all())))
     }
 
-    /// Whatever its keys can be.
+    /// The type of the value's keys.
     pub(super) fn key(&self) -> Self {
         if self.text_keys {
             return Self::of(Kinds::STRING);
@@ -251,7 +251,8 @@ impl Type {
         changed
     }
 
-    /// The same names, but no promise of values: an older policy may have stored it.
+    /// The type of this value when it is read back from state. It has the same field names, but no field or
+    /// literal is guaranteed, since an older policy may have stored it.
     pub(super) fn as_remembered(&self) -> Self {
         let loosened =
             |(name, field): (&String, &Field)| (name.clone(), Field::optional(field.ty.as_remembered()));

@@ -1,11 +1,11 @@
 //! Rules that nothing reads. Rego takes a misspelt `deny` for a new helper, and says nothing.
 
-use super::{Gathered, Setting};
+use super::{Context, Gathered};
 use crate::contract::Seam;
 use crate::contract::text::nearest;
 use crate::policy::Diagnostic;
 use crate::policy::outputs::Output;
-use crate::policy::program::Unit;
+use crate::policy::program::RegoFile;
 use crate::policy::structure::seam_of;
 use crate::policy::syntax::{head, rule_name};
 
@@ -27,22 +27,23 @@ const SYNONYMS: [(&str, &str); 14] = [
     ("redact", "mask"),
 ];
 
-pub(super) fn problems(setting: &Setting<'_>, gathered: &Gathered) -> Vec<Diagnostic> {
-    let check = |file: &Unit| match seam_of(&file.package) {
-        Ok(Some(_)) => unread_rules(setting, gathered, file),
+pub(super) fn problems(context: &Context<'_>, gathered: &Gathered) -> Vec<Diagnostic> {
+    let check = |file: &RegoFile| match seam_of(&file.package) {
+        Ok(Some(_)) => unread_rules(context, gathered, file),
         _ => stray_library(gathered, file).into_iter().collect(),
     };
-    setting.program.files.iter().filter(|file| !file.is_test).flat_map(check).collect()
+    context.program.files.iter().filter(|file| !file.is_test).flat_map(check).collect()
 }
 
-fn unread_rules(setting: &Setting<'_>, gathered: &Gathered, file: &Unit) -> Vec<Diagnostic> {
+fn unread_rules(context: &Context<'_>, gathered: &Gathered, file: &RegoFile) -> Vec<Diagnostic> {
     let mut problems = Vec::new();
     for rule in file.module.policy.iter().filter(|rule| !file.is_for_tests(rule)) {
-        let (name, path) = (rule_name(rule), file.path_of(rule));
+        let name = rule_name(rule);
+        let path = file.path_of(rule);
         if Output::named(name).is_some() || gathered.used.contains(&path) {
             continue;
         }
-        let read = setting.program.under(&file.package).filter(|(path, _)| gathered.used.contains(*path));
+        let read = context.program.under(&file.package).filter(|(path, _)| gathered.used.contains(*path));
         let helpers = read
             .filter_map(|(path, _)| path.get(file.package.len()))
             .map(String::as_str)
@@ -64,7 +65,8 @@ fn unread_rules(setting: &Setting<'_>, gathered: &Gathered, file: &Unit) -> Vec<
 
 /// The output that `name` is a near miss of: `denny`, `Deny`, `denied`, `deny_large_refunds`.
 fn meant_output(name: &str) -> Option<&'static str> {
-    let (lower, outputs) = (name.to_lowercase(), Output::ALL.map(Output::name));
+    let lower = name.to_lowercase();
+    let outputs = Output::ALL.map(Output::name);
     let prefixed =
         || ["allow", "deny", "pause"].into_iter().find(|verdict| lower.split('_').next() == Some(verdict));
     let synonym = || {
@@ -76,7 +78,7 @@ fn meant_output(name: &str) -> Option<&'static str> {
 }
 
 /// A library that makes verdicts and that nothing uses is a policy with a misspelt package.
-fn stray_library(gathered: &Gathered, file: &Unit) -> Option<Diagnostic> {
+fn stray_library(gathered: &Gathered, file: &RegoFile) -> Option<Diagnostic> {
     let names_a_seam = file.package.iter().any(|part| Seam::ALL.iter().any(|seam| seam.name() == part));
     let is_verdict = |output: Output| {
         names_a_seam || [Output::Allow, Output::Deny, Output::Pause, Output::Charge].contains(&output)

@@ -6,33 +6,34 @@ use std::rc::Rc;
 
 use regorus::unstable::{Expr, Rule, RuleBody, RuleHead, Span};
 
-use super::notes::{Absence, Cause, Gap, Known, Note, Role, Use};
-use super::restrictions::{GapUses, has_fallback};
+use super::notes::{Absence, Cause, Gap, GapUses, Inferred, Note, Polarity, Use};
 use super::types::{Kinds, Origin, Type};
-use super::{Gathered, Setting};
+use super::{Context, Gathered};
 use crate::contract::text::did_you_mean;
 use crate::policy::Diagnostic;
 use crate::policy::claims::{NEVER, is_of_claims};
 use crate::policy::outputs::Output;
-use crate::policy::program::{Path, RuleAt, Unit, parameters};
+use crate::policy::program::{Path, RegoFile, RuleAt, parameters};
 use crate::policy::structure::seam_of;
 use crate::policy::syntax::{Node, head, rule_name, step_name, steps};
 
-/// Well past the depth at which the interpreter gives up, and well short of our own stack.
+/// This is well past the depth at which the interpreter gives up, and well short of overflowing our own
+/// stack.
 const MAX_NESTING: usize = 32;
-/// The interpreter gives up at about 20, and sooner if the expressions are nested too.
+/// Deeper nesting gets a warning. The interpreter gives up at about 20 levels, and sooner if the expressions
+/// are nested too.
 const SAFE_NESTING: usize = 14;
-/// Functions are walked anew for each call, so their calls of one another can multiply.
+/// A function is walked again for each call, so the number of walks can grow exponentially.
 const MAX_WALKS: usize = 200_000;
 
 pub(super) struct Walk<'a> {
-    pub setting: &'a Setting<'a>,
+    pub context: &'a Context<'a>,
     pub gathered: &'a mut Gathered,
     pub input: Rc<Type>,
     /// `None` on the first walk, which sees every rule and knows nothing of the input.
     pub tool: Option<&'a str>,
     pub frame: Frame<'a>,
-    pub values: HashMap<Path, (Known, Rc<Vec<Note>>)>,
+    pub values: HashMap<Path, (Inferred, Rc<Vec<Note>>)>,
     active: Vec<Path>,
     walks: usize,
 }
@@ -40,22 +41,23 @@ pub(super) struct Walk<'a> {
 /// The body that is being walked.
 #[derive(Clone, Default)]
 pub(super) struct Frame<'a> {
-    pub file: Option<&'a Unit>,
-    pub variables: HashMap<String, Known>,
-    /// The references that an earlier statement has shown to be there.
+    pub file: Option<&'a RegoFile>,
+    pub variables: HashMap<String, Inferred>,
+    /// The references that an earlier statement has shown to be defined.
     pub tested: Vec<String>,
     /// The conditions that have held so far, as they are written.
     pub shown: Vec<String>,
     pub notes: Vec<Note>,
-    /// Variables that were read before anything bound them. Rego allows that, if something does.
+    /// The variables that were read before anything bound them. Rego allows that, if a later statement binds
+    /// them.
     pub unbound: Vec<Span>,
     pub names_tool: bool,
     /// Whether some statement can never hold.
     pub dead: bool,
     /// Whether some statement may not hold.
-    pub doubtful: bool,
+    pub may_not_hold: bool,
     pub in_test: bool,
-    pub role: Role,
+    pub polarity: Polarity,
     /// Whether an `else` or a `default` gives the value if this body does not hold.
     pub has_fallback: bool,
     pub gap_uses: GapUses,
@@ -63,13 +65,14 @@ pub(super) struct Frame<'a> {
 
 impl<'a> Walk<'a> {
     pub(super) fn new(
-        setting: &'a Setting<'a>,
+        context: &'a Context<'a>,
         gathered: &'a mut Gathered,
         input: Type,
         tool: Option<&'a str>,
     ) -> Self {
-        let (frame, values) = (Frame::default(), HashMap::new());
-        Self { setting, gathered, input: Rc::new(input), tool, frame, values, active: Vec::new(), walks: 0 }
+        let frame = Frame::default();
+        let values = HashMap::new();
+        Self { context, gathered, input: Rc::new(input), tool, frame, values, active: Vec::new(), walks: 0 }
     }
 
     pub(super) fn error(&mut self, span: &Span, message: impl Into<String>) {
@@ -80,9 +83,9 @@ impl<'a> Walk<'a> {
         self.gathered.problems.insert(Diagnostic::at(span, message).into_warning());
     }
 
-    /// Walks the definition at `path` for its own sake.
+    /// Walks the definition at `path` as an entry point, and not because another rule refers to it.
     pub(super) fn start_at(&mut self, path: &Path) {
-        let Some(first) = self.setting.program.rules(path).first() else { return };
+        let Some(first) = self.context.program.rules(path).first() else { return };
         let arguments =
             parameters(&first.rule).map(|names| vec![Type::any(Origin::Ours).into(); names.len()]);
         self.walks = 0;
@@ -90,7 +93,7 @@ impl<'a> Walk<'a> {
     }
 
     /// The value of a rule, or of a function for `arguments`, as it is referred to at `site`.
-    pub(super) fn refer(&mut self, path: &Path, arguments: Option<&[Known]>, site: &Expr) -> Known {
+    pub(super) fn refer(&mut self, path: &Path, arguments: Option<&[Inferred]>, site: &Expr) -> Inferred {
         if self.tool.is_none() {
             let users =
                 if self.frame.in_test { &mut self.gathered.used_by_tests } else { &mut self.gathered.used };
@@ -99,29 +102,32 @@ impl<'a> Walk<'a> {
         self.definition(path, arguments, site)
     }
 
-    fn definition(&mut self, path: &Path, arguments: Option<&[Known]>, site: &Expr) -> Known {
+    fn definition(&mut self, path: &Path, arguments: Option<&[Inferred]>, site: &Expr) -> Inferred {
         let memo = self.values.get(path).filter(|_| arguments.is_none()).cloned();
         let Some((known, notes)) = memo.or_else(|| self.evaluate(path, arguments, site.span())) else {
             return Type::any(Origin::Ours).into();
         };
-        let role =
-            if has_fallback(self.setting.program.rules(path)) { Role::Restricts } else { Role::AsItsUser };
-        self.frame.notes.push(Note::Body { names_tool: false, role, notes });
-        // Others use the same rule in other ways, so what is missing inside it is a gap of this reference.
+        let polarity = if has_fallback(self.context.program.rules(path)) {
+            Polarity::Restricts
+        } else {
+            Polarity::Inherited
+        };
+        self.frame.notes.push(Note::Body { names_tool: false, polarity, notes });
+        // Other rules use this one in other ways, so the gaps inside it are attributed to this reference.
         let gaps = known.gaps.iter().map(|gap| Gap {
             node: Node::of(site),
             span: site.span().clone(),
             ..gap.clone()
         });
-        Known { gaps: gaps.collect(), ..known }
+        Inferred { gaps: gaps.collect(), ..known }
     }
 
     fn evaluate(
         &mut self,
         path: &Path,
-        arguments: Option<&[Known]>,
+        arguments: Option<&[Inferred]>,
         site: &Span,
-    ) -> Option<(Known, Rc<Vec<Note>>)> {
+    ) -> Option<(Inferred, Rc<Vec<Note>>)> {
         self.walks += 1;
         if let Some(start) = self.active.iter().position(|active| active == path) {
             let names: Vec<_> = self
@@ -164,20 +170,20 @@ impl<'a> Walk<'a> {
     /// The rules at `path` that may hold for this input. Under `with`, its tool is not known.
     fn rules(&self, path: &Path) -> Vec<&'a RuleAt> {
         let name = || self.input.fields.get("tool")?.ty.fields.get("name")?.ty.constant()?.as_str();
-        match name().zip(self.setting.rules.get(path)) {
+        match name().zip(self.context.rules.get(path)) {
             Some((tool, rules)) => rules.get(tool).copied().collect(),
-            None => self.setting.program.rules(path).iter().collect(),
+            None => self.context.program.rules(path).iter().collect(),
         }
     }
 
     /// Adds each value that one rule can give.
-    fn rule(&mut self, at: &'a RuleAt, arguments: &[Known], alternatives: &mut Vec<Known>) {
-        let Some(file) = self.setting.program.files.get(at.file) else { return };
+    fn rule(&mut self, at: &'a RuleAt, arguments: &[Inferred], alternatives: &mut Vec<Inferred>) {
+        let Some(file) = self.context.program.files.get(at.file) else { return };
         (self.frame.file, self.frame.in_test) = (Some(file), file.is_for_tests(&at.rule));
         let (rule_head, bodies): (_, &[RuleBody]) = match &*at.rule {
             Rule::Default { value, .. } => {
                 if value.span().text() != "false" {
-                    self.need(arguments.iter().flat_map(|argument| &argument.gaps));
+                    self.require_defined(arguments.iter().flat_map(|argument| &argument.gaps));
                 }
                 return alternatives.push(self.expr(value));
             }
@@ -195,24 +201,25 @@ impl<'a> Walk<'a> {
         }
         let output =
             Output::named(rule_name(&at.rule)).filter(|_| matches!(seam_of(&file.package), Ok(Some(_))));
-        // A claim that passes over a call is as misleading as a restriction that does.
+        // A claim that silently skips a call is as misleading as a restriction that does, so it counts as
+        // one.
         let restricts = (is_of_claims(&file.package) && rule_name(&at.rule) == NEVER)
             || output
                 .is_some_and(|output| ![Output::Allow, Output::Remember, Output::Alert].contains(&output));
         let has_default = self
-            .setting
+            .context
             .program
             .rules(&file.path_of(&at.rule))
             .iter()
             .any(|at| matches!(*at.rule, Rule::Default { .. }));
         for (place, body) in bodies.iter().map(Some).chain(bodies.is_empty().then_some(None)).enumerate() {
             let walk_body = |walk: &mut Self| {
-                walk.frame.role = if restricts { Role::Restricts } else { Role::AsItsUser };
+                walk.frame.polarity = if restricts { Polarity::Restricts } else { Polarity::Inherited };
                 walk.frame.has_fallback = (has_default && output.is_none())
                     || bodies.get(place + 1).is_some_and(|next| next.is_else);
                 walk.frame.gap_uses = GapUses::default();
                 for (pattern, argument) in parameters(&at.rule).unwrap_or_default().iter().zip(arguments) {
-                    walk.frame.doubtful |= !matches!(**pattern, Expr::Var { .. });
+                    walk.frame.may_not_hold |= !matches!(**pattern, Expr::Var { .. });
                     walk.bind(pattern, argument.clone(), true);
                 }
                 body.into_iter().for_each(|body| walk.statements(&body.query));
@@ -221,7 +228,7 @@ impl<'a> Walk<'a> {
                 }
                 let value = walk.accounting_for_gaps(|walk| walk.head_value(at, rule_head, body, &keys));
                 walk.end_body(&value);
-                walk.need_unmatched(arguments, &value);
+                walk.require_unmatched(arguments, &value);
                 if !walk.frame.dead {
                     let Gathered { may_hold, may_hold_for_a_tool, .. } = walk.gathered;
                     if walk.tool.is_some() { may_hold_for_a_tool } else { may_hold }
@@ -231,7 +238,7 @@ impl<'a> Walk<'a> {
             };
             alternatives.extend(self.nested(walk_body).flatten());
             for variable in std::mem::take(&mut self.frame.unbound) {
-                let rules = self.setting.program.children(&file.package);
+                let rules = self.context.program.children(&file.package);
                 let known =
                     rules.into_iter().chain(file.imports.keys().map(String::as_str)).chain(["input", "data"]);
                 let hint = did_you_mean(
@@ -249,7 +256,7 @@ impl<'a> Walk<'a> {
         rule_head: &RuleHead,
         body: Option<&RuleBody>,
         keys: &[&Expr],
-    ) -> Known {
+    ) -> Inferred {
         for key in keys {
             if let Expr::RefBrack { index, .. } = key {
                 let key = self.expr(index);
@@ -276,25 +283,25 @@ impl<'a> Walk<'a> {
                 .fold(Type::clone(&known.ty), |element, kinds| Type::holding(kinds, element))
                 .into();
         }
-        if self.frame.doubtful {
+        if self.frame.may_not_hold {
             known.gaps.push(Gap {
                 cause: Cause::DoesNotHold,
                 ..Gap::new(head(&at.rule), Absence::Optional(Origin::Ours))
             });
             known.conditional = true;
         }
-        Known { names_tool: known.names_tool || self.frame.names_tool, ..known }
+        Inferred { names_tool: known.names_tool || self.frame.names_tool, ..known }
     }
 
     /// Walks a body with variables of its own. `None` if it can never hold.
     pub(super) fn nested<T>(&mut self, inside: impl FnOnce(&mut Self) -> T) -> Option<T> {
-        let (notes, unbound) =
-            (std::mem::take(&mut self.frame.notes), std::mem::take(&mut self.frame.unbound));
+        let notes = std::mem::take(&mut self.frame.notes);
+        let unbound = std::mem::take(&mut self.frame.unbound);
         let inner = Frame {
             names_tool: false,
-            role: Role::AsItsUser,
+            polarity: Polarity::Inherited,
             dead: false,
-            doubtful: false,
+            may_not_hold: false,
             ..self.frame.clone()
         };
         let outer = std::mem::replace(&mut self.frame, inner);
@@ -310,37 +317,49 @@ impl<'a> Walk<'a> {
         if !inner.dead {
             self.frame.notes.push(Note::Body {
                 names_tool: inner.names_tool,
-                role: inner.role,
+                polarity: inner.polarity,
                 notes: Rc::new(inner.notes),
             });
         }
         (!inner.dead).then_some(value)
     }
 
-    /// Whether the rest of this body can be left out. The first walk leaves out nothing.
+    /// Whether the rest of this body can be skipped. The first walk skips nothing.
     pub(super) fn is_skipped(&self) -> bool {
         self.frame.dead && self.tool.is_some()
     }
 }
 
-impl Known {
-    /// A variable of no possible value would look like one that is not bound.
+impl Inferred {
+    /// Widens a type with no possible value to any type. A variable with no possible value would look
+    /// unbound.
     pub(super) fn or_anything(self) -> Self {
         if self.ty.is_never() { Self { ty: Rc::new(Type::any(Origin::Ours)), ..self } } else { self }
     }
 }
 
+/// Whether one of these rules gives a value when a body does not hold, which may then make an `allow` hold.
+fn has_fallback(rules: &[RuleAt]) -> bool {
+    rules.iter().any(|at| match &*at.rule {
+        Rule::Default { value, .. } => value.span().text() != "false",
+        Rule::Spec { head, bodies, .. } => {
+            matches!(head, RuleHead::Set { .. }) || bodies.iter().any(|body| body.is_else)
+        }
+    })
+}
+
 /// What is known of a rule that gives any of `alternatives`.
-fn either(alternatives: Vec<Known>) -> Known {
+fn either(alternatives: Vec<Inferred>) -> Inferred {
     let certain =
         alternatives.iter().any(|known| known.gaps.is_empty() && !known.conditional && !known.ty.is_never());
     let gaps = alternatives.iter().flat_map(|known| &known.gaps);
-    // One guard stands for them all, and it cannot tell an entry that was not remembered from its missing key.
+    // One guard covers all the alternatives, and it cannot tell an entry that was not remembered from a key
+    // that is undefined.
     let reads_state = gaps.clone().any(|gap| gap.cause == Cause::NotRemembered);
     let worst = gaps.max_by_key(|gap| (gap.absence, gap.cause, !gap.is_assigned)).filter(|_| !certain);
     let worst = worst
         .map(|gap| Gap { cause: if reads_state { Cause::NotRemembered } else { gap.cause }, ..gap.clone() });
-    Known {
+    Inferred {
         ty: Rc::new(alternatives.iter().fold(Type::default(), |all, next| all.or(&next.ty))),
         gaps: worst.into_iter().collect(),
         conditional: !certain && alternatives.iter().any(|known| known.conditional),

@@ -13,9 +13,9 @@ use serde::Serialize;
 
 use super::keys::child;
 use super::outputs::Output;
-use super::program::{Path, RuleAt, Unit, parameters, rule_id};
+use super::program::{Path, RegoFile, RuleAt, parameters, rule_id};
 use super::references::{every_expression, full_path, helper_of, written_path};
-use super::structure::{Declared, OutputRule};
+use super::structure::{OutputRule, PolicyPackage};
 use super::{Bundle, Diagnostic, Loaded};
 use crate::chain::Input;
 use crate::contract::stack::on_stack_for;
@@ -86,7 +86,7 @@ impl Explainer {
         if candidates.is_empty() {
             candidates.extend(others.into_iter().take(OTHER_TOOLS_RULES));
         }
-        let explain = |(package, rule): &(&Declared, &OutputRule)| {
+        let explain = |(package, rule): &(&PolicyPackage, &OutputRule)| {
             unmet::Search::new(self, &package.path, input.json()).rule(&rule.at, &[])
         };
         on_stack_for(0, || candidates.iter().flat_map(explain).collect()).unwrap_or_default()
@@ -99,17 +99,19 @@ impl Explainer {
             return Vec::new();
         }
         let run_all = || {
-            let (document, mut lines) = (Value::from(input.json().clone()), Vec::new());
+            let document = Value::from(input.json().clone());
+            let mut lines = Vec::new();
             for (package, OutputRule { output, at }) in self.rules_at(input.seam()) {
                 if !self.is_for_tool(at, input.tool()) {
                     continue;
                 }
                 let mut engine = engines.take(self.time_limit);
                 engine.set_input(document.clone());
-                // A rule that fails is a finding already, and what it printed first is what matters here.
+                // A rule's failure is already a finding. What matters here is what it printed before it
+                // failed.
                 let path = [package.path.as_slice(), &[output.name().into()]].concat();
                 let _ = engines.evaluate(&mut engine, at.file, at.index, &path);
-                // Each rule that uses a helper runs it again.
+                // Each rule that uses a helper runs it again, so repeated lines are dropped.
                 let mut printed = engine.take_prints().unwrap_or_default();
                 let earlier: BTreeSet<_> = lines.iter().collect();
                 printed.retain(|line| !earlier.contains(line));
@@ -120,7 +122,7 @@ impl Explainer {
         on_stack_for(0, run_all).unwrap_or_default()
     }
 
-    fn rules_at(&self, seam: Seam) -> impl Iterator<Item = (&Declared, &OutputRule)> {
+    fn rules_at(&self, seam: Seam) -> impl Iterator<Item = (&PolicyPackage, &OutputRule)> {
         let packages = self.loaded.packages.iter().filter(move |package| package.seam == seam);
         packages.flat_map(|package| package.rules.iter().map(move |rule| (package, rule)))
     }
@@ -135,7 +137,7 @@ impl Explainer {
     /// Adds each reference in `rule`, and in the helpers that it uses, with its path from the root.
     fn gather(
         &self,
-        file: &Unit,
+        file: &RegoFile,
         rule: &Rule,
         read: &mut BTreeMap<String, Path>,
         visited: &mut BTreeSet<Path>,
@@ -178,9 +180,12 @@ impl Explainer {
     }
 }
 
-/// The text of `span`. The parser leaves a string's quotes out, so one that starts or ends with a string lacks one.
+/// The text of `span`, with any enclosing quote restored. The parser leaves a string's quotes out of its
+/// span.
 fn source_of(span: &Span) -> &str {
-    let (text, start, end) = (span.source.contents(), span.start as usize, span.end as usize);
+    let text = span.source.contents();
+    let start = span.start as usize;
+    let end = span.end as usize;
     let quotes = |side: Option<char>| usize::from(matches!(side, Some('"' | '`')));
     let before = quotes(text.get(..start).and_then(|before| before.chars().next_back()));
     let after = quotes(text.get(end..).and_then(|after| after.chars().next()));

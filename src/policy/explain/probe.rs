@@ -39,7 +39,8 @@ impl Probe<'_> {
             format!("{RULE} := {values}")
         } else {
             let arguments = (0..self.arguments.len()).map(|place| format!("data.{ARGUMENTS}[{place}]"));
-            let (parameters, arguments) = (self.parameters.join(", "), Vec::from_iter(arguments).join(", "));
+            let parameters = self.parameters.join(", ");
+            let arguments = Vec::from_iter(arguments).join(", ");
             format!("{RULE}_of({parameters}) := {values}\n{RULE} := {RULE}_of({arguments})")
         };
         let engines = self.engines.with_rules(self.files, self.file, &rules)?;

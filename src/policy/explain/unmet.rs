@@ -10,13 +10,14 @@ use serde::Serialize;
 use super::probe::Probe;
 use super::{Explainer, source_of};
 use crate::contract::json;
-use crate::policy::program::{Path, RuleAt, Unit, parameters, rule_id};
+use crate::policy::program::{Path, RegoFile, RuleAt, parameters, rule_id};
 use crate::policy::references::{helper_of, inner, with_all_inside};
 use crate::policy::syntax::{pattern_variables, root, step_name};
 
-/// How many helpers' rules are followed for one `allow`. Helpers that share helpers could lead to very many.
+/// How many helper rules are followed for one `allow`. Helpers that share helpers could otherwise lead to
+/// very many.
 const HELPER_RULES: usize = 40;
-/// How many of the values are kept that one name took in turn.
+/// How many values are kept for a name that took several in turn.
 const VALUES_KEPT: usize = 10;
 
 #[derive(Serialize)]
@@ -27,10 +28,10 @@ pub(crate) struct Unmet {
     pub condition: String,
     /// What the condition read, by name.
     pub values: BTreeMap<String, serde_json::Value>,
-    /// The names that took several values in turn, none of which made it hold.
+    /// The names that took several values in turn, none of which made the condition hold.
     pub tried: BTreeMap<String, Vec<serde_json::Value>>,
     pub missing: Vec<String>,
-    /// If a helper is what failed, the same for each of its rules.
+    /// If a helper is what failed, the unmet condition of each of its rules.
     pub because: Vec<Unmet>,
 }
 
@@ -45,7 +46,7 @@ pub(super) struct Search<'a> {
 
 /// A point in a rule's body, up to which everything held.
 struct Point<'a> {
-    file: &'a Unit,
+    file: &'a RegoFile,
     probe: &'a Probe<'a>,
     /// The hardened text of the statements before it.
     before: &'a [&'a str],
@@ -65,7 +66,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// One for each of the rule's bodies that fails. `arguments` are for a function.
+    /// The unmet condition of each of the rule's bodies that fails. `arguments` are given if the rule is a
+    /// function.
     pub(super) fn rule(&self, at: &RuleAt, arguments: &[Value]) -> Vec<Unmet> {
         let loaded = &self.explainer.loaded;
         let hardened = loaded.engines.hardened_rules(at.file).get(at.index).map(AsRef::as_ref);
@@ -142,7 +144,7 @@ impl<'a> Search<'a> {
     ) -> Unmet {
         let mut unmet = Unmet::new(at, &statement.span);
         match &statement.literal {
-            // It saw other values than those that a probe would.
+            // Under `with`, the statement saw other values than a probe would, so none are shown.
             _ if !statement.with_mods.is_empty() => {}
             Literal::Expr { expr, .. } => match &**expr {
                 Expr::AssignExpr { op: AssignOp::ColEq, rhs, .. } => {
@@ -214,7 +216,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Under `not`, a helper fails the rule by holding, and what it read says why it did.
+    /// Under `not`, a helper makes the rule fail by holding. The values that the helper read explain why it
+    /// held.
     fn add_what_helper_read(&self, point: &Point<'_>, expr: &Expr, unmet: &mut Unmet) {
         let Some(helper) = self.helper(point, expr) else { return };
         for at in self.explainer.loaded.program.rules(&helper) {
@@ -240,7 +243,8 @@ impl<'a> Search<'a> {
             Expr::RefBrack { refr, index, .. } => {
                 let iterates =
                     matches!(&**index, Expr::Var { span, .. } if !self.has_value(point, span.text()));
-                let (holder, key) = (self.term(point, refr), self.term(point, index));
+                let holder = self.term(point, refr);
+                let key = self.term(point, index);
                 match iterates || step_name(expr).is_some() {
                     true => format!("{holder}[{key}]"),
                     false => format!("__entry({holder}, {key})"),
@@ -258,8 +262,9 @@ enum Outcome {
     Unknown,
 }
 
-/// Adds statements in written order for as long as they hold together, and gives the places of those that
-/// did. One that cannot be evaluated yet, because a later one binds its variable, waits for that.
+/// Adds statements in written order for as long as they hold together, and returns the positions of those
+/// that held. A statement that cannot be evaluated yet, because a later one binds its variable, is tried
+/// again afterwards.
 fn run_until_failure(probe: &Probe<'_>, statements: &[&str]) -> (Vec<usize>, Outcome) {
     let mut held: Vec<usize> = Vec::new();
     while held.len() < statements.len() {
@@ -312,7 +317,8 @@ impl Unmet {
     }
 
     fn note(&mut self, name: &Span, values: &[Value]) {
-        let (name, mut seen) = (on_one_line(name), BTreeSet::new());
+        let name = on_one_line(name);
+        let mut seen = BTreeSet::new();
         let distinct = values.iter().filter(|value| seen.insert(*value)).take(VALUES_KEPT);
         match Vec::from_iter(distinct.map(json::of)).as_slice() {
             [] if self.missing.contains(&name) => {}

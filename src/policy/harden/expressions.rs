@@ -91,7 +91,8 @@ impl Printer<'_> {
             }
             Expr::ArithExpr { op, lhs, rhs, .. } => self.infix(lhs, arithmetic::symbol(op), rhs),
             Expr::AssignExpr { op, lhs, rhs, .. } => {
-                let (pattern, mut value) = (self.operand(lhs), self.operand(rhs));
+                let pattern = self.operand(lhs);
+                let mut value = self.operand(rhs);
                 if let Some(guard) = self.guard("__compare", expr, Guard::Operands) {
                     return format!("{guard}\"==\", {pattern}, {value})");
                 }
@@ -130,7 +131,7 @@ impl Printer<'_> {
         format!("{} {operator} {}", self.operand(lhs), self.operand(rhs))
     }
 
-    /// `text`, which stands for `expr`, made to fault if it is undefined.
+    /// Wraps `text`, which stands for `expr`, so that it faults if it is undefined.
     pub(super) fn defined(&self, expr: &Expr, text: String) -> String {
         match self.guard("__defined", expr, Guard::Present).filter(|_| !self.iterates(expr)) {
             Some(guard) => format!("{guard}[__v{0} | __v{0} := {text}])", expr.eidx()),
@@ -138,7 +139,8 @@ impl Printer<'_> {
         }
     }
 
-    /// The same for a call, whose arguments may iterate. It then goes through a function that has the guard.
+    /// Like [`Self::defined`], for a call. If its arguments iterate, the call goes through a wrapper function
+    /// that has the guard.
     pub(super) fn defined_call(&mut self, expr: &Expr, function: &str, arguments: &[String]) -> String {
         let needs_wrapper =
             self.is_strict() && self.iterates(expr) && !self.analysis.binding_calls.contains(&Node::of(expr));

@@ -12,7 +12,7 @@ use super::Semantics;
 use super::check::Analysis;
 use super::guards::Guard;
 use super::outputs::Output;
-use super::program::{Program, Unit, rule_id};
+use super::program::{Program, RegoFile, rule_id};
 use super::syntax::{
     Node, children, constant_path, head, pattern_variables, rule_name, steps, string_literal,
 };
@@ -21,7 +21,7 @@ use crate::contract::json;
 /// With `trace_rules`, each output rule also reports when it fires.
 pub(super) fn harden(
     program: &Program,
-    file: &Unit,
+    file: &RegoFile,
     analysis: &Analysis,
     semantics: Semantics,
     trace_rules: bool,
@@ -54,7 +54,7 @@ struct Printer<'a> {
     semantics: Semantics,
     /// The variables that earlier statements have declared.
     declared: Vec<String>,
-    /// The parts of the head at hand that its body works out.
+    /// The parts of the current rule's head that have been moved into its body.
     moved: Vec<Node>,
     /// The functions that guarded calls go through, which follow the module's own rules.
     wrappers: String,
@@ -128,9 +128,9 @@ impl Printer<'_> {
         text
     }
 
-    /// The parts of a rule's head that are worked out at the end of its body instead, and are variables
-    /// in the head. If the head had no value for one turn of a loop, the interpreter would lose the others.
-    /// Nor would it go on to a function's `else`.
+    /// Picks the parts of a rule's head to evaluate at the end of its body, leaving variables in the head. If
+    /// the head were undefined for one iteration of a loop, the interpreter would lose the other iterations,
+    /// and would not go on to a function's `else`.
     fn move_into_body<'e>(
         &mut self,
         parts: impl Iterator<Item = &'e Expr>,
@@ -162,7 +162,8 @@ impl Printer<'_> {
         // Unification can bind a variable after its use, and then written order cannot be kept.
         let in_order =
             !written.iter().any(|statement| matches!(assignment(statement), Some((AssignOp::Eq, _))));
-        let (mut statements, mut bound) = (Vec::new(), Vec::new());
+        let mut statements = Vec::new();
+        let mut bound = Vec::new();
         for statement in written {
             let start = if keep_lines { self.line_of(&statement.span) } else { " ".into() };
             statements.push(start + &self.statement(statement));
@@ -218,13 +219,14 @@ impl Printer<'_> {
         match (self.guard("__truth", expr, Guard::Truth), expr) {
             (Some(guard), _) => format!("{guard}{text})"),
             (None, Expr::AssignExpr { .. }) => text,
-            // With one parameter more, a call binds a variable, which it cannot do inside another call.
+            // A call with an extra argument binds a variable, which it cannot do inside another call, so it
+            // is not wrapped.
             (None, Expr::Call { .. }) if self.analysis.binding_calls.contains(&Node::of(expr)) => text,
             (None, _) => self.in_order(expr, text),
         }
     }
 
-    /// `text`, which stands for `expr`, made to wait for the statements before it.
+    /// Wraps `text`, which stands for `expr`, so that it runs after the statements before it.
     ///
     /// The interpreter runs a statement as soon as its variables are bound, and so perhaps before the test
     /// that was written to keep it from failing.
@@ -239,7 +241,7 @@ impl Printer<'_> {
         matches!(expr, Expr::Var { span, .. } if self.declared.iter().any(|name| name == span.text()))
     }
 
-    /// `value`, made to fault unless it fits `pattern`.
+    /// Wraps `value`, so that it faults unless it fits `pattern`.
     fn fitting(&self, function: &str, pattern: &Expr, value: String) -> String {
         match self.guard(function, pattern, Guard::Present).filter(|_| !matches!(pattern, Expr::Var { .. })) {
             Some(guard) => format!("{guard}{value}, {})", shape(pattern)),
@@ -247,7 +249,7 @@ impl Printer<'_> {
         }
     }
 
-    /// A value that goes into a collection, made to count towards the rule's memory.
+    /// Prints a value that goes into a collection, wrapped so that it counts towards the rule's memory limit.
     fn collected(&mut self, expr: &Expr) -> String {
         let text = self.operand(expr);
         if self.is_strict() && !matches!(expr, Expr::String { .. }) {
@@ -288,7 +290,8 @@ impl Printer<'_> {
     }
 }
 
-/// The interpreter binds variables in alphabetical order where it can, so this one comes last.
+/// The variable for a part of the head that was moved. The interpreter binds variables in alphabetical order
+/// where it can, so this name sorts last.
 fn moved_variable(part: &Expr) -> String {
     format!("zzzz__{}", part.eidx())
 }

@@ -1,4 +1,4 @@
-//! Printing references with their guards. One to state also tells the gate what to load.
+//! Prints references with their guards. A reference to state also tells the gate what to load.
 
 use regorus::unstable::{Expr, Ref};
 
@@ -15,7 +15,8 @@ impl Printer<'_> {
         }
         let (holder, key) = match expr {
             Expr::RefDot { refr, field, .. } => (refr, json::of(&field.0.text()).to_string()),
-            // The interpreter would take a bare variable for one that this may bind, and run the statement early.
+            // The interpreter would assume that this reference may bind a bare variable, and would run the
+            // statement too early.
             Expr::RefBrack { refr, index, .. } if self.is_strict() && self.is_declared(index) => {
                 (refr, format!("__after(null, {})", self.operand(index)))
             }
@@ -37,7 +38,8 @@ impl Printer<'_> {
         if of_rule { self.defined(expr, text) } else { text }
     }
 
-    /// An import is written out. For an alias, the interpreter would work out every rule of its package.
+    /// Prints a variable, with an import replaced by its full path. Given an alias, the interpreter would
+    /// evaluate every rule of its package.
     fn variable(&self, expr: &Expr) -> String {
         match self.analysis.imports.get(&Node::of(expr)) {
             Some(path) => path.iter().fold("data".into(), |text, name| format!("{text}[{}]", json::of(name))),
@@ -45,7 +47,8 @@ impl Printer<'_> {
         }
     }
 
-    /// What `step` is taken from. `input` before a constant is not all of the input being read.
+    /// Prints the value that `step` indexes into. `input` followed by a constant key does not count as
+    /// reading the whole input.
     fn holder(&mut self, expr: &Expr, step: &Expr) -> String {
         match self.input_path(expr).filter(|_| step_name(step).is_some()) {
             Some(path) if path.is_empty() => "input".into(),
@@ -92,11 +95,11 @@ impl Printer<'_> {
         })
     }
 
-    /// A read of the session, of the tenant's state or of all the input, as the path that the gate must load.
+    /// If `expr` reads the session, the tenant's state or the whole input, the path that the gate must load.
     fn loaded_path(&mut self, expr: &Expr) -> Option<String> {
         let path = self.input_path(expr)?;
         let depth = state_paths::loaded_depth(&unquoted(&path))?;
-        // Anything deeper is a step from such a part, unless an import has gone straight there.
+        // A longer path is printed as steps from the loaded part, unless an import leads straight to it.
         let is_read = path.len() == depth || matches!(expr, Expr::Var { .. });
         is_read.then(|| format!("[{}]", path.join(", ")))
     }

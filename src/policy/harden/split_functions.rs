@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use regorus::unstable::{Rule, RuleHead};
 
-use crate::policy::program::{Program, Unit};
+use crate::policy::program::{Program, RegoFile};
 use crate::policy::syntax::{constant_path, head, rule_name};
 
 /// How many parameters `rule` has, if it defines a function with a plain name.
@@ -17,7 +17,7 @@ fn arity(rule: &Rule) -> Option<usize> {
 }
 
 /// The numbers of the files that define the same function as `rule`, and the number of its own `file`.
-fn defining_files(program: &Program, file: &Unit, rule: &Rule) -> Option<(BTreeSet<usize>, usize)> {
+fn defining_files(program: &Program, file: &RegoFile, rule: &Rule) -> Option<(BTreeSet<usize>, usize)> {
     arity(rule)?;
     let definitions = program.rules(&file.path_of(rule)).iter().filter(|at| arity(&at.rule).is_some());
     let files: BTreeSet<_> = definitions.map(|at| at.file).collect();
@@ -31,13 +31,14 @@ fn prefix_in(file: usize) -> String {
 }
 
 /// What goes before the name of `rule`. It is empty unless an earlier file defines the same function.
-pub(super) fn prefix(program: &Program, file: &Unit, rule: &Rule) -> String {
+pub(super) fn prefix(program: &Program, file: &RegoFile, rule: &Rule) -> String {
     let later = defining_files(program, file, rule).filter(|(files, own)| files.first() != Some(own));
     later.map(|(_, own)| prefix_in(own)).unwrap_or_default()
 }
 
-/// The definitions by which the functions that `file` is the first to define call those of later files.
-pub(super) fn forwarders(program: &Program, file: &Unit) -> String {
+/// The extra definitions for the functions that `file` is the first to define. Each calls the renamed
+/// function of a later file.
+pub(super) fn forwarders(program: &Program, file: &RegoFile) -> String {
     let mut lines = BTreeSet::new();
     for rule in &file.module.policy {
         let first = defining_files(program, file, rule).filter(|(files, own)| files.first() == Some(own));

@@ -26,7 +26,7 @@ pub(super) fn constant_at(program: &Program, data: &Value, path: &[String]) -> O
     }
 }
 
-/// The rules at `path`, if there are some and no other has any say there.
+/// The rules at `path`, if there are some and no rule above or below that path contributes to the value.
 pub(super) fn whole_definition<'a>(program: &'a Program, path: &[String]) -> Option<&'a [RuleAt]> {
     let rules = program.rules(path);
     let mut above = (1..path.len()).filter_map(|length| path.get(..length));

@@ -1,7 +1,7 @@
-//! Working a rule out without the interpreter, by the interpreter's own values, operators and builtins.
+//! Evaluates a rule without the interpreter, using the interpreter's own values, operators and builtins.
 //!
-//! Nothing here is ever a fault. Whatever might be one is `None`, which leaves the whole rule to the
-//! interpreter and its guards.
+//! This module never reports a fault. Anything that might be one gives `None`, which leaves the whole rule to
+//! the interpreter and its guards.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,21 +13,23 @@ use super::term::{Collection, Helper, Pattern, Step, Term};
 use super::{Body, Converted};
 use crate::chain::{Input, Want};
 use crate::policy::builtins::Builtin;
-use crate::policy::guards::{Guards, kind};
+use crate::policy::guards::Guards;
 use crate::policy::keys::{child, entries, entry, is_key, key_text};
+use crate::policy::messages::kind;
 use crate::policy::syntax::Node;
 use crate::policy::{arithmetic, memory, state_paths};
 
-/// How much of a value counts as a step. A pattern can make much of little text.
+/// How many bytes of a value count as one step. Pattern matching has a higher rate, since it can do much work
+/// on little text.
 const BYTES_A_STEP: usize = 128;
 const MATCHED_BYTES_A_STEP: usize = 2;
-/// It runs on its caller's stack.
+/// The depth is limited because evaluation runs on the caller's stack.
 const MAX_DEPTH: usize = 150;
 
-/// Is called for each way in which a body holds.
+/// A callback that is run for each solution of a body.
 type Found<'f, 'a> = &'f mut dyn FnMut(&mut Evaluation<'a>) -> Option<()>;
 
-/// The working out of some rules for one input.
+/// The evaluation of some rules for one input.
 pub(in crate::policy) struct Evaluation<'a> {
     input: &'a Input,
     converted: Converted,
@@ -59,7 +61,7 @@ impl<'a> Evaluation<'a> {
         }
     }
 
-    /// What the interpreter would give for the rule, if that is certain and no fault.
+    /// What the interpreter would give for the rule, if that is certain and is not a fault.
     pub(in crate::policy) fn rule(&mut self, body: &Body) -> Option<Value> {
         let mut values = Vec::new();
         self.variables.clear();
@@ -72,7 +74,7 @@ impl<'a> Evaluation<'a> {
         }
     }
 
-    /// Adds a value for each way in which the first branch that holds at all holds.
+    /// Finds the first branch that holds, and adds a value for each of its solutions.
     fn run(&mut self, body: &Body, arguments: &[Value], values: &mut Vec<Value>) -> Option<()> {
         body.is_evaluated.then_some(())?;
         let outer = std::mem::replace(&mut self.base, self.variables.len());
@@ -121,7 +123,8 @@ impl<'a> Evaluation<'a> {
                     };
                 }
                 Step::Every(key, value, collection, body) => {
-                    let (collection, mut holds_for_all) = (self.value(collection)?, true);
+                    let collection = self.value(collection)?;
+                    let mut holds_for_all = true;
                     self.iterate([key, value], &collection, &mut |evaluation| {
                         // The interpreter stops at the first element that fails, and so reads no more state.
                         if std::mem::take(&mut holds_for_all) {
@@ -191,7 +194,8 @@ impl<'a> Evaluation<'a> {
         self.spend(memory::size(value, self.steps_left * BYTES_A_STEP).div_ceil(BYTES_A_STEP))
     }
 
-    /// A part of a new collection. Parts are shared, so a value could otherwise double with each statement.
+    /// Charges for a value that goes into a new collection. Values are shared, so their size could otherwise
+    /// double with each statement at no cost.
     fn collected(&mut self, value: Value) -> Option<Value> {
         self.spend_on(&value).map(|()| value)
     }
@@ -223,7 +227,7 @@ impl<'a> Evaluation<'a> {
         Some(self.converted.whole(part))
     }
 
-    /// The values of all of `terms`, or `None` inside if one is undefined.
+    /// The values of all of `terms`, or `Some(None)` if one is undefined.
     fn all(&mut self, terms: &[Term]) -> Option<Option<Vec<Value>>> {
         let values: Vec<_> = terms.iter().map(|term| self.value(term)).collect::<Option<_>>()?;
         Some(values.iter().all(|value| !matches!(value, Value::Undefined)).then_some(values))
@@ -235,7 +239,8 @@ impl<'a> Evaluation<'a> {
                 return self.comprehension(*collection, steps, parts);
             }
             Term::LoadedOr(keys, default) => {
-                let (keys, default) = (self.all(keys)??, self.value(default)?);
+                let keys = self.all(keys)??;
+                let default = self.value(default)?;
                 let found = self.load(&keys).filter(|_| default != Value::Undefined)?;
                 return Some(if found == Value::Undefined { default } else { found });
             }
@@ -271,7 +276,7 @@ impl<'a> Evaluation<'a> {
     fn binary(&mut self, term: &Term, [left, right]: &[Term; 2], nodes: &[Node]) -> Option<Value> {
         let (left, right) = (self.value(left)?, self.value(right)?);
         if matches!(left, Value::Undefined) || matches!(right, Value::Undefined) {
-            // To the interpreter, `in` is then false.
+            // With an undefined operand, the interpreter makes `in` false.
             return self
                 .undefined(nodes)
                 .map(|none| if matches!(term, Term::Member(..)) { false.into() } else { none });
@@ -282,7 +287,8 @@ impl<'a> Evaluation<'a> {
         self.spend_on(if matches!(term, Term::Member(..)) { &left } else { &right })?;
         match term {
             Term::Entry(..) => match child(&left, &right) {
-                // Whether a number finds a key that is text is the checker's to say.
+                // The checker decides whether a number finds a string key, so this is left to the
+                // interpreter.
                 Value::Undefined if entry(&left, &right) != Value::Undefined => None,
                 Value::Undefined => self.undefined(nodes),
                 found => Some(found),
@@ -334,7 +340,8 @@ impl<'a> Evaluation<'a> {
         build(collection, values)
     }
 
-    /// A part of the session or of the tenant's state, with a note of what the gate must load for it to be whole.
+    /// Reads a part of the session or of the tenant's state, and records what the gate must load for it to be
+    /// complete.
     fn load(&mut self, keys: &[Value]) -> Option<Value> {
         let path: Vec<_> =
             keys.iter().map(|key| is_key(key).then(|| key_text(key))).collect::<Option<_>>()?;
@@ -368,7 +375,8 @@ impl<'a> Evaluation<'a> {
         if let Some(constant) = helper.constant.get() {
             return Some(constant.clone());
         }
-        let (id, reads) = (Arc::as_ptr(helper).addr(), self.reads);
+        let id = Arc::as_ptr(helper).addr();
+        let reads = self.reads;
         if let Some(known) = arguments.is_empty().then(|| self.converted.helper(id)).flatten() {
             self.reads += 1;
             return Some(known);
@@ -389,7 +397,7 @@ impl<'a> Evaluation<'a> {
     }
 }
 
-/// Rego lets a rule give one value many times, but not two values.
+/// The single value among `values`. Rego lets a rule give one value many times, but not two different values.
 fn only(mut values: Vec<Value>) -> Option<Value> {
     let last = values.pop().unwrap_or(Value::Undefined);
     values.iter().all(|value| *value == last).then_some(last)

@@ -7,10 +7,10 @@ use std::ops::Bound;
 use regorus::unstable::{Lexer, Rule, Source, Token, TokenKind};
 
 use super::Reads;
-use crate::policy::program::{Path, Program, RuleAt, Unit};
+use crate::policy::program::{Path, Program, RegoFile, RuleAt};
 
 pub(super) struct Mentions {
-    /// For each file: those before its first rule, and then those of each rule.
+    /// For each file, the references before its first rule, and then the references of each rule.
     files: Vec<Vec<Mentioned>>,
     package_of: Vec<Path>,
     /// The files of each package.
@@ -38,12 +38,14 @@ impl Mentions {
 
     /// The input that a rule can read, itself or through other rules.
     pub(super) fn reads(&self, program: &Program, at: &RuleAt) -> Option<Reads> {
-        let (mut reads, mut seen, mut pending) = (Reads::by_guards(), BTreeSet::new(), vec![at]);
+        let mut reads = Reads::by_guards();
+        let mut seen = BTreeSet::new();
+        let mut pending = vec![at];
         while let Some(at) = pending.pop() {
             let mentioned = self.files.get(at.file)?.get(at.index + 1)?;
             mentioned.input.iter().for_each(|path| reads.add(path));
             for path in mentioned.data.iter().filter(|path| seen.insert(*path)) {
-                // The interpreter works out all the rules at the longest start of a path that has any.
+                // The interpreter evaluates all the rules below the longest prefix of the path that has any.
                 let starts = above(path).chain([path.as_slice()]);
                 let nearest = starts.filter(|start| program.under(start).next().is_some()).last();
                 let below = nearest.into_iter().flat_map(|start| program.under(start));
@@ -56,8 +58,8 @@ impl Mentions {
 
     /// The files of `package`, and all that they need.
     pub(super) fn files(&self, package: &Path) -> BTreeSet<usize> {
-        let (mut needed, mut pending) =
-            (BTreeSet::new(), self.packages.get(package).cloned().unwrap_or_default());
+        let mut needed = BTreeSet::new();
+        let mut pending = self.packages.get(package).cloned().unwrap_or_default();
         while let Some(file) = pending.pop() {
             if !needed.insert(file) {
                 continue;
@@ -84,12 +86,14 @@ fn above(path: &[String]) -> impl Iterator<Item = &[String]> {
     (1..path.len()).filter_map(|length| path.get(..length))
 }
 
-fn in_file(program: &Program, file: &Unit) -> Option<Vec<Mentioned>> {
-    let (tokens, rules) = (tokens(&file.module.package.span.source)?, &file.module.policy);
+fn in_file(program: &Program, file: &RegoFile) -> Option<Vec<Mentioned>> {
+    let tokens = tokens(&file.module.package.span.source)?;
+    let rules = &file.module.policy;
     let mut all = vec![Mentioned::default(); rules.len() + 1];
     for (position, token) in tokens.iter().enumerate() {
         let part = rules.partition_point(|rule| rule.span().start <= token.1.start);
-        // A rule's own name is no reference. A default's is, since it depends on the others.
+        // A rule's own name is not a reference. A default's name is one, since a default depends on the other
+        // rules.
         let is_head = part
             .checked_sub(1)
             .and_then(|index| rules.get(index))
@@ -120,7 +124,8 @@ fn in_file(program: &Program, file: &Unit) -> Option<Vec<Mentioned>> {
 }
 
 fn tokens(source: &Source) -> Option<Vec<Token>> {
-    let (mut lexer, mut tokens) = (Lexer::new(source), Vec::new());
+    let mut lexer = Lexer::new(source);
+    let mut tokens = Vec::new();
     loop {
         match lexer.next_token().ok()? {
             Token(TokenKind::Eof, _) => return Some(tokens),

@@ -1,7 +1,6 @@
-//! What the interpreter can be spared: other tools' rules, rules that can be worked out directly, input
-//! that a rule does not read, and files that a package does not need. None of it changes a finding.
+//! Saves the interpreter work, by skipping other tools' rules, rules that can be evaluated directly, input
+//! that a rule does not read, and files that a package does not need. None of this changes a finding.
 
-mod body;
 mod constants;
 mod evaluate;
 mod mentions;
@@ -9,26 +8,28 @@ mod mentions;
 mod properties;
 mod reads;
 mod term;
+mod tools;
 mod translate;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-pub(super) use body::Body;
 pub(super) use evaluate::Evaluation;
 use mentions::Mentions;
 pub(super) use reads::{Converted, Reads, convert};
+pub(super) use term::Body;
 
 use super::Bundle;
 use super::program::{Path, Program, RuleAt};
 
-/// The interpreter pays for each of its files in each rule. For so few, a second one would cost more.
+/// Each loaded file adds to the interpreter's cost for every rule. With this few files, a separate
+/// interpreter for a package would cost more than it saves.
 const FEW_FILES: usize = 12;
 
-/// The default leaves nothing out.
+/// The default index saves no work.
 #[derive(Default)]
 pub(super) struct Index {
-    /// By each rule's file and its place there.
+    /// Keyed by each rule's file and its position in that file.
     bodies: HashMap<(usize, usize), Arc<Body>>,
     mentions: Option<Mentions>,
     has_many_files: bool,

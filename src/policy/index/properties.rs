@@ -203,7 +203,8 @@ fn document() -> impl Strategy<Value = Value> {
     let attrs = object(
         json!({"department": [{"level": 1, "name": "sales"}, {"level": "3"}, {"level": 3, "name": 1}]}),
     );
-    let (tool, role) = (select(&["pay", "mail", "loose", "undeclared"][..]), select(&["staff", "guest"][..]));
+    let tool = select(&["pay", "mail", "loose", "undeclared"][..]);
+    let role = select(&["staff", "guest"][..]);
     (tool, role, args, attrs).prop_map(|(tool, role, args, attrs)| {
         json!({
             "tool": {"name": tool}, "args": args, "session": {"tools": {}, "state": {"seen": {"eu": {"n": 1}}}},
@@ -220,7 +221,8 @@ fn narrowing(program: &Program, bundle: &Bundle, data: &regorus::Value) -> Index
 /// How many of the bundle's rules the index works out for `document`, if no guard were in its way.
 fn worked_out(bundle: &Bundle, document: &Value, is_wanted: impl Fn(&(usize, usize)) -> bool) -> usize {
     let index = Index::of(&Program::parse(&bundle.sources).unwrap(), bundle, &convert(&bundle.data));
-    let (input, guards) = (Input::new(Seam::BeforeTool, document.clone()), Guards::default());
+    let input = Input::new(Seam::BeforeTool, document.clone());
+    let guards = Guards::default();
     let bodies = index.bodies.iter().filter(|(place, _)| is_wanted(place));
     bodies.filter_map(|(_, body)| Evaluation::new(&input, &guards, 20_000).rule(body)).count()
 }
@@ -263,7 +265,7 @@ fn the_index_changes_no_finding() {
                     (findings, input.take_wants())
                 });
                 prop_assert_eq!(&indexed.0, &plain.0, "{}", document);
-                // The index may read on where the interpreter has its answer.
+                // The index may go on reading state after the point where the interpreter stops.
                 prop_assert!(indexed.1.is_superset(&plain.1), "{}", document);
                 let faults =
                     plain.0.iter().filter(|finding| matches!(finding.claim, Claim::Fault { .. })).count();

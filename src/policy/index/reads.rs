@@ -1,4 +1,5 @@
-//! Converting only the parts of the input that a rule can read. Conversion costs by the node.
+//! Converts only the parts of the input that a rule can read, since the cost of conversion grows with the
+//! number of nodes.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
@@ -15,17 +16,17 @@ const SHARED_TEXT_BYTES: usize = 256;
 pub(in crate::policy) enum Reads {
     #[default]
     Whole,
-    /// Each with its name as the interpreter keeps it.
+    /// Only these fields are read. Each has its name as an interpreter value, and what is read below it.
     Fields(BTreeMap<String, (Value, Reads)>),
 }
 
-/// The parts of one document that have been converted, and the values of helpers for it, for the next rule
-/// to use. Each is kept by its address.
+/// A cache for one input, of the parts that have been converted and of the values of helpers. Each entry is
+/// keyed by the address of the part or the helper.
 #[derive(Default, Clone)]
 pub(in crate::policy) struct Converted(Arc<Mutex<HashMap<usize, Value>>>);
 
 impl Reads {
-    /// What a hardened rule reads even if its author's reads nothing.
+    /// What the guards of a hardened rule read, even if the rule as written reads nothing.
     pub(super) fn by_guards() -> Self {
         let mut reads = Self::Fields(BTreeMap::new());
         reads.add(&["tool".into(), "name".into()]);
@@ -76,7 +77,7 @@ impl Converted {
     }
 }
 
-/// regorus's own conversion would need a copy to consume.
+/// Converts by reference. regorus's own conversion consumes its argument, and so would need a copy.
 pub(in crate::policy) fn convert(value: &Json) -> Value {
     match value {
         Json::String(text) => text.as_str().into(),

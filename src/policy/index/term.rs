@@ -5,9 +5,24 @@ use std::sync::{Arc, OnceLock};
 use regorus::Value;
 use regorus::unstable::{ArithOp, BinOp, BoolOp};
 
-use super::Body;
 use crate::policy::builtins::Builtin;
 use crate::policy::syntax::Node;
+
+/// One rule, as the index evaluates it. The default value knows nothing of its rule, which is then left to
+/// the interpreter.
+#[derive(Default)]
+pub(in crate::policy) struct Body {
+    pub(super) parameters: Vec<Pattern>,
+    /// The statements and the value of the rule, and then those of each `else`.
+    pub(super) branches: Vec<(Vec<Step>, Term)>,
+    pub(super) variables: usize,
+    pub(super) is_set: bool,
+    /// Whether the index can evaluate the rule under the bundle's semantics. If not, the index only finds the
+    /// rule's tools.
+    pub(super) is_evaluated: bool,
+    /// The length of the longest chain of helpers below it.
+    pub(super) height: usize,
+}
 
 /// A `Node` is the expression that a term stands for, on which the checker may have put a guard.
 pub(super) enum Term {
@@ -57,7 +72,7 @@ pub(super) struct Test {
     pub term: Term,
     /// False under `not`.
     pub expected: bool,
-    /// Its expressions, the whole of it last.
+    /// All the expressions in the test, with the outermost last.
     pub nodes: Vec<Node>,
 }
 

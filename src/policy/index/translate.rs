@@ -6,11 +6,10 @@ use std::sync::{Arc, OnceLock};
 use regorus::Value;
 use regorus::unstable::{AssignOp, Expr, Literal, LiteralStmt, Ref, Rule, RuleHead, Span};
 
-use super::body::Body;
 use super::constants::{constant_at, literal, whole_definition};
-use super::term::{Collection, Helper, Pattern, Step, Term, Test};
+use super::term::{Body, Collection, Helper, Pattern, Step, Term, Test};
 use crate::policy::builtins::{self, Builtin};
-use crate::policy::program::{Path, Program, RuleAt, Unit, parameters};
+use crate::policy::program::{Path, Program, RegoFile, RuleAt, parameters};
 use crate::policy::syntax::{Node, children, constant_path, pattern_variables, step_name, steps};
 use crate::policy::{Semantics, state_paths};
 
@@ -29,17 +28,18 @@ pub(super) struct Translator<'a> {
     program: &'a Program,
     data: &'a Value,
     semantics: Semantics,
-    /// By each rule's file and its place there.
+    /// Keyed by each rule's file and its position in that file.
     pub bodies: HashMap<(usize, usize), Arc<Body>>,
-    /// `None` for one that cannot be worked out here, or that is being translated.
+    /// `None` for a helper that the index cannot evaluate, or that is still being translated.
     helpers: HashMap<Path, Option<Arc<Helper>>>,
     depth: usize,
 }
 
 /// The rule that is being read.
 struct Scope<'a> {
-    file: &'a Unit,
-    /// The variables in scope, innermost last. One has no number until it is bound, but already hides a rule.
+    file: &'a RegoFile,
+    /// The variables in scope, innermost last. A variable has no number until it is bound, but it already
+    /// shadows a rule of that name.
     names: Vec<(&'a str, Option<usize>)>,
     variables: usize,
     /// The loops that the `[_]`s of the statement at hand stand for, if it may have any.
@@ -103,7 +103,8 @@ impl<'a> Translator<'a> {
         statements: &'a [LiteralStmt],
         results: &[&'a Expr],
     ) -> (Vec<Step>, Vec<Term>) {
-        let (outer, outer_loops) = (scope.names.len(), scope.loops.take());
+        let outer = scope.names.len();
+        let outer_loops = scope.loops.take();
         scope.names.extend(statements.iter().flat_map(declared_by).map(|name| (name.text(), None)));
         let mut steps = Vec::new();
         let understood = statements.iter().try_for_each(|statement| {
@@ -115,7 +116,8 @@ impl<'a> Translator<'a> {
         let results =
             understood.and_then(|()| results.iter().map(|result| self.term(scope, result)).collect());
         if results.is_none() {
-            // The interpreter may run the rest in another order, but it takes the tests that come first first.
+            // Only the leading tests are kept. The interpreter runs those first, but may reorder the other
+            // statements.
             steps.truncate(steps.iter().take_while(|step| matches!(step, Step::Test(_))).count());
             steps.push(Step::Interpret);
         }
@@ -144,7 +146,8 @@ impl<'a> Translator<'a> {
                 Step::Each(key, scope.pattern(value)?, collection)
             }
             Literal::Every { key, value, domain, query, .. } => {
-                let (domain, outer) = (self.term(scope, domain)?, scope.names.len());
+                let domain = self.term(scope, domain)?;
+                let outer = scope.names.len();
                 scope.names.extend(key.iter().chain([value]).map(|name| (name.text(), None)));
                 let key = key.as_ref().map_or(Some(Pattern::Any), |key| scope.bind(key.text()))?;
                 let value = scope.bind(value.text())?;
@@ -226,7 +229,8 @@ impl<'a> Translator<'a> {
             && keys.len() < entry_depth(keys)
         {
             (keys.len() + 1 == entry_depth(keys)).then_some(())?;
-            let (default, key) = (arguments.pop()?, arguments.pop()?);
+            let default = arguments.pop()?;
+            let key = arguments.pop()?;
             let Term::Loaded(mut keys, _) = arguments.pop()? else { return None };
             keys.push(key);
             return Some(Term::LoadedOr(keys, Box::new(default)));
@@ -332,7 +336,7 @@ impl<'a> Translator<'a> {
 }
 
 impl<'a> Scope<'a> {
-    /// `None` if it is no variable, and `None` inside if it is not bound yet.
+    /// `None` if `name` is not a variable, and `Some(None)` if it is not bound yet.
     fn find(&self, name: &str) -> Option<Option<usize>> {
         self.names.iter().rev().find(|(known, _)| *known == name).map(|(_, place)| *place)
     }
@@ -371,7 +375,7 @@ fn entry_depth(keys: &[Term]) -> usize {
     state_paths::entry_depth(&keys.iter().map_while(name).collect::<Vec<_>>()).unwrap_or_default()
 }
 
-/// A body inside another, unless the interpreter is needed for it. It could then bind the outer one's variables.
+/// Returns a nested body, unless it needs the interpreter. Such a body could bind variables of the outer one.
 fn understood(body: Vec<Step>) -> Option<Vec<Step>> {
     (!matches!(body.last(), Some(Step::Interpret))).then_some(body)
 }

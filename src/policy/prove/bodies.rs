@@ -1,17 +1,17 @@
 //! The solutions of a body, and when it faults.
 //!
-//! The interpreter runs the tests at the start of a body in order. From the first variable on, it orders
-//! statements as it likes, and stops at one that is false. So a later fault is certain only if no statement
-//! is false, and is otherwise a free choice.
+//! The interpreter runs the tests at the start of a body in order. From the first variable on, it may reorder
+//! statements, and it stops at one that is false. So a later fault is certain only if no statement is false.
+//! Otherwise the solver is free to choose whether it happens.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use regorus::unstable::{AssignOp, BoolOp, Expr, Literal, LiteralStmt, Query, Span};
 
-use super::evaluator::{Encoded, Evaluator, Results, Scope, Variable, choice, doubt};
-use super::terms::{Doubt, Sort, Term, all, any};
-use super::values::{Kind, Loop, Member, Symbolic, in_some_turn};
+use super::evaluator::{Encoded, Evaluator, Results, Scope, Variable, approximation, choice};
+use super::terms::{Approximation, Sort, Term, all, any};
+use super::values::{Kind, Loop, Member, Symbolic, in_some_iteration};
 use crate::policy::guards::Guard;
 use crate::policy::syntax::{Node, children, pattern_variables};
 
@@ -25,14 +25,14 @@ struct Branch<'a> {
     /// Every statement holds or faults.
     is_not_false: Term,
     faults: Term,
-    /// A statement that was left out.
-    skipped: Option<Rc<Doubt>>,
+    /// Set if a statement was left out because it has no encoding.
+    skipped: Option<Rc<Approximation>>,
 }
 
 pub(super) struct Solutions<'a> {
     span: &'a Span,
     outer: Scope<'a>,
-    /// The tests at the start all hold, or one of them faults.
+    /// Whether the tests at the start all hold. `start_faults` is whether one of them faults.
     start_holds: Term,
     start_faults: Term,
     branches: Vec<Branch<'a>>,
@@ -40,7 +40,8 @@ pub(super) struct Solutions<'a> {
 
 impl<'a> Branch<'a> {
     fn new(scope: Scope<'a>) -> Self {
-        let (holds, is_not_false) = (true.into(), true.into());
+        let holds = true.into();
+        let is_not_false = true.into();
         Self { scope, loops: Vec::new(), holds, is_not_false, faults: false.into(), skipped: None }
     }
 
@@ -53,8 +54,8 @@ impl<'a> Branch<'a> {
         }
     }
 
-    fn in_some_turn(&self, test: &Term) -> Term {
-        in_some_turn(&self.loops, test.clone())
+    fn in_some_iteration(&self, test: &Term) -> Term {
+        in_some_iteration(&self.loops, test.clone())
     }
 }
 
@@ -65,7 +66,7 @@ impl<'a> Solutions<'a> {
     }
 
     fn in_some_branch(&self, test: impl Fn(&Branch<'a>) -> Term) -> Term {
-        self.start_holds.and(&any(self.branches.iter().map(|branch| branch.in_some_turn(&test(branch)))))
+        self.start_holds.and(&any(self.branches.iter().map(|branch| branch.in_some_iteration(&test(branch)))))
     }
 
     pub(super) fn exist(&self) -> Term {
@@ -81,7 +82,7 @@ impl<'a> Solutions<'a> {
         if possible.is_false() {
             return self.start_faults.clone();
         }
-        // A loop may end at its first solution, before the turn that faults.
+        // A loop may end at its first solution, before the iteration that faults.
         let holds = self.exist();
         let is_reached = |branch: &Branch<'a>| {
             all([branch.faults.clone(), branch.is_not_false.clone(), branch.skipped.is_none().into()])
@@ -133,17 +134,17 @@ impl<'a> Evaluator<'a> {
             for mut branch in std::mem::take(&mut solutions.branches) {
                 match self.catching(|this| this.statement(statement, branch.clone(), own_names)).0 {
                     Ok(next) => solutions.branches.extend(next),
-                    Err(doubt) => {
-                        self.forget_variables(&statement.literal, &mut branch.scope, &doubt);
-                        branch.skipped.get_or_insert(doubt);
+                    Err(approximation) => {
+                        self.forget_variables(&statement.literal, &mut branch.scope, &approximation);
+                        branch.skipped.get_or_insert(approximation);
                         solutions.branches.push(branch);
                     }
                 }
             }
         }
         for branch in &mut solutions.branches {
-            if let Some(doubt) = &branch.skipped {
-                let anything = || self.anything(Sort::Bool, &branch.scope, doubt);
+            if let Some(approximation) = &branch.skipped {
+                let anything = || self.anything(Sort::Bool, &branch.scope, approximation);
                 let holds = anything();
                 branch.holds = branch.holds.and(&holds);
                 branch.is_not_false = branch.is_not_false.and(&holds);
@@ -160,7 +161,8 @@ impl<'a> Evaluator<'a> {
         written: Option<&'a Expr>,
         is_rule: bool,
     ) -> Results {
-        let (mut members, mut lacks_value) = (Vec::new(), Vec::new());
+        let mut members = Vec::new();
+        let mut lacks_value = Vec::new();
         for branch in &mut solutions.branches {
             if branch.holds.is_false() {
                 continue;
@@ -170,18 +172,18 @@ impl<'a> Evaluator<'a> {
                 self.catching(|this| written.map_or(always_true, |head| this.expr(head, &branch.scope)));
             let (member, faults) = match value {
                 Ok(value) => (Member::always(value), faults),
-                // It may loop, so it stands for any number of values.
-                Err(doubt) => {
-                    let (collection, variable) =
-                        (self.anything(Sort::Json, &branch.scope, &doubt), Term::variable(Sort::Int));
+                // An expression with no encoding may loop, so it stands for any number of values.
+                Err(approximation) => {
+                    let collection = self.anything(Sort::Json, &branch.scope, &approximation);
+                    let variable = Term::variable(Sort::Int);
                     let member = Member::always(collection.child(&variable).into());
-                    let faults = self.anything(Sort::Bool, &branch.scope, &doubt);
+                    let faults = self.anything(Sort::Bool, &branch.scope, &approximation);
                     (Member { loops: vec![Loop { variable, collection }], ..member }, faults)
                 }
             };
             let holds = solutions.start_holds.and(&branch.holds);
             let has_value = if member.loops.is_empty() { member.value.is_defined() } else { true.into() };
-            lacks_value.push(branch.in_some_turn(&all([holds.clone(), faults.not(), has_value.not()])));
+            lacks_value.push(branch.in_some_iteration(&all([holds.clone(), faults.not(), has_value.not()])));
             branch.faults = branch.faults.or(&branch.holds.and(&faults));
             branch.holds = branch.holds.and(&faults.not());
             members.push(Member {
@@ -190,7 +192,8 @@ impl<'a> Evaluator<'a> {
                 value: member.value.where_defined().clone(),
             });
         }
-        let (mut fault, lacks_value) = (solutions.fault(), any(lacks_value));
+        let mut fault = solutions.fault();
+        let lacks_value = any(lacks_value);
         let has_several = members.len() > 1 || members.iter().any(|member| !member.loops.is_empty());
         if is_rule && has_several && !lacks_value.is_false() {
             // When one solution has no value, the interpreter may lose the others, or fail at the next.
@@ -211,13 +214,14 @@ impl<'a> Evaluator<'a> {
     ) -> Encoded<Term> {
         let scope = &scope.inside(own_names);
         match &statement.literal {
-            _ if !statement.with_mods.is_empty() => Err(doubt(&statement.span)),
+            _ if !statement.with_mods.is_empty() => Err(approximation(&statement.span)),
             Literal::Expr { expr, .. } => self.condition(expr, scope),
             Literal::NotExpr { expr, .. } => Ok(self.condition(expr, scope)?.not()),
             Literal::Every { key, value, domain, query, span } => {
                 let collection = self.iterated(domain, scope)?;
-                let (mut fails, mut faults) = (Vec::new(), Vec::new());
-                for (index, member) in collection.entries(&doubt(span)) {
+                let mut fails = Vec::new();
+                let mut faults = Vec::new();
+                for (index, member) in collection.entries(&approximation(span)) {
                     let mut inner = scope.clone();
                     let bound =
                         key.iter().map(|key| (key, index.clone())).chain([(value, member.value.clone())]);
@@ -229,13 +233,14 @@ impl<'a> Evaluator<'a> {
                     fails.push(member.exists_with(&solutions.exist().not().and(&fault.not())));
                     faults.push(member.exists_with(&fault));
                 }
-                // It ends at the first element that fails, which may come before the one that faults.
-                let (fails, faults) = (any(fails), any(faults));
+                // `every` ends at the first element that fails, which may come before the one that faults.
+                let fails = any(fails);
+                let faults = any(faults);
                 self.fault(faults.and(&fails.not()));
                 self.may_fault(faults.and(&fails), span, &[&collection]);
                 Ok(collection.is_any(&Kind::COLLECTIONS).and(&fails.not()))
             }
-            Literal::SomeVars { .. } | Literal::SomeIn { .. } => Err(doubt(&statement.span)),
+            Literal::SomeVars { .. } | Literal::SomeIn { .. } => Err(approximation(&statement.span)),
         }
     }
 
@@ -254,7 +259,7 @@ impl<'a> Evaluator<'a> {
         own_names: &BTreeSet<&'a str>,
     ) -> Encoded<Vec<Branch<'a>>> {
         if !statement.with_mods.is_empty() {
-            return Err(doubt(&statement.span));
+            return Err(approximation(&statement.span));
         }
         let looped = match &statement.literal {
             Literal::SomeVars { vars, .. } => {
@@ -311,7 +316,7 @@ impl<'a> Evaluator<'a> {
                 next.push(branch);
                 continue;
             } else if self.guard(expr, Guard::Present).is_some() {
-                return Err(doubt(expr.span()));
+                return Err(approximation(expr.span()));
             }
             for (mut branch, key, element, faults) in self.enter_loop(refr, branch, own_names)? {
                 let fits = self.bind(index, &key, &faults, &mut branch.scope)?;
@@ -322,7 +327,8 @@ impl<'a> Evaluator<'a> {
         Ok(next)
     }
 
-    /// A branch for each entry of `collection`, with its key, its value and when finding those faults.
+    /// A branch for each entry of `collection`, with its key, its value, and the condition under which
+    /// evaluating the collection faults.
     fn enter_loop(
         &mut self,
         collection: &'a Expr,
@@ -336,7 +342,7 @@ impl<'a> Evaluator<'a> {
             Encoded::Ok(value)
         });
         let mut entered = Vec::new();
-        for (key, member) in value?.entries(&doubt(collection.span())) {
+        for (key, member) in value?.entries(&approximation(collection.span())) {
             self.step(collection.span())?;
             let mut inside = branch.clone().tested(&member.condition, &faults);
             inside.loops.extend(member.loops);
@@ -353,7 +359,7 @@ impl<'a> Evaluator<'a> {
         scope: &mut Scope<'a>,
         own_names: &BTreeSet<&'a str>,
     ) -> Encoded<Term> {
-        let Expr::AssignExpr { op, lhs, rhs, .. } = expr else { return Err(doubt(expr.span())) };
+        let Expr::AssignExpr { op, lhs, rhs, .. } = expr else { return Err(approximation(expr.span())) };
         let declares = *op == AssignOp::ColEq;
         let inside = scope.inside(own_names);
         let (pattern, value) = match (declares || self.binds(lhs, scope), self.binds(rhs, scope)) {
@@ -394,13 +400,13 @@ impl<'a> Evaluator<'a> {
             Expr::Var { span, .. } if span.text() == "_" => Ok(value.is_defined()),
             Expr::Var { span, .. } if self.is_unbound(span.text(), scope) => {
                 if !scope.variables.contains_key(span.text()) && scope.outer_names.contains(span.text()) {
-                    return Err(doubt(span));
+                    return Err(approximation(span));
                 }
                 scope.variables.insert(span.text(), Variable::Bound(value.clone(), faults.clone()));
                 Ok(value.is_defined())
             }
             Expr::Array { items, span, .. } => {
-                let (fits, elements) = value.as_tuple(items.len(), &doubt(span));
+                let (fits, elements) = value.as_tuple(items.len(), &approximation(span));
                 self.may_fault(value.is_defined().and(&fits.not()), span, &[value]);
                 let parts = items
                     .iter()
@@ -408,13 +414,18 @@ impl<'a> Evaluator<'a> {
                     .map(|(item, element)| self.bind(item, element, faults, scope));
                 Ok(fits.and(&all(parts.collect::<Encoded<Vec<_>>>()?)))
             }
-            Expr::Object { span, .. } => Err(doubt(span)),
-            constant => Ok(self.expr(constant, scope)?.equals(value, &doubt(constant.span()))),
+            Expr::Object { span, .. } => Err(approximation(span)),
+            constant => Ok(self.expr(constant, scope)?.equals(value, &approximation(constant.span()))),
         }
     }
 
     /// Marks each variable that a statement with no encoding may have bound.
-    fn forget_variables(&self, literal: &'a Literal, scope: &mut Scope<'a>, doubt: &Rc<Doubt>) {
+    fn forget_variables(
+        &self,
+        literal: &'a Literal,
+        scope: &mut Scope<'a>,
+        approximation: &Rc<Approximation>,
+    ) {
         match literal {
             Literal::SomeIn { key, value, .. } => {
                 key.iter().chain([value]).for_each(|pattern| scope.declare(pattern))
@@ -426,7 +437,7 @@ impl<'a> Evaluator<'a> {
         }
         for name in names_in_literal(literal) {
             if name != "_" && self.is_unbound(name, scope) {
-                scope.variables.insert(name, Variable::Unknown(doubt.clone()));
+                scope.variables.insert(name, Variable::Unknown(approximation.clone()));
             }
         }
     }

@@ -1,14 +1,15 @@
-//! Calls of the bundle's functions and of builtins. A builtin with no encoding is a free function of its arguments.
+//! Calls of the bundle's functions and of builtins. A builtin with no encoding is an uninterpreted function
+//! of its arguments.
 
 use std::rc::Rc;
 
 use regorus::Value;
 use regorus::unstable::{Expr, Ref};
 
-use super::evaluator::{Encoded, Evaluator, Scope, doubt};
+use super::evaluator::{Encoded, Evaluator, Scope, approximation};
 use super::patterns;
 use super::references::StatePart;
-use super::terms::{Doubt, Sort, Term, all};
+use super::terms::{Approximation, Sort, Term, all};
 use super::values::{Kind, Symbolic};
 use crate::contract::pattern;
 use crate::policy::Semantics;
@@ -58,7 +59,7 @@ impl<'a> Evaluator<'a> {
         }
         let (value, faults) =
             self.catching(|this| match this.prover.loaded.program.function(scope.file, callee) {
-                Some(_) if arguments.is_empty() => Err(doubt(expr.span())),
+                Some(_) if arguments.is_empty() => Err(approximation(expr.span())),
                 Some(path) => this.definition(&path, &arguments),
                 None => {
                     let state = params
@@ -66,7 +67,7 @@ impl<'a> Evaluator<'a> {
                         .and_then(|first| this.state_part(first, scope))
                         .filter(|_| name == "object.get");
                     match (state, arguments.as_slice()) {
-                        (Some(StatePart::Whole), _) => return Err(doubt(expr.span())),
+                        (Some(StatePart::Whole), _) => return Err(approximation(expr.span())),
                         (Some(StatePart::Collection), [_, key, _]) => {
                             this.may_fault(
                                 key.is_any(&[Kind::String, Kind::Number]).not(),
@@ -87,8 +88,8 @@ impl<'a> Evaluator<'a> {
         if let Some(value) = constant(name, arguments) {
             return Symbolic::Known(value);
         }
-        let doubt = doubt(expr.span());
-        if let Some((value, is_accepted)) = encoded(name, arguments, &doubt) {
+        let approximation = approximation(expr.span());
+        if let Some((value, is_accepted)) = encoded(name, arguments, &approximation) {
             self.fault(is_accepted.not());
             return value;
         }
@@ -97,7 +98,7 @@ impl<'a> Evaluator<'a> {
             Sort::Bool,
             &format!("{name} fails"),
             identities(),
-            Some(Rc::new(Doubt { is_choice: true, ..Doubt::clone(&doubt) })),
+            Some(Rc::new(Approximation { is_choice: true, ..Approximation::clone(&approximation) })),
         ));
         let sort = match name {
             "sprintf" | "concat" | "replace" | "json.marshal" => Sort::String,
@@ -105,7 +106,7 @@ impl<'a> Evaluator<'a> {
             "regex.match" | "glob.match" => Sort::Bool,
             _ => Sort::Json,
         };
-        Term::free(sort, name, identities(), Some(doubt)).into()
+        Term::free(sort, name, identities(), Some(approximation)).into()
     }
 }
 
@@ -115,7 +116,7 @@ fn constant(name: &str, arguments: &[Symbolic]) -> Option<Value> {
     Builtin::named(name, Semantics::LATEST)?.call(&known).ok().filter(|value| *value != Value::Undefined)
 }
 
-fn encoded(name: &str, arguments: &[Symbolic], doubt: &Rc<Doubt>) -> Option<Applied> {
+fn encoded(name: &str, arguments: &[Symbolic], approximation: &Rc<Approximation>) -> Option<Applied> {
     let are_all = |kind| all(arguments.iter().map(|argument| argument.is(kind)));
     let of_strings = |value: Term| Some((value.into(), are_all(Kind::String)));
     let of_numbers = |value: Term| Some((value.into(), are_all(Kind::Number)));
@@ -130,7 +131,7 @@ fn encoded(name: &str, arguments: &[Symbolic], doubt: &Rc<Doubt>) -> Option<Appl
             Sort::String,
             name,
             arguments.iter().map(Symbolic::text).collect(),
-            Some(doubt.clone()),
+            Some(approximation.clone()),
         )),
         ("startswith", [text, start]) => of_strings(start.text().test("str.prefixof", &text.text())),
         ("endswith", [text, end]) => of_strings(end.text().test("str.suffixof", &text.text())),
@@ -148,7 +149,7 @@ fn encoded(name: &str, arguments: &[Symbolic], doubt: &Rc<Doubt>) -> Option<Appl
         }
         ("count", [value]) => {
             let is_text = value.is(Kind::String);
-            let count = is_text.ite(&value.text().to("str.len", Sort::Int), &value.size(doubt));
+            let count = is_text.ite(&value.text().to("str.len", Sort::Int), &value.size(approximation));
             Some((count.into(), is_text.or(&value.is_any(&Kind::COLLECTIONS))))
         }
         ("abs", [number]) => {
@@ -166,11 +167,11 @@ fn encoded(name: &str, arguments: &[Symbolic], doubt: &Rc<Doubt>) -> Option<Appl
         ("object.get", [object, key, default]) => {
             let keys =
                 key.elements().or_else(|| key.is(Kind::Array).is_false().then(|| vec![key.clone()]))?;
-            let found = keys.iter().fold(object.clone(), |value, key| value.get_by_text(key, doubt));
+            let found = keys.iter().fold(object.clone(), |value, key| value.get_by_text(key, approximation));
             Some((Symbolic::either(&found.is_defined(), found, default.clone()), object.is(Kind::Object)))
         }
         ("array.concat", [one, other]) => {
-            let members = [one.members(doubt), other.members(doubt)].concat();
+            let members = [one.members(approximation), other.members(approximation)].concat();
             Some((Symbolic::Collection(Kind::Array, members.into()), are_all(Kind::Array)))
         }
         ("concat", [separator, parts]) => {
@@ -182,7 +183,7 @@ fn encoded(name: &str, arguments: &[Symbolic], doubt: &Rc<Doubt>) -> Option<Appl
             Some((parts.iter().map(Symbolic::text).reduce(join)?.into(), are_strings))
         }
         ("sprintf", [format, values]) => {
-            Some((formatted(format.known_text()?, &values.elements()?, doubt)?.into(), true.into()))
+            Some((formatted(format.known_text()?, &values.elements()?, approximation)?.into(), true.into()))
         }
         _ => None,
     }
@@ -199,8 +200,9 @@ fn matches(pattern: &Symbolic, text: &Symbolic, language: &dyn Fn(&str) -> Optio
     }
 }
 
-/// A format that cannot fail: `%v` of anything, and `%s` of a string. Only its being a string is encoded.
-fn formatted(format: &str, values: &[Symbolic], doubt: &Rc<Doubt>) -> Option<Term> {
+/// Encodes `sprintf` with a format that cannot fail: `%v` of anything, and `%s` of a string. The encoding
+/// says only that the result is a string.
+fn formatted(format: &str, values: &[Symbolic], approximation: &Rc<Approximation>) -> Option<Term> {
     let verbs: Vec<_> = format.split('%').skip(1).map(|rest| rest.chars().next()).collect();
     let fits = |(verb, value): (&Option<char>, &Symbolic)| match verb {
         Some('v') => true,
@@ -209,5 +211,5 @@ fn formatted(format: &str, values: &[Symbolic], doubt: &Rc<Doubt>) -> Option<Ter
     };
     let identities = [Term::text(format)].into_iter().chain(values.iter().map(Symbolic::identity));
     (verbs.len() == values.len() && verbs.iter().zip(values).all(fits))
-        .then(|| Term::free(Sort::String, "format", identities.collect(), Some(doubt.clone())))
+        .then(|| Term::free(Sort::String, "format", identities.collect(), Some(approximation.clone())))
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use regorus::Value;
 
-use super::terms::{Doubt, Sort, Term, all, any};
+use super::terms::{Approximation, Sort, Term, all, any};
 use super::values::{Kind, Loop, Member, Symbolic};
 use crate::policy::keys::{child, key_text};
 
@@ -13,29 +13,31 @@ pub(super) const KEY_TEXT: &str = "key text";
 
 impl Symbolic {
     /// `self[key]`.
-    pub(super) fn get(&self, key: &Self, doubt: &Rc<Doubt>) -> Self {
+    pub(super) fn get(&self, key: &Self, approximation: &Rc<Approximation>) -> Self {
         let free = || -> Self {
-            Term::free(Sort::Json, "get", vec![self.identity(), key.identity()], Some(doubt.clone())).into()
+            Term::free(Sort::Json, "get", vec![self.identity(), key.identity()], Some(approximation.clone()))
+                .into()
         };
         let first_match = |entries: Vec<(Self, Self)>, otherwise: Self| {
-            let choose = |rest, (name, value)| Self::either(&key.equals(&name, doubt), value, rest);
+            let choose = |rest, (name, value)| Self::either(&key.equals(&name, approximation), value, rest);
             entries.into_iter().rev().fold(otherwise, choose)
         };
         match (self, key) {
             (Self::Either(condition, then, otherwise), _) => {
-                Self::either(condition, then.get(key, doubt), otherwise.get(key, doubt))
+                Self::either(condition, then.get(key, approximation), otherwise.get(key, approximation))
             }
             (_, Self::Known(Value::Undefined)) => Self::UNDEFINED,
             (Self::Known(holder), Self::Known(key)) => Self::Known(child(holder, key)),
             (Self::Known(Value::Set(_)) | Self::Collection(Kind::Set, _), _) => {
-                key.clone().only_if(&self.contains(key, doubt))
+                key.clone().only_if(&self.contains(key, approximation))
             }
             (Self::Known(_) | Self::Array(_), _) => {
-                let entries = self.entries(doubt).into_iter().map(|(key, member)| (key, member.value));
+                let entries =
+                    self.entries(approximation).into_iter().map(|(key, member)| (key, member.value));
                 first_match(entries.collect(), Self::UNDEFINED)
             }
             (Self::Object(fields, base), _) => {
-                let below = || base.as_ref().map_or(Self::UNDEFINED, |base| base.get(key, doubt));
+                let below = || base.as_ref().map_or(Self::UNDEFINED, |base| base.get(key, approximation));
                 if let Some(name) = key.known_text() {
                     return fields.get(name).cloned().unwrap_or_else(below);
                 }
@@ -60,7 +62,8 @@ impl Symbolic {
                 if json.shape.is_some() {
                     return found;
                 }
-                // Unlike JSON, it may be a set, or have keys that are not strings.
+                // A value that is not part of the input need not be JSON: it may be a set, or have keys that
+                // are not strings.
                 let is_odd = self.is(Kind::Set).or(&self.is(Kind::Object).and(&key.is(Kind::String).not()));
                 Self::either(&is_odd.and(&key.is_defined()), free(), found)
             }
@@ -68,33 +71,36 @@ impl Symbolic {
         }
     }
 
-    pub(super) fn field(&self, name: &str, doubt: &Rc<Doubt>) -> Self {
-        self.get(&Self::Known(name.into()), doubt)
+    pub(super) fn field(&self, name: &str, approximation: &Rc<Approximation>) -> Self {
+        self.get(&Self::Known(name.into()), approximation)
     }
 
     /// `self[key]`, where the number 7 also finds the key "7".
-    pub(super) fn get_by_text(&self, key: &Self, doubt: &Rc<Doubt>) -> Self {
-        let found = self.get(key, doubt);
+    pub(super) fn get_by_text(&self, key: &Self, approximation: &Rc<Approximation>) -> Self {
+        let found = self.get(key, approximation);
         let is_number = key.is(Kind::Number);
         if is_number.is_false() {
             return found;
         }
         let text = match key.known() {
             Some(number) => Self::Known(key_text(number).into()),
-            None => Term::free(Sort::String, KEY_TEXT, vec![key.number()], Some(doubt.clone())).into(),
+            None => {
+                Term::free(Sort::String, KEY_TEXT, vec![key.number()], Some(approximation.clone())).into()
+            }
         };
         let misses = all([self.is(Kind::Object), is_number, found.is(Kind::Undefined)]);
-        Self::either(&misses, self.get(&text, doubt), found)
+        Self::either(&misses, self.get(&text, approximation), found)
     }
 
-    /// What a loop over it meets, with the keys. A value that is not a collection has none.
-    pub(super) fn entries(&self, doubt: &Rc<Doubt>) -> Vec<(Self, Member)> {
+    /// The keys and members that a loop over this value visits. A value that is not a collection has none.
+    pub(super) fn entries(&self, approximation: &Rc<Approximation>) -> Vec<(Self, Member)> {
         let known =
             |key: Value, value: &Value| (Self::Known(key), Member::always(Self::Known(value.clone())));
         let free_key = |sort, place: usize, member: &Member| -> Self {
             let turns = member.loops.iter().map(|turn| turn.variable.clone());
             let args = [self.identity(), Term::int(place)];
-            Term::free(sort, "key", args.into_iter().chain(turns).collect(), Some(doubt.clone())).into()
+            Term::free(sort, "key", args.into_iter().chain(turns).collect(), Some(approximation.clone()))
+                .into()
         };
         match self {
             Self::Known(Value::Array(items)) => {
@@ -114,10 +120,11 @@ impl Symbolic {
                 let own = fields.iter().map(|(key, value)| {
                     (name(key), Member::always(value.clone()).only_if(&value.is_defined()))
                 });
-                let inherited = base.iter().flat_map(|base| base.entries(doubt)).map(|(key, member)| {
-                    let is_hidden = any(fields.keys().map(|own| key.equals(&name(own), doubt)));
-                    (key, member.only_if(&is_hidden.not()))
-                });
+                let inherited =
+                    base.iter().flat_map(|base| base.entries(approximation)).map(|(key, member)| {
+                        let is_hidden = any(fields.keys().map(|own| key.equals(&name(own), approximation)));
+                        (key, member.only_if(&is_hidden.not()))
+                    });
                 own.chain(inherited).collect()
             }
             Self::Collection(Kind::Set, members) => {
@@ -132,7 +139,7 @@ impl Symbolic {
             Self::Either(condition, then, otherwise) => {
                 let case = |value: &Self, condition: Term| {
                     value
-                        .entries(doubt)
+                        .entries(approximation)
                         .into_iter()
                         .map(move |(key, member)| (key, member.only_if(&condition)))
                 };
@@ -159,31 +166,32 @@ impl Symbolic {
         }
     }
 
-    pub(super) fn members(&self, doubt: &Rc<Doubt>) -> Vec<Member> {
+    pub(super) fn members(&self, approximation: &Rc<Approximation>) -> Vec<Member> {
         match self {
             Self::Collection(_, members) => members.iter().map(Member::renamed).collect(),
-            _ => self.entries(doubt).into_iter().map(|(_, member)| member).collect(),
+            _ => self.entries(approximation).into_iter().map(|(_, member)| member).collect(),
         }
     }
 
-    pub(super) fn has_member(&self, doubt: &Rc<Doubt>, test: impl Fn(&Self) -> Term) -> Term {
-        any(self.members(doubt).iter().map(|member| member.exists_with(&test(&member.value))))
+    pub(super) fn has_member(&self, approximation: &Rc<Approximation>, test: impl Fn(&Self) -> Term) -> Term {
+        any(self.members(approximation).iter().map(|member| member.exists_with(&test(&member.value))))
     }
 
     /// `needle in self`.
-    pub(super) fn contains(&self, needle: &Self, doubt: &Rc<Doubt>) -> Term {
-        self.has_member(doubt, |member| needle.equals(member, doubt))
+    pub(super) fn contains(&self, needle: &Self, approximation: &Rc<Approximation>) -> Term {
+        self.has_member(approximation, |member| needle.equals(member, approximation))
     }
 
     /// How many members it has, as an `Int`.
-    pub(super) fn size(&self, doubt: &Rc<Doubt>) -> Term {
+    pub(super) fn size(&self, approximation: &Rc<Approximation>) -> Term {
         self.in_each_case(&|value| match value {
             Self::Term(json) if json.sort == Sort::Json => json.to("size", Sort::Int),
-            Self::Known(_) | Self::Array(_) | Self::Term(_) => Term::int(value.members(doubt).len()),
+            Self::Known(_) | Self::Array(_) | Self::Term(_) => Term::int(value.members(approximation).len()),
             _ => {
-                let others = Term::free(Sort::Int, "size", vec![value.identity()], Some(doubt.clone()));
+                let others =
+                    Term::free(Sort::Int, "size", vec![value.identity()], Some(approximation.clone()));
                 let some = Term::apply("+", Sort::Int, &[&Term::int(1), &others.to("abs", Sort::Int)]);
-                value.has_member(doubt, |_| true.into()).ite(&some, &Term::int(0))
+                value.has_member(approximation, |_| true.into()).ite(&some, &Term::int(0))
             }
         })
     }

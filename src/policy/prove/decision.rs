@@ -7,10 +7,10 @@ use serde_json::json;
 
 use super::Prover;
 use super::edits::{Edit, Merge, editable_field};
-use super::evaluator::{Evaluator, doubt};
-use super::outputs::Given;
+use super::evaluator::{Evaluator, approximation};
+use super::outputs::RuleOutput;
 use super::situation::{Input, Situation, with_field};
-use super::terms::{Doubt, Sort, Term, all, any};
+use super::terms::{Approximation, Sort, Term, all, any};
 use super::values::{Kind, Member, Symbolic};
 use crate::chain::{Claim, Finding, Pause, Phase, misfit_charge};
 use crate::contract::Seam;
@@ -27,18 +27,18 @@ pub(super) struct Decision {
     pub is_judged: Term,
     pub is_denied: Term,
     pub edits: Vec<Edit>,
-    /// Each with its terms, if they are known.
-    pub pauses: Vec<(Given, Option<Pause>)>,
-    /// By rule.
-    pub charges: Vec<Vec<Given>>,
+    /// Each pause, with its terms if they are known.
+    pub pauses: Vec<(RuleOutput, Option<Pause>)>,
+    /// The charges, grouped by rule.
+    pub charges: Vec<Vec<RuleOutput>>,
 }
 
-fn unexplained(what: &str) -> Rc<Doubt> {
-    Rc::new(Doubt { is_choice: false, place: String::new(), what: what.into() })
+fn unexplained(what: &str) -> Rc<Approximation> {
+    Rc::new(Approximation { is_choice: false, place: String::new(), what: what.into() })
 }
 
 impl Decision {
-    /// With `is_compared`, another decision is made on the same input, perhaps with other edits.
+    /// `is_compared` means that another decision will be made on the same input, perhaps with other edits.
     pub(super) fn of(prover: &Prover, situation: &Situation<'_>, input: &Input, is_compared: bool) -> Self {
         let mut decision = Self {
             input: input.value.clone(),
@@ -66,13 +66,16 @@ impl Decision {
         has_rust: bool,
         is_compared: bool,
     ) {
-        let (seam, mut merge) = (situation.seam, Merge::default());
+        let seam = situation.seam;
+        let mut merge = Merge::default();
         let mut evaluator = Evaluator::new(prover, situation.tool_name(), input.value.clone());
         for (output, at) in prover.rules(situation).filter(|(output, _)| output.phase() == Phase::Rewrite) {
             let results = evaluator.output(at);
             merge.faults.push(results.fault);
-            let given =
-                results.members.into_iter().map(|member| Given { member, doubt: doubt(at.rule.span()) });
+            let given = results
+                .members
+                .into_iter()
+                .map(|member| RuleOutput { member, approximation: approximation(at.rule.span()) });
             self.edits.extend(
                 given.flat_map(|given| given.cases(&["path"])).map(|given| Edit::new(given, *output, seam)),
             );
@@ -95,9 +98,9 @@ impl Decision {
         let edits: Vec<_> =
             self.edits.iter().map(|edit| (edit, edit.path.get(1..).unwrap_or_default())).collect();
         value = match self.edits.first() {
-            // A result is there twice, as text and as JSON, and an edit of one changes the other.
+            // A result appears twice, as text and as JSON, and an edit of one changes the other.
             Some(edit) if seam == Seam::AfterTool => {
-                merge.give_up(&value, &edits, &is_edited, &true.into(), &edit.given.doubt)
+                merge.over_approximate(&value, &edits, &is_edited, &true.into(), &edit.given.approximation)
             }
             _ => {
                 merge.apply(&value, &edits, Some(&**shape).filter(|_| seam == Seam::BeforeTool), &true.into())
@@ -118,7 +121,8 @@ impl Decision {
         for name in
             DERIVED_FROM_ARGUMENTS.into_iter().filter(|_| seam == Seam::BeforeTool && !is_edited.is_false())
         {
-            // If nothing has read the first version, the one document can stand for the second.
+            // If no edit has read the field's original value, the same document can stand for its value after
+            // the edits.
             let Some(first) = input.documents.get(name).filter(|first| is_compared || seen.mentions(first))
             else {
                 continue;
@@ -142,14 +146,17 @@ impl Decision {
         for (output, at) in prover.rules(situation).filter(|(output, _)| output.phase() == Phase::Judge) {
             let results = evaluator.output(at);
             denials.push(results.fault);
-            let doubt = doubt(at.rule.span());
-            let given = results.members.into_iter().map(|member| Given { member, doubt: doubt.clone() });
+            let approximation = approximation(at.rule.span());
+            let given = results
+                .members
+                .into_iter()
+                .map(|member| RuleOutput { member, approximation: approximation.clone() });
             match output {
                 Output::Deny => denials.extend(given.map(|given| given.member.exists())),
                 Output::Allow => {
                     let package = prover.loaded.program.files.get(at.file).map(|file| &file.package);
                     let (grants, refusals) = allows.entry(package).or_default();
-                    for Given { member, .. } in given {
+                    for RuleOutput { member, .. } in given {
                         denials.push(member.exists_with(&member.value.is(Kind::Bool).not()));
                         grants.push(member.exists_with(&member.value.truth()));
                         refusals.push(member.exists_with(&member.value.truth().not()));
@@ -185,17 +192,17 @@ impl Decision {
             let what =
                 "whether the gate refuses the call for an agent's profile, a credential or a masked value"
                     .into();
-            let doubt = Doubt { is_choice: true, place: String::new(), what };
-            denials.push(Term::free(Sort::Bool, "is refused", Vec::new(), Some(doubt.into())));
+            let approximation = Approximation { is_choice: true, place: String::new(), what };
+            denials.push(Term::free(Sort::Bool, "is refused", Vec::new(), Some(approximation.into())));
         }
         self.is_denied = any(denials).or(&any(is_granted).not());
     }
 
-    /// When the charges are denied even by budgets of which nothing is spent.
+    /// The condition under which the charges are denied even if nothing has been spent from their budgets.
     fn over_budget(&self, situation: &Situation<'_>) -> Term {
         let stand_ins = [("amount", json!(0)), ("key", json!("")), ("limit", json!(0)), ("item", json!(0))];
         let charges = || self.charges.iter().flatten();
-        let denies = |given: &Given| {
+        let denies = |given: &RuleOutput| {
             let Some(Produced::Finding(finding)) = given.read(Output::Charge, &stand_ins) else {
                 return may_fault(given, &true.into());
             };
@@ -207,8 +214,9 @@ impl Decision {
             let Some(budget) = situation.surroundings.budgets.get(name).filter(fits) else {
                 return may_fault(given, &true.into());
             };
-            let (amount, own_limit, key_value) =
-                (given.field("amount"), given.field("limit"), given.field("key"));
+            let amount = given.field("amount");
+            let own_limit = given.field("limit");
+            let key_value = given.field("key");
             let mut is_valid = vec![amount.is(Kind::Number), amount.number().test(">=", &Term::real("0"))];
             is_valid.extend(budget.limit.iter().map(|limit| amount.number().test("<=", &Term::real(limit))));
             is_valid.extend(
@@ -226,7 +234,7 @@ impl Decision {
             let is_whole = key_value.is(Kind::Number).and(&key_value.number().to("is_int", Sort::Bool));
             let has_good_key = any([key.is_none().into(), is_short_text, is_whole]);
             let shares_budget =
-                |other: &&Given| other.field("budget").known_text().is_none_or(|other| other == name);
+                |other: &&RuleOutput| other.field("budget").known_text().is_none_or(|other| other == name);
             let adds_up = budget.is_shared
                 || !given.member.loops.is_empty()
                 || charges().filter(shares_budget).count() > 1;
@@ -243,9 +251,10 @@ impl Decision {
         if Term::tag("findings", pauses.chain([self.is_denied.clone()]).collect()).mentions(agent) {
             let is_delegated =
                 agent.child(&Term::text("delegators")).to("size", Sort::Int).test(">", &Term::int(0));
-            let doubt = unexplained("what the rules say to the agents that delegated the call");
-            let finds =
-                |label| is_delegated.and(&Term::free(Sort::Bool, label, Vec::new(), Some(doubt.clone())));
+            let approximation = unexplained("what the rules say to the agents that delegated the call");
+            let finds = |label| {
+                is_delegated.and(&Term::free(Sort::Bool, label, Vec::new(), Some(approximation.clone())))
+            };
             self.is_denied = self.is_denied.or(&finds("denies a delegator"));
             self.add_unknown_pause(finds("pauses a delegator"));
         }
@@ -255,14 +264,15 @@ impl Decision {
     fn add_unknown_pause(&mut self, condition: Term) {
         let member = Member::always(Symbolic::UNDEFINED).only_if(&condition);
         self.pauses.push((
-            Given { member, doubt: unexplained("the terms of a pause that no Rego rule gives") },
+            RuleOutput { member, approximation: unexplained("the terms of a pause that no Rego rule gives") },
             None,
         ));
     }
 
     /// The input of a claim, which has `decision` too.
     pub(super) fn as_claims_see_it(&self) -> Symbolic {
-        let (mut approvers, mut pauses) = (Term::int(0), Vec::new());
+        let mut approvers = Term::int(0);
+        let mut pauses = Vec::new();
         for (given, terms) in &self.pauses {
             let people = match terms {
                 Some(terms) => Term::int(terms.fewest_approvers() as usize),
@@ -273,7 +283,7 @@ impl Decision {
                     Sort::Int,
                     "approvers",
                     vec![given.member.identity()],
-                    Some(given.doubt.clone()),
+                    Some(given.approximation.clone()),
                 ),
             };
             let fires = given.member.exists();
@@ -303,23 +313,24 @@ fn by_rust(finding: &str, input: &Symbolic) -> Term {
     )
 }
 
-/// A free choice of a fault, where the rule gives the value and `condition` holds.
-fn may_fault(given: &Given, condition: &Term) -> Term {
-    let doubt = Doubt {
+/// A fault that the solver is free to choose, in the cases where the rule gives this value and `condition`
+/// holds.
+fn may_fault(given: &RuleOutput, condition: &Term) -> Term {
+    let approximation = Approximation {
         is_choice: true,
-        place: given.doubt.place.clone(),
+        place: given.approximation.place.clone(),
         what: "whether the gate accepts this rule's value".into(),
     };
     given.member.exists_with(condition).and(&Term::free(
         Sort::Bool,
         "is misshapen",
         vec![given.member.identity()],
-        Some(doubt.into()),
+        Some(approximation.into()),
     ))
 }
 
 /// A pause's terms if they are known, and when its value is a fault.
-fn read_pause(given: &Given, situation: &Situation<'_>) -> (Option<Pause>, Term) {
+fn read_pause(given: &RuleOutput, situation: &Situation<'_>) -> (Option<Pause>, Term) {
     let value = &given.member.value;
     let is_bare = value.known() == Some(&true.into());
     let is_reason = value.is(Kind::String).or(&is_bare.into());
@@ -337,8 +348,8 @@ fn read_pause(given: &Given, situation: &Situation<'_>) -> (Option<Pause>, Term)
     (Some(terms.or_roles(&situation.surroundings.approver_roles)), fault)
 }
 
-/// The terms of a pause of which only the people's names depend on the input. Its quorum is then known.
-fn terms_but_for_names(given: &Given) -> Option<Pause> {
+/// The terms of a pause in which only the people's names depend on the input. Its quorum is then known.
+fn terms_but_for_names(given: &RuleOutput) -> Option<Pause> {
     match given
         .read(Output::Pause, &[("reason", json!("")), ("approvers", json!([])), ("exclude", json!([]))])?
     {

@@ -61,7 +61,8 @@ impl<'a> Model<'a> {
             }
             Kind::Array => {
                 let length = read("size", Sort::Int)?.as_u64()?.min(MAX_VALUES as u64);
-                // Whatever must hold of every element holds of the first, so it fills the gaps.
+                // Whatever must hold of every element holds of the first, so the first fills the positions
+                // that the model does not mention.
                 let at = |index: u64| {
                     keys.iter().find(|(key, _)| key.as_u64() == Some(index)).map(|(_, child)| child)
                 };

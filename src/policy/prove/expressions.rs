@@ -6,8 +6,8 @@ use std::rc::Rc;
 use regorus::Value;
 use regorus::unstable::{ArithOp, BinOp, BoolOp, Expr, Ref, comparison};
 
-use super::evaluator::{Encoded, Evaluator, Scope, doubt};
-use super::terms::{Doubt, Sort, Term, all, any};
+use super::evaluator::{Encoded, Evaluator, Scope, approximation};
+use super::terms::{Approximation, Sort, Term, all, any};
 use super::values::{Kind, Member, Symbolic};
 use crate::policy::arithmetic;
 use crate::policy::guards::{Guard, Strictness};
@@ -32,7 +32,7 @@ impl<'a> Evaluator<'a> {
             Expr::Object { fields, .. } => {
                 let parts = fields.iter().flat_map(|(_, key, value)| [key, value]);
                 let (parts, is_defined) = self.in_turn(parts, scope)?;
-                object(&parts).ok_or_else(|| doubt(expr.span()))?.only_if(&is_defined)
+                object(&parts).ok_or_else(|| approximation(expr.span()))?.only_if(&is_defined)
             }
             Expr::ArrayCompr { term, query, .. } | Expr::SetCompr { term, query, .. } => {
                 let solutions = self.solve(query, scope.clone());
@@ -51,15 +51,19 @@ impl<'a> Evaluator<'a> {
                 self.arithmetic(expr, op, &left, &right)
             }
             Expr::BinExpr { op, lhs, rhs, span, .. } => {
-                let (left, right, doubt) = (self.expr(lhs, scope)?, self.expr(rhs, scope)?, doubt(span));
+                let left = self.expr(lhs, scope)?;
+                let right = self.expr(rhs, scope)?;
+                let approximation = approximation(span);
                 let is_defined = left.is_defined().and(&right.is_defined());
                 self.fault(is_defined.and(&left.shares_kind(&right, &[Kind::Set]).not()));
                 match op {
                     BinOp::Union => Symbolic::Collection(
                         Kind::Set,
-                        [left.members(&doubt), right.members(&doubt)].concat().into(),
+                        [left.members(&approximation), right.members(&approximation)].concat().into(),
                     ),
-                    BinOp::Intersection => subset(&left, &doubt, |value| right.contains(value, &doubt)),
+                    BinOp::Intersection => {
+                        subset(&left, &approximation, |value| right.contains(value, &approximation))
+                    }
                 }
                 .only_if(&is_defined)
             }
@@ -68,11 +72,11 @@ impl<'a> Evaluator<'a> {
                 self.membership(expr, value, collection, scope)?
             }
             Expr::Membership { .. } | Expr::ObjectCompr { .. } | Expr::AssignExpr { .. } => {
-                return Err(doubt(expr.span()));
+                return Err(approximation(expr.span()));
             }
         };
         if !value.fits_in(&mut { MAX_PARTS }) {
-            return Err(doubt(expr.span()));
+            return Err(approximation(expr.span()));
         }
         self.require_defined(expr, &value, scope);
         Ok(value)
@@ -97,7 +101,7 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// An expression that is looked into, with its guard.
+    /// The value of an expression that is indexed or iterated over, with its guard applied.
     pub(super) fn iterated(&mut self, expr: &'a Expr, scope: &Scope<'a>) -> Encoded<Symbolic> {
         let value = self.expr(expr, scope)?;
         let objects = self.objects(expr, Guard::Collection, &[&value]);
@@ -113,7 +117,8 @@ impl<'a> Evaluator<'a> {
         exprs: impl IntoIterator<Item = &'a Ref<Expr>>,
         scope: &Scope<'a>,
     ) -> Encoded<(Vec<Symbolic>, Term)> {
-        let (mut values, mut are_defined) = (Vec::new(), Term::from(true));
+        let mut values = Vec::new();
+        let mut are_defined = Term::from(true);
         for expr in exprs {
             let value = self.after(&are_defined, expr, scope)?;
             are_defined = are_defined.and(&value.is_defined());
@@ -165,17 +170,17 @@ impl<'a> Evaluator<'a> {
         }
         let is_defined = left.is_defined().and(&right.is_defined());
         if let Some((left, right)) = left.known().zip(right.known()) {
-            let result = comparison::compare(op, left, right).map_err(|_| doubt(expr.span()))?;
+            let result = comparison::compare(op, left, right).map_err(|_| approximation(expr.span()))?;
             return Ok(Symbolic::Known(result).only_if(&is_defined));
         }
-        let doubt = doubt(expr.span());
+        let approximation = approximation(expr.span());
         let holds = match op {
-            BoolOp::Eq => left.equals(&right, &doubt),
-            BoolOp::Ne => left.equals(&right, &doubt).not(),
-            BoolOp::Lt => is_less(&left, &right, &doubt),
-            BoolOp::Gt => is_less(&right, &left, &doubt),
-            BoolOp::Le => is_less(&right, &left, &doubt).not(),
-            BoolOp::Ge => is_less(&left, &right, &doubt).not(),
+            BoolOp::Eq => left.equals(&right, &approximation),
+            BoolOp::Ne => left.equals(&right, &approximation).not(),
+            BoolOp::Lt => is_less(&left, &right, &approximation),
+            BoolOp::Gt => is_less(&right, &left, &approximation),
+            BoolOp::Le => is_less(&right, &left, &approximation).not(),
+            BoolOp::Ge => is_less(&left, &right, &approximation).not(),
         };
         Ok(Symbolic::from(holds).only_if(&is_defined))
     }
@@ -188,25 +193,31 @@ impl<'a> Evaluator<'a> {
         scope: &Scope<'a>,
     ) -> Encoded<Symbolic> {
         let (needle, haystack) = (self.expr(needle, scope)?, self.iterated(collection, scope)?);
-        let doubt = doubt(expr.span());
-        self.require_alike(self.objects(expr, Guard::Operands, &[&needle]), &needle, &haystack, &doubt);
+        let approximation = approximation(expr.span());
+        self.require_alike(
+            self.objects(expr, Guard::Operands, &[&needle]),
+            &needle,
+            &haystack,
+            &approximation,
+        );
         // A guard is a function, which has no value for an undefined argument. Plain `in` is then false.
         let is_call = self.prover.loaded.engines.guards().id(Node::of(expr), Guard::Operands).is_some();
         let is_defined = Term::from(is_call).implies(&needle.is_defined().and(&haystack.is_defined()));
-        Ok(Symbolic::from(haystack.contains(&needle, &doubt)).only_if(&is_defined))
+        Ok(Symbolic::from(haystack.contains(&needle, &approximation)).only_if(&is_defined))
     }
 
-    /// Where `objects` holds, it is a fault to look for a value among members that are all of other types.
+    /// Where `objects` holds, adds a fault for looking for a value among members that all have other types.
     pub(super) fn require_alike(
         &mut self,
         objects: Term,
         needle: &Symbolic,
         haystack: &Symbolic,
-        doubt: &Rc<Doubt>,
+        approximation: &Rc<Approximation>,
     ) {
         if !objects.is_false() {
-            let has_alike = haystack.has_member(doubt, |member| member.shares_kind(needle, &Kind::DEFINED));
-            self.fault(all([objects, haystack.has_member(doubt, |_| true.into()), has_alike.not()]));
+            let has_alike =
+                haystack.has_member(approximation, |member| member.shares_kind(needle, &Kind::DEFINED));
+            self.fault(all([objects, haystack.has_member(approximation, |_| true.into()), has_alike.not()]));
         }
     }
 
@@ -217,7 +228,9 @@ impl<'a> Evaluator<'a> {
         {
             return Symbolic::Known(result);
         }
-        let (one, other, doubt) = (left.number(), right.number(), doubt(expr.span()));
+        let one = left.number();
+        let other = right.number();
+        let approximation = approximation(expr.span());
         let [are_numbers, are_sets] = [Kind::Number, Kind::Set].map(|kind| left.shares_kind(right, &[kind]));
         let are_sets = are_sets.and(&(*op == ArithOp::Sub).into());
         let zero = Term::real("0");
@@ -230,7 +243,12 @@ impl<'a> Evaluator<'a> {
                 // SMT-LIB and Rego agree on remainders only for positive numbers.
                 let wholes = [&one.to("to_int", Sort::Int), &other.to("to_int", Sort::Int)];
                 let exact = Term::apply("mod", Sort::Int, &wholes).to("to_real", Sort::Real);
-                let free = Term::free(Sort::Real, "%", vec![one.clone(), other.clone()], Some(doubt.clone()));
+                let free = Term::free(
+                    Sort::Real,
+                    "%",
+                    vec![one.clone(), other.clone()],
+                    Some(approximation.clone()),
+                );
                 let are_whole = one.to("is_int", Sort::Bool).and(&other.to("is_int", Sort::Bool));
                 let are_positive = one.test(">=", &zero).and(&other.test(">", &zero));
                 (are_positive.ite(&exact, &free), are_whole.and(&other.equals(&zero).not()))
@@ -241,16 +259,20 @@ impl<'a> Evaluator<'a> {
         if are_sets.is_false() {
             return number;
         }
-        Symbolic::either(&are_sets, subset(left, &doubt, |value| right.contains(value, &doubt).not()), number)
+        Symbolic::either(
+            &are_sets,
+            subset(left, &approximation, |value| right.contains(value, &approximation).not()),
+            number,
+        )
     }
 }
 
-fn subset(set: &Symbolic, doubt: &Rc<Doubt>, keeps: impl Fn(&Symbolic) -> Term) -> Symbolic {
+fn subset(set: &Symbolic, approximation: &Rc<Approximation>, keeps: impl Fn(&Symbolic) -> Term) -> Symbolic {
     let keep = |member: Member| {
         let is_kept = keeps(&member.value);
         member.only_if(&is_kept)
     };
-    Symbolic::Collection(Kind::Set, set.members(doubt).into_iter().map(keep).collect())
+    Symbolic::Collection(Kind::Set, set.members(approximation).into_iter().map(keep).collect())
 }
 
 /// An object of keys and values in turn, unless a key depends on the input.
@@ -266,7 +288,7 @@ fn object(parts: &[Symbolic]) -> Option<Symbolic> {
     Some(Symbolic::Object(Rc::new(fields?), None))
 }
 
-fn is_less(left: &Symbolic, right: &Symbolic, doubt: &Rc<Doubt>) -> Term {
+fn is_less(left: &Symbolic, right: &Symbolic, approximation: &Rc<Approximation>) -> Term {
     let both = |kind| left.shares_kind(right, &[kind]);
     let mut cases = vec![
         both(Kind::Bool).and(&left.truth().not().and(&right.truth())),
@@ -280,7 +302,8 @@ fn is_less(left: &Symbolic, right: &Symbolic, doubt: &Rc<Doubt>) -> Term {
     }
     let are_collections = left.is_any(&Kind::COLLECTIONS).and(&right.is_any(&Kind::COLLECTIONS));
     if !are_collections.is_false() {
-        let order = Term::free(Sort::Bool, "<", vec![left.identity(), right.identity()], Some(doubt.clone()));
+        let order =
+            Term::free(Sort::Bool, "<", vec![left.identity(), right.identity()], Some(approximation.clone()));
         cases.push(are_collections.and(&order));
     }
     any(cases)

@@ -9,14 +9,15 @@ use super::example::{self, Model};
 use super::grounding::{Grounding, Purpose};
 use super::situation::Input;
 use super::smtlib::{Script, read_values};
-use super::terms::{Doubt, Term};
+use super::terms::{Approximation, Term};
 use crate::contract::Result;
 
-/// How many instances of quantifiers each try at a proof may have. Most proofs need few, and many are slow.
+/// How many quantifier instances each attempt at a proof may have. Most proofs need few, and a large number
+/// is slow.
 const INSTANCES: [usize; 2] = [300, MOST_INSTANCES];
 const MOST_INSTANCES: usize = 5000;
-/// How many causes are named, of a result that is unknown.
-const DOUBTS_SHOWN: usize = 3;
+/// How many causes are named for a result that is unknown.
+const CAUSES_SHOWN: usize = 3;
 /// The fields without which nothing can be judged. The others have defaults.
 const ALWAYS_GIVEN: [&str; 7] = ["tool", "args", "lookups", "result", "model", "request", "response"];
 
@@ -49,7 +50,7 @@ pub(crate) enum Outcome<T> {
 pub(crate) struct Goal {
     input: Input,
     formula: Term,
-    /// What else an example should meet, if one can.
+    /// A further condition that an example should meet, if possible.
     preferred: Term,
 }
 
@@ -68,7 +69,7 @@ impl Goal {
             return Ok(Outcome::Impossible);
         }
         let mut cause = None;
-        let mut doubts = BTreeSet::new();
+        let mut approximations = BTreeSet::new();
         for allowance in INSTANCES {
             let proof = Grounding::of(&self.formula, &[], Purpose::Proof, allowance);
             let answer = solver.solve(&Script::asserting(&proof.assertions).text, &[])?;
@@ -81,8 +82,8 @@ impl Goal {
                 Answer::Satisfiable(_) if is_last => attempts.len(),
                 _ => 1,
             };
-            for (purpose, is_choosy) in attempts.into_iter().take(tried) {
-                match self.candidate(solver, purpose, is_choosy)?.map(&mut confirm) {
+            for (purpose, with_preferences) in attempts.into_iter().take(tried) {
+                match self.candidate(solver, purpose, with_preferences)?.map(&mut confirm) {
                     Some(Ok(found)) => return Ok(Outcome::Found(found)),
                     Some(Err(problem)) => cause = cause.or(Some(problem)),
                     None => {}
@@ -91,30 +92,30 @@ impl Goal {
             if let Answer::Undecided(reason) = answer {
                 return Ok(Outcome::Unknown { place: None, reason });
             }
-            doubts = proof.doubts();
+            approximations = proof.approximations();
             if is_last {
                 break;
             }
         }
         Ok(unknown(
             cause.unwrap_or_else(|| "no example could be made of the solver's answer".into()),
-            &doubts,
+            &approximations,
         ))
     }
 
-    /// The fields of an input that meets the formula, and with `is_choosy` the preferences too.
+    /// The fields of an input that meets the formula, and with `with_preferences` the preferences too.
     fn candidate(
         &self,
         solver: &mut dyn Solver,
         purpose: Purpose,
-        is_choosy: bool,
+        with_preferences: bool,
     ) -> Result<Option<Map<String, Value>>> {
         let documents = &self.input.documents;
         let given: Vec<_> = ALWAYS_GIVEN.iter().filter_map(|name| documents.get(*name)).collect();
-        let formula = self.formula.and(&self.preferred.or(&(!is_choosy).into()));
+        let formula = self.formula.and(&self.preferred.or(&(!with_preferences).into()));
         let grounding = Grounding::of(&formula, &given, purpose, MOST_INSTANCES);
         let mut preferences = grounding.size_limits();
-        if is_choosy {
+        if with_preferences {
             preferences.extend(grounding.preferences());
         }
         let mut script = Script::asserting(grounding.assertions.iter().chain(&preferences));
@@ -132,14 +133,17 @@ impl Goal {
     }
 }
 
-fn unknown<T>(cause: String, doubts: &BTreeSet<Rc<Doubt>>) -> Outcome<T> {
-    let describe = |doubt: &Rc<Doubt>| match doubt.place.as_str() {
-        "" => doubt.what.clone(),
-        place => format!("{} ({place})", doubt.what),
+fn unknown<T>(cause: String, approximations: &BTreeSet<Rc<Approximation>>) -> Outcome<T> {
+    let describe = |approximation: &Rc<Approximation>| match approximation.place.as_str() {
+        "" => approximation.what.clone(),
+        place => format!("{} ({place})", approximation.what),
     };
-    let named: Vec<_> = doubts.iter().take(DOUBTS_SHOWN).map(describe).collect();
+    let named: Vec<_> = approximations.iter().take(CAUSES_SHOWN).map(describe).collect();
     Outcome::Unknown {
-        place: doubts.first().map(|doubt| doubt.place.clone()).filter(|place| !place.is_empty()),
+        place: approximations
+            .first()
+            .map(|approximation| approximation.place.clone())
+            .filter(|place| !place.is_empty()),
         reason: if named.is_empty() {
             cause
         } else {

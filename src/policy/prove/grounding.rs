@@ -1,4 +1,5 @@
-//! Makes a formula quantifier-free, and says what its parts of the input must be like.
+//! Makes a formula quantifier-free, and adds the schema's constraints on the parts of the input that it
+//! mentions.
 //!
 //! Each quantifier becomes a boolean. If it is true, its body holds of a witness. If it is false, its body
 //! fails for each index or key that the formula mentions. No collection is given a length, so leaving
@@ -11,14 +12,14 @@ use super::calls::TEXT_TO_TEXT;
 use super::collections::KEY_TEXT;
 use super::patterns;
 use super::shape::Shape;
-use super::terms::{Doubt, Op, Sort, Term, all, any};
+use super::terms::{Approximation, Op, Sort, Term, all, any};
 use super::values::{Kind, Symbolic};
 
 /// An instance can hold further quantifiers, whose witnesses call for further instances.
 const MAX_ROUNDS: usize = 4;
 /// How many elements a collection has at most, in a [`Purpose::SmallExample`].
 const FEW_ELEMENTS: usize = 2;
-/// And in any other example.
+/// How many elements a collection has at most, in any other example.
 const MANY_ELEMENTS: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,7 +27,7 @@ pub(super) enum Purpose {
     Proof,
     /// Every required field is mentioned, so that a model has a value for it.
     Example,
-    /// Besides, loops are bounded. That is quick and exact, but proves nothing when there is no model.
+    /// Like `Example`, with loops bounded too. That is quick and exact, but finding no model proves nothing.
     SmallExample,
 }
 
@@ -35,9 +36,9 @@ pub(super) struct Grounding {
     pub assertions: Vec<Term>,
     /// Every term of the sort `Json`.
     pub values: Vec<Term>,
-    /// Whether instances were left out for want of allowance.
+    /// Whether instances were left out because the limit on them was reached.
     pub is_cut_short: bool,
-    /// The indexes and keys by which each is looked into.
+    /// The indexes and keys that the formula reads from each value.
     keys: HashMap<Term, Vec<Term>>,
     /// The quantifiers that the formula may need to be true, and those that it may need to be false.
     existential: Vec<Term>,
@@ -83,8 +84,8 @@ impl Grounding {
         self.keys.get(value).map_or(&[], Vec::as_slice)
     }
 
-    pub(super) fn doubts(&self) -> BTreeSet<Rc<Doubt>> {
-        self.free.iter().filter_map(|free| free.doubt.clone()).collect()
+    pub(super) fn approximations(&self) -> BTreeSet<Rc<Approximation>> {
+        self.free.iter().filter_map(|free| free.approximation.clone()).collect()
     }
 
     fn assert(&mut self, formula: Term) {
@@ -130,7 +131,8 @@ impl Grounding {
     }
 
     fn instantiate(&mut self, allowance: usize) {
-        let (mut witnessed, mut done) = (0, HashSet::new());
+        let mut witnessed = 0;
+        let mut done = HashSet::new();
         for _ in 0..MAX_ROUNDS {
             // The quantifiers inside a witness's instance get their witnesses in the same round.
             while let Some(quantifier) = self.existential.get(witnessed).cloned() {
@@ -162,7 +164,8 @@ impl Grounding {
         }
     }
 
-    /// The indexes or keys, of which one makes the body of `quantifier` hold if any does.
+    /// The candidate indexes or keys. If the body of `quantifier` holds for any key, it holds for one of
+    /// these.
     fn witnesses(&self, quantifier: &Term) -> Vec<Term> {
         match (&quantifier.op, self.purpose) {
             (Op::Exists(Sort::Int, _), Purpose::SmallExample) => (0..FEW_ELEMENTS).map(Term::int).collect(),
@@ -218,7 +221,8 @@ impl Grounding {
         }
     }
 
-    /// What makes a model likely to be a real call: numbers that JSON can hold, and free values as they usually are.
+    /// Constraints that make a model likely to be a real call: numbers that JSON can hold, and the usual
+    /// results for free values.
     pub(super) fn preferences(&self) -> Vec<Term> {
         let is_round = |value: &Term| {
             let unit = value
@@ -248,7 +252,9 @@ impl Grounding {
 fn hint(free: &Term) -> Option<Term> {
     let Op::Free(label) = &free.op else { return None };
     match (&**label, free.args.first()) {
-        _ if free.doubt.as_ref().is_some_and(|doubt| doubt.is_choice) => Some(free.not()),
+        _ if free.approximation.as_ref().is_some_and(|approximation| approximation.is_choice) => {
+            Some(free.not())
+        }
         (KEY_TEXT, Some(number)) if free.sort == Sort::String => {
             let whole = number.to("to_int", Sort::Int);
             let is_natural = number.to("is_int", Sort::Bool).and(&whole.test(">=", &Term::int(0)));
@@ -268,9 +274,10 @@ fn hint(free: &Term) -> Option<Term> {
     }
 }
 
-/// What is true of any value, and of how it relates to its holder.
+/// The axioms for any value, including how it relates to the collection that holds it.
 fn is_well_formed(value: &Term) -> Term {
-    let (kind, zero) = (value.to("kind", Sort::Int), Term::int(0));
+    let kind = value.to("kind", Sort::Int);
+    let zero = Term::int(0);
     let size = |value: &Term| value.to("size", Sort::Int);
     let is_there = Kind::Undefined.test(value).not();
     let in_holder = match (value.applied("field"), value.applied("item")) {

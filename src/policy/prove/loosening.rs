@@ -4,16 +4,16 @@ use std::rc::Rc;
 
 use super::decision::Decision;
 use super::edits::{Edit, exceeds};
-use super::outputs::Given;
+use super::outputs::RuleOutput;
 use super::patterns;
-use super::terms::{Doubt, Sort, Term, all, any};
+use super::terms::{Approximation, Sort, Term, all, any};
 use super::values::{Kind, Symbolic};
 use crate::chain::{Change, Pause};
 use crate::contract::pattern;
 use crate::policy::outputs::Output;
 
-/// Whether everyone who could meet `new` together could meet `old` too, and could do as much there.
-/// Both have their default roles.
+/// Whether any group of approvers who could satisfy `new` could satisfy `old` too, and with at least the same
+/// powers. Default roles must already be filled in for both.
 pub(crate) fn is_as_strict(new: &Pause, old: &Pause) -> bool {
     // Naming every field makes a new kind of term a compile error here, and not a wrong proof.
     let Pause { reason: _, roles, quorum, confirm, approvers, exclude, distinct, edits, escalate, standing } =
@@ -53,11 +53,11 @@ fn changed<'a, T>(old: &'a [T], new: &[T], identity: impl Fn(&T) -> Term) -> (Ve
 }
 
 fn drops_pause(old: &Decision, new: &Decision) -> Term {
-    // Where different people may be needed, the new pause that covers one may be needed for another too.
+    // If pauses need distinct approvers, one new pause cannot be assumed to cover several old ones.
     let may_be_distinct =
         old.pauses.iter().filter(|(_, terms)| terms.as_ref().is_none_or(|terms| terms.distinct));
     let may_be_shared = any(may_be_distinct.map(|(given, _)| given.member.exists())).not();
-    let is_dropped = |(given, terms): &(Given, Option<Pause>)| {
+    let is_dropped = |(given, terms): &(RuleOutput, Option<Pause>)| {
         let covers = |other: &Option<Pause>| {
             other.as_ref().zip(terms.as_ref()).is_some_and(|(new, old)| is_as_strict(new, old))
         };
@@ -69,36 +69,38 @@ fn drops_pause(old: &Decision, new: &Decision) -> Term {
     any(changed(&old.pauses, &new.pauses, |(given, _)| given.member.identity()).0.into_iter().map(is_dropped))
 }
 
-fn undecided(given: &Given) -> Term {
-    Term::free(Sort::Bool, "is loosened", vec![given.member.identity()], Some(given.doubt.clone()))
+fn undecided(given: &RuleOutput) -> Term {
+    Term::free(Sort::Bool, "is loosened", vec![given.member.identity()], Some(given.approximation.clone()))
 }
 
 /// Whether less is charged to some account, or with a higher limit.
 fn drops_charge(old: &Decision, new: &Decision) -> Term {
-    let identity =
-        |rule: &Vec<Given>| Term::tag("rule", rule.iter().map(|given| given.member.identity()).collect());
+    let identity = |rule: &Vec<RuleOutput>| {
+        Term::tag("rule", rule.iter().map(|given| given.member.identity()).collect())
+    };
     let (removed, added) = changed(&old.charges, &new.charges, identity);
     let added: Vec<_> = added.into_iter().filter_map(|place| new.charges.get(place)).collect();
     // Equal values of one rule count once, so only a rule with one value has a known total.
-    let single = |rule: &&Vec<Given>| match rule.as_slice() {
+    let single = |rule: &&Vec<RuleOutput>| match rule.as_slice() {
         [only] if only.member.loops.is_empty() => Some(only.clone()),
         _ => None,
     };
-    let is_dropped = |rule: &&Vec<Given>| {
+    let is_dropped = |rule: &&Vec<RuleOutput>| {
         let Some(charge) = single(rule) else {
             return any(rule.iter().map(|given| given.member.exists().and(&undecided(given))));
         };
-        let is_same = |other: &Given, name| {
-            let (own, other) = (charge.field(name), other.field(name));
-            own.equals(&other, &charge.doubt).or(&own.shares_kind(&other, &[Kind::Undefined]))
+        let is_same = |other: &RuleOutput, name| {
+            let own = charge.field(name);
+            let other = other.field(name);
+            own.equals(&other, &charge.approximation).or(&own.shares_kind(&other, &[Kind::Undefined]))
         };
-        let shares_account = |other: &Given| is_same(other, "budget").and(&is_same(other, "key"));
+        let shares_account = |other: &RuleOutput| is_same(other, "budget").and(&is_same(other, "key"));
         // The gate takes `7` and `"7"` as one key, so an old charge counts unless it is plainly to another account.
-        let may_share_account = |other: &Given| {
+        let may_share_account = |other: &RuleOutput| {
             let have_other_types = charge.field("key").shares_kind(&other.field("key"), &Kind::DEFINED).not();
             is_same(other, "budget").and(&is_same(other, "key").or(&have_other_types))
         };
-        let total = |rules: &[&Vec<Given>], counts: &dyn Fn(&Given) -> Term| {
+        let total = |rules: &[&Vec<RuleOutput>], counts: &dyn Fn(&RuleOutput) -> Term| {
             rules.iter().filter_map(single).fold(Term::real("0"), |total, other| {
                 let amount = other
                     .member
@@ -109,7 +111,7 @@ fn drops_charge(old: &Decision, new: &Decision) -> Term {
             })
         };
         let limit = charge.field("limit");
-        let keeps_limit = new.charges.iter().flatten().map(Given::renamed).map(|other| {
+        let keeps_limit = new.charges.iter().flatten().map(RuleOutput::renamed).map(|other| {
             let is_as_low = other
                 .field("limit")
                 .is(Kind::Number)
@@ -132,11 +134,11 @@ fn drops_edit(old: &Decision, new: &Decision, input: &Symbolic) -> Term {
             let other = Edit { given: other.given.renamed(), ..other.clone() };
             other.given.member.exists_with(&covers(&other, edit))
         });
-        // Another edit may put there what this one then changes.
+        // A `set` in another rule may write the value that this edit then changes.
         let is_fed = [old, new].iter().flat_map(|decision| &decision.edits).any(|other| {
             other.output == Output::Set && other.given.member.identity() != given.member.identity()
         });
-        let matters = reaches(input, &edit.path, &given.doubt, &|value| changes(edit, value));
+        let matters = reaches(input, &edit.path, &given.approximation, &|value| changes(edit, value));
         let matters = any([matters, (is_fed || edit.output == Output::Set && edit.path.len() > 2).into()]);
         given.member.exists_with(&matters.and(&any(covering).not()))
     };
@@ -149,7 +151,7 @@ fn covers(new: &Edit, old: &Edit) -> Term {
     let is_above = new.path.len() <= old.path.len()
         && new.path.iter().zip(&old.path).all(|(own, other)| own == other || own == "*");
     let is_same_place = is_above && new.path.len() == old.path.len();
-    let is_same = |name| new.given.field(name).equals(&old.given.field(name), &old.given.doubt);
+    let is_same = |name| new.given.field(name).equals(&old.given.field(name), &old.given.approximation);
     match (&new.change, &old.change) {
         _ if !is_above => false.into(),
         (Some(Change::Remove), Some(Change::Set(_) | Change::Cap(_))) => false.into(),
@@ -166,14 +168,20 @@ fn covers(new: &Edit, old: &Edit) -> Term {
 }
 
 /// Whether `test` holds of a value at `path`.
-fn reaches(value: &Symbolic, path: &[String], doubt: &Rc<Doubt>, test: &dyn Fn(&Symbolic) -> Term) -> Term {
+fn reaches(
+    value: &Symbolic,
+    path: &[String],
+    approximation: &Rc<Approximation>,
+    test: &dyn Fn(&Symbolic) -> Term,
+) -> Term {
     match path.split_first() {
         None => test(value),
         Some((name, rest)) if name == "*" || name.parse::<usize>().is_ok() => {
-            let in_member = value.has_member(doubt, |member| reaches(member, rest, doubt, test));
-            in_member.or(&reaches(&value.field(name, doubt), rest, doubt, test))
+            let in_member =
+                value.has_member(approximation, |member| reaches(member, rest, approximation, test));
+            in_member.or(&reaches(&value.field(name, approximation), rest, approximation, test))
         }
-        Some((name, rest)) => reaches(&value.field(name, doubt), rest, doubt, test),
+        Some((name, rest)) => reaches(&value.field(name, approximation), rest, approximation, test),
     }
 }
 
@@ -181,8 +189,8 @@ fn reaches(value: &Symbolic, path: &[String], doubt: &Rc<Doubt>, test: &dyn Fn(&
 fn changes(edit: &Edit, value: &Symbolic) -> Term {
     let Edit { given, change, .. } = edit;
     let in_text = match change {
-        Some(Change::Set(_)) => return given.field("value").equals(value, &given.doubt).not(),
-        Some(Change::Cap(_)) => return exceeds(value, &given.field("max"), &given.doubt),
+        Some(Change::Set(_)) => return given.field("value").equals(value, &given.approximation).not(),
+        Some(Change::Cap(_)) => return exceeds(value, &given.field("max"), &given.approximation),
         Some(Change::Remove) | None => return value.is_defined(),
         Some(Change::MaskAll) => Some(true.into()),
         Some(Change::MaskText(_)) => Some(value.text().test("str.contains", &given.field("text").text())),
@@ -194,14 +202,15 @@ fn changes(edit: &Edit, value: &Symbolic) -> Term {
             language.map(|language| value.text().test("str.in_re", &language))
         }
     };
-    // A mask of a result's text also goes over its JSON, where an escape may have hidden the match.
+    // A mask of a result's text is also applied to its JSON, where it can find a match that an escape hides
+    // in the text.
     let has_escape = Term::from(edit.path == ["result", "text"])
         .and(&value.text().test("str.contains", &Term::text("\\")));
-    let unlikely = Rc::new(Doubt { is_choice: true, ..Doubt::clone(&given.doubt) });
+    let unlikely = Rc::new(Approximation { is_choice: true, ..Approximation::clone(&given.approximation) });
     let in_escape =
         has_escape.and(&Term::free(Sort::Bool, "is escaped", vec![given.member.identity()], Some(unlikely)));
     let in_text = value.is(Kind::String).and(&in_text.unwrap_or_else(|| undecided(given)).or(&in_escape));
     let has_contents =
-        value.has_member(&given.doubt, |member| member.is_any(&[Kind::Null, Kind::Bool]).not());
+        value.has_member(&given.approximation, |member| member.is_any(&[Kind::Null, Kind::Bool]).not());
     in_text.or(&value.is(Kind::Number).or(&has_contents).and(&undecided(given)))
 }

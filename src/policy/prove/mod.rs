@@ -1,6 +1,6 @@
 //! Proves claims about every call, and that a change of policies loosens nothing.
 //!
-//! For one tool at a time, the rules are evaluated on a symbolic input ([`evaluator`]), and combined as
+//! For one tool at a time, the rules are evaluated on a symbolic input ([`rules`]), and combined as
 //! the chain combines them ([`decision`]). That gives a formula for "some call breaks the claim", which
 //! a solver refutes or finds a model of ([`goal`]).
 //!
@@ -22,6 +22,7 @@ mod loosening;
 mod outputs;
 mod patterns;
 mod references;
+mod rules;
 mod shape;
 mod situation;
 mod smtlib;
@@ -164,7 +165,8 @@ impl Prover {
         Some(Goal::new(&input, &loosening::between(&old, &new, &input.value), Term::from(true)))
     }
 
-    /// Free values would keep the solver from seeing even this.
+    /// Whether the sources and the data are identical. Because of free values, the solver could not prove
+    /// even identical rules equivalent.
     fn has_same_rules(&self, other: &Self) -> bool {
         let [own, others] =
             [self, other].map(|prover| prover.bundle.sources.iter().map(|source| &source.text));

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use serde_json::{Map, Value};
 
 use super::situation::with_field;
-use super::terms::Doubt;
+use super::terms::Approximation;
 use super::values::{Member, Symbolic};
 use crate::policy::outputs::{Output, Produced};
 
@@ -14,24 +14,26 @@ const MAX_CASES: usize = 256;
 
 /// One value of one rule.
 #[derive(Clone)]
-pub(super) struct Given {
+pub(super) struct RuleOutput {
     pub member: Member,
-    /// Names the rule, for whatever cannot be known of the value.
-    pub doubt: Rc<Doubt>,
+    /// Names the rule, as the cause of any approximation of this value.
+    pub approximation: Rc<Approximation>,
 }
 
-impl Given {
+impl RuleOutput {
     pub(super) fn field(&self, name: &str) -> Symbolic {
-        self.member.value.field(name, &self.doubt)
+        self.member.value.field(name, &self.approximation)
     }
 
     pub(super) fn renamed(&self) -> Self {
         Self { member: self.member.renamed(), ..self.clone() }
     }
 
-    /// The same as several, each with one alternative for the value and for each of its `fields`.
+    /// Splits this output into several, each with a single alternative for the value and for each of its
+    /// `fields`.
     pub(super) fn cases(self, fields: &[&str]) -> Vec<Self> {
-        let (mut waiting, mut cases) = (vec![self.member], Vec::new());
+        let mut waiting = vec![self.member];
+        let mut cases = Vec::new();
         while let Some(member) = waiting.pop() {
             let in_field = |name: &&str| match &member.value {
                 Symbolic::Object(own, None)
@@ -51,7 +53,7 @@ impl Given {
                 _ => fields.iter().find_map(in_field),
             };
             let Some((condition, values)) = split.filter(|_| waiting.len() + cases.len() < MAX_CASES) else {
-                cases.push(Self { member, doubt: self.doubt.clone() });
+                cases.push(Self { member, approximation: self.approximation.clone() });
                 continue;
             };
             let halves = values.into_iter().zip([condition.clone(), condition.not()]);
@@ -62,8 +64,8 @@ impl Given {
         cases
     }
 
-    /// What the chain makes of it, with `stand_ins` for the fields that depend on the input. `None` if
-    /// another part does, or if it has the wrong shape.
+    /// Reads the value as the chain would, with `stand_ins` for the fields that depend on the input. `None`
+    /// if another part depends on the input, or if the value has the wrong shape.
     pub(super) fn read(&self, output: Output, stand_ins: &[(&str, Value)]) -> Option<Produced> {
         let json = |value: &Symbolic| serde_json::to_value(value.known()?).ok();
         let value = match &self.member.value {

@@ -3,7 +3,7 @@
 use regorus::Value;
 use regorus::unstable::Expr;
 
-use super::evaluator::{Encoded, Evaluator, Scope, Variable, doubt};
+use super::evaluator::{Encoded, Evaluator, Scope, Variable, approximation};
 use super::terms::Term;
 use super::values::{Kind, Symbolic};
 use crate::policy::guards::Guard;
@@ -31,16 +31,17 @@ impl<'a> Evaluator<'a> {
                 return Ok(value);
             }
         };
-        let (object, doubt) = (self.iterated(holder, scope)?, doubt(expr.span()));
+        let object = self.iterated(holder, scope)?;
+        let approximation = approximation(expr.span());
         let key = match (step_name(expr), expr) {
             (Some((name, _)), _) => Symbolic::Known(name.into()),
             (None, Expr::RefBrack { index, .. }) => self.after(&object.is_defined(), index, scope)?,
-            (None, _) => return Err(doubt),
+            (None, _) => return Err(approximation),
         };
         let is_bad_key = || key.is_defined().and(&key.is_any(&[Kind::String, Kind::Number]).not());
         if let Some(part @ (StatePart::Collection | StatePart::Entry)) = self.state_part(expr, scope) {
             self.fault(is_bad_key());
-            let found = object.get_by_text(&key, &doubt);
+            let found = object.get_by_text(&key, &approximation);
             // A collection in which nothing was remembered reads as empty.
             let otherwise =
                 if part == StatePart::Collection { Value::new_object() } else { Value::Undefined };
@@ -50,18 +51,20 @@ impl<'a> Evaluator<'a> {
         }
 
         let is_guarded = |guard| self.prover.loaded.engines.guards().id(Node::of(expr), guard).is_some();
-        let (must_be_there, checks_key) = (is_guarded(Guard::Present), is_guarded(Guard::Key));
+        let must_be_there = is_guarded(Guard::Present);
+        let checks_key = is_guarded(Guard::Key);
         let value = match must_be_there || checks_key || self.prover.loaded.numbered.contains(&Node::of(expr))
         {
-            true => object.get_by_text(&key, &doubt),
-            false => object.get(&key, &doubt),
+            true => object.get_by_text(&key, &approximation),
+            false => object.get(&key, &approximation),
         };
         if must_be_there {
             let objects = self.objects(expr, Guard::Present, &[&object]).and(&key.is_defined());
             self.fault(objects.and(&value.is(Kind::Undefined)));
         } else if checks_key {
-            let (objects, is_set) = (self.objects(expr, Guard::Key, &[&key]), object.is(Kind::Set));
-            self.require_alike(objects.and(&is_set), &key, &object, &doubt);
+            let objects = self.objects(expr, Guard::Key, &[&key]);
+            let is_set = object.is(Kind::Set);
+            self.require_alike(objects.and(&is_set), &key, &object, &approximation);
             let misses: Term = object.is_defined().and(&is_set.not()).and(&value.is(Kind::Undefined));
             self.fault(objects.and(&misses).and(&is_bad_key()));
         }
@@ -70,13 +73,13 @@ impl<'a> Evaluator<'a> {
 
     /// A variable, or a rule by its package and name.
     fn named(&mut self, expr: &'a Expr, scope: &Scope<'a>) -> Encoded<Symbolic> {
-        let unencoded = || doubt(expr.span());
+        let unencoded = || approximation(expr.span());
         match scope.variables.get(expr.span().text()).filter(|_| matches!(expr, Expr::Var { .. })) {
             Some(Variable::Bound(value, faults)) => {
                 self.fault(faults.clone());
                 return Ok(value.clone());
             }
-            Some(Variable::Unknown(doubt)) => return Err(doubt.clone()),
+            Some(Variable::Unknown(approximation)) => return Err(approximation.clone()),
             Some(Variable::Declared | Variable::Outer) => return Err(unencoded()),
             None => {}
         }
@@ -87,7 +90,8 @@ impl<'a> Evaluator<'a> {
             .filter_map(|length| path.split_at_checked(length))
             .find(|(rule, _)| !program.rules(rule).is_empty());
         let (start, rest) = match rule {
-            // An import of a part of the state has rules of its own for what is missing.
+            // An imported part of the state is not encoded, because its missing entries have special
+            // semantics.
             _ if root == "input" && below_state(path).is_some_and(|depth| depth > 0) => {
                 return Err(unencoded());
             }
@@ -118,7 +122,8 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// Hardening has the gate load such a path, and that gives it a meaning of its own.
+    /// Which part of the state `expr` reads. Hardening rewrites such a path so that the gate loads it, which
+    /// changes how missing values behave.
     pub(super) fn state_part(&self, expr: &Expr, scope: &Scope<'a>) -> Option<StatePart> {
         if let Expr::RefBrack { refr, .. } = expr
             && step_name(expr).is_none()

@@ -9,11 +9,11 @@ use super::patterns;
 use super::terms::{Sort, Term, all, any};
 use super::values::{Kind, Symbolic};
 
-/// A schema may refer to itself.
+/// The depth is limited because a schema may refer to itself.
 const MAX_DEPTH: usize = 24;
 const MAX_REFERENCES: usize = 500;
 const JSON_KINDS: [Kind; 6] = [Kind::Null, Kind::Bool, Kind::Number, Kind::String, Kind::Array, Kind::Object];
-/// The keywords that say nothing, or that [`Shape`] has in full.
+/// The keywords that constrain nothing, or that [`Shape`] represents in full.
 const UNDERSTOOD: &str = "$schema $defs definitions title description default examples type properties required \
     additionalProperties items minimum maximum exclusiveMinimum exclusiveMaximum minLength maxLength minItems maxItems";
 
@@ -99,7 +99,7 @@ impl Shape {
         }
     }
 
-    /// Whether a value fits, but for what is inside it. `is` tests its kind.
+    /// Whether a value fits this shape, ignoring its contents. `is` tests the value's kind.
     pub(super) fn admits(&self, value: &Symbolic, is: &dyn Fn(Kind) -> Term) -> Term {
         let mut tests = vec![any(self.kinds.iter().map(|kind| is(*kind)))];
         if self.is_whole {

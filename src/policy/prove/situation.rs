@@ -76,7 +76,8 @@ impl Situation<'_> {
                 .map(|keywords| keywords.insert(keyword.into(), value));
         }
 
-        let (mut fields, mut documents) = (BTreeMap::new(), BTreeMap::new());
+        let mut fields = BTreeMap::new();
+        let mut documents = BTreeMap::new();
         for (name, schema) in schema.get("properties").and_then(Value::as_object).into_iter().flatten() {
             let constant = match (name.as_str(), self.tool) {
                 ("tool", Some(ToolTerms { name: Some(name), effect, .. })) => {

@@ -50,7 +50,8 @@ impl Script {
             // A quantifier is a boolean of its own, which `Grounding` ties to its instances.
             Op::Variable(_) | Op::Bound(_) | Op::Exists(..) | Op::Free(_) => None,
         };
-        let (name, sort) = (format!("t{}", self.names.len()), term.sort);
+        let name = format!("t{}", self.names.len());
+        let sort = term.sort;
         let _ = match definition {
             Some(definition) => writeln!(self.text, "(define-fun {name} () {sort:?} {definition})"),
             None => writeln!(self.text, "(declare-const {name} {sort:?})"),
@@ -85,7 +86,9 @@ pub(super) fn read_values(answer: &str) -> Option<Vec<Value>> {
 }
 
 fn parse(answer: &str) -> Option<Expression> {
-    let (mut open, mut current, mut characters) = (Vec::new(), Vec::new(), answer.chars().peekable());
+    let mut open = Vec::new();
+    let mut current = Vec::new();
+    let mut characters = answer.chars().peekable();
     while let Some(character) = characters.next() {
         match character {
             '(' => open.push(std::mem::take(&mut current)),
@@ -144,7 +147,8 @@ impl Expression {
                     texts.collect::<Option<String>>().map(Value::from)
                 }
                 [Self::Atom(name), text, times] if name == "str.power" => {
-                    let (text, times) = (text.value()?, usize::try_from(times.value()?.as_u64()?).ok()?);
+                    let text = text.value()?;
+                    let times = usize::try_from(times.value()?.as_u64()?).ok()?;
                     let text =
                         text.as_str().filter(|text| text.len().saturating_mul(times) <= ARGUMENT_BYTES)?;
                     Some(text.repeat(times).into())

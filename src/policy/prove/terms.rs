@@ -33,14 +33,16 @@ pub(super) enum Op {
     Bound(u32),
     /// Over the indexes or the keys of its first argument. The second is the body.
     Exists(Sort, u32),
-    /// A value of which nothing is known, but that the same label and arguments give the same value.
+    /// An uninterpreted function: nothing is known of it, except that the same label and arguments give the
+    /// same value.
     Free(Rc<str>),
 }
 
-/// Why a value is free.
+/// Why a value is free, and so over-approximated.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Doubt {
-    /// Whether it is a truth value that is usually false, such as "this faults". Those are the least likely to matter.
+pub(super) struct Approximation {
+    /// Whether the value is a boolean that is usually false, such as "this faults". Such values are the least
+    /// likely to matter.
     pub is_choice: bool,
     /// The file and the line, or nothing if no rule is the cause.
     pub place: String,
@@ -53,7 +55,7 @@ pub(super) struct Node {
     pub args: Vec<Term>,
     /// For a part of the input, what its schema says of it, and whether it is certainly there.
     pub shape: Option<(Rc<Shape>, bool)>,
-    pub doubt: Option<Rc<Doubt>>,
+    pub approximation: Option<Rc<Approximation>>,
     id: blake3::Hash,
     /// The highest number of a quantifier inside it.
     height: u32,
@@ -85,7 +87,7 @@ impl Hash for Term {
     }
 }
 
-/// A number that no other call gives.
+/// Returns a different number each time.
 pub(super) fn unique() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     NEXT.fetch_add(1, Ordering::Relaxed)
@@ -118,7 +120,7 @@ impl Node {
             sort,
             args,
             shape: None,
-            doubt: None,
+            approximation: None,
         }
     }
 }
@@ -164,8 +166,13 @@ impl Term {
         Self::new(Op::Variable(unique()), sort, Vec::new())
     }
 
-    pub(super) fn free(sort: Sort, label: &str, args: Vec<Self>, doubt: Option<Rc<Doubt>>) -> Self {
-        Self(Rc::new(Node { doubt, ..Node::new(Op::Free(label.into()), sort, args) }))
+    pub(super) fn free(
+        sort: Sort,
+        label: &str,
+        args: Vec<Self>,
+        approximation: Option<Rc<Approximation>>,
+    ) -> Self {
+        Self(Rc::new(Node { approximation, ..Node::new(Op::Free(label.into()), sort, args) }))
     }
 
     /// A term that only identifies something, as an argument of a free value.
@@ -290,7 +297,8 @@ impl Term {
         if self.is_false() {
             return self.clone();
         }
-        // Numbered from the inside, so that two loops that differ only in their variable's name are equal.
+        // Bound variables are numbered from the inside out, so that two loops that differ only in their
+        // variable's name are equal.
         let number = self.height.max(collection.height) + 1;
         let body = self.replace(variable, &Self::new(Op::Bound(number), variable.sort, Vec::new()));
         Self::new(Op::Exists(variable.sort, number), Sort::Bool, vec![collection.clone(), body])
@@ -326,7 +334,7 @@ impl Term {
             _ if args == self.args => self.clone(),
             Op::Apply(name) => Self::apply(name, self.sort, &args.iter().collect::<Vec<_>>()),
             op => Self(Rc::new(Node {
-                doubt: self.doubt.clone(),
+                approximation: self.approximation.clone(),
                 shape: self.shape.clone(),
                 ..Node::new(op.clone(), self.sort, args)
             })),
@@ -336,7 +344,8 @@ impl Term {
     }
 
     pub(super) fn mentions(&self, part: &Self) -> bool {
-        let (mut waiting, mut seen) = (vec![self], HashSet::new());
+        let mut waiting = vec![self];
+        let mut seen = HashSet::new();
         while let Some(term) = waiting.pop() {
             if term == part {
                 return true;

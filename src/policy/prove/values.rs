@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use regorus::Value;
 
-use super::terms::{Doubt, Sort, Term, all, any};
+use super::terms::{Approximation, Sort, Term, all, any};
 
 /// In the order in which the interpreter sorts values of different types.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,11 +47,12 @@ impl Kind {
 #[derive(Clone)]
 pub(super) enum Symbolic {
     Known(Value),
-    /// A boolean, a number or a string, by its sort. Or with the sort `Json`, anything.
+    /// A boolean, a number or a string, according to the term's sort. A term of the sort `Json` can be any
+    /// value.
     Term(Term),
     /// Its elements are all defined.
     Array(Rc<[Symbolic]>),
-    /// Fields, any of which may be undefined, over those of another object.
+    /// Fields, any of which may be undefined, that override those of an optional base object.
     Object(Rc<BTreeMap<String, Symbolic>>, Option<Rc<Symbolic>>),
     /// A set, or an array whose order and length are not known.
     Collection(Kind, Rc<[Member]>),
@@ -65,7 +66,7 @@ pub(super) struct Loop {
     pub collection: Term,
 }
 
-/// A value that is in a collection for each turn of `loops` in which `condition` holds.
+/// A value that is in a collection for each iteration of `loops` in which `condition` holds.
 #[derive(Clone)]
 pub(super) struct Member {
     pub loops: Vec<Loop>,
@@ -73,8 +74,8 @@ pub(super) struct Member {
     pub value: Symbolic,
 }
 
-/// Whether `body` holds in some turn of `loops`.
-pub(super) fn in_some_turn(loops: &[Loop], body: Term) -> Term {
+/// Whether `body` holds in some iteration of `loops`.
+pub(super) fn in_some_iteration(loops: &[Loop], body: Term) -> Term {
     loops.iter().rev().fold(body, |body, Loop { variable, collection }| {
         Symbolic::Term(collection.child(variable)).is_defined().and(&body).for_some(variable, collection)
     })
@@ -90,14 +91,14 @@ impl Member {
     }
 
     pub(super) fn exists_with(&self, test: &Term) -> Term {
-        in_some_turn(&self.loops, self.condition.and(test))
+        in_some_iteration(&self.loops, self.condition.and(test))
     }
 
     pub(super) fn only_if(self, condition: &Term) -> Self {
         Self { condition: condition.and(&self.condition), ..self }
     }
 
-    /// The same with new variables, so that two loops over one collection can nest.
+    /// A copy with fresh loop variables, so that two loops over one collection can nest.
     pub(super) fn renamed(&self) -> Self {
         let rename = |member: Self, Loop { variable, .. }: &Loop| {
             member.replace(variable, &Term::variable(variable.sort))
@@ -118,7 +119,10 @@ impl Member {
     }
 
     pub(super) fn identity(&self) -> Term {
-        in_some_turn(&self.loops, Term::tag("member", vec![self.condition.clone(), self.value.identity()]))
+        in_some_iteration(
+            &self.loops,
+            Term::tag("member", vec![self.condition.clone(), self.value.identity()]),
+        )
     }
 }
 
@@ -153,7 +157,7 @@ impl Symbolic {
         self.known()?.as_string().ok().map(AsRef::as_ref)
     }
 
-    /// The same where it is defined, with no case for where it is not.
+    /// This value with its undefined alternative removed.
     pub(super) fn where_defined(&self) -> &Self {
         match self {
             Self::Either(_, then, otherwise) if otherwise.known() == Some(&Value::Undefined) => {
@@ -163,7 +167,7 @@ impl Symbolic {
         }
     }
 
-    /// `read` of whichever alternative holds.
+    /// Applies `read` to whichever alternative holds.
     pub(super) fn in_each_case(&self, read: &impl Fn(&Self) -> Term) -> Term {
         match self {
             Self::Either(condition, then, otherwise) => {
@@ -245,11 +249,11 @@ impl Symbolic {
     }
 
     /// Whether both are defined and equal.
-    pub(super) fn equals(&self, other: &Self, doubt: &Rc<Doubt>) -> Term {
-        self.in_each_case(&|one| other.in_each_case(&|other| one.equals_in_one_case(other, doubt)))
+    pub(super) fn equals(&self, other: &Self, approximation: &Rc<Approximation>) -> Term {
+        self.in_each_case(&|one| other.in_each_case(&|other| one.equals_in_one_case(other, approximation)))
     }
 
-    fn equals_in_one_case(&self, other: &Self, doubt: &Rc<Doubt>) -> Term {
+    fn equals_in_one_case(&self, other: &Self, approximation: &Rc<Approximation>) -> Term {
         if let (Self::Known(one), Self::Known(other)) = (self, other) {
             return (one == other && *one != Value::Undefined).into();
         }
@@ -262,24 +266,26 @@ impl Symbolic {
             both(&[Kind::Bool], &|| self.truth().equals(&other.truth())),
             both(&[Kind::Number], &|| self.number().equals(&other.number())),
             both(&[Kind::String], &|| self.text().equals(&other.text())),
-            both(&Kind::COLLECTIONS, &|| self.has_same_contents(other, doubt)),
+            both(&Kind::COLLECTIONS, &|| self.has_same_contents(other, approximation)),
         ])
     }
 
-    fn has_same_contents(&self, other: &Self, doubt: &Rc<Doubt>) -> Term {
+    fn has_same_contents(&self, other: &Self, approximation: &Rc<Approximation>) -> Term {
         for (one, other) in [(self, other), (other, self)] {
             if let Some(elements) = one.elements() {
-                let (fits, others) = other.as_tuple(elements.len(), doubt);
-                return fits
-                    .and(&all(elements.iter().zip(&others).map(|(one, other)| one.equals(other, doubt))));
+                let (fits, others) = other.as_tuple(elements.len(), approximation);
+                return fits.and(&all(elements
+                    .iter()
+                    .zip(&others)
+                    .map(|(one, other)| one.equals(other, approximation))));
             }
-            if one.known().is_some() && one.members(doubt).is_empty() {
-                return other.size(doubt).equals(&Term::int(0));
+            if one.known().is_some() && one.members(approximation).is_empty() {
+                return other.size(approximation).equals(&Term::int(0));
             }
         }
         match (self.identity(), other.identity()) {
             (one, other) if one == other => true.into(),
-            (one, other) => Term::free(Sort::Bool, "equal", vec![one, other], Some(doubt.clone())),
+            (one, other) => Term::free(Sort::Bool, "equal", vec![one, other], Some(approximation.clone())),
         }
     }
 
@@ -293,9 +299,9 @@ impl Symbolic {
     }
 
     /// Whether it is an array of `length`, and its elements if so.
-    pub(super) fn as_tuple(&self, length: usize, doubt: &Rc<Doubt>) -> (Term, Vec<Self>) {
-        let fits = self.is(Kind::Array).and(&self.size(doubt).equals(&Term::int(length)));
-        (fits, (0..length).map(|index| self.get(&Self::Known(index.into()), doubt)).collect())
+    pub(super) fn as_tuple(&self, length: usize, approximation: &Rc<Approximation>) -> (Term, Vec<Self>) {
+        let fits = self.is(Kind::Array).and(&self.size(approximation).equals(&Term::int(length)));
+        (fits, (0..length).map(|index| self.get(&Self::Known(index.into()), approximation)).collect())
     }
 
     /// A term that two values share only if they are equal.
@@ -317,7 +323,7 @@ impl Symbolic {
         }
     }
 
-    /// Takes its number of parts from `allowance`, and says whether there was enough.
+    /// Subtracts this value's number of parts from `allowance`, and returns whether there was enough.
     pub(super) fn fits_in(&self, allowance: &mut usize) -> bool {
         *allowance = allowance.saturating_sub(1);
         *allowance > 0
@@ -352,7 +358,8 @@ impl Symbolic {
     }
 }
 
-/// As text, a set reads like an array and a key like a string. This tells them apart.
+/// Tags for the types of the parts of `value`. In printed form, a set looks like an array, and every key
+/// looks like a string.
 fn kinds_inside(value: &Value) -> Vec<Term> {
     let parts: Vec<&Value> = match value {
         Value::Array(items) => items.iter().collect(),

@@ -114,7 +114,8 @@ impl Writer {
 
     /// `write` gives the helper's head, after its name.
     fn helper(&mut self, write: impl FnOnce(&mut Self) -> String) -> String {
-        let (name, outer) = (self.name(), std::mem::take(&mut self.statements));
+        let name = self.name();
+        let outer = std::mem::take(&mut self.statements);
         let head = write(self);
         let body = std::mem::replace(&mut self.statements, outer).join("; ");
         self.helpers.push(if body.is_empty() {
@@ -273,7 +274,8 @@ fn list(depth: u32) -> BoxedStrategy<List> {
     if depth == 0 {
         return argument.boxed();
     }
-    let (text, inner) = (text(depth - 1), list(depth - 1).prop_map(Box::new).boxed());
+    let text = text(depth - 1);
+    let inner = list(depth - 1).prop_map(Box::new).boxed();
     prop_oneof![
         argument,
         text.clone().prop_map(List::Split),
@@ -315,7 +317,8 @@ fn bundle_for(conditions: &[Condition], head: &str) -> Bundle {
         out.helpers.join("\n"),
         out.statements.join("; ")
     );
-    let (text, list) = (json!({"type": "string"}), json!({"type": "array", "items": {"type": "string"}}));
+    let text = json!({"type": "string"});
+    let list = json!({"type": "array", "items": {"type": "string"}});
     let parameters = json!({"type": "object", "required": ["from", "to"],
         "properties": {"from": text, "reply_to": text, "to": list, "cc": list}});
     let mut bundle = bundle(Seam::BeforeTool, &rules);
@@ -342,8 +345,8 @@ fn no_restriction_is_skipped_because_something_else_in_its_body_was_undefined() 
             let rules = &latest.sources.last().unwrap().text;
             let first = Bundle { semantics: Semantics::default(), ..latest.clone() };
             // The first release refused a few of these rules.
-            let (chain, old_chain) =
-                (chain_of(&latest), compile(&first, LIMIT).map(|loaded| Chain::new(loaded.policies)));
+            let chain = chain_of(&latest);
+            let old_chain = compile(&first, LIMIT).map(|loaded| Chain::new(loaded.policies));
             for args in &calls {
                 let found: Vec<_> = conditions.iter().map(|condition| condition.find(args)).collect();
                 let verdict = verdict_of(&chain, "mail", args);

@@ -1,29 +1,15 @@
-//! One rule as the index knows it, and the tools that it is for.
+//! Finds the tools that a rule applies to, from the tests at the start of its body.
 
 use regorus::Value;
 use regorus::unstable::BoolOp;
 
-use super::term::{Helper, Pattern, Step, Term, Test};
+use super::term::{Body, Helper, Step, Term, Test};
 use crate::chain::Only;
 use crate::policy::guards::Guards;
 
-/// The default knows nothing of its rule, which is then left to the interpreter.
-#[derive(Default)]
-pub(in crate::policy) struct Body {
-    pub(super) parameters: Vec<Pattern>,
-    /// The statements and the value of the rule, and then those of each `else`.
-    pub(super) branches: Vec<(Vec<Step>, Term)>,
-    pub(super) variables: usize,
-    pub(super) is_set: bool,
-    /// Whether the index follows the bundle's semantics. Otherwise it only picks the rule's tools.
-    pub(super) is_evaluated: bool,
-    /// The length of the longest chain of helpers below it.
-    pub(super) height: usize,
-}
-
 impl Body {
-    /// The tools for which it can hold. A pattern that comes first has to see every tool, or the
-    /// checker would say that it matches none.
+    /// The tools for which the rule can hold. A pattern test that comes first must be checked for every tool,
+    /// or the checker would report that it matches none.
     pub(in crate::policy) fn holds_for(&self) -> Only {
         self.first_tests().0.into_iter().find_map(Test::tools)
     }
@@ -34,8 +20,8 @@ impl Body {
         self.first_tests().0.into_iter().take_while(is_safe).find_map(Test::tools)
     }
 
-    /// The plain tests that it starts with, and whether they are all of it. They use no variable, so the
-    /// interpreter too takes them first.
+    /// The plain tests that the rule starts with, and whether they are its whole body. They use no variable,
+    /// so the interpreter also runs them first.
     fn first_tests(&self) -> (Vec<&Test>, bool) {
         /// Helpers that each use the next one twice would double the list at each level.
         const MOST: usize = 64;
@@ -60,7 +46,7 @@ impl Body {
 }
 
 impl Helper {
-    /// Its rule, if it has one and is true exactly when that holds.
+    /// The helper's rule, if it has only one, and the helper is true exactly when that rule holds.
     fn only_condition(&self) -> Option<&Body> {
         let [rule] = self.rules.as_slice() else { return None };
         let is_true = matches!(rule.branches.as_slice(), [(_, Term::Constant(Value::Bool(true)))]);

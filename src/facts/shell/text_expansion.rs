@@ -3,11 +3,11 @@
 use brush_parser::ParserOptions;
 use brush_parser::word::{self, BraceExpressionMember as Member, BraceExpressionOrText as Braced};
 
-use super::words::MAX_WORDS;
+use super::word::MAX_WORDS;
 use crate::contract::pattern;
 
-/// The words that the braces in `written` make. `None` if that is not known.
-pub(super) fn unbraced(written: &str) -> Option<Vec<String>> {
+/// The words that brace expansion makes of `written`. `None` if they cannot be determined.
+pub(super) fn expand_braces(written: &str) -> Option<Vec<String>> {
     if !written.contains('{') {
         return Some(vec![written.into()]);
     }
@@ -21,14 +21,14 @@ pub(super) fn unbraced(written: &str) -> Option<Vec<String>> {
     }
 }
 
-/// From `start` to `end`, whatever the sign of `step`.
+/// The numbers from `start` to `end`. As in bash, the sign of `step` is ignored.
 fn sequence(start: i64, end: i64, step: i64) -> impl Iterator<Item = i64> {
     let step = step.saturating_abs().max(1) * if start <= end { 1 } else { -1 };
     let numbers = std::iter::successors(Some(start), move |number| number.checked_add(step));
     numbers.take_while(move |number| (start.min(end)..=start.max(end)).contains(number)).take(MAX_WORDS + 1)
 }
 
-/// `None` if there are too many.
+/// Every combination of the alternatives in `parts`. `None` if there are too many.
 fn spellings(parts: &[Braced]) -> Option<Vec<String>> {
     let member = |member: &Member| match member {
         Member::Child(parts) => spellings(parts),
@@ -37,7 +37,8 @@ fn spellings(parts: &[Braced]) -> Option<Vec<String>> {
         }
         Member::CharSequence { start, end, increment } => {
             let codes = sequence(u32::from(*start).into(), u32::from(*end).into(), *increment);
-            // Between `Z` and `a` are a backslash and a backquote.
+            // Only letters are accepted, because a range from `Z` to `a` includes a backslash and a
+            // backquote.
             codes
                 .map(|code| {
                     u8::try_from(code)
@@ -60,7 +61,8 @@ fn spellings(parts: &[Braced]) -> Option<Vec<String>> {
 
 /// The text of `$'…'`. `None` for escapes beyond the common ones and ASCII.
 pub(super) fn unescaped(text: &str) -> Option<String> {
-    let (mut plain, mut rest) = (String::new(), text);
+    let mut plain = String::new();
+    let mut rest = text;
     while let Some((head, tail)) = rest.split_once('\\') {
         let number = |skip: usize, most: usize, radix: u32| {
             let digits: String =

@@ -3,76 +3,12 @@
 use brush_parser::ParserOptions;
 use brush_parser::word::{self, Parameter, ParameterExpr, TildeExpr, WordPiece, WordPieceWithSource};
 
-use super::spelling::{unbraced, unescaped};
+use super::text_expansion::{expand_braces, unescaped};
 use super::walk::{Stream, Walk};
-use super::{Access, misread};
+use super::word::{Certainty, MAX_WORDS, Word};
+use super::{Access, ambiguity};
 use crate::contract::pattern;
 use crate::facts::glob;
-
-/// What one word may expand to.
-pub(super) const MAX_WORDS: usize = 512;
-/// Variables can double a word's length at each step.
-const MAX_WORD_BYTES: usize = 256 * 1024;
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Certainty {
-    #[default]
-    Known,
-    /// It stands for the files that a search finds by a name or an extension.
-    Found,
-    /// It stands for any files in a folder.
-    Vague,
-    /// One word of any text.
-    Unknown,
-    /// Any number of words.
-    Unbounded,
-}
-
-#[derive(Debug, Clone, Default)]
-pub(super) struct Word {
-    pub text: String,
-    pub certainty: Certainty,
-    /// As a glob, with what was quoted escaped.
-    pattern: String,
-    is_glob: bool,
-    /// Whether it is a word even if it is empty.
-    quoted: bool,
-}
-
-impl Word {
-    pub(super) fn plain(text: impl Into<String>) -> Self {
-        Self { text: text.into(), ..Self::default() }
-    }
-
-    pub(super) fn unknown(text: &str) -> Self {
-        Self { certainty: Certainty::Unbounded, ..Self::plain(text) }
-    }
-
-    /// Other text, of which as much is known.
-    pub(super) fn with(&self, text: impl Into<String>) -> Self {
-        Self { certainty: self.certainty, ..Self::plain(text) }
-    }
-
-    pub(super) fn is_certain(&self) -> bool {
-        self.certainty == Certainty::Known
-    }
-
-    fn push(&mut self, text: &str, quoted: bool) {
-        if self.text.len() + text.len() > MAX_WORD_BYTES {
-            self.certainty = Certainty::Unbounded;
-            return;
-        }
-        self.text += text;
-        self.quoted |= quoted;
-        self.is_glob |= !quoted && text.contains(['*', '?', '[']);
-        for letter in text.chars() {
-            if "{}\\".contains(letter) || quoted && "*?[]".contains(letter) {
-                self.pattern.push('\\');
-            }
-            self.pattern.push(letter);
-        }
-    }
-}
 
 /// The words that one written word has become so far.
 #[derive(Default)]
@@ -102,10 +38,10 @@ impl Fields {
 }
 
 impl Walk<'_> {
-    /// With braces, variables, splitting and globs.
+    /// Applies brace expansion, parameter expansion, field splitting and globbing.
     pub(super) fn expand(&mut self, written: &str) -> Vec<Word> {
-        let spellings = unbraced(written).unwrap_or_else(|| {
-            self.doubt();
+        let spellings = expand_braces(written).unwrap_or_else(|| {
+            self.mark_unknown();
             vec![written.into()]
         });
         let mut words = Vec::new();
@@ -123,8 +59,8 @@ impl Walk<'_> {
         words
     }
 
-    /// As the value of an assignment, which stays one word.
-    pub(super) fn unsplit(&mut self, written: &str) -> Word {
+    /// Expands `written` without field splitting or globbing, as for the value of an assignment.
+    pub(super) fn expand_unsplit(&mut self, written: &str) -> Word {
         self.fields(written, true).last
     }
 
@@ -132,8 +68,9 @@ impl Walk<'_> {
         self.read_pieces(word::parse_heredoc(text, &options()).ok(), text, true).last
     }
 
-    /// A name in a sum is evaluated as a sum in turn, and an index in that can run commands.
-    /// A sum that fails skips the rest of its line, and the next line still runs.
+    /// Only constant arithmetic that cannot fail counts as known. A variable's value is evaluated as an
+    /// expression in turn, and an array index in it can run commands. An expression that fails skips the rest
+    /// of its line, but the next line still runs.
     pub(super) fn arithmetic(&mut self, sum: &str) {
         let sum = self.here_document(sum).text;
         let sound = pattern::compile(r"^ *-?(0|[1-9]\d*)( *([-+*] *0|[-+*/%] *[1-9]\d*))* *$");
@@ -154,7 +91,7 @@ impl Walk<'_> {
         match pieces {
             Some(pieces) => self.pieces(&pieces, written, quoted, &mut fields),
             None => {
-                self.doubt();
+                self.mark_unknown();
                 fields.value(None, written, false);
             }
         }
@@ -172,7 +109,7 @@ impl Walk<'_> {
                     let named =
                         text.starts_with('=') && *start_index == 0 && text.contains(char::is_alphabetic);
                     if stray || text.contains('`') || !quoted && (text.contains('(') || named) {
-                        self.doubt();
+                        self.mark_unknown();
                     }
                     into.last.push(&text.replace("\\\n", ""), quoted);
                 }
@@ -204,8 +141,8 @@ impl Walk<'_> {
                 WordPiece::CommandSubstitution(script) | WordPiece::BackquotedCommandSubstitution(script) => {
                     // Between backquotes, a backslash is read twice.
                     let reread = written.starts_with('`') && script.contains('\\');
-                    self.facts.known &= !reread && !misread::substitution(script);
-                    self.apart(|walk| walk.inner_script(script));
+                    self.facts.known &= !reread && !ambiguity::substitution(script);
+                    self.in_subshell(|walk| walk.inner_script(script));
                     match std::mem::take(&mut self.stream) {
                         Stream::Text(text) => into.value(Some(text.trim_end_matches('\n')), written, quoted),
                         Stream::Names(names) if !quoted && written == source => into.done.extend(names),
@@ -224,7 +161,7 @@ impl Walk<'_> {
                 _ => {}
             }
         }
-        // Other forms assign, evaluate or look up by name.
+        // Other forms of expansion can assign, evaluate code, or look a variable up indirectly.
         let inner = written.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).unwrap_or_default();
         let (name, rest) =
             inner.split_at(inner.find(|one: char| !one.is_ascii_alphanumeric() && one != '_').unwrap_or(0));
@@ -234,7 +171,7 @@ impl Walk<'_> {
             || rest.contains('(')
             || rest.starts_with("[0]") && rest != "[0]"
         {
-            self.doubt();
+            self.mark_unknown();
         }
         self.variable(name);
         self.nested(|walk| drop(walk.here_document(rest)));
@@ -250,7 +187,7 @@ impl Walk<'_> {
             |folder: &std::path::PathBuf| glob::matches(folder, &word.pattern, &mut self.entries_left);
         match self.state.folders.iter().map(search).collect::<Option<Vec<_>>>().map(|found| found.concat()) {
             None => vec![Word::unknown(&word.text)],
-            // What it matches may have been put there earlier in the line.
+            // An earlier command in the line may have created files that the glob matches.
             Some(found) if found.is_empty() && wrote => vec![Word { certainty: Certainty::Vague, ..word }],
             Some(found) if found.is_empty() => vec![word],
             Some(found) => found.into_iter().map(Word::plain).collect(),
