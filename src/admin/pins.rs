@@ -1,4 +1,4 @@
-//! Pinning what an MCP server says its tools are, and holding a tool whose definition changes.
+//! Pinning the definitions of an MCP server's tools. A changed definition is held until someone accepts it.
 
 use serde_json::{Value, json};
 
@@ -13,7 +13,7 @@ use crate::store::Pin;
 pub(crate) struct Offer {
     pub tool: String,
     pub definition: Value,
-    /// Whether we wrote it ourselves, so that there is nothing to review.
+    /// Whether Seamgate wrote the definition itself, so that there is nothing to review.
     pub ours: bool,
 }
 
@@ -21,7 +21,7 @@ pub(crate) fn list(gate: &Gate) -> Result<Vec<Pin>> {
     gate.store().read(|tx| tx.pins())
 }
 
-/// Pins the offers of a server that is new, and holds whatever differs from its pin.
+/// Pins the definitions of a new server. For a known server, holds each definition that differs from its pin.
 pub(crate) fn review_offers(
     gate: &Gate,
     server: &str,
@@ -31,7 +31,8 @@ pub(crate) fn review_offers(
 ) -> Result<()> {
     let reviewed = gate.transact(&Scope::of(by.clone()), |work| {
         let pins = offers.iter().map(|offer| work.tx.pin(&offer.tool)).collect::<Result<Vec<_>>>()?;
-        // A known server under another command line, such as a later version, is not new.
+        // A server with a new command line, such as a later version, does not count as new if any of its
+        // tools is already pinned.
         let is_new = work.tx.meet_server(identity)?
             && offers.iter().zip(&pins).all(|(offer, pin)| offer.ours || pin.is_none());
         for (offer, pin) in offers.iter().zip(pins) {
@@ -79,7 +80,8 @@ pub(crate) fn accept(gate: &Gate, tool: &str, digest: Option<&str>, by: &Princip
 
 fn keep(work: &Transaction<'_>, pin: &Pin, status: &str, by: &Principal) -> Result<()> {
     work.tx.save_pin(pin)?;
-    // A held name is the server's free text until someone has accepted it.
+    // Until a definition is accepted, the tool's name is free text from the server, so it goes only in the
+    // payload.
     let entry = Entry {
         tool: pin.accepted.as_ref().map(|_| pin.tool.clone()),
         ..work.actor.entry(Kind::Pin, Some(status))

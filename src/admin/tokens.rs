@@ -8,7 +8,7 @@ use crate::gate::{Gate, Scope};
 use crate::ledger::Token;
 use crate::store::random;
 
-/// Tells our tokens from JWTs, and lets a scanner find one that has leaked.
+/// Distinguishes our tokens from JWTs, and lets a secret scanner find one that has leaked.
 pub(crate) const TOKEN_PREFIX: &str = "sgt_";
 
 pub(crate) fn new_secret() -> Result<String> {
@@ -20,7 +20,7 @@ fn digest(secret: &str) -> String {
     blake3::hash(secret.as_bytes()).to_hex().to_string()
 }
 
-/// Gives the token's secret, which cannot be had again.
+/// Saves the token, and returns its secret. Only a hash is stored, so the secret cannot be shown again.
 pub(crate) fn issue(gate: &Gate, token: &Token, by: &Principal) -> Result<String> {
     token.flaw().map_or(Ok(()), |flaw| Err(Error::usage(flaw)))?;
     let secret = new_secret()?;
@@ -33,7 +33,7 @@ pub(crate) fn issue(gate: &Gate, token: &Token, by: &Principal) -> Result<String
 
 pub(crate) fn revoke(gate: &Gate, id: &str, by: &Principal) -> Result<()> {
     let revoked = gate.transact(&Scope::of(by.clone()), |work| {
-        // What was given is not repeated, since it may be the secret itself.
+        // The error does not quote `id`, since the user may have passed the secret by mistake.
         if !work.tx.remove_token(id)? {
             return Err(Error::missing("no token has that id; `seamgate tokens list` shows the ids"));
         }

@@ -22,7 +22,9 @@ impl Checkpoint {
 
     fn parse(text: &str) -> Option<Self> {
         let mut lines = text.split_terminator('\n');
-        let (origin, digits, root) = (lines.next()?, lines.next()?, lines.next()?);
+        let origin = lines.next()?;
+        let digits = lines.next()?;
+        let root = lines.next()?;
         let size = digits.parse().ok().filter(|size: &u64| size.to_string() == digits)?;
         let root = BASE64.decode(root).ok()?.try_into().ok()?;
         // Any further lines are extensions, which are signed but mean nothing to us.
@@ -47,7 +49,7 @@ impl SignedCheckpoint {
 
     /// The signed note, with every signature that it came with.
     pub(crate) fn to_text(&self) -> String {
-        self.note.spell()
+        self.note.encode()
     }
 
     pub(crate) fn is_signed_by(&self, key: &VerifierKey) -> bool {

@@ -13,7 +13,7 @@ pub struct Damage {
     pub kind: DamageKind,
     /// The first bad record, if the damage can be pinned on one.
     pub seq: Option<u64>,
-    /// The same for people. The wording may change.
+    /// A description for people. The wording may change.
     pub message: String,
 }
 

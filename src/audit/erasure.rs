@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::{Damage, DamageKind};
 
-/// The first and last `seq` of a stretch of records.
+/// An inclusive range of records: its first and last `seq`.
 pub(crate) type Stretch = (u64, u64);
 
-/// Adds `seq`, which is higher than any before it.
+/// Adds `seq` to a sorted list of ranges. It must be higher than every `seq` already there.
 pub(crate) fn extend(stretches: &mut Vec<Stretch>, seq: u64) {
     match stretches.last_mut() {
         Some((_, last)) if last.saturating_add(1) == seq => *last = seq,
@@ -17,9 +17,9 @@ pub(crate) fn extend(stretches: &mut Vec<Stretch>, seq: u64) {
 
 #[derive(Default)]
 pub(super) struct Erasures {
-    /// The erased payloads so far, by the record that is still to account for them.
+    /// The erased payloads seen so far, keyed by the later record that should list them as erased.
     awaited: BTreeMap<u64, Vec<Stretch>>,
-    /// The first payload that its erasure left out, and that erasure.
+    /// The first erased payload that its erasure record does not list, and the `seq` of that record.
     unaccounted: Option<(u64, u64)>,
     pub count: u64,
 }
@@ -30,7 +30,8 @@ impl Erasures {
         extend(self.awaited.entry(by).or_default(), seq);
     }
 
-    /// Takes what record `seq` says that it `erased`, in ascending order.
+    /// Checks the payloads that claim to be erased by record `seq` against the ranges that it lists, in
+    /// ascending order.
     pub(super) fn account(&mut self, seq: u64, erased: &[Stretch]) {
         let left_out = |(first, last): Stretch| {
             let from = erased.partition_point(|(_, end)| *end < first);

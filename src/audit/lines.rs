@@ -1,12 +1,12 @@
-//! Reading an export's files in bounded memory, whatever Windows did to them on the way.
+//! Reading an export's files in bounded memory, ignoring CRLF line endings and byte-order marks.
 
 use std::io::{self, BufRead, Read};
 
-/// One record.
+/// The size limit of one record.
 pub(crate) const RECORD_BYTES: usize = 1 << 20;
-/// One payload, or one policy bundle.
+/// The size limit of one payload, or one policy bundle.
 pub(crate) const PAYLOAD_BYTES: usize = 256 << 20;
-/// A checkpoint, a manifest or a key file.
+/// The size limit of a checkpoint, a manifest or a key file.
 pub(crate) const DOCUMENT_BYTES: usize = 1 << 20;
 
 const BOM: &[u8] = "\u{feff}".as_bytes();

@@ -1,5 +1,5 @@
-//! `manifest.json`: what an export holds. It is not signed, so it has exactly one spelling, and
-//! everything in it is checked against something that is.
+//! `manifest.json`, which says what an export holds. It is not signed, so only its canonical encoding is
+//! accepted, and each field is checked against something that is signed.
 
 use serde::{Deserialize, Serialize};
 
@@ -13,8 +13,8 @@ pub(crate) struct Manifest {
     pub start: Option<Start>,
 }
 
-/// The records that an incremental export leaves out. The last one's hash stands apart from the
-/// tree of the others, so that the signed root covers the `prev` that comes next.
+/// The records that an incremental export leaves out. The last one's hash is kept separately from the tree of
+/// the others, so that the first exported record's `prev` can be checked against the signed root.
 #[derive(Debug, Clone)]
 pub(crate) struct Start {
     pub earlier: Tree,
@@ -43,7 +43,7 @@ struct WrittenStart {
     size: u64,
     edge: Vec<String>,
     last: String,
-    /// Redundant, so that damage here is not blamed on a record.
+    /// Redundant. It lets verification blame damage here on the manifest, and not on a record.
     root: String,
 }
 

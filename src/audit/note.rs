@@ -57,7 +57,7 @@ impl VerifierKey {
             .is_ok_and(|signature| self.key.verify_strict(text.as_bytes(), &signature).is_ok())
     }
 
-    fn spell(&self, material: &[u8; 32]) -> String {
+    fn encode(&self, material: &[u8; 32]) -> String {
         let typed = [&[ED25519], material.as_slice()].concat();
         format!("{}+{}+{}", self.name, hex::encode(self.id), BASE64.encode(typed))
     }
@@ -65,7 +65,7 @@ impl VerifierKey {
 
 impl fmt::Display for VerifierKey {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.spell(self.key.as_bytes()))
+        formatter.write_str(&self.encode(self.key.as_bytes()))
     }
 }
 
@@ -92,7 +92,7 @@ fn is_name(name: &str) -> bool {
     !name.is_empty() && !name.contains(|c: char| c == '+' || c.is_whitespace() || c.is_control())
 }
 
-/// A private key. It has no `Debug` or `Display`, so that it cannot stray into a message.
+/// A private key. It has no `Debug` or `Display`, so that it cannot leak into a message.
 pub(crate) struct SigningKey {
     secret: ed25519_dalek::SigningKey,
     public: VerifierKey,
@@ -112,7 +112,7 @@ impl SigningKey {
 
     /// The secret, in the form that Go's `sumdb/note` reads.
     pub(crate) fn reveal(&self) -> String {
-        format!("{PRIVATE_MARK}{}", self.public.spell(self.secret.as_bytes()))
+        format!("{PRIVATE_MARK}{}", self.public.encode(self.secret.as_bytes()))
     }
 
     pub(crate) fn public(&self) -> &VerifierKey {
@@ -156,7 +156,7 @@ impl Note {
         Ok(Self { text: format!("{text}\n"), signatures: signatures.ok_or("a signature line is malformed")? })
     }
 
-    pub(super) fn spell(&self) -> String {
+    pub(super) fn encode(&self) -> String {
         let line = |Signature { name, id, bytes }: &Signature| {
             format!("{SIGNATURE_MARK}{name} {}\n", BASE64.encode([id.as_slice(), bytes].concat()))
         };
@@ -168,7 +168,7 @@ impl Note {
         self.signature_of(key).is_some_and(|signature| key.signed(&self.text, signature))
     }
 
-    /// What the first line with the name and the id of `key` holds after that id.
+    /// The signature bytes from the first line that has the name and the id of `key`.
     pub(super) fn signature_of(&self, key: &VerifierKey) -> Option<&[u8]> {
         self.signatures
             .iter()

@@ -1,5 +1,5 @@
-//! RFC 6962 proofs. Each hash in one is the root of a stretch of leaves. The stretches follow from
-//! the sizes alone and never overlap, so one pass over the leaves finds every hash.
+//! RFC 6962 inclusion and consistency proofs. Each hash in a proof is the root of a range of leaves. The
+//! ranges depend only on the tree sizes and never overlap, so one pass over the leaves computes every hash.
 
 use std::ops::Range;
 
@@ -31,10 +31,12 @@ impl Path {
     }
 
     fn descend(leaf: u64, size: u64, arrived: impl Fn(&Range<u64>) -> bool) -> Self {
-        let (mut node, mut siblings) = (0..size, Vec::new());
+        let mut node = 0..size;
+        let mut siblings = Vec::new();
         while !arrived(&node) {
             let middle = node.start + (1 << (node.end - node.start - 1).ilog2());
-            let (left, right) = (node.start..middle, middle..node.end);
+            let left = node.start..middle;
+            let right = middle..node.end;
             let (towards, away) = if leaf < middle { (left, right) } else { (right, left) };
             siblings.push(away);
             node = towards;
@@ -48,7 +50,7 @@ impl Path {
         self.climb(leaf, hashes).is_some_and(|(_, whole)| whole == *root)
     }
 
-    /// Whether `hashes` show that the tree with `root` starts with the one that had `old`.
+    /// Whether `hashes` prove that the tree with the root `old` is a prefix of the tree with `root`.
     pub(crate) fn continues(&self, hashes: &[Hash], old: &Hash, root: &Hash) -> bool {
         if self.start.is_empty() {
             return hashes.is_empty() && *old == Tree::default().root();
@@ -57,7 +59,7 @@ impl Path {
         parts.and_then(|(start, siblings)| self.climb(start, siblings)) == Some((*old, *root))
     }
 
-    /// The root of the leaves up to the end of `start`, and that of them all.
+    /// Computes two roots: that of the leaves up to the end of `start`, and that of the whole tree.
     fn climb(&self, start: &Hash, hashes: &[Hash]) -> Option<(Hash, Hash)> {
         let step = |(before, whole), (sibling, hash): (&Range<u64>, &Hash)| {
             if sibling.start < self.start.start {
@@ -78,7 +80,8 @@ pub(crate) struct PathBuilder {
 }
 
 impl PathBuilder {
-    /// Goes on from the leaves in `known`. `None` if the path needs more of them than their edge.
+    /// Continues after the leaves in `known`. Returns `None` if the path needs a hash that the right edge of
+    /// `known` cannot give.
     pub(crate) fn new(path: &Path, known: &Tree) -> Option<Self> {
         let size = known.size();
         // Each set bit of the size is a subtree, which starts where the higher bits end.
@@ -181,7 +184,8 @@ mod tests {
             let leaves = leaves(size);
             let root = tree(&leaves).root();
             for (index, leaf) in leaves.iter().enumerate() {
-                let (path, bit) = (Path::inclusion(index as u64, size).unwrap(), index * 41 + leaves.len());
+                let path = Path::inclusion(index as u64, size).unwrap();
+                let bit = index * 41 + leaves.len();
                 let proof = hashes(&path, &leaves, 0);
                 assert!(path.includes(&proof, leaf, &root), "{index} of {size}");
                 assert!(altered(&proof, bit).iter().all(|proof| !path.includes(proof, leaf, &root)));
@@ -200,8 +204,10 @@ mod tests {
             let leaves = leaves(size);
             let root = tree(&leaves).root();
             for count in 0..=leaves.len() {
-                let (path, bit) = (Path::consistency(count as u64, size).unwrap(), count * 41 + leaves.len());
-                let (proof, old) = (hashes(&path, &leaves, 0), tree(&leaves[..count]).root());
+                let path = Path::consistency(count as u64, size).unwrap();
+                let bit = count * 41 + leaves.len();
+                let proof = hashes(&path, &leaves, 0);
+                let old = tree(&leaves[..count]).root();
                 assert!(path.continues(&proof, &old, &root), "{count} to {size}");
                 assert!(altered(&proof, bit).iter().all(|proof| !path.continues(proof, &old, &root)));
                 assert!(!path.continues(&proof, &flipped(old, bit), &root));

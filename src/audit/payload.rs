@@ -1,21 +1,21 @@
-//! The lines of `payloads.jsonl`. Each is JSON, but is cut apart by position, because the
+//! The lines of `payloads.jsonl`. Each is JSON, but is split by position and not parsed, because the
 //! commitment is to the body's exact bytes.
 
 use std::io::{self, Write};
 
 use super::{Damage, DamageKind, commitment, from_hex};
 
-/// The most that a line adds to its body.
+/// The most bytes that a line has in addition to its body.
 pub(crate) const FRAME_BYTES: usize = 128;
 
-/// What stands where a record's payload belongs.
+/// What is stored for a record's payload: the body, or a marker that it was erased.
 #[derive(Clone, Copy)]
 pub(crate) enum Found<'a> {
     Body {
         salt: &'a [u8],
         body: &'a [u8],
     },
-    /// The record `by` should say that it erased it.
+    /// The record with the `seq` `by` should list this payload as erased.
     Erased {
         by: u64,
     },
@@ -50,7 +50,7 @@ pub(crate) fn split<'a>(line: &'a [u8], salt: &'a mut [u8; 32]) -> Option<(u64, 
     Some((seq, Found::Body { salt, body }))
 }
 
-/// The number that `bytes` starts with, in its one spelling, and what follows.
+/// Parses the number that `bytes` starts with, refusing leading zeros. Also returns the remaining bytes.
 fn number(bytes: &[u8]) -> Option<(u64, &[u8])> {
     let (digits, rest) = bytes.split_at_checked(bytes.iter().position(|byte| !byte.is_ascii_digit())?)?;
     let digits = str::from_utf8(digits).ok().filter(|text| *text == "0" || !text.starts_with('0'))?;

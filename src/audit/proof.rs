@@ -35,7 +35,7 @@ pub(crate) enum Claim {
     },
 }
 
-/// What opens a record's commitment.
+/// The salt and the payload that open a record's commitment.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Opening {
@@ -43,7 +43,7 @@ pub(crate) struct Opening {
     pub body: String,
 }
 
-/// What a sound proof showed.
+/// What a valid proof showed.
 pub(crate) enum Proved<'a> {
     Inclusion { log: Checkpoint, seq: u64, record: &'a str, body: Option<&'a str> },
     Consistency { log: Checkpoint, from: Checkpoint },

@@ -26,8 +26,8 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    /// The pseudonym of the tenant whose affair it is, which is empty for the default one. `None` for a record
-    /// of the whole deployment.
+    /// The pseudonym of the tenant that the record belongs to, which is empty for the default tenant. `None`
+    /// for a record about the whole deployment.
     pub(crate) fn tenant_pseudonym(&self) -> Option<&str> {
         use Kind::{Alert, Approval, Decision, Event, Evidence, Outcome, Run};
         let has_tenant =
@@ -46,7 +46,7 @@ pub(crate) struct Entry {
     pub principal: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub identity: Option<Identity>,
-    /// A keyed pseudonym of the tenant whose affair this is, unless that is the default one.
+    /// The keyed pseudonym of the tenant that the record belongs to, unless that is the default tenant.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tenant: Option<String>,
     /// A keyed pseudonym too, because users choose session names.
@@ -67,10 +67,10 @@ pub(crate) struct Entry {
     /// The caller's W3C `traceparent`, if it sent one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<String>,
-    /// The call that handed the task over.
+    /// For a sub-agent, the call that delegated its task.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
-    /// Only ever a declared tool: a name that the model made up is free text.
+    /// Set only for a declared tool. A name that the model made up is free text, and so goes in the payload.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -83,7 +83,7 @@ pub(crate) struct Entry {
     /// The rules that decided: a file and line for Rego.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<String>,
-    /// For each of those that has any, the ids that are written in its policy.
+    /// For each of those rules that has any, the ids that are written in its policy.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub rule_ids: BTreeMap<String, BTreeSet<String>>,
     /// The SHA-256 of the policy bundle in force.
@@ -147,11 +147,12 @@ pub(crate) enum Kind {
     Policy,
     /// An operator cleared entries of a tenant's state.
     State,
-    /// The fields of a call, or the name of one who approved it, kept apart so that they outlast an erasure.
+    /// A call's evidence fields, or an approver's name. They have their own record so that they can outlast
+    /// an erasure.
     Evidence,
     /// A legal hold was placed or released.
     Hold,
-    /// A kind from a later version. It still chains.
+    /// A kind from a later version. Its hash is still verified.
     #[default]
     #[serde(other)]
     Other,

@@ -1,4 +1,4 @@
-//! What came of making a log's decisions again.
+//! The result of replaying a log's decisions.
 
 use serde::Serialize;
 

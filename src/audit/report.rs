@@ -10,7 +10,7 @@ use crate::contract::text::counted;
 
 const NOT_REPLAYED: &str = "that each verdict follows from its policies (--replay)";
 
-/// What verifying a store or an export showed. `Display` tells it to people.
+/// What verifying a store or an export showed. `Display` formats it for people.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Verification {
@@ -24,7 +24,7 @@ pub struct Verification {
     pub first: u64,
     /// When the first record was written, by the writer's clock.
     pub first_time: Option<DateTime<Utc>>,
-    /// When the last one was.
+    /// When the last record was written.
     pub last_time: Option<DateTime<Utc>>,
     /// How many times a person approved a request.
     pub approvals: u64,
@@ -48,14 +48,14 @@ pub struct Verification {
     pub erased: Option<u64>,
     /// How many policy bundles were checked, unless they were left out.
     pub bundles: Option<u64>,
-    /// What came of making the decisions again, if that was asked for.
+    /// The result of replaying the decisions, if that was asked for.
     pub replay: Option<Replayed>,
     /// What is wrong, unless it is `ok`.
     #[serde(flatten)]
     pub damage: Option<Damage>,
     /// What was shown, in words.
     pub proved: Vec<String>,
-    /// What was not, in words.
+    /// What was not shown, in words.
     pub not_proved: Vec<String>,
     /// Oddities that are not damage.
     pub notices: Vec<String>,
@@ -98,7 +98,7 @@ impl Verification {
     }
 
     /// Concludes a verification that found no damage.
-    pub(super) fn sound(mut self) -> Self {
+    pub(super) fn concluded(mut self) -> Self {
         let size = self.first.saturating_add(self.records);
         let unsigned = size.saturating_sub(self.signed);
         let unwitnessed = self.witnessed.map_or(0, |witnessed| size.saturating_sub(witnessed));
@@ -130,7 +130,8 @@ impl Verification {
             ));
         }
         if let Some(witnessed) = self.witnessed {
-            let (names, records) = (self.witnesses.join(", "), counted(witnessed, "record"));
+            let names = self.witnesses.join(", ");
+            let records = counted(witnessed, "record");
             proved
                 .push(format!("the first {records} are the history that these witnesses cosigned: {names}"));
             let tail = counted(unwitnessed, "record");
@@ -177,7 +178,7 @@ impl Verification {
         self
     }
 
-    /// Adds what a replay showed. It means nothing for a log that is damaged.
+    /// Adds the result of a replay. A damaged log's report is returned unchanged.
     pub(crate) fn with_replay(mut self, mut replay: Replayed) -> Self {
         if !self.ok {
             return self;
@@ -201,7 +202,8 @@ impl Verification {
     /// The result in one line.
     pub fn summary(&self) -> String {
         let mut records = counted(self.records, "record");
-        // Anyone can turn a whole export into an increment, which must not read the same.
+        // Anyone can turn a full export into an incremental one by dropping records, so the summary must show
+        // the difference.
         if self.first > 0 {
             records += &format!(" (the first {} left out)", self.first);
         }

@@ -1,4 +1,5 @@
-//! What a log's records say about its keys. None of it can make a log pass.
+//! Key rotations in a log. These checks can only make verification fail: a handover never makes a new key
+//! trusted.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -8,27 +9,29 @@ use super::{Damage, DamageKind, Hash, Links, SignedCheckpoint, SigningKey, Verif
 const WAY_FORWARD: &str = "Confirm the new key with the log's owner, then give it as --key, and the \
                            checkpoints that you hold as --checkpoint";
 
-/// The word of the `old` key that `new` follows it, after the record with the hash `prev`.
+/// The `old` key's signature on the statement that `new` replaces it, after the record with the hash `prev`.
 pub(crate) fn handover(old: &SigningKey, prev: &Hash, new: &VerifierKey) -> String {
     BASE64.encode(old.signature(&statement(&hex::encode(prev), &new.to_string())))
 }
 
-/// Its second line is too long for a size, so it cannot pass for a checkpoint.
+/// The text that a handover signs. Its second line is too long to be a tree size, so it cannot be mistaken
+/// for a checkpoint.
 fn statement(prev: &str, new_key: &str) -> String {
     format!("seamgate key handover\n{prev}\n{new_key}\n")
 }
 
 /// Follows a log's rotations.
-pub(super) struct Succession {
+pub(super) struct KeyRotations {
     checkpoint: Option<SignedCheckpoint>,
     given: Option<VerifierKey>,
-    /// The key given, or the last one that unbroken handovers lead to from it.
+    /// The key that the auditor gave, or the latest key that an unbroken series of handovers leads to from
+    /// it.
     vouched: Option<VerifierKey>,
     /// The last rotation's `seq`, and its key unless that is malformed.
     last: Option<(u64, Option<VerifierKey>)>,
 }
 
-impl Succession {
+impl KeyRotations {
     pub(super) fn new(checkpoint: Option<SignedCheckpoint>, given: Option<VerifierKey>) -> Self {
         Self { checkpoint, vouched: given.clone(), given, last: None }
     }
@@ -47,7 +50,8 @@ impl Succession {
         self.last.as_ref().map(|(seq, _)| format!("the log's key was last rotated at record {seq}"))
     }
 
-    /// What is wrong with who signed the checkpoint, once every record has been noted.
+    /// Checks which key signed the checkpoint. Call this after every record has been passed to
+    /// [`Self::note`].
     pub(super) fn damage(&self) -> Option<Damage> {
         let signed_by = |key: &VerifierKey| self.checkpoint.as_ref().is_some_and(|own| own.is_signed_by(key));
         let (kind, message) = match &self.last {

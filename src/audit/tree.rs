@@ -51,7 +51,7 @@ impl Tree {
     }
 }
 
-/// Reads 32 bytes of lower-case hex. Upper case is refused, so that a value has one spelling.
+/// Reads 32 bytes of lower-case hex. Upper case is refused, so that each value has only one encoding.
 pub(crate) fn from_hex(text: &[u8]) -> Option<Hash> {
     // A table, because branching on random digits costs more than hashing the record does.
     const NOT_HEX: u8 = 0xff;
@@ -65,7 +65,8 @@ pub(crate) fn from_hex(text: &[u8]) -> Option<Hash> {
         values
     };
     let value = |digit: u8| VALUES.get(usize::from(digit)).copied().unwrap_or(NOT_HEX);
-    let (mut hash, mut seen) = (Hash::default(), 0);
+    let mut hash = Hash::default();
+    let mut seen = 0;
     for (byte, &[high, low]) in hash.iter_mut().zip(text.as_chunks().0) {
         seen |= value(high) | value(low);
         *byte = value(high) << 4 | value(low);

@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 
 use super::erasure::Erasures;
 use super::payload::Found;
-use super::rotation::Succession;
+use super::rotation::KeyRotations;
 use super::walk::{End, Walk};
 use super::{
     Checkpoint, Damage, DamageKind, Hash, Links, ParsedLine, Record, SignedCheckpoint, Start, Tree,
@@ -15,7 +15,7 @@ use super::{
 use crate::contract::text::counted;
 use crate::contract::{Identity, Result};
 
-/// What the auditor brings from elsewhere.
+/// What the auditor trusts, from sources other than the log.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Trust {
     pub key: Option<VerifierKey>,
@@ -37,7 +37,7 @@ pub(crate) struct Claims {
     pub contents: bool,
 }
 
-/// A checkpoint that the log must pass through.
+/// A checkpoint that the log's tree must match when it reaches that size.
 struct Waypoint {
     checkpoint: Checkpoint,
     source: &'static str,
@@ -49,10 +49,11 @@ pub(crate) struct Verifier {
     size: u64,
     /// Smallest first.
     waypoints: Vec<Waypoint>,
-    /// How many of them the walk has come to.
+    /// How many of the waypoints the walk has reached.
     reached: usize,
-    succession: Succession,
-    /// Held back until the chain has vouched for the record: its commitment may be what was edited.
+    rotations: KeyRotations,
+    /// The first bad payload or bundle. It is reported only after the chain has been checked, because the
+    /// real damage may be an edit to the record's commitment.
     content_damage: Option<Damage>,
     payloads: u64,
     erasures: Erasures,
@@ -62,11 +63,11 @@ pub(crate) struct Verifier {
 }
 
 impl Verifier {
-    /// Checks the signatures, and makes ready for the records.
+    /// Checks the checkpoints' signatures, and returns a verifier that is ready for the first record.
     pub(crate) fn new(claims: Claims, trust: &Trust) -> Result<Self, Damage> {
         check_signatures(&claims, trust)?;
         let witnessed = check_cosignatures(claims.cosigned.as_ref(), &trust.witnesses)?;
-        let succession = Succession::new(claims.checkpoint.clone(), trust.key.clone());
+        let rotations = KeyRotations::new(claims.checkpoint.clone(), trust.key.clone());
         let own = claims.checkpoint.map(|signed| signed.body);
         let first = claims.start.as_ref().map_or(0, |start| start.tree().size());
         let held = || trust.checkpoints.iter().map(|signed| &signed.body).filter(|held| held.size >= first);
@@ -108,7 +109,7 @@ impl Verifier {
             walk: Walk::new(claims.start.as_ref(), end),
             waypoints,
             reached: 0,
-            succession,
+            rotations,
             content_damage: None,
             payloads: 0,
             erasures: Erasures::default(),
@@ -119,7 +120,7 @@ impl Verifier {
         Ok(verifier)
     }
 
-    /// How many records have chained, and how many should.
+    /// How many records have been verified, and how many are expected.
     pub(crate) fn progress(&self) -> (u64, u64) {
         (
             self.walk.tree().size().saturating_sub(self.report.first),
@@ -133,7 +134,8 @@ impl Verifier {
 
     /// Takes the next line. Returns its links if its payload and bundle should now be checked.
     pub(crate) fn record<'a>(&mut self, line: ParsedLine<'a>) -> Option<Links<'a>> {
-        let (bytes, approver) = (line.bytes(), line.approver);
+        let bytes = line.bytes();
+        let approver = line.approver;
         let links = self.walk.push(line)?;
         let time = || serde_json::from_slice::<Record>(bytes).ok()?.time.parse().ok();
         if links.seq == self.report.first {
@@ -145,7 +147,7 @@ impl Verifier {
         self.report.approvals += u64::from(approver.is_some());
         self.report.asserted_approvals += u64::from(approver == Some(Identity::Asserted));
         self.pass_waypoints();
-        self.succession.note(&links);
+        self.rotations.note(&links);
         self.erasures.account(links.seq, &links.erased);
         self.payloads += u64::from(links.payload.is_some());
         self.content_damage.is_none().then_some(links)
@@ -177,12 +179,13 @@ impl Verifier {
     }
 
     /// Whether every payload and bundle so far is as its record says.
-    pub(crate) fn contents_are_sound(&self) -> bool {
+    pub(crate) fn contents_are_intact(&self) -> bool {
         self.content_damage.is_none()
     }
 
-    /// Checks the bundle that a record names, the first time that it is named. `load` is only ever
-    /// given 64 hex digits, and returns each spelling of the bundle that would do: none if it is gone.
+    /// Checks the bundle that a record names, the first time that it is named. `load` is only ever given 64
+    /// hex digits. It returns each form of the bundle that may match the digest, or none if the bundle is
+    /// missing.
     pub(crate) fn bundle(
         &mut self,
         links: &Links<'_>,
@@ -208,25 +211,30 @@ impl Verifier {
     pub(crate) fn finish(self) -> Verification {
         let (records, _) = self.progress();
         let chain_damage = self.walk.finish().and_then(|()| self.check_waypoints()).err();
-        // An erasure's word counts only if the chain vouches for it.
+        // An erasure record is believed only if the chain that holds it is intact.
         let chain_damage = chain_damage.or_else(|| self.erasures.damage());
-        let chain_damage = chain_damage.or_else(|| self.succession.damage());
-        // The earliest wins, and on a tie the chain's.
+        let chain_damage = chain_damage.or_else(|| self.rotations.damage());
+        // Report the earliest damage. On a tie, prefer damage to the chain.
         match chain_damage.into_iter().chain(self.content_damage).min_by_key(|damage| damage.seq) {
             Some(damage) => {
-                let sound = damage.seq.map_or(records, |seq| seq.saturating_sub(self.report.first));
+                let undamaged = damage.seq.map_or(records, |seq| seq.saturating_sub(self.report.first));
                 let Verification { origin, first, .. } = self.report;
-                Verification { origin, first, records: sound.min(records), ..Verification::damaged(damage) }
+                Verification {
+                    origin,
+                    first,
+                    records: undamaged.min(records),
+                    ..Verification::damaged(damage)
+                }
             }
             None => Verification {
                 records,
-                notices: self.report.notices.iter().cloned().chain(self.succession.notice()).collect(),
+                notices: self.report.notices.iter().cloned().chain(self.rotations.notice()).collect(),
                 payloads: self.report.payloads.map(|_| self.payloads.saturating_sub(self.erasures.count)),
                 erased: self.report.payloads.map(|_| self.erasures.count),
                 bundles: self.report.payloads.map(|_| self.bundles.len() as u64),
                 ..self.report
             }
-            .sound(),
+            .concluded(),
         }
     }
 
@@ -235,7 +243,8 @@ impl Verifier {
         else {
             return Ok(());
         };
-        let (size, covered) = (self.size, counted(checkpoint.size, "record"));
+        let size = self.size;
+        let covered = counted(checkpoint.size, "record");
         Err(if checkpoint.size > size {
             let message = format!(
                 "the log was cut short, or is an older copy: it has {size}, and {source} covers {covered}"
@@ -254,7 +263,8 @@ fn check_cosignatures(
     checkpoint: Option<&SignedCheckpoint>,
     witnesses: &Witnesses,
 ) -> Result<Option<(Checkpoint, Vec<String>)>, Damage> {
-    let (needed, given) = (witnesses.quorum(), witnesses.keys().len());
+    let needed = witnesses.quorum();
+    let given = witnesses.keys().len();
     let cosigners = checkpoint.map(|checkpoint| witnesses.of(checkpoint)).unwrap_or_default();
     let names: Vec<String> = cosigners.iter().map(|(name, _)| (*name).into()).collect();
     if names.len() < needed {
@@ -293,7 +303,7 @@ fn check_signatures(claims: &Claims, trust: &Trust) -> Result<(), Damage> {
             "the checkpoint was changed: none of the log's keys signed it",
         );
     }
-    // An earlier key of the log's fails too, once the records have told what became of it.
+    // One of the log's earlier keys fails too, but later, when the records can show where it was rotated.
     if trust.key.as_ref().is_some_and(|key| !own.is_signed_by(key) && !claims.keys.contains(key)) {
         return fail(DamageKind::WrongKey, "wrong key: the log is signed, but not by the key given");
     }

@@ -39,7 +39,7 @@ impl<'a> Links<'a> {
     }
 }
 
-/// A line, with all that can be worked out from it alone. Any thread can do that.
+/// A line, parsed and hashed. That needs no other line, so it can be done in parallel.
 pub(crate) struct ParsedLine<'a> {
     line: Line<'a>,
     /// `None` if it is not a record.
@@ -85,18 +85,20 @@ pub(super) struct End {
     pub root: Hash,
     /// The last record's hash, which a store keeps and a checkpoint does not.
     pub last: Option<Hash>,
-    /// What says so, for messages.
+    /// Where these figures come from, for error messages.
     pub source: &'static str,
 }
 
 enum State {
-    Sound,
-    /// The next record's `prev` is wrong, so that field or the record before was edited. If it was
-    /// the field, then what follows will vouch for the hash of the record with the field `mended`.
+    Intact,
+    /// The next record's `prev` is wrong, so either that field or the previous record was edited. `corrected` is
+    /// the record's hash with `prev` corrected. If the following record links to that hash, the field was
+    /// edited.
     Unlinked {
-        mended: Hash,
+        corrected: Hash,
     },
-    /// A later record came early. The expected one was moved if it turns up, and removed if not.
+    /// A later record came early. If the expected record appears afterwards, it was moved. Otherwise it was
+    /// removed.
     Skipped {
         found: u64,
     },
@@ -104,7 +106,7 @@ enum State {
 }
 
 pub(super) struct Walk {
-    /// The records that have chained so far.
+    /// The records that have been verified so far.
     tree: Tree,
     last: Hash,
     first: u64,
@@ -115,7 +117,7 @@ pub(super) struct Walk {
 impl Walk {
     pub(super) fn new(start: Option<&Start>, end: End) -> Self {
         let (tree, last) = start.map(|start| (start.tree(), start.last)).unwrap_or_default();
-        Self { first: tree.size(), tree, last, end, state: State::Sound }
+        Self { first: tree.size(), tree, last, end, state: State::Intact }
     }
 
     pub(super) fn tree(&self) -> &Tree {
@@ -129,19 +131,20 @@ impl Walk {
 
     /// Takes the next line, and returns its links if it extends the chain.
     pub(super) fn push<'a>(&mut self, parsed: ParsedLine<'a>) -> Option<Links<'a>> {
-        let (seq, bytes) = (self.tree.size(), parsed.bytes());
+        let seq = self.tree.size();
+        let bytes = parsed.bytes();
         let ParsedLine { line, record, .. } = parsed;
         self.state = match (&self.state, record) {
-            (State::Sound, _) if seq >= self.end.size => State::Broken(self.added()),
-            (State::Sound, Some((links, hash))) if links.seq == seq && links.follows(&self.last) => {
+            (State::Intact, _) if seq >= self.end.size => State::Broken(self.added()),
+            (State::Intact, Some((links, hash))) if links.seq == seq && links.follows(&self.last) => {
                 self.last = hash;
                 self.tree.push(self.last);
                 return Some(links);
             }
-            (State::Sound, Some((links, _))) => self.misplaced(bytes, &links),
-            (State::Sound, None) => State::Broken(unreadable(seq, line)),
-            (State::Unlinked { mended }, next) => {
-                State::Broken(unlinked(seq, next.is_some_and(|(next, _)| next.follows(mended))))
+            (State::Intact, Some((links, _))) => self.misplaced(bytes, &links),
+            (State::Intact, None) => State::Broken(unreadable(seq, line)),
+            (State::Unlinked { corrected }, next) => {
+                State::Broken(unlinked(seq, next.is_some_and(|(next, _)| next.follows(corrected))))
             }
             (State::Skipped { found }, Some((links, _))) if links.seq == seq => {
                 let message = format!("record {seq} was reordered: record {found} stands in its place");
@@ -153,7 +156,8 @@ impl Walk {
     }
 
     fn misplaced(&self, bytes: &[u8], links: &Links<'_>) -> State {
-        let (seq, found) = (self.tree.size(), links.seq);
+        let seq = self.tree.size();
+        let found = links.seq;
         if links.follows(&self.last) {
             State::Broken(edited(seq, &format!("it calls itself record {found}")))
         } else if found > seq {
@@ -167,8 +171,8 @@ impl Walk {
         } else {
             let field = |hash: &str| format!(r#""prev":"{hash}""#);
             let text = String::from_utf8_lossy(bytes);
-            let mended = text.replacen(&field(links.prev), &field(&hex::encode(self.last)), 1);
-            State::Unlinked { mended: leaf_hash(mended.as_bytes()) }
+            let corrected = text.replacen(&field(links.prev), &field(&hex::encode(self.last)), 1);
+            State::Unlinked { corrected: leaf_hash(corrected.as_bytes()) }
         }
     }
 
@@ -185,10 +189,10 @@ impl Walk {
     pub(super) fn finish(&self) -> Result<(), Damage> {
         let seq = self.tree.size();
         match &self.state {
-            State::Sound => self.check_end(),
-            State::Unlinked { mended } => {
+            State::Intact => self.check_end(),
+            State::Unlinked { corrected } => {
                 let mut tree = self.tree.clone();
-                tree.push(*mended);
+                tree.push(*corrected);
                 Err(unlinked(seq, tree.root() == self.end.root))
             }
             State::Skipped { found } => {
@@ -200,7 +204,8 @@ impl Walk {
     }
 
     fn check_end(&self) -> Result<(), Damage> {
-        let (seq, End { size, root, last, source }) = (self.tree.size(), &self.end);
+        let seq = self.tree.size();
+        let End { size, root, last, source } = &self.end;
         if seq < *size {
             let lost = counted(size - seq, "record");
             let message = if seq == self.first {

@@ -42,7 +42,8 @@ impl WitnessKey {
         self.0.signed(&message, signature).then(|| DateTime::from_timestamp(seconds.try_into().ok()?, 0))?
     }
 
-    /// `checkpoint` with this witness's line from `answer`, if that has a valid one. Other lines are left out.
+    /// Returns `checkpoint` with this witness's cosignature added, if `answer` has a valid one. Other lines
+    /// of `answer` are ignored.
     pub(crate) fn add_cosignature(
         &self,
         checkpoint: &SignedCheckpoint,
@@ -84,7 +85,7 @@ impl Witnesses {
         self.quorum
     }
 
-    /// The name of each that has cosigned `checkpoint`, and when.
+    /// The name of each witness that has cosigned `checkpoint`, and when it did.
     pub(crate) fn of(&self, checkpoint: &SignedCheckpoint) -> Vec<(&str, DateTime<Utc>)> {
         self.keys.iter().filter_map(|key| Some((key.name(), key.cosigned(checkpoint)?))).collect()
     }

@@ -11,7 +11,8 @@ use crate::contract::{Result, json};
 pub(crate) struct FoundCalls {
     /// Oldest first.
     pub matching: Vec<CallStory>,
-    /// Those that might match, and lack the values that would show it.
+    /// The calls that might match, but whose values were erased or not exported, so that the filter cannot be
+    /// tested.
     pub untested: Vec<CallStory>,
     /// Why nothing matched, if a name seems to be misspelt.
     pub hint: Option<String>,
@@ -23,10 +24,13 @@ impl Source<'_> {
         Matcher::new(filter, if let Self::Store(store) = self { Some(store.pseudonyms()) } else { None })
     }
 
-    /// The whole log is read, and must verify.
+    /// Finds the calls that match `filter`. This reads the whole log, and fails if the log does not verify.
     pub(crate) fn calls(self, options: &VerifyOptions<'_>, filter: &Filter) -> Result<FoundCalls> {
-        let (mut stories, mut matcher) = (CallStories::default(), self.matcher(filter));
-        let (mut matching, mut untested, mut tools) = (Vec::new(), Vec::new(), BTreeSet::new());
+        let mut stories = CallStories::default();
+        let mut matcher = self.matcher(filter);
+        let mut matching = Vec::new();
+        let mut untested = Vec::new();
+        let mut tools = BTreeSet::new();
         let mut unseen: Vec<_> = filter.conditions.iter().map(Condition::path).collect();
         let mut take = |story: CallStory, matcher: &Matcher<'_>| {
             unseen.retain(|path| story.fields().at(path).is_empty());
@@ -37,8 +41,8 @@ impl Source<'_> {
                 None => untested.push(story),
             }
         };
-        let verification = self.read(options, &mut |sound| {
-            let told = Told::of_verified(sound);
+        let verification = self.read(options, &mut |verified| {
+            let told = Told::of_verified(verified);
             told.require_undamaged()?;
             matcher.learn(&told);
             stories.follow(&told).into_iter().for_each(|story| take(story, &matcher));
@@ -67,10 +71,11 @@ impl Source<'_> {
 }
 
 impl Matcher<'_> {
-    /// `None` if that depends on values which are erased or were not exported. A person matches if they asked
-    /// for the call, or answered its request.
+    /// Returns `None` if the answer depends on values that were erased or not exported. A person matches if
+    /// they asked for the call, or answered its request for approval.
     pub(super) fn matches_call(&self, story: &CallStory) -> Option<bool> {
-        let (filter, fields) = (self.filter, story.fields());
+        let filter = self.filter;
+        let fields = story.fields();
         let is =
             |wanted: &Option<String>, found: Option<&str>| wanted.is_none() || wanted.as_deref() == found;
         let ids = || story.requests.iter().map(|request| &request.id).chain(&story.call);

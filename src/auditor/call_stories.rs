@@ -1,4 +1,4 @@
-//! Putting the stories of calls together from the records of the log.
+//! Assembling each call's [`CallStory`] from the records of the log.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -10,7 +10,7 @@ use super::calls::{Answer, CallStory, Outcome, Person, Request, Rule, Values};
 use crate::audit::Kind;
 use crate::contract::{Seam, Verdict};
 
-/// Follows the log, and gives each call's story once no later record can add to it.
+/// Takes the log's records in order, and returns each call's story once no later record can add to it.
 #[derive(Default)]
 pub(crate) struct CallStories {
     open: HashMap<String, CallStory>,
@@ -41,7 +41,7 @@ impl CallStories {
             (Kind::Evidence, _) => self.evidenced(told).and(None),
             _ => None,
         };
-        // A held result's request is spent by the decision that releases it.
+        // When a result was paused for approval, the decision that releases the result uses up the request.
         if entry.verdict == Some(Verdict::Allow)
             && let Some(request) = entry.approval.as_ref().and_then(|id| self.requests.get_mut(id))
         {
@@ -50,7 +50,8 @@ impl CallStories {
         finished.map(|story| self.named(story))
     }
 
-    /// The requests that still wait at the time `now`, for an answer or to be used, oldest first.
+    /// The requests that are still waiting at the time `now`, either for an answer or to be used. The oldest
+    /// is first.
     pub(crate) fn open_requests(&self, now: Option<DateTime<Utc>>) -> Vec<Request> {
         let is_open = |request: &&Request| {
             matches!(request.status.as_str(), "requested" | "vote" | "escalated" | "approved" | "restored")
@@ -76,7 +77,8 @@ impl CallStories {
             story.tenant_pseudonym.as_ref().and_then(|it| self.tenants.get(it)).cloned().or(story.tenant);
         let CallStory { requests, requester, evidenced, values, resolved_by, resent_by, .. } = &mut story;
         for request in requests.iter_mut() {
-            // With their payloads erased, only the evidence shows which approvals an edit had dropped.
+            // An edit of the arguments drops earlier approvals. Once the votes' payloads are erased, only the
+            // evidence records show which approvals still counted.
             if matches!(values, Values::Evidence | Values::RestatedEvidence) && !evidenced.is_empty() {
                 request.answers.retain(|answer| !answer.approves || evidenced.contains(&answer.by.pseudonym));
             }
@@ -91,7 +93,8 @@ impl CallStories {
     }
 
     fn begin(&self, told: &Told) -> CallStory {
-        let (entry, fields) = (&told.record.entry, told.call_fields());
+        let entry = &told.record.entry;
+        let fields = told.call_fields();
         let tenant = entry.tenant.as_ref().map_or("default", |it| self.tenants.get(it).unwrap_or(it));
         let rule = |rule: &String| Rule {
             rule: rule.clone(),
@@ -134,7 +137,8 @@ impl CallStories {
     }
 
     fn decided(&mut self, told: &Told) -> Option<CallStory> {
-        let (entry, mut story) = (&told.record.entry, self.begin(told));
+        let entry = &told.record.entry;
+        let mut story = self.begin(told);
         if story.verdict == Verdict::Pause {
             self.paused
                 .entry(entry.approval.clone()?)
@@ -153,7 +157,8 @@ impl CallStories {
                 ..story
             });
         }
-        let (call, plan) = (entry.call.clone()?, entry.status.as_deref()?);
+        let call = entry.call.clone()?;
+        let plan = entry.status.as_deref()?;
         if !matches!(plan, "dispatch" | "resend") {
             return None;
         }
@@ -177,7 +182,8 @@ impl CallStories {
     }
 
     fn settled(&mut self, told: &Told) -> Option<()> {
-        let (entry, unseen) = (&told.record.entry, CallStory { attempts: 1, ..self.begin(told) });
+        let entry = &told.record.entry;
+        let unseen = CallStory { attempts: 1, ..self.begin(told) };
         let story = self.open.entry(entry.call.clone()?).or_insert(unseen);
         story.outcome = match entry.status.as_deref()? {
             "done" if entry.error => Outcome::Error,
@@ -191,7 +197,7 @@ impl CallStories {
         Some(())
     }
 
-    /// The tool answered after the call had been recorded as not having happened.
+    /// Handles the alert for a tool that answered after its call had been recorded as not having happened.
     fn contradicted(&mut self, told: &Told) -> Option<()> {
         let story = self.open.get_mut(told.record.entry.call.as_ref()?)?;
         (story.outcome == Outcome::DidNotHappen).then(|| story.outcome = Outcome::Unknown)
@@ -205,14 +211,17 @@ impl CallStories {
         {
             story.outcome = Outcome::Error;
         }
-        // An erasure may have restated its evidence, and a late answer may come, anywhere later in the log.
+        // Keep the story open if a later record could still change it: an erasure may have restated its
+        // evidence, or a late answer may arrive.
         (story.values != Values::Erased && story.outcome != Outcome::DidNotHappen)
             .then(|| self.open.remove(call))?
     }
 
     fn answered(&mut self, told: &Told) -> Option<()> {
-        let (entry, fields) = (&told.record.entry, told.call_fields());
-        let (id, status) = (entry.approval.as_ref()?, entry.status.as_deref()?);
+        let entry = &told.record.entry;
+        let fields = told.call_fields();
+        let id = entry.approval.as_ref()?;
+        let status = entry.status.as_deref()?;
         let time = told.record.time.parse().ok();
         let request = self.requests.entry(id.clone()).or_insert_with(|| Request {
             id: id.clone(),
@@ -243,7 +252,8 @@ impl CallStories {
                     request.edited_args = fields.edited_args.clone();
                     request.answers.clear();
                 }
-                let (by, approves) = (person(told), status != "rejected");
+                let by = person(told);
+                let approves = status != "rejected";
                 request.answers.retain(|earlier| earlier.by.pseudonym != by.pseudonym || !approves);
                 request.answers.push(Answer { by, time, approves, reason: told.text("/reason") });
             }

@@ -11,7 +11,7 @@ use crate::contract::{Identity, Verdict};
 
 #[derive(Clone, Default, Serialize)]
 pub(crate) struct Person {
-    /// `None` if no payload has it.
+    /// `None` if no payload holds the name, as after an erasure.
     pub name: Option<String>,
     pub pseudonym: String,
     pub identity: Option<Identity>,
@@ -27,7 +27,7 @@ pub(crate) struct Answer {
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(crate) struct Rule {
-    /// Its file and line.
+    /// The rule's file and line.
     pub rule: String,
     pub label: String,
     pub bundle: Option<String>,
@@ -43,14 +43,14 @@ pub(crate) struct Request {
     pub tool: Option<String>,
     pub tenant: Option<String>,
     pub requester: Person,
-    /// That of its latest record, or `used`.
+    /// The status of the request's latest record, or `used` once a call has relied on it.
     pub status: String,
-    /// Whether it was given for an earlier call, and passed this one as a standing approval.
+    /// Whether the request was opened for an earlier call, and covered this one as a standing approval.
     pub standing: bool,
     pub args: Value,
     pub edited_args: Value,
     pub reasons: Vec<String>,
-    /// The answers that stood at the end. An edit drops the approvals before it.
+    /// The answers that counted in the end. An edit of the arguments drops the approvals that came before it.
     pub answers: Vec<Answer>,
 }
 
@@ -73,9 +73,10 @@ pub(crate) enum Outcome {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Values {
     Logged,
-    /// The rest was erased, and these fields were logged apart when the call was sent.
+    /// The payload was erased. These fields come from the evidence record that was written when the call was
+    /// sent.
     Evidence,
-    /// The same, but they were copied out only by the erasure.
+    /// As `Evidence`, but the evidence record was written later, by the erasure itself.
     RestatedEvidence,
     Erased,
     /// The export has no payloads, or starts after the call was decided.
@@ -84,7 +85,7 @@ pub(crate) enum Values {
 
 #[derive(Clone, Serialize)]
 pub(crate) struct CallStory {
-    /// The record of its decision.
+    /// The `seq` of the call's decision record.
     pub seq: u64,
     pub time: Option<DateTime<Utc>>,
     pub call: Option<String>,
@@ -118,7 +119,7 @@ pub(crate) struct CallStory {
     pub has_evidence: bool,
     #[serde(skip)]
     pub(super) principal: Value,
-    /// The pseudonyms of the approvers that its evidence names.
+    /// The pseudonyms of the approvers that the call's evidence records name.
     #[serde(skip)]
     pub(super) evidenced: BTreeSet<String>,
 }
@@ -154,7 +155,7 @@ impl CallStory {
     pub(crate) fn approvers_in_words(&self) -> String {
         let of_request = |request: &Request| {
             let standing = if request.standing { " (standing approval)" } else { "" };
-            let told = |by: &Person| {
+            let describe = |by: &Person| {
                 format!(
                     "{}{standing}{}",
                     by.label(),
@@ -165,7 +166,7 @@ impl CallStory {
                 .answers
                 .iter()
                 .filter(|answer| answer.approves)
-                .map(|answer| told(&answer.by))
+                .map(|answer| describe(&answer.by))
                 .collect();
             if names.is_empty() && self.was_sent() {
                 vec!["someone before this export starts".into()]

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::contract::field::{as_text, decimal, decimal_in, normalized, normalized_text, scalars, values_at};
 use crate::contract::text::clipped;
 
-/// Each comes before any that it starts with.
+/// The operators are tried in order, so `<=` must come before its prefix `<`.
 const OPERATORS: [(&str, &[Ordering]); 7] = [
     ("!=", &[Ordering::Less, Ordering::Greater]),
     ("<=", &[Ordering::Less, Ordering::Equal]),
@@ -19,7 +19,7 @@ const OPERATORS: [(&str, &[Ordering]); 7] = [
     (">", &[Ordering::Greater]),
 ];
 
-/// What a record, or the story of a call, says of that call. What it does not say is null.
+/// A call's values, as found in one record or in the call's story. A missing value is null.
 #[derive(Clone, Copy)]
 pub(crate) struct CallFields<'a> {
     pub args: &'a Value,
@@ -43,7 +43,7 @@ pub(crate) struct Condition {
 }
 
 impl<'a> CallFields<'a> {
-    /// Every single value in the arguments, the look-ups and the result.
+    /// Every scalar in the arguments, the look-ups and the result.
     pub(super) fn values(self) -> impl Iterator<Item = &'a Value> {
         [self.args, self.edited_args, self.lookups, self.result].into_iter().flat_map(scalars)
     }
@@ -66,7 +66,7 @@ impl<'a> CallFields<'a> {
 }
 
 impl FieldPath {
-    /// The same, but a path with no such start is one inside the arguments.
+    /// Parses a path. One that does not start with a known root is taken to be inside `args`.
     pub(crate) fn or_argument(text: &str) -> Self {
         text.parse().unwrap_or_else(|_| Self(format!("args.{text}")))
     }
@@ -110,7 +110,8 @@ impl FromStr for Condition {
         let unquoted =
             ['"', '\''].into_iter().find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote));
         let condition = Self { path: path.parse()?, accepted, value: unquoted.unwrap_or(value).into() };
-        // As text, `1,000` and `$500` would compare with no amount, and the search would find nothing.
+        // Refuse `1,000` and `$500`. They would be compared as text, match no amount, and silently find
+        // nothing.
         let is_date = value.get(..10).is_some_and(|day| day.parse::<chrono::NaiveDate>().is_ok());
         if condition.compares_order() && unquoted.is_none() && !is_date && decimal_in(value).is_none() {
             return Err(format!(
@@ -127,7 +128,8 @@ impl Condition {
         self.accepted.contains(&Ordering::Less) != self.accepted.contains(&Ordering::Greater)
     }
 
-    /// The value that the arguments or the result must have for it to hold, if there is one.
+    /// If this is an equality on the arguments or the result, the value that it requires. The index can look
+    /// that up.
     pub(super) fn exact_value(&self) -> Option<&str> {
         let is_indexed = matches!(self.path.parts().0, "args" | "result");
         (is_indexed && self.accepted == [Ordering::Equal]).then_some(&self.value)
@@ -137,7 +139,8 @@ impl Condition {
         &self.path
     }
 
-    /// Whether any value at the path meets it. A call with no such value meets no condition.
+    /// Whether any value at the path meets the condition. A call with no value there meets no condition, not
+    /// even `!=`.
     pub(crate) fn holds(&self, fields: CallFields<'_>) -> bool {
         let number = decimal_in(&self.value);
         let meets = |value: &Value| match (decimal(value), number) {
@@ -158,7 +161,8 @@ mod tests {
     #[test]
     fn numbers_compare_as_numbers_and_a_missing_value_meets_nothing() {
         let args = json!({"amount": "500.10", "id": "007", "due": "2027-03-01", "to": ["a", "b"], "n": 9});
-        let (none, result) = (&Value::Null, &json!({"id": "re_1"}));
+        let none = &Value::Null;
+        let result = &json!({"id": "re_1"});
         let fields = CallFields { args: &args, edited_args: none, lookups: none, result, principal: none };
         for (condition, holds) in [
             ("args.amount>500", true),

@@ -10,15 +10,16 @@ use serde::Serialize;
 
 use super::Progress;
 use super::files::{self, BUFFER_BYTES, BUNDLES, CHECKPOINT, MANIFEST, PAYLOADS, README, RECORDS, cannot};
+use super::head::{Signed, sign_head};
 use super::key::{read_with_key, verifier_keys};
-use super::sign::{Signed, remember, sign_head};
+use super::sign::save_checkpoint;
 use crate::audit::payload::Found;
 use crate::audit::{Checkpoint, Links, Manifest, Start, Tree, from_hex, leaf_hash, payload};
 use crate::contract::{Error, Result};
 use crate::store::{Store, Tx};
 
 const SHARED: u32 = 0o666;
-/// For what people and models wrote.
+/// The mode of files that hold text from people and models.
 const OWNER_ONLY: u32 = 0o600;
 
 #[derive(Default)]
@@ -42,8 +43,8 @@ pub(crate) struct Exported {
     pub key: String,
 }
 
-/// Exports the log to `folder`, which must be new or empty. Damage before the head is copied as it
-/// is, for verification to find.
+/// Exports the log to `folder`, which must be new or empty. Damaged records before the head are copied
+/// unchanged, so that verification finds them.
 pub(crate) fn export(store: &Store, folder: &Path, options: &ExportOptions<'_>) -> Result<Exported> {
     let staging = Staging::claim(folder)?;
     let (signed, exported) = read_with_key(store, |tx, key| {
@@ -57,13 +58,14 @@ pub(crate) fn export(store: &Store, folder: &Path, options: &ExportOptions<'_>) 
         write_file(&staging.path.join(MANIFEST), SHARED, &manifest.to_bytes())?;
         Ok((signed, Exported { key: key.public().to_string(), ..exported }))
     })?;
-    remember(store, &signed)?;
+    save_checkpoint(store, &signed)?;
     staging.publish().map_err(cannot("finish the export in", folder))?;
     Ok(exported)
 }
 
 fn start_after(tx: &Tx<'_>, since: &Checkpoint) -> Result<Option<Start>> {
-    let (mut earlier, mut last) = (Tree::default(), None);
+    let mut earlier = Tree::default();
+    let mut last = None;
     tx.records_from(0, |record| {
         if record.seq < since.size
             && let Some(leaf) = last.replace(leaf_hash(record.line))
@@ -115,7 +117,7 @@ fn copy_log(
             digests.extend(Links::of(record.line).and_then(|links| from_hex(links.bundle?.as_bytes())));
         }
         exported.records += 1;
-        options.progress.tell((exported.records, seqs.end.saturating_sub(seqs.start)));
+        options.progress.report_sometimes((exported.records, seqs.end.saturating_sub(seqs.start)));
         Ok(true)
     })?;
     [records].into_iter().chain(payloads).try_for_each(finish).map_err(&failed)?;
@@ -147,8 +149,9 @@ fn write_file(path: &Path, mode: u32, bytes: &[u8]) -> Result<()> {
     written.map_err(cannot("write", path))
 }
 
-/// A folder inside the destination, where the export is written before it is moved into place.
-/// Only one process can make it, and the destination may be a mount point or the working folder.
+/// A folder inside the destination, where the export is written before it is moved into place. Only one
+/// process can create it, so it also acts as a lock. It is inside the destination because that may be a mount
+/// point or the working folder, which cannot be replaced by a rename.
 struct Staging {
     path: PathBuf,
     destination: PathBuf,
@@ -177,11 +180,12 @@ impl Staging {
             _ => cannot("write to", folder)(error),
         })?;
         let staging = Self { path, destination: folder.into(), made_destination };
-        // Another export may have come and gone since the first look.
+        // Another export may have started and finished since the check above.
         if holds_more_than(1).map_err(cannot("read", folder))? { Err(taken()) } else { Ok(staging) }
     }
 
-    /// The manifest goes last, because nothing verifies without it.
+    /// Moves the files into the destination. The manifest goes last, so that a half-moved export never
+    /// verifies.
     fn publish(self) -> io::Result<()> {
         let bring = |name: &str| fs::rename(self.path.join(name), self.destination.join(name));
         let present = [RECORDS, PAYLOADS, BUNDLES, CHECKPOINT, README].into_iter();

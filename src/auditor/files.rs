@@ -22,7 +22,8 @@ pub(super) fn bundle_path(folder: &Path, digest: &str) -> PathBuf {
     folder.join(BUNDLES).join(format!("{digest}.json"))
 }
 
-/// `None` unless `path` is a regular file: a pipe or a device in an export might never end.
+/// Returns `None` unless `path` is a regular file, because reading a pipe or a device in an export might
+/// never end.
 pub(super) fn open(path: &Path) -> Result<Option<File>> {
     match path.metadata() {
         Ok(metadata) if metadata.is_file() => File::open(path).map(Some).map_err(cannot("read", path)),
@@ -33,7 +34,8 @@ pub(super) fn open(path: &Path) -> Result<Option<File>> {
     }
 }
 
-/// The start of a regular file. A longer one comes back cut, and so fails whatever check follows.
+/// Reads at most `limit + 1` bytes of a regular file. A longer file comes back truncated, and so fails the
+/// check that follows.
 pub(super) fn read(path: &Path, limit: usize) -> Result<Option<Vec<u8>>> {
     open(path)?.map(|file| read_up_to(file, limit).map_err(cannot("read", path))).transpose()
 }
@@ -56,8 +58,8 @@ pub(crate) fn read_checkpoint(path: &Path) -> Result<SignedCheckpoint> {
     })
 }
 
-/// A key that the user gave with `flag`, or the one in the file that they named. It is never quoted, since it
-/// may be a private key.
+/// Reads the key that the user gave with `flag`, either directly or as a file name. Errors never quote the
+/// key, since it may be a private key given by mistake.
 pub(crate) fn read_key<Key: FromStr<Err = &'static str>>(
     given: &str,
     flag: &str,
@@ -86,7 +88,7 @@ pub(super) fn cannot(verb: &str, path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| Error::failed(format!("cannot {verb} {}: {error}", path.display()))
 }
 
-/// Makes `folder` for its owner alone, unless it is there.
+/// Creates `folder` with access for its owner only, unless it already exists.
 pub(super) fn private_folder(folder: &Path) -> io::Result<()> {
     use std::os::unix::fs::DirBuilderExt;
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)

@@ -1,4 +1,4 @@
-//! Which records a search is for.
+//! The filter of a search, and matching records against it.
 
 use std::collections::BTreeSet;
 
@@ -16,17 +16,19 @@ use crate::ledger::Pseudonyms;
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Filter {
     pub run: Option<String>,
-    /// Who acted, or was halted. Their namesakes in other tenants match too, unless `tenant` or this next field is set.
+    /// The principal who acted, or was halted. Principals with the same name in other tenants match too,
+    /// unless `tenant` or `has_no_namesakes` is set.
     pub principal: Option<Principal>,
     pub has_no_namesakes: bool,
-    /// Whose affair it is. Halts, erasures, keys and tokens are the deployment's, and no tenant's.
+    /// The tenant that the record belongs to. Records of halts, erasures, keys and tokens belong to the whole
+    /// deployment, and match no tenant.
     pub tenant: Option<String>,
     pub tool: Option<String>,
     pub session: Option<String>,
     pub agent: Option<String>,
-    /// The ids of calls and requests for approval, any of which will do.
+    /// The ids of calls and of requests for approval. A record must have one of them.
     pub ids: BTreeSet<String>,
-    /// Any of these.
+    /// A record must have one of these verdicts.
     pub verdicts: Vec<Verdict>,
     /// At or after this time.
     pub since: Option<DateTime<Utc>>,
@@ -39,12 +41,13 @@ pub(crate) struct Filter {
     pub conditions: Vec<Condition>,
 }
 
-/// A filter, with the pseudonyms that its names have in one log. A record with no payload has only those.
+/// A filter, with the pseudonyms that its names have in one log. A record with no payload can be matched only
+/// by pseudonym.
 pub(super) struct Matcher<'a> {
     pub filter: &'a Filter,
     pub principals: BTreeSet<String>,
     pub sessions: BTreeSet<String>,
-    /// The default tenant's is empty.
+    /// The tenant's pseudonym, which is empty for the default tenant.
     pub tenant: Option<String>,
 }
 
@@ -62,7 +65,8 @@ impl Filter {
 }
 
 impl<'a> Matcher<'a> {
-    /// Each name also stands for itself, since an export without payloads shows only pseudonyms.
+    /// Each name is also tried as a pseudonym, because an export without payloads shows its reader only
+    /// pseudonyms.
     pub(super) fn new(filter: &'a Filter, pseudonyms: Option<&Pseudonyms>) -> Self {
         let person = filter.principal.as_ref();
         let own = person.zip(pseudonyms).map(|(person, pseudonyms)| pseudonyms.principal(person));
@@ -80,9 +84,11 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    /// Notes the pseudonyms that a record shows for the filter's names. True if any is new.
+    /// Remembers the pseudonyms that a record reveals for the filter's names. Returns true if a principal's
+    /// or a session's is new.
     pub(super) fn learn(&mut self, told: &Told) -> bool {
-        let (filter, entry) = (self.filter, &told.record.entry);
+        let filter = self.filter;
+        let entry = &told.record.entry;
         if told.damage.is_some() {
             return false;
         }
@@ -100,9 +106,10 @@ impl<'a> Matcher<'a> {
         person || session
     }
 
-    /// Whether a record can match, whatever its payload holds.
+    /// A cheap first test that does not need the payload. If it is false, the record cannot match.
     pub(super) fn may_match(&self, record: &Record) -> bool {
-        let (filter, entry) = (self.filter, &record.entry);
+        let filter = self.filter;
+        let entry = &record.entry;
         let has =
             |ids: &BTreeSet<String>, id: &Option<String>| id.as_ref().is_some_and(|id| ids.contains(id));
         (self.tenant.is_none() || record.tenant_pseudonym() == self.tenant.as_deref())
@@ -111,13 +118,15 @@ impl<'a> Matcher<'a> {
             && (filter.session.is_none() || has(&self.sessions, &entry.session))
             && (filter.ids.is_empty() || has(&filter.ids, &entry.call) || has(&filter.ids, &entry.approval))
             && (filter.verdicts.is_empty() || entry.verdict.is_some_and(|it| filter.verdicts.contains(&it)))
-            // A clock can step back, so no record's time says anything about the next one's.
+            // The clock can step back, so records are not sorted by time and each must be tested.
             && (filter.since.or(filter.until).is_none() || filter.is_within_period(record.time.parse().ok()))
     }
 
-    /// `told` is a record that [`Self::may_match`].
+    /// The rest of the test, for a record that has passed [`Self::may_match`].
     pub(super) fn matches(&self, told: &Told) -> bool {
-        let (filter, entry, fields) = (self.filter, &told.record.entry, told.call_fields());
+        let filter = self.filter;
+        let entry = &told.record.entry;
+        let fields = told.call_fields();
         let is_or_halts = |wanted: &Option<String>, own: Option<&str>, scope| {
             wanted.as_deref().is_none_or(|wanted| own == Some(wanted) || told.halted(scope) == Some(wanted))
         };
@@ -137,7 +146,7 @@ impl<'a> Matcher<'a> {
             && (filter.text.is_none() || filter.finds_text_in([&told.body, &told.ids()]))
     }
 
-    /// What the index can do of the filter.
+    /// The part of the filter that the index can answer.
     pub(super) fn query(&self, pseudonyms: &Pseudonyms) -> Query {
         let filter = self.filter;
         let term = |field, value: &str| Term::new(pseudonyms, field, value);
@@ -148,7 +157,8 @@ impl<'a> Matcher<'a> {
             |value: &str| vec![term(Field::Value, &normalized_text(value)), term(Field::ManyValues, "")];
         let verdicts: Vec<_> = filter.verdicts.iter().map(json::word).collect();
         let halted = each(&[Field::HaltedPrincipal], &mut filter.principal.iter().map(|person| &person.id));
-        // Each term costs a read in every segment, and each of our ids has an underscore.
+        // Each term costs a read in every segment, so look the value up as an id only if it could be one. All
+        // of our ids contain an underscore.
         let mut ids = filter.value.iter().filter(|value| value.contains('_'));
         let as_id = each(&[Field::Call, Field::Approval, Field::Run], &mut ids);
         let mut terms = vec![

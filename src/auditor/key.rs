@@ -1,12 +1,12 @@
 //! The signing key. It lives beside the store, so that a copy of the store cannot sign.
 
+use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::files::{self, cannot};
-use super::rotate::finish_rotation;
-use super::sign::sign_head;
+use super::head::sign_head;
 use crate::audit::{DOCUMENT_BYTES, SigningKey, VerifierKey};
 use crate::contract::{Error, Result};
 use crate::store::{Store, Tx, random};
@@ -19,12 +19,13 @@ pub(crate) fn verifier_key(store: &Store) -> Result<VerifierKey> {
     }
 }
 
-/// Whether this machine could sign, found without making a key. False if the log has none yet.
+/// Checks that this machine can sign for the log, without creating a key. Returns false if the log has no key
+/// yet.
 pub(crate) fn check_key(store: &Store) -> Result<bool> {
     if let Some(current) = store.read(verifier_keys)?.pop() {
         return load(store, &current).map(|_| true);
     }
-    store.key_path().map_or(Ok(None), |path| adopt(&path, &origin(store))).map(|_| false)
+    store.key_path().map_or(Ok(None), |path| read_uncommitted(&path, &origin(store))).map(|_| false)
 }
 
 /// Every key that has signed for this log, oldest first.
@@ -34,8 +35,8 @@ pub(super) fn verifier_keys(tx: &Tx<'_>) -> Result<Vec<VerifierKey>> {
     })
 }
 
-/// Runs `work` on one snapshot, with the key that is current in it. No process keeps a key any
-/// longer, so a rotation reaches those that are running.
+/// Runs `work` on one snapshot, with the key that is current in that snapshot. The key is loaded each time
+/// and never cached, so running processes pick up a rotation.
 pub(super) fn read_with_key<T>(store: &Store, work: impl Fn(&Tx<'_>, &SigningKey) -> Result<T>) -> Result<T> {
     loop {
         let key = signing_key(store)?;
@@ -55,18 +56,20 @@ fn signing_key(store: &Store) -> Result<SigningKey> {
     {
         return Ok(key);
     }
-    // The store's write lock settles a race between processes, and waits out a rotation.
+    // Take the store's write lock, so that only one process creates the key, and a rotation in progress
+    // finishes first.
     store.write(|tx| {
         if let Some(current) = verifier_keys(tx)?.pop() {
             finish_rotation(tx)?;
             return load(store, &current);
         }
         let key = match store.key_path() {
-            Some(path) => adopt_or_create(&path, &origin(store))?,
+            Some(path) => reuse_or_create(&path, &origin(store))?,
             None => ephemeral(store),
         };
         tx.add_verifier_key(&key.public().to_string())?;
-        // A log with a key always has a checkpoint, so a lost one shows.
+        // Store a checkpoint along with the first key. Verification can then treat a missing checkpoint as
+        // damage.
         tx.set_checkpoint(&sign_head(tx, &key)?.text)?;
         Ok(key)
     })
@@ -77,7 +80,7 @@ fn origin(store: &Store) -> String {
     format!("seamgate/{}", store.keyed("origin", &[]))
 }
 
-/// The key of a store in memory, which lasts as long as the store's secret does.
+/// The key of an in-memory store. It is derived from the store's secret, and never written to disk.
 fn ephemeral(store: &Store) -> SigningKey {
     SigningKey::from_seed(&origin(store), blake3::hash(store.keyed("signing key", &[]).as_bytes()).as_bytes())
 }
@@ -96,8 +99,8 @@ pub(super) fn load(store: &Store, current: &VerifierKey) -> Result<SigningKey> {
     )))
 }
 
-fn adopt_or_create(path: &Path, origin: &str) -> Result<SigningKey> {
-    if let Some(key) = adopt(path, origin)? {
+fn reuse_or_create(path: &Path, origin: &str) -> Result<SigningKey> {
+    if let Some(key) = read_uncommitted(path, origin)? {
         return Ok(key);
     }
     let key = SigningKey::from_seed(origin, &random()?);
@@ -105,8 +108,9 @@ fn adopt_or_create(path: &Path, origin: &str) -> Result<SigningKey> {
     Ok(key)
 }
 
-/// The key of an earlier attempt, which wrote the file and died before it could commit.
-fn adopt(path: &Path, origin: &str) -> Result<Option<SigningKey>> {
+/// Reads a key that an earlier attempt left behind, when its process wrote the file but died before the
+/// commit.
+fn read_uncommitted(path: &Path, origin: &str) -> Result<Option<SigningKey>> {
     match read(path)? {
         Some(key) if key.public().name() != origin => Err(Error::failed(format!(
             "the signing key at {} belongs to another store; move it away, and a new one will be made",
@@ -126,7 +130,7 @@ pub(super) fn read(path: &Path) -> Result<Option<SigningKey>> {
     key.map(Some).ok_or_else(|| refuse("is damaged; restore it from a backup"))
 }
 
-/// The file appears whole or not at all, and is its owner's alone from the start.
+/// Writes the key atomically, to a file that only its owner can read from the moment that it is created.
 pub(super) fn write(path: &Path, key: &SigningKey) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     files::private_folder(folder)?;
@@ -136,4 +140,22 @@ pub(super) fn write(path: &Path, key: &SigningKey) -> io::Result<()> {
     file.persist_noclobber(path)?;
     crate::store::keep_out_of_git(path);
     files::sync_folder(folder)
+}
+
+/// Moves the current key into place, if it is still staged. `tx` must hold the write lock.
+pub(super) fn finish_rotation(tx: &Tx<'_>) -> Result<()> {
+    let Some(path) = tx.store.key_path() else { return Ok(()) };
+    let next = staged_path(&path);
+    let current = verifier_keys(tx)?.pop();
+    if read(&next)?.is_some_and(|key| Some(key.public()) == current.as_ref()) {
+        fs::rename(&next, &path)
+            .and_then(|()| files::sync_folder(path.parent().unwrap_or(Path::new("."))))
+            .map_err(cannot("move the new signing key to", &path))?;
+    }
+    Ok(())
+}
+
+/// Where a rotation writes the new key until the store has committed it.
+pub(super) fn staged_path(path: &Path) -> PathBuf {
+    path.with_added_extension("next")
 }

@@ -1,4 +1,4 @@
-//! The log as an auditor meets it: its signing key, checkpoints, exports and verification.
+//! What an auditor does with the log: signing, exporting, verifying, searching and reporting.
 
 mod call_search;
 mod call_stories;
@@ -7,6 +7,7 @@ mod condition;
 mod export;
 mod files;
 mod filter;
+mod head;
 mod index;
 mod key;
 mod library;
@@ -27,6 +28,7 @@ mod source;
 mod story;
 #[cfg(test)]
 mod tests;
+mod verified_record;
 mod verify;
 mod verify_export;
 
@@ -37,10 +39,11 @@ pub(crate) use condition::{CallFields, Condition, FieldPath};
 pub(crate) use export::{ExportOptions, export};
 pub(crate) use files::{read_checkpoint, read_key};
 pub(crate) use filter::Filter;
+pub(crate) use head::{Signed, sound_head};
 pub(crate) use index::{forget_payloads, index_more, reindex, segments_of};
 pub(crate) use key::{check_key, verifier_key};
 pub use library::{AuditRecord, Export};
-pub(crate) use narrative::Beat;
+pub(crate) use narrative::NarrativeLine;
 pub(crate) use ocsf::ocsf_event;
 #[cfg(feature = "server")]
 pub(crate) use one_call::check_links;
@@ -53,26 +56,27 @@ pub(crate) use relocate::move_store;
 pub(crate) use rotate::rotate;
 pub(crate) use scan::Scan;
 pub(crate) use search::{Page, Take, search};
-pub(crate) use sheet::Sheet;
-pub(crate) use sign::{Signed, checkpoint, checkpoint_with_cosignatures, sound_head};
+pub(crate) use sheet::CsvWriter;
+pub(crate) use sign::{checkpoint, checkpoint_with_cosignatures};
 pub(crate) use source::Source;
 pub(crate) use story::Told;
-pub(crate) use verify::{Reader, Sound, VerifyOptions, verify_store};
+pub(crate) use verified_record::VerifiedRecord;
+pub(crate) use verify::{Reader, VerifyOptions, verify_store};
 pub(crate) use verify_export::verify_export;
 
-/// Told now and then how many records are done, and how many there are.
+/// A callback that periodically receives the number of records done and the total.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Progress<'a>(pub Option<&'a dyn Fn(u64, u64)>);
 
 impl Progress<'_> {
-    /// For a caller that comes after every record.
-    fn tell(self, (done, total): (u64, u64)) {
+    /// Reports only every 4,096th record, so it is cheap enough to call for each one.
+    fn report_sometimes(self, (done, total): (u64, u64)) {
         if done.is_multiple_of(4096) {
-            self.tell_now((done, total));
+            self.report((done, total));
         }
     }
 
-    fn tell_now(self, (done, total): (u64, u64)) {
+    fn report(self, (done, total): (u64, u64)) {
         self.0.inspect(|listener| listener(done, total));
     }
 }

@@ -1,81 +1,81 @@
-//! A run as a story: who did what, in turn. It leaves out steps at which nothing was said or stopped.
+//! Narrating a run line by line: who did what. Steps at which nothing was said or stopped are left out.
 
 use super::Told;
 use super::story::joined;
 use crate::audit::Kind;
 use crate::contract::{Seam, Verdict};
 
-/// One line of a story.
-pub(crate) struct Beat {
+/// One line of the narrative.
+pub(crate) struct NarrativeLine {
     pub who: String,
     pub did: String,
     pub detail: String,
-    /// Set if the line tells a verdict.
+    /// Set if the line reports a verdict.
     pub verdict: Option<Verdict>,
 }
 
 impl Told {
-    /// Its lines in the story of a call whose `records` it is among.
-    pub(crate) fn beats_in_call(&self, records: &[Self]) -> Vec<Beat> {
+    /// This record's lines in the narrative of one call. `records` holds all of that call's records.
+    pub(crate) fn beats_in_call(&self, records: &[Self]) -> Vec<NarrativeLine> {
         let (place, status) = self.heading();
         match self.record.entry.kind == Kind::Evidence && records.iter().any(Self::is_erased) {
-            true => vec![beat(&place, &status, &self.sentence())],
+            true => vec![line(&place, &status, &self.sentence())],
             false => self.beats(),
         }
     }
 
-    pub(crate) fn beats(&self) -> Vec<Beat> {
+    pub(crate) fn beats(&self) -> Vec<NarrativeLine> {
         let entry = &self.record.entry;
         let (place, status) = self.heading();
         let approval = entry.approval.clone().unwrap_or_default();
         match entry.kind {
-            Kind::Decision => self.proposals().into_iter().chain(self.ruling()).collect(),
+            Kind::Decision => self.proposals().into_iter().chain(self.verdict_line()).collect(),
             Kind::Run if matches!(status.as_str(), "started" | "resumed") => {
-                vec![self.beat(
+                vec![self.line(
                     "run",
                     &status,
                     &[self.actor().map(|name| self.on_behalf(name)).unwrap_or_default()],
                 )]
             }
-            // The answer, or the reason for the pause, has just been told.
-            Kind::Run if matches!(status.as_str(), "finished" | "paused") => vec![beat("run", &status, "")],
-            Kind::Run => vec![self.beat("run", &status, &[self.text("/message")])],
+            // The previous line has already shown the answer, or the reason for the pause.
+            Kind::Run if matches!(status.as_str(), "finished" | "paused") => vec![line("run", &status, "")],
+            Kind::Run => vec![self.line("run", &status, &[self.text("/message")])],
             Kind::Outcome => {
                 let parts = [self.call(), self.source(self.actor().unwrap_or_default())];
-                vec![self.beat("tool", &status, &parts)]
+                vec![self.line("tool", &status, &parts)]
             }
-            // It repeats what the decision says, and so matters only once that has been erased.
+            // Evidence repeats what the decision says, so it is shown only once the decision has been erased.
             Kind::Evidence => Vec::new(),
             // The pause that follows names the request.
             Kind::Approval if status == "requested" => Vec::new(),
             Kind::Approval if status == "standing_used" => {
-                vec![beat("gate", "uses", &format!("the standing approval {approval}"))]
+                vec![line("gate", "uses", &format!("the standing approval {approval}"))]
             }
             Kind::Approval => {
                 let standing = labelled("standing:", &self.text("/standing"));
                 let edited = labelled("with the arguments changed to", &self.text("/edited_args"));
-                vec![self.beat(
+                vec![self.line(
                     self.actor().unwrap_or("request"),
                     &status,
                     &[approval, edited, standing, self.text("/reason"), self.identity_remark().into()],
                 )]
             }
-            _ => vec![beat(&place, &status, &self.sentence())],
+            _ => vec![line(&place, &status, &self.sentence())],
         }
     }
 
-    /// What was put to the policies.
-    fn proposals(&self) -> Vec<Beat> {
+    /// The lines for what the policies were asked to judge.
+    fn proposals(&self) -> Vec<NarrativeLine> {
         let tool = self.tool().unwrap_or_default();
         let said = self.text("/input/response/text");
         let approved =
             self.record.entry.approval.is_some() && self.record.entry.verdict != Some(Verdict::Pause);
         match self.record.entry.seam {
             Some(Seam::BeforeModel) => {
-                self.questions().map(|text| beat(self.actor().unwrap_or("user"), "asks", text)).collect()
+                self.questions().map(|text| line(self.actor().unwrap_or("user"), "asks", text)).collect()
             }
             Some(Seam::AfterModel) if !said.is_empty() || self.is_erased() => {
-                vec![self.beat("model", "says", &[said])]
+                vec![self.line("model", "says", &[said])]
             }
             Some(Seam::BeforeTool) => {
                 let (who, did) = match self.record.entry.run {
@@ -85,21 +85,22 @@ impl Told {
                         (self.actor().unwrap_or("someone"), if approved { "submits" } else { "asks for" })
                     }
                 };
-                let asked = self.beat(who, did, &[format!("{tool} {}", self.text("/input/args"))]);
+                let asked = self.line(who, did, &[format!("{tool} {}", self.text("/input/args"))]);
                 let lookups = self.call_fields().lookups.as_object().into_iter().flatten();
                 let lookups =
-                    lookups.map(|(name, found)| beat("gate", "looks up", &format!("{name} {found}")));
+                    lookups.map(|(name, found)| line("gate", "looks up", &format!("{name} {found}")));
                 [asked].into_iter().chain(lookups).collect()
             }
-            Some(Seam::AfterTool) => vec![self.beat("tool", "returns", &[self.text("/input/result/text")])],
+            Some(Seam::AfterTool) => vec![self.line("tool", "returns", &[self.text("/input/result/text")])],
             _ => Vec::new(),
         }
     }
 
-    /// What the policies made of it, unless they only let text pass.
-    fn ruling(&self) -> Option<Beat> {
+    /// The line for the verdict. It is left out for a plain allow of a message or a result.
+    fn verdict_line(&self) -> Option<NarrativeLine> {
         let entry = &self.record.entry;
-        let (seam, verdict) = (entry.seam?, entry.verdict?);
+        let seam = entry.seam?;
+        let verdict = entry.verdict?;
         let approval = entry.approval.as_deref().unwrap_or_default();
         let repeat = entry.status.as_deref().filter(|plan| *plan != "dispatch");
         let withheld = seam == Seam::AfterTool && verdict != Verdict::Allow;
@@ -114,8 +115,10 @@ impl Told {
             entry.shadow.map(|verdict| format!("in shadow: {verdict}")).unwrap_or_default(),
         ]);
         let worth_telling = seam == Seam::BeforeTool || verdict != Verdict::Allow || !detail.is_empty();
-        worth_telling
-            .then(|| Beat { verdict: Some(verdict), ..beat("policy", &verdict.to_string(), &detail) })
+        worth_telling.then(|| NarrativeLine {
+            verdict: Some(verdict),
+            ..line("policy", &verdict.to_string(), &detail)
+        })
     }
 
     fn call(&self) -> String {
@@ -132,14 +135,14 @@ impl Told {
     }
 
     /// A line whose detail comes from the payload, and so may have been erased.
-    fn beat(&self, who: &str, did: &str, parts: &[String]) -> Beat {
+    fn line(&self, who: &str, did: &str, parts: &[String]) -> NarrativeLine {
         let damage = self.damage.as_ref().map(|damage| format!("DAMAGED: {damage}")).unwrap_or_default();
-        beat(who, did, &joined(&[damage, joined(parts), self.absence().into()]))
+        line(who, did, &joined(&[damage, joined(parts), self.absence().into()]))
     }
 }
 
-fn beat(who: &str, did: &str, detail: &str) -> Beat {
-    Beat { who: who.into(), did: did.into(), detail: detail.into(), verdict: None }
+fn line(who: &str, did: &str, detail: &str) -> NarrativeLine {
+    NarrativeLine { who: who.into(), did: did.into(), detail: detail.into(), verdict: None }
 }
 
 fn labelled(label: &str, text: &str) -> String {

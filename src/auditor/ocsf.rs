@@ -12,9 +12,10 @@ const CLASS: u64 = 6003;
 /// None of the class's own activities, which are those of CRUD, fits a decision.
 const OTHER: u64 = 99;
 
-/// Without `includes_payload`, the only free text in it is the name of whoever acted.
+/// Unless `includes_payload` is set, the only free text in the event is the actor's name.
 pub(crate) fn ocsf_event(told: &Told, includes_payload: bool) -> Value {
-    let (record, entry) = (&told.record, &told.record.entry);
+    let record = &told.record;
+    let entry = &told.record.entry;
     let (place, status) = told.heading();
     let (action, disposition, severity) = match (entry.verdict, entry.kind, status.as_str()) {
         _ if told.damage.is_some() => ((0, "Unknown"), (27, "Error"), (4, "High")),

@@ -1,4 +1,4 @@
-//! The records of one call or one request for approval, and whether each is as the chain says.
+//! Finding the records of one call or one request for approval, and checking them against the hash chain.
 
 use std::collections::BTreeSet;
 
@@ -13,8 +13,8 @@ use crate::ledger::{Approval, Vote};
 use crate::store::Store;
 
 impl Source<'_> {
-    /// The records that tell what became of the call or the request with this `id`, oldest first. A call has
-    /// those of the requests that it relied on, and a request has those of the call that used it.
+    /// The records about the call or the request with this `id`, oldest first. For a call, this includes the
+    /// records of the requests that it relied on. For a request, it includes those of the call that used it.
     pub(crate) fn records_of(
         self,
         options: &VerifyOptions<'_>,
@@ -22,8 +22,8 @@ impl Source<'_> {
         tenant: Option<&str>,
     ) -> Result<Vec<Told>> {
         let find = |ids: BTreeSet<String>| {
-            let (filter, mut found) =
-                (Filter { ids, tenant: tenant.map(String::from), ..Filter::default() }, Vec::new());
+            let filter = Filter { ids, tenant: tenant.map(String::from), ..Filter::default() };
+            let mut found = Vec::new();
             let page = Page { take: Take::First(PAGE_RECORDS), ..Page::default() };
             self.search(options, &filter, page, &mut |told| {
                 found.push(told);
@@ -32,12 +32,14 @@ impl Source<'_> {
             Ok::<_, crate::contract::Error>(found)
         };
         let is_standing_use = |told: &Told| told.record.entry.status.as_deref() == Some("standing_used");
-        let (mut ids, mut found) = (BTreeSet::from([id.to_owned()]), Vec::new());
-        // From a pause to its request, from there to the call that ran, and from that to its other requests.
+        let mut ids = BTreeSet::from([id.to_owned()]);
+        let mut found = Vec::new();
+        // Follow up to three links: from a pause to its request, from there to the call that ran, and from
+        // that call to its other requests.
         for _ in 0..3 {
             found = find(ids.clone())?;
             let before = ids.len();
-            // The other calls that a standing approval passed have stories of their own.
+            // Leave out the other calls that the same standing approval covered.
             found.retain(|told| {
                 let entry = &told.record.entry;
                 let is_of_other_call = entry.call.as_ref().is_some_and(|call| !ids.contains(call));
@@ -73,7 +75,8 @@ impl Source<'_> {
     }
 }
 
-/// Notes the damage of each record whose hash is not the one that the next record, or the log's head, holds.
+/// Marks a record as damaged if its hash differs from the next record's `prev`. The last record is compared
+/// with the log's head.
 pub(crate) fn check_links(store: &Store, records: &mut [Told]) -> Result<()> {
     let head = store.read(|tx| tx.head()).ok();
     for some in records.chunks_mut(256) {
@@ -92,11 +95,11 @@ pub(crate) fn check_links(store: &Store, records: &mut [Told]) -> Result<()> {
     Ok(())
 }
 
-/// Puts the log's own account of who answered in place of the copy in `approval`, which no hash covers. False if
-/// they differed, or if one of those records is damaged.
+/// Replaces the arguments and the votes in `approval`, a row that no hash protects, with those in the log.
+/// Returns false if they differed, or if one of those records is damaged.
 pub(crate) fn take_answers_from_log(store: &Store, approval: &mut Approval) -> Result<bool> {
-    let (filter, mut records) =
-        (Filter { ids: [approval.id.clone()].into(), ..Filter::default() }, Vec::new());
+    let filter = Filter { ids: [approval.id.clone()].into(), ..Filter::default() };
+    let mut records = Vec::new();
     search(store, &filter, Page::default(), |told| {
         let status = told.record.entry.status.as_deref().filter(|_| told.record.entry.kind == Kind::Approval);
         records
@@ -115,7 +118,7 @@ pub(crate) fn take_answers_from_log(store: &Store, approval: &mut Approval) -> R
             time == Ok(vote.at.timestamp_micros())
                 && told.record.entry.status.as_deref().is_some_and(|status| statuses.contains(&status))
         };
-        // Answers that were committed together have one time.
+        // Answers that were committed together have the same time, so the voter's pseudonym tells them apart.
         let is_theirs = |told: &&Told| told.record.entry.principal.as_ref() == Some(&pseudonym);
         let mut candidates = records.iter().filter(is_then);
         let Some(told) = candidates

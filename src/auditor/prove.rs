@@ -24,8 +24,8 @@ pub(crate) enum Question {
     Consistency { from: SignedCheckpoint },
 }
 
-/// Answers `question` for the log as of `to`. By default that is an export's own checkpoint, or one
-/// that the store signs now. Only a proof that passes is returned.
+/// Proves `question` against the checkpoint `to`. The default is an export's own checkpoint, or a new one for
+/// a store. The proof is checked before it is returned.
 pub(crate) fn prove(
     source: Source<'_>,
     question: &Question,
@@ -33,7 +33,8 @@ pub(crate) fn prove(
     progress: Progress<'_>,
 ) -> Result<Proof> {
     let to = to.map_or_else(|| source.checkpoint(), Ok)?;
-    let (manifest, size) = (source.manifest()?, to.body.size);
+    let manifest = source.manifest()?;
+    let size = to.body.size;
     let known = manifest.start.as_ref().map(Start::tree).unwrap_or_default();
     let left_out = || {
         let first = known.size();
@@ -49,11 +50,12 @@ pub(crate) fn prove(
             record = Some(String::from_utf8_lossy(line).into_owned());
         }
         builder.push(leaf_hash(line));
-        progress.tell((builder.next(), size));
+        progress.report_sometimes((builder.next(), size));
         true
     })?;
     if builder.next() < size {
-        let (found, covered) = (builder.next(), counted(size, "record"));
+        let found = builder.next();
+        let covered = counted(size, "record");
         return Err(unprovable(format!("the checkpoint covers {covered}, and the log stops after {found}")));
     }
     let claim = match *question {

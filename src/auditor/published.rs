@@ -1,4 +1,4 @@
-//! Folders of published checkpoints, and how far publication has got.
+//! Folders of published checkpoints, and the status of publication.
 
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::Scan;
 use super::files::{self, cannot, read_checkpoint};
-use super::sign::{Signed, latest};
+use super::head::{Signed, latest};
 use crate::audit::{DOCUMENT_BYTES, SignedCheckpoint, Tree, Witnesses, leaf_hash};
 use crate::contract::text::counted;
 use crate::contract::{Error, Result};
@@ -32,7 +32,7 @@ pub(crate) struct Status {
     pub signed: u64,
     /// The verifier key, once there is one.
     pub key: Option<String>,
-    /// Whether a destination is configured. If not, `publication` is only history.
+    /// Whether a destination is configured. If not, `publication` describes an earlier configuration.
     pub publishing: bool,
     #[serde(flatten)]
     pub publication: Publication,
@@ -73,10 +73,12 @@ impl Status {
 
 /// Writes nothing, and needs no private key.
 pub(crate) fn status(store: &Store, destinations: &Destinations) -> Result<Status> {
-    // Before the log's size is read, so that a checkpoint which is published meanwhile is not taken for a loss.
+    // Read the folder before the log's size. Otherwise a checkpoint published in between would look like lost
+    // records.
     let largest = destinations.folder.as_deref().and_then(largest_deposit);
     store.read(|tx| {
-        let (records, states) = (tx.head()?.tree.size(), tx.witnesses()?);
+        let records = tx.head()?.tree.size();
+        let states = tx.witnesses()?;
         let is_in_folder = |found: &Contradiction| {
             found.file.parent() == destinations.folder.as_deref() && found.file.exists()
         };
@@ -90,7 +92,9 @@ pub(crate) fn status(store: &Store, destinations: &Destinations) -> Result<Statu
         });
         let witness = |name: &str| {
             let state = states.get(name).cloned().unwrap_or_default();
-            let (cosigned, cosigned_at, failures) = (state.size, state.cosigned_at, state.failures);
+            let cosigned = state.size;
+            let cosigned_at = state.cosigned_at;
+            let failures = state.failures;
             WitnessStatus { name: name.into(), cosigned, cosigned_at, error: state.error, failures }
         };
         let cosigned =
@@ -109,8 +113,9 @@ pub(crate) fn status(store: &Store, destinations: &Destinations) -> Result<Statu
     })
 }
 
-/// Checks the log against the largest checkpoint in `folder`, if the store does not know of having published it.
-/// Once the log has grown past that checkpoint, only this note shows that records were lost.
+/// Checks the log against the largest checkpoint in `folder`, if the store has no record of publishing it,
+/// and saves any mismatch. Once the log has grown past that checkpoint, comparing sizes no longer shows that
+/// records were lost.
 pub(crate) fn note_contradiction(store: &Store, folder: &Path) -> Result<()> {
     let (published, noted) = store.read(|tx| Ok((tx.publication()?.published, tx.contradiction()?)))?;
     let unknown = deposits(folder).max().filter(|(size, _)| Some(*size) > published);
@@ -130,7 +135,8 @@ pub(crate) fn note_contradiction(store: &Store, folder: &Path) -> Result<()> {
     store.write(|tx| tx.set_contradiction(&Contradiction { file, size: held.size }))
 }
 
-/// Adds a checkpoint to `folder`. The name has its digest, so a fork lands beside what it contradicts.
+/// Adds a checkpoint to `folder`. The file name includes its digest, so a fork's checkpoint never overwrites
+/// the one that it contradicts.
 pub(crate) fn deposit(folder: &Path, signed: &Signed) -> Result<()> {
     let digest: String = hex::encode(Sha256::digest(&signed.text)).chars().take(16).collect();
     let path = folder.join(format!("{:012}-{digest}.checkpoint", signed.tree.size()));
@@ -154,7 +160,7 @@ fn deposits(folder: &Path) -> impl Iterator<Item = (u64, PathBuf)> {
     })
 }
 
-/// The file is hidden until it is whole.
+/// Writes to a hidden temporary file first, so that readers never see a partial checkpoint.
 fn write_new(folder: &Path, path: &Path, text: &str) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o444)).tempfile_in(folder)?;
@@ -182,7 +188,8 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
         .into_iter()
         .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
         .map(|entry| entry.path())
-        // A pipe might never end. What cannot be looked at is kept, so that reading it fails.
+        // Skip pipes and devices, whose reads might never end. Keep a path whose metadata cannot be read, so
+        // that reading it reports the error.
         .filter(|path| path.metadata().map_or(true, |metadata| metadata.is_file()))
         .collect();
     if found.is_empty() {

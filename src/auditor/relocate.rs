@@ -9,18 +9,18 @@ use crate::contract::{Error, Result};
 use crate::regular_file;
 use crate::store::{Location, Store};
 
-/// Verifies the log before and after, and says how many records it has.
+/// Moves the store, verifying the log before and after. Returns the number of records.
 pub(crate) fn move_store(from: &Store, to: &Location) -> Result<u64> {
-    require_sound(from, "the old store")?;
+    require_verified(from, "the old store")?;
     let target = Store::at(to)?;
     if let Some((old, new)) = from.key_path().filter(|key| key.exists()).zip(target.key_path()) {
         copy_key(&old, &new)?;
     }
     from.move_to(&target)?;
-    require_sound(&Store::at(to)?, "the new store")
+    require_verified(&Store::at(to)?, "the new store")
 }
 
-fn require_sound(store: &Store, name: &str) -> Result<u64> {
+fn require_verified(store: &Store, name: &str) -> Result<u64> {
     let report = verify_store(store, &VerifyOptions::default())?;
     report
         .damage

@@ -11,7 +11,8 @@ use crate::audit::payload::Found;
 use crate::contract::Result;
 use crate::store::{Logged, Store, Tx};
 
-/// Batches start small, for a visitor that wants only a few records, and double up to the most.
+/// Batches start small, for a visitor that wants only a few records, and double in size up to
+/// `BATCH_RECORDS`.
 const FIRST_BATCH_RECORDS: usize = 250;
 const BATCH_RECORDS: usize = 8000;
 /// A batch ends with the record that takes it past this.
@@ -25,12 +26,14 @@ pub(crate) struct Scan<'a> {
 }
 
 impl Scan<'_> {
-    /// Every record that is in the store now, oldest first. It ends however fast the log grows.
+    /// Every record that is in the store now, oldest first. The end is fixed here, so the scan finishes
+    /// however fast the log grows.
     pub(crate) fn whole(store: &Store) -> Result<Self> {
         store.read(Self::of_snapshot)
     }
 
-    /// It includes any records beyond the log's head, and does without a head that is damaged.
+    /// Every record in the snapshot, including any beyond the log's head. This works even if the head is
+    /// damaged.
     pub(super) fn of_snapshot(tx: &Tx<'_>) -> Result<Self> {
         let mut end = tx.head().map_or(0, |head| head.tree.size());
         tx.records_within(end..u64::MAX, None, true, |last| {
@@ -40,7 +43,7 @@ impl Scan<'_> {
         Ok(Self { seqs: 0..end, run: None, latest_first: false })
     }
 
-    /// Visits the records until `visit` returns false. It may take as long as it likes.
+    /// Visits the records until `visit` returns false. No snapshot is open during `visit`, so it may be slow.
     pub(crate) fn visit(
         mut self,
         store: &Store,
@@ -48,8 +51,8 @@ impl Scan<'_> {
     ) -> Result<()> {
         let mut batch = Batch::default();
         let mut most = FIRST_BATCH_RECORDS;
-        // PostgreSQL sends rows ahead of their use. After large ones, a narrow window keeps it from
-        // sending hundreds that the batch has no room for.
+        // PostgreSQL sends rows before they are asked for. After a batch of large records, narrow the range
+        // of the query, so that it does not send hundreds of rows that the next batch has no room for.
         let mut width = u64::MAX;
         while !self.seqs.is_empty() {
             let window = self.next_window(width);
@@ -84,7 +87,8 @@ impl Scan<'_> {
     }
 }
 
-/// Visits those of the listed records that exist, in the order of the list. False once `visit` has returned that.
+/// Visits the listed records in the order given, skipping any that do not exist. Returns false if `visit`
+/// did.
 pub(super) fn visit_listed(
     store: &Store,
     seqs: &[u64],
@@ -117,7 +121,7 @@ struct Batch {
     records: Vec<Copied>,
 }
 
-/// A [`Logged`], with places in the buffer for its slices.
+/// A [`Logged`], with ranges of the batch's buffer in place of its slices.
 struct Copied {
     seq: u64,
     line: Range<usize>,
@@ -135,7 +139,7 @@ impl Batch {
         self.records.clear();
     }
 
-    /// Copies up to `most` records. If it becomes full, it gives the `seq` of the last one.
+    /// Copies up to `most` records. If the batch fills up, returns the `seq` of the last one.
     fn fill(&mut self, tx: &Tx<'_>, scan: Scan<'_>, most: usize) -> Result<Option<u64>> {
         let mut last = None;
         tx.records_within(scan.seqs, scan.run, scan.latest_first, |logged| {

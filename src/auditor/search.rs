@@ -13,7 +13,7 @@ use crate::store::{Logged, Store};
 /// How many of the index's candidates are fetched at once.
 const FETCHED_RECORDS: usize = 64;
 
-/// A part of the matches. Its bounds are `seq`s, so pages stay put while the log grows.
+/// One page of matches. Its bounds are `seq`s and not offsets, so pages do not shift as the log grows.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) struct Page {
     pub after: Option<u64>,
@@ -89,7 +89,7 @@ impl<'a> Finder<'a> {
         Ok(Self { store, matcher, end: index.size, index: Some((index, query)) })
     }
 
-    /// Visits up to `most` matches, and gives the `seq` of the one after.
+    /// Visits up to `most` matches, and returns the `seq` of the next match, if there is one.
     fn find(
         &mut self,
         seqs: Range<u64>,
@@ -97,7 +97,9 @@ impl<'a> Finder<'a> {
         mut most: u64,
         visit: &mut dyn FnMut(Told) -> Result<()>,
     ) -> Result<Option<u64>> {
-        let (store, matcher, mut beyond) = (self.store, &self.matcher, None);
+        let store = self.store;
+        let matcher = &self.matcher;
+        let mut beyond = None;
         let mut take = |logged: Logged<'_>| {
             // Most records are ruled out without parsing their payload.
             let record = serde_json::from_slice::<Record>(logged.line).ok();
@@ -120,7 +122,7 @@ impl<'a> Finder<'a> {
     }
 }
 
-/// Visits these records in turn. False once `visit` has returned that.
+/// Visits these records in order. Returns false if `visit` did.
 fn fetch(store: &Store, seqs: &[u64], visit: &mut dyn FnMut(Logged<'_>) -> Result<bool>) -> Result<bool> {
     for some in seqs.chunks(FETCHED_RECORDS) {
         if !super::scan::visit_listed(store, some, visit)? {
@@ -130,8 +132,9 @@ fn fetch(store: &Store, seqs: &[u64], visit: &mut dyn FnMut(Logged<'_>) -> Resul
     Ok(true)
 }
 
-/// A name has a pseudonym for each tenant, and a session's name has one for each principal. This reads one
-/// record for each, since the index rules out those that are known by then.
+/// Finds every pseudonym of the filter's principal and session. A principal's name has a different pseudonym
+/// in each tenant, and a session's name has one for each principal. Each query excludes the pseudonyms
+/// already found, so this reads about one record for each.
 fn learn_pseudonyms(store: &Store, index: &mut Index<'_>, matcher: &mut Matcher<'_>) -> Result<()> {
     let (filter, term) =
         (matcher.filter, |field, value: &String| Term::new(store.pseudonyms(), field, value));
@@ -178,29 +181,31 @@ impl Source<'_> {
         }
         let mut matcher = Matcher::new(filter, None);
         if filter.principal.is_some() || filter.session.is_some() || filter.tenant.is_some() {
-            self.read(options, &mut |sound| {
-                matcher.learn(&Told::of_verified(sound));
+            self.read(options, &mut |verified| {
+                matcher.learn(&Told::of_verified(verified));
                 Ok(())
             })?;
         } else {
-            Self::require_sound(self.verify(options)?)?;
+            Self::require_verified(self.verify(options)?)?;
         }
-        let (mut latest, mut found, mut next) = (VecDeque::new(), 0, None);
-        self.read(options, &mut |sound| {
+        let mut latest = VecDeque::new();
+        let mut found = 0;
+        let mut next = None;
+        self.read(options, &mut |verified| {
             let is_full = next.is_some() && matches!(page.take, Take::First(_));
             let may_match =
-                || serde_json::from_slice(sound.line).map_or(true, |record| matcher.may_match(&record));
-            if is_full || !page.seqs().contains(&sound.seq) || !may_match() {
+                || serde_json::from_slice(verified.line).map_or(true, |record| matcher.may_match(&record));
+            if is_full || !page.seqs().contains(&verified.seq) || !may_match() {
                 return Ok(());
             }
-            let told = Told::of_verified(sound);
+            let told = Told::of_verified(verified);
             if !told.is_unreadable() && !matcher.matches(&told) {
                 return Ok(());
             }
             found += 1;
             match page.take {
                 Take::First(most) if found > most => {
-                    next = Some(Page { after: sound.seq.checked_sub(1), ..page })
+                    next = Some(Page { after: verified.seq.checked_sub(1), ..page })
                 }
                 Take::Last(most) => {
                     latest.push_back(told);
@@ -234,7 +239,8 @@ mod tests {
         };
         store.write(|tx| (0..20).try_for_each(|seq| tx.append(entry(seq), &Value::Null).map(drop))).unwrap();
         let pages = |filter: &Filter, take| {
-            let (mut pages, mut next) = (Vec::new(), Some(Page { take, ..Page::default() }));
+            let mut pages = Vec::new();
+            let mut next = Some(Page { take, ..Page::default() });
             while let Some(page) = next {
                 let mut seqs = Vec::new();
                 next = search(&store, filter, page, |told| {

@@ -46,9 +46,9 @@ const CALL_COLUMNS: [&str; 16] = [
 /// Excel holds 32,767 UTF-16 units in a cell, and spills the rest into others. A character takes up to two.
 const CELL_CHARS: usize = 16_000;
 
-pub(crate) struct Sheet<W: Write>(csv::Writer<W>);
+pub(crate) struct CsvWriter<W: Write>(csv::Writer<W>);
 
-impl<W: Write> Sheet<W> {
+impl<W: Write> CsvWriter<W> {
     pub(crate) fn of_records(out: W) -> io::Result<Self> {
         Self::new(out, &RECORD_COLUMNS)
     }
@@ -116,18 +116,21 @@ impl<W: Write> Sheet<W> {
     }
 
     fn row(&mut self, cells: &[&str]) -> io::Result<()> {
-        self.0.write_record(cells.iter().map(|cell| inert(cell))).map_err(|error| match error.into_kind() {
-            csv::ErrorKind::Io(error) => error,
-            other => io::Error::other(format!("{other:?}")),
+        self.0.write_record(cells.iter().map(|cell| escape_cell(cell))).map_err(|error| {
+            match error.into_kind() {
+                csv::ErrorKind::Io(error) => error,
+                other => io::Error::other(format!("{other:?}")),
+            }
         })
     }
 }
 
-/// `text` on one line, with an apostrophe wherever a formula could start. That includes after a
-/// semicolon, which is where spreadsheets split cells in much of the world.
-fn inert(text: &str) -> String {
+/// Escapes `text` against formula injection: puts it on one line, and adds an apostrophe wherever a formula
+/// could start. That includes after a semicolon, where spreadsheets in many locales split cells.
+fn escape_cell(text: &str) -> String {
     let one_line = printable(text).replace(['\n', '\u{2028}', '\u{2029}'], "\\n").replace('\t', "\\t");
-    let (mut cell, mut at_start) = (String::new(), true);
+    let mut cell = String::new();
+    let mut at_start = true;
     for character in one_line.chars() {
         if at_start && "=+-@＝＋－＠".contains(character) {
             cell.push('\'');
@@ -158,8 +161,8 @@ mod tests {
             ("a;\"=1", "a;\"'=1"),
             ("INV-1 = a@b; fine", "INV-1 = a@b; fine"),
         ] {
-            assert_eq!(inert(text), cell);
+            assert_eq!(escape_cell(text), cell);
         }
-        assert!(inert(&"😀".repeat(40_000)).encode_utf16().count() <= 32_767);
+        assert!(escape_cell(&"😀".repeat(40_000)).encode_utf16().count() <= 32_767);
     }
 }

@@ -1,86 +1,31 @@
-//! Signing the head of the log.
+//! Making a checkpoint with the current key, and saving it in the store.
 
+use super::head::{Signed, latest, sign_head};
 use super::key::read_with_key;
-use crate::audit::{Checkpoint, Hash, SignedCheckpoint, SigningKey, Tree, leaf_hash};
-use crate::contract::{Error, Result};
-use crate::store::{Head, Store, Tx};
-
-/// A checkpoint that was just signed.
-#[derive(Clone)]
-pub(crate) struct Signed {
-    /// The signed note.
-    pub text: String,
-    pub tree: Tree,
-}
+use crate::contract::Result;
+use crate::store::{Store, Tx};
 
 /// Signs the log as it is now. The store keeps the latest checkpoint.
 pub(crate) fn checkpoint(store: &Store) -> Result<Signed> {
     let signed = read_with_key(store, sign_head)?;
-    remember(store, &signed)?;
+    save_checkpoint(store, &signed)?;
     Ok(signed)
 }
 
-/// The same, but with witnesses' cosignatures if they have been given for this very checkpoint.
+/// As [`checkpoint`], but includes the witnesses' cosignatures if the store has them for exactly this
+/// checkpoint.
 pub(crate) fn checkpoint_with_cosignatures(store: &Store) -> Result<Signed> {
     let signed = checkpoint(store)?;
     let cosigned = store.read(|tx| tx.cosigned_checkpoint())?.filter(|text| text.starts_with(&signed.text));
     Ok(Signed { text: cosigned.unwrap_or(signed.text), ..signed })
 }
 
-pub(super) fn sign_head(tx: &Tx<'_>, key: &SigningKey) -> Result<Signed> {
-    let tree = sound_head(tx)?;
-    Ok(Signed { text: Checkpoint::sign(&tree, key), tree })
-}
-
-/// The log's tree, if its head agrees with its last records and its last checkpoint.
-pub(crate) fn sound_head(tx: &Tx<'_>) -> Result<Tree> {
-    let Head { last, tree } = tx.head()?;
-    let refuse = |why: &str| {
-        Err(Error::failed(format!("the log cannot be signed, because {why}; run `seamgate audit verify`")))
-    };
-    // Reading on from the last record also finds any that lie beyond the head.
-    let mut tail = Vec::new();
-    tx.records_from(tree.size().saturating_sub(1), |record| {
-        tail.push((record.seq, leaf_hash(record.line)));
-        Ok(tail.len() < 2)
-    })?;
-    let agrees = match tree.size().checked_sub(1) {
-        None => tail.is_empty() && last == Hash::default(),
-        Some(seq) => tail == [(seq, last)] && tree.edge().last() == Some(&last_subtree(tx, tree.size())?),
-    };
-    if !agrees {
-        return refuse("its head disagrees with its last records");
-    }
-    if let Some(before) = latest(tx)?
-        && (before.size > tree.size() || (before.size == tree.size() && before.root != tree.root()))
-    {
-        return refuse("it does not continue its last checkpoint");
-    }
-    Ok(tree)
-}
-
-/// The root of the smallest complete subtree, which is the one that holds the last record.
-fn last_subtree(tx: &Tx<'_>, size: u64) -> Result<Hash> {
-    let mut subtree = Tree::default();
-    tx.records_from(size & size.saturating_sub(1), |record| {
-        subtree.push(leaf_hash(record.line));
-        Ok(true)
-    })?;
-    Ok(subtree.root())
-}
-
-/// Keeps `signed`, unless another process has meanwhile kept a later one.
-pub(super) fn remember(store: &Store, signed: &Signed) -> Result<()> {
-    let is_news = |tx: &Tx<'_>| Ok(latest(tx)?.is_none_or(|kept| kept.size < signed.tree.size()));
-    if !store.read(is_news)? {
+/// Saves `signed` as the store's latest checkpoint, unless the store already has one that is at least as
+/// large.
+pub(super) fn save_checkpoint(store: &Store, signed: &Signed) -> Result<()> {
+    let is_newer = |tx: &Tx<'_>| Ok(latest(tx)?.is_none_or(|kept| kept.size < signed.tree.size()));
+    if !store.read(is_newer)? {
         return Ok(());
     }
-    store.write(|tx| if is_news(tx)? { tx.set_checkpoint(&signed.text) } else { Ok(()) })
-}
-
-pub(super) fn latest(tx: &Tx<'_>) -> Result<Option<Checkpoint>> {
-    let kept = tx.checkpoint()?.map(|text| SignedCheckpoint::parse(text.as_bytes())).transpose();
-    kept.map(|kept| kept.map(|signed| signed.body)).map_err(|cause| {
-        Error::failed(format!("the store's last checkpoint is damaged ({cause}); restore it from a backup"))
-    })
+    store.write(|tx| if is_newer(tx)? { tx.set_checkpoint(&signed.text) } else { Ok(()) })
 }

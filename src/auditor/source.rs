@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::path::Path;
 
-use super::{Reader, Sound, VerifyOptions, verify_export, verify_store};
+use super::{Reader, VerifiedRecord, VerifyOptions, verify_export, verify_store};
 use crate::audit::Verification;
 use crate::contract::{Error, Result};
 use crate::store::Store;
@@ -22,20 +22,25 @@ impl Source<'_> {
         }
     }
 
-    /// Visits every record while it verifies the log. Damage is an error, and then nothing that was visited
-    /// can be relied on.
+    /// Verifies the log, and visits every record on the way. Damage is an error, after which the caller must
+    /// discard whatever it has visited.
     pub(crate) fn read(
         self,
         options: &VerifyOptions<'_>,
-        visit: &mut dyn FnMut(&Sound<'_>) -> Result<()>,
+        visit: &mut dyn FnMut(&VerifiedRecord<'_>) -> Result<()>,
     ) -> Result<Verification> {
         let visit = RefCell::new(visit);
-        let read = |sound: &Sound<'_>| visit.borrow_mut()(sound);
-        let (trust, progress) = (options.trust.clone(), options.progress);
-        Self::require_sound(self.verify(&VerifyOptions { trust, progress, reader: Reader(Some(&read)) })?)
+        let read = |verified: &VerifiedRecord<'_>| visit.borrow_mut()(verified);
+        let trust = options.trust.clone();
+        let progress = options.progress;
+        Self::require_verified(self.verify(&VerifyOptions {
+            trust,
+            progress,
+            reader: Reader(Some(&read)),
+        })?)
     }
 
-    pub(super) fn require_sound(report: Verification) -> Result<Verification> {
+    pub(super) fn require_verified(report: Verification) -> Result<Verification> {
         match &report.damage {
             Some(damage) => Err(Error::failed(format!(
                 "the log does not verify, so nothing in it can be relied on: {damage}"

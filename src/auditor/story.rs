@@ -1,9 +1,9 @@
-//! The log as people read it: each record with its payload, and a sentence that tells it.
+//! A record parsed together with its payload, and its one-sentence summary for people.
 
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{CallFields, Sound};
+use super::{CallFields, VerifiedRecord};
 use crate::audit::{Hash, Kind, Record, leaf_hash, payload};
 use crate::chain::deciding_label;
 use crate::contract::text::counted;
@@ -17,7 +17,7 @@ pub(crate) struct Told {
     pub record: Record,
     /// The payload: null if there is none, or it has been erased.
     pub body: Value,
-    /// What is wrong with it, if anything has been found.
+    /// What is wrong with the record or its payload, if any damage has been found.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub damage: Option<String>,
     #[serde(skip)]
@@ -33,7 +33,8 @@ impl Told {
         told.require_undamaged().map(|()| told)
     }
 
-    /// Gives what can be read of a damaged record, and also checks the payload against its commitment.
+    /// Reads as much as possible, and sets `damage` in place of failing. Also checks the payload against its
+    /// commitment.
     pub(crate) fn read_anyway(logged: &Logged<'_>) -> Self {
         let mut told = Self::parse(logged.seq, logged.line, logged.body());
         if payload::check(logged.seq, told.record.payload.as_deref(), logged.payload).is_err() {
@@ -42,8 +43,11 @@ impl Told {
         told
     }
 
-    pub(crate) fn of_verified(sound: &Sound<'_>) -> Self {
-        Self { is_left_out: !sound.has_contents, ..Self::parse(sound.seq, sound.line, sound.body) }
+    pub(crate) fn of_verified(verified: &VerifiedRecord<'_>) -> Self {
+        Self {
+            is_left_out: !verified.has_contents,
+            ..Self::parse(verified.seq, verified.line, verified.body)
+        }
     }
 
     fn parse(seq: u64, line: &[u8], body: Option<&[u8]>) -> Self {
@@ -51,7 +55,8 @@ impl Told {
         let mut note =
             |error: serde_json::Error| _ = damage.get_or_insert(format!("it cannot be read ({error})"));
         let record: Record = serde_json::from_slice(line).map_err(&mut note).unwrap_or_default();
-        // Nobody can tell whose payload it is, so no tenant is shown it.
+        // If the record is unreadable, its tenant is unknown. Drop the payload, so that it is not shown to
+        // the wrong tenant.
         let body = body.filter(|_| !record.time.is_empty());
         let body =
             body.and_then(|body| serde_json::from_slice(body).map_err(&mut note).ok()).unwrap_or_default();
@@ -67,7 +72,7 @@ impl Told {
         })
     }
 
-    /// Whether nothing is known of it but its number.
+    /// Whether the record could not be parsed, so that only its `seq` is known.
     pub(crate) fn is_unreadable(&self) -> bool {
         self.damage.is_some() && self.record.time.is_empty()
     }
@@ -95,12 +100,13 @@ impl Told {
         self.record.entry.agent.as_deref().or_else(|| self.first_text(&["/input/agent/id"]))
     }
 
-    /// Whether it is the alert for an answer that contradicts what had been recorded of its call.
+    /// Whether this is the alert for a late answer from a tool, which contradicts the call's recorded
+    /// outcome.
     pub(super) fn is_late_answer(&self) -> bool {
         self.record.entry.kind == Kind::Alert && self.record.entry.rules == ["seamgate:late"]
     }
 
-    /// The name that a halt of this `scope`, such as `tool`, has stopped or let go on.
+    /// If this record sets or lifts a halt of this `scope`, such as `tool`, the name of the halt's target.
     pub(crate) fn halted(&self, scope: &str) -> Option<&str> {
         let is_halt =
             self.record.entry.kind == Kind::Halt && self.first_text(&["/target/scope"]) == Some(scope);
@@ -147,7 +153,7 @@ impl Told {
         if is_answer && entry.identity == Some(Identity::Asserted) { "identity only asserted" } else { "" }
     }
 
-    /// What stands in for a payload that is not there.
+    /// The placeholder to show for a missing payload.
     pub(super) fn absence(&self) -> &'static str {
         match (self.is_erased(), self.is_left_out) {
             (false, _) => "",
@@ -166,7 +172,7 @@ impl Told {
         places.into_iter().find_map(|pointer| self.body.pointer(pointer)?.as_str())
     }
 
-    /// Where in the run it happened, and what came of it.
+    /// The seam and the verdict of a decision, or the kind and the status of any other record.
     pub(crate) fn heading(&self) -> (String, String) {
         let entry = &self.record.entry;
         match (entry.kind, entry.seam, entry.verdict) {
@@ -177,7 +183,8 @@ impl Told {
 
     pub(crate) fn sentence(&self) -> String {
         let entry = &self.record.entry;
-        let (tool, actor) = (entry.tool.as_deref().unwrap_or_default(), self.actor().unwrap_or_default());
+        let tool = entry.tool.as_deref().unwrap_or_default();
+        let actor = self.actor().unwrap_or_default();
         let [call, approval, run] =
             [&entry.call, &entry.approval, &entry.run].map(|id| id.as_deref().unwrap_or_default());
         let parts = match entry.kind {
@@ -325,7 +332,8 @@ impl Told {
         self.record.entry.status.as_deref() == Some("probe")
     }
 
-    /// Whether it had a payload, which is not here.
+    /// Whether the record commits to a payload that is missing here. That is also true in an export without
+    /// payloads.
     pub(crate) fn is_erased(&self) -> bool {
         self.body.is_null() && self.record.payload.is_some()
     }
@@ -353,7 +361,7 @@ impl Told {
     }
 }
 
-/// The parts that say something, as one sentence.
+/// Joins the non-empty parts into one line.
 pub(super) fn joined(parts: &[String]) -> String {
     parts.iter().map(|part| part.trim()).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" · ")
 }

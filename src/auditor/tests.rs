@@ -303,7 +303,8 @@ fn racing_writers_share_one_private_key_and_export_whole_snapshots() {
 fn an_exposed_foreign_or_lost_key_is_refused_and_never_replaced() {
     let (log, other) = (Log::with(1), Log::with(1));
     assert_ne!(log.checkpoint().body.origin, other.checkpoint().body.origin);
-    let (path, refusal) = (log.path("store.db-key"), || checkpoint(&log.store).err().unwrap().to_string());
+    let path = log.path("store.db-key");
+    let refusal = || checkpoint(&log.store).err().unwrap().to_string();
     fs::set_permissions(&path, fs::Permissions::from_mode(0o644)).unwrap();
     assert!(refusal().contains("chmod 600"));
     fs::rename(other.path("store.db-key"), &path).unwrap();

@@ -1,10 +1,10 @@
-//! Feeding a store to the verifier. Damage is a report; `Err` means that the check could not be made.
+//! Verifying a store. Damage is returned in the report, and `Err` means that the check could not be made.
 
 use std::collections::HashMap;
 
 use sha2::{Digest, Sha256};
 
-use super::{Progress, Scan, index};
+use super::{Progress, Scan, VerifiedRecord, index};
 use crate::audit::payload::Found;
 use crate::audit::{
     Claims, Damage, DamageKind, Line, Links, ParsedLine, SignedCheckpoint, Stretch, Trust, Verification,
@@ -20,24 +20,14 @@ pub(crate) struct VerifyOptions<'a> {
     pub reader: Reader<'a>,
 }
 
-/// Shown each record that has chained. The log may yet prove damaged.
+/// A callback for each record that has passed its checks so far. A later record may still show that the log
+/// is damaged.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Reader<'a>(pub Option<&'a Read<'a>>);
 
-type Read<'a> = dyn Fn(&Sound<'_>) -> Result<()> + 'a;
+type Read<'a> = dyn Fn(&VerifiedRecord<'_>) -> Result<()> + 'a;
 
-/// A record, with the contents that it commits to.
-pub(crate) struct Sound<'a> {
-    pub seq: u64,
-    pub line: &'a [u8],
-    pub body: Option<&'a [u8]>,
-    /// False in an export without payloads.
-    pub has_contents: bool,
-    /// Gives the bundle with this digest.
-    pub bundle: &'a dyn Fn(&str) -> Result<Vec<u8>>,
-}
-
-/// Checks the contents of one record, and shows them to the reader. `bundle` is as for
+/// Checks one record's payload and policy bundle, and passes the record to `reader`. `bundle` is as for
 /// [`Verifier::bundle`].
 pub(super) fn check_contents(
     verifier: &mut Verifier,
@@ -49,12 +39,12 @@ pub(super) fn check_contents(
     let body = checked.as_ref().ok().and_then(|found| found.as_ref()?.body());
     verifier.payload(links.seq, checked);
     verifier.bundle(links, &bundle)?;
-    let Some(read) = reader.0.filter(|_| verifier.contents_are_sound()) else { return Ok(()) };
+    let Some(read) = reader.0.filter(|_| verifier.contents_are_intact()) else { return Ok(()) };
     let bundle = |digest: &str| {
         let is_it = |bytes: &Vec<u8>| hex::encode(Sha256::digest(bytes)) == digest;
         Ok(bundle(digest)?.into_iter().find(is_it).unwrap_or_default())
     };
-    read(&Sound { seq: links.seq, line, body, has_contents: true, bundle: &bundle })
+    read(&VerifiedRecord { seq: links.seq, line, body, has_contents: true, bundle: &bundle })
 }
 
 /// Verifies the log as far as it reaches now. It writes nothing, and needs no private key.
@@ -82,7 +72,7 @@ pub(crate) fn verify_store(store: &Store, options: &VerifyOptions<'_>) -> Result
             let bundle = |digest: &str| Ok(store.read(|tx| tx.bundle_bytes(digest))?.into_iter().collect());
             check_contents(&mut verifier, (&links, record.line), checked, bundle, options.reader)?;
         }
-        options.progress.tell(verifier.progress());
+        options.progress.report_sometimes(verifier.progress());
         Ok(verifier.wants_more())
     })?;
     let report = verifier.finish();
@@ -104,12 +94,13 @@ fn hidden_record(seq: u64) -> Damage {
     Damage::at(DamageKind::CorruptStore, seq, message)
 }
 
-/// The erasures that were logged after a verification began, whose records it will not reach.
+/// The erasures that were logged after a verification began. Their records are past its end, but they may
+/// have removed payloads that it has yet to read.
 struct LaterErasures<'a> {
     store: &'a Store,
-    /// The first record that was not there when it began.
+    /// The `seq` of the first record that was written after the verification began.
     first: u64,
-    /// What each of them says that it erased.
+    /// The ranges that each erasure lists, by the `seq` of its record.
     read: HashMap<u64, Vec<Stretch>>,
 }
 

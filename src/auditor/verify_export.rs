@@ -11,9 +11,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::Progress;
 use super::files::{self, BUFFER_BYTES, BUNDLES, CHECKPOINT, MANIFEST, PAYLOADS, RECORDS, cannot};
-use super::verify::{Reader, Sound, VerifyOptions, check_contents, parse_checkpoint};
+use super::verify::{Reader, VerifyOptions, check_contents, parse_checkpoint};
+use super::{Progress, VerifiedRecord};
 use crate::audit::payload::{self, Found};
 use crate::audit::{
     Claims, DOCUMENT_BYTES, Damage, DamageKind, Line, Lines, Manifest, PAYLOAD_BYTES, ParsedLine,
@@ -22,9 +22,10 @@ use crate::audit::{
 use crate::contract::{Error, Result};
 
 const CHUNK_BYTES: usize = 256 * 1024;
-/// A chunk's payloads beyond this are checked as they are read, and not copied first.
+/// Once a chunk has copied this many bytes of payloads, the rest are checked as they are read, to bound
+/// memory.
 const COPIED_PAYLOAD_BYTES: usize = 1 << 20;
-/// The steps that take turns are about a quarter of the work, so more threads would only wait.
+/// About a quarter of the work is sequential, so more threads would only wait.
 const MOST_THREADS: usize = 4;
 
 type FileLines = Lines<BufReader<File>>;
@@ -50,7 +51,7 @@ pub(crate) fn verify_export(folder: &Path, options: &VerifyOptions<'_>) -> Resul
 
 struct Export<'a> {
     folder: &'a Path,
-    /// Whether any file had passed through Windows.
+    /// Whether any file had CRLF line endings or a byte-order mark.
     converted: AtomicBool,
 }
 
@@ -81,13 +82,14 @@ impl Export<'_> {
             export: self,
             has_contents,
             records: Mutex::new((0, records)),
-            payloads: InTurn::new(if has_contents { self.lines(PAYLOADS, limit)? } else { None }),
-            verifier: InTurn::new(verifier),
+            payloads: Sequenced::new(if has_contents { self.lines(PAYLOADS, limit)? } else { None }),
+            verifier: Sequenced::new(verifier),
             is_over: AtomicBool::new(false),
         };
         pass.run(options)?;
 
-        let (records, mut payloads) = (pass.records.into_inner().1, pass.payloads.into_inner());
+        let records = pass.records.into_inner().1;
+        let mut payloads = pass.payloads.into_inner();
         let left_over = self.next_line(&mut payloads)?.is_some();
         self.note_converted(records.converted() || payloads.as_ref().is_some_and(Lines::converted));
         Ok(match pass.verifier.into_inner().finish() {
@@ -101,7 +103,8 @@ impl Export<'_> {
     }
 
     fn claims(&self) -> Result<Result<Claims, Damage>> {
-        let (manifest, checkpoint) = (self.document(MANIFEST)?, self.document(CHECKPOINT)?);
+        let manifest = self.document(MANIFEST)?;
+        let checkpoint = self.document(CHECKPOINT)?;
         let has_contents = [PAYLOADS, BUNDLES].iter().any(|name| self.folder.join(name).exists());
         Ok(export_claims(manifest, checkpoint, has_contents))
     }
@@ -127,14 +130,14 @@ impl Export<'_> {
         lines.as_mut().map_or(Ok(None), Lines::read).map_err(cannot("read the export in", self.folder))
     }
 
-    /// The bundle as found, and as it may have been before it passed through Windows.
+    /// The forms in which the bundle may match its digest: as found, and with Windows line endings undone.
     fn bundle(&self, digest: &str) -> Result<Vec<Vec<u8>>> {
         let Some(found) = files::read(&files::bundle_path(self.folder, digest), PAYLOAD_BYTES)? else {
             return Ok(Vec::new());
         };
         let written = as_written(&found);
         self.note_converted(written != found);
-        // Tools that convert line by line also end a last line that had no ending.
+        // Tools that convert line by line also add a line ending to a last line that had none.
         let unended = found.strip_suffix(b"\r\n").map(as_written);
         Ok([found, written].into_iter().chain(unended).collect())
     }
@@ -146,8 +149,8 @@ struct Pass<'a> {
     has_contents: bool,
     /// The number of the next chunk, and the file.
     records: Mutex<(u64, FileLines)>,
-    payloads: InTurn<Option<FileLines>>,
-    verifier: InTurn<Verifier>,
+    payloads: Sequenced<Option<FileLines>>,
+    verifier: Sequenced<Verifier>,
     is_over: AtomicBool,
 }
 
@@ -159,7 +162,8 @@ enum Payload {
 
 impl Pass<'_> {
     fn run(&self, options: &VerifyOptions<'_>) -> Result<()> {
-        // A reader is shown each payload, and only the first of a chunk is sure to be copied.
+        // A reader needs each payload's bytes, and only a chunk's first payload is certain to be copied. So
+        // use one thread, and one record in each chunk.
         if options.reader.0.is_some() {
             return self.work(1, options.reader, options.progress);
         }
@@ -176,9 +180,11 @@ impl Pass<'_> {
     }
 
     fn work(&self, chunk_bytes: usize, reader: Reader<'_>, progress: Progress<'_>) -> Result<()> {
-        let (mut record_bytes, mut payload_bytes) = (Vec::new(), Vec::new());
+        let mut record_bytes = Vec::new();
+        let mut payload_bytes = Vec::new();
         while !self.is_over.load(Ordering::Relaxed) {
-            // After a failure the chunk still takes its turns, or those behind it would wait for ever.
+            // Even after a failure, the chunk must pass through both `Sequenced` values, or later chunks
+            // would wait for ever.
             let (number, copied) = self.read_records(&mut record_bytes, chunk_bytes);
             let lines = copied.iter().flatten().map(|line| ParsedLine::new(line.within(&record_bytes)));
             let lines: Vec<_> = lines.collect();
@@ -200,9 +206,9 @@ impl Pass<'_> {
                 let fed = checked.and_then(|checked| self.feed(verifier, lines, checked, reader));
                 self.is_over.fetch_or(is_last || fed.is_err() || !verifier.wants_more(), Ordering::Relaxed);
                 if chunk_bytes > 1 {
-                    progress.tell_now(verifier.progress())
+                    progress.report(verifier.progress())
                 } else {
-                    progress.tell(verifier.progress())
+                    progress.report_sometimes(verifier.progress())
                 }
                 fed
             })?;
@@ -215,7 +221,7 @@ impl Pass<'_> {
         let number = std::mem::replace(next, *next + 1);
         let mut copied = Vec::new();
         bytes.clear();
-        // Lines count too, since a file can be all empty ones.
+        // Count each line's overhead too, so that a file of empty lines cannot make an unbounded chunk.
         while bytes.len() + copied.len() * size_of::<ParsedLine<'_>>() < chunk_bytes {
             match file.read().map_err(cannot("read the export in", self.export.folder)) {
                 Ok(Some(line)) => copied.push(Copied::of(line, bytes)),
@@ -272,7 +278,13 @@ impl Pass<'_> {
                 )?;
             } else if let Some(read) = reader.0 {
                 let bundle = &|_: &str| Ok(Vec::new());
-                read(&Sound { seq: links.seq, line: bytes, body: None, has_contents: false, bundle })?;
+                read(&VerifiedRecord {
+                    seq: links.seq,
+                    line: bytes,
+                    body: None,
+                    has_contents: false,
+                    bundle,
+                })?;
             }
         }
         Ok(())
@@ -307,13 +319,13 @@ impl Copied {
     }
 }
 
-/// A value that the chunks use in the order of their numbers.
-struct InTurn<T> {
+/// A shared value that the chunks access one at a time, in the order of their numbers.
+struct Sequenced<T> {
     turn_and_value: Mutex<(u64, T)>,
     next: Condvar,
 }
 
-impl<T> InTurn<T> {
+impl<T> Sequenced<T> {
     fn new(value: T) -> Self {
         Self { turn_and_value: Mutex::new((0, value)), next: Condvar::new() }
     }
@@ -344,7 +356,8 @@ fn export_claims(
         return Err(damaged("it says that payloads and bundles were left out, but they are here"));
     }
     let checkpoint = checkpoint.as_deref().map(parse_checkpoint).transpose()?;
-    // Only an export's own checkpoint counts. An earlier cosigned one would let a fork after it pass.
+    // Look for cosignatures only on the export's own checkpoint. Accepting an earlier one would miss a fork
+    // after it.
     Ok(Claims { keys, cosigned: checkpoint.clone(), checkpoint, head: None, start, contents: payloads })
 }
 

@@ -23,7 +23,8 @@ pub(super) struct Args {
 
 pub(super) fn run(context: &Context, args: Args) -> Result<Exit> {
     let project = context.project()?;
-    let (builder, principal) = (project.builder()?, context.principal(&project)?);
+    let builder = project.builder()?;
+    let principal = context.principal(&project)?;
     // A server that is down must not stop the project's own tools.
     let runs_here = builder.tools.iter().any(|tool| tool.spec().name == args.tool && tool.runs());
     let request = CallRequest::new(principal.clone(), args.tool, or_stdin(args.args, ARGUMENT_BYTES)?);

@@ -13,7 +13,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args) -> Exit {
-    // The generator panics if a write fails, so it never sees stdout.
+    // The generator panics if a write fails, so it writes to a buffer and not to stdout.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "seamgate", &mut script);
     write_exactly(script);

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 
 use rustix::termios::{QueueSelector, tcflush, tcgetpgrp};
 
-use super::output::{BOLD, WAIT, diagnose, paint, write_aside};
+use super::output::{BOLD, WAIT, diagnose, paint, write_stderr};
 use super::{Context, approvals};
 use crate::contract::{Principal, Result, duration};
 use crate::gate::{Approving, Gate};
@@ -17,7 +17,8 @@ pub(super) struct Question {
     standing: Option<StandingTerms>,
 }
 
-/// A job in the background would be stopped if it read the terminal.
+/// Whether the user can be asked on the terminal. A background job cannot ask, because reading the terminal
+/// would stop it.
 pub(super) fn can_ask(context: &Context) -> bool {
     let is_in_foreground = || tcgetpgrp(io::stdin()).is_ok_and(|group| group == rustix::process::getpgrp());
     !context.json
@@ -55,15 +56,15 @@ impl Question {
     }
 
     fn prompt(&self) {
-        // What was typed before the request was shown is no answer to it.
+        // Discard anything typed before the request was shown, so that it cannot count as an answer.
         let _ = tcflush(io::stdin(), QueueSelector::IFlush);
         let like_calls = self.standing.as_ref().map(|terms| {
             format!(", [a] also like calls in this session for {}", duration::in_words(terms.lasts))
         });
-        write_aside(paint(BOLD, format!("Confirm? [y] yes{}, [n] no: ", like_calls.unwrap_or_default())));
+        write_stderr(paint(BOLD, format!("Confirm? [y] yes{}, [n] no: ", like_calls.unwrap_or_default())));
     }
 
-    /// Records the answer, if a line has been typed. Says whether the question is over.
+    /// Records the answer, if a line has been typed. Returns true once the question has been answered.
     pub(super) fn take_answer(&self, gate: &Gate) -> bool {
         let mut line = String::new();
         if !rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|bytes| bytes > 0)

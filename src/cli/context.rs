@@ -1,4 +1,4 @@
-//! The flags that every command takes, and what they lead to.
+//! The flags that every command takes, and helpers for opening the project and reading input.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, IsTerminal, Read};
@@ -61,8 +61,8 @@ impl Context {
         Store::at(&location)
     }
 
-    /// A harness for an operator's command. A policy that does not load must not disable the kill
-    /// switch or the queue, so it is left out here; calls still cannot be made.
+    /// Builds a harness for an operator's command. Policies that do not load must not disable the kill switch
+    /// or the approval queue, so in that case the harness has no policies, and allows no calls.
     pub(super) fn operate(&self) -> Result<(Project, Harness)> {
         let project = self.project()?;
         let harness = match project.read_pins(project.builder()?)?.open_if_empty().build() {
@@ -137,13 +137,14 @@ pub(super) fn on_interrupt(stop: impl FnOnce() + Send + 'static) -> Result<Abort
     })))
 }
 
-/// A token that the first such signal cancels, for as long as the handle lives.
+/// Returns a token that the first Ctrl-C or termination signal cancels. Signals are watched until the handle
+/// is dropped.
 pub(super) fn cancelled_on_interrupt() -> Result<(CancellationToken, AbortOnDropHandle<()>)> {
     let token = CancellationToken::new();
     Ok((token.clone(), on_interrupt(move || token.cancel())?))
 }
 
-/// The file, or for `-` stdin.
+/// Opens the file, or stdin if its name is `-`.
 pub(super) fn open_input(file: &Path) -> Result<Box<dyn BufRead>> {
     if file.as_os_str() == "-" {
         return Ok(Box::new(std::io::stdin().lock()));
@@ -153,7 +154,7 @@ pub(super) fn open_input(file: &Path) -> Result<Box<dyn BufRead>> {
     Ok(Box::new(BufReader::new(opened)))
 }
 
-/// `text`, or for `-` what is on stdin.
+/// Returns `text`, or the contents of stdin if `text` is `-`.
 pub(super) fn or_stdin(text: String, limit: usize) -> Result<String> {
     if text != "-" {
         return Ok(text);
@@ -161,7 +162,7 @@ pub(super) fn or_stdin(text: String, limit: usize) -> Result<String> {
     read_all(std::io::stdin(), "stdin", limit)
 }
 
-/// `text`, or if there is none what is piped in.
+/// Returns `text`, or if there is none, the input that is piped in.
 pub(super) fn or_piped(text: Option<String>, limit: usize) -> Result<String> {
     if text.is_none() && std::io::stdin().is_terminal() {
         return Err(Error::usage("there is no task; give one in quotes, or pipe it in"));

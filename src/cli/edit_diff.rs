@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
-/// After this a diff is still right, though not the shortest.
+/// The time limit of a diff. After it, the result is still correct, but may not be minimal.
 pub(super) const DIFF_TIME: Duration = Duration::from_millis(200);
 
 /// Each line with its sign: `-`, `+` or a space. A `write` shows the whole of the new file.

@@ -5,11 +5,10 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::init::{make_parent, refuse_taken};
+use super::new_files::{make_parent, refuse_taken};
 use super::output::{BOLD, Exit, PLAIN, WAIT, diagnose, paint, say, say_json};
 use super::{Context, block_on};
-use crate::contract::text::shell_word;
-use crate::contract::text::{clipped, counted};
+use crate::contract::text::{clipped, counted, shell_word};
 use crate::contract::{Error, Result};
 use crate::harness::config::{FILE_NAME, Project};
 use crate::harness::starter::Starter;
@@ -17,7 +16,7 @@ use crate::harness::starter::Starter;
 pub(super) fn run(context: &Context, folder: &Path, command: &[String]) -> Result<Exit> {
     let config = std::path::absolute(folder.join(FILE_NAME)).map_err(Error::usage)?;
     refuse_taken(std::slice::from_ref(&config))?;
-    let command = anchored(command)?;
+    let command = with_absolute_program(command)?;
     let starter = block_on(Starter::from_server(&command))?;
     for problem in &starter.left_out {
         diagnose(WAIT, "warning", format!("left out: {}", clipped(&problem.to_string(), 400)));
@@ -33,7 +32,7 @@ pub(super) fn run(context: &Context, folder: &Path, command: &[String]) -> Resul
     let project = Project::load(&config)?;
     starter.pin(&project, &context.principal(&project)?)?;
 
-    // A client that is started from a desktop seldom has the shell's PATH.
+    // Give the absolute path, because a client started from a desktop seldom has the shell's PATH.
     let own = std::env::current_exe().map_or_else(|_| "seamgate".into(), |path| path.display().to_string());
     let ours = ["mcp".into(), "--config".into(), config.display().to_string(), "--".into()];
     let args = [&ours, command.as_slice()].concat();
@@ -61,12 +60,12 @@ pub(super) fn run(context: &Context, folder: &Path, command: &[String]) -> Resul
 }
 
 /// `command` with its program's path made absolute, as it will be run from other folders.
-fn anchored(command: &[String]) -> Result<Vec<String>> {
+fn with_absolute_program(command: &[String]) -> Result<Vec<String>> {
     let mut command = command.to_vec();
     if let Some(program) = command.first_mut().filter(|program| program.contains('/')) {
         *program = std::path::absolute(&program).map_err(Error::usage)?.display().to_string();
     }
-    // Only the server knows which of its arguments are paths.
+    // Warn and do not rewrite, because only the server knows which of its arguments are paths.
     for word in
         command.iter().skip(1).filter(|word| Path::new(word).is_relative() && Path::new(word).exists())
     {

@@ -57,7 +57,7 @@ impl From<Target> for HaltTarget {
 }
 
 pub(super) fn halt(context: &Context, args: HaltArgs) -> Result<Exit> {
-    let switch = Switch::open(context)?;
+    let switch = KillSwitch::open(context)?;
     let mut set = None;
     if !args.list {
         let by = context.principal(&switch.project)?;
@@ -73,28 +73,28 @@ pub(super) fn halt(context: &Context, args: HaltArgs) -> Result<Exit> {
 }
 
 pub(super) fn unhalt(context: &Context, args: UnhaltArgs) -> Result<Exit> {
-    let switch = Switch::open(context)?;
+    let switch = KillSwitch::open(context)?;
     let gate = switch.harness.gate();
     let by = context.principal(&switch.project)?;
     if let Some(id) = args.id {
         gate.lift_halt(&id, &by)?;
     } else if let lifted @ [_, _, ..] = gate.lift_halts_of(args.target.into(), &by)?.as_slice() {
         let operators: Vec<_> = lifted.iter().map(|halt| halt.by.as_str()).collect();
-        let told = format!("this lifted the halts of {}; `--id` lifts only one", operators.join(" and "));
-        diagnose(WAIT, "warning", one_line(told, 1000));
+        let message = format!("this lifted the halts of {}; `--id` lifts only one", operators.join(" and "));
+        diagnose(WAIT, "warning", one_line(message, 1000));
     }
     flush(&switch.harness)?;
     list(context, &switch.halts()?)
 }
 
-struct Switch {
+struct KillSwitch {
     project: Project,
     harness: Harness,
     /// Whether the harness has the project's tools and agents.
     knows_names: bool,
 }
 
-impl Switch {
+impl KillSwitch {
     /// The kill switch needs only the store, so nothing else that is broken may disable it.
     fn open(context: &Context) -> Result<Self> {
         match context.operate() {
@@ -102,8 +102,8 @@ impl Switch {
             Err(error) => {
                 let project = context.project()?;
                 let harness = Harness::builder().store_at(project.store_location()?).build()?;
-                let told = format!("going on with the store alone, so no name is checked: {error}");
-                diagnose(WAIT, "warning", told);
+                let message = format!("going on with the store alone, so no name is checked: {error}");
+                diagnose(WAIT, "warning", message);
                 Ok(Self { project, harness, knows_names: false })
             }
         }
@@ -130,8 +130,8 @@ fn list(context: &Context, halts: &[CheckedHalt]) -> Result<Exit> {
         let doubt = if warning.is_some() { " (an unknown name, so this may stop nothing)" } else { "" };
         let reason = if halt.reason.is_empty() { String::new() } else { format!(" · {}", halt.reason) };
         let since = moment(halt.at);
-        let told = format!("{}{doubt}, by {} since {since} · {}{reason}", halt.target, halt.by, halt.id);
-        say(format!("{}  {}", paint(BAD, "halted"), paint(PLAIN, one_line(told, 1000))));
+        let message = format!("{}{doubt}, by {} since {since} · {}{reason}", halt.target, halt.by, halt.id);
+        say(format!("{}  {}", paint(BAD, "halted"), paint(PLAIN, one_line(message, 1000))));
     }
     Ok(Exit::Success)
 }

@@ -10,7 +10,7 @@ Exit codes:
   0 success    1 a check or run failed    2 usage, configuration or policy error
   3 denied     4 paused                   5 outcome unknown";
 
-/// Each is what follows `seamgate`, as it is typed into a shell.
+/// Builds the examples section of a command's help. Each line is what follows `seamgate` in a shell.
 macro_rules! examples {
     ($($line:literal),+) => {
         concat!("Examples:", $("\n  seamgate ", $line),+)

@@ -1,4 +1,5 @@
-//! `seamgate hook`. A host lets a call run if its hook exits 1 or is killed, so neither may happen.
+//! `seamgate hook`. A host lets a call run if its hook exits with code 1 or is killed, so neither must ever
+//! happen.
 
 use std::io::{Read, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -22,7 +23,7 @@ use crate::harness::config::Host;
 const BLOCK: Exit = Exit::Usage;
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(10);
 const LONGEST_DEADLINE: Duration = Duration::from_secs(600);
-/// What a main thread has.
+/// The usual stack size of a main thread.
 const STACK_BYTES: usize = 8 << 20;
 
 #[derive(clap::Subcommand)]
@@ -76,7 +77,8 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
     Ok(catch_unwind(AssertUnwindSafe(|| serve(context, host, allowed))).unwrap_or(BLOCK))
 }
 
-/// This thread only waits and prints, so nothing that hangs can keep it from answering.
+/// The work is done on other threads. This one only waits and prints, so it can answer by the deadline even
+/// if they hang.
 fn serve(context: &Context, host: Host, allowed: Duration) -> Exit {
     let started = Instant::now();
     let left = || allowed.saturating_sub(started.elapsed());
@@ -87,13 +89,14 @@ fn serve(context: &Context, host: Host, allowed: Duration) -> Exit {
     if !ended {
         event.damage = Some(late("stdin did not end"));
     }
-    let (event, (sender, answers)) = (Arc::new(event), mpsc::channel());
+    let event = Arc::new(event);
+    let (sender, answers) = mpsc::channel();
     let answer = match (&event.damage, event.kind()) {
         (None, None | Some(Kind::BatchEnd)) => {
             drop(sender);
             Answer::Pass
         }
-        // After a tool, an exit code would not hide the output.
+        // After the tool has run, a blocking exit code would not hide its output, so answer with a failure.
         (Some(damage), Some(Kind::AfterTool | Kind::ToolFailed)) => {
             drop(sender);
             Answer::Failure(damage.clone())
@@ -103,13 +106,15 @@ fn serve(context: &Context, host: Host, allowed: Duration) -> Exit {
             return BLOCK;
         }
         (None, Some(_)) => {
-            let (context, event) = (context.clone(), Arc::clone(&event));
+            let context = context.clone();
+            let event = Arc::clone(&event);
             let work = move || {
                 if let Err(error) = judge(&context, &event, &sender) {
                     let _ = sender.send(Answer::Failure(error.to_string()));
                 }
             };
-            // A thread that does not start drops its sender, as one that panics does.
+            // If the thread fails to start or panics, its sender is dropped, and that is reported as a crash
+            // below.
             let _ = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work);
             answers.recv_timeout(left()).unwrap_or_else(|error| {
                 Answer::Failure(match error {
@@ -127,7 +132,7 @@ fn serve(context: &Context, host: Host, allowed: Duration) -> Exit {
         diagnose(BAD, "error", format!("the answer could not be written: {error}"));
         return BLOCK;
     }
-    // An announcement that the deadline cuts off waits in the store.
+    // Let the worker send its announcements. Any that the deadline cuts off stay queued in the store.
     let _ = answers.recv_timeout(left());
     Exit::Success
 }
@@ -143,7 +148,8 @@ fn judge(context: &Context, event: &Event, answers: &Sender<Answer>) -> Result<(
     Ok(())
 }
 
-/// What came in the time that was `left`, and whether that was all, or all that is read.
+/// Reads stdin for as long as `left` allows. Also returns whether it reached the end of the input or the size
+/// limit in time.
 fn read_stdin(left: impl Fn() -> Duration) -> (Vec<u8>, bool) {
     let (sender, chunks) = mpsc::channel();
     std::thread::spawn(move || {
@@ -169,7 +175,8 @@ fn install(context: &Context, InstallArgs { host, settings, user, timing }: Inst
 
     let principal = context.principal.iter().map(|principal| format!(" --as={}", shell_word(principal)));
     let deadline = timing.deadline.map(|length| format!(" --deadline {}ms", length.as_millis().max(1)));
-    let (setup, options) = (Setup::new(&project, host)?, principal.chain(deadline).collect());
+    let setup = Setup::new(&project, host)?;
+    let options = principal.chain(deadline).collect();
     let deadline = timing.deadline.unwrap_or(DEFAULT_DEADLINE);
     let written = setup.install(Request { file: settings, for_user: user, options, deadline })?;
     let is_newly_listed = project.list_host(host).unwrap_or_else(|error| {
@@ -177,7 +184,8 @@ fn install(context: &Context, InstallArgs { host, settings, user, timing }: Inst
         false
     });
 
-    let (changed, gaps) = (written.iter().any(|(_, changed)| *changed), setup.gaps());
+    let changed = written.iter().any(|(_, changed)| *changed);
+    let gaps = setup.gaps();
     if context.json {
         let files: Vec<_> = written.iter().map(|(file, _)| file.display().to_string()).collect();
         say_json(

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::Context;
 use super::context::user_name;
+use super::new_files::{make_parent, refuse_taken};
 use super::output::{BOLD, Exit, PLAIN, paint, say, say_json};
 use crate::contract::text::shell_word;
 use crate::contract::{Error, Result, json};
@@ -95,7 +96,7 @@ impl Template {
         }
     }
 
-    /// The role that whoever makes the project gets, and their first command.
+    /// The role that the project's creator gets, and the first command to suggest to them.
     fn first_use(self) -> (&'static str, &'static str) {
         match self {
             Self::Support => ("support", r#"seamgate run "Order 1042 was charged twice""#),
@@ -109,9 +110,10 @@ impl Template {
 
     /// Writes the project, or nothing if any of its files is there already.
     pub(super) fn write(self, folder: &Path) -> Result<Vec<PathBuf>> {
-        // A repository's own `policies` may be about something else.
-        let aside = matches!(self, Self::Coding) && folder.join("policies").symlink_metadata().is_ok();
-        let policies = if aside { "seamgate-policies" } else { "policies" };
+        // The repository may already have an unrelated `policies` folder, so use another name in that case.
+        let has_other_policies =
+            matches!(self, Self::Coding) && folder.join("policies").symlink_metadata().is_ok();
+        let policies = if has_other_policies { "seamgate-policies" } else { "policies" };
         let target = |name: &str| {
             let name = name
                 .strip_prefix("policies/")
@@ -139,7 +141,7 @@ impl Template {
         Ok(paths)
     }
 
-    /// So that the first command needs no `--as`.
+    /// Adds the current user to `[principals]`, so that their first command needs no `--as`.
     fn with_own_principal(self, config: &str) -> String {
         let Some(user) = user_name().ok().filter(|user| !config.contains(&format!("[principals.{user}]")))
         else {
@@ -152,18 +154,6 @@ impl Template {
         );
         config.replacen("[principals.", &own, 1)
     }
-}
-
-pub(super) fn refuse_taken(paths: &[PathBuf]) -> Result<()> {
-    let Some(taken) = paths.iter().find(|path| path.symlink_metadata().is_ok()) else { return Ok(()) };
-    Err(Error::usage(format!(
-        "{} exists, and `init` overwrites nothing; choose another folder",
-        taken.display()
-    )))
-}
-
-pub(super) fn make_parent(path: &Path) -> std::io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)
 }
 
 pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {

@@ -16,7 +16,7 @@ use super::output::{WAIT, diagnose};
 use crate::contract::text::printable;
 
 const QUEUED_LINES: usize = 8192;
-/// How long the last lines get to be written, once the command has ended.
+/// How long to wait for queued lines to be written, once the command has ended.
 const LAST_LINES: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
@@ -49,10 +49,11 @@ enum Format {
 
 /// What a command logs unless it is given a level.
 #[derive(PartialEq)]
-pub(super) enum Usual {
+pub(super) enum DefaultLog {
     Nothing,
-    /// Whatever is not a request or a record. For doors whose stderr is another program's.
-    News,
+    /// Notes and warnings, but not each request or record. This is for commands whose stderr belongs to
+    /// another program.
+    Notices,
     Traffic,
 }
 
@@ -62,7 +63,8 @@ pub(super) struct Log {
     ended: mpsc::Receiver<()>,
 }
 
-/// Lines go through a thread, and are dropped if nobody reads them: a full pipe must not stop the gate.
+/// Lines are written by a separate thread, and dropped if the queue fills up, so that a full pipe cannot
+/// block the gate.
 struct Queue {
     /// `None` ends the thread.
     lines: SyncSender<Option<Vec<u8>>>,
@@ -70,17 +72,23 @@ struct Queue {
 }
 
 impl Args {
-    pub(super) fn start(&self, usual: Usual) -> Option<Log> {
+    pub(super) fn start(&self, default_log: DefaultLog) -> Option<Log> {
         let given = self.log_level.or_else(|| from_environment("SEAMGATE_LOG"));
-        let level = match given.unwrap_or(if usual == Usual::Nothing { Level::Off } else { Level::Info }) {
+        let level = match given.unwrap_or(if default_log == DefaultLog::Nothing {
+            Level::Off
+        } else {
+            Level::Info
+        }) {
             Level::Off => return None,
             Level::Error => LevelFilter::ERROR,
             Level::Warn => LevelFilter::WARN,
             Level::Info => LevelFilter::INFO,
             Level::Debug => LevelFilter::DEBUG,
         };
-        let traffic = if given.is_none() && usual == Usual::News { LevelFilter::OFF } else { level };
-        // Dependencies log whole messages and queries, so no level lets them through.
+        let traffic =
+            if given.is_none() && default_log == DefaultLog::Notices { LevelFilter::OFF } else { level };
+        // Dependencies log whole messages and queries, which may be sensitive, so their events are filtered
+        // out at every level.
         let ours = Targets::new().with_target("seamgate", level).with_target("seamgate::", traffic);
 
         let is_json =
@@ -95,7 +103,7 @@ impl Args {
     }
 }
 
-/// A mistake here is no reason to stop a hook or a server.
+/// An invalid value only causes a warning, because it is no reason to stop a hook or a server.
 fn from_environment<T: ValueEnum>(variable: &str) -> Option<T> {
     let given = std::env::var(variable).ok().filter(|given| !given.is_empty())?;
     let parsed = T::from_str(&given, true).ok();
@@ -109,7 +117,8 @@ fn from_environment<T: ValueEnum>(variable: &str) -> Option<T> {
 
 impl Log {
     fn start(is_json: bool) -> io::Result<Self> {
-        let ((lines, queued), (end, ended)) = (mpsc::sync_channel(QUEUED_LINES), mpsc::channel());
+        let (lines, queued) = mpsc::sync_channel(QUEUED_LINES);
+        let (end, ended) = mpsc::channel();
         let queue = Arc::new(Queue { lines, dropped: Arc::default() });
         let dropped = Arc::clone(&queue.dropped);
         std::thread::Builder::new().name("seamgate-log".into()).spawn(move || {
@@ -139,7 +148,7 @@ impl Drop for Log {
 }
 
 impl Write for &Queue {
-    /// The subscriber writes each event at once.
+    /// The subscriber passes one whole event in each call.
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
         if self.lines.try_send(Some(event.into())).is_err() {
             self.dropped.fetch_add(1, Ordering::Relaxed);
@@ -152,9 +161,9 @@ impl Write for &Queue {
     }
 }
 
-/// Logs a note or a warning from a door that stays open.
-pub(super) fn tell(news: Result<&str, String>) {
-    match news {
+/// Logs a note (`Ok`) or a warning (`Err`) from a long-running command.
+pub(super) fn log_notice(notice: Result<&str, String>) {
+    match notice {
         Ok(note) => tracing::info!(target: "seamgate", "{note}"),
         Err(warning) => tracing::warn!(target: "seamgate", "{warning}"),
     }

@@ -6,12 +6,12 @@ use std::time::Duration;
 use super::context::on_interrupt;
 use super::help::examples;
 use super::output::{DIM, Exit, WAIT, diagnose, say};
-use super::{Context, logging, pins};
+use super::{Context, logging, mcp_servers, pins};
 use crate::contract::{Error, Result};
 use crate::door::mcp::{DEFAULT_SESSION, Proxy, Requester, bind, serve_http};
 use crate::harness::config::Project;
 use crate::harness::mcp::Servers;
-use crate::tool::mcp::{Login, Server};
+use crate::tool::mcp::Login;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -64,7 +64,7 @@ pub(super) fn run(context: &Context, args: Args) -> Result<Exit> {
     }
     let project = context.project()?;
     let principal = context.principal(&project)?;
-    let mut servers = servers(&project, args.command)?;
+    let mut servers = mcp_servers::select(&project, args.command)?;
     servers.iter_mut().for_each(|server| server.wait = args.wait.unwrap_or(server.wait));
     let session = if args.new_session { crate::store::new_id("mcp")? } else { args.session };
     let runtime = super::runtime()?;
@@ -75,14 +75,14 @@ pub(super) fn run(context: &Context, args: Args) -> Result<Exit> {
         };
         let servers = Servers::new(&project, servers, principal.clone())?;
         let user = Requester { principal, bearer: None, session, admission: None };
-        let proxy = Proxy::new(project, servers, Some(user), Box::new(logging::tell)).await?;
+        let proxy = Proxy::new(project, servers, Some(user), Box::new(logging::log_notice)).await?;
         let stopped = Arc::clone(&proxy);
         let _signals = on_interrupt(move || stopped.stop())?;
         let Some(listener) = listener else { return proxy.serve_stdio().await };
         diagnose(DIM, "listening", format!("http://{}/mcp", listener.local_addr().map_err(Error::failed)?));
         serve_http(&proxy, listener).await
     });
-    // A read of stdin cannot be cancelled, and must not keep the process.
+    // A read of stdin cannot be cancelled, so do not let it keep the process alive.
     runtime.shutdown_timeout(Duration::from_millis(100));
     served.map(|()| Exit::Success)
 }
@@ -107,15 +107,4 @@ fn log_in(project: &Project, name: &str, port: u16) -> Result<Exit> {
         );
     }
     Ok(Exit::Success)
-}
-
-/// The server that `command` starts, or else those that the project names.
-pub(super) fn servers(project: &Project, command: Vec<String>) -> Result<Vec<Server>> {
-    let servers = if command.is_empty() { project.mcp_servers()? } else { vec![Server::wrapping(command)] };
-    if servers.is_empty() {
-        return Err(Error::usage(
-            "there is no MCP server; give its command after `--`, or add an `[mcp.NAME]` section",
-        ));
-    }
-    Ok(servers)
 }

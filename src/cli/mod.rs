@@ -23,7 +23,10 @@ mod logging;
 mod manual;
 #[cfg(feature = "mcp")]
 mod mcp;
+#[cfg(feature = "mcp")]
+mod mcp_servers;
 mod narrate;
+mod new_files;
 mod output;
 #[cfg(feature = "mcp")]
 mod pins;
@@ -149,21 +152,22 @@ enum Command {
 }
 
 impl Command {
-    /// Whether its exit code says what a tool did. A caller might repeat what seemed to fail.
+    /// Whether the exit code reports what a tool did. If so, a failure to write stdout must not change it, or
+    /// the caller might repeat the effect.
     fn has_effects(&self) -> bool {
         matches!(self, Self::Run(_) | Self::Resume(_) | Self::Call(_))
     }
 
-    fn usual_log(&self) -> logging::Usual {
+    fn default_log(&self) -> logging::DefaultLog {
         match self {
             #[cfg(feature = "server")]
-            Self::Serve(args) if !args.child => logging::Usual::Traffic,
+            Self::Serve(args) if !args.child => logging::DefaultLog::Traffic,
             #[cfg(feature = "server")]
-            Self::Serve(_) => logging::Usual::News,
+            Self::Serve(_) => logging::DefaultLog::Notices,
             #[cfg(feature = "mcp")]
-            Self::Mcp(args) if args.is_proxy() => logging::Usual::News,
-            Self::Rpc => logging::Usual::News,
-            _ => logging::Usual::Nothing,
+            Self::Mcp(args) if args.is_proxy() => logging::DefaultLog::Notices,
+            Self::Rpc => logging::DefaultLog::Notices,
+            _ => logging::DefaultLog::Nothing,
         }
     }
 }
@@ -175,7 +179,7 @@ pub fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     let Cli { context, logging, command } = Cli::parse();
-    let log = logging.start(command.usual_log());
+    let log = logging.start(command.default_log());
     let has_effects = command.has_effects();
     let ended = dispatch(&context, command);
     drop(log);

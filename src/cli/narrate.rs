@@ -1,4 +1,4 @@
-//! A run's events, told to a person.
+//! Printing a run's events for a person.
 
 use std::fmt::Display;
 
@@ -7,7 +7,7 @@ use anstyle::Style;
 use super::edit_diff;
 use super::output::{
     BAD, BOLD, DIM, GOOD, MARGIN, NAME, PLAIN, WAIT, diagnose, one_line, paint, verdict_style, write,
-    write_aside,
+    write_stderr,
 };
 use crate::agent::{Event, RunResult, StopReason};
 use crate::chain::{Claim, Decision};
@@ -33,7 +33,7 @@ impl Narrator {
         Self { to_stderr, advise, streaming: None, last_call: None }
     }
 
-    pub(super) fn tell(&mut self, event: &Event) {
+    pub(super) fn event(&mut self, event: &Event) {
         match event {
             Event::RunStart { run, principal, resumed, .. } => {
                 self.line(
@@ -105,7 +105,7 @@ impl Narrator {
     }
 
     pub(super) fn decision(&mut self, decision: &Decision) {
-        // An allow that no rule had a part in is the normal case, and says nothing.
+        // An allow that no rule took part in is the normal case, so it is not printed.
         if decision.verdict != Verdict::Allow || !decision.rules.is_empty() {
             let seam = if decision.seam == Seam::BeforeTool {
                 String::new()
@@ -124,7 +124,8 @@ impl Narrator {
             );
         }
         for finding in &decision.findings {
-            let (said, rule) = (finding.claim.text(), &finding.rule);
+            let said = finding.claim.text();
+            let rule = &finding.rule;
             let text = if said.starts_with(&format!("{rule}:")) {
                 said
             } else {
@@ -184,9 +185,13 @@ impl Narrator {
         for call in &result.unknown {
             self.advice(format!("seamgate effects resolve {call} --happened (or --did-not-happen)"));
         }
-        // A run that was cut short before any reply may as well be started again.
+        // Do not suggest resuming a run that stopped before its first reply. Starting it again is just as
+        // good.
         let cut_short = matches!(result.stop_reason, StopReason::Aborted | StopReason::Failed);
-        if result.stop_reason == StopReason::Paused || (cut_short && result.steps > 0) {
+        if result.refusal.is_some() {
+            // Resumed, it would send the same request to the same model.
+            self.advice("seamgate run --continue TASK");
+        } else if result.stop_reason == StopReason::Paused || (cut_short && result.steps > 0) {
             self.advice(format!("seamgate resume {run}"));
         }
     }
@@ -224,6 +229,6 @@ impl Narrator {
     }
 
     fn write(&self, painted: impl Display) {
-        if self.to_stderr { write_aside(painted) } else { write(painted) }
+        if self.to_stderr { write_stderr(painted) } else { write(painted) }
     }
 }

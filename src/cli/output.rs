@@ -43,7 +43,8 @@ impl From<&Error> for Exit {
     }
 }
 
-/// `text` in `style`. Whatever came from outside the program reaches the terminal through here.
+/// Styles `text`, and escapes its control characters. All untrusted text must pass through here on its way to
+/// the terminal.
 pub(super) fn paint(style: Style, text: impl Display) -> String {
     format!("{style}{}{style:#}", printable(&text.to_string()))
 }
@@ -65,7 +66,8 @@ pub(super) fn verdict_style(verdict: Verdict) -> Style {
     }
 }
 
-/// A closed pipe must not stop a governed run halfway, so the first error waits here.
+/// The first error from writing stdout. It is reported at exit, because a closed pipe must not stop a run
+/// halfway.
 static STDOUT_ERROR: OnceLock<io::Error> = OnceLock::new();
 
 /// Why some of the output was lost, if it was.
@@ -101,7 +103,7 @@ pub(super) fn field(label: &str, value: impl Display) {
 }
 
 /// Prints to stderr, with no line ending.
-pub(super) fn write_aside(text: impl Display) {
+pub(super) fn write_stderr(text: impl Display) {
     let _ = anstream::stderr().write_all(text.to_string().as_bytes());
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::context::flush;
 use super::output::{BAD, DIM, Exit, GOOD, MARGIN, NAME, WAIT, diagnose, paint, say, say_json};
-use super::{Context, block_on};
+use super::{Context, block_on, mcp_servers};
 use crate::admin::pins;
 use crate::contract::Result;
 use crate::contract::text::shell_word;
@@ -43,8 +43,8 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
         Command::List => list(context),
         Command::Fetch { command } => {
             let project = context.project()?;
-            let (servers, principal) =
-                (super::mcp::servers(&project, command)?, context.principal(&project)?);
+            let servers = mcp_servers::select(&project, command)?;
+            let principal = context.principal(&project)?;
             let is_incomplete = block_on(async {
                 let servers = Servers::new(&project, servers, principal)?;
                 let reviewed = servers.review(false, None).await;
@@ -79,7 +79,8 @@ fn list(context: &Context) -> Result<Exit> {
 
 fn accept(context: &Context, mut tools: Vec<String>, all: bool, digest: Option<&str>) -> Result<Exit> {
     let project = context.project()?;
-    // Declarations and policies may be written for the new definition, and so not load before it.
+    // Tool declarations and policies may be written for the new definition, and fail to load until it is
+    // accepted. In that case, fall back to a harness without them.
     let configured = project.builder()?;
     let mut bare = Harness::builder()
         .store_at(project.store_location()?)
@@ -140,7 +141,7 @@ fn leaves<'a>(path: &str, value: &'a Value, found: &mut BTreeMap<String, &'a Val
     }
 }
 
-/// A model reads characters that a terminal does not show, so the reviewer must see them too.
+/// Escapes characters that a terminal would not show. A model reads them, so the reviewer must see them too.
 fn visible(line: &str) -> String {
     let shown = |c: char| match c.is_ascii_graphic() || c == ' ' || (c.is_alphanumeric() && !is_filler(c)) {
         true => c.to_string(),
@@ -149,7 +150,7 @@ fn visible(line: &str) -> String {
     line.chars().map(shown).collect()
 }
 
-/// The letters that are blank.
+/// The Hangul fillers, which count as letters but are drawn as blanks.
 fn is_filler(letter: char) -> bool {
     matches!(letter, '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{ffa0}')
 }

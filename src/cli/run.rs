@@ -76,7 +76,8 @@ pub(super) fn resume(context: &Context, args: &ResumeArgs) -> Result<Exit> {
         Some(run) => resume_now(context, run),
         None => {
             let project = context.project()?;
-            let (owner, id) = (context.principal(&project)?, args.session.as_deref().unwrap_or_default());
+            let owner = context.principal(&project)?;
+            let id = args.session.as_deref().unwrap_or_default();
             drive(context, &project, &owner, args.wait, |harness| harness.session(owner.clone(), id).resume())
         }
     }
@@ -119,17 +120,17 @@ fn drive(
 async fn follow(context: &Context, mut run: Run, principal: &Principal) -> Result<Exit> {
     let abort = run.abort_handle();
     let _signals = on_interrupt(move || abort.abort())?;
-    // In a pipe, stdout carries the answer alone.
+    // When stdout is a pipe, it gets only the answer, and the narration goes to stderr.
     let piped = !context.in_demo && !std::io::stdout().is_terminal();
     let mut narrator = Narrator::new(piped, !context.in_demo);
     while let Some(event) = run.next_event().await {
         match &event {
             _ if context.json => say_json(&event),
             Event::RunEnd(result) if piped => {
-                narrator.tell(&event);
+                narrator.event(&event);
                 result.answer.iter().for_each(|answer| say(paint(PLAIN, answer)));
             }
-            _ => narrator.tell(&event),
+            _ => narrator.event(&event),
         }
     }
     let result = run.finish().await;

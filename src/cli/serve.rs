@@ -63,12 +63,12 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
         server.serve(listener, stop).await;
         Ok(Exit::Success)
     });
-    // A verification that its client has given up on is not worth waiting for.
+    // Do not wait for background work, such as a verification whose client has disconnected.
     runtime.shutdown_background();
     served
 }
 
-/// The link goes to stdout alone, and never among the diagnostics.
+/// The sign-in link is a secret, so it goes only to stdout, and never to the log on stderr.
 fn greet(context: &Context, url: &str, link: Option<String>) {
     if context.json {
         return say_json(&json!({"url": url, "sign_in": link}));

@@ -79,7 +79,7 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
             )?;
             let session = open(session.map_or_else(|| name_in(&jsonl), Ok)?);
             let imported = session.import(&jsonl);
-            // A refusal is on the record too.
+            // Flush before returning any error, because a refused import is logged too.
             flush(&harness)?;
             imported?;
             changed(context, "Imported", &session.standing()?);
@@ -125,14 +125,14 @@ fn show(context: &Context, tree: &SessionTree, whole: bool) {
             say(paint(DIM, format!("a branch from {from}:")));
         }
         let mark = if whole && active.contains(&entry.id) { "*" } else { "" };
-        field(&format!("{mark}{}", entry.id), told(entry));
+        field(&format!("{mark}{}", entry.id), describe(entry));
     }
     if tree.unfinished_run.is_some() {
         next(context, "resume", &tree.info.id);
     }
 }
 
-fn told(entry: &SessionEntry) -> String {
+fn describe(entry: &SessionEntry) -> String {
     let said = match &entry.content {
         EntryContent::Summary { text, keeps } => format!("summary of all before {keeps}: {text}"),
         EntryContent::Message { message: Message::User { text } } => format!("user: {text}"),
@@ -149,7 +149,7 @@ fn told(entry: &SessionEntry) -> String {
     indented(&said)
 }
 
-/// So that no line of a text can pose as a call.
+/// Indents later lines, so that none can be mistaken for a call.
 fn indented(text: &str) -> String {
     text.trim_end().replace('\n', "\n  ")
 }

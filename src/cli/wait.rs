@@ -1,4 +1,4 @@
-//! Waiting for people to answer what a paused run has asked.
+//! Waiting for people to answer a paused run's requests for approval.
 
 use std::time::Duration;
 
@@ -13,7 +13,8 @@ use crate::store::Tx;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 
-/// False if a request expires first, or the user interrupts. The run then stays paused.
+/// Returns true once no request is pending. Returns false if one expires first or the user interrupts, and
+/// the run then stays paused.
 pub(super) fn for_answers(context: &Context, run: &str) -> Result<bool> {
     let store = context.existing_store()?;
     let terminal = confirm::can_ask(context).then(|| context.operate()).transpose()?;

@@ -1,6 +1,7 @@
-//! Whether each execution had an allow before it, and each approved allow a valid approval.
+//! Checking that each execution was preceded by an allow, and that each allow which needed approval had a
+//! valid one.
 //!
-//! The votes in the log are put through the same state machine that took them at the time.
+//! The logged votes are replayed through the same approval logic that handled them at the time.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -8,7 +9,7 @@ use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::verdicts::Standing;
+use super::verdicts::Assessment;
 use crate::audit::Entry;
 use crate::chain::{EditLimit, Finding};
 use crate::contract::{Principal, Seam, json};
@@ -19,15 +20,15 @@ use crate::ledger::{Approval, ApprovalStatus, Demand, LaterCall, StandingTerms, 
 pub(super) struct Authority {
     /// Whether earlier records were left out, so that a call or a request may have begun among them.
     is_increment: bool,
-    /// The calls that have been allowed, and have not certainly ended.
+    /// The calls that have been allowed, and are not known to have ended.
     allowed: HashMap<String, Allowed>,
-    /// `None` for one of which something has been erased.
+    /// The requests for approval, by id. The value is `None` if any of a request's payloads has been erased.
     approvals: HashMap<String, Option<Approval>>,
 }
 
 struct Allowed {
     tool: Option<String>,
-    /// The pauses that were approved for it, unless that has been erased.
+    /// The keys of the pauses that were approved for the call. `None` if its decision has been erased.
     approved: Option<BTreeSet<String>>,
 }
 
@@ -47,7 +48,8 @@ impl Authority {
     pub(super) fn approval(&mut self, entry: &Entry, time: DateTime<Utc>, body: Option<&Value>) {
         let (Some(id), Some(status)) = (&entry.approval, entry.status.as_deref()) else { return };
         match (status, body, self.approvals.get_mut(id)) {
-            // Its standing approval outlives it. If it has been erased, it may have had one.
+            // Keep a closed request if it has a standing approval, which outlives it. Also keep an erased
+            // one, which may have had one.
             ("closed" | "expired", _, Some(Some(approval))) if approval.standing.is_some() => {
                 approval.status = ApprovalStatus::Closed;
             }
@@ -66,7 +68,7 @@ impl Authority {
                 if let Ok(Answer { by, edited_args, standing }) = Answer::deserialize(body) {
                     // A vote that should have been refused simply does not count.
                     let vote = Vote { standing, ..Vote::new(by, time, "") };
-                    let edit = edited_args.map(|args| kept(approval, &args));
+                    let edit = edited_args.map(|args| compact_args(approval, &args));
                     let _ = approval.approve(vote, edit);
                 }
             }
@@ -74,23 +76,23 @@ impl Authority {
         }
     }
 
-    /// Follows an allow, and says whether the pauses that it passed over had been approved.
+    /// Handles an allow, and checks that each of its pauses had been approved.
     pub(super) fn allow(
         &mut self,
         entry: &Entry,
         time: DateTime<Utc>,
         logged: Option<&DecisionPayload>,
         no_effect: &[String],
-    ) -> Standing {
+    ) -> Assessment {
         let plan = entry.status.as_deref().filter(|_| entry.seam == Some(Seam::BeforeTool));
         if plan.is_some_and(|plan| !["dispatch", "resend"].contains(&plan)) {
-            return Standing::Matches;
+            return Assessment::Matches;
         }
         let earlier = entry.call.as_ref().zip(plan).and_then(|(call, _)| {
             let approved = logged.map(|logged| logged.approved.clone());
             self.allowed.insert(call.clone(), Allowed { tool: entry.tool.clone(), approved })
         });
-        let Some(logged) = logged else { return Standing::Erased };
+        let Some(logged) = logged else { return Assessment::Erased };
         let mut pauses: Vec<_> = logged
             .findings
             .iter()
@@ -100,19 +102,19 @@ impl Authority {
             Some(Some(approved)) => {
                 pauses.retain(|pause| !pause.pause_key().is_some_and(|key| approved.contains(&key)))
             }
-            Some(None) if !pauses.is_empty() => return Standing::Erased,
+            Some(None) if !pauses.is_empty() => return Assessment::Erased,
             None if plan == Some("resend") && !pauses.is_empty() => return self.unseen("sends again a call"),
             _ => {}
         }
         let paused = pauses.clone();
         for id in &logged.standing {
             let passed = match self.approvals.get(id) {
-                Some(Some(approval)) => passed_by(approval, entry, time, logged, &paused),
-                Some(None) => return Standing::Erased,
+                Some(Some(approval)) => covered_pauses(approval, entry, time, logged, &paused),
+                Some(None) => return Assessment::Erased,
                 None => return self.unseen("relies on a standing approval"),
             };
             if passed.is_empty() {
-                return Standing::Unauthorised(format!(
+                return Assessment::Unauthorised(format!(
                     "relies on a standing approval of {id}, which was never given, had ended, or was for other calls"
                 ));
             }
@@ -120,24 +122,24 @@ impl Authority {
         }
         let approval = entry.approval.as_ref().and_then(|id| self.approvals.get_mut(id));
         match approval {
-            _ if pauses.is_empty() => Standing::Matches,
+            _ if pauses.is_empty() => Assessment::Matches,
             Some(Some(approval)) => match spend(approval, entry, time, logged, &pauses, no_effect) {
-                Ok(()) => Standing::Matches,
-                Err(flaw) => Standing::Unauthorised(format!("relies on {}, which {flaw}", approval.id)),
+                Ok(()) => Assessment::Matches,
+                Err(flaw) => Assessment::Unauthorised(format!("relies on {}, which {flaw}", approval.id)),
             },
-            Some(None) => Standing::Erased,
+            Some(None) => Assessment::Erased,
             None if entry.approval.is_some() => self.unseen("relies on an approval"),
-            None => Standing::Unauthorised("passes over a pause with no approval".into()),
+            None => Assessment::Unauthorised("passes over a pause with no approval".into()),
         }
     }
 
-    /// Whether the call that `entry` names has been allowed, and has not certainly ended.
+    /// Whether the call that `entry` names has been allowed, and is not known to have ended.
     pub(super) fn is_open(&self, entry: &Entry) -> bool {
         entry.call.as_ref().is_some_and(|call| self.allowed.contains_key(call))
     }
 
     /// Follows a record of kind `outcome`.
-    pub(super) fn outcome(&mut self, entry: &Entry) -> Standing {
+    pub(super) fn outcome(&mut self, entry: &Entry) -> Assessment {
         let call = entry.call.as_deref().unwrap_or_default();
         if self.allowed.get(call).is_none_or(|allowed| allowed.tool != entry.tool) {
             return self.unseen("is the outcome of a call");
@@ -145,13 +147,13 @@ impl Authority {
         if !matches!(entry.status.as_deref(), Some("unknown" | "unsettled")) {
             self.allowed.remove(call);
         }
-        Standing::Matches
+        Assessment::Matches
     }
 
-    fn unseen(&self, what: &str) -> Standing {
+    fn unseen(&self, what: &str) -> Assessment {
         match self.is_increment {
-            true => Standing::NotReplayable(format!("{what} from before this export")),
-            false => Standing::Unauthorised(format!("{what} that was never granted")),
+            true => Assessment::NotReplayable(format!("{what} from before this export")),
+            false => Assessment::Unauthorised(format!("{what} that was never granted")),
         }
     }
 }
@@ -162,8 +164,8 @@ fn unanswered(approval: Approval) -> Approval {
         status: ApprovalStatus::Pending,
         votes: Vec::new(),
         standing: None,
-        args: kept(&approval, &approval.args),
-        edited_args: approval.edited_args.as_ref().map(|args| kept(&approval, args)),
+        args: compact_args(&approval, &approval.args),
+        edited_args: approval.edited_args.as_ref().map(|args| compact_args(&approval, args)),
         held: Value::Null,
         provenance: None,
         lookups: Default::default(),
@@ -171,9 +173,9 @@ fn unanswered(approval: Approval) -> Approval {
     }
 }
 
-/// What is kept of a request's arguments. They may be large, so a digest stands in for each, unless an
-/// edit has to be compared with them number by number.
-fn kept(approval: &Approval, args: &Value) -> Value {
+/// The form in which a request's arguments are kept in memory. They may be large, so each is replaced by its
+/// digest, unless an edit has to be compared with them number by number.
+fn compact_args(approval: &Approval, args: &Value) -> Value {
     match args {
         _ if approval.edit_limit() == EditLimit::Lower => args.clone(),
         Value::Object(fields) => fields.iter().map(|(name, value)| (name.clone(), digest(value))).collect(),
@@ -187,8 +189,8 @@ fn is_requester(approval: &Approval, logged: &DecisionPayload) -> bool {
     requester.is_some_and(|requester| requester.is_exactly(&approval.principal))
 }
 
-/// The keys of the `pauses` that the standing approval of `approval` passes.
-fn passed_by(
+/// The keys of the `pauses` that the standing approval of `approval` covers.
+fn covered_pauses(
     approval: &Approval,
     entry: &Entry,
     time: DateTime<Utc>,
@@ -232,14 +234,18 @@ fn spend(
     match approval.status {
         ApprovalStatus::Approved if approval.has_lapsed(time) => return Err("had expired"),
         ApprovalStatus::Approved => {}
-        // Showing a value again has no effect.
+        // An approval of a message or a result may be reused, since releasing the same value again has no
+        // effect.
         ApprovalStatus::Used if !of_a_call => {}
         ApprovalStatus::Used => return Err("had been used already"),
         _ => return Err("had not been approved by the people that it needs"),
     }
-    let args =
-        json::canonical_without(&kept(approval, logged.input.get("args").unwrap_or(&Value::Null)), no_effect);
-    // Policies may rewrite an approver's edit, and the log keeps only what they made of it.
+    let args = json::canonical_without(
+        &compact_args(approval, logged.input.get("args").unwrap_or(&Value::Null)),
+        no_effect,
+    );
+    // Policies may rewrite an approver's edit, and the decision logs only the rewritten arguments. Those
+    // cannot be compared.
     let rewritten = approval.edited_args.is_some() && !logged.edits.is_empty();
     if (Some(approval.seam), &approval.tool) != (entry.seam, &entry.tool)
         || !is_requester(approval, logged)

@@ -1,4 +1,4 @@
-//! Whether any business key was dispatched twice, without having been given back in between.
+//! Checking that no business key was dispatched twice, unless it was released in between.
 //!
 //! Records do not hold keys. A key is worked out from a decision's arguments, and from the names
 //! that its policy bundle gives for the tool.
@@ -8,12 +8,13 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Value, json};
 
-use super::verdicts::Standing;
+use super::verdicts::Assessment;
 use crate::audit::Entry;
 use crate::contract::{Result, Seam, business_key};
 use crate::policy::Bundle;
 
-/// Of the tenant, the tool and the key's values. Half a hash keeps a log of millions of keys in memory.
+/// A digest of the tenant, the tool and the key's values. It has only 128 bits, so that millions of keys fit
+/// in memory.
 type Digest = [u8; 16];
 
 #[derive(Default)]
@@ -22,7 +23,7 @@ pub(super) struct BusinessKeys {
     names: HashMap<String, BTreeMap<String, Vec<String>>>,
     /// The keys that are taken, each with the record that dispatched it.
     taken: HashMap<Digest, u64>,
-    /// The key of each call that may yet give it back.
+    /// The key of each unfinished call. The call may still release it.
     unfinished: HashMap<String, Digest>,
 }
 
@@ -35,25 +36,26 @@ impl BusinessKeys {
         input: &Value,
         is_open: bool,
         load: impl FnOnce(&str) -> Result<Vec<u8>>,
-    ) -> Result<Standing> {
+    ) -> Result<Assessment> {
         let takes_the_key = match entry.status.as_deref().filter(|_| entry.seam == Some(Seam::BeforeTool)) {
             Some("dispatch") => true,
-            // An open call has its key already. Any other may have begun before an incremental export.
+            // An open call already holds its key. Any other resent call may have begun before an incremental
+            // export, so it takes the key here.
             Some("resend") => !is_open,
             _ => false,
         };
         let (true, Some(tool), Some(bundle)) = (takes_the_key, &entry.tool, &entry.bundle) else {
-            return Ok(Standing::Matches);
+            return Ok(Assessment::Matches);
         };
         if !self.names.contains_key(bundle) {
             self.names.insert(bundle.clone(), key_names(&load(bundle)?));
         }
         let Some(names) = self.names.get(bundle).and_then(|tools| tools.get(tool)) else {
-            return Ok(Standing::Matches);
+            return Ok(Assessment::Matches);
         };
         let digest = digest(tool, names, input);
         Ok(match self.taken.entry(digest) {
-            Slot::Occupied(first) => Standing::Unauthorised(format!(
+            Slot::Occupied(first) => Assessment::Unauthorised(format!(
                 "dispatches {tool} a second time with the business key ({}) of record {}, which was never \
                  given back; check whether it took effect twice",
                 names.join(", "),
@@ -62,12 +64,12 @@ impl BusinessKeys {
             Slot::Vacant(free) => {
                 free.insert(seq);
                 self.unfinished.extend(entry.call.clone().map(|call| (call, digest)));
-                Standing::Matches
+                Assessment::Matches
             }
         })
     }
 
-    /// Follows a record of kind `outcome`. It needs no payload, so erasure does not hide one.
+    /// Handles a record of kind `outcome`. This needs no payload, so it still works after an erasure.
     pub(super) fn outcome(&mut self, entry: &Entry) {
         let (Some(call), Some(status)) = (&entry.call, entry.status.as_deref()) else { return };
         if !matches!(status, "unknown" | "unsettled")
@@ -79,14 +81,14 @@ impl BusinessKeys {
     }
 }
 
-/// A bundle that cannot be read has none. Replaying its verdicts reports that.
+/// A bundle that cannot be read has no key names. The replay of its verdicts reports that error.
 fn key_names(bundle: &[u8]) -> BTreeMap<String, Vec<String>> {
     let tools = serde_json::from_slice::<Bundle>(bundle).unwrap_or_default().tools.into_iter();
     tools.map(|(name, tool)| (name, tool.key)).filter(|(_, key)| !key.is_empty()).collect()
 }
 
 fn digest(tool: &str, names: &[String], input: &Value) -> Digest {
-    // Not the record's pseudonym of the tenant, which changes if the store's secret is damaged.
+    // Use the tenant's name and not the record's pseudonym, which changes if the store's secret is damaged.
     let tenant = input.pointer("/principal/tenant");
     let key = business_key(names, input.get("args").unwrap_or(&Value::Null));
     let mut digest = Digest::default();
@@ -101,7 +103,8 @@ mod tests {
 
     /// Whether each dispatch or resend in `log` passes. A step is a status and a call, all for one key.
     fn passes(bundle: &Value, log: &[(&str, &str)]) -> Vec<bool> {
-        let (mut keys, mut passed) = (BusinessKeys::default(), Vec::new());
+        let mut keys = BusinessKeys::default();
+        let mut passed = Vec::new();
         for (seq, (status, call)) in log.iter().enumerate() {
             let entry = Entry {
                 seam: Some(Seam::BeforeTool),
@@ -115,8 +118,8 @@ mod tests {
                 let input = json!({"principal": {"tenant": "default"}, "args": {"invoice": 7}});
                 let is_open = log[..seq].last() == Some(&("unknown", call));
                 let load = |_: &str| Ok(bundle.to_string().into_bytes());
-                let standing = keys.allow((seq as u64, &entry), &input, is_open, load).unwrap();
-                passed.push(matches!(standing, Standing::Matches));
+                let assessment = keys.allow((seq as u64, &entry), &input, is_open, load).unwrap();
+                passed.push(matches!(assessment, Assessment::Matches));
             } else {
                 keys.outcome(&entry);
             }
@@ -134,14 +137,16 @@ mod tests {
                 [true, frees]
             );
         }
-        let (sent, lost, freed) = (("dispatch", "a"), ("unknown", "a"), ("did_not_happen", "a"));
+        let sent = ("dispatch", "a");
+        let lost = ("unknown", "a");
+        let freed = ("did_not_happen", "a");
         for (log, expected) in [
             (&[sent, ("dispatch", "b")][..], &[true, false][..]),
             (&[sent, lost, freed, ("dispatch", "b")], &[true, true]),
             (&[sent, lost, ("resend", "a")], &[true, true]),
             (&[sent, ("done", "a"), ("resend", "b")], &[true, false]),
             (&[sent, ("done", "a"), freed, ("dispatch", "b")], &[true, false]),
-            // An outcome that is told twice does not free the key of the call that came after.
+            // An outcome that is logged twice does not release the key of a later call.
             (&[sent, freed, ("dispatch", "b"), freed, ("dispatch", "c")], &[true, true, false]),
             // An incremental export can start with a resend.
             (&[("resend", "a"), ("done", "a"), ("dispatch", "b")], &[true, false]),

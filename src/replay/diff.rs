@@ -47,7 +47,7 @@ pub(crate) struct Diff {
     pub edited: u64,
 }
 
-/// Decides the log in `store` again under `rules`, and reports on what came from `since` on.
+/// Replays the whole log in `store` under `rules`, and reports on the decisions from `since` on.
 pub(crate) fn diff(
     store: &Store,
     rules: Rules,
@@ -126,12 +126,13 @@ impl Diff {
     }
 }
 
-/// The log so far, as the new policies would have known it.
+/// The state that the log so far would have built up under the new policies.
 struct History {
     gate: Gate,
     /// The call that has just finished, whose result is judged next.
     finished: Option<String>,
-    /// The steps of runs whose messages have been heard. A step that is retried is judged again.
+    /// The steps of runs whose messages have already been observed. A retried step is judged again, but its
+    /// messages count once.
     steps: BTreeSet<(String, Option<u32>)>,
 }
 
@@ -151,7 +152,7 @@ impl History {
         let plan = entry.status.as_deref().unwrap_or("dispatch");
         let is_news = match seam {
             Seam::AfterTool => self.finished.take_if(|call| Some(&*call) == entry.call.as_ref()).is_some(),
-            // A task from another agent is not the user's word.
+            // A task from another agent does not count as something that the user said.
             Seam::BeforeModel if entry.parent.is_some() || plan == "aside" => false,
             Seam::BeforeModel => entry.run.clone().is_none_or(|run| self.steps.insert((run, entry.step))),
             _ => false,
@@ -169,7 +170,8 @@ impl History {
             },
         )?;
         let Some(mut findings) = findings else { return Ok(None) };
-        findings.extend(logged.findings.iter().filter(|finding| self.stands(seam, finding)).cloned());
+        findings
+            .extend(logged.findings.iter().filter(|finding| self.is_carried_over(seam, finding)).cloned());
 
         // Nothing runs for a repeat, so nothing needs approval.
         let runs = seam != Seam::BeforeTool || ["dispatch", "resend"].contains(&plan);
@@ -181,9 +183,9 @@ impl History {
         Ok(Some(combine(seam, entry.tool.as_deref().unwrap_or_default(), findings, &approved)))
     }
 
-    /// Whether a logged finding is one that no policy here can make again: a halt, a rejection, or
-    /// the word of a Rust policy in another program.
-    fn stands(&self, seam: Seam, finding: &Finding) -> bool {
+    /// Whether a logged finding must be carried over, because no policy here can reproduce it. That is so for
+    /// a halt, a rejection, and a finding of a Rust policy in another program.
+    fn is_carried_over(&self, seam: Seam, finding: &Finding) -> bool {
         let repriced = seam == Seam::BeforeTool && finding.is_of_a_budget();
         !repriced && !finding.is_of_rego() && !self.gate.mounts(&finding.policy)
     }

@@ -1,4 +1,4 @@
-//! Verifying a log and, in the same pass, making its decisions again.
+//! Verifying a log, and replaying its decisions in the same pass.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -10,9 +10,9 @@ use serde_json::Value;
 
 use super::authority::Authority;
 use super::business_keys::BusinessKeys;
-use super::verdicts::{Standing, Verdicts};
+use super::verdicts::{Assessment, Verdicts};
 use crate::audit::{Damage, DamageKind, Entry, Kind, Record, Replayed, Verification};
-use crate::auditor::{Reader, Sound};
+use crate::auditor::{Reader, VerifiedRecord};
 use crate::chain::Policy;
 use crate::contract::{Result, Verdict};
 use crate::gate::DecisionPayload;
@@ -29,7 +29,7 @@ pub(crate) struct ReplayOptions<'a> {
     pub native: &'a [Arc<dyn Policy>],
 }
 
-/// Runs `verify` with a reader that replays each sound record, and adds the result to its report.
+/// Runs `verify` with a reader that replays each verified record, and adds the result to its report.
 pub(crate) fn replay_log(
     options: &ReplayOptions<'_>,
     verify: impl FnOnce(Reader<'_>) -> Result<Verification>,
@@ -42,7 +42,7 @@ pub(crate) fn replay_log(
         tally: Replayed { bundles_given: !options.bundles.is_empty(), ..Replayed::default() },
         bundles: BTreeSet::new(),
     });
-    let report = verify(Reader(Some(&|sound| replay.borrow_mut().read(sound))))?;
+    let report = verify(Reader(Some(&|verified| replay.borrow_mut().read(verified))))?;
     let Replay { tally, bundles, .. } = replay.into_inner();
     Ok(report.with_replay(Replayed { bundles: bundles.into_iter().collect(), ..tally }))
 }
@@ -50,7 +50,7 @@ pub(crate) fn replay_log(
 struct Replay<'a> {
     options: &'a ReplayOptions<'a>,
     verdicts: Verdicts<'a>,
-    /// Made at the first record, which tells whether the log is whole.
+    /// Created at the first record, whose `seq` shows whether this is an incremental export.
     authority: Option<Authority>,
     keys: BusinessKeys,
     tally: Replayed,
@@ -58,14 +58,14 @@ struct Replay<'a> {
 }
 
 impl Replay<'_> {
-    fn read(&mut self, sound: &Sound<'_>) -> Result<()> {
-        if !sound.has_contents {
+    fn read(&mut self, verified: &VerifiedRecord<'_>) -> Result<()> {
+        if !verified.has_contents {
             return Ok(());
         }
-        let authority = self.authority.get_or_insert_with(|| Authority::new(sound.seq > 0));
-        let Some((entry, time, body)) = parse(sound) else {
+        let authority = self.authority.get_or_insert_with(|| Authority::new(verified.seq > 0));
+        let Some((entry, time, body)) = parse(verified) else {
             self.tally.differences += 1;
-            self.fail(DamageKind::VerdictDiffers, sound.seq, "cannot be read, so it may hide anything");
+            self.fail(DamageKind::VerdictDiffers, verified.seq, "cannot be read, so it may hide anything");
             return Ok(());
         };
         match entry.kind {
@@ -73,11 +73,11 @@ impl Replay<'_> {
             Kind::Outcome => {
                 self.keys.outcome(&entry);
                 match authority.outcome(&entry) {
-                    Standing::Matches => self.tally.executions += 1,
-                    standing => self.count(sound.seq, standing, true),
+                    Assessment::Matches => self.tally.executions += 1,
+                    assessment => self.count(verified.seq, assessment, true),
                 }
             }
-            Kind::Decision => self.decision(sound, &entry, time, body)?,
+            Kind::Decision => self.decision(verified, &entry, time, body)?,
             _ => {}
         }
         Ok(())
@@ -85,7 +85,7 @@ impl Replay<'_> {
 
     fn decision(
         &mut self,
-        sound: &Sound<'_>,
+        verified: &VerifiedRecord<'_>,
         entry: &Entry,
         time: DateTime<Utc>,
         body: Option<Value>,
@@ -96,45 +96,45 @@ impl Replay<'_> {
             && !self.options.bundles.contains(digest)
         {
             let what = format!("was decided by the policy bundle {digest}, which is not one that you gave");
-            self.fail(DamageKind::UntrustedBundle, sound.seq, &what);
+            self.fail(DamageKind::UntrustedBundle, verified.seq, &what);
         }
         let logged = body.map(DecisionPayload::deserialize);
-        let mut standing = match &logged {
-            None => Standing::Erased,
-            Some(Err(_)) => Standing::Differs("does not hold the input that was judged".into()),
-            Some(Ok(logged)) => self.verdicts.check(entry, logged, sound.bundle)?,
+        let mut assessment = match &logged {
+            None => Assessment::Erased,
+            Some(Err(_)) => Assessment::Differs("does not hold the input that was judged".into()),
+            Some(Ok(logged)) => self.verdicts.check(entry, logged, verified.bundle)?,
         };
         let allowed = entry.verdict == Some(Verdict::Allow);
         if let Some(authority) = self.authority.as_mut().filter(|_| allowed) {
             let logged = logged.as_ref().and_then(|logged| logged.as_ref().ok());
             let is_open = authority.is_open(entry);
             let no_effect = self.verdicts.arguments_without_effect(entry);
-            standing = worse(standing, authority.allow(entry, time, logged, no_effect));
+            assessment = worse(assessment, authority.allow(entry, time, logged, no_effect));
             if let Some(logged) = logged {
-                let key = self.keys.allow((sound.seq, entry), &logged.input, is_open, sound.bundle)?;
-                standing = worse(standing, key);
+                let key = self.keys.allow((verified.seq, entry), &logged.input, is_open, verified.bundle)?;
+                assessment = worse(assessment, key);
             }
         }
-        self.count(sound.seq, standing, allowed);
+        self.count(verified.seq, assessment, allowed);
         Ok(())
     }
 
-    fn count(&mut self, seq: u64, standing: Standing, allowed: bool) {
-        let (waived, cause, flag) = match standing {
-            Standing::Matches => return self.tally.matches += 1,
-            Standing::Differs(what) => {
+    fn count(&mut self, seq: u64, assessment: Assessment, allowed: bool) {
+        let (waived, cause, flag) = match assessment {
+            Assessment::Matches => return self.tally.matches += 1,
+            Assessment::Differs(what) => {
                 self.tally.differences += 1;
                 return self.fail(DamageKind::VerdictDiffers, seq, &what);
             }
-            Standing::Unauthorised(what) => {
+            Assessment::Unauthorised(what) => {
                 self.tally.unauthorised += 1;
                 return self.fail(DamageKind::Unauthorised, seq, &what);
             }
-            Standing::Erased => {
+            Assessment::Erased => {
                 self.tally.erased += 1;
                 (self.options.waive_erased, "rests on something that was erased".into(), "erased")
             }
-            Standing::NotReplayable(cause) => {
+            Assessment::NotReplayable(cause) => {
                 self.tally.not_replayable += 1;
                 (self.options.waive_not_replayable, cause, "not-replayable")
             }
@@ -148,7 +148,8 @@ impl Replay<'_> {
     }
 
     fn fail(&mut self, kind: DamageKind, seq: u64, what: &str) {
-        // What can be waived must not crowd out what cannot.
+        // The limit applies to each kind separately, so that problems which can be waived do not crowd out
+        // the others.
         let listed = self.tally.problems.iter().filter(|problem| problem.kind == kind).count();
         if listed < PROBLEMS_LISTED {
             self.tally.problems.push(Damage::at(kind, seq, format!("record {seq} {what}")));
@@ -157,20 +158,21 @@ impl Replay<'_> {
 }
 
 /// The more serious of two findings about one decision, or the first if they are as serious.
-fn worse(first: Standing, second: Standing) -> Standing {
-    let severity = |standing: &Standing| match standing {
-        Standing::Matches => 0,
-        Standing::Erased | Standing::NotReplayable(_) => 1,
-        Standing::Unauthorised(_) => 2,
-        Standing::Differs(_) => 3,
+fn worse(first: Assessment, second: Assessment) -> Assessment {
+    let severity = |assessment: &Assessment| match assessment {
+        Assessment::Matches => 0,
+        Assessment::Erased | Assessment::NotReplayable(_) => 1,
+        Assessment::Unauthorised(_) => 2,
+        Assessment::Differs(_) => 3,
     };
     if severity(&second) > severity(&first) { second } else { first }
 }
 
-/// A record's entry, its time and its payload. That is null if it has none, and `None` if erased.
-fn parse(sound: &Sound<'_>) -> Option<(Entry, DateTime<Utc>, Option<Value>)> {
-    let record: Record = serde_json::from_slice(sound.line).ok()?;
-    let body = match (sound.body, &record.payload) {
+/// Parses a record into its entry, its time and its payload. The payload is null if the record has none, and
+/// `None` if it was erased.
+fn parse(verified: &VerifiedRecord<'_>) -> Option<(Entry, DateTime<Utc>, Option<Value>)> {
+    let record: Record = serde_json::from_slice(verified.line).ok()?;
+    let body = match (verified.body, &record.payload) {
         (Some(body), _) => Some(serde_json::from_slice(body).ok()?),
         (None, None) => Some(Value::Null),
         (None, Some(_)) => None,

@@ -1,4 +1,5 @@
-//! Deciding the past again: recorded transcripts, and the log. And deciding every call that could be made.
+//! Replaying recorded transcripts and the log under a set of policies, and proving claims about every
+//! possible call.
 
 mod authority;
 mod business_keys;

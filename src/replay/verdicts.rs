@@ -12,11 +12,12 @@ use crate::policy::Bundle;
 
 /// Longer than a gate's usual limit, since an auditor's machine may be slower.
 const TIME_LIMIT: Duration = Duration::from_secs(20);
-/// Compiled bundles that are kept at once. Processes with different policies can share a log.
+/// How many compiled bundles are cached. Several may be needed, since processes with different policies can
+/// share a log.
 const BUNDLES_KEPT: usize = 16;
 
-/// What can be said of a decision. The text completes "record 7 …".
-pub(super) enum Standing {
+/// The result of checking one record. Each text completes the sentence "record 7 …".
+pub(super) enum Assessment {
     Matches,
     Differs(String),
     Unauthorised(String),
@@ -35,7 +36,8 @@ impl<'a> Verdicts<'a> {
         Self { native, evaluators: HashMap::new() }
     }
 
-    /// The arguments that an approval of this call is not bound to. Its verdict has been checked.
+    /// The arguments that an approval of this call is not bound to. Call [`Self::check`] first, which loads
+    /// the bundle.
     pub(super) fn arguments_without_effect(&self, entry: &Entry) -> &[String] {
         let evaluator = entry.bundle.as_ref().and_then(|digest| self.evaluators.get(digest)?.as_ref().ok());
         evaluator
@@ -49,9 +51,9 @@ impl<'a> Verdicts<'a> {
         entry: &Entry,
         logged: &DecisionPayload,
         load: impl FnOnce(&str) -> Result<Vec<u8>>,
-    ) -> Result<Standing> {
+    ) -> Result<Assessment> {
         let (Some(seam), Some(verdict), Some(digest)) = (entry.seam, entry.verdict, &entry.bundle) else {
-            return Ok(Standing::Differs("lacks its seam, its verdict or its policy bundle".into()));
+            return Ok(Assessment::Differs("lacks its seam, its verdict or its policy bundle".into()));
         };
         if !self.evaluators.contains_key(digest) {
             if self.evaluators.len() >= BUNDLES_KEPT {
@@ -66,9 +68,9 @@ impl<'a> Verdicts<'a> {
         Ok(match self.evaluators.get(digest) {
             Some(Ok(evaluator)) => compare(evaluator, entry, (seam, verdict), logged),
             Some(Err(cause)) => {
-                Standing::NotReplayable(format!("has policies that do not load here: {cause}"))
+                Assessment::NotReplayable(format!("has policies that do not load here: {cause}"))
             }
-            None => Standing::NotReplayable("has no policies".into()),
+            None => Assessment::NotReplayable("has no policies".into()),
         })
     }
 }
@@ -78,22 +80,23 @@ fn compare(
     entry: &Entry,
     (seam, verdict): (Seam, Verdict),
     logged: &DecisionPayload,
-) -> Standing {
+) -> Assessment {
     let tool = logged.input.pointer("/tool/name").and_then(|name| name.as_str()).unwrap_or_default();
     // A host may report the result of a tool that is not declared, which a record never names.
     let is_unnamed = seam == Seam::AfterTool && entry.tool.is_none();
     let is_same_tool = is_unnamed || entry.tool.as_deref().unwrap_or_default() == tool;
     if verdict != Verdict::Deny && !(logged.asked && is_same_tool) {
-        return Standing::Differs(format!("says {verdict}, but no policy was asked about that"));
+        return Assessment::Differs(format!("says {verdict}, but no policy was asked about that"));
     }
     let mut findings = if logged.asked { evaluator.judge(seam, logged.input.clone()) } else { Vec::new() };
     let overran =
         |finding: &Finding| !finding.shadow && matches!(finding.claim, Claim::Fault { overran: true, .. });
     if findings.iter().any(overran) || (verdict == Verdict::Deny && logged.findings.iter().any(overran)) {
-        return Standing::NotReplayable("has a policy that ran out of time".into());
+        return Assessment::NotReplayable("has a policy that ran out of time".into());
     }
 
-    // The gate's own findings rest on its ledger, and are taken as given. None of them can allow.
+    // The gate's own findings depend on its ledger, so they are taken from the log. None of them can allow a
+    // call.
     let absent: Vec<_> = evaluator.absent(seam).collect();
     let is_given = |finding: &&Finding| match finding.claim {
         _ if absent.contains(&finding.policy.as_str()) => true,
@@ -106,25 +109,25 @@ fn compare(
     let named = |rules: &[String]| if rules.is_empty() { "no rule".into() } else { rules.join(", ") };
     if (again.verdict, &again.rules) != (verdict, &entry.rules) {
         let (said, given) = (named(&entry.rules), named(&again.rules));
-        return Standing::Differs(format!(
+        return Assessment::Differs(format!(
             "says {verdict} by {said}, but its policies give {} by {given}",
             again.verdict
         ));
     }
     // A record from before rules had ids has none, whatever its policies' comments say.
     if !entry.rule_ids.is_empty() && entry.rule_ids != again.rule_ids() {
-        return Standing::Differs("gives its rules other ids than its policies do".into());
+        return Assessment::Differs("gives its rules other ids than its policies do".into());
     }
     // Approvals are checked against the logged pauses, so those must be the real ones.
     let is_logged = |pause: &Finding| logged.findings.iter().any(|found| found.is_same_but_for_names(pause));
     if !findings.iter().filter(|finding| finding.pause_key().is_some()).all(is_logged) {
-        return Standing::Differs("leaves out a pause that its policies ask for".into());
+        return Assessment::Differs("leaves out a pause that its policies ask for".into());
     }
     match absent.as_slice() {
         [_, ..] if logged.asked => {
-            Standing::NotReplayable(format!("was decided with Rust code ({})", absent.join(", ")))
+            Assessment::NotReplayable(format!("was decided with Rust code ({})", absent.join(", ")))
         }
-        _ => Standing::Matches,
+        _ => Assessment::Matches,
     }
 }
 
@@ -147,12 +150,12 @@ mod tests {
             "findings": [Finding { id: None, title: None, ..named }],
         });
         let logged = serde_json::from_value(logged).unwrap();
-        let standing = |ids| {
+        let assessment = |ids| {
             let entry = serde_json::from_value(json!({"rules": ["p.rego:5"], "rule_ids": ids})).unwrap();
             compare(&evaluator, &entry, (Seam::AfterModel, Verdict::Pause), &logged)
         };
-        assert!(matches!(standing(json!({})), Standing::Matches));
-        assert!(matches!(standing(json!({"p.rego:5": ["review"]})), Standing::Matches));
-        assert!(matches!(standing(json!({"p.rego:5": ["other"]})), Standing::Differs(_)));
+        assert!(matches!(assessment(json!({})), Assessment::Matches));
+        assert!(matches!(assessment(json!({"p.rego:5": ["review"]})), Assessment::Matches));
+        assert!(matches!(assessment(json!({"p.rego:5": ["other"]})), Assessment::Differs(_)));
     }
 }

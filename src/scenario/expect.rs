@@ -1,4 +1,4 @@
-//! What a step must lead to, and the comparison with what it did lead to.
+//! A step's expectations, and comparing them with what happened.
 
 use serde_json::{Map, Value, json};
 
@@ -23,12 +23,12 @@ pub(super) enum Subject {
     Answer,
 }
 
-/// Keys and the values that they must have. With none, the step must simply go through.
+/// Keys and the values that they must have. With none, the step only has to succeed.
 #[derive(Default)]
 pub(super) struct Expect(Vec<(&'static str, Value)>);
 
 /// What a step led to.
-pub(super) struct Seen {
+pub(super) struct Observed {
     /// By the keys of `expect`.
     pub values: Map<String, Value>,
     pub trace: Trace,
@@ -90,13 +90,14 @@ impl Expect {
         self.0.iter().any(|(key, _)| keys.contains(key))
     }
 
-    pub(super) fn check(&self, seen: &Seen) -> Option<Failure> {
+    pub(super) fn check(&self, seen: &Observed) -> Option<Failure> {
         let mut mismatches: Vec<_> =
             self.0.iter().filter_map(|(key, expected)| compare(key, expected, seen)).collect();
         let decision = seen.trace.decisions.last();
         let mut notes = decision.map(grounds).unwrap_or_default();
 
-        // Or `lacks`, and every step that builds on this one, would pass because nothing happened.
+        // Unless the step expects otherwise, it must succeed. If it did not, `lacks` and later steps could
+        // pass only because nothing happened.
         if !self.has(&["verdict", "status", "reasons", "message"]) {
             if decision.is_some_and(|decision| decision.verdict != Verdict::Allow) {
                 mismatches.splice(..0, compare("verdict", &json!(Verdict::Allow), seen));
@@ -111,7 +112,8 @@ impl Expect {
         if seen.get("status") == "refused" {
             notes.extend(seen.get("message").as_str().map(String::from));
         }
-        let unforeseen = decision.is_some_and(is_accident) && !self.has(&["reasons", "message", "contains"]);
+        let unforeseen =
+            decision.is_some_and(is_unintended_denial) && !self.has(&["reasons", "message", "contains"]);
         if unforeseen && mismatches.is_empty() {
             notes.push(
                 "no rule chose this denial; if it is the one that you mean, expect its `reasons`".into(),
@@ -126,7 +128,7 @@ impl Expect {
     }
 }
 
-impl Seen {
+impl Observed {
     /// `message` is what the model, the user or the approver is told.
     pub(super) fn new(message: String, trace: Trace) -> Self {
         let alerts = sorted(trace.alerts.iter().map(|alert| alert.message.clone()).collect());
@@ -148,7 +150,8 @@ impl Seen {
         self
     }
 
-    /// An allow is the work of every seam that the step passed, and any other verdict of the last.
+    /// For an allow, the rules of every seam that the step passed. For any other verdict, those of the last
+    /// seam.
     fn deciding_rules(&self) -> Vec<String> {
         let verdict = self.trace.decisions.last().map(|last| last.verdict);
         let deciding = self.trace.decisions.iter().filter(|decision| Some(decision.verdict) == verdict);
@@ -170,7 +173,7 @@ fn read_used(fields: &mut Fields, budgets: &[&str]) -> Result<Option<Map<String,
     Ok(Some(used))
 }
 
-fn compare(key: &'static str, expected: &Value, seen: &Seen) -> Option<Mismatch> {
+fn compare(key: &'static str, expected: &Value, seen: &Observed) -> Option<Mismatch> {
     let got = match (key, expected) {
         ("contains" | "lacks", Value::Array(texts)) => {
             let message = seen.get("message").as_str().unwrap_or_default();
@@ -197,7 +200,7 @@ fn compare(key: &'static str, expected: &Value, seen: &Seen) -> Option<Mismatch>
 
 /// Whether a broken policy or a malformed call led to the denial. Either would satisfy a bare
 /// `expect: deny` while the rule under test did nothing.
-fn is_accident(decision: &Decision) -> bool {
+fn is_unintended_denial(decision: &Decision) -> bool {
     decision.enforced().any(|finding| {
         let own = finding.rule.strip_prefix(GATE).filter(|_| finding.policy == GATE);
         matches!(finding.claim, Claim::Fault { .. }) || matches!(own, Some(":arguments" | ":unknown_tool"))

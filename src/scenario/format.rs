@@ -1,4 +1,5 @@
-//! From a scenario file's document to scenarios. Whatever could make one pass by mistake is refused.
+//! Parsing a scenario file's document into scenarios. Anything that could make a scenario pass by mistake is
+//! refused.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -55,9 +56,9 @@ pub(super) enum Action {
     Wait(TimeDelta),
 }
 
-/// What a file passes on to its scenarios, and a scenario to its steps.
+/// The defaults that a scenario inherits from its file, and a step from its scenario.
 #[derive(Clone)]
-struct Setting<'a> {
+struct Defaults<'a> {
     budgets: &'a [&'a str],
     principals: &'a BTreeMap<String, Principal>,
     who: Option<Principal>,
@@ -85,9 +86,11 @@ impl Stage {
         let budgets: Vec<_> = self.settings.budgets.keys().map(String::as_str).collect();
         let who = principals.is_empty().then(|| Principal::new("tester"));
         let now = DateTime::from_timestamp(DEFAULT_NOW, 0).unwrap_or_default();
-        let (catalog, agent, lookups) = (self.rules.catalog(), None, Map::new());
-        let setting =
-            Setting { budgets: &budgets, principals: &principals, who, now, catalog, agent, lookups }
+        let catalog = self.rules.catalog();
+        let agent = None;
+        let lookups = Map::new();
+        let defaults =
+            Defaults { budgets: &budgets, principals: &principals, who, now, catalog, agent, lookups }
                 .narrowed(&mut fields)?;
 
         let mut scenarios = BTreeMap::new();
@@ -96,7 +99,7 @@ impl Stage {
                 Some(name @ Value::String(_)) => format!("scenario {name}"),
                 _ => format!("scenario {number}"),
             };
-            let scenario = setting.scenario(written).map_err(within(&place))?;
+            let scenario = defaults.scenario(written).map_err(within(&place))?;
             if scenarios.insert(scenario.name.clone(), (number, scenario)).is_some() {
                 return Err(format!("{place}: another has the same name; rename one"));
             }
@@ -105,7 +108,7 @@ impl Stage {
     }
 }
 
-impl Setting<'_> {
+impl Defaults<'_> {
     fn narrowed(&self, fields: &mut Fields) -> Result<Self, String> {
         let who = fields.text("as")?.map(|name| self.principal(&name)).transpose()?;
         let now = fields.take("now", "a time with its zone, like 2026-03-02T09:00:00Z")?;
@@ -115,7 +118,8 @@ impl Setting<'_> {
             .unwrap_or_default();
         given.keys().try_for_each(|name| one_of("look-up", name, &self.catalog.all_lookup_names()))?;
         let lookups = self.lookups.clone().into_iter().chain(given).collect();
-        let (who, now) = (who.or_else(|| self.who.clone()), now.unwrap_or(self.now));
+        let who = who.or_else(|| self.who.clone());
+        let now = now.unwrap_or(self.now);
         Ok(Self { who, now, agent, lookups, ..self.clone() })
     }
 
@@ -135,7 +139,8 @@ impl Setting<'_> {
         Ok(Action::Call { request: request.into(), outcome: outcome(fields)? })
     }
 
-    /// A misspelt name would have no roles, and so meet every denial that is expected of it.
+    /// Refuses an unknown name. A misspelt one would have no roles, so every expected denial would pass for
+    /// the wrong reason.
     fn principal(&self, name: &str) -> Result<Principal, String> {
         let known = self.principals.get(name).cloned();
         known.or_else(|| self.principals.is_empty().then(|| Principal::new(name))).ok_or_else(|| {
@@ -147,14 +152,14 @@ impl Setting<'_> {
     fn scenario(&self, written: Value) -> Result<Scenario, String> {
         let mut fields = Fields::new(written, &["name", "steps", "as", "now", "agent", "lookups"])?;
         let name = fields.text("name")?.filter(|name| !name.trim().is_empty()).ok_or("it needs a `name`")?;
-        let setting = self.narrowed(&mut fields)?;
-        let step = |(step, number): (_, usize)| setting.step(step).map_err(within(format!("step {number}")));
+        let defaults = self.narrowed(&mut fields)?;
+        let step = |(step, number): (_, usize)| defaults.step(step).map_err(within(format!("step {number}")));
         let steps: Vec<_> =
             list(&mut fields, "steps")?.into_iter().zip(1..).map(step).collect::<Result<_, _>>()?;
         if !steps.iter().any(|step| step.expect.is_stated()) {
             return Err("it expects nothing; give a step an `expect`".into());
         }
-        Ok(Scenario { name, now: setting.now, steps })
+        Ok(Scenario { name, now: defaults.now, steps })
     }
 
     fn step(&self, written: Value) -> Result<Step, String> {
@@ -166,9 +171,9 @@ impl Setting<'_> {
         };
         let named = named.unwrap_or_default();
         let reason = fields.text("reason")?.unwrap_or_default();
-        let setting = self.narrowed(&mut fields)?;
+        let defaults = self.narrowed(&mut fields)?;
         let (action, subject) = match kind {
-            "call" => (setting.call(&named, &mut fields)?, Some(Subject::Call)),
+            "call" => (defaults.call(&named, &mut fields)?, Some(Subject::Call)),
             "prompt" => {
                 let message = match fields.text("from")? {
                     Some(tool) => Message::tool(&ToolCall::new("", tool, ""), &named, false),
@@ -190,12 +195,13 @@ impl Setting<'_> {
         };
         let (who, title) = match action {
             Action::Wait(_) => (Principal::new(""), format!("wait {named}")),
-            // Or no scenario could approve under `approvals.allow_asserted = false`.
+            // Approvers are authenticated. Otherwise no scenario could approve under
+            // `approvals.allow_asserted = false`.
             Action::Approve { .. } | Action::Reject { .. } => {
                 (self.principal(&named)?.authenticated(), format!("{kind} as {named}"))
             }
             _ => {
-                let who = setting.who.ok_or(NOBODY)?;
+                let who = defaults.who.ok_or(NOBODY)?;
                 let what = if kind == "call" { format!("call {named}") } else { kind.into() };
                 let title = format!("{what} as {}", who.id);
                 (who, title)

@@ -1,5 +1,5 @@
-//! Scenarios: steps through the real gate, on a store in memory, with the verdicts that they must
-//! meet. No tool and no model runs. `docs/testing.md` has the format.
+//! Scenario tests: steps that run through the real gate on an in-memory store, with their expected verdicts.
+//! No tool and no model runs. `docs/testing.md` describes the format.
 //!
 //! [`Stage::read`] turns a document into scenarios, and [`Stage::play`] runs one.
 
@@ -37,7 +37,7 @@ pub(crate) struct Played {
 /// Why a test failed.
 #[derive(Default, Serialize)]
 pub(crate) struct Failure {
-    /// From 1. A Rego test has none.
+    /// The step's number, from 1. A Rego test has none.
     pub step: Option<usize>,
     /// What the step did, or why a Rego test does not hold.
     pub message: String,

@@ -7,7 +7,7 @@ use chrono::{DateTime, Datelike, TimeDelta, Utc};
 use rust_decimal::Decimal;
 use serde_json::{Value, json};
 
-use super::expect::{Seen, sorted};
+use super::expect::{Observed, sorted};
 use super::format::{Action, Scenario, Step};
 use super::{Failure, Played, Stage};
 use crate::audit::Kind;
@@ -20,7 +20,7 @@ use crate::store::Store;
 /// RFC 3339 has four digits for the year.
 const LAST_YEAR: i32 = 9999;
 
-struct Play<'a> {
+struct Runner<'a> {
     stage: &'a Stage,
     gate: Gate,
     clock: Arc<Mutex<DateTime<Utc>>>,
@@ -28,17 +28,17 @@ struct Play<'a> {
     request: Option<String>,
     /// How many prompts and replies there have been. Each is a step of its own in the run.
     step: u32,
-    /// The steps at which prompts and replies are held. Repeating one resumes it there.
+    /// The step number of each prompt or reply that is paused. Repeating one resumes it at that step.
     held: BTreeMap<String, u32>,
 }
 
 impl Stage {
     pub(crate) fn play(&self, scenario: &Scenario) -> Result<Played> {
         let clock = Arc::new(Mutex::new(scenario.now));
-        let hands = Arc::clone(&clock);
-        let store = Store::in_memory()?.with_clock(move || *lock(&hands));
+        let shared_clock = Arc::clone(&clock);
+        let store = Store::in_memory()?.with_clock(move || *lock(&shared_clock));
         let gate = Gate::new(Arc::new(store), Arc::clone(&self.rules), self.settings.clone());
-        let mut play = Play { stage: self, gate, clock, request: None, step: 0, held: BTreeMap::new() };
+        let mut play = Runner { stage: self, gate, clock, request: None, step: 0, held: BTreeMap::new() };
         let failure = scenario.steps.iter().zip(1..).find_map(|(step, number)| {
             let failure = match play.take(step) {
                 Ok(seen) => step.expect.check(&seen)?,
@@ -50,13 +50,13 @@ impl Stage {
     }
 }
 
-impl Play<'_> {
-    fn take(&mut self, step: &Step) -> Result<Seen> {
+impl Runner<'_> {
+    fn take(&mut self, step: &Step) -> Result<Observed> {
         let scope = Scope { session: Some(step.session.clone()), ..Scope::of(step.who.clone()) };
-        let nothing = || Seen::new(String::new(), Trace::default());
+        let nothing = || Observed::new(String::new(), Trace::default());
         let seen = match &step.action {
             Action::Call { request, outcome } => self.call(request.clone().session(&step.session), outcome),
-            Action::User(text) => self.hear(&scope, text).map(|()| nothing()),
+            Action::User(text) => self.observe_user(&scope, text).map(|()| nothing()),
             Action::Prompt(message) => self.prompt(scope, message),
             Action::Reply(reply) => self.reply(scope, reply),
             Action::Approve { args, reason, standing } => self.answer(|id| {
@@ -70,7 +70,7 @@ impl Play<'_> {
         Ok(seen?.with("used", self.used()?))
     }
 
-    fn call(&mut self, request: CallRequest, outcome: &Result<ToolResult, ToolError>) -> Result<Seen> {
+    fn call(&mut self, request: CallRequest, outcome: &Result<ToolResult, ToolError>) -> Result<Observed> {
         let (args, result) = match self.gate.admit(request) {
             Admission::Permitted(permit, ticket) => {
                 (Some(permit.dispatch().args.clone()), self.gate.settle(ticket, outcome.clone()))
@@ -87,7 +87,7 @@ impl Play<'_> {
         self.request = result.approval.or(self.request.take());
         let released =
             matches!(result.status, CallStatus::Done | CallStatus::Failed).then(|| message.clone());
-        let seen = Seen::new(message, Trace { decisions: result.decisions, alerts: result.alerts });
+        let seen = Observed::new(message, Trace { decisions: result.decisions, alerts: result.alerts });
         Ok(seen
             .with("status", result.status)
             .with("ran", args.is_some())
@@ -95,30 +95,30 @@ impl Play<'_> {
             .with("result", released))
     }
 
-    fn hear(&self, scope: &Scope, text: &str) -> Result<()> {
+    fn observe_user(&self, scope: &Scope, text: &str) -> Result<()> {
         self.gate.observe_user(scope, text)
     }
 
-    fn prompt(&mut self, scope: Scope, message: &Message) -> Result<Seen> {
+    fn prompt(&mut self, scope: Scope, message: &Message) -> Result<Observed> {
         let key = json!([scope.principal, scope.session, message]).to_string();
         let scope = self.in_run(scope, &key).0;
         let prompt = Prompt { messages: vec![message.clone()], ..self.stage.prompt.clone() };
         let (passage, trace) = self.gate.before_model(&scope, &self.stage.model, prompt)?;
         let prompt = match self.pass(passage, key, &scope) {
             Ok(prompt) => prompt,
-            Err(message) => return Ok(Seen::new(message, trace)),
+            Err(message) => return Ok(Observed::new(message, trace)),
         };
         if let Some(Message::User { text }) = prompt.messages.first() {
-            self.hear(&scope, text)?;
+            self.observe_user(&scope, text)?;
         }
-        Ok(Seen::new(prompt.messages.iter().map(Message::text).collect(), trace)
+        Ok(Observed::new(prompt.messages.iter().map(Message::text).collect(), trace)
             .with("system", prompt.system)
             .with("tools", sorted(prompt.tools))
             .with("temperature", prompt.temperature)
             .with("max_output_tokens", prompt.max_output_tokens))
     }
 
-    fn reply(&mut self, scope: Scope, reply: &Reply) -> Result<Seen> {
+    fn reply(&mut self, scope: Scope, reply: &Reply) -> Result<Observed> {
         let key = json!([scope.principal, scope.session, reply]).to_string();
         let (scope, resumed) = self.in_run(scope, &key);
         let (passage, trace) = self.gate.after_model(
@@ -130,14 +130,14 @@ impl Play<'_> {
         let call = |call: &ToolCall| json!({"tool": call.name, "args": json::parse(&call.arguments).ok()});
         let passed = self.pass(passage, key, &scope);
         Ok(match passed {
-            Ok(reply) => {
-                Seen::new(reply.text, trace).with("calls", reply.calls.iter().map(call).collect::<Value>())
-            }
-            Err(message) => Seen::new(message, trace),
+            Ok(reply) => Observed::new(reply.text, trace)
+                .with("calls", reply.calls.iter().map(call).collect::<Value>()),
+            Err(message) => Observed::new(message, trace),
         })
     }
 
-    /// The model seams are met only in a run. Also says whether `key` was held, and is now resumed.
+    /// Puts `scope` in a run, which the model seams require. Also returns whether `key` was paused and is now
+    /// resumed.
     fn in_run(&mut self, scope: Scope, key: &str) -> (Scope, bool) {
         let held = self.held.remove(key);
         self.step += u32::from(held.is_none());
@@ -145,7 +145,7 @@ impl Play<'_> {
         (Scope { run, step: held.unwrap_or(self.step), ..scope }, held.is_some())
     }
 
-    /// The released value, or what is said in its place.
+    /// Returns the released value, or the message that replaces it after a denial or a pause.
     fn pass<T>(&mut self, passage: Passage<T>, key: String, scope: &Scope) -> Result<T, String> {
         match passage {
             Passage::Released(value) => Ok(value.into_inner()),
@@ -157,7 +157,7 @@ impl Play<'_> {
         }
     }
 
-    fn answer(&self, answer: impl FnOnce(&str) -> Result<Approval>) -> Result<Seen> {
+    fn answer(&self, answer: impl FnOnce(&str) -> Result<Approval>) -> Result<Observed> {
         let id = self
             .request
             .as_ref()
@@ -166,7 +166,7 @@ impl Play<'_> {
             Ok(approval) => (json::word(&approval.status), String::new()),
             Err(refusal) => ("refused".into(), without_id(&refusal.to_string(), id)),
         };
-        Ok(Seen::new(message, Trace::default()).with("status", status))
+        Ok(Observed::new(message, Trace::default()).with("status", status))
     }
 
     fn wait(&self, length: TimeDelta) -> Result<()> {
@@ -195,7 +195,8 @@ fn without_id(message: &str, id: &str) -> String {
     message.replace(id, "<id>")
 }
 
-/// From the log, which alone has the edits and the alerts in shadow mode.
+/// The rules that fired. They are read from the log, because only it has the edits and the alerts of shadow
+/// mode.
 fn fired(store: &Store) -> Result<BTreeSet<String>> {
     let mut fired = BTreeSet::new();
     store.read(|tx| {
@@ -206,8 +207,9 @@ fn fired(store: &Store) -> Result<BTreeSet<String>> {
             }
             let outputs =
                 ["findings", "edits"].into_iter().filter_map(|key| body.get(key)?.as_array()).flatten();
-            let sound = outputs.filter(|output| output.get("kind").is_none_or(|kind| kind != "fault"));
-            fired.extend(sound.filter_map(|output| Some(output.get("rule")?.as_str()?.to_owned())));
+            let without_faults =
+                outputs.filter(|output| output.get("kind").is_none_or(|kind| kind != "fault"));
+            fired.extend(without_faults.filter_map(|output| Some(output.get("rule")?.as_str()?.to_owned())));
             Ok(true)
         })
     })?;

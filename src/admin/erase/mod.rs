@@ -1,6 +1,7 @@
 //! Erasing payloads and rows from the store, and logging that it was done.
 //!
-//! The log is read with no lock held, and everything is then erased in small steps, so that calls go on.
+//! The log is read with no lock held, and the erasure is then done in short transactions, so that calls can
+//! continue.
 
 mod payloads;
 mod restate;
@@ -17,18 +18,17 @@ pub(crate) use retention::Retention;
 use selection::{AGE_ERASED_BEFORE, Selection, count};
 use serde::Serialize;
 use serde_json::{Value, json};
-pub(crate) use target::Target;
+pub(crate) use target::{Hold, Target};
 
-use super::holds::Hold;
 use crate::audit::{Entry, Kind};
 use crate::contract::{Error, Principal, Result};
 use crate::gate::{Gate, Scope, Transaction};
 use crate::machine::Log;
 use crate::store::Tx;
 
-/// One erasure runs at a time, among all processes.
+/// The lease that allows only one erasure at a time, across all processes.
 const LEASE: &str = "erase";
-/// Keeps a record of an erasure well under the size of a line.
+/// Keeps an erasure's record well under the size limit of a record.
 const STRETCHES_PER_RECORD: usize = 4096;
 const RESTATED_CALLS_PER_STEP: usize = 16;
 /// A small erasure takes no more steps than this, and does not pause.
@@ -41,7 +41,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 pub(crate) struct Erasure<'a> {
     pub by: &'a Principal,
     pub reason: &'a str,
-    /// A principal's erasure takes the evidence that names them in any case.
+    /// Whether to erase evidence records too. Erasing a principal always includes the evidence that names
+    /// them.
     pub includes_evidence: bool,
     pub is_dry_run: bool,
     /// Whether to rewrite the store's files afterwards, however large they are.
@@ -51,7 +52,7 @@ pub(crate) struct Erasure<'a> {
 
 #[derive(Default, Serialize)]
 pub(crate) struct Erased {
-    /// The records that concern it, whether or not they still had a payload.
+    /// The records that concern the target, whether or not they still had a payload.
     pub records: u64,
     pub payloads: u64,
     pub sessions: usize,
@@ -59,7 +60,7 @@ pub(crate) struct Erased {
     pub approvals: usize,
     /// The payloads that were old enough, and that a legal hold keeps.
     pub held: u64,
-    /// The calls among them whose outcome is unknown. They are harder to resolve once erased.
+    /// How many of the calls have an unknown outcome. They are harder to resolve once erased.
     pub unresolved: usize,
     pub dry_run: bool,
     /// Whether the database's files may still have old copies of the rows.
@@ -81,8 +82,11 @@ impl<'a> Erasure<'a> {
 
 impl Erased {
     fn of(selection: &Selection, held: u64) -> Self {
-        let (records, rows) = (selection.records, &selection.rows);
-        let (sessions, calls, approvals) = (rows.sessions.len(), rows.calls.len(), rows.approvals.len());
+        let records = selection.records;
+        let rows = &selection.rows;
+        let sessions = rows.sessions.len();
+        let calls = rows.calls.len();
+        let approvals = rows.approvals.len();
         Self {
             records,
             payloads: count(&selection.payloads),
@@ -94,7 +98,8 @@ impl Erased {
         }
     }
 
-    /// The total with a `later` erasure, whose cut-off is later too.
+    /// Adds the counts of a `later` erasure. Its cut-off is later too, so its other counts already include
+    /// this one's.
     fn and(self, later: Self) -> Self {
         Self {
             payloads: self.payloads + later.payloads,
@@ -108,7 +113,8 @@ impl Erased {
 }
 
 pub(crate) fn erase(gate: &Gate, target: &Target, how: &Erasure<'_>) -> Result<Erased> {
-    let (store, scope) = (gate.store(), Scope::of(how.by.clone()));
+    let store = gate.store();
+    let scope = Scope::of(how.by.clone());
     gate.actor(&scope).require_whole_deployment("an erasure")?;
     target.check(gate)?;
     if how.is_dry_run {
@@ -133,7 +139,7 @@ pub(crate) fn erase(gate: &Gate, target: &Target, how: &Erasure<'_>) -> Result<E
     Ok(erased)
 }
 
-/// How many payloads a hold of `target` keeps, beside those of the holds' own records.
+/// How many payloads a legal hold on `target` protects, not counting those of the holds' own records.
 pub(crate) fn count_held(gate: &Gate, target: &Target) -> Result<u64> {
     Selection::of(gate, target, true).map(|held| count(&held.payloads) - held.hold_payloads)
 }
@@ -173,7 +179,8 @@ impl Plan {
                 "several principals have {target}; say whose with --principal"
             )));
         }
-        // Retention goes on around a hold. Any other erasure is whole or does not start.
+        // An erasure by age skips whatever is under a legal hold. Any other erasure is refused if it overlaps
+        // one.
         let mut spared_payloads = 0;
         if matches!(target, Target::Age { .. }) {
             spared_payloads = held.drain(..).map(|held| selection.leave_out(&held)).sum();
@@ -198,7 +205,8 @@ impl Plan {
 
     /// Erases the rows, and logs which payloads are to go.
     fn carry_out(mut self, steps: &mut Steps<'_>, scope: &Scope, how: &Erasure<'_>) -> Result<Erased> {
-        let (store, is_by_age) = (steps.gate.store(), matches!(self.selection.target, Target::Age { .. }));
+        let store = steps.gate.store();
+        let is_by_age = matches!(self.selection.target, Target::Age { .. });
         self.require_no_hold()?;
         if !is_by_age {
             self.selection.rows.require_idle_sessions(store)?;
@@ -212,9 +220,11 @@ impl Plan {
             })?;
         }
 
-        let (mut logged, mut erased) = (None, Erased::default());
+        let mut logged = None;
+        let mut erased = Erased::default();
         while logged.is_none() || !self.selection.rows.is_empty() {
-            let (mut done, mut records) = (Default::default(), 0..0);
+            let mut done = Default::default();
+            let mut records = 0..0;
             if logged.is_none() || is_by_age {
                 self.selection.read_most(store)?;
             }
@@ -222,7 +232,8 @@ impl Plan {
                 if work.tx.holds::<Hold>()?.iter().any(|hold| !self.holds.contains(hold)) {
                     return Err(payloads::stopped_by_hold());
                 }
-                // What is used again meanwhile is no longer old.
+                // Catch up with the log under the lock. For an erasure by age, do so at every step, since a
+                // row that has been used again is no longer old.
                 if logged.is_none() || is_by_age {
                     self.selection.read_rest(work.tx)?;
                 }
@@ -240,7 +251,8 @@ impl Plan {
             self.selection.rows.remove(&done);
             logged = Some(records);
         }
-        // Until now the payloads had to stay, since they are how a second try would find the rows.
+        // Only now may the payloads be erased. If the erasure had failed earlier, a retry would have needed
+        // them to find the rows.
         if let Some(records) = logged.filter(|records| !records.is_empty()) {
             steps.write(&|tx| match tx.holds::<Hold>()?.iter().all(|hold| self.holds.contains(hold)) {
                 true => payloads::note_unfinished(tx, &records),
@@ -250,12 +262,12 @@ impl Plan {
         Ok(erased)
     }
 
-    /// Writes the erasure's records, and gives their numbers.
+    /// Writes the erasure's records, and returns their `seq`s.
     fn log(&self, work: &Transaction<'_>, how: &Erasure<'_>) -> Result<Range<u64>> {
         let target = &self.selection.target;
         rows::erase_traces(work.tx, &self.selection)?;
         let payload = match target {
-            // Someone who erases themselves must not be named again for it.
+            // When someone erases their own data, the erasure's record must not name them again.
             _ if target.person().is_some_and(|person| person.is_exactly(how.by)) => Value::Null,
             Target::Age { before } => json!({"by": how.by, "reason": how.reason, "before": before}),
             _ => json!({"by": how.by, "reason": how.reason}),
@@ -271,7 +283,7 @@ impl Plan {
     }
 }
 
-/// Takes the store's lock again and again, and leaves it free for at least as long in between.
+/// Runs an erasure's transactions, and sleeps between them so that other writers can take the store's lock.
 struct Steps<'a> {
     gate: &'a Gate,
     is_stopped: &'a dyn Fn() -> bool,

@@ -1,7 +1,7 @@
-//! Taking out the payloads that an erasure's records name, a few at a time.
+//! Removing the payloads that an erasure's records list, a few at a time.
 //!
-//! Those records are written first, and the store notes that they are unfinished. So if the process dies, the
-//! next erasure or a running server finishes the job.
+//! Those records are written first, and the store marks the erasure as unfinished. So if the process dies,
+//! the next erasure or a running server completes it.
 
 use std::ops::Range;
 
@@ -17,7 +17,7 @@ const STEP_BYTES: u64 = 256 * 1024;
 /// How many payloads' sizes are read at once.
 const LISTED_PAYLOADS: i64 = 2048;
 
-/// The records of the erasure whose payloads may still be there.
+/// The `seq`s of the records of an unfinished erasure, if there is one.
 pub(super) fn unfinished(tx: &Tx<'_>) -> Result<Option<Range<u64>>> {
     Ok(tx.meta(UNFINISHED)?.and_then(|text| serde_json::from_str(&text).ok()))
 }
@@ -26,12 +26,12 @@ pub(super) fn note_unfinished(tx: &Tx<'_>, records: &Range<u64>) -> Result<()> {
     tx.set_meta(UNFINISHED, &json::text(records))
 }
 
-/// Stops an erasure where it is.
+/// Clears the mark of an unfinished erasure. An erasure that is running stops at its next step.
 pub(in crate::admin) fn abandon_unfinished(tx: &Tx<'_>) -> Result<()> {
     tx.set_meta(UNFINISHED, "")
 }
 
-/// Says whether there was anything to finish.
+/// Removes the payloads of the unfinished erasure. Returns false if there was none.
 pub(super) fn finish(steps: &mut Steps<'_>) -> Result<bool> {
     let store = steps.gate.store();
     let Some(records) = store.read(unfinished)? else { return Ok(false) };
@@ -73,7 +73,9 @@ pub(super) fn includes(stretches: &[Stretch], seq: u64) -> bool {
 }
 
 fn in_steps(sizes: &[(u64, u64)]) -> Vec<Vec<Stretch>> {
-    let (mut steps, mut payloads, mut bytes) = (Vec::<Vec<Stretch>>::new(), 0, 0);
+    let mut steps = Vec::<Vec<Stretch>>::new();
+    let mut payloads = 0;
+    let mut bytes = 0;
     for (seq, size) in sizes {
         match steps.last_mut().filter(|_| payloads < STEP_PAYLOADS && bytes + size <= STEP_BYTES) {
             Some(step) => extend(step, *seq),

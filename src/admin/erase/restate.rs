@@ -1,4 +1,5 @@
-//! Evidence for the calls that were sent before their tool declared any. An erasure copies it out first.
+//! Writing evidence records for calls that were sent before their tool declared evidence fields. An erasure
+//! copies those fields out of the payloads before it removes them.
 
 use std::collections::BTreeMap;
 
@@ -43,7 +44,8 @@ impl Restatements {
         self.lacking.extend(story.filter(lacks).and_then(|story| Some((story.call.clone()?, story))));
     }
 
-    /// For each such call: the record of its decision, and the records to write. Later records are not followed.
+    /// For each call that lacks evidence, returns the `seq` of its decision and the evidence records to
+    /// write. After this, [`Self::follow`] does nothing.
     pub(super) fn take(&mut self, pseudonyms: &Pseudonyms) -> Vec<(u64, Vec<(Entry, Value)>)> {
         std::mem::take(&mut self.stories).finish().for_each(|story| self.keep(Some(story)));
         let Self { terms, lacking, .. } = std::mem::take(self);
@@ -63,8 +65,9 @@ impl Restatements {
             let input = json!({"args": args, "lookups": lookups, "result": result, "principal": principal});
             let own =
                 terms.get(&story.tool).map(|terms| terms.payload(&input, pseudonyms)).unwrap_or_default();
-            // An earlier release logged these two only in payloads.
-            let (error, by_hand) = (story.outcome == Outcome::Error, story.resolved_by.is_some());
+            // An earlier release logged `error` and `by_hand` only in payloads, so copy them into the record.
+            let error = story.outcome == Outcome::Error;
+            let by_hand = story.resolved_by.is_some();
             let restated = Entry { error, by_hand, ..entry("restated", &story.requester) };
             let approvers = story.approvals().filter_map(|answer| {
                 Some((entry("approver", &answer.by), evidence::of_approver(answer.by.name.as_ref()?)))

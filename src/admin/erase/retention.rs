@@ -23,10 +23,11 @@ pub(crate) struct Retention {
 }
 
 impl Retention {
-    /// Erases whatever has been kept for long enough. `how` gives all but the target.
+    /// Erases whatever is past its retention period. `how` has the options for each erasure.
     pub(crate) fn apply(self, gate: &Gate, how: &Erasure<'_>) -> Result<Erased> {
         let mut total = Erased::default();
-        // Evidence first: it is kept longer, so that takes the older payloads without restating anything.
+        // Erase by the evidence period first. It is the longer one, so the oldest payloads go without their
+        // evidence being restated.
         for (kept, includes_evidence) in [(self.evidence, true), (self.payloads, false)] {
             if let Some(kept) = kept {
                 let target = Target::Age { before: before(gate.store().now(), kept) };
@@ -37,10 +38,11 @@ impl Retention {
         Ok(total)
     }
 
-    /// Finishes an interrupted erasure, and applies the retention if no process has done so for a tenth of it,
-    /// or for a day. It gives way to an erasure that is under way.
+    /// Finishes any interrupted erasure. Then applies the retention, unless some process has done so within
+    /// [`Self::interval`]. Does nothing while another erasure is running.
     pub(crate) fn keep_up(self, gate: &Gate, is_stopped: &dyn Fn() -> bool) -> Result<()> {
-        let (store, now) = (gate.store(), gate.store().now());
+        let store = gate.store();
+        let now = gate.store().now();
         let (last, unfinished) = store.read(|tx| Ok((tx.meta(LAST_RUN)?, payloads::unfinished(tx)?)))?;
         let last = last.and_then(|time| time.parse::<DateTime<Utc>>().ok()).filter(|last| *last <= now);
         let is_due =
@@ -71,10 +73,11 @@ fn before(now: DateTime<Utc>, length: Duration) -> DateTime<Utc> {
     start.unwrap_or(DateTime::UNIX_EPOCH).max(DateTime::UNIX_EPOCH)
 }
 
-/// Deletes the charges from before `cut_off` that no budget's window reaches. Each account keeps the latest of
-/// them, which has its running total.
+/// Deletes the charges from before `cut_off` that are outside every budget's window. Each account keeps the
+/// latest such charge, because it holds the running total.
 pub(super) fn delete_old_charges(steps: &mut Steps<'_>, cut_off: DateTime<Utc>) -> Result<()> {
-    let (store, budgets) = (steps.gate.store(), steps.gate.settings().budgets.values());
+    let store = steps.gate.store();
+    let budgets = steps.gate.settings().budgets.values();
     let rolling = budgets
         .filter_map(|budget| if let Window::Rolling(length) = budget.window { Some(length) } else { None });
     let horizon = cut_off.min(before(store.now(), rolling.fold(CALENDAR_WINDOW, Duration::max)));

@@ -17,7 +17,8 @@ impl Rows {
         self.sessions.is_empty() && self.calls.is_empty() && self.approvals.is_empty()
     }
 
-    /// Those that the next step erases. Sessions go before calls, since a call stays for as long as its run does.
+    /// The rows to erase in the next transaction. Sessions go before calls, since a call is kept for as long
+    /// as its run is.
     pub(super) fn next_step(&self) -> Self {
         let calls = if self.sessions.len() > STEP_SESSIONS { 0 } else { STEP_ROWS };
         Self {
@@ -41,7 +42,8 @@ impl Rows {
         let tx = work.tx;
         if let Target::Age { before } = target {
             for session in &self.sessions {
-                // A run that has only just resumed it has no record yet.
+                // Skip a session that is in use. A run that has only just resumed it has written no record
+                // yet.
                 if tx.store.try_lease(&session_lease(session))?.is_some() {
                     tx.erase_session(session)?;
                 }
@@ -57,7 +59,7 @@ impl Rows {
         self.sessions.iter().try_for_each(|session| tx.erase_session(session))
     }
 
-    /// Work that is under way would write the same things again.
+    /// Fails if a run is active in one of the sessions, because it would write the erased data again.
     pub(super) fn require_idle_sessions(&self, store: &Store) -> Result<()> {
         for session in &self.sessions {
             if store.try_lease(&session_lease(session))?.is_none() {
@@ -78,7 +80,7 @@ fn busy(what: &str) -> Error {
     Error::failed(format!("{what} is still going. Wait for it, or stop it, and then erase again"))
 }
 
-/// Erases what the target left outside its own sessions, calls and requests.
+/// Erases the target's data that is stored outside its own sessions, calls and requests.
 pub(super) fn erase_traces(tx: &Tx<'_>, selection: &Selection) -> Result<()> {
     if let Some(person) = selection.target.person() {
         return erase_name(tx, &person, selection);
@@ -90,7 +92,8 @@ pub(super) fn erase_traces(tx: &Tx<'_>, selection: &Selection) -> Result<()> {
     selection.runs.iter().try_for_each(|run| tx.erase_notes(None, Some(run)))?;
     for ((tenant, collection, key), values) in &selection.remembered {
         let found = tx.tenant_state(tenant, &[vec![collection, key]])?;
-        // An entry that someone else has written since is no longer theirs.
+        // Erase the entry only if it still has a value that the target wrote. Someone else may have
+        // overwritten it.
         if found.iter().flat_map(|part| &part.entries).flatten().any(|(_, _, value)| values.contains(value)) {
             tx.erase_tenant_entry(tenant, collection, key)?;
         }
@@ -98,7 +101,8 @@ pub(super) fn erase_traces(tx: &Tx<'_>, selection: &Selection) -> Result<()> {
     Ok(())
 }
 
-/// Takes a person's name off what stays, because it is someone else's or still in force.
+/// Removes a person's name from the rows that stay, because they belong to someone else or are still in
+/// force.
 fn erase_name(tx: &Tx<'_>, person: &Principal, theirs: &Selection) -> Result<()> {
     let pseudonym = tx.store.pseudonym(person);
     tx.erase_accounts(&pseudonym)?;
@@ -112,11 +116,11 @@ fn erase_name(tx: &Tx<'_>, person: &Principal, theirs: &Selection) -> Result<()>
     tx.erase_tenant_state(Some(&pseudonym), None)?;
     for id in &theirs.answered {
         let Some(mut approval) = tx.stored_approval(id)? else { continue };
-        // A standing approval must not go on with nobody to answer for it.
+        // End any standing approval that they gave, since nobody would be accountable for it.
         if approval.votes.iter().any(|vote| vote.by.is_exactly(person) && vote.standing.is_some()) {
             approval.end_standing(Vote::new(Principal::new(NOBODY), tx.now, ""));
         }
-        // A vote with no name could be cast a second time, so an open request loses it.
+        // Remove their vote from an open request. If it stayed without a name, they could vote a second time.
         if approval.is_open() && !approval.has_lapsed(tx.now) {
             approval.votes.retain(|vote| !vote.by.is_exactly(person));
             if approval.unmet().next().is_some() {

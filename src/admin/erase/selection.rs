@@ -34,12 +34,12 @@ pub(super) struct Rows {
 /// The tenant's name, a collection and a key.
 pub(super) type StateKey = (String, String, String);
 
-/// What belongs to a target, as far as the log has been read.
+/// What belongs to a target, in the part of the log that has been read so far.
 pub(super) struct Selection {
     pub target: Target,
     pub rows: Rows,
     pub payloads: Vec<Stretch>,
-    /// The records that concern it, whether or not they still have a payload.
+    /// How many records concern the target, whether or not they still have a payload.
     pub records: u64,
     /// How many of the payloads are those of legal holds, which name their targets.
     pub hold_payloads: u64,
@@ -47,9 +47,10 @@ pub(super) struct Selection {
     pub answered: BTreeSet<String>,
     /// The runs in a subject's or a session's conversation, which may have written notes.
     pub runs: BTreeSet<String>,
-    /// The times of the halts that they set, in microseconds. A halt itself has a name and no tenant.
+    /// The times of the halts that the principal set, in microseconds. A halt's row has a name but no tenant,
+    /// so the name alone is ambiguous.
     pub halts: BTreeSet<i64>,
-    /// The values that its calls had remembered for their tenant.
+    /// The values that the target's calls wrote to their tenant's state.
     pub remembered: BTreeMap<StateKey, Vec<Value>>,
     pub restatements: Restatements,
     /// How many records have been read.
@@ -57,7 +58,8 @@ pub(super) struct Selection {
     includes_evidence: bool,
     /// The principal, with their pseudonym.
     person: Option<(Principal, String)>,
-    /// The ids of their tokens, whose name the decisions on other people's calls hold.
+    /// The ids of the principal's tokens. Decisions on calls that such a token made for other people also
+    /// hold the principal's name.
     tokens: BTreeSet<String>,
     /// The pseudonym of the subject's tenant, and the path at which each tool names the subject.
     subject: (Option<String>, BTreeMap<String, FieldPath>),
@@ -107,7 +109,8 @@ impl Selection {
                     store.tenant_pseudonym(tenant),
                     gate.rules().catalog().specs().filter_map(path).collect(),
                 );
-                // A conversation comes before the call that shows whom it is about, so the log is read twice.
+                // A conversation is logged before the call that shows which subject it is about, so the log
+                // is read twice.
                 selection.read_most(store)?;
                 (selection.read, selection.records, selection.hold_payloads) = (0, 0, 0);
                 selection.payloads.clear();
@@ -168,14 +171,15 @@ impl Selection {
         Ok(())
     }
 
-    /// What operators did is evidence too, which the passing of time alone does not erase.
+    /// Whether the record counts as evidence. For an erasure by age, that includes the records of operators'
+    /// actions.
     fn is_evidence(&self, entry: &Entry) -> bool {
         use Kind::{Erasure, Halt, Hold, Key, Pin, Policy, State, Token};
         let is_operators = matches!(entry.kind, Erasure | Halt | Hold | Key | Pin | Policy | State | Token);
         entry.kind == Kind::Evidence || (is_operators && matches!(self.target, Target::Age { .. }))
     }
 
-    /// Whether the record is the target's own. If so, the rows that it names are noted.
+    /// Whether the record belongs to the target. If so, the rows that it names are added to the selection.
     fn claim<'a>(&mut self, record: &Record, has_payload: bool, told: &dyn Fn() -> &'a Told) -> bool {
         let entry = &record.entry;
         let is_own = match &self.target {
@@ -200,7 +204,8 @@ impl Selection {
             }
             (Kind::Decision | Kind::Run | Kind::Session, status) => {
                 self.rows.sessions.extend(entry.session.clone());
-                // A repeat names the call of whoever came first. A resend makes the call's body theirs.
+                // A repeat names the original caller's call, which is not the target's. After a resend, the
+                // call's stored body is the target's.
                 self.rows
                     .calls
                     .extend(entry.call.clone().filter(|_| matches!(status, Some("dispatch" | "resend"))));
@@ -215,7 +220,8 @@ impl Selection {
         let path = entry.tool.as_ref().and_then(|tool| paths.get(tool)).filter(|_| entry.tenant == *tenant);
         let is_about_them =
             path.filter(|_| matches!(entry.kind, Kind::Decision | Kind::Approval)).is_some_and(|path| {
-                let (fields, wanted) = (told().call_fields(), normalized_text(value));
+                let fields = told().call_fields();
+                let wanted = normalized_text(value);
                 // The arguments of a malformed call are logged as text.
                 fields.at(path).into_iter().any(|found| normalized(found) == wanted)
                     || fields.args.as_str().is_some_and(|text| text.contains(value))
@@ -228,7 +234,8 @@ impl Selection {
             self.rows.approvals.extend(entry.approval.clone());
             self.rows.sessions.extend(entry.session.clone());
         }
-        // The conversation around such a call is about them too. Its other calls may be about other people.
+        // The conversation around a call about the subject is selected too. Its other calls are not, since
+        // they may be about other people.
         let is_of_a_call =
             entry.call.is_some() || matches!(entry.seam, Some(Seam::BeforeTool | Seam::AfterTool));
         let is_conversation = !is_of_a_call && among(&self.rows.sessions, &entry.session);
@@ -237,7 +244,8 @@ impl Selection {
     }
 
     fn claim_by_age(&mut self, before: DateTime<Utc>, record: &Record, has_payload: bool) -> bool {
-        let (entry, time) = (&record.entry, record.time.parse::<DateTime<Utc>>().ok());
+        let entry = &record.entry;
+        let time = record.time.parse::<DateTime<Utc>>().ok();
         let is_in_use =
             among(&self.in_use.calls, &entry.call) || among(&self.in_use.approvals, &entry.approval);
         let is_old = time.is_some_and(|time| time < before) && !is_in_use;
@@ -279,7 +287,7 @@ impl Selection {
         })
     }
 
-    /// Whether someone else's record holds something of the target's.
+    /// Whether a record that belongs to someone else contains some of the target's data.
     fn is_quoted<'a>(&self, entry: &Entry, told: &dyn Fn() -> &'a Told) -> bool {
         if matches!(self.target, Target::Age { .. }) {
             return false;
@@ -314,7 +322,7 @@ impl Selection {
         shares_rows || without(&self.payloads, &other.payloads) != self.payloads
     }
 
-    /// Leaves out whatever `held` has, and says how many payloads that spares.
+    /// Removes from this selection whatever is in `held`, and returns how many payloads that spares.
     pub(super) fn leave_out(&mut self, held: &Self) -> u64 {
         let before = count(&self.payloads);
         self.payloads = without(&self.payloads, &held.payloads);
@@ -340,7 +348,8 @@ pub(super) fn count(stretches: &[Stretch]) -> u64 {
     stretches.iter().map(|(first, last)| last - first + 1).sum()
 }
 
-/// Both lists, and the result, are in ascending order.
+/// The ranges of the first list, without those in `removed`. Both lists, and the result, are in ascending
+/// order.
 fn without(stretches: &[Stretch], removed: &[Stretch]) -> Vec<Stretch> {
     let mut left = Vec::new();
     for &(mut first, last) in stretches {

@@ -19,13 +19,13 @@ pub(crate) enum Target {
         tenant: String,
         id: String,
     },
-    /// Without `principal`, it is the session of whoever has one with this name.
+    /// Without `principal`, this is the session with this name, whoever owns it.
     Session {
         tenant: String,
         principal: Option<String>,
         name: String,
     },
-    /// Whom calls are about, as their tools' `subjects` say.
+    /// A data subject, such as a customer. Each tool's `subjects` setting says which argument names one.
     Subject {
         tenant: String,
         kind: String,
@@ -35,6 +35,16 @@ pub(crate) enum Target {
         before: DateTime<Utc>,
     },
     All,
+}
+
+/// A legal hold, as it is stored. No erasure may remove anything of its target.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Hold {
+    pub id: String,
+    pub target: Target,
+    pub by: String,
+    pub at: DateTime<Utc>,
+    pub reason: String,
 }
 
 impl Target {
@@ -58,7 +68,8 @@ impl Target {
         }
     }
 
-    /// A kind of subject that no tool declares would match nothing, and so erase or hold nothing.
+    /// Refuses a kind of subject that no tool declares. It would match nothing, and so silently erase or hold
+    /// nothing.
     pub(in crate::admin) fn check(&self, gate: &Gate) -> Result<()> {
         let Self::Subject { kind, .. } = self else { return Ok(()) };
         let rules = gate.rules();

@@ -1,7 +1,8 @@
 //! The search index of a store's log.
 //!
-//! The writer never touches it. A server adds new records in the background, and a search first adds any that
-//! are still missing, so no search depends on that. It only says which records may match.
+//! The store's writer never updates the index. A server indexes new records in the background, and each
+//! search first indexes any that are still missing, so results do not depend on the server. The index returns
+//! only candidates, which the search must still check.
 
 mod segment;
 mod terms;
@@ -14,7 +15,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
-use segment::{Addition, BLOCK_RECORDS, RECORDS, Summary, UNREADABLE, bucket_ids, bucket_of, places_of};
+use segment::{Addition, BLOCK_RECORDS, RECORDS, Summary, UNREADABLE, bucket_ids, bucket_of, offsets_of};
 pub(super) use terms::{Field, Term};
 pub(super) use upkeep::first_hidden_record;
 pub(crate) use upkeep::{forget_payloads, index_more, reindex, segments_of};
@@ -23,20 +24,22 @@ use super::Scan;
 use crate::contract::Result;
 use crate::store::{Store, Tx};
 
-/// Fewer new records than this are read again by each search, which costs less than writing them.
+/// Below these sizes, each search reads the unindexed records again, which costs less than saving their
+/// postings.
 const WORTH_SAVING_RECORDS: u64 = 64;
 const WORTH_SAVING_BYTES: usize = 1 << 20;
-/// A search that cannot have the lock sooner goes on without saving.
+/// How long a search waits for the store's lock before it goes on without saving.
 const LOCK_WAIT: Duration = Duration::from_millis(250);
-/// How many segments' buckets are fetched at once: the first number, and then four times as many each time.
+/// How many segments have their buckets fetched at once. The number starts low, and grows fourfold with each
+/// fetch.
 const GROUP_SIZES: Range<usize> = 2..512;
 
 /// Which records are looked for.
 #[derive(Default)]
 pub(super) struct Query {
-    /// A record has one of the terms of each list.
+    /// A record must have at least one term from each list.
     pub terms: Vec<Vec<Term>>,
-    /// It has none of these.
+    /// A record must have none of these terms.
     pub without: Vec<Term>,
     pub since: Option<DateTime<Utc>>,
     pub until: Option<DateTime<Utc>>,
@@ -69,7 +72,8 @@ impl<'a> Index<'a> {
             let rows = tx.index_segments(0..u64::MAX)?;
             Ok(Self {
                 store,
-                // Not the end of the scan alone: one row with a huge number would make endless empty segments.
+                // The scan's end is capped, because one forged row with a huge `seq` would otherwise imply
+                // endless empty segments.
                 size: Scan::of_snapshot(tx)?.seqs.end.min(tx.log_size().unwrap_or(0).saturating_add(RECORDS)),
                 generation: tx.index_generation()?,
                 stored: rows.iter().map(|row| (row.segment, Summary::read(row))).collect(),
@@ -79,7 +83,7 @@ impl<'a> Index<'a> {
         })
     }
 
-    /// Gives `visit` the records in `seqs` that may match, in order and some at a time, until it returns false.
+    /// Passes batches of the candidate `seq`s within `seqs` to `visit`, in order, until it returns false.
     pub(super) fn candidates(
         &mut self,
         query: &Query,
@@ -92,14 +96,15 @@ impl<'a> Index<'a> {
         if latest_first {
             segments.reverse();
         }
-        let (mut left, mut group_size) = (segments.as_slice(), GROUP_SIZES.start);
+        let mut left = segments.as_slice();
+        let mut group_size = GROUP_SIZES.start;
         while !left.is_empty() {
-            // A segment that has to be read from the log is slow, so it waits until its turn has come.
+            // Indexing a segment from the log is slow, so such a segment is not fetched ahead of need.
             let is_ready = |segment: &&u64| self.missing_records(**segment) < WORTH_SAVING_RECORDS;
             let (group, rest) =
                 left.split_at(left.iter().take(group_size).take_while(is_ready).count().max(1));
-            for (segment, places) in group.iter().zip(self.places(query, group)?) {
-                let found = places.into_iter().map(|place| segment * RECORDS + u64::from(place));
+            for (segment, offsets) in group.iter().zip(self.offsets(query, group)?) {
+                let found = offsets.into_iter().map(|offset| segment * RECORDS + u64::from(offset));
                 let mut found: Vec<_> = found.filter(|seq| seqs.contains(seq) && *seq < self.size).collect();
                 if latest_first {
                     found.reverse();
@@ -113,8 +118,8 @@ impl<'a> Index<'a> {
         Ok(())
     }
 
-    /// For each of `segments`, the places that may match, in ascending order.
-    fn places(&mut self, query: &Query, segments: &[u64]) -> Result<Vec<Vec<u16>>> {
+    /// For each of `segments`, the offsets of its candidate records, in ascending order.
+    fn offsets(&mut self, query: &Query, segments: &[u64]) -> Result<Vec<Vec<u16>>> {
         segments.iter().try_for_each(|segment| self.bring_up_to_date(*segment))?;
         let terms: Vec<_> = query.terms.iter().flatten().chain(&query.without).copied().collect();
         let is_in_time =
@@ -127,8 +132,8 @@ impl<'a> Index<'a> {
             .collect();
         let mut found = BTreeMap::<(u64, Term), Vec<u16>>::new();
         self.store.read(|tx| {
-            tx.index_buckets(&ids, &mut |place, bucket| {
-                found.extend(wanted.get(place).map(|key| (*key, places_of(bucket, key.1).collect())));
+            tx.index_buckets(&ids, &mut |position, bucket| {
+                found.extend(wanted.get(position).map(|key| (*key, offsets_of(bucket, key.1).collect())));
             })
         })?;
 
@@ -136,29 +141,29 @@ impl<'a> Index<'a> {
             let summary = self.summary(*segment);
             let with_any = |terms: &[Term]| {
                 let added = self.unsaved.get(segment).map_or(&[][..], |addition| &addition.buckets);
-                let mut places = Vec::new();
+                let mut offsets = Vec::new();
                 for term in terms {
-                    places.extend(found.get(&(*segment, *term)).into_iter().flatten());
-                    places
-                        .extend(added.get(bucket_of(*term)).into_iter().flat_map(|it| places_of(it, *term)));
+                    offsets.extend(found.get(&(*segment, *term)).into_iter().flatten());
+                    offsets
+                        .extend(added.get(bucket_of(*term)).into_iter().flat_map(|it| offsets_of(it, *term)));
                 }
-                places.sort_unstable();
-                places
+                offsets.sort_unstable();
+                offsets
             };
-            // Without its rows, as while the index is rebuilt, a segment rules nothing out.
+            // If a segment's bucket rows are missing, as during a rebuild, all of its records are candidates.
             let is_lost = wanted.iter().any(|key| key.0 == *segment && !found.contains_key(key));
             let mut lists = query.terms.iter().filter(|_| !is_lost).map(|terms| with_any(terms));
-            let mut places =
-                lists.next().unwrap_or_else(|| summary.places_where(|times| query.overlaps(times)));
-            lists.for_each(|others| places.retain(|place| others.binary_search(place).is_ok()));
+            let mut offsets =
+                lists.next().unwrap_or_else(|| summary.offsets_where(|times| query.overlaps(times)));
+            lists.for_each(|others| offsets.retain(|offset| others.binary_search(offset).is_ok()));
             let unwanted = with_any(&query.without);
-            places.retain(|place| {
-                query.overlaps(summary.times_at(*place)) && unwanted.binary_search(place).is_err()
+            offsets.retain(|offset| {
+                query.overlaps(summary.times_at(*offset)) && unwanted.binary_search(offset).is_err()
             });
-            places.extend(summary.places_where(|times| times == UNREADABLE));
-            places.sort_unstable();
-            places.dedup();
-            places
+            offsets.extend(summary.offsets_where(|times| times == UNREADABLE));
+            offsets.sort_unstable();
+            offsets.dedup();
+            offsets
         };
         Ok(segments.iter().map(in_segment).collect())
     }
@@ -198,15 +203,16 @@ impl<'a> Index<'a> {
         Ok(())
     }
 
-    /// False if another process has changed the segment, or an erasure has run, since `addition` was read.
+    /// Saves nothing and returns false if another process has changed the segment, or an erasure has run,
+    /// since `addition` was built.
     fn save(&self, tx: &Tx<'_>, segment: u64, covered: u64, addition: &Addition) -> Result<bool> {
         let stored = tx.index_segments(segment..segment + 1)?.pop().map_or(0, |row| row.records);
         if stored != covered || tx.index_generation()? != self.generation {
             return Ok(false);
         }
         let before = if covered == 0 { Vec::new() } else { upkeep::buckets(tx, segment)? };
-        for (place, (id, added)) in bucket_ids(segment).zip(&addition.buckets).enumerate() {
-            match before.get(place) {
+        for (position, (id, added)) in bucket_ids(segment).zip(&addition.buckets).enumerate() {
+            match before.get(position) {
                 Some(_) if added.is_empty() => {}
                 Some(bucket) => tx.save_index_bucket(id, &[bucket.as_slice(), added].concat())?,
                 None => tx.save_index_bucket(id, added)?,
@@ -217,7 +223,7 @@ impl<'a> Index<'a> {
 }
 
 impl Summary {
-    fn places_where(&self, is_wanted: impl Fn(segment::Times) -> bool) -> Vec<u16> {
+    fn offsets_where(&self, is_wanted: impl Fn(segment::Times) -> bool) -> Vec<u16> {
         let starts = (0..self.records).step_by(BLOCK_RECORDS as usize);
         let starts = starts.filter(|start| is_wanted(self.times_at(*start as u16)));
         starts.flat_map(|start| start as u16..self.records.min(start + BLOCK_RECORDS) as u16).collect()

@@ -1,4 +1,4 @@
-//! What a record can be found by.
+//! The index terms of a record.
 
 use std::borrow::Cow;
 
@@ -8,7 +8,8 @@ use crate::contract::json;
 use crate::contract::limits::INDEXED_VALUES;
 use crate::ledger::Pseudonyms;
 
-/// What a term is about. The numbers are part of the stored index, and the odd ones are read from the payload.
+/// The field that a term comes from. The numbers are part of the stored index. Odd ones mark fields of the
+/// payload.
 #[derive(Clone, Copy)]
 pub(in crate::auditor) enum Field {
     Tenant = 0,
@@ -27,23 +28,25 @@ pub(in crate::auditor) enum Field {
     ToolName = 7,
     HaltedPrincipal = 9,
     Value = 11,
-    /// The record has too many values for them to be listed.
+    /// Marks a record that has too many values to index. It is a candidate in every search for a value.
     ManyValues = 13,
 }
 
-/// A keyed digest of a field and its value. It is short, so a record that it leads to must still be checked.
+/// A keyed digest of a field and its value. It has only 32 bits and can collide, so each record that it finds
+/// must still be checked.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::auditor) struct Term(pub u32);
 
 impl Term {
     pub(in crate::auditor) fn new(pseudonyms: &Pseudonyms, field: Field, value: &str) -> Self {
         let [a, b, c, d, ..] = pseudonyms.digest("search term", &[value]);
-        // An odd multiplier moves each field's digests elsewhere.
+        // Mix in the field, so that the same value gives a different term in each field. The lowest bit says
+        // whether the field is from the payload.
         let mixed = u32::from_be_bytes([a, b, c, d]) ^ (field as u32).wrapping_mul(0x9e37_79b1);
         Self(mixed & !1 | field as u32 & 1)
     }
 
-    /// Whether an erasure of the record's payload must remove it.
+    /// Whether the term must be removed when the record's payload is erased.
     pub(super) fn is_from_payload(self) -> bool {
         self.0 & 1 == 1
     }

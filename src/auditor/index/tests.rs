@@ -18,8 +18,10 @@ fn grow(store: &Store, seqs: Range<u64>) {
 }
 
 fn found(store: &Store, order: u64, tool: Option<u64>, take: Take) -> Vec<u64> {
-    let (value, tool) = (Some(format!("order{order}")), tool.map(|tool| format!("tool{tool}")));
-    let (filter, mut seqs) = (Filter { value, tool, ..Filter::default() }, Vec::new());
+    let value = Some(format!("order{order}"));
+    let tool = tool.map(|tool| format!("tool{tool}"));
+    let filter = Filter { value, tool, ..Filter::default() };
+    let mut seqs = Vec::new();
     search(store, &filter, Page { take, ..Page::default() }, |told| {
         seqs.push(told.record.seq);
         Ok(())

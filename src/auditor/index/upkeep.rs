@@ -9,7 +9,7 @@ use crate::auditor::Progress;
 use crate::contract::Result;
 use crate::store::{Store, Tx};
 
-/// Adds one segment's missing records, and says whether there may be more to add.
+/// Indexes one segment's missing records. Returns true if there may be more to index.
 pub(crate) fn index_more(store: &Store) -> Result<bool> {
     let mut index = Index::open(store)?;
     let is_behind = |segment: &u64| index.missing_records(*segment) >= WORTH_SAVING_RECORDS;
@@ -18,7 +18,7 @@ pub(crate) fn index_more(store: &Store) -> Result<bool> {
     Ok(index.unsaved.is_empty())
 }
 
-/// Builds the whole index again, and says how many records the log has.
+/// Rebuilds the whole index, and returns the number of records in the log.
 pub(crate) fn reindex(store: &Store, progress: Progress<'_>) -> Result<u64> {
     for row in store.read(|tx| tx.index_segments(0..u64::MAX))? {
         store.write(|tx| {
@@ -28,7 +28,7 @@ pub(crate) fn reindex(store: &Store, progress: Progress<'_>) -> Result<u64> {
     }
     let mut index = Index::open(store)?;
     for segment in 0..index.size.div_ceil(RECORDS) {
-        progress.tell_now((segment * RECORDS, index.size));
+        progress.report((segment * RECORDS, index.size));
         index.bring_up_to_date(segment)?;
         index.unsaved.clear();
     }
@@ -40,18 +40,19 @@ pub(crate) fn segments_of(stretches: &[Stretch]) -> BTreeSet<u64> {
     stretches.iter().flat_map(|(first, last)| first / RECORDS..=last / RECORDS).collect()
 }
 
-/// Takes out of `segment` the terms that came from the `erased` payloads, whose stretches are in ascending order.
+/// Removes from `segment` the terms that came from erased payloads. The ranges in `erased` must be in
+/// ascending order.
 pub(crate) fn forget_payloads(tx: &Tx<'_>, segment: u64, erased: &[Stretch]) -> Result<()> {
-    let is_erased = |place: u16| {
-        let seq = segment * RECORDS + u64::from(place);
+    let is_erased = |offset: u16| {
+        let seq = segment * RECORDS + u64::from(offset);
         erased.get(erased.partition_point(|(_, last)| *last < seq)).is_some_and(|(first, _)| *first <= seq)
     };
     for (id, bucket) in bucket_ids(segment).zip(buckets(tx, segment)?) {
         let mut kept = Vec::with_capacity(bucket.len());
-        for (term, places) in postings(&bucket) {
-            let places: Vec<_> =
-                places.filter(|place| !(term.is_from_payload() && is_erased(*place))).collect();
-            append(&mut kept, term, &places);
+        for (term, offsets) in postings(&bucket) {
+            let offsets: Vec<_> =
+                offsets.filter(|offset| !(term.is_from_payload() && is_erased(*offset))).collect();
+            append(&mut kept, term, &offsets);
         }
         if kept != bucket {
             tx.save_index_bucket(id, &kept)?;
@@ -60,7 +61,8 @@ pub(crate) fn forget_payloads(tx: &Tx<'_>, segment: u64, erased: &[Stretch]) -> 
     tx.advance_index_generation()
 }
 
-/// The first record that a search would miss. Entries that should not be there do no harm, and are not looked for.
+/// Checks the index against the log, and returns the first record that a search would miss. Extra postings
+/// only add candidates, so they are not reported.
 pub(in crate::auditor) fn first_hidden_record(store: &Store) -> Result<Option<u64>> {
     let is_migrated = store.read(|tx| tx.versions())?.0 > 1;
     let segments = if is_migrated { store.read(|tx| tx.index_segments(0..u64::MAX))? } else { Vec::new() };
@@ -75,21 +77,23 @@ pub(in crate::auditor) fn first_hidden_record(store: &Store) -> Result<Option<u6
             stored.iter().zip(&expected.buckets).filter(|(stored, expected)| stored != expected)
         {
             let mut known = BTreeMap::<_, BTreeSet<u16>>::new();
-            postings(stored).for_each(|(term, places)| known.entry(term).or_default().extend(places));
-            for (term, mut places) in postings(expected) {
-                hidden
-                    .extend(places.find(|place| known.get(&term).is_none_or(|known| !known.contains(place))));
+            postings(stored).for_each(|(term, offsets)| known.entry(term).or_default().extend(offsets));
+            for (term, mut offsets) in postings(expected) {
+                hidden.extend(
+                    offsets.find(|offset| known.get(&term).is_none_or(|known| !known.contains(offset))),
+                );
             }
         }
-        let is_out_of_time = |place: &u16| {
-            let (stored, expected) = (summary.times_at(*place), expected.summary.times_at(*place));
+        let is_out_of_time = |offset: &u16| {
+            let stored = summary.times_at(*offset);
+            let expected = expected.summary.times_at(*offset);
             stored.0 > expected.0 || stored.1 < expected.1
         };
         let size = store.read(|tx| tx.log_size())?;
-        let places = size.saturating_sub(segment.saturating_mul(RECORDS)).min(summary.records);
-        hidden.extend((0..places as u16).find(is_out_of_time));
-        if let Some(place) = hidden.into_iter().min() {
-            return Ok(Some(segment * RECORDS + u64::from(place)));
+        let offsets = size.saturating_sub(segment.saturating_mul(RECORDS)).min(summary.records);
+        hidden.extend((0..offsets as u16).find(is_out_of_time));
+        if let Some(offset) = hidden.into_iter().min() {
+            return Ok(Some(segment * RECORDS + u64::from(offset)));
         }
     }
     Ok(None)
@@ -98,8 +102,8 @@ pub(in crate::auditor) fn first_hidden_record(store: &Store) -> Result<Option<u6
 /// Every bucket of a segment. One that is not stored is empty.
 pub(super) fn buckets(tx: &Tx<'_>, segment: u64) -> Result<Vec<Vec<u8>>> {
     let mut buckets = vec![Vec::new(); BUCKETS as usize];
-    tx.index_buckets(&bucket_ids(segment).collect::<Vec<_>>(), &mut |place, postings| {
-        buckets.get_mut(place).into_iter().for_each(|bucket| bucket.extend(postings));
+    tx.index_buckets(&bucket_ids(segment).collect::<Vec<_>>(), &mut |position, postings| {
+        buckets.get_mut(position).into_iter().for_each(|bucket| bucket.extend(postings));
     })?;
     Ok(buckets)
 }

@@ -1,4 +1,5 @@
-//! Comparing the log with another system's own records, which alone can show that the log lacks something.
+//! Comparing the log with another system's own records, such as a bank statement. Only this can show that an
+//! effect is missing from the log.
 
 mod number;
 mod statement;
@@ -20,7 +21,7 @@ use crate::contract::{Error, Result};
 pub(crate) struct ReconcileOptions {
     /// Which calls the statement should have.
     pub filter: Filter,
-    /// The first of them identifies an effect. The others are compared.
+    /// The first match is the key that identifies an effect. The values of the others are compared.
     pub matches: Vec<Match>,
     /// A column, and the value that the rows to compare have in it.
     pub only: Vec<(String, String)>,
@@ -31,18 +32,19 @@ pub(crate) struct ReconcileOptions {
 pub(crate) struct Match {
     pub path: FieldPath,
     pub column: String,
-    /// What the logged number is multiplied by, to be in the statement's unit.
+    /// The factor that converts the logged number to the statement's unit.
     pub scale: Option<Decimal>,
 }
 
-/// One effect, on one side. Its values are in the order of the matches.
+/// One effect, as the statement or the log has it. Its values are in the order of
+/// `ReconcileOptions::matches`.
 #[derive(Clone, Serialize)]
 pub(crate) struct Item {
     pub values: Vec<String>,
-    /// In the statement.
+    /// The line number, for a row of the statement.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub line: Option<u64>,
-    /// In the log.
+    /// The decision's record, for a call in the log.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seq: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -66,16 +68,17 @@ pub(crate) struct Reconciliation {
     pub columns: Vec<String>,
     pub rows: usize,
     pub matched: usize,
-    /// Its `log`, if any, is a call with those values that was denied or had no effect.
+    /// Rows with no call that took effect. A pair's `log`, if set, is a call with the same values that was
+    /// denied or had no effect.
     pub not_in_log: Vec<Pair>,
     pub not_in_statement: Vec<Pair>,
-    /// One side has these more often than the other. The rest of them are matched.
+    /// The surplus items, where one side has the same values more often than the other.
     pub duplicates: Vec<Pair>,
     pub differing: Vec<Pair>,
-    /// The calls of which the log does not say that they took effect, or that they did not.
+    /// The calls for which the log does not say whether they took effect.
     pub uncertain: Vec<Pair>,
-    /// The calls that were sent, and lack a value to compare, as they do once erased. If only the id is
-    /// gone, its `statement` is a row that has the other values.
+    /// The calls that were sent but lack a value to compare, usually after an erasure. If only the id is
+    /// missing, the pair's `statement` is a row that has the other values.
     pub not_comparable: Vec<Pair>,
     pub notes: Vec<String>,
 }
@@ -149,7 +152,8 @@ struct Logged {
 }
 
 impl Match {
-    /// Whether the log has it only as a number, so that the statement's spelling does not matter.
+    /// Whether every logged value at this path is a number. If so, cells are compared as numbers, whatever
+    /// their format.
     fn is_number_in(&self, calls: &[CallStory]) -> bool {
         let sent = calls.iter().filter(|story| story.was_sent());
         let mut values = sent.flat_map(|story| story.fields().at(&self.path)).peekable();
@@ -179,18 +183,19 @@ impl ReconcileOptions {
         )))
     }
 
-    fn spell(&self, number: Decimal) -> String {
+    fn format_number(&self, number: Decimal) -> String {
         (if self.ignores_sign { number.abs() } else { number }).normalize().to_string()
     }
 
-    /// Also says whether the call has the value that identifies it, and was not erased of any other.
+    /// Also returns whether the item can be compared: it must have its key, and an erasure must not have
+    /// removed any other value.
     fn logged_item(&self, story: &CallStory, are_numbers: &[bool]) -> (Item, bool) {
         let value = |(it, is_number): (&Match, &bool)| {
             let found = *story.fields().at(&it.path).first()?;
             let number = decimal(found)
                 .filter(|_| *is_number)
                 .map(|number| number.saturating_mul(it.scale.unwrap_or(Decimal::ONE)));
-            Some(number.map_or_else(|| as_text(found).trim().into(), |number| self.spell(number)))
+            Some(number.map_or_else(|| as_text(found).trim().into(), |number| self.format_number(number)))
         };
         let values: Vec<_> = self.matches.iter().zip(are_numbers).map(value).collect();
         let needed = if story.values == super::Values::Logged { 1 } else { values.len() };
@@ -210,7 +215,8 @@ impl ReconcileOptions {
         )
     }
 
-    /// Looks for what the comparison of single amounts would hide. False if a row of totals is wrong.
+    /// Checks each amount column as a whole, for mixed signs, mixed currencies and a wrong total. Returns
+    /// false if the row of totals is wrong.
     fn check_amounts(
         &self,
         statement: &Statement,
@@ -262,7 +268,8 @@ impl ReconcileOptions {
         Ok(adds_up)
     }
 
-    /// The decimal mark that was given, or else the only one that the numbers of a column show.
+    /// The decimal mark that the user gave. Otherwise it is inferred from the column, if all of its
+    /// unambiguous numbers agree.
     fn mark_in(&self, statement: &Statement, column: usize) -> Option<char> {
         let cells = statement.rows.iter().filter_map(|row| row.cells.get(column));
         let shown: BTreeSet<_> = cells.filter_map(|cell| Readings::of(cell).shows_mark()).collect();
@@ -271,10 +278,8 @@ impl ReconcileOptions {
 
     fn statement_items(&self, statement: &Statement, are_numbers: &[bool]) -> Result<Vec<Item>> {
         let fail = |row: &Row, column: usize, problem: &str| {
-            let (name, cell) = (
-                self.matches.get(column).map_or("", |it| &it.column),
-                row.cells.get(column).map_or("", |it| it),
-            );
+            let name = self.matches.get(column).map_or("", |it| &it.column);
+            let cell = row.cells.get(column).map_or("", |it| it);
             Error::usage(format!(
                 "{}, line {}: `{}` in the column {name} {problem}",
                 statement.name,
@@ -314,8 +319,9 @@ impl ReconcileOptions {
                     ));
                 }
                 item.values.push(match readings.map(|readings| readings.with_mark(mark)) {
-                    Some(Some(number)) => self.spell(number),
-                    // An id that is not one of ours is simply not in the log.
+                    Some(Some(number)) => self.format_number(number),
+                    // A key that is not a number is no error. It is kept as text, and reported as missing
+                    // from the log.
                     Some(None) if column > 0 => {
                         return Err(fail(
                             row,
@@ -349,7 +355,7 @@ impl Pair {
 }
 
 /// Pairs rows and calls whose first `fields` values are equal, and leaves the rest in their lists.
-fn pair_off(rows: &mut Vec<Item>, calls: &mut Vec<Item>, fields: usize) -> Vec<Pair> {
+fn pair_equal(rows: &mut Vec<Item>, calls: &mut Vec<Item>, fields: usize) -> Vec<Pair> {
     let key = |item: &Item| item.values.iter().take(fields).cloned().collect::<Vec<_>>();
     let mut waiting = BTreeMap::<_, VecDeque<_>>::new();
     calls.drain(..).for_each(|call| waiting.entry(key(&call)).or_default().push_back(call));
@@ -366,7 +372,7 @@ fn pair_off(rows: &mut Vec<Item>, calls: &mut Vec<Item>, fields: usize) -> Vec<P
 }
 
 impl Reconciliation {
-    /// Gives each call whose id was erased one of the `rows` that are left, if it has the call's other values.
+    /// Pairs each call whose id was erased with one of the remaining `rows` that has the call's other values.
     fn pair_without_ids(&mut self, rows: &mut Vec<Item>) {
         let mut waiting = BTreeMap::<_, Vec<_>>::new();
         for pair in &mut self.not_comparable {
@@ -395,8 +401,8 @@ impl Reconciliation {
         mut rows: Vec<Item>,
         Logged { mut done, mut uncertain, mut without_effect }: Logged,
     ) {
-        let matched = pair_off(&mut rows, &mut done, usize::MAX);
-        self.uncertain = pair_off(&mut rows, &mut uncertain, usize::MAX);
+        let matched = pair_equal(&mut rows, &mut done, usize::MAX);
+        self.uncertain = pair_equal(&mut rows, &mut uncertain, usize::MAX);
         let mut seen = BTreeSet::new();
         let paired = matched.iter().chain(&self.uncertain).filter_map(|pair| pair.statement.as_ref());
         let repeats: Vec<_> =
@@ -404,10 +410,10 @@ impl Reconciliation {
         let is_duplicate = |item: &mut Item| seen.contains(&item.values);
         self.duplicates.extend(rows.extract_if(.., is_duplicate).map(Pair::of_statement));
         self.duplicates.extend(done.extract_if(.., is_duplicate).map(Pair::of_log));
-        self.differing = pair_off(&mut rows, &mut done, 1);
-        self.differing.extend(pair_off(&mut rows, &mut uncertain, 1));
+        self.differing = pair_equal(&mut rows, &mut done, 1);
+        self.differing.extend(pair_equal(&mut rows, &mut uncertain, 1));
         self.uncertain.extend(uncertain.into_iter().map(Pair::of_log));
-        self.not_in_log = pair_off(&mut rows, &mut without_effect, usize::MAX);
+        self.not_in_log = pair_equal(&mut rows, &mut without_effect, usize::MAX);
         self.pair_without_ids(&mut rows);
         self.not_in_log.extend(rows.into_iter().map(Pair::of_statement));
         self.not_in_log.sort_by_key(|pair| pair.statement.as_ref().map(|row| row.line));

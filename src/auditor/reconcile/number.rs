@@ -2,7 +2,7 @@
 
 use rust_decimal::Decimal;
 
-/// What a cell's digits could mean.
+/// A cell's value under each of the two decimal marks.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Readings {
     /// With a point as the decimal mark.
@@ -38,24 +38,27 @@ impl Readings {
     }
 }
 
-/// What is around a number, other than its sign.
+/// The currency symbol or code in a cell: whatever is not a digit, a separator or a sign.
 pub(super) fn currency(cell: &str) -> String {
     cell.chars()
         .filter(|it| !(it.is_ascii_digit() || it.is_whitespace() || ".,'’+()-\u{2212}\u{2013}".contains(*it)))
         .collect()
 }
 
-/// The digits and their separators, without a sign or a currency. `None` if anything else is around them.
+/// Returns the digits with their separators, and whether the number is negative. The digits are `None` if
+/// anything but a sign or a currency surrounds them.
 fn without_decoration(cell: &str) -> (Option<&str>, bool) {
     let is_minus = |character| matches!(character, '-' | '\u{2212}' | '\u{2013}');
     let Some(start) = cell.find(|it: char| it.is_ascii_digit() || it == '.' || it == ',') else {
         return (None, false);
     };
     let end = cell.rfind(|it: char| it.is_ascii_digit()).map_or(start, |last| (last + 1).max(start));
-    let (before, after) = (cell.get(..start).unwrap_or_default(), cell.get(end..).unwrap_or_default());
+    let before = cell.get(..start).unwrap_or_default();
+    let after = cell.get(end..).unwrap_or_default();
     let is_currency = |side: &str| {
         let name = side.trim_matches(|it: char| it.is_whitespace() || is_minus(it) || "+()".contains(it));
-        // `INV-420` is an id, and `420 DR` has a sign that we do not know.
+        // Accept only known forms, because `INV-420` is an id, and the `DR` in `420 DR` is a sign that we
+        // cannot interpret.
         let is_code = name.len() == 3
             && name.chars().all(|it| it.is_ascii_uppercase())
             && side.contains(char::is_whitespace);

@@ -10,7 +10,7 @@ use crate::contract::{Error, Result};
 use crate::regular_file;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
-/// How a last row that only adds up the others starts.
+/// The labels that mark the last row as a row of totals.
 const TOTALS: [&str; 5] = ["total", "totals", "sum", "summe", "grand total"];
 
 /// The wanted columns of a statement.
@@ -40,7 +40,7 @@ impl Statement {
         if bytes.len() > STATEMENT_BYTES {
             return Err(format!("it is larger than {} MiB; split it by period", STATEMENT_BYTES >> 20));
         }
-        // It follows a byte-order mark, so Excel's "Unicode text" is read too.
+        // The decoder honours a byte-order mark, so it also reads Excel's "Unicode text", which is UTF-16.
         let text = encoding_rs::UTF_8.decode(bytes).0;
         if text.starts_with("PK\u{3}") || text.contains('\0') {
             return Err("it is not text, and may be a workbook; save it as CSV in UTF-8".into());
@@ -63,7 +63,8 @@ impl Statement {
         }
         let places = places(&header, columns).unwrap_or_default();
 
-        let (mut rows, mut is_total) = (Vec::new(), false);
+        let mut rows = Vec::new();
+        let mut is_total = false;
         for (line, cells) in records {
             let wanted: Vec<_> =
                 places.iter().map(|place| cells.get(*place).map_or("", |cell| cleaned(cell))).collect();
@@ -95,16 +96,16 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (u64, csv::StringR
         .has_headers(false)
         .flexible(true)
         .from_reader(text.as_bytes());
-    // With text that is in memory and rows of any length, nothing can fail.
+    // Parsing cannot fail, because the text is in memory and rows may have any length.
     reader.into_records().map_while(Result::ok).map(|cells| {
-        // A row's position is where the one before it ended, which is before any blank lines.
+        // The parser reports the position where the previous row ended, so add any blank lines after that.
         let (line, start) = cells.position().map_or((0, 0), |place| (place.line(), place.byte() as usize));
         let blank = text.get(start..).unwrap_or_default().bytes().take_while(|byte| *byte == b'\n').count();
         (line + blank as u64, cells)
     })
 }
 
-/// A cell without its padding, or what keeps a spreadsheet from taking it for a number.
+/// A cell without its padding, and without the `="…"` or `'` that makes a spreadsheet treat it as text.
 fn cleaned(cell: &str) -> &str {
     let cell = cell.trim_matches(|it: char| it.is_whitespace() || matches!(it, '\u{200b}' | '\u{feff}'));
     let quoted =

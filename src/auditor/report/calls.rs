@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use serde_json::Value;
 
-use super::text::{moment, person, theirs};
+use super::text::{moment, person, untrusted};
 use super::{LARGEST_CALLS, Report};
 use crate::auditor::calls::{Request, Rule};
 use crate::auditor::{CallStory, Outcome, Values};
@@ -14,7 +14,7 @@ const SHOWN_FIELDS: usize = 30;
 const VALUE_CHARS: usize = 300;
 const RULE_CHARS: usize = 4000;
 
-/// A rule as the appendix has it. Its place there is its number.
+/// A rule as the appendix lists it. Rules are numbered by their position there.
 struct Cited<'a> {
     label: &'a str,
     text: Option<&'a str>,
@@ -63,9 +63,9 @@ impl Report {
             }
             @for (number, rule) in (1..).zip(&cited) {
                 div.rule id={ "rule-" (number) } {
-                    h3 { "Rule " (number) " " span.remark { (theirs(rule.label, 300)) } }
+                    h3 { "Rule " (number) " " span.remark { (untrusted(rule.label, 300)) } }
                     @match rule.text {
-                        Some(text) => pre { (theirs(text, RULE_CHARS)) },
+                        Some(text) => pre { (untrusted(text, RULE_CHARS)) },
                         None => p.remark { "Its text is not here: it is built in, written in Rust, or was not exported." },
                     }
                 }
@@ -77,18 +77,18 @@ impl Report {
         html! {
             tr id={ "record-" (story.seq) } {
                 td {
-                    strong { (theirs(&story.tool, 80)) }
+                    strong { (untrusted(&story.tool, 80)) }
                     @if let Some(amount) = self.amount_of(story) {
                         " " strong { (grouped(amount)) }
-                        @if let Some(currency) = story.args.get("currency") { " " (theirs(&as_text(currency), 20)) }
+                        @if let Some(currency) = story.args.get("currency") { " " (untrusted(&as_text(currency), 20)) }
                     }
                     div { (moment(story.time)) }
                     div { "for " (person(&story.requester)) }
                     @if let Some(tenant) = story.tenant.as_ref().filter(|tenant| *tenant != "default") {
-                        div { "in " (theirs(tenant, 80)) }
+                        div { "in " (untrusted(tenant, 80)) }
                     }
                     div.remark { "record " (story.seq) }
-                    @if let Some(call) = &story.call { div.remark.id { (theirs(call, 80)) } }
+                    @if let Some(call) = &story.call { div.remark.id { (untrusted(call, 80)) } }
                 }
                 td { (values(story)) }
                 td {
@@ -116,7 +116,7 @@ fn values(story: &CallStory) -> Markup {
     let request = story.requests.iter().find(|request| !request.standing && !request.args.is_null());
     let change = |by: &str, from: Option<&Value>| {
         html! { div.change { @match from {
-            Some(old) => { "changed by " (by) " from " (theirs(&as_text(old), VALUE_CHARS)) }
+            Some(old) => { "changed by " (by) " from " (untrusted(&as_text(old), VALUE_CHARS)) }
             None => { "added by " (by) }
         } } }
     };
@@ -126,14 +126,14 @@ fn values(story: &CallStory) -> Markup {
         |(name, _): &(&String, _)| story.values == Values::Logged && story.args.get(name).is_none();
     html! {
         @for (name, value) in fields.clone().take(SHOWN_FIELDS) {
-            div { span.remark { (theirs(name, 60)) ": " } (theirs(&as_text(value), VALUE_CHARS)) }
+            div { span.remark { (untrusted(name, 60)) ": " } (untrusted(&as_text(value), VALUE_CHARS)) }
             @if let Some((asked, approved)) = asked.zip(approved) {
                 @if approved.get(name) != Some(value) { (change("a rule", approved.get(name))) }
                 @if approved.get(name) != asked.get(name) { (change("an approver", asked.get(name))) }
             }
         }
         @for (name, old) in asked.and_then(Value::as_object).into_iter().flatten().filter(is_removed).take(SHOWN_FIELDS) {
-            div.change { (theirs(name, 60)) " was removed; it had been " (theirs(&as_text(old), VALUE_CHARS)) }
+            div.change { (untrusted(name, 60)) " was removed; it had been " (untrusted(&as_text(old), VALUE_CHARS)) }
         }
         @if fields.count() > SHOWN_FIELDS { div.remark { "The log has more." } }
         div.remark { @match story.values {
@@ -148,13 +148,13 @@ fn values(story: &CallStory) -> Markup {
 
 fn approval(request: &Request) -> Markup {
     html! {
-        @for reason in request.reasons.iter().take(SHOWN_FIELDS) { div { em { (theirs(reason, VALUE_CHARS)) } } }
+        @for reason in request.reasons.iter().take(SHOWN_FIELDS) { div { em { (untrusted(reason, VALUE_CHARS)) } } }
         @if request.answers.is_empty() { div { "It was approved before this export starts." } }
         @for answer in request.answers.iter().filter(|answer| answer.approves) {
             div {
                 strong { (person(&answer.by)) } @if request.standing { " gave a standing approval" } @else { " approved" }
                 " on " span.time { (moment(answer.time)) }
-                @if !answer.reason.is_empty() { ": “" (theirs(&answer.reason, VALUE_CHARS)) "”" }
+                @if !answer.reason.is_empty() { ": “" (untrusted(&answer.reason, VALUE_CHARS)) "”" }
             }
         }
     }

@@ -20,7 +20,7 @@ const MOST_BARS: u64 = 100;
 const FEWEST_SLOTS: usize = 14;
 const WIDTH: f64 = 640.0;
 const HEIGHT: f64 = 140.0;
-/// Room for the scale.
+/// The left margin, which holds the labels of the y-axis.
 const LEFT: f64 = 56.0;
 
 pub(super) fn draw(days: &BTreeMap<NaiveDate, Totals>) -> Markup {

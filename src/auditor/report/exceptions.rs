@@ -1,4 +1,4 @@
-//! What an auditor should look at twice.
+//! The report's exceptions: events that an auditor should examine.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use maud::{Markup, html};
 use serde_json::Value;
 
-use super::text::{moment, theirs};
+use super::text::{moment, untrusted};
 use crate::audit::Kind;
 use crate::auditor::calls::Request;
 use crate::auditor::filter::Matcher;
@@ -15,7 +15,7 @@ use crate::contract::field::as_text;
 use crate::contract::text::{clipped, counted, grouped};
 use crate::policy::Bundle;
 
-/// Of each kind. The rest are only counted.
+/// How many exceptions of each kind are listed. The rest are only counted.
 const LISTED: usize = 200;
 const WORDS_CHARS: usize = 2000;
 
@@ -159,7 +159,8 @@ impl Exceptions {
         bundles: &HashMap<String, Option<Bundle>>,
     ) {
         let filter = matcher.filter;
-        let (entry, time) = (&told.record.entry, told.record.time.parse().ok());
+        let entry = &told.record.entry;
+        let time = told.record.time.parse().ok();
         let replaced = match &entry.bundle {
             Some(digest) if self.bundle_in_force.as_ref() != Some(digest) => {
                 self.bundle_in_force.replace(digest.clone())
@@ -177,8 +178,9 @@ impl Exceptions {
             note(Exception::PolicyChange, &|| format!("Version {new:.12} replaced {old:.12}. {}", changes()));
         }
         let (place, status) = told.heading();
-        // Those of the whole deployment would show one tenant another's people.
-        let told_as = |heading: &str| match filter.tenant {
+        // In a report for one tenant, omit the details of deployment-wide records, which could name other
+        // tenants' people.
+        let describe = |heading: &str| match filter.tenant {
             Some(_) => format!("{heading} (for the whole deployment)"),
             None => format!("{heading}: {}", told.sentence()),
         };
@@ -190,11 +192,11 @@ impl Exceptions {
             Kind::Alert if told.is_late_answer() && is_wanted() => {
                 note(Exception::LateAnswer, &|| told.sentence())
             }
-            Kind::Erasure => note(Exception::Erasure, &|| told_as(&format!("By {status}"))),
-            Kind::Halt => note(Exception::Halt, &|| told_as(&status)),
-            Kind::Policy => note(Exception::PolicyChange, &|| told_as("Published")),
+            Kind::Erasure => note(Exception::Erasure, &|| describe(&format!("By {status}"))),
+            Kind::Halt => note(Exception::Halt, &|| describe(&status)),
+            Kind::Policy => note(Exception::PolicyChange, &|| describe("Published")),
             Kind::Hold | Kind::Key | Kind::State => {
-                note(Exception::Administration, &|| told_as(&format!("{place} {status}")))
+                note(Exception::Administration, &|| describe(&format!("{place} {status}")))
             }
             _ => {}
         }
@@ -219,7 +221,7 @@ impl Exceptions {
                     table.list {
                         thead { tr { th { "When" } th { "What" } th.number { "Record" } } }
                         tbody { @for (seq, time, words) in BTreeSet::from_iter(&found.listed) {
-                            tr { td { (moment(*time)) } td { (theirs(words, WORDS_CHARS)) } td.number { (seq) } }
+                            tr { td { (moment(*time)) } td { (untrusted(words, WORDS_CHARS)) } td.number { (seq) } }
                         } }
                     }
                     @if found.count > LISTED as u64 { p.remark { (counted(found.count - LISTED as u64, "other")) " are not listed." } }

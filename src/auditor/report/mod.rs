@@ -15,18 +15,20 @@ use rust_decimal::Decimal;
 
 use super::calls::Rule;
 use super::filter::Matcher;
-use super::{CallStories, CallStory, FieldPath, Filter, Outcome, Sound, Source, Told, VerifyOptions};
+use super::{
+    CallStories, CallStory, FieldPath, Filter, Outcome, Source, Told, VerifiedRecord, VerifyOptions,
+};
 use crate::audit::Verification;
 use crate::contract::Result;
 use crate::contract::field::{as_text, decimal};
 use crate::contract::text::counted;
 use crate::policy::{Bundle, Explainer};
 
-/// Without a threshold, a call is large if it is among so many of the largest of its tool.
+/// With no `--large` threshold, this many of each tool's largest calls are listed.
 const LARGEST_CALLS: usize = 10;
 
 pub(crate) struct ReportOptions {
-    /// Which calls it is about. Its period also applies to the exceptions.
+    /// The calls that the report covers. The filter's period also applies to the exceptions.
     pub filter: Filter,
     pub amount: FieldPath,
     pub large: Option<Decimal>,
@@ -42,10 +44,11 @@ pub(crate) struct Report {
     days: BTreeMap<NaiveDate, Totals>,
     /// The calls that are shown one by one.
     calls: Vec<CallStory>,
-    /// The candidates among those that nobody approved, by tool.
+    /// The largest calls so far, by tool. At the end, those not already listed as approved are added to
+    /// `calls`.
     largest: BTreeMap<String, Vec<(Decimal, CallStory)>>,
     exceptions: Exceptions,
-    /// The calls whose tenant cannot be told.
+    /// How many calls were left out because their tenant's name was erased or not exported.
     untested: u64,
     has_amounts: bool,
     /// By digest, with `None` for one that cannot be read.
@@ -56,7 +59,7 @@ pub(crate) struct Report {
 struct Totals {
     calls: BTreeMap<Outcome, u64>,
     approved: u64,
-    /// Of the calls that are done. `None` if none has an amount.
+    /// The sum over the calls that are done. `None` if none of them has an amount.
     amount: Option<Decimal>,
     /// The calls that are done, and whose values are not in the log any more.
     without_values: u64,
@@ -106,13 +109,13 @@ impl Report {
         if !report.verification.ok {
             return Ok(report);
         }
-        // A store goes on growing, and the report covers only what that verification did.
-        let (mut stories, end) =
-            (CallStories::default(), report.verification.first + report.verification.records);
+        // A store keeps growing, so stop at the last record that `verification` covered.
+        let mut stories = CallStories::default();
+        let end = report.verification.first + report.verification.records;
         let filter = report.options.filter.clone();
         let mut matcher = source.matcher(&filter);
-        source.read(verify, &mut |sound| {
-            if sound.seq < end { report.follow(sound, &mut stories, &mut matcher) } else { Ok(()) }
+        source.read(verify, &mut |verified| {
+            if verified.seq < end { report.follow(verified, &mut stories, &mut matcher) } else { Ok(()) }
         })?;
         report
             .exceptions
@@ -124,9 +127,10 @@ impl Report {
         Ok(report)
     }
 
-    /// What limits its figures, beside what verification says.
+    /// Warnings about the report's figures, in addition to those from verification.
     pub(crate) fn cautions(&self) -> Vec<String> {
-        let (filter, log) = (&self.options.filter, &self.verification);
+        let filter = &self.options.filter;
+        let log = &self.verification;
         let is_cut = filter.since.is_some_and(|since| log.first > 0 && Some(since) < log.first_time)
             || filter.until.or(filter.since).is_some_and(|end| Some(end) > log.last_time);
         let cautions = [
@@ -145,16 +149,16 @@ impl Report {
 
     fn follow(
         &mut self,
-        sound: &Sound<'_>,
+        verified: &VerifiedRecord<'_>,
         stories: &mut CallStories,
         matcher: &mut Matcher<'_>,
     ) -> Result<()> {
-        let told = Told::of_verified(sound);
+        let told = Told::of_verified(verified);
         told.require_undamaged()?;
         if let Some(digest) =
             told.record.entry.bundle.as_ref().filter(|digest| !self.bundles.contains_key(*digest))
         {
-            self.bundles.insert(digest.clone(), serde_json::from_slice(&(sound.bundle)(digest)?).ok());
+            self.bundles.insert(digest.clone(), serde_json::from_slice(&(verified.bundle)(digest)?).ok());
         }
         matcher.learn(&told);
         self.exceptions.note_record(&told, matcher, &self.bundles);
@@ -179,7 +183,8 @@ impl Report {
         }
         let amount = self.amount_of(&story);
         self.has_amounts |= amount.is_some();
-        // Amounts in different currencies must not be added up. What a model made up gets no row of its own.
+        // Total each currency separately. Only a sent call's currency and a declared tool get a row, so that
+        // names which a model made up cannot add rows.
         let currency =
             story.args.get("currency").filter(|_| story.was_sent()).map(as_text).unwrap_or_default();
         let tool = if story.is_of_declared_tool { story.tool.clone() } else { "(unknown tools)".into() };
@@ -211,7 +216,7 @@ impl Report {
             else {
                 continue;
             };
-            // Nothing is evaluated, so no time is needed.
+            // No rule is evaluated here, so the time limit can be zero.
             let load = || Explainer::new(self.bundles.get(digest)?.as_ref()?, Duration::ZERO).ok();
             let text = explainers.entry(digest).or_insert_with(load).as_ref().and_then(|it| it.source(rule));
             texts.extend(text.map(|text| ((digest, rule.as_str()), text)));

@@ -3,7 +3,7 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::chart::{self, SERIES};
-use super::text::{moment, theirs};
+use super::text::{moment, untrusted};
 use super::{Report, Totals};
 use crate::contract::text::{counted, grouped};
 
@@ -35,7 +35,8 @@ impl Report {
     }
 
     fn scope(&self) -> Markup {
-        let (filter, log) = (&self.options.filter, &self.verification);
+        let filter = &self.options.filter;
+        let log = &self.verification;
         html! {
             p.lead { "What AI agents asked to do, what the rules decided, who approved, and what came of it. All times are in UTC." }
             dl {
@@ -50,9 +51,9 @@ impl Report {
                     dt { @if filter.since.or(filter.until).is_some() { "The log covers" } @else { "Period" } }
                     dd { (moment(log.first_time)) " to " (moment(log.last_time)) ", in " (grouped(log.records)) " records" }
                 }
-                @if let Some(tool) = &filter.tool { dt { "Tool" } dd { (theirs(tool, 128)) } }
-                @if let Some(tenant) = &filter.tenant { dt { "Tenant" } dd { (theirs(tenant, 128)) } }
-                @if let Some(origin) = &log.origin { dt { "Log" } dd { (theirs(origin, 128)) } }
+                @if let Some(tool) = &filter.tool { dt { "Tool" } dd { (untrusted(tool, 128)) } }
+                @if let Some(tenant) = &filter.tenant { dt { "Tenant" } dd { (untrusted(tenant, 128)) } }
+                @if let Some(origin) = &log.origin { dt { "Log" } dd { (untrusted(origin, 128)) } }
             }
         }
     }
@@ -79,7 +80,7 @@ impl Report {
         html! {
             div class={ "verdict " (tone) } {
                 strong { (heading) } " " (detail)
-                @if let Some(damage) = &log.damage { p { "The fault: " (theirs(&damage.message, 600)) "." } }
+                @if let Some(damage) = &log.damage { p { "The fault: " (untrusted(&damage.message, 600)) "." } }
             }
             @for caution in self.cautions() { div.verdict.wait { (caution) } }
             @if log.ok {
@@ -110,7 +111,7 @@ impl Report {
                     tbody {
                         @for ((tool, currency), totals) in &self.totals {
                             tr {
-                                td { (theirs(tool, 80)) @if !currency.is_empty() { ", in " (theirs(currency, 20)) } }
+                                td { (untrusted(tool, 80)) @if !currency.is_empty() { ", in " (untrusted(currency, 20)) } }
                                 @for (_, _, outcomes) in SERIES { td.number { (grouped(totals.count(outcomes))) } }
                                 td.number { (grouped(totals.approved)) }
                                 td.number { @if let Some(amount) = totals.amount { (grouped(amount)) } @else { "–" } }

@@ -6,8 +6,8 @@ use maud::{Markup, html};
 use crate::auditor::Person;
 use crate::contract::text::{clipped, printable};
 
-/// Text that is not ours. It cannot reorder what is around it.
-pub(super) fn theirs(text: &str, chars: usize) -> Markup {
+/// Renders untrusted text. `<bdi>` keeps right-to-left characters in it from reordering the text around it.
+pub(super) fn untrusted(text: &str, chars: usize) -> Markup {
     html! { bdi { (printable(&clipped(text, chars))) } }
 }
 
@@ -17,7 +17,7 @@ pub(super) fn moment(time: Option<DateTime<Utc>>) -> String {
 
 pub(super) fn person(person: &Person) -> Markup {
     html! {
-        (theirs(&person.label(), 80))
+        (untrusted(&person.label(), 80))
         @if person.is_asserted() { " " span.remark { "(identity only asserted)" } }
     }
 }

@@ -17,7 +17,8 @@ impl Log {
 #[test]
 fn a_search_holds_no_snapshot_while_its_consumer_works() {
     for (take, expected) in [(Take::All, 0..1000), (Take::First(750), 0..750), (Take::Last(800), 200..1000)] {
-        let (log, mut seqs) = (Log::with(1000), Vec::new());
+        let log = Log::with(1000);
+        let mut seqs = Vec::new();
         let found = search(&log.store, &Filter::default(), Page { take, ..Page::default() }, |told| {
             assert!(told.record.seq % 200 != 0 || log.has_no_reader());
             assert_eq!(told.body.is_null(), told.record.seq % 2 == 1);
@@ -31,12 +32,13 @@ fn a_search_holds_no_snapshot_while_its_consumer_works() {
 
 #[test]
 fn a_verification_holds_no_snapshot_and_survives_an_erasure() {
-    // The second erasure removes a payload that its record does not own up to.
+    // In the second case, the erasure removes a payload that its record does not list.
     for (owned_up_to, damage) in [((900, 900), None), ((902, 902), Some(PayloadMissing))] {
-        let (log, bodies) = (Log::with(1000), Cell::new(0));
-        let read = |sound: &Sound<'_>| {
-            bodies.update(|count| count + u64::from(sound.body.is_some()));
-            if sound.seq > 0 {
+        let log = Log::with(1000);
+        let bodies = Cell::new(0);
+        let read = |verified: &VerifiedRecord<'_>| {
+            bodies.update(|count| count + u64::from(verified.body.is_some()));
+            if verified.seq > 0 {
                 return Ok(());
             }
             assert!(log.has_no_reader());

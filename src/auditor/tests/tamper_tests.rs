@@ -1,4 +1,4 @@
-//! Every byte of a small export, damaged in turn, before our verifier and the one in `audit/`.
+//! Damages each byte of a small export in turn, and runs both our verifier and the one in `audit/` on it.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::FileExt;
@@ -7,7 +7,8 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 use super::*;
 
-/// An export with a whole payload, an erased one, a bundle and a record with neither; and an increment.
+/// A full export and an incremental one. The full one has an intact payload, an erased one, a bundle, and a
+/// record with neither.
 fn small_exports() -> (Log, Export, Export) {
     let log = Log::with(3);
     let since = log.checkpoint();
@@ -16,7 +17,8 @@ fn small_exports() -> (Log, Export, Export) {
         tx.append(Entry { kind: Kind::Erasure, erased: vec![(0, 0)], ..Entry::default() }, &Value::Null)
     });
     erased.unwrap();
-    let (whole, increment) = (log.export("whole", None), log.export("increment", Some(&since)));
+    let whole = log.export("whole", None);
+    let increment = log.export("increment", Some(&since));
     let report = whole.verify();
     assert_eq!((report.ok, report.payloads, report.erased), (true, Some(1), Some(1)), "{report}");
     assert!(increment.verify().ok);
@@ -35,13 +37,15 @@ fn tamper(whole: &Export, increment: &Export, mut check: impl FnMut(&Export, &Ta
     let targets = files().map(|name| (whole, name));
     for (export, name) in targets.into_iter().chain([(increment, "manifest.json".into())]) {
         let bytes = export.read(&name);
-        // In place, since some file systems flush a file that is emptied and written again.
+        // Write in place, because some file systems flush a file that is truncated and rewritten, which is
+        // slow.
         let file = fs::File::options().write(true).open(export.0.join(&name)).unwrap();
         let write = |bytes: &[u8]| {
             file.write_all_at(bytes, 0).and_then(|()| file.set_len(bytes.len() as u64)).unwrap();
         };
         for at in 0..bytes.len() {
-            let (before, after) = (&bytes[..at], &bytes[at + 1..]);
+            let before = &bytes[..at];
+            let after = &bytes[at + 1..];
             let changed = [bytes[at] ^ 1, bytes[at] ^ 0x20, b'\n', b'\r']
                 .map(|byte| ("changed", [before, &[byte], after].concat()));
             let mut swapped = bytes.clone();

@@ -13,7 +13,7 @@ use crate::gate::Gate;
 use crate::harness::briefing::Briefing;
 use crate::ledger::{Approval, ApprovalStatus};
 
-/// What has become of the offers of a standing approval, if anyone made one.
+/// Shows the request's standing approval, or the offers of one if it has not been granted.
 pub(super) fn show_standing(approval: &Approval) {
     let offers = approval.votes.iter().filter(|vote| vote.standing.is_some());
     let givers = offers.map(|vote| vote.by.id.as_str()).collect::<Vec<_>>().join(" and ");
@@ -45,7 +45,7 @@ pub(super) fn show_standing(approval: &Approval) {
         .for_each(|demand| field("passes", format!("{} ({})", demand.reason, demand.label())));
 }
 
-/// What an approver may do beside approving and rejecting, and when more people may answer.
+/// Shows whether an approver may edit the call or give a standing approval, and when the request escalates.
 fn show_terms(approval: &Approval) {
     match approval.edit_limit() {
         _ if approval.seam != Seam::BeforeTool => {}
@@ -71,7 +71,8 @@ fn show_terms(approval: &Approval) {
 
 pub(in crate::cli) fn show(context: &Context, gate: &Gate, approval: &Approval) -> Result<Exit> {
     let mut approval = approval.clone();
-    let (briefing, approval) = (Briefing::of(gate, &mut approval)?, &approval);
+    let briefing = Briefing::of(gate, &mut approval)?;
+    let approval = &approval;
     if !briefing.agrees_with_log {
         let problem = "the store's copy of this request differs from the log, or a record is damaged; what follows is the log's account";
         diagnose(BAD, "warning", problem);
@@ -149,7 +150,7 @@ pub(in crate::cli) fn show(context: &Context, gate: &Gate, approval: &Approval) 
 /// Where a call's arguments came from, as labelled lines.
 pub(in crate::cli) fn provenance_fields(provenance: &Provenance) -> Vec<(&'static str, String)> {
     let mut fields = Vec::new();
-    // Of the other arguments, only what calls for a second look.
+    // Show a value only if it is of a sensitive kind, or came from untrusted content.
     let shown = provenance
         .values
         .iter()

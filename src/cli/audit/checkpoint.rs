@@ -21,7 +21,8 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
         false => cosigned(context)?.map_or_else(|| auditor::checkpoint(&store), Ok)?,
     };
     if context.json {
-        let (size, root) = (signed.tree.size(), hex::encode(signed.tree.root()));
+        let size = signed.tree.size();
+        let root = hex::encode(signed.tree.root());
         say_json(&json!({"checkpoint": signed.text, "size": size, "root": root}));
     } else {
         write_exactly(signed.text);
@@ -29,7 +30,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-/// A new checkpoint with whatever cosignatures it gets, if there are witnesses.
+/// If witnesses are configured, signs a new checkpoint and collects as many cosignatures as possible.
 pub(super) fn cosigned(context: &Context) -> Result<Option<Signed>> {
     let witnessing = context.project()?.witnessing()?;
     if !witnessing.is_on() {

@@ -85,7 +85,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     if context.json {
         say_json(&erased)
     } else {
-        tell(&erased, &named)
+        print_result(&erased, &named)
     }
     if erased.old_copies {
         let remedy = "the database's files may still have old copies of the rows; to remove them, run `seamgate audit erase --compact` in a quiet hour";
@@ -94,7 +94,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-fn tell(erased: &Erased, named: &str) {
+fn print_result(erased: &Erased, named: &str) {
     let (payloads, sessions) = (counted(erased.payloads, "payload"), counted(erased.sessions, "session"));
     let verb = if erased.dry_run { paint(WAIT, "Would erase") } else { paint(GOOD, "Erased") };
     say(format!("{verb} {payloads} and {sessions} of {}", paint(PLAIN, named)));

@@ -38,8 +38,8 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     }
     let mut what = counted(exported.records, "record");
     if args.payloads {
-        let (payloads, bundles) =
-            (counted(exported.payloads, "payload"), counted(exported.bundles, "policy bundle"));
+        let payloads = counted(exported.payloads, "payload");
+        let bundles = counted(exported.bundles, "policy bundle");
         what = format!("{what}, {payloads} and {bundles}");
     }
     say(format!("{} {what} to {}", paint(GOOD, "Exported"), paint(BOLD, args.dir.display())));

@@ -12,7 +12,7 @@ use crate::regular_file;
 use crate::store::Store;
 
 const POLL: Duration = Duration::from_millis(500);
-/// The cursor is saved after so many records, and whenever there are no more.
+/// The cursor is saved after this many records, and at the end of the log.
 const BATCH_RECORDS: u64 = 1000;
 
 #[derive(clap::Args)]
@@ -36,15 +36,17 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     let saved = args.cursor.as_deref().map(|file| read_cursor(&store, file)).transpose()?.flatten();
     let mut after = saved.or(args.after);
     loop {
-        let (page, mut last, mut lines) =
-            (Page { after, before: None, take: Take::First(BATCH_RECORDS) }, None, io::stdout().lock());
+        let page = Page { after, before: None, take: Take::First(BATCH_RECORDS) };
+        let mut last = None;
+        let mut lines = io::stdout().lock();
         let mut written = Ok(());
         let later = auditor::search(&store, &Filter::default(), page, |told| {
             written = lines.write_all(json::line(&ocsf_event(&told, args.payloads)).as_bytes());
             last = Some((told.record.seq, told.hash));
             written.as_ref().copied().map_err(Error::failed)
         });
-        // The cursor moves only once its records have left, so a crash repeats some and loses none.
+        // Save the cursor only after its records have been flushed, so that a crash may repeat events but
+        // never loses any.
         match written.and_then(|()| lines.flush()) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(Exit::Success),
             written => written.map_err(|error| Error::failed(format!("cannot write the events: {error}")))?,
@@ -64,7 +66,8 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     }
 }
 
-/// The last record that was written. Its hash shows whether this is still the same log.
+/// Returns the `seq` of the last record that was sent. The cursor also has its hash, which shows whether this
+/// is still the same log.
 fn read_cursor(store: &Store, file: &Path) -> Result<Option<u64>> {
     let name = file.display();
     let text = match regular_file::open(file) {

@@ -1,8 +1,8 @@
 //! `seamgate audit hold`.
 
 use super::target::TargetArgs;
-use crate::admin::erase::{Target, count_held};
-use crate::admin::holds::{self, Hold};
+use crate::admin::erase::{Hold, Target, count_held};
+use crate::admin::holds;
 use crate::cli::Context;
 use crate::cli::context::flush;
 use crate::cli::output::{

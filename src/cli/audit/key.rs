@@ -36,7 +36,8 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
 
 fn rotate(context: &Context, args: &Args) -> Result<Exit> {
     let (project, harness) = context.operate()?;
-    let (by, reason) = (context.principal(&project)?, args.reason.as_deref().unwrap_or_default());
+    let by = context.principal(&project)?;
+    let reason = args.reason.as_deref().unwrap_or_default();
     let rotated = auditor::rotate(harness.gate().store(), !args.no_handover, &by, reason)?;
     let (key, seq) = (rotated.key, rotated.seq);
     if context.json {

@@ -67,7 +67,7 @@ pub(super) fn verify(context: &Context, args: &VerifyArgs) -> Result<Exit> {
     let checked = proof.as_ref().map_err(Damage::clone).and_then(|proof| proof.check(&keys, held.as_ref()));
     match &checked {
         Ok(proved) if context.json => say_json(&as_json(proved)),
-        Ok(proved) => tell(proved, held.is_some()),
+        Ok(proved) => print_result(proved, held.is_some()),
         Err(Damage { kind, seq, message }) if context.json => {
             say_json(&json!({"ok": false, "damage": kind, "seq": seq, "message": message}));
         }
@@ -91,7 +91,7 @@ fn as_json(proved: &Proved<'_>) -> Value {
     }
 }
 
-fn tell(proved: &Proved<'_>, against_held: bool) {
+fn print_result(proved: &Proved<'_>, against_held: bool) {
     match proved {
         Proved::Inclusion { log, seq, record, body } => {
             let size = counted(log.size, "record");
@@ -101,7 +101,8 @@ fn tell(proved: &Proved<'_>, against_held: bool) {
             field("payload", body.unwrap_or("not in this proof"));
         }
         Proved::Consistency { log, from } => {
-            let (size, earlier) = (counted(log.size, "record"), from.size);
+            let size = counted(log.size, "record");
+            let earlier = from.size;
             say(paint(GOOD, format!("Proved: a signed log of {size} continues the checkpoint of {earlier}")));
             field("log", &log.origin);
         }

@@ -70,8 +70,10 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
             .ok_or_else(|| Error::usage("--scale takes an argument that --match names, and a number"))?;
         scaled.scale = Some(factor);
     }
-    let (PeriodArgs { since, until }, conditions) = (&args.period, args.conditions.clone());
-    let (tool, tenant) = (Some(args.tool.clone()), args.tenant.clone());
+    let PeriodArgs { since, until } = &args.period;
+    let conditions = args.conditions.clone();
+    let tool = Some(args.tool.clone());
+    let tenant = args.tenant.clone();
     let options = ReconcileOptions {
         filter: Filter { since: *since, until: *until, tool, tenant, conditions, ..Filter::default() },
         matches,
@@ -85,12 +87,12 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     if context.json {
         say_json(&result)
     } else {
-        tell(&result)
+        print_result(&result)
     }
     Ok(if result.ok { Exit::Success } else { Exit::Failed })
 }
 
-fn tell(result: &Reconciliation) {
+fn print_result(result: &Reconciliation) {
     let tally = format!("{} of the statement's {} matched", result.matched, counted(result.rows, "row"));
     say(if result.ok {
         paint(GOOD, format!("OK: {tally}"))
@@ -124,8 +126,8 @@ fn describe(item: &Item, columns: &[String]) -> String {
     match (item.line, item.seq) {
         (Some(line), _) => format!("line {line}: {values}"),
         (_, seq) => {
-            let (time, outcome) =
-                (item.time.map(moment).unwrap_or_default(), item.outcome.unwrap_or_default());
+            let time = item.time.map(moment).unwrap_or_default();
+            let outcome = item.outcome.unwrap_or_default();
             format!("record {}: {values} ({outcome}, {time})", seq.unwrap_or_default())
         }
     }

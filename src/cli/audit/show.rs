@@ -6,7 +6,7 @@ use clap::builder::TypedValueParser;
 
 use super::source::{LogArgs, PeriodArgs};
 use super::views::View;
-use crate::auditor::{Condition, Filter, FoundCalls, Page, Sheet, Source, Take, Told, VerifyOptions};
+use crate::auditor::{Condition, CsvWriter, Filter, FoundCalls, Page, Source, Take, Told, VerifyOptions};
 use crate::cli::Context;
 use crate::cli::context::person;
 use crate::cli::output::{DIM, Exit, WAIT, diagnose};
@@ -86,7 +86,7 @@ fn verdicts() -> impl TypedValueParser<Value = Verdict> {
         .try_map(|word| serde_json::from_value(word.into()))
 }
 
-/// Prints what is found, and remembers what went wrong on the way.
+/// Prints the matches, and remembers any write error or damaged record to report at the end.
 struct Printer {
     view: View,
     has_printed: bool,
@@ -98,14 +98,15 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     if args.csv && context.json {
         return Err(Error::usage("--csv and --json are two formats; give one"));
     }
-    let (filter, page) = (args.filter(context)?, args.page());
+    let filter = args.filter(context)?;
+    let page = args.page();
     let has_only = |only: Filter| filter == only && page == Page::default() && !args.calls;
     let of_run =
         filter.run.as_ref().filter(|_| has_only(Filter { run: filter.run.clone(), ..Filter::default() }));
     let of_call =
         filter.ids.first().filter(|_| has_only(Filter { ids: filter.ids.clone(), ..Filter::default() }));
     args.log.open(context, None, |source, verify| {
-        let sheet = if args.calls { Sheet::of_calls } else { Sheet::of_records };
+        let sheet = if args.calls { CsvWriter::of_calls } else { CsvWriter::of_records };
         let view = match of_run.or(of_call) {
             _ if args.csv => View::Csv(Box::new(sheet(io::stdout()).map_err(Error::failed)?)),
             _ if args.ocsf => View::Ocsf,
@@ -114,7 +115,8 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
             None if args.record.is_some() => View::Whole,
             None => View::List,
         };
-        // An export is verified whenever it is read. A store is, only if there is something to verify it against.
+        // An export is verified whenever it is read. A store is verified only if the user gave a key, a
+        // checkpoint or a witness.
         if args.log.dir.is_none() && args.log.trusts_anything() && !args.calls {
             source.read(verify, &mut |_| Ok(()))?;
         }
@@ -152,7 +154,8 @@ impl Printer {
         }
         hint.iter().for_each(|hint| diagnose(DIM, "note", hint));
         if let Some(first) = untested.first() {
-            let (calls, seq) = (counted(untested.len(), "call"), first.seq);
+            let calls = counted(untested.len(), "call");
+            let seq = first.seq;
             diagnose(
                 WAIT,
                 "warning",
@@ -218,7 +221,8 @@ impl Args {
             (Some(name), Some(_)) => Some(Principal::new(name).tenant(tenant.unwrap_or("default"))),
             (None, _) => None,
         };
-        // With a person, the tenant says who they are, and what they did for the whole deployment counts too.
+        // With `--principal`, `--tenant` only identifies the person. It must not filter out their
+        // deployment-wide records.
         let names_a_person = principal.is_some() && !self.calls;
         Ok(Filter {
             run: self.run.clone(),

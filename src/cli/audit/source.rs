@@ -74,7 +74,7 @@ impl LogArgs {
     }
 }
 
-/// Not left to clap, which would repeat a private key that was given by mistake.
+/// The key is parsed here and not by clap, whose error would print a private key that was given by mistake.
 pub(super) fn parse_key(given: &str) -> Result<VerifierKey> {
     auditor::read_key(given, "--key", "give the line that `seamgate audit key` prints")
 }

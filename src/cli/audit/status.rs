@@ -11,7 +11,7 @@ pub(super) fn run(context: &Context) -> Result<Exit> {
     if context.json {
         say_json(&status);
     } else {
-        tell(&status);
+        print_result(&status);
     }
     Ok(if status.is_failing() || status.lacks_witnesses() || status.contradiction.is_some() {
         Exit::Failed
@@ -20,13 +20,14 @@ pub(super) fn run(context: &Context) -> Result<Exit> {
     })
 }
 
-fn tell(status: &Status) {
+fn print_result(status: &Status) {
     field("records", status.records);
     field("signed", status.signed);
     field("key", status.key.as_deref().unwrap_or("none yet"));
     status.contradiction.iter().for_each(|problem| field("problem", problem));
     if !status.witnesses.is_empty() {
-        let (cosigned, all) = (status.witnessed.unwrap_or(0), status.witnesses.len());
+        let cosigned = status.witnessed.unwrap_or(0);
+        let all = status.witnesses.len();
         field("cosigned", format!("{cosigned}, by at least {} of {all}", status.witness_quorum));
     }
     for witness in &status.witnesses {

@@ -34,7 +34,8 @@ enum Waiver {
 
 impl Args {
     pub(super) fn verify(&self, source: Source<'_>, options: &VerifyOptions<'_>) -> Result<Verification> {
-        let (trust, progress) = (options.trust.clone(), options.progress);
+        let trust = options.trust.clone();
+        let progress = options.progress;
         let verify = |reader: Reader<'_>| source.verify(&VerifyOptions { trust, progress, reader });
         let replay = ReplayOptions {
             bundles: self.bundle.iter().cloned().collect(),

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use crate::audit::Kind;
-use crate::auditor::{Beat, CallStory, Outcome, Sheet, Told, Values, ocsf_event};
+use crate::auditor::{CallStory, CsvWriter, NarrativeLine, Outcome, Told, Values, ocsf_event};
 use crate::cli::output::{BAD, BOLD, DIM, GOOD, NAME, PLAIN, WAIT, one_line, paint, verdict_style};
 use crate::contract::json;
 
@@ -13,7 +13,7 @@ pub(super) enum View {
     List,
     /// Each record in full, for people.
     Whole,
-    /// Of the run, the call or the request with this id.
+    /// The narrative of the run, the call or the request with this id.
     Story {
         id: String,
         day: String,
@@ -21,7 +21,7 @@ pub(super) enum View {
     },
     Json,
     Ocsf,
-    Csv(Box<Sheet<io::Stdout>>),
+    Csv(Box<CsvWriter<io::Stdout>>),
 }
 
 impl View {
@@ -29,7 +29,7 @@ impl View {
         Self::Story { id: id.into(), day: String::new(), under_way: false }
     }
 
-    /// `call` has all the records of the call, if that is whose story this is.
+    /// When narrating one call, `call` has all of its records. Otherwise it is empty.
     pub(super) fn add(&mut self, told: &Told, call: &[Told]) -> io::Result<()> {
         let mut out = anstream::stdout();
         match self {
@@ -39,7 +39,8 @@ impl View {
             Self::Ocsf => write!(io::stdout(), "{}", json::line(&ocsf_event(told, false))),
             Self::Csv(sheet) => sheet.add(told),
             Self::Story { id, day, under_way } => {
-                let (entry, today) = (&told.record.entry, told.record.time.get(..10).unwrap_or_default());
+                let entry = &told.record.entry;
+                let today = told.record.time.get(..10).unwrap_or_default();
                 if day != today && !told.is_unreadable() {
                     writeln!(out, "{} {}", paint(NAME, id), paint(DIM, format!("on {today}, UTC")))?;
                     *day = today.into();
@@ -62,7 +63,7 @@ impl View {
         }
     }
 
-    /// `noun` is what was looked for.
+    /// `noun` names what was searched for, in the message for no matches.
     pub(super) fn finish(self, any: bool, noun: &str) -> io::Result<()> {
         match self {
             Self::Csv(sheet) => sheet.finish(),
@@ -88,7 +89,7 @@ fn line(told: &Told) -> String {
     format!("{start}  {outcome}  {}", paint(PLAIN, one_line(told.sentence(), SENTENCE_CHARS)))
 }
 
-fn story_line(told: &Told, beat: &Beat) -> String {
+fn story_line(told: &Told, beat: &NarrativeLine) -> String {
     let time = told.record.time.get(11..19).unwrap_or_default();
     let start = paint(DIM, format!("{:>4}  {time}", told.record.seq));
     let who = paint(PLAIN, format!("{:>8}", one_line(&beat.who, 60)));
@@ -98,7 +99,7 @@ fn story_line(told: &Told, beat: &Beat) -> String {
         .into()
 }
 
-/// The arguments come last, so that long ones push out nothing else.
+/// The arguments come last, so that long ones do not push the other fields out of view.
 fn call_line(story: &CallStory) -> String {
     let time = story.time.map(|time| time.format("%Y-%m-%d %H:%M:%S").to_string()).unwrap_or_default();
     let style = match story.outcome {

@@ -1,16 +1,18 @@
-//! The parts of a conversation, and how each looks.
+//! The blocks that make up a conversation, and how each is drawn.
 
 use ratatui::style::Style;
 use serde_json::Value;
 
 use super::markdown;
-use super::text::{BAD, BOLD, DIM, GOOD, NAME, PLAIN, Piece, Row, WAIT, cells, hang, marked, piece, shown};
+use super::text::{
+    BAD, BOLD, DIM, GOOD, NAME, PLAIN, Piece, Row, WAIT, cells, marked, piece, shown, wrap_hanging,
+};
 use crate::chain::{Claim, Decision};
 use crate::cli::edit_diff;
 use crate::contract::text::{clipped, counted};
 use crate::contract::{Seam, Verdict};
 
-/// The rows that are shown of arguments, a result or thinking, until the user asks for all.
+/// How many rows of a result or of thinking are shown, until the user expands them.
 const BRIEF_ROWS: usize = 4;
 const BRIEF_DIFF_LINES: usize = 16;
 /// Arguments up to this size keep their order.
@@ -45,7 +47,7 @@ impl Block {
             }
             Self::Thinking(text) => {
                 let mut rows = marked(piece(DIM, "  "), &[piece(DIM.italic(), text.trim())], width);
-                // Its end is what moves.
+                // Show the last rows, because that is where new text streams in.
                 let hidden = if expanded { 0 } else { rows.len().saturating_sub(BRIEF_ROWS) };
                 let heading = if hidden > 0 { "∴ thinking (Ctrl-O shows all)" } else { "∴ thinking" };
                 rows.splice(..hidden, [piece(DIM, heading).into()]);
@@ -63,7 +65,7 @@ impl Call {
         Self { tool, args, verdicts: Vec::new(), result: None }
     }
 
-    /// The shortest first, so that a path is not pushed out of view by a file's content.
+    /// The arguments, shortest first, so that a path is not pushed out of view by a file's content.
     fn arguments(&self) -> String {
         let Some(args) = self.args.as_object() else { return self.args.to_string() };
         let mut pairs: Vec<_> = args.iter().map(|(name, value)| format!("{name}={value}")).collect();
@@ -104,13 +106,15 @@ impl Call {
         }
         if let Some((style, text)) = self.result.as_ref().filter(|(_, text)| !text.trim().is_empty()) {
             let bar = [piece(DIM, "  │ ")];
-            // Enough to overflow the brief form, without laying out megabytes.
+            // When collapsed, lay out only enough text to know that it overflows. A result can be megabytes
+            // long.
             let limit = if expanded { usize::MAX } else { width * (BRIEF_ROWS + 2) };
-            let mut result = hang(&bar, &bar, &[piece(*style, clipped(text.trim_end(), limit))], width);
+            let mut result =
+                wrap_hanging(&bar, &bar, &[piece(*style, clipped(text.trim_end(), limit))], width);
             if !expanded && result.len() > BRIEF_ROWS + 1 {
                 result.truncate(BRIEF_ROWS);
                 let more = format!("… {} in all (Ctrl-O)", counted(text.lines().count(), "line"));
-                result.extend(hang(&bar, &bar, &[piece(DIM, more)], width));
+                result.extend(wrap_hanging(&bar, &bar, &[piece(DIM, more)], width));
             }
             rows.extend(result);
         }
@@ -152,7 +156,7 @@ pub(super) fn verdicts(decision: &Decision) -> Vec<Vec<Piece>> {
     lines
 }
 
-/// In two columns where there is room.
+/// Lays out a list in two columns, if the screen is wide enough.
 fn list(items: &[(String, String)], width: usize) -> Vec<Row> {
     let column = items.iter().map(|(term, _)| cells(term)).max().unwrap_or(0) + 2;
     let rows = items.iter().flat_map(|(term, meaning)| {

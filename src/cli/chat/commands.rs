@@ -47,7 +47,7 @@ impl Chat {
         [built_in, templates].concat()
     }
 
-    /// The commands that the draft is the start of.
+    /// The commands whose names start with the draft.
     pub(super) fn completions(&self) -> Vec<(String, String)> {
         let draft = self.draft.text();
         if !draft.starts_with('/') || self.draft.is_recalling() {
@@ -80,10 +80,10 @@ impl Chat {
                     "the last run is not in plan mode, so it could write; send a new message instead",
                 ));
             }
-            ("/resume", "") if !self.is_kept && self.session.load().is_err() => {
+            ("/resume", "") if !self.is_stored && self.session.load().is_err() => {
                 return Err(Error::usage("nothing has run in this session; /sessions lists the others"));
             }
-            ("/resume", "") => self.follow(self.session.resume()?),
+            ("/resume", "") => self.follow(self.session.resume_with(self.chosen_model.clone())?),
             ("/resume", id) => {
                 self.harness.session(self.principal.clone(), id).load()?;
                 self.open(id)?;
@@ -111,7 +111,7 @@ impl Chat {
                 self.is_planning = false;
                 self.say(format!("{ACCEPTANCE} {more}").trim_end().into())?;
             }
-            // A path is no command.
+            // A word with a second slash is a path, and is sent as a message.
             _ if word.strip_prefix('/').is_some_and(|name| !name.contains('/')) => {
                 self.use_template(word, &line)?
             }
@@ -152,7 +152,7 @@ impl Chat {
         Ok(())
     }
 
-    /// Leaves that message in the draft, to be changed and sent again.
+    /// Forks the session before the message with this number, and puts that message in the draft for editing.
     fn fork(&mut self, number: &str) -> Result<()> {
         let place = number.parse::<usize>().ok().and_then(|number| number.checked_sub(1));
         let chosen = self.own_messages()?.into_iter().nth(place.unwrap_or(usize::MAX));

@@ -15,7 +15,7 @@ pub(super) struct Editor {
     text: String,
     /// In bytes.
     cursor: usize,
-    /// As last drawn.
+    /// The width at which the editor was last drawn.
     width: usize,
     killed: String,
     history: Vec<String>,
@@ -103,7 +103,7 @@ impl Editor {
     }
 
     pub(super) fn view(&mut self, width: usize, height: usize) -> View {
-        // The last cell is the cursor's.
+        // Reserve the last cell of each row for the cursor.
         self.width = width.saturating_sub(1).max(1);
         let (rows, row) = self.rows();
         let height = height.clamp(1, HEIGHT);

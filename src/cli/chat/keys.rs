@@ -14,7 +14,7 @@ const WHEEL_ROWS: isize = 3;
 const AGAIN: &str = "Press Ctrl-C again to leave.";
 
 impl Chat {
-    /// Takes what the terminal sent `at`.
+    /// Handles terminal input that was read at the time `at`.
     pub(super) fn take(&mut self, input: Input, at: Instant) {
         let outcome = match input {
             Input::Key(key) if key.kind != KeyEventKind::Release => self.press(key, at),
@@ -31,7 +31,7 @@ impl Chat {
     fn paste(&mut self, text: &str, at: Instant) -> Result<()> {
         let mut editor = &mut self.draft;
         if let Activity::Paused { pause: Some(pause), .. } = &mut self.activity {
-            pause.disturb(at);
+            pause.restart_quiet_period(at);
             if let Some((_, form)) = &mut pause.form {
                 editor = form;
             }
@@ -47,7 +47,8 @@ impl Chat {
 
     fn press(&mut self, mut key: KeyEvent, at: Instant) -> Result<()> {
         let warned = self.hint.take().is_some_and(|hint| hint == AGAIN);
-        let (idle, empty) = (matches!(self.activity, Activity::Idle), self.draft.text().is_empty());
+        let idle = matches!(self.activity, Activity::Idle);
+        let empty = self.draft.text().is_empty();
         let in_form = self.pause().is_some_and(|pause| pause.form.is_some());
         match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
             (KeyCode::PageUp, _) => self.scroll(-self.page),
@@ -87,7 +88,8 @@ impl Chat {
 
     fn edit(&mut self, key: KeyEvent) -> Result<()> {
         let completions = self.completions();
-        let (count, own) = (completions.len(), std::mem::take(&mut self.completion));
+        let count = completions.len();
+        let own = std::mem::take(&mut self.completion);
         match (key.code, completions.into_iter().nth(own)) {
             (KeyCode::Up, Some(_)) => self.completion = (own + count - 1) % count,
             (KeyCode::Down, Some(_)) => self.completion = (own + 1) % count,

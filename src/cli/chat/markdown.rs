@@ -1,9 +1,9 @@
-//! Markdown, whole or half streamed, as styled rows.
+//! Rendering Markdown, which may be only partly streamed, as styled rows.
 
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use ratatui::style::Style;
 
-use super::text::{BOLD, DIM, NAME, PLAIN, Piece, Row, cells, hang, piece};
+use super::text::{BOLD, DIM, NAME, PLAIN, Piece, Row, cells, piece, wrap_hanging};
 
 /// Deeper lists and quotes are indented no further.
 const DEPTH: usize = 6;
@@ -15,7 +15,7 @@ struct Page {
     /// The paragraph or cell that is being read.
     pieces: Vec<Piece>,
     styles: Vec<Style>,
-    /// What starts the next row, and the rows after it, for each enclosing item or quote.
+    /// For each enclosing list item or quote, the prefix of the next row and the prefix of later rows.
     margins: Vec<(String, String)>,
     /// The next number of each enclosing list.
     lists: Vec<Option<u64>>,
@@ -34,7 +34,7 @@ pub(super) fn render(source: &str, width: usize) -> Vec<Row> {
             Event::End(tag) => page.end(tag),
             Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => page.say(PLAIN, &text),
             Event::Code(text) => page.say(NAME, &text),
-            // Models mean their line breaks.
+            // Keep single line breaks, because models write them on purpose.
             Event::SoftBreak | Event::HardBreak => page.say(PLAIN, "\n"),
             Event::TaskListMarker(done) => page.say(DIM, if done { "[x] " } else { "[ ] " }),
             Event::Rule => {
@@ -98,7 +98,7 @@ impl Page {
                 self.lists.pop();
                 self.gap |= self.lists.is_empty();
             }
-            // A link never hides where it leads.
+            // Always show a link's target, so that its label cannot mislead.
             TagEnd::Link | TagEnd::Image => {
                 let target = self.links.pop().unwrap_or_default();
                 if self.pieces.last().is_none_or(|label| label.content != target) {
@@ -163,11 +163,12 @@ impl Page {
         if std::mem::take(&mut self.gap) && !self.rows.is_empty() {
             self.rows.push(Row::default());
         }
-        let (mut first, mut rest) = (String::new(), String::new());
+        let mut first = String::new();
+        let mut rest = String::new();
         for (next, later) in self.margins.iter_mut().take(DEPTH) {
             first += &std::mem::replace(next, later.clone());
             rest += later;
         }
-        self.rows.extend(hang(&[piece(DIM, first)], &[piece(DIM, rest)], &pieces, self.width));
+        self.rows.extend(wrap_hanging(&[piece(DIM, first)], &[piece(DIM, rest)], &pieces, self.width));
     }
 }

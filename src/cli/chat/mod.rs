@@ -61,14 +61,15 @@ pub(super) fn run(context: &Context, args: Args) -> Result<Exit> {
     let mut ended = None;
     let exit = with_servers(&project, &principal, async |harness| {
         let session = args.options.session(&harness, &principal)?;
-        let (templates, workspace) = (project.prompt_templates()?, project.workspace_root());
+        let templates = project.prompt_templates()?;
+        let workspace = project.workspace_root();
         let chat = ended.insert(Chat::new(harness, principal.clone(), templates, workspace, session)?);
         args.options.model.iter().try_for_each(|name| chat.use_model(name))?;
         if args.options.plan {
             chat.start_planning();
         }
         let exit = converse(chat).await;
-        // The terminal is back by now. A run still has to record how it ended.
+        // The terminal has been restored. Wait for any run to stop, so that it records how it ended.
         if let Activity::Running { run, .. } = std::mem::replace(&mut chat.activity, Activity::Idle) {
             let _signals = on_interrupt(|| ())?;
             run.abort_handle().abort();
@@ -78,7 +79,7 @@ pub(super) fn run(context: &Context, args: Args) -> Result<Exit> {
     })?;
     let Some(chat) = ended else { return Ok(exit) };
     flush(&chat.harness)?;
-    if chat.is_kept {
+    if chat.is_stored {
         let mut command = format!("seamgate chat --session {}", shell_word(chat.session.id()));
         command.extend(context.principal.iter().map(|name| format!(" --as {}", shell_word(name))));
         command.extend(
@@ -90,15 +91,20 @@ pub(super) fn run(context: &Context, args: Args) -> Result<Exit> {
 }
 
 async fn converse(chat: &mut Chat) -> io::Result<Exit> {
-    let (mut terminate, mut hangup) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
-    let (mut interrupt, mut quit) = (signal(SignalKind::interrupt())?, signal(SignalKind::quit())?);
-    let (harness, (tell, mut news)) = (chat.harness.clone(), tokio::sync::mpsc::unbounded_channel());
-    let mut upkeep = pin!(harness.upkeep(|told| drop(tell.send(told.map(String::from)))));
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut quit = signal(SignalKind::quit())?;
+    let harness = chat.harness.clone();
+    let (sender, mut notices) = tokio::sync::mpsc::unbounded_channel();
+    let mut upkeep = pin!(harness.upkeep(|notice| drop(sender.send(notice.map(String::from)))));
     let mut ticks = interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
 
     let mut screen = Screen::take()?;
-    let (mut stale, mut next_frame, mut last_warning) = (true, Instant::now(), String::new());
+    let mut stale = true;
+    let mut next_frame = Instant::now();
+    let mut last_warning = String::new();
     while !chat.quitting {
         tokio::select! {
             () = sleep_until(next_frame), if stale => {
@@ -113,20 +119,20 @@ async fn converse(chat: &mut Chat) -> io::Result<Exit> {
                 }
                 (input, at) => chat.take(input, at),
             },
-            event = chat.next_event() => chat.hear(event),
+            event = chat.next_event() => chat.handle_event(event),
             _ = ticks.tick() => {
-                if chat.is_at_rest() {
+                if chat.needs_no_refresh() {
                     continue;
                 }
                 let refreshed = chat.refresh();
                 chat.report(refreshed);
             }
-            Some(told) = news.recv() => match told {
+            Some(notice) = notices.recv() => match notice {
                 Ok(note) => {
                     last_warning.clear();
                     chat.transcript.note(text::DIM, format!("Note: {note}."));
                 }
-                // Upkeep retries, and would say the same every time.
+                // Upkeep retries after a failure, so do not repeat the same warning.
                 Err(warning) if warning == last_warning => {}
                 Err(warning) => {
                     chat.transcript.note(text::WAIT, format!("Warning: {warning}"));

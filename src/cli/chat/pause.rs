@@ -1,7 +1,8 @@
 //! Answering a request for approval.
 //!
-//! A confirmation takes a choice and then Enter. Neither counts until the keyboard has been still
-//! with the request on the screen, and its end has been in view.
+//! To confirm, the user picks a choice and then presses Enter. So that typing ahead cannot confirm anything,
+//! keys count only after a short time without input while the request is on the screen. The user must also
+//! have scrolled to its end.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -16,7 +17,7 @@ use crate::chain::EditLimit;
 use crate::contract::{Seam, duration, json};
 use crate::ledger::{Approval, StandingTerms};
 
-pub(super) const STILLNESS: Duration = Duration::from_millis(700);
+pub(super) const QUIET_PERIOD: Duration = Duration::from_millis(700);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Choice {
@@ -37,14 +38,14 @@ pub(super) enum Answer {
 
 pub(super) struct Pause {
     pub approval: Approval,
-    /// As shown, with any edit.
+    /// The arguments as shown, including any edit.
     args: Value,
     pub chosen: Option<Choice>,
     /// The arguments or the reason, while one is being typed.
     pub form: Option<(Choice, Editor)>,
     pub problem: Option<String>,
-    /// When it was first drawn, or the last stray key came.
-    still_since: Option<Instant>,
+    /// When the request was first drawn, or when the last unrelated key was pressed.
+    quiet_since: Option<Instant>,
     laid_out: Option<(usize, Vec<Row>)>,
     top: usize,
     /// How many rows lie below the view.
@@ -60,7 +61,7 @@ impl Pause {
             chosen: None,
             form: None,
             problem: None,
-            still_since: None,
+            quiet_since: None,
             laid_out: None,
             top: 0,
             below: 0,
@@ -76,7 +77,8 @@ impl Pause {
 
     /// What the requester may do, each with its key and label.
     pub(super) fn choices(&self) -> Vec<(Choice, char, String)> {
-        let (own, others) = (Self::is_confirmable(&self.approval), self.approval.needs_another_person());
+        let own = Self::is_confirmable(&self.approval);
+        let others = self.approval.needs_another_person();
         let editable = own && !others && self.approval.edit_limit() != EditLimit::None;
         let for_session = |terms: StandingTerms| {
             let label = format!("also like calls in this session, for {}", duration::in_words(terms.lasts));
@@ -102,10 +104,11 @@ impl Pause {
     }
 
     pub(super) fn is_listening(&self, at: Instant) -> bool {
-        self.still_since.is_some_and(|since| at >= since + STILLNESS)
+        self.quiet_since.is_some_and(|since| at >= since + QUIET_PERIOD)
     }
 
-    /// Takes a key that was pressed `at`. What was not meant for the request goes to `draft`.
+    /// Handles a key that was pressed at the time `at`. Keys that were not meant for the request go to
+    /// `draft`.
     pub(super) fn press(&mut self, key: KeyEvent, at: Instant, draft: &mut Editor) -> Option<Answer> {
         self.problem = None;
         if self.form.is_some() {
@@ -130,16 +133,17 @@ impl Pause {
             (KeyCode::Enter, _) if plain => return self.take_choice(),
             _ => {
                 draft.press(key);
-                self.disturb(at);
+                self.restart_quiet_period(at);
             }
         }
         None
     }
 
-    /// Notes input that was meant for something else.
-    pub(super) fn disturb(&mut self, at: Instant) {
+    /// Records input that was not meant for the request. This clears the choice, and restarts the delay
+    /// before keys count.
+    pub(super) fn restart_quiet_period(&mut self, at: Instant) {
         self.chosen = None;
-        self.still_since = self.still_since.map(|since| since.max(at));
+        self.quiet_since = self.quiet_since.map(|since| since.max(at));
     }
 
     fn take_choice(&mut self) -> Option<Answer> {
@@ -171,7 +175,7 @@ impl Pause {
             match json::parse(editor.text()) {
                 // The edit is shown, and confirmed, like any other arguments.
                 Ok(args) => {
-                    *self = Self { args, still_since: self.still_since, ..Self::new(self.approval.clone()) }
+                    *self = Self { args, quiet_since: self.quiet_since, ..Self::new(self.approval.clone()) }
                 }
                 Err(error) => self.problem = Some(format!("That is not JSON: {error}")),
             }
@@ -187,7 +191,7 @@ impl Pause {
         self.top = self.top.saturating_add_signed(rows);
     }
 
-    /// At most `height` rows of the request, which count as seen from now on.
+    /// Returns at most `height` rows of the request, and records that the user has seen them.
     pub(super) fn view(&mut self, workspace: &Path, width: usize, height: usize) -> Vec<Row> {
         self.laid_out.take_if(|(made_for, _)| *made_for != width);
         let lay_out = || (width, request::rows(&self.approval, &self.args, workspace, width));
@@ -196,7 +200,7 @@ impl Pause {
         self.top = self.top.min(last_page);
         self.below = last_page - self.top;
         self.seen_to_end |= self.below == 0 && height > 0;
-        self.still_since.get_or_insert_with(Instant::now);
+        self.quiet_since.get_or_insert_with(Instant::now);
         rows.iter().skip(self.top).take(height).cloned().collect()
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Map, Value};
 use similar::{ChangeTag, TextDiff};
 
-use super::text::{BAD, BOLD, DIM, GOOD, NAME, PLAIN, Row, WAIT, fitted, hang, marked, piece};
+use super::text::{BAD, BOLD, DIM, GOOD, NAME, PLAIN, Row, WAIT, fitted, marked, piece, wrap_hanging};
 use crate::cli::approvals::provenance_fields;
 use crate::cli::edit_diff::DIFF_TIME;
 use crate::contract::Seam;
@@ -19,7 +19,7 @@ pub(super) fn rows(approval: &Approval, args: &Value, workspace: &Path, width: u
     let mut rows = Vec::new();
     if let Some(tool) = &approval.tool {
         let edited = if *args == approval.args { "" } else { " (edited)" };
-        rows.extend(hang(&[], &[], &[piece(NAME.bold(), tool), piece(WAIT, edited)], width));
+        rows.extend(wrap_hanging(&[], &[], &[piece(NAME.bold(), tool), piece(WAIT, edited)], width));
         match args.as_object() {
             Some(args) => rows.extend(arguments(tool, args, workspace, width)),
             None => rows.extend(argument("args", args, width)),
@@ -32,7 +32,7 @@ pub(super) fn rows(approval: &Approval, args: &Value, workspace: &Path, width: u
         rows.extend(argument(&format!("looked up {name}"), result, width));
     }
     rows.push(Row::default());
-    // It was traced for the arguments that were asked for.
+    // The provenance was traced for the original arguments, so it is hidden after an edit.
     for (label, text) in
         approval.provenance.iter().filter(|_| *args == approval.args).flat_map(provenance_fields)
     {
@@ -75,14 +75,15 @@ fn arguments(tool: &str, args: &Map<String, Value>, workspace: &Path, width: usi
 
 fn argument(name: &str, value: &Value, width: usize) -> Vec<Row> {
     let name = piece(DIM, format!("{}: ", visible(name).replace('\n', "\\n")));
-    let (indent, bar) = ([piece(PLAIN, "  ")], [piece(DIM, "  │ ")]);
+    let indent = [piece(PLAIN, "  ")];
+    let bar = [piece(DIM, "  │ ")];
     let text = match value {
         Value::String(text) if text.contains('\n') => visible(text),
         Value::Array(_) | Value::Object(_) if value.to_string().len() > width => {
             visible(&format!("{value:#}"))
         }
         _ => {
-            return hang(
+            return wrap_hanging(
                 &indent,
                 &[piece(DIM, "↪ ")],
                 &[name, piece(PLAIN, visible(&value.to_string()))],
@@ -90,8 +91,8 @@ fn argument(name: &str, value: &Value, width: usize) -> Vec<Row> {
             );
         }
     };
-    let mut rows = hang(&indent, &indent, &[name], width);
-    rows.extend(hang(&bar, &bar, &[piece(PLAIN, text)], width));
+    let mut rows = wrap_hanging(&indent, &indent, &[name], width);
+    rows.extend(wrap_hanging(&bar, &bar, &[piece(PLAIN, text)], width));
     rows
 }
 
@@ -109,7 +110,7 @@ fn diff(old: &str, new: &str, whole_file: bool, width: usize) -> Vec<Row> {
         let line = change.value().strip_suffix('\n');
         let remark = if line.is_none() && ends_differ { " (no line end)" } else { "" };
         let pieces = [piece(style, visible(line.unwrap_or(change.value()))), piece(DIM, remark)];
-        rows.extend(hang(&[piece(style, sign)], &[piece(DIM, "↪ ")], &pieces, width));
+        rows.extend(wrap_hanging(&[piece(style, sign)], &[piece(DIM, "↪ ")], &pieces, width));
     }
     rows
 }
@@ -124,7 +125,8 @@ fn present_text(workspace: &Path, path: &str) -> Option<String> {
     std::fs::read_to_string(fit.then_some(file)?).ok()
 }
 
-/// Spells out what hides inside another character's cell: joiners, variation selectors and tags.
+/// Escapes characters that would be invisible inside another character's cell: joiners, variation selectors
+/// and tags.
 fn visible(text: &str) -> String {
     let mut spelt = String::with_capacity(text.len());
     for character in text.chars() {
@@ -143,7 +145,7 @@ fn visible(text: &str) -> String {
     spelt
 }
 
-/// What a note calls the request.
+/// A short name for the request, for use in notes.
 pub(super) fn subject(approval: &Approval) -> String {
     approval.tool.as_ref().map_or_else(|| format!("the pause at {}", approval.seam), |tool| fitted(tool, 80))
 }

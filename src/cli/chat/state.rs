@@ -1,4 +1,4 @@
-//! Where the chat stands, and what it asks of the harness.
+//! The chat's state, and its calls to the harness.
 
 use std::path::PathBuf;
 use std::time::Instant;
@@ -44,7 +44,7 @@ pub(super) struct Chat {
     pub is_planning: bool,
     pub session: Session,
     /// Whether the session is in the store.
-    pub is_kept: bool,
+    pub is_stored: bool,
     pub activity: Activity,
     pub transcript: Transcript,
     pub draft: Editor,
@@ -79,7 +79,7 @@ impl Chat {
             principal,
             templates,
             workspace,
-            is_kept: false,
+            is_stored: false,
             activity: Activity::Idle,
             transcript: Transcript::default(),
             draft: Editor::default(),
@@ -110,9 +110,9 @@ impl Chat {
             loaded => Some(loaded?),
         };
         self.is_planning = session.is_planning()?;
-        (self.session, self.is_kept, self.budget_is_stale) = (session, tree.is_some(), true);
+        (self.session, self.is_stored, self.budget_is_stale) = (session, tree.is_some(), true);
         (self.transcript, self.usage) = Default::default();
-        let greeting = if self.is_kept { "Continuing" } else { "Starting" };
+        let greeting = if self.is_stored { "Continuing" } else { "Starting" };
         self.transcript.note(
             DIM,
             format!("{greeting} {id} as {}. /help lists the commands and keys.", self.principal.id),
@@ -159,7 +159,7 @@ impl Chat {
             Activity::Running { run: Box::new(run), since: Instant::now(), cancelled: false, replied: false };
     }
 
-    /// The next event of the run. It never comes while there is none.
+    /// The run's next event. If no run is active, the future stays pending.
     pub(super) async fn next_event(&mut self) -> Option<Event> {
         match &mut self.activity {
             Activity::Running { run, .. } => run.next_event().await,
@@ -167,16 +167,16 @@ impl Chat {
         }
     }
 
-    pub(super) fn hear(&mut self, event: Option<Event>) {
+    pub(super) fn handle_event(&mut self, event: Option<Event>) {
         let Some(event) = event else {
             self.activity = Activity::Idle;
             return self.transcript.note(BAD, "The run ended without a result. /resume carries it on.");
         };
-        self.transcript.tell(&event);
+        self.transcript.add_event(&event);
         match event {
             Event::Reply { usage, .. } => {
                 self.usage += usage;
-                (self.is_kept, self.budget_is_stale) = (true, true);
+                (self.is_stored, self.budget_is_stale) = (true, true);
                 if let Activity::Running { replied, .. } = &mut self.activity {
                     *replied = true;
                 }
@@ -195,7 +195,8 @@ impl Chat {
         }
         let why = result.message.unwrap_or_default();
         match result.stop_reason {
-            // Another process carried it on, or it only compacted.
+            // No reply was streamed, because another process finished the run, or the run only compacted the
+            // session.
             StopReason::Finished if matches!(ended, Activity::Running { replied: false, .. }) => {
                 let answer = result.answer.filter(|answer| !answer.is_empty());
                 answer.into_iter().for_each(|answer| _ = self.transcript.push(Block::Reply(answer)));
@@ -205,11 +206,14 @@ impl Chat {
             }
             StopReason::Finished => {}
             StopReason::Paused if !result.approvals.is_empty() => {
-                self.is_kept = true;
+                self.is_stored = true;
                 self.activity = Activity::Paused { run: result.run, open: result.approvals, pause: None };
             }
             StopReason::Aborted if matches!(ended, Activity::Running { cancelled: true, .. }) => {
                 self.transcript.note(WAIT, "Cancelled. /resume carries on.");
+            }
+            StopReason::Failed if result.refusal.is_some() => {
+                self.transcript.note(BAD, format!("Stopped: {why}"))
             }
             StopReason::Failed | StopReason::Paused => {
                 self.transcript.note(BAD, format!("Stopped: {why}\n/resume tries again."))
@@ -246,7 +250,7 @@ impl Chat {
     }
 
     /// Whether time passing changes nothing on the screen.
-    pub(super) fn is_at_rest(&self) -> bool {
+    pub(super) fn needs_no_refresh(&self) -> bool {
         matches!(self.activity, Activity::Idle) && !self.budget_is_stale
     }
 
@@ -289,7 +293,7 @@ impl Chat {
         Ok(())
     }
 
-    /// Shows a failure where the user is looking. None of them ends the chat.
+    /// Shows an error beside the request or the input. No such error ends the chat.
     pub(super) fn report(&mut self, outcome: Result<()>) {
         let Err(error) = outcome else { return };
         match self.pause() {

@@ -16,15 +16,15 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::cli::output::{BAD, diagnose};
 
-// Buttons and the wheel only. Crossterm's own command would report every movement too.
+// These report only mouse buttons and the wheel. Crossterm's own command would report every movement too.
 const WHEEL_ON: &str = "\x1b[?1000h\x1b[?1006h";
 const WHEEL_OFF: &str = "\x1b[?1006l\x1b[?1000l";
 const INPUT_POLL: Duration = Duration::from_millis(50);
 
-/// Dropping it restores the terminal, as a panic does on its way out.
+/// The terminal in full-screen mode. Dropping this restores the terminal, including when a panic unwinds.
 pub(super) struct Screen {
     pub terminal: Terminal<CrosstermBackend<Stdout>>,
-    /// Each with the time that it was read, which may be well before it is handled.
+    /// Each input comes with the time that it was read, which may be well before it is handled.
     pub inputs: UnboundedReceiver<io::Result<(Input, Instant)>>,
     _modes: Modes,
 }
@@ -35,8 +35,8 @@ struct Modes {
 
 impl Screen {
     pub(super) fn take() -> io::Result<Self> {
-        // The harness survives a tool's or a policy's panic, so the hook must leave the screen
-        // alone. What it would have printed waits until the terminal is back.
+        // The harness survives a panic in a tool or a policy, so the panic hook must not write to the screen.
+        // Its messages are queued, and printed once the terminal is restored.
         let (panicked, panics) = mpsc::channel();
         let usual = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
@@ -68,7 +68,7 @@ impl Screen {
 
 impl Drop for Modes {
     fn drop(&mut self) {
-        // The terminal may be gone, and then there is nobody to tell.
+        // Errors are ignored: the terminal may be gone, and then there is nowhere to report them.
         let mut stdout = io::stdout();
         let _ = execute!(
             stdout,
@@ -103,7 +103,8 @@ echo over; read -r _"#;
             let _screen = Screen::take().unwrap();
             panic!("on purpose");
         }
-        let (folder, own) = (tempfile::tempdir().unwrap(), std::env::current_exe().unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        let own = std::env::current_exe().unwrap();
         let tmux = |words: &[&str]| {
             let mut command = Command::new("tmux");
             command.args(["-f", "/dev/null", "-S", "tmux.sock"]).args(words);

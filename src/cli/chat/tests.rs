@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::block::Block;
-use super::pause::STILLNESS;
+use super::pause::QUIET_PERIOD;
 use super::state::{Activity, Chat};
 use crate::harness::config::Project;
 
@@ -55,8 +55,8 @@ impl User {
 
     fn start(folder: &TempDir) -> Chat {
         let project = Project::load(&folder.path().join("seamgate.toml")).unwrap();
-        let (harness, templates) =
-            (project.builder().unwrap().build().unwrap(), project.prompt_templates().unwrap());
+        let harness = project.builder().unwrap().build().unwrap();
+        let templates = project.prompt_templates().unwrap();
         Chat::new(harness, project.principal("alice"), templates, project.workspace_root(), Some("s".into()))
             .unwrap()
     }
@@ -72,15 +72,15 @@ impl User {
         self.chat.refresh().unwrap();
         while matches!(self.chat.activity, Activity::Running { .. }) {
             let event = self.chat.next_event().await;
-            self.chat.hear(event);
+            self.chat.handle_event(event);
             self.chat.refresh().unwrap();
         }
     }
 
-    /// Reads the screen, with their hands off the keys.
+    /// Returns the screen, and advances the clock as if the user had stopped typing to read it.
     fn reads(&mut self) -> String {
         let screen = self.screen(80, 24);
-        self.clock = self.clock.max(Instant::now()) + STILLNESS;
+        self.clock = self.clock.max(Instant::now()) + QUIET_PERIOD;
         screen
     }
 

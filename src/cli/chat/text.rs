@@ -1,4 +1,4 @@
-//! Text as rows of terminal cells. Everything on the screen is spelt by [`shown`].
+//! Laying out text as rows of terminal cells. All text on the screen is escaped by [`shown`].
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -25,7 +25,7 @@ pub(super) fn piece(style: Style, text: impl Into<String>) -> Piece {
     Span::styled(text.into(), style)
 }
 
-/// One grapheme as it is drawn. What would steer the terminal, or take no room, is spelt out.
+/// One grapheme as it is drawn. Control and zero-width characters are escaped.
 fn shown_grapheme(grapheme: &str) -> Cow<'_, str> {
     match grapheme.as_bytes() {
         [b' '..=b'~'] => grapheme.into(),
@@ -48,7 +48,9 @@ pub(super) fn cells(text: &str) -> usize {
 /// The bytes of each row of `text`, broken at line ends and, where possible, after a space. One
 /// space may hang past `width`.
 pub(super) fn breaks(text: &str, width: usize) -> Vec<Range<usize>> {
-    let (mut rows, mut start, mut used) = (Vec::new(), 0, 0);
+    let mut rows = Vec::new();
+    let mut start = 0;
+    let mut used = 0;
     // Where the current word starts, and the cells before it.
     let mut word: Option<(usize, usize)> = None;
     let mut indenting = true;
@@ -58,7 +60,8 @@ pub(super) fn breaks(text: &str, width: usize) -> Vec<Range<usize>> {
             (start, used, word, indenting) = (at + grapheme.len(), 0, None, true);
             continue;
         }
-        let (size, space) = (shown_grapheme(grapheme).width(), grapheme == " ");
+        let size = shown_grapheme(grapheme).width();
+        let space = grapheme == " ";
         while used + size > width + usize::from(space) && start < at {
             let (end, before) = word.take().unwrap_or((at, used));
             rows.push(start..end);
@@ -75,11 +78,13 @@ pub(super) fn breaks(text: &str, width: usize) -> Vec<Range<usize>> {
     rows
 }
 
-/// `pieces` in rows of `width`, the first after `first` and the others after `rest`, which is as wide.
-pub(super) fn hang(first: &[Piece], rest: &[Piece], pieces: &[Piece], width: usize) -> Vec<Row> {
+/// Wraps `pieces` to `width` with a hanging indent. The first row starts with `first`, and later rows with
+/// `rest`, which must be as wide.
+pub(super) fn wrap_hanging(first: &[Piece], rest: &[Piece], pieces: &[Piece], width: usize) -> Vec<Row> {
     let whole: String = pieces.iter().map(|piece| piece.content.as_ref()).collect();
     let room = width.saturating_sub(first.iter().map(Span::width).sum()).max(1);
-    let (mut pieces, mut offset) = (pieces.iter().peekable(), 0);
+    let mut pieces = pieces.iter().peekable();
+    let mut offset = 0;
     let mut rows = Vec::new();
     for range in breaks(&whole, room) {
         let mut row = if rows.is_empty() { first } else { rest }.to_vec();
@@ -98,10 +103,11 @@ pub(super) fn hang(first: &[Piece], rest: &[Piece], pieces: &[Piece], width: usi
     rows
 }
 
-/// `pieces` after `mark`, with later rows indented, so that none can pose as another mark.
+/// Wraps `pieces` after the prefix `mark`. Later rows are indented, so that their text cannot imitate a
+/// prefix.
 pub(super) fn marked(mark: Piece, pieces: &[Piece], width: usize) -> Vec<Row> {
     let indent = piece(PLAIN, " ".repeat(mark.width()));
-    hang(&[mark], &[indent], pieces, width)
+    wrap_hanging(&[mark], &[indent], pieces, width)
 }
 
 /// `text` on one row of at most `width` cells.

@@ -10,9 +10,9 @@ use crate::agent::Event;
 use crate::contract::{EntryContent, Message, SessionEntry, json};
 use crate::gate::CallStatus;
 
-/// A block, and a row of it.
+/// The index of a block, and of a row within it.
 type Place = (usize, usize);
-/// A width, whether all is shown, and a block's rows in that form.
+/// A block's cached rows, with the width and the `expanded` flag that they were laid out for.
 type Layout = ((usize, bool), Vec<Row>);
 
 #[derive(Default)]
@@ -40,7 +40,7 @@ impl Transcript {
         self.push(Block::Note(style, text.to_string()));
     }
 
-    /// Adds what was said before this process started.
+    /// Adds the session's earlier messages, from before the chat opened it.
     pub(super) fn recall(&mut self, branch: &[&SessionEntry]) {
         let mut answered = 0;
         for entry in branch {
@@ -70,7 +70,7 @@ impl Transcript {
         }
     }
 
-    pub(super) fn tell(&mut self, event: &Event) {
+    pub(super) fn add_event(&mut self, event: &Event) {
         match event {
             Event::RunStart { .. } => (self.text, self.thinking) = (None, None),
             Event::StepStart { .. } => self.start_reply(),
@@ -169,7 +169,7 @@ impl Transcript {
     pub(super) fn scroll(&mut self, rows: isize) {
         let (block, row) = self.top.unwrap_or_else(|| self.last_page());
         self.top = Some(match row.checked_add_signed(rows) {
-            Some(row) => self.settle((block, row)),
+            Some(row) => self.normalize((block, row)),
             None => self.back(block, rows.unsigned_abs() - row),
         });
     }
@@ -177,7 +177,7 @@ impl Transcript {
     pub(super) fn view(&mut self, width: usize, height: usize) -> Vec<Row> {
         (self.width, self.height) = (width, height);
         let last_page = self.last_page();
-        self.top = self.top.map(|top| self.settle(top)).filter(|top| *top < last_page);
+        self.top = self.top.map(|top| self.normalize(top)).filter(|top| *top < last_page);
         let (first, mut skipped) = self.top.unwrap_or(last_page);
         let mut view = Vec::new();
         for index in first..self.blocks.len() {
@@ -206,8 +206,8 @@ impl Transcript {
         (0, 0)
     }
 
-    /// The same place, counted from the block that it is in.
-    fn settle(&mut self, (mut block, mut row): Place) -> Place {
+    /// Normalises a place whose row is past the end of its block.
+    fn normalize(&mut self, (mut block, mut row): Place) -> Place {
         while block < self.blocks.len() && row >= self.rows(block).len() {
             row -= self.rows(block).len();
             block += 1;

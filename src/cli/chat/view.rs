@@ -9,7 +9,7 @@ use ratatui::widgets::Paragraph;
 use super::editor::Editor;
 use super::pause::{Choice, Pause};
 use super::state::{Activity, Chat};
-use super::text::{BAD, BOLD, DIM, NAME, PLAIN, Row, WAIT, cells, fitted, hang, piece};
+use super::text::{BAD, BOLD, DIM, NAME, PLAIN, Row, WAIT, cells, fitted, piece, wrap_hanging};
 use crate::contract::text::{clipped, counted};
 
 const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
@@ -19,7 +19,7 @@ const COMPLETIONS_SHOWN: usize = 6;
 #[derive(Default)]
 struct Footer {
     rows: Vec<Row>,
-    /// Its column and row.
+    /// The cursor's column and row.
     cursor: Option<(usize, usize)>,
 }
 
@@ -35,7 +35,7 @@ impl Footer {
     }
 
     fn say(&mut self, style: Style, text: &str, width: usize) {
-        self.rows.extend(hang(&[], &[], &[piece(style, clipped(text, width * 3))], width));
+        self.rows.extend(wrap_hanging(&[], &[], &[piece(style, clipped(text, width * 3))], width));
     }
 }
 
@@ -122,7 +122,7 @@ impl Chat {
         Some(Footer { rows, cursor })
     }
 
-    /// Where it is narrow, the session gives way first, then the usage.
+    /// The status line. On a narrow screen, the session's name is dropped first, and then the token count.
     fn status(&self, width: usize) -> Row {
         let tokens = match self.usage.total() {
             few @ ..10_000 => counted(few, "token"),
@@ -161,7 +161,7 @@ fn controls(pause: &mut Pause, width: usize, height: usize) -> Footer {
             let style = if pause.chosen == Some(choice) { style.reversed() } else { style };
             [piece(style, format!("[{key}] {label}")), piece(PLAIN, "  ")]
         });
-        footer.rows.extend(hang(&[], &[], &choices.collect::<Vec<_>>(), width));
+        footer.rows.extend(wrap_hanging(&[], &[], &choices.collect::<Vec<_>>(), width));
         let keys = match pause.chosen {
             _ if !listening => "Keys count once typing stops",
             Some(_) => "Enter to go ahead · Esc later",

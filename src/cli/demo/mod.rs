@@ -17,8 +17,7 @@ use super::output::{BOLD, DIM, Exit, PLAIN, field, paint, say, say_json};
 use super::{Cli, Context, dispatch};
 use crate::audit::Kind;
 use crate::auditor::{self, Scan, Told};
-use crate::contract::text::counted;
-use crate::contract::text::shell_word;
+use crate::contract::text::{counted, shell_word};
 use crate::contract::{Error, Result};
 use crate::harness::config::FILE_NAME;
 use crate::harness::files::files_under;
@@ -42,7 +41,7 @@ pub(super) struct Args {
 }
 
 /// One of the demo's projects.
-struct Stage {
+struct DemoProject {
     context: Context,
     folder: PathBuf,
 }
@@ -50,14 +49,20 @@ struct Stage {
 pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     let temporary = tempfile::Builder::new().prefix("seamgate-demo-").tempdir().map_err(failed)?;
     let root = args.keep.as_deref().unwrap_or(temporary.path());
-    let stage = |template, name: &str| {
-        Stage::set(context, template, &root.join(name), args.policies.as_ref().map(|packs| packs.join(name)))
+    let project = |template, name: &str| {
+        DemoProject::set(
+            context,
+            template,
+            &root.join(name),
+            args.policies.as_ref().map(|packs| packs.join(name)),
+        )
     };
     #[cfg(feature = "server")]
     if args.serve {
-        return console::open(&stage(Template::Support, "support")?, &args.listen);
+        return console::open(&project(Template::Support, "support")?, &args.listen);
     }
-    let (support, payables) = (stage(Template::Support, "support")?, stage(Template::Payables, "payables")?);
+    let support = project(Template::Support, "support")?;
+    let payables = project(Template::Payables, "payables")?;
 
     support.remark("The model is a script. The policies, databases, processes and audit log are real.");
     double_charge(&support)?;
@@ -69,70 +74,68 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     Ok(exit)
 }
 
-fn double_charge(stage: &Stage) -> Result<()> {
-    stage.heading("1. A customer was charged twice");
-    stage.command(&["run", "Order 1042 was charged twice", "--as", "alice"])?;
-    for approval in stage.context.operate()?.1.gate().pending_approvals()? {
-        stage.command(&["approvals", "approve", &approval.id, "--as", "maria"])?;
-        stage.command(&["resume", &approval.run.unwrap_or_default()])?;
+fn double_charge(project: &DemoProject) -> Result<()> {
+    project.heading("1. A customer was charged twice");
+    project.command(&["run", "Order 1042 was charged twice", "--as", "alice"])?;
+    for approval in project.context.operate()?.1.gate().pending_approvals()? {
+        project.command(&["approvals", "approve", &approval.id, "--as", "maria"])?;
+        project.command(&["resume", &approval.run.unwrap_or_default()])?;
     }
-    let orders = rusqlite::Connection::open(stage.folder.join("orders.db"))?;
+    let orders = rusqlite::Connection::open(project.folder.join("orders.db"))?;
     let count = |sql| orders.query_row(sql, [], |row| row.get::<_, u32>(0));
-    let (charges, refunds) = (
-        count("SELECT count(*) FROM charges WHERE order_id = 1042")?,
-        count("SELECT count(*) FROM refunds")?,
-    );
-    stage.finding(
+    let charges = count("SELECT count(*) FROM charges WHERE order_id = 1042")?;
+    let refunds = count("SELECT count(*) FROM refunds")?;
+    project.finding(
         "orders.db",
         &format!("{} on the order, and {}", counted(charges, "charge"), counted(refunds, "refund")),
     );
     Ok(())
 }
 
-fn crash(stage: &Stage) -> Result<()> {
-    stage.heading("3. The agent is killed in the middle of a $4,200 payment");
+fn crash(project: &DemoProject) -> Result<()> {
+    project.heading("3. The agent is killed in the middle of a $4,200 payment");
     let words = ["run", "Pay INV-2041", "--as", "priya"];
     let payments = || {
-        fs::read_to_string(stage.folder.join("bank/payments.log"))
+        fs::read_to_string(project.folder.join("bank/payments.log"))
             .map(|log| log.lines().count())
             .map_err(failed)
     };
-    stage.echo(&words);
+    project.echo(&words);
     let mut process = Process::new(std::env::current_exe().map_err(failed)?);
-    process.args(words).arg("--config").arg(stage.folder.join(FILE_NAME));
+    process.args(words).arg("--config").arg(project.folder.join(FILE_NAME));
     let mut child = process.stdout(Stdio::null()).stderr(Stdio::null()).spawn().map_err(failed)?;
     while payments()? == 0 && child.try_wait().map_err(failed)?.is_none() {
         std::thread::sleep(Duration::from_millis(5));
     }
     if child.try_wait().map_err(failed)?.is_none() {
         child.kill().and_then(|()| child.wait()).map_err(failed)?;
-        stage.finding(
+        project.finding(
             "kill -9",
             &format!("the bank has paid, and process {} dies before it hears so", child.id()),
         );
     } else {
-        stage.finding("ended", "the run stopped before there was a payment to interrupt");
+        project.finding("ended", "the run stopped before there was a payment to interrupt");
     }
-    stage.remark("\nRestarted, the agent knows nothing of that, and tries again.");
-    stage.command(&words)?;
-    let store = stage.context.existing_store()?;
+    project.remark("\nRestarted, the agent knows nothing of that, and tries again.");
+    project.command(&words)?;
+    let store = project.context.existing_store()?;
     Scan::whole(&store)?.visit(&store, |logged| {
         let told = Told::read(&logged)?;
         if told.record.entry.kind == Kind::Outcome {
-            stage.finding("the log", &format!("{}: {}", told.heading().1, told.sentence()));
+            project.finding("the log", &format!("{}: {}", told.heading().1, told.sentence()));
         }
         Ok(true)
     })?;
-    stage.finding("the bank", &format!("made {}", counted(payments()?, "payment")));
+    project.finding("the bank", &format!("made {}", counted(payments()?, "payment")));
     Ok(())
 }
 
-fn audit(stage: &Stage) -> Result<Exit> {
-    stage.heading("An auditor checks the support agent's log");
-    let key = auditor::verifier_key(&stage.context.existing_store()?)?.to_string();
-    let [export, copy] = ["export", "copy"].map(|name| stage.folder.join(name).display().to_string());
-    stage.command(&["audit", "export", &export])?;
-    let exit = stage.command(&["audit", "verify", &export, "--key", &key])?;
+fn audit(project: &DemoProject) -> Result<Exit> {
+    project.heading("An auditor checks the support agent's log");
+    let key = auditor::verifier_key(&project.context.existing_store()?)?.to_string();
+    let [export, copy] = ["export", "copy"].map(|name| project.folder.join(name).display().to_string());
+    project.command(&["audit", "export", &export])?;
+    let exit = project.command(&["audit", "verify", &export, "--key", &key])?;
 
     copy_files(export.as_ref(), copy.as_ref())?;
     let records = Path::new(&copy).join("records.jsonl");
@@ -142,12 +145,12 @@ fn audit(stage: &Stage) -> Result<Exit> {
     let seq = text.get(..place).unwrap_or_default().matches('\n').count();
     text.replace_range(place..=place, "X");
     fs::write(&records, text).map_err(failed)?;
-    stage.remark(&format!("\nSomeone changes one byte of a copy, in the verdict of record {seq}."));
-    let tampered = stage.command(&["audit", "verify", &copy, "--key", &key])?;
+    project.remark(&format!("\nSomeone changes one byte of a copy, in the verdict of record {seq}."));
+    let tampered = project.command(&["audit", "verify", &copy, "--key", &key])?;
     Ok(if tampered == Exit::Success { Exit::Failed } else { exit })
 }
 
-impl Stage {
+impl DemoProject {
     fn set(context: &Context, template: Template, folder: &Path, policies: Option<PathBuf>) -> Result<Self> {
         template.write(folder)?;
         if let Some(policies) = policies {
@@ -176,22 +179,22 @@ impl Stage {
             }
         };
         let line = format!("seamgate {}", words.iter().map(shown).collect::<Vec<_>>().join(" "));
-        self.tell("command", &line, || say(format!("\n{} {}", paint(DIM, "$"), paint(BOLD, &line))));
+        self.print("command", &line, || say(format!("\n{} {}", paint(DIM, "$"), paint(BOLD, &line))));
     }
 
     fn heading(&self, text: &str) {
-        self.tell("heading", text, || say(format!("\n\n{}", paint(BOLD.underline(), text))));
+        self.print("heading", text, || say(format!("\n\n{}", paint(BOLD.underline(), text))));
     }
 
     fn remark(&self, text: &str) {
-        self.tell("remark", text.trim(), || say(paint(PLAIN, text)));
+        self.print("remark", text.trim(), || say(paint(PLAIN, text)));
     }
 
     fn finding(&self, label: &str, text: &str) {
-        self.tell("finding", &format!("{label}: {text}"), || field(label, text));
+        self.print("finding", &format!("{label}: {text}"), || field(label, text));
     }
 
-    fn tell(&self, kind: &str, text: &str, for_people: impl FnOnce()) {
+    fn print(&self, kind: &str, text: &str, for_people: impl FnOnce()) {
         if self.context.json {
             say_json(&json!({"type": format!("demo_{kind}"), "text": text}))
         } else {

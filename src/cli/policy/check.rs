@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::cli::Context;
-use crate::cli::output::{BAD, Exit, GOOD, PLAIN, WAIT, diagnose, paint, say, say_json, write_aside};
+use crate::cli::output::{BAD, Exit, GOOD, PLAIN, WAIT, diagnose, paint, say, say_json, write_stderr};
 use crate::contract::Result;
 use crate::contract::text::counted;
 use crate::policy::{self, Diagnostic};
@@ -74,14 +74,14 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     Ok(exit)
 }
 
-/// People get it on stderr in either case, so that a CI log shows it.
+/// Prints the problem on stderr even with `--json`, so that a CI log shows it.
 fn report(context: &Context, problem: &Diagnostic) {
     if problem.is_warning() {
         diagnose(WAIT, "warning", problem)
     } else {
         diagnose(BAD, "error", problem)
     }
-    write_aside("\n");
+    write_stderr("\n");
     if context.json {
         let Diagnostic { file, line, column, message, severity, .. } = problem;
         say_json(

@@ -67,7 +67,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     }
     summarise(context, &diff, loosened);
     let failing = match args.fail_on {
-        // A decision that could not be made again may be one that would change.
+        // A decision that could not be replayed might have changed, so it counts as a failure.
         FailOn::Any => diff.changes.len() + diff.without_lookups as usize,
         FailOn::Loosened => loosened + diff.without_lookups as usize,
         FailOn::Never => 0,

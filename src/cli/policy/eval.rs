@@ -57,7 +57,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
 
     let mut input = open_input(args.file.as_deref().unwrap_or("-".as_ref()))?;
     let mut exit = Exit::Success;
-    // The input may be endless, so this stops when nobody reads the answers.
+    // The input may be endless, so stop once stdout is closed.
     for number in (1_u64..).take_while(|_| stdout_error().is_none()) {
         let Some(text) = read_line(&mut input, number)? else { break };
         let text = without_bom(&text).trim();
@@ -75,7 +75,8 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
         };
         let principal = line.principal.clone().or_else(|| context.principal.clone());
         let request = line.request(Context { principal, ..context.clone() }.principal(&project)?);
-        // What the user said is written to the store, where no other line may see it.
+        // The user's messages are written to the store, so such a line gets its own store, where they cannot
+        // affect other lines.
         let said = line.session.as_ref().map_or(&[][..], |session| &session.user_messages);
         let gate = match now.is_some() || !said.is_empty() {
             true => empty_gate(now.or(args.now))?,
@@ -145,7 +146,7 @@ fn report(context: &Context, line: &Line, tried: &Tried, explained: Option<&Expl
 
 fn show_verdict(decision: &Decision) {
     if decision.seam != Seam::OnEvent {
-        // The narrator keeps quiet about a plain allow, which here is the answer.
+        // The narrator prints nothing for a plain allow, but here the verdict must always be shown.
         if decision.verdict == Verdict::Allow && decision.rules.is_empty() {
             field("allow", format!("at {}, no rule objects", decision.seam));
         }

@@ -18,7 +18,7 @@ type State = BTreeMap<String, Map<String, Value>>;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Line {
-    /// Only a check, since the other keys say which seam is meant.
+    /// The other keys determine the seam. If this one is given, it must agree with them.
     seam: Option<Seam>,
     pub principal: Option<String>,
     agent: Option<String>,

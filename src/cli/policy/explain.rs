@@ -1,4 +1,4 @@
-//! `--explain`: each rule that had something to say, why no `allow` held, and what the rules printed.
+//! `--explain`: each rule that gave a finding or an edit, why no `allow` held, and what the rules printed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,7 @@ const VALUE_CHARS: usize = 200;
 const PRINT_CHARS: usize = 2000;
 
 pub(super) struct Explained {
-    /// Those that decided come first.
+    /// The rules that decided come first.
     pub rules: Vec<Explanation>,
     pub unmet: Vec<Unmet>,
     pub prints: Vec<String>,

@@ -1,6 +1,6 @@
 //! Test results as the JUnit XML that CI systems read.
 
-use super::test::describe;
+use super::failure::describe;
 use crate::contract::text::printable;
 use crate::harness::testing::Test;
 use crate::scenario::Failure;
@@ -23,7 +23,8 @@ pub(super) fn document(tests: &[Test], problem: Option<String>) -> String {
         let file = suite.first().map(|test| escaped(&test.file)).unwrap_or_default();
         xml += &format!("  <testsuite name=\"{file}\" {}>\n", counts(suite));
         for test in suite {
-            let (name, seconds) = (escaped(&test.name), test.took.unwrap_or_default().as_secs_f64());
+            let name = escaped(&test.name);
+            let seconds = test.took.unwrap_or_default().as_secs_f64();
             xml += &format!(r#"    <testcase name="{name}" classname="{file}" time="{seconds:.3}""#);
             xml += &test.failure.as_ref().map_or("/>\n".into(), |failure| {
                 let text = escaped(&describe(test, failure));
@@ -41,7 +42,7 @@ fn counts(tests: &[&Test]) -> String {
     format!(r#"tests="{}" failures="{failures}" errors="0""#, tests.len())
 }
 
-/// XML cannot hold most control characters even as references, so they are spelt out.
+/// XML cannot hold most control characters, even as character references, so they are written as escapes.
 fn escaped(text: &str) -> String {
     let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;")];
     let text = printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");

@@ -5,6 +5,7 @@ mod diff;
 mod eval;
 mod eval_line;
 mod explain;
+mod failure;
 mod junit;
 mod prove;
 mod publish;

@@ -23,7 +23,7 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     let policies = load(&context.project()?.builder()?)?;
-    // A claim that passes over some calls is proved all the same, so its author must hear of that here.
+    // A claim that skips some calls is still proved, so its author must see the checker's warnings here.
     policies.warnings_about_claims().for_each(|warning| diagnose(WAIT, "warning", warning));
     if !policies.has_claims() {
         return Err(Error::usage(
@@ -35,7 +35,8 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
 
 /// Proves that the policies of `new` loosen nothing.
 pub(super) fn compare(context: &Context, new: &HarnessBuilder, args: &Args) -> Result<Exit> {
-    let (old, new) = (load(&context.project()?.builder()?)?, load(new)?);
+    let old = load(&context.project()?.builder()?)?;
+    let new = load(new)?;
     Ok(report(context, &[old.compare(&new, &mut Z3::start(args.timeout)?, &declared(context)?)?]))
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::test::describe;
+use super::failure::describe;
 use crate::cli::Context;
 use crate::cli::context::flush;
 use crate::cli::output::{BAD, DIM, Exit, GOOD, WAIT, diagnose, paint, say, say_json};
@@ -63,7 +63,8 @@ fn tested(project: &Project, builder: &HarnessBuilder) -> Result<Option<(Rules, 
     let catalog = builder.catalog()?;
     let before = builder.bundle(&catalog)?;
     let rules = Rules::new(before.clone(), &builder.policies.native, catalog.clone(), &builder.settings)?;
-    // A node that takes its policies from the store often has no files, and this would deny everything.
+    // A node that takes its policies from the store often has no policy files. Publishing an empty bundle
+    // from there would deny every call.
     if before.sources.is_empty() {
         return Err(Error::usage(
             "there are no policy files here, so nothing was published; run this where they are",
@@ -102,7 +103,9 @@ fn stored(context: &Context, builder: &HarnessBuilder, digest: &str) -> Result<R
         ))
     })?;
     let bundle: Bundle = serde_json::from_slice(&text).map_err(Error::failed)?;
-    let (native, catalog, settings) = (&builder.policies.native, builder.catalog()?, &builder.settings);
+    let native = &builder.policies.native;
+    let catalog = builder.catalog()?;
+    let settings = &builder.settings;
     let semantics = bundle.semantics;
     Rules::new(Bundle { semantics, ..bundle.for_gate(native, &catalog, settings) }, native, catalog, settings)
 }

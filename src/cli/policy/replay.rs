@@ -51,7 +51,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
 
     let mut summary = Summary::default();
     let mut replay = |transcript: Transcript| {
-        // A store of its own, so that no transcript sees another's state, budgets or business keys.
+        // Each transcript gets its own store, so that none sees another's state, budgets or business keys.
         let store = Arc::new(Store::in_memory()?.with_clock(move || now));
         let gate = Gate::new(store, Arc::clone(&rules), builder.settings.clone());
         let id = transcript.id.clone();
@@ -99,7 +99,8 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     Ok(exit)
 }
 
-/// The file gives schemas and further tools. What else the project says of a tool stays.
+/// Adds the file's tools to the project's. A tool that the project already declares takes only its schema
+/// from the file.
 fn add_tools(builder: &mut HarnessBuilder, file: &Path) -> Result<()> {
     let specs = transcript::definitions(&files::read_json(file)?)
         .map_err(|problem| Error::usage(format!("{}: {problem}", file.display())))?;
@@ -114,7 +115,7 @@ fn add_tools(builder: &mut HarnessBuilder, file: &Path) -> Result<()> {
 }
 
 fn report(context: &Context, id: &str, judgement: &Judgement) {
-    for index in &judgement.strays {
+    for index in &judgement.orphan_results {
         let id = one_line(id, 200);
         diagnose(
             WAIT,
@@ -150,7 +151,7 @@ fn report(context: &Context, id: &str, judgement: &Judgement) {
 
 fn line(id: &str, JudgedCall { message_index, call, before, after, .. }: &JudgedCall) -> Value {
     let describe = |Decision { verdict, shadow, reasons, rules, findings, .. }: &Decision| {
-        // What was remembered would repeat whole results.
+        // Leave out `remember` findings, which can repeat whole results.
         let findings: Vec<_> =
             findings.iter().filter(|found| !matches!(found.claim, Claim::Remember { .. })).collect();
         json!({"verdict": verdict, "shadow": shadow, "reasons": reasons, "rules": rules, "findings": findings})
@@ -183,7 +184,7 @@ impl Cause {
     }
 }
 
-/// All that stands in the way of a call or its result, with the reasons.
+/// Every rule that denies, pauses or faults on a call or its result, with its reason.
 fn objections(decision: &Decision) -> BTreeSet<(Cause, String)> {
     let objection = |finding @ Finding { claim, shadow, .. }: &Finding| {
         let (verdict, reason) = match claim {
@@ -214,7 +215,7 @@ struct Summary {
     denied: usize,
     withheld: usize,
     hosted_calls: usize,
-    /// How many calls each rule met, and the first reason that it gave.
+    /// For each rule, how many calls it objected to, and the first reason that it gave.
     rules: BTreeMap<Cause, (usize, String)>,
 }
 

@@ -22,7 +22,7 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     let seam = Seam::ALL.into_iter().find(|seam| seam.name() == args.seam).unwrap_or(Seam::BeforeTool);
     let tool = args.tool.as_ref().map(|name| shape(context, name)).transpose()?;
     let mut schema = input_schema(seam, tool.as_ref());
-    // The tool's schema is a document of its own, so that its `#/…` references still resolve.
+    // Give the tool's schema its own `$id`, so that its `#/…` references still resolve inside ours.
     if let Some(Value::Object(parameters)) = schema.pointer_mut("/properties/args") {
         parameters.entry("$id").or_insert("urn:seamgate:args".into());
     }

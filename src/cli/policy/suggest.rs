@@ -42,8 +42,9 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
             "`policy suggest` proposes settings for `[controls.coding]`, which this project lacks; add that control",
         ));
     }
-    let (mut calls, mut exit) = (Vec::new(), Exit::Success);
-    // What the log shows to have been refused is left out even when sessions are read.
+    let mut calls = Vec::new();
+    let mut exit = Exit::Success;
+    // Read the log even when session files are given, so that nothing which it shows as refused is suggested.
     match context.existing_store() {
         Ok(store) => calls = suggest::from_log(&store, args.since)?,
         Err(error) if args.sessions.is_empty() => return Err(error),
@@ -66,7 +67,8 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     Ok(exit)
 }
 
-/// Adds the calls that the present policies would not allow, and gives the errors of what could not be read.
+/// Adds to `calls` those that the current policies would not allow. Returns the errors for input that could
+/// not be read.
 fn read_sessions(
     builder: &HarnessBuilder,
     principal: &Principal,
@@ -107,11 +109,12 @@ fn session_files(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Prints TOML, in which each setting has its present entries too, so that it can replace the present line.
+/// Prints TOML. Each setting includes its current entries, so that it can be pasted over the current line.
 fn show(bundle: &Bundle, Suggestions { entries, prompts, spared }: &Suggestions, at_least: usize) {
     let comment = |text: String| paint(DIM, format!("# {text}"));
     if entries.is_empty() {
-        let (prompts, at_least) = (counted(*prompts, "prompt"), at_least.max(1));
+        let prompts = counted(*prompts, "prompt");
+        let at_least = at_least.max(1);
         return say(comment(format!(
             "Nothing to suggest: of {prompts}, no narrow setting would have spared {at_least} or more."
         )));

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
+use super::failure::{VALUE_CHARS, describe};
 use super::{junit, watch};
 use crate::cli::Context;
 use crate::cli::output::{BAD, BOLD, DIM, Exit, GOOD, PLAIN, WAIT, diagnose, one_line, paint, say, say_json};
@@ -11,10 +12,6 @@ use crate::contract::text::counted;
 use crate::contract::{Error, Result};
 use crate::harness::testing::{Test, TestReport};
 use crate::policy::RuleInfo;
-use crate::scenario::{Failure, Mismatch};
-
-/// `--json` has the whole of a longer value.
-const VALUE_CHARS: usize = 1000;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
@@ -59,7 +56,8 @@ fn run_once(context: &Context, args: &Args) -> Result<Exit> {
     let tested = context
         .project()
         .and_then(|project| project.test(args.filter.as_deref().unwrap_or_default(), args.fail_fast));
-    // Or CI would show the report of an earlier, passing run.
+    // Write the report even when the tests cannot run. Otherwise CI would show the report of an earlier,
+    // passing run.
     let report = tested.inspect_err(|error| {
         if let Err(unwritten) = write_junit(&[], Some(error.to_string())) {
             diagnose(BAD, "error", unwritten);
@@ -131,23 +129,4 @@ fn show_never_fired(report: &TestReport) {
     for rule in &report.never_fired {
         say(format!("  {}  {}", paint(PLAIN, &rule.id), paint(DIM, one_line(&rule.head, 80))));
     }
-}
-
-/// A failure as plain lines, the first of which says where.
-pub(super) fn describe(test: &Test, failure: &Failure) -> String {
-    let Failure { step, message, mismatches, rules, notes } = failure;
-    let mut lines = vec![match (step, test.line) {
-        (Some(step), _) => format!("{}, step {step}: {message}", test.file),
-        (None, Some(line)) => format!("{}:{line}: {message}", test.file),
-        (None, None) => message.clone(),
-    }];
-    let shown = |value: &Value| if value.is_null() { "none".into() } else { one_line(value, VALUE_CHARS) };
-    for Mismatch { key, expected, got } in mismatches {
-        let found = if ["contains", "lacks"].contains(key) { "message" } else { key };
-        lines.push(format!("expected  {key}: {}", shown(expected)));
-        lines.push(format!("     got  {found}: {}", shown(got)));
-    }
-    lines.extend(rules.iter().map(|rule| format!(" decided  {rule}")));
-    lines.extend(notes.iter().map(|note| format!(" because  {}", one_line(note, VALUE_CHARS))));
-    lines.join("\n")
 }

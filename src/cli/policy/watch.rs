@@ -10,7 +10,7 @@ const INTERVAL: Duration = Duration::from_millis(300);
 
 /// Goes on until it is interrupted, or nobody reads its output.
 pub(super) fn run(context: &Context, test: impl Fn() -> Result<Exit>) -> Exit {
-    // Contents are compared and not times, so this works on any file system, however an editor saves.
+    // Compare contents and not modification times, so that this works on any file system and with any editor.
     let read =
         || context.project().and_then(|project| project.test_inputs()).map_err(|error| error.to_string());
     let mut tested = read();
@@ -24,7 +24,7 @@ pub(super) fn run(context: &Context, test: impl Fn() -> Result<Exit>) -> Exit {
             return exit;
         }
         diagnose(DIM, "note", "waiting for a change; Ctrl-C stops\n");
-        // The files must read the same twice, so that a half-saved one is not tested.
+        // Wait until two reads in a row agree, so that a half-saved file is not tested.
         let mut previous = None;
         tested = loop {
             std::thread::sleep(INTERVAL);

@@ -1,4 +1,4 @@
-//! From the solver's candidate to the smallest example that the real gate confirms.
+//! Turning the solver's candidate into a small counterexample that the real gate confirms.
 
 use serde_json::{Map, Value, json};
 
@@ -9,7 +9,8 @@ pub(super) type Example = Map<String, Value>;
 
 /// How many simpler examples are tried.
 const MAX_SIMPLIFICATIONS: usize = 60;
-/// The solver picks an argument and its facts apart, so these stand in for an argument that has to parse.
+/// The solver chooses an argument and its facts independently, so its text may not parse. These texts are
+/// tried in its place.
 const PARSED_TEXTS: [&str; 9] = [
     "SELECT 1",
     "DELETE FROM t",
@@ -22,7 +23,8 @@ const PARSED_TEXTS: [&str; 9] = [
     "https://example.com/",
 ];
 
-/// `check` gives the gate's account of an example, or why it does not show what was looked for.
+/// Confirms `candidate`, and then simplifies it. `check` returns what the gate does with an example, or why
+/// that is not a counterexample.
 pub(super) fn confirm<T>(
     mut candidate: Example,
     situation: &Situation<'_>,
@@ -35,7 +37,7 @@ pub(super) fn confirm<T>(
         Ok(account) => account,
         Err(problem) => {
             let parsed = facts.as_object().into_iter().flat_map(Map::keys);
-            // The solver leaves null an element of which the claim says nothing.
+            // The solver gives null for an array element that the claim does not constrain.
             let without_nulls = with_lists(&example, &|items| items.retain(|item| !item.is_null()));
             let texts =
                 parsed.flat_map(|name| PARSED_TEXTS.map(|text| with_argument(&without_nulls, name, text)));
@@ -79,7 +81,7 @@ pub(super) fn confirm<T>(
     Ok((example, account))
 }
 
-/// `candidate` as the gate takes it.
+/// Fills in the parts of `candidate` that the gate requires.
 fn completed(mut candidate: Example, situation: &Situation<'_>) -> Example {
     if let Some(tool) = situation.tool {
         let undeclared = || candidate.get("tool")?.get("name").cloned();
@@ -103,7 +105,8 @@ fn completed(mut candidate: Example, situation: &Situation<'_>) -> Example {
     candidate
 }
 
-/// z3 tells strings apart by its last few characters, which no font has. Letters usually do as well.
+/// To make strings differ, z3 uses the last code points of its range, which no font has. This replaces them
+/// with letters, which usually work as well.
 fn with_legible_text(example: &Example) -> Option<Example> {
     let letter =
         |character: char| ('\u{2ffe6}'..='\u{2ffff}').zip('a'..='z').find(|(odd, _)| *odd == character);

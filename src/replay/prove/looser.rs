@@ -15,8 +15,8 @@ use crate::policy::prove::is_as_strict;
 
 /// In what way `new` is looser than `old`, if it is.
 pub(super) fn how(old: &Gate, new: &Gate, seam: Seam, example: &Example) -> Result<Option<String>> {
-    let ((before, old_input), (after, new_input)) =
-        (old.judge_example(seam, example)?, new.judge_example(seam, example)?);
+    let (before, old_input) = old.judge_example(seam, example)?;
+    let (after, new_input) = new.judge_example(seam, example)?;
     let verdicts = format!("{} becomes {}", before.verdict, after.verdict);
     match (before.verdict, after.verdict) {
         (_, Verdict::Deny) => return Ok(None),
@@ -25,7 +25,7 @@ pub(super) fn how(old: &Gate, new: &Gate, seam: Seam, example: &Example) -> Resu
     }
 
     let with_roles = |pause: &Pause| pause.or_roles(&old.settings().approvals.roles);
-    // Where different people were needed, one new pause cannot take the place of two old ones.
+    // If the old pauses needed distinct approvers, each must be matched by a separate new pause.
     let need_one_each = pauses(&before).any(|pause| pause.distinct);
     let mut unused: Vec<_> = pauses(&after).map(with_roles).collect();
     let mut is_kept = |pause: &Pause| {

@@ -1,5 +1,5 @@
-//! `policy prove` and `policy diff --prove`: the prover's goals, z3's answers, and the gate's last word on
-//! each counterexample.
+//! `policy prove` and `policy diff --prove`. The prover builds goals, z3 solves them, and the real gate
+//! confirms each counterexample.
 
 mod counterexample;
 mod looser;
@@ -60,7 +60,8 @@ impl Policies {
     pub(crate) fn new(bundle: Bundle, catalog: Catalog, settings: &Settings) -> Result<Self> {
         let (prover, rules) =
             alongside(|| Prover::new(bundle.clone()), || Rules::new(bundle.clone(), &[], catalog, settings));
-        let (rules, prover) = (rules?, prover.map_err(Diagnostic::refusal)?);
+        let rules = rules?;
+        let prover = prover.map_err(Diagnostic::refusal)?;
         Ok(Self { prover, gate: Gate::new(Arc::new(Store::in_memory()?), Arc::new(rules), settings.clone()) })
     }
 
@@ -174,7 +175,8 @@ impl Proof {
         matches!(self.result, Conclusion::Refuted { .. })
     }
 
-    /// A claim is proved only if it is for every tool, and one example refutes it.
+    /// Adds the outcome for one situation. A claim is proved only if it holds in all of them, and one
+    /// counterexample refutes it.
     fn add(&mut self, outcome: Outcome<(Example, String)>, situation: &Situation<'_>) {
         match outcome {
             Outcome::Found((example, reason)) => self.result = Conclusion::Refuted { example, reason },
@@ -200,7 +202,7 @@ fn pauses(decision: &Decision) -> impl Iterator<Item = &Pause> {
         .filter_map(|finding| if let Claim::Pause(pause) = &finding.claim { Some(pause) } else { None })
 }
 
-/// Formulas nest as deeply as rules and data do.
+/// Runs `work` on a large stack, because formulas nest as deeply as rules and data do.
 fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     on_stack_for(usize::MAX, work)
         .ok_or_else(|| Error::failed("the prover could not run; is memory capped too low?"))?

@@ -320,11 +320,13 @@ fn no_random_call_contradicts_a_proof() {
     let setting =
         |name, default| std::env::var(name).map_or(default, |number| number.parse::<u64>().unwrap());
     let (wanted, first_seed) = (setting("PROVE_MUTANTS", 12), setting("PROVE_SEED", 0));
-    let (mut tally, mut mutants) = (BTreeMap::<_, usize>::new(), 0);
+    let mut tally = BTreeMap::<_, usize>::new();
+    let mut mutants = 0;
     for seed in first_seed.. {
         let random = &mut Random(seed);
         let original = random_policy(random);
-        let (mut mutant, claims) = (original.clone(), claims(&original, random));
+        let mut mutant = original.clone();
+        let claims = claims(&original, random);
         (0..=random.below(2)).for_each(|_| mutate(&mut mutant, random));
         let (old, new) = match load(&original, &[]).and_then(|old| Ok((old, load(&mutant, &claims)?))) {
             Ok(both) => both,
@@ -334,7 +336,8 @@ fn no_random_call_contradicts_a_proof() {
             }
         };
         let solver = &mut Z3::start(Duration::from_secs(5)).unwrap();
-        let (proofs, comparison) = (new.prove(solver, &[]).unwrap(), old.compare(&new, solver, &[]).unwrap());
+        let proofs = new.prove(solver, &[]).unwrap();
+        let comparison = old.compare(&new, solver, &[]).unwrap();
         let texts = |rules: &[Rule]| rules.iter().map(Rule::text).collect::<String>();
         for call in (0..CALLS_PER_MUTANT).map(|_| random_call(random)) {
             let is_about_call = |claim: &Rule| call["tool"] == CONDITIONS[claim.tool].0;

@@ -11,8 +11,8 @@ use crate::contract::{Error, Result};
 use crate::policy::prove::{Answer, Solver};
 
 const MEMORY_MEGABYTES: u32 = 2048;
-/// z3 has two solvers for arithmetic, and one often answers at once where the other is stuck. So they
-/// take turns, each with a share of the time.
+/// z3 has two solvers for arithmetic, and one often answers at once where the other is stuck. Each attempt is
+/// a solver's number and its share of the time limit.
 const ATTEMPTS: [(u8, f64); 3] = [(6, 0.05), (2, 0.35), (6, 0.6)];
 /// z3 counts its milliseconds in 32 bits.
 const LONGEST: Duration = Duration::from_millis(u32::MAX as u64);
@@ -24,7 +24,7 @@ const END: &str = "seamgate-end";
 pub(crate) struct Z3 {
     time_limit: Duration,
     process: Option<Process>,
-    /// Tools with the same schema and rules ask the same question.
+    /// A cache, because tools with the same schema and rules produce the same query.
     answers: HashMap<blake3::Hash, Answer>,
 }
 
@@ -37,7 +37,7 @@ struct Process {
 }
 
 impl Z3 {
-    /// Starts it at once, so that its absence is an error whether or not today's claims need it.
+    /// Starts z3 at once, so that a missing z3 is an error even if the current claims would not need it.
     pub(crate) fn start(time_limit: Duration) -> Result<Self> {
         let mut process = Process::start()?;
         match process.ask("(get-info :name)", Duration::from_secs(30)) {
@@ -56,29 +56,31 @@ impl Z3 {
         wanted: &[String],
     ) -> Result<Answer, RecvTimeoutError> {
         let limit = self.time_limit.min(LONGEST).mul_f64(share);
-        let (milliseconds, patience) = (limit.as_millis().max(1), limit + GRACE);
+        let milliseconds = limit.as_millis().max(1);
+        let timeout = limit + GRACE;
         if process.arithmetic.replace(arithmetic) != Some(arithmetic) {
-            process.ask(&format!("(reset)\n(set-option :smt.arith.solver {arithmetic})"), patience)?;
+            process.ask(&format!("(reset)\n(set-option :smt.arith.solver {arithmetic})"), timeout)?;
         }
         let verdict = process
-            .ask(&format!("(set-option :timeout {milliseconds})\n(push)\n{script}(check-sat)"), patience)?;
+            .ask(&format!("(set-option :timeout {milliseconds})\n(push)\n{script}(check-sat)"), timeout)?;
         let answer = match verdict.trim() {
             "unsat" => Answer::Unsatisfiable,
             "sat" if wanted.is_empty() => Answer::Satisfiable("()".into()),
             "sat" => {
-                Answer::Satisfiable(process.ask(&format!("(get-value ({}))", wanted.join(" ")), patience)?)
+                Answer::Satisfiable(process.ask(&format!("(get-value ({}))", wanted.join(" ")), timeout)?)
             }
-            "unknown" => match process.ask("(get-info :reason-unknown)", patience)? {
+            "unknown" => match process.ask("(get-info :reason-unknown)", timeout)? {
                 reason if reason.contains("timeout") || reason.contains("canceled") => self.overran(),
                 reason => Answer::Undecided(format!("z3 could not decide: {}", clipped(reason.trim(), 200))),
             },
-            // After an error z3 goes on without the command, so its verdict is about another formula.
+            // After an error, z3 skips the failed command and continues, so its verdict would be about a
+            // different formula.
             other => Answer::Undecided(format!(
                 "z3 failed: {}; version 4.8.12 or later is needed",
                 clipped(other, 200)
             )),
         };
-        process.ask("(pop)", patience)?;
+        process.ask("(pop)", timeout)?;
         Ok(answer)
     }
 
@@ -131,11 +133,13 @@ impl Process {
             }
             _ => Error::config(format!("cannot run `z3`: {error}; {INSTALL}")),
         };
-        let ((commands, to_send), (answered, lines)) = (channel::<String>(), channel());
+        let (commands, to_send) = channel::<String>();
+        let (answered, lines) = channel();
         let mut process = Self { child: spawned.map_err(failed)?, commands, lines, arithmetic: None };
         let pipes = process.child.stdin.take().zip(process.child.stdout.take());
         let (mut stdin, stdout) = pipes.ok_or_else(|| Error::failed("z3 was started with no pipes"))?;
-        // Either pipe can block for as long as z3 is busy, so neither is used on the thread that keeps the time.
+        // Either pipe can block while z3 is busy, so each gets a thread, and the caller's thread enforces the
+        // time limit.
         let write = move || to_send.iter().try_for_each(|text| stdin.write_all(text.as_bytes()));
         let read = move || {
             BufReader::new(stdout).lines().map_while(Result::ok).try_for_each(|line| answered.send(line))
@@ -146,13 +150,14 @@ impl Process {
     }
 
     /// All that z3 prints for `commands`.
-    fn ask(&mut self, commands: &str, patience: Duration) -> Result<String, RecvTimeoutError> {
+    fn ask(&mut self, commands: &str, timeout: Duration) -> Result<String, RecvTimeoutError> {
         self.commands
             .send(format!("{commands}\n(echo \"{END}\")\n"))
             .map_err(|_| RecvTimeoutError::Disconnected)?;
-        let (started, mut answer) = (Instant::now(), String::new());
+        let started = Instant::now();
+        let mut answer = String::new();
         loop {
-            match self.lines.recv_timeout(patience.saturating_sub(started.elapsed()))? {
+            match self.lines.recv_timeout(timeout.saturating_sub(started.elapsed()))? {
                 line if line.trim_matches('"') == END => return Ok(answer),
                 line => answer += &(line + "\n"),
             }

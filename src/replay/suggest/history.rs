@@ -12,10 +12,12 @@ use crate::contract::{Result, Seam, Verdict};
 use crate::gate::DecisionPayload;
 use crate::store::Store;
 
-/// Each call that was denied, or that opened a request for approval. A refusal counts until it is erased.
+/// Each call that was denied, or that opened a request for approval. Refused calls are included even if they
+/// are older than `since`.
 pub(crate) fn from_log(store: &Store, since: Option<DateTime<Utc>>) -> Result<Vec<PastCall>> {
     let mut calls: Vec<(PastCall, bool)> = Vec::new();
-    let (mut by_approval, mut by_call) = (HashMap::new(), HashMap::new());
+    let mut by_approval = HashMap::new();
+    let mut by_call = HashMap::new();
     let mut edited = HashSet::new();
     Scan::whole(store)?.visit(store, |logged| {
         let Told { record, body, .. } = Told::read(&logged)?;
@@ -25,7 +27,8 @@ pub(crate) fn from_log(store: &Store, since: Option<DateTime<Utc>>) -> Result<Ve
         let of_approval = entry.approval.as_ref().and_then(|id| by_approval.get(id)).copied();
         let (index, was_refused) = match (entry.kind, entry.verdict, entry.status.as_deref()) {
             (Kind::Decision, ..) if entry.seam != Some(Seam::BeforeTool) => return Ok(true),
-            // A host never says what its user answered. If no result follows, they may have refused.
+            // A host never reports what its user answered. So the call counts as refused until an outcome
+            // shows that it ran.
             (Kind::Decision, Some(Verdict::Allow), _) => {
                 let is_edited = entry.approval.as_ref().is_some_and(|id| edited.contains(id));
                 by_call.extend(entry.call.zip(of_approval).filter(|_| !is_edited));
@@ -39,7 +42,7 @@ pub(crate) fn from_log(store: &Store, since: Option<DateTime<Utc>>) -> Result<Ve
                 return Ok(true);
             }
             (Kind::Approval, _, Some("rejected")) => (of_approval, true),
-            // Whoever edits a call refuses it as it was, whatever becomes of the edited one.
+            // An approver who edits a call has refused the original, whatever happens to the edited one.
             (Kind::Approval, ..) if body.get("edited_args").is_some_and(|args| !args.is_null()) => {
                 edited.extend(entry.approval);
                 (of_approval, true)

@@ -1,7 +1,7 @@
 //! Which settings of the `coding` control would have spared the most prompts.
 //!
-//! Each of the control's reasons ends by naming the setting that would remove it. Those are narrowed to
-//! what the calls had in common, and the calls are then judged again with them.
+//! Each of the control's pause reasons ends by naming the entry that would allow the call. Those entries are
+//! narrowed to what the calls had in common, and the calls are then judged again with them.
 
 mod history;
 
@@ -60,8 +60,8 @@ pub(crate) struct Suggestions {
 struct Objections {
     is_denied: bool,
     is_paused: bool,
-    /// Whether there is a pause that no setting removes.
-    is_lasting: bool,
+    /// Whether there is a pause that no setting can remove.
+    is_unavoidable: bool,
     /// Each entry that a reason names, with the narrowest entry that would do as well.
     needs: BTreeSet<(Entry, Entry)>,
 }
@@ -79,7 +79,8 @@ pub(crate) fn suggest(bundle: &Bundle, calls: &[PastCall], at_least: usize) -> R
     let refused_needs: BTreeSet<_> =
         named.chain(refused.iter().flat_map(|(call, _)| Entry::commands_in(&call.input))).collect();
     let is_acceptable = |entry: &Entry| !refused_needs.iter().any(|need| entry.covers(need));
-    let sparable: Vec<_> = prompts.iter().map(|(_, found)| found).filter(|found| !found.is_lasting).collect();
+    let sparable: Vec<_> =
+        prompts.iter().map(|(_, found)| found).filter(|found| !found.is_unavoidable).collect();
     let mut groups: BTreeMap<&Entry, BTreeSet<&Entry>> = BTreeMap::new();
     for (named, narrowest) in sparable.iter().flat_map(|found| &found.needs) {
         groups.entry(named).or_default().insert(narrowest);
@@ -164,7 +165,7 @@ impl Objections {
                         Some(named) => found
                             .needs
                             .extend(named.narrowest(input).into_iter().map(|need| (named.clone(), need))),
-                        None => found.is_lasting = true,
+                        None => found.is_unavoidable = true,
                     }
                 }
                 _ => {}
@@ -194,7 +195,8 @@ impl Entry {
         })
     }
 
-    /// For the first words of a command, the whole of each command in `input` that starts with them.
+    /// If this entry is the first words of a command, returns each full command in `input` that starts with
+    /// them. Otherwise returns the entry itself.
     fn narrowest(&self, input: &Value) -> Vec<Self> {
         let whole: Vec<_> = Self::commands_in(input).filter(|command| self.covers(command)).collect();
         if whole.is_empty() { vec![self.clone()] } else { whole }
@@ -205,8 +207,9 @@ impl Entry {
         if self.setting != COMMANDS {
             return Some(self.clone()).filter(Self::is_narrow);
         }
-        // They are sorted, so all share what the first and the last do.
-        let (first, last) = (members.first()?.value.split(' '), members.last()?.value.split(' '));
+        // The members are sorted, so the common prefix of the first and the last is common to all.
+        let first = members.first()?.value.split(' ');
+        let last = members.last()?.value.split(' ');
         let shared: Vec<_> =
             first.zip(last).take_while(|(one, other)| one == other).map(|(word, _)| word).collect();
         // After a program's name alone, or an option, anything could follow.
@@ -223,7 +226,8 @@ impl Entry {
             setting if FOLDERS.contains(&setting) => {
                 !std::env::home_dir().is_some_and(|home| home.starts_with(&self.value))
             }
-            // Reading a secret is for a person to think of.
+            // Never suggest any other setting. Allowing a secret to be read is a decision for a person to
+            // start.
             setting => [TOOLS, "also_assignments"].contains(&setting),
         }
     }

@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
+use super::Event;
 use super::fields::{field, holds_a_call, without_injected, word};
-use super::{Event, formats};
+use super::message::with_role;
 use crate::contract::text::clipped;
 
 /// Claude Code writes these as the user's messages.
@@ -27,7 +28,8 @@ pub(super) fn is_entry(entry: &Value) -> bool {
     has_no_session || session_id(entry).is_some() || entry.get("messageId").is_some()
 }
 
-/// Whether it only has the shape of an entry. Many other logs have a `type` and a `session_id` too.
+/// Whether `entry` has the shape of an entry but an unknown type. Many other logs have a `type` and a
+/// `session_id` too.
 pub(super) fn is_of_unknown_kind(entry: &Value) -> bool {
     entry.get("session_id").is_some() && !["", "user", "assistant", "system"].contains(&word(entry, "type"))
 }
@@ -41,7 +43,7 @@ pub(super) fn events(entry: &Value) -> Result<Vec<Event>, String> {
         }
         // These repeat messages that have entries of their own.
         kind if kind == "stream_event" || kind.starts_with("api-request") => Ok(Vec::new()),
-        // Each version adds kinds of bookkeeping, so they cannot be listed.
+        // Each version adds new kinds of bookkeeping entry, so skip any entry that holds no call.
         _ if !holds_a_call(entry) => Ok(Vec::new()),
         kind => {
             Err(format!("an entry of type `{}` holds a tool call that cannot be read", clipped(kind, 40)))
@@ -51,7 +53,7 @@ pub(super) fn events(entry: &Value) -> Result<Vec<Event>, String> {
 
 fn message(entry: &Value, is_typed_by_user: bool) -> Result<Vec<Event>, String> {
     let message = entry.get("message").ok_or("this entry has no `message`")?;
-    let mut events = without_injected(formats::with_role(message)?, &INJECTED);
+    let mut events = without_injected(with_role(message)?, &INJECTED);
     events.retain(|event| is_typed_by_user || !matches!(event, Event::UserSaid(_)));
     Ok(events)
 }

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::fields::{field, holds_a_call, without_injected, word};
-use super::{Event, formats, responses};
+use super::message::with_role;
+use super::{Event, responses};
 use crate::contract::text::clipped;
 use crate::contract::{ToolCall, json};
 
@@ -28,7 +29,8 @@ fn is_early_bookkeeping(entry: &Value) -> bool {
     entry.get("type").is_none() && (is_header || entry.get("record_type").is_some())
 }
 
-/// Whether it only has the shape of an entry. Many other logs have a `type` and a `payload` too.
+/// Whether `entry` has the shape of an entry but an unknown type. Many other logs have a `type` and a
+/// `payload` too.
 pub(super) fn is_of_unknown_kind(entry: &Value) -> bool {
     let known = ["", "session_meta", "response_item", "event_msg", "compacted", "turn_context"];
     is_entry(entry) && !known.contains(&word(entry, "type"))
@@ -45,7 +47,7 @@ pub(super) fn events(entry: &Value) -> Result<Vec<Event>, String> {
     let payload = field(entry, "payload");
     match word(entry, "type") {
         "response_item" if payload.get("role").is_some() => {
-            Ok(without_injected(formats::with_role(payload)?, &INJECTED))
+            Ok(without_injected(with_role(payload)?, &INJECTED))
         }
         "response_item" => Ok(responses::events(payload)?.into_iter().map(with_hook_names).collect()),
         // These repeat items that have entries of their own.
@@ -57,7 +59,8 @@ pub(super) fn events(entry: &Value) -> Result<Vec<Event>, String> {
     }
 }
 
-/// Codex's hooks call each of its shell tools `Bash`, and a patch a `command`. Live rules are written for those names.
+/// Adds the call as Codex's hooks would report it, since live rules are written for that form. There, every
+/// shell tool is named `Bash`, and a patch is the argument `command`.
 fn with_hook_names(event: Event) -> Event {
     let Event::Call { call, live: None } = event else { return event };
     let args = json::parse(&call.arguments).unwrap_or_default();

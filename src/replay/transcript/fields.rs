@@ -67,7 +67,8 @@ pub(super) fn word<'a>(holder: &'a Value, name: &str) -> &'a str {
     field(holder, name).as_str().unwrap_or_default()
 }
 
-/// Whether anything in `value` has the look of a tool call. It guards what a reader is about to pass over.
+/// Whether anything in `value` looks like a tool call. Readers check this before they skip a value, so that
+/// no call is silently missed.
 pub(super) fn holds_a_call(value: &Value) -> bool {
     const KEYS: [&str; 6] =
         ["tool_calls", "toolCalls", "function_call", "functionCall", "toolUse", "toolCall"];
@@ -102,8 +103,8 @@ pub(super) fn list<'a>(holder: &'a Value, name: &str) -> Result<&'a [Value], Str
     }
 }
 
-/// Leaves out what a host program wrote in the user's name, which it marks with one of `openings`.
-/// Taken as the user's, it would vouch for values that the user never gave.
+/// Removes the user messages that a host program injected, which start with one of `openings`. Otherwise
+/// provenance would treat their values as coming from the user.
 pub(super) fn without_injected(mut events: Vec<Event>, openings: &[&str]) -> Vec<Event> {
     let is_injected = |text: &str| openings.iter().any(|opening| text.trim_start().starts_with(opening));
     events.retain(|event| !matches!(event, Event::UserSaid(text) if is_injected(text)));

@@ -31,7 +31,8 @@ fn read_from(
     log: &mut SessionLog<'_>,
     visit: &mut impl FnMut(Result<Transcript>),
 ) -> Result<()> {
-    let (name, mut second) = (lines.name, None);
+    let name = lines.name;
+    let mut second = None;
     if serde_json::from_slice::<IgnoredAny>(&first.bytes).is_err_and(|error| error.is_eof()) {
         second = lines.next()?;
         if let Some(second) = second.take_if(|second| !first.was_cut_off_before(second)) {
@@ -61,7 +62,8 @@ impl<R: BufRead> Lines<'_, R> {
     /// The next line that is not blank.
     fn next(&mut self) -> Result<Option<Text>> {
         loop {
-            let (name, mut bytes) = (self.name, Vec::new());
+            let name = self.name;
+            let mut bytes = Vec::new();
             self.number += 1;
             let read = self.input.by_ref().take(TRANSCRIPT_BYTES as u64 + 1).read_until(b'\n', &mut bytes);
             match read.map_err(|error| Error::usage(format!("cannot read {name}: {error}")))? {
@@ -72,7 +74,8 @@ impl<R: BufRead> Lines<'_, R> {
             if self.number == 1 && (bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff")) {
                 return Err(Error::usage(format!("{name} is UTF-16 text; save it again as UTF-8")));
             }
-            // Files that were joined have one on later lines too.
+            // Strip a byte-order mark from any line, since concatenated files have them after the first line
+            // too.
             let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii_end();
             if !bytes.is_empty() {
                 return Ok(Some(Text { line: self.number, bytes: bytes.into() }));
@@ -80,9 +83,11 @@ impl<R: BufRead> Lines<'_, R> {
         }
     }
 
-    /// The rest of the file as one text, with every line where it was.
+    /// Joins the rest of the file into one text. Blank lines are kept, so that errors have the right line
+    /// numbers.
     fn gather(&mut self, mut whole: Text, second: Text) -> Result<Text> {
-        let (mut last, mut next) = (whole.line, Some(second));
+        let mut last = whole.line;
+        let mut next = Some(second);
         while let Some(Text { line, bytes }) = next {
             if whole.bytes.len() + (line - last) + bytes.len() > TRANSCRIPT_BYTES {
                 return Err(self.too_large());
@@ -133,7 +138,8 @@ impl Text {
             Error::usage(format!("{name}:{}: this is not UTF-8 text; save it again as UTF-8", self.line))
         })?;
         json::parse_rounding(&json::whole_characters(text)).map_err(|error| {
-            let (line, column) = (self.line + error.line().saturating_sub(1), error.column());
+            let line = self.line + error.line().saturating_sub(1);
+            let column = error.column();
             let cause = error.to_string();
             let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
             let hint = if error.is_eof() { "; was it cut off?" } else { "" };
@@ -142,7 +148,7 @@ impl Text {
     }
 }
 
-/// One with no id is known by its `place`.
+/// A transcript with no id is named after its `place` in the file.
 fn transcript(place: &str, value: &Value) -> Result<Transcript> {
     let id = match value.get("id") {
         Some(Value::String(id)) => id.clone(),

@@ -1,11 +1,12 @@
-//! Telling the formats apart. Whatever may be a call, and is not understood, is an error in each of
-//! them: skipping it would report a clean transcript.
+//! Detecting a transcript's format. In every format, something that may be a tool call but cannot be read is
+//! an error, because skipping it would make the transcript look clean.
 
 use std::borrow::Cow;
 
 use serde_json::{Value, json};
 
-use super::fields::{field, holds_a_call, list, word};
+use super::fields::{field, holds_a_call, list};
+use super::message::with_role;
 use super::{Event, chat, claude_code, codex, gemini, langchain, otel, responses};
 use crate::contract::json;
 
@@ -30,8 +31,8 @@ pub(super) fn is_log_entry(line: &Value) -> bool {
     (is_message || codex::is_entry(line) || gemini::is_entry(line)) && !is_transcript(line)
 }
 
-/// Whether `entry` is passed over on trust, as a host's bookkeeping. With nothing else beside it, it is
-/// more likely from some other program, whose calls would be missed.
+/// Whether `entry` is skipped on the assumption that it is a host's bookkeeping. A file with only such
+/// entries is more likely from some other program, whose calls would be missed.
 pub(super) fn is_of_unknown_kind(entry: &Value) -> bool {
     entry.get("role").is_none()
         && (codex::is_of_unknown_kind(entry) || claude_code::is_of_unknown_kind(entry))
@@ -52,7 +53,8 @@ pub(super) fn messages(transcript: &Value) -> Result<Vec<Cow<'_, Value>>, String
             (_, Value::String(asked)) => vec![Cow::Owned(json!({"role": "user", "content": asked}))],
             _ => list(transcript, "input")?.iter().map(Cow::Borrowed).collect(),
         };
-    // A request may be logged with the reply beside it. Beside `messages`, these keys may also mean something else.
+    // A request may be logged together with its reply. If there is also a `messages` list, these keys may
+    // mean something else, so only items that hold a call are taken.
     let output = field(transcript, "output").as_array().into_iter().flatten();
     let choices =
         field(transcript, "choices").as_array().into_iter().flatten().map(|choice| field(choice, "message"));
@@ -76,12 +78,4 @@ pub(super) fn events(message: &Value) -> Result<Vec<Event>, String> {
         _ if message.get("type").is_some() => responses::events(message),
         _ => chat::events(message),
     }
-}
-
-pub(super) fn with_role(message: &Value) -> Result<Vec<Event>, String> {
-    let events = if otel::is_message(message) { otel::events(message)? } else { chat::events(message)? };
-    if events.is_empty() && word(message, "role") == "assistant" && holds_a_call(message) {
-        return Err("it holds a tool call in a form that cannot be read; write calls as `tool_calls`".into());
-    }
-    Ok(events)
 }

@@ -23,7 +23,7 @@ pub(super) fn events(entry: &Value) -> Result<Vec<Event>, String> {
         return Ok(without_injected(said.map(Event::UserSaid).into_iter().collect(), &INJECTED));
     }
     let mut events = Vec::new();
-    // A call is read once it has ended, since only then does its entry stay as it is.
+    // Read a call only once it has ended, because its entry keeps changing until then.
     let has_ended = |asked: &&Value| ["success", "error", "cancelled"].contains(&word(asked, "status"));
     for asked in list(entry, "toolCalls")?.iter().filter(has_ended) {
         let response = asked.pointer("/result/0/functionResponse/response").unwrap_or(&Value::Null);

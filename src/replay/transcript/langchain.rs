@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::fields::{call, field, holds_a_call, id, list, result, word};
-use super::{Event, chat, formats, responses};
+use super::message::with_role;
+use super::{Event, chat, responses};
 
 pub(super) fn is_message(message: &Value) -> bool {
     kind(message).is_some() && (message.get("role").is_none() || word(message, "type") == "chat")
@@ -30,7 +31,7 @@ pub(super) fn events(message: &Value) -> Result<Vec<Event>, String> {
     Ok(match kind(message) {
         Some("ai") => calls(fields)?,
         Some("human") => chat::events(&json!({"role": "user", "content": field(fields, "content")}))?,
-        Some("chat") => formats::with_role(fields)?,
+        Some("chat") => with_role(fields)?,
         Some("tool" | "function") => {
             let mut answer = result(fields, "tool_call_id", "content")?;
             if let Event::Result { result, .. } = &mut answer {

@@ -8,6 +8,7 @@ mod file;
 mod formats;
 mod gemini;
 mod langchain;
+mod message;
 mod otel;
 mod responses;
 mod session_log;
@@ -33,10 +34,10 @@ enum Event {
     UserSaid(String),
     Call {
         call: ToolCall,
-        /// The same call as a live gate is shown it, where the recording has other names.
+        /// The same call as a live gate would see it, if the recording uses other names.
         live: Option<ToolCall>,
     },
-    /// One that the provider ran itself, so that no gate would have seen it.
+    /// A call that the provider ran itself, so that no gate would have seen it.
     HostedCall,
     /// Older formats name the tool instead of the call.
     Result {
@@ -67,7 +68,7 @@ pub(crate) struct JudgedCall {
 pub(crate) struct Judgement {
     pub calls: Vec<JudgedCall>,
     /// The messages with a result that answers no call.
-    pub strays: Vec<usize>,
+    pub orphan_results: Vec<usize>,
     pub hosted_calls: usize,
 }
 
@@ -76,7 +77,7 @@ impl Transcript {
     pub(crate) fn judge(self, gate: &Gate, principal: Principal) -> Result<Judgement> {
         let scope = Scope { session: Some(self.id), ..Scope::of(principal) };
         let mut calls: Vec<(JudgedCall, Option<Box<Ticket>>)> = Vec::new();
-        let mut strays = Vec::new();
+        let mut orphan_results = Vec::new();
         let mut hosted_calls = 0;
         for (message_index, event) in self.events {
             match event {
@@ -101,7 +102,8 @@ impl Transcript {
                         Some(id) => call.id == *id,
                         None => tool.as_ref().is_none_or(|tool| call.name == *tool),
                     };
-                    // Ids repeat, so the latest message wins. Within one, results come in the calls' order.
+                    // Call ids can repeat, so look in the latest message first. Within a message, results
+                    // come in the order of the calls.
                     let messages = calls.chunk_by_mut(|a, b| a.0.message_index == b.0.message_index).rev();
                     let unanswered = messages
                         .flatten()
@@ -112,12 +114,16 @@ impl Transcript {
                             judged.ran = !is_refusal(&result);
                             judged.after = Some(gate.observe_result(ticket, result)?);
                         }
-                        None => strays.push(message_index),
+                        None => orphan_results.push(message_index),
                     }
                 }
             }
         }
-        Ok(Judgement { calls: calls.into_iter().map(|(judged, _)| judged).collect(), strays, hosted_calls })
+        Ok(Judgement {
+            calls: calls.into_iter().map(|(judged, _)| judged).collect(),
+            orphan_results,
+            hosted_calls,
+        })
     }
 }
 

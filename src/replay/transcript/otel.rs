@@ -46,7 +46,8 @@ pub(super) fn is_message(message: &Value) -> bool {
 }
 
 pub(super) fn events(message: &Value) -> Result<Vec<Event>, String> {
-    let (mut events, mut said) = (Vec::new(), Vec::new());
+    let mut events = Vec::new();
+    let mut said = Vec::new();
     for part in list(message, "parts")? {
         match word(part, "type") {
             "text" => said.extend(["content", "text"].iter().find_map(|key| part.get(key)?.as_str())),

@@ -34,7 +34,8 @@ impl<'a> SessionLog<'a> {
         }
     }
 
-    /// An entry of another session ends this one, so files may be joined. An error means that no more fit.
+    /// Adds one entry. An entry with another session's id starts a new session, so files may be concatenated.
+    /// An error means that the session is too large.
     pub(super) fn add(
         &mut self,
         line: usize,

@@ -11,13 +11,14 @@ use crate::contract::text::clipped;
 pub(crate) fn definitions(document: &Value) -> Result<Vec<ToolSpec>, String> {
     let tools = document.get("tools").unwrap_or(document).as_array();
     let tools = tools.ok_or("it must be a list of tool definitions, in OpenAI's format or Anthropic's")?;
-    let (mut specs, mut names) = (Vec::new(), BTreeSet::new());
+    let mut specs = Vec::new();
+    let mut names = BTreeSet::new();
     for (index, tool) in tools.iter().enumerate() {
         let function = tool.get("function").unwrap_or(tool);
         let text = |name| function.get(name).and_then(Value::as_str);
         let name = match (text("name"), text("type")) {
             (Some(name), _) => name,
-            // One that the provider runs itself.
+            // Skip a tool that the provider runs itself.
             (None, Some(kind)) if kind != "function" => continue,
             (None, _) => return Err(format!("tool {index} has no `name`")),
         };
