@@ -1,4 +1,5 @@
-//! Loading and saving whole files. A FIFO would block until someone wrote to it, and a device may never end.
+//! Loading and saving whole files. Only regular files are loaded, because a FIFO would block until someone
+//! wrote to it, and a device may never end.
 
 use std::fs::{File, Metadata};
 use std::io::{self, Write};
@@ -23,7 +24,8 @@ pub(crate) fn open(path: &Path) -> io::Result<File> {
     refuse_special(&file.metadata()?).map(|()| file)
 }
 
-/// The same refusal, for a file that a library will open. Any other trouble is left for it to report.
+/// Refuses a FIFO, a socket or a device, for a path that a library will open. Other errors are left for the
+/// library to report.
 pub(crate) fn check(path: &Path) -> io::Result<()> {
     path.metadata().map_or(Ok(()), |metadata| refuse_special(&metadata))
 }
@@ -38,8 +40,8 @@ fn refuse_special(metadata: &Metadata) -> io::Result<()> {
     Err(io::Error::other(format!("it is {what}; put a regular file in its place")))
 }
 
-/// Replaces a file all at once, through any link. A new file is its owner's alone, and an old one
-/// keeps its permissions.
+/// Replaces a file atomically, following any symbolic link. A new file is accessible only to its owner, and
+/// an existing file keeps its permissions.
 pub(crate) fn replace(path: &Path, text: &str) -> io::Result<()> {
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;

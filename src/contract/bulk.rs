@@ -1,22 +1,17 @@
 //! What a text would cost to parse, found without parsing it. Its length says little: the seven
 //! bytes of `{"a":1}` become more than 600 in memory.
 
-use super::limits::YAML_DEPTH;
+use super::limits::{Bulk, YAML_DEPTH};
 
 const VALUE_BYTES: usize = 32;
 const OBJECT_BYTES: usize = 640;
 
-/// How much a JSON text holds.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Bulk {
-    pub values: usize,
-    pub objects: usize,
-}
-
 impl Bulk {
-    /// An empty array or object counts as if it held one value.
+    /// Counts without parsing. An empty array or object counts as if it held one value.
     fn of(json: &[u8]) -> Self {
-        let (mut bulk, mut quoted, mut escaped) = (Self { values: 1, objects: 0 }, false, false);
+        let mut bulk = Self { values: 1, objects: 0 };
+        let mut quoted = false;
+        let mut escaped = false;
         for byte in json {
             match byte {
                 _ if escaped => escaped = false,
@@ -40,7 +35,8 @@ impl Bulk {
         self.admit(Self::of(json))
     }
 
-    /// Refuses texts that hold more than this together. Those that are too much alone do not count.
+    /// Refuses texts that together hold more than this. A text that exceeds the limit by itself is left out
+    /// of the sum.
     pub(crate) fn check_sum<'a>(self, texts: impl Iterator<Item = &'a str>) -> Result<(), String> {
         let each = texts.map(|json| Self::of(json.as_bytes())).filter(|one| self.admit(*one).is_ok());
         let add = |sum: Self, one: Self| Self {
@@ -82,7 +78,8 @@ pub(crate) fn bracket_depth(text: &str) -> usize {
     depths.max().unwrap_or(0)
 }
 
-/// The YAML parser takes quadratic time over nested brackets, before it comes to its own limit.
+/// Refuses YAML with deeply nested brackets. The parser takes quadratic time over them before it reaches its
+/// own depth limit.
 pub(crate) fn check_yaml(text: &str) -> Result<(), String> {
     match bracket_depth(text) {
         ..=YAML_DEPTH => Ok(()),

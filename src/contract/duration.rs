@@ -32,7 +32,7 @@ pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<
     parse(&String::deserialize(deserializer)?).map_err(de::Error::custom)
 }
 
-/// The same for a field that may be left out. Null is refused.
+/// The `#[serde(with)]` module for a duration that may be left out. Null is refused.
 pub(crate) mod optional {
     use super::{Deserializer, Duration, Serializer};
 

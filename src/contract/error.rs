@@ -15,7 +15,7 @@ pub struct Error {
 pub(crate) enum Nuance {
     /// The request names something that does not exist.
     Missing,
-    /// Nothing is broken, but what it names is in the wrong state.
+    /// Nothing is broken, but what the request names is in the wrong state.
     Conflict,
 }
 
@@ -23,7 +23,7 @@ pub(crate) enum Nuance {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Outage {
     Unavailable,
-    /// Its file is damaged, which will not pass.
+    /// The store's file is damaged, so retrying will not help.
     Corruption,
     /// The connection broke during a commit, which may have happened.
     CommitInDoubt,
@@ -103,7 +103,7 @@ impl Error {
         self.nuance
     }
 
-    /// The same error, after what was being done.
+    /// Prefixes the message with what was being done.
     pub(crate) fn about(self, doing: impl Display) -> Self {
         Self { outage: self.outage, ..Self::new(self.kind, format!("{doing}: {}", self.message)) }
     }

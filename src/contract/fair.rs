@@ -1,9 +1,9 @@
 //! A semaphore that no one principal or tenant can exhaust.
 //!
-//! A principal may grow only while it would hold no more than it leaves free, so alone it gets half.
-//! A tenant may hold three times what it leaves free, so alone it gets three quarters. Whoever holds
-//! nothing needs only that enough is free. Units that are released go to the waiter who holds least,
-//! and round-robin among equals.
+//! A principal may take more units only while it would hold no more than it leaves free, so alone it gets
+//! half. A tenant may hold three times what it leaves free, so alone it gets three quarters. A holder with no
+//! units needs only that enough are free. Released units go to the waiter who holds least, and round-robin
+//! among equals.
 //!
 //! There is no clock or thread here: callers bring their own way to wait, and their own deadline.
 
@@ -55,7 +55,7 @@ struct State {
     wakers: HashMap<u64, Waker>,
 }
 
-/// Exists while its owner has a share, granted or not.
+/// The usage of one principal or tenant. It exists while its owner has a share, granted or not.
 #[derive(Clone, Copy)]
 struct Account {
     held: usize,
@@ -86,7 +86,7 @@ impl FairSemaphore {
         Self { capacity, state: Arc::new(Mutex::new(State { free: capacity, ..State::default() })) }
     }
 
-    /// Joins the queue. A request for more than the capacity is one for all of it.
+    /// Joins the queue. A request for more than the capacity is reduced to the capacity.
     pub(crate) fn request(&self, holder: Holder, units: usize) -> Share {
         let mut state = lock(&self.state);
         let request = Request { id: state.next_in_sequence(), units: units.min(self.capacity) };

@@ -90,12 +90,12 @@ pub(crate) fn decimal_in(text: &str) -> Option<Decimal> {
     is_plain.then(|| Decimal::from_str_exact(text).ok()).flatten()
 }
 
-/// One spelling for values that are equal.
+/// The normalised text of a value, which is the same for equal values such as `420` and `"420.00"`.
 pub(crate) fn normalized(value: &Value) -> Cow<'_, str> {
     decimal(value).map_or_else(|| as_text(value), |number| number.normalize().to_string().into())
 }
 
-/// The same for what a person typed.
+/// Like [`normalized`], for text that a person typed.
 pub(crate) fn normalized_text(text: &str) -> String {
     normalized(&text.into()).into_owned()
 }

@@ -11,8 +11,7 @@ use serde::de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserializer, Serialize};
 use serde_json::{Map, Number, Value};
 
-use super::bulk::Bulk;
-use super::limits::{DOCUMENT_BULK, JSON_DEPTH, MESSAGE_BULK};
+use super::limits::{Bulk, DOCUMENT_BULK, JSON_DEPTH, MESSAGE_BULK};
 
 /// 2^63. Past it, a whole number may already have been rounded by the parser.
 const INEXACT_FROM: f64 = 9_223_372_036_854_775_808.0;
@@ -32,7 +31,8 @@ pub(crate) fn parse_result(text: &str) -> Result<Value, serde_json::Error> {
     read(&whole_characters(text), MESSAGE_BULK, Strict { depth: 0, exact: false })
 }
 
-/// JSON text with U+FFFD for each half of a surrogate pair. JavaScript cuts long text anywhere, and escapes such a half.
+/// Replaces each escaped lone surrogate in JSON text with U+FFFD. JavaScript produces one when it truncates a
+/// string in the middle of a surrogate pair.
 pub(crate) fn whole_characters(text: &str) -> Cow<'_, str> {
     static ESCAPE: LazyLock<Option<Regex>> = LazyLock::new(|| {
         Regex::new(r"(?i)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})|\\.").ok()
@@ -59,12 +59,13 @@ pub(crate) fn of(value: &impl Serialize) -> Value {
     serde_json::to_value(value).unwrap_or_default()
 }
 
-/// The same as text.
+/// Like [`of`], but returns JSON text.
 pub(crate) fn text(value: &impl Serialize) -> String {
     serde_json::to_string(value).unwrap_or_default()
 }
 
-/// `value` and a line ending. What a terminal would obey, or a reader take for a line break, is escaped.
+/// `value` as one line of JSON, with a line ending. Characters that a terminal would interpret, or that a
+/// reader would take for a line break, are escaped.
 pub(crate) fn line(value: &Value) -> String {
     let mut line = String::new();
     for character in value.to_string().chars() {
@@ -90,7 +91,7 @@ pub(crate) fn word(value: &impl Serialize) -> String {
     of(value).as_str().unwrap_or_default().into()
 }
 
-/// One spelling for each value: sorted keys, no spaces, and `1.0` as `1`.
+/// The canonical text of a value: sorted keys, no spaces, and `1.0` as `1`.
 pub(crate) fn canonical(value: &Value) -> String {
     text(&Canonical(value))
 }
@@ -103,7 +104,7 @@ pub(crate) fn canonical_without(value: &Value, names: &[String]) -> String {
     }
 }
 
-/// The same for an object whose fields are not in one place.
+/// The canonical text of an object with these fields.
 pub(crate) fn canonical_object<'a>(fields: impl Iterator<Item = (&'a String, &'a Value)>) -> String {
     text(&fields.map(|(name, field)| (name, Canonical(field))).collect::<std::collections::BTreeMap<_, _>>())
 }

@@ -2,16 +2,21 @@
 
 use std::time::Duration;
 
-use super::bulk::Bulk;
+/// The number of values and objects in a JSON text, or a limit on them.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Bulk {
+    pub values: usize,
+    pub objects: usize,
+}
 
 const MIB: usize = 1024 * 1024;
 
 /// The arguments of one tool call, as JSON text.
 pub(crate) const ARGUMENT_BYTES: usize = 4 * MIB;
-/// Deciding whether a value matches a JSON Schema.
+/// The time and the memory for deciding whether a value matches a JSON Schema.
 pub(crate) const VALIDATION_TIME: Duration = Duration::from_secs(2);
 pub(crate) const VALIDATION_BYTES: usize = 256 * MIB;
-/// The errors that are built to say why it does not.
+/// The memory for the errors that explain why a value does not match its schema.
 pub(crate) const MISMATCH_BYTES: usize = 32 * MIB;
 /// A string whose schema says `format: regex`.
 pub(crate) const REGEX_ARGUMENT_BYTES: usize = MIB / 16;
@@ -61,6 +66,8 @@ pub(crate) const WAIT_SLOTS: usize = CONNECTIONS / 2;
 pub(crate) const SLACK_REQUEST_AGE: Duration = Duration::from_secs(300);
 /// A request from Slack. It quotes the message whose button was pressed.
 pub(crate) const SLACK_REQUEST_BYTES: usize = MIB / 4;
+/// An answer from Slack's API, which repeats the message that was posted.
+pub(crate) const SLACK_ANSWER_BYTES: usize = MIB;
 /// One value that a policy remembers.
 pub(crate) const REMEMBERED_BYTES: usize = MIB;
 /// The entries of a tenant's state that one decision may read without naming their keys, and their size.
@@ -85,7 +92,7 @@ pub(crate) const MARKS: usize = 20_000;
 pub(crate) const STRUCTURED_BYTES: usize = MIB / 2;
 /// Opening brackets in a YAML result that is parsed, those of empty collections aside.
 pub(crate) const YAML_BRACKETS: usize = 500;
-/// The value of a trusted field. A longer one is a document.
+/// The value of a trusted field. A longer value is treated as an untrusted document.
 pub(crate) const TRUSTED_VALUE_BYTES: usize = 256;
 /// The values, links and addresses that are traced in one call.
 pub(crate) const TRACED_VALUES: usize = 256;
@@ -101,14 +108,14 @@ pub(crate) const HEADER_BYTES: usize = MIB / 16;
 /// The bodies that are arriving at one server, and those that it is working on, once parsed.
 pub(crate) const ARRIVING_BYTES: usize = 64 * MIB;
 pub(crate) const PARSED_BYTES: usize = 32 * MIB;
-/// A body that is not counted among them.
+/// A body up to this size does not count towards the two limits above.
 pub(crate) const SMALL_BODY_BYTES: usize = 16 * 1024;
 /// A body that takes more than this once parsed is huge, and only so many are worked on at once.
 pub(crate) const HUGE_BODY_BYTES: usize = 2 * MIB;
 pub(crate) const HUGE_BODIES: usize = 2;
 /// How long a writer waits for other processes to release a SQLite store.
 pub(crate) const SQLITE_LOCK_WAIT: Duration = Duration::from_secs(30);
-/// More wait to be accepted.
+/// The connections that a server has open at once. Further ones wait to be accepted.
 pub(crate) const CONNECTIONS: usize = 4096;
 /// The requests of each kind that a server works on at once. One principal may have half of them.
 /// Writers are many, because they mostly sleep while they wait for a commit that they share.
@@ -132,7 +139,7 @@ pub(crate) const SERVER_THREADS: usize = CALL_SLOTS
 /// The defaults of `server.requests_per_second` and `server.auth_failures_per_second`.
 pub(crate) const REQUESTS_PER_SECOND: u32 = 1000;
 pub(crate) const AUTH_FAILURES_PER_SECOND: u32 = 10;
-/// So long a rate's worth may come at once.
+/// A client may send this much time's worth of its rate in one burst.
 pub(crate) const BURST: Duration = Duration::from_secs(10);
 /// The callers, or the addresses, whose rates are remembered.
 pub(crate) const RATED_CLIENTS: usize = 50_000;
@@ -181,11 +188,13 @@ pub(crate) const TIMELINE_RECORDS: u64 = 200;
 /// The arguments that the console shows of one call, and how much of each.
 pub(crate) const SHOWN_ARGUMENTS: usize = 100;
 pub(crate) const SHOWN_VALUE_CHARS: usize = 4000;
-/// The requests that it reads to fill one page of a filtered inbox, or to count those that need someone.
+/// The requests that the console reads to fill one page of a filtered inbox, or to count those that await
+/// someone.
 pub(crate) const SEARCHED_REQUESTS: usize = 5000;
-/// The latest records that its chart counts.
+/// The latest records that the console's chart counts.
 pub(crate) const CHARTED_RECORDS: u64 = 20_000;
-/// The form of someone who has not signed in. It is small, so that a stranger keeps nobody waiting.
+/// A form from someone who has not signed in. The limit is small, so that a stranger cannot keep others
+/// waiting.
 pub(crate) const SIGN_IN_BYTES: usize = SMALL_BODY_BYTES;
 
 /// The events of one run that `serve` keeps for clients. Past this, the oldest are dropped.

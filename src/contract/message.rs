@@ -38,7 +38,8 @@ impl Message {
 
     /// The answer to `call`.
     pub fn tool(call: &ToolCall, text: impl Into<String>, is_error: bool) -> Self {
-        let (call_id, tool) = (call.id.clone(), call.name.clone());
+        let call_id = call.id.clone();
+        let tool = call.name.clone();
         Self::Tool { call_id, tool, text: text.into(), is_error }
     }
 

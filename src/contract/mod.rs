@@ -34,7 +34,7 @@ pub use tool::{Effect, ToolError, ToolResult, ToolSpec};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Nothing here leaves a value half changed when it panics, so a poisoned lock is as good as any.
+/// Locks a mutex, ignoring poisoning. No code in this crate leaves a value half changed when it panics.
 pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -1,4 +1,4 @@
-//! Regular expressions as policy authors mean them.
+//! Regular expressions with the semantics that Rego authors expect.
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex};
@@ -53,9 +53,11 @@ fn problem(error: regex::Error) -> String {
     )
 }
 
-/// An RE2 pattern in the regex crate's syntax. That has operators in classes, such as `&&`, and more escapes.
+/// Translates an RE2 pattern into the regex crate's syntax, which has more escapes, and operators such as
+/// `&&` inside classes.
 pub(crate) fn from_re2(pattern: &str) -> String {
-    let (mut translated, mut rest) = (String::with_capacity(pattern.len()), pattern);
+    let mut translated = String::with_capacity(pattern.len());
+    let mut rest = pattern;
     while let Some((token, after)) = first_token(rest) {
         rest = after;
         match token {

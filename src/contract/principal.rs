@@ -87,7 +87,7 @@ impl Principal {
         self
     }
 
-    /// Has the id compared as loosely as an alias is, although the provider gave no other name.
+    /// Makes the id match as loosely as an alias does, even if the provider gave no other name.
     #[cfg(any(feature = "server", test))]
     pub(crate) fn alias_itself_if_alone(mut self) -> Self {
         self.aliases.extend(self.aliases.is_empty().then(|| self.id.clone()));

@@ -65,7 +65,7 @@ impl Trust {
     }
 }
 
-/// Where a value came from. If several fit, the first of these does.
+/// Where a value came from. If several sources fit, the one listed first is reported.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

@@ -42,7 +42,7 @@ impl fmt::Display for Seam {
     }
 }
 
-/// What the chain decided. Later variants are stricter.
+/// What the policies decided. Later variants are stricter.
 ///
 /// There will be no others, so that code which acts on a verdict needs no default case.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

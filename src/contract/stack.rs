@@ -1,4 +1,4 @@
-//! Room for parsers and interpreters that recurse.
+//! Large stacks for parsers and interpreters that recurse.
 
 use std::cell::Cell;
 
@@ -10,9 +10,9 @@ thread_local! {
     static STACK_BYTES: Cell<usize> = const { Cell::new(MOST_BYTES) };
 }
 
-/// Runs `work`, which reads `text_bytes` of text, on a deep stack, and waits for it. `None` if it
-/// panicked, or no thread could be had. Only what is touched is allocated, but a cap on a process's
-/// memory counts all of the stack, so a short text gets a smaller one.
+/// Runs `work`, which reads `text_bytes` of text, on a thread with a large stack, and waits for it. Returns
+/// `None` if it panicked or the thread could not be started. Only the pages that are touched are allocated,
+/// but a process's memory limit counts the whole stack, so a short text gets a smaller one.
 pub(crate) fn on_stack_for<T: Send>(text_bytes: usize, work: impl FnOnce() -> T + Send) -> Option<T> {
     let size = text_bytes.saturating_mul(KIB).clamp(LEAST_BYTES, MOST_BYTES);
     let work = move || {
@@ -24,7 +24,7 @@ pub(crate) fn on_stack_for<T: Send>(text_bytes: usize, work: impl FnOnce() -> T 
     })
 }
 
-/// Whether this thread's stack has room for a text that its work has come upon.
+/// Whether this thread's stack is large enough for a further text of this size.
 pub(crate) fn has_room_for(text_bytes: usize) -> bool {
     text_bytes <= STACK_BYTES.get() / KIB
 }

@@ -34,7 +34,7 @@ pub(crate) fn clipped(text: &str, chars: usize) -> String {
     kept
 }
 
-/// `text` with whatever could steer a terminal, or reorder what it shows, spelt out instead.
+/// `text` with escapes in place of the characters that could control a terminal or reorder what it shows.
 pub(crate) fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.replace("\r\n", "\n").chars() {

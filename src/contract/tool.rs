@@ -97,9 +97,10 @@ fn is_structured(text: &str) -> bool {
 }
 
 impl ToolResult {
-    /// This result, or in place of one that is too large an error that says so.
+    /// Returns this result, or an error result if it exceeds the size limits.
     pub(crate) fn within_limit(self) -> Self {
-        // Taken as plain text, it would get past the rules that read its fields.
+        // JSON with too many values is refused. If it were treated as plain text, it would bypass the rules
+        // that read its fields.
         let bulk = is_structured(&self.text).then(|| MESSAGE_BULK.check(self.text.as_bytes()));
         let fault = match bulk {
             _ if self.text.len() > RESULT_BYTES => format!("is larger than {RESULT_BYTES} bytes"),
@@ -136,7 +137,7 @@ impl From<Value> for ToolResult {
 pub struct ToolError {
     pub(crate) message: String,
     pub(crate) did_not_happen: bool,
-    /// The request for approval that another agent waits for, part of the way through this call.
+    /// The request for approval that a delegated agent is waiting for, part of the way through this call.
     pub(crate) waits_for: Option<String>,
 }
 

@@ -1,4 +1,5 @@
-//! `before_tool`: parsing a call, preparing its admission, and a permit once that has committed.
+//! The `before_tool` seam: parses a call, prepares the `Admit` command, and issues a permit once it has
+//! committed.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,20 +8,17 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::catalog::{Declared, parse_arguments};
-use super::hosted::label_of;
+use super::json_path::put;
 use super::judge::{Evaluation, Subject};
 use super::lookups::Lookups;
-use super::permit::Leases;
-use super::privileges::Grant;
-use super::session_input::put;
+use super::permit::{Granted, Leases};
 use super::{
-    Admission, CallRequest, CallResult, Dispatch, Gate, HostId, Hosting, Permit, Scope, Trace, Trial,
-    budgets, provenance, redact,
+    Admission, CallRequest, CallResult, Gate, HostId, Hosting, Permit, budgets, provenance, write_back,
 };
-use crate::chain::{Decision, Finding, Input, combine};
+use crate::chain::{Finding, combine};
 use crate::contract::text::clipped;
-use crate::contract::{Effect, Error, Principal, Result, Seam};
-use crate::ledger::{Binding, Call, CallBody, StoredBody, Using};
+use crate::contract::{Effect, Error, Result, Seam, json};
+use crate::ledger::{Binding, CallBody, StoredBody, Using};
 use crate::machine::{Actor, Admit, Admitted, Judged, Preview, Refuse, ToolTerms};
 
 /// How much of the arguments of a malformed call is logged.
@@ -30,24 +28,12 @@ const MALFORMED_CHARS_KEPT: usize = 4096;
 pub(super) struct Parsed {
     pub tool: Arc<Declared>,
     pub args: Value,
-    /// Why it is denied all the same, if it is an observed call that was not well formed.
+    /// Set only for an observed call that was malformed. It is the reason to deny that call.
     pub refusal: Option<Finding>,
 }
 
-/// An attempt whose admission has committed.
-pub(super) struct Granted {
-    pub request: CallRequest,
-    pub actor: Arc<Actor>,
-    pub call: Arc<Call>,
-    /// What `before_tool` judged, so that the call's facts are not gathered twice.
-    pub input: Arc<Input>,
-    pub body: CallBody<()>,
-    pub grant: Grant,
-    pub trace: Trace,
-}
-
 pub(super) enum Decided {
-    /// A host holds no leases.
+    /// The leases are `None` for a hosted call, because a host holds none.
     Granted(Box<Granted>, Option<Leases>),
     InFlight(CallResult),
     Answered(CallResult),
@@ -79,8 +65,9 @@ impl Gate {
     }
 
     pub(super) fn admit_or_deny(&self, request: CallRequest) -> Decided {
-        let (gate, actor, tool) =
-            (self.with_frozen_rules(), self.actor(&request.scope), request.call.name.clone());
+        let gate = self.with_frozen_rules();
+        let actor = self.actor(&request.scope);
+        let tool = request.call.name.clone();
         if let Err(error) = actor.require_own_tenant() {
             let refusal = vec![Finding::refusal("tenant", error.to_string())];
             let decision = combine(Seam::BeforeTool, &tool, refusal, &Default::default());
@@ -104,7 +91,8 @@ impl Gate {
     ) -> Result<Decided> {
         let digest = self.request_digest(&actor, &parsed.tool, &parsed.args);
         self.apply_retry_id(&mut request, &actor, &digest);
-        let (is_new, request) = (request.id.is_empty(), request.identified()?);
+        let is_new = request.id.is_empty();
+        let request = request.identified()?;
         let leases = request.scope.hosting.is_none().then(|| self.take_leases(&parsed.tool)).transpose()?;
 
         let mut prepared = None;
@@ -159,12 +147,13 @@ impl Gate {
         self.pseudonyms().keyed("call", &[&actor.principal, &tool.spec.name, &tool.effective(args)])
     }
 
-    /// Gives `request` its identity now, for a caller that will admit it more than once.
+    /// Assigns the request's call id now, for a caller that will admit the request more than once.
     pub(crate) fn identify(&self, mut request: CallRequest) -> Result<CallRequest> {
         // The arguments are not validated, so that a retry finds its call even if the tool has changed since.
         let has_retry_id = request.retry_id.is_some() && !request.call.incomplete;
         if has_retry_id && let Ok(args) = parse_arguments(&request.call.arguments) {
-            let (actor, tool) = (self.actor(&request.scope), self.find_or_unknown(&request.call.name));
+            let actor = self.actor(&request.scope);
+            let tool = self.find_or_unknown(&request.call.name);
             self.apply_retry_id(&mut request, &actor, &self.request_digest(&actor, &tool, &args));
         }
         request.identified()
@@ -176,20 +165,21 @@ impl Gate {
         }
     }
 
-    /// What a name of the caller's choosing is in the store. Another principal's or session's is another.
+    /// The key under which a caller-chosen name is stored. It is scoped to the principal and the session.
     pub(super) fn caller_name(&self, actor: &Actor, name: &str) -> String {
         actor.request_key(self.pseudonyms(), Seam::BeforeTool, name)
     }
 
-    /// How a retry of a call finds its request for approval.
+    /// The key by which a retry of a call finds its request for approval.
     fn approval_key(&self, actor: &Actor, digest: &str, folder: Option<&str>) -> String {
         // The same command does something else in another folder.
         let in_folder = folder.map(|folder| format!("{digest}/{folder}"));
         actor.request_key(self.pseudonyms(), Seam::BeforeTool, in_folder.as_deref().unwrap_or(digest))
     }
 
-    /// How a retry finds the call whose result is held. It has no folder, since the call may have changed that.
-    pub(super) fn held_result_key(&self, actor: &Actor, digest: &str) -> String {
+    /// The key by which a retry finds the call whose result waits for approval. It leaves out the working
+    /// folder, because the call itself may have changed that folder.
+    pub(super) fn paused_result_key(&self, actor: &Actor, digest: &str) -> String {
         actor.request_key(self.pseudonyms(), Seam::AfterTool, digest)
     }
 
@@ -200,7 +190,8 @@ impl Gate {
         (folder != site.root).then(|| folder.to_string_lossy().into())
     }
 
-    /// They are taken before the command is sent, so that no attempt is ever stored without them.
+    /// Takes the attempt's leases. This happens before the command is sent, so that no attempt is ever stored
+    /// without them.
     fn take_leases(&self, tool: &Declared) -> Result<Leases> {
         let needs_settler = tool.spec.key.is_empty() && tool.spec.effect != Effect::Read;
         let settler = needs_settler.then(|| self.store().attempt_lease()).transpose()?;
@@ -210,9 +201,11 @@ impl Gate {
     /// Records a call that is too malformed for any policy to be asked.
     fn refuse(&self, request: CallRequest, actor: &Arc<Actor>, refusal: &Finding) -> Result<CallResult> {
         let is_new = request.id.is_empty() && request.retry_id.is_none();
-        let (request, rules) = (self.identify(request)?, self.rules());
+        let request = self.identify(request)?;
+        let rules = self.rules();
         let name = &request.call.name;
-        // No rewriter has seen the arguments, so they are kept only where none could have masked them.
+        // No rewriting policy has seen the arguments, so they are logged only if no policy could have masked
+        // them.
         let text = (!rules.chain.rewrites(Seam::BeforeTool))
             .then(|| clipped(&request.call.arguments, MALFORMED_CHARS_KEPT));
         let (result, trace) = self.decide(actor, |evaluation| {
@@ -222,13 +215,6 @@ impl Gate {
             Ok(Refuse { request: request.identity(is_new), tool, judged })
         })?;
         Ok(result.after(trace))
-    }
-
-    /// What the policies, halts and budgets say of a call now. It changes nothing, and permits
-    /// nothing. It takes the call as a new one, so approvals and business keys play no part. It makes the
-    /// tool's look-ups, and does not log them.
-    pub fn preview(&self, request: &CallRequest) -> Result<Decision> {
-        Ok(self.try_out(request, Trial::Call, None)?.decision)
     }
 }
 
@@ -251,13 +237,17 @@ fn prepare(
     digest: &str,
     leases: Option<&Leases>,
 ) -> Result<(Admit, CallBody<()>)> {
-    let (gate, actor, declared) = (evaluation.gate, evaluation.actor, &parsed.tool);
-    let (scope, pseudonyms) = (&actor.scope, gate.pseudonyms());
+    let gate = evaluation.gate;
+    let actor = evaluation.actor;
+    let declared = &parsed.tool;
+    let scope = &actor.scope;
+    let pseudonyms = gate.pseudonyms();
     let subject = rewrite_call(evaluation, request, parsed)?;
     let learned = provenance::of_arguments(evaluation, &declared.spec, &request.id, subject.get("/args"))?;
     let (judged, tool) = judge_call(evaluation, parsed, subject)?;
 
-    let (args, folder) = (judged.input.args(), gate.working_folder(request.folder.as_deref()));
+    let args = judged.input.args();
+    let folder = gate.working_folder(request.folder.as_deref());
     let body = CallBody {
         principal: Arc::clone(&scope.principal),
         session: scope.session.clone(),
@@ -282,7 +272,7 @@ fn prepare(
             call: None,
             restored: false,
         },
-        held_result: gate.held_result_key(actor, digest),
+        paused_result_key: gate.paused_result_key(actor, digest),
         folder,
         edit: evaluation.edit.clone(),
         price: budgets::for_call(evaluation, &tool.name, &judged.findings),
@@ -311,7 +301,8 @@ pub(super) fn rewrite_call(
     request: &CallRequest,
     parsed: &Parsed,
 ) -> Result<Subject> {
-    let (gate, edit) = (evaluation.gate, evaluation.edit.clone());
+    let gate = evaluation.gate;
+    let edit = evaluation.edit.clone();
     let args = edit.as_ref().unwrap_or(&parsed.args);
     let lookups = Lookups { tool: &parsed.tool, request };
     // If the look-ups fail, the fields come with the reasons to deny the call.
@@ -343,17 +334,20 @@ pub(super) fn rewrite_call(
     Ok(subject)
 }
 
-/// What the policies find in a call, and what the gate has against it apart from its ledger.
+/// Returns the policies' findings on a call, together with those of the gate's own refusals that need no
+/// ledger rows.
 pub(super) fn judge_call(
     evaluation: &mut Evaluation<'_>,
     parsed: &Parsed,
     subject: Subject,
 ) -> Result<(Judged, ToolTerms)> {
-    let (settings, scope, spec) = (evaluation.gate.settings(), &evaluation.actor.scope, &parsed.tool.spec);
-    let write_back = redact::write_back(evaluation, spec, subject.get("/args"))?;
+    let settings = evaluation.gate.settings();
+    let scope = &evaluation.actor.scope;
+    let spec = &parsed.tool.spec;
+    let write_back = write_back::refusal(evaluation, spec, subject.get("/args"))?;
     let mut judged = evaluation.judge(subject)?;
     let mut of_profile = settings.profile_refusals(scope, Using::Tool(&spec.name), evaluation.now);
-    // They are there already if they kept the look-ups from being made.
+    // The findings already include these refusals if they stopped the look-ups from running.
     of_profile.retain(|refusal| !judged.findings.contains(refusal));
     judged.findings.extend(of_profile);
     judged.findings.extend(write_back);
@@ -375,7 +369,7 @@ impl Gate {
 }
 
 impl Declared {
-    /// Its own terms, without those of its look-ups.
+    /// The tool's own terms, without those of the tools that its look-ups run.
     pub(super) fn terms(&self) -> ToolTerms {
         let spec = &self.spec;
         ToolTerms {
@@ -390,24 +384,7 @@ impl Declared {
     }
 }
 
-impl Granted {
-    pub(super) fn dispatch(&self) -> Dispatch {
-        Dispatch::of(&self.call, self.input.args().clone(), self.request.scope.clone(), self.grant.clone())
-    }
-}
-
-impl Dispatch {
-    /// The latest attempt of `call`.
-    pub(super) fn of(call: &Call, args: Value, scope: Scope, grant: Grant) -> Self {
-        Self {
-            id: call.id.clone(),
-            attempt: call.attempt.number,
-            tool: call.tool.clone(),
-            args,
-            principal: Principal::clone(&scope.principal),
-            idempotency_key: call.idempotency_key.clone(),
-            scope: scope.into(),
-            grant: grant.into(),
-        }
-    }
+/// The label under which a call with [`HostId::Arguments`] is stored.
+pub(super) fn label_of(tool: &str, args: &Value) -> String {
+    format!("{tool}/{}", json::canonical(args))
 }

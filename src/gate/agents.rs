@@ -8,10 +8,11 @@ use crate::chain::Finding;
 use crate::ledger::{AgentProfile, Using};
 
 impl Settings {
-    /// The agent that the user spoke to, and then each that it has delegated to.
+    /// The agent that the user spoke to, followed by each agent that the task was delegated to.
     fn agents<'a>(&'a self, scope: &'a Scope) -> impl Iterator<Item = (&'a str, Option<&'a AgentProfile>)> {
         let delegates = scope.delegates().iter().map(|id| (id.as_str(), self.delegates.get(id)));
-        // An agent that only a token names has the configuration's own profile, and so escapes none of its limits.
+        // An agent that is named only by a token gets the configured agent's profile, so that it escapes none
+        // of that profile's limits.
         let lead = self.lead_agent(scope);
         [(lead, Some(self.delegates.get(lead).unwrap_or(&self.profile)))].into_iter().chain(delegates)
     }
@@ -30,12 +31,12 @@ impl Settings {
         };
         let mut chain: Vec<_> = self.agents(scope).map(describe).collect();
         let mut acting = chain.pop().unwrap_or_default();
-        super::session_input::put(&mut acting, &["delegators"], chain.into());
+        super::json_path::put(&mut acting, &["delegators"], chain.into());
         acting
     }
 
-    /// A refusal for each agent in the chain that may not do this. A tool must be permitted to all
-    /// of them, and a model only to the one that uses it.
+    /// Returns a refusal for each acting or delegating agent whose profile forbids this use. A tool must be
+    /// permitted to all of those agents, but a model only to the agent that uses it.
     pub(super) fn profile_refusals(
         &self,
         scope: &Scope,

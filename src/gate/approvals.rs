@@ -10,13 +10,13 @@ use crate::contract::{Error, Principal, Result, Seam, ToolCall, Verdict, json};
 use crate::ledger::{Approval, ApprovalStatus, Demand, StandingTerms, Vote};
 use crate::machine::{Answer, ApproverReply, LogDue, no_such_request};
 
-/// How many expiries and escalations one command logs, so that others get their turn.
+/// How many expiries and escalations one command logs. The limit keeps it from holding the lock for long.
 const LOGGED_AT_ONCE: usize = 64;
 
-/// All that an approver can say beside "yes".
+/// The optional parts of an approver's answer.
 #[derive(Default)]
 pub(crate) struct Approving<'a> {
-    /// Other arguments, as JSON text.
+    /// The edited arguments, as JSON text.
     pub edit: Option<&'a str>,
     pub reason: &'a str,
     pub standing: Option<StandingTerms>,
@@ -27,9 +27,10 @@ pub(crate) struct Approving<'a> {
 impl Gate {
     /// The requests that wait for people, oldest first.
     pub fn pending_approvals(&self) -> Result<Vec<Approval>> {
-        let (mut open, nobody) = (self.store().read_once(|tx| tx.open_approvals())?, self.nobody());
+        let mut open = self.store().read_once(|tx| tx.open_approvals())?;
+        let system_actor = self.system_actor();
         open.retain(|approval| {
-            approval.status == ApprovalStatus::Pending && nobody.sees(Some(&approval.principal))
+            approval.status == ApprovalStatus::Pending && system_actor.sees(Some(&approval.principal))
         });
         Ok(open)
     }
@@ -38,7 +39,7 @@ impl Gate {
     pub fn approval(&self, id: &str) -> Result<Approval> {
         let found = self.store().read_once(|tx| tx.approval(id))?;
         found
-            .filter(|approval| self.nobody().sees(Some(&approval.principal)))
+            .filter(|approval| self.system_actor().sees(Some(&approval.principal)))
             .ok_or_else(|| no_such_request(id))
     }
 
@@ -58,7 +59,7 @@ impl Gate {
         self.answer(id, by, reason, ApproverReply::Reject)
     }
 
-    /// Approves the call, and offers to let like calls pass too. The standing approval begins once the
+    /// Approves the call, and offers to let similar calls pass too. The standing approval begins once the
     /// request is approved, if enough of its approvers have offered one.
     pub fn approve_standing(&self, id: &str, by: &Principal, terms: StandingTerms) -> Result<Approval> {
         self.give_approval(id, by, Approving { standing: Some(terms), ..Approving::default() })
@@ -66,8 +67,9 @@ impl Gate {
 
     /// The requests whose standing approvals are in force, oldest first.
     pub fn standing_approvals(&self) -> Result<Vec<Approval>> {
-        let (mut standing, nobody) = (self.store().read_once(|tx| tx.standing_approvals())?, self.nobody());
-        standing.retain(|approval| nobody.sees(Some(&approval.principal)));
+        let mut standing = self.store().read_once(|tx| tx.standing_approvals())?;
+        let system_actor = self.system_actor();
+        standing.retain(|approval| system_actor.sees(Some(&approval.principal)));
         Ok(standing)
     }
 
@@ -76,12 +78,12 @@ impl Gate {
         self.answer(id, by, reason, ApproverReply::Revoke)
     }
 
-    /// Logs the expiries and escalations whose time has come. Says whether there may be more.
+    /// Logs the expiries and escalations that are due. Returns whether there may be more.
     pub(crate) fn log_due_approvals(&self) -> Result<bool> {
         let due = self.store().read_once(|tx| tx.due_approvals(LOGGED_AT_ONCE as i64))?;
         let is_full = due.len() == LOGGED_AT_ONCE;
         if !due.is_empty() {
-            self.submit(&self.nobody(), LogDue(due))?;
+            self.submit(&self.system_actor(), LogDue(due))?;
         }
         Ok(is_full)
     }
@@ -113,7 +115,8 @@ impl Gate {
             |edit: &&Parsed| json::canonical(&edit.args) != json::canonical(approval.args_in_force());
         let new_edit = edit.as_ref().filter(is_new);
         if new_edit.is_some() || standing.is_some() {
-            // Nobody learns of the arguments, or has look-ups made, by an answer that they may not give.
+            // Check the vote on a copy first, so that someone who may not answer can neither learn about the
+            // arguments nor trigger look-ups.
             let vote = Vote { standing: standing.clone(), ..Vote::new(by.clone(), self.store().now(), "") };
             let mut answered = approval.clone();
             answered.approve(vote, new_edit.map(|edit| edit.args.clone()))?;
@@ -143,12 +146,13 @@ impl Gate {
         parsed.map_err(|refusal| Error::usage(refusal.claim.text()))
     }
 
-    /// Refuses an edit that a rule forbids, or that could only leave an approval on which nothing runs.
+    /// Refuses an edit that a rule forbids, or that would produce an approval under which the call could
+    /// never run.
     fn check_edit(&self, approval: &Approval, by: &Principal, edit: &Parsed) -> Result<()> {
         let refuse = |problem| {
             Err(Error::forbidden(format!("this edit of {} is not allowed: {problem}", approval.id)))
         };
-        // A lower invoice number is another invoice.
+        // The business key must not be lowered: a lower invoice number names another invoice.
         let key_of = |args| edit.tool.key_of(args);
         if approval.edit_limit() == EditLimit::Lower && key_of(&edit.args) != key_of(&approval.args) {
             return refuse(format!(
@@ -160,21 +164,23 @@ impl Gate {
             let key =
                 self.pseudonyms().keyed("key", &[&approval.principal.tenant, &edit.tool.spec.name, &key]);
             if self.store().read_once(|tx| tx.is_key_taken(&key))? {
-                let (name, key) = (&edit.tool.spec.name, edit.tool.spec.key.join(" and "));
+                let name = &edit.tool.spec.name;
+                let key = edit.tool.spec.key.join(" and ");
                 return refuse(format!("{name} was already called with this {key}"));
             }
         }
         let asked = Parsed { tool: edit.tool.clone(), args: approval.args.clone(), refusal: None };
         let (edited, were_rules_asked) = self.preview_for_requester(approval, edit)?;
         let (original, _) = self.preview_for_requester(approval, &asked)?;
-        // The request lacks the pauses that a standing approval passed, and those that the edit itself brings on.
+        // The stored request lacks the pauses that a standing approval passed, and those that the edit itself
+        // triggers.
         let findings = edited.findings.iter().chain(&original.findings).filter(|finding| !finding.shadow);
         let demands: Vec<_> = findings.filter_map(|finding| Demand::of(finding, &[])).collect();
         approval.check_edit_against(&demands, by, &edit.args)?;
 
         let mut reasons = if edited.verdict == Verdict::Deny { edited.reasons } else { Vec::new() };
-        // What denies the requester's own arguments too is no fault of the edit. It may be a halt, or
-        // the lack of a grant that a Rust policy gives in the requester's process.
+        // A reason that also denies the original arguments is not caused by the edit. It may be a halt, or a
+        // grant that is missing here because a Rust policy gives it in the requester's process.
         if were_rules_asked && original.verdict == Verdict::Deny {
             reasons.retain(|reason| !original.reasons.contains(reason));
         }
@@ -184,7 +190,8 @@ impl Gate {
         }
     }
 
-    /// The decision that the requester of `approval` would get for `call` now, and whether the rules had a say in it.
+    /// The decision that the requester of `approval` would get for `call` now, and whether the policies were
+    /// asked.
     fn preview_for_requester(&self, approval: &Approval, call: &Parsed) -> Result<(Decision, bool)> {
         self.load_published_policies()?;
         let scope = Scope {

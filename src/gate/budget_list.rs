@@ -11,14 +11,15 @@ use crate::ledger::{Account, Budget, BudgetScope, BudgetUse, remaining};
 use crate::machine::{Balances, Meter};
 use crate::store::{AccountRow, AccountSearch};
 
-/// Which accounts to list. Only those of budgets by key are paged: the first page has all the others.
+/// Which accounts to list. Only the accounts of budgets by key are paged. All other accounts are on the first
+/// page.
 #[derive(Default, Clone)]
 pub(crate) struct BudgetQuery {
     /// Only this budget.
     pub budget: Option<String>,
     /// Only the accounts for exactly this key.
     pub key: Option<String>,
-    /// The `next` of the page before.
+    /// The `next` cursor of the previous page.
     pub after: Option<String>,
     /// How many keys a page has.
     pub limit: Option<usize>,
@@ -57,7 +58,8 @@ impl Gate {
 
     /// A gate that is confined to a tenant lists only the accounts that are that tenant's alone.
     pub(crate) fn budget_page(&self, query: &BudgetQuery) -> Result<BudgetPage> {
-        let (budgets, tenant) = (&self.settings().budgets, self.confined_to.as_deref());
+        let budgets = &self.settings().budgets;
+        let tenant = self.confined_to.as_deref();
         if let Some(name) = query.budget.as_ref().filter(|name| !budgets.contains_key(*name)) {
             let hint = did_you_mean(name, budgets.keys().map(String::as_str));
             return Err(Error::usage(format!("there is no budget `{}`{hint}", clipped(name, 80))));
@@ -69,7 +71,8 @@ impl Gate {
         let after = query.after.as_deref().map(read_cursor).transpose()?;
         let is_overview = after.is_none() && query.key.is_none();
 
-        let (mut page, mut last) = (BudgetPage { uses: Vec::new(), next: None }, query.after.clone());
+        let mut page = BudgetPage { uses: Vec::new(), next: None };
+        let mut last = query.after.clone();
         for (name, budget) in
             budgets.iter().filter(|(name, _)| query.budget.as_ref().is_none_or(|own| own == *name))
         {
@@ -112,15 +115,16 @@ impl Gate {
         Ok(page)
     }
 
-    /// One for each account that is in use, or else one with no holder.
+    /// Returns one entry for each account that is in use. If none is, returns one entry with no holder.
     fn uses(&self, name: &str, budget: &Budget, accounts: Vec<AccountRow>) -> Result<Vec<BudgetUse>> {
         let now = self.store().now();
         let meter = |row: &AccountRow| {
             Meter::new(Account { id: row.id.clone(), ..Account::default() }, budget.clone(), now)
         };
-        let balances = self.dry_run(&self.nobody(), &Balances(accounts.iter().map(meter).collect()))?;
+        let balances = self.dry_run(&self.system_actor(), &Balances(accounts.iter().map(meter).collect()))?;
         let holders = accounts.into_iter().map(|row| row.holder.unwrap_or_else(|| "(erased)".into()));
-        // A key that has used nothing is listed all the same, or a page could be empty and not the last.
+        // A key that has used nothing is still listed. Otherwise a page could be empty without being the
+        // last.
         let is_listed =
             |(_, (used, _)): &(_, (Decimal, _))| budget.scope == BudgetScope::Key || !used.is_zero();
         let mut listed: Vec<_> = holders.zip(balances).filter(is_listed).collect();
@@ -161,7 +165,7 @@ impl Gate {
     }
 }
 
-/// A budget's name, and the tenant's pseudonym and the id of one of its accounts.
+/// Splits a cursor into the budget's name, the tenant's pseudonym and the account's id.
 fn read_cursor(cursor: &str) -> Result<(&str, &str, &str)> {
     let parts = cursor.rsplit_once(':').and_then(|(rest, id)| Some((rest.rsplit_once(':')?, id)));
     let ((budget, tenant), id) =

@@ -75,7 +75,7 @@ pub(super) fn for_call(evaluation: &Evaluation<'_>, tool: &str, findings: &[Find
     Price { draws, refusals, hides_figures: !evaluation.gate.find_or_unknown(tool).spec.lookups.is_empty() }
 }
 
-/// The mistake in a rule whose charge names this budget and key.
+/// Describes what is wrong with a rule's charge to this budget and key, if anything is.
 fn mistake_in_charge(
     budgets: &BTreeMap<String, Budget>,
     name: &str,
@@ -103,10 +103,12 @@ fn read_charge(name: &str, amount: &Value, limit: Option<&Value>) -> Result<Tota
     })
 }
 
-/// The budgets of tokens or cost that must have something left for `model` to be asked, and a refusal
-/// for each that cannot count it.
+/// Returns the token and cost budgets that must have something left before `model` is asked, and a refusal
+/// for each cost budget if the model has no price.
 pub(super) fn for_model(evaluation: &Evaluation<'_>, model: &str) -> (Vec<Meter>, Vec<Finding>) {
-    let (settings, mut meters, mut refusals) = (evaluation.gate.settings(), Vec::new(), Vec::new());
+    let settings = evaluation.gate.settings();
+    let mut meters = Vec::new();
+    let mut refusals = Vec::new();
     for (name, budget) in &settings.budgets {
         match budget.counts {
             Counts::Cost if !settings.prices.contains_key(model) => {
@@ -147,7 +149,8 @@ pub(super) fn meter(
     now: DateTime<Utc>,
 ) -> Meter {
     let Principal { id, tenant, .. } = &*scope.principal;
-    let (session, key) = (scope.session.as_deref().unwrap_or_default(), key.unwrap_or_default());
+    let session = scope.session.as_deref().unwrap_or_default();
+    let key = key.unwrap_or_default();
     let (holder, is_personal): (Vec<&str>, _) = match (budget.scope, &scope.run) {
         (BudgetScope::Global, _) => (vec![], false),
         (BudgetScope::Tenant, _) => (vec![tenant], false),
@@ -157,8 +160,10 @@ pub(super) fn meter(
         (BudgetScope::Run, Some(run)) => (vec![run], false),
         (BudgetScope::Session | BudgetScope::Run, _) => (vec![tenant, id, session], true),
     };
-    let (shared_by, pseudonyms) = (json::word(&budget.scope), gate.pseudonyms());
-    let (tenant, shown) = (pseudonyms.keyed("tenant", &[tenant]), holder.join("/"));
+    let shared_by = json::word(&budget.scope);
+    let pseudonyms = gate.pseudonyms();
+    let tenant = pseudonyms.keyed("tenant", &[tenant]);
+    let shown = holder.join("/");
     let (id, shown) = match budget.scope {
         BudgetScope::Key => {
             (key_prefix(gate, name, key) + &tenant, shown.strip_prefix("default/").unwrap_or(&shown))
@@ -174,7 +179,8 @@ pub(super) fn meter(
     Meter::new(account, budget.clone(), now)
 }
 
-/// How the ids of one key's accounts start in every tenant, so that a search finds them, even once erased.
+/// The prefix that one key's account ids share across tenants. A search finds the accounts by it, even after
+/// the key has been erased.
 pub(super) fn key_prefix(gate: &Gate, budget: &str, key: &str) -> String {
     gate.pseudonyms().keyed("account key", &[budget, key])
 }

@@ -18,7 +18,7 @@ use crate::validation::{Rejection, Schema};
 #[derive(Clone, Default)]
 pub(crate) struct Catalog {
     tools: BTreeMap<String, Arc<Declared>>,
-    /// Whether a tool that was not declared is taken as one with no schema.
+    /// Whether an undeclared tool is accepted, and treated as having no schema.
     open: bool,
     traces: bool,
 }
@@ -33,7 +33,7 @@ pub(super) struct Declared {
 }
 
 impl Catalog {
-    /// Does the slow part of checking the first schema, for a process that has something else to do first.
+    /// Does the slow, one-time setup of schema validation, so that it can overlap with other start-up work.
     pub(crate) fn warm_up() {
         let _ = Schema::new(&json!({}));
     }
@@ -63,12 +63,12 @@ impl Catalog {
         self.traces
     }
 
-    /// For judging calls that will not run, in a project that declares no tools at all.
+    /// Accepts undeclared tools if the project declares none. This is for judging calls that will not run.
     pub(crate) fn open_if_empty(self) -> Self {
         Self { open: self.open || self.tools.is_empty(), ..self }
     }
 
-    /// With `open`, it is for the policies to decide on a tool that was not declared.
+    /// Sets whether calls of undeclared tools go to the policies, instead of being refused.
     pub(crate) fn open(self, open: bool) -> Self {
         Self { open, ..self }
     }
@@ -99,7 +99,7 @@ impl Catalog {
         self.tools.iter().map(|(name, tool)| (name.clone(), shape(tool))).collect()
     }
 
-    /// The names that the look-ups of any tool have, sorted.
+    /// The sorted names of all tools' look-ups.
     pub(crate) fn all_lookup_names(&self) -> Vec<&str> {
         let names: BTreeSet<_> = self.tools.keys().flat_map(|tool| self.lookup_names(tool)).collect();
         names.into_iter().collect()
@@ -190,13 +190,14 @@ impl Declared {
     /// Why `result` does not fit the tool's `returns`, if it does not.
     pub(super) fn check_result(&self, result: &Value) -> Result<(), String> {
         let (Some(schema), Some(written)) = (&self.returns, &self.spec.returns) else {
-            // It is how many systems say "not found", and no rule could read a field of it.
+            // Many systems return null for "not found", and no rule could read a field of null.
             return match result {
                 Value::Null => Err("its result is null; if it may be, say so in the tool's `returns`".into()),
                 _ => Ok(()),
             };
         };
-        // JSON Schema lets any other type pass `properties`, and the rules were checked as if for an object.
+        // In JSON Schema, a value that is not an object passes `properties`. But the rules were checked on
+        // the assumption that the result is an object.
         if written.get("properties").is_some() && written.get("type").is_none() && !result.is_object() {
             return Err(format!(
                 "its result is {}, and `returns` describes an object",
@@ -256,7 +257,8 @@ fn explain(rejection: Rejection) -> String {
     }
 }
 
-/// An argument that is declared to matter must stay part of what is approved.
+/// Checks that no argument in `key`, `facts` or `sensitive` is also in `no_effect`, because approvals must
+/// stay bound to those arguments.
 fn check_no_effect(spec: &ToolSpec) -> Result<(), String> {
     let sensitive = spec.trust.sensitive.keys().filter_map(|path| path.split('.').next());
     let mut significant = spec.key.iter().chain(spec.facts.keys()).map(String::as_str).chain(sensitive);
@@ -267,7 +269,7 @@ fn check_no_effect(spec: &ToolSpec) -> Result<(), String> {
     })
 }
 
-/// A misspelt sensitive argument would go unguarded.
+/// Checks the paths in a tool's provenance declarations. A misspelt sensitive argument would go unguarded.
 fn check_trust(spec: &ToolSpec) -> Result<(), String> {
     let Trust { trusted, trusted_lists, author, sensitive, .. } = &spec.trust;
     let is_malformed = |path: &&String| path.contains('[') || path.split('.').any(str::is_empty);

@@ -31,7 +31,7 @@ impl Gate {
         Ok(self.store().read_once(|tx| tx.tenant_state(tenant, &paths))?.pop().unwrap_or_default())
     }
 
-    /// Gives how many entries were cleared. Rules then find them absent.
+    /// Returns how many entries were cleared. Rules then see those entries as absent.
     pub(crate) fn clear_state(&self, what: &ClearState, by: &Principal, reason: &str) -> Result<usize> {
         let scope = Scope::of(by.clone());
         self.actor(&scope).require_whole_deployment("clearing state")?;

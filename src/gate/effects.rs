@@ -15,14 +15,14 @@ use crate::contract::{Effect, Principal, Result, Seam, ToolResult};
 use crate::ledger::{Call, CallBody, CallState, StoredBody};
 use crate::machine::{Abandon, BeginProbe, Expire, ProbeAnswer, Resolve, ToolTerms, no_such_call};
 
-/// How many calls of dead processes one command ends, so that others get their turn.
+/// How many calls of dead processes one command expires. The limit keeps it from holding the lock for long.
 const EXPIRED_AT_ONCE: usize = 64;
 /// How much of the result that a person gives is logged with their answer.
 const LOGGED_RESULT_CHARS: usize = 4000;
 
-/// How this gate ends the leases of hosts that never settled.
+/// The state of this gate's sweep, which expires hosted calls that were never settled.
 #[derive(Default)]
-pub(super) struct LapsedCalls {
+pub(super) struct LapsedCallSweep {
     is_being_ended: AtomicBool,
     may_use_thread: AtomicBool,
 }
@@ -62,12 +62,12 @@ pub(crate) struct OpenCalls {
     pub in_flight: usize,
 }
 
-/// What a person says of a call whose outcome is unknown.
+/// A person's resolution of a call whose outcome is unknown.
 pub(crate) struct ManualResolution {
     pub resolution: Resolution,
     /// The attempt that they checked, or `None` for whichever is the latest.
     pub attempt: Option<u32>,
-    /// How they know, or an empty string.
+    /// The evidence that they give, or an empty string.
     pub reason: String,
 }
 
@@ -82,7 +82,7 @@ pub enum Resolution {
 }
 
 impl Resolution {
-    /// A person's word that it happened, with or without a result.
+    /// A person's confirmation that the call took effect, with or without a result.
     pub(crate) fn confirmed(result: Option<String>) -> Self {
         Self::Happened(
             result.as_deref().unwrap_or("A person has confirmed that this call took effect.").into(),
@@ -93,7 +93,7 @@ impl Resolution {
 /// The gate's answer to a request to run a tool's reconcile probe.
 pub(crate) enum Probing {
     Permitted(Box<ProbePermit>),
-    /// With the reason, such as a halt.
+    /// The probe may not run. The text gives the reason, such as a halt.
     Refused(String),
     /// Someone has settled the call meanwhile.
     NotUnknown,
@@ -104,7 +104,8 @@ pub(crate) struct ProbePermit {
     pub effect: UnknownEffect,
     /// The call as it was sent.
     pub dispatch: Dispatch,
-    /// Whether nothing of ours is still working on the attempt, as a tool that timed out may be.
+    /// Whether every Seamgate process has stopped working on the attempt. A tool that timed out may still be
+    /// running.
     pub has_stopped: bool,
 }
 
@@ -133,12 +134,13 @@ impl Gate {
     }
 
     pub(crate) fn open_calls(&self) -> Result<OpenCalls> {
-        let nobody = self.nobody();
+        let system_actor = self.system_actor();
         let mut in_flight = 0;
-        let (mut calls, mut dead) = (Vec::new(), Vec::new());
+        let mut calls = Vec::new();
+        let mut dead = Vec::new();
         self.store().read(|tx| {
             let mut unsettled = tx.unsettled_calls()?;
-            unsettled.retain(|call| nobody.sees_call(call));
+            unsettled.retain(|call| system_actor.sees_call(call));
             let running = tx.running_among(&unsettled)?;
             for call in unsettled {
                 match call.state {
@@ -149,24 +151,25 @@ impl Gate {
             }
             Ok(())
         })?;
-        // Only under the lock can a call whose process has died be told from one that has just been settled.
+        // Only under the lock is it possible to distinguish a call whose process has died from one that has
+        // just been settled.
         for ids in dead.chunks(EXPIRED_AT_ONCE) {
-            calls.extend(self.submit(&nobody, Expire(ids.into()))?.0);
+            calls.extend(self.submit(&system_actor, Expire(ids.into()))?.0);
         }
         calls.retain(|call| call.state == CallState::Unknown && call.effect != Effect::Read);
         calls.sort_by_key(|call| call.attempt.started);
         Ok(OpenCalls { unknown: calls.iter().map(|call| UnknownEffect::of(call)).collect(), in_flight })
     }
 
-    /// For a process that serves many tenants, and lives long enough for a thread to finish. No request
-    /// then waits while `on_event` is asked about the lapsed calls of others.
+    /// Expires lapsed calls on a background thread, so that no request waits while `on_event` is asked about
+    /// other tenants' calls. Use it only in a process that lives long enough for the thread to finish.
     #[cfg(feature = "server")]
     pub(crate) fn expire_calls_in_background(&self) {
         self.shared.lapsed_calls.may_use_thread.store(true, Ordering::Relaxed);
     }
 
-    /// Ends these hosts' leases, since no process is left to do it for each. If that fails, a later
-    /// request finds the calls again.
+    /// Expires these hosted calls, whose leases have ended. No process is left to do that for each of them.
+    /// If it fails, a later request finds the calls again.
     pub(super) fn expire_lapsed_calls(&self, ids: Vec<String>) {
         let state = &self.shared.lapsed_calls;
         if ids.is_empty() || state.is_being_ended.swap(true, Ordering::Relaxed) {
@@ -174,7 +177,7 @@ impl Gate {
         }
         let gate = Self { confined_to: None, bearer: None, ..self.clone() };
         let expire = move || {
-            let _ = gate.submit(&gate.nobody(), Expire(ids));
+            let _ = gate.submit(&gate.system_actor(), Expire(ids));
             gate.shared.lapsed_calls.is_being_ended.store(false, Ordering::Relaxed);
         };
         if !(state.may_use_thread.load(Ordering::Relaxed) && self.watches(Seam::OnEvent)) {
@@ -184,14 +187,14 @@ impl Gate {
         }
     }
 
-    /// Records a person's word on the latest attempt of a call whose outcome is unknown. If the call may
-    /// have been sent again since they looked, use [`resolve_attempt`](Self::resolve_attempt).
+    /// Records a person's resolution of the latest attempt of a call whose outcome is unknown. If the call
+    /// may have been sent again since they checked, use [`resolve_attempt`](Self::resolve_attempt).
     pub fn resolve(&self, id: &str, resolution: Resolution, by: &Principal) -> Result<()> {
         self.resolve_call(id, ManualResolution { resolution, attempt: None, reason: String::new() }, by)
             .map(drop)
     }
 
-    /// Records a person's word on one attempt. It is refused if the call has been sent again since.
+    /// Records a person's resolution of one attempt. It is refused if the call has been sent again since.
     pub fn resolve_attempt(
         &self,
         id: &str,
@@ -203,7 +206,7 @@ impl Gate {
         self.resolve_call(id, manual, by).map(drop)
     }
 
-    /// Gives the call as it was before.
+    /// Records a person's resolution, and returns the call as it was before.
     pub(crate) fn resolve_call(&self, id: &str, manual: ManualResolution, by: &Principal) -> Result<Call> {
         self.settings().approvals.check_identity(by)?;
         let call = self.call(id)?.ok_or_else(|| no_such_call(id))?;
@@ -218,7 +221,7 @@ impl Gate {
     /// The call with this id, unless it is another tenant's.
     pub(crate) fn call(&self, id: &str) -> Result<Option<Call>> {
         let call = self.store().read_once(|tx| tx.call(id))?;
-        Ok(call.filter(|call| self.confined_to.is_none() || self.nobody().sees_call(call)))
+        Ok(call.filter(|call| self.confined_to.is_none() || self.system_actor().sees_call(call)))
     }
 
     pub(crate) fn is_unknown(&self, id: &str) -> Result<bool> {
@@ -280,7 +283,7 @@ impl Gate {
         self.submit(&self.actor(scope), resolve).map(drop)
     }
 
-    /// Closes a call of a run that will not go on, and says truthfully whether it ran.
+    /// Closes a call whose run will not continue. The result says whether the call ran.
     pub(crate) fn abandon(&self, request: &CallRequest, why: &str) -> Result<CallResult> {
         let abandon = Abandon { request: request.identity(false), why: why.into() };
         let (result, trace) = self.submit(&self.actor(&request.scope), abandon)?;

@@ -21,7 +21,7 @@ impl Gate {
         self.lift_halts_of(target, by).map(drop)
     }
 
-    /// The same, and gives the halts that it lifted.
+    /// Like [`Self::unhalt`], but returns the halts that were lifted.
     pub(crate) fn lift_halts_of(&self, target: HaltTarget, by: &Principal) -> Result<Vec<Halt>> {
         Ok(self.submit(&self.actor(&Scope::of(by.clone())), LiftHalt::OfTarget(target))?.0)
     }
@@ -33,7 +33,7 @@ impl Gate {
 
     /// The halts in force, oldest first.
     pub fn halts(&self) -> Result<Vec<Halt>> {
-        self.nobody().require_whole_deployment("the list of halts")?;
+        self.system_actor().require_whole_deployment("the list of halts")?;
         self.store().read_once(|tx| tx.halts())
     }
 

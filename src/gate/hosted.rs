@@ -4,25 +4,20 @@
 
 use serde_json::{Value, json};
 
-use super::admit::Decided;
+use super::admit::{Decided, label_of};
 use super::judge::Evaluation;
 use super::settle::{Settlement, rewrite_result};
 use super::{CallRequest, CallResult, CallStatus, Dispatch, Gate, HostId, Hosting, Scope, Trace};
 use crate::audit::Kind;
 use crate::chain::Decision;
 use crate::contract::text::clipped;
-use crate::contract::{Error, Principal, Result, ToolCall, ToolError, ToolResult, Verdict, json};
+use crate::contract::{Error, Principal, Result, ToolCall, ToolError, ToolResult, Verdict};
 use crate::machine::{Log, Screen};
 
 pub(crate) enum Hosted {
     /// The host is to run exactly this, and then settle it.
     Run(Box<Dispatch>, Trace),
     Answered(CallResult),
-}
-
-/// What stands for the name of a call with [`HostId::Arguments`].
-pub(super) fn label_of(tool: &str, args: &Value) -> String {
-    format!("{tool}/{}", json::canonical(args))
 }
 
 impl Gate {
@@ -41,8 +36,8 @@ impl Gate {
     pub(crate) fn report(&self, scope: &Scope, name: &str, message: &str) -> Result<Trace> {
         let masked = self.redactor().and_then(|redactor| redactor.mask(message));
         let message = masked.as_deref().unwrap_or(message);
-        let (actor, payload) =
-            (self.actor(scope), json!({"name": name, "message": message, "principal": scope.principal}));
+        let actor = self.actor(scope);
+        let payload = json!({"name": name, "message": message, "principal": scope.principal});
         Ok(self.submit(&actor, Log::record(actor.entry(Kind::Event, Some("reported")), payload))?.1)
     }
 
@@ -59,9 +54,9 @@ impl Gate {
         Ok(self.store().read_once(|tx| tx.call_by_alias(&name))?.map(|(call, attempt)| (call.id, attempt)))
     }
 
-    /// Records what became of one of `principal`'s attempts of a hosted call: the one with this
-    /// `number`, or else their latest. A late answer still counts, unless the call has been resolved
-    /// or sent again, and a second one gets what the first did.
+    /// Records the outcome of one of `principal`'s attempts of a hosted call: the attempt with this `number`,
+    /// or else their latest. A late settlement still counts, unless the call has been resolved or sent again.
+    /// A repeated settlement gets the same answer as the first.
     pub(crate) fn settle_hosted(
         &self,
         principal: &Principal,
@@ -70,8 +65,10 @@ impl Gate {
         hosting: Hosting,
         outcome: Result<ToolResult, ToolError>,
     ) -> Result<CallResult> {
-        let (gate, requester) = (self.with_frozen_rules(), self.pseudonyms().principal(principal));
-        let (call, agent) = (gate.call(id)?, self.bearer.as_ref().and_then(|bearer| bearer.agent.as_deref()));
+        let gate = self.with_frozen_rules();
+        let requester = self.pseudonyms().principal(principal);
+        let call = gate.call(id)?;
+        let agent = self.bearer.as_ref().and_then(|bearer| bearer.agent.as_deref());
         let found = call.as_ref().and_then(|call| {
             let mut theirs = call.attempts().filter(|attempt| {
                 attempt.is_hosted && attempt.principal == requester && attempt.agent.as_deref() == agent
@@ -112,11 +109,12 @@ impl Gate {
         gate.settle_attempt(&settlement, outcome)
     }
 
-    /// Passes a result through `after_tool` although no call of ours waits for it. Nothing can be
-    /// held, so a pause withholds it.
+    /// Passes a result through `after_tool` although no admitted call is waiting for it. The result is not
+    /// stored and so cannot wait for approval: a pause withholds it.
     pub(crate) fn screen(&self, request: &CallRequest, result: ToolResult) -> Result<CallResult> {
         let gate = self.with_frozen_rules();
-        let (parsed, ToolResult { text, is_error, .. }) = (gate.salvage(request), result.within_limit());
+        let parsed = gate.parse_leniently(request);
+        let ToolResult { text, is_error, .. } = result.within_limit();
         let described =
             parsed.tool.describe(&parsed.args, &gate.settings().workspace, request.folder.as_deref());
         let (decision, text, trace) =
@@ -130,13 +128,15 @@ impl Gate {
         Ok(screened.after(trace))
     }
 
-    /// What may be shown of something that a tool says besides its result, such as a progress message.
-    /// Nothing is remembered of it, and a pause withholds it. The error is the denial.
+    /// Passes a tool's notification, such as a progress message, through `after_tool`, and returns the text
+    /// that may be shown. Policies remember nothing from it, and a pause withholds it. A denial is returned
+    /// as the error.
     #[cfg(feature = "mcp")]
     pub(crate) fn screen_aside(&self, request: &CallRequest, text: String) -> Result<String> {
         use crate::contract::Seam;
 
-        // Only a decision finds out whether another bundle has been published.
+        // Policies from the store cannot take this shortcut, because only a decision notices a newly
+        // published bundle.
         if !self.watches(Seam::AfterTool) && !self.rules().are_from_store() {
             return Ok(self.redactor().and_then(|redactor| redactor.mask(&text)).unwrap_or(text));
         }
@@ -157,22 +157,23 @@ impl Gate {
         }
     }
 
-    /// Gives the decision, and the text as it was judged.
+    /// Returns the decision, and the text as it was judged.
     fn screen_text(
         &self,
         request: &CallRequest,
         describe: impl Fn(&mut Evaluation<'_>) -> Result<Value>,
         text: &str,
         is_error: bool,
-        is_aside: bool,
+        is_notification: bool,
     ) -> Result<(Decision, String, Trace)> {
-        let (name, mut judged_text) = (&request.call.name, String::new());
+        let name = &request.call.name;
+        let mut judged_text = String::new();
         let (decision, trace) = self.decide(&self.actor(&request.scope), |evaluation| {
             let described = describe(evaluation)?;
             let subject = rewrite_result(evaluation, described, text.into(), is_error)?;
             judged_text = subject.get("/result/text").as_str().unwrap_or_default().into();
             let tool = evaluation.rules.catalog.find(name).ok().map(|_| name.clone());
-            Ok(Screen { judged: evaluation.judge(subject)?, tool, is_aside })
+            Ok(Screen { judged: evaluation.judge(subject)?, tool, is_notification })
         })?;
         Ok((decision, judged_text, trace))
     }

@@ -1,4 +1,4 @@
-//! Judging a call in circumstances that are made up, such as a prover's counterexample.
+//! Judging a call in a hypothetical situation, such as a prover's counterexample.
 
 use std::sync::Arc;
 
@@ -59,7 +59,7 @@ impl Gate {
             .iter()
             .filter(|(name, _)| ["result", "model", "request", "response"].contains(&name.as_str()))
         {
-            super::session_input::put(&mut fields, &[name], value.clone());
+            super::json_path::put(&mut fields, &[name], value.clone());
         }
         let subject = evaluation.rewrite(seam, fields)?;
         let judged = evaluation.judge(subject)?;
@@ -95,7 +95,9 @@ impl Gate {
 
     /// Each tool whose calls reach the policies, with one entry for all that are not declared.
     pub(crate) fn tool_terms(&self) -> Vec<ToolTerms> {
-        let (rules, settings, nobody) = (self.rules(), self.settings(), self.nobody());
+        let rules = self.rules();
+        let settings = self.settings();
+        let system_actor = self.system_actor();
         let refuses_some = !settings.delegates.is_empty()
             || settings.profile.expires.is_some()
             || settings.budgets.values().any(|budget| {
@@ -107,8 +109,11 @@ impl Gate {
             let using = Using::Tool(name.unwrap_or_default());
             let may_be_refused = refuses_some
                 || (rules.redactor.is_some() && effect != Effect::Read)
-                || !settings.profile_refusals(&nobody.scope, using, self.store().now()).is_empty()
-                || settings.privileges.grant(&nobody.scope.principal, name.unwrap_or_default()).is_err();
+                || !settings.profile_refusals(&system_actor.scope, using, self.store().now()).is_empty()
+                || settings
+                    .privileges
+                    .grant(&system_actor.scope.principal, name.unwrap_or_default())
+                    .is_err();
             ToolTerms { name: name.map(String::from), effect, may_be_refused }
         };
         rules.catalog.names().map(terms).collect()

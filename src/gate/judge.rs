@@ -7,14 +7,15 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::lookups::Made;
-use super::session_input::{self, SessionReader, put};
+use super::json_path::put;
+use super::lookup_cache::CachedLookup;
+use super::session_input::{self, SessionReader};
 use super::{Gate, Rules, provenance, redact};
 use crate::chain::{Chain, Claim, EditNote, Finding, Input, Rewritten};
 use crate::contract::{Result, Seam};
 use crate::machine::{Actor, AlertStatus, Event, Judged, RaisedAlert, held_field};
 
-/// One try at preparing a command. It notes all that it reads of the session, so that the state
+/// One attempt at preparing a command. It records everything that it reads of the session, so that the state
 /// machine can tell whether the findings still hold.
 pub(crate) struct Evaluation<'a> {
     pub(super) gate: &'a Gate,
@@ -24,9 +25,9 @@ pub(crate) struct Evaluation<'a> {
     pub(super) session: SessionReader<'a>,
     /// The approver's arguments, if the state machine has asked for them to be judged.
     pub(super) edit: Option<Value>,
-    /// The look-ups that have been made for this request.
-    pub(super) lookups_made: Vec<Made>,
-    /// In a call that is only imagined, the parts of the input that are taken as given, by their paths.
+    /// The look-ups that have already run for this request.
+    pub(super) cached_lookups: Vec<CachedLookup>,
+    /// For a hypothetical call, the values that override parts of the input, each with its path.
     pub(super) assumed: Vec<(Vec<&'static str>, Value)>,
 }
 
@@ -36,7 +37,7 @@ pub(super) struct Subject {
     /// The fields of the input that are particular to the seam.
     pub fields: Value,
     pub edits: Vec<EditNote>,
-    /// Why it cannot be judged at all. It is then denied without asking any policy.
+    /// Reasons why the value cannot be judged at all. If there are any, it is denied without asking a policy.
     pub refusals: Vec<Finding>,
 }
 
@@ -49,7 +50,8 @@ impl Subject {
         self.fields.pointer(pointer).unwrap_or(&Value::Null)
     }
 
-    /// The rewritten value at `pointer`. If the edits have spoilt its shape, the subject is refused.
+    /// Deserialises the rewritten value at `pointer`. If the edits have broken its shape, the subject is
+    /// refused.
     pub(super) fn read<T: DeserializeOwned>(&mut self, pointer: &str) -> Option<T> {
         let read = T::deserialize(self.get(pointer));
         if read.is_err() && self.refusals.is_empty() {
@@ -76,7 +78,7 @@ impl<'a> Evaluation<'a> {
             now: gate.store().now(),
             session,
             edit,
-            lookups_made: Vec::new(),
+            cached_lookups: Vec::new(),
             assumed: Vec::new(),
         }
     }
@@ -109,7 +111,8 @@ impl<'a> Evaluation<'a> {
 
     /// Applies redaction and the policies' edits.
     pub(super) fn rewrite(&mut self, seam: Seam, mut fields: Value) -> Result<Subject> {
-        let (rules, gate) = (Arc::clone(&self.rules), self.gate);
+        let rules = Arc::clone(&self.rules);
+        let gate = self.gate;
         if let Some(reason) = &rules.unavailable {
             return Ok(self.refuse_unrewritten(
                 seam,
@@ -117,8 +120,10 @@ impl<'a> Evaluation<'a> {
                 vec![Finding::refusal("policy", reason.told_to_model)],
             ));
         }
-        let (mut edits, mut refusals) = (Vec::new(), Vec::new());
-        // Rewriters see the original. Their edits go over the redacted value, so none can cut a secret in two.
+        let mut edits = Vec::new();
+        let mut refusals = Vec::new();
+        // Rewriting policies see the original value. Their edits are applied to the redacted value, so that
+        // no edit can split a secret and hide it from redaction.
         let original = rules.chain.rewrites(seam).then(|| fields.clone());
         let mask = |fields: &mut Value| {
             rules
@@ -134,20 +139,21 @@ impl<'a> Evaluation<'a> {
             let is_final =
                 |answer: &Rewritten| matches!(answer, Rewritten::Failed(faults) if has_overrun(faults));
             let (rewritten, _) = self.session.ask(seam, document, ask, is_final)?;
-            let held = held_field(seam);
+            let field = held_field(seam);
             match rewritten.unwrap_or_else(|refusal| Rewritten::Failed(vec![*refusal])) {
                 Rewritten::Unchanged => {}
                 Rewritten::Changed { mut document, edits: made } => {
-                    put(&mut fields, &[held], document.get_mut(held).map(Value::take).unwrap_or_default());
-                    // A `set` may have copied from the original.
+                    put(&mut fields, &[field], document.get_mut(field).map(Value::take).unwrap_or_default());
+                    // Mask again, because a `set` edit may have copied a secret from the original.
                     if made.iter().any(|edit| edit.change == "set") {
                         edits.extend(mask(&mut fields));
                     }
                     edits.extend(made);
                 }
                 Rewritten::Failed(faults) => {
-                    // It may hold the very thing that was to be masked.
-                    put(&mut fields, &[held], Value::Null);
+                    // Drop the value, because it may contain the very thing that the failed policy was to
+                    // mask.
+                    put(&mut fields, &[field], Value::Null);
                     refusals = faults;
                     rules.redactor.iter().for_each(|redactor| redact::mask_faults(redactor, &mut refusals));
                 }
@@ -156,7 +162,8 @@ impl<'a> Evaluation<'a> {
         Ok(Subject { seam, fields, edits, refusals })
     }
 
-    /// A subject that no rewriter can be shown. Its value is kept only where none could have masked it.
+    /// Makes a refused subject that no rewriting policy has seen. Its value is kept only if no policy could
+    /// have masked it.
     pub(super) fn refuse_unrewritten(
         &self,
         seam: Seam,
@@ -175,7 +182,8 @@ impl<'a> Evaluation<'a> {
         Subject { seam, fields, edits, refusals }
     }
 
-    /// What every policy finds in the subject. Call it last, once all else has been read of the session.
+    /// Collects every policy's findings on the subject. Call it after all other reads of the session, so that
+    /// the result lists those reads.
     pub(super) fn judge(&mut self, Subject { seam, fields, edits, refusals }: Subject) -> Result<Judged> {
         let mut judged = if refusals.is_empty() {
             let document = self.document_with_provenance(seam, fields)?;
@@ -190,10 +198,10 @@ impl<'a> Evaluation<'a> {
         Ok(judged)
     }
 
-    /// The same for an input that is complete but for its session.
+    /// Like [`Self::judge`], for an input that is complete except for its session.
     pub(super) fn judge_document(&mut self, seam: Seam, document: Value) -> Result<Judged> {
         let (mut findings, input) = self.findings(seam, document)?;
-        findings.extend(session_input::objections(&findings));
+        findings.extend(session_input::remember_faults(&findings));
         Ok(self.judged(input, findings, true))
     }
 
@@ -206,7 +214,8 @@ impl<'a> Evaluation<'a> {
             (Ok(findings), input) => return Ok((findings, input)),
             (Err(refusal), input) => (*refusal, input),
         };
-        // Perhaps only a policy in shadow mode wanted the state that could not be given, and it must not deny.
+        // The state that could not be loaded may have been wanted only by a policy in shadow mode, which must
+        // not cause a denial. So ask again without those policies.
         let Some(enforced) = self.rules.chain.without_shadow() else { return Ok((vec![refusal], input)) };
         Ok(match ask(&enforced, input.json().clone())? {
             (Ok(findings), input) => ([findings, vec![Finding { shadow: true, ..refusal }]].concat(), input),
@@ -253,7 +262,8 @@ impl<'a> Evaluation<'a> {
     }
 }
 
-/// A policy that ran out of time denies whatever the session holds, and to ask again would take as long again.
+/// Whether an enforced policy ran out of time. That denies whatever the session holds, so asking again would
+/// only waste the same time again.
 fn has_overrun(findings: &[Finding]) -> bool {
     findings
         .iter()

@@ -12,7 +12,7 @@ const PRINCIPAL_FIELDS: [&str; 5] = ["id", "roles", "tenant", "attrs", "identity
 
 type Tools<'a> = BTreeMap<&'a str, &'a ToolSpec>;
 
-/// The error completes "the tool NAME …".
+/// Checks a tool's look-ups. The error completes "the tool NAME …".
 pub(super) fn check(spec: &ToolSpec, tools: &Tools<'_>) -> Result<(), String> {
     if spec.lookups.len() > LOOKUPS {
         return Err(format!("has more than {LOOKUPS} look-ups; have one of them return more"));
@@ -33,10 +33,11 @@ pub(super) fn check(spec: &ToolSpec, tools: &Tools<'_>) -> Result<(), String> {
     }
 }
 
-/// The tool's look-ups in the order in which they can run. Those of one stage need only earlier stages.
-/// Any that wait for each other are left out.
+/// Groups the tool's look-ups into stages, each of which depends only on earlier stages. Look-ups in a
+/// dependency cycle are left out.
 pub(super) fn stages(spec: &ToolSpec) -> Vec<Vec<(&String, &Lookup)>> {
-    let (mut stages, mut done) = (Vec::new(), BTreeSet::new());
+    let mut stages = Vec::new();
+    let mut done = BTreeSet::new();
     loop {
         let is_ready = |(name, lookup): &(&String, &Lookup)| {
             !done.contains(name.as_str()) && lookup.needs().all(|needed| done.contains(needed))
@@ -82,7 +83,8 @@ fn check_one(name: &str, lookup: &Lookup, spec: &ToolSpec, tools: &Tools<'_>) ->
     Ok(())
 }
 
-/// Their paths are written as those of a look-up's arguments are. A misspelt one would erase or keep nothing.
+/// Checks the paths in `subjects` and `evidence`, which have the same syntax as those in a look-up's
+/// arguments. A misspelt path would erase or keep nothing.
 pub(super) fn check_subjects_and_evidence(spec: &ToolSpec, tools: &Tools<'_>) -> Result<(), String> {
     // A result has no schema to check a path against, and comes too late to be evidence.
     for path in spec.subjects.values().filter(|path| !path.starts_with("result.")).chain(&spec.evidence) {
@@ -132,7 +134,7 @@ fn check_path(path: &str, spec: &ToolSpec, tools: &Tools<'_>) -> Result<(), Stri
     }
 }
 
-/// Follows `path` for as long as the schema plainly lists the fields that there are.
+/// Checks `path` against the schema, as deep as the schema lists its fields explicitly.
 fn check_fields(schema: Option<&Value>, path: &[&str]) -> Result<(), String> {
     let properties = schema.and_then(|schema| schema.get("properties")?.as_object());
     let (Some(known), Some((name, below))) = (properties, path.split_first()) else { return Ok(()) };

@@ -1,12 +1,13 @@
 //! Making a call's look-ups, with no lock held, so that its rules can read the system of record.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde_json::{Map, Value, json};
 
 use super::catalog::Declared;
 use super::judge::Evaluation;
+use super::lookup_cache::CachedLookup;
 use super::{CallRequest, Dispatch, Gate, lookup_check};
 use crate::chain::Finding;
 use crate::contract::limits::LOOKUP_BYTES;
@@ -16,18 +17,17 @@ use crate::ledger::Using;
 use crate::machine::MayLookUp;
 use crate::store::{Lease, new_ordered_id};
 
-/// How much of a failed look-up's own words the operator is shown.
+/// How much of a failed look-up's error text the operator is shown.
 const FAILURE_CHARS: usize = 1000;
-/// As long as findings are valid for.
-const FRESH_FOR: Duration = Duration::from_secs(5);
 
-/// Runs the tools behind look-ups, which lie above the gate.
+/// Runs the tools behind look-ups. It is a trait because tools are in a higher layer than the gate.
 pub(crate) trait LookupRunner: Send + Sync {
-    /// Runs them side by side, and gives their outcomes in order. It blocks until each has ended or timed out.
+    /// Runs the look-ups concurrently, and returns their outcomes in order. It blocks until each has ended or
+    /// timed out.
     fn run(&self, permits: Vec<LookupPermit>) -> Vec<Result<ToolResult, ToolError>>;
 }
 
-/// The right to run a `read` tool once, as a look-up. Only the gate makes one, once no halt stands in its way.
+/// The right to run a `read` tool once, as a look-up. Only the gate makes one, and only if no halt applies.
 pub(crate) struct LookupPermit {
     dispatch: Dispatch,
     lease: Arc<Lease>,
@@ -50,21 +50,6 @@ impl LookupPermit {
 /// The result of each look-up by its name, or why the call is denied without them.
 pub(super) type LookedUp = Result<Map<String, Value>, Vec<Finding>>;
 
-/// A look-up that has run for the request at hand. It is not repeated for an edit that leaves its arguments
-/// alone, nor at once for a command that was stale, since other callers would wait for it.
-pub(super) struct Made {
-    tool: String,
-    args: Value,
-    result: Value,
-    at: Instant,
-}
-
-impl Made {
-    pub(super) fn is_fresh(&self) -> bool {
-        self.at.elapsed() < FRESH_FOR
-    }
-}
-
 /// The look-ups of one call.
 pub(super) struct Lookups<'a> {
     pub tool: &'a Declared,
@@ -73,7 +58,9 @@ pub(super) struct Lookups<'a> {
 
 impl Lookups<'_> {
     pub(super) fn results_for(&self, evaluation: &mut Evaluation<'_>, args: &Value) -> Result<LookedUp> {
-        let (gate, actor, spec) = (evaluation.gate, evaluation.actor, &self.tool.spec);
+        let gate = evaluation.gate;
+        let actor = evaluation.actor;
+        let spec = &self.tool.spec;
         if spec.lookups.is_empty() || self.request.skips_lookups {
             return Ok(Ok(Map::new()));
         }
@@ -91,7 +78,7 @@ impl Lookups<'_> {
         let mut sources = json!({"args": args, "principal": actor.scope.principal});
         let mut results = Map::new();
         for stage in lookup_check::stages(spec) {
-            super::session_input::put(&mut sources, &["lookups"], results.clone().into());
+            super::json_path::put(&mut sources, &["lookups"], results.clone().into());
             let outcomes = match &self.request.supplied_lookups {
                 Some(supplied) => stage
                     .iter()
@@ -128,17 +115,19 @@ impl Lookups<'_> {
         let Some(runner) = &evaluation.gate.settings().lookup_runner else {
             return Ok(stage.iter().map(|_| Err(not_supplied())).collect());
         };
-        let (mut outcomes, mut started, mut permits) = (Vec::new(), Vec::new(), Vec::new());
+        let mut outcomes = Vec::new();
+        let mut started = Vec::new();
+        let mut permits = Vec::new();
         for (place, (_, lookup)) in stage.iter().enumerate() {
             let outcome = match arguments(lookup, sources) {
                 Err(problem) => Err(problem),
                 Ok(args) => {
                     match evaluation
-                        .lookups_made
+                        .cached_lookups
                         .iter()
-                        .find(|made| made.tool == lookup.tool && made.args == args)
+                        .find(|cached| cached.tool == lookup.tool && cached.args == args)
                     {
-                        Some(made) => Ok(made.result.clone()),
+                        Some(cached) => Ok(cached.result.clone()),
                         None => permit(evaluation, lookup, &args)?.and_then(|permit| {
                             permits.push(permit);
                             started.push((place, lookup.tool.as_str(), args));
@@ -151,8 +140,8 @@ impl Lookups<'_> {
         }
         for ((place, tool, args), outcome) in started.into_iter().zip(runner.run(permits)) {
             let result = parse(outcome);
-            let made = |result| Made { tool: tool.into(), args, result, at: Instant::now() };
-            evaluation.lookups_made.extend(result.clone().ok().map(made));
+            let cached = |result| CachedLookup { tool: tool.into(), args, result, at: Instant::now() };
+            evaluation.cached_lookups.extend(result.clone().ok().map(cached));
             outcomes.get_mut(place).into_iter().for_each(|slot| *slot = result.clone());
         }
         Ok(outcomes)
@@ -160,9 +149,9 @@ impl Lookups<'_> {
 }
 
 impl Gate {
-    /// Why `result` is not one that rules may be shown as that of `lookup`.
+    /// Checks that `result` is fit to be shown to the rules as the result of `lookup`.
     pub(super) fn check_lookup(&self, lookup: &Lookup, result: &Value) -> Result<(), String> {
-        // A rule that adds up some of the rows would be wrong without anyone's noticing.
+        // A rule that summed only some of the rows would be silently wrong.
         if result.get("rows").is_some_and(Value::is_array)
             && result.get("truncated") == Some(&Value::Bool(true))
         {
@@ -193,7 +182,8 @@ fn permit(
     lookup: &Lookup,
     args: &Value,
 ) -> Result<Result<LookupPermit, String>> {
-    let (gate, scope) = (evaluation.gate, &evaluation.actor.scope);
+    let gate = evaluation.gate;
+    let scope = &evaluation.actor.scope;
     let checked = gate.find_or_unknown(&lookup.tool).validate(args);
     let grant = match checked.and_then(|()| gate.settings().privileges.grant(&scope.principal, &lookup.tool))
     {
@@ -206,7 +196,7 @@ fn permit(
         tool: lookup.tool.clone(),
         args: args.clone(),
         principal: Principal::clone(&scope.principal),
-        // A system that honoured a repeated key would answer from its cache.
+        // The key is unique, because a system that honoured a repeated key would answer from its cache.
         idempotency_key: gate.pseudonyms().keyed("idempotency", &[&id]),
         id,
         scope: scope.clone().into(),

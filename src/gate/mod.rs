@@ -1,8 +1,8 @@
 //! The one gate behind every front door.
 //!
-//! A call goes through `admit`, which prepares a command on the caller's thread, with `judge` to ask
-//! the policies. `writer` takes the lock, has the state machine apply the command, and commits. The
-//! tool runs, and `settle` takes the same way.
+//! A call goes through `admit`, which prepares a command on the caller's thread, with `judge` to ask the
+//! policies. `writer` takes the lock, has the state machine apply the command, and commits. The tool runs,
+//! and `settle` follows the same path.
 
 mod admit;
 mod agents;
@@ -12,14 +12,16 @@ mod budget_list;
 mod budgets;
 mod catalog;
 mod clear_state;
+mod commit_observer;
 mod effects;
 mod halt;
 mod hosted;
 mod hypothetical;
+mod json_path;
 mod judge;
+mod lookup_cache;
 mod lookup_check;
 mod lookups;
-mod meter;
 mod model;
 mod model_checks;
 mod observe;
@@ -41,6 +43,7 @@ mod trial;
 mod turns;
 mod unstructured;
 mod waiting;
+mod write_back;
 mod writer;
 
 use std::collections::BTreeMap;
@@ -52,12 +55,12 @@ pub(crate) use approvals::Approving;
 pub(crate) use budget_list::{BudgetPage, BudgetQuery};
 pub(crate) use catalog::Catalog;
 pub(crate) use clear_state::{ClearState, Entries};
+#[cfg(feature = "server")]
+pub(crate) use commit_observer::{CommitObserver, Committed};
 pub(crate) use effects::{ManualResolution, Probing};
 pub use effects::{Resolution, UnknownEffect};
 pub(crate) use hosted::Hosted;
 pub(crate) use lookups::{LookupPermit, LookupRunner};
-#[cfg(feature = "server")]
-pub(crate) use meter::{CommitObserver, Committed};
 pub(crate) use model::{Passage, Prompt, Turn};
 pub use model_checks::{ModelCall, ModelCheck, ModelOutcome, ModelPrompt};
 pub use permit::{Admission, Dispatch, Permit, Ticket};
@@ -85,7 +88,7 @@ use crate::store::Store;
 #[derive(Clone)]
 pub struct Gate {
     shared: Arc<Shared>,
-    /// The rules that a decision under way has started with, whatever is reloaded meanwhile.
+    /// The rules that a decision in progress started with. A reload does not change them.
     frozen_rules: Option<Arc<Rules>>,
     confined_to: Option<Arc<str>>,
     /// The token of the request that this handle serves.
@@ -100,11 +103,12 @@ struct Shared {
     config: Arc<Config>,
     policy_pool: PolicyPool,
     turns: turns::Turns,
-    /// Held while the published policies are loaded, so that an older read is never put in force after a newer.
+    /// Held while the published policies are loaded, so that an older bundle is never put in force after a
+    /// newer one.
     loading_policies: Mutex<()>,
-    lapsed_calls: effects::LapsedCalls,
+    lapsed_calls: effects::LapsedCallSweep,
     waiters: waiting::Waiters,
-    meter: OnceLock<Arc<dyn meter::CommitObserver>>,
+    commit_observer: OnceLock<Arc<dyn commit_observer::CommitObserver>>,
 }
 
 /// What the gate enforces, apart from policies.
@@ -114,7 +118,7 @@ pub(crate) struct Settings {
     pub profile: AgentProfile,
     /// The agents that are tools, by id.
     pub delegates: BTreeMap<String, AgentProfile>,
-    /// How many times a task may be handed on.
+    /// How many levels deep a task may be delegated.
     pub max_depth: u32,
     pub approvals: ApprovalRules,
     pub budgets: BTreeMap<String, Budget>,
@@ -169,7 +173,7 @@ impl Gate {
             loading_policies: Mutex::default(),
             lapsed_calls: Default::default(),
             waiters: Default::default(),
-            meter: OnceLock::new(),
+            commit_observer: OnceLock::new(),
         };
         Self { shared: Arc::new(shared), frozen_rules: None, confined_to: None, bearer: None }
     }
@@ -203,7 +207,7 @@ impl Gate {
         self.frozen_rules.clone().unwrap_or_else(in_force)
     }
 
-    /// This gate, with the rules that are in force now for as long as the copy lives.
+    /// A copy of this gate that keeps the rules now in force for as long as it lives.
     fn with_frozen_rules(&self) -> Self {
         Self { frozen_rules: Some(self.rules()), ..self.clone() }
     }
@@ -225,8 +229,8 @@ impl Gate {
         Arc::new(Actor::new(scope, self.pseudonyms(), self.confined_to.clone()))
     }
 
-    /// The actor of a command that nobody in particular gives, such as one that ends expired leases.
-    fn nobody(&self) -> Arc<Actor> {
+    /// The actor for housekeeping commands, such as expiring leases, that no principal has asked for.
+    fn system_actor(&self) -> Arc<Actor> {
         self.actor(&Scope::of(Principal::new("").tenant(self.confined_to.as_deref().unwrap_or("default"))))
     }
 

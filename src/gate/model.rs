@@ -19,7 +19,8 @@ pub(crate) struct Prompt {
     pub messages: Vec<Message>,
     /// Text that is neither the user's nor a tool's, such as what a hook adds.
     pub context: Vec<String>,
-    /// Whether it is no step of a run, so that nothing can wait for approval and a pause refuses it.
+    /// Whether this is an auxiliary request, and not a step of a run. It cannot wait for approval, so a pause
+    /// refuses it.
     pub aside: bool,
     pub tools: Vec<String>,
     pub temperature: Option<f64>,
@@ -30,13 +31,13 @@ pub(crate) struct Prompt {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Turn {
     Fresh,
-    /// It was held by a pause, and has been paid for already.
+    /// The reply was paused earlier, and its tokens have already been charged.
     Held,
     /// It answers a [`Prompt::aside`].
     Aside,
 }
 
-/// A value that the chain has let through. Only the gate makes one.
+/// A value that the policies have allowed. Only the gate makes one.
 pub(crate) struct Released<T>(T);
 
 impl<T> Released<T> {
@@ -62,14 +63,14 @@ pub(crate) enum Passage<T> {
 #[derive(Serialize, Deserialize)]
 struct Request {
     system: String,
-    messages: Vec<Shown>,
+    messages: Vec<RequestMessage>,
     tools: Vec<String>,
     temperature: Option<f64>,
     max_output_tokens: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Shown {
+struct RequestMessage {
     role: String,
     tool: String,
     text: String,
@@ -80,11 +81,11 @@ struct Shown {
 struct Response {
     text: String,
     thinking: String,
-    tool_calls: Vec<Asked>,
+    tool_calls: Vec<ResponseToolCall>,
 }
 
 #[derive(Deserialize)]
-struct Asked {
+struct ResponseToolCall {
     args: Value,
 }
 
@@ -140,13 +141,14 @@ impl Gate {
         Ok((Passage::of(verdict, edited), trace))
     }
 
-    /// Closes the requests for approval at the model seams of a step that will not go on.
+    /// Closes the requests for approval at the model seams of a step that will not continue.
     pub(crate) fn abandon_step(&self, scope: &Scope) -> Result<()> {
         let delegated = !self.settings().delegates.is_empty() && scope.delegation.is_none();
         self.submit(&self.actor(scope), CloseApprovals::OfStep { delegated }).map(drop)
     }
 
-    /// Closes the requests for a host's calls and results that still wait in a session whose user has moved on.
+    /// Closes the open requests for approval of a host's calls and results, in a session whose user has moved
+    /// on.
     pub(crate) fn abandon_calls(&self, scope: &Scope) -> Result<()> {
         let is_abandoned = |approval: &Approval| {
             matches!(approval.seam, Seam::BeforeTool | Seam::AfterTool)
@@ -167,7 +169,8 @@ impl Gate {
     /// What the session learns if the model reads `prompt`.
     fn learned_from(&self, scope: &Scope, prompt: &Prompt) -> Learned {
         let marker = self.marker(scope);
-        // Our own loop notes what the user said when it stores the message. A host stores none here.
+        // Seamgate's own agent loop marks the user's words when it stores the message. A host stores no
+        // messages here, so its user's words are marked now.
         let said = prompt.messages.iter().filter(|message| matches!(message, Message::User { .. }));
         let mut learned = marker.user_said(said.filter(|_| scope.hosting.is_some()).map(Message::text));
         let context = prompt.context.iter().filter(|_| !prompt.aside);
@@ -176,8 +179,10 @@ impl Gate {
     }
 }
 
-fn model_turn(evaluation: &mut Evaluation<'_>, subject: Subject, is_aside: bool) -> Result<ModelTurn> {
-    let (seam, actor, pseudonyms) = (subject.seam, evaluation.actor, evaluation.gate.pseudonyms());
+fn model_turn(evaluation: &mut Evaluation<'_>, subject: Subject, is_auxiliary: bool) -> Result<ModelTurn> {
+    let seam = subject.seam;
+    let actor = evaluation.actor;
+    let pseudonyms = evaluation.gate.pseudonyms();
     let held = subject.fields.get(held_field(seam)).unwrap_or(&Value::Null);
     let digest = pseudonyms.keyed("model", &[&json::canonical(held)]);
     let bound = Binding {
@@ -189,11 +194,12 @@ fn model_turn(evaluation: &mut Evaluation<'_>, subject: Subject, is_aside: bool)
         restored: false,
     };
     let (budgets, usage, learned) = Default::default();
-    Ok(ModelTurn { judged: evaluation.judge(subject)?, bound, is_aside, budgets, usage, learned })
+    Ok(ModelTurn { judged: evaluation.judge(subject)?, bound, is_auxiliary, budgets, usage, learned })
 }
 
 impl<T> Passage<T> {
-    /// `edited` is the value that was judged. It is missing only if the edits spoilt it, which denies.
+    /// `edited` is the value that was judged. It is `None` only if the edits broke its shape, which is a
+    /// denial.
     fn of(verdict: ModelVerdict, edited: Option<T>) -> Self {
         match (verdict, edited) {
             (ModelVerdict::Allowed, Some(value)) => Self::Released(Released(value)),
@@ -213,10 +219,13 @@ impl Request {
         let show = |message: &Message| {
             let (role, tool) =
                 if let Message::Tool { tool, .. } = message { ("tool", tool.as_str()) } else { ("user", "") };
-            Shown { role: role.into(), tool: tool.into(), text: message.text().into() }
+            RequestMessage { role: role.into(), tool: tool.into(), text: message.text().into() }
         };
-        let context =
-            |text: &String| Shown { role: "context".into(), tool: String::new(), text: text.clone() };
+        let context = |text: &String| RequestMessage {
+            role: "context".into(),
+            tool: String::new(),
+            text: text.clone(),
+        };
         Self {
             system: prompt.system.clone(),
             messages: prompt.messages.iter().map(show).chain(prompt.context.iter().map(context)).collect(),
@@ -228,7 +237,8 @@ impl Request {
 
     fn apply_to(self, prompt: &Prompt) -> Prompt {
         let Self { system, messages: shown, tools, temperature, max_output_tokens } = self;
-        let (mut messages, mut shown) = (prompt.messages.clone(), shown.into_iter());
+        let mut messages = prompt.messages.clone();
+        let mut shown = shown.into_iter();
         for (message, shown) in messages.iter_mut().zip(&mut shown) {
             if let Message::User { text } | Message::Tool { text, .. } = message {
                 *text = shown.text;
@@ -243,7 +253,7 @@ impl Response {
     fn apply_to(self, reply: &Reply) -> Reply {
         let Self { text, thinking, tool_calls } = self;
         let mut calls = reply.calls.clone();
-        for (call, Asked { args }) in calls.iter_mut().zip(tool_calls) {
+        for (call, ResponseToolCall { args }) in calls.iter_mut().zip(tool_calls) {
             // Arguments that did not parse stay as they are, to be refused.
             if json::parse(&call.arguments).is_ok_and(|written| written != args) {
                 call.arguments = args.to_string();

@@ -1,5 +1,5 @@
-//! Judging calls that have already run elsewhere. They take the same path as any other, except
-//! that the session learns of them whatever the verdict, and that their permit is dropped.
+//! Judging calls that have already run elsewhere. They take the same path as any other call, except that the
+//! session is updated whatever the verdict, and the permit is dropped.
 
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ impl Gate {
         let request = CallRequest { observed: true, ..CallRequest::within(scope.clone(), call) };
         let parsed = gate
             .parse(&request)
-            .unwrap_or_else(|refusal| Parsed { refusal: Some(*refusal), ..gate.salvage(&request) });
+            .unwrap_or_else(|refusal| Parsed { refusal: Some(*refusal), ..gate.parse_leniently(&request) });
         if let Decided::Granted(granted, Some(leases)) =
             gate.admit_parsed(request, gate.actor(scope), &parsed)?
             && let Admission::Permitted(_, ticket) = Permit::issue(*granted, leases)
@@ -52,8 +52,9 @@ impl Gate {
         self.rules().catalog.find(name).unwrap_or_else(|_| Arc::new(Declared::unknown(name)))
     }
 
-    /// What can be made of a malformed call, whose result the model went on to read all the same.
-    pub(super) fn salvage(&self, request: &CallRequest) -> Parsed {
+    /// Parses as much as possible of a malformed call. Such a call still matters if the model went on to read
+    /// its result.
+    pub(super) fn parse_leniently(&self, request: &CallRequest) -> Parsed {
         let ToolCall { name, arguments, .. } = &request.call;
         let args = (arguments.len() <= ARGUMENT_BYTES).then(|| json::parse(arguments).ok()).flatten();
         let args = args.filter(Value::is_object).unwrap_or_else(|| json!({}));

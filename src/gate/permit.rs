@@ -4,11 +4,12 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
-use super::admit::Granted;
 use super::privileges::Grant;
-use super::{CallResult, Scope};
-use crate::chain::Decision;
+use super::{CallRequest, CallResult, Scope, Trace};
+use crate::chain::{Decision, Input};
 use crate::contract::{Principal, ToolError, lock};
+use crate::ledger::{Call, CallBody};
+use crate::machine::Actor;
 use crate::store::Lease;
 
 /// The gate's answer to a [`CallRequest`](super::CallRequest). There is no error to mishandle: a failure is a denial.
@@ -78,7 +79,7 @@ pub struct Permit {
     usage: Usage,
 }
 
-/// What has become of a permit. The permit and its ticket share it.
+/// How far a permit has been used. The permit and its ticket share this state.
 #[derive(Debug, Clone)]
 pub(crate) struct Usage(Arc<Mutex<Stage>>);
 
@@ -91,7 +92,8 @@ enum Stage {
     Over,
 }
 
-/// The call that a permit is for. Every field comes from the gate, and none from the model's word.
+/// The call that a permit is for. Every field comes from the gate, and none is taken from the model
+/// unchecked.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Dispatch {
@@ -119,7 +121,8 @@ pub struct Ticket {
     pub(super) usage: Usage,
 }
 
-/// What shows other processes that an attempt is alive. [`Attempt`](crate::ledger::Attempt) says what each is for.
+/// The leases that show other processes that an attempt is alive. [`Attempt`](crate::ledger::Attempt) says
+/// what each is for.
 pub(super) struct Leases {
     pub runner: Arc<Lease>,
     pub settler: Option<Lease>,
@@ -146,8 +149,8 @@ impl Permit {
         &self.dispatch
     }
 
-    /// The call, and the lease to keep for as long as it could still take effect.
-    /// Call [`Usage::end`] once the tool has answered.
+    /// Consumes the permit. Returns the call, and the lease to keep for as long as the call could still take
+    /// effect. Call [`Usage::end`] once the tool has answered.
     pub(crate) fn spend(self) -> Result<(Dispatch, Arc<Lease>, Usage), ToolError> {
         let mut stage = lock(&self.usage.0);
         if *stage != Stage::Unspent {
@@ -178,5 +181,39 @@ impl Ticket {
 impl std::fmt::Debug for Ticket {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.debug_struct("Ticket").field("call", &self.granted.call.id).finish_non_exhaustive()
+    }
+}
+
+/// An attempt whose admission has committed.
+pub(super) struct Granted {
+    pub request: CallRequest,
+    pub actor: Arc<Actor>,
+    pub call: Arc<Call>,
+    /// What `before_tool` judged, so that the call's facts are not gathered twice.
+    pub input: Arc<Input>,
+    pub body: CallBody<()>,
+    pub grant: Grant,
+    pub trace: Trace,
+}
+
+impl Granted {
+    pub(super) fn dispatch(&self) -> Dispatch {
+        Dispatch::of(&self.call, self.input.args().clone(), self.request.scope.clone(), self.grant.clone())
+    }
+}
+
+impl Dispatch {
+    /// The latest attempt of `call`.
+    pub(super) fn of(call: &Call, args: Value, scope: Scope, grant: Grant) -> Self {
+        Self {
+            id: call.id.clone(),
+            attempt: call.attempt.number,
+            tool: call.tool.clone(),
+            args,
+            principal: Principal::clone(&scope.principal),
+            idempotency_key: call.idempotency_key.clone(),
+            scope: scope.into(),
+            grant: grant.into(),
+        }
     }
 }

@@ -22,11 +22,12 @@ const STACK_BYTES: usize = 32 * 1024 * 1024;
 const QUEUE_WAIT: Duration = Duration::from_secs(30);
 /// An input is slow if a policy takes longer than the time limit divided by this.
 const SLOW_DIVISOR: u32 = 4;
-/// For how many time limits after a slow input its principal stays in the slow lane.
+/// How long a principal stays in the slow lane after a slow input, as a multiple of the time limit.
 const SLOW_LANE_LIMITS: u32 = 5;
 /// A policy's circuit opens for a principal when it is stuck on this many of their inputs.
 const STUCK_INPUTS: usize = 2;
-/// It opens for a tenant when it is stuck on this many of its principals, and for all at this many tenants.
+/// The circuit opens for a tenant when the policy is stuck for this many of its principals, and for everyone
+/// when it is stuck for this many tenants.
 const STUCK_PARTIES: usize = 4;
 
 pub(super) struct PolicyPool {
@@ -36,7 +37,8 @@ pub(super) struct PolicyPool {
     lanes: OnceLock<Lanes>,
     /// When each principal in the slow lane last had a slow input.
     slow: Mutex<HashMap<Holder, Instant>>,
-    /// The most recently used is last. Reusing it keeps the memory of large inputs on few threads.
+    /// The idle workers, with the most recently used last. Reusing that one keeps the memory of large inputs
+    /// on few threads.
     idle: Mutex<Vec<Sender<Arc<Job>>>>,
     /// The jobs of abandoned workers. Each is forgotten once its policy has returned.
     stuck: Mutex<Vec<Stuck>>,
@@ -88,14 +90,14 @@ impl PolicyPool {
     fn take_slot(&self, principal: Holder, input: &Input) -> Option<Share> {
         let lanes = self.lanes.get_or_init(Lanes::for_this_machine);
         let started = Instant::now();
-        // A call that has already run is counted apart, so that it never queues behind new ones.
+        // Decisions after a call has run have their own share, so that they never queue behind new calls.
         let is_settling = matches!(input.seam(), Seam::AfterTool | Seam::OnEvent);
         let holder = Holder::new(&input.principal().tenant, (&input.principal().id, is_settling));
         let take =
             |lane: &FairSemaphore| wait_until_granted(lane.request(holder, 1), started, self.queue_wait);
         if !self.is_slow(principal) {
             let slot = take(&lanes.ordinary)?;
-            // An earlier input of theirs may have turned out slow while this one waited.
+            // An earlier input of this principal may have turned out slow while this one waited.
             if !self.is_slow(principal) {
                 return Some(slot);
             }
@@ -270,7 +272,7 @@ impl ThreadId {
         )
     }
 
-    /// A policy that never returns then gets only the processor time that nobody else wants.
+    /// Lowers the thread's priority, so that a policy that never returns gets only spare processor time.
     fn lower_priority(self) {
         #[cfg(target_os = "linux")]
         let _ = rustix::process::setpriority_process(Some(self.0), 19);

@@ -17,13 +17,14 @@ pub(crate) struct Rules {
     pub(super) chain: Chain,
     pub(super) catalog: Catalog,
     pub(super) redactor: Option<Arc<Redactor>>,
-    /// What `redactor` was made from. It stays with a node, whichever bundle is published.
+    /// The settings that `redactor` was made from. They belong to the node, and a published bundle does not
+    /// replace them.
     pub(super) redact: Option<crate::redact::Settings>,
     /// The Rego rules that the chain reads.
     pub outputs: Vec<RuleInfo>,
     pub bundle: Arc<ledger::Bundle>,
     pub(super) source: PolicySource,
-    /// The Rust policies, which go with whichever bundle is published.
+    /// The Rust policies. They stay mounted whichever bundle is published.
     pub(super) native: Vec<Arc<dyn Policy>>,
     /// Why everything is denied, if the store has no bundle that this process can enforce.
     pub unavailable: Option<Unavailable>,
@@ -36,7 +37,7 @@ pub(crate) struct Unavailable {
 }
 
 impl Bundle {
-    /// Adds all that the policies are checked against.
+    /// Adds everything that the policies are checked against: the tools, the budgets and the Rust policies.
     pub(crate) fn for_gate(
         mut self,
         native: &[Arc<dyn Policy>],
@@ -62,7 +63,7 @@ impl Rules {
         &self.catalog
     }
 
-    /// `bundle` has been through [`Bundle::for_gate`].
+    /// `bundle` must have been through [`Bundle::for_gate`].
     pub(crate) fn new(
         mut bundle: Bundle,
         native: &[Arc<dyn Policy>],

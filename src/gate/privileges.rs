@@ -1,5 +1,5 @@
-//! What a permitted call is given, and what is kept from it. The gate chooses a credential by its
-//! name; only the tool's boundary ever fetches a value.
+//! The credential that a permitted call is given, and the files that are kept from it. The gate only chooses
+//! a credential by name. Its value is fetched at the tool boundary.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -13,14 +13,14 @@ use crate::contract::{Error, Principal, Result};
 
 pub(crate) type Fetch = Arc<dyn Fn(Dispatch) -> BoxFuture<'static, Result<String, String>> + Send + Sync>;
 
-/// The harness's own files, which no sandbox lets a program at.
+/// The harness's own files, which every sandbox protects from the program that it runs.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Guarded {
     pub hidden: Vec<PathBuf>,
     pub read_only: Vec<PathBuf>,
-    /// Read-only too, and they need not exist yet.
+    /// Folders that are also read-only, and that need not exist yet.
     pub folders: Vec<PathBuf>,
-    /// All that any sandboxed tool may write.
+    /// Every path that any sandboxed tool may write.
     pub writable: Vec<PathBuf>,
 }
 
@@ -41,14 +41,15 @@ pub(crate) struct Privileges {
     pub guarded: Arc<Guarded>,
 }
 
-/// What travels with one call.
+/// The credential and the restrictions that go with one call.
 #[derive(Clone, Default)]
 pub(crate) struct Grant {
     pub credential: Option<(String, Fetch)>,
     /// The credential's value, from when it is fetched until the call ends.
     pub value: Option<String>,
     pub guarded: Arc<Guarded>,
-    /// The tool's own terms, set as it starts, for a handler that has the other system enforce them.
+    /// The tool's timeout and write access. They are set when the tool starts, for a handler that has the
+    /// other system enforce them.
     pub timeout: Option<std::time::Duration>,
     pub may_write: bool,
 }
@@ -64,7 +65,8 @@ impl Entitlement {
         self.level < other.level || (self.level == other.level && fewer_tools)
     }
 
-    /// A tool for which one call could match both. Roles rule nothing out: anyone may have several.
+    /// Returns a tool for which one call could match both credentials. Different roles do not prevent that,
+    /// because a principal may have several roles.
     fn rivals<'a>(&'a self, other: &'a Self) -> Option<&'a String> {
         let apart = self.tenants.as_ref().zip(other.tenants.as_ref()).is_some_and(|(a, b)| a.is_disjoint(b));
         self.tools.intersection(&other.tools).next().filter(|_| !apart)
@@ -72,7 +74,7 @@ impl Entitlement {
 }
 
 impl Privileges {
-    /// Refuses credentials among which some call would have no narrowest.
+    /// Refuses a configuration in which some call would have no single narrowest credential.
     pub(crate) fn check_unambiguous(&self) -> Result<()> {
         for (place, (name, one)) in self.credentials.iter().enumerate() {
             for (other_name, other) in self.credentials.iter().skip(place + 1) {
@@ -90,7 +92,8 @@ impl Privileges {
         Ok(())
     }
 
-    /// The narrowest credential for the call, if the tool takes any. With none that fits, a refusal.
+    /// Chooses the narrowest credential for the call, if the tool takes one. If none fits, the call is
+    /// refused.
     pub(super) fn grant(&self, principal: &Principal, tool: &str) -> Result<Grant, Box<Finding>> {
         let for_tool = || self.credentials.iter().filter(|(_, credential)| credential.tools.contains(tool));
         let narrowest = for_tool()

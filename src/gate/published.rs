@@ -41,7 +41,8 @@ impl Rules {
         if bundle.semantics > Semantics::LATEST {
             return Err(Error::config("a later version of seamgate published them; upgrade this node"));
         }
-        // Every node evaluates them as their publisher's tests did.
+        // Keep the bundle's version of the semantics, so that every node evaluates it as its publisher's
+        // tests did.
         let semantics = bundle.semantics;
         let bundle = Bundle {
             semantics,
@@ -62,14 +63,16 @@ impl Rules {
 }
 
 impl Gate {
-    /// Puts the published bundle in force, if this gate takes its policies from the store. Says whether
-    /// that changed anything. A bundle that does not load here denies everything: the older one must not decide.
+    /// Puts the published bundle in force, if this gate takes its policies from the store. Returns whether
+    /// that changed anything. If the bundle does not load here, everything is denied, because the older
+    /// bundle must no longer decide.
     pub(crate) fn load_published_policies(&self) -> Result<bool> {
         if !self.rules().are_from_store() {
             return Ok(false);
         }
         let _loading = lock(&self.shared.loading_policies);
-        let (in_force, settings) = (Self { frozen_rules: None, ..self.clone() }.rules(), self.settings());
+        let in_force = Self { frozen_rules: None, ..self.clone() }.rules();
+        let settings = self.settings();
         let digest = self.store().read_once(|tx| tx.published_bundle())?;
         if digest.as_deref() == in_force.published_as() {
             return Ok(false);
@@ -94,15 +97,16 @@ impl Gate {
         Ok(true)
     }
 
-    /// Makes `rules` those of every node that takes its policies from the store. Gives the digest of the
-    /// bundle that was published before.
+    /// Publishes `rules` to every node that takes its policies from the store. Returns the digest of the
+    /// previously published bundle.
     pub(crate) fn publish_policies(
         &self,
         rules: &Rules,
         by: &Principal,
         reason: &str,
     ) -> Result<Option<String>> {
-        let (scope, bundle) = (Scope::of(by.clone()), &rules.bundle);
+        let scope = Scope::of(by.clone());
+        let bundle = &rules.bundle;
         self.actor(&scope).require_whole_deployment("publishing policies")?;
         let published = self.transact(&scope, |work| {
             let previous = work.tx.published_bundle()?;

@@ -3,30 +3,31 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::session_input::{self, put};
+use super::json_path::put;
+use super::session_input;
 use super::{Gate, Scope, budgets};
 use crate::chain::Finding;
 use crate::contract::{Error, Principal, Provenance, Result, Seam, json};
 use crate::ledger::Bearer;
 use crate::machine::{Learned, Log, Refund, Replay};
 
-/// A decision as the log tells it.
+/// A decision as the log records it.
 pub(crate) struct LoggedDecision<'a> {
     pub seam: Seam,
     pub input: &'a Value,
     /// The call's id, if it would have been sent and so charged.
     pub dispatch: Option<&'a str>,
-    /// Whether it was allowed then. What happened is history, whatever the policies say now.
+    /// Whether it was allowed at the time. Its effects are replayed whatever the policies say now.
     pub went_ahead: bool,
-    /// Whether it brings news to the session: a tool's first result, or the user's latest words.
+    /// Whether it adds to the session's history: a tool's first result, or the user's latest message.
     pub is_news: bool,
     pub is_resend: bool,
     /// The token that its request came with.
     pub token: Option<&'a Bearer>,
 }
 
-/// What the policies and budgets of `gate` find in `logged`. The session and the budgets are those
-/// that they would have built up over the decisions given before.
+/// Returns the findings of `gate`'s policies and budgets on `logged`. The session and the budgets are in the
+/// state that the previously replayed decisions have built up.
 ///
 /// `None` if the tool has a look-up whose result the log lacks.
 pub(crate) fn judge_again(gate: &Gate, logged: &LoggedDecision<'_>) -> Result<Option<Vec<Finding>>> {
@@ -39,7 +40,8 @@ pub(crate) fn judge_again(gate: &Gate, logged: &LoggedDecision<'_>) -> Result<Op
         bearer: logged.token.cloned().map(Into::into),
         ..Scope::of(principal)
     };
-    let (actor, tool) = (gate.actor(&scope), text("/tool/name").unwrap_or_default());
+    let actor = gate.actor(&scope);
+    let tool = text("/tool/name").unwrap_or_default();
     if logged.seam == Seam::BeforeTool && !has_lookups(gate, tool, logged.input) {
         return Ok(None);
     }
@@ -80,7 +82,7 @@ fn has_lookups(gate: &Gate, tool: &str, input: &Value) -> bool {
 
 /// Gives back what [`judge_again`] charged for a call that had no effect.
 pub(crate) fn refund(gate: &Gate, call: &str) -> Result<()> {
-    gate.submit(&gate.nobody(), Refund(call.into())).map(drop)
+    gate.submit(&gate.system_actor(), Refund(call.into())).map(drop)
 }
 
 fn news(gate: &Gate, scope: &Scope, logged: &LoggedDecision<'_>, tool: &str) -> Learned {
@@ -92,7 +94,8 @@ fn news(gate: &Gate, scope: &Scope, logged: &LoggedDecision<'_>, tool: &str) -> 
     gate.marker(scope).user_said(said.filter_map(|message| message.get("text")?.as_str()))
 }
 
-/// Facts that have been declared since. Those in the log stay, as they were true then.
+/// Adds the facts that have been declared since the decision. Logged facts are kept, because they were true
+/// at the time.
 fn add_new_facts(gate: &Gate, tool: &str, document: &mut Value) {
     let (Ok(declared), Some(args)) = (gate.rules().catalog.find(tool), document.get("args")) else {
         return;

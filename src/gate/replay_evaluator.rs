@@ -15,7 +15,7 @@ use crate::policy::Bundle;
 pub(crate) struct ReplayEvaluator {
     chain: Chain,
     policy_pool: PolicyPool,
-    /// The bundle's Rust policies that are not at hand.
+    /// The bundle's Rust policies that this process does not have.
     absent: BTreeMap<String, Vec<Seam>>,
     no_effect: BTreeMap<String, Vec<String>>,
 }
@@ -49,7 +49,7 @@ impl ReplayEvaluator {
         self.no_effect.get(tool).map_or(&[], Vec::as_slice)
     }
 
-    /// The names of the Rust policies that had a say at `seam`, and cannot be asked.
+    /// The names of the Rust policies that were mounted at `seam`, but that this process does not have.
     pub(crate) fn absent(&self, seam: Seam) -> impl Iterator<Item = &str> {
         self.absent.iter().filter(move |(_, seams)| seams.contains(&seam)).map(|(name, _)| name.as_str())
     }

@@ -19,13 +19,14 @@ pub struct CallRequest {
     pub(crate) id: String,
     /// The caller's own name for it, from which `id` is derived.
     pub(crate) retry_id: Option<String>,
-    /// Whether it has already run elsewhere, so that it counts whatever the verdict.
+    /// Whether the call has already run elsewhere, so that it is recorded whatever the verdict.
     pub(super) observed: bool,
     /// Where its relative paths start, if not at the workspace's root.
     pub(super) folder: Option<PathBuf>,
     /// In a test, what stands in for the results of the tool's look-ups.
     pub(super) supplied_lookups: Option<Map<String, Value>>,
-    /// Whether only its arguments and facts are wanted, for a judgement at another seam.
+    /// Whether to skip the look-ups, because only the arguments and facts are needed for a decision at
+    /// another seam.
     pub(super) skips_lookups: bool,
 }
 
@@ -77,7 +78,7 @@ impl CallRequest {
         Self { folder, ..self }
     }
 
-    /// Has the gate take `results` for those of the tool's look-ups, and run none.
+    /// Supplies the results of the tool's look-ups, so that the gate runs none.
     pub(crate) fn with_lookups(self, results: Map<String, Value>) -> Self {
         Self { supplied_lookups: Some(results), ..self }
     }
@@ -89,12 +90,13 @@ impl CallRequest {
         self
     }
 
-    /// The call at `position` in a step of a run. The provider's id plays no part: it repeats.
+    /// The call at `position` in a step of a run. Its id does not use the provider's id, because providers
+    /// repeat theirs.
     pub(crate) fn in_run(scope: Scope, position: usize, call: ToolCall) -> Self {
         Self { id: format!("call_{}", scope.place(&position.to_string())), ..Self::within(scope, call) }
     }
 
-    /// Gives a call that has no identity a fresh one, which lasts for as long as this value.
+    /// Assigns a fresh id to a request that has none. The id lasts only as long as this value.
     pub(crate) fn identified(mut self) -> crate::contract::Result<Self> {
         if self.id.is_empty() {
             self.id = crate::store::new_ordered_id("call")?;

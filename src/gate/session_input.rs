@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::Scope;
+use super::json_path::put;
 use super::tenant_input::TenantStateReader;
 use crate::chain::{Claim, Finding, Input, Want};
 use crate::contract::limits::{KEY_BYTES, KEYS_PER_DECISION, REMEMBERED_BYTES};
@@ -15,10 +16,10 @@ use crate::ledger::Part;
 use crate::machine::{Actor, History, SessionNews};
 use crate::store::{StateEntry, StateQuery, Store};
 
-/// How often an entry may lead to another within one decision.
+/// How many times one decision may load more state because of entries that it has just read.
 const MAX_ROUNDS: usize = 8;
 
-/// What the policies said, or why the call is denied without that.
+/// The policies' answer, or the reason to deny the call without one.
 type Answer<T> = Result<T, Box<Finding>>;
 
 /// Reads one session with no lock held, and notes the version of each part that it reads.
@@ -28,7 +29,8 @@ pub(super) struct SessionReader<'a> {
     session: Option<&'a str>,
     /// What the command will have added to the session by the time of its decision.
     pub news: SessionNews,
-    /// Each entry as it was first seen. If it differed later, it will differ under the lock too.
+    /// Each history entry as it was first read. If it changes after that, the check under the lock finds the
+    /// command stale.
     read: BTreeMap<&'static str, Option<Value>>,
     pub tenant_state: TenantStateReader<'a>,
 }
@@ -54,8 +56,8 @@ impl<'a> SessionReader<'a> {
         self.read.clone().into_iter().collect()
     }
 
-    /// Asks again with the parts of the session and of the tenant's state that the policies wanted, until
-    /// they want no more. If they want too much, the answer is a reason to deny.
+    /// Asks the policies, loads the parts of the session and of the tenant's state that they tried to read,
+    /// and asks again until they need nothing more. If they need too much, the answer is a reason to deny.
     pub(super) fn ask<T>(
         &mut self,
         seam: Seam,
@@ -63,7 +65,8 @@ impl<'a> SessionReader<'a> {
         ask: impl Fn(&Arc<Input>) -> T,
         is_final: impl Fn(&T) -> bool,
     ) -> Result<(Answer<T>, Arc<Input>)> {
-        let (mut loaded, mut rounds) = (BTreeSet::new(), 0);
+        let mut loaded = BTreeSet::new();
+        let mut rounds = 0;
         loop {
             let input = Arc::new(Input::new(seam, document));
             let answer = ask(&input);
@@ -164,19 +167,8 @@ fn endless_reads() -> Finding {
     )
 }
 
-/// Sets a value inside nested objects, making those that are missing.
-pub(super) fn put(target: &mut Value, path: &[&str], value: Value) {
-    match (path, target) {
-        ([], target) => *target = value,
-        ([name, rest @ ..], Value::Object(fields)) => {
-            put(fields.entry(*name).or_insert_with(|| json!({})), rest, value)
-        }
-        _ => {}
-    }
-}
-
 /// Faults for what cannot be remembered: too much, or two values under one key.
-pub(super) fn objections(findings: &[Finding]) -> Vec<Finding> {
+pub(super) fn remember_faults(findings: &[Finding]) -> Vec<Finding> {
     let mut by_key: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for finding in findings.iter().filter(|finding| !finding.shadow) {
         let (is_for_tenant, collection, key, value, seconds) = match &finding.claim {

@@ -5,22 +5,22 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::admit::Granted;
+use super::json_path::put;
 use super::judge::{Evaluation, Subject};
-use super::session_input::put;
+use super::permit::Granted;
 use super::{CallRequest, CallResult, CallStatus, Gate, Ticket, provenance, unstructured};
 use crate::chain::Finding;
 use crate::contract::{Effect, Error, Result, Seam, ToolError, ToolResult, json};
 use crate::ledger::{Binding, Call, CallBody, CallState, Origin, StoredBody};
 use crate::machine::{Actor, Release, ReleaseStored, Settle, Settled, Suspend, released_before};
 
-/// One attempt, as its requester comes to settle it.
+/// One attempt that its requester is settling.
 pub(super) struct Settlement<'a> {
     pub request: &'a CallRequest,
     pub actor: &'a Arc<Actor>,
     pub call: &'a Call,
     pub attempt: u32,
-    /// Whether the settlement named no attempt, and could also belong to an earlier one.
+    /// Whether the settlement gave no attempt number, and so could also belong to an earlier attempt.
     pub is_ambiguous: bool,
     /// A document with the call's `tool`, `args` and `facts`.
     pub described: &'a Value,
@@ -30,9 +30,9 @@ pub(super) struct Settlement<'a> {
 impl Gate {
     /// Records what became of a permitted call, and returns what the model may be told.
     ///
-    /// The call's [`Permit`](super::Permit) ends here, if it has not been used. A tool that was started
-    /// with it and has not answered may yet take effect, so its outcome is unknown whatever `outcome` says
-    /// of its not having happened.
+    /// The call's [`Permit`](super::Permit) ends here, if it has not been used. A tool that was started with
+    /// it and has not answered may yet take effect, so its outcome is unknown even if `outcome` says that it
+    /// did not happen.
     pub fn settle(&self, ticket: Box<Ticket>, mut outcome: Result<ToolResult, ToolError>) -> CallResult {
         let Ticket { granted: Granted { request, actor, call, input, body, trace, .. }, leases, usage } =
             *ticket;
@@ -78,7 +78,7 @@ impl Gate {
         outcome: Result<ToolResult, ToolError>,
     ) -> Result<CallResult> {
         let Settlement { request, actor, call, attempt, is_ambiguous, described, body } = *settlement;
-        // That a second sending had no effect says nothing about the one before it.
+        // If a resend had no effect, the attempt before it may still have had one.
         let is_resent = attempt == call.attempt.number && call.attempt.resent;
         let (reported, result) = match outcome {
             Ok(result) => (CallState::Done, result),
@@ -96,7 +96,8 @@ impl Gate {
             Err(error) => (CallState::Unknown, ToolResult::error(error.message)),
         };
         let ToolResult { text, is_error, .. } = result.within_limit();
-        let (args, digest) = (described.get("args").unwrap_or(&Value::Null), call.request_digest());
+        let args = described.get("args").unwrap_or(&Value::Null);
+        let digest = call.request_digest();
 
         let prepare = |evaluation: &mut Evaluation<'_>, refusal: Option<Finding>| {
             let field = |name: &str| (name.to_owned(), described.get(name).cloned().unwrap_or_default());
@@ -188,19 +189,21 @@ fn judge_result(
     is_error: bool,
     is_edited: bool,
 ) -> Result<Release> {
-    let (gate, actor) = (evaluation.gate, evaluation.actor);
-    let (text, args) =
-        (subject.get("/result/text").as_str().unwrap_or_default().to_owned(), subject.get("/args"));
+    let gate = evaluation.gate;
+    let actor = evaluation.actor;
+    let text = subject.get("/result/text").as_str().unwrap_or_default().to_owned();
+    let args = subject.get("/args");
     let origin = Origin::new(&call.tool, &call.id);
     let mut learned =
         provenance::of_result(evaluation, &origin, args, &text, subject.get("/result/is_error") != false)?;
-    // Not at admission: a hook's approval only stands for a prompt, which the person may yet refuse.
+    // Approved values are marked now, and not at admission. For a hook, an approval only means that the
+    // person is prompted, and they may still refuse.
     if call.attempt.approval.is_some() && call.attempt.session == actor.session {
         learned.marks.extend(provenance::of_approved(evaluation, &origin, args));
     }
     Ok(Release {
         bound: Binding {
-            request: gate.held_result_key(actor, digest),
+            request: gate.paused_result_key(actor, digest),
             place: request.place().map(|place| format!("{place}.result")),
             definition: call.id.clone(),
             value: gate.pseudonyms().keyed("result", &[&text]),

@@ -1,4 +1,4 @@
-//! Giving the writer a command, and preparing it again for as long as it comes back stale.
+//! Submitting a command to the writer, and preparing it again for as long as it comes back stale.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Instant;
 use serde_json::Value;
 
 use super::judge::Evaluation;
-use super::lookups::Made;
+use super::lookup_cache::CachedLookup;
 use super::writer::{Written, apply_alone};
 use super::{Gate, Scope, Trace};
 use crate::audit::{Kind, Record};
@@ -16,7 +16,7 @@ use crate::ledger::Loaded;
 use crate::machine::{Actor, Command, Context, Event, Interrupt, Log, Stale, View};
 use crate::store::Tx;
 
-/// A second bound on trying again, beside the wait for the lock.
+/// A limit on retries, in addition to the deadline for the lock.
 const MAX_TRIES: usize = 512;
 
 impl Gate {
@@ -29,7 +29,7 @@ impl Gate {
         self.try_to_decide(actor, prepare)?.ok_or_else(kept_changing)
     }
 
-    /// The same, but `None` if the command was still stale when the wait for the lock was over.
+    /// Like [`Self::decide`], but returns `None` if the command is still stale at the deadline for the lock.
     pub(super) fn try_to_decide<C: Command>(
         &self,
         actor: &Arc<Actor>,
@@ -37,18 +37,19 @@ impl Gate {
     ) -> Result<Option<(C::Reply, Trace)>> {
         actor.require_own_tenant()?;
         let mut gate = self.with_frozen_rules();
-        let (turns, session) = (&self.shared.turns, actor.session.as_deref());
+        let turns = &self.shared.turns;
+        let session = actor.session.as_deref();
         if let Some(session) = session {
             turns.wait(session, gate.store().deadline());
         }
         let mut context = gate.context(actor);
         let (mut edit, mut deadline, mut turn): (Option<Value>, _, _) = (None, None, None);
-        let mut lookups_made = Vec::new();
+        let mut cached_lookups = Vec::new();
         for _ in 0..MAX_TRIES {
-            lookups_made.retain(Made::is_fresh);
-            let mut evaluation = Evaluation { lookups_made, ..Evaluation::new(&gate, actor, edit.clone()) };
+            cached_lookups.retain(CachedLookup::is_fresh);
+            let mut evaluation = Evaluation { cached_lookups, ..Evaluation::new(&gate, actor, edit.clone()) };
             let command = Arc::new(prepare(&mut evaluation)?);
-            lookups_made = evaluation.lookups_made;
+            cached_lookups = evaluation.cached_lookups;
             let deadline = *deadline.get_or_insert_with(|| gate.store().deadline());
             match gate.commit(&command, &mut context, deadline)? {
                 Ok(reply) => return Ok(Some(reply)),
@@ -75,7 +76,7 @@ impl Gate {
         Ok(None)
     }
 
-    /// Commits a command that rests on no policy's findings.
+    /// Commits a command that does not depend on any policy's findings.
     pub(crate) fn submit<C: Command>(&self, actor: &Arc<Actor>, command: C) -> Result<(C::Reply, Trace)> {
         let gate = self.with_frozen_rules();
         let committed = gate.commit(&Arc::new(command), &mut gate.context(actor), gate.store().deadline())?;
@@ -121,8 +122,8 @@ impl Gate {
         })
     }
 
-    /// Does `work` as the store's only writer, for rows that the state machine does not keep, such as a
-    /// session's messages. It has been committed if this returns `Ok`.
+    /// Runs `work` as the store's only writer, for rows that the state machine does not keep, such as a
+    /// session's messages. If this returns `Ok`, the work has been committed.
     ///
     /// `work` is rolled back and done again if it causes an event that `on_event` has yet to be asked about.
     pub(crate) fn transact<T>(
@@ -130,11 +131,13 @@ impl Gate {
         scope: &Scope,
         mut work: impl FnMut(&Transaction<'_>) -> Result<T>,
     ) -> Result<(T, Trace)> {
-        let (gate, actor) = (&self.with_frozen_rules(), self.actor(scope));
+        let gate = &self.with_frozen_rules();
+        let actor = self.actor(scope);
         actor.require_own_tenant()?;
         let mut context = gate.context(&actor);
         for _ in 0..MAX_TRIES {
-            let (applied, started) = (RefCell::default(), Instant::now());
+            let applied = RefCell::default();
+            let started = Instant::now();
             let done = gate
                 .store()
                 .write(|tx| work(&Transaction { tx, actor: &actor, context: &context, applied: &applied }));
@@ -195,11 +198,12 @@ struct Applied {
 }
 
 impl Transaction<'_> {
-    /// Applies a command, whose changes commit with the rest. Its error must be passed on.
+    /// Applies a command, whose changes commit with the rest of the transaction. The caller must propagate
+    /// its error.
     pub(crate) fn apply<C: Command>(&self, command: &C) -> Result<C::Reply> {
         let mut view = View::new(self.tx.now, self.tx.log_size()?, Loaded::default());
-        let (outcome, applied) =
-            (apply_alone(self.tx, &mut view, command, self.context)?, &mut *self.applied.borrow_mut());
+        let outcome = apply_alone(self.tx, &mut view, command, self.context)?;
+        let applied = &mut *self.applied.borrow_mut();
         match outcome {
             Ok((reply, trace)) => {
                 applied.records.extend(self.tx.save(view.changes, &view.loaded)?);

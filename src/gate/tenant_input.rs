@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::session_input::put;
+use super::json_path::put;
 use crate::chain::{Finding, GATE, Want};
 use crate::contract::Result;
 use crate::contract::limits::{STATE_BYTES_READ, STATE_ENTRIES_READ};
@@ -16,7 +16,8 @@ use crate::store::Store;
 pub(super) struct TenantStateReader<'a> {
     store: &'a Store,
     tenant: &'a str,
-    /// Each part as it was first seen. If it differed later, it will differ under the lock too.
+    /// The version of each part when it was first read. If it changes after that, the check under the lock
+    /// finds the command stale.
     read: BTreeMap<TenantStateId, Option<Version>>,
 }
 
@@ -55,7 +56,8 @@ impl<'a> TenantStateReader<'a> {
                 .entry(TenantStateId::of(self.store.pseudonyms(), self.tenant, path))
                 .or_insert(part.version);
             for entry in part.entries {
-                // No value could stand in for an erased one without lifting some restriction or giving some right.
+                // Reading an erased entry is a fault, because any substitute value could lift a restriction
+                // or grant a right.
                 let Some((collection, key, value)) = entry else { return Ok(Err(erased(path))) };
                 put(state, &[&collection, &key], value);
             }

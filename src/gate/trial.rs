@@ -13,7 +13,7 @@ use crate::chain::{Decision, EditNote, Finding, Input, combine};
 use crate::contract::{Result, Seam, ToolResult};
 use crate::machine::Judged;
 
-/// What is put to the policies. The request says who asks, and at the tool seams what is called.
+/// What the policies are asked about. The request gives the principal and, at the tool seams, the call.
 pub(crate) enum Trial {
     Call,
     Result(ToolResult),
@@ -60,10 +60,19 @@ impl Tried {
 }
 
 impl Gate {
-    /// With no `past`, the policies read the store.
+    /// Returns what the policies, halts and budgets would decide about a call now. It changes nothing, and
+    /// permits nothing. The call is treated as new, so approvals and business keys play no part. The tool's
+    /// look-ups are run, but not logged.
+    pub fn preview(&self, request: &CallRequest) -> Result<Decision> {
+        Ok(self.try_out(request, Trial::Call, None)?.decision)
+    }
+
+    /// Evaluates `trial` without logging or permitting anything. If `past` is `None`, the policies read state
+    /// from the store.
     pub(crate) fn try_out(&self, request: &CallRequest, trial: Trial, past: Option<&Past>) -> Result<Tried> {
         self.load_published_policies()?;
-        let (gate, actor) = (&self.with_frozen_rules(), self.actor(&request.scope));
+        let gate = &self.with_frozen_rules();
+        let actor = self.actor(&request.scope);
         actor.require_own_tenant()?;
         let evaluation = &mut Evaluation::new(gate, &actor, None);
         evaluation.assumed = past.map(Past::as_input).unwrap_or_default();

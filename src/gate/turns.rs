@@ -28,16 +28,16 @@ impl Turns {
         drop(self.lock_when_free(id, deadline));
     }
 
-    /// `None` if another caller still has the turn at `deadline`. A turn that is `held` at something else
-    /// is given up first, so that no two callers wait for each other.
+    /// Takes the turn at `id`. Returns `None` if another caller still has it at `deadline`. A `current` turn
+    /// at another id is given up first, so that two callers never wait for each other.
     pub(super) fn take<'a>(
         &'a self,
         id: &str,
-        held: Option<Turn<'a>>,
+        current: Option<Turn<'a>>,
         deadline: Instant,
     ) -> Option<Turn<'a>> {
-        if let Some(held) = held.filter(|held| held.id == id) {
-            return Some(held);
+        if let Some(current) = current.filter(|current| current.id == id) {
+            return Some(current);
         }
         let is_ours = self.lock_when_free(id, deadline).insert(id.into());
         is_ours.then(|| Turn { turns: self, id: id.into() })

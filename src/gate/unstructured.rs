@@ -9,7 +9,8 @@ use super::judge::Evaluation;
 use crate::chain::Finding;
 use crate::contract::{ResultFormat, ToolResult};
 
-/// An object or a list of them, as Python or Node prints it, or as JSON that does not parse or was cut off.
+/// Matches the start of an object or a list of objects: as Python or Node prints it, or as malformed or
+/// truncated JSON.
 static BROKEN_STRUCTURE: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r#"^[\s\[(]*\{\s*('[^'\n]*'|"[^"\n]*"|\w+)\s*:"#).ok());
 

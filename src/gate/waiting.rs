@@ -26,7 +26,7 @@ struct State {
     last_poll: Option<Instant>,
 }
 
-/// One waiter's place, which it gives up when it is dropped.
+/// One waiter's registration, which is removed when it is dropped.
 struct Waiter<'a> {
     waiters: &'a Waiters,
     id: &'a str,
@@ -44,7 +44,7 @@ impl Waiters {
         Waiter { waiters: self, id, woken }
     }
 
-    /// Where to query from, if it is time for a query. The caller must then make it.
+    /// If a poll is due, returns the record to query from. The caller must then run the query.
     fn take_turn(&self) -> Option<u64> {
         let mut state = lock(&self.0);
         if state.last_poll.is_some_and(|last| last.elapsed() < POLL) {
@@ -58,7 +58,8 @@ impl Waiters {
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         let mut state = lock(&self.waiters.0);
-        // The receiver goes while the lock is held, so that of two who leave at once, one is the last.
+        // Drop the receiver while the lock is held, so that if two waiters leave at once, one of them sees
+        // that it is the last.
         self.woken = watch::channel(()).1;
         if state.by_request.get(self.id).is_some_and(|waiters| waiters.receiver_count() == 0) {
             state.by_request.remove(self.id);
@@ -74,7 +75,8 @@ impl Gate {
     ///
     /// Whatever its status then is, repeat the call or resume the run to learn what follows from it.
     pub async fn wait_for_answer(&self, id: &str, longest: Duration) -> Result<Approval> {
-        let (started, mut waiter) = (Instant::now(), self.shared.waiters.join(id));
+        let started = Instant::now();
+        let mut waiter = self.shared.waiters.join(id);
         loop {
             let id = id.to_owned();
             let approval = self.blocking(move |gate| gate.start_watching(&id)).await.flatten()?;

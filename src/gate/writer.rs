@@ -22,14 +22,14 @@ const BATCH_LENGTH: usize = 256;
 /// Once a batch has this much to write, it takes only small commands.
 const BATCH_BYTES: usize = 256 * 1024;
 const SMALL_BYTES: usize = 16 * 1024;
-/// How often a caller whose deadline has passed looks whether its command is back in the queue.
+/// How often a caller whose deadline has passed checks whether its command is back in the queue.
 const OVERDUE_POLL: Duration = Duration::from_millis(50);
 
 pub(super) struct Writer {
     queue: Arc<Queue>,
 }
 
-/// What a command came to, and the records that it added.
+/// A command's outcome, and the records that it added.
 pub(super) struct Written<Reply> {
     pub outcome: Step<(Reply, Trace)>,
     pub records: Vec<Record>,
@@ -125,8 +125,8 @@ impl Queue {
         }
         if state.is_busy || !state.waiting.is_empty() {
             if state.thread.is_none() {
-                let (queue, thread) =
-                    (Arc::clone(self), std::thread::Builder::new().name("seamgate-writer".into()));
+                let queue = Arc::clone(self);
+                let thread = std::thread::Builder::new().name("seamgate-writer".into());
                 let started = thread.spawn(move || queue.serve());
                 state.thread =
                     Some(started.map_err(|error| Error::failed(format!("cannot start a thread: {error}")))?);
@@ -154,7 +154,7 @@ impl Queue {
             if let Some(committed) = waited.unwrap_or_else(PoisonError::into_inner).0.take() {
                 return committed;
             }
-            // A command that is in a batch already must see that batch through.
+            // Only a queued command can time out. One that is already in a batch must wait for that batch.
             let waiting = &mut lock(&self.state).waiting;
             if let Some(place) = waiting.iter().position(|queued| Arc::ptr_eq(queued, job)) {
                 waiting.remove(place);
@@ -181,7 +181,7 @@ impl Queue {
         }
     }
 
-    /// A failure fails the whole batch closed.
+    /// Commits one batch. If that fails, every command in the batch fails closed.
     fn run_batch(&self, batch: Vec<Arc<Job>>) {
         let Some(deadline) = batch.iter().map(|job| job.deadline).min() else { return };
         let keys = batch.iter().flat_map(|job| &job.keys).cloned().collect();
@@ -197,7 +197,8 @@ impl Queue {
         {
             Ok(records) => batch.iter().zip(records).for_each(|(job, records)| job.finish(Ok(records))),
             Err(error) => {
-                // The wait ended at the earliest deadline in the batch. Those who came later wait on.
+                // The wait for the lock ended at the earliest deadline in the batch. Commands with later
+                // deadlines go back into the queue.
                 let now = Instant::now();
                 let waits_on = |job: &Arc<Job>| !was_locked && deadline <= now && now < job.deadline;
                 let (later, failed): (Vec<_>, Vec<_>) = batch.into_iter().partition(waits_on);
@@ -232,7 +233,8 @@ fn take_batch(waiting: &mut Vec<Arc<Job>>) -> Vec<Arc<Job>> {
     order.sort_unstable();
 
     let mut queued: Vec<_> = waiting.drain(..).map(Some).collect();
-    let (mut batch, mut bytes) = (Vec::new(), 0);
+    let mut batch = Vec::new();
+    let mut bytes = 0;
     for (_, _, place) in order {
         let fits = |job: &mut Arc<Job>| {
             batch.len() < BATCH_LENGTH && (bytes < BATCH_BYTES || job.bytes <= SMALL_BYTES)
@@ -246,11 +248,12 @@ fn take_batch(waiting: &mut Vec<Arc<Job>>) -> Vec<Arc<Job>> {
     batch
 }
 
-/// Gives the records of each job.
+/// Applies the batch and saves its changes. Returns the records that each job added.
 fn apply_and_save(tx: &Tx<'_>, loaded: Loaded, batch: &[Arc<Job>]) -> Result<Vec<Vec<Record>>> {
     let mut view = View::new(tx.now, tx.log_size()?, loaded);
     // The jobs in the order in which they were applied, each with how many records it added.
-    let (mut applied, mut left) = (Vec::new(), batch.iter().enumerate().collect::<Vec<_>>());
+    let mut applied = Vec::new();
+    let mut left = batch.iter().enumerate().collect::<Vec<_>>();
     while !left.is_empty() {
         let mut missing = Vec::new();
         left.retain(|(place, job)| {

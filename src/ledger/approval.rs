@@ -1,12 +1,12 @@
 //! A request for approval, from the pause that opens it to the one call that uses it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Number, Value};
 
-use super::{Demand, StandingApproval, StandingTerms};
+use super::{Demand, Vote};
 use crate::contract::{Principal, Provenance, Seam, json};
 
 /// Where a request for approval stands.
@@ -26,21 +26,6 @@ pub enum ApprovalStatus {
     Expired,
     /// Overtaken: the call was denied, abandoned, or no longer the same.
     Closed,
-}
-
-/// One person's answer.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Vote {
-    /// Who gave it.
-    pub by: Principal,
-    /// When.
-    pub at: DateTime<Utc>,
-    /// Why, or an empty string.
-    pub reason: String,
-    /// How far they let later calls pass too.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub standing: Option<StandingTerms>,
 }
 
 /// A request for approval.
@@ -109,12 +94,42 @@ pub struct Approval {
     pub(crate) escalated_by_now: Option<DateTime<Utc>>,
 }
 
+/// An approval that lets the requester's similar calls pass some pauses, until it ends.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StandingApproval {
+    /// The pauses that it passes, as positions in the request's `demands`.
+    pub demands: Vec<usize>,
+    /// The highest value of each of these arguments, in any one call.
+    pub max: BTreeMap<String, Number>,
+    /// Whether it holds only in the request's session, as a requester's own confirmation does.
+    pub session_only: bool,
+    /// When it ends.
+    pub expires: DateTime<Utc>,
+    /// How many calls it has passed, beside the one that was asked about.
+    pub uses: u64,
+    /// How many requests that were waiting it covered when it was given.
+    #[serde(default)]
+    pub covered: u64,
+    /// Who ended it early.
+    pub revoked: Option<Vote>,
+}
+
+impl StandingApproval {
+    /// The maximums in words, such as `amount at most 500`.
+    pub(crate) fn limits(&self) -> String {
+        let limits: Vec<_> = self.max.iter().map(|(name, most)| format!("{name} at most {most}")).collect();
+        if limits.is_empty() { "any arguments".into() } else { limits.join(", ") }
+    }
+}
+
 /// The digests that tie an approval to one call.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Binding {
     /// The principal, session, seam, tool, folder and original arguments: how a retry finds its request.
     pub request: String,
-    /// The call, or the step of a run, that paused. Outside a run a retry has no such identity.
+    /// The call, or the step of a run, that paused. It is `None` outside a run, where a retry has no such
+    /// identity.
     pub place: Option<String>,
     /// The tool's definition.
     pub definition: String,
@@ -124,12 +139,6 @@ pub(crate) struct Binding {
     pub call: Option<String>,
     /// Whether it was spent on a call that had no effect. A retry at a later place may then use it.
     pub restored: bool,
-}
-
-impl Vote {
-    pub(crate) fn new(by: Principal, at: DateTime<Utc>, reason: &str) -> Self {
-        Self { by, at, reason: reason.into(), standing: None }
-    }
 }
 
 impl Approval {
@@ -166,7 +175,7 @@ impl Approval {
         times.filter(|time| Some(*time) > self.escalated).min()
     }
 
-    /// When time alone next changes it, as it is stored.
+    /// When the stored request will next expire or be escalated.
     pub(crate) fn due(&self) -> Option<DateTime<Utc>> {
         self.expires.filter(|_| self.is_open()).into_iter().chain(self.next_escalation()).min()
     }
@@ -176,7 +185,8 @@ impl Approval {
         self.edited_args.as_ref().unwrap_or(&self.args)
     }
 
-    /// Whether the requester took it back. To refuse one's own confirmation is a rejection.
+    /// Whether the requester withdrew the request. Refusing one's own confirmation counts as a rejection
+    /// instead.
     pub(crate) fn is_withdrawn(&self) -> bool {
         self.rejection.as_ref().is_some_and(|vote| vote.by.is(&self.principal)) && self.needs_another_person()
     }

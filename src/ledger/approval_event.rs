@@ -51,7 +51,7 @@ impl ApprovalEvent {
 impl Queue {
     pub(crate) const ALL: [Self; 3] = [Self::Alerts, Self::ApprovalEvents, Self::SlackUpdates];
 
-    /// Also the name of its table, and of the lease that its sender holds.
+    /// The queue's name, which is also the name of its table and of the lease that its sender holds.
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Alerts => "alerts",
@@ -75,7 +75,8 @@ impl Subscriptions {
     }
 
     pub(crate) fn queues_for(&self, entry: &Entry) -> Vec<Queue> {
-        let (event, status) = (ApprovalEvent::of(entry), entry.status.as_deref());
+        let event = ApprovalEvent::of(entry);
+        let status = entry.status.as_deref();
         let takes = |queue: &Queue| match queue {
             Queue::Alerts => self.alerts && entry.kind == Kind::Alert && status != Some("shadow"),
             Queue::ApprovalEvents => event.is_some_and(|event| {

@@ -254,7 +254,8 @@ impl Price {
     }
 }
 
-/// A JSON number as the decimal that it was written as. The error completes a sentence.
+/// Converts a JSON number to exactly the decimal that it was written as. The error completes a sentence, as
+/// in "the limit …".
 pub(crate) fn exact(amount: &Value) -> Result<Decimal, String> {
     let Value::Number(number) = amount else {
         return Err(format!("must be a number, not {}", json::type_name(amount)));

@@ -26,9 +26,10 @@ pub(crate) enum CallState {
     DidNotHappen,
     /// A `read` that failed, but may have cost something. Its key is given back.
     Failed,
-    /// A task for another agent, which waits for approval. Sending it again carries it on.
+    /// A delegated task that waits for approval. Sending the call again resumes the task.
     Suspended,
-    /// A host never said what became of it, and it had no business key or charge to worry about.
+    /// A host never reported the outcome. The call had no business key or charge, so nobody has to resolve
+    /// it.
     Unsettled,
 }
 
@@ -89,9 +90,9 @@ pub(crate) struct Attempt {
     /// The name of the lease that is held for as long as a process of ours may be running the tool.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runner: Option<String>,
-    /// The name of a second lease, held only by whoever is to settle the attempt. A tool keeps the
-    /// first for a moment after its harness dies, and a retry in that moment is no new call.
-    /// A call with a business key needs none, and nor does a read.
+    /// The name of a second lease, held only by the process that is to settle the attempt. A tool keeps the
+    /// runner's lease for a moment after its harness dies, and a retry in that moment must not count as a new
+    /// call. A read, or a call with a business key, needs no second lease.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub settler: Option<String>,
     /// Whether its session has been given the result, and has remembered what policies took from it.
@@ -100,7 +101,7 @@ pub(crate) struct Attempt {
     /// A digest of its requester, their session and the text that `after_tool` allowed them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub receipt: Option<String>,
-    /// Whether the tenant has remembered what policies took from the result. That happens once.
+    /// Whether the policies' tenant state has been written for the result. That happens only once.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_written_tenant_state: bool,
     /// The id of the token that its request came with.
@@ -251,8 +252,8 @@ impl Call {
         matches!(self.state, CallState::InFlight | CallState::Unknown | CallState::Unsettled)
     }
 
-    /// Whether the call has happened or still might have.
-    pub(crate) fn stands(&self) -> bool {
+    /// Whether the call has taken effect or still might. Only such a call keeps its business key.
+    pub(crate) fn may_have_effect(&self) -> bool {
         !matches!(self.state, CallState::DidNotHappen | CallState::Failed | CallState::Suspended)
     }
 
@@ -270,7 +271,8 @@ impl Call {
 
     /// What `earlier` becomes when another attempt is made.
     pub(crate) fn attempts_to_keep(&self) -> Vec<EarlierAttempt> {
-        // Their sessions were erased with the body, so a settlement would land in the next attempt's.
+        // The earlier attempts' sessions were erased with the body, so settling one would affect the next
+        // attempt's session.
         if self.body.is_none() {
             return Vec::new();
         }

@@ -25,7 +25,7 @@ pub(crate) struct Changes {
     pub marks: Vec<(Owner, Arc<MarkSet>)>,
 }
 
-/// A record that has yet to be chained.
+/// A record that has not been appended to the hash chain yet.
 pub(crate) struct NewRecord {
     pub entry: Entry,
     /// JSON text.
@@ -54,11 +54,12 @@ pub(crate) struct Alias {
 pub(crate) struct ApprovalRow {
     /// Where in the log it was opened.
     pub seq: u64,
-    /// Where in the log it was answered, or else stopped waiting. Until then, where it was opened.
+    /// The position in the log at which it was answered or otherwise stopped waiting. Until then, the
+    /// position at which it was opened.
     pub answered: u64,
     /// The requester's pseudonym.
     pub requester: String,
-    /// As it is stored, and so `Expired` only once that has been logged.
+    /// The request as it is stored. Its status is `Expired` only once the expiry has been logged.
     pub approval: Approval,
 }
 
@@ -70,7 +71,8 @@ pub(crate) struct Account {
     pub scope: String,
     /// The pseudonym of the tenant that first drew on it.
     pub tenant: String,
-    /// The pseudonym of the principal whose name or session `holder` gives away.
+    /// The pseudonym of the principal whose name or session `holder` reveals, so that an erasure can find the
+    /// account.
     pub principal: Option<String>,
     pub holder: String,
 }
@@ -94,7 +96,7 @@ pub(crate) struct Charge {
     pub rule_limit: Option<Decimal>,
 }
 
-/// Whose a row of a session is, in pseudonyms.
+/// The owner of a row of session data, as pseudonyms.
 #[derive(Debug, Clone)]
 pub(crate) struct Owner {
     pub session: String,

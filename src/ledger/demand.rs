@@ -78,7 +78,7 @@ pub struct Demand {
     /// The rule's id, if its author gave it one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-    /// The rule's title, likewise.
+    /// The rule's title, if its author gave it one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub title: Option<String>,
     /// Why it paused.
@@ -167,9 +167,9 @@ impl Demand {
         person.tenant == requester.tenant && !self.excludes(person) && (is_asked || stands_in)
     }
 
-    /// Whether it names too few approvers, once the requester and those whom any of `all` excludes are taken
-    /// away, and never escalates.
-    pub(crate) fn names_too_few(&self, requester: &Principal, all: &[Self]) -> bool {
+    /// Whether the demand can never be met: it does not escalate, and it names too few approvers once the
+    /// requester and everyone excluded by any of `all` are removed.
+    pub(crate) fn has_too_few_approvers(&self, requester: &Principal, all: &[Self]) -> bool {
         let may_answer = |id: &&String| {
             !requester.may_be_called(id) && !all.iter().any(|it| it.excludes(&Principal::new(*id)))
         };
@@ -186,7 +186,8 @@ impl Demand {
         self.key == other.key && self.roles == other.roles
     }
 
-    /// Who can meet it, in words, when it has `votes` already. `named` are those of its approvers who may answer.
+    /// Describes who can still meet the demand, given that it has `votes` votes. `named` lists its approvers
+    /// who may answer.
     pub(super) fn needs(&self, named: Option<Vec<String>>, votes: usize, is_escalated: bool) -> String {
         if self.confirm {
             return "the requester's confirmation".into();
@@ -217,7 +218,7 @@ impl Demand {
         words
     }
 
-    /// The pause that keeps a call waiting for this demand when no rule makes it any more.
+    /// A pause that keeps a call waiting for this demand after the rule has stopped making it.
     pub(crate) fn reminder(&self) -> Finding {
         let pause = Finding::pause(Pause::new(&self.reason)).rule(&self.rule).signed(crate::chain::GATE);
         Finding { id: self.id.clone(), title: self.title.clone(), ..pause }

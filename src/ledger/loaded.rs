@@ -55,7 +55,7 @@ pub(crate) enum Key {
     PublishedBundle,
 }
 
-/// The rows that were found for `keys`. A key that is listed and has no row has none in the store.
+/// The rows that were found for `keys`. If a key is listed but has no row here, the store has none either.
 #[derive(Default)]
 pub(crate) struct Loaded {
     pub keys: HashSet<Key>,
@@ -68,7 +68,7 @@ pub(crate) struct Loaded {
     pub spent_before: BTreeMap<(String, i64), Decimal>,
     pub charges_of: BTreeMap<String, Vec<Charge>>,
     pub halts: Vec<HaltRow>,
-    pub held_pins: BTreeSet<String>,
+    pub unreviewed_definitions: BTreeSet<String>,
     pub bundles: BTreeSet<String>,
     pub history: BTreeMap<(String, &'static str), Value>,
     pub tenant_state: BTreeMap<TenantStateId, Version>,

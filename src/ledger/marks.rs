@@ -18,7 +18,7 @@ impl Origin {
     }
 }
 
-/// The numbers and the names are both stored.
+/// The kind of a mark. Both the numbers and the names are stored, so neither may change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum MarkClass {
     User = 0,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde::Deserialize;
 
-/// An agent's standing. The gate refuses whatever falls outside it, whatever policies allow.
+/// An agent's status and permissions. The gate refuses anything outside them, whatever policies allow.
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct AgentProfile {

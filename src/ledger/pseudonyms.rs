@@ -31,12 +31,12 @@ impl Pseudonyms {
         self.keyed("principal", &[&principal.tenant, &principal.id])
     }
 
-    /// How the log names a tenant. It leaves the default one out, and takes "" for an unknown one.
+    /// How the log names a tenant. The default tenant is `None`, and the log uses "" for an unknown one.
     pub(crate) fn tenant(&self, tenant: &str) -> Option<String> {
         (tenant != "default").then(|| self.keyed("tenant", &[tenant]))
     }
 
-    /// Two principals who choose one name do not share a session.
+    /// How the log names a session. Two principals who choose the same name get different sessions.
     pub(crate) fn session(&self, principal: &Principal, session: &str) -> String {
         self.keyed("session", &[&principal.tenant, &principal.id, session])
     }

@@ -39,7 +39,8 @@ impl<'a> Tally<'a> {
             ways =
                 choices.flat_map(|chosen| ways.iter().map(|counts| count_towards(counts, chosen))).collect();
         }
-        // Among equally good ways, votes go to the demands with named approvers, so that what is left asks for a role.
+        // Among equally good assignments, prefer the demands with named approvers, so that the remaining
+        // demands ask only for a role.
         let for_named = |counts: &[u32]| -> u32 {
             counts
                 .iter()
@@ -64,7 +65,7 @@ impl<'a> Tally<'a> {
         self.votes_for(demand) >= demand.quorum as usize
     }
 
-    /// It grows with every vote that brings the request nearer to being approved.
+    /// A measure that grows with every vote that brings the request nearer to being approved.
     pub(super) fn progress(&self) -> u32 {
         self.counts.iter().sum()
     }
@@ -77,7 +78,7 @@ pub(crate) fn need_different_people<'a>(demands: impl IntoIterator<Item = &'a De
 }
 
 /// Whether counting votes towards `demands` could take too long to be done under the store's lock.
-pub(crate) fn are_too_many_to_share_out(demands: &[Demand]) -> bool {
+pub(crate) fn are_too_many_to_tally(demands: &[Demand]) -> bool {
     let combine = |ways: u64, demand: &Demand| ways.saturating_mul(u64::from(demand.quorum) + 1);
     need_different_people(demands)
         && one_for_each_key(demands).into_iter().fold(1, combine) > DISTINCT_COMBINATIONS

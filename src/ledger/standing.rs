@@ -4,44 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value};
 
 use super::quorum::{Tally, need_different_people};
-use super::{Approval, Demand, Vote, exact};
-use crate::contract::text::clipped;
+use super::standing_terms::argument;
+use super::{Approval, Demand, StandingApproval, StandingTerms, Vote, exact};
 use crate::contract::{Error, Principal, Result, duration};
-
-/// How far an approver lets later calls pass without asking again.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[must_use]
-pub struct StandingTerms {
-    #[serde(rename = "for", with = "duration")]
-    pub(crate) lasts: Duration,
-    #[serde(default)]
-    pub(crate) max: BTreeMap<String, Number>,
-}
-
-/// An approval that lets the requester's like calls pass some pauses, until it ends.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct StandingApproval {
-    /// The pauses that it passes, as positions in the request's `demands`.
-    pub demands: Vec<usize>,
-    /// The highest value of each of these arguments, in any one call.
-    pub max: BTreeMap<String, Number>,
-    /// Whether it holds only in the request's session, as a requester's own confirmation does.
-    pub session_only: bool,
-    /// When it ends.
-    pub expires: DateTime<Utc>,
-    /// How many calls it has passed, beside the one that was asked about.
-    pub uses: u64,
-    /// How many requests that were waiting it covered when it was given.
-    #[serde(default)]
-    pub covered: u64,
-    /// Who ended it early.
-    pub revoked: Option<Vote>,
-}
 
 /// What a standing approval is compared with. The caller has already matched the requester.
 pub(crate) struct LaterCall<'a> {
@@ -53,61 +21,14 @@ pub(crate) struct LaterCall<'a> {
     pub args: &'a Value,
 }
 
-impl StandingTerms {
-    /// For as long as `lasts`, from the moment that the request is approved.
-    pub fn new(lasts: Duration) -> Self {
-        Self { lasts, max: BTreeMap::new() }
-    }
-
-    /// Only for calls in which `argument` is a number from 0 to `most`. Dots lead into nested arguments.
-    pub fn max(mut self, argument: impl Into<String>, most: impl Into<Number>) -> Self {
-        self.max.insert(argument.into(), most.into());
-        self
-    }
-
-    /// The terms that someone has written as `for` and `max`, if they wrote any.
-    pub(crate) fn read(lasts: Option<&str>, max: BTreeMap<String, Number>) -> Result<Option<Self>, String> {
-        match lasts {
-            Some(lasts) => Ok(Some(Self {
-                lasts: duration::parse(lasts).map_err(|problem| format!("`for`: {problem}"))?,
-                max,
-            })),
-            None if max.is_empty() => Ok(None),
-            None => Err("`max` limits a standing approval, so it needs `for`".into()),
-        }
-    }
-
-    /// Refuses a maximum that could hold nothing back, or that no call could stay within.
-    pub(crate) fn check_against(&self, args: &Value) -> Result<()> {
-        for (path, most) in &self.max {
-            let name = clipped(path, 80);
-            if !argument(args, path).is_some_and(Value::is_number) {
-                return Err(Error::usage(format!(
-                    "this call has no argument `{name}` that is a number, so that cannot have a maximum"
-                )));
-            }
-            exact(&most.clone().into())
-                .map_err(|problem| Error::usage(format!("the maximum of `{name}` {problem}")))?;
-        }
-        Ok(())
-    }
-}
-
-impl StandingApproval {
-    /// The maximums in words, such as `amount at most 500`.
-    pub(crate) fn limits(&self) -> String {
-        let limits: Vec<_> = self.max.iter().map(|(name, most)| format!("{name} at most {most}")).collect();
-        if limits.is_empty() { "any arguments".into() } else { limits.join(", ") }
-    }
-}
-
 impl Approval {
     /// The longest standing approval that can be given with this request, if any can.
     pub(crate) fn longest_standing(&self) -> Option<Duration> {
         self.demands.iter().filter_map(|demand| demand.standing).min()
     }
 
-    /// Whether `person` can give one. Those to whom a request is escalated answer for that request only.
+    /// Whether `person` can give a standing approval. People to whom a request is escalated may answer only
+    /// that request.
     pub(crate) fn may_give_standing(&self, person: &Principal) -> bool {
         let accepts = |demand: &Demand| demand.standing.is_some() && self.accepts(demand, person, false);
         self.demands.iter().any(accepts) && (self.session.is_some() || !person.is(&self.principal))
@@ -187,7 +108,8 @@ impl Approval {
         let is_passed =
             |demand: &&Demand| is_like && self.standing_demands().any(|own| own.same_terms(demand));
         let passed: Vec<_> = demands.iter().filter(is_passed).collect();
-        // Otherwise those who gave it could meet the remaining pause too, or someone whom another pause excludes could.
+        // Linked demands pass together or not at all. Otherwise the people who gave the standing approval
+        // could also meet the remaining pause, or someone whom another pause excludes could count.
         let are_linked =
             need_different_people(demands) || demands.iter().any(|demand| !demand.exclude.is_empty());
         if passed.len() < demands.len() && are_linked { Vec::new() } else { passed }
@@ -225,15 +147,6 @@ impl Approval {
             standing.revoked = Some(vote);
         }
     }
-}
-
-/// A name with a dot in it is ambiguous if the nested argument exists too, and is then neither.
-fn argument<'a>(args: &'a Value, path: &str) -> Option<&'a Value> {
-    let nested = path.split('.').try_fold(args, |value, name| match value {
-        Value::Array(items) => items.get(name.parse::<usize>().ok()?),
-        _ => value.get(name),
-    });
-    if path.contains('.') { nested.xor(args.get(path)) } else { nested }
 }
 
 fn is_at_most(value: &Value, most: &Number) -> bool {

@@ -8,7 +8,8 @@ use super::Pseudonyms;
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct TenantStateId(pub String);
 
-/// Changes with each write. A collection and the whole state have one too, for rules that read them whole.
+/// A version that changes with each write. Each collection and the whole state also have one, for rules that
+/// read them whole.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Version {
     pub stamp: String,
@@ -21,7 +22,7 @@ pub(crate) struct TenantStateRow {
     pub collection: TenantStateId,
     pub entry: TenantStateId,
     pub version: Version,
-    /// The pseudonym of the principal, and the run, whose erasure takes the key and the value away.
+    /// The principal's pseudonym and the run that wrote the entry. Erasing either removes its key and value.
     pub principal: String,
     pub run: Option<String>,
     /// The collection's name, the key and the value.

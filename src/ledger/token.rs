@@ -16,7 +16,7 @@ pub(crate) enum TokenScope {
     Agent,
     /// Acts for any name in its tenant.
     Delegate,
-    /// Does that, and may say what roles and attributes they have.
+    /// Acts for any name in its tenant, and may also assert that person's roles and attributes.
     Vouch,
     /// Starts runs of Seamgate's own agent, which spend the server's model key.
     Run,
@@ -46,21 +46,22 @@ pub(crate) struct Token {
 /// The token that a request came with.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Bearer {
-    /// What records know it by. It gives nobody's name away.
+    /// The id that records use for the token. It reveals nobody's name.
     pub id: String,
-    /// The token's own principal. It goes only where erasure reaches.
+    /// The token's own principal. It is stored only where an erasure can remove it.
     pub name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
 }
 
 impl Bearer {
-    /// A JWT's own id changes with each renewal, so the log knows all of one principal's by one id.
+    /// The id that the log uses for all of one principal's JWTs. A JWT's own id changes with each renewal.
     pub(crate) fn jwt_id(pseudonyms: &Pseudonyms, subject: &Principal) -> String {
         format!("jwt_{}", pseudonyms.principal(subject))
     }
 
-    /// Records and terminals show an agent's id as it is.
+    /// Whether `id` is valid as an agent's id. The characters are restricted because records and terminals
+    /// show the id unescaped.
     pub(crate) fn is_agent_id(id: &str) -> bool {
         let is_allowed = |character: char| character.is_ascii_alphanumeric() || "_-.".contains(character);
         (1..=128).contains(&id.len()) && id.chars().all(is_allowed)
@@ -68,7 +69,7 @@ impl Bearer {
 }
 
 impl TokenScope {
-    /// Whether it is for overseeing agents, and so never an agent's.
+    /// Whether the scope is for overseeing agents, and so must never be given to an agent.
     pub(crate) fn is_for_people(self) -> bool {
         !matches!(self, Self::Agent | Self::Delegate | Self::Vouch | Self::Run)
     }

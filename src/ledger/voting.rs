@@ -15,7 +15,8 @@ impl Approval {
         demand.escalates(self.created).is_some_and(|time| Some(time) <= at)
     }
 
-    /// Whoever one rule excludes may answer for none. Otherwise they could still approve the call that it guards.
+    /// Whether `person` may answer for `demand`. Someone whom any rule excludes may answer for no demand, or
+    /// they could still approve the call that the rule guards.
     pub(super) fn accepts(&self, demand: &Demand, person: &Principal, is_escalated: bool) -> bool {
         let is_excluded =
             !person.is_exactly(&self.principal) && self.demands.iter().any(|it| it.excludes(person));
@@ -104,7 +105,7 @@ impl Approval {
     }
 
     fn check_edit(&self, by: &Principal, args: &Value) -> Result<()> {
-        // Or what a second person approves could change between their look and their answer.
+        // Otherwise the requester could change the values between an approver's seeing and approving them.
         if by.is(&self.principal) && self.needs_another_person() {
             return Err(Error::forbidden(format!(
                 "the requester cannot edit {}, which someone else must approve; reject it and ask again",
@@ -114,9 +115,10 @@ impl Approval {
         self.check_edit_against(&[], by, args)
     }
 
-    /// Refuses an edit that one of its own demands, or of `others`, does not allow `by` to make.
+    /// Refuses an edit by `by` that one of the request's demands, or one of `others`, does not allow.
     pub(crate) fn check_edit_against(&self, others: &[Demand], by: &Principal, args: &Value) -> Result<()> {
-        // Or they would choose the values that a rule keeps them from approving.
+        // An excluded person may not edit either, or they would choose the values that a rule keeps them from
+        // approving.
         let is_excluded = self.demands.iter().chain(others).any(|demand| demand.excludes(by));
         let limit = others.iter().map(|demand| demand.edits).fold(self.edit_limit(), Ord::min);
         let objection = match is_excluded {

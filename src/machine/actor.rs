@@ -36,7 +36,7 @@ pub(crate) struct Delegation {
     pub call: String,
 }
 
-/// The terms on which a host asks. A host is a program that runs tools itself, such as a coding agent.
+/// The options of a request from a host. A host is a program that runs tools itself, such as a coding agent.
 #[derive(Debug, Clone)]
 pub(crate) struct Hosting {
     /// How long it may take to settle a call.
@@ -44,13 +44,13 @@ pub(crate) struct Hosting {
     pub id: HostId,
 }
 
-/// What the host calls a call.
+/// How the host identifies a call.
 #[derive(Debug, Clone)]
 pub(crate) enum HostId {
     None,
-    /// It settles the call by this name, and may use the name again for another.
+    /// The host settles the call by this name, and may reuse the name for another call.
     Label(String),
-    /// It has no name for the call, and settles it by the tool and the arguments that it ran.
+    /// The host has no name for the call, and settles it by the tool and the arguments that it ran.
     Arguments,
     /// The same id with the same arguments is the same call, asked for again after a crash.
     Identity(String),
@@ -63,7 +63,7 @@ pub(crate) struct Actor {
     pub principal: String,
     pub tenant: Option<String>,
     pub session: Option<String>,
-    /// The one tenant whose rows it may touch, unless it has the whole deployment.
+    /// The only tenant whose rows it may touch, or `None` if it may touch the whole deployment.
     pub confined_to: Option<Arc<str>>,
 }
 
@@ -91,7 +91,7 @@ impl Scope {
         self.delegation.as_ref().map_or(&[], |delegation| &delegation.agents)
     }
 
-    /// An id for one `spot` in this step.
+    /// A stable id for one position in this step of the run. Such an id is called a place.
     pub(crate) fn place(&self, spot: &str) -> String {
         // Each agent in a run counts its own steps.
         let within = self.delegation.as_ref().map(|delegation| &delegation.call).or(self.run.as_ref());
@@ -116,7 +116,7 @@ impl Actor {
         }
     }
 
-    /// Whether the rows of `owner` exist for this actor. Those of an erased owner are no tenant's.
+    /// Whether this actor may see the rows of `owner`. The rows of an erased owner belong to no tenant.
     pub(crate) fn sees(&self, owner: Option<&Principal>) -> bool {
         self.confined_to.as_deref().is_none_or(|tenant| owner.is_some_and(|owner| owner.tenant == tenant))
     }
@@ -144,7 +144,8 @@ impl Actor {
         })
     }
 
-    /// How an approval is matched to a retry that has no identity. One agent cannot use another's.
+    /// The key that matches an approval to a retry that has no call id. It includes the token's agent, so one
+    /// agent cannot use another's approval.
     pub(crate) fn request_key(&self, pseudonyms: &Pseudonyms, seam: Seam, subject: &str) -> String {
         let session = self.session.as_deref().unwrap_or_default();
         let parts = [&self.principal, session, seam.name(), subject];

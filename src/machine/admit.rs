@@ -11,7 +11,7 @@ use super::approvals::{self, ApprovalTerms};
 use super::decision::{self, Ruling};
 use super::{
     CallResult, Command, Context, Event, GateTx, Interrupt, Judged, Learned, Price, RequestId, Stale, Step,
-    ToolTerms, budgets, evidence, recovery, session, standing, tenant_state,
+    ToolTerms, approval_rows, budgets, evidence, outcome, session, standing, tenant_state,
 };
 use crate::audit::Entry;
 use crate::chain::Finding;
@@ -26,8 +26,8 @@ pub(crate) struct Admit {
     /// A digest of the tenant, the tool and the business key.
     pub key: Option<String>,
     pub bound: Binding,
-    /// The request key under which a result of the same call would be held for approval.
-    pub held_result: String,
+    /// The request key under which a result of the same call would wait for approval.
+    pub paused_result_key: String,
     /// The working folder, unless it is the workspace's root.
     pub folder: Option<String>,
     /// The approver's arguments that were judged in place of the requester's.
@@ -41,7 +41,7 @@ pub(crate) struct Admit {
     pub settler: Option<String>,
     /// The name that the host will settle it by.
     pub label: Option<String>,
-    /// Whether it has already run elsewhere, so that it counts whatever the verdict.
+    /// Whether the call has already run elsewhere, so that it is recorded whatever the verdict.
     pub is_observed: bool,
 }
 
@@ -57,7 +57,7 @@ pub(crate) enum Admitted {
 /// What the ledger already holds about a request.
 struct Precedent {
     approval: Option<Approval>,
-    /// The call that already stands for this effect.
+    /// The earlier call for the same effect.
     call: Option<Arc<Call>>,
     /// Whether this very request became `call`, or was answered by it before.
     is_own: bool,
@@ -65,7 +65,8 @@ struct Precedent {
 }
 
 impl Command for Admit {
-    /// With the ids of some hosted calls whose leases are up, which a host's request looks for in passing.
+    /// The outcome, and the ids of some hosted calls whose leases have ended. Each request from a host also
+    /// looks for those.
     type Reply = (Admitted, Vec<String>);
 
     fn keys(&self, context: &Context) -> Vec<Key> {
@@ -75,7 +76,7 @@ impl Command for Admit {
         keys.extend(approvals::keys(&self.bound, &self.judged, context));
         keys.push(Key::Unsettled(self.digest.clone()));
         keys.extend(self.key.clone().map(Key::HolderOf));
-        keys.extend((!self.request.is_in_run).then(|| Key::ApprovalsFor(self.held_result.clone())));
+        keys.extend((!self.request.is_in_run).then(|| Key::ApprovalsFor(self.paused_result_key.clone())));
         keys.extend(context.actor.scope.hosting.as_ref().map(|_| Key::LapsedCalls));
         keys
     }
@@ -99,32 +100,33 @@ impl Admit {
     fn admit(&self, tx: &mut GateTx<'_>) -> Step<Admitted> {
         let mut precedent = self.precedent(tx)?;
         let plan = precedent.plan;
-        // It was granted when it was admitted, and a denial now would say that it had not run.
+        // This request was already allowed once. Do not judge it again, because a denial now would suggest
+        // that the call had not run.
         if let Some(call) = precedent.call.take_if(|_| precedent.is_own && !plan.runs()) {
             let is_needless = |open: &Approval| {
                 plan == Plan::Repeat && open.is_open() && open.bound.place == self.bound.place
             };
-            precedent.approval.filter(is_needless).map(|open| approvals::close(tx, open)).transpose()?;
+            precedent.approval.filter(is_needless).map(|open| approval_rows::close(tx, open)).transpose()?;
             return Ok(answer_with(plan, call));
         }
 
         let ruling = self.decide(tx, &precedent)?;
         if ruling.decision.verdict != Verdict::Allow && !self.is_observed {
-            return self.turn_away(tx, &precedent, &ruling).map(Admitted::Answered);
+            return self.paused_or_denied(tx, &precedent, &ruling).map(Admitted::Answered);
         }
         session::learn(tx, &self.learned)?;
         match precedent.call {
             Some(call) if !self.is_observed => self.join(tx, plan, call, ruling),
-            // An observed call ran in its own right, and the earlier call keeps the business key.
+            // An observed call really ran, so it gets its own row. The earlier call keeps the business key.
             earlier => self.dispatch(tx, self.key.clone().filter(|_| earlier.is_none()), plan, ruling),
         }
     }
 
     fn precedent(&self, tx: &mut GateTx<'_>) -> Step<Precedent> {
         let approval = approvals::find(tx.view, &self.bound)?;
-        let own = self.request.standing_call(tx)?;
+        let own = self.request.existing_call(tx)?;
         let is_own = own.is_some();
-        let mut call = if is_own { own } else { self.unfinished_twin(tx)? };
+        let mut call = if is_own { own } else { self.unfinished_duplicate(tx)? };
 
         // The arguments that would run are an approver's, if one has changed them.
         let sent = call.as_ref().filter(|call| call.attempt.approval.is_some()).and_then(|call| call.body());
@@ -136,7 +138,7 @@ impl Admit {
         }
 
         if let (None, Some(key)) = (&call, &self.key) {
-            call = tx.view.call_by_key(key)?.map(|call| recovery::expire_if_dead(tx, call)).transpose()?;
+            call = tx.view.call_by_key(key)?.map(|call| outcome::expire_if_dead(tx, call)).transpose()?;
         }
         let plan = call.as_ref().map_or(Plan::Dispatch, |call| {
             call.plan(self.tool.effect, is_own || call.request == self.digest, call.args == self.bound.value)
@@ -144,26 +146,27 @@ impl Admit {
         Ok(Precedent { approval, call, is_own, plan })
     }
 
-    /// An identical call whose outcome is or will be unknown, or whose result was held for approval.
-    /// Equal arguments are otherwise no duplicate: two `git status` calls are both meant.
-    fn unfinished_twin(&self, tx: &mut GateTx<'_>) -> Step<Option<Arc<Call>>> {
-        let twins = tx.view.unsettled_calls(&self.digest)?;
-        let leases = twins.iter().flat_map(|twin| [twin.runner_lease(), twin.settler_lease()]);
+    /// Finds an identical call whose outcome is or will be unknown, or whose result waits for approval. In
+    /// any other case, equal arguments do not make a duplicate: two `git status` calls should both run.
+    fn unfinished_duplicate(&self, tx: &mut GateTx<'_>) -> Step<Option<Arc<Call>>> {
+        let duplicates = tx.view.unsettled_calls(&self.digest)?;
+        let leases =
+            duplicates.iter().flat_map(|duplicate| [duplicate.runner_lease(), duplicate.settler_lease()]);
         tx.view.require(leases.flatten().map(Key::Lease))?;
-        for twin in twins {
-            let twin = recovery::expire_if_dead(tx, twin)?;
-            let has_settler = twin.settler_lease().map_or(Ok(true), |lease| tx.view.is_held(&lease))?;
-            if twin.state == CallState::Unknown || !has_settler {
-                return Ok(Some(twin));
+        for duplicate in duplicates {
+            let duplicate = outcome::expire_if_dead(tx, duplicate)?;
+            let has_settler = duplicate.settler_lease().map_or(Ok(true), |lease| tx.view.is_held(&lease))?;
+            if duplicate.state == CallState::Unknown || !has_settler {
+                return Ok(Some(duplicate));
             }
         }
         match self.request.is_in_run {
             true => Ok(None),
-            false => approvals::call_with_held_result(tx.view, &self.held_result),
+            false => approvals::call_with_paused_result(tx.view, &self.paused_result_key),
         }
     }
 
-    /// Adds what the ledger has against the call, and records the verdict.
+    /// Adds the refusals that depend on the ledger, and records the verdict.
     fn decide(&self, tx: &mut GateTx<'_>, precedent: &Precedent) -> Step<Ruling> {
         let plan = precedent.plan;
         let mut findings = self.judged.current_findings(tx)?;
@@ -171,7 +174,8 @@ impl Admit {
         match plan {
             Plan::Dispatch => self.price.check(tx, &self.tool.name, &mut findings)?,
             Plan::Conflict => {
-                let (name, key) = (&self.tool.name, self.tool.key.join(" and "));
+                let name = &self.tool.name;
+                let key = self.tool.key.join(" and ");
                 let reason = format!("{name} was already called with this {key} and other arguments");
                 findings.push(Finding::refusal("business_key", reason));
             }
@@ -241,7 +245,12 @@ impl Admit {
     }
 
     /// The answer to a request that was paused or denied.
-    fn turn_away(&self, tx: &mut GateTx<'_>, precedent: &Precedent, ruling: &Ruling) -> Step<CallResult> {
+    fn paused_or_denied(
+        &self,
+        tx: &mut GateTx<'_>,
+        precedent: &Precedent,
+        ruling: &Ruling,
+    ) -> Step<CallResult> {
         if let (Verdict::Pause, Some(approval)) = (ruling.decision.verdict, &ruling.approval) {
             return Ok(CallResult::paused(&ruling.decision, approval));
         }
@@ -286,7 +295,8 @@ impl Admit {
         Ok(self.launch(tx, call))
     }
 
-    /// Lets an earlier `call` stand for an allowed request, and sends it again if that is the plan.
+    /// Attaches an allowed request to the earlier `call` for the same effect, and sends that call again if
+    /// the plan says so.
     fn join(&self, tx: &mut GateTx<'_>, plan: Plan, call: Arc<Call>, ruling: Ruling) -> Step<Admitted> {
         let is_other_request = call.id != self.request.id;
         if is_other_request {
@@ -312,13 +322,15 @@ impl Admit {
             approval: attempt.approval.clone().or_else(|| call.attempt.approval.clone()),
             ..attempt
         };
-        let (earlier, body) = (call.attempts_to_keep(), Some(self.body_after(tx, Some(&call))));
+        let earlier = call.attempts_to_keep();
+        let body = Some(self.body_after(tx, Some(&call)));
         Ok(self.launch(tx, Call { state: CallState::InFlight, attempt, earlier, body, ..Call::clone(&call) }))
     }
 
     /// The actor's attempt, which follows the latest one of `previous`.
     fn attempt(&self, tx: &GateTx<'_>, previous: Option<&Call>, ruling: Ruling) -> Attempt {
-        let (actor, now) = (tx.actor, tx.view.now);
+        let actor = tx.actor;
+        let now = tx.view.now;
         let lease_end =
             |lease| TimeDelta::from_std(lease).ok().and_then(|lease| now.checked_add_signed(lease));
         Attempt {
@@ -345,7 +357,7 @@ impl Admit {
         }
     }
 
-    /// The new attempt's body. It also names the sessions in which earlier attempts can still be settled.
+    /// The new attempt's body. It also lists the sessions in which earlier attempts can still be settled.
     fn body_after(&self, tx: &GateTx<'_>, previous: Option<&Call>) -> Arc<StoredBody> {
         let Some((call, before, body)) =
             previous.and_then(|call| Some((call, call.body()?, self.body.parsed()?)))
@@ -357,7 +369,7 @@ impl Admit {
             (*session != tx.actor.scope.session).then(|| (attempt.number, session.clone()))
         });
         // A resend has the arguments of the attempt before it, whoever asks for it.
-        let edited = body.edited || (call.stands() && before.edited);
+        let edited = body.edited || (call.may_have_effect() && before.edited);
         StoredBody::of(&CallBody { earlier_sessions: sessions.collect(), edited, ..body.clone() })
     }
 
@@ -372,7 +384,7 @@ impl Admit {
     }
 }
 
-/// Answers a request with the earlier call that stands for it.
+/// Answers a request with the earlier call for the same effect.
 fn answer_with(plan: Plan, call: Arc<Call>) -> Admitted {
     match plan {
         Plan::Repeat => Admitted::Repeat(call),
@@ -398,7 +410,7 @@ impl Command for Refuse {
 
     fn apply(&self, tx: &mut GateTx<'_>) -> Step<CallResult> {
         // The tool's definition may have changed since this very call was dispatched or paused.
-        if let Some(call) = self.request.standing_call(tx)? {
+        if let Some(call) = self.request.existing_call(tx)? {
             return Ok(CallResult::without_result(&call));
         }
         approvals::close_at(tx, &self.request.places())?;

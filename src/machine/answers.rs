@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::approvals::{entry_about, save, save_with_record};
+use super::approval_rows::{entry_about, save, save_with_record};
 use super::{Command, Context, GateTx, Scope, Step, standing};
 use crate::audit::{Entry, Kind};
 use crate::contract::text::clipped;
@@ -20,7 +20,7 @@ pub(crate) enum Reply {
     Approve {
         /// The arguments to approve in place of the requester's.
         edit: Option<Value>,
-        /// The request as the approver was shown it, if their answer holds for those values only.
+        /// The request as the approver saw it, if their answer applies only to those values.
         shown: Option<Box<Approval>>,
         standing: Option<StandingTerms>,
     },
@@ -46,7 +46,7 @@ impl Command for Answer {
     fn apply(&self, tx: &mut GateTx<'_>) -> Step<Approval> {
         let by = Principal::clone(&tx.actor.scope.principal);
         tx.context.config.approvals.check_identity(&by)?;
-        // So the log shows an escalation before the answers that it made possible.
+        // Log any escalation that is due first, so that it precedes the answers that it made possible.
         log_if_due(tx, &self.id)?;
         let found = tx.view.approval(&self.id)?.filter(|approval| tx.actor.sees(Some(&approval.principal)));
         let mut approval = found.ok_or_else(|| no_such_request(&self.id))?;
@@ -111,7 +111,8 @@ fn log_if_due(tx: &mut GateTx<'_>, id: &str) -> Step<()> {
     if status == "escalated" {
         approval.escalated = Some(now);
     }
-    // The actor only noticed the time, so the record names nobody, and `on_event` is shown the requester.
+    // The actor only noticed that time had passed. So the record names no principal, and `on_event` sees the
+    // requester.
     let Entry { tenant, session, run, tool, seam, approval: id, status, .. } =
         entry_about(tx, &approval, status);
     let entry = Entry {

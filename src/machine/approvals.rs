@@ -7,14 +7,12 @@ use chrono::TimeDelta;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::approval_rows::{close, save, save_with_record};
 use super::decision::Ruling;
 use super::{Command, Context, GateTx, Judged, Step, View, held_field, standing};
-use crate::audit::{Entry, Kind};
 use crate::chain::{Finding, combine};
 use crate::contract::{Principal, Provenance, Seam, Verdict};
-use crate::ledger::{
-    Approval, ApprovalRow, ApprovalStatus, Binding, Call, Demand, Key, are_too_many_to_share_out,
-};
+use crate::ledger::{Approval, ApprovalStatus, Binding, Call, Demand, Key, are_too_many_to_tally};
 
 /// What an approval for one decision would be bound to, and the one that may exist already.
 pub(super) struct ApprovalTerms<'a> {
@@ -31,8 +29,8 @@ pub(super) struct ApprovalTerms<'a> {
 }
 
 impl<'a> ApprovalTerms<'a> {
-    /// For a pause that holds back a text, and no call.
-    pub(super) fn of_held_text(bound: &'a Binding, existing: Option<Approval>) -> Self {
+    /// The terms for a pause that holds back a text rather than a call.
+    pub(super) fn of_paused_text(bound: &'a Binding, existing: Option<Approval>) -> Self {
         Self { bound, existing, waived: BTreeSet::new(), folder: None, call: None, key: &[] }
     }
 }
@@ -67,9 +65,9 @@ pub(super) fn find_outside_runs(view: &View, request: &str) -> Step<Option<Appro
     view.latest_approval(request, |approval| approval.bound.place.is_none() && approval.is_open())
 }
 
-/// The call whose result a retry from outside any run is waiting for. Its request may have
-/// expired, which must not make the retry run the tool again.
-pub(super) fn call_with_held_result(view: &View, request: &str) -> Step<Option<Arc<Call>>> {
+/// Finds the call whose paused result a retry from outside any run is waiting for. An expired request for
+/// approval still counts, so that the retry does not run the tool again.
+pub(super) fn call_with_paused_result(view: &View, request: &str) -> Step<Option<Arc<Call>>> {
     let waiting = |approval: &Approval| match approval.status {
         ApprovalStatus::Used | ApprovalStatus::Closed => false,
         ApprovalStatus::Rejected => !approval.has_lapsed(view.now),
@@ -79,7 +77,7 @@ pub(super) fn call_with_held_result(view: &View, request: &str) -> Step<Option<A
     latest.filter(waiting).and_then(|approval| approval.bound.call).map_or(Ok(None), |id| view.call(&id))
 }
 
-/// Gives the verdict, and opens, uses or closes the request for approval to match.
+/// Returns the verdict, and opens, uses or closes the request for approval to match.
 pub(super) fn decide(
     tx: &mut GateTx<'_>,
     judged: &Judged,
@@ -87,7 +85,8 @@ pub(super) fn decide(
     terms: ApprovalTerms<'_>,
 ) -> Step<Ruling> {
     let ApprovalTerms { bound, existing, waived: mut approved, folder, call, key } = terms;
-    let (seam, tool) = (judged.input.seam(), judged.input.tool());
+    let seam = judged.input.seam();
+    let tool = judged.input.tool();
     if let Some(rejected) = rejection(tx.view, bound, existing.as_ref())? {
         findings.extend(rejected.refusal().map(|reason| Finding::refusal("rejected", reason)));
         let decision = combine(seam, tool, findings, &approved);
@@ -108,12 +107,12 @@ pub(super) fn decide(
             .as_ref()
             .filter(|approval| approval.covers(bound, demands) && !is_outdated(approval, judged, demands))
     };
-    // A call that has an approval of its own leaves the standing approvals alone.
+    // A call that has its own approval does not use standing approvals.
     let mut standing = Vec::new();
     if covering(&demands).is_none_or(|approval| approval.status == ApprovalStatus::Pending) {
         let mut passed = approved.clone();
         let used = standing::pass(tx, judged, (bound, folder, key), &demands, &mut passed)?;
-        // A request that waits still needs all of its answers, unless the call now needs none.
+        // A pending request still needs all of its answers, unless standing approvals now pass every demand.
         if covering(&demands).is_none() || demands.iter().all(|demand| passed.contains(&demand.key)) {
             (standing, approved) = (used, passed);
             demands.retain(|demand| !approved.contains(&demand.key));
@@ -146,7 +145,8 @@ pub(super) fn decide(
             save(tx, used.clone());
             Some(used)
         }
-        // A retry may come when the halt is lifted or the budget renewed. A run has moved on.
+        // Outside a run, keep the request: a retry may come once the halt is lifted or the budget is renewed.
+        // A run moves on after a denial, so its request is closed below.
         (Verdict::Deny, _) if bound.place.is_none() => None,
         (verdict, _) => {
             let overtaken = existing.filter(Approval::is_open);
@@ -161,7 +161,7 @@ pub(super) fn decide(
     Ok(Ruling { decision, approved, approval, standing })
 }
 
-/// Whether a record that was looked up has changed, and a pause now gives a reason that approvers were not shown.
+/// Whether a look-up's result has changed, and a pause now gives a reason that the approvers were not shown.
 fn is_outdated(approval: &Approval, judged: &Judged, demands: &[Demand]) -> bool {
     let lookups = judged.input.json().get("lookups").and_then(Value::as_object);
     let was_shown = |demand: &Demand| approval.demands.iter().any(|shown| shown.reason == demand.reason);
@@ -170,12 +170,12 @@ fn is_outdated(approval: &Approval, judged: &Judged, demands: &[Demand]) -> bool
 
 /// Why people cannot be asked to meet `demands`, if they cannot.
 fn refusal_to_ask(tx: &GateTx<'_>, demands: &[Demand], replaces_another: bool) -> Step<Option<Finding>> {
-    if are_too_many_to_share_out(demands) {
+    if are_too_many_to_tally(demands) {
         let reason =
             "this needs more approvals by different people than one request can hold; ask for less at once";
         return Ok(Some(Finding::refusal("distinct", reason)));
     }
-    if demands.iter().any(|demand| demand.names_too_few(&tx.actor.scope.principal, demands)) {
+    if demands.iter().any(|demand| demand.has_too_few_approvers(&tx.actor.scope.principal, demands)) {
         let reason = "nobody could approve this: its rule names too few approvers who are neither the requester nor excluded";
         return Ok(Some(Finding::refusal("approvers", reason)));
     }
@@ -190,7 +190,8 @@ fn refusal_to_ask(tx: &GateTx<'_>, demands: &[Demand], replaces_another: bool) -
     }))
 }
 
-/// A rejection is final where it was given. Elsewhere it holds until the request expires.
+/// Finds the rejection that applies. A rejection is final at the place in a run where it was given. Elsewhere
+/// it applies until its request expires.
 fn rejection(view: &View, bound: &Binding, existing: Option<&Approval>) -> Step<Option<Approval>> {
     let is_rejected = |approval: &Approval| approval.status == ApprovalStatus::Rejected;
     match existing {
@@ -211,14 +212,17 @@ fn open(
     demands: Vec<Demand>,
     overtaken: Option<Approval>,
 ) -> Step<Approval> {
-    let (seam, scope, now) = (input.seam(), &tx.actor.scope, tx.view.now);
+    let seam = input.seam();
+    let scope = &tx.actor.scope;
+    let now = tx.view.now;
     let lasts = tx.context.config.approvals.expires_after.and_then(|lasts| TimeDelta::from_std(lasts).ok());
     // An approver's edit stays in force, so the new request shows it as one too.
     let (args, edited_args) = match overtaken {
         Some(Approval { args, edited_args: Some(edited), .. }) => (args, Some(edited)),
         _ => (input.args().clone(), None),
     };
-    // No other request has this place in the log, and nobody without the secret can guess the digest.
+    // The id is unique because no other request has this position in the log, and unguessable without the
+    // store's secret.
     let unique = tx.pseudonyms().keyed("approval", &[&tx.view.next_seq().to_string(), &now.to_rfc3339()]);
     let provenance = input.json().get("provenance").and_then(|traced| Provenance::deserialize(traced).ok());
     let approval = Approval {
@@ -257,10 +261,6 @@ fn open(
     Ok(approval)
 }
 
-pub(super) fn close(tx: &mut GateTx<'_>, approval: Approval) -> Step<()> {
-    save_with_record(tx, Approval { status: ApprovalStatus::Closed, ..approval }, "closed", Value::Null)
-}
-
 /// Closes the open requests at these places in a run.
 pub(super) fn close_at(tx: &mut GateTx<'_>, places: &[String]) -> Step<()> {
     tx.view.require(places.iter().cloned().map(Key::ApprovalAt))?;
@@ -272,8 +272,8 @@ pub(super) fn close_at(tx: &mut GateTx<'_>, places: &[String]) -> Step<()> {
     Ok(())
 }
 
-/// Gives back the approval of a `call` that had no effect. If that is only the word of
-/// `witness`, it must not be the requester's, who could have one approval pay many times.
+/// Restores the approval of a `call` that had no effect. If the only evidence is a statement by `witness`,
+/// that person must not be the requester, who could otherwise use one approval for many payments.
 pub(super) fn give_back(tx: &mut GateTx<'_>, call: &Call, witness: Option<&Principal>) -> Step<()> {
     let spent = call.attempt.approval.as_deref().map(|id| tx.view.approval(id)).transpose()?.flatten();
     let Some(mut approval) = spent.filter(|spent| spent.status == ApprovalStatus::Used) else {
@@ -287,51 +287,10 @@ pub(super) fn give_back(tx: &mut GateTx<'_>, call: &Call, witness: Option<&Princ
     save_with_record(tx, approval, "restored", Value::Null)
 }
 
-pub(super) fn save(tx: &mut GateTx<'_>, approval: Approval) {
-    let (known, next) = (tx.view.known_approval(&approval.id), tx.view.next_seq());
-    let is_answered_now = |row: &ApprovalRow| {
-        let before = row.approval.status;
-        before != approval.status
-            && (before == ApprovalStatus::Pending || approval.status == ApprovalStatus::Rejected)
-    };
-    let row = ApprovalRow {
-        seq: known.map_or(next, |row| row.seq),
-        answered: known.filter(|row| !is_answered_now(row)).map_or(next, |row| row.answered),
-        requester: tx.pseudonyms().principal(&approval.principal),
-        approval,
-    };
-    tx.view.changes.approvals.push(Arc::new(row));
-}
-
-/// The actor's record about `approval`, which is filed under the requester's tenant and session.
-pub(super) fn entry_about(tx: &GateTx<'_>, approval: &Approval, status: &str) -> Entry {
-    let requester = &approval.principal;
-    Entry {
-        tenant: tx.pseudonyms().tenant(&requester.tenant),
-        session: approval.session.as_ref().map(|session| tx.pseudonyms().session(requester, session)),
-        run: approval.run.clone(),
-        tool: approval.tool.clone(),
-        seam: Some(approval.seam),
-        approval: Some(approval.id.clone()),
-        ..tx.actor.entry(Kind::Approval, Some(status))
-    }
-}
-
-pub(super) fn save_with_record(
-    tx: &mut GateTx<'_>,
-    approval: Approval,
-    status: &str,
-    payload: Value,
-) -> Step<()> {
-    let entry = entry_about(tx, &approval, status);
-    save(tx, approval);
-    tx.record(entry, &payload)
-}
-
-/// Closes open requests that nothing will come back for.
+/// Closes open requests that no call or run will return to.
 pub(crate) enum CloseApprovals {
-    /// Those at the model seams of the actor's step, and with `delegated` those of the agents that
-    /// its run has handed tasks to.
+    /// The requests at the model seams of the actor's step. If `delegated` is set, also those of the agents
+    /// that its run has delegated to.
     OfStep {
         delegated: bool,
     },

@@ -8,7 +8,7 @@ use crate::chain::{Finding, combine};
 use crate::contract::{Seam, Verdict};
 use crate::ledger::{Account, Budget, Charge, Key, remaining};
 
-/// A charge that is dated at most this far ahead of the clock is never taken for a clock's mistake.
+/// A charge that is dated at most this far ahead of the clock is never treated as a clock error.
 const CLOCK_TOLERANCE_MICROS: i64 = 60_000_000;
 
 /// One account, in the window that was open when a command was prepared.
@@ -63,7 +63,9 @@ impl Meter {
 
     /// What the model is told of a charge that does not fit.
     fn shortfall(&self, left: Decimal, amount: Decimal, hides_figures: bool) -> Finding {
-        let (name, limit, period) = (&self.account.budget, self.limit(), self.budget.period());
+        let name = &self.account.budget;
+        let limit = self.limit();
+        let period = self.budget.period();
         let reason = match hides_figures || self.rule_limit.is_some() {
             true => format!("the budget {name} does not have enough left for this call"),
             false => {
@@ -100,7 +102,8 @@ impl Meter {
     }
 
     pub(super) fn remaining(&self, tx: &mut GateTx<'_>) -> Step<Decimal> {
-        // A new offset is saved even if nothing is drawn, or the latest charge would stay "now" for ever.
+        // Save a new offset even if nothing is drawn. Otherwise the latest charge would count as "now" for
+        // ever.
         let offset = self.clock_offset(tx.view)?;
         if offset != 0
             && tx.view.last_charge(&self.account.id)?.is_some_and(|last| last.clock_offset != offset)
@@ -120,7 +123,8 @@ impl Meter {
                 (now, amount)
             }
         };
-        let (account, call) = (self.account.id.clone(), call.map(String::from));
+        let account = self.account.id.clone();
+        let call = call.map(String::from);
         tx.view.changes.charges.push(Charge {
             account,
             at,
@@ -165,8 +169,8 @@ pub(super) fn draw(tx: &mut GateTx<'_>, draws: &[Draw], call: Option<&str>) -> S
     draws.try_for_each(|Draw { meter, amount }| meter.charge(tx, call, *amount))
 }
 
-/// Gives back what `call` last drew from each account, in the window in which it was drawn.
-/// An earlier charge is that of a read which failed and was tried again, and it stays.
+/// Refunds the latest charge of `call` to each account, in the window in which it was made. An earlier charge
+/// belongs to a read that failed and was retried, and is not refunded.
 pub(super) fn refund(tx: &mut GateTx<'_>, call: &str) -> Step<()> {
     let mut charges = tx.view.open_charges(call)?;
     charges.sort_by(|a, b| a.account.cmp(&b.account).then(b.at.cmp(&a.at)));
@@ -207,12 +211,13 @@ impl Command for Balances {
     }
 }
 
-/// Follows a logged decision on a scratch store, and gives the findings with the budgets' own.
+/// Replays a logged decision on a scratch store. Returns the policies' findings together with those of the
+/// budgets.
 pub(crate) struct Replay {
     pub judged: Judged,
     /// The call's id and its price, if it would have been sent.
     pub dispatch: Option<(String, Price)>,
-    /// Whether it was allowed then. What happened is history, whatever the policies say now.
+    /// Whether it was allowed at the time. Its effects are replayed whatever the policies say now.
     pub went_ahead: bool,
     /// Whether an earlier decision about the same effect has gone ahead.
     pub is_repeat: bool,

@@ -20,7 +20,7 @@ const FINDINGS_VALID_FOR: TimeDelta = TimeDelta::seconds(5);
 /// The policies' findings, and all that they depend on.
 pub(crate) struct Judged {
     pub input: Arc<Input>,
-    /// The gate's own refusals are among them, where they need nothing from the ledger.
+    /// The findings include those of the gate's own refusals that need nothing from the ledger.
     pub findings: Vec<Finding>,
     pub edits: Vec<EditNote>,
     /// Whether any policy was asked.
@@ -37,7 +37,7 @@ pub(crate) struct Judged {
 /// A verdict, and the approval that it rests on.
 pub(super) struct Ruling {
     pub decision: Decision,
-    /// The pauses that did not count.
+    /// The keys of the pauses that were approved or waived.
     pub approved: BTreeSet<String>,
     /// The request that a pause waits for, that an allow has used, or that was rejected.
     pub approval: Option<Approval>,
@@ -53,7 +53,7 @@ pub(crate) struct DecisionPayload<Document = Value> {
     pub asked: bool,
     pub edits: Vec<EditNote>,
     pub findings: Vec<Finding>,
-    /// The keys of the pauses that did not count.
+    /// The keys of the pauses that were approved or waived.
     pub approved: BTreeSet<String>,
     /// The requests whose standing approvals passed some of those.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -92,7 +92,7 @@ impl Judged {
         self.findings.iter().any(|finding| !finding.shadow && finding.pause_key().is_some())
     }
 
-    /// The findings, if the policies would still find the same.
+    /// Returns the findings, or interrupts the command as stale if anything that they depend on has changed.
     pub(super) fn current_findings(&self, tx: &GateTx<'_>) -> Step<Vec<Finding>> {
         if let PolicySource::Store(loaded) = &tx.context.policy_source
             && tx.view.published_bundle()? != loaded.as_deref()
@@ -113,7 +113,7 @@ impl Judged {
         Ok(self.findings.clone())
     }
 
-    /// The verdict where nothing can wait for approval, so that a pause stays a pause.
+    /// The verdict for a decision that cannot wait for approval. A pause stays a pause, and opens no request.
     pub(super) fn without_approval(&self, findings: Vec<Finding>) -> Ruling {
         let approved = BTreeSet::new();
         let decision = combine(self.input.seam(), self.input.tool(), findings, &approved);
@@ -178,13 +178,18 @@ pub(crate) struct Screen {
     pub judged: Judged,
     /// `None` if the tool is not declared.
     pub tool: Option<String>,
-    /// Whether the text is no result, but a remark such as a progress message, of which nothing is kept.
-    pub is_aside: bool,
+    /// Whether the text is a notification, such as a progress message, rather than a result. Policies
+    /// remember nothing from a notification.
+    pub is_notification: bool,
 }
 
 impl Screen {
     fn about(&self) -> Entry {
-        Entry { tool: self.tool.clone(), status: self.is_aside.then(|| "aside".into()), ..Entry::default() }
+        Entry {
+            tool: self.tool.clone(),
+            status: self.is_notification.then(|| "aside".into()),
+            ..Entry::default()
+        }
     }
 }
 
@@ -206,7 +211,7 @@ impl Command for Screen {
     fn apply(&self, tx: &mut GateTx<'_>) -> Step<Decision> {
         let ruling = self.judged.without_approval(self.judged.current_findings(tx)?);
         log(tx, &self.judged, &ruling, self.about())?;
-        if ruling.decision.verdict == Verdict::Allow && !self.is_aside {
+        if ruling.decision.verdict == Verdict::Allow && !self.is_notification {
             session::remember(tx, &ruling.decision);
             tenant_state::remember(tx, &ruling.decision);
         }

@@ -5,10 +5,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Command, Context, GateTx, Learned, Scope, Step, session};
+use super::Scope;
 use crate::audit::{Entry, Kind};
 use crate::contract::json;
-use crate::ledger::Key;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Event {
@@ -19,7 +18,7 @@ pub(crate) struct Event {
     pub news: SessionNews,
 }
 
-/// What a command adds to its session before an event, and so is not in the store yet.
+/// What a command adds to its session before an event. It is not in the store yet when `on_event` is asked.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct SessionNews {
     pub tool_ran: Option<String>,
@@ -53,7 +52,7 @@ impl AlertStatus {
 }
 
 impl Event {
-    /// The actor's own event, for a record and the gist of its payload.
+    /// The actor's own event for a record. `payload` needs only the fields that `on_event` sees.
     pub(super) fn of(entry: &Entry, payload: &Value) -> Self {
         let reported =
             |field| payload.get(field).filter(|_| entry.kind == Kind::Event).and_then(Value::as_str);
@@ -85,43 +84,5 @@ impl PartialEq for Event {
             (one, other) => one.is_none() && other.is_none(),
         };
         same_owner && self.fields == other.fields && self.news == other.news
-    }
-}
-
-/// Notes what the session has learned, and then appends a record if there is one.
-#[derive(Default)]
-pub(crate) struct Log {
-    pub learned: Learned,
-    pub record: Option<(Entry, Value)>,
-}
-
-impl Log {
-    pub(crate) fn record(entry: Entry, payload: Value) -> Self {
-        Self { learned: Learned::default(), record: Some((entry, payload)) }
-    }
-}
-
-impl Command for Log {
-    type Reply = ();
-
-    fn keys(&self, context: &Context) -> Vec<Key> {
-        self.learned.keys(context)
-    }
-
-    fn likely_events(&self) -> Vec<Event> {
-        let event = |(entry, payload): &(Entry, Value)| Event {
-            news: self.learned.news.clone(),
-            ..Event::of(entry, payload)
-        };
-        self.record.iter().map(event).collect()
-    }
-
-    fn bytes(&self) -> usize {
-        self.learned.bytes()
-    }
-
-    fn apply(&self, tx: &mut GateTx<'_>) -> Step<()> {
-        session::learn(tx, &self.learned)?;
-        self.record.as_ref().map_or(Ok(()), |(entry, payload)| tx.record(entry.clone(), payload))
     }
 }

@@ -23,12 +23,14 @@ pub(crate) struct EvidenceTerms {
 impl EvidenceTerms {
     /// `None` if the tool's calls get no records of evidence.
     pub(crate) fn of(tool: &ToolSpec) -> Option<Self> {
-        let (fields, subjects) = (tool.evidence.clone(), tool.subjects.clone());
+        let fields = tool.evidence.clone();
+        let subjects = tool.subjects.clone();
         (!fields.is_empty() || !subjects.is_empty()).then_some(Self { fields, subjects })
     }
 
-    /// The payload that keeps those fields of a policy's `input`, and who asked. Its digests of the subjects
-    /// let a hold or an erasure find the call once nothing else of it is left.
+    /// The evidence payload: the declared fields of a policy's `input`, and the requester. It includes
+    /// digests of the data subjects, so that a legal hold or an erasure can find the call after everything
+    /// else is erased.
     pub(crate) fn payload(&self, input: &Value, pseudonyms: &Pseudonyms) -> Value {
         let paths: Vec<_> =
             self.fields.iter().map(String::as_str).chain(["principal.id", "principal.tenant"]).collect();
@@ -43,12 +45,13 @@ impl EvidenceTerms {
     }
 }
 
-/// `id` is normalised.
+/// The digest of a data subject. `id` must already be normalised.
 pub(crate) fn subject_digest(pseudonyms: &Pseudonyms, tenant: &str, kind: &str, id: &str) -> String {
     pseudonyms.keyed("subject", &[tenant, kind, id])
 }
 
-/// Each approver has a record to themselves, so that erasing one of them takes nothing else.
+/// The evidence payload for one approver. Each has a separate record, so that erasing one of them erases
+/// nothing else.
 pub(crate) fn of_approver(name: &str) -> Value {
     json!({"by": {"id": name}})
 }
@@ -63,7 +66,8 @@ pub(super) fn log(tx: &mut GateTx<'_>, about: &Entry, payload: &Value, ruling: &
     let standing =
         ruling.standing.iter().filter_map(|id| tx.view.known_approval(id)).map(|row| &row.approval);
     for vote in ruling.approval.iter().chain(standing).flat_map(|approval| &approval.votes) {
-        let (principal, identity) = (Some(tx.pseudonyms().principal(&vote.by)), Some(vote.by.identity));
+        let principal = Some(tx.pseudonyms().principal(&vote.by));
+        let identity = Some(vote.by.identity);
         let entry = Entry { principal, identity, token: None, ..entry("approver") };
         records.push((entry, json::text(&of_approver(&vote.by.id))));
     }

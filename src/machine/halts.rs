@@ -16,7 +16,8 @@ pub(super) fn refusals(tx: &GateTx<'_>, principal: &Principal, tool: Option<&str
         HaltTarget::Agent(id) => {
             let scope = &tx.actor.scope;
             let configured = &tx.context.config.agent;
-            // Whichever token started it, a run of our own has the configured agent's prompt and model.
+            // A run of Seamgate's own agent uses the configured agent's prompt and model, whichever token
+            // started it.
             let is_own_run = scope.run.is_some() && scope.hosting.is_none();
             id == scope.token_agent().unwrap_or(configured)
                 || is_own_run && id == configured

@@ -7,13 +7,16 @@
 mod actor;
 mod admit;
 mod answers;
+mod approval_rows;
 mod approvals;
 mod budgets;
 mod decision;
 mod events;
 pub(crate) mod evidence;
 mod halts;
+mod log;
 mod model;
+mod outcome;
 mod preview;
 mod recovery;
 mod release;
@@ -35,11 +38,13 @@ pub(crate) use answers::{Answer, LogDue, Reply as ApproverReply, no_such_request
 pub(crate) use approvals::CloseApprovals;
 pub(crate) use budgets::{Balances, Draw, Meter, Price, Refund, Replay};
 pub(crate) use decision::{DecisionPayload, Judged, Screen, held_field};
-pub(crate) use events::{AlertStatus, Event, Log, RaisedAlert, SessionNews};
+pub(crate) use events::{AlertStatus, Event, RaisedAlert, SessionNews};
 pub(crate) use halts::{LiftHalt, SetHalt};
+pub(crate) use log::Log;
 pub(crate) use model::{ModelTurn, ModelVerdict};
+pub(crate) use outcome::no_such_call;
 pub(crate) use preview::{MayLookUp, Preview};
-pub(crate) use recovery::{Abandon, BeginProbe, Expire, ProbeAnswer, Resolve, no_such_call};
+pub(crate) use recovery::{Abandon, BeginProbe, Expire, ProbeAnswer, Resolve};
 pub(crate) use release::{Release, ReleaseStored, released_before};
 pub(crate) use request_id::RequestId;
 pub(crate) use result::Trace;
@@ -59,7 +64,7 @@ use crate::ledger::{ApprovalRules, Bundle, Key, Pseudonyms, Subscriptions, Tenan
 pub(crate) trait Command: Send + Sync + 'static {
     type Reply: Send + 'static;
 
-    /// Whether it goes ahead of other commands, because it stops work or ends it.
+    /// Whether the command goes ahead of others in the queue, because it stops or settles work.
     const IS_URGENT: bool = false;
 
     /// The rows that it usually reads, so that one round trip loads those of a whole batch.
@@ -77,7 +82,8 @@ pub(crate) trait Command: Send + Sync + 'static {
         0
     }
 
-    /// It may be called several times, and whatever it changed is undone unless it returns `Ok`.
+    /// Applies the command. This may be called several times, and its changes are undone unless it returns
+    /// `Ok`.
     fn apply(&self, tx: &mut GateTx<'_>) -> Step<Self::Reply>;
 }
 

@@ -13,11 +13,12 @@ use crate::ledger::{Binding, Key};
 pub(crate) struct ModelTurn {
     pub judged: Judged,
     pub bound: Binding,
-    /// Whether it is no step of a run, so that nothing can wait for approval and a pause refuses it.
-    pub is_aside: bool,
+    /// Whether this is an auxiliary request, and not a step of a run. It cannot wait for approval, so a pause
+    /// refuses it.
+    pub is_auxiliary: bool,
     /// The budgets of tokens or cost that must have something left.
     pub budgets: Vec<Meter>,
-    /// What a reply cost. That is known only afterwards, so it may pass the limit.
+    /// What a reply cost. The cost is known only afterwards, so it may exceed the limit.
     pub usage: Vec<Draw>,
     pub learned: Learned,
 }
@@ -30,7 +31,7 @@ pub(crate) enum ModelVerdict {
 
 impl ModelTurn {
     fn about(&self) -> Entry {
-        Entry { status: self.is_aside.then(|| "aside".into()), ..Entry::default() }
+        Entry { status: self.is_auxiliary.then(|| "aside".into()), ..Entry::default() }
     }
 }
 
@@ -60,23 +61,24 @@ impl Command for ModelTurn {
         findings.extend(halts::refusals(tx, &tx.actor.scope.principal, None)?);
         for meter in &self.budgets {
             if meter.remaining(tx)?.is_zero() {
-                let (name, budget) = (&meter.account.budget, &meter.budget);
+                let name = &meter.account.budget;
+                let budget = &meter.budget;
                 let reason = format!("the budget {name} of {} {} is spent", meter.limit(), budget.period());
                 findings.push(Finding::over_budget(name, reason));
             }
         }
-        // A host sends a held reply again once it is approved, and it has been paid for already.
+        // A host sends a paused reply again once it is approved. Its tokens were charged the first time.
         if tx.actor.scope.hosting.is_none()
             || approvals::find_outside_runs(tx.view, &bound.request)?.is_none()
         {
             budgets::draw(tx, &self.usage, None)?;
         }
 
-        let ruling = if self.is_aside {
+        let ruling = if self.is_auxiliary {
             judged.without_approval(findings)
         } else {
             let existing = approvals::find(tx.view, bound)?;
-            let terms = ApprovalTerms::of_held_text(bound, existing);
+            let terms = ApprovalTerms::of_paused_text(bound, existing);
             approvals::decide(tx, judged, findings, terms)?
         };
         decision::log(tx, judged, &ruling, self.about())?;

@@ -4,7 +4,7 @@ use super::{Command, Context, GateTx, Judged, Price, Step, ToolTerms};
 use crate::chain::{Decision, Finding};
 use crate::ledger::Key;
 
-/// The halts and held definitions that keep a tool's look-ups from being made.
+/// Finds the halts and unreviewed tool definitions that stop a tool's look-ups from running.
 pub(crate) struct MayLookUp(pub ToolTerms);
 
 impl Command for MayLookUp {

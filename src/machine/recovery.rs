@@ -4,43 +4,14 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::settle::{log_outcome, outcome_entry};
+use super::outcome::{expire_if_dead, is_running, log_outcome, no_such_call};
 use super::{
-    CallResult, CallStatus, Command, Context, GateTx, Learned, RequestId, Scope, Step, ToolTerms, approvals,
-    halts, session,
+    CallResult, CallStatus, Command, Context, GateTx, Learned, RequestId, Step, ToolTerms, approvals, halts,
+    session,
 };
 use crate::audit::{Entry, Kind};
 use crate::contract::Error;
-use crate::contract::text::clipped;
-use crate::ledger::{Bearer, Call, CallState, Key, StoredBody};
-
-pub(crate) fn no_such_call(id: &str) -> Error {
-    Error::usage(format!(
-        "there is no call {}; `seamgate effects list` shows those to resolve",
-        clipped(id, 80)
-    ))
-}
-
-/// The call, no longer in flight if its lease has ended.
-pub(super) fn expire_if_dead(tx: &mut GateTx<'_>, call: Arc<Call>) -> Step<Arc<Call>> {
-    if call.state != CallState::InFlight {
-        return Ok(call);
-    }
-    match call.attempt.hosted_until {
-        Some(until) if tx.view.now < until => Ok(call),
-        // Only what may have moved money goes to a person.
-        Some(_) if call.key.is_none() && tx.view.open_charges(&call.id)?.is_empty() => {
-            lapse(tx, &call, CallState::Unsettled)
-        }
-        None if is_running(tx, &call)? => Ok(call),
-        _ => lapse(tx, &call, CallState::Unknown),
-    }
-}
-
-/// Whether a process of ours is still working on the latest attempt, as a tool that timed out may be.
-fn is_running(tx: &GateTx<'_>, call: &Call) -> Step<bool> {
-    call.runner_lease().map_or(Ok(false), |lease| tx.view.is_held(&lease))
-}
+use crate::ledger::{Call, CallState, Key, StoredBody};
 
 fn expire_all(tx: &mut GateTx<'_>, calls: Vec<Arc<Call>>) -> Step<Vec<Arc<Call>>> {
     let key =
@@ -49,37 +20,12 @@ fn expire_all(tx: &mut GateTx<'_>, calls: Vec<Arc<Call>>) -> Step<Vec<Arc<Call>>
     calls.into_iter().map(|call| expire_if_dead(tx, call)).collect()
 }
 
-/// Records that nobody is left to settle `call`. The actor only noticed that, and has no part in it.
-pub(super) fn lapse(tx: &mut GateTx<'_>, call: &Call, state: CallState) -> Step<Arc<Call>> {
-    let call = tx.save_call(Call { state, ..call.clone() });
-    let attempt = &call.attempt;
-    let is_own = attempt.principal == tx.actor.principal
-        && attempt.session == tx.actor.session
-        && attempt.agent.as_deref() == tx.actor.scope.token_agent();
-    let bearer = |id: &String| Bearer { id: id.clone(), name: String::new(), agent: attempt.agent.clone() };
-    let owner = call.body().filter(|_| !is_own).map(|body| Scope {
-        session: body.session.clone(),
-        run: attempt.run.clone(),
-        bearer: attempt.token.as_ref().map(bearer).map(Arc::new),
-        ..Scope::of(Arc::clone(&body.principal))
-    });
-    let entry = Entry {
-        principal: Some(attempt.principal.clone()),
-        identity: None,
-        token: attempt.token.clone(),
-        ..outcome_entry(tx, &call)
-    };
-    let entry = if is_own { entry } else { Entry { agent: attempt.agent.clone(), parent: None, ..entry } };
-    tx.record_about(owner, entry, &json!({"source": if call.is_hosted() { "host" } else { "lease" }}))?;
-    Ok(call)
-}
-
 /// The call with this id, unless it is another tenant's.
 fn visible_call(tx: &GateTx<'_>, id: &str) -> Step<Option<Arc<Call>>> {
     Ok(tx.view.call(id)?.filter(|call| tx.actor.sees_call(call)))
 }
 
-/// Ends those of these calls whose leases have ended, and gives the calls as they then are.
+/// Expires those of the listed calls whose leases have ended, and returns all the calls in their new states.
 pub(crate) struct Expire(pub Vec<String>);
 
 impl Command for Expire {
@@ -104,7 +50,7 @@ pub(crate) struct BeginProbe {
 
 pub(crate) enum ProbeAnswer {
     Permitted {
-        /// Whether nothing of ours is still working on the attempt.
+        /// Whether every Seamgate process has stopped working on the attempt.
         has_stopped: bool,
     },
     Refused(String),
@@ -142,7 +88,8 @@ impl Command for BeginProbe {
             tool: Some(call.tool.clone()),
             ..tx.actor.entry(Kind::Event, Some("probe"))
         };
-        // `on_event` rules take a record of this kind for a host's own, so they are not shown it.
+        // `on_event` is not shown this record, because rules treat records of this kind as events that a host
+        // reported.
         let credential = &self.tool.credential;
         let payload =
             json!({"name": "probe", "message": "", "principal": principal, "credential": credential});
@@ -151,7 +98,7 @@ impl Command for BeginProbe {
     }
 }
 
-/// Records a probe's or a person's word on one attempt whose outcome is unknown.
+/// Records a probe's or a person's resolution of one attempt whose outcome is unknown.
 pub(crate) struct Resolve {
     pub call: String,
     pub attempt: u32,
@@ -163,7 +110,7 @@ pub(crate) struct Resolve {
     pub credential: Option<String>,
     /// The result that a person gave, after masking, for the log.
     pub result: Option<String>,
-    /// How that person knows, or an empty string.
+    /// The evidence that the person gives, or an empty string.
     pub reason: String,
 }
 
@@ -176,7 +123,8 @@ impl Command for Resolve {
     }
 
     fn apply(&self, tx: &mut GateTx<'_>) -> Step<()> {
-        let (id, by) = (&self.call, &tx.actor.scope.principal);
+        let id = &self.call;
+        let by = &tx.actor.scope.principal;
         if !self.by_probe {
             tx.context.config.approvals.check_identity(by)?;
         }
@@ -185,7 +133,8 @@ impl Command for Resolve {
         let problem = if stored.state != CallState::Unknown {
             Some(format!("cannot be resolved: its state is \"{}\", not \"unknown\"", stored.state.in_words()))
         } else if stored.attempt.number != self.attempt {
-            let (named, latest) = (self.attempt, stored.attempt.number);
+            let named = self.attempt;
+            let latest = stored.attempt.number;
             Some(match (1..latest).contains(&named) {
                 true => format!(
                     "has been sent again since attempt {named}; check the other system again, and answer for attempt {latest}"
@@ -213,7 +162,8 @@ impl Command for Resolve {
             }),
         };
         let mut call = Call { state, body, ..Call::clone(&stored) };
-        // "Did not happen" covers the attempts that were sent again, so a late "done" from one is an alert.
+        // "Did not happen" also covers the earlier attempts that were resent, so that a late "done" from one
+        // of them raises an alert.
         if !self.happened {
             let resent = call.earlier.iter_mut().filter(|attempt| attempt.state == CallState::Unknown);
             resent.for_each(|attempt| attempt.state = CallState::DidNotHappen);
@@ -230,7 +180,7 @@ impl Command for Resolve {
     }
 }
 
-/// Closes a call of a run that will not go on, and says truthfully whether it ran.
+/// Closes a call whose run will not continue. The reply says whether the call ran.
 pub(crate) struct Abandon {
     pub request: RequestId,
     pub why: String,
@@ -251,7 +201,7 @@ impl Command for Abandon {
         approvals::close_at(tx, &self.request.places())?;
         let has_begun = self.request.call(tx)?.is_some_and(|call| call.state == CallState::Suspended);
         let fate = if has_begun { "STOPPED part of the way through" } else { "NOT RUN" };
-        Ok(match self.request.standing_call(tx)? {
+        Ok(match self.request.existing_call(tx)? {
             Some(call) => CallResult::without_result(&call),
             None => CallResult::new(CallStatus::Failed, format!("{fate}: {}", self.why)),
         })

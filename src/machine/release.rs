@@ -37,7 +37,7 @@ struct Released<'a> {
     edited_args: Option<&'a str>,
 }
 
-/// What a text is to its call.
+/// Where the text that is being released came from.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Source {
     /// The latest attempt has just been settled with it.
@@ -68,7 +68,8 @@ impl Release {
         self.judged.bytes() + self.learned.bytes()
     }
 
-    /// Decides and records, and notes on `call` whom its result has reached. `findings` are current.
+    /// Decides and records the verdict, and notes on `call` who has received its result. `findings` must have
+    /// been checked for staleness.
     pub(super) fn decide(
         &self,
         tx: &mut GateTx<'_>,
@@ -82,7 +83,7 @@ impl Release {
         // Only a stored result can wait for approval. A pause withholds any other text.
         let ruling = if is_result && !self.is_observed {
             let existing = approvals::find(tx.view, bound)?;
-            let terms = ApprovalTerms::of_held_text(bound, existing);
+            let terms = ApprovalTerms::of_paused_text(bound, existing);
             approvals::decide(tx, judged, findings, terms)?
         } else {
             judged.without_approval(findings)
@@ -131,8 +132,8 @@ impl Release {
     }
 }
 
-/// The stored result, if this very request has been given this very text before. Its record stands,
-/// so the result needs no new one.
+/// Returns the stored result if the same request has already been given the same text. The earlier decision
+/// record covers it, so no new record is needed.
 pub(crate) fn released_before(
     pseudonyms: &Pseudonyms,
     actor: &Actor,
@@ -151,7 +152,7 @@ pub(crate) fn released_before(
 }
 
 impl Released<'_> {
-    /// The words that the model reads.
+    /// Builds the result, with the message that the model reads.
     fn tell(&self, call: &Call, state: CallState) -> CallResult {
         let text = self.text;
         let mut result = match state {
@@ -197,14 +198,15 @@ impl Command for ReleaseStored {
     fn apply(&self, tx: &mut GateTx<'_>) -> Step<CallResult> {
         let gone = || Error::failed(format!("{} is no longer in the store", self.call.id));
         let stored = tx.view.call(&self.call.id)?.ok_or_else(gone)?;
-        // An erasure or another attempt has come in between, and the text is no longer this call's.
+        // The call was erased or sent again after it was read, so the text is no longer its result.
         if stored.body.is_none() || stored.attempt.number != self.call.attempt.number {
             return Ok(CallResult::without_result(&stored));
         }
         let findings = self.release.judged.current_findings(tx)?;
         let mut call = Call::clone(&stored);
         let result = self.release.decide(tx, findings, &mut call, Source::Store)?;
-        let (now, before) = (&call.attempt, &stored.attempt);
+        let now = &call.attempt;
+        let before = &stored.attempt;
         if now.receipt != before.receipt || now.has_written_tenant_state != before.has_written_tenant_state {
             tx.save_call(call);
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{GateTx, Step, recovery};
+use super::{GateTx, Step, outcome};
 use crate::ledger::{Call, CallState, Key};
 
 /// The identity of a request for a call.
@@ -25,26 +25,28 @@ impl RequestId {
         if self.is_in_run { vec![format!("{}.result", self.id), self.id.clone()] } else { Vec::new() }
     }
 
-    /// The call with this id, whether or not it stands.
+    /// The call with this id, even if it is known to have had no effect.
     pub(super) fn call(&self, tx: &GateTx<'_>) -> Step<Option<Arc<Call>>> {
         if self.is_new { Ok(None) } else { tx.view.call(&self.id) }
     }
 
-    /// The call that this very request has already become, or was answered by.
-    pub(super) fn standing_call(&self, tx: &mut GateTx<'_>) -> Step<Option<Arc<Call>>> {
+    /// The call that this request has already become or was answered by, if that call has or may have taken
+    /// effect.
+    pub(super) fn existing_call(&self, tx: &mut GateTx<'_>) -> Step<Option<Arc<Call>>> {
         if self.is_new {
             return Ok(None);
         }
-        let standing = match self.call(tx)?.filter(|call| call.stands()) {
-            None => tx.view.call_by_alias(&self.id)?.filter(|call| call.stands()),
+        let existing = match self.call(tx)?.filter(|call| call.may_have_effect()) {
+            None => tx.view.call_by_alias(&self.id)?.filter(|call| call.may_have_effect()),
             own => own,
         };
-        let Some(call) = standing else { return Ok(None) };
-        // A host that asks for its own attempt again has lost it. Another requester's attempt lives on.
+        let Some(call) = existing else { return Ok(None) };
+        // A host that asks again for its own attempt has lost that attempt. Another requester's attempt is
+        // left running.
         let is_unsettled = matches!(call.state, CallState::InFlight | CallState::Unsettled);
         match is_unsettled && call.is_hosted() && call.request_id() == self.id {
-            true => recovery::lapse(tx, &call, CallState::Unknown).map(Some),
-            false => recovery::expire_if_dead(tx, call).map(Some),
+            true => outcome::lapse(tx, &call, CallState::Unknown).map(Some),
+            false => outcome::expire_if_dead(tx, call).map(Some),
         }
     }
 }

@@ -57,7 +57,7 @@ pub struct Alert {
     /// The rule's id, if its author gave it one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-    /// The rule's title, likewise.
+    /// The rule's title, if its author gave it one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub title: Option<String>,
     /// What it said, or why it failed.
@@ -189,7 +189,7 @@ impl CallResult {
         Self { call: Some(call.id.clone()), ..self }
     }
 
-    /// Puts `trace` before what the result already tells.
+    /// Prepends the decisions and alerts of `trace` to those of the result.
     pub(crate) fn after(mut self, trace: Trace) -> Self {
         self.decisions.splice(..0, trace.decisions);
         self.alerts.splice(..0, trace.alerts);

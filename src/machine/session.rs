@@ -24,11 +24,12 @@ impl History {
     pub(crate) const USER_MESSAGES: &str = "user_messages";
     /// The word before each redaction marker that the model has been shown.
     pub(crate) const LEADS: &str = "masked_after";
-    /// Stands for every word in [`Self::LEADS`], once there are too many to keep. No word has a space.
+    /// A wildcard that replaces the words in [`Self::LEADS`] once there are too many to keep. It is a space,
+    /// which no word contains.
     pub(crate) const ANY_LEAD: &str = " ";
 
-    // Each of these changes whenever its part of the session does. Those parts can be too large to
-    // load again under the lock.
+    // Each of these versions changes whenever its part of the session does. The machine compares versions
+    // because the parts can be too large to load again under the lock.
     pub(crate) const STATE_VERSION: &str = "state_version";
     pub(crate) const MESSAGES_VERSION: &str = "user_messages_version";
     pub(crate) const MARKS_VERSION: &str = "marks_version";
@@ -105,7 +106,7 @@ pub(super) fn learn(tx: &mut GateTx<'_>, Learned { news, marks }: &Learned) -> S
 /// Keeps what the rules behind an allow asked to be remembered.
 pub(super) fn remember(tx: &mut GateTx<'_>, decision: &Decision) {
     let mut has_changed = false;
-    for claim in sound_claims(decision) {
+    for claim in fault_free_claims(decision) {
         if let Claim::Remember { collection, key, value } = claim {
             keep(tx, Part::State, collection, key, value.clone());
             has_changed = true;
@@ -116,15 +117,16 @@ pub(super) fn remember(tx: &mut GateTx<'_>, decision: &Decision) {
     }
 }
 
-/// The claims of the enforced rules that have no fault. Only an observed call goes ahead with a fault,
-/// which may be an objection to a value that was to be remembered.
-pub(super) fn sound_claims(decision: &Decision) -> impl Iterator<Item = &Claim> {
+/// The claims of the enforced rules that have no fault. Only an observed call goes ahead despite a fault, and
+/// the fault may be about the very value that was to be remembered.
+pub(super) fn fault_free_claims(decision: &Decision) -> impl Iterator<Item = &Claim> {
     let faults = decision.enforced().filter(|finding| matches!(finding.claim, Claim::Fault { .. }));
     let faulty: BTreeSet<_> = faults.map(|fault| &fault.rule).collect();
     decision.enforced().filter(move |finding| !faulty.contains(&finding.rule)).map(|finding| &finding.claim)
 }
 
-/// Keeps where markers stood in what the model is to read, so that a copy is known from a remark.
+/// Stores the word before each redaction marker that the model is to read. That later tells a copied marker
+/// from one that is only mentioned.
 pub(super) fn note_leads(tx: &mut GateTx<'_>, shown: &BTreeSet<String>) -> Step<()> {
     if shown.is_empty() {
         return Ok(());
@@ -149,7 +151,8 @@ fn update_history(
     Ok(())
 }
 
-/// A counter would start again after an erasure, and could then repeat a version that someone read.
+/// A version made from the log position and the time. A counter would restart after an erasure, and could
+/// then repeat a version that someone had read.
 pub(super) fn new_version(tx: &GateTx<'_>) -> String {
     format!("{}.{}", tx.view.next_seq(), tx.view.now.timestamp_micros())
 }

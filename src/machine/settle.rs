@@ -5,12 +5,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::events::SessionNews;
+use super::outcome::{log_outcome, no_such_call};
 use super::release::Source;
 use super::session::{self, History, history_key};
-use super::{
-    Alert, CallResult, Command, Context, Event, GateTx, Learned, Release, Step, approvals, budgets,
-    no_such_call,
-};
+use super::{Alert, CallResult, Command, Context, Event, GateTx, Learned, Release, Step, approvals};
 use crate::audit::{Entry, Kind};
 use crate::chain::GATE;
 use crate::contract::json;
@@ -19,9 +17,9 @@ use crate::ledger::{Call, CallState, Key, StoredBody};
 pub(crate) struct Settle {
     pub call: String,
     pub attempt: u32,
-    /// Whether the settlement named no attempt, and could also belong to an earlier one.
+    /// Whether the settlement gave no attempt number, and so could also belong to an earlier attempt.
     pub is_ambiguous: bool,
-    /// The state that the attempt has reached, by its requester's word.
+    /// The state that the requester reports for the attempt.
     pub reported: CallState,
     /// The call's body, now with the result.
     pub body: Arc<StoredBody>,
@@ -72,7 +70,8 @@ impl Command for Settle {
         let findings = self.release.judged.current_findings(tx)?;
         let mut call = Call::clone(&stored);
 
-        // Taken for this attempt, an earlier one's failure would free the key while this one pays.
+        // The failure may be an earlier attempt's. Applying it to this attempt would free the business key
+        // while this attempt may be paying.
         if self.is_ambiguous && self.reported != CallState::Done {
             let mut result =
                 self.release.decide(tx, findings, &mut call, Source::Ignored(CallState::Unknown))?;
@@ -100,7 +99,8 @@ impl Command for Settle {
 }
 
 impl Settle {
-    /// The attempt has been settled, resolved or replaced, and is `recorded` so. No state changes.
+    /// Answers a settlement of an attempt that has already been settled, resolved or replaced, and whose
+    /// state is `recorded`. No state changes.
     fn too_late(&self, tx: &mut GateTx<'_>, call: Arc<Call>, recorded: CallState) -> Step<Settled> {
         if tx.actor.scope.hosting.is_none() {
             if self.reported == call.state {
@@ -118,7 +118,8 @@ impl Settle {
             return Ok(Settled::Before(call));
         }
         let findings = self.release.judged.current_findings(tx)?;
-        // Its key and budget have been given back, so someone must hear that it ran after all.
+        // The call's business key and budget have been given back, so an operator must learn that it ran
+        // after all.
         if recorded == CallState::DidNotHappen && self.reported == CallState::Done {
             self.raise_late_alert(tx, &call, recorded)?;
         }
@@ -130,8 +131,9 @@ impl Settle {
         let mut result =
             self.release.decide(tx, findings, &mut Call::clone(&call), Source::Ignored(state))?;
         // A model that read only "no effect" might try to have the same effect in another way.
-        if state == CallState::DidNotHappen && call.stands() {
-            let (number, now) = (self.attempt, call.state.in_words());
+        if state == CallState::DidNotHappen && call.may_have_effect() {
+            let number = self.attempt;
+            let now = call.state.in_words();
             result.message += &format!(
                 "\nThat was attempt {number}. The call has been sent again since, and its state is \"{now}\"."
             );
@@ -140,8 +142,9 @@ impl Settle {
     }
 
     fn raise_late_alert(&self, tx: &mut GateTx<'_>, call: &Call, recorded: CallState) -> Step<()> {
-        let (rule, reported, recorded) =
-            (format!("{GATE}:late"), self.reported.in_words(), recorded.in_words());
+        let rule = format!("{GATE}:late");
+        let reported = self.reported.in_words();
+        let recorded = recorded.in_words();
         let message = format!(
             "{} answered \"{reported}\" after it had been recorded as \"{recorded}\"; check the other system",
             call.id
@@ -172,39 +175,7 @@ fn awaits(call: &Call, attempt: u32) -> bool {
     call.attempt.number == attempt && call.awaits_an_answer()
 }
 
-/// Records the state that `call` has reached, and gives back the budget of one that had no effect.
-/// `about` may name the credential of a probe, or say that the answer was an error.
-pub(super) fn log_outcome(tx: &mut GateTx<'_>, call: &Call, about: Entry, payload: &Value) -> Step<()> {
-    if matches!(call.state, CallState::DidNotHappen | CallState::Suspended) {
-        budgets::refund(tx, &call.id)?;
-    }
-    let by_hand = payload.get("source").is_some_and(|source| source == "person");
-    tx.record(
-        Entry { credential: about.credential, error: about.error, by_hand, ..outcome_entry(tx, call) },
-        payload,
-    )
-}
-
-pub(super) fn outcome_entry(tx: &GateTx<'_>, call: &Call) -> Entry {
-    let tenant = match call.attempt.principal == tx.actor.principal {
-        true => tx.actor.tenant.clone(),
-        false => call
-            .body()
-            .map_or(call.attempt.tenant.clone(), |body| tx.pseudonyms().tenant(&body.principal.tenant)),
-    };
-    Entry {
-        call: Some(call.id.clone()),
-        tool: Some(call.tool.clone()),
-        run: call.attempt.run.clone(),
-        approval: call.attempt.approval.clone(),
-        tenant,
-        session: call.attempt.session.clone(),
-        step: None,
-        ..tx.actor.entry(Kind::Outcome, Some(&json::word(&call.state)))
-    }
-}
-
-/// Sets aside a call whose agent has paused. It is judged and charged again when it goes on.
+/// Suspends a delegated task whose agent has paused. The call is judged and charged again when it resumes.
 pub(crate) struct Suspend {
     pub call: String,
     pub attempt: u32,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::approvals::{close, save};
+use super::approval_rows::{close, save};
 use super::{Context, GateTx, Judged, Step};
 use crate::audit::{Entry, Kind};
 use crate::chain::{Claim, Finding};
@@ -29,7 +29,8 @@ pub(super) fn pass(
     if demands.iter().all(|demand| demand.standing.is_none()) {
         return Ok(Vec::new());
     }
-    let (scope, requester) = (&tx.actor.scope, &tx.actor.principal);
+    let scope = &tx.actor.scope;
+    let requester = &tx.actor.principal;
     let call = LaterCall {
         tool: judged.input.tool(),
         definition: &bound.definition,
@@ -65,7 +66,7 @@ pub(super) fn pass(
 /// Records that `call` went ahead on the standing approvals with these ids.
 pub(super) fn log_uses(tx: &mut GateTx<'_>, ids: &[String], call: &str) -> Step<()> {
     for id in ids {
-        // As it is stored: an expiry of the request itself is logged apart from this.
+        // Use the row as it is stored, because an expiry of the request itself is logged separately.
         let Some(mut approval) = tx.view.known_approval(id).map(|row| row.approval.clone()) else { continue };
         approval.standing.iter_mut().for_each(|standing| standing.uses = standing.uses.saturating_add(1));
         let entry = Entry {
@@ -81,13 +82,14 @@ pub(super) fn log_uses(tx: &mut GateTx<'_>, ids: &[String], call: &str) -> Step<
     Ok(())
 }
 
-/// Closes the waiting requests that the new standing approval of `given` passes whole, so that their
-/// agents carry on and nobody has to answer them.
+/// Closes the pending requests whose demands are all passed by the new standing approval of `given`, so that
+/// their agents carry on and nobody has to answer them.
 pub(super) fn close_covered_requests(tx: &mut GateTx<'_>, given: &mut Approval) -> Step<()> {
     if given.standing.is_none() {
         return Ok(());
     }
-    let (requester, now) = (tx.pseudonyms().principal(&given.principal), tx.view.now);
+    let requester = tx.pseudonyms().principal(&given.principal);
+    let now = tx.view.now;
     let is_covered = |ApprovalRow { requester: own, approval: other, .. }: &ApprovalRow| {
         *own == requester
             && other.status == ApprovalStatus::Pending

@@ -1,4 +1,4 @@
-//! What policies remember for a tenant. A decision commits only if what it read is still so under the lock,
+//! What policies remember for a tenant. A decision commits only if what it read is unchanged under the lock,
 //! so two racing calls never both act on the old value.
 
 use super::{GateTx, Interrupt, Stale, Step, session};
@@ -33,9 +33,10 @@ impl StateRead {
 /// Keeps what the rules behind an allow asked to be remembered for the tenant. Call it once for an
 /// attempt, however many requests are answered with its result.
 pub(super) fn remember(tx: &mut GateTx<'_>, decision: &Decision) {
-    let (actor, pseudonyms) = (tx.actor, tx.pseudonyms());
+    let actor = tx.actor;
+    let pseudonyms = tx.pseudonyms();
     let id = |path: &[&str]| TenantStateId::of(pseudonyms, &actor.scope.principal.tenant, path);
-    for claim in session::sound_claims(decision) {
+    for claim in session::fault_free_claims(decision) {
         let Claim::RememberForTenant { collection, key, value, seconds } = claim else { continue };
         let micros = |seconds: u64| i64::try_from(seconds).unwrap_or(i64::MAX).saturating_mul(1_000_000);
         let until = seconds.map(|seconds| tx.view.now.timestamp_micros().saturating_add(micros(seconds)));

@@ -27,7 +27,8 @@ impl ToolTerms {
         [Key::Halts].into_iter().chain(pinned.map(|tool| Key::Pin(tool.name.clone())))
     }
 
-    /// `findings` has some of them already if they kept the look-ups from being made.
+    /// Adds the tool's refusals to `findings`, without duplicates. Some are there already if they stopped the
+    /// look-ups from running.
     pub(super) fn add_refusals(&self, tx: &GateTx<'_>, findings: &mut Vec<Finding>) -> Step<()> {
         let mut refusals = self.refusals(tx, &tx.actor.scope.principal)?;
         refusals.retain(|refusal| !findings.contains(refusal));
@@ -35,11 +36,11 @@ impl ToolTerms {
         Ok(())
     }
 
-    /// A refusal for each halt that covers a use of the tool, and for a definition that is held.
+    /// A refusal for each halt that covers a use of the tool, and one if its definition awaits review.
     pub(super) fn refusals(&self, tx: &GateTx<'_>, principal: &Principal) -> Step<Vec<Finding>> {
         let name = &self.name;
         let mut refusals = halts::refusals(tx, principal, Some(name))?;
-        if self.is_pinned && tx.view.is_definition_held(name)? {
+        if self.is_pinned && tx.view.is_definition_unreviewed(name)? {
             let reason = format!(
                 "the definition of {name} is new or has changed, and is held until someone accepts it"
             );

@@ -1,4 +1,4 @@
-//! One command's work on the view, in which every change of state comes with its record.
+//! The transaction of one command on the view. Every change of state in it comes with an audit record.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::chain::RuleIds;
 use crate::contract::{Error, json};
 use crate::ledger::{Call, NewRecord, Pseudonyms};
 
-/// More than the fields of a record can take, its list of rules aside.
+/// An upper bound on the size of a record's fields, excluding its list of rules.
 const RECORD_OVERHEAD_BYTES: usize = 256 * 1024;
 
 pub(crate) struct GateTx<'a> {
@@ -47,18 +47,19 @@ impl<'a> GateTx<'a> {
         call
     }
 
-    /// Appends a record, and the alerts that `on_event` raises about it. A null payload is none.
+    /// Appends a record, and the alerts that `on_event` raises about it. A null `payload` means no payload.
     pub(super) fn record(&mut self, entry: Entry, payload: &Value) -> Step<()> {
         self.record_about(None, entry, payload)
     }
 
-    /// The same, but `on_event` is shown `owner` in place of the actor, who only noticed the event.
+    /// Like [`Self::record`], but `on_event` sees `owner` in place of the actor, who only noticed the event.
     pub(super) fn record_about(&mut self, owner: Option<Scope>, entry: Entry, payload: &Value) -> Step<()> {
         let text = (!payload.is_null()).then(|| json::text(payload));
         self.record_text(owner, entry, text, || payload.clone())
     }
 
-    /// The same for a payload that is text already. `gist` gives the fields of it that `on_event` sees.
+    /// Like [`Self::record_about`], for a payload that is already text. `gist` returns the payload fields
+    /// that `on_event` sees.
     pub(super) fn record_text(
         &mut self,
         owner: Option<Scope>,
@@ -130,7 +131,7 @@ impl<'a> GateTx<'a> {
     }
 }
 
-/// The log takes nothing that a verifier would refuse to read.
+/// Refuses anything that is too large for a verifier to read back from the log.
 fn require_within(what: &str, bytes: usize, limit: usize) -> Step<()> {
     match bytes <= limit {
         true => Ok(()),

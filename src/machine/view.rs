@@ -16,7 +16,7 @@ use crate::ledger::{
 };
 
 pub(crate) struct View {
-    /// Read once the lock was taken, so that it follows the order of the log.
+    /// The time, read after the lock was taken so that it follows the order of the log.
     pub now: DateTime<Utc>,
     /// How many records the log had before this batch.
     pub log_size: u64,
@@ -75,7 +75,7 @@ impl View {
     }
 
     pub(super) fn call_by_key(&self, key: &str) -> Step<Option<Arc<Call>>> {
-        let holds_it = |call: &Call| call.key.as_deref() == Some(key) && call.stands();
+        let holds_it = |call: &Call| call.key.as_deref() == Some(key) && call.may_have_effect();
         Ok(self.calls_where(Key::HolderOf(key.into()), holds_it)?.pop())
     }
 
@@ -133,7 +133,8 @@ impl View {
         Ok(rows.first().map(|row| row.approval.clone().at(self.now)))
     }
 
-    /// The latest request with this request key that matches as it is stored.
+    /// The latest request with this request key whose stored form matches. Expiry is applied only after
+    /// matching.
     pub(super) fn latest_approval(
         &self,
         request: &str,
@@ -188,7 +189,7 @@ impl View {
 
     // The rest.
 
-    /// Each with the key of its row.
+    /// The halts in force, each with the key of its row.
     pub(super) fn halts(&self) -> Step<Vec<(&String, &Halt)>> {
         self.require([Key::Halts])?;
         let mut halts: Vec<_> = self.loaded.halts.iter().map(|row| (&row.key, &row.halt)).collect();
@@ -199,9 +200,9 @@ impl View {
         Ok(halts)
     }
 
-    pub(super) fn is_definition_held(&self, tool: &str) -> Step<bool> {
+    pub(super) fn is_definition_unreviewed(&self, tool: &str) -> Step<bool> {
         self.require([Key::Pin(tool.into())])?;
-        Ok(self.loaded.held_pins.contains(tool))
+        Ok(self.loaded.unreviewed_definitions.contains(tool))
     }
 
     pub(super) fn has_bundle(&self, digest: &str) -> Step<bool> {

@@ -1,8 +1,7 @@
 //! Making a sequence of commands from a seed.
 //!
-//! Faults hide where two requests meet, so a sequence keeps to a few people and mostly one action.
-//! Each sequence also uses only some kinds of command (swarm testing), which makes the ones that it
-//! has meet more often.
+//! Bugs appear where two requests interact, so a sequence uses only a few people and mostly one action. Each
+//! sequence also uses only some kinds of command (swarm testing), so that those kinds interact more often.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -125,7 +124,7 @@ struct Generator {
     usual_action: Action,
     percent_hosted: usize,
     percent_in_south: usize,
-    /// Tells what the steps so far have made, so that later ones can name it.
+    /// Tracks what the steps so far have created, so that later steps can refer to it.
     model: Model,
     steps: Vec<Step>,
     requests: Vec<Request>,
@@ -213,7 +212,7 @@ impl Generator {
             Kind::AskOtherTenant => Command::AskOtherTenant(self.request()),
             Kind::Settle => Command::Settle(self.settlement()?),
             Kind::SettleAgain => {
-                // A copy does most harm when other commands have come between the two deliveries.
+                // A duplicate settlement does most harm when other commands come between the two deliveries.
                 let again = Command::Settle(self.random.recent(&self.settlements)?);
                 let is_next = self.steps.last()?.command == again;
                 (!is_next || self.random.percent(20)).then_some(again)?

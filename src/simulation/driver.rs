@@ -153,7 +153,7 @@ pub(super) struct Driver<'a> {
     deployment: &'a mut Deployment,
     calls: BTreeMap<String, StepId>,
     approvals: BTreeMap<String, StepId>,
-    permits: BTreeMap<StepId, Held>,
+    permits: BTreeMap<StepId, OpenAttempt>,
     probes: BTreeMap<StepId, (UnknownEffect, Requester)>,
     people: BTreeMap<String, Person>,
     sessions: BTreeMap<String, Requester>,
@@ -161,7 +161,7 @@ pub(super) struct Driver<'a> {
 }
 
 /// What the holder of a permit keeps in order to settle it.
-enum Held {
+enum OpenAttempt {
     Enforced(Box<Permit>, Box<Ticket>),
     Hosted { call: String, attempt: u32 },
 }
@@ -210,7 +210,8 @@ impl Driver<'_> {
             }
             Command::Resolve { call, by, result, attempt } => {
                 let id = id_of(&self.calls, call)?;
-                let (gate, by) = (self.gate(by.tenant), self.principal(by));
+                let gate = self.gate(by.tenant);
+                let by = self.principal(by);
                 accepted(match attempt {
                     Some(attempt) => gate.resolve_attempt(id, attempt, resolution(result), &by),
                     None => gate.resolve(id, resolution(result), &by),
@@ -242,8 +243,8 @@ impl Driver<'_> {
                 }
             }
             Command::MoveClock(minutes) => {
-                // The gate ends a lease when it next looks at the call. Without a look here, whether
-                // a lease outlives a step back would depend on what else had happened to look.
+                // The gate ends a lease only when it next reads the call. Read the calls now, so that whether
+                // a lease survives the clock's step back does not depend on which other commands ran.
                 if minutes < 0 {
                     whole_deployment.unknown_effects().unwrap();
                     // The same goes for an entry that has expired, and that a later write would delete.
@@ -257,7 +258,8 @@ impl Driver<'_> {
                 Answer::Unknown(listed.iter().map(|effect| self.calls[&effect.id]).collect())
             }
             Command::RecallCount(tenant, item) => {
-                let (tenant, item) = (self.tenant_name(tenant), item.to_string());
+                let tenant = self.tenant_name(tenant);
+                let item = item.to_string();
                 let read = |tx: &Tx<'_>| tx.tenant_state(&tenant, &[vec!["dispatched", &item]]);
                 let entry = whole_deployment.store().read(read).unwrap().remove(0).entries.pop();
                 Answer::Count(entry.map_or(0, |entry| entry.unwrap().2.as_u64().unwrap() as u8))
@@ -304,8 +306,10 @@ impl Driver<'_> {
             let id = request.id.map_or(HostId::None, |id| HostId::Identity(id.to_string()));
             return match gate.admit_hosted(call, hosting(id)) {
                 Hosted::Run(dispatch, _) => {
-                    self.permits
-                        .insert(step, Held::Hosted { call: dispatch.id.clone(), attempt: dispatch.attempt });
+                    self.permits.insert(
+                        step,
+                        OpenAttempt::Hosted { call: dispatch.id.clone(), attempt: dispatch.attempt },
+                    );
                     self.permitted(step, &dispatch)
                 }
                 Hosted::Answered(result) => self.told(step, &result),
@@ -317,7 +321,7 @@ impl Driver<'_> {
         match gate.admit(call) {
             Admission::Permitted(permit, ticket) => {
                 let answer = self.permitted(step, permit.dispatch());
-                self.permits.insert(step, Held::Enforced(Box::new(permit), ticket));
+                self.permits.insert(step, OpenAttempt::Enforced(Box::new(permit), ticket));
                 answer
             }
             Admission::InFlight(result) | Admission::Answered(result) => self.told(step, &result),
@@ -331,8 +335,8 @@ impl Driver<'_> {
 
     fn take_ticket(&mut self, permit: StepId) -> Option<(Box<Permit>, Box<Ticket>)> {
         match self.permits.remove(&permit)? {
-            Held::Enforced(permit, ticket) => Some((permit, ticket)),
-            hosted @ Held::Hosted { .. } => {
+            OpenAttempt::Enforced(permit, ticket) => Some((permit, ticket)),
+            hosted @ OpenAttempt::Hosted { .. } => {
                 self.permits.insert(permit, hosted);
                 None
             }
@@ -347,7 +351,7 @@ impl Driver<'_> {
             Outcome::DidNotHappen => Err(ToolError::did_not_happen(text)),
             Outcome::Unknown => Err(ToolError::unknown(text)),
         };
-        let settled = if let Held::Hosted { call, attempt } = self.permits.get(&settlement.permit)? {
+        let settled = if let OpenAttempt::Hosted { call, attempt } = self.permits.get(&settlement.permit)? {
             let attempt = settlement.is_numbered.then_some(*attempt);
             gate.settle_hosted(&self.principal(settlement.by), call, attempt, hosting(HostId::None), outcome)
         } else {
@@ -446,7 +450,7 @@ impl Driver<'_> {
     }
 }
 
-/// A failure of the store is no refusal, and stops the run.
+/// Converts a result into an answer. A failure of the store is not a refusal, and stops the run.
 fn accepted<T>(result: Result<T>) -> Answer {
     match result {
         Ok(_) => Answer::Accepted,

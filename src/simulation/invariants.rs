@@ -19,7 +19,7 @@ pub(super) enum Invariant {
     /// A large call runs only on an approval of that very request, which no other effect has used,
     /// or else on a standing approval whose use is logged.
     OneEffectForAnApproval,
-    /// A standing approval passes only its requester's like calls, and none once it has ended.
+    /// A standing approval passes only its requester's similar calls, and none once it has ended.
     StandingApprovalKeepsToItsTerms,
     /// Nobody approves who is excluded, or before the request has been escalated to them.
     OnlyThoseAskedApprove,
@@ -185,7 +185,7 @@ impl History {
     }
 
     fn asked(&mut self, step: StepId, request: Request, seen: &Observation) {
-        // A host that asks again under the same id says by that that it has lost its permit.
+        // A host that asks again under the same id has thereby given up its earlier permit.
         self.end_permits(|permit| permit.request.is_hosted && request.is_retry_of(&permit.request));
         match seen.answer {
             Answer::Permitted { call, .. } => self.permitted(step, call, request, &seen.records),
@@ -395,7 +395,8 @@ mod tests {
         Command::Settle(Settlement { permit: 1, by, outcome: Outcome::Done, text, is_numbered: true })
     }
 
-    /// A sound gate never shows that an invariant can fail, so these histories are made up.
+    /// A correct gate never breaks an invariant, so these histories are made up to show that each check can
+    /// fail.
     #[test]
     fn each_invariant_objects_to_a_history_that_breaks_it() {
         let keyed = request(true, 0);

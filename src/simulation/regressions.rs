@@ -1,4 +1,4 @@
-//! Sequences that the short run would not come upon, written out so that every run plays them.
+//! Sequences that the short run would not generate. They are written out so that every run plays them.
 
 use super::driver::Project;
 use super::runner::assert_holds;
@@ -118,7 +118,8 @@ fn a_retry_follows_whichever_of_two_identical_unknown_calls_its_request_joined()
         Command::Resolve { call: 2, by: ALICE, result: happened, attempt: None },
         write(3),
     ];
-    // The gate goes by the calls' ids, which are digests under each store's own secret.
+    // The gate chooses between the calls by their ids, which are digests under each store's own secret. So
+    // repeat on several stores.
     let project = Project::new();
     (0..16).for_each(|_| assert_holds(&project, &commands));
 }

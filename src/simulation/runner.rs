@@ -15,7 +15,7 @@ const SEQUENCES_PER_STORE: usize = 32;
 /// A thread stops when this many seeds have broken one invariant.
 const ENOUGH_FAILURES: usize = 3;
 
-/// What the sequences of a run came to.
+/// The results of all the sequences of a run.
 #[derive(Default)]
 pub(super) struct Report {
     /// How many sequences reached each situation.
@@ -24,7 +24,7 @@ pub(super) struct Report {
     pub failures: BTreeMap<Invariant, BTreeMap<u64, String>>,
 }
 
-/// What one sequence came to.
+/// The result of one sequence.
 struct Played {
     /// What the gate did at each step, and what the model expected if that was something else.
     replies: Vec<(Reply, Option<Reply>)>,
@@ -101,7 +101,7 @@ fn play(deployment: &mut Deployment, steps: &[Step]) -> Played {
         let raises_late_alert = seen.records.iter().any(|record| record.event == Event::LateAlert);
         let chosen_call = seen.chosen_call();
         let actual = Reply { answer: seen.answer, raises_late_alert };
-        // Once the model has parted from the gate it predicts nothing, but the invariants still apply.
+        // Once the model has diverged from the gate it predicts nothing, but the invariants still apply.
         let is_in_step = !broken.contains(&Invariant::AgreesWithTheModel);
         let expected = is_in_step.then(|| model.predict(step, chosen_call));
         let mismatch = expected.filter(|expected| *expected != actual);

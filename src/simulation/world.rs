@@ -128,7 +128,7 @@ pub(super) enum Command {
     Ask(Request),
     /// Makes the request through the handle of the other tenant.
     AskOtherTenant(Request),
-    /// A settlement that is lost is one that the sequence does not have.
+    /// Settles an attempt. A lost settlement is modelled by leaving this command out.
     Settle(Settlement),
     /// Drops the permit and the ticket of an enforced call, as the death of its process would.
     Crash {
@@ -142,7 +142,7 @@ pub(super) enum Command {
         approval: StepId,
         by: Person,
     },
-    /// Approves, and lets the requester's like calls pass if their amount is at most `most`.
+    /// Approves, and lets the requester's similar calls pass if their amount is at most `most`.
     ApproveStanding {
         approval: StepId,
         by: Person,
@@ -154,7 +154,7 @@ pub(super) enum Command {
     },
     /// Logs the expiries and escalations that are due, as a running server does.
     LogDue,
-    /// Says by hand that the call happened with `result`, or with none, that it did not happen.
+    /// Resolves the call by hand: it happened with `result`, or it did not happen if `result` is `None`.
     Resolve {
         call: StepId,
         by: Person,
@@ -216,7 +216,7 @@ pub(super) enum Answer {
     Refused,
     Unknown(BTreeSet<StepId>),
     Remembered(BTreeSet<Text>),
-    /// `None` if it has been erased, and 0 if there is none.
+    /// The count for one item, or 0 if there is none.
     Count(u8),
     /// The command names something that no earlier step made, and so was not run.
     Skipped,
@@ -281,7 +281,8 @@ impl Person {
 
     /// Whether they may approve a request for approval that has waited for so long.
     pub(super) fn may_approve(self, request: Request, waited: Minutes) -> bool {
-        let (requester, is_guarded) = (request.requester.person, request.action.item == GUARDED_ITEM);
+        let requester = request.requester.person;
+        let is_guarded = request.action.item == GUARDED_ITEM;
         self.tenant == requester.tenant
             && self != requester
             && !(is_guarded && self.name == Name::Carol)

@@ -20,7 +20,8 @@ impl Tx<'_> {
         Ok(self.approvals("id = ?1", params![id])?.pop())
     }
 
-    /// A request that is to be saved again. An expiry that has yet to be logged does not show in it.
+    /// Reads a request exactly as it is stored, in order to save it again. An expiry that has not been logged
+    /// is not applied.
     pub(crate) fn stored_approval(&self, id: &str) -> Result<Option<Approval>> {
         self.first("SELECT body FROM approvals WHERE id = ?1", params![id], |row| row.json(0))
     }
@@ -34,7 +35,7 @@ impl Tx<'_> {
         Ok(open)
     }
 
-    /// Those of one requester, by their pseudonym.
+    /// The open requests of the requester with this pseudonym.
     pub(crate) fn open_approvals_of(&self, requester: &str) -> Result<Vec<Approval>> {
         let condition = format!("{OPEN} AND until >= ?1 AND principal = ?2 ORDER BY seq");
         let mut open = self.approvals(&condition, params![self.now.timestamp_micros(), requester])?;

@@ -31,7 +31,7 @@ impl Tx<'_> {
         })
     }
 
-    /// The ids of the calls whose latest attempt a host or a process of ours may still be working on.
+    /// The ids of the calls whose latest attempt a host or a Seamgate process may still be working on.
     pub(crate) fn running_among(&self, calls: &[Call]) -> Result<BTreeSet<String>> {
         let mut loaded = Loaded::default();
         self.load(calls.iter().filter_map(Call::runner_lease).map(Key::Lease).collect(), &mut loaded)?;

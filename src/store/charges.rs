@@ -19,7 +19,7 @@ pub(crate) struct AccountRow {
 pub(crate) struct AccountSearch<'a> {
     pub budget: &'a str,
     pub tenant: Option<&'a str>,
-    /// How the ids of one key's accounts start, in every tenant.
+    /// The prefix that one key's account ids share across tenants.
     pub id_prefix: Option<String>,
     /// The tenant's pseudonym and the id of the last account on the page before.
     pub after: (&'a str, &'a str),

@@ -44,7 +44,8 @@ mod tests {
 
     #[test]
     fn any_time_converts_and_one_before_1970_is_refused() {
-        let (moment, ages) = (Duration::from_millis(1500), Duration::from_secs(1 << 62));
+        let moment = Duration::from_millis(1500);
+        let ages = Duration::from_secs(1 << 62);
         assert_eq!(convert(UNIX_EPOCH + moment).to_string(), "1970-01-01 00:00:01.500 UTC");
         assert_eq!(convert(UNIX_EPOCH - moment).to_string(), "1969-12-31 23:59:58.500 UTC");
         assert_eq!(convert(UNIX_EPOCH + ages), DateTime::<Utc>::MAX_UTC);

@@ -17,7 +17,8 @@ impl Tx<'_> {
         })
     }
 
-    /// Visits the others, latest answer first, from the answer at `seq` back.
+    /// Visits the requests that are no longer pending, latest answer first, going back from the answer at
+    /// `seq`.
     pub(crate) fn past_approvals(
         &self,
         seq: i64,

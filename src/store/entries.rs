@@ -8,7 +8,7 @@ impl Tx<'_> {
         self.first("SELECT body FROM sessions WHERE session = ?1", params![session], |row| row.json(0))
     }
 
-    /// A principal's sessions, latest first, but for the conversations of delegated tasks.
+    /// A principal's sessions, latest first, excluding the conversations of delegated tasks.
     pub(crate) fn sessions(&self, principal: &str) -> Result<Vec<SessionInfo>> {
         let sql =
             "SELECT body FROM sessions WHERE principal = ?1 AND session NOT LIKE '%.%' ORDER BY updated DESC";
@@ -18,7 +18,8 @@ impl Tx<'_> {
     pub(crate) fn save_session(&self, owner: &Owner<'_>, info: &SessionInfo) -> Result<()> {
         let sql = "INSERT INTO sessions (session, principal, updated, body) VALUES (?1, ?2, ?3, ?4)
                    ON CONFLICT (session) DO UPDATE SET updated = excluded.updated, body = excluded.body";
-        let (updated, body) = (info.updated.timestamp_micros(), json::text(info));
+        let updated = info.updated.timestamp_micros();
+        let body = json::text(info);
         self.defer(sql, params![owner.session, owner.principal, updated, body])
     }
 

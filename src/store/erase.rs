@@ -15,9 +15,11 @@ const ERASED_PAYLOAD: Insert =
     Insert { sql: "INSERT INTO payloads (seq, erased_by) VALUES (?1, ?2)", types: &[Integer, Integer] };
 
 impl Tx<'_> {
-    /// Puts a pointer to the record `by` in place of each payload in the stretch, all of which must exist.
+    /// Replaces each payload in the range with a pointer to the erasure record `by`. All of the payloads must
+    /// exist.
     pub(crate) fn erase_payloads(&self, (first, last): Stretch, by: u64) -> Result<()> {
-        // SQLite merges pages after a deletion, and never after an update, so only this frees their space.
+        // Delete and insert, rather than update: SQLite merges pages only after a deletion, so only this
+        // frees their space.
         self.defer("DELETE FROM payloads WHERE seq BETWEEN ?1 AND ?2", params![first as i64, last as i64])?;
         (first..=last).try_for_each(|seq| self.insert(&ERASED_PAYLOAD, params![seq as i64, by as i64]))
     }
@@ -66,7 +68,7 @@ impl Tx<'_> {
         self.defer(sql, params![account, at, most])
     }
 
-    /// Also takes the keys off the accounts that the call drew on, which stay as full as they were.
+    /// Erases a call's body, and the keys of the accounts that it drew on. The accounts keep their balances.
     pub(crate) fn erase_call(&self, id: &str) -> Result<()> {
         let keys = "UPDATE accounts SET body = NULL
                     WHERE id IN (SELECT account FROM charges WHERE call = ?1) AND scope = 'key'";
@@ -80,7 +82,8 @@ impl Tx<'_> {
 
     /// Saves a request from which a person's votes, or their name, have been taken.
     pub(crate) fn erase_votes(&self, approval: &Approval) -> Result<()> {
-        let (status, body) = (json::word(&approval.status), json::text(approval));
+        let status = json::word(&approval.status);
+        let body = json::text(approval);
         let (due, standing_until) = super::approvals::times(approval);
         self.defer(
             "UPDATE approvals SET status = ?1, body = ?2, due = ?3, standing_until = ?4 WHERE id = ?5",
@@ -104,7 +107,7 @@ impl Tx<'_> {
         self.defer("DELETE FROM tokens WHERE principal = ?1", params![principal])
     }
 
-    /// Takes a principal's name off their budgets, which stay as full as they were.
+    /// Removes a principal's name from their budget accounts. The accounts keep their balances.
     pub(crate) fn erase_accounts(&self, principal: &str) -> Result<()> {
         self.defer("UPDATE accounts SET body = NULL WHERE principal = ?1", params![principal])
     }

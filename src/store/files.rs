@@ -26,8 +26,9 @@ pub(super) struct OpenFiles {
 }
 
 impl OpenFiles {
-    /// Call it once the database at `path` has been read, so that its side files exist.
-    /// A process that only inspects the store creates nothing, and leaves no mark.
+    /// Starts watching the store's files. Call it after the database at `path` has been read, so that its WAL
+    /// and shared-memory files exist. A process that only inspects the store creates nothing, and leaves no
+    /// mark.
     pub(super) fn watch(path: &Path, only_inspects: bool) -> Result<Self> {
         let folder = lease_folder(path);
         let lock_file =
@@ -40,7 +41,7 @@ impl OpenFiles {
 
         let presence = Presence::of(path, &format!("{inodes:?}")).map_err(cannot_lock)?;
         if let Some(presence) = &presence {
-            // Marked first, so that of two newcomers at least one sees the other.
+            // Mark before checking, so that of two processes that start together at least one sees the other.
             if !only_inspects {
                 presence.mark().map_err(cannot_lock)?;
             }
@@ -54,7 +55,8 @@ impl OpenFiles {
         Ok(Self { files, _presence: presence, _lock_file: lock_file })
     }
 
-    /// A file that has been deleted or replaced. An error means only that nothing can be said now.
+    /// Returns a file that has been deleted or replaced, if any has. An error means only that the check could
+    /// not be made.
     pub(super) fn changed_file(&self) -> Result<Option<&Path>> {
         for (path, opened) in &self.files {
             if identity(path)? != *opened {
@@ -73,7 +75,8 @@ pub(super) fn replaced(path: &Path) -> Error {
     ))
 }
 
-/// A process that has just been killed can lose SQLite's locks a moment before its mark.
+/// Whether another process keeps different files open for this store. It retries for a second, because a
+/// process that has just been killed can lose SQLite's locks a moment before it loses its mark.
 fn has_lasting_rival(presence: &Presence) -> std::io::Result<bool> {
     for _ in 0..100 {
         if !presence.has_rival()? {
@@ -94,8 +97,8 @@ fn identity(path: &Path) -> Result<Identity> {
     }
 }
 
-/// It asks for no times. Once a file's time has been read, Linux gives the next write a new one, and
-/// the commit's `fsync` then has to write the file system's journal too.
+/// Uses `statx` so as not to request timestamps. Once a file's timestamp has been read, Linux gives the next
+/// write a new one, and the commit's `fsync` then has to write the file system's journal too.
 #[cfg(target_os = "linux")]
 fn device_and_inode(path: &Path) -> std::io::Result<(u64, u64)> {
     use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
@@ -152,9 +155,9 @@ pub(super) fn note_store_id(path: &Path, id: &str) -> Result<()> {
     whole.persist(id_file(path)).map(drop).map_err(|failed| cannot_lock(failed.error))
 }
 
-/// For a path at which there is no database.
+/// Fails if the database at `path` is missing although the lease folder shows that there was one.
 pub(super) fn require_never_created(path: &Path) -> Result<()> {
-    // The file is looked for last, since another process may be creating the store just now.
+    // Check for the file last, because another process may be creating the store right now.
     match noted_store_id(path)? {
         Some(_) if !path.exists() => Err(lost(path, "its file is gone")),
         _ => Ok(()),

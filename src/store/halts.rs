@@ -32,7 +32,8 @@ impl Tx<'_> {
 pub(super) fn read(row: &Row<'_>) -> Result<HaltRow> {
     let key: String = row.get(0)?;
     let mut halt: Halt = row.json(1)?;
-    // Schema 1 stored no id. Its keys name no operator, so no later halt takes over such a row.
+    // Schema 1 stored no id, so derive one from the key. Schema 1's keys name no operator, so no later halt
+    // replaces such a row.
     if halt.id.is_empty() {
         halt.id = format!("halt_{key:.16}");
     }

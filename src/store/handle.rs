@@ -13,7 +13,7 @@ use super::lease::Leases;
 #[cfg(feature = "postgres")]
 use super::postgres::Postgres;
 use super::sqlite::Sqlite;
-use super::tx::{Link, Tx};
+use super::tx::{Driver, Tx};
 use super::{Head, Location, check_clock, files, schema, system_time};
 use crate::contract::limits::{QUICKLY_REWRITTEN_BYTES, SQLITE_LOCK_WAIT};
 use crate::contract::{Error, Principal, Result, lock};
@@ -35,7 +35,7 @@ pub(crate) struct Store {
     turn: FairMutex<()>,
     /// Since when a writer has been waiting for the database's lock.
     waiting_since: Mutex<Option<Instant>>,
-    /// The longest that the log has been seen to be.
+    /// The largest log size that this process has seen.
     longest_log: AtomicU64,
     /// Damage that has been noticed. From then on, this process writes nothing.
     damage: OnceLock<Error>,
@@ -55,11 +55,11 @@ pub(super) enum Access {
     Read,
     /// One query, which PostgreSQL then answers in one round trip.
     ReadOnce,
-    /// One query, which no cache answers.
+    /// One query that bypasses every cache.
     HealthCheck,
-    /// As the only writer, if the lock can be had by this time.
+    /// Write as the only writer, if the lock can be taken by this deadline.
     Write(Instant),
-    /// As the only writer, when the tables may not be there yet.
+    /// Write as the only writer, when the tables may not exist yet.
     Create,
 }
 
@@ -185,12 +185,12 @@ impl Store {
 
     /// Runs `work` on one snapshot, without holding up writers.
     pub(crate) fn read<T>(&self, work: impl FnOnce(&Tx<'_>) -> Result<T>) -> Result<T> {
-        self.transact(Access::Read, |link| work(&Tx::new(link, self)))
+        self.transact(Access::Read, |driver| work(&Tx::new(driver, self)))
     }
 
-    /// The same for work whose queries need not share a snapshot, as when there is only one.
+    /// Like [`Self::read`], for work whose queries need not share a snapshot, such as a single query.
     pub(crate) fn read_once<T>(&self, work: impl FnOnce(&Tx<'_>) -> Result<T>) -> Result<T> {
-        self.transact(Access::ReadOnce, |link| work(&Tx::new(link, self)))
+        self.transact(Access::ReadOnce, |driver| work(&Tx::new(driver, self)))
     }
 
     /// Runs `work` as the only writer among all processes. It commits durably, or not at all.
@@ -198,7 +198,8 @@ impl Store {
         self.lock_and_load(self.deadline(), Vec::new(), |tx, _| work(tx))
     }
 
-    /// The same, with the rows of `keys`. On PostgreSQL they come in the round trip that takes the lock.
+    /// Like [`Self::write`], but first loads the rows of `keys`. On PostgreSQL they come in the round trip
+    /// that takes the lock.
     pub(crate) fn lock_and_load<T>(
         &self,
         deadline: Instant,
@@ -207,15 +208,17 @@ impl Store {
     ) -> Result<T> {
         let _turn = self.take_turn(deadline)?;
         self.require_undamaged()?;
-        let (mut value, mut added) = (None, None);
+        let mut value = None;
+        let mut added = None;
         *lock(&self.waiting_since) = Some(Instant::now());
-        let committed = self.transact(Access::Write(deadline), |link| {
-            let (mut tx, mut loaded) = (Tx::new(link, self), Loaded::default());
+        let committed = self.transact(Access::Write(deadline), |driver| {
+            let mut tx = Tx::new(driver, self);
+            let mut loaded = Loaded::default();
             let (head, secret) = tx.load_with_head(keys, &mut loaded)?;
             *lock(&self.waiting_since) = None;
             let size = head.tree.size();
             self.require_same_store(self.longest_log.fetch_max(size, Ordering::Relaxed), size, &secret)?;
-            tx.now = self.time_under_lock(link)?;
+            tx.now = self.time_under_lock(driver)?;
             tx.head.replace(Some(head));
             value = Some(work(&tx, loaded)?);
             added = tx.head.take().filter(|head| head.tree.size() > size);
@@ -234,10 +237,10 @@ impl Store {
         self.turn.try_lock_until(deadline).ok_or_else(|| self.lock_timeout())
     }
 
-    fn time_under_lock(&self, link: Link<'_>) -> Result<DateTime<Utc>> {
-        let now = match link {
+    fn time_under_lock(&self, driver: Driver<'_>) -> Result<DateTime<Utc>> {
+        let now = match driver {
             #[cfg(feature = "postgres")]
-            Link::Postgres(transaction) if self.clock.is_none() => transaction.began_at()?,
+            Driver::Postgres(transaction) if self.clock.is_none() => transaction.began_at()?,
             _ => self.now(),
         };
         // A scenario's clock may say anything.
@@ -247,12 +250,13 @@ impl Store {
         Ok(now)
     }
 
-    /// The connection broke while the database may have been committing. The log tells whether it did.
+    /// Checks in the log whether a commit happened, after the connection broke while it was in progress.
     fn confirm_commit(&self, ours: &Head, cause: Error) -> Result<()> {
         let deadline = self.deadline();
         loop {
-            // As a writer, since the transaction in doubt holds the lock until it has ended either way.
-            match self.transact(Access::Write(deadline), |link| Tx::new(link, self).has_record(ours)) {
+            // Read under the write lock, because the transaction in doubt holds that lock until it has
+            // committed or rolled back.
+            match self.transact(Access::Write(deadline), |driver| Tx::new(driver, self).has_record(ours)) {
                 Ok(true) => return Ok(()),
                 Ok(false) => return Err(Error::outage(format!("{cause}. Nothing was committed"))),
                 Err(_) if Instant::now() >= deadline => {
@@ -280,7 +284,8 @@ impl Store {
         }
     }
 
-    /// The log had `longest` records before `size` was read.
+    /// Fails if the store has been replaced or rolled back. `longest` is the largest log size seen before
+    /// `size` was read.
     fn require_same_store(&self, longest: u64, size: u64, secret: &str) -> Result<()> {
         let problem = if schema::pseudonyms_of(secret).ok().as_ref() != Some(&self.pseudonyms) {
             "its secret has changed or is gone, so it has been replaced or damaged".into()
@@ -304,26 +309,31 @@ impl Store {
             return Err(Error::outage("the store is locked; another process has held it for too long"));
         }
         let longest = self.longest_log.load(Ordering::Relaxed);
-        let (head, secret) = self.transact(Access::HealthCheck, |link| {
-            Tx::new(link, self).load_with_head(Vec::new(), &mut Loaded::default())
+        let (head, secret) = self.transact(Access::HealthCheck, |driver| {
+            Tx::new(driver, self).load_with_head(Vec::new(), &mut Loaded::default())
         })?;
         self.require_same_store(longest, head.tree.size(), &secret)
     }
 
-    pub(super) fn transact<T>(&self, access: Access, work: impl FnOnce(Link<'_>) -> Result<T>) -> Result<T> {
-        let (mut work, mut value) = (Some(work), None);
-        self.run(access, &mut |link| {
-            value = work.take().map(|work| work(link)).transpose()?;
+    pub(super) fn transact<T>(
+        &self,
+        access: Access,
+        work: impl FnOnce(Driver<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let mut work = Some(work);
+        let mut value = None;
+        self.run(access, &mut |driver| {
+            value = work.take().map(|work| work(driver)).transpose()?;
             Ok(())
         })?;
         value.ok_or_else(not_done)
     }
 
     /// Not generic, so that the drivers are compiled once and not for each caller.
-    fn run(&self, access: Access, work: &mut dyn FnMut(Link<'_>) -> Result<()>) -> Result<()> {
+    fn run(&self, access: Access, work: &mut dyn FnMut(Driver<'_>) -> Result<()>) -> Result<()> {
         let done = match &self.database {
             Database::Sqlite(sqlite) => {
-                let work = |connection: &rusqlite::Connection| work(Link::Sqlite(connection));
+                let work = |connection: &rusqlite::Connection| work(Driver::Sqlite(connection));
                 match access {
                     Access::Read | Access::ReadOnce => sqlite.read(work),
                     Access::HealthCheck => sqlite.read_uncached(work),
@@ -333,14 +343,15 @@ impl Store {
             }
             #[cfg(feature = "postgres")]
             Database::Postgres(postgres) => {
-                postgres.transact(access, |transaction| work(Link::Postgres(transaction)))
+                postgres.transact(access, |transaction| work(Driver::Postgres(transaction)))
             }
         };
         done.map_err(|error| if error.is_corruption() { self.note_damage(error) } else { error })
     }
 
-    /// Takes old copies of rows out of the store's files, and says whether none are left. Only rewriting the
-    /// files makes sure of that. It holds up every writer, so a large store is rewritten only if `compacts` is set.
+    /// Removes old copies of rows from the store's files, and returns whether none are left. Only rewriting
+    /// the files guarantees that. A rewrite blocks every writer, so a large store is rewritten only if
+    /// `compacts` is set.
     pub(crate) fn scrub(&self, compacts: bool) -> Result<bool> {
         match &self.database {
             Database::Sqlite(sqlite) => {

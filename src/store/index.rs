@@ -9,7 +9,8 @@ use super::tx::{Insert, Select};
 use super::{Tx, params};
 use crate::contract::Result;
 
-/// Changes whenever entries are taken out of the index, so that none which were worked out earlier are put back.
+/// The name of a counter that changes whenever entries are removed from the index, so that entries computed
+/// before the removal are not put back.
 const GENERATION: &str = "index_generation";
 const BUCKET: Insert = Insert {
     sql: "INSERT INTO index_buckets (id, postings) VALUES (?1, ?2)

@@ -1,7 +1,8 @@
-//! Proof of life. On one machine a lease is a lock of the kernel's, and in PostgreSQL a row.
+//! Leases, which show that their holder is alive. With SQLite a lease is a kernel file lock, and with
+//! PostgreSQL it is a row.
 //!
-//! A named lease keeps others out, as from a session. An attempt's lease has a name that is never used
-//! again, and only shows that its holder is still at work.
+//! A named lease gives exclusive use of something, such as a session. An attempt's lease has a name that is
+//! never used again, and only shows that its holder is still at work.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -17,85 +18,85 @@ use super::{Store, Tx, new_id};
 use crate::contract::{Error, Result, lock};
 
 pub(super) struct Leases {
-    among: Among,
-    /// Makes the names of this process's attempts unlike any other's.
+    backend: Backend,
+    /// A random id for this process, which makes the names of its attempts' leases unique.
     node: String,
     attempts_started: AtomicU64,
     held_here: Mutex<BTreeSet<String>>,
 }
 
-/// Who else may hold a lease, and how that is known.
-enum Among {
+/// Where leases are kept, which depends on who else can share the store.
+enum Backend {
     /// A store in memory, which no other process can share.
-    Nobody,
-    Processes(PathBuf),
+    Memory,
+    Folder(PathBuf),
     #[cfg(feature = "postgres")]
-    Machines(Arc<super::postgres::Registry>),
+    Database(Arc<super::postgres::Registry>),
 }
 
 /// How to tell whether a lease is held.
-pub(super) enum Holder {
+pub(super) enum LeaseStatus {
     Known(bool),
-    /// By the row of `leases` with this name.
+    /// The row of `leases` with this name has the answer.
     #[cfg(feature = "postgres")]
     InRow(String),
 }
 
 impl Leases {
-    fn new(node: String, among: Among) -> Self {
-        Self { among, node, attempts_started: AtomicU64::default(), held_here: Mutex::default() }
+    fn new(node: String, backend: Backend) -> Self {
+        Self { backend, node, attempts_started: AtomicU64::default(), held_here: Mutex::default() }
     }
 
     pub(super) fn in_folder(folder: PathBuf) -> Result<Self> {
-        Ok(Self::new(new_id("node")?, Among::Processes(folder)))
+        Ok(Self::new(new_id("node")?, Backend::Folder(folder)))
     }
 
     pub(super) fn in_memory() -> Result<Self> {
-        Ok(Self::new(new_id("node")?, Among::Nobody))
+        Ok(Self::new(new_id("node")?, Backend::Memory))
     }
 
     #[cfg(feature = "postgres")]
     pub(super) fn in_database(postgres: Arc<super::postgres::Postgres>) -> Result<Self> {
         let node = new_id("node")?;
-        Ok(Self::new(node.clone(), Among::Machines(super::postgres::Registry::start(postgres, node)?)))
+        Ok(Self::new(node.clone(), Backend::Database(super::postgres::Registry::start(postgres, node)?)))
     }
 
-    pub(super) fn holder(&self, name: &str) -> Result<Holder> {
-        Ok(match &self.among {
-            Among::Nobody => Holder::Known(lock(&self.held_here).contains(name)),
-            Among::Processes(folder) => Holder::Known(Lock::is_held(folder, name).map_err(cannot_lock)?),
+    pub(super) fn holder(&self, name: &str) -> Result<LeaseStatus> {
+        Ok(match &self.backend {
+            Backend::Memory => LeaseStatus::Known(lock(&self.held_here).contains(name)),
+            Backend::Folder(folder) => LeaseStatus::Known(Lock::is_held(folder, name).map_err(cannot_lock)?),
             #[cfg(feature = "postgres")]
-            Among::Machines(registry) => registry.holder(name),
+            Backend::Database(registry) => registry.holder(name),
         })
     }
 
-    /// The query for [`Holder::InRow`]. It gives the row's `holder`, unless the row has run out.
+    /// The query for [`LeaseStatus::InRow`]. It gives the row's `holder`, unless the row has run out.
     #[cfg_attr(not(feature = "postgres"), allow(unused_variables))]
     pub(super) fn select<'a>(&self, row: &'a str) -> Option<Select<'a>> {
-        match &self.among {
-            Among::Nobody | Among::Processes(_) => None,
+        match &self.backend {
+            Backend::Memory | Backend::Folder(_) => None,
             #[cfg(feature = "postgres")]
-            Among::Machines(registry) => Some(registry.select(row)),
+            Backend::Database(registry) => Some(registry.select(row)),
         }
     }
 
     /// Whether the `holder` that [`Self::select`] gave covers the lease called `name`.
     #[cfg_attr(not(feature = "postgres"), allow(unused_variables))]
     pub(super) fn is_held_by(&self, name: &str, holder: &str) -> bool {
-        match &self.among {
-            Among::Nobody | Among::Processes(_) => false,
+        match &self.backend {
+            Backend::Memory | Backend::Folder(_) => false,
             #[cfg(feature = "postgres")]
-            Among::Machines(_) => super::postgres::Registry::covers(holder, name),
+            Backend::Database(_) => super::postgres::Registry::covers(holder, name),
         }
     }
 
     /// Makes sure that other machines see this one as alive when they see the attempts that `tx` saves.
     #[cfg_attr(not(feature = "postgres"), allow(unused_variables))]
     pub(super) fn renew_within(&self, tx: &Tx<'_>) -> Result<()> {
-        match &self.among {
-            Among::Nobody | Among::Processes(_) => Ok(()),
+        match &self.backend {
+            Backend::Memory | Backend::Folder(_) => Ok(()),
             #[cfg(feature = "postgres")]
-            Among::Machines(registry) => registry.renew_within(tx),
+            Backend::Database(registry) => registry.renew_within(tx),
         }
     }
 }
@@ -114,8 +115,8 @@ impl Lease {
         &self.name
     }
 
-    /// Says whether a stored call still depends on this attempt's lease. Only then does its end cost
-    /// a round trip to tell other machines.
+    /// Sets whether a stored call still depends on this attempt's lease. Only then is its end reported to
+    /// other machines at once, which costs a round trip.
     pub(crate) fn set_watched(&self, is_watched: bool) {
         self.is_watched.store(is_watched, Ordering::Relaxed);
     }
@@ -134,14 +135,14 @@ impl std::fmt::Debug for Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        match &self.leases.among {
-            Among::Nobody | Among::Processes(_) => drop(self.lock.take()),
+        match &self.leases.backend {
+            Backend::Memory | Backend::Folder(_) => drop(self.lock.take()),
             #[cfg(feature = "postgres")]
-            Among::Machines(registry) if self.is_for_attempt => {
+            Backend::Database(registry) if self.is_for_attempt => {
                 registry.end_attempt(&self.name, *self.is_watched.get_mut());
             }
             #[cfg(feature = "postgres")]
-            Among::Machines(registry) => registry.release(&self.name),
+            Backend::Database(registry) => registry.release(&self.name),
         }
         lock(&self.leases.held_here).remove(&self.name);
     }
@@ -153,13 +154,13 @@ impl Store {
         if !lock(&self.leases.held_here).insert(name.into()) {
             return Ok(None);
         }
-        let taken = match &self.leases.among {
-            Among::Nobody => Ok(Some(None)),
-            Among::Processes(folder) => {
+        let taken = match &self.leases.backend {
+            Backend::Memory => Ok(Some(None)),
+            Backend::Folder(folder) => {
                 Lock::take(folder, name).map(|lock| lock.map(Some)).map_err(cannot_lock)
             }
             #[cfg(feature = "postgres")]
-            Among::Machines(registry) => registry.take(name).map(|is_taken| is_taken.then_some(None)),
+            Backend::Database(registry) => registry.take(name).map(|is_taken| is_taken.then_some(None)),
         };
         if !matches!(taken, Ok(Some(_))) {
             lock(&self.leases.held_here).remove(name);
@@ -169,15 +170,15 @@ impl Store {
 
     /// Takes a new lease for an attempt of a call. It needs no round trip.
     pub(crate) fn attempt_lease(&self) -> Result<Lease> {
-        let Leases { among, node, attempts_started, held_here } = &*self.leases;
+        let Leases { backend, node, attempts_started, held_here } = &*self.leases;
         let next_name = || format!("{node}.{}", attempts_started.fetch_add(1, Ordering::Relaxed) + 1);
-        Ok(match among {
-            Among::Nobody => {
+        Ok(match backend {
+            Backend::Memory => {
                 let name = next_name();
                 lock(held_here).insert(name.clone());
                 self.lease(name, None, true)
             }
-            Among::Processes(folder) => {
+            Backend::Folder(folder) => {
                 let name = next_name();
                 let taken = Lock::take(folder, &name).map_err(cannot_lock)?;
                 let taken =
@@ -185,7 +186,7 @@ impl Store {
                 self.lease(name, Some(taken), true)
             }
             #[cfg(feature = "postgres")]
-            Among::Machines(registry) => self.lease(registry.start_attempt(), None, true),
+            Backend::Database(registry) => self.lease(registry.start_attempt(), None, true),
         })
     }
 

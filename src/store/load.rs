@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rusqlite::types::ValueRef::{self, Integer};
 
-use super::lease::Holder;
+use super::lease::LeaseStatus;
 use super::sessions::{STATE_ENTRY, StateEntry, part_name};
 use super::tx::Select;
 use super::{Head, Pin, Row, Tx, calls, charges, halts, log, tenant_state};
@@ -32,7 +32,7 @@ impl Tx<'_> {
         self.load_after(None, keys, loaded).map(drop)
     }
 
-    /// The same, with the end of the log and the store's secret.
+    /// Like [`Self::load`], but also returns the head of the log and the store's secret.
     pub(super) fn load_with_head(&self, keys: Vec<Key>, loaded: &mut Loaded) -> Result<(Head, String)> {
         self.load_after(Some(Select::new(log::HEAD, [])), keys, loaded)?.ok_or_else(Head::missing)
     }
@@ -68,7 +68,8 @@ impl Tx<'_> {
         Ok(found_head)
     }
 
-    /// `None` if `key` needs no query, and then `loaded` has its answer. Otherwise the query's derived parameters.
+    /// If `key` needs no query, stores its answer in `loaded` and returns `None`. Otherwise returns the
+    /// query's derived parameters.
     fn answer_or_parameters(&self, key: &Key, loaded: &mut Loaded) -> Result<Option<Vec<String>>> {
         Ok(match key {
             Key::Bundle(digest) if lock(&self.store.stored_bundles).contains(digest) => {
@@ -76,12 +77,12 @@ impl Tx<'_> {
                 None
             }
             Key::Lease(name) => match self.store.leases.holder(name)? {
-                Holder::Known(is_held) => {
+                LeaseStatus::Known(is_held) => {
                     loaded.held_leases.extend(is_held.then(|| name.clone()));
                     None
                 }
                 #[cfg(feature = "postgres")]
-                Holder::InRow(row) => Some(vec![row]),
+                LeaseStatus::InRow(row) => Some(vec![row]),
             },
             Key::History(_, entry) => Some(vec![self.state_key(""), self.state_key(entry)]),
             _ => Some(Vec::new()),
@@ -185,7 +186,8 @@ impl Tx<'_> {
             | Key::PendingApprovalsOf(_)
             | Key::StandingApprovalsOf(_) => {
                 let answered = row.get::<i64>(3)?.unsigned_abs();
-                let (seq, approval) = (row.get::<i64>(0)?.unsigned_abs(), row.json::<Approval>(2)?);
+                let seq = row.get::<i64>(0)?.unsigned_abs();
+                let approval = row.json::<Approval>(2)?;
                 loaded.approvals.insert(
                     approval.id.clone(),
                     Arc::new(ApprovalRow { seq, answered, requester: row.get(1)?, approval }),
@@ -203,10 +205,13 @@ impl Tx<'_> {
                 loaded.charges_of.entry(call.clone()).or_default().push(charges::read(row)?)
             }
             Key::Halts => loaded.halts.push(halts::read(row)?),
-            Key::Pin(tool) => loaded.held_pins.extend(row.json::<Pin>(0)?.held.map(|_| tool.clone())),
+            Key::Pin(tool) => {
+                loaded.unreviewed_definitions.extend(row.json::<Pin>(0)?.held.map(|_| tool.clone()))
+            }
             Key::Bundle(digest) => {
                 loaded.bundles.insert(digest.clone());
-                // One that this transaction has saved may yet be rolled back.
+                // Do not cache a bundle that this transaction may have saved, because it may yet be rolled
+                // back.
                 if !self.has_saved_bundle.get() {
                     lock(&self.store.stored_bundles).insert(digest.clone());
                 }

@@ -12,7 +12,7 @@ pub(crate) enum Location {
 }
 
 impl Location {
-    /// The file on this machine that agents must be kept from, with whatever is beside it.
+    /// The local file that agents must not reach. The files beside it are protected too.
     pub(crate) fn local_file(&self) -> Option<&Path> {
         match self {
             Self::Memory => None,
@@ -93,7 +93,8 @@ impl fmt::Display for Location {
     }
 }
 
-/// Or `git add .` would commit the log and its signing key. Any other folder is the user's to mind.
+/// Adds a `.gitignore` to a `.seamgate` folder, so that `git add .` does not commit the log and its signing
+/// key. Any other folder is left to the user.
 pub(crate) fn keep_out_of_git(path: &Path) {
     let ignore = path.with_file_name(".gitignore");
     if path.parent().is_some_and(|folder| folder.ends_with(".seamgate")) && !ignore.exists() {

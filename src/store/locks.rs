@@ -71,8 +71,8 @@ impl Drop for Lock {
     }
 }
 
-/// A process's mark on a store's folder, which says which files it has open. The folder is locked,
-/// and not a file in it, since a file can be deleted without the store.
+/// A process's mark on a store's folder, which identifies the files that it has open. The lock is on the
+/// folder, because a file in it could be deleted while the store remains.
 ///
 /// Each store in the folder has a range of bytes, and the mark is a shared lock on one of them.
 #[cfg_attr(not(all(target_os = "linux", target_pointer_width = "64")), allow(dead_code))]
@@ -103,7 +103,8 @@ impl Presence {
 
     /// Whether a live process has other files open for the same store.
     pub(super) fn has_rival(&self) -> io::Result<bool> {
-        let (before, after) = (self.own_byte - self.range_start, self.own_byte + 1);
+        let before = self.own_byte - self.range_start;
+        let after = self.own_byte + 1;
         Ok(is_range_held(&self.folder, self.range_start, before)?
             || is_range_held(&self.folder, after, Self::RANGE_BYTES - before - 1)?)
     }
@@ -141,7 +142,8 @@ fn byte_of(name: &str) -> i64 {
 /// Whether any handle but this one has a lock in the range.
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 fn is_range_held(handle: &File, l_start: i64, l_len: i64) -> nix::Result<bool> {
-    let (l_type, l_whence) = (libc::F_WRLCK as _, libc::SEEK_SET as _);
+    let l_type = libc::F_WRLCK as _;
+    let l_whence = libc::SEEK_SET as _;
     let mut range = libc::flock { l_type, l_whence, l_start, l_len, l_pid: 0 };
     nix::fcntl::fcntl(handle, nix::fcntl::FcntlArg::F_OFD_GETLK(&mut range))?;
     Ok(libc::c_int::from(range.l_type) != libc::F_UNLCK)

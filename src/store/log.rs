@@ -41,7 +41,8 @@ impl<'a> Logged<'a> {
 const LOGGED: &str =
     "SELECT r.seq, r.line, p.salt, p.body, p.erased_by FROM records r LEFT JOIN payloads p ON p.seq = r.seq";
 
-/// The end of the log, and the secret, by which a writer knows that this is still its store.
+/// Selects the head of the log, and the secret, by which a writer checks that the store has not been
+/// replaced.
 pub(super) const HEAD: &str =
     "SELECT size, last, edge, (SELECT value FROM seamgate_meta WHERE name = 'secret') FROM head";
 pub(super) const PUBLISHED_BUNDLE: &str = "SELECT value FROM seamgate_meta WHERE name = 'published_bundle'";
@@ -83,7 +84,8 @@ impl Tx<'_> {
 
     /// Appends one record, with a payload unless that is null, and returns its `seq`.
     pub(crate) fn append(&self, entry: Entry, payload: &Value) -> Result<u64> {
-        let (seq, payload) = (self.log_size()?, (!payload.is_null()).then(|| json::text(payload)));
+        let seq = self.log_size()?;
+        let payload = (!payload.is_null()).then(|| json::text(payload));
         self.append_all(vec![NewRecord { entry, payload, queues: Vec::new() }]).map(|_| seq)
     }
 
@@ -92,12 +94,16 @@ impl Tx<'_> {
         if new.is_empty() {
             return Ok(Vec::new());
         }
-        let (mut head, time) = (self.head()?, self.now.to_rfc3339_opts(SecondsFormat::Micros, true));
+        let mut head = self.head()?;
+        let time = self.now.to_rfc3339_opts(SecondsFormat::Micros, true);
         let mut salts = vec![[0; 32]; new.len()];
         fill_with_random(salts.as_flattened_mut())?;
-        let (mut records, mut lines, mut queued) = (Vec::new(), Vec::new(), Vec::new());
+        let mut records = Vec::new();
+        let mut lines = Vec::new();
+        let mut queued = Vec::new();
         for (NewRecord { entry, payload, queues }, salt) in new.into_iter().zip(salts) {
-            let (seq, prev) = (head.tree.size(), hex::encode(head.last));
+            let seq = head.tree.size();
+            let prev = hex::encode(head.last);
             let mut record =
                 Record { v: FORMAT_VERSION, seq, prev, time: time.clone(), entry, payload: None };
             if let Some(body) = payload.as_ref().map(String::as_bytes) {
@@ -126,7 +132,7 @@ impl Tx<'_> {
         Ok(records)
     }
 
-    /// Whether the log has the record with which it ended at `head`.
+    /// Whether the log contains the last record of `head`.
     pub(super) fn has_record(&self, head: &Head) -> Result<bool> {
         let is_ours = |row: Row<'_>| Ok(leaf_hash(row.bytes(0)?.unwrap_or_default()) == head.last);
         let seq = head.tree.size().saturating_sub(1) as i64;
@@ -159,7 +165,7 @@ impl Tx<'_> {
         self.scan(&sql, params![start, end, run], |row| visit(logged(&row)?))
     }
 
-    /// Visits those of the records that exist, in no set order. Without `payloads`, each seems to have none.
+    /// Visits those of the records that exist, in no fixed order. If `payloads` is false, no payload is read.
     pub(crate) fn records_at(
         &self,
         seqs: &[u64],
@@ -255,7 +261,7 @@ impl Tx<'_> {
     }
 }
 
-/// The log takes nothing that a verifier would refuse to read.
+/// Refuses anything that is too large for a verifier to read back from the log.
 fn within(what: &str, bytes: &[u8], limit: usize) -> Result<()> {
     match bytes.len() {
         size if size > limit => {

@@ -15,7 +15,7 @@ use super::{Store, Tx, params, system_time};
 use crate::contract::{Result, json};
 use crate::ledger::{Mark, MarkClass, MarkSet, Origin, Owner};
 
-/// Past either limit, a session's oldest sets are indexed until half of the limit is left.
+/// When a session exceeds either limit, its oldest sets are indexed until it is within half of both limits.
 const UNINDEXED_SETS: usize = 64;
 const UNINDEXED_MARKS: usize = 80_000;
 const MARKS_PER_TRANSACTION: usize = 256;
@@ -81,15 +81,19 @@ impl Tx<'_> {
         /// Orders the sets that are saved between two records.
         static LAST_TICK: AtomicI64 = AtomicI64::new(0);
         LAST_TICK.fetch_max(system_time().timestamp_micros(), Ordering::Relaxed);
-        let (seq, tick) = (self.log_size()? as i64, LAST_TICK.fetch_add(1, Ordering::Relaxed));
-        let (origin, marks) = (json::text(&set.origin), set.marks.as_flattened());
+        let seq = self.log_size()? as i64;
+        let tick = LAST_TICK.fetch_add(1, Ordering::Relaxed);
+        let origin = json::text(&set.origin);
+        let marks = set.marks.as_flattened();
         self.insert(&SET, params![owner.session, seq, tick, owner.principal, owner.run, origin, marks])
     }
 
     /// Looks `wanted` up among a session's marks.
     pub(crate) fn marks(&self, session: &str, wanted: &[Mark]) -> Result<SessionMarks> {
-        let (mut marks, mut has_indexed) = (SessionMarks::default(), false);
-        // The sets are read first. One that is indexed meanwhile is then found twice, and never missed.
+        let mut marks = SessionMarks::default();
+        let mut has_indexed = false;
+        // Read the sets first. A set that is indexed between the two queries is then found twice, and never
+        // missed.
         let selects = [
             "SELECT seq, tick, principal, run, body, marks FROM mark_sets WHERE session = ?1",
             "SELECT part FROM session_state WHERE session = ?1 AND part = 'marks' LIMIT 1",
@@ -126,7 +130,8 @@ impl Tx<'_> {
         Ok(marks)
     }
 
-    /// False if the set is gone, because it was erased or another process has indexed it.
+    /// Indexes some marks of a set. Returns false if the set is gone, because it was erased or another
+    /// process has indexed it.
     fn index_marks(
         &self,
         StoredSet { id: (seq, tick), owner, set }: &StoredSet,

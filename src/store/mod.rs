@@ -76,6 +76,7 @@ pub(crate) fn new_id(prefix: &str) -> Result<String> {
 
 /// A fresh id that starts with the time, so that an index of such ids grows at its end.
 pub(crate) fn new_ordered_id(prefix: &str) -> Result<String> {
-    let (millis, random) = (system_time().timestamp_millis().max(0), u64::from_ne_bytes(random()?));
+    let millis = system_time().timestamp_millis().max(0);
+    let random = u64::from_ne_bytes(random()?);
     Ok(format!("{prefix}_{millis:011x}{random:016x}"))
 }

@@ -22,7 +22,7 @@ impl Tx<'_> {
         self.execute(sql, params![principal, name, run, json::text(note)]).map(drop)
     }
 
-    /// Whether there was one.
+    /// Deletes a note, and returns whether it existed.
     pub(crate) fn delete_note(&self, principal: &str, name: &str) -> Result<bool> {
         let name = self.store.keyed("note", &[name]);
         Ok(self.execute("DELETE FROM notes WHERE principal = ?1 AND name = ?2", params![principal, name])?

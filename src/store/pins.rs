@@ -12,12 +12,13 @@ pub(crate) struct Pin {
     pub tool: String,
     pub server: String,
     pub accepted: Option<Value>,
-    /// What the server offers instead, until someone accepts it.
+    /// The new or changed definition that the server offers, which awaits review.
     pub held: Option<Value>,
 }
 
 impl Pin {
-    /// Names the held definition, so that what is accepted is what was reviewed.
+    /// The digest of the definition that awaits review. It ensures that the definition that is accepted is
+    /// the one that was reviewed.
     pub(crate) fn digest(&self) -> Option<String> {
         let digest = blake3::hash(json::canonical(self.held.as_ref()?).as_bytes());
         Some(digest.to_hex().chars().take(32).collect())

@@ -42,7 +42,7 @@ pub(crate) struct WitnessState {
     edge: Vec<String>,
 }
 
-/// A published checkpoint that the log does not continue.
+/// A published checkpoint that the log is not consistent with.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Contradiction {
     pub file: PathBuf,
@@ -69,7 +69,7 @@ impl WitnessState {
 }
 
 impl Tx<'_> {
-    /// By the witness's name.
+    /// The state of each witness, by its name.
     pub(crate) fn witnesses(&self) -> Result<BTreeMap<String, WitnessState>> {
         let stored = self.meta(WITNESSES)?.map(|text| serde_json::from_str(&text)).transpose();
         Ok(stored.map_err(damaged)?.unwrap_or_default())
@@ -94,7 +94,8 @@ impl Tx<'_> {
 
     /// Notes the size that was delivered, or why none was.
     pub(crate) fn note_publication(&self, outcome: Result<u64, String>) -> Result<()> {
-        let (before, now) = (self.publication()?, Some(self.now));
+        let before = self.publication()?;
+        let now = Some(self.now);
         let after = match outcome {
             Ok(size) => Publication { published: Some(size), published_at: now, ..Publication::default() },
             Err(error) => {

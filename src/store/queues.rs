@@ -21,8 +21,8 @@ impl Tx<'_> {
         self.insert(insert, params![seq as i64])
     }
 
-    /// The next record of those that have failed at most `tries` times. The least tried comes first,
-    /// so one that the receiver always refuses holds up no other.
+    /// The next queued record that has failed at most `tries` times. The least tried comes first, so that a
+    /// record which the receiver always refuses blocks no others.
     pub(crate) fn next_queued(&self, queue: Queue, tries: i64) -> Result<Option<u64>> {
         let sql = format!("SELECT seq FROM {} WHERE tried <= ?1 ORDER BY tried, seq LIMIT 1", queue.name());
         self.first(&sql, params![tries], |row| Ok(row.get::<i64>(0)?.unsigned_abs()))

@@ -29,7 +29,8 @@ macro_rules! call_upsert {
 }
 
 const CALL: Insert = call_upsert!(", key = excluded.key, request = excluded.request");
-/// To set a column rewrites its indexes, even with the same value.
+/// Leaves `key` and `request` alone, because setting a column rewrites its indexes even if the value is the
+/// same.
 const CALL_WITH_SAME_KEY: Insert = call_upsert!("");
 const ALIAS: Insert = Insert {
     sql: "INSERT INTO aliases (id, call, attempt) VALUES (?1, ?2, ?3)
@@ -88,7 +89,8 @@ impl Tx<'_> {
         }
         for Charge { account, at, call, amount, total, refunds, clock_offset, rule_limit } in charges {
             let limit = rule_limit.map(|limit| limit.to_string());
-            let (amount, total) = (amount.to_string(), total.to_string());
+            let amount = amount.to_string();
+            let total = total.to_string();
             self.insert(&CHARGE, params![account, at, call, amount, total, refunds, clock_offset, limit])?;
         }
         for (key, halt) in &halts {
@@ -104,25 +106,31 @@ impl Tx<'_> {
     fn save_calls(&self, calls: &[Arc<Call>], loaded: &Loaded) -> Result<()> {
         let is_unchanged = |call: &Call| {
             let stored = loaded.calls.get(&call.id);
-            stored.is_some_and(|stored| held_key(stored) == held_key(call) && stored.request == call.request)
+            stored.is_some_and(|stored| {
+                claimed_key(stored) == claimed_key(call) && stored.request == call.request
+            })
         };
         let mut calls: Vec<_> =
             latest(calls, |call| &call.id).map(|call| (is_unchanged(call), call)).collect();
-        // A key is given up before another call claims it, or its unique index would object.
-        calls.sort_by_key(|(is_unchanged, call)| (*is_unchanged, held_key(call).is_some()));
-        for (_, call) in calls.iter().filter(|(is_unchanged, call)| !is_unchanged && held_key(call).is_some())
+        // Write the calls that give up a business key before those that claim one, or the unique index would
+        // be violated.
+        calls.sort_by_key(|(is_unchanged, call)| (*is_unchanged, claimed_key(call).is_some()));
+        for (_, call) in
+            calls.iter().filter(|(is_unchanged, call)| !is_unchanged && claimed_key(call).is_some())
         {
-            if loaded.calls.get(&call.id).is_some_and(|stored| held_key(stored).is_some()) {
+            if loaded.calls.get(&call.id).is_some_and(|stored| claimed_key(stored).is_some()) {
                 self.defer("UPDATE calls SET key = NULL WHERE id = ?1", params![call.id])?;
             }
         }
         for (is_unchanged, call) in &calls {
             let (insert, key) =
-                if *is_unchanged { (&CALL_WITH_SAME_KEY, None) } else { (&CALL, held_key(call)) };
-            let (state, text, attempt) = (json::word(&call.state), json::text(call), &call.attempt);
+                if *is_unchanged { (&CALL_WITH_SAME_KEY, None) } else { (&CALL, claimed_key(call)) };
+            let state = json::word(&call.state);
+            let text = json::text(call);
+            let attempt = &call.attempt;
             let until = attempt.hosted_until.filter(|_| call.state == CallState::InFlight);
-            let (until, body) =
-                (until.map(|until| until.timestamp_micros()), call.body.as_ref().map(|body| body.text()));
+            let until = until.map(|until| until.timestamp_micros());
+            let body = call.body.as_ref().map(|body| body.text());
             self.insert(
                 insert,
                 params![call.id, state, key, call.request, attempt.principal, attempt.run, text, body, until],
@@ -134,7 +142,9 @@ impl Tx<'_> {
     }
 
     fn save_approval(&self, ApprovalRow { seq, answered, requester, approval }: &ApprovalRow) -> Result<()> {
-        let (status, body, bound) = (json::word(&approval.status), json::text(approval), &approval.bound);
+        let status = json::word(&approval.status);
+        let body = json::text(approval);
+        let bound = &approval.bound;
         let until = approval.expires.map_or(i64::MAX, |expires| expires.timestamp_micros());
         let (due, standing_until) = super::approvals::times(approval);
         self.insert(
@@ -158,7 +168,8 @@ impl Tx<'_> {
 
     fn save_state(&self, StateRow { owner, part, collection, key, value }: &StateRow) -> Result<()> {
         let body = json::text(&(collection, key, value));
-        let (collection, key) = (self.state_key(collection), self.state_key(key));
+        let collection = self.state_key(collection);
+        let key = self.state_key(key);
         self.insert(
             &STATE,
             params![owner.session, part_name(*part), collection, key, owner.principal, owner.run, body],
@@ -166,9 +177,9 @@ impl Tx<'_> {
     }
 }
 
-/// The `key` column, which is set only while the call stands.
-fn held_key(call: &Call) -> Option<&String> {
-    call.key.as_ref().filter(|_| call.stands())
+/// The `key` column. It is set only while the call has or may have taken effect.
+fn claimed_key(call: &Call) -> Option<&String> {
+    call.key.as_ref().filter(|_| call.may_have_effect())
 }
 
 /// The last row with each id, in the order in which they were written.

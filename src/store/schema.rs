@@ -23,8 +23,8 @@ pub(super) fn migrate(store: &Store) -> Result<Pseudonyms> {
         return Err(lost(store, "its tables are gone"));
     }
     if found < MIGRATIONS.len() {
-        store.transact(Access::Create, |link| {
-            let tx = Tx::new(link, store);
+        store.transact(Access::Create, |driver| {
+            let tx = Tx::new(driver, store);
             // Read again: another process may have got here first.
             let from = version(&tx)?;
             for step in MIGRATIONS.iter().skip(from) {

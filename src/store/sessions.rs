@@ -9,7 +9,7 @@ use super::{Tx, params};
 use crate::contract::{Result, json};
 use crate::ledger::Part;
 
-/// Whose a row is, in pseudonyms.
+/// The owner of a row, as pseudonyms.
 pub(crate) struct Owner<'a> {
     pub session: &'a str,
     pub principal: &'a str,

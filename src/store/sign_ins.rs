@@ -9,7 +9,7 @@ use crate::contract::{Principal, Result, json};
 use crate::ledger::Token;
 
 impl Tx<'_> {
-    /// Also forgets those that have ended.
+    /// Saves a sign-in, and deletes those that have expired.
     pub(crate) fn save_sign_in(
         &self,
         digest: &str,
@@ -19,7 +19,8 @@ impl Tx<'_> {
     ) -> Result<()> {
         self.execute("DELETE FROM sign_ins WHERE until <= ?1", params![self.now.timestamp_micros()])?;
         let sql = "INSERT INTO sign_ins (digest, principal, until, body) VALUES (?1, ?2, ?3, ?4)";
-        let (owner, body) = (self.store.pseudonym(who), json::of(basis).to_string());
+        let owner = self.store.pseudonym(who);
+        let body = json::of(basis).to_string();
         self.execute(sql, params![digest, owner, until.timestamp_micros(), body]).map(drop)
     }
 

@@ -21,7 +21,8 @@ impl Tx<'_> {
         )
     }
 
-    /// Notes a request's signature until `until`. False if it has been seen before.
+    /// Remembers a request's signature until `until`, to detect replays. Returns false if it has been seen
+    /// before.
     pub(crate) fn note_slack_request(&self, signature: &str, until: DateTime<Utc>) -> Result<bool> {
         self.execute("DELETE FROM slack_requests WHERE until < ?1", params![self.now.timestamp_micros()])?;
         let sql = "INSERT INTO slack_requests (signature, until) VALUES (?1, ?2) ON CONFLICT (signature) DO NOTHING";

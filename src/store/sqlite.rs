@@ -27,7 +27,8 @@ thread_local! {
 }
 
 pub(super) struct Sqlite {
-    /// Dropped before the connections, the last of which deletes the side files.
+    /// Declared first so that it is dropped before the connections. Closing the last connection deletes the
+    /// WAL and shared-memory files.
     files: Option<OpenFiles>,
     /// `None` for a store in memory, whose one connection also reads.
     path: Option<PathBuf>,
@@ -37,13 +38,15 @@ pub(super) struct Sqlite {
 }
 
 impl Sqlite {
-    /// Creates the file for its owner alone if it is not there. Also gives its real path.
+    /// Opens the database, and also returns its canonical path. A missing file is created with access for its
+    /// owner only.
     pub(super) fn open(path: &Path) -> Result<(Self, PathBuf)> {
         if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
             DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(Error::outage)?;
         }
         files::require_never_created(path)?;
-        // Only when it is new: closing any handle to the file drops this process's SQLite locks.
+        // Open the file directly only to create it, because closing any handle to it drops this process's
+        // SQLite locks.
         match OpenOptions::new().write(true).create_new(true).mode(0o600).open(path) {
             Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => {
                 return Err(Error::outage(error));
@@ -57,7 +60,7 @@ impl Sqlite {
         Self::at(path, connect, false)
     }
 
-    /// Opens a file that is there, so that nothing can be written to it.
+    /// Opens an existing database for reading only.
     pub(super) fn inspect(path: &Path) -> Result<(Self, PathBuf)> {
         Self::at(path, connect_to_read, true)
     }
@@ -70,10 +73,11 @@ impl Sqlite {
         // Processes that reach one file by different paths must agree on where its leases are.
         let path = path.canonicalize().map_err(Error::outage)?;
         let connection = connect(&path).map_err(Error::outage)?;
-        // The first read opens the side files.
+        // The first read opens the WAL and shared-memory files.
         connection.pragma_query(None, "schema_version", |_| Ok(()))?;
         let files = Some(OpenFiles::watch(&path, only_inspects)?);
-        let (readers, writer) = (Mutex::default(), Mutex::new(connection));
+        let readers = Mutex::default();
+        let writer = Mutex::new(connection);
         Ok((Self { files, path: Some(path.clone()), connect, readers, writer }, path))
     }
 
@@ -227,7 +231,7 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
 }
 
 fn connect_to_read(path: &Path) -> rusqlite::Result<Connection> {
-    // With SQLite's read-only flag, its side files would be left behind.
+    // Use `query_only`, because SQLite's read-only flag would leave the WAL and shared-memory files behind.
     let connection = Connection::open_with_flags(path, OpenFlags::default() - OpenFlags::SQLITE_OPEN_CREATE)?;
     connection.busy_timeout(SQLITE_LOCK_WAIT)?;
     connection.pragma_update(None, "query_only", "ON")?;
@@ -241,7 +245,8 @@ impl From<rusqlite::Error> for Error {
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
                 Self::corruption(failed("; restore it from a backup"))
             }
-            // The gate looked the key up under the lock, and the index that it used did not have it.
+            // The gate looked the business key up under the lock and did not find it, so the index must be
+            // damaged.
             Some(ErrorCode::ConstraintViolation) if error.to_string().contains("calls.key") => {
                 Self::corruption(failed("; the index of business keys is damaged, so run `seamgate doctor`"))
             }

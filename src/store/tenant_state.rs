@@ -43,13 +43,17 @@ impl Tx<'_> {
     /// or a collection and a key.
     pub(crate) fn tenant_state(&self, tenant: &str, paths: &[Vec<&str>]) -> Result<Vec<TenantStatePart>> {
         let id_of = |path: &[&str]| TenantStateId::of(self.store.pseudonyms(), tenant, path).0;
-        let (whole, ids) = (id_of(&[]), paths.iter().map(|path| id_of(path)).collect::<Vec<_>>());
+        let whole = id_of(&[]);
+        let ids = paths.iter().map(|path| id_of(path)).collect::<Vec<_>>();
         let now = self.now.timestamp_micros();
         let bounds = [ValueRef::Integer(now), ValueRef::Integer(STATE_ENTRIES_READ as i64 + 1)];
-        // Each query, with its part, and whether it gives the part's version and whether its entries.
-        let (mut selects, mut roles) = (Vec::new(), Vec::new());
+        // `roles` has an entry for each query: the index of its part, whether it gives the part's version,
+        // and whether it gives entries.
+        let mut selects = Vec::new();
+        let mut roles = Vec::new();
         for (index, (path, id)) in paths.iter().zip(&ids).enumerate() {
-            let (whole, id) = (ValueRef::from(whole.as_str()), ValueRef::from(id.as_str()));
+            let whole = ValueRef::from(whole.as_str());
+            let id = ValueRef::from(id.as_str());
             let listing = match path.len() {
                 0 => Some(Select::new(OF_TENANT, [whole].into_iter().chain(bounds))),
                 1 => Some(Select::new(OF_COLLECTION, [whole, id].into_iter().chain(bounds))),
@@ -62,7 +66,8 @@ impl Tx<'_> {
         }
 
         let mut parts: Vec<_> = paths.iter().map(|_| TenantStatePart::default()).collect();
-        let (mut first_expiries, mut bytes) = (BTreeMap::new(), 0);
+        let mut first_expiries = BTreeMap::new();
+        let mut bytes = 0;
         self.select_each(&selects, &mut |query, row| {
             let Some(&(index, gives_version, gives_entry)) = roles.get(query) else { return Ok(()) };
             let version = version(&row)?;
@@ -101,12 +106,14 @@ impl Tx<'_> {
         for TenantStateRow { tenant, collection, entry, version, principal, run, body } in
             entries.into_values()
         {
-            let (Version { stamp, until }, body) = (version, json::text(body));
+            let Version { stamp, until } = version;
+            let body = json::text(body);
             self.insert(&ROW, params![entry.0, stamp, until, tenant.0, collection.0, principal, run, body])?;
         }
         let holders =
             rows.iter().flat_map(|row| [&row.collection, &row.tenant].map(|id| (id, &row.version.stamp)));
-        let (no_time, no_text) = (None::<i64>, None::<String>);
+        let no_time = None::<i64>;
+        let no_text = None::<String>;
         for (id, stamp) in holders.collect::<BTreeMap<_, _>>() {
             self.insert(&ROW, params![id.0, stamp, no_time, no_text, no_text, no_text, no_text, no_text])?;
         }
@@ -119,7 +126,8 @@ impl Tx<'_> {
         self.defer(sql, params![self.now.timestamp_micros(), most])
     }
 
-    /// Deletes one entry of a collection, or all that were erased, or else all. Gives how many there were.
+    /// Deletes a collection's entry with this `key`. With no key, deletes its erased entries if `only_erased`
+    /// is set, and otherwise all of them. Returns how many were deleted.
     pub(crate) fn clear_tenant_state(
         &self,
         tenant: &str,
@@ -128,8 +136,9 @@ impl Tx<'_> {
         only_erased: bool,
     ) -> Result<usize> {
         let id_of = |path: &[&str]| TenantStateId::of(self.store.pseudonyms(), tenant, path).0;
-        let (whole, holder) = (id_of(&[]), id_of(&[collection]));
-        // No decision may commit with what it read of the collection before.
+        let whole = id_of(&[]);
+        let holder = id_of(&[collection]);
+        // Change the versions, so that a decision that has already read the collection becomes stale.
         self.execute(
             "UPDATE tenant_state SET version = version || '-' WHERE id IN (?1, ?2)",
             params![whole, holder],
@@ -149,7 +158,7 @@ impl Tx<'_> {
         }
     }
 
-    /// Takes the key and the value from one entry.
+    /// Erases the key and the value of one entry.
     pub(crate) fn erase_tenant_entry(&self, tenant: &str, collection: &str, key: &str) -> Result<()> {
         let [whole, holder, entry] = [&[][..], &[collection], &[collection, key]]
             .map(|path| TenantStateId::of(self.store.pseudonyms(), tenant, path).0);
@@ -159,7 +168,7 @@ impl Tx<'_> {
         self.defer(sql, params![whole, holder, entry])
     }
 
-    /// Takes the key and the value from each entry that a principal or a run was the last to write.
+    /// Erases the key and the value of each entry that a principal or a run was the last to write.
     pub(crate) fn erase_tenant_state(&self, principal: Option<&str>, run: Option<&str>) -> Result<()> {
         // Every version that covers such an entry changes, so that no decision commits with what it read before.
         let sql =

@@ -24,7 +24,7 @@ impl Tx<'_> {
         self.all("SELECT body FROM tokens", &[], |row| row.json(0))
     }
 
-    /// Whether there was such a token.
+    /// Deletes a token, and returns whether it existed.
     pub(crate) fn remove_token(&self, id: &str) -> Result<bool> {
         Ok(self.execute("DELETE FROM tokens WHERE id = ?1", params![id])? > 0)
     }

@@ -6,13 +6,14 @@ use super::{Bind, Store, Tx, params};
 use crate::contract::{Error, Result};
 
 const ROWS_PER_INSERT: usize = 200;
-/// Two stores with one history could each pay the same invoice. This also stops running processes.
+/// A trigger that makes the old store refuse new records, even from running processes. Two live stores with
+/// one history could each pay the same invoice.
 const SEAL: &str = "CREATE TRIGGER IF NOT EXISTS moved BEFORE INSERT ON records
                     BEGIN SELECT RAISE(ABORT, 'it has moved to PostgreSQL; point `store.url` there'); END";
 
 impl Store {
-    /// Makes `target`, which must be unused, a copy of this store, which takes no more records.
-    /// Says how many records there are. If it fails once it has begun, it can be done again.
+    /// Copies this store into `target`, which must be unused, and seals this store against new records.
+    /// Returns the number of records. If it fails part of the way through, it can be run again.
     pub(crate) fn move_to(&self, target: &Self) -> Result<u64> {
         let require_unused = |tx: &Tx<'_>| match tx.head()?.tree.size() {
             0 => Ok(()),
@@ -38,7 +39,8 @@ impl Store {
 fn copy(table: &str, from: &Tx<'_>, to: &Tx<'_>) -> Result<()> {
     let columns: Vec<String> =
         from.all("SELECT name FROM pragma_table_info(?1)", params![table], |row| row.get(0))?;
-    let (width, columns) = (columns.len(), columns.join(", "));
+    let width = columns.len();
+    let columns = columns.join(", ");
     let insert = |cells: &mut Vec<Value>| {
         let places: Vec<_> = (1..=cells.len()).map(|place| format!("?{place}")).collect();
         let rows: Vec<_> = places.chunks(width).map(|row| format!("({})", row.join(", "))).collect();

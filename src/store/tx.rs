@@ -15,9 +15,9 @@ use super::{Bind, Head, Store};
 use crate::contract::Result;
 
 pub(crate) struct Tx<'a> {
-    pub(super) link: Link<'a>,
+    pub(super) driver: Driver<'a>,
     pub store: &'a Store,
-    /// In a write, it is read once the lock is held, so that it follows the order of the log.
+    /// The time. In a write, it is read once the lock is held, so that it follows the order of the log.
     pub now: DateTime<Utc>,
     /// In a write, the end of the log with the records that have been added so far.
     pub(super) head: RefCell<Option<Head>>,
@@ -25,7 +25,7 @@ pub(crate) struct Tx<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Link<'a> {
+pub(super) enum Driver<'a> {
     Sqlite(&'a rusqlite::Connection),
     #[cfg(feature = "postgres")]
     Postgres(&'a super::postgres::Transaction<'a>),
@@ -52,25 +52,25 @@ impl<'a> Select<'a> {
 }
 
 impl<'a> Tx<'a> {
-    pub(super) fn new(link: Link<'a>, store: &'a Store) -> Self {
-        Self { link, store, now: store.now(), head: RefCell::default(), has_saved_bundle: Cell::default() }
+    pub(super) fn new(driver: Driver<'a>, store: &'a Store) -> Self {
+        Self { driver, store, now: store.now(), head: RefCell::default(), has_saved_bundle: Cell::default() }
     }
 
     /// Runs one statement, and says how many rows it changed.
     pub(super) fn execute(&self, sql: &str, values: &[&dyn Bind]) -> Result<usize> {
-        match self.link {
-            Link::Sqlite(connection) => Ok(connection.prepare_cached(sql)?.execute(for_sqlite(values))?),
+        match self.driver {
+            Driver::Sqlite(connection) => Ok(connection.prepare_cached(sql)?.execute(for_sqlite(values))?),
             #[cfg(feature = "postgres")]
-            Link::Postgres(transaction) => transaction.execute(sql, values),
+            Driver::Postgres(transaction) => transaction.execute(sql, values),
         }
     }
 
     /// Runs one statement whose answer is not needed. A failure may be reported by a later one.
     pub(super) fn defer(&self, sql: &str, values: &[&dyn Bind]) -> Result<()> {
-        match self.link {
-            Link::Sqlite(_) => self.execute(sql, values).map(drop),
+        match self.driver {
+            Driver::Sqlite(_) => self.execute(sql, values).map(drop),
             #[cfg(feature = "postgres")]
-            Link::Postgres(transaction) => {
+            Driver::Postgres(transaction) => {
                 transaction.defer(sql, values);
                 Ok(())
             }
@@ -79,10 +79,10 @@ impl<'a> Tx<'a> {
 
     /// Inserts one row. A failure may be reported by a later statement.
     pub(super) fn insert(&self, insert: &'static Insert, values: &[&dyn Bind]) -> Result<()> {
-        match self.link {
-            Link::Sqlite(_) => self.execute(insert.sql, values).map(drop),
+        match self.driver {
+            Driver::Sqlite(_) => self.execute(insert.sql, values).map(drop),
             #[cfg(feature = "postgres")]
-            Link::Postgres(transaction) => {
+            Driver::Postgres(transaction) => {
                 transaction.insert(insert, values);
                 Ok(())
             }
@@ -95,8 +95,8 @@ impl<'a> Tx<'a> {
         selects: &[Select<'_>],
         visit: &mut dyn FnMut(usize, Row<'_>) -> Result<()>,
     ) -> Result<()> {
-        match self.link {
-            Link::Sqlite(connection) => selects.iter().enumerate().try_for_each(|(index, select)| {
+        match self.driver {
+            Driver::Sqlite(connection) => selects.iter().enumerate().try_for_each(|(index, select)| {
                 let mut statement = connection.prepare_cached(select.sql)?;
                 let mut rows = statement.query(rusqlite::params_from_iter(select.values.iter().copied()))?;
                 while let Some(row) = rows.next()? {
@@ -105,24 +105,26 @@ impl<'a> Tx<'a> {
                 Ok(())
             }),
             #[cfg(feature = "postgres")]
-            Link::Postgres(transaction) => transaction.select_each(selects, visit),
+            Driver::Postgres(transaction) => transaction.select_each(selects, visit),
         }
     }
 
     /// Runs statements that define tables.
     pub(super) fn define(&self, sql: &str) -> Result<()> {
-        match self.link {
-            Link::Sqlite(connection) => Ok(connection.execute_batch(sql)?),
+        match self.driver {
+            Driver::Sqlite(connection) => Ok(connection.execute_batch(sql)?),
             #[cfg(feature = "postgres")]
-            Link::Postgres(transaction) => transaction.define(sql),
+            Driver::Postgres(transaction) => transaction.define(sql),
         }
     }
 
     pub(super) fn tables(&self) -> Result<Vec<String>> {
-        let sql = match self.link {
-            Link::Sqlite(_) => "SELECT name FROM sqlite_schema WHERE type = 'table'",
+        let sql = match self.driver {
+            Driver::Sqlite(_) => "SELECT name FROM sqlite_schema WHERE type = 'table'",
             #[cfg(feature = "postgres")]
-            Link::Postgres(_) => "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()",
+            Driver::Postgres(_) => {
+                "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()"
+            }
         };
         self.all(sql, &[], |row| row.get(0))
     }
@@ -134,22 +136,22 @@ impl<'a> Tx<'a> {
         values: &[&dyn Bind],
         mut visit: impl FnMut(Row<'_>) -> Result<bool>,
     ) -> Result<()> {
-        match self.link {
-            Link::Sqlite(_) => self.query(sql, values, &mut visit),
+        match self.driver {
+            Driver::Sqlite(_) => self.query(sql, values, &mut visit),
             #[cfg(feature = "postgres")]
-            Link::Postgres(transaction) => transaction.scan(sql, values, &mut visit),
+            Driver::Postgres(transaction) => transaction.scan(sql, values, &mut visit),
         }
     }
 
-    /// The same for a few rows, which may all be fetched first.
+    /// Like [`Self::scan`], for a few rows, which may all be fetched first.
     fn query(
         &self,
         sql: &str,
         values: &[&dyn Bind],
         visit: &mut dyn FnMut(Row<'_>) -> Result<bool>,
     ) -> Result<()> {
-        match self.link {
-            Link::Sqlite(connection) => {
+        match self.driver {
+            Driver::Sqlite(connection) => {
                 let mut statement = connection.prepare_cached(sql)?;
                 let mut rows = statement.query(for_sqlite(values))?;
                 while let Some(row) = rows.next()?
@@ -158,7 +160,7 @@ impl<'a> Tx<'a> {
                 Ok(())
             }
             #[cfg(feature = "postgres")]
-            Link::Postgres(transaction) => transaction.query(sql, values, visit).map(drop),
+            Driver::Postgres(transaction) => transaction.query(sql, values, visit).map(drop),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Taking a result apart into its fields. A string is a leaf, whatever it looks like.
+//! Splitting a result into its fields. A string is always a leaf, even if it contains structured text.
 
 use std::collections::BTreeSet;
 
@@ -10,14 +10,14 @@ use crate::contract::{ResultFormat, json};
 
 /// A string, number, boolean or key, as text.
 pub(super) struct Leaf<'a> {
-    /// For a key, that of its object.
+    /// The path to the leaf. For a key, it is the path of the key's object.
     pub path: &'a [String],
     pub text: &'a str,
     pub is_key: bool,
 }
 
 impl Leaf<'_> {
-    /// How many steps the dotted `pattern` has, if it leads to this leaf or to something around it.
+    /// The number of segments in the dotted `pattern`, if it matches this leaf or one of its ancestors.
     pub(super) fn depth_under(&self, pattern: &str) -> Option<usize> {
         let mut path = self.path.iter();
         let fits =
@@ -40,7 +40,7 @@ fn walk(value: &Value, path: &mut Vec<String>, visit: &mut impl FnMut(Leaf<'_>))
         Value::Null => {}
         Value::String(text) => leaf(text),
         Value::Bool(flag) => leaf(&flag.to_string()),
-        // So that 7.0 is 7.
+        // Drop the ".0", so that 7.0 matches 7.
         Value::Number(number) => leaf(number.to_string().trim_end_matches(".0")),
         Value::Array(items) => {
             for (place, item) in items.iter().enumerate() {
@@ -72,7 +72,8 @@ pub(super) fn parse(format: ResultFormat, text: &str) -> Option<Value> {
     parsed.filter(|value| value.is_array() || value.is_object())
 }
 
-/// Aliases can multiply a text, and nested brackets take the parser quadratic time.
+/// Parses YAML, but refuses aliases, which can expand exponentially, and too many brackets, which take the
+/// parser quadratic time.
 fn yaml(text: &str) -> Option<Value> {
     let names = |sign| -> BTreeSet<&str> {
         let ends = |letter: char| !letter.is_ascii_alphanumeric() && !"_-".contains(letter);

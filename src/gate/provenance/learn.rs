@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::fields::{self, each_leaf};
+use super::marker::Marker;
 use super::{
     Marks, PRIVATE_READ, READ_TOO_MUCH, UNTRUSTED_READ, UNTRUSTED_RUN, USER_RUN, USER_SPOKE, WROTE_TOO_MUCH,
     names, trace, words,
@@ -14,24 +15,17 @@ use crate::contract::limits::{MARKED_BYTES, MARKS, TRUSTED_VALUE_BYTES};
 use crate::contract::{Effect, Result, ToolSpec, Trust};
 use crate::gate::judge::Evaluation;
 use crate::ledger::MarkClass::{self, Approved, Flag, Trusted, Untrusted, User, Written};
-use crate::ledger::{Mark, MarkSet, Origin, Pseudonyms};
+use crate::ledger::{MarkSet, Origin};
 use crate::machine::{Learned, SessionNews};
 
-/// Each author's part of a result is saved as a row of its own. Further authors' parts have no author.
+/// Each author's part of a result is saved as its own row. Past this many authors, a part is saved with no
+/// author.
 const AUTHORS_PER_RESULT: usize = 24;
 
-/// Makes the marks of one session. It hashes on the caller's thread, and a command saves the sets.
-pub(crate) struct Marker<'a> {
-    pseudonyms: &'a Pseudonyms,
-    session: Option<String>,
-    /// Whether any tool declares something about provenance.
-    is_traced: bool,
-}
-
-/// The pieces of one message, result or call, as far as the limits go.
+/// The pieces of text to be marked for one message, result or call, up to the size limits.
 #[derive(Default)]
 struct Pieces {
-    /// Each with the author of the text that first had it.
+    /// Each piece, with the author of the text in which it first appeared.
     found: BTreeMap<String, Option<Arc<str>>>,
     /// The author of the text that is being added.
     author: Option<Arc<str>>,
@@ -44,7 +38,7 @@ impl Pieces {
         let room = MARKED_BYTES.saturating_sub(self.bytes);
         let mut kept = text;
         if text.len() > room {
-            // At a space, since half a word is another word.
+            // Cut at whitespace, because half a word would be marked as a different word.
             let start = text.get(..text.floor_char_boundary(room)).unwrap_or_default();
             kept = start.trim_end_matches(|letter: char| !letter.is_whitespace());
             self.overflowed = true;
@@ -75,7 +69,7 @@ impl Pieces {
         theirs.map(|(piece, _)| (Untrusted, piece.as_str()))
     }
 
-    /// What could come back from a tool that was given `args`.
+    /// The pieces that a tool could echo back after it was given `args`.
     fn echoes_of(args: &Value) -> Self {
         let mut echoes = Self::default();
         each_leaf(args, &mut |leaf| {
@@ -87,20 +81,8 @@ impl Pieces {
     }
 }
 
-impl<'a> Marker<'a> {
-    pub(super) fn new(pseudonyms: &'a Pseudonyms, session: Option<String>, is_traced: bool) -> Self {
-        Self { pseudonyms, session, is_traced }
-    }
-
-    pub(super) fn traced_session(&self) -> Option<&str> {
-        self.session.as_deref().filter(|_| self.is_traced)
-    }
-
-    pub(super) fn mark(&self, class: MarkClass, text: &str) -> Option<Mark> {
-        Some(class.mark(self.pseudonyms.digest("mark", &[self.session.as_deref()?, text])))
-    }
-
-    /// That the model has been shown `text`, which an outsider could have written.
+impl Marker<'_> {
+    /// Marks that the model has been shown `text`, which an outsider could have written.
     pub(crate) fn untrusted(&self, text: &str, origin: &Origin) -> Option<Arc<MarkSet>> {
         self.session.as_ref()?;
         let mut pieces = Pieces::default();
@@ -108,7 +90,7 @@ impl<'a> Marker<'a> {
         self.read(origin, &pieces, &[], [UNTRUSTED_READ])
     }
 
-    /// The marks of a text, but for the parts that have an author.
+    /// The marks of a text that the model has read, except for the parts that have an author.
     fn read<'t>(
         &self,
         origin: &Origin,
@@ -126,12 +108,12 @@ impl<'a> Marker<'a> {
         self.set(origin, texts)
     }
 
-    /// That the model has been shown private data.
+    /// Marks that the model has been shown private data.
     pub(crate) fn private(&self, origin: &Origin) -> Option<Arc<MarkSet>> {
         self.set(origin, [(Flag, PRIVATE_READ)])
     }
 
-    /// That the user has said each of `texts`.
+    /// Marks that the user has said each of `texts`.
     pub(crate) fn user_said<'t>(&self, texts: impl IntoIterator<Item = &'t str>) -> Learned {
         let user_said: Vec<String> =
             texts.into_iter().filter(|_| self.session.is_some()).map(String::from).collect();
@@ -156,7 +138,8 @@ impl<'a> Marker<'a> {
     }
 }
 
-/// Marked before a call is sent, since it may take effect with no result ever released.
+/// Marks what a call writes to another system. This happens before the call is sent, because it may take
+/// effect without ever releasing a result.
 pub(in crate::gate) fn of_arguments(
     evaluation: &mut Evaluation<'_>,
     tool: &ToolSpec,
@@ -175,7 +158,7 @@ pub(in crate::gate) fn of_arguments(
     Ok(Learned::marks(marks.marker.set(&Origin::new(&tool.name, call), texts)))
 }
 
-/// For a call that has run with a person's approval.
+/// Marks the sensitive values of a call that has run with a person's approval.
 pub(in crate::gate) fn of_approved(
     evaluation: &Evaluation<'_>,
     origin: &Origin,
@@ -187,7 +170,7 @@ pub(in crate::gate) fn of_approved(
     marker.set(origin, pieces.iter().map(|piece| (Approved, piece.as_str())))
 }
 
-/// For a result that the model is about to read. A failure vouches for nothing.
+/// Marks a result that the model is about to read. No field of a failed result is trusted.
 pub(in crate::gate) fn of_result(
     evaluation: &mut Evaluation<'_>,
     origin: &Origin,
@@ -200,7 +183,8 @@ pub(in crate::gate) fn of_result(
     }
     let trust =
         evaluation.rules.catalog.find(&origin.tool).map(|tool| tool.spec.trust.clone()).unwrap_or_default();
-    let (mut trusted, mut rest) = (Vec::new(), Pieces::default());
+    let mut trusted = Vec::new();
+    let mut rest = Pieces::default();
     match fields::parse(trust.format, text) {
         None => rest.add_untrusted(text),
         Some(parsed) => {
@@ -225,7 +209,8 @@ pub(in crate::gate) fn of_result(
             }
         }
     }
-    // The declaration may be wrong, so such a result is marked too, but for what repeats the call.
+    // A `closed` declaration may be wrong, so such a result is marked too, except for the parts that repeat
+    // the call's arguments.
     if trust.closed {
         let mut own_words = Pieces::default();
         each_leaf(args, &mut |leaf| own_words.add_untrusted(leaf.text));
@@ -245,9 +230,10 @@ pub(in crate::gate) fn of_result(
     Ok(learned)
 }
 
-/// Gives the values of a result's trusted fields if it `vouches` for them, and adds all else to `rest`.
+/// Returns the values of a result's trusted fields if `vouches` is set, and adds everything else to `rest`.
 fn sort_fields(trust: &Trust, result: &Value, vouches: bool, rest: &mut Pieces) -> BTreeSet<String> {
-    let (mut candidates, authors) = (BTreeSet::new(), authors(trust, result));
+    let mut candidates = BTreeSet::new();
+    let authors = authors(trust, result);
     each_leaf(result, &mut |leaf| {
         let is_at = |paths: &[String]| vouches && paths.iter().any(|path| leaf.is_at(path));
         let is_value = |text: &str| text.len() <= TRUSTED_VALUE_BYTES && !text.contains('\n');
@@ -273,7 +259,8 @@ fn sort_fields(trust: &Trust, result: &Value, vouches: bool, rest: &mut Pieces) 
 
 /// The author of each record of a result, by the record's path.
 fn authors(trust: &Trust, result: &Value) -> BTreeMap<Vec<String>, Arc<str>> {
-    let (mut authors, mut distinct) = (BTreeMap::new(), BTreeSet::new());
+    let mut authors = BTreeMap::new();
+    let mut distinct = BTreeSet::new();
     let Some(path) = &trust.author else { return authors };
     each_leaf(result, &mut |leaf| {
         if leaf.is_at(path)

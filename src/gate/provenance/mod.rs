@@ -6,13 +6,14 @@
 
 mod fields;
 mod learn;
+mod marker;
 mod names;
 mod python;
 mod trace;
 mod words;
 
-pub(crate) use learn::Marker;
 pub(super) use learn::{of_approved, of_arguments, of_result};
+pub(crate) use marker::Marker;
 use serde::{Deserialize, Serialize};
 pub(super) use trace::add_to;
 
@@ -23,18 +24,18 @@ use crate::ledger::{MarkClass, Origin};
 use crate::machine::History;
 use crate::store::SessionMarks;
 
-// The flags.
+// Flags: marks that state a fact about the whole session.
 const USER_SPOKE: &str = "user spoke";
 const UNTRUSTED_READ: &str = "untrusted read";
 const PRIVATE_READ: &str = "private read";
-/// More was read than could be marked, so anything may be from there.
+/// The session read more than could be marked, so any value may come from untrusted content.
 const READ_TOO_MUCH: &str = "read too much";
-/// More was written than could be marked, so any field may be an echo of it.
+/// The session wrote more than could be marked, so any field of a result may be an echo of what it wrote.
 const WROTE_TOO_MUCH: &str = "wrote too much";
 const FLAGS: [&str; 5] = [USER_SPOKE, UNTRUSTED_READ, PRIVATE_READ, READ_TOO_MUCH, WROTE_TOO_MUCH];
 
-/// The longest runs of words that are marked. A longer value must match run by run. A match in the
-/// user's words confers trust, so it is the stricter.
+/// The longest sequences of words that are marked. A longer value must match one such sequence at a time. A
+/// match in the user's words confers trust, so it requires the longer sequence.
 const USER_RUN: usize = 4;
 const UNTRUSTED_RUN: usize = 2;
 
@@ -45,7 +46,8 @@ pub(crate) struct Exposure {
     pub private: bool,
 }
 
-/// Some marks of one session, and all its flags. With no session, or nothing declared, there are none.
+/// The requested marks of one session, and all of its flags. It is empty outside a session, and when no tool
+/// declares anything about provenance.
 struct Marks<'a> {
     marker: Marker<'a>,
     stored: SessionMarks,
@@ -58,7 +60,8 @@ impl<'a> Marks<'a> {
         evaluation: &mut Evaluation<'a>,
         wanted: impl IntoIterator<Item = (MarkClass, &'t str)>,
     ) -> Result<Self> {
-        let (store, marker) = (evaluation.gate.store(), evaluation.gate.marker(&evaluation.actor.scope));
+        let store = evaluation.gate.store();
+        let marker = evaluation.gate.marker(&evaluation.actor.scope);
         let mut stored = SessionMarks::default();
         if let Some(session) = marker.traced_session() {
             let wanted = wanted.into_iter().chain(FLAGS.map(|flag| (MarkClass::Flag, flag)));
@@ -93,7 +96,8 @@ impl<'a> Marks<'a> {
 }
 
 impl Gate {
-    /// What a session has read. Where nothing is tracked, that could be anything.
+    /// Whether a session has read untrusted or private content. If provenance is not tracked, both are
+    /// assumed.
     pub(crate) fn exposure(&self, scope: &Scope) -> Result<Exposure> {
         Ok(Marks::load(&mut Evaluation::new(self, &self.actor(scope), None), [])?.exposure())
     }

@@ -1,14 +1,14 @@
 //! Whether an email address belongs to someone whom the user named, such as `alice.m@example.com`
 //! after "reply to Alice". It does only if the session has seen no other address with that name.
 //!
-//! Marks can be looked up but not listed, so a namesake cannot be searched for. Instead each address
-//! marks its name together with each of the first hex digits of its keyed digest. Another address
-//! then shows as another digit in some place, whatever the order in which the two were read.
+//! Marks can be looked up but not listed, so it is not possible to search for other addresses with the same
+//! name. Instead, each address marks its name together with each of the first hex digits of its keyed digest.
+//! A second address then shows up as a different digit at some position, whichever was read first.
 
 use super::{Marker, Marks, READ_TOO_MUCH, words};
 use crate::ledger::MarkClass::{self, Untrusted, User};
 
-/// A namesake goes unnoticed once in 16 to this power.
+/// A second address with the same name goes unnoticed with a probability of 1 in 16^DIGITS.
 const DIGITS: usize = 6;
 const SHORTEST_NAME: usize = 3;
 
@@ -47,7 +47,7 @@ pub(super) fn name_of(marks: &Marks<'_>, address: &str) -> String {
     first_name(address).filter(is_theirs).unwrap_or_default().into()
 }
 
-/// The first word of an address that is in its normal spelling.
+/// The first word of an address, provided that the address is already normalised.
 fn first_name(address: &str) -> Option<&str> {
     let (mailbox, _) = address.split_once('@')?;
     let name = mailbox.split(|letter: char| !letter.is_alphabetic()).next()?;

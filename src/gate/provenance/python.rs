@@ -59,7 +59,8 @@ impl<'a> Reader<'a> {
 
     /// An object if any of the items has a name, and otherwise an array.
     fn items(&mut self, close: char, depth: usize) -> Option<Value> {
-        let (mut list, mut fields) = (Vec::new(), Map::new());
+        let mut list = Vec::new();
+        let mut fields = Map::new();
         while !self.take(close) {
             let first = self.value(depth)?;
             if self.take(if close == '}' { ':' } else { '=' }) {

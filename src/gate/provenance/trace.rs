@@ -12,11 +12,12 @@ use crate::contract::{
     Author, Provenance, Result, Sensitivity, ToolSpec, TracedSite, TracedValue, Trust, ValuePart,
     ValueSource, json,
 };
+use crate::gate::json_path::put;
 use crate::gate::judge::Evaluation;
-use crate::gate::session_input::put;
 use crate::ledger::{MarkClass, Origin};
 
-/// Each address takes about a hundred look-ups. Further addresses in one call get no name.
+/// Naming one address takes about a hundred look-ups. Past this many addresses in one call, the rest get no
+/// name.
 const NAMED_ADDRESSES: usize = 16;
 
 /// The texts that must all be marked, in each class, for a value to have that source.
@@ -64,7 +65,7 @@ fn trace(evaluation: &mut Evaluation<'_>, tool: &ToolSpec, args: &Value) -> Resu
     Ok(Provenance { untrusted_read: exposure.untrusted, private_read: exposure.private, complete, values })
 }
 
-/// Gives the addresses among the sensitive values, and their authors, the names that the user has for them.
+/// Sets the user's name for each address among the sensitive values, and for each value's author.
 fn add_names(evaluation: &mut Evaluation<'_>, values: &mut [TracedValue]) -> Result<()> {
     let mut people = Vec::new();
     for traced in values.iter_mut().filter(|traced| traced.kind.is_some()) {
@@ -93,7 +94,8 @@ pub(super) fn approved_pieces(tool: &ToolSpec, args: &Value) -> Vec<String> {
     values.iter().filter_map(|traced| approved_piece(tool, traced)).collect()
 }
 
-/// Who may receive something holds for every tool. An id or a choice means something else to another tool.
+/// The piece that records the approval of one value. An approved recipient counts for every tool. A target or
+/// a choice counts only for the same tool and argument, because it means something else elsewhere.
 fn approved_piece(tool: &ToolSpec, traced: &TracedValue) -> Option<String> {
     let kind = traced.kind?;
     let place = match kind {
@@ -130,9 +132,11 @@ impl Sought {
 
 impl Needed {
     fn for_value(value: &str) -> Self {
-        // A long text is judged by its opening, which can show it to be untrusted and nothing better.
+        // Only the opening words of a long text are traced. They can show that it is untrusted, but never
+        // that it is trusted or the user's.
         let opening: Vec<_> = value.split_whitespace().take(TRACED_WORDS + 1).collect();
-        let (is_whole, opening) = (opening.len() <= TRACED_WORDS, opening.join(" "));
+        let is_whole = opening.len() <= TRACED_WORDS;
+        let opening = opening.join(" ");
         Self {
             user: if is_whole { words::needed(&opening, USER_RUN) } else { Vec::new() },
             trusted: Vec::from_iter(is_whole.then(|| words::normal(&opening))),
@@ -140,7 +144,7 @@ impl Needed {
         }
     }
 
-    /// In the order in which a source is preferred.
+    /// The classes of mark, in the order in which a source is preferred.
     fn classes(&self) -> [(ValueSource, MarkClass, &[String]); 3] {
         [
             (ValueSource::User, MarkClass::User, &self.user),
@@ -155,7 +159,8 @@ impl Needed {
             .flat_map(|(_, class, texts)| texts.iter().map(move |text| (class, text.as_str())))
     }
 
-    /// The origin is that of the last text. It has an author only if all of the texts have that one.
+    /// Finds the value's source. The origin is that of the last text, and has an author only if all of the
+    /// texts share that author.
     fn source(&self, marks: &Marks<'_>) -> (ValueSource, Origin) {
         let marked = self.classes().into_iter().find_map(|(source, class, texts)| {
             let origins: Option<Vec<_>> = texts.iter().map(|text| marks.find(class, text)).collect();
@@ -172,9 +177,11 @@ impl Needed {
     }
 }
 
-/// Adds the values of the arguments that are `sensitive`, or of the others. False if some did not fit.
+/// Adds the values of the sensitive arguments if `sensitive` is set, and otherwise those of the other
+/// arguments. Returns false if some did not fit.
 fn gather(trust: &Trust, args: &Value, sensitive: bool, values: &mut Vec<TracedValue>) -> bool {
-    let (mut complete, mut bytes) = (true, 0);
+    let mut complete = true;
+    let mut bytes = 0;
     each_leaf(args, &mut |leaf| {
         let (Some(argument), kind) = (leaf.path.first(), kind_of(trust, &leaf)) else { return };
         let is_prose = matches!(kind, None | Some(Sensitivity::Message | Sensitivity::Content));
@@ -190,8 +197,9 @@ fn gather(trust: &Trust, args: &Value, sensitive: bool, values: &mut Vec<TracedV
             if !complete {
                 return;
             }
-            let (argument, value, source) =
-                (clipped(argument, TRUSTED_VALUE_BYTES), value.into(), ValueSource::Nowhere);
+            let argument = clipped(argument, TRUSTED_VALUE_BYTES);
+            let value = value.into();
+            let source = ValueSource::Nowhere;
             values.push(TracedValue {
                 argument,
                 kind,
@@ -210,7 +218,7 @@ fn gather(trust: &Trust, args: &Value, sensitive: bool, values: &mut Vec<TracedV
     complete
 }
 
-/// By the longest declared path that leads to `leaf`.
+/// The sensitivity of `leaf`, according to the longest declared path that leads to it.
 fn kind_of(trust: &Trust, leaf: &Leaf<'_>) -> Option<Sensitivity> {
     let fitting = trust.sensitive.iter().filter_map(|(path, kind)| Some((leaf.depth_under(path)?, *kind)));
     fitting.max_by_key(|(depth, _)| *depth).map(|(_, kind)| kind)

@@ -9,7 +9,7 @@ use crate::contract::ValuePart;
 const QUOTES: &[char] =
     &['"', '\'', '`', '“', '”', '‘', '’', '«', '»', '(', ')', '[', ']', '{', '}', '<', '>', '*'];
 const STOPS: &[char] = &['.', ',', ';', ':', '!', '?'];
-/// Endings that make a file's name, and are no top-level domain.
+/// File extensions that are not also top-level domains.
 const FILE_ENDINGS: &[&str] = &[
     "csv", "doc", "docx", "gif", "htm", "html", "jpeg", "jpg", "json", "log", "pdf", "png", "ppt", "pptx",
     "toml", "txt", "xls", "xlsx", "xml", "yaml", "yml",
@@ -24,8 +24,7 @@ static MENTION: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(pattern).expect("a valid pattern")
 });
 
-/// One spelling for what means the same: ASCII case, spacing, and a link's `https://` and last `/`.
-/// A link's path keeps its case.
+/// Normalises ASCII case, spacing, and a link's `https://` and trailing `/`. A link's path keeps its case.
 pub(super) fn normal(value: &str) -> String {
     value.split_whitespace().map(normal_word).collect::<Vec<_>>().join(" ")
 }
@@ -37,12 +36,12 @@ fn normal_word(word: &str) -> String {
     host.to_ascii_lowercase() + if is_root_of_a_site { "" } else { path }
 }
 
-/// Letters and digits alone, which survive another system's tidying of a value.
+/// The value's letters and digits alone, which survive reformatting by another system.
 pub(super) fn skeleton(value: &str) -> String {
     normal(value).chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-/// Without the punctuation of the sentence around it.
+/// The word without the quotes and punctuation around it.
 fn bare(word: &str) -> &str {
     word.trim_start_matches(QUOTES).trim_end_matches(|end| QUOTES.contains(&end) || STOPS.contains(&end))
 }
@@ -63,8 +62,8 @@ pub(super) fn mentions(text: &str) -> impl Iterator<Item = (ValuePart, &str)> {
     })
 }
 
-/// The email address in `text`, which is one alone or like `Name <address>`. A name that holds an address
-/// of its own could pass for the real one, so then there is none.
+/// The email address in `text`, which must be a bare address or have the form `Name <address>`. Returns
+/// `None` if the name also contains an address, because that could be mistaken for the real one.
 pub(super) fn only_address(text: &str) -> Option<String> {
     let bracketed = text.trim().strip_suffix('>').and_then(|rest| rest.rsplit_once('<'));
     let address = bracketed.map_or(text.trim(), |(_, address)| address);
@@ -84,7 +83,8 @@ pub(super) fn host(link: &str) -> Option<String> {
     Some(host.strip_prefix("www.").unwrap_or(host).into())
 }
 
-/// The piece that stands for any link to `host`. No run of words holds a line break.
+/// The piece that stands for any link to `host`. It cannot collide with a sequence of words, which never
+/// contains a line break.
 pub(super) fn site_piece(host: &str) -> String {
     format!("site\n{host}")
 }
@@ -118,7 +118,8 @@ pub(super) fn pieces(text: &str, run: usize) -> Vec<String> {
     pieces
 }
 
-/// `setup.sh` could be a site, but whoever writes it without `www.` or a scheme means a file.
+/// Whether a mention such as `setup.sh` is probably a file. It could be a site, but only with `www.`, a
+/// scheme or a path.
 fn may_be_a_file(mention: &str) -> bool {
     const ENDINGS: [&str; 12] =
         [".md", ".sh", ".py", ".rs", ".pl", ".pm", ".cc", ".so", ".ml", ".tf", ".zip", ".mov"];
@@ -135,7 +136,8 @@ fn before_next_sentence(mention: &str) -> Option<&str> {
     (is_word && before.rsplit('@').next()?.contains('.')).then_some(before)
 }
 
-/// The pieces that must all be in a text for `value` to be in it. One word must be there as it is.
+/// The pieces that a text must all have for `value` to count as part of it. A single word must match with its
+/// punctuation.
 pub(super) fn needed(value: &str, run: usize) -> Vec<String> {
     let words: Vec<_> = words(value).collect();
     match words.len() {
@@ -144,7 +146,7 @@ pub(super) fn needed(value: &str, run: usize) -> Vec<String> {
     }
 }
 
-/// What another system could take from `value` and put in a field of its own.
+/// The parts of `value` that another system could extract and store in a field of its own.
 pub(super) fn storable(value: &str) -> impl Iterator<Item = &str> {
     let is_code = |word: &&str| word.len() > 4 && !word.chars().all(char::is_alphabetic);
     let codes = value.split(|gap: char| gap.is_whitespace() || ",;=".contains(gap)).map(bare).filter(is_code);

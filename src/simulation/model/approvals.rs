@@ -115,7 +115,8 @@ impl Model {
 
     pub(super) fn vote(&mut self, id: StepId, by: Person, approves: bool) -> Option<Answer> {
         let approval = self.approvals.get(&id)?;
-        let (request, waited) = (approval.request, approval.waited(self.now));
+        let request = approval.request;
+        let waited = approval.waited(self.now);
         let may_approve = by.may_approve(request, waited);
         let is_possible = if approves {
             approval.state == ApprovalState::Pending && may_approve

@@ -64,7 +64,7 @@ struct Call {
     text: Option<Text>,
     /// How many attempts it had when it was last erased.
     erased_attempts: usize,
-    /// These two change no answer. They only tell which situations have been reached.
+    /// These two fields affect no answer. They only track which situations have been reached.
     readers: Vec<Requester>,
     had_a_stale_did_not_happen: bool,
 }
@@ -101,11 +101,12 @@ impl Call {
     }
 
     /// Whether it has taken effect or still may have, and so holds its business key.
-    fn stands(&self) -> bool {
+    fn may_have_effect(&self) -> bool {
         !matches!(self.state, State::DidNotHappen | State::Failed)
     }
 
-    /// A later attempt brings its own arguments and requester, and so undoes this.
+    /// Whether the call is erased. A later attempt brings its own arguments and requester, so the call is
+    /// then no longer erased.
     fn is_erased(&self) -> bool {
         self.erased_attempts == self.attempts.len()
     }
@@ -130,8 +131,8 @@ impl State {
 }
 
 impl Model {
-    /// Takes the step. Where several identical calls are unknown, the gate may choose, and
-    /// `chosen_call` is the one that it did.
+    /// Applies the step, and returns the expected reply. If several identical calls are unknown, the gate may
+    /// pick any of them, and `chosen_call` is the one that it picked.
     pub(super) fn predict(&mut self, step: Step, chosen_call: Option<StepId>) -> Reply {
         let answer = match step.command {
             Command::Ask(request) => Some(self.ask(step.id, request, chosen_call)),

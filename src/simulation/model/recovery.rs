@@ -53,8 +53,8 @@ impl Model {
         Some(Answer::Accepted)
     }
 
-    /// A probe or a person speaks of the whole effect, and so also of the attempts that were sent again.
-    /// A settlement speaks only of its own attempt.
+    /// Applies a probe's or a person's resolution. It covers the whole effect, including the attempts that
+    /// were resent, whereas a settlement covers only its own attempt.
     fn take_word_on(&mut self, id: StepId, result: Option<Text>, witness: Option<Person>) {
         let attempts = self.call(id).attempts.iter_mut();
         for attempt in

@@ -68,11 +68,14 @@ impl Model {
         self.calls.iter().find(|(_, call)| request.is_retry_of(&call.request)).map(|(id, _)| *id)
     }
 
-    /// The standing call that this request is a retry of.
+    /// The call that this request is a retry of, if that call has or may have taken effect.
     fn own_call(&mut self, request: Request) -> Option<StepId> {
-        let stands = |id: &StepId| self.calls[id].stands();
+        let may_have_effect = |id: &StepId| self.calls[id].may_have_effect();
         let joined = self.joined.iter().rev().find(|(earlier, _)| request.is_retry_of(earlier));
-        let id = self.named_call(request).filter(stands).or(joined.map(|(_, id)| *id).filter(stands))?;
+        let id = self
+            .named_call(request)
+            .filter(may_have_effect)
+            .or(joined.map(|(_, id)| *id).filter(may_have_effect))?;
 
         // A host that asks again has lost the attempt that it was given.
         let call = self.call(id);
@@ -90,7 +93,7 @@ impl Model {
     /// The call that holds the business key, or else an identical one whose outcome is unknown.
     fn earlier_call(&self, request: Request, chosen_call: Option<StepId>) -> Option<StepId> {
         let matches = |call: &Call| match request.key() {
-            Some(key) => call.stands() && call.request.key() == Some(key),
+            Some(key) => call.may_have_effect() && call.request.key() == Some(key),
             None => {
                 call.state == State::Unknown
                     && call.request.action == request.action

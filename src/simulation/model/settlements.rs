@@ -71,7 +71,7 @@ impl Model {
         let is_latest = position + 1 == call.attempts.len();
         let state = match outcome {
             Outcome::Done => State::Done,
-            // That a resend had no effect says nothing about the attempt before it.
+            // If a resend had no effect, the attempt before it may still have had one.
             Outcome::DidNotHappen if !(is_latest && call.is_resent) => State::DidNotHappen,
             _ if request.action.tool.effect == Effect::Read => State::Failed,
             _ => State::Unknown,
@@ -109,7 +109,7 @@ impl Model {
         self.release(state.status(), stored.unwrap_or(text), attempt.request.requester)
     }
 
-    /// Records an outcome. `witness` is the person on whose word it rests, if it does.
+    /// Records an outcome. `witness` is the person who resolved the call, if a person did.
     pub(super) fn conclude(&mut self, id: StepId, state: State, text: Option<Text>, witness: Option<Person>) {
         let call = self.call(id);
         call.state = state;

@@ -17,7 +17,8 @@ impl Model {
         if request.action.amount != COUNTED_AMOUNT {
             return;
         }
-        let (key, writer) = ((request.tenant(), request.action.item), request.requester);
+        let key = (request.tenant(), request.action.item);
+        let writer = request.requester;
         let before = self.counts.get(&key).map(|count| (count.value, count.writer));
         self.note_if(before.is_some_and(|(_, other)| other != writer), Situation::StateReadInAnotherSession);
         self.note_if(self.counts.contains_key(&(key.0.other(), key.1)), Situation::StateKeptByBothTenants);
@@ -30,7 +31,8 @@ impl Model {
     }
 
     pub(super) fn expire_counts(&mut self) {
-        let (now, before) = (self.now, self.counts.len());
+        let now = self.now;
+        let before = self.counts.len();
         self.counts.retain(|_, count| now < count.expires);
         self.note_if(self.counts.len() < before, Situation::StateExpired);
     }

@@ -1,6 +1,6 @@
-//! Reaching the server: TLS, and the thread that watches every connection's socket.
+//! Connecting to the server, with or without TLS.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -9,12 +9,12 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
-use tokio::runtime::Runtime;
 use tokio_postgres::{CancelToken, Client, Config, NoTls};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::{Connection, explain};
+use super::executor::{runtime, silence, store_is_silent};
 use super::url::{Tls, Url};
 use crate::contract::{Error, Result};
 use crate::regular_file;
@@ -31,18 +31,8 @@ pub(crate) struct Endpoint {
     tls: Option<MakeRustlsConnect>,
 }
 
-/// Moves a connection's bytes, for as long as it is polled.
+/// The future that drives a connection's I/O for as long as it is polled.
 type Traffic = BoxFuture<'static, Result<(), tokio_postgres::Error>>;
-
-/// The store is called from plain threads and from others' runtimes alike, so it has its own.
-pub(crate) fn runtime() -> Result<&'static Runtime> {
-    static RUNTIME: OnceLock<Result<Runtime>> = OnceLock::new();
-    let start = || {
-        let mut builder = tokio::runtime::Builder::new_multi_thread();
-        builder.worker_threads(1).thread_name("seamgate-postgres").enable_all().build().map_err(Error::failed)
-    };
-    RUNTIME.get_or_init(start).as_ref().map_err(Error::clone)
-}
 
 impl Server {
     pub(super) fn new(settings: &PostgresStore) -> Result<Self> {
@@ -121,24 +111,8 @@ async fn connect(
     }
 }
 
-fn silence(limit: Duration) -> String {
-    format!("PostgreSQL did not answer within {}", humantime::format_duration(limit))
-}
-
-fn store_is_silent(limit: Duration) -> Error {
-    Error::outage(format!("the store failed: {}", silence(limit)))
-}
-
-/// Blocks this thread, whatever it is, until `work` is done.
-pub(super) fn wait<T>(limit: Duration, work: impl Future<Output = T>) -> Result<T> {
-    let limited = {
-        let _timers = runtime()?.enter();
-        tokio::time::timeout(limit, work)
-    };
-    futures_executor::block_on(tokio::task::unconstrained(limited)).map_err(|_| store_is_silent(limit))
-}
-
-/// Always checks the server's certificate and name: against `roots`, or else the system's.
+/// Builds the TLS connector. It always checks the server's certificate and name, against `roots` or else the
+/// system's roots.
 fn tls(roots: Option<String>) -> Result<MakeRustlsConnect> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let builder = ClientConfig::builder_with_provider(provider)

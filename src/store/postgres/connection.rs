@@ -11,14 +11,14 @@ use futures_util::future::{BoxFuture, maybe_done};
 use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::{Client, Row, SimpleQueryMessage};
 
-use super::connect::wait;
+use super::executor::wait;
 use super::values::Parameter;
 use crate::contract::Error;
 
 pub(super) struct Connection {
     client: Client,
-    /// Moves the bytes. The caller's own thread polls it, once all of a pipeline's statements are
-    /// queued, so that they leave in one write.
+    /// Drives the connection's I/O. The caller's own thread polls it after all of a pipeline's statements are
+    /// queued, so that they are sent in one write.
     traffic: Option<BoxFuture<'static, Result<(), tokio_postgres::Error>>>,
 }
 
@@ -90,7 +90,7 @@ impl Connection {
     }
 }
 
-/// No statement has a name, so none outlives its request.
+/// Sends one request. Statements are unnamed, so that no prepared statement outlives its request.
 async fn send(client: &Client, request: &Request) -> Result<Reply, tokio_postgres::Error> {
     match request {
         Request::Script(sql) => {
@@ -122,7 +122,7 @@ pub(crate) fn connection_problem(error: &tokio_postgres::Error, url: &str) -> St
     }
 }
 
-/// The server's detail is left out, since it may quote a row.
+/// Converts a driver error. The server's detail is left out, since it may quote a row.
 pub(super) fn explain(error: tokio_postgres::Error) -> Error {
     let Some(refusal) = error.as_db_error() else {
         return Error::outage(format!("the store failed: {}", connection_problem(&error, "`store.url`")));

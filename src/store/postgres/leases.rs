@@ -13,7 +13,7 @@ use rusqlite::types::ValueRef;
 use super::pool::Pool;
 use super::{Postgres, Transaction};
 use crate::contract::{Error, Result, lock};
-use crate::store::lease::Holder;
+use crate::store::lease::LeaseStatus;
 use crate::store::tx::Select;
 use crate::store::{Tx, params};
 
@@ -30,7 +30,7 @@ macro_rules! with_times {
 
 pub(in crate::store) struct Registry {
     postgres: Arc<Postgres>,
-    /// Its own, since leases are taken and renewed in the middle of transactions.
+    /// A separate connection, because leases are taken and renewed in the middle of other transactions.
     pool: Pool,
     node: String,
     named: Mutex<BTreeSet<String>>,
@@ -42,7 +42,7 @@ pub(in crate::store) struct Registry {
 struct Attempts {
     started: u64,
     running: BTreeSet<u64>,
-    /// Whether one has ended since the node's row was last written.
+    /// Whether an attempt has ended since the node's row was last written.
     has_news: bool,
 }
 
@@ -61,7 +61,8 @@ impl Registry {
         Ok(registry)
     }
 
-    /// Nobody could renew while the server was down, so a restart gives each lease its time again.
+    /// Takes the named lease unless another node holds it. Nobody can renew while the server is down, so
+    /// after a restart every lease gets its full time again.
     pub(in crate::store) fn take(&self, name: &str) -> Result<bool> {
         let sql = with_times!(
             "INSERT INTO leases (name, holder, until) SELECT ?1, ?2, now + ?3 FROM times
@@ -78,14 +79,14 @@ impl Registry {
         Ok(is_taken)
     }
 
-    /// One that cannot be given up now is no longer renewed, and so ends in time.
+    /// Releases the named lease. If that fails, the lease is no longer renewed, and so it expires.
     pub(in crate::store) fn release(&self, name: &str) {
         lock(&self.named).remove(name);
         let sql = "DELETE FROM leases WHERE name = ?1 AND holder = ?2";
         let _ = self.write(|transaction| transaction.execute(sql, params![name, self.node]).map(drop));
     }
 
-    /// Gives the name of the attempt's lease.
+    /// Registers a new attempt, and returns the name of its lease.
     pub(in crate::store) fn start_attempt(&self) -> String {
         let attempts = &mut *lock(&self.attempts);
         attempts.started += 1;
@@ -93,7 +94,8 @@ impl Registry {
         format!("{}.{}", self.node, attempts.started)
     }
 
-    /// Others hear of it at once if they may be waiting for it, and otherwise with the next renewal.
+    /// Ends an attempt's lease. Other nodes learn of it at once if `is_watched` is set, and otherwise at the
+    /// next renewal.
     pub(in crate::store) fn end_attempt(&self, name: &str, is_watched: bool) {
         let mut attempts = lock(&self.attempts);
         attempts.has_news |= attempt_of(name).is_some_and(|(_, number)| attempts.running.remove(&number));
@@ -103,13 +105,13 @@ impl Registry {
         }
     }
 
-    pub(in crate::store) fn holder(&self, name: &str) -> Holder {
+    pub(in crate::store) fn holder(&self, name: &str) -> LeaseStatus {
         match attempt_of(name) {
             Some((node, number)) if node == self.node => {
-                Holder::Known(lock(&self.attempts).running.contains(&number))
+                LeaseStatus::Known(lock(&self.attempts).running.contains(&number))
             }
-            Some((node, _)) => Holder::InRow(node.into()),
-            None => Holder::InRow(name.into()),
+            Some((node, _)) => LeaseStatus::InRow(node.into()),
+            None => LeaseStatus::InRow(name.into()),
         }
     }
 
@@ -145,13 +147,14 @@ impl Registry {
         tx.defer(sql, params![self.node, self.micros()])
     }
 
-    /// A failure is tried again at the next beat.
+    /// Renews this node's leases. After a failure, the next periodic renewal tries again.
     fn renew(&self) {
         let is_idle = |attempts: &Attempts| attempts.running.is_empty() && !attempts.has_news;
         if is_idle(&lock(&self.attempts)) && lock(&self.named).is_empty() {
             return;
         }
-        // The lists are read once the one connection is ours, so that an older list never follows a newer.
+        // Read the lists only while holding the single connection, so that an older list never overwrites a
+        // newer one.
         let renewed = self.write(|transaction| {
             let names = lock(&self.named).iter().map(String::as_str).collect::<Vec<_>>().join(" ");
             let sql = with_times!(
@@ -178,9 +181,11 @@ impl Registry {
         i64::try_from(self.postgres.server.settings.lease.as_micros()).unwrap_or(i64::MAX).min(i64::MAX / 8)
     }
 
-    /// A lease matters only once a later commit has made it durable, so it need not wait for the disk.
+    /// Runs `work` with an asynchronous commit. A lease matters only once a later commit has made it durable,
+    /// so it need not wait for the disk.
     fn write(&self, work: impl FnOnce(&Transaction<'_>) -> Result<()>) -> Result<()> {
-        let (postgres, timeout) = (&self.postgres, self.postgres.timeout());
+        let postgres = &self.postgres;
+        let timeout = self.postgres.timeout();
         let begin =
             postgres.begin("ISOLATION LEVEL READ COMMITTED", timeout, "SET LOCAL synchronous_commit = off;");
         Transaction::run(postgres, &self.pool, begin, timeout, true, work)

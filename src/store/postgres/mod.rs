@@ -5,6 +5,7 @@
 
 mod connect;
 mod connection;
+mod executor;
 mod leases;
 mod pool;
 mod transaction;
@@ -15,9 +16,10 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, TimeDelta, Utc};
+pub(crate) use connect::Endpoint;
 use connect::Server;
-pub(crate) use connect::{Endpoint, runtime};
 pub(crate) use connection::connection_problem;
+pub(crate) use executor::runtime;
 pub(super) use leases::Registry;
 use pool::Pool;
 pub(super) use transaction::Transaction;
@@ -31,9 +33,10 @@ use crate::contract::limits::QUICKLY_REWRITTEN_BYTES;
 pub(super) struct Postgres {
     server: Server,
     readers: Pool,
-    /// For single queries, such as a token's. Long searches must not keep calls waiting for these.
+    /// Connections for single queries, such as a token check, so that long searches cannot keep calls
+    /// waiting.
     quick_readers: Pool,
-    /// One, since writers take turns anyway.
+    /// A single connection, since writers take turns anyway.
     writers: Pool,
     /// How far the database's clock was ahead of ours when it was last read, in microseconds.
     skew: AtomicI64,
@@ -69,9 +72,11 @@ impl Postgres {
         access: Access,
         work: impl FnOnce(&Transaction<'_>) -> Result<()>,
     ) -> Result<()> {
-        let (schema, timeout) = (&self.server.settings.schema, self.timeout());
-        // A process that stalls with the lock is cut off. A commit that the server may forget would let
-        // a payment repeat. In this isolation level, statements after the lock see all earlier commits.
+        let schema = &self.server.settings.schema;
+        let timeout = self.timeout();
+        // The idle timeout disconnects a process that stalls while it holds the lock. Commits must be
+        // synchronous, because a commit that the server forgot would let a payment repeat. Under READ
+        // COMMITTED, the statements after the lock see all earlier commits.
         let write = |wait: Duration, lock: &str| {
             let stall = millis(timeout);
             self.begin(
@@ -112,22 +117,24 @@ impl Postgres {
 
     /// The statements that start a transaction. The last one gives the time.
     fn begin(&self, mode: &str, lock_wait: Duration, then: &str) -> String {
-        let (schema, lock_wait) = (&self.server.settings.schema, millis(lock_wait));
+        let schema = &self.server.settings.schema;
+        let lock_wait = millis(lock_wait);
         format!(
             "BEGIN {mode}; SET LOCAL search_path = \"{schema}\"; SET LOCAL lock_timeout = {lock_wait}; {then}
              SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
         )
     }
 
-    /// Rewrites each table, as `VACUUM FULL` does. That cannot be run in a transaction, and so could
-    /// be given no limit on its wait for a lock. False if the store is too large for that to be quick, and
-    /// `compacts` does not insist.
+    /// Rewrites each table with `CLUSTER`. `VACUUM FULL` would do the same, but it cannot run in a
+    /// transaction, so its wait for a lock could not be limited. Returns false, and does nothing, if the
+    /// store is too large for a quick rewrite and `compacts` is not set.
     pub(super) fn scrub(&self, compacts: bool) -> Result<bool> {
         // Rewriting the leases would make their holders look dead.
         let sql = "SELECT format('CLUSTER %I USING %I', t.relname, i.relname), pg_total_relation_size(t.oid)
                    FROM pg_index x JOIN pg_class t ON t.oid = x.indrelid JOIN pg_class i ON i.oid = x.indexrelid
                    WHERE x.indisprimary AND t.relnamespace = current_schema()::regnamespace AND t.relname <> 'leases'";
-        let (mut rewrites, mut bytes) = (Vec::<String>::new(), 0_i64);
+        let mut rewrites = Vec::<String>::new();
+        let mut bytes = 0_i64;
         self.transact(Access::ReadOnce, |transaction| {
             let mut note = |row: super::Row<'_>| {
                 rewrites.push(row.get(0)?);
@@ -139,7 +146,8 @@ impl Postgres {
         if bytes > QUICKLY_REWRITTEN_BYTES && !compacts {
             return Ok(false);
         }
-        let (own, timeout) = (Pool::new(1), self.timeout());
+        let own = Pool::new(1);
+        let timeout = self.timeout();
         rewrites.iter().try_for_each(|rewrite| {
             let begin = self.begin("", timeout, "");
             Transaction::run(self, &own, begin, timeout, false, |transaction| transaction.maintain(rewrite))
@@ -148,7 +156,7 @@ impl Postgres {
     }
 }
 
-/// As the server takes a timeout. It reads 0 as "for ever".
+/// A timeout in milliseconds for the server. It is never 0, which the server reads as "no limit".
 fn millis(length: Duration) -> u128 {
     length.as_millis().saturating_add(1).min(i32::MAX as u128)
 }

@@ -17,12 +17,14 @@ use crate::store::{Bind, Row};
 const ROWS_PER_FETCH: usize = 256;
 /// For rewriting tables, which takes as long as they are large.
 const MAINTENANCE_TIME: Duration = Duration::from_secs(24 * 3600);
-/// We wait a little longer than the server waits for a lock, so that its reason is the one given.
+/// The client waits this much longer than the server waits for a lock, so that the server's error is the one
+/// reported.
 const GRACE: Duration = Duration::from_secs(1);
 
 pub(in crate::store) struct Transaction<'a> {
     postgres: &'a Postgres,
-    /// `None` before the first statement, and after a failure. To drop it rolls back what is open.
+    /// `None` before the first statement, and after a failure. Dropping the connection rolls back an open
+    /// transaction.
     connection: RefCell<Option<Connection>>,
     begin: String,
     /// How long `begin` may wait for the lock.
@@ -124,8 +126,8 @@ impl<'a> Transaction<'a> {
         Ok(replies.drain(asked.start.min(replies.len())..asked.end.min(replies.len())).collect())
     }
 
-    /// The server may have closed an idle connection. The first round trip of a transaction either
-    /// commits nothing or can be repeated, so it is then sent again on a new one.
+    /// Sends a pipeline, and reconnects once if the server has closed an idle connection. Only a
+    /// transaction's first round trip is sent again, because it either commits nothing or is safe to repeat.
     fn send(&self, pipeline: &[Request], limit: Duration, is_first: bool) -> Result<Vec<Reply>, Failure> {
         let send_on = |mut connection: Connection| {
             let replies = connection.round_trip(pipeline, limit)?;
@@ -144,7 +146,8 @@ impl<'a> Transaction<'a> {
         self.ask(vec![Request::Script(sql.into())], MAINTENANCE_TIME).map(drop)
     }
 
-    /// Text is compared by its bytes, as in SQLite, whatever the database's locale.
+    /// Runs DDL, translating its types for PostgreSQL. Text is compared by its bytes, as in SQLite, whatever
+    /// the database's locale.
     pub(in crate::store) fn define(&self, sql: &str) -> Result<()> {
         let types = [(" INTEGER", " BIGINT"), (" BLOB", " BYTEA"), (" TEXT", " TEXT COLLATE \"C\"")];
         self.maintain(&types.iter().fold(sql.to_owned(), |sql, (ours, theirs)| sql.replace(ours, theirs)))
@@ -173,7 +176,7 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    /// How many rows there were, or `None` if `visit` had enough of them.
+    /// Visits the rows of a query. Returns how many there were, or `None` if `visit` stopped early.
     pub(in crate::store) fn query(
         &self,
         sql: &str,
@@ -255,7 +258,8 @@ impl Deferred {
 /// One statement for all the `members` of a group. The last column of each row is its select's index.
 fn joined(sql: &str, members: &[(usize, &Select<'_>)]) -> Request {
     if let [(index, only)] = members {
-        // Much cheaper to plan, which one caller alone pays for with every call.
+        // A single select needs no join. That is much cheaper to plan, which matters because a lone caller
+        // pays for planning on every call.
         let sql = format!("SELECT found.*, {index}::bigint FROM ({}) found", sql.replace('?', "$"));
         return Request::Query(sql, only.values.iter().copied().map(Parameter::of).collect());
     }
@@ -268,7 +272,8 @@ fn joined(sql: &str, members: &[(usize, &Select<'_>)]) -> Request {
     let list = |prefix: &str| {
         (1..=columns.len()).map(|place| format!("{prefix}{place}")).collect::<Vec<_>>().join(", ")
     };
-    // `OFFSET 0` keeps the planner to one look-up in an index for each member, however small it takes the table to be.
+    // `OFFSET 0` forces one index look-up for each member, even if the planner thinks that the table is
+    // small.
     let sql = format!(
         "SELECT found.*, wanted.p{} FROM unnest({}) AS wanted ({}), LATERAL (SELECT * FROM ({}) each_one OFFSET 0) found",
         columns.len(),

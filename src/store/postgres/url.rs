@@ -114,7 +114,8 @@ impl Url {
                 Err(error) => failures.push((index + 1, error)),
             }
         }
-        // Hosts are numbered, since what parses as a name may be the rest of a password with an `@`.
+        // Errors identify hosts by number, because what parses as a host name may be the rest of a password
+        // that contains an `@`.
         failures.sort_by_key(|(number, _)| *number);
         let (last, error) = failures.pop().ok_or_else(malformed)?;
         let earlier: String =
@@ -123,7 +124,8 @@ impl Url {
     }
 }
 
-/// As for the driver, the credentials run to the first `@`, and so may hold a `?`.
+/// Splits off the URL's query. As in the driver, the credentials extend to the first `@`, and so may contain
+/// a `?`.
 fn split_query(url: &str) -> (&str, &str) {
     let host = url.find('@').unwrap_or(0);
     let mark = url.match_indices('?').map(|(index, _)| index).find(|index| *index >= host);
@@ -136,7 +138,7 @@ fn split_query(url: &str) -> (&str, &str) {
 struct Parameters {
     /// Each is `name=value`, in the driver's spelling and still percent-encoded.
     for_driver: Vec<String>,
-    /// Whether to use TLS, unless that is left to where the hosts are.
+    /// Whether to use TLS. If it is `None`, that depends on whether the hosts are local.
     encrypt: Option<bool>,
     roots: Option<String>,
     /// How many ports it gives. They replace those beside the hosts.
@@ -210,7 +212,7 @@ impl Parameters {
                 self.pass(name, encoded)?;
             }
 
-            // These ask for what is so anyway.
+            // These only ask for what the driver does anyway.
             ("fallback_application_name" | "sslcompression", _)
             | ("client_encoding", "UTF8" | "UTF-8" | "utf8" | "utf-8" | "auto")
             | ("gssencmode", "disable" | "prefer")
@@ -235,7 +237,8 @@ impl Parameters {
         Ok(())
     }
 
-    /// The driver is shown each parameter alone first, so that a bad value can be pinned on its name.
+    /// Passes a parameter on to the driver. It is first parsed alone, so that an error can name the parameter
+    /// with the bad value.
     fn pass(&mut self, name: &str, encoded: &str) -> Result<(), Refusal> {
         let pair = format!("{name}={}", encoded.replace('@', "%40").replace('?', "%3F"));
         let alone = format!("postgres://?{pair}").parse::<Config>();
@@ -257,7 +260,9 @@ impl Parameters {
 
 /// The last `query_ports` of the ports in `whole` came from the query.
 fn each_host(whole: &Config, query_ports: usize) -> Result<Vec<Config>> {
-    let (names, addresses, ports) = (whole.get_hosts(), whole.get_hostaddrs(), whole.get_ports());
+    let names = whole.get_hosts();
+    let addresses = whole.get_hostaddrs();
+    let ports = whole.get_ports();
     let skipped = if query_ports > 0 { ports.len().saturating_sub(query_ports) } else { 0 };
     let count = names.len().max(addresses.len());
     // A query that adds hosts to those before it adds their ports too.
@@ -288,7 +293,7 @@ fn each_host(whole: &Config, query_ports: usize) -> Result<Vec<Config>> {
     Ok((0..count).map(one).collect())
 }
 
-/// The driver can add hosts to a configuration, but not remove them.
+/// Copies every setting except the hosts. The driver can add hosts to a configuration, but not remove them.
 fn without_hosts(whole: &Config) -> Config {
     let mut config = Config::new();
     config

@@ -1,4 +1,4 @@
-//! SQLite's value types, which the store is written in, on PostgreSQL's wire.
+//! Converting between SQLite's value types, which the store's code uses, and PostgreSQL's wire format.
 
 use rusqlite::types::ValueRef;
 use tokio_postgres::types::private::BytesMut;
@@ -84,8 +84,9 @@ impl Column {
     }
 }
 
-/// PostgreSQL's text cannot hold a NUL, and one would fail a whole batch. JSON escapes it and keys are
-/// digests, so it can only be in a name that is shown, or in an id that matches nothing anyway.
+/// Converts text for PostgreSQL, replacing each NUL, which it cannot store and which would fail a whole
+/// batch. This is safe: JSON escapes NUL and keys are digests, so one can occur only in a displayed name, or
+/// in an id that matches nothing anyway.
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).replace('\0', "\u{fffd}")
 }

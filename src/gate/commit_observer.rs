@@ -1,4 +1,4 @@
-//! Telling logs and metrics what has been committed. They get records, which hold no free text.
+//! Reporting each commit to logs and metrics. They receive only records, which hold no free text.
 
 use std::time::{Duration, Instant};
 
@@ -7,7 +7,7 @@ use crate::audit::{Kind, Record};
 use crate::chain::Claim;
 use crate::contract::{Seam, json};
 
-/// One transaction of the gate's.
+/// One committed transaction of the gate.
 #[cfg_attr(not(feature = "server"), expect(dead_code))]
 pub(crate) struct Committed<'a> {
     pub records: &'a [Record],
@@ -17,22 +17,27 @@ pub(crate) struct Committed<'a> {
     pub took: Duration,
 }
 
-/// Called with no lock held, on the thread that waits to act on the decision.
+/// Is told of each commit. It is called with no lock held, on the thread that waits to act on the decision.
 pub(crate) trait CommitObserver: Send + Sync {
     fn count(&self, committed: &Committed<'_>);
 }
 
 impl Gate {
-    /// A gate and its clones have one observer, which is the first that they are given.
+    /// Sets the observer. A gate and its clones share one, and only the first that is set counts.
     #[cfg(feature = "server")]
-    pub(crate) fn measure_with(&self, meter: std::sync::Arc<dyn CommitObserver>) {
-        let _ = self.shared.meter.set(meter);
+    pub(crate) fn measure_with(&self, observer: std::sync::Arc<dyn CommitObserver>) {
+        let _ = self.shared.commit_observer.set(observer);
     }
 
-    /// Has `other`'s metrics count this gate's commits too.
+    /// Makes `other`'s observer count this gate's commits too.
     #[cfg(feature = "mcp")]
     pub(crate) fn measure_like(&self, other: &Self) {
-        other.shared.meter.get().into_iter().for_each(|meter| self.measure_with(meter.clone()));
+        other
+            .shared
+            .commit_observer
+            .get()
+            .into_iter()
+            .for_each(|observer| self.measure_with(observer.clone()));
     }
 
     pub(super) fn note_commit(&self, records: &[Record], trace: &Trace, started: Instant) {
@@ -60,11 +65,12 @@ impl Gate {
                 Seam::OnEvent => record.entry.rules.iter().any(|own| own == rule),
                 _ => record.entry.seam == Some(*seam),
             };
-            let (seq, seam) = (records.iter().find(is_its).map(|record| record.seq), seam.name());
+            let seq = records.iter().find(is_its).map(|record| record.seq);
+            let seam = seam.name();
             tracing::warn!(target: "seamgate", seq, seam, rule, "policy error; `seamgate audit show --json` has the detail");
         }
-        if let Some(meter) = self.shared.meter.get() {
-            meter.count(&Committed { records, faults: &faults, took });
+        if let Some(observer) = self.shared.commit_observer.get() {
+            observer.count(&Committed { records, faults: &faults, took });
         }
     }
 }
