@@ -1,4 +1,4 @@
-//! Checking what a builder has been given, and making a harness of it.
+//! Validating a builder's settings, and building the harness.
 
 use std::sync::{Arc, Weak};
 
@@ -22,12 +22,13 @@ impl HarnessBuilder {
     /// Loads and checks the policies, and opens the store, creating it if need be.
     pub fn build(mut self) -> Result<Harness> {
         let location = &self.store;
-        // A store is not created, nor a server waited for, until the policies have loaded.
-        let is_at_hand = matches!(location, Location::File(path) if path.exists());
+        // An existing SQLite store is opened while the policies load. Creating a store or connecting to
+        // PostgreSQL waits until they have loaded.
+        let store_exists = matches!(location, Location::File(path) if path.exists());
         let load = || -> Result<_> {
             let catalog = self.catalog()?;
             if self.policies.are_published {
-                self.mistake.clone().map_or(Ok(()), Err)?;
+                self.deferred_error.clone().map_or(Ok(()), Err)?;
                 let rules = self.unpublished_rules(catalog.clone())?;
                 return Ok((catalog, Bundle::default(), Arc::new(rules)));
             }
@@ -35,7 +36,7 @@ impl HarnessBuilder {
             let rules = Rules::new(bundle.clone(), &self.policies.native, catalog.clone(), &self.settings)?;
             Ok((catalog, bundle, Arc::new(rules)))
         };
-        let (opened, loaded) = alongside(|| is_at_hand.then(|| Store::at(location)), load);
+        let (opened, loaded) = alongside(|| store_exists.then(|| Store::at(location)), load);
         let (catalog, bundle, rules) = loaded?;
         let store = opened.unwrap_or_else(|| Store::at(location))?;
         self.settings.privileges.guarded = Arc::new(self.all_guarded()?);
@@ -54,7 +55,8 @@ impl HarnessBuilder {
         Ok(Harness { runtime, reloader: Arc::new(reloader), retention: self.retention })
     }
 
-    /// `itself` is what the agents that are tools will run on.
+    /// `itself` is a weak reference to the runtime being built, which sub-agents need in order to run as
+    /// tools.
     fn runtime(&self, gate: Gate, itself: &Weak<Runtime>) -> Runtime {
         let toolbox = Toolbox::new(gate, self.all_tools(itself));
         let agent = |model: &Result<Arc<dyn Model>>, conduct: &Conduct, profile: &AgentProfile| {
@@ -72,8 +74,10 @@ impl HarnessBuilder {
         let delegate = |sub: &SubAgent| {
             (sub.id.clone(), agent(sub.model.as_ref().unwrap_or(&self.model), &sub.conduct, &sub.profile))
         };
-        let (guidance, bounds) = (self.guidance.clone(), self.bounds());
-        let (workspace_tools, clock) = (self.workspace_tools.clone(), toolbox.gate.clone());
+        let guidance = self.guidance.clone();
+        let bounds = self.bounds();
+        let workspace_tools = self.workspace_tools.clone();
+        let clock = toolbox.gate.clone();
         Runtime {
             brief: Box::new(move |offered| {
                 let mut briefing = guidance.briefing(&bounds, offered)?;
@@ -101,7 +105,7 @@ impl HarnessBuilder {
             .collect()
     }
 
-    /// With no tools at all, any name is taken as that of a tool with no schema, which a host runs.
+    /// If no tools are declared, accepts any name as a tool that has no schema and that a host runs.
     pub(crate) fn open_if_empty(mut self) -> Self {
         self.settings.undeclared_tools |= self.all_tools(&Weak::new()).is_empty();
         self
@@ -163,7 +167,7 @@ impl HarnessBuilder {
 
     /// The policies and their data as they are on disk now, tests included.
     pub(crate) fn bundle(&self, catalog: &Catalog) -> Result<Bundle> {
-        self.mistake.clone().map_or(Ok(()), Err)?;
+        self.deferred_error.clone().map_or(Ok(()), Err)?;
         self.policies.read(catalog, &self.settings)
     }
 }

@@ -12,7 +12,8 @@ use crate::replay::{ReplayOptions, replay_log};
 
 const LAST_VERIFICATION: &str = "console_verification";
 
-/// Kept in the store, so that no page has to read the whole log.
+/// The result of the last verification. It is kept in the store, so that no console page has to read the
+/// whole log.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SavedVerification {
     pub at: DateTime<Utc>,
@@ -44,7 +45,8 @@ pub(crate) fn verify(gate: &Gate, trust: Trust, replay: bool) -> Result<Verifica
     if replay { replay_log(&ReplayOptions::default(), verify) } else { verify(Reader::default()) }
 }
 
-/// The log must also continue the checkpoints that were published to a folder.
+/// Verifies the log and saves the result. The log must also be consistent with any checkpoints that were
+/// published to a folder.
 pub(crate) fn verify_and_save(gate: &Gate, destinations: &Destinations) -> Result<()> {
     let folder = destinations.folder.clone().filter(|folder| auditor::largest_deposit(folder).is_some());
     let trust = Trust { checkpoints: auditor::read_checkpoints(folder.as_slice())?, ..Trust::default() };

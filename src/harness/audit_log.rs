@@ -16,7 +16,7 @@ use crate::gate::Gate;
 use crate::outbox::{Destination, When};
 use crate::replay::{ReplayOptions, replay_log};
 
-/// How often the search index is extended, and the retention is looked at.
+/// How often the search index is extended and the retention period is applied.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(2);
 const UPKEEP_RETRY: Duration = Duration::from_secs(60);
 
@@ -40,10 +40,10 @@ impl Harness {
         Ok(self.publish().await?.text)
     }
 
-    /// Signs and publishes a checkpoint at each interval, for as long as it is polled, and sends the
-    /// alerts and events that wait. It also logs each expiry and escalation of a request for approval.
-    /// It asks witnesses, sends spans, extends the search index and applies the retention.
-    /// `warn` hears of each failure. For programs that use [`call`](Self::call) or the gate, and no runs.
+    /// Signs and publishes a checkpoint at each interval, for as long as the future is polled. It also sends
+    /// queued alerts and events, logs each expiry and escalation of a request for approval, asks witnesses to
+    /// cosign, sends spans, extends the search index and applies the retention period. `warn` is called for
+    /// each failure. Use it in programs that use [`call`](Self::call) or the gate without starting runs.
     pub async fn keep_publishing(&self, warn: impl Fn(String)) -> Infallible {
         let outbox = self.runtime.outbox.keep_up(self.gate(), &warn);
         tokio::join!(outbox, self.keep_index(&warn), self.keep_retention(&warn)).0
@@ -53,7 +53,8 @@ impl Harness {
         self.runtime.outbox.publish(self.gate()).await
     }
 
-    /// Signs nothing, unless there is a destination and the interval has passed. It waits for no witness.
+    /// Publishes a checkpoint only if there is a destination and the interval has passed. It does not wait
+    /// for witnesses.
     pub(crate) async fn publish_if_due(&self) -> Result<()> {
         self.runtime.outbox.checkpoints.catch_up(self.gate(), When::Due).await
     }
@@ -65,8 +66,8 @@ impl Harness {
 
     /// Up to `most` of the store's records, from the record `from` on. It does not verify the chain.
     pub fn records(&self, from: u64, most: u64) -> Result<Vec<AuditRecord>> {
-        let (page, mut found) =
-            (Page { after: from.checked_sub(1), before: None, take: Take::First(most) }, Vec::new());
+        let page = Page { after: from.checked_sub(1), before: None, take: Take::First(most) };
+        let mut found = Vec::new();
         auditor::search(self.gate().store(), &Filter::default(), page, |told| {
             AuditRecord::of(told).map(|record| found.push(record))
         })?;
@@ -76,7 +77,8 @@ impl Harness {
     /// Writes the log to a new or empty `folder`, with a signed checkpoint. With `payloads`, it has names,
     /// arguments, results and the policies too. It is an error if there are witnesses, and too few cosign.
     pub async fn export(&self, folder: impl AsRef<Path>, payloads: bool) -> Result<Export> {
-        let (folder, witnessing) = (folder.as_ref().to_owned(), &self.runtime.outbox.witnessing);
+        let folder = folder.as_ref().to_owned();
+        let witnessing = &self.runtime.outbox.witnessing;
         let cosigned =
             if witnessing.is_on() { Some(witnessing.cosign(self.gate()).await?.enough()?) } else { None };
         let write = move |gate: &Gate| {
@@ -105,7 +107,8 @@ impl Harness {
         let _when_dropped = stop.clone().drop_guard();
         loop {
             tokio::time::sleep(UPKEEP_INTERVAL).await;
-            let (retention, stop) = (self.retention, stop.clone());
+            let retention = self.retention;
+            let stop = stop.clone();
             let erase = move |gate: &Gate| retention.keep_up(gate, &|| stop.is_cancelled());
             if let Err(error) = self.gate().blocking(erase).await.flatten() {
                 warn(format!("what is past its retention could not be erased: {error}"));

@@ -26,14 +26,15 @@ impl Briefing {
         let agrees_with_log = take_answers_from_log(gate.store(), approval)?;
         let task = approval.run.as_ref().and_then(|run| RunState::load(gate.store(), run).ok()?.task);
         let (steps, last_message) = lead_up(gate, approval)?;
-        // A host's own loop has no run here, and what its user said is known only from `before_model`.
+        // A host's own agent loop has no stored run, so its user's message is known only from `before_model`.
         Ok(Self { task: task.or(last_message.filter(|_| approval.run.is_none())), steps, agrees_with_log })
     }
 
-    /// The request and this, as programs are shown them.
+    /// The request's summary together with this briefing, as JSON.
     pub(crate) fn with(&self, approval: &Approval) -> Value {
         let step = |told: &Told| {
-            let (entry, input) = (&told.record.entry, |pointer| told.body.pointer(pointer));
+            let entry = &told.record.entry;
+            let input = |pointer| told.body.pointer(pointer);
             json!({
                 "seq": told.record.seq, "seam": entry.seam, "verdict": entry.verdict,
                 "tool": input("/input/tool/name"), "args": input("/input/args"), "result": input("/input/result/text"),
@@ -53,7 +54,8 @@ impl Briefing {
 fn lead_up(gate: &Gate, approval: &Approval) -> Result<(Vec<Told>, Option<String>)> {
     let scope = Scope { session: approval.session.clone(), ..Scope::of(approval.principal.clone()) };
     let Some(session) = scope.session_key(gate.pseudonyms()) else { return Ok(Default::default()) };
-    let (mut steps, mut message) = (Vec::new(), None);
+    let mut steps = Vec::new();
+    let mut message = None;
     gate.store().read(|tx| {
         tx.records_before_approval(&session, &approval.id, RECORDS_SEARCHED, |logged| {
             let told = Told::read_anyway(&logged);

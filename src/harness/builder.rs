@@ -1,12 +1,11 @@
-//! What a harness is to be made of.
+//! [`HarnessBuilder`] and its general settings.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 
-use super::config::Project;
 use super::controls::Control;
 use super::guidance::Guidance;
 use super::reload::PolicySources;
@@ -30,7 +29,7 @@ pub(crate) const DEFAULT_STORE: &str = ".seamgate/store.db";
 #[must_use]
 pub struct HarnessBuilder {
     pub(crate) model: Result<Arc<dyn Model>>,
-    /// Makes another of the same provider's models.
+    /// Creates another model of the same provider, by name.
     pub(crate) models: Option<ModelByName>,
     pub(crate) tools: Vec<Tool>,
     pub(crate) sub_agents: Vec<SubAgent>,
@@ -44,11 +43,11 @@ pub struct HarnessBuilder {
     pub(crate) conduct: Conduct,
     pub(crate) outbox: Outbox,
     pub(super) retention: Retention,
-    /// What sandboxes protect, beyond what the other fields tell.
+    /// Paths that sandboxes must protect, in addition to those that follow from the other fields.
     pub(super) guarded: Guarded,
-    /// Finds the tools of look-ups that MCP servers offer, for a harness that has not reached those servers.
+    /// Finds a look-up's tool on the MCP servers, for a harness that has not connected to them.
     pub(super) find_on_servers: Option<FindOnServers>,
-    pub(super) mistake: Option<Error>,
+    pub(super) deferred_error: Option<Error>,
 }
 
 impl Default for HarnessBuilder {
@@ -75,18 +74,12 @@ impl Default for HarnessBuilder {
             retention: Retention::default(),
             guarded: Guarded::default(),
             find_on_servers: None,
-            mistake: None,
+            deferred_error: None,
         }
     }
 }
 
 impl HarnessBuilder {
-    /// A builder with all that a `seamgate.toml` says, to which more can be added. It starts no
-    /// MCP server: `from_config_with_mcp` does.
-    pub fn from_config(path: impl AsRef<Path>) -> Result<Self> {
-        Project::load(path.as_ref())?.builder()
-    }
-
     /// Sets the model.
     pub fn model(self, model: impl Model) -> Self {
         Self { model: Ok(Arc::new(model)), ..self }
@@ -116,7 +109,7 @@ impl HarnessBuilder {
         self
     }
 
-    /// Sets the agent's owner, its standing, and what it may use.
+    /// Sets the agent's owner, its status, and the models and tools that it may use.
     pub fn profile(mut self, profile: AgentProfile) -> Self {
         self.settings.profile = profile;
         self
@@ -257,7 +250,9 @@ impl HarnessBuilder {
             Ok(Price { input, output: exact(&output.into())?, cached_input: None, cache_write: None })
         }) {
             Ok(price) => drop(self.settings.prices.insert(model, price)),
-            Err(problem) => self.mistake = Some(Error::config(format!("the price of `{model}` {problem}"))),
+            Err(problem) => {
+                self.deferred_error = Some(Error::config(format!("the price of `{model}` {problem}")))
+            }
         }
         self
     }
@@ -277,8 +272,8 @@ impl HarnessBuilder {
             (price.cached_input, price.cache_write) = given;
             Ok(())
         });
-        if let (Err(problem), None) = (set, &self.mistake) {
-            self.mistake = Some(Error::config(format!("the price of `{model}` {problem}")));
+        if let (Err(problem), None) = (set, &self.deferred_error) {
+            self.deferred_error = Some(Error::config(format!("the price of `{model}` {problem}")));
         }
         self
     }

@@ -57,7 +57,7 @@ impl HarnessBuilder {
         self
     }
 
-    /// Sets how long one run may take, time spent paused aside. The default is 120 seconds.
+    /// Sets how long one run may take, not counting time spent paused. The default is 120 seconds.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.conduct.timeout = timeout;
         self

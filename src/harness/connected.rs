@@ -15,19 +15,21 @@ use crate::tool::{FindOnServers, Tool};
 pub(crate) struct Connected {
     pub builder: HarnessBuilder,
     pub servers: Servers,
-    /// What is held or left out, for the operator.
+    /// Warnings for the operator about tools that are held or left out.
     pub warnings: Vec<String>,
 }
 
 impl Project {
-    /// Reaches the servers in `[mcp.*]`. What is pinned or held is logged under `principal`.
+    /// Connects to the servers in `[mcp.*]`. Records about pinned and held tools name `principal` as the
+    /// actor.
     pub(crate) async fn connect(&self, principal: Principal) -> Result<Connected> {
         let servers = Servers::new(self, self.mcp_servers()?, principal)?;
         let listing = servers.review(false, None).await?;
         Ok(Connected { builder: listing.builder(self)?, servers, warnings: listing.warnings })
     }
 
-    /// For a front door that has no other use for the servers. They are reached when a look-up first needs one.
+    /// Finds look-up tools for a front door that does not otherwise use the MCP servers. It connects when a
+    /// look-up first needs a server.
     pub(super) fn find_on_servers(&self) -> FindOnServers {
         let shared = Arc::new((self.clone(), Mutex::new(None)));
         Arc::new(move |name, principal| {
@@ -49,7 +51,7 @@ impl Project {
         };
         let connected = match kept {
             None => kept.insert(self.connect(principal).await?),
-            // Its definition may have been accepted since.
+            // The tool may have been held, and accepted since the last review.
             Some(connected) if find(connected).is_none() => {
                 connected.builder = connected.servers.review(true, None).await?.builder(self)?;
                 connected

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value, json};
 
 use super::files::{files_under, parse_yaml, read_text};
-use super::policies::{Role, merge};
+use super::policies::{FileKind, merge};
 use crate::contract::text::did_you_mean;
 use crate::contract::{Error, Result, json};
 use crate::policy::{Bundle, Source};
@@ -46,7 +46,7 @@ const JUDGED_FACTS: &[(&str, &[&str], &str)] = &[
 pub(crate) struct Control {
     pub name: String,
     pub settings: Value,
-    /// A folder that stands in for the shipped one.
+    /// A folder to load instead of the shipped control.
     pub from: Option<PathBuf>,
 }
 
@@ -59,7 +59,7 @@ impl Control {
             let source = Source::new(format!("controls/{name}/{file}"), &text);
             if file == SETTINGS {
                 settings = parse_yaml(&source.path, &text)?.as_object().cloned().unwrap_or_default();
-            } else if Role::of(Path::new(&file)) == Role::Rego {
+            } else if FileKind::of(Path::new(&file)) == FileKind::Rego {
                 bundle.sources.push(source);
             }
         }
@@ -69,13 +69,14 @@ impl Control {
             let hint = did_you_mean(key, settings.keys().map(String::as_str));
             let usual =
                 settings.get_mut(key).ok_or_else(|| problem(format!("has no setting `{key}`{hint}")))?;
-            let (wanted, found) = (json::type_name(usual), json::type_name(value));
+            let wanted = json::type_name(usual);
+            let found = json::type_name(value);
             if wanted != found {
                 return Err(problem(format!("takes {wanted} for `{key}`, not {found}")));
             }
             usual.clone_from(value);
         }
-        // A file that is named after a switch is mounted only when that is on.
+        // A Rego file that is named after a boolean setting is loaded only if that setting is true.
         for (switch, _) in settings.iter().filter(|(_, value)| **value == false) {
             bundle.sources.retain(|source| source.path != format!("controls/{name}/{switch}.rego"));
         }
@@ -90,7 +91,8 @@ impl Control {
         self.settings.get("tools").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
     }
 
-    /// With only facts of other kinds, the checker would blame rules that the user did not write.
+    /// Checks that some tool declares the kind of facts that the control judges. Otherwise the policy checker
+    /// would report errors in rules that the user did not write.
     pub(super) fn check_facts<'a>(&self, declared: impl Iterator<Item = &'a String>) -> Result<()> {
         let judged = JUDGED_FACTS.iter().find(|(name, ..)| *name == self.name && self.from.is_none());
         let Some((name, kinds, example)) = judged else { return Ok(()) };
@@ -114,13 +116,14 @@ impl Control {
             };
             return files_under(folder, 0)?
                 .into_iter()
-                .filter(|file| Role::of(file) != Role::Other)
+                .filter(|file| FileKind::of(file) != FileKind::Other)
                 .map(read)
                 .collect();
         }
         let names = || SHIPPED.iter().map(|(name, _)| *name);
         let (_, files) = SHIPPED.iter().find(|(name, _)| *name == self.name).ok_or_else(|| {
-            let (known, hint) = (names().collect::<Vec<_>>().join(", "), did_you_mean(&self.name, names()));
+            let known = names().collect::<Vec<_>>().join(", ");
+            let hint = did_you_mean(&self.name, names());
             Error::config(format!("`{}` is not a control ({known}){hint}", self.name))
         })?;
         Ok(files.iter().map(|(file, text)| ((*file).into(), (*text).into())).collect())

@@ -12,7 +12,7 @@ use crate::contract::text::without_bom;
 use crate::contract::{Error, Result, json};
 use crate::regular_file;
 
-/// Deeper than this, folders are taken to be a loop of links.
+/// Folders nested deeper than this are assumed to be a loop of symbolic links.
 const MAX_FOLDER_DEPTH: usize = 32;
 
 pub(crate) fn read_text(path: &Path) -> Result<String> {
@@ -47,17 +47,19 @@ pub(super) fn parse_yaml(name: &str, text: &str) -> Result<Value> {
     let invalid = |cause: &dyn std::fmt::Display| Error::config(format!("{name} is not valid YAML: {cause}"));
     check_yaml(text).map_err(|cause| invalid(&cause))?;
     let mut yaml: yaml_serde::Value = yaml_serde::from_str(text).map_err(|error| invalid(&error))?;
-    // One pass leaves the `<<` of a mapping that is itself merged into another.
+    // Merges are repeated, because one pass leaves the `<<` key of a mapping that is itself merged into
+    // another.
     let mut unmerged = yaml_serde::Value::Null;
     while yaml != unmerged {
         unmerged = yaml.clone();
         yaml.apply_merge().map_err(|error| invalid(&error))?;
     }
-    // Through text, so that `1` and `"1"` as keys collide, and nesting is bounded, as in JSON.
+    // Convert through JSON text, so that the keys `1` and `"1"` count as duplicates and JSON's limit on
+    // nesting applies.
     serde_json::to_string(&yaml).and_then(|text| json::parse_rounding(&text)).map_err(|error| invalid(&error))
 }
 
-/// Every file at or below `path`, in order, but for hidden ones.
+/// Every file at or below `path`, sorted by name. Hidden files and folders are skipped.
 pub(crate) fn files_under(path: &Path, depth: usize) -> Result<Vec<PathBuf>> {
     let problem = |cause: &dyn std::fmt::Display| {
         Error::config(format!("cannot read the policies at {}: {cause}", path.display()))

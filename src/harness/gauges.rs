@@ -11,15 +11,17 @@ use crate::ledger::{ApprovalStatus, CallState};
 /// A gauge's name, help and value.
 pub(crate) type Gauge = (&'static str, &'static str, f64);
 
-/// They count across all tenants.
+/// Reads the gauges, which count across all tenants.
 pub(crate) fn read(gate: &Gate, destinations: &Destinations, announces: bool) -> Result<Vec<Gauge>> {
     let calls = gate.store().read(|tx| tx.unsettled_calls())?;
-    // Only under the lock can a call whose process has died be told from one that is running.
+    // Telling a running call from one whose process has died needs the store's lock, so the lock is taken
+    // only if a call is in flight.
     let unknown = match calls.iter().any(|call| call.state == CallState::InFlight) {
         true => gate.unknown_effects()?.len(),
         false => calls.len(),
     };
-    let (status, publishes) = (auditor::status(gate.store(), destinations)?, destinations.publishes);
+    let status = auditor::status(gate.store(), destinations)?;
+    let publishes = destinations.publishes;
     gate.store().read(|tx| {
         let age = |since: Option<DateTime<Utc>>| {
             since.map_or(0.0, |then| (tx.now - then).as_seconds_f64().max(0.0))

@@ -33,16 +33,17 @@ pub(crate) struct Guidance {
 pub(crate) enum Place {
     /// Chosen by the operator, so it may be anywhere, and must exist.
     Named(PathBuf),
-    /// Whatever the workspace has by this name, if anything. It may not lead outside.
-    Usual(&'static str),
-    /// The same for another agent's files, which are read only if no earlier place exists. They were not
-    /// written for us, so one that cannot be used is passed over.
+    /// A default name in the workspace, which need not exist. It may not link to anything outside the
+    /// workspace.
+    Default(&'static str),
+    /// Like `Default`, but for another agent's files, and read only if no earlier place exists. These files
+    /// were not written for Seamgate, so one that cannot be used is skipped.
     Fallback(&'static str),
 }
 
 struct Skill {
     description: String,
-    /// With no link in it.
+    /// The canonical path of the skill's folder.
     folder: PathBuf,
     body: String,
 }
@@ -59,7 +60,7 @@ struct Args {
 }
 
 impl Guidance {
-    /// What an agent that has these tools is told.
+    /// The prompt sections and documents for an agent that is offered these tools.
     pub(super) fn briefing(&self, bounds: &Bounds, offered: &[ToolSpec]) -> Result<Briefing> {
         let mut sections = Vec::new();
         for (name, text) in read_files(&self.rules, bounds)? {
@@ -75,8 +76,9 @@ impl Guidance {
                 ));
             }
         }
-        let documents =
-            read_files(&self.context, bounds)?.into_iter().map(|(name, text)| format!("{name}:\n{text}"));
+        let context = read_files(&self.context, bounds)
+            .map_err(|error| Error::config(format!("`agent.context`: {error}")));
+        let documents = context?.into_iter().map(|(name, text)| format!("{name}:\n{text}"));
         Ok(Briefing { sections, documents: documents.collect() })
     }
 
@@ -103,12 +105,12 @@ impl Guidance {
 
     fn read_skills(&self, jail: &Jail) -> Result<BTreeMap<String, Skill>> {
         let mut skills = BTreeMap::<String, Skill>::new();
-        for (place, shelf) in existing(&self.skills, &jail.root) {
+        for (place, skills_folder) in existing(&self.skills, &jail.root) {
             let problem = |cause: &dyn std::fmt::Display| {
-                Error::config(format!("cannot read the skills in {}: {cause}", shelf.display()))
+                Error::config(format!("cannot read the skills in {}: {cause}", skills_folder.display()))
             };
-            let boundary = place.boundary(jail, &shelf)?;
-            for entry in fs::read_dir(&shelf).map_err(|error| problem(&error))? {
+            let boundary = place.boundary(jail, &skills_folder)?;
+            for entry in fs::read_dir(&skills_folder).map_err(|error| problem(&error))? {
                 let folder = entry.map_err(|error| problem(&error))?.path();
                 if folder.join(SKILL_FILE).symlink_metadata().is_err() {
                     continue;
@@ -134,17 +136,18 @@ impl Place {
     fn path(&self, root: &Path) -> Option<PathBuf> {
         match self {
             Self::Named(path) => Some(Path::new(".").join(path)),
-            Self::Usual(name) | Self::Fallback(name) => {
+            Self::Default(name) | Self::Fallback(name) => {
                 Some(root.join(name)).filter(|path| path.exists() && path.is_file() == name.ends_with(".md"))
             }
         }
     }
 
-    /// The real folder that links may not leave. `own` is the one for a named place.
+    /// The canonical folder that symbolic links must stay within: `own` for a named place, and otherwise the
+    /// workspace.
     fn boundary(&self, jail: &Jail, own: &Path) -> Result<PathBuf> {
         match self {
             Self::Named(_) => real(own),
-            Self::Usual(_) | Self::Fallback(_) => Ok(jail.root.clone()),
+            Self::Default(_) | Self::Fallback(_) => Ok(jail.root.clone()),
         }
     }
 
@@ -189,7 +192,8 @@ fn read_checked(jail: &Jail, folder: &Path, file: &Path) -> Result<String> {
 }
 
 fn read_skill(jail: &Jail, boundary: &Path, named: &Path) -> Result<(String, Skill)> {
-    let (file, folder) = (named.join(SKILL_FILE), real(named)?);
+    let file = named.join(SKILL_FILE);
+    let folder = real(named)?;
     let problem = |what: &str| Error::config(format!("{}: {what}", file.display()));
     if !folder.starts_with(boundary) || folder == jail.root {
         return Err(problem(

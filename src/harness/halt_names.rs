@@ -14,7 +14,7 @@ use crate::gate::Gate;
 use crate::ledger::{Halt, HaltTarget};
 use crate::store::Tx;
 
-/// How many of the log's latest records are searched for a name that nothing declares.
+/// How many of the log's latest records are searched for a name that the configuration does not declare.
 const RECENT_RECORDS: u64 = 1000;
 
 /// A halt as the front doors show it.
@@ -40,7 +40,8 @@ pub(crate) fn checked_halts(gate: &Gate, configured: &[Principal]) -> Result<Vec
     let halts = gate.halts()?;
     let mut names = Names::declared(gate, configured);
     if !halts.iter().all(|halt| names.include(&halt.target)) {
-        // The kill switch must work beside a damaged table or record. Fewer names only mean a warning.
+        // Errors are ignored, because the kill switch must work even if a table or record is damaged. A
+        // missing name only causes a warning.
         let _ = gate.store().read(|tx| names.add_stored(tx));
     }
     Ok(halts.into_iter().map(|halt| CheckedHalt { warning: names.warning(&halt.target), halt }).collect())
@@ -76,7 +77,8 @@ impl Names {
             };
             self.agents.extend(entry.agent);
             self.tools.extend(entry.tool);
-            // A name is only in the payload, which may be large, so one is parsed for each principal.
+            // A principal's name is only in the payload, which may be large, so only one payload is parsed
+            // for each pseudonym.
             if pseudonyms.insert(entry.principal)
                 && let Ok(told) = Told::read(&logged)
             {

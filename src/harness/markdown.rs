@@ -30,7 +30,7 @@ pub(super) fn read_within(folder: &Path, file: &Path) -> Result<String> {
     Ok(read_text(&real)?.replace('\r', "\n"))
 }
 
-/// A text, and the YAML between the `---` lines at its start.
+/// A Markdown document, split into its YAML front matter and its body.
 pub(super) struct Document<'a> {
     file: &'a Path,
     front: Map<String, Value>,
@@ -54,7 +54,7 @@ impl<'a> Document<'a> {
         if end > FRONT_MATTER_BYTES {
             return Err(problem(&format!("is larger than {FRONT_MATTER_BYTES} bytes; shorten it")));
         }
-        // The first `---` is YAML too, and keeps the line numbers in its errors right.
+        // The opening `---` is valid YAML, and keeping it makes the line numbers in errors match the file.
         let yaml = text.get(..end - fence.len()).unwrap_or_default();
         let front = match parse_yaml(&format!("the front matter of {}", file.display()), yaml)? {
             Value::Object(front) => front,

@@ -17,17 +17,18 @@ use crate::contract::{Error, Principal, Result, ToolSpec, lock};
 use crate::gate::{Catalog, Gate};
 use crate::tool::mcp::{Change, Definition, Role, Server, Upstream};
 
-/// How long one server of several may hold up the others' tools: when they start, and later.
+/// With several servers, how long to wait for one server's list of tools: at startup, and on later reviews.
 const FIRST_LISTING_WAIT: Duration = Duration::from_secs(20);
 pub(crate) const LISTING_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Servers {
     pub upstreams: Vec<Arc<Upstream>>,
     pub changes: broadcast::Sender<Change>,
-    /// A gate with no policies, since they cannot be checked until the tools are known.
-    keeper: Gate,
+    /// The gate that records pins. It has no policies, because they cannot be checked until the tools are
+    /// known.
+    pin_gate: Gate,
     principal: Principal,
-    /// Whether it is an error if none of them can be reached at first.
+    /// Whether it is an error if no server can be reached at startup.
     needs_one: bool,
     /// For each server, the listing that is under way or was last made.
     listings: Vec<Mutex<Option<Shared<BoxFuture<'static, Listed>>>>>,
@@ -47,17 +48,18 @@ pub(crate) struct Offered {
 #[derive(Clone, Default)]
 pub(crate) struct Listing {
     pub offered: Vec<Offered>,
-    /// What is held or left out, for the operator.
+    /// Warnings for the operator about tools that are held or left out.
     pub warnings: Vec<String>,
     /// Whether a server failed, and should be asked again.
     pub is_incomplete: bool,
 }
 
 impl Servers {
-    /// What is pinned or held will be logged under `principal`. The first review reaches them.
+    /// Does not connect: the first review does. Records about pinned and held tools name `principal` as the
+    /// actor.
     pub(crate) fn new(project: &Project, mut servers: Vec<Server>, principal: Principal) -> Result<Self> {
-        let keeper = Harness::builder().store_at(project.store_location()?).build()?.gate().clone();
-        // A sandbox can hide only what is there when it starts, and a login may come later.
+        let pin_gate = Harness::builder().store_at(project.store_location()?).build()?.gate().clone();
+        // Create the folder for OAuth logins now, because a sandbox can hide only what exists when it starts.
         if servers.iter().any(|server| server.sandbox.is_some()) {
             servers
                 .iter()
@@ -74,31 +76,32 @@ impl Servers {
             .into_iter()
             .map(|server| Upstream::new(server, changes.clone()))
             .collect::<Result<_>>()?;
-        Ok(Self { upstreams, changes, keeper, principal, needs_one: true, listings })
+        Ok(Self { upstreams, changes, pin_gate, principal, needs_one: true, listings })
     }
 
-    /// For a process that goes on serving while they are all down.
+    /// Lets the first review succeed even if no server can be reached.
     pub(crate) fn even_if_all_are_down(self) -> Self {
         Self { needs_one: false, ..self }
     }
 
-    /// What each server offers. With `patience`, one that takes longer goes on in the background, and is
-    /// announced when it has answered.
-    async fn definitions(&self, afresh: bool, patience: Option<Duration>) -> Vec<Listed> {
+    /// Lists what each server offers. A listing that takes longer than `timeout` continues in the background,
+    /// and a change of tools is announced when it finishes.
+    async fn definitions(&self, afresh: bool, timeout: Option<Duration>) -> Vec<Listed> {
         let of_one = async |(upstream, under_way): (&Arc<Upstream>, &Mutex<Option<Shared<_>>>)| {
             let slow = || {
                 Error::failed(format!("the MCP server `{}` is slow to list its tools", upstream.server.name))
             };
-            // It has had its patience already.
+            // An earlier listing has already timed out and is still running, so do not wait again.
             if lock(under_way).as_ref().is_some_and(|listing| listing.peek().is_none()) {
                 return Err(slow());
             }
             let own = Arc::clone(upstream);
             let listing: Shared<BoxFuture<'static, Listed>> =
                 async move { own.definitions(afresh).await }.boxed().shared();
-            let Ok(listed) = tokio::time::timeout(patience.unwrap_or(Duration::MAX), listing.clone()).await
+            let Ok(listed) = tokio::time::timeout(timeout.unwrap_or(Duration::MAX), listing.clone()).await
             else {
-                let (own, late) = (Arc::clone(upstream), lock(under_way).insert(listing).clone());
+                let own = Arc::clone(upstream);
+                let late = lock(under_way).insert(listing).clone();
                 tokio::spawn(late.map(move |listed| listed.map(|_| own.announce_tools())));
                 return Err(slow());
             };
@@ -107,14 +110,14 @@ impl Servers {
         join_all(self.upstreams.iter().zip(&self.listings).map(of_one)).await
     }
 
-    /// Compares what the servers offer with the pins. With `afresh` each is asked again. A server
-    /// that fails keeps its part of `last`, or else offers nothing.
+    /// Compares what the servers offer with the pins. With `afresh`, each server is asked again. A server
+    /// that fails keeps its tools from `last`, or has none if there is no earlier listing.
     pub(crate) async fn review(&self, afresh: bool, last: Option<&Listing>) -> Result<Listing> {
-        let patience = if last.is_none() && self.needs_one { FIRST_LISTING_WAIT } else { LISTING_WAIT };
-        let mut listed = self.definitions(afresh, (self.upstreams.len() > 1).then_some(patience)).await;
+        let timeout = if last.is_none() && self.needs_one { FIRST_LISTING_WAIT } else { LISTING_WAIT };
+        let mut listed = self.definitions(afresh, (self.upstreams.len() > 1).then_some(timeout)).await;
         let slow: Vec<_> = self.listings.iter().filter_map(|listing| lock(listing).clone()).collect();
         if last.is_none() && listed.iter().all(Result::is_err) && !slow.is_empty() {
-            // There is nobody else's tool to serve meanwhile.
+            // No server has answered, so there is nothing to serve yet. Wait for the first that does.
             let _ = select_ok(slow).await;
             listed = self.definitions(false, Some(LISTING_WAIT)).await;
         }
@@ -123,7 +126,8 @@ impl Servers {
         {
             return Err(error.clone());
         }
-        let (mut listing, mut owners) = (Listing::default(), BTreeMap::new());
+        let mut listing = Listing::default();
+        let mut owners = BTreeMap::new();
         for (upstream, listed) in self.upstreams.iter().zip(listed) {
             let server = &upstream.server;
             let mut definitions = match listed {
@@ -134,7 +138,8 @@ impl Servers {
                     let before = last.iter().flat_map(|last| &last.offered);
                     let own = before.filter(|offered| Arc::ptr_eq(&offered.upstream, upstream));
                     let own: Vec<_> = own.map(|offered| offered.definition.clone()).collect();
-                    // Pinning an empty offer would have its tools held as new when it first answers.
+                    // Do not pin an empty list, or all the server's tools would be held as new when it first
+                    // answers.
                     if own.is_empty() {
                         continue;
                     }
@@ -160,7 +165,7 @@ impl Servers {
             let offered = |definition| Offered { upstream: Arc::clone(upstream), definition, held: true };
             listing.offered.extend(definitions.into_iter().map(offered));
         }
-        let pins = self.keeper.blocking(pins::list).await??;
+        let pins = self.pin_gate.blocking(pins::list).await??;
         let accepted: BTreeMap<_, _> =
             pins.into_iter().filter_map(|pin| Some((pin.tool, pin.accepted?))).collect();
         for Offered { definition: Definition { name, listed, .. }, held, .. } in &mut listing.offered {
@@ -179,8 +184,10 @@ impl Servers {
             ours: matches!(role, Role::Request(_)),
         };
         let offers: Vec<_> = definitions.iter().map(offer).collect();
-        let (name, identity, by) = (server.name.clone(), server.identity(), self.principal.clone());
-        self.keeper.blocking(move |gate| review_offers(gate, &name, &identity, &offers, &by)).await?
+        let name = server.name.clone();
+        let identity = server.identity();
+        let by = self.principal.clone();
+        self.pin_gate.blocking(move |gate| review_offers(gate, &name, &identity, &offers, &by)).await?
     }
 
     /// Whether any tool of `listing` that was held has since been accepted.
@@ -189,7 +196,7 @@ impl Servers {
         if held.is_empty() {
             return false;
         }
-        let pins = self.keeper.blocking(pins::list).await.flatten().unwrap_or_default();
+        let pins = self.pin_gate.blocking(pins::list).await.flatten().unwrap_or_default();
         pins.iter().any(|pin| {
             held.iter().any(|Offered { definition, .. }| {
                 definition.name == pin.tool && pin.accepted.as_ref() == Some(&definition.listed)
@@ -218,7 +225,7 @@ impl Listing {
                 continue;
             }
             let slot = builder.tools.iter_mut().find(|tool| tool.spec().name == *name);
-            // Only a pin that has changed since the review can be missing or different.
+            // The tool can be missing or different only if its pin has changed since the review.
             let slot =
                 slot.ok_or_else(|| Error::failed(format!("the pin of `{name}` cannot be read; try again")))?;
             if !slot.spec().is_pinned() {

@@ -88,7 +88,7 @@ impl Harness {
         store.read(|tx| tx.sessions(&store.pseudonym(principal)))
     }
 
-    /// The same, each with its unfinished run.
+    /// Like [`Self::sessions`], but each session comes with its unfinished run.
     pub(crate) fn standings(&self, principal: &Principal) -> Result<Vec<Standing>> {
         let standing = |info: SessionInfo| self.session(principal.clone(), info.id).standing();
         self.sessions(principal)?.into_iter().map(standing).collect()

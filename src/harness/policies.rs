@@ -9,9 +9,9 @@ use crate::contract::limits::POLICY_FOLDER_BYTES;
 use crate::contract::{Error, Result};
 use crate::policy::{Bundle, Source};
 
-/// What a file in a policy folder is, by its name.
+/// The kind of a file in a policy folder, which follows from its name.
 #[derive(PartialEq)]
-pub(crate) enum Role {
+pub(crate) enum FileKind {
     Rego,
     Data,
     /// Calls and their expected verdicts, for `policy test`.
@@ -19,7 +19,7 @@ pub(crate) enum Role {
     Other,
 }
 
-impl Role {
+impl FileKind {
     pub(crate) fn of(file: &Path) -> Self {
         let stem = file.file_stem().unwrap_or_default().to_string_lossy();
         match file.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
@@ -37,13 +37,13 @@ pub(crate) fn load(base: &Path, path: &Path, bundle: &mut Bundle) -> Result<()> 
     check_total_size(path, &files)?;
     for file in files {
         let name = file.strip_prefix(base).unwrap_or(&file).display().to_string();
-        match Role::of(&file) {
-            Role::Data => bundle.data.change(|data| {
+        match FileKind::of(&file) {
+            FileKind::Data => bundle.data.change(|data| {
                 add_data(&file, file.parent().filter(|_| file == path).unwrap_or(path), data)
             })?,
-            Role::Scenario => {}
-            Role::Other if file != path => {}
-            Role::Rego | Role::Other => {
+            FileKind::Scenario => {}
+            FileKind::Other if file != path => {}
+            FileKind::Rego | FileKind::Other => {
                 let source = Source::new(name, &read_text(&file)?);
                 match bundle.sources.iter().find(|other| other.path == source.path) {
                     None => bundle.sources.push(source),
@@ -62,7 +62,7 @@ pub(crate) fn load(base: &Path, path: &Path, bundle: &mut Bundle) -> Result<()> 
 }
 
 fn check_total_size(path: &Path, files: &[PathBuf]) -> Result<()> {
-    let loaded = files.iter().filter(|file| matches!(Role::of(file), Role::Rego | Role::Data));
+    let loaded = files.iter().filter(|file| matches!(FileKind::of(file), FileKind::Rego | FileKind::Data));
     let bytes =
         loaded.filter_map(|file| file.metadata().ok()).fold(0, |sum, file| file.len().saturating_add(sum));
     if bytes <= POLICY_FOLDER_BYTES as u64 {
@@ -95,7 +95,7 @@ fn add_data(file: &Path, folder: &Path, data: &mut Map<String, Value>) -> Result
     problem.map_or(Ok(()), |problem| Err(Error::config(format!("{}: {problem}", file.display()))))
 }
 
-/// The error is the path at which the two disagree.
+/// Merges `from` into `into` recursively. On a conflict, returns the dotted path of the conflicting value.
 pub(super) fn merge(into: &mut Map<String, Value>, from: Map<String, Value>) -> Result<(), String> {
     for (name, value) in from {
         match (into.get_mut(&name), value) {

@@ -19,7 +19,8 @@ impl HarnessBuilder {
         self.guarded.hidden.extend(file);
         self.guarded.read_only.extend(program);
         if self.settings.privileges.credentials.insert(name.clone(), entitlement).is_some() {
-            self.mistake = Some(Error::config(format!("two credentials are called `{name}`; rename one")));
+            self.deferred_error =
+                Some(Error::config(format!("two credentials are called `{name}`; rename one")));
         }
         self
     }
@@ -70,10 +71,12 @@ impl HarnessBuilder {
         }
     }
 
-    /// Call it once the store is open, since that may be a link to elsewhere.
+    /// All the paths that sandboxes must protect. Call it after the store is opened, because the store's path
+    /// may be a symbolic link that must be resolved.
     pub(super) fn all_guarded(&self) -> Result<Guarded> {
         let mut guarded = self.guarded.clone();
-        // The whole folder: keys, leases and SQLite's own files come and go beside the store.
+        // Hide the store's whole folder, because keys, leases and SQLite's own files are created beside the
+        // store.
         for store in self.store.local_file().into_iter().flat_map(|store| {
             [std::path::absolute(store), store.canonicalize().or_else(|_| std::path::absolute(store))]
         }) {

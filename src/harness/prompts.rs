@@ -61,7 +61,8 @@ impl PromptTemplates {
         self.0.iter().map(|(name, template)| (name.as_str(), template.description.as_str()))
     }
 
-    /// Like [`Self::expand`], but other text stays as it is, unless it is a misspelt template.
+    /// Like [`Self::expand`], but returns other text unchanged. A name that looks like a misspelt template is
+    /// an error.
     pub(crate) fn expand_task(&self, task: String) -> Result<String> {
         let word = task.split_whitespace().next().and_then(|word| word.strip_prefix('/'));
         let meant = word
@@ -84,10 +85,12 @@ impl PromptTemplates {
     }
 }
 
-/// In one pass, so that a `$1` inside an argument stays as it is.
+/// Substitutes the arguments in one pass, so that a `$1` inside an argument is not expanded.
 fn fill(body: &str, arguments: &str) -> Result<String, String> {
     let words = words(arguments);
-    let (mut text, mut rest, mut used) = (String::new(), body, 0);
+    let mut text = String::new();
+    let mut rest = body;
+    let mut used = 0;
     while let Some((before, after)) = rest.split_once('$') {
         let digits = after.bytes().take_while(u8::is_ascii_digit).count();
         let position = after.get(..digits).and_then(|number| number.parse().ok()).filter(|_| digits == 1);
@@ -109,7 +112,7 @@ fn fill(body: &str, arguments: &str) -> Result<String, String> {
     if words.len() < used {
         return Err(format!("needs {}, and was given {}", counted(used, "argument"), words.len()));
     }
-    // What the user typed is never dropped.
+    // Arguments that the template does not use are appended, so that nothing the user typed is lost.
     if words.len() > used && !body.replace("$$", "").contains("$ARGUMENTS") {
         text.extend([
             "\n\n",

@@ -26,7 +26,7 @@ pub(crate) struct Queries<'a> {
     concerning: Option<&'a Principal>,
 }
 
-/// Which requests for approval to list, from which place in the log.
+/// Which requests for approval to list. `from` is the position in the log to start at.
 #[derive(Clone, Copy)]
 pub(crate) enum ApprovalList {
     /// Those that wait for people, oldest first.
@@ -39,7 +39,7 @@ pub(crate) enum ApprovalList {
 
 /// What the log says about a request for approval.
 pub(crate) struct ApprovalHistory {
-    /// The digest of the policies that asked for it.
+    /// The digest of the policy bundle that paused the call.
     pub bundle: Option<String>,
     /// The latest status of its run, such as `paused` or `finished`.
     pub run_status: Option<String>,
@@ -59,7 +59,7 @@ impl<'a> Queries<'a> {
         Self { store: gate.store(), tenant, concerning: None }
     }
 
-    /// The same, but without the requests for approval that do not concern `person`.
+    /// Further confines the queries to the requests for approval that concern `person`.
     pub(crate) fn concerning(self, person: &'a Principal) -> Self {
         Self { concerning: Some(person), ..self }
     }
@@ -76,7 +76,7 @@ impl<'a> Queries<'a> {
         Ok(standing)
     }
 
-    /// Another tenant's request is like one that does not exist.
+    /// `None` if the request does not exist, or if the caller may not see it.
     pub(crate) fn approval(self, id: &str) -> Result<Option<Approval>> {
         Ok(self.store.read(|tx| tx.approval(id))?.filter(|approval| self.sees(approval)))
     }
@@ -109,7 +109,7 @@ impl<'a> Queries<'a> {
         Ok(next)
     }
 
-    /// `approval` is one that these queries gave.
+    /// `approval` must have come from these queries, because its tenant is not checked again.
     pub(crate) fn approval_history(self, approval: &Approval) -> Result<ApprovalHistory> {
         let opened = self.store.read(|tx| tx.approval_seq(&approval.id))?.unwrap_or(0);
         let is_pause =
@@ -174,7 +174,8 @@ impl<'a> Queries<'a> {
         let tenant = self.tenant.map(|tenant| self.store.tenant_pseudonym(tenant));
         self.store.read(|tx| {
             let first = tx.head()?.tree.size().saturating_sub(records);
-            let (mut verdicts, mut since) = (Vec::new(), None);
+            let mut verdicts = Vec::new();
+            let mut since = None;
             tx.lines_from(first, |line| {
                 let Ok(Record { entry, time, .. }) = serde_json::from_slice(line) else { return };
                 since = since.or_else(|| time.parse().ok());
@@ -188,7 +189,8 @@ impl<'a> Queries<'a> {
         })
     }
 
-    /// All tenants share the log, and each can already tell its size from `seq`.
+    /// The log's size is not confined to the tenant. All tenants share the log, and can already infer its
+    /// size from `seq`.
     pub(crate) fn log_size(self) -> Result<u64> {
         Ok(self.store.read(|tx| tx.head())?.tree.size())
     }

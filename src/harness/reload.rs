@@ -21,9 +21,10 @@ pub(crate) struct PolicySources {
     pub controls: Vec<Control>,
     /// What was given as text or settings, rather than as files.
     pub given: Bundle,
-    /// Each with the folder that its files are named from.
+    /// Pairs of a base folder and a path to load. Files are named relative to the base folder.
     pub paths: Vec<(PathBuf, PathBuf)>,
-    /// Whether a gate enforces the bundle that is published in the store. The rest is then only what to publish.
+    /// Whether the gate enforces the bundle that is published in the store. If so, the other fields only
+    /// describe what would be published.
     pub are_published: bool,
 }
 
@@ -41,9 +42,9 @@ pub(super) struct Reloader {
     pub sources: PolicySources,
     pub catalog: Catalog,
     pub settings: Settings,
-    /// What is in force. The lock also keeps an older read from being put in force after a newer.
+    /// The bundle in force. The lock also stops an older read of the files from replacing a newer one.
     pub loaded: Mutex<Bundle>,
-    /// Whether the files as they were last read do not load.
+    /// Whether the latest attempt to load the files failed.
     pub has_failed: AtomicBool,
 }
 
@@ -73,7 +74,8 @@ impl Harness {
     /// The files must read the same twice, `interval` apart, so that a half-copied folder is not
     /// put in force. `report` is told of each reload, and of each new reason why one failed.
     pub async fn watch_policies(&self, interval: Duration, report: impl Fn(Result<()>)) -> Infallible {
-        let (mut last_read, mut last_failure) = (None, None);
+        let mut last_read = None;
+        let mut last_failure = None;
         loop {
             tokio::time::sleep(interval).await;
             let harness = self.clone();

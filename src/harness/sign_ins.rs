@@ -13,15 +13,15 @@ use crate::gate::Gate;
 use crate::ledger::{Token, TokenScope};
 use crate::store::random;
 
-/// What a sign-in rests on. It never holds a credential.
+/// How a sign-in was authenticated. It never holds a credential.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Basis {
     /// The id of a token, which is looked up at every request.
     Token(String),
-    /// What a JWT said.
+    /// The principal and scopes from a JWT.
     Jwt { principal: Principal, scopes: BTreeSet<TokenScope> },
-    /// What an OpenID Connect provider said.
+    /// The principal and scopes from an OpenID Connect provider.
     Oidc { issuer: String, principal: Principal, scopes: BTreeSet<TokenScope> },
     /// The name that the holder of a one-time link chose.
     Link(String),
@@ -95,12 +95,14 @@ pub(crate) fn tokens_in_force(gate: &Gate) -> Result<Vec<Token>> {
     Ok(tokens::list(gate)?.into_iter().filter(|token| !token.has_expired(now)).collect())
 }
 
-/// Tells this store's cookies from another's, and reveals nothing about the store.
+/// A suffix that distinguishes this store's cookies from another store's, and reveals nothing about the
+/// store.
 pub(crate) fn cookie_suffix(gate: &Gate) -> String {
     gate.store().keyed("cookie", &[]).chars().take(8).collect()
 }
 
-/// A spent attempt is kept among the sign-ins, and forgotten as they are. No cookie's digest looks like this.
+/// The key that marks an attempt as used. It is stored among the sign-ins and expires as they do. It cannot
+/// collide with a cookie's digest.
 fn spent_mark(attempt: &str) -> String {
     format!("spent:{attempt}")
 }

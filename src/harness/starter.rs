@@ -1,7 +1,7 @@
-//! The files of a new project for an MCP server, made from its list of tools.
+//! The files of a new project for an MCP server, generated from its list of tools.
 //!
-//! The list is the server's word. A name is used only if the gate accepts it, and so holds nothing
-//! that needs quoting. Descriptions and schemas go only where a serialiser escapes them.
+//! The list is untrusted. A name is used only if the gate accepts it, which means that it contains nothing
+//! that needs escaping. Descriptions and schemas are written only through a serialiser that escapes them.
 
 use std::collections::BTreeSet;
 
@@ -46,21 +46,25 @@ impl Starter {
         Self::new(server, command, &definitions?)
     }
 
-    /// Pins the definitions that the files were made of, so that a change before first use is held too.
+    /// Pins the definitions that the files were generated from, so that a tool is held even if it changes
+    /// before its first use.
     pub(crate) fn pin(&self, project: &Project, by: &Principal) -> Result<()> {
-        let keeper = Harness::builder().store_at(project.store_location()?).build()?;
-        review_offers(keeper.gate(), &self.server.name, &self.server.identity(), &self.offers, by)
+        let harness = Harness::builder().store_at(project.store_location()?).build()?;
+        review_offers(harness.gate(), &self.server.name, &self.server.identity(), &self.offers, by)
     }
 
     fn new(server: Server, command: &[String], definitions: &[Definition]) -> Result<Self> {
-        let (mut tools, mut left_out, mut taken) = (Vec::new(), Vec::new(), BTreeSet::new());
-        // Lists need no grant, and completions come with each keystroke, too often to confirm.
+        let mut tools = Vec::new();
+        let mut left_out = Vec::new();
+        let mut taken = BTreeSet::new();
+        // Lists need no permission. Completions are requested on each keystroke, which is too often to
+        // confirm.
         let is_callable = |definition: &&Definition| {
             definition.role == Role::Tool || [READ_RESOURCE, GET_PROMPT].contains(&definition.name.as_str())
         };
         for definition in definitions.iter().filter(is_callable) {
             match Listed::new(&definition.listed) {
-                // Each has a file of its name, and some file systems ignore case.
+                // Each tool's schema file is named after the tool, and some file systems ignore case.
                 Ok(tool) if !taken.insert(tool.name.to_lowercase()) => {
                     left_out.push(Error::config(format!("two tools are called `{}`", tool.name)))
                 }
@@ -104,8 +108,8 @@ impl Listed {
     fn new(definition: &Value) -> Result<Self> {
         let text = |key: &str| definition.get(key).and_then(Value::as_str).unwrap_or_default();
         let hint = |name: &str| definition.pointer(&format!("/annotations/{name}")).and_then(Value::as_bool);
-        let (name, schema) =
-            (clipped(text("name"), 128), definition.get("inputSchema").cloned().unwrap_or_default());
+        let name = clipped(text("name"), 128);
+        let schema = definition.get("inputSchema").cloned().unwrap_or_default();
         Catalog::new([ToolSpec {
             name: name.clone(),
             parameters: Some(schema.clone()),
@@ -153,7 +157,8 @@ fn scenarios(tools: &[Listed]) -> String {
     );
     for tool in tools {
         let args = example(&tool.schema, &tool.schema, EXAMPLE_DEPTH);
-        // YAML reads JSON, but for some characters outside ASCII.
+        // JSON is valid YAML except for some characters outside printable ASCII, so only printable ASCII is
+        // used.
         let plain = args.to_string().bytes().all(|byte| (b' '..=b'~').contains(&byte));
         if args.is_object() && plain && Schema::new(&tool.schema).is_ok_and(|schema| schema.accepts(&args)) {
             text += &format!(
@@ -177,7 +182,7 @@ fn example(root: &Value, schema: &Value, depth: usize) -> Value {
         referred.or_else(|| ["/anyOf/0", "/oneOf/0"].iter().find_map(|path| schema.pointer(path)))
         && schema.get("properties").is_none()
     {
-        // Only from here can a schema lead back to itself, so little depth is left beyond it.
+        // A schema can recurse only through this branch, so the remaining depth is cut short here.
         return example(root, other, deeper.min(3));
     }
     let part = |part: Option<&Value>| example(root, part.unwrap_or(&Value::Null), deeper);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::HarnessBuilder;
 use super::config::Project;
 use super::files::{files_under, read_document, read_text};
-use super::policies::Role;
+use super::policies::FileKind;
 use crate::contract::{Error, Result};
 use crate::gate::{Prompt, Rules};
 use crate::policy::{self, Bundle, Diagnostic, RuleInfo};
@@ -16,9 +16,9 @@ use crate::scenario::{Failure, Stage};
 pub(crate) struct TestReport {
     /// By file, and in the order written.
     pub tests: Vec<Test>,
-    /// Whether every test ran. If not, that a rule never fired says little.
+    /// Whether every test ran. If some did not, `never_fired` is not meaningful.
     pub complete: bool,
-    /// How many rules the chain reads.
+    /// How many output rules the policies have.
     pub rules: usize,
     pub never_fired: Vec<RuleInfo>,
 }
@@ -61,7 +61,8 @@ impl Project {
         let chosen =
             |file: &str, name: &str| [file, name].iter().any(|text| text.to_lowercase().contains(&filter));
 
-        let (mut tests, mut fired) = (Vec::new(), BTreeSet::new());
+        let mut tests = Vec::new();
+        let mut fired = BTreeSet::new();
         for test in unit_tests {
             let (file, line) = test.place.rsplit_once(':').unwrap_or((&test.place, ""));
             if chosen(file, &test.name) {
@@ -132,7 +133,7 @@ impl Project {
 fn scenario_files(builder: &HarnessBuilder) -> Result<BTreeMap<String, serde_json::Value>> {
     let mut documents = BTreeMap::new();
     for (base, path) in &builder.policies.paths {
-        for file in files_under(path, 0)?.iter().filter(|file| Role::of(file) == Role::Scenario) {
+        for file in files_under(path, 0)?.iter().filter(|file| FileKind::of(file) == FileKind::Scenario) {
             documents
                 .insert(file.strip_prefix(base).unwrap_or(file).display().to_string(), read_document(file)?);
         }

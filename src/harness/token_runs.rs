@@ -8,8 +8,8 @@ use crate::contract::{Principal, Result};
 use crate::ledger::Bearer;
 
 impl Harness {
-    /// The run called `id`, if the principal started it with a token for the same agent as `bearer`. It
-    /// then has the roles and the token of this request.
+    /// The run called `id`, if the principal started it with a token for the same agent as `bearer`. The
+    /// returned run has the roles and the token of the current request.
     pub(crate) fn own_run(
         &self,
         id: &str,

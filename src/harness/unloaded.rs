@@ -4,16 +4,16 @@ use std::io::Read;
 use std::path::Path;
 
 use super::files::files_under;
-use super::policies::Role;
+use super::policies::FileKind;
 use super::reload::PolicySources;
 use crate::contract::Result;
 use crate::contract::text::without_bom;
 use crate::policy::Diagnostic;
 use crate::regular_file;
 
-/// What editors and merge tools add to the name of a copy.
+/// The suffixes that editors and merge tools give to backup copies.
 const BACKUP_ENDINGS: [&str; 5] = ["~", ".bak", ".orig", ".old", ".swp"];
-/// Enough for a licence in comments, and the package after it.
+/// How much of a file is read. It is enough for a licence comment and the `package` line after it.
 const START_BYTES: u64 = 8192;
 
 impl PolicySources {
@@ -24,7 +24,7 @@ impl PolicySources {
         let mut warnings = Vec::new();
         for (base, path) in &self.paths {
             for file in files_under(path, 0)? {
-                if Role::of(&file) == Role::Other && !is_named(&file) && looks_like_rego(&file) {
+                if FileKind::of(&file) == FileKind::Other && !is_named(&file) && looks_like_rego(&file) {
                     warnings.push(Diagnostic::warning_about_file(
                         file.strip_prefix(base).unwrap_or(&file).display().to_string(),
                         "this looks like Rego, but it is not loaded, so its rules do not apply; \

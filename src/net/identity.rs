@@ -1,4 +1,4 @@
-//! Requests to an identity provider, bounded in time and size. An error is a cause, with no URL in it.
+//! Requests to an identity provider, with limits on time and size. Errors never include the URL.
 
 use std::time::Duration;
 
@@ -12,7 +12,8 @@ use crate::net;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Whoever could change a provider's answers on their way could be anyone.
+/// Accepts only HTTPS, or HTTP on loopback. Anyone who could alter a provider's responses in transit could
+/// impersonate any user.
 pub(crate) fn protected_url(url: &str) -> Result<Url, String> {
     let url = Url::parse(url).map_err(|error| format!("it is not a URL: {error}"))?;
     match url.scheme() {
@@ -39,7 +40,7 @@ pub(crate) async fn json(request: impl FnOnce(Client) -> RequestBuilder) -> Resu
     json::parse_rounding(&String::from_utf8_lossy(response.body())).map_err(|_| "it is not JSON".into())
 }
 
-/// Sends a request of the `oauth2` crate's.
+/// Sends a request that the `oauth2` crate has built.
 pub(crate) async fn post(request: oauth2::HttpRequest) -> std::io::Result<oauth2::HttpResponse> {
     let (head, body) = request.into_parts();
     let sent = send(|client| client.post(head.uri.to_string()).headers(head.headers).body(body));
@@ -50,14 +51,9 @@ pub(crate) async fn send(
     request: impl FnOnce(Client) -> RequestBuilder,
 ) -> Result<oauth2::HttpResponse, String> {
     let client = net::client().map_err(|error| error.to_string())?;
-    let mut response = request(client).timeout(TIMEOUT).send().await.map_err(net::cause)?;
+    let response = request(client).timeout(TIMEOUT).send().await.map_err(net::cause)?;
     let mut whole = oauth2::HttpResponse::default();
     *whole.status_mut() = response.status();
-    while let Some(chunk) = response.chunk().await.map_err(net::cause)? {
-        whole.body_mut().extend_from_slice(&chunk);
-        if whole.body().len() > JWKS_BYTES {
-            return Err(format!("it is larger than {JWKS_BYTES} bytes"));
-        }
-    }
+    *whole.body_mut() = net::body_within(response, JWKS_BYTES).await?;
     Ok(whole)
 }

@@ -16,7 +16,8 @@ pub(crate) fn client() -> Result<reqwest::Client> {
     CLIENT.get_or_init(|| build(reqwest::Client::builder())).clone()
 }
 
-/// A client that reaches `host` only at `addresses`. It uses no proxy, which would look it up again.
+/// A client that connects to `host` only at `addresses`. It uses no proxy, because a proxy would resolve the
+/// name again.
 pub(crate) fn pinned(host: &str, addresses: &[SocketAddr]) -> Result<reqwest::Client> {
     build(reqwest::Client::builder().no_proxy().resolve_to_addrs(host, addresses))
 }
@@ -36,4 +37,16 @@ pub(crate) fn cause(error: reqwest::Error) -> String {
     let error = error.without_url();
     let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
     root.map_or_else(|| error.to_string(), ToString::to_string)
+}
+
+/// The body of `response`, unless it has more than `limit` bytes.
+pub(crate) async fn body_within(mut response: reqwest::Response, limit: usize) -> Result<Vec<u8>, String> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(cause)? {
+        body.extend_from_slice(&chunk);
+        if body.len() > limit {
+            return Err(format!("its answer is larger than {limit} bytes"));
+        }
+    }
+    Ok(body)
 }

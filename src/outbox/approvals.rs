@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Map, Value, json};
 
+use super::request::{read_approval, request_url};
 use super::{Outbox, Sink, signature, sink, slack};
 use crate::audit::Record;
 use crate::contract::{Error, Result, json};
@@ -13,18 +14,10 @@ use crate::ledger::{Approval, ApprovalEvent};
 /// How late an expiry or an escalation may be logged.
 const CLOCK_TICK: Duration = Duration::from_millis(500);
 
-/// Where the console shows a request. Links to it are kept in people's mail, so it never changes.
-pub(crate) fn request_path(id: &str) -> String {
-    format!("/console/requests/{id}")
-}
-
-pub(super) fn request_url(console: Option<&String>, id: &str) -> Option<String> {
-    console.map(|origin| format!("{origin}{}", request_path(id)))
-}
-
 /// Logs each expiry and escalation when its time comes, for as long as it is polled.
-pub(super) async fn keep_time(gate: &Gate, warn: impl Fn(String)) {
-    let (mut has_more, mut has_warned) = (false, false);
+pub(super) async fn keep_logging_deadlines(gate: &Gate, warn: impl Fn(String)) {
+    let mut has_more = false;
+    let mut has_warned = false;
     loop {
         if !has_more {
             tokio::time::sleep(CLOCK_TICK).await;
@@ -50,9 +43,12 @@ impl Outbox {
         };
         let waiting =
             gate.blocking(|gate| gate.store().read(|tx| tx.unannounced_approvals())).await.flatten()?;
-        let (started, mut announced, mut failure) = (Instant::now(), 0, None);
+        let started = Instant::now();
+        let mut announced = 0;
+        let mut failure = None;
         for approval in waiting {
-            // One that the receiver refuses must not hold up the rest, nor a silent receiver the command.
+            // Continue after a failure, so that one refused announcement does not block the rest. Stop after
+            // the timeout, so that an unresponsive receiver does not block the caller.
             match self.announce_one(gate, sink, approval).await {
                 Ok(sent) => announced += usize::from(sent),
                 Err(error) if started.elapsed() >= sink::TIMEOUT => return Err(error),
@@ -62,9 +58,10 @@ impl Outbox {
         failure.map_or(Ok(announced), Err)
     }
 
-    /// False if another process is at it, or has finished since the list was read.
+    /// Returns false if another process is announcing the request, or has done so since the list was read.
     async fn announce_one(&self, gate: &Gate, sink: &Sink, approval: Approval) -> Result<bool> {
-        let (id, asked) = (approval.id.clone(), approval.id.clone());
+        let id = approval.id.clone();
+        let asked = approval.id.clone();
         let Some(_lease) = gate.store().try_lease(&id)? else { return Ok(false) };
         if gate.blocking(move |gate| gate.store().read(|tx| tx.is_announced(&asked))).await.flatten()? {
             return Ok(false);
@@ -96,7 +93,8 @@ impl Outbox {
         } else {
             let mut fields = self.describe(event, id, approval.as_ref());
             fields.extend([("seq".into(), record.seq.into()), ("time".into(), json!(record.time))]);
-            // The request's `status` is that of now, and may have moved on.
+            // The summary's `status` is the current one, which may have changed since this event. The record
+            // has the event's own status.
             fields.extend(match event {
                 ApprovalEvent::Answered => vec![("answer".into(), json!(entry.status))],
                 ApprovalEvent::Executed => {
@@ -121,23 +119,16 @@ impl Outbox {
         sink.send_json(&signature::id_of(record), &body).await
     }
 
-    /// Of a request that has been erased, only the id is left.
+    /// The JSON fields of an event. If the request has been erased, only its id is known.
     fn describe(&self, event: ApprovalEvent, id: &str, approval: Option<&Approval>) -> Map<String, Value> {
         let mut fields = match approval.map(Approval::summary) {
             Some(Value::Object(fields)) => fields,
             _ => Map::from_iter([("id".into(), id.into())]),
         };
-        // They are not masked, and no erasure could reach them where this goes.
+        // Look-up results are not masked, and could not be erased at the receiver, so they are not sent.
         fields.remove("lookups");
         fields.insert("type".into(), format!("approval_{}", json::word(&event)).into());
         fields.extend(request_url(self.console.get(), id).map(|url| ("url".into(), url.into())));
         fields
     }
-}
-
-/// `None` if it has been erased.
-pub(super) async fn read_approval(gate: &Gate, id: &str) -> Result<Option<Approval>, String> {
-    let id = id.to_owned();
-    let read = gate.blocking(move |gate| gate.store().read_once(|tx| tx.approval(&id)));
-    read.await.flatten().map_err(|error| error.to_string())
 }

@@ -1,9 +1,10 @@
-//! Telling the outside world. What is to be told waits in the store, so a failure loses nothing.
+//! Outgoing messages. Each waits in the store until it is delivered, so a failure loses nothing.
 
 mod alerts;
 mod approvals;
 mod publish;
 mod queues;
+mod request;
 mod signature;
 mod sink;
 pub(crate) mod slack;
@@ -13,10 +14,10 @@ mod witness;
 use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
 
-#[cfg(feature = "server")]
-pub(crate) use approvals::request_path;
 pub(crate) use publish::{Destination, Publisher, When};
 use queues::Attempt;
+#[cfg(feature = "server")]
+pub(crate) use request::request_path;
 pub use sink::Sink;
 pub(crate) use telemetry::Telemetry;
 pub(crate) use witness::Witnessing;
@@ -40,7 +41,8 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
-    /// Sends all that waits about requests for approval, and says how many new requests were announced.
+    /// Sends all queued messages about requests for approval, and returns how many new requests were
+    /// announced.
     pub(crate) async fn announce(&self, gate: &Gate) -> Result<usize> {
         let announced = self.announce_requests(gate).await;
         let events = self.deliver(gate, Queue::ApprovalEvents, Attempt::Again).await;
@@ -65,7 +67,7 @@ impl Outbox {
         let witnesses = self.witnessing.keep_up(gate, self.checkpoints.interval, &warn);
         tokio::join!(
             self.checkpoints.keep_up(gate, &warn),
-            approvals::keep_time(gate, &warn),
+            approvals::keep_logging_deadlines(gate, &warn),
             queues,
             spans,
             witnesses
@@ -79,15 +81,15 @@ impl Outbox {
             return self.checkpoints.publish(gate).await;
         }
         let cosigned = self.witnessing.cosign(gate).await?;
-        // Witnesses that are down must not keep it from its destination.
+        // Publish the checkpoint even if too few witnesses have cosigned it.
         if self.checkpoints.destination.is_some() {
             self.checkpoints.publish(gate).await?;
         }
         cosigned.enough()
     }
 
-    /// Announces, and signs a checkpoint over all that has been recorded, which is published `when` says.
-    /// Returns what went wrong.
+    /// Sends the queued messages and spans, and signs a checkpoint of the whole log. `when` decides whether
+    /// the checkpoint is also published. Returns the errors.
     pub(crate) async fn flush(&self, gate: &Gate, when: When) -> Vec<String> {
         let announced = self.announce(gate).await.map(drop);
         let alerted = self.deliver(gate, Queue::Alerts, Attempt::Again).await;

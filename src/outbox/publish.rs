@@ -13,7 +13,7 @@ use crate::store::Lease;
 
 const LEASE: &str = "publish";
 pub(super) const POLL: Duration = Duration::from_millis(25);
-/// The longest that a failure, or a record that has fallen due, waits to be looked at.
+/// The longest wait before a failed publication is retried, or a due one is noticed.
 pub(super) const RETRY: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone)]
@@ -48,10 +48,11 @@ impl Publisher {
         let destination = self.destination.as_ref().ok_or_else(|| {
             Error::config("there is nowhere to publish to; set `publish.folder`, `publish.url` or `publish.command` in `[audit]`")
         })?;
-        attempt(gate, destination, take_turn(gate, LEASE).await?).await
+        attempt(gate, destination, acquire_lease(gate, LEASE).await?).await
     }
 
-    /// Signs, and publishes `when` says. A failure is an error until an attempt succeeds.
+    /// Signs a checkpoint, and publishes it if `when` calls for that. After a failed publication, this
+    /// returns an error until an attempt succeeds.
     pub(super) async fn flush(&self, gate: &Gate, when: When) -> Result<()> {
         let published = self.catch_up(gate, when).await;
         sign(gate).await?;
@@ -67,7 +68,8 @@ impl Publisher {
     pub(super) async fn keep_up(&self, gate: &Gate, warn: impl Fn(String)) -> Infallible {
         loop {
             let kept_up = if self.destination.is_some() {
-                // Other processes move the time of the next attempt, so look well before it.
+                // Other processes' attempts change when the next one is due, so poll much more often than the
+                // interval.
                 tokio::time::sleep((self.interval.min(RETRY) / 10).max(POLL)).await;
                 self.catch_up(gate, When::Due).await
             } else {
@@ -85,14 +87,14 @@ impl Publisher {
         if !self.is_wanted(gate, when).await? {
             return Ok(());
         }
-        let turn = match when {
-            // Whoever is at it may have signed before the last records were written.
-            When::Now => Some(take_turn(gate, LEASE).await?),
+        let lease = match when {
+            // Wait for the lease, because its holder may have signed before the latest records were written.
+            When::Now => Some(acquire_lease(gate, LEASE).await?),
             When::Due => gate.store().try_lease(LEASE)?,
         };
-        match turn {
-            Some(turn) if self.is_wanted(gate, when).await? => {
-                attempt(gate, destination, turn).await.map(drop)
+        match lease {
+            Some(lease) if self.is_wanted(gate, when).await? => {
+                attempt(gate, destination, lease).await.map(drop)
             }
             _ => Ok(()),
         }
@@ -109,24 +111,24 @@ impl Publisher {
     }
 }
 
-/// One process publishes at a time, so that checkpoints leave in order.
-pub(super) async fn take_turn(gate: &Gate, lease: &str) -> Result<Lease> {
+/// Waits for the named lease. One process holds it at a time, so that checkpoints are sent in order.
+pub(super) async fn acquire_lease(gate: &Gate, name: &str) -> Result<Lease> {
     let started = Instant::now();
     while started.elapsed() < 2 * TIMEOUT {
-        if let Some(turn) = gate.store().try_lease(lease)? {
-            return Ok(turn);
+        if let Some(lease) = gate.store().try_lease(name)? {
+            return Ok(lease);
         }
         tokio::time::sleep(POLL).await;
     }
     Err(unpublished("another publication is taking too long"))
 }
 
-async fn attempt(gate: &Gate, destination: &Destination, turn: Lease) -> Result<Signed> {
+async fn attempt(gate: &Gate, destination: &Destination, lease: Lease) -> Result<Signed> {
     let delivered = deliver(gate, destination).await;
     let outcome = delivered.as_ref().map(|signed| signed.tree.size()).map_err(ToString::to_string);
-    // The turn lasts until the outcome is stored, even if this future is dropped.
+    // The closure keeps the lease until the outcome is stored, even if this future is dropped.
     let note = move |gate: &Gate| {
-        let _turn = turn;
+        let _lease = lease;
         gate.store().write(|tx| tx.note_publication(outcome))
     };
     let noted = gate.blocking(note).await.flatten();

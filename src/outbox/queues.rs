@@ -1,5 +1,5 @@
-//! Delivering the records that wait in a queue. Each is read from the log as it is sent, so an erasure
-//! reaches those that wait.
+//! Delivering queued records. Each is read from the log when it is sent, so erased data is never sent from a
+//! queue.
 
 use std::time::{Duration, Instant};
 
@@ -19,7 +19,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// Which records to send.
 #[derive(Clone, Copy)]
 pub(super) enum Attempt {
-    /// Only new ones, so that a receiver that is down does not slow every call.
+    /// Only records that have never been tried, so that a receiver that is down does not slow every call.
     First,
     Again,
 }
@@ -41,14 +41,16 @@ impl Outbox {
         if !self.serves(gate, queue) || next().await.flatten()?.is_none() {
             return Ok(());
         }
-        // Whoever has the lease goes on to the end of the queue.
-        let turn = gate.blocking(move |gate| gate.store().try_lease(queue.name())).await.flatten()?;
-        let (Some(_turn), started) = (turn, Instant::now()) else { return Ok(()) };
+        // If another process holds the lease, it will deliver the rest of the queue.
+        let lease = gate.blocking(move |gate| gate.store().try_lease(queue.name())).await.flatten()?;
+        let Some(_lease) = lease else { return Ok(()) };
+        let started = Instant::now();
         while started.elapsed() < TIMEOUT
             && let Some((record, payload)) = next().await.flatten()?
         {
             let sent = self.send(gate, queue, &record, &payload).await;
-            let (seq, delivered) = (record.seq, sent.is_ok());
+            let seq = record.seq;
+            let delivered = sent.is_ok();
             gate.blocking(move |gate| gate.store().write(|tx| tx.note_delivery(queue, seq, delivered)))
                 .await
                 .flatten()?;

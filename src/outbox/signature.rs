@@ -8,10 +8,10 @@ use sha2::Sha256;
 use crate::audit::Record;
 use crate::store::system_time;
 
-/// The least that the specification allows.
+/// The shortest key that the specification allows.
 const SHORTEST_KEY_BYTES: usize = 24;
 
-/// The id of the message about a record. It is the same for each retry, and another in any other log.
+/// The id of the message about a record. It is the same for each retry, and differs between logs.
 pub(super) fn id_of(record: &Record) -> String {
     format!("msg_{}_{:.16}", record.seq, record.prev)
 }

@@ -1,3 +1,5 @@
+//! Delivering a message to a webhook or to a program.
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -56,9 +58,10 @@ impl Sink {
         self.is_for_slack
     }
 
-    /// `id` is the same each time that one message is sent.
+    /// `id` identifies the message, and must be the same for each retry.
     pub(super) async fn send_json(&self, id: &str, message: &Value) -> Result<(), String> {
-        let (text, mut signed) = (format!("{message}\n"), Vec::new());
+        let text = format!("{message}\n");
+        let mut signed = Vec::new();
         if let Some(variable) = &self.secret_variable {
             let secret = Secrets::default().read(variable).map_err(|error| error.message)?;
             signed.extend(signature::headers(&secret, id, &text).ok_or_else(|| {
@@ -91,7 +94,7 @@ impl Sink {
         in_time(sending).await
     }
 
-    /// Only a webhook takes what is not text.
+    /// Sends a binary message, which only a webhook can receive.
     pub(super) async fn send_bytes(&self, message: Vec<u8>, content_type: &str) -> Result<(), String> {
         let Target::Webhook { url, headers } = &self.target else { return Err("it has no URL".into()) };
         in_time(post(url, headers, message, content_type, &[])).await
@@ -104,7 +107,7 @@ async fn in_time(sending: impl Future<Output = Result<(), String>>) -> Result<()
         .unwrap_or_else(|_| Err(format!("no answer within {TIMEOUT:?}")))
 }
 
-/// A webhook's URL and headers are often its secret.
+/// Prints no fields, because a webhook's URL and headers often contain secrets.
 impl std::fmt::Debug for Sink {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.debug_struct("Sink").finish_non_exhaustive()

@@ -10,7 +10,7 @@ use reqwest::StatusCode;
 use url::Url;
 
 use super::When;
-use super::publish::{POLL, RETRY, take_turn};
+use super::publish::{POLL, RETRY, acquire_lease};
 use crate::audit::{SignedCheckpoint, Tree, WitnessKey, Witnesses};
 use crate::auditor::{self, Signed};
 use crate::contract::limits::WITNESS_ANSWER_BYTES;
@@ -22,20 +22,21 @@ use crate::store::{Lease, Tx, WitnessState};
 
 const LEASE: &str = "witnesses";
 const TIMEOUT: Duration = Duration::from_secs(3);
-/// A witness may know another size than we thought, and may move on once more while we prove from there.
+/// How many requests are made to one witness. It may know a different tree size than we expect, and that size
+/// may change again while we build the proof.
 const TRIES: usize = 3;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Witnessing {
     pub witnesses: Witnesses,
-    /// Each one's `add-checkpoint`, in the same order.
+    /// Each witness's `add-checkpoint` URL, in the same order as `witnesses`.
     pub urls: Vec<Url>,
 }
 
 /// A checkpoint with the cosignatures that it got.
 pub(crate) struct Cosigned {
     pub signed: Signed,
-    /// Why they are too few, if they are.
+    /// The error message, if there are fewer cosignatures than the quorum.
     pub shortfall: Option<String>,
 }
 
@@ -52,7 +53,7 @@ impl Witnessing {
 
     /// Signs the log as it is now, and asks every witness.
     pub(crate) async fn cosign(&self, gate: &Gate) -> Result<Cosigned> {
-        self.ask(gate, take_turn(gate, LEASE).await?, &|_| true).await
+        self.ask(gate, acquire_lease(gate, LEASE).await?, &|_| true).await
     }
 
     pub(super) async fn keep_up(&self, gate: &Gate, interval: Duration, warn: impl Fn(String)) -> Infallible {
@@ -69,13 +70,15 @@ impl Witnessing {
         }
     }
 
-    /// Asks if the log has grown, `when` says. A witness that has failed is left alone until its retry is due.
+    /// Asks the witnesses to cosign if the log has grown and `when` calls for it. A witness that has failed
+    /// is skipped until its retry is due.
     pub(super) async fn catch_up(&self, gate: &Gate, interval: Duration, when: When) -> Result<()> {
         if !self.is_on() {
             return Ok(());
         }
         let read = |gate: &Gate| gate.store().read(|tx| Ok((tx.witnesses()?, tx.log_size()?)));
-        let ((states, size), now) = (gate.blocking(read).await.flatten()?, gate.store().now());
+        let (states, size) = gate.blocking(read).await.flatten()?;
+        let now = gate.store().now();
         let has_waited = |state: &WitnessState, wait| {
             state.attempted_at.and_then(|then| (now - then).to_std().ok()).is_none_or(|since| since >= wait)
         };
@@ -87,16 +90,16 @@ impl Witnessing {
                 None => state.size < size && (when == When::Now || has_waited(state, interval)),
             })
         };
-        let turn =
+        let lease =
             if self.witnesses.keys().iter().any(is_due) { gate.store().try_lease(LEASE)? } else { None };
-        let Some(turn) = turn else { return Ok(()) };
-        self.ask(gate, turn, &may_be_asked).await?.enough().map(drop)
+        let Some(lease) = lease else { return Ok(()) };
+        self.ask(gate, lease, &may_be_asked).await?.enough().map(drop)
     }
 
     async fn ask(
         &self,
         gate: &Gate,
-        turn: Lease,
+        lease: Lease,
         may_be_asked: &(dyn Fn(&WitnessState) -> bool + Sync),
     ) -> Result<Cosigned> {
         let sign =
@@ -118,7 +121,8 @@ impl Witnessing {
             states.entry(key.name().into()).or_default().note(outcome, gate.store().now());
         }
 
-        let (got, needed) = (self.witnesses.of(&checkpoint).len(), self.witnesses.quorum());
+        let got = self.witnesses.of(&checkpoint).len();
+        let needed = self.witnesses.quorum();
         let failed =
             self.witnesses.keys().iter().filter_map(|key| {
                 Some(format!("{}: {}", key.name(), states.get(key.name())?.error.as_ref()?))
@@ -129,9 +133,9 @@ impl Witnessing {
         });
         let text = checkpoint.to_text();
         let kept = shortfall.is_none().then(|| text.clone());
-        // The turn lasts until the outcome is stored, even if this future is dropped.
+        // The closure keeps the lease until the outcome is stored, even if this future is dropped.
         let note = move |gate: &Gate| {
-            let _turn = turn;
+            let _lease = lease;
             let keep = |tx: &Tx<'_>| kept.iter().try_for_each(|text| tx.set_cosigned_checkpoint(text));
             gate.store().write(|tx| tx.set_witnesses(&states).and_then(|()| keep(tx)))
         };
@@ -140,11 +144,13 @@ impl Witnessing {
     }
 }
 
-/// The witness's signature lines. `known` is the tree that it last cosigned, as far as we know.
+/// Sends a checkpoint to a witness, and returns its signature lines. `known` is the tree that it last
+/// cosigned, as far as we know.
 async fn add_checkpoint(gate: &Gate, url: &Url, known: &Tree, signed: &Signed) -> Result<String, String> {
     const OTHER_HISTORY: &str = "it has cosigned another history of this log, as it would after a restore from a \
                                  backup, or if the log had been rewritten";
-    let (size, mut old) = (signed.tree.size(), known.size());
+    let size = signed.tree.size();
+    let mut old = known.size();
     for _ in 0..TRIES {
         if old > size {
             return Err(format!(
@@ -159,7 +165,8 @@ async fn add_checkpoint(gate: &Gate, url: &Url, known: &Tree, signed: &Signed) -
         let (status, answer) = post(url, format!("old {old}\n{proof}\n{}", signed.text)).await?;
         match (status, answer.trim().parse()) {
             (StatusCode::OK, _) => return Ok(answer),
-            // An older witness answers so for another root of the same size, and then names the size that was sent.
+            // A conflict with a different size means that we must prove from that size. Older witnesses also
+            // answer 409, with the size that was sent, for a different root.
             (StatusCode::CONFLICT, Ok(its_size)) if its_size != old => old = its_size,
             (StatusCode::CONFLICT | StatusCode::UNPROCESSABLE_ENTITY, _) => return Err(OTHER_HISTORY.into()),
             (StatusCode::FORBIDDEN | StatusCode::NOT_FOUND, _) => {
@@ -175,14 +182,9 @@ async fn add_checkpoint(gate: &Gate, url: &Url, known: &Tree, signed: &Signed) -
 
 async fn post(url: &Url, body: String) -> Result<(StatusCode, String), String> {
     let client = net::client().map_err(|error| error.to_string())?;
-    let mut response =
+    let response =
         client.post(url.clone()).timeout(TIMEOUT).body(body).send().await.map_err(net::cause)?;
-    let mut answer = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(net::cause)? {
-        answer.extend_from_slice(&chunk);
-        if answer.len() > WITNESS_ANSWER_BYTES {
-            return Err(format!("its answer is larger than {WITNESS_ANSWER_BYTES} bytes"));
-        }
-    }
-    Ok((response.status(), String::from_utf8_lossy(&answer).into()))
+    let status = response.status();
+    let answer = net::body_within(response, WITNESS_ANSWER_BYTES).await?;
+    Ok((status, String::from_utf8_lossy(&answer).into()))
 }

@@ -1,30 +1,32 @@
-//! What a host is told, in its own words.
+//! The hook's answer, and how it is rendered in each host's JSON format.
 
 use serde_json::{Value, json};
 
-use super::brake;
 use super::event::{Event, Kind};
 use super::output::withheld;
+use super::stop;
 use crate::harness::config::Host;
 
 const UNCHECKED: &str = "DENIED by policy: Seamgate could not check this";
 
 pub(crate) enum Answer {
-    /// Nothing to say: the host goes on as it would have.
+    /// The hook prints nothing, and the host continues as usual.
     Pass,
-    /// The call may run, with these arguments if they are not the model's.
+    /// The call may run. `args` is set if a policy changed the model's arguments.
     Run { args: Option<Value>, consent: Consent },
     /// The prompt or the call is refused, or the result withheld.
     Block(String),
-    /// The model is to read `text` for the result. `response` is that, in the tool's own shape.
+    /// The model reads `text` instead of the result. `response` is the same text in the tool's own output
+    /// format.
     Replace { text: String, response: Option<Value> },
-    /// The model is to read this beside a failure.
+    /// A note that the model reads together with a failed tool's output.
     Remark(String),
-    /// Blocks like the others. The cause is for the user, and not for the model.
+    /// The hook itself failed, which blocks as `Block` does. The cause is shown to the user, not to the
+    /// model.
     Failure(String),
 }
 
-/// What becomes of the host's own permission prompt.
+/// Whether the host shows its own permission prompt for the call.
 pub(crate) enum Consent {
     AsUsual,
     Skip,
@@ -39,7 +41,7 @@ impl Answer {
             json!({"hookSpecificOutput": fields})
         };
         Some(match (self, event.host, event.kind()?) {
-            (.., Kind::BatchEnd) => brake::check(event)?,
+            (.., Kind::BatchEnd) => stop::at_batch_end(event)?,
             (Self::Pass | Self::Run { args: None, consent: Consent::AsUsual }, ..) => return None,
             (Self::Failure(cause), _, kind) => {
                 let ran = matches!(kind, Kind::AfterTool | Kind::ToolFailed);
@@ -57,7 +59,8 @@ impl Answer {
                 }
                 answer
             }
-            // It ignores new arguments unless they come with an allow, which does not skip its own prompt.
+            // Codex ignores new arguments unless they come with an allow. An allow does not skip its own
+            // prompt.
             (Self::Run { args, .. }, Host::Codex, _) => {
                 let mut fields = permission("allow", "edited by policy");
                 set(&mut fields, "updatedInput", args?);
@@ -77,16 +80,16 @@ impl Answer {
             // After a tool, Gemini and Codex show the model the reason in place of the result.
             (Self::Block(text) | Self::Replace { text, .. }, Host::Gemini, _) => refusal("deny", &text),
             (Self::Block(reason), _, Kind::BeforeTool) => specific(permission("deny", &reason)),
-            (Self::Block(_) | Self::Replace { .. }, _, Kind::ToolFailed) => brake::pull(event),
+            (Self::Block(_) | Self::Replace { .. }, _, Kind::ToolFailed) => stop::request(event),
             (Self::Replace { response: Some(response), .. }, Host::ClaudeCode, _) => {
                 specific(json!({"updatedToolOutput": response}))
             }
             (Self::Block(text) | Self::Replace { text, .. }, Host::ClaudeCode, Kind::AfterTool) => {
                 let tool = event.text("tool_name").unwrap_or_default();
                 let Some(empty) = withheld(&tool, event.value("tool_response").ok(), &text) else {
-                    return Some(brake::pull(event));
+                    return Some(stop::request(event));
                 };
-                // Not every shape has a place for the text, so it is given as a reason too.
+                // Some output formats have no field for the text, so it is also given as the reason.
                 let mut answer = specific(json!({"updatedToolOutput": empty}));
                 set(&mut answer, "decision", "block".into());
                 set(&mut answer, "reason", text.into());
@@ -101,7 +104,7 @@ fn permission(decision: &str, reason: &str) -> Value {
     json!({"permissionDecision": decision, "permissionDecisionReason": reason})
 }
 
-/// Codex ignores one whose reason is blank.
+/// Codex ignores a refusal whose reason is blank.
 fn refusal(decision: &str, reason: &str) -> Value {
     json!({"decision": decision, "reason": if reason.trim().is_empty() { "(no output)" } else { reason }})
 }

@@ -1,4 +1,4 @@
-//! What a host sends.
+//! Parsing the events that a host sends to the hook.
 
 use std::path::PathBuf;
 
@@ -25,7 +25,7 @@ pub(crate) enum Kind {
     BatchEnd,
 }
 
-/// The names that `host` gives them.
+/// The names that `host` uses for the events that are judged.
 pub(super) fn events(host: Host) -> &'static [(&'static str, Kind)] {
     const PROMPT: (&str, Kind) = ("UserPromptSubmit", Kind::Prompt);
     const BEFORE: (&str, Kind) = ("PreToolUse", Kind::BeforeTool);
@@ -48,7 +48,8 @@ pub(super) fn events(host: Host) -> &'static [(&'static str, Kind)] {
 pub(crate) struct Event {
     pub(super) host: Host,
     fields: Fields,
-    /// Why it cannot be judged. What came before the damage still says how to block.
+    /// Why the event cannot be judged. The members parsed before the error still tell which kind of answer
+    /// blocks it.
     pub damage: Option<String>,
 }
 
@@ -65,11 +66,11 @@ impl Event {
             }
             Some(error) => Some(format!("the event is not valid JSON: {error}")),
             None if name.is_none() => Some("the event has no `hook_event_name`".into()),
-            // An event from a later version is passed over, but this is no event's name.
+            // An unknown event from a later host version is ignored, but this text cannot be an event's name.
             None if !name.as_deref().is_some_and(is_word) => {
                 Some("the event's `hook_event_name` is not a name".into())
             }
-            // To pass over it, as over an unknown one, would let every call run.
+            // The event belongs to another host. Ignoring it as unknown would let every call run.
             None if !is_named_by(host) && [Host::Codex, Host::Gemini].into_iter().any(is_named_by) => {
                 Some(format!("the event is not one of {}'s; name the right host", json::word(&host)))
             }
@@ -78,13 +79,14 @@ impl Event {
         event
     }
 
-    /// `None` for an event that is none of our business.
+    /// `None` for an event that Seamgate does not judge.
     pub(crate) fn kind(&self) -> Option<Kind> {
         let name = self.text("hook_event_name")?;
         events(self.host).iter().find(|(known, _)| *known == name).map(|(_, kind)| *kind)
     }
 
-    /// A member that is only looked at, and never passed on as judged.
+    /// Parses a member for inspection. Numbers may be rounded, so the value must not be passed on as the one
+    /// that was judged.
     pub(super) fn value(&self, name: &str) -> Result<Value> {
         let raw = self.fields.raw(name).ok_or_else(|| Error::usage(format!("the event has no `{name}`")))?;
         let parsed = json::parse_rounding(&json::whole_characters(raw));
@@ -103,7 +105,7 @@ impl Event {
         self.text(name).ok_or_else(|| Error::usage(format!("the event has no text for `{name}`")))
     }
 
-    /// A member as it was written.
+    /// A member's original JSON text, or `null` if it is missing.
     pub(super) fn raw(&self, name: &str) -> &str {
         self.fields.raw(name).unwrap_or("null")
     }
@@ -112,7 +114,7 @@ impl Event {
         self.text("session_id").filter(|id| !id.is_empty())
     }
 
-    /// Where the call's relative paths start.
+    /// The folder that the call's relative paths are resolved against.
     pub(super) fn folder(&self) -> Option<PathBuf> {
         let cwd = self.text("cwd").map(PathBuf::from);
         if self.host != Host::Gemini || self.text("tool_name").as_deref() != Some("run_shell_command") {
@@ -123,17 +125,18 @@ impl Event {
         Some(cwd.unwrap_or_default().join(chosen.unwrap_or_default()))
     }
 
-    /// What pairs a result with its call. Gemini gives no id.
+    /// The id that matches a result to its call. Gemini gives no id, so its calls are matched by their
+    /// arguments.
     pub(super) fn call_id(&self, tool: &str) -> HostId {
         self.text("tool_use_id").map_or(HostId::Arguments, |id| HostId::Label(format!("{tool}/{id}")))
     }
 
-    /// Whether `doctor` sent it, to see that the hook answers.
+    /// Whether `doctor` sent the event to check that the hook answers.
     pub(super) fn is_self_test(&self) -> bool {
         self.raw(SELF_TEST) == "true"
     }
 
-    /// Whether `ask` is sure to prompt the user or else refuse the call.
+    /// Whether the host is certain to answer an `ask` by prompting the user or refusing the call.
     pub(super) fn honours_ask(&self) -> bool {
         let prompts = |mode: String| ["default", "acceptEdits", "plan"].contains(&mode.as_str());
         match self.host {
@@ -141,9 +144,10 @@ impl Event {
                 self.fields.raw("permission_mode").is_none()
                     || self.text("permission_mode").is_some_and(prompts)
             }
-            // It runs the call.
+            // Codex runs the call without prompting.
             Host::Codex => false,
-            // Headless, it ends the run without a word, and its events do not say whether it is.
+            // A headless Gemini ends the run silently on `ask`. Its events do not say whether it is headless,
+            // so look for a terminal.
             Host::Gemini => std::fs::File::open("/dev/tty").is_ok(),
         }
     }

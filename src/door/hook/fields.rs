@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 pub(super) struct Fields(pub Vec<(String, Box<RawValue>)>);
 
 impl Fields {
-    /// After an error, it holds the members that came before it.
+    /// Parses a JSON object. After an error, `self` holds the members that preceded the error.
     pub(super) fn read(&mut self, json: &[u8]) -> Result<(), serde_json::Error> {
         let mut parser =
             serde_json::Deserializer::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json));

@@ -14,8 +14,8 @@ use crate::harness::config::Host;
 use crate::harness::files::read_text;
 use crate::regular_file;
 
-/// Every host blocks on exit code 2 with a reason, and on no other, such as a missing program's.
-/// It also marks a command as ours.
+/// The suffix of the hook's command. Hosts block only on exit code 2 with a reason, so this turns any other
+/// failure, such as a missing program, into that. It also identifies a command as ours.
 pub(super) const OR_BLOCK: &str = " || { echo 'Blocked, because the Seamgate hook failed.' >&2; exit 2; }";
 /// How much longer than our own deadline the host is to wait.
 const GRACE: Duration = Duration::from_secs(20);
@@ -33,8 +33,8 @@ pub(super) fn is_ours(host: Host, command: &str) -> bool {
 }
 
 impl Installation {
-    /// False if `file` had it already. Settings other than `hooks` stay as they were written.
-    /// The hook takes the place of those of our commands that `replaces` picks.
+    /// Adds the hook to `file`, and returns false if it was already there. It replaces those of our existing
+    /// commands that `replaces` accepts. Settings other than `hooks` keep their original text.
     pub(super) fn merge_into(&self, file: &Path, replaces: &dyn Fn(&str) -> bool) -> Result<bool> {
         let malformed = |cause: &dyn std::fmt::Display| {
             Error::config(format!(
@@ -73,7 +73,7 @@ impl Installation {
         Ok(true)
     }
 
-    /// The error is an event whose entry is malformed.
+    /// On failure, returns the name of the event whose entry is malformed.
     fn add_to(
         &self,
         hooks: &mut Map<String, Value>,
@@ -101,7 +101,8 @@ impl Installation {
     }
 
     fn group(&self, kind: Kind) -> Value {
-        let (command, seconds) = (format!("{}{OR_BLOCK}", self.command), (self.deadline + GRACE).as_secs());
+        let command = format!("{}{OR_BLOCK}", self.command);
+        let seconds = (self.deadline + GRACE).as_secs();
         let handler = match self.host {
             Host::ClaudeCode => {
                 json!({"type": "command", "command": command, "timeout": seconds, "onFailure": "block"})

@@ -1,4 +1,4 @@
-//! From an event to the gate, and back.
+//! Translating a hook event into a call of the gate, and the gate's result into an answer.
 
 use std::time::Duration;
 
@@ -16,9 +16,11 @@ use crate::harness::config::{Host, Project};
 use crate::ledger::Approval;
 use crate::tool::Tool;
 
-/// Longer than a host lets a command run. A result that comes later still counts.
+/// Longer than any host lets a command run. A result that arrives after the lease has expired is still
+/// recorded.
 const LEASE: Duration = Duration::from_secs(15 * 60);
-/// The reason of an approval that stands for a prompt. The host never says what the answer was.
+/// The reason recorded when an approval is delegated to the host's permission prompt. The host never reports
+/// the user's answer.
 const HOST_WAS_ASKED: &str = "the host was asked to prompt the requester, and to run it only if they agree";
 pub(super) const SELF_TEST_PASSED: &str = "Seamgate's hook is working";
 /// How Claude Code starts a prompt that holds the output of a background command or another agent.
@@ -34,7 +36,7 @@ pub(crate) struct Hook<'a> {
     has_key: bool,
     may_ask: bool,
     auto_approve: bool,
-    /// Whether a request for approval is left waiting.
+    /// Whether this event left a request for approval pending.
     queued: bool,
 }
 
@@ -44,7 +46,8 @@ impl<'a> Hook<'a> {
         if event.is_self_test() {
             builder = builder.store_in_memory();
         }
-        let (mut tool, mut has_key) = (String::new(), false);
+        let mut tool = String::new();
+        let mut has_key = false;
         if event.kind() != Some(Kind::Prompt) {
             tool = event.required("tool_name")?;
             match builder.tools.iter().find(|known| known.spec().name == tool) {
@@ -67,7 +70,7 @@ impl<'a> Hook<'a> {
 
     pub(crate) fn answer(&mut self) -> Result<Answer> {
         if self.event.is_self_test() {
-            // Whatever the verdict is, such an event must never let a call run.
+            // A self-test event must never let a call run, whatever the verdict is.
             self.harness.gate().preview(&self.request())?;
             return Ok(Answer::Block(SELF_TEST_PASSED.into()));
         }
@@ -80,12 +83,12 @@ impl<'a> Hook<'a> {
         }
     }
 
-    /// Announces and signs, where that is called for, and says what went wrong.
+    /// Sends the announcements, checkpoints and alerts that are due, and returns the errors.
     pub(crate) async fn catch_up(&self) -> Vec<String> {
         if self.event.is_self_test() {
             return Vec::new();
         }
-        // Once a turn is often enough to sign, and to retry an announcement.
+        // Signing a checkpoint and retrying announcements once per turn is often enough.
         if self.event.kind() == Some(Kind::Prompt) {
             return self.harness.flush().await;
         }
@@ -95,17 +98,19 @@ impl<'a> Hook<'a> {
         announced.into_iter().chain(published).chain(alerted).map(|error| error.to_string()).collect()
     }
 
-    /// Closes the store. The rules are left for the end of the process, which frees them far sooner.
+    /// Closes the store. The rules are leaked on purpose, because exiting frees them much faster than
+    /// dropping them.
     pub(crate) fn close_before_exit(self) {
         std::mem::forget(self.harness.gate().rules());
     }
 
     fn prompt(&self) -> Result<Answer> {
-        let said = self.event.required("prompt")?;
-        // Taken as the user's words, a notification would vouch for values that they never gave.
-        let prompt = match said.trim_start().starts_with(NOTIFICATION) {
-            true => Prompt { context: vec![said.clone()], ..Prompt::default() },
-            false => Prompt { messages: vec![Message::user(&said)], ..Prompt::default() },
+        let submitted = self.event.required("prompt")?;
+        // If a notification counted as the user's words, provenance would trust values that the user never
+        // gave.
+        let prompt = match submitted.trim_start().starts_with(NOTIFICATION) {
+            true => Prompt { context: vec![submitted.clone()], ..Prompt::default() },
+            false => Prompt { messages: vec![Message::user(&submitted)], ..Prompt::default() },
         };
         let scope = Scope { hosting: Some(Hosting { lease: LEASE, id: HostId::None }), ..self.scope.clone() };
         let model = self.event.text("model").unwrap_or_else(|| json::word(&self.event.host));
@@ -114,7 +119,7 @@ impl<'a> Hook<'a> {
             Passage::Released(released) => {
                 let Prompt { messages, context, .. } = released.into_inner();
                 match messages.first().map(Message::text).or(context.first().map(String::as_str)) {
-                    Some(text) if text == said => Answer::Pass,
+                    Some(text) if text == submitted => Answer::Pass,
                     edited => Answer::Block(format!(
                         "DENIED by policy: this prompt must be changed before a model reads it, and a hook cannot do that. Send it like this:\n{}",
                         edited.unwrap_or_default()
@@ -127,13 +132,13 @@ impl<'a> Hook<'a> {
     fn before_tool(&mut self) -> Result<Answer> {
         let admit = || self.harness.gate().admit_hosted(self.request(), self.hosting());
         let mut admitted = admit();
-        if matches!(&admitted, Hosted::Answered(paused) if self.leave_to_host(paused)) {
+        if matches!(&admitted, Hosted::Answered(paused) if self.delegate_to_host(paused)) {
             admitted = admit();
         }
         match admitted {
             Hosted::Run(dispatch, _) => self.run(*dispatch),
             Hosted::Answered(result) => {
-                let result = self.heed(result)?;
+                let result = self.check_result(result)?;
                 Ok(Answer::Block(match result.status {
                     CallStatus::Done | CallStatus::Failed => {
                         format!(
@@ -147,8 +152,9 @@ impl<'a> Hook<'a> {
         }
     }
 
-    /// Approves a pause that the host's own prompt can stand for. False if it stays in the queue.
-    fn leave_to_host(&self, paused: &CallResult) -> bool {
+    /// Approves a paused call if the host's own prompt can replace the approval. Returns false if the request
+    /// stays pending.
+    fn delegate_to_host(&self, paused: &CallResult) -> bool {
         let gate = self.harness.gate();
         let pending = paused.approval.as_ref().filter(|_| self.may_ask).and_then(|id| gate.approval(id).ok());
         pending.is_some_and(|pending| {
@@ -158,9 +164,10 @@ impl<'a> Hook<'a> {
         })
     }
 
-    /// The approval that `call` used, if it only stands for a prompt. Another process may have
-    /// given it: one that was killed since, or that has the same call.
-    fn owed_prompt(&self, call: &str) -> Result<Option<Approval>> {
+    /// The approval that `call` used, if it was delegated to the host's prompt, which must then be shown.
+    /// Another process may have given that approval: one that has since been killed, or one handling the same
+    /// call.
+    fn delegated_approval(&self, call: &str) -> Result<Option<Approval>> {
         let gate = self.harness.gate();
         let used = gate.call(call)?.and_then(|call| call.attempt.approval);
         let used = used.map(|id| gate.approval(&id)).transpose()?;
@@ -170,8 +177,8 @@ impl<'a> Hook<'a> {
     fn run(&self, Dispatch { id, attempt, args, .. }: Dispatch) -> Result<Answer> {
         let asked = self.event.value("tool_input")?;
         let args = Some(args).filter(|args| json::canonical(args) != json::canonical(&asked));
-        if let Some(args) = args.as_ref().filter(|args| !self.takes_rewrite(&asked, args)) {
-            return self.give_up(
+        if let Some(args) = args.as_ref().filter(|args| !self.accepts_rewrite(&asked, args)) {
+            return self.cancel_admitted(
                 &id,
                 attempt,
                 format!(
@@ -179,9 +186,9 @@ impl<'a> Hook<'a> {
                 ),
             );
         }
-        let consent = match self.owed_prompt(&id)? {
+        let consent = match self.delegated_approval(&id)? {
             Some(_) if !self.may_ask => {
-                return self.give_up(
+                return self.cancel_admitted(
                     &id,
                     attempt,
                     "this call needs the user's confirmation, in a mode that prompts for it".into(),
@@ -197,14 +204,14 @@ impl<'a> Hook<'a> {
         Ok(Answer::Run { args, consent })
     }
 
-    fn takes_rewrite(&self, asked: &Value, args: &Value) -> bool {
-        // Codex takes a new command, and nothing else.
+    fn accepts_rewrite(&self, asked: &Value, args: &Value) -> bool {
+        // Codex accepts a rewritten `command`, but no change to any other argument.
         let others = |args| json::canonical_without(args, &["command".into()]);
         self.event.host != Host::Codex || (args.get("command").is_some() && others(asked) == others(args))
     }
 
-    /// Blocks a call that was admitted, and gives back its key, its budget and its approval.
-    fn give_up(&self, call: &str, attempt: u32, reason: String) -> Result<Answer> {
+    /// Blocks a call that was admitted, and releases its business key, its budget and its approval.
+    fn cancel_admitted(&self, call: &str, attempt: u32, reason: String) -> Result<Answer> {
         let outcome = Err(ToolError::did_not_happen("the host could not run it as it was judged"));
         self.harness.gate().settle_hosted(
             &self.scope.principal,
@@ -218,20 +225,23 @@ impl<'a> Hook<'a> {
 
     fn after_tool(&mut self, response: Value, failed: bool) -> Result<Answer> {
         let output = Output::new(&self.tool, response);
-        let (gate, text, is_error) = (self.harness.gate(), output.text(), failed || output.is_error());
+        let gate = self.harness.gate();
+        let text = output.text();
+        let is_error = failed || output.is_error();
         let result = if is_error { ToolResult::error(&text) } else { ToolResult::new(&text) };
         let args = self.event.value("tool_input").unwrap_or_default();
         let settled =
             match gate.hosted_call(&self.scope, &self.event.call_id(&self.tool), &self.tool, &args)? {
                 None => gate.screen(&self.request(), result),
                 Some((call, attempt)) => {
-                    // Failing tests may be run again. A payment that failed may have been made.
+                    // An error leaves the outcome unknown only for a tool with a business key. Failing tests
+                    // may be run again, but a payment that reported a failure may still have been made.
                     let outcome =
                         if is_error && self.has_key { Err(ToolError::unknown(&text)) } else { Ok(result) };
                     gate.settle_hosted(&self.scope.principal, &call, attempt, self.hosting(), outcome)
                 }
             };
-        let CallResult { status, message, .. } = self.heed(settled?)?;
+        let CallResult { status, message, .. } = self.check_result(settled?)?;
         Ok(match status {
             CallStatus::Denied | CallStatus::Paused => Answer::Block(message),
             _ if message == text => Answer::Pass,
@@ -240,8 +250,9 @@ impl<'a> Hook<'a> {
         })
     }
 
-    /// Notes a request that waits, and makes a failure of the store one that the user hears of.
-    fn heed(&mut self, result: CallResult) -> Result<CallResult> {
+    /// Records whether a request for approval is pending, and turns a store failure into an error that the
+    /// user sees.
+    fn check_result(&mut self, result: CallResult) -> Result<CallResult> {
         self.queued |= result.status == CallStatus::Paused;
         result.store_failure.clone().map_or(Ok(result), |cause| Err(Error::failed(cause)))
     }

@@ -1,7 +1,6 @@
 //! A coding agent's hooks: one event on stdin, one answer on stdout, and a process for each.
 
 mod answer;
-mod brake;
 mod event;
 mod fields;
 #[cfg(all(fuzzing, seamgate_targets))]
@@ -12,6 +11,7 @@ mod judge;
 mod output;
 mod self_test;
 mod setup;
+mod stop;
 
 pub(crate) use answer::Answer;
 pub(crate) use event::{Event, Kind};

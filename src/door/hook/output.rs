@@ -1,6 +1,7 @@
-//! A tool's output: the text that policies read, and the way back into the host's shape.
+//! Extracting the text that policies read from a tool's output, and putting edited text back into the host's
+//! format.
 //!
-//! Claude Code shows the original if a replacement does not fit the tool's own schema.
+//! Claude Code shows the original output if a replacement does not fit the tool's own schema.
 
 use serde_json::{Value, json};
 
@@ -14,13 +15,14 @@ const BODIES: [&str; 5] = ["stdout", "content", "result", "output", "text"];
 
 pub(super) struct Output {
     response: Value,
-    /// Pointers to the strings that are the output. With none, all of it is, as JSON.
-    places: Vec<String>,
+    /// JSON pointers to the strings that make up the output. If there are none, the output is the whole
+    /// response as JSON.
+    text_pointers: Vec<String>,
 }
 
 impl Output {
     pub(super) fn new(tool: &str, response: Value) -> Self {
-        Self { places: places(tool, &response).unwrap_or_default(), response }
+        Self { text_pointers: text_pointers(tool, &response).unwrap_or_default(), response }
     }
 
     pub(super) fn is_error(&self) -> bool {
@@ -30,24 +32,25 @@ impl Output {
     }
 
     pub(super) fn text(&self) -> String {
-        if self.places.is_empty() { self.response.to_string() } else { self.parts().join("\n") }
+        if self.text_pointers.is_empty() { self.response.to_string() } else { self.parts().join("\n") }
     }
 
     fn parts(&self) -> Vec<&str> {
-        self.places.iter().filter_map(|place| self.response.pointer(place)?.as_str()).collect()
+        self.text_pointers.iter().filter_map(|place| self.response.pointer(place)?.as_str()).collect()
     }
 
-    /// The response with `text` as its text, if that leaves its shape as it was.
+    /// The response with its text replaced by `text`. `None` if that would change the response's structure.
     pub(super) fn with_text(&self, text: &str) -> Option<Value> {
-        if self.places.is_empty() {
+        if self.text_pointers.is_empty() {
             return json::parse_rounding(text).ok().filter(|edited| same_shape(&self.response, edited));
         }
-        // Each place gets as many lines as it had. If lines were lost or added, the first gets them all.
+        // Each string gets back as many lines as it had. If the number of lines has changed, the first string
+        // gets them all.
         let counts: Vec<_> = self.parts().iter().map(|part| part.split('\n').count()).collect();
         let mut lines = text.split('\n');
         let aligned = lines.clone().count() == counts.iter().sum::<usize>();
         let mut response = self.response.clone();
-        for (place, count) in self.places.iter().zip(counts) {
+        for (place, count) in self.text_pointers.iter().zip(counts) {
             let own: Vec<_> = lines.by_ref().take(if aligned { count } else { usize::MAX }).collect();
             *response.pointer_mut(place)? = own.join("\n").into();
         }
@@ -55,7 +58,7 @@ impl Output {
     }
 }
 
-fn places(tool: &str, response: &Value) -> Option<Vec<String>> {
+fn text_pointers(tool: &str, response: &Value) -> Option<Vec<String>> {
     let has_text = |place: &str| response.pointer(place).is_some_and(Value::is_string);
     match response {
         Value::String(_) => Some(vec![String::new()]),
@@ -110,7 +113,7 @@ fn is_tag(name: &str, field: &Value) -> bool {
     TAGS.contains(&name) && field.as_str().is_some_and(is_word)
 }
 
-/// A response in the shape of `tool`'s that holds nothing but `message`. `None` if that is not known.
+/// A response in `tool`'s output format that contains only `message`. `None` if the format is not known.
 pub(super) fn withheld(tool: &str, response: Option<Value>, message: &str) -> Option<Value> {
     Some(match (tool, response) {
         (_, Some(Value::String(_))) => message.into(),

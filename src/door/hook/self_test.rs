@@ -10,7 +10,7 @@ use tokio::io::AsyncWriteExt;
 use super::event::{Kind, SELF_TEST, events};
 use super::install::OR_BLOCK;
 use super::judge::SELF_TEST_PASSED;
-use super::setup::{Setup, word};
+use super::setup::{Setup, quoted_path};
 use crate::contract::text::clipped;
 use crate::contract::{json, pattern};
 use crate::harness::config::{Host, Project};
@@ -21,8 +21,8 @@ const TIME_LIMIT: Duration = Duration::from_secs(30);
 pub(crate) async fn examine(project: &Project) -> Vec<Finding> {
     let mut findings = Vec::new();
     for setup in Host::ALL.into_iter().filter_map(|host| Setup::new(project, host).ok()) {
-        let (title, reinstall) =
-            (setup.host.title(), format!("run `seamgate hook install {}`", json::word(&setup.host)));
+        let title = setup.host.title();
+        let reinstall = format!("run `seamgate hook install {}`", json::word(&setup.host));
         let mut note =
             |status, message, remedy| findings.push(Finding { check: Check::Hooks, status, message, remedy });
         let files = setup.project_files().into_iter().chain(setup.user_file());
@@ -44,7 +44,8 @@ pub(crate) async fn examine(project: &Project) -> Vec<Finding> {
             note(if gap.is_total { Status::Failed } else { Status::Warning }, gap.problem, Some(gap.remedy));
         }
     }
-    // The list also says whose tools the policies know, so one installed hook is enough.
+    // `hooks.hosts` also selects the hosts whose tools the policies know, so not every listed host needs a
+    // hook.
     if let Some(host) = project.hooks().hosts.first().filter(|_| findings.is_empty()) {
         findings.push(Finding {
             check: Check::Hooks,
@@ -56,7 +57,7 @@ pub(crate) async fn examine(project: &Project) -> Vec<Finding> {
     findings
 }
 
-/// The error completes "the hook …".
+/// An error is a phrase that completes the sentence "the hook …".
 async fn check(setup: &Setup, installed: &[(&str, String)]) -> Result<(), String> {
     let events = events(setup.host);
     if let Some((missing, _)) =
@@ -79,7 +80,7 @@ async fn check(setup: &Setup, installed: &[(&str, String)]) -> Result<(), String
     let run = async {
         let mut child = shell.spawn()?;
         if let Some(mut stdin) = child.stdin.take() {
-            // A command that has failed already has closed its input, and its own message says more.
+            // A write error is ignored: the command has already failed, and its own message is more useful.
             let _ = stdin.write_all(event.to_string().as_bytes()).await;
         }
         child.wait_with_output().await
@@ -107,7 +108,7 @@ fn check_form(setup: &Setup, command: &str) -> Result<(), String> {
     else {
         return Err("names another configuration, or the place that this one had before it was moved".into());
     };
-    let own = std::env::current_exe().ok().and_then(|own| word(&own).ok());
+    let own = std::env::current_exe().ok().and_then(|own| quoted_path(&own).ok());
     if own.is_none_or(|own| own != program) {
         return Err(format!("runs {}, which is not this program and may be gone", clipped(program, 200)));
     }

@@ -1,4 +1,4 @@
-//! Where a host looks for a project's hook, and so from which folders the hook is in force.
+//! Where each host looks for a project's hook, and therefore in which working folders the hook runs.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,21 +12,21 @@ use crate::contract::{Error, Result, json};
 use crate::harness::config::{Host, Project};
 use crate::harness::files::{read_json, read_text};
 
-/// One host's settings, as they bear on one project.
+/// One host's hook settings for one project.
 pub(crate) struct Setup {
     pub(super) host: Host,
     pub(super) root: PathBuf,
-    /// The words of the command that tell this project's hook from another's.
+    /// The part of the command that distinguishes this project's hook from another project's.
     pub(super) config_option: String,
 }
 
 /// What `hook install` was asked for.
 pub(crate) struct Request {
-    /// A file in place of the host's usual ones.
+    /// A settings file to use instead of the host's usual ones.
     pub file: Option<PathBuf>,
     /// Whether the user's own settings may be changed too.
     pub for_user: bool,
-    /// More of the command's words, with a space before each.
+    /// Extra options for the command, each preceded by a space.
     pub options: String,
     pub deadline: Duration,
 }
@@ -36,12 +36,12 @@ pub(crate) struct Request {
 pub(crate) struct Gap {
     pub problem: String,
     pub remedy: String,
-    /// Whether the hook runs nowhere.
+    /// Whether the hook never runs, wherever the host is started.
     #[serde(skip)]
     pub is_total: bool,
 }
 
-pub(super) fn word(path: &Path) -> Result<String> {
+pub(super) fn quoted_path(path: &Path) -> Result<String> {
     let not_text = || Error::usage(format!("{} is not UTF-8, so settings cannot name it", path.display()));
     path.to_str().map(shell_word).ok_or_else(not_text)
 }
@@ -50,15 +50,16 @@ impl Setup {
     pub(crate) fn new(project: &Project, host: Host) -> Result<Self> {
         let root = project.workspace_root();
         let config_option =
-            format!(" hook {} --config {} ", json::word(&host), word(&project.absolute_file())?);
+            format!(" hook {} --config {} ", json::word(&host), quoted_path(&project.absolute_file())?);
         Ok(Self { host, root: root.canonicalize().unwrap_or(root), config_option })
     }
 
-    /// Gives each file, and whether it changed.
+    /// Installs the hook, and returns each settings file with whether it changed.
     pub(crate) fn install(&self, request: Request) -> Result<Vec<(PathBuf, bool)>> {
-        let program = word(&std::env::current_exe().map_err(Error::failed)?)?;
+        let program = quoted_path(&std::env::current_exe().map_err(Error::failed)?)?;
         let mut command = format!("{program}{}{}", self.config_option.trim_end(), request.options);
-        // Once it is in the user's settings, it must stay the same there, or it would run twice.
+        // If the hook is already in the user's settings, update it there too. Two different commands would
+        // both run.
         let user_file = self.user_file().filter(|file| {
             let is_wanted = request.for_user && !self.project_files_suffice();
             self.host != Host::Codex && (is_wanted || !self.commands_in(file).is_empty())
@@ -87,12 +88,14 @@ impl Setup {
         files.into_iter().map(install).collect()
     }
 
-    /// The start of a command that does nothing unless the host was started in the project.
+    /// A shell prefix that makes the command exit successfully unless the host was started inside the
+    /// project.
     pub(super) fn guard(&self) -> Result<String> {
-        // Claude Code's hooks follow the agent's `cd`, so there the variable says where it was started.
+        // Claude Code runs hooks in the agent's current folder, so its variable is needed to tell where it
+        // was started.
         let start =
             if self.host == Host::ClaudeCode { "${CLAUDE_PROJECT_DIR:-$(pwd -P)}" } else { "$(pwd -P)" };
-        Ok(format!("case \"{start}/\" in {}/*) ;; *) exit 0;; esac; ", word(&self.root)?))
+        Ok(format!("case \"{start}/\" in {}/*) ;; *) exit 0;; esac; ", quoted_path(&self.root)?))
     }
 
     /// Every file in the project that the host reads hooks from.
@@ -133,7 +136,8 @@ impl Setup {
         })
     }
 
-    /// Our commands in `file` that run for every tool, each with its event. The user's file may have other projects' too.
+    /// Our commands in `file` that run for every tool, each with its event. Other projects' commands in the
+    /// user's file are left out.
     pub(super) fn commands_in(&self, file: &Path) -> Vec<(&'static str, String)> {
         let settings = read_json(file).unwrap_or_default();
         let items = |value: Option<&Value>| value.and_then(Value::as_array).cloned().unwrap_or_default();
@@ -155,9 +159,10 @@ impl Setup {
         commands
     }
 
-    /// Where the host would run without the hook that is installed.
+    /// The cases in which the host would run without the installed hook.
     pub(crate) fn gaps(&self) -> Vec<Gap> {
-        let (title, name) = (self.host.title(), json::word(&self.host));
+        let title = self.host.title();
+        let name = json::word(&self.host);
         let has_hook = |file: &PathBuf| !self.commands_in(file).is_empty();
         let in_user_file = self.user_file().as_ref().is_some_and(has_hook);
         let in_last_project_file = self.project_files().last().is_some_and(has_hook);
@@ -216,10 +221,8 @@ impl Setup {
         let (is_trusted, problem, remedy) = match self.host {
             Host::ClaudeCode => return None,
             Host::Codex => {
-                let (trusted, file) = (
-                    entries(self.settings_beside(&user_file).1.pointer("/hooks/state")),
-                    self.project_files().pop()?,
-                );
+                let trusted = entries(self.settings_beside(&user_file).1.pointer("/hooks/state"));
+                let file = self.project_files().pop()?;
                 let is_trusted = trusted.iter().any(|(key, state)| {
                     key.starts_with(&format!("{}:pre_tool_use", file.display()))
                         && state.get("enabled").is_none_or(|on| on != false)

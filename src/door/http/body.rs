@@ -13,21 +13,15 @@ use serde_json::value::RawValue;
 use super::auth::Caller;
 use super::lanes::Lane;
 use super::memory::{MemoryLimiter, Reservation};
-use super::problem::{Code, Problem};
-use super::table::ApiResult;
+use super::problem::{ApiResult, Code, Problem};
 use crate::contract::bulk::parsed_bytes;
 use crate::contract::fair::Holder;
-use crate::contract::limits::{BODY_BYTES, DOCUMENT_BULK, NAME_BYTES, SIGN_IN_BYTES, SMALL_BODY_BYTES};
+use crate::contract::limits::{BODY_BYTES, DOCUMENT_BULK, SIGN_IN_BYTES, SMALL_BODY_BYTES};
 use crate::contract::text::clipped;
 
 /// JSON as it was sent, so that the gate is the only one to parse it.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub(super) struct RawJson(#[schemars(with = "Value")] Box<RawValue>);
-
-/// An id or a name of the client's choosing.
-#[derive(Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
-pub(crate) struct Name(pub String);
 
 impl RawJson {
     /// `text` itself if it is JSON, and otherwise a string that holds it.
@@ -40,24 +34,13 @@ impl RawJson {
         self.0.get()
     }
 
-    /// What a string holds, or the JSON text of anything else.
+    /// The contents if the value is a string, and otherwise its JSON text.
     pub(super) fn text(&self) -> String {
         serde_json::from_str(self.json()).unwrap_or_else(|_| self.json().into())
     }
 }
 
-impl TryFrom<String> for Name {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        match (1..=NAME_BYTES).contains(&name.len()) {
-            true => Ok(Self(name)),
-            false => Err(format!("a name or an id must have 1 to {NAME_BYTES} bytes")),
-        }
-    }
-}
-
-/// Reads bodies, of which only so many are in memory at once.
+/// Reads request bodies, and limits how much memory they take in total.
 pub(super) struct BodyReader {
     timeout: Duration,
     memory: MemoryLimiter,
@@ -68,7 +51,7 @@ impl BodyReader {
         Self { timeout, memory: MemoryLimiter::new(timeout) }
     }
 
-    /// The reservation is to be kept for as long as the request is worked on.
+    /// Reads a whole body. The caller must keep the reservation until it has finished with the request.
     pub(super) async fn read(
         &self,
         caller: &Caller,
@@ -92,7 +75,8 @@ impl BodyReader {
         Ok((bytes, reservation))
     }
 
-    /// The form of someone who has not signed in, who gets no share of the memory.
+    /// Reads a sign-in form. Its sender is not authenticated, so it has a small size limit instead of a
+    /// memory reservation.
     pub(super) async fn read_sign_in(&self, body: Body) -> ApiResult<Vec<u8>> {
         declared_length(&body, SIGN_IN_BYTES)?;
         let mut bytes = Vec::new();
@@ -102,8 +86,9 @@ impl BodyReader {
         }
     }
 
-    /// The body of a request whose sender is known only once all of it has been read.
-    pub(super) async fn read_from_stranger(
+    /// Reads a body whose sender can be authenticated only after all of it has arrived, as with a signed
+    /// webhook.
+    pub(super) async fn read_unauthenticated(
         &self,
         sender: Holder,
         body: Body,
@@ -118,7 +103,7 @@ impl BodyReader {
         }
     }
 
-    /// Reads until there are more than `most` bytes. False if the body ends first.
+    /// Reads until `bytes` is longer than `most`. Returns false if the body ends first.
     async fn read_past(
         &self,
         most: usize,
@@ -144,14 +129,14 @@ pub(super) fn parse_json<T: DeserializeOwned>(bytes: Vec<u8>) -> ApiResult<T> {
         text @ [b'{', ..] => text,
         _ => return Err(Code::BadRequest.because("the body must be a JSON object")),
     };
-    let too_much = |held| Code::TooLarge.because(format!("the body holds {held}; send less"));
+    let too_much = |contents| Code::TooLarge.because(format!("the body holds {contents}; send less"));
     DOCUMENT_BULK.check(text).map_err(too_much)?;
     serde_json::from_slice(text).map_err(|error| {
         Code::BadRequest.because(format!("the body is not valid: {}", clipped(&error.to_string(), 300)))
     })
 }
 
-/// Refuses a body that says it is too large, before any of it is read.
+/// The body's declared length. A length over `limit` is refused before any of the body is read.
 fn declared_length(body: &Body, limit: usize) -> ApiResult<Option<usize>> {
     match body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX)) {
         Some(length) if length > limit => Err(too_large(limit)),

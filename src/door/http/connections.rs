@@ -23,10 +23,11 @@ use super::Server;
 use super::rate::Peer;
 use crate::contract::limits::{CONNECTIONS, HEADER_BYTES};
 
-/// The open files that are kept from connections, for the store and for tools.
+/// The file descriptors reserved for the store and for tools, which connections may not use.
 const SPARE_FILES: u64 = 1024;
 
-/// As `TcpListener::bind`, whose short backlog would cost clients that come at once a second each.
+/// Like `TcpListener::bind`, but with a longer backlog. With the default, clients that connect in a burst
+/// would each wait a second to retry.
 pub(crate) async fn listen(wanted: &str) -> io::Result<TcpListener> {
     let bind = |address: SocketAddr| {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -41,10 +42,11 @@ pub(crate) async fn listen(wanted: &str) -> io::Result<TcpListener> {
     bound
 }
 
-/// Raises this process's limit on open files as far as it needs and may, and says how many
-/// connections that has room for.
+/// Raises this process's limit on open files as far as is needed and allowed. Returns how many connections
+/// fit within the limit.
 fn raise_file_limit() -> usize {
-    let (limit, wanted) = (getrlimit(Resource::Nofile), CONNECTIONS as u64 + SPARE_FILES);
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = CONNECTIONS as u64 + SPARE_FILES;
     if limit.current.is_some_and(|current| current < wanted) {
         let current = Some(limit.maximum.map_or(wanted, |maximum| maximum.min(wanted)));
         let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
@@ -54,8 +56,10 @@ fn raise_file_limit() -> usize {
 }
 
 pub(super) async fn accept(server: &Server, listener: TcpListener, router: Router, stop: &CancellationToken) {
-    let (most, mut has_warned) = (raise_file_limit(), false);
-    let (places, timeout) = (Arc::new(Semaphore::new(most)), server.settings.client_timeout);
+    let most = raise_file_limit();
+    let mut has_warned = false;
+    let places = Arc::new(Semaphore::new(most));
+    let timeout = server.settings.client_timeout;
     let next = async || (Arc::clone(&places).acquire_owned().await, listener.accept().await);
     while let Some((place, accepted)) = stop.run_until_cancelled(next()).await {
         let (stream, peer) = match accepted {
@@ -85,7 +89,8 @@ pub(super) async fn accept(server: &Server, listener: TcpListener, router: Route
             .serve_connection(stream, service);
         let stop = stop.clone();
         server.tasks.spawn(async move {
-            let (_place, mut connection) = (place, pin!(connection));
+            let _place = place;
+            let mut connection = pin!(connection);
             if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
                 connection.as_mut().graceful_shutdown();
                 let _ = connection.await;
@@ -94,7 +99,7 @@ pub(super) async fn accept(server: &Server, listener: TcpListener, router: Route
     }
 }
 
-/// A stream whose writes fail once the client has taken nothing for `patience`.
+/// A stream whose writes fail once the client has read nothing for `timeout`.
 struct WriteTimeoutStream {
     stream: TcpStream,
     timeout: Duration,

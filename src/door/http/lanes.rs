@@ -5,8 +5,7 @@ use std::future::poll_fn;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::problem::Problem;
-use super::table::ApiResult;
+use super::problem::{ApiResult, Problem};
 use crate::contract::Principal;
 use crate::contract::fair::{FairSemaphore, Holder, Share};
 use crate::contract::limits::{
@@ -25,11 +24,11 @@ pub(super) enum Lane {
     /// Tools that the server runs itself. Each keeps its slot until it is settled.
     Runs,
     Settlements,
-    /// What people decide: halts, lifts, answers to approvals, resolutions, checkpoints and sign-ins.
+    /// People's actions: halts, lifts, answers to approvals, resolutions, checkpoints and sign-ins.
     Control,
     /// Looking up a token or a cookie.
     Credentials,
-    /// Reads that end soon, however long the log is.
+    /// Reads that finish quickly, however long the log is.
     Reads,
     /// Reads that may go through the whole log, or every past approval.
     Searches,
@@ -67,8 +66,8 @@ impl Lanes {
     }
 
     pub(super) async fn enter(&self, lane: Lane, holder: Holder) -> ApiResult<Share> {
-        // A writer may go on to wait for the store's lock. Its wait here is short, so that the two
-        // together stay close to the store's timeout, however many callers are ahead.
+        // A request that writes may also have to wait for the store's lock. Its wait for a slot is short, so
+        // that the two waits together stay close to the store's timeout.
         let before_writing = self.store_timeout / 4;
         let (slots, longest_wait, what) = match lane {
             Lane::Calls => (&self.calls, before_writing, "calls"),
@@ -92,7 +91,7 @@ impl Lanes {
     ) -> ApiResult<T> {
         let slot = self.enter(lane, holder).await?;
         let work = move |gate: &Gate| {
-            // The work goes on even if the client hangs up, so it is the work that keeps the slot.
+            // The work continues even if the client disconnects, so the closure owns the slot.
             let _slot = slot;
             work(gate)
         };

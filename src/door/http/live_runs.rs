@@ -1,4 +1,4 @@
-//! The runs that this server is driving, or lately drove, with their events for clients to follow.
+//! The runs that this server is running or ran recently, with their events for clients to follow.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
@@ -27,11 +27,11 @@ pub(super) struct LiveRun {
 pub(super) struct EventLog {
     /// The id of the first of `events`. Ids go on counting when the run is resumed.
     first: u64,
-    /// Each with its type, and as JSON.
+    /// Each event's type and JSON.
     events: VecDeque<(String, Arc<str>)>,
     bytes: usize,
     pub stopped: Option<Instant>,
-    /// Whether the run has stopped, and is in the store. It may since have been erased or carried on.
+    /// Whether the run has stopped and was saved to the store. It may since have been erased or resumed.
     pub is_stored: bool,
 }
 
@@ -72,7 +72,7 @@ fn agent_of(caller: &Caller) -> Option<String> {
 }
 
 impl LiveRuns {
-    /// Another's run is as good as missing.
+    /// The caller's own run with this id. A run of another principal or agent is treated as missing.
     pub(super) fn find(&self, id: &str, caller: &Caller) -> Option<Arc<LiveRun>> {
         let run = lock(&self.0).get(id).cloned()?;
         (run.principal.is_exactly(&caller.principal) && run.agent == agent_of(caller)).then_some(run)
@@ -83,7 +83,8 @@ impl LiveRuns {
         lock(&self.0).retain(|_, kept| !Arc::ptr_eq(kept, run));
     }
 
-    /// `None` if the run is already being driven here.
+    /// Registers a run, and evicts the oldest stopped runs. `None` if the run is already running on this
+    /// server.
     pub(super) fn add(
         &self,
         id: &str,

@@ -16,13 +16,12 @@ use tokio::sync::OnceCell;
 
 use super::Server;
 use super::auth::Permission;
-use super::body::Name;
 use super::lanes::{Lane, holder};
-use super::problem::{Code, Problem};
+use super::name::Name;
+use super::problem::{ApiResult, Code, Problem};
 use super::rate::Peer;
-use super::table::ApiResult;
 use crate::contract::{Principal, Result};
-use crate::door::mcp::{Admission, DEFAULT_SESSION, Proxy, Requester, Team};
+use crate::door::mcp::{Admission, DEFAULT_SESSION, Proxy, Requester, SharedProxy};
 use crate::harness::config::Project;
 use crate::harness::mcp::Servers;
 use crate::ledger::TokenScope;
@@ -37,12 +36,12 @@ const AN_AGENT: Permission = Permission { any_of: &[TokenScope::Agent], deployme
 /// The servers are started by the first request, so that a `serve` whose callers do not use them starts none.
 pub(super) struct Gateway {
     project: Project,
-    team: OnceCell<Team>,
+    shared_proxy: OnceCell<SharedProxy>,
 }
 
 impl Gateway {
     pub(super) fn new(project: Project) -> Self {
-        Self { project, team: OnceCell::new() }
+        Self { project, shared_proxy: OnceCell::new() }
     }
 
     pub(super) fn has_servers(&self) -> bool {
@@ -86,7 +85,8 @@ async fn pass_on(server: &Arc<Server>, peer: Peer, request: Request) -> ApiResul
         .map_err(|error| Code::BadRequest.because(format!("the header Seamgate-Session: {error}")))?;
     let (bytes, memory) = server.body_reader.read(&caller, Lane::Runs, body).await?;
     let text = String::from_utf8(bytes).map_err(|_| Code::BadRequest.because("the body is not UTF-8"))?;
-    // Answers and cancellations must get through, or the calls that wait for them could never give up their slots.
+    // Responses and notifications take no slot. Otherwise the calls that wait for them could never release
+    // their own slots.
     let lane = match serde_json::from_str::<Message>(&text).ok().map(|message| message.method).as_deref() {
         _ if parts.method == Method::GET => Some(Lane::Waits),
         Some("subscriptions/listen") => Some(Lane::Waits),
@@ -95,13 +95,17 @@ async fn pass_on(server: &Arc<Server>, peer: Peer, request: Request) -> ApiResul
     let slot = OptionFuture::from(lane.map(|lane| server.lanes.enter(lane, holder(&caller.principal))))
         .await
         .transpose()?;
-    let (team, is_call) = (server.team().await?, lane == Some(Lane::Runs));
+    let shared_proxy = server.shared_proxy().await?;
+    let is_call = lane == Some(Lane::Runs);
 
-    // Taken out of the request, so that nothing behind this point can pass the caller's token on.
+    // The token is removed from the request, so that no later code can forward it to an MCP server.
     let token = parts.headers.remove(header::AUTHORIZATION).map(|token| (header::AUTHORIZATION, token));
-    let held = Box::new((slot, memory, is_call.then(|| team.answering())));
-    let admitted: Arc<dyn Admission> =
-        Arc::new(Admitted { server: Arc::clone(server), token: token.into_iter().collect(), _held: held });
+    let reserved = Box::new((slot, memory, is_call.then(|| shared_proxy.answering())));
+    let admitted: Arc<dyn Admission> = Arc::new(Admitted {
+        server: Arc::clone(server),
+        token: token.into_iter().collect(),
+        _reserved: reserved,
+    });
     let requester = Requester {
         principal: caller.principal,
         bearer: caller.bearer,
@@ -110,14 +114,16 @@ async fn pass_on(server: &Arc<Server>, peer: Peer, request: Request) -> ApiResul
     };
     parts.headers.remove(header::CONTENT_LENGTH);
     let is_deletion = parts.method == Method::DELETE;
-    let mut response =
-        team.handle(requester, Request::from_parts(parts, Body::from(mended(&text).into_owned()))).await;
-    // The official Python client takes rmcp's 202 for a failure.
+    let mut response = shared_proxy
+        .handle(requester, Request::from_parts(parts, Body::from(mended(&text).into_owned())))
+        .await;
+    // The official Python client treats rmcp's 202 as a failure.
     if is_deletion && response.status().is_success() {
         *response.status_mut() = StatusCode::OK;
     }
 
-    // The answer to a call that has begun is delivered. Any other stream ends with its token, or with the server.
+    // A call that has begun still gets its answer during shutdown. Any other stream ends when its token
+    // becomes invalid or the server stops.
     let stop = if is_call { &server.interrupt } else { &server.stopping }.clone();
     let end = async move {
         while stop.run_until_cancelled(tokio::time::sleep(TOKEN_CHECK_INTERVAL)).await.is_some()
@@ -130,7 +136,7 @@ async fn pass_on(server: &Arc<Server>, peer: Peer, request: Request) -> ApiResul
 struct Admitted {
     server: Arc<Server>,
     token: HeaderMap,
-    _held: Box<dyn Send + Sync>,
+    _reserved: Box<dyn Send + Sync>,
 }
 
 impl Admission for Admitted {
@@ -166,8 +172,8 @@ impl Server {
             .unwrap_or_else(|| format!("http://{}", host.as_ref().map_or("localhost", |host| host.as_str())))
     }
 
-    pub(super) async fn team(self: &Arc<Self>) -> ApiResult<&Team> {
-        let Gateway { project, team } = &self.gateway;
+    pub(super) async fn shared_proxy(self: &Arc<Self>) -> ApiResult<&SharedProxy> {
+        let Gateway { project, shared_proxy } = &self.gateway;
         let start = async || {
             let servers = project.mcp_servers()?;
             if servers.is_empty() {
@@ -175,18 +181,19 @@ impl Server {
             }
             let proxy = start_proxy(project, servers).await?;
             proxy.share_metrics_of(self.harness.gate());
-            let (running, server) = (Arc::clone(&proxy), Arc::clone(self));
+            let running = Arc::clone(&proxy);
+            let server = Arc::clone(self);
             self.tasks.spawn(async move { running.serve_until(&server.stopping, &server.interrupt).await });
-            Ok::<_, Problem>(Team::new(proxy))
+            Ok::<_, Problem>(SharedProxy::new(proxy))
         };
-        team.get_or_try_init(start).await
+        shared_proxy.get_or_try_init(start).await
     }
 }
 
 async fn start_proxy(project: &Project, servers: Vec<crate::tool::mcp::Server>) -> Result<Arc<Proxy>> {
     let servers = Servers::new(project, servers, Principal::new("serve"))?.even_if_all_are_down();
-    let tell = |news: Result<&str, String>| {
-        news.err().into_iter().for_each(|warning| tracing::warn!(target: "seamgate", "{warning}"))
+    let reporter = |message: Result<&str, String>| {
+        message.err().into_iter().for_each(|warning| tracing::warn!(target: "seamgate", "{warning}"))
     };
-    Proxy::new(project.clone(), servers, None, Box::new(tell)).await
+    Proxy::new(project.clone(), servers, None, Box::new(reporter)).await
 }

@@ -1,8 +1,8 @@
-//! Bounds the memory that request bodies take. Large ones take turns, and small ones never wait.
+//! Bounds the memory that request bodies take. Large bodies queue for memory, and small ones never wait.
 //!
-//! Counting bytes is not enough. glibc gives threads separate arenas, and keeps what a thread frees
-//! for that arena's later use. So a huge body, worked on by whichever thread is free, would leave its
-//! peak behind in every arena. Huge bodies therefore have a few threads of their own.
+//! Counting bytes is not enough. glibc gives threads separate arenas, and keeps the memory that a thread
+//! frees for that arena's later use. If any free thread could process a huge body, every arena would grow to
+//! that body's peak. Huge bodies therefore have a few dedicated threads.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -13,7 +13,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::TaskTracker;
 
 use super::lanes::granted;
-use super::table::ApiResult;
+use super::problem::ApiResult;
 use crate::contract::fair::{FairSemaphore, Holder, Share};
 use crate::contract::limits::{ARRIVING_BYTES, HUGE_BODIES, HUGE_BODY_BYTES, PARSED_BYTES, SMALL_BODY_BYTES};
 use crate::contract::{Error, Result, lock};
@@ -23,16 +23,16 @@ pub(super) struct MemoryLimiter {
     arriving: FairSemaphore,
     parsed: FairSemaphore,
     huge: FairSemaphore,
-    /// The most recently used is last, so that a second worker is used only for a second body at once.
+    /// A stack, so that the same worker is reused unless two huge bodies are processed at once.
     idle_workers: Arc<Mutex<Vec<Worker>>>,
 }
 
-/// The right to work on one body, until its last copy is dropped.
+/// The memory reserved for processing one body. It is released when the last clone is dropped.
 #[derive(Clone, Default)]
 pub(super) struct Reservation(Option<Arc<Reserved>>);
 
 struct Reserved {
-    /// For a huge body: its worker, and where to put that back.
+    /// For a huge body: its worker, and the pool to return the worker to.
     worker: Option<(Worker, Arc<Mutex<Vec<Worker>>>)>,
     _share: Share,
 }
@@ -51,12 +51,12 @@ impl MemoryLimiter {
         }
     }
 
-    /// The right to receive a body of `bytes`.
+    /// Reserves memory to receive a body of `bytes`.
     pub(super) async fn reserve_arriving(&self, holder: Holder, bytes: usize) -> ApiResult<Share> {
         self.wait_for(self.arriving.request(holder, bytes)).await
     }
 
-    /// The right to work on a body that takes `bytes` once it is parsed.
+    /// Reserves memory to process a body that takes `bytes` once it is parsed.
     pub(super) async fn reserve_parsed(&self, holder: Holder, bytes: usize) -> ApiResult<Reservation> {
         let reserved = if bytes <= SMALL_BODY_BYTES {
             return Ok(Reservation::default());
@@ -98,7 +98,8 @@ impl Reservation {
 }
 
 impl Drop for Reserved {
-    /// This runs before the share is released, so the next in line finds the worker.
+    /// Returns the worker to the pool. This runs before the share is released, so the next waiter finds the
+    /// worker idle.
     fn drop(&mut self) {
         if let Some((worker, idle_workers)) = self.worker.take() {
             lock(&idle_workers).push(worker);

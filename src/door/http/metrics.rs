@@ -1,4 +1,4 @@
-//! What Prometheus is told. No label holds anything that a client or a model chose.
+//! The Prometheus metrics. No label contains a value that a client or a model chose.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -19,7 +19,8 @@ use crate::harness::PolicyStatus;
 use crate::harness::gauges::Gauge;
 
 const PREFIX: &str = "seamgate";
-/// Rules are named by line numbers, so reloads would add series without end.
+/// The most series that are labelled by rule. Rules are named by line number, so reloads would otherwise add
+/// series without limit.
 const RULE_SERIES: usize = 2000;
 const SECONDS: [f64; 14] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0];
@@ -28,7 +29,7 @@ type Labels = Vec<(&'static str, String)>;
 type Counters = Family<Labels, Counter>;
 type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
 
-/// What this process has done.
+/// The counters and histograms of this process.
 pub(super) struct Metrics {
     registry: Registry,
     decisions: Counters,
@@ -69,7 +70,7 @@ impl Metrics {
             rule_series: 0.into(),
             registry,
         };
-        // `increase` misses the first event of a series that did not start at zero.
+        // Start each series at zero, because PromQL's `increase` otherwise misses its first event.
         for seam in Seam::ALL {
             drop(metrics.faults.get_or_create(&labels([("seam", seam.name())])));
             for verdict in [Verdict::Allow, Verdict::Pause, Verdict::Deny] {
@@ -86,7 +87,7 @@ impl Metrics {
         self.requests.get_or_create(&series).inc();
     }
 
-    /// In the OpenMetrics text format. Without `gauges`, the store is down.
+    /// Renders the metrics in the OpenMetrics text format. `gauges` is `None` if the store is down.
     pub(super) fn text(
         &self,
         gauges: Option<Vec<Gauge>>,

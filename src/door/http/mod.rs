@@ -11,6 +11,7 @@ mod mcp;
 mod memory;
 mod metrics;
 mod monitor;
+mod name;
 mod problem;
 mod rate;
 mod routes;
@@ -38,30 +39,31 @@ use crate::harness::config::{Project, ServerSettings};
 
 /// How long requests under way get to finish, once the server is told to stop.
 const GRACE: Duration = Duration::from_secs(25);
-/// How long the calls that are then interrupted get to record that.
+/// How long the calls that are interrupted after [`GRACE`] get to record their outcome.
 const INTERRUPT_GRACE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Server {
     harness: Harness,
     pub auth: Authenticator,
     settings: ServerSettings,
-    /// Those of the configuration, which a halt's name is checked against.
+    /// The configured principals, which a halt's name is checked against.
     principals: Arc<[Principal]>,
     console: console::Console,
     #[cfg(feature = "mcp")]
     gateway: mcp::Gateway,
     monitor: monitor::Monitor,
-    rates: rate::Rates,
+    rate_limits: rate::RateLimits,
     body_reader: body::BodyReader,
     lanes: Arc<Lanes>,
     has_model: bool,
     runs: live_runs::LiveRuns,
-    /// Woken when a request for approval may wait to be announced.
+    /// Notified when a new request for approval may need to be announced.
     paused: Notify,
     /// Connections, and calls that must be settled even if their client has gone.
     tasks: TaskTracker,
     interrupt: CancellationToken,
-    /// Cancelled once the server is told to stop, so that those who wait for an answer do not hold it up.
+    /// Cancelled when the server is told to stop, so that requests waiting for an approval do not delay
+    /// shutdown.
     stopping: CancellationToken,
 }
 
@@ -86,7 +88,7 @@ impl Server {
             auth: Authenticator::new(project, gate.clone(), Arc::clone(&lanes), &settings)?,
             console: console::Console::default(),
             monitor: monitor::Monitor::of(gate),
-            rates: rate::Rates::new(&settings),
+            rate_limits: rate::RateLimits::new(&settings),
             body_reader: body::BodyReader::new(settings.client_timeout),
             lanes,
             paused: Notify::new(),
@@ -109,7 +111,7 @@ impl Server {
             .merge(slack::router(&server));
         #[cfg(feature = "mcp")]
         let router = router.merge(mcp::router(&server));
-        let upkeep = server.harness.upkeep(|news| match news {
+        let upkeep = server.harness.upkeep(|message| match message {
             Ok(note) => tracing::info!(target: "seamgate", "{note}"),
             Err(warning) => server.warn(warning),
         });
@@ -128,7 +130,7 @@ impl Server {
         server.harness.flush().await.into_iter().for_each(|warning| server.warn(warning));
     }
 
-    /// Apart from the requests, so that a slow receiver delays none of them.
+    /// Announces new requests for approval in the background, so that a slow receiver delays no HTTP request.
     async fn announce_pauses(&self) {
         loop {
             self.paused.notified().await;
@@ -136,10 +138,10 @@ impl Server {
         }
     }
 
-    /// Whose token a request has, if they are within their rate.
-    async fn bearer(&self, peer: rate::Peer, headers: &HeaderMap, lane: Lane) -> table::ApiResult<Caller> {
-        let caller = self.rates.authenticate(peer, self.auth.authenticate(headers)).await?;
-        self.rates.count(&caller, lane).map(|()| caller)
+    /// Authenticates a request's bearer token, and applies the caller's rate limit.
+    async fn bearer(&self, peer: rate::Peer, headers: &HeaderMap, lane: Lane) -> problem::ApiResult<Caller> {
+        let caller = self.rate_limits.authenticate(peer, self.auth.authenticate(headers)).await?;
+        self.rate_limits.count(&caller, lane).map(|()| caller)
     }
 
     fn hosting(&self, id: HostId) -> Hosting {

@@ -21,9 +21,8 @@ use super::Server;
 use super::auth::Permission;
 use super::lanes::Lane;
 use super::metrics::Metrics;
-use super::problem::Code;
+use super::problem::{ApiResult, Code};
 use super::rate::Peer;
-use super::table::ApiResult;
 use crate::contract::{Error, json};
 use crate::gate::Gate;
 use crate::harness::PolicyStatus;
@@ -66,7 +65,7 @@ impl Monitor {
 }
 
 impl Server {
-    /// Probes apart from requests, so that those for readiness cost nothing and never wait.
+    /// Probes the store in the background, so that a readiness request only reads a flag and never waits.
     pub(super) async fn watch_store(&self) -> Infallible {
         loop {
             sleep(PROBE_INTERVAL).await;
@@ -76,7 +75,7 @@ impl Server {
                 Err(_) => {
                     self.monitor
                         .note_store(Some(Error::failed(format!("no answer within {STORE_TIMEOUT:?}"))));
-                    // Its thread is stuck, and more would only join it.
+                    // Wait for the stuck probe, because each new one would only block another thread.
                     let _ = probe.await;
                 }
             }
@@ -85,7 +84,8 @@ impl Server {
 
     async fn gauges(&self) -> Option<Vec<Gauge>> {
         self.monitor.is_ready().then_some(())?;
-        let (destinations, announces) = (self.harness.destinations(), self.harness.announces());
+        let destinations = self.harness.destinations();
+        let announces = self.harness.announces();
         let reading = async {
             let turn = Arc::clone(&self.monitor.scraping).lock_owned().await;
             let read = move |gate: &Gate| {
@@ -102,7 +102,7 @@ impl Server {
     }
 }
 
-/// Always a success, since a restart would not bring the store back.
+/// Always succeeds, because restarting the server would not bring the store back.
 pub(super) async fn health(State(server): State<Arc<Server>>) -> Json<Value> {
     Json(
         json!({"status": "ok", "ready": server.monitor.is_ready() && server.harness.policy_status().bundle.is_some()}),
@@ -137,7 +137,8 @@ pub(super) async fn metrics(
     Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response())
 }
 
-/// False for what a proxy has passed on, and for a web page whose own name now leads to loopback.
+/// Whether a request came straight to a loopback address. False if it came through a proxy, or from a web
+/// page using DNS rebinding.
 fn is_direct(headers: &HeaderMap) -> bool {
     let host = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     let is_local = |name: &str| {
@@ -168,16 +169,20 @@ pub(super) fn measured(router: Router, server: &Arc<Server>) -> Router {
     router.layer(from_fn_with_state(Arc::clone(&server.monitor.metrics), measure))
 }
 
-/// A client chooses the path, the query and even the method, so only our own names for them are kept.
+/// Records one request. The client controls the path, the query and the method, so only the matched route and
+/// known methods are recorded.
 async fn measure(State(metrics): State<Arc<Metrics>>, request: Request, next: Next) -> Response {
-    let (started, matched) = (Instant::now(), request.extensions().get::<MatchedPath>().cloned());
+    let started = Instant::now();
+    let matched = request.extensions().get::<MatchedPath>().cloned();
     let method =
         ["GET", "POST", "HEAD"].into_iter().find(|name| request.method() == *name).unwrap_or("other");
     let response = next.run(request).await;
-    let (route, took) = (matched.as_ref().map_or("other", MatchedPath::as_str), started.elapsed());
+    let route = matched.as_ref().map_or("other", MatchedPath::as_str);
+    let took = started.elapsed();
     metrics.count_request(method, route, response.status(), took);
 
-    let (status, ms) = (response.status().as_u16(), took.as_micros() as f64 / 1000.0);
+    let status = response.status().as_u16();
+    let ms = took.as_micros() as f64 / 1000.0;
     if matches!(route, "/healthz" | "/readyz" | "/metrics") {
         tracing::debug!(target: "seamgate::request", method, route, status, ms, "request");
     } else {

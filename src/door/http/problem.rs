@@ -1,4 +1,4 @@
-//! An answer that is not a success. A denial is no problem: it is a verdict, and comes with 200.
+//! Error responses. A denial is not an error: it is a verdict, and has the status 200.
 
 use std::time::Duration;
 
@@ -9,6 +9,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::contract::{Error, ErrorKind, Nuance};
+
+pub(super) type ApiResult<T> = Result<T, Problem>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -63,12 +65,12 @@ impl Code {
 }
 
 impl Problem {
-    /// Only for a request of which nothing was done, since clients send it again.
+    /// A 429 response. Use it only if the request has had no effect, because clients will send it again.
     pub(super) fn retry_after(wait: Duration, message: impl ToString) -> Self {
         Self { wait: Some(wait), ..Code::TooManyRequests.because(message) }
     }
 
-    /// What an answer says of this beside its status.
+    /// The `Retry-After` and `WWW-Authenticate` headers, where they apply.
     pub(super) fn headers(&self) -> HeaderMap {
         let seconds = self.wait.map(|wait| (header::RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).into()));
         let scheme = (header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));

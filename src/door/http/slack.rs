@@ -8,9 +8,8 @@ use axum::{Extension, Router};
 
 use super::Server;
 use super::lanes::{Lane, holder};
-use super::problem::{Code, Problem};
+use super::problem::{ApiResult, Code, Problem};
 use super::rate::Peer;
-use super::table::ApiResult;
 use crate::contract::Principal;
 use crate::contract::fair::Holder;
 use crate::contract::limits::SLACK_REQUEST_BYTES;
@@ -20,8 +19,8 @@ pub(super) fn router(server: &Arc<Server>) -> Router {
     Router::new().route("/slack/actions", post(receive)).with_state(Arc::clone(server))
 }
 
-/// Slack shows an error unless it has an empty 200 within three seconds. So a press that is genuine gets
-/// that even if it is refused, and its user is then told why in a message.
+/// Slack shows an error unless it gets an empty 200 within three seconds. A correctly signed press therefore
+/// gets a 200 even if its answer is refused, and the user is told the reason in a Slack message.
 async fn receive(
     State(server): State<Arc<Server>>,
     Extension(peer): Extension<Peer>,
@@ -32,9 +31,10 @@ async fn receive(
     let (parts, body) = request.into_parts();
     let header =
         |name| parts.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default().to_owned();
-    let (timestamp, signature) = (header("x-slack-request-timestamp"), header("x-slack-signature"));
+    let timestamp = header("x-slack-request-timestamp");
+    let signature = header("x-slack-signature");
     let sender = Holder::new(Lane::Credentials, peer);
-    let (body, _memory) = server.body_reader.read_from_stranger(sender, body, SLACK_REQUEST_BYTES).await?;
+    let (body, _memory) = server.body_reader.read_unauthenticated(sender, body, SLACK_REQUEST_BYTES).await?;
 
     let checker = app.clone();
     let check = move |gate: &Gate| {
@@ -43,17 +43,20 @@ async fn receive(
             problem => problem,
         })
     };
-    let checked = server.rates.authenticate(peer, server.lanes.run(Lane::Credentials, sender, check)).await;
+    let checked =
+        server.rate_limits.authenticate(peer, server.lanes.run(Lane::Credentials, sender, check)).await;
     let Some(press) = checked.inspect_err(|problem| server.note_detail(problem))? else { return Ok(()) };
 
-    let (press, slack) = (Arc::new(press), holder(&Principal::new("Slack")));
-    let (answerer, pressed) = (app.clone(), Arc::clone(&press));
+    let press = Arc::new(press);
+    let slack = holder(&Principal::new("Slack"));
+    let answerer = app.clone();
+    let pressed = Arc::clone(&press);
     let answer = move |gate: &Gate| Ok(answerer.answer(gate, &pressed)?);
     if let Err(problem) = server.lanes.run(Lane::Control, slack, answer).await {
         server.note_detail(&problem);
         server.tasks.clone().spawn(async move {
-            let told = app.explain(&press, &problem.message).await;
-            told.unwrap_or_else(|cause| {
+            let sent = app.explain(&press, &problem.message).await;
+            sent.unwrap_or_else(|cause| {
                 server.warn(format!("a Slack user could not be told of a refusal: {cause}"))
             });
         });

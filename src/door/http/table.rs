@@ -22,15 +22,13 @@ use super::auth::{Caller, Permission};
 use super::body::parse_json;
 use super::lanes::{Lane, holder};
 use super::memory::Reservation;
-use super::problem::{Code, Failure, Problem};
+use super::problem::{ApiResult, Code, Failure, Problem};
 use super::rate::Peer;
 use super::{Server, monitor};
 use crate::contract::json::{self, schema_of};
 use crate::contract::text::clipped;
 use crate::contract::trace::TraceParent;
 use crate::gate::Gate;
-
-pub(super) type ApiResult<T> = Result<T, Problem>;
 
 /// A request whose token has been checked, and may use the route.
 #[derive(Clone)]
@@ -83,7 +81,7 @@ impl RequestContext {
         let id = self.id.clone();
         let memory = self.memory.clone();
         let work = move |gate: &Gate| {
-            // The work goes on even if the client hangs up.
+            // The work continues even if the client disconnects, so the closure owns the reservation.
             let _memory = memory;
             work(&gate.with_bearer(caller.bearer.clone()), &caller, &id)
         };
@@ -119,7 +117,7 @@ impl RouteTable {
         )
     }
 
-    /// The same, for a route that answers with server-sent events.
+    /// Like [`Self::add`], for a route that answers with server-sent events.
     pub(super) fn add_stream<In, Running>(
         self,
         route: &'static str,
@@ -204,12 +202,12 @@ impl RouteTable {
             .method_not_allowed_fallback(async || {
                 Code::MethodNotAllowed.because("this route takes another method; see /openapi.json")
             })
-            .layer(axum::middleware::map_response(keep_private))
+            .layer(axum::middleware::map_response(add_security_headers))
             .with_state(server)
     }
 }
 
-/// The token comes first, so that no stranger's body is read.
+/// Authenticates a request and then reads its input, so that an unauthenticated body is never read.
 async fn receive(
     server: Arc<Server>,
     peer: Peer,
@@ -259,7 +257,7 @@ fn bad_address(cause: &str) -> Problem {
     Code::BadRequest.because(clipped(cause, 300))
 }
 
-async fn keep_private(mut response: Response) -> Response {
+async fn add_security_headers(mut response: Response) -> Response {
     let headers = response.headers_mut();
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));

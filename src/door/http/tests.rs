@@ -1,4 +1,4 @@
-//! A real server whose slots the test has taken, as requests that never end would.
+//! Tests of the lanes against a real server. Each test occupies slots, as requests that never finish would.
 
 use futures_util::FutureExt;
 use serde_json::{Value, json};

@@ -1,10 +1,11 @@
-//! The protocol's methods. One that is not here, such as those of tasks, is refused by rmcp.
+//! The MCP methods that the proxy serves. rmcp refuses any other, such as those for tasks.
 
 #![expect(deprecated, reason = "clients of the handshake era still log and subscribe in the old way")]
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use axum::http::request::Parts;
 use futures_util::future::join_all;
 use rmcp::model::*;
 use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
@@ -12,16 +13,17 @@ use rmcp::{RoleServer, ServerHandler};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::flight::{Asked, REFUSED};
+use super::call::{ClientRequest, REFUSED};
 use super::lists::{List, PROMPTS, RESOURCES, TEMPLATES};
-use super::news::next;
+use super::notifications::next;
 use super::relay::Client;
-use super::{Proxy, Requester, http};
+use super::{Proxy, Requester};
 use crate::contract::{json, lock};
 use crate::harness::mcp::Offered;
 use crate::tool::mcp::{COMPLETE, GET_PROMPT, READ_RESOURCE, Watch};
 use crate::tool::task;
 
+pub(super) const SESSION_HEADER: &str = "mcp-session-id";
 const MAX_SUBSCRIPTIONS: usize = 1000;
 
 type Context = RequestContext<RoleServer>;
@@ -32,7 +34,7 @@ pub(super) struct Connection {
     proxy: Arc<Proxy>,
     log_level: Mutex<LoggingLevel>,
     subscribed: Arc<Mutex<BTreeMap<String, Option<Watch>>>>,
-    telling: Mutex<Option<Watch>>,
+    notifier: Mutex<Option<Watch>>,
 }
 
 impl Connection {
@@ -41,18 +43,18 @@ impl Connection {
             proxy: Arc::clone(proxy),
             log_level: LoggingLevel::Debug.into(),
             subscribed: Arc::default(),
-            telling: Mutex::default(),
+            notifier: Mutex::default(),
         }
     }
 
     fn requester(&self, context: &Context) -> Answer<Requester> {
-        let requester = self.proxy.user.as_ref().or_else(|| http::requester_of(&context.extensions));
+        let requester = self.proxy.user.as_ref().or_else(|| requester_of(&context.extensions));
         requester.cloned().ok_or_else(|| ErrorData::new(REFUSED, "the request is from nobody", None))
     }
 
     fn client(&self, context: Context) -> Answer<Client> {
         let requester = self.requester(&context)?;
-        let key = http::session_of(&context.extensions);
+        let key = session_of(&context.extensions);
         let mut client = Client { log_level: context.meta.log_level(), context, requester, key };
         if !client.is_stateless() {
             client.log_level = Some(*lock(&self.log_level));
@@ -69,13 +71,13 @@ impl Connection {
         typed(self.proxy.page(&self.requester(context)?, &list, page.and_then(|page| page.cursor)).await?)
     }
 
-    /// Makes a governed request. Its result is a `Done`, unless the server has a question.
+    /// Makes a governed request. The result has the type `Done`, unless the server asks the client for input.
     async fn govern<Done: DeserializeOwned, Response: From<Done> + From<InputRequiredResult>>(
         &self,
-        asked: Asked,
+        incoming: ClientRequest,
         context: Context,
     ) -> Answer<Response> {
-        let result = self.proxy.govern(&self.client(context)?, asked).await?;
+        let result = self.proxy.govern(&self.client(context)?, incoming).await?;
         match result.get("inputRequests") {
             Some(_) => typed::<InputRequiredResult>(result).map(Into::into),
             None => typed::<Done>(result).map(Into::into),
@@ -95,8 +97,13 @@ fn typed<T: DeserializeOwned>(result: Value) -> Answer<T> {
     serde_json::from_value(result).map_err(unusable)
 }
 
-fn asked(tool: String, args: Value, state: Option<String>, answers: &Option<InputResponses>) -> Asked {
-    Asked { tool, args, is_tool_call: false, state, answers: json::of(answers) }
+fn incoming(
+    tool: String,
+    args: Value,
+    state: Option<String>,
+    answers: &Option<InputResponses>,
+) -> ClientRequest {
+    ClientRequest { tool, args, is_tool_call: false, state, answers: json::of(answers) }
 }
 
 impl ServerHandler for Connection {
@@ -115,13 +122,13 @@ impl ServerHandler for Connection {
         });
         let mut info = ServerConfig::new(typed(capabilities).unwrap_or_default());
         info.server_info = Implementation::new("seamgate", env!("CARGO_PKG_VERSION"));
-        info.instructions = self.proxy.stage().instructions();
+        info.instructions = self.proxy.snapshot().instructions();
         info
     }
 
     fn get_tool(&self, name: &str) -> Option<Tool> {
-        let stage = self.proxy.stage();
-        typed(stage.shown(stage.find(name)?)?).ok()
+        let snapshot = self.proxy.snapshot();
+        typed(snapshot.shown(snapshot.find(name)?)?).ok()
     }
 
     async fn initialize(
@@ -135,10 +142,13 @@ impl ServerHandler for Connection {
     }
 
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
-        let (mut news, subscribed) = (self.proxy.news.subscribe(), Arc::clone(&self.subscribed));
-        *lock(&self.telling) = Some(Watch::new(task::spawn(async move {
-            while let Some(told) = next(&mut news, |uri| lock(&subscribed).contains_key(uri)).await {
-                let _ = context.peer.send_notification(told).await;
+        let mut client_changes = self.proxy.client_changes.subscribe();
+        let subscribed = Arc::clone(&self.subscribed);
+        *lock(&self.notifier) = Some(Watch::new(task::spawn(async move {
+            while let Some(notification) =
+                next(&mut client_changes, |uri| lock(&subscribed).contains_key(uri)).await
+            {
+                let _ = context.peer.send_notification(notification).await;
             }
         })));
     }
@@ -151,9 +161,10 @@ impl ServerHandler for Connection {
         if page.is_some_and(|page| page.cursor.is_some_and(|cursor| !cursor.is_empty())) {
             return Err(ErrorData::invalid_params("the list of tools has only one page", None));
         }
-        let (stage, requester) = (self.proxy.review(true).await, self.requester(&context)?);
-        let is_theirs = |tool: &&Offered| self.proxy.lists_for(&requester, &stage, &tool.definition.name);
-        let tools = stage.listing.offered.iter().filter(is_theirs).filter_map(|tool| stage.shown(tool));
+        let snapshot = self.proxy.review(true).await;
+        let requester = self.requester(&context)?;
+        let is_theirs = |tool: &&Offered| self.proxy.lists_for(&requester, &snapshot, &tool.definition.name);
+        let tools = snapshot.listing.offered.iter().filter(is_theirs).filter_map(|tool| snapshot.shown(tool));
         typed(json!({"tools": tools.collect::<Value>()}))
     }
 
@@ -183,8 +194,8 @@ impl ServerHandler for Connection {
 
     async fn call_tool(&self, call: CallToolRequestParams, context: Context) -> Answer<CallToolResponse> {
         let args = call.arguments.unwrap_or_default().into();
-        let asked = asked(call.name.into(), args, call.request_state, &call.input_responses);
-        self.govern::<CallToolResult, _>(Asked { is_tool_call: true, ..asked }, context).await
+        let incoming = incoming(call.name.into(), args, call.request_state, &call.input_responses);
+        self.govern::<CallToolResult, _>(ClientRequest { is_tool_call: true, ..incoming }, context).await
     }
 
     async fn read_resource(
@@ -193,16 +204,19 @@ impl ServerHandler for Connection {
         context: Context,
     ) -> Answer<ReadResourceResponse> {
         let tool = format!("{}{READ_RESOURCE}", self.proxy.resource_owner(&read.uri).await?.server.prefix);
-        let asked = asked(tool, json!({"uri": read.uri}), read.request_state, &read.input_responses);
-        self.govern::<ReadResourceResult, _>(asked, context).await
+        let incoming = incoming(tool, json!({"uri": read.uri}), read.request_state, &read.input_responses);
+        self.govern::<ReadResourceResult, _>(incoming, context).await
     }
 
     async fn get_prompt(&self, get: GetPromptRequestParams, context: Context) -> Answer<GetPromptResponse> {
         let (upstream, name) = self.proxy.prompt_owner(&get.name)?;
         let args = json!({"name": name, "arguments": get.arguments.unwrap_or_default()});
         let tool = format!("{}{GET_PROMPT}", upstream.server.prefix);
-        self.govern::<GetPromptResult, _>(asked(tool, args, get.request_state, &get.input_responses), context)
-            .await
+        self.govern::<GetPromptResult, _>(
+            incoming(tool, args, get.request_state, &get.input_responses),
+            context,
+        )
+        .await
     }
 
     async fn complete(&self, mut wanted: CompleteRequestParams, context: Context) -> Answer<CompleteResult> {
@@ -220,13 +234,14 @@ impl ServerHandler for Connection {
         if !upstream.offers(|has| has.completions.is_some()) {
             return Err(ErrorData::method_not_found::<CompleteRequestMethod>());
         }
-        let asked = asked(format!("{}{COMPLETE}", upstream.server.prefix), args, None, &None);
-        typed(self.proxy.govern(&self.client(context)?, asked).await?)
+        let incoming = incoming(format!("{}{COMPLETE}", upstream.server.prefix), args, None, &None);
+        typed(self.proxy.govern(&self.client(context)?, incoming).await?)
     }
 
     async fn set_level(&self, wanted: SetLevelRequestParams, _: Context) -> Answer<()> {
         *lock(&self.log_level) = wanted.level;
-        // A team shares its servers, so one person's wish would silence them for the others.
+        // In `serve`, all users share the upstream servers, so one user's log level must not be forwarded to
+        // them.
         for upstream in self.proxy.servers.upstreams.iter().filter(|_| self.proxy.user.is_some()) {
             if upstream.has_handshake() && upstream.offers(|has| has.logging.is_some()) {
                 let set = upstream.ask("logging/setLevel", json!({"level": wanted.level})).await;
@@ -244,7 +259,7 @@ impl ServerHandler for Connection {
                 None,
             ));
         }
-        // Before the server is asked, since it may report a change at once.
+        // Record the subscription before the server is asked, because it may report a change immediately.
         lock(&self.subscribed).entry(wanted.uri.clone()).or_default();
         let watch = self
             .watch(&wanted.uri, &context)
@@ -266,22 +281,34 @@ impl ServerHandler for Connection {
     }
 
     async fn listen(&self, context: SubscriptionContext) -> Answer<()> {
-        let (mut news, mut watches) = (self.proxy.news.subscribe(), BTreeMap::new());
+        let mut client_changes = self.proxy.client_changes.subscribe();
+        let mut watches = BTreeMap::new();
         for uri in context.accepted().resource_subscriptions.iter().flatten() {
             watches
                 .extend(self.watch(uri, context.request_context()).await.map(|watch| (uri.as_str(), watch)));
         }
-        // The sink refuses whatever was not subscribed to.
-        while let Some(Some(told)) = context
+        // The sink drops any notification that the client did not subscribe to.
+        while let Some(Some(notification)) = context
             .request_context()
             .ct
-            .run_until_cancelled(next(&mut news, |uri| {
+            .run_until_cancelled(next(&mut client_changes, |uri| {
                 self.proxy.user.is_some() || watches.contains_key(uri)
             }))
             .await
         {
-            let _ = context.sink().send(told).await;
+            let _ = context.sink().send(notification).await;
         }
         Ok(())
     }
+}
+
+/// The requester that `serve` authenticated for this request.
+fn requester_of(extensions: &Extensions) -> Option<&Requester> {
+    extensions.get::<Parts>()?.extensions.get()
+}
+
+/// A request's MCP session id, or an empty string if it has none.
+fn session_of(extensions: &Extensions) -> String {
+    let id = extensions.get::<Parts>().and_then(|parts| parts.headers.get(SESSION_HEADER)?.to_str().ok());
+    id.unwrap_or_default().into()
 }

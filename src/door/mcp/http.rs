@@ -1,25 +1,23 @@
-//! The proxy over streamable HTTP. On its own, every request is for the principal that it was started as.
+//! The proxy over streamable HTTP. When it runs outside `serve`, every request is made for the principal that
+//! it was started as.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::Request;
-use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
-use rmcp::model::Extensions;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use tokio::net::TcpListener;
 
-use super::{Connection, Proxy, Requester};
+use super::{Connection, Proxy};
 use crate::contract::limits::ARGUMENT_BYTES;
 use crate::contract::{Error, Result};
 use crate::tool::mcp::mended;
 
 /// Room for the largest arguments, and the request around them.
 const BODY_BYTES: usize = 2 * ARGUMENT_BYTES;
-pub(super) const SESSION_HEADER: &str = "mcp-session-id";
 
 /// Listens on `address`, which is a port, or a loopback address and a port.
 pub(crate) async fn bind(address: &str) -> Result<TcpListener> {
@@ -74,20 +72,10 @@ pub(super) fn service(
     let mut sessions = LocalSessionManager::default();
     // A client may be silent for as long as its user is.
     sessions.session_config.keep_alive = Some(std::time::Duration::from_secs(24 * 3600));
-    let (served, sessions) = (Arc::clone(proxy), Arc::new(sessions));
+    let served = Arc::clone(proxy);
+    let sessions = Arc::new(sessions);
     (
         StreamableHttpService::new(move || Ok(Connection::new(&served)), Arc::clone(&sessions), config),
         sessions,
     )
-}
-
-/// Whom `serve` found a request to be from.
-pub(super) fn requester_of(extensions: &Extensions) -> Option<&Requester> {
-    extensions.get::<Parts>()?.extensions.get()
-}
-
-/// A request's HTTP session, or nothing if it has none.
-pub(super) fn session_of(extensions: &Extensions) -> String {
-    let id = extensions.get::<Parts>().and_then(|parts| parts.headers.get(SESSION_HEADER)?.to_str().ok());
-    id.unwrap_or_default().into()
 }

@@ -7,8 +7,8 @@ use rmcp::ErrorData;
 use rmcp::model::ServerCapabilities;
 use serde_json::{Value, json};
 
-use super::flight::REFUSED;
-use super::{Proxy, Requester, Stage};
+use super::call::REFUSED;
+use super::{Proxy, Requester, Snapshot};
 use crate::contract::{Error, Verdict};
 use crate::harness::mcp::{LISTING_WAIT, Offered};
 use crate::tool::mcp::{GET_PROMPT, LIST, READ_RESOURCE, Role, Upstream};
@@ -27,7 +27,7 @@ pub(super) const RESOURCES: List =
 pub(super) const TEMPLATES: List =
     List { method: "resources/templates/list", field: "resourceTemplates", ..RESOURCES };
 
-impl Stage {
+impl Snapshot {
     /// The accepted definition, under the name that policies know.
     pub(super) fn shown(&self, offered: &Offered) -> Option<Value> {
         let Offered { definition, held: false, .. } = offered else { return None };
@@ -54,12 +54,13 @@ impl Proxy {
         self.servers.upstreams.iter().filter(|upstream| upstream.offers(list.offered)).collect()
     }
 
-    /// Whether to list what `tool` gives. One user's own proxy lists everything, so that they can see what there is to grant.
-    pub(super) fn lists_for(&self, requester: &Requester, stage: &Stage, tool: &str) -> bool {
-        self.user.is_some() || stage.harness.gate().may_ever_allow(&requester.principal, tool)
+    /// Whether to list `tool`, or the items that it reads, for this requester. A single-user proxy lists
+    /// everything, so that the user can see what could be granted.
+    pub(super) fn lists_for(&self, requester: &Requester, snapshot: &Snapshot, tool: &str) -> bool {
+        self.user.is_some() || snapshot.harness.gate().may_ever_allow(&requester.principal, tool)
     }
 
-    /// In a team, only someone who could read a resource may hear when it changes.
+    /// In a shared proxy, only someone who may read a resource may subscribe to its changes.
     pub(super) async fn require_readable(
         &self,
         requester: &Requester,
@@ -71,7 +72,8 @@ impl Proxy {
         }
         let read =
             requester.request(&format!("{}{READ_RESOURCE}", owner.server.prefix), &json!({"uri": uri}));
-        let decision = self.stage().harness.gate().blocking(move |gate| gate.preview(&read)).await.flatten();
+        let decision =
+            self.snapshot().harness.gate().blocking(move |gate| gate.preview(&read)).await.flatten();
         match decision.is_ok_and(|decision| decision.verdict == Verdict::Allow) {
             true => Ok(()),
             false => Err(ErrorData::new(
@@ -82,23 +84,26 @@ impl Proxy {
         }
     }
 
-    /// The server's own words have not been judged, so only the operator gets them.
+    /// No policy has checked the server's error text, so it is logged for the operator and not sent to the
+    /// client.
     pub(super) fn upstream_failure(&self, error: &Error) -> ErrorData {
         self.warn(error);
         ErrorData::internal_error("the MCP server failed; the proxy's log says how", None)
     }
 
-    /// One page of one server. A cursor holds the server's place in the row, and its own cursor.
+    /// Returns one page from one server. With several servers, a cursor holds the server's index and that
+    /// server's own cursor.
     pub(super) async fn page(
         &self,
         requester: &Requester,
         list: &List,
         cursor: Option<String>,
     ) -> Result<Value, ErrorData> {
-        let (mut upstreams, stage) = (self.offering(list), self.stage());
+        let mut upstreams = self.offering(list);
+        let snapshot = self.snapshot();
         let reader = if list.field == PROMPTS.field { GET_PROMPT } else { READ_RESOURCE };
         upstreams.retain(|upstream| {
-            self.lists_for(requester, &stage, &format!("{}{reader}", upstream.server.prefix))
+            self.lists_for(requester, &snapshot, &format!("{}{reader}", upstream.server.prefix))
         });
         let invalid = || ErrorData::invalid_params("the cursor is not one that this list gave", None);
         let (place, own): (usize, Option<String>) = match cursor {
@@ -109,14 +114,14 @@ impl Proxy {
             return if place == 0 { Ok(json!({list.field: []})) } else { Err(invalid()) };
         };
         let params = own.as_ref().map_or_else(|| json!({}), |cursor| json!({"cursor": cursor}));
-        let patience = if upstreams.len() > 1 { LISTING_WAIT } else { std::time::Duration::MAX };
+        let timeout = if upstreams.len() > 1 { LISTING_WAIT } else { std::time::Duration::MAX };
         let slow = |_| {
             Error::failed(format!(
                 "the MCP server `{}` is slow to answer {}",
                 upstream.server.name, list.method
             ))
         };
-        let page = match tokio::time::timeout(patience, upstream.ask(list.method, params))
+        let page = match tokio::time::timeout(timeout, upstream.ask(list.method, params))
             .await
             .map_err(slow)
             .flatten()
@@ -132,7 +137,7 @@ impl Proxy {
         let prefix = &upstream.server.prefix;
         let request = requester.request(&format!("{prefix}{LIST}"), &json!({"method": list.method}));
         let items = json!({list.field: page.get(list.field).unwrap_or(&json!([]))});
-        let screened = self.stage().screen(&request, &items).await;
+        let screened = self.snapshot().screen(&request, &items).await;
         let screened = screened.map_err(|denial| ErrorData::new(REFUSED, denial.to_string(), None))?;
         let mut items = screened.get(list.field).and_then(Value::as_array).cloned().unwrap_or_default();
         for item in items.iter_mut().filter(|_| list.field == PROMPTS.field) {
@@ -142,7 +147,8 @@ impl Proxy {
         }
         let next = match page.get("nextCursor").and_then(Value::as_str) {
             next if upstreams.len() == 1 => next.map(String::from),
-            // An empty cursor, or the last one again, would keep the client from the next server.
+            // An empty or repeated cursor counts as the end of this server's list. Otherwise the client would
+            // never reach the next server.
             Some(next) if !next.is_empty() && Some(next) != own.as_deref() => {
                 Some(json!([place, next]).to_string())
             }
@@ -151,7 +157,7 @@ impl Proxy {
         Ok(json!({list.field: items, "nextCursor": next}))
     }
 
-    /// The server of a prompt, and its own name for it.
+    /// The server that owns a prompt, and the prompt's name without the server's prefix.
     pub(super) fn prompt_owner<'a>(&self, name: &'a str) -> Result<(&Arc<Upstream>, &'a str), ErrorData> {
         let owners = self.offering(&PROMPTS).into_iter();
         let owners =

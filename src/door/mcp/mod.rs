@@ -1,12 +1,13 @@
 //! The MCP proxy: a server to its client, and a client to the servers behind it.
 
-mod flight;
+mod call;
+mod govern;
 mod handler;
 mod http;
 mod lists;
-mod news;
+mod notifications;
 mod relay;
-mod team;
+mod shared;
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -19,7 +20,8 @@ use handler::Connection;
 pub(crate) use http::{bind, serve_http};
 use rmcp::ServiceExt;
 use rmcp::service::ServerInitializeError;
-pub(crate) use team::Team;
+use serde_json::Value;
+pub(crate) use shared::SharedProxy;
 use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -44,56 +46,56 @@ pub(crate) struct Requester {
     pub principal: Principal,
     pub bearer: Option<Arc<Bearer>>,
     pub session: String,
-    /// Set in `serve`. It lasts while the request's answer streams, or a call holds it.
+    /// Set only in `serve`. The admission lives while the response is streaming or a call holds it.
     pub admission: Option<Weak<dyn Admission>>,
 }
 
-/// A request's place in `serve`: its slot and its share of the memory, and the token that it came with.
+/// What `serve` granted to a request: its slot and its memory reservation, together with its token.
 pub(crate) trait Admission: Send + Sync {
     /// False once the token has been revoked or has expired.
     fn is_still_valid(&self) -> BoxFuture<'_, bool>;
 }
 
 impl Requester {
-    fn request(&self, tool: &str, args: &serde_json::Value) -> CallRequest {
+    fn request(&self, tool: &str, args: &Value) -> CallRequest {
         let mut request = CallRequest::new(self.principal.clone(), tool, args).session(&self.session);
         request.scope.bearer = self.bearer.clone();
         request
     }
 }
 
-/// Hears of what the operator should know: a note, or a warning.
-type Tell = Box<dyn Fn(Result<&str, String>) + Send + Sync>;
+/// A callback that receives messages for the operator: `Ok` is a note, and `Err` is a warning.
+type Reporter = Box<dyn Fn(Result<&str, String>) + Send + Sync>;
 
 pub(crate) struct Proxy {
     project: Project,
     servers: Servers,
-    /// Whom every request is for. Without one, each request says.
+    /// The requester of every request in a single-user proxy. If it is `None`, each request carries its own.
     user: Option<Requester>,
     /// The gate whose metrics count these calls too.
     measured_with: OnceLock<Gate>,
     is_incomplete: AtomicBool,
-    stage: watch::Sender<Arc<Stage>>,
-    /// Held while the stage is brought up to date. It holds the warnings already given.
+    snapshot: watch::Sender<Arc<Snapshot>>,
+    /// Locked while the tools are reviewed. It contains the warnings that have already been reported.
     reviewing: tokio::sync::Mutex<BTreeSet<String>>,
-    /// Changes as clients should hear of them: those of tools only once they have been reviewed.
-    news: broadcast::Sender<Change>,
-    parked: Mutex<flight::Parking>,
+    /// The changes to notify clients of. A change of tools is sent only after it has been reviewed.
+    client_changes: broadcast::Sender<Change>,
+    parked: Mutex<govern::ParkedCalls>,
     calls: TaskTracker,
     /// Cancelled when no call may wait for an approval any longer.
     draining: CancellationToken,
     stop: CancellationToken,
-    tell: Tell,
+    reporter: Reporter,
 }
 
-/// The tools on offer, and a harness whose policies were checked against them.
-struct Stage {
+/// A snapshot of the tools on offer, with a harness whose policies were checked against them.
+struct Snapshot {
     harness: Harness,
     listing: Listing,
     tools: Vec<Tool>,
 }
 
-impl Stage {
+impl Snapshot {
     fn new(project: &Project, listing: Listing) -> Result<Arc<Self>> {
         let builder = listing.builder(project)?;
         Ok(Arc::new(Self { tools: builder.tools.clone(), harness: builder.build()?, listing }))
@@ -103,13 +105,26 @@ impl Stage {
         self.listing.offered.iter().find(|offered| offered.definition.name == name)
     }
 
-    /// `text` without secrets, for what is pinned rather than judged.
+    /// Masks the secrets in `text`. It is for descriptions and instructions, which are pinned and not judged
+    /// by policies.
     fn masked(&self, text: &str) -> String {
         self.harness
             .gate()
             .redactor()
             .and_then(|redactor| redactor.mask_text(text))
             .unwrap_or_else(|| text.into())
+    }
+
+    /// Passes `value` through the `after_tool` policies, and returns what may be shown. A string is judged as
+    /// it is, and any other value as JSON text.
+    async fn screen(&self, request: &CallRequest, value: &Value) -> Result<Value> {
+        let request = request.clone();
+        let text = value.as_str().map_or_else(|| value.to_string(), String::from);
+        let shown = self.harness.gate().blocking(move |gate| gate.screen_aside(&request, text)).await??;
+        if value.is_string() {
+            return Ok(shown.into());
+        }
+        serde_json::from_str(&shown).map_err(|_| Error::forbidden("a policy has rewritten it beyond use"))
     }
 }
 
@@ -118,16 +133,16 @@ impl Proxy {
         project: Project,
         servers: Servers,
         user: Option<Requester>,
-        tell: Tell,
+        reporter: Reporter,
     ) -> Result<Arc<Self>> {
         let listing = servers.review(false, None).await?;
-        listing.warnings.iter().for_each(|warning| tell(Err(warning.clone())));
+        listing.warnings.iter().for_each(|warning| reporter(Err(warning.clone())));
         let reviewing = listing.warnings.iter().cloned().collect::<BTreeSet<_>>().into();
         Ok(Arc::new(Self {
             is_incomplete: listing.is_incomplete.into(),
             measured_with: OnceLock::new(),
-            stage: watch::Sender::new(Stage::new(&project, listing)?),
-            news: broadcast::channel(256).0,
+            snapshot: watch::Sender::new(Snapshot::new(&project, listing)?),
+            client_changes: broadcast::channel(256).0,
             parked: Mutex::default(),
             calls: TaskTracker::new(),
             draining: CancellationToken::new(),
@@ -136,7 +151,7 @@ impl Proxy {
             servers,
             user,
             reviewing,
-            tell,
+            reporter,
         }))
     }
 
@@ -145,10 +160,11 @@ impl Proxy {
     }
 
     pub(crate) fn share_metrics_of(&self, gate: &Gate) {
-        self.stage().harness.gate().measure_like(self.measured_with.get_or_init(|| gate.clone()));
+        self.snapshot().harness.gate().measure_like(self.measured_with.get_or_init(|| gate.clone()));
     }
 
-    /// Keeps house until `stopping`, and then lets the calls under way finish until `interrupt`.
+    /// Runs background upkeep until `stopping` is cancelled, and then lets the calls under way finish until
+    /// `interrupt` is.
     pub(crate) async fn serve_until(&self, stopping: &CancellationToken, interrupt: &CancellationToken) {
         let serving = async {
             stopping.cancelled().await;
@@ -176,7 +192,7 @@ impl Proxy {
         .await
     }
 
-    /// Keeps house during `serving`, and then settles every call and ends the servers.
+    /// Runs background upkeep during `serving`, and then settles every call and closes the servers.
     async fn while_serving(&self, serving: impl Future<Output = Result<()>>) -> Result<()> {
         let served = tokio::select! {
             served = serving => served,
@@ -186,36 +202,36 @@ impl Proxy {
         self.stop();
         self.calls.close();
         self.calls.wait().await;
-        self.stage().harness.flush().await.into_iter().for_each(|warning| self.warn(warning));
+        self.snapshot().harness.flush().await.into_iter().for_each(|warning| self.warn(warning));
         self.servers.close().await;
         served
     }
 
     async fn upkeep(&self) -> Infallible {
-        let mut stages = self.stage.subscribe();
+        let mut snapshots = self.snapshot.subscribe();
         loop {
-            let stage = Arc::clone(&stages.borrow_and_update());
+            let snapshot = Arc::clone(&snapshots.borrow_and_update());
             tokio::select! {
-                never = stage.harness.upkeep(&self.tell) => return never,
-                _ = stages.changed() => {}
+                never = snapshot.harness.upkeep(&self.reporter) => return never,
+                _ = snapshots.changed() => {}
             }
         }
     }
 
     async fn follow_changes(&self) -> Infallible {
-        let (mut changes, mut ticks) =
-            (self.servers.changes.subscribe(), tokio::time::interval(PIN_INTERVAL));
+        let mut changes = self.servers.changes.subscribe();
+        let mut ticks = tokio::time::interval(PIN_INTERVAL);
         let mut reviewed = Instant::now();
         loop {
             let review = tokio::select! {
                 change = changes.recv() => match change {
                     Ok(Change::Tools) | Err(_) => true,
                     Ok(change) => {
-                        let _ = self.news.send(change);
+                        let _ = self.client_changes.send(change);
                         false
                     }
                 },
-                _ = ticks.tick() => (self.is_incomplete.load(Ordering::Relaxed) && reviewed.elapsed() > RETRY_INTERVAL) || self.servers.accepted_since(&self.stage().listing).await,
+                _ = ticks.tick() => (self.is_incomplete.load(Ordering::Relaxed) && reviewed.elapsed() > RETRY_INTERVAL) || self.servers.accepted_since(&self.snapshot().listing).await,
             };
             if review {
                 self.review(false).await;
@@ -224,41 +240,43 @@ impl Proxy {
         }
     }
 
-    fn stage(&self) -> Arc<Stage> {
-        Arc::clone(&self.stage.borrow())
+    fn snapshot(&self) -> Arc<Snapshot> {
+        Arc::clone(&self.snapshot.borrow())
     }
 
-    /// Brings the stage up to date. If that fails the old one stays, and no changed tool runs on it.
-    async fn review(&self, afresh: bool) -> Arc<Stage> {
+    /// Reviews the servers' tools, and replaces the snapshot if they have changed. If that fails, the old
+    /// snapshot stays, and no changed tool can run on it.
+    async fn review(&self, afresh: bool) -> Arc<Snapshot> {
         let mut warned = self.reviewing.lock().await;
-        let old = self.stage();
+        let old = self.snapshot();
         let mut warnings = BTreeSet::new();
         let reviewed = self.servers.review(afresh, Some(&old.listing)).await.and_then(|listing| {
             warnings.extend(listing.warnings.clone());
             self.is_incomplete.store(listing.is_incomplete, Ordering::Relaxed);
-            let (before, after) = (&old.listing.offered, &listing.offered);
+            let before = &old.listing.offered;
+            let after = &listing.offered;
             let same = before.len() == after.len()
                 && before
                     .iter()
                     .zip(after)
                     .all(|(was, is)| was.definition == is.definition && was.held == is.held);
-            (!same).then(|| Stage::new(&self.project, listing)).transpose()
+            (!same).then(|| Snapshot::new(&self.project, listing)).transpose()
         });
         match reviewed {
             Ok(None) => {}
-            Ok(Some(stage)) => {
-                self.measured_with.get().inspect(|gate| stage.harness.gate().measure_like(gate));
-                self.stage.send_replace(stage);
-                let _ = self.news.send(Change::Tools);
+            Ok(Some(snapshot)) => {
+                self.measured_with.get().inspect(|gate| snapshot.harness.gate().measure_like(gate));
+                self.snapshot.send_replace(snapshot);
+                let _ = self.client_changes.send(Change::Tools);
             }
             Err(error) => drop(warnings.insert(format!("the tools stay as they were: {error}"))),
         }
         warnings.difference(&warned).for_each(|warning| self.warn(warning));
         *warned = warnings;
-        self.stage()
+        self.snapshot()
     }
 
     fn warn(&self, warning: impl ToString) {
-        (self.tell)(Err(warning.to_string()));
+        (self.reporter)(Err(warning.to_string()));
     }
 }

@@ -1,4 +1,4 @@
-//! Each method, as a call of the library.
+//! The RPC methods, each implemented by a call to the library.
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
@@ -23,7 +23,7 @@ type Method = fn(&mut Methods, &Request) -> Work;
 
 const METHODS: [(&str, Method); 9] = [
     ("prompt", Methods::prompt),
-    ("continue", Methods::carry_on),
+    ("continue", Methods::resume),
     ("abort", Methods::abort),
     ("approvals.list", Methods::list_approvals),
     ("approvals.approve", Methods::approve),
@@ -55,7 +55,7 @@ impl Methods {
         Self { door, turns: Turns::default(), send, stop }
     }
 
-    /// Never waits, so that an `abort` is always heard.
+    /// Starts a request. It never blocks, so that a later `abort` is always read.
     pub(super) fn accept(&mut self, request: &Request) -> Work {
         let Some((_, method)) = METHODS.iter().find(|(name, _)| *name == request.method) else {
             let name = clipped(&request.method, 80);
@@ -71,7 +71,7 @@ impl Methods {
         self.run(request, session.map_or_else(|| new_id("session"), Ok)?, |session| session.stream(text))
     }
 
-    fn carry_on(&mut self, request: &Request) -> Work {
+    fn resume(&mut self, request: &Request) -> Work {
         params!(request, session: String);
         self.run(request, session, Session::resume)
     }
@@ -96,7 +96,8 @@ impl Methods {
     fn approve(&mut self, request: &Request) -> Work {
         params!(request, id: String, args: Option<Value>, reason: Option<String>);
         self.in_order(move |harness, me| {
-            let (edit, reason) = (args.map(|args| args.to_string()), reason.unwrap_or_default());
+            let edit = args.map(|args| args.to_string());
+            let reason = reason.unwrap_or_default();
             Ok(shown(&harness.gate().approve_with(&id, me, edit.as_deref(), &reason)?, me))
         })
     }
@@ -121,7 +122,7 @@ impl Methods {
 
     fn fork(&mut self, request: &Request) -> Work {
         params!(request, session: String, entry: u64);
-        // It would overtake a run that has not yet taken the session.
+        // A fork could otherwise overtake a queued run that has not yet locked the session.
         if !self.turns.runs(Some(&session)).is_empty() {
             return Err(Code::Conflict.because("a run is working in the session; wait for it, or abort it"));
         }
@@ -143,8 +144,9 @@ impl Methods {
         &mut self,
         work: impl FnOnce(&Harness, &Principal) -> Result<Value> + Send + 'static,
     ) -> Work {
-        let (turn, harness, me) =
-            (self.turns.take(None)?, self.door.harness.clone(), self.door.principal.clone());
+        let turn = self.turns.take(None)?;
+        let harness = self.door.harness.clone();
+        let me = self.door.principal.clone();
         Ok(Box::pin(async move {
             turn.wait().await;
             let gate = harness.gate().clone();
@@ -159,15 +161,19 @@ impl Methods {
         session: String,
         start: impl FnOnce(&Session) -> Result<Run> + Send + 'static,
     ) -> Work {
-        let (session, abort) = (self.session(session)?, self.stop.child_token());
+        let session = self.session(session)?;
+        let abort = self.stop.child_token();
         let turn = self.turns.take(Some((session.id().into(), abort.clone())))?;
-        let (id, send, gate) = (request.id.clone(), self.send.clone(), self.door.harness.gate().clone());
+        let id = request.id.clone();
+        let send = self.send.clone();
+        let gate = self.door.harness.gate().clone();
         Ok(Box::pin(async move {
             turn.wait().await;
             if abort.is_cancelled() {
                 return Err(Code::Aborted.because("it was aborted before it started"));
             }
-            // Starting reads the store and the project's rules, and meanwhile other requests are heard.
+            // Starting a run reads the store and the project's rules, so it uses a blocking thread while
+            // other requests are served.
             let own = session.clone();
             let mut run = gate.blocking(move |_| start(&own)).await.flatten()?;
             loop {
@@ -179,14 +185,15 @@ impl Methods {
                     }
                 };
                 let Some(event) = next else { return Ok(json::of(&run.finish().await)) };
-                let told = json!({"request": id, "session": session.id(), "run": run.id(), "event": event});
-                let _ = send.send(notification("event", told));
+                let params = json!({"request": id, "session": session.id(), "run": run.id(), "event": event});
+                let _ = send.send(notification("event", params));
             }
         }))
     }
 }
 
-/// A requester is not shown the reply or result that is held for someone else to judge.
+/// An approval's summary for `to`. The requester does not see a reply or result that is withheld until
+/// someone else approves it.
 fn shown(approval: &Approval, to: &Principal) -> Value {
     let mut summary = approval.summary();
     if approval.principal.is(to) && approval.needs_another_person() {

@@ -27,7 +27,8 @@ pub(crate) struct Door {
 }
 
 impl Door {
-    /// Serves until `input` ends and all is answered. `stop` aborts the runs, which are still answered.
+    /// Serves until `input` ends and every request is answered. `stop` aborts the runs, and their requests
+    /// still get responses.
     pub(crate) async fn serve(
         self,
         input: impl Read + Send + 'static,
@@ -35,20 +36,22 @@ impl Door {
         stop: CancellationToken,
     ) -> Result<()> {
         let (read, mut lines) = mpsc::channel(1);
-        // A thread of its own, since a read of stdin cannot be cancelled.
+        // Input is read on a dedicated thread, because a read of stdin cannot be cancelled.
         let reader = std::thread::spawn(move || {
             wire::read_lines(BufReader::new(input), |line| read.blocking_send(line).is_ok())
         });
         let (send, mut outgoing) = mpsc::unbounded_channel::<Value>();
         let writer = tokio::task::spawn_blocking(move || {
             while let Some(message) = outgoing.blocking_recv() {
-                // A client that has gone must not stop a governed run halfway.
+                // Write errors are ignored, because a client that has gone must not stop a governed run
+                // halfway.
                 let _ = output.write_all(json::line(&message).as_bytes()).and_then(|()| output.flush());
             }
         });
 
         let mut methods = Methods::new(self, send.clone(), stop.clone());
-        let (mut open, mut reading) = (FuturesUnordered::new(), true);
+        let mut open = FuturesUnordered::new();
+        let mut reading = true;
         while reading || !open.is_empty() {
             tokio::select! {
                 biased;
@@ -69,7 +72,7 @@ impl Door {
     }
 }
 
-/// What is to be written, once it is known.
+/// A future response, which is `None` for a notification.
 type Pending = BoxFuture<'static, Option<Value>>;
 
 fn accept_line(methods: &mut Methods, line: Answer) -> Pending {

@@ -10,12 +10,12 @@ use crate::contract::limits::OPEN_REQUESTS;
 pub(super) struct Turns(Vec<Open>);
 
 struct Open {
-    /// The session that it runs in, and what aborts it, if it is a run.
+    /// If the request is a run: its session, and the token that aborts it.
     run: Option<(String, CancellationToken)>,
     done: CancellationToken,
 }
 
-/// Later requests wait for as long as this is held.
+/// A request's place in the order. The requests that follow it wait until it is dropped.
 pub(super) struct Turn {
     after: Vec<CancellationToken>,
     _done: DropGuard,
@@ -30,7 +30,8 @@ impl Turn {
 }
 
 impl Turns {
-    /// A request follows the earlier ones that are not runs, and a run also the earlier runs of its session.
+    /// Queues a request. Every request waits for the earlier requests that are not runs. A run also waits for
+    /// the earlier runs of its session.
     pub(super) fn take(&mut self, run: Option<(String, CancellationToken)>) -> Answer<Turn> {
         self.0.retain(|open| !open.done.is_cancelled());
         if self.0.len() >= OPEN_REQUESTS {
@@ -41,12 +42,14 @@ impl Turns {
             self.0.iter().rfind(alike).map(|open| open.done.clone())
         };
         let own = run.as_ref().and_then(|(session, _)| latest(Some(session)));
-        let (after, done) = (latest(None).into_iter().chain(own).collect(), CancellationToken::new());
+        let after = latest(None).into_iter().chain(own).collect();
+        let done = CancellationToken::new();
         self.0.push(Open { run, done: done.clone() });
         Ok(Turn { after, _done: done.drop_guard() })
     }
 
-    /// What aborts each run that is going or waiting, in `session` or in any.
+    /// The abort tokens of the runs that are running or queued in `session`, or in all sessions if it is
+    /// `None`.
     pub(super) fn runs(&self, session: Option<&str>) -> Vec<&CancellationToken> {
         let runs =
             self.0.iter().filter(|open| !open.done.is_cancelled()).filter_map(|open| open.run.as_ref());

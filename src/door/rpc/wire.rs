@@ -58,7 +58,7 @@ pub(super) struct Request {
 }
 
 impl Request {
-    /// An `Err` is the response.
+    /// Parses a request. An `Err` holds the error response to send.
     pub(super) fn read(message: Value) -> Result<Self, Value> {
         let invalid = |id: Option<&Value>, why| {
             Err(response(id.unwrap_or(&Value::Null), Err(Code::InvalidRequest.because(why))))
@@ -101,7 +101,7 @@ pub(super) fn notification(method: &str, params: Value) -> Value {
     json!({"jsonrpc": "2.0", "method": method, "params": params})
 }
 
-/// Gives `take` each line's JSON, or why it has none, until the input ends or `take` returns false.
+/// Passes each line's JSON or parse error to `take`, until the input ends or `take` returns false.
 pub(super) fn read_lines(mut input: impl BufRead, take: impl Fn(Answer) -> bool) -> std::io::Result<()> {
     loop {
         let mut line = Vec::new();

@@ -13,7 +13,7 @@ impl Project {
     pub(super) fn add_agents(&self, mut builder: HarnessBuilder) -> Result<HarnessBuilder> {
         let lead = &self.config.agent;
         if lead.description.is_some() || lead.model.is_some() {
-            return Err(self.mistake(
+            return Err(self.error_at(
                 "agent",
                 "`description` and `model` belong in `[agents.NAME]`; this agent uses `[model]`",
             ));
@@ -32,7 +32,7 @@ impl Project {
                     builder.conduct.context_calls.push((tool.clone(), args.unwrap_or_default().into()))
                 }
                 _ => {
-                    return Err(self.mistake(
+                    return Err(self.error_at(
                         "agent.context",
                         "give each entry either a `file`, or a `tool` and any `args`",
                     ));
@@ -49,7 +49,7 @@ impl Project {
                 || section.calculator
                 || !section.context.is_empty()
             {
-                return Err(self.mistake(
+                return Err(self.error_at(
                     &key,
                     "`id`, `max_depth`, `memory`, `calculator` and `context` belong in `[agent]`",
                 ));
@@ -60,7 +60,7 @@ impl Project {
             if let Some(model) = &section.model {
                 agent.conduct.options = model.options();
                 agent.model = Some(
-                    self.model(model, None).map_err(|error| self.mistake(&format!("{key}.model"), error)),
+                    self.model(model, None).map_err(|error| self.error_at(&format!("{key}.model"), error)),
                 );
             }
             builder = builder.sub_agent(agent);

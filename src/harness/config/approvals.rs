@@ -1,11 +1,11 @@
-//! `[approvals]`: who may answer, and where they are told.
+//! `[approvals]`: who may answer requests, and where requests are announced.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
 use super::Project;
-use super::schema::SinkSection;
+use super::sink::SinkSection;
 use super::time::Expiry;
 use crate::contract::Result;
 use crate::contract::text::did_you_mean;
@@ -46,7 +46,8 @@ pub(super) struct SlackSection {
 
 impl Project {
     pub(super) fn add_approvals(&self, mut builder: HarnessBuilder) -> Result<HarnessBuilder> {
-        let (section, defaults) = (&self.config.approvals, ApprovalRules::default());
+        let section = &self.config.approvals;
+        let defaults = ApprovalRules::default();
         builder.settings.approvals = ApprovalRules {
             roles: section.roles.clone(),
             expires_after: section.expires_after.map_or(defaults.expires_after, |expiry| expiry.0),
@@ -68,20 +69,21 @@ impl Project {
             let problem = format!(
                 "`{name}` is not one of Slack's ids, such as C0123ABCD or U0123ABCD; names can change hands"
             );
-            return Err(self.mistake("approvals.slack", problem));
+            return Err(self.error_at("approvals.slack", problem));
         }
         if section.channels.is_empty() {
-            return Err(self.mistake(
+            return Err(self.error_at(
                 "approvals.slack",
                 r#"give a channel for each tenant, as `channels.default = "C0123ABCD"`"#,
             ));
         }
         let principal = |(user, name): (&String, &String)| match self.config.principals.contains_key(name) {
-            // Slack has checked who they are, and signs for it.
+            // Slack has authenticated the user, and signs each request.
             true => Ok((user.clone(), self.principal(name).authenticated())),
             false => {
                 let hint = did_you_mean(name, self.principal_names());
-                Err(self.mistake("approvals.slack.users", format!("`{name}` is not in `[principals]`{hint}")))
+                Err(self
+                    .error_at("approvals.slack.users", format!("`{name}` is not in `[principals]`{hint}")))
             }
         };
         Ok(slack::App {

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use url::Url;
 
 use super::Project;
-use super::schema::SinkSection;
-use super::time::Span;
+use super::sink::SinkSection;
+use super::time::DurationValue;
 use crate::admin::erase::Retention;
 use crate::audit::Witnesses;
 use crate::auditor::Destinations;
@@ -20,11 +20,11 @@ use crate::outbox::{Destination, Sink, Telemetry, Witnessing};
 #[serde(default, deny_unknown_fields)]
 pub(super) struct AuditSection {
     pub publish: Option<PublishSection>,
-    interval: Option<Span>,
+    interval: Option<DurationValue>,
     witnesses: Vec<WitnessSection>,
     witness_quorum: Option<usize>,
-    retention: Option<Span>,
-    evidence_retention: Option<Span>,
+    retention: Option<DurationValue>,
+    evidence_retention: Option<DurationValue>,
 }
 
 /// A folder, or what a [`SinkSection`] holds. Flattening that would let unknown keys through.
@@ -58,7 +58,8 @@ pub(super) struct TelemetrySection {
 
 impl Project {
     pub(super) fn add_audit(&self, mut builder: HarnessBuilder) -> Result<HarnessBuilder> {
-        let (audit, outbox) = (&self.config.audit, &mut builder.outbox);
+        let audit = &self.config.audit;
+        let outbox = &mut builder.outbox;
         outbox.checkpoints.destination = audit.publish.clone().map(|to| self.destination(to)).transpose()?;
         outbox.checkpoints.interval = audit.interval.map_or(outbox.checkpoints.interval, Into::into);
         outbox.witnessing = self.witnessing()?;
@@ -81,7 +82,7 @@ impl Project {
             .evidence
             .is_some_and(|evidence| retention.payloads.is_none_or(|payloads| evidence < payloads))
         {
-            return Err(self.mistake(
+            return Err(self.error_at(
                 "audit.evidence_retention",
                 "it needs a `retention` that is no longer than itself",
             ));
@@ -91,19 +92,20 @@ impl Project {
 
     pub(crate) fn witnessing(&self) -> Result<Witnessing> {
         const KEY: &str = "audit.witnesses";
-        let (mut keys, mut urls) = (Vec::new(), Vec::new());
+        let mut keys = Vec::new();
+        let mut urls = Vec::new();
         for WitnessSection { url, key } in &self.config.audit.witnesses {
             let key = key.trim().parse();
             keys.push(
-                key.map_err(|cause| self.mistake(KEY, format!("a `key` is not a witness's key: {cause}")))?,
+                key.map_err(|cause| self.error_at(KEY, format!("a `key` is not a witness's key: {cause}")))?,
             );
             let prefix = url.trim_end_matches('/').trim_end_matches("/add-checkpoint");
             let url = Url::parse(&format!("{prefix}/add-checkpoint")).ok();
             let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
-            urls.push(url.ok_or_else(|| self.mistake(KEY, "a `url` must start with https:// or http://"))?);
+            urls.push(url.ok_or_else(|| self.error_at(KEY, "a `url` must start with https:// or http://"))?);
         }
         let witnesses = Witnesses::new(keys, self.config.audit.witness_quorum);
-        Ok(Witnessing { witnesses: witnesses.map_err(|problem| self.mistake(KEY, problem))?, urls })
+        Ok(Witnessing { witnesses: witnesses.map_err(|problem| self.error_at(KEY, problem))?, urls })
     }
 
     pub(crate) fn publishes(&self) -> bool {
@@ -111,7 +113,8 @@ impl Project {
     }
 
     pub(crate) fn destinations(&self) -> Result<Destinations> {
-        let (folder, witnesses) = (self.checkpoint_folder(), self.witnessing()?.witnesses);
+        let folder = self.checkpoint_folder();
+        let witnesses = self.witnessing()?.witnesses;
         Ok(Destinations { publishes: self.publishes(), folder, witnesses })
     }
 
@@ -124,18 +127,18 @@ impl Project {
         let PublishSection { folder, url, headers, command, secrets } = section;
         match (folder, &url, &command) {
             (Some(_), None, None) if !(headers.is_empty() && secrets.is_empty()) => {
-                Err(self.mistake(KEY, "a `folder` takes no `headers` or `secrets`"))
+                Err(self.error_at(KEY, "a `folder` takes no `headers` or `secrets`"))
             }
             (Some(folder), None, None) => Ok(Destination::Folder(self.folder.join(folder))),
             (None, Some(_), None) | (None, None, Some(_)) => self
                 .sink(KEY, &SinkSection { url, headers, command, secrets, ..SinkSection::default() })
                 .map(Destination::Sink),
-            _ => Err(self.mistake(KEY, "give one of `folder`, `url` and `command`")),
+            _ => Err(self.error_at(KEY, "give one of `folder`, `url` and `command`")),
         }
     }
 }
 
-/// A collector's address alone stands for its usual path for traces.
+/// Adds the standard path `/v1/traces` to a collector's URL that has no path.
 fn traces_url(given: &str) -> String {
     let has_path = given.trim_end_matches('/').matches('/').count() > 2 || !given.contains("://");
     if has_path { given.into() } else { format!("{}/v1/traces", given.trim_end_matches('/')) }

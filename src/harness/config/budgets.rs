@@ -2,7 +2,7 @@
 
 use super::Project;
 use super::schema::{BudgetSection, Counted};
-use super::time::Span;
+use super::time::DurationValue;
 use crate::contract::{Error, Result};
 use crate::harness::HarnessBuilder;
 use crate::ledger::{Budget, Window};
@@ -12,7 +12,7 @@ impl Project {
         for (name, section) in &self.config.budgets {
             builder = builder.budget(
                 name,
-                budget(section).map_err(|error| self.mistake(&format!("budgets.{name}"), error))?,
+                budget(section).map_err(|error| self.error_at(&format!("budgets.{name}"), error))?,
             );
         }
         Ok(self.config.prices.iter().fold(builder, |builder, (model, price)| {
@@ -51,7 +51,7 @@ fn window(per: Option<&str>) -> Result<Window> {
         Some("month") => Window::Month,
         Some("year") => Window::Year,
         Some(other) => {
-            let length = Span::try_from(serde_json::Value::from(other)).map_err(|_| {
+            let length = DurationValue::try_from(serde_json::Value::from(other)).map_err(|_| {
                 Error::config(format!(
                     r#"`per` is hour, day, week, month, year, or a rolling length like "24h", not "{other}""#
                 ))

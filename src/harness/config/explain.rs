@@ -1,4 +1,4 @@
-//! The TOML reader's errors, in the words of the file rather than of Rust.
+//! Rewording the TOML parser's errors in the terms of the configuration file instead of Rust types.
 
 use std::path::Path;
 
@@ -19,8 +19,8 @@ const WORDS: [(&str, &str); 11] = [
     ("expected f64", "expected a number"),
 ];
 
-/// Says where and what, with the nearest key for an unknown one. Neither the line nor a misplaced
-/// string is shown, because a mistaken key such as `api_key` tends to have a secret beside it.
+/// Gives the line number and the problem, and suggests the nearest key for an unknown one. It never quotes
+/// the line or a string value, because a mistaken key such as `api_key` usually has a secret as its value.
 pub(super) fn explain(file: &Path, text: &str, error: &toml::de::Error) -> Error {
     let line = error
         .span()

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::Project;
-use super::schema::ToolSection;
+use super::tools::ToolSection;
 use crate::contract::{Error, Result, json};
 use crate::harness::HarnessBuilder;
 
@@ -44,7 +44,8 @@ struct HookPlaces {
     hosts: Option<toml::Spanned<Vec<String>>>,
 }
 
-/// The configuration `text` with one more host, unless the result would not have it.
+/// The configuration `text` with `name` added to `hooks.hosts`. `None` if the edited text would not parse
+/// with that host in the list.
 fn with_host(text: &str, name: &str) -> Option<String> {
     let read = |text: &str| toml::from_str::<Places>(text).ok();
     let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
@@ -67,7 +68,7 @@ fn with_host(text: &str, name: &str) -> Option<String> {
 impl Host {
     pub(crate) const ALL: [Self; 3] = [Self::ClaudeCode, Self::Codex, Self::Gemini];
 
-    /// What its makers call it.
+    /// The host's product name.
     pub(crate) fn title(self) -> &'static str {
         match self {
             Self::ClaudeCode => "Claude Code",
@@ -105,12 +106,14 @@ impl Project {
         self.add_host_tools(self.builder()?, &Host::ALL)
     }
 
-    /// Adds `host` to `hooks.hosts`, and leaves the rest of the file as it is. False if it was there.
+    /// Adds `host` to `hooks.hosts`, and leaves the rest of the file unchanged. Returns false if it was
+    /// already listed.
     pub(crate) fn list_host(&self, host: Host) -> Result<bool> {
         if self.hooks().hosts.contains(&host) {
             return Ok(false);
         }
-        let (name, file) = (json::word(&host), self.file.display());
+        let name = json::word(&host);
+        let file = self.file.display();
         let refusal = |cause: &dyn std::fmt::Display| {
             Error::failed(format!("cannot change {file} ({cause}); add \"{name}\" to `hooks.hosts` yourself"))
         };
@@ -121,7 +124,7 @@ impl Project {
         Ok(true)
     }
 
-    /// Leaves out those that are declared already.
+    /// Adds the hosts' built-in tools, except those that are already declared.
     pub(super) fn add_host_tools<'a>(
         &self,
         mut builder: HarnessBuilder,
@@ -129,7 +132,8 @@ impl Project {
     ) -> Result<HarnessBuilder> {
         for host in hosts {
             for (name, section) in host.tools()? {
-                // A server's tool of the same name must not cost the host's its facts.
+                // The host's tool replaces a pinned MCP tool of the same name. Otherwise the host's tool
+                // would lose its facts.
                 if !self.config.tools.contains_key(&name) {
                     builder.tools.retain(|tool| tool.spec().name != name || !tool.spec().is_pinned());
                 }

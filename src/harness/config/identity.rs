@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::Project;
-use super::time::Span;
+use super::time::DurationValue;
 use crate::contract::Result;
 use crate::contract::limits::LONGEST_SIGN_IN;
 
@@ -45,7 +45,7 @@ pub(super) struct OidcSection {
     pub client_secret_env: Option<String>,
     request_scopes: Option<Vec<String>>,
     userinfo: Option<bool>,
-    expires_after: Option<Span>,
+    expires_after: Option<DurationValue>,
     scope_prefix: Option<String>,
     pub claims: Option<ClaimNames>,
 }
@@ -133,13 +133,14 @@ impl Project {
     pub(super) fn oidc(&self) -> Result<Option<OidcSettings>> {
         let Some(section) = &self.config.server.oidc else { return Ok(None) };
         if section.client_id.is_empty() {
-            return Err(self.mistake("server.oidc.client_id", "give the id that the provider issued"));
+            return Err(self.error_at("server.oidc.client_id", "give the id that the provider issued"));
         }
         let expires_after = section.expires_after.map_or(SIGN_IN_LENGTH, Into::into);
         if expires_after > LONGEST_SIGN_IN {
-            return Err(self.mistake("server.oidc.expires_after", "it may be at most 12 hours"));
+            return Err(self.error_at("server.oidc.expires_after", "it may be at most 12 hours"));
         }
-        // With one mapping, a person is the same principal in the console and in the API.
+        // The claim mapping defaults to that of `[server.jwt]`, so that a person is the same principal in the
+        // console and in the API.
         let jwt = self.config.server.jwt.as_ref();
         let mut claims = section.claims.as_ref().or(jwt.map(|jwt| &jwt.claims)).cloned().unwrap_or_default();
         // An ID token has no `scope` claim.

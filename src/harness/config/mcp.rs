@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Project;
-use super::time::Span;
+use super::time::DurationValue;
 use crate::contract::{Effect, Result};
 use crate::harness::HarnessBuilder;
 use crate::store::{Location, Store};
@@ -23,8 +23,8 @@ pub(super) struct McpSection {
     url: Option<String>,
     pub headers: BTreeMap<String, String>,
     prefix: Option<String>,
-    timeout: Option<Span>,
-    wait: Option<Span>,
+    timeout: Option<DurationValue>,
+    wait: Option<DurationValue>,
     pub sandbox: Option<super::privileges::SandboxSection>,
     credential_as: Option<String>,
     #[cfg(feature = "mcp")]
@@ -75,7 +75,7 @@ impl McpSection {
 
 impl Project {
     fn check_server(&self, name: &str, section: &McpSection) -> Result<()> {
-        section.problem(name).map_or(Ok(()), |problem| Err(self.mistake(&format!("mcp.{name}"), problem)))
+        section.problem(name).map_or(Ok(()), |problem| Err(self.error_at(&format!("mcp.{name}"), problem)))
     }
 
     /// `error`, with the likely remedy if it is about a tool that no server has yet been seen to offer.
@@ -97,12 +97,12 @@ impl Project {
         self.folder.join(".seamgate/logins")
     }
 
-    /// Declares the pinned tools, so that policies can be checked with no server at hand.
+    /// Declares the pinned tools, so that policies can be checked without connecting to a server.
     pub(super) fn add_pinned(&self, builder: HarnessBuilder) -> Result<HarnessBuilder> {
         for (name, section) in &self.config.mcp {
             self.check_server(name, section)?;
         }
-        // A database is not reached on the chance that it has pins.
+        // Connect to PostgreSQL for pins only if MCP servers are configured.
         let may_have_pins = match &builder.store {
             Location::File(path) => path.exists(),
             _ => !self.config.mcp.is_empty(),
@@ -111,7 +111,8 @@ impl Project {
     }
 
     pub(crate) fn read_pins(&self, mut builder: HarnessBuilder) -> Result<HarnessBuilder> {
-        // Whatever needs the store will say what is wrong with it. Meanwhile its tools are unknown.
+        // Errors are ignored here, because whatever needs the store will report them. Until then, the pinned
+        // tools are unknown.
         let store = Store::inspect(&builder.store).ok().flatten();
         let pins = store.and_then(|store| store.read(|tx| tx.pins()).ok());
         for pin in pins.into_iter().flatten() {
@@ -131,8 +132,8 @@ impl Project {
         Ok(builder)
     }
 
-    /// The server's schema, and its description unless the project has one, with all else that
-    /// the project declares. Annotations play no part.
+    /// Builds a tool from the server's schema and from whatever the project declares for it. The server's
+    /// description is used unless the project gives one. The server's annotations are ignored.
     fn pinned_tool(&self, name: &str, listed: &Value) -> Result<Tool> {
         let text = |field| listed.get(field).and_then(Value::as_str).unwrap_or_default();
         let reads =
@@ -148,19 +149,19 @@ impl Project {
     }
 }
 
-/// The schema of a listed tool's arguments, as JSON Schema spells it.
+/// The schema of a listed tool's arguments, converted to standard JSON Schema.
 pub(in crate::harness) fn input_schema(listed: &Value) -> Option<Value> {
     let mut schema = listed.get("inputSchema")?.clone();
-    admit_nulls(&mut schema);
+    convert_nullable(&mut schema);
     Some(schema)
 }
 
 /// Servers that are generated from OpenAPI 3.0 write `nullable`, which JSON Schema ignores.
-fn admit_nulls(schema: &mut Value) {
+fn convert_nullable(schema: &mut Value) {
     match schema {
-        Value::Array(items) => items.iter_mut().for_each(admit_nulls),
+        Value::Array(items) => items.iter_mut().for_each(convert_nullable),
         Value::Object(fields) => {
-            fields.values_mut().for_each(admit_nulls);
+            fields.values_mut().for_each(convert_nullable);
             if fields.get("nullable") != Some(&true.into()) {
                 return;
             }

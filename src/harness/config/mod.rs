@@ -9,10 +9,11 @@ mod hooks;
 mod identity;
 pub(super) mod mcp;
 mod model;
-mod needs;
 mod privileges;
+mod requirements;
 mod schema;
 mod server;
+mod sink;
 mod sql;
 mod store;
 mod time;
@@ -27,15 +28,14 @@ use explain::explain;
 pub(crate) use hooks::{HookSettings, Host};
 #[cfg(feature = "server")]
 pub(crate) use identity::{ClaimNames, JwtSettings, OidcSettings};
-pub(super) use needs::Need;
-use schema::{Config, PolicySource, SinkFormat, SinkSection};
+pub(super) use requirements::Requirement;
+use schema::{Config, PolicySource};
 #[cfg(feature = "server")]
 pub(crate) use server::ServerSettings;
 
 use super::controls::Control;
 use super::{HarnessBuilder, files};
 use crate::contract::{Error, Principal, Result};
-use crate::outbox::Sink;
 
 pub(crate) const FILE_NAME: &str = "seamgate.toml";
 
@@ -45,6 +45,14 @@ pub(crate) struct Project {
     pub folder: PathBuf,
     pub(super) file: PathBuf,
     config: Arc<Config>,
+}
+
+impl HarnessBuilder {
+    /// A builder with all that a `seamgate.toml` says, to which more can be added. It starts no
+    /// MCP server: `from_config_with_mcp` does.
+    pub fn from_config(path: impl AsRef<Path>) -> Result<Self> {
+        Project::load(path.as_ref())?.builder()
+    }
 }
 
 impl Project {
@@ -58,7 +66,8 @@ impl Project {
         let (owners, file) = found.ok_or_else(|| {
             Error::config(format!("there is no {FILE_NAME} here or in a parent folder; run `seamgate init`, or name one with --config"))
         })?;
-        // Policies and programs are found beside a link, so its owner counts as much as the file's.
+        // If the file is a symbolic link, policies and programs are found beside the link, so the link's
+        // owner is checked too.
         if owners.iter().any(|owner| ![0, rustix::process::geteuid().as_raw()].contains(owner)) {
             return Err(Error::config(format!(
                 "{} belongs to another user; if you trust it, name it with --config",
@@ -109,7 +118,7 @@ impl Project {
         builder = self.add_approvals(builder)?;
         if let Some(sink) = &self.config.alerts.notify {
             if sink.events.is_some() {
-                return Err(self.mistake("alerts.notify", "`events` belongs in `approvals.notify`"));
+                return Err(self.error_at("alerts.notify", "`events` belongs in `approvals.notify`"));
             }
             builder = builder.announce_alerts(self.sink("alerts.notify", sink)?);
         }
@@ -125,7 +134,8 @@ impl Project {
         // A project with no policies is valid, and can call nothing.
         let default = self.folder.join("policies").exists().then(|| "policies".into());
         let paths = policy.paths.clone().unwrap_or_else(|| default.into_iter().collect());
-        let (given, principals) = (&mut builder.policies.given, self.config.principals.values());
+        let given = &mut builder.policies.given;
+        let principals = self.config.principals.values();
         given.shadow.clone_from(&policy.shadow);
         given.redact.clone_from(&self.config.redact);
         given.roles = principals.clone().flat_map(|principal| principal.roles.clone()).collect();
@@ -135,41 +145,21 @@ impl Project {
             paths.iter().map(|path| (self.folder.clone(), self.folder.join(path))).collect();
 
         for (name, section) in &self.config.controls {
-            let (settings, from) =
-                (section.settings.clone().into(), section.from.as_ref().map(|from| self.folder.join(from)));
+            let settings = section.settings.clone().into();
+            let from = section.from.as_ref().map(|from| self.folder.join(from));
             builder.policies.controls.push(Control { name: name.clone(), settings, from });
         }
 
         for (name, tool) in &self.config.tools {
             builder = builder
-                .tool(self.tool(name, tool).map_err(|error| self.mistake(&format!("tools.{name}"), error))?);
+                .tool(self.tool(name, tool).map_err(|error| self.error_at(&format!("tools.{name}"), error))?);
         }
         builder = self.add_host_tools(self.add_pinned(builder)?, &self.config.hooks.hosts)?;
         builder = self.add_workspace(builder)?;
         self.add_agents(self.add_model(self.add_budgets(self.add_privileges(builder)?)?))
     }
 
-    fn sink(&self, key: &str, sink: &SinkSection) -> Result<Sink> {
-        match (&sink.url, &sink.command) {
-            (Some(_), None) if !sink.secrets.is_empty() => {
-                Err(self.mistake(key, "`secrets` needs a `command`; a `url` takes ${NAME} in its `headers`"))
-            }
-            (None, Some(_)) if !sink.headers.is_empty() => Err(self.mistake(key, "`headers` needs a `url`")),
-            (None, Some(_)) if sink.secret_env.is_some() => {
-                Err(self.mistake(key, "`secret_env` needs a `url`"))
-            }
-            (Some(url), None) => {
-                Ok(sink.secret_env.iter().fold(Sink::webhook(url, sink.headers.clone()), Sink::signed_with))
-            }
-            (None, Some(argv)) => Ok(Sink::command(
-                self.command(argv, &sink.secrets).map_err(|error| self.mistake(key, error))?,
-            )),
-            _ => Err(self.mistake(key, "give either `url` or `command`")),
-        }
-        .map(|made| if sink.format == SinkFormat::Slack { made.for_slack() } else { made })
-    }
-
-    fn mistake(&self, key: &str, problem: impl std::fmt::Display) -> Error {
+    fn error_at(&self, key: &str, problem: impl std::fmt::Display) -> Error {
         Error::config(format!("{}: `{key}`: {problem}", self.file.display()))
     }
 }

@@ -10,16 +10,16 @@ use crate::model::{Anthropic, Echo, Model, ModelOptions, OpenAi, OpenAiResponses
 use crate::tool::Secrets;
 
 impl Project {
-    /// A model that cannot be made, say for want of its key, is an error only for `run` and `resume`.
+    /// If the model cannot be created, for example because its key is missing, only `run` and `resume` fail.
     pub(super) fn add_model(&self, mut builder: HarnessBuilder) -> HarnessBuilder {
         if let Some(section) = &self.config.model {
             builder.conduct.options = section.options();
-            builder.model = self.model(section, None).map_err(|error| self.mistake("model", error));
+            builder.model = self.model(section, None).map_err(|error| self.error_at("model", error));
             let project = self.clone();
             builder.models = Some(Arc::new(move |name| {
                 let section =
                     project.config.model.as_ref().ok_or_else(|| Error::config("there is no `[model]`"))?;
-                project.model(section, Some(name)).map_err(|error| project.mistake("model", error))
+                project.model(section, Some(name)).map_err(|error| project.error_at("model", error))
             }));
         }
         builder
@@ -30,7 +30,7 @@ impl Project {
         self.config.model.is_some()
     }
 
-    /// Known even when the model itself cannot be made.
+    /// The configured model's name, which is known even if the model cannot be created.
     pub(crate) fn model_name(&self) -> Option<&str> {
         self.config.model.as_ref()?.name.as_deref()
     }
@@ -103,7 +103,8 @@ fn api_key(section: &ModelSection) -> Result<Option<String>> {
     }
     let key = std::env::var(variable).ok().filter(|key| !key.trim().is_empty());
     let unset = || {
-        // Some providers' keys are valid names too, but they are not in capitals.
+        // Some providers' keys look like variable names, so a name with lower-case letters is not shown in
+        // case it is the key.
         let variable =
             if variable.contains(char::is_lowercase) { "that `api_key_env` names" } else { variable };
         Error::config(format!(

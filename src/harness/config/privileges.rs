@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 
 use super::Project;
-use super::time::Span;
+use super::time::DurationValue;
 use crate::contract::{Error, Result};
 use crate::harness::HarnessBuilder;
 use crate::tool::{Credential, Sandbox, SandboxBackend};
@@ -35,7 +35,7 @@ pub(super) struct SandboxSection {
     network: bool,
     unix_sockets: bool,
     max_memory_bytes: Option<NonZeroU64>,
-    max_cpu_time: Option<Span>,
+    max_cpu_time: Option<DurationValue>,
     max_file_bytes: Option<NonZeroU64>,
     max_processes: Option<NonZeroU64>,
     max_open_files: Option<NonZeroU64>,
@@ -65,7 +65,7 @@ impl Project {
         for (name, section) in &config.credentials {
             let credential = self.credential(section);
             let credential =
-                credential.map_err(|error| self.mistake(&format!("credentials.{name}"), error))?;
+                credential.map_err(|error| self.error_at(&format!("credentials.{name}"), error))?;
             builder = builder.credential(name, credential);
         }
         let guarded = &mut builder.guarded;

@@ -8,8 +8,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::privileges::{CredentialSection, SandboxSection};
-use super::time::{Moment, Span};
-use crate::contract::{Effect, Lookup, ResultFormat, Sensitivity};
+use super::sink::SinkSection;
+use super::time::{DurationValue, Timestamp};
+use super::tools::ToolSection;
 use crate::ledger::{AgentStatus, BudgetScope};
 use crate::model::Thinking;
 
@@ -44,7 +45,7 @@ pub(super) struct AgentSection {
     pub id: Option<String>,
     pub system_prompt: String,
     pub max_steps: Option<NonZeroU32>,
-    pub timeout: Option<Span>,
+    pub timeout: Option<DurationValue>,
     pub parallel_tools: bool,
     pub max_repeats: Option<NonZeroU32>,
     pub max_denials: Option<NonZeroU32>,
@@ -56,7 +57,7 @@ pub(super) struct AgentSection {
     pub owner: String,
     pub version: String,
     pub status: AgentStatus,
-    pub expires: Option<Moment>,
+    pub expires: Option<Timestamp>,
     pub models: Option<BTreeSet<String>>,
     pub tools: Option<BTreeSet<String>>,
     pub description: Option<String>,
@@ -89,7 +90,7 @@ pub(super) struct ModelSection {
     pub max_output_tokens: Option<NonZeroU32>,
     pub thinking: Option<Thinking>,
     pub retries: Option<u32>,
-    pub read_timeout: Option<Span>,
+    pub read_timeout: Option<DurationValue>,
     #[serde(default)]
     pub headers: BTreeMap<String, String>,
     pub script: Option<PathBuf>,
@@ -111,7 +112,7 @@ pub(super) enum Provider {
 pub(super) struct PolicySection {
     pub paths: Option<Vec<PathBuf>>,
     pub shadow: BTreeSet<String>,
-    pub time_limit: Option<Span>,
+    pub time_limit: Option<DurationValue>,
     pub undeclared_tools: bool,
     pub source: PolicySource,
 }
@@ -134,7 +135,7 @@ pub(super) struct WorkspaceSection {
     pub tools: bool,
     pub sandbox: Option<SandboxSection>,
     pub unsandboxed_shell: bool,
-    pub shell_timeout: Option<Span>,
+    pub shell_timeout: Option<DurationValue>,
 }
 
 #[derive(Default, Deserialize)]
@@ -145,8 +146,8 @@ pub(super) struct StoreSection {
     pub schema: Option<String>,
     pub key_file: Option<PathBuf>,
     pub connections: Option<std::num::NonZeroUsize>,
-    pub lease: Option<Span>,
-    pub timeout: Option<Span>,
+    pub lease: Option<DurationValue>,
+    pub timeout: Option<DurationValue>,
 }
 
 #[derive(Default, Deserialize)]
@@ -161,92 +162,6 @@ pub(super) struct PrincipalSection {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct AlertsSection {
     pub notify: Option<SinkSection>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct SinkSection {
-    pub url: Option<String>,
-    pub headers: BTreeMap<String, String>,
-    pub command: Option<Vec<String>>,
-    pub secrets: Vec<String>,
-    pub secret_env: Option<String>,
-    pub format: SinkFormat,
-    pub events: Option<Vec<crate::ledger::ApprovalEvent>>,
-}
-
-#[derive(Default, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum SinkFormat {
-    #[default]
-    Json,
-    Slack,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct ToolSection {
-    pub description: String,
-    pub parameters: Option<Value>,
-    pub returns: Option<Value>,
-    pub lookups: BTreeMap<String, Lookup>,
-    pub effect: Effect,
-    pub key: Vec<String>,
-    pub subjects: BTreeMap<String, String>,
-    pub evidence: Vec<String>,
-    pub facts: BTreeMap<String, String>,
-    pub timeout: Option<Span>,
-    pub command: Option<Vec<String>>,
-    pub http: Option<HttpSection>,
-    pub fetch: Option<FetchSection>,
-    pub sqlite: Option<SqliteSection>,
-    pub postgres: Option<super::sql::PostgresSection>,
-    pub env: BTreeMap<String, String>,
-    pub secrets: Vec<String>,
-    pub sandbox: Option<SandboxSection>,
-    pub max_output_bytes: Option<usize>,
-    /// Exit codes, or HTTP statuses.
-    pub did_not_happen: Vec<u16>,
-    pub reconcile: Option<Vec<String>>,
-    pub reconcile_after: Option<Span>,
-    pub result_format: ResultFormat,
-    pub trusted: Vec<String>,
-    pub trusted_lists: Vec<String>,
-    pub author: Option<String>,
-    pub no_effect: Vec<String>,
-    pub outside_content: Option<bool>,
-    pub private: bool,
-    pub sensitive: BTreeMap<String, Sensitivity>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct HttpSection {
-    pub method: Option<String>,
-    pub url: String,
-    #[serde(default)]
-    pub headers: BTreeMap<String, String>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct FetchSection {
-    pub argument: String,
-    #[serde(default)]
-    pub private_hosts: Vec<String>,
-    #[serde(default)]
-    pub resolve: BTreeMap<String, std::net::IpAddr>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct SqliteSection {
-    pub path: PathBuf,
-    pub statement: Option<String>,
-    pub argument: Option<String>,
-    pub max_rows: Option<usize>,
-    #[serde(default)]
-    pub one_row: bool,
 }
 
 #[derive(Deserialize)]

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::Project;
 use super::identity::{JwtSettings, OidcSection, OidcSettings};
-use super::time::Span;
+use super::time::DurationValue;
 use crate::contract::Result;
 use crate::contract::limits::{AUTH_FAILURES_PER_SECOND, REQUESTS_PER_SECOND, SQLITE_LOCK_WAIT};
 use crate::store::Location;
@@ -16,8 +16,8 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ServerSection {
-    lease: Option<Span>,
-    client_timeout: Option<Span>,
+    lease: Option<DurationValue>,
+    client_timeout: Option<DurationValue>,
     requests_per_second: Option<u32>,
     auth_failures_per_second: Option<u32>,
     private_metrics: bool,
@@ -33,9 +33,9 @@ pub(crate) struct ServerSettings {
     pub client_timeout: Duration,
     /// How long a writer waits for the store's lock.
     pub store_timeout: Duration,
-    /// For each caller. 0 is no limit.
+    /// The rate limit for each caller. 0 means no limit.
     pub requests_per_second: u32,
-    /// For each address. 0 is no limit.
+    /// The rate limit for each address. 0 means no limit.
     pub auth_failures_per_second: u32,
     /// Whether `/metrics` needs a token even on loopback.
     pub private_metrics: bool,
@@ -56,10 +56,10 @@ impl ServerSection {
 impl Project {
     pub(crate) fn server(&self) -> Result<ServerSettings> {
         let ServerSection { lease, client_timeout, private_metrics, .. } = &self.config.server;
-        let span = |key, given: &Option<Span>, default| match given
+        let span = |key, given: &Option<DurationValue>, default| match given
             .map_or(Duration::from_secs(default), Into::into)
         {
-            length if length > 30 * DAY => Err(self.mistake(key, "it may be at most 30 days")),
+            length if length > 30 * DAY => Err(self.error_at(key, "it may be at most 30 days")),
             length => Ok(length),
         };
         let lease = span("server.lease", lease, 600)?;
@@ -85,7 +85,7 @@ impl Project {
         })
     }
 
-    /// Where people reach the server, written as a browser writes an origin.
+    /// The server's public URL, normalised to the form of a browser's `Origin` header.
     pub(super) fn public_url(&self) -> Result<Option<String>> {
         let Some(given) = &self.config.server.public_url else { return Ok(None) };
         let origin = url::Url::parse(given).ok().and_then(|url| {
@@ -93,6 +93,6 @@ impl Project {
             (origin.starts_with("http") && url.as_str() == format!("{origin}/")).then_some(origin)
         });
         let problem = "write it like \"https://gate.example.com\", with no path";
-        origin.map(Some).ok_or_else(|| self.mistake("server.public_url", problem))
+        origin.map(Some).ok_or_else(|| self.error_at("server.public_url", problem))
     }
 }

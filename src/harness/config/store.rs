@@ -9,16 +9,17 @@ use crate::store::{Location, PostgresStore, check_clock, system_time};
 
 impl Project {
     pub(crate) fn store_location(&self) -> Result<Location> {
-        // Every command that uses a store comes here first, before any library can panic on the time.
+        // Every command that uses a store calls this first, so the clock is checked before any library can
+        // panic on an invalid time.
         check_clock(system_time())?;
         let section = &self.config.store;
         let url = match (&section.url, &section.url_env) {
             (None, None) => format!("sqlite:{DEFAULT_STORE}"),
             (Some(url), None) => url.clone(),
             (None, Some(variable)) => std::env::var(variable).map_err(|_| {
-                self.mistake("store.url_env", "the environment variable that it names is not set")
+                self.error_at("store.url_env", "the environment variable that it names is not set")
             })?,
-            (Some(_), Some(_)) => return Err(self.mistake("store", "give either `url` or `url_env`")),
+            (Some(_), Some(_)) => return Err(self.error_at("store", "give either `url` or `url_env`")),
         };
         if ["postgres://", "postgresql://"].iter().any(|scheme| url.starts_with(scheme)) {
             return Ok(Location::Postgres(self.postgres(url).into()));
@@ -30,12 +31,12 @@ impl Project {
             || lease.is_some()
             || timeout.is_some()
         {
-            return Err(self.mistake("store", "only PostgreSQL takes more than a `url`"));
+            return Err(self.error_at("store", "only PostgreSQL takes more than a `url`"));
         }
         // The URL is not quoted, since it may hold a password.
         let path = url.strip_prefix("sqlite://").or_else(|| url.strip_prefix("sqlite:"));
         let path = path.filter(|path| !path.is_empty() && *path != ":memory:").ok_or_else(|| {
-            self.mistake(
+            self.error_at(
                 "store.url",
                 format!("it must name a file, like `sqlite:{DEFAULT_STORE}`, or start with `postgres://`"),
             )
@@ -48,7 +49,8 @@ impl Project {
     }
 
     fn postgres(&self, url: String) -> PostgresStore {
-        let (section, usual) = (&self.config.store, PostgresStore::new(url));
+        let section = &self.config.store;
+        let usual = PostgresStore::new(url);
         PostgresStore {
             schema: section.schema.clone().unwrap_or(usual.schema),
             key_file: self.folder.join(section.key_file.as_ref().unwrap_or(&usual.key_file)),

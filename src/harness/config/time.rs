@@ -11,9 +11,9 @@ use crate::contract::text::time_or_day;
 /// A length of time, written like `90s`.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "Value")]
-pub(super) struct Span(Duration);
+pub(super) struct DurationValue(Duration);
 
-impl TryFrom<Value> for Span {
+impl TryFrom<Value> for DurationValue {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
@@ -27,13 +27,13 @@ impl TryFrom<Value> for Span {
     }
 }
 
-impl From<Span> for Duration {
-    fn from(span: Span) -> Self {
+impl From<DurationValue> for Duration {
+    fn from(span: DurationValue) -> Self {
         span.0
     }
 }
 
-/// A [`Span`], or `never`.
+/// A [`DurationValue`], or `never`.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "Value")]
 pub(super) struct Expiry(pub Option<Duration>);
@@ -45,7 +45,7 @@ impl TryFrom<Value> for Expiry {
         if value == "never" {
             return Ok(Self(None));
         }
-        Span::try_from(value)
+        DurationValue::try_from(value)
             .map(|span| Self(Some(span.0)))
             .map_err(|problem| format!(r#"{problem}, or "never""#))
     }
@@ -54,9 +54,9 @@ impl TryFrom<Value> for Expiry {
 /// A time, or the start of a day in UTC, with or without quotes.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "toml::Value")]
-pub(super) struct Moment(pub DateTime<Utc>);
+pub(super) struct Timestamp(pub DateTime<Utc>);
 
-impl TryFrom<toml::Value> for Moment {
+impl TryFrom<toml::Value> for Timestamp {
     type Error = String;
 
     fn try_from(value: toml::Value) -> Result<Self, String> {

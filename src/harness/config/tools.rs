@@ -1,14 +1,84 @@
 //! `[tools.*]`.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::Project;
 use super::privileges::SandboxSection;
-use super::schema::{FetchSection, HttpSection, SqliteSection, ToolSection};
-use super::sql::max_rows;
-use crate::contract::{Effect, Error, Result};
+use super::sql::{PostgresSection, max_rows};
+use super::time::DurationValue;
+use crate::contract::{Effect, Error, Lookup, Result, ResultFormat, Sensitivity};
 use crate::harness::files;
 use crate::tool::{CommandTool, FetchTool, HttpTool, SqliteTool, Tool};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ToolSection {
+    pub description: String,
+    pub parameters: Option<Value>,
+    pub returns: Option<Value>,
+    pub lookups: BTreeMap<String, Lookup>,
+    pub effect: Effect,
+    pub key: Vec<String>,
+    pub subjects: BTreeMap<String, String>,
+    pub evidence: Vec<String>,
+    pub facts: BTreeMap<String, String>,
+    pub timeout: Option<DurationValue>,
+    pub command: Option<Vec<String>>,
+    pub http: Option<HttpSection>,
+    pub fetch: Option<FetchSection>,
+    pub sqlite: Option<SqliteSection>,
+    pub postgres: Option<PostgresSection>,
+    pub env: BTreeMap<String, String>,
+    pub secrets: Vec<String>,
+    pub sandbox: Option<SandboxSection>,
+    pub max_output_bytes: Option<usize>,
+    /// Exit codes, or HTTP statuses.
+    pub did_not_happen: Vec<u16>,
+    pub reconcile: Option<Vec<String>>,
+    pub reconcile_after: Option<DurationValue>,
+    pub result_format: ResultFormat,
+    pub trusted: Vec<String>,
+    pub trusted_lists: Vec<String>,
+    pub author: Option<String>,
+    pub no_effect: Vec<String>,
+    pub outside_content: Option<bool>,
+    pub private: bool,
+    pub sensitive: BTreeMap<String, Sensitivity>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct HttpSection {
+    pub method: Option<String>,
+    pub url: String,
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct FetchSection {
+    pub argument: String,
+    #[serde(default)]
+    pub private_hosts: Vec<String>,
+    #[serde(default)]
+    pub resolve: BTreeMap<String, std::net::IpAddr>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SqliteSection {
+    pub path: PathBuf,
+    pub statement: Option<String>,
+    pub argument: Option<String>,
+    pub max_rows: Option<usize>,
+    #[serde(default)]
+    pub one_row: bool,
+}
 
 impl Project {
     pub(super) fn tool(&self, name: &str, section: &ToolSection) -> Result<Tool> {
@@ -115,7 +185,7 @@ impl Project {
     }
 }
 
-/// A key that would do nothing leaves its author believing that it does.
+/// Refuses a key that has no effect for this kind of tool, because its author would believe that it does.
 fn check_keys_apply(section: &ToolSection) -> Result<()> {
     let program = section.command.is_some() || section.reconcile.is_some();
     let has_codes = section.command.is_some() || section.http.is_some();

@@ -1,4 +1,4 @@
-//! `[workspace]`, and the files that the configuration makes Seamgate's own.
+//! `[workspace]`, and which of the project's files count as Seamgate's own.
 
 use std::path::PathBuf;
 
@@ -12,7 +12,7 @@ use crate::harness::guidance::Place;
 use crate::tool::WorkspaceTools;
 
 impl Project {
-    /// The default need not exist, but one that is named must.
+    /// The folder of prompt templates. The default folder is optional, but a configured one must exist.
     pub(in crate::harness) fn prompts_folder(&self) -> Option<PathBuf> {
         let named = self.config.workspace.prompts.as_ref().map(|folder| self.folder.join(folder));
         named.or_else(|| Some(self.folder.join("prompts")).filter(|folder| folder.is_dir()))
@@ -24,18 +24,23 @@ impl Project {
             Some(paths) => paths.iter().map(|path| Place::Named(self.folder.join(path))).collect(),
             None => usual.to_vec(),
         };
-        // Without an agent of our own, the skills here are another's, and must add no tool.
+        // If the project has no agent of ours, any skills here belong to another agent, and must not add the
+        // `read_skill` tool.
         let has_agent = self.config.model.is_some() || section.tools;
         builder.guidance.rules = places(
             &section.rules,
-            &[Place::Usual("AGENTS.md"), Place::Fallback("CLAUDE.md"), Place::Fallback(".claude/CLAUDE.md")],
+            &[
+                Place::Default("AGENTS.md"),
+                Place::Fallback("CLAUDE.md"),
+                Place::Fallback(".claude/CLAUDE.md"),
+            ],
         );
         let skills =
-            [Place::Usual("skills"), Place::Usual(".agents/skills"), Place::Fallback(".claude/skills")];
+            [Place::Default("skills"), Place::Default(".agents/skills"), Place::Fallback(".claude/skills")];
         builder.guidance.skills = places(&section.skills, if has_agent { &skills } else { &[] });
 
         if section.unsandboxed_shell && section.sandbox.is_some() {
-            return Err(self.mistake("workspace", "give either `sandbox` or `unsandboxed_shell`"));
+            return Err(self.error_at("workspace", "give either `sandbox` or `unsandboxed_shell`"));
         }
         let tools = WorkspaceTools::new().unsandboxed_shell(section.unsandboxed_shell);
         let tools = section.sandbox.iter().map(SandboxSection::sandbox).fold(tools, WorkspaceTools::sandbox);
@@ -53,9 +58,10 @@ impl Project {
         let config = &self.config;
         let root = self.workspace_root();
         if !root.is_dir() {
-            return Err(self.mistake("workspace.root", format!("{} is not a folder", root.display())));
+            return Err(self.error_at("workspace.root", format!("{} is not a folder", root.display())));
         }
-        // The default counts even while it is not there, since making it would mount it.
+        // The default folder is included even if it does not exist, because policies created there would be
+        // loaded.
         let policies = config.policy.paths.clone().unwrap_or_else(|| vec!["policies".into()]);
         let controls = config.controls.values().filter_map(|control| control.from.clone());
         let schemas =

@@ -10,7 +10,7 @@ const NEEDED_BYTES: u64 = 64 * MIB;
 /// The store's own files, and a lock file for each call in flight.
 const NEEDED_FILES: u64 = 64;
 
-/// What this user may still use of a file system. One that sets no limit, or tells none, has `None`.
+/// The space and inodes still available to this user. A value is `None` if the file system reports no limit.
 struct Free {
     bytes: Option<u64>,
     files: Option<u64>,
@@ -18,7 +18,7 @@ struct Free {
 
 impl Report {
     pub(super) fn disk(&mut self, store: &Path) {
-        // Before the first call there is no store, and it will be made below the nearest folder.
+        // The store does not exist before the first call, so check the nearest folder that does.
         let Some(nearest) = store.ancestors().find(|above| above.exists()) else { return };
         if let Ok(found) = rustix::fs::statvfs(nearest) {
             let free = Free {

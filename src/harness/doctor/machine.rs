@@ -8,7 +8,7 @@ use rustix::fs::{Access, access};
 use super::{Check, Report, mode};
 use crate::contract::json;
 use crate::contract::text::counted;
-use crate::harness::config::{Need, Project};
+use crate::harness::config::{Project, Requirement};
 use crate::tool::{SandboxBackend, sandbox};
 
 type Backends = [(SandboxBackend, Result<(), String>)];
@@ -19,19 +19,21 @@ impl Report {
             let made = self.require(Check::Model, problem.map_or(Ok(()), Err), "correct that section");
             made.inspect(|()| self.otherwise(Check::Model, "configured, and not contacted"));
         }
-        let (backends, mut programs, mut variables) = (sandbox::available().await, 0_u64, 0_u64);
-        for (key, need) in project.needs() {
-            match need {
-                Need::Program(program, path) => {
+        let backends = sandbox::available().await;
+        let mut programs = 0_u64;
+        let mut variables = 0_u64;
+        for (key, requirement) in project.requirements() {
+            match requirement {
+                Requirement::Program(program, path) => {
                     programs += 1;
                     self.program(&key, &project.folder, program, path);
                 }
-                Need::Variable(name) => {
+                Requirement::Variable(name) => {
                     variables += 1;
                     self.variable(&key, name);
                 }
-                Need::SecretFile(file) => self.secret_file(&key, &file),
-                Need::Sandbox(wanted) => self.sandbox(&key, wanted, &backends),
+                Requirement::SecretFile(file) => self.secret_file(&key, &file),
+                Requirement::Sandbox(wanted) => self.sandbox(&key, wanted, &backends),
             }
         }
         self.otherwise(Check::Commands, format!("{} found", counted(programs, "program")));
@@ -68,7 +70,8 @@ impl Report {
         if std::env::var(name).is_ok_and(|value| !value.is_empty()) {
             return;
         }
-        // What does not look like a name may be the secret itself, given by mistake.
+        // A value that does not look like a variable's name is not shown, because it may be the secret
+        // itself.
         let is_a_name = name.chars().all(|letter| matches!(letter, 'A'..='Z' | '0'..='9' | '_'));
         let name = if is_a_name { name } else { "a variable that it names" };
         self.fail(Check::Environment, format!("`{key}`: {name} is not set"), "set it where seamgate runs");

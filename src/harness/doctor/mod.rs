@@ -80,6 +80,8 @@ pub(crate) async fn examine(project: Result<Project>) -> Vec<Finding> {
                 false => report.policies(&builder),
             }
             report.writers(&project, &builder);
+            let guidance = builder.guidance.briefing(&builder.bounds(), &[]);
+            report.require(Check::Configuration, guidance, "restore that file, or correct its name");
         }
         None => report.note(Check::Policies, Status::Skipped, "they need the configuration", None),
     }
@@ -109,7 +111,8 @@ impl Report {
         self.note(check, Status::Failed, message, Some(remedy.to_string()));
     }
 
-    /// Most errors end in a remedy of their own. `otherwise` is for the rest.
+    /// Reports an error as a failure. Most error messages end with their own remedy, and `otherwise` is the
+    /// remedy for the rest.
     fn require<T>(&mut self, check: Check, result: Result<T>, otherwise: &str) -> Option<T> {
         let failed = |error: crate::contract::Error| {
             let text = error.to_string();
@@ -120,7 +123,7 @@ impl Report {
         result.map_err(failed).ok()
     }
 
-    /// Says `message` if `check` has found nothing wrong.
+    /// Reports `message` as a success, unless `check` already has a finding.
     fn otherwise(&mut self, check: Check, message: impl Display) {
         if !self.0.iter().any(|finding| finding.check == check) {
             self.ok(check, message);
@@ -147,7 +150,8 @@ impl Report {
                 "add one to `policies/`",
             ),
             (_, packages) => {
-                let (rules, packages) = (counted(compiled.rules.len(), "rule"), counted(packages, "package"));
+                let rules = counted(compiled.rules.len(), "rule");
+                let packages = counted(packages, "package");
                 self.ok(Check::Policies, format!("{rules} in {packages}"));
             }
         }
@@ -155,7 +159,7 @@ impl Report {
 
     fn published_policies(&mut self, project: &Project, builder: &HarnessBuilder) {
         const PUBLISH: &str = "run `seamgate policy publish` where the policy files are";
-        // Whatever is wrong with the store has a finding of its own.
+        // Store errors are ignored here, because the store's own check reports them.
         let store = project.store_location().and_then(|location| Store::inspect(&location)).ok().flatten();
         let published = store.and_then(|store| {
             let digest = store.read(|tx| tx.published_bundle()).ok()??;
@@ -174,7 +178,8 @@ impl Report {
         }
     }
 
-    /// Whoever can write these files decides what agents may do.
+    /// Checks that the configuration and the policies are not world-writable, because whoever can write them
+    /// decides what agents may do.
     fn writers(&mut self, project: &Project, builder: &HarnessBuilder) {
         let mut paths = vec![project.folder.clone(), project.file.clone()];
         for (_, path) in &builder.policies.paths {
@@ -188,7 +193,7 @@ impl Report {
     }
 }
 
-/// Nothing is permitted on what is not there.
+/// The permission bits of `path`, or 0 if it does not exist.
 fn mode(path: &Path) -> u32 {
     path.metadata().map_or(0, |metadata| metadata.permissions().mode())
 }

@@ -67,7 +67,8 @@ impl Report {
     }
 
     fn store_file(&mut self, path: &Path) {
-        let (shown, folder) = (path.display(), path.parent().unwrap_or(path));
+        let shown = path.display();
+        let folder = path.parent().unwrap_or(path);
         if !(is_writable(path) && is_writable(folder)) {
             let problem = format!("this user cannot write {shown}, or its folder");
             self.fail(Check::Store, problem, "run seamgate as the user who owns the store");
@@ -79,9 +80,11 @@ impl Report {
         }
     }
 
-    /// What waits for a person.
+    /// Reports what needs an operator's attention: unknown outcomes, calls in flight, halts and undelivered
+    /// messages.
     fn waiting(&mut self, tx: &Tx<'_>) -> Result<()> {
-        let (mut unknown, mut running) = (0_u64, 0_u64);
+        let mut unknown = 0_u64;
+        let mut running = 0_u64;
         for call in tx.unsettled_calls()? {
             match (call.state, call.attempt.hosted_until) {
                 (CallState::InFlight, Some(until)) if until > tx.now => {}
@@ -110,7 +113,8 @@ impl Report {
     }
 
     fn key(&mut self, store: &Store, location: &Location) {
-        let (path, checked) = (store.key_path().unwrap_or_default(), auditor::check_key(store));
+        let path = store.key_path().unwrap_or_default();
+        let checked = auditor::check_key(store);
         if checked.is_err() && !path.exists() && matches!(location, Location::Postgres(_)) {
             let problem = format!("{} is missing, so this node cannot sign", path.display());
             return self.warn(Check::Key, problem, "copy it from a node that has it");
@@ -132,7 +136,8 @@ impl Report {
             self.warn(Check::Checkpoints, problem, "mend that, and run `seamgate audit checkpoint`");
         }
         if let Some(status) = status.filter(|status| !status.publishing && !status.witnesses.is_empty()) {
-            let (witnessed, records) = (status.witnessed.unwrap_or(0), counted(status.records, "record"));
+            let witnessed = status.witnessed.unwrap_or(0);
+            let records = counted(status.records, "record");
             return self.otherwise(Check::Checkpoints, format!("{witnessed} of {records} cosigned"));
         }
         if !project.publishes() {
@@ -180,7 +185,7 @@ impl Report {
     }
 }
 
-/// Whether this user could write `path`, or else make it.
+/// Whether this user can write `path`, or create it if it does not exist.
 fn is_writable(path: &Path) -> bool {
     let nearest = path.ancestors().find(|above| above.exists());
     nearest.is_some_and(|found| (found == path || found.is_dir()) && access(found, Access::WRITE_OK).is_ok())

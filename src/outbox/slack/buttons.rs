@@ -2,19 +2,16 @@
 
 use chrono::DateTime;
 use hmac::{Hmac, KeyInit, Mac};
-use serde_json::{Value, json};
+use serde_json::Value;
 use sha2::Sha256;
 
 use super::App;
-use super::message::shows_whole;
+use super::message::{APPROVE, REJECT, fingerprint, shows_whole};
 use crate::contract::limits::SLACK_REQUEST_AGE;
-use crate::contract::{Error, Result, duration, json};
+use crate::contract::{Error, Result, duration};
 use crate::gate::{Approving, Gate};
 use crate::ledger::Approval;
 use crate::tool::Secrets;
-
-pub(super) const APPROVE: &str = "approve";
-pub(super) const REJECT: &str = "reject";
 
 /// A press of one of our buttons, in a request that Slack has signed.
 pub(crate) struct Press {
@@ -22,17 +19,13 @@ pub(crate) struct Press {
     pub(super) channel: String,
     approves: bool,
     request: String,
-    /// Of the values that the message showed.
+    /// The fingerprint of the values that the message showed.
     fingerprint: String,
 }
 
-pub(super) fn fingerprint(approval: &Approval) -> String {
-    let shown = json!([approval.id, approval.args, approval.edited_args]);
-    blake3::hash(json::canonical(&shown).as_bytes()).to_hex().to_string()
-}
-
 impl App {
-    /// Refuses a request that is forged, stale or repeated. `None` if it is about no button of ours.
+    /// Verifies a request from Slack, and refuses one that is forged, stale or replayed. `None` if it is not
+    /// a press of one of our buttons.
     pub(crate) fn receive(
         &self,
         gate: &Gate,
@@ -64,7 +57,8 @@ impl App {
         let sent = sent.filter(is_recent).ok_or_else(|| {
             Error::forbidden("this request's time is more than five minutes from the server's")
         })?;
-        // Twice as long as it could be accepted, in case the clock steps back. One signature has many spellings.
+        // Remember the request for twice as long as it could be accepted, in case the clock steps back. The
+        // key is the decoded digest, because hex can spell one signature in many ways.
         let until = duration::after(sent, 2 * SLACK_REQUEST_AGE);
         if !gate.store().write(|tx| tx.note_slack_request(&hex::encode(&digest), until))? {
             return Err(Error::conflict("this request has been received before"));

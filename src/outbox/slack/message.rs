@@ -6,13 +6,16 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
-use super::buttons::{APPROVE, REJECT, fingerprint};
 use crate::audit::Entry;
 use crate::contract::text::clipped;
-use crate::contract::{Seam, duration};
+use crate::contract::{Seam, duration, json};
 use crate::gate::Gate;
 use crate::ledger::{Approval, ApprovalStatus, CallState, Vote};
-use crate::outbox::approvals::request_url;
+use crate::outbox::request::request_url;
+
+/// The action ids of the two buttons.
+pub(super) const APPROVE: &str = "approve";
+pub(super) const REJECT: &str = "reject";
 
 /// The most that Slack takes in one section.
 const SECTION_CHARS: usize = 3000;
@@ -28,7 +31,7 @@ pub(in crate::outbox) struct Request<'a> {
     approval: &'a Approval,
     url: Option<String>,
     has_buttons: bool,
-    /// The state of the call that used it. An answer that is an error counts as a failure.
+    /// The state of the call that used the approval. A result that is an error counts as a failure.
     outcome: Option<CallState>,
     /// The arguments of that call, if a rule made them differ from those that were approved.
     rewritten: Option<Value>,
@@ -67,10 +70,11 @@ impl<'a> Request<'a> {
     }
 
     pub(in crate::outbox) fn message(&self) -> Value {
-        let (approval, heading) = (self.approval, self.heading());
+        let approval = self.approval;
+        let heading = self.heading();
         let is_pending = approval.status == ApprovalStatus::Pending;
         let mut blocks =
-            vec![our_words(&format!("*{heading}*")), plain(&self.story()), plain(&values(approval))];
+            vec![markdown(&format!("*{heading}*")), plain(&self.story()), plain(&values(approval))];
         blocks.extend(
             self.rewritten
                 .iter()
@@ -79,7 +83,7 @@ impl<'a> Request<'a> {
         if !shows_whole(approval) {
             let remedy =
                 if is_pending { " Read them in the console or a terminal, and approve there." } else { "" };
-            blocks.push(our_words(&format!("_The values are too long to show whole._{remedy}")));
+            blocks.push(markdown(&format!("_The values are too long to show whole._{remedy}")));
         }
         if self.has_buttons && is_pending {
             let button = |action, label, style, value| {
@@ -174,6 +178,12 @@ impl<'a> Request<'a> {
     }
 }
 
+/// A digest of the values that a message shows. Its buttons carry it, so that they approve only those values.
+pub(super) fn fingerprint(approval: &Approval) -> String {
+    let shown = json!([approval.id, approval.args, approval.edited_args]);
+    blake3::hash(json::canonical(&shown).as_bytes()).to_hex().to_string()
+}
+
 /// Whether a message has room for every value that an approval would let through.
 pub(super) fn shows_whole(approval: &Approval) -> bool {
     length(&escaped(&values(approval))) <= SECTION_CHARS
@@ -214,9 +224,9 @@ pub(in crate::outbox) fn alert(entry: &Entry, message: Option<&str>) -> Value {
     notice("Alert", &format!("{} ({})", message.unwrap_or("[erased]"), source.join(", ")))
 }
 
-/// A message of our own `heading`, and one line of anyone's `text`.
+/// A message with a trusted `heading`, and one line of untrusted `text`.
 pub(super) fn notice(heading: &'static str, text: &str) -> Value {
-    with_blocks(heading, vec![our_words(&format!("*{heading}*")), plain(&visible(text))])
+    with_blocks(heading, vec![markdown(&format!("*{heading}*")), plain(&visible(text))])
 }
 
 /// `summary` is what a notification shows. Slack looks for links there, so it holds only our own words.
@@ -224,7 +234,7 @@ fn with_blocks(summary: &str, blocks: Vec<Value>) -> Value {
     json!({"text": summary, "blocks": blocks, "unfurl_links": false, "unfurl_media": false})
 }
 
-fn our_words(text: &str) -> Value {
+fn markdown(text: &str) -> Value {
     json!({"type": "section", "text": {"type": "mrkdwn", "text": text, "verbatim": true}})
 }
 
@@ -242,7 +252,8 @@ fn plain(text: &str) -> Value {
     json!({"type": "section", "expand": true, "text": {"type": "plain_text", "text": shown, "emoji": false}})
 }
 
-/// Slack does not say how it counts characters, so this takes the count that is never lower.
+/// Slack does not document how it counts characters, so this counts UTF-16 code units, which are never fewer
+/// than the characters.
 fn length(text: &str) -> usize {
     text.encode_utf16().count()
 }

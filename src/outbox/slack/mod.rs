@@ -12,8 +12,9 @@ use reqwest::header::CONTENT_TYPE;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::approvals::read_approval;
+use super::request::read_approval;
 use super::sink::TIMEOUT;
+use crate::contract::limits::SLACK_ANSWER_BYTES;
 use crate::audit::Record;
 use crate::contract::Principal;
 use crate::contract::text::clipped;
@@ -30,7 +31,7 @@ pub(crate) struct App {
     pub signing_secret_variable: String,
     /// Each tenant's channel. The requests of other tenants are not posted.
     pub channels: BTreeMap<String, String>,
-    /// By Slack's id for the user.
+    /// The principal for each Slack user id.
     pub users: BTreeMap<String, Principal>,
 }
 
@@ -45,7 +46,8 @@ struct Reply {
 }
 
 impl App {
-    /// Makes the message of the request that `record` is about say how that request stands now.
+    /// Posts or updates the message for the request that `record` is about, so that it shows the request's
+    /// current state.
     pub(super) async fn show(
         &self,
         gate: &Gate,
@@ -67,19 +69,20 @@ impl App {
                 .call("chat.postMessage", request.message(), json!({"channel": channel}))
                 .await?
                 .success()?;
-            let (id, message) = (approval.id.clone(), (posted.channel, posted.ts));
+            let id = approval.id.clone();
+            let message = (posted.channel, posted.ts);
             let save =
                 gate.blocking(move |gate| gate.store().write(|tx| tx.save_slack_message(&id, &message)));
             return save.await.flatten().map_err(|error| error.to_string());
         };
         let updated =
             self.call("chat.update", request.message(), json!({"channel": channel, "ts": ts})).await?;
-        // Someone has deleted it, and no retry can change that.
+        // Someone has deleted the message, so a retry could never succeed.
         if updated.error == "message_not_found" {
             return Ok(());
         }
         updated.success()?;
-        // An edit of an old message notifies nobody.
+        // Editing an old message notifies nobody, so an escalation is also posted as a reply.
         if is_pending && ApprovalEvent::of(&record.entry) == Some(ApprovalEvent::Escalated) {
             let place = json!({"channel": channel, "thread_ts": ts, "reply_broadcast": true});
             self.call("chat.postMessage", request.escalation(), place).await?.success()?;
@@ -112,7 +115,7 @@ impl App {
         if !response.status().is_success() {
             return Err(format!("Slack answered HTTP {}", response.status()));
         }
-        let body = response.bytes().await.map_err(net::cause)?;
+        let body = net::body_within(response, SLACK_ANSWER_BYTES).await?;
         serde_json::from_slice(&body)
             .map_err(|_| "the answer is not Slack's; check `approvals.slack.api_url`".into())
     }

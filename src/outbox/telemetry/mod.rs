@@ -28,8 +28,8 @@ const BATCH_RECORDS: u64 = 512;
 const ARGUMENT_CHARS: usize = 4096;
 const POLL: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(15);
-/// When telemetry is first turned on, calls from longer ago get no spans.
-const FIRST_REACH: TimeDelta = TimeDelta::minutes(10);
+/// When telemetry is first turned on, calls older than this get no spans.
+const INITIAL_LOOKBACK: TimeDelta = TimeDelta::minutes(10);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Telemetry {
@@ -40,7 +40,7 @@ pub(crate) struct Telemetry {
 
 struct Batch {
     spans: Vec<Span>,
-    /// The cursor after it, unless there were no new records.
+    /// The cursor after this batch, or `None` if the stored cursor need not change.
     next: Option<u64>,
     is_last: bool,
 }
@@ -60,9 +60,9 @@ impl Telemetry {
     pub(super) async fn send_new(&self, gate: &Gate) -> Result<()> {
         let is_behind =
             |gate: &Gate| gate.store().read(|tx| Ok(tx.meta(CURSOR)? != Some(tx.log_size()?.to_string())));
-        let turn =
+        let lease =
             if gate.blocking(is_behind).await.flatten()? { gate.store().try_lease(LEASE)? } else { None };
-        while turn.is_some() {
+        while lease.is_some() {
             let includes_arguments = self.includes_arguments;
             let Batch { spans, next, is_last } =
                 gate.blocking(move |gate| next_batch(gate.store(), includes_arguments)).await.flatten()?;
@@ -117,7 +117,8 @@ fn next_batch(store: &Store, includes_arguments: bool) -> Result<Batch> {
     let cursor = match stored {
         Some(cursor) => cursor,
         None => {
-            let (size, recent) = (store.read(|tx| tx.log_size())?, Some(store.now() - FIRST_REACH));
+            let size = store.read(|tx| tx.log_size())?;
+            let recent = Some(store.now() - INITIAL_LOOKBACK);
             let first = Page { take: Take::First(1), ..Page::default() };
             find(&Filter { since: recent, ..Filter::default() }, first)?
                 .0
@@ -131,16 +132,17 @@ fn next_batch(store: &Store, includes_arguments: bool) -> Result<Batch> {
     let calls_of = |wanted: fn(&Told) -> bool| -> BTreeSet<_> {
         records.iter().filter(|told| wanted(told)).filter_map(|told| told.record.entry.call.clone()).collect()
     };
-    let ids = &calls_of(|told| told.record.entry.kind == Kind::Outcome) - &calls_of(is_sending);
+    let ids = &calls_of(|told| told.record.entry.kind == Kind::Outcome) - &calls_of(is_dispatch);
     let before = Page { before: Some(cursor), ..Page::default() };
     let earlier =
         if ids.is_empty() { Vec::new() } else { find(&Filter { ids, ..Filter::default() }, before)?.0 };
     let with_errors = calls_of(|told| told.body.get("is_error") == Some(&true.into()));
 
-    let (mut sent, mut spans) = (HashMap::new(), Vec::new());
+    let mut sent = HashMap::new();
+    let mut spans = Vec::new();
     for told in earlier.iter().chain(&records) {
         let call = told.record.entry.call.as_ref();
-        if is_sending(told) {
+        if is_dispatch(told) {
             sent.insert(call, told);
         } else if told.record.seq < cursor {
             continue;
@@ -154,20 +156,23 @@ fn next_batch(store: &Store, includes_arguments: bool) -> Result<Batch> {
     Ok(Batch { spans, next, is_last: later.is_none() })
 }
 
-fn is_sending(told: &Told) -> bool {
+fn is_dispatch(told: &Told) -> bool {
     told.is_decision_at(Seam::BeforeTool)
         && matches!(told.record.entry.status.as_deref(), Some("dispatch" | "resend"))
 }
 
-/// From a decision to the outcome of what it sent. A call that was not sent has no length.
+/// The span from a decision to the outcome of its call. A call that was not dispatched gets a span of zero
+/// length.
 fn span(decision: &Told, outcome: Option<&Told>, is_error: bool) -> Span {
-    let (entry, last) = (&decision.record.entry, outcome.unwrap_or(decision));
+    let entry = &decision.record.entry;
+    let last = outcome.unwrap_or(decision);
     let nanos = |told: &Told| {
         let time = told.record.time.parse::<DateTime<Utc>>().ok().and_then(|time| time.timestamp_nanos_opt());
         time.unwrap_or(0).unsigned_abs()
     };
     let parent = entry.trace.as_deref().and_then(TraceParent::parse);
-    // With no caller's trace to join, the calls of one run share one.
+    // If the caller gave no trace, the trace id is derived from the run, so that the calls of one run share a
+    // trace.
     let own_trace = blake3::hash(entry.run.as_ref().map_or(&decision.hash[..], String::as_bytes));
     let status = outcome.and_then(|outcome| outcome.record.entry.status.clone());
     let error = match status.as_deref() {
@@ -192,7 +197,7 @@ fn span(decision: &Told, outcome: Option<&Told>, is_error: bool) -> Span {
     Span {
         trace_id: parent
             .map_or_else(|| own_trace.as_bytes().iter().take(16).copied().collect(), |it| it.trace.into()),
-        // The same each time that it is sent.
+        // Derived from the record's hash, so that a span that is sent again has the same id.
         span_id: last.hash.iter().take(8).copied().collect(),
         parent_span_id: parent.map(|parent| parent.span.into()).unwrap_or_default(),
         name: entry

@@ -1,4 +1,4 @@
-//! What a checked token may do, whose affairs it may see, and whom it may act for.
+//! What an authenticated caller may do, which tenant's data it may see, and whom it may act for.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::Authenticator;
 use crate::contract::{Principal, json};
-use crate::door::http::body::Name;
+use crate::door::http::name::Name;
 use crate::door::http::problem::{Code, Problem};
 use crate::gate::Gate;
 use crate::harness::queries::Queries;
@@ -25,7 +25,7 @@ pub(crate) struct Caller {
     pub bearer: Option<Arc<Bearer>>,
 }
 
-/// What a route asks of a token.
+/// The scopes that a route requires of a token.
 #[derive(Clone, Copy)]
 pub(crate) struct Permission {
     pub any_of: &'static [TokenScope],
@@ -51,7 +51,8 @@ pub(crate) struct PrincipalDescription {
 }
 
 impl Caller {
-    /// An agent's token is only that, whatever else its issuer has put in it.
+    /// Whether the token has `scope`. An agent's token never has a scope meant for people, even if its issuer
+    /// added one.
     pub(crate) fn has(&self, scope: TokenScope) -> bool {
         self.scopes.contains(&scope) && !(scope.is_for_people() && self.scopes.contains(&TokenScope::Agent))
     }
@@ -66,20 +67,21 @@ impl Caller {
         Err(Code::Forbidden.because(format!("the token needs {permission}{why}")))
     }
 
-    /// The one tenant that it may see, or `None` if it has the whole deployment.
+    /// The only tenant that the caller may see, or `None` if it may see the whole deployment.
     pub(crate) fn tenant(&self) -> Option<&str> {
         (!self.has(TokenScope::Deployment)).then_some(&self.principal.tenant)
     }
 
-    /// `gate`, confined to the tenant that it may see.
+    /// `gate`, confined to the tenant that the caller may see.
     pub(crate) fn confine(&self, gate: &Gate) -> Gate {
         self.tenant().map_or_else(|| gate.clone(), |tenant| gate.tenant(tenant))
     }
 
-    /// What it may read of the store.
+    /// The store queries, confined to what the caller may read.
     pub(crate) fn queries<'a>(&'a self, gate: &'a Gate) -> Queries<'a> {
         let queries = Queries::new(gate, self.tenant());
-        // An auditor reads the log, which has every request. An agent is confined to those that it made.
+        // An auditor can read every request in the log anyway. An agent is confined to its own requests by
+        // the route.
         let sees_all = self.has(TokenScope::Audit) || self.has(TokenScope::Agent);
         match gate.settings().approvals.shows_only_to_concerned && !sees_all {
             true => queries.concerning(&self.principal),
@@ -95,7 +97,8 @@ impl Caller {
 }
 
 impl Authenticator {
-    /// The principal of a request. Anyone but the token's own is asserted, by the token's holder.
+    /// The principal that a request is made for. Any principal other than the token's own is asserted by the
+    /// caller, not authenticated.
     pub(crate) fn acting(
         &self,
         caller: &Caller,

@@ -5,9 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::Caller;
-use super::jwt::refused;
 use crate::contract::Principal;
-use crate::door::http::table::ApiResult;
+use crate::door::http::problem::{ApiResult, Code, Problem};
 use crate::harness::config::ClaimNames;
 use crate::ledger::{Bearer, Pseudonyms, TokenScope};
 
@@ -24,7 +23,8 @@ impl Claims {
         let granted = self.lists(names.scopes())?.join(" ");
         let scopes = granted.split(' ').filter_map(|word| word.strip_prefix(scope_prefix)?.parse().ok());
         let scopes: BTreeSet<_> = scopes.collect();
-        // Without its claim, an agent would escape the halts and the rules that name it.
+        // The agent claim is required. Without it, an agent would escape the halts and the rules that name
+        // it.
         let agent = names.agent.as_deref().filter(|_| scopes.contains(&TokenScope::Agent));
         let agent = agent.map(|name| self.identifier(name)).transpose()?;
         if agent.as_deref().is_some_and(|id| !Bearer::is_agent_id(id)) {
@@ -51,13 +51,14 @@ impl Claims {
         Ok(if has_aliases { principal.alias_itself_if_alone() } else { principal })
     }
 
-    /// A claim that the issuer withheld is an error. Taken as empty, it would slip past a `deny` rule.
+    /// Looks up a claim. It is an error if the issuer withheld the claim, because treating it as empty could
+    /// bypass a `deny` rule.
     fn get(&self, name: &str) -> ApiResult<Option<&Value>> {
         let found = self.0.get(name).or_else(|| nested(&self.0, name));
         let is_distributed = self.0.get("_claim_names").is_some_and(|names| {
             [Some(name), name.split('.').next()].into_iter().flatten().any(|name| names.get(name).is_some())
         });
-        // What Entra ID sends instead where a token must fit in a URL.
+        // Entra ID sends `hasgroups` instead of `groups` when a token must fit in a URL.
         let is_flagged = name == "groups" && found.is_none() && self.0.get("hasgroups").is_some();
         if is_distributed || is_flagged {
             return Err(refused(&format!(
@@ -79,7 +80,7 @@ impl Claims {
         for name in names {
             let claim = self.get(name)?.filter(|claim| !claim.is_null());
             for item in claim.map(one_or_many).unwrap_or_default() {
-                // A role that was dropped unread could be one that a `deny` rule looks for.
+                // Skipping a value that is not a string could drop a role that a `deny` rule looks for.
                 let not_text = || refused(&format!("its `{name}` is not a list of strings"));
                 all.push(item.as_str().ok_or_else(not_text)?.to_owned());
             }
@@ -93,7 +94,8 @@ pub(super) fn one_or_many(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
 
-/// A fraction is none, and nor is a number so large that it was rounded: two could read the same.
+/// Accepts a non-empty string or an integer. Fractions and numbers large enough to be rounded are refused,
+/// because two different ids could become equal.
 fn as_identifier(value: &Value) -> Option<String> {
     match value {
         Value::String(text) if !text.is_empty() => Some(text.clone()),
@@ -106,4 +108,8 @@ fn as_identifier(value: &Value) -> Option<String> {
 fn nested<'a>(object: &'a Value, path: &str) -> Option<&'a Value> {
     let below = |(dot, _)| nested(object.get(path.get(..dot)?)?, path.get(dot + 1..)?);
     path.match_indices('.').find_map(below).or_else(|| object.get(path))
+}
+
+pub(super) fn refused(why: &str) -> Problem {
+    Code::Unauthenticated.because(format!("the token is refused: {why}"))
 }

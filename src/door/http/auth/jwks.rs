@@ -15,19 +15,20 @@ use crate::contract::{Error, Result, json, lock};
 use crate::harness::files;
 use crate::net::identity;
 
-/// After this the keys are read again, so that one that was withdrawn stops working.
+/// How long keys are cached. They are then read again, so that a withdrawn key stops working.
 const FRESH_FOR: Duration = Duration::from_secs(300);
-/// How long they outlast a provider that is down.
+/// How long cached keys stay usable while the provider is down.
 const USABLE_FOR: Duration = Duration::from_secs(3600);
-/// Or anyone could have the provider called once for each request, by making up key ids.
+/// The shortest time between retries. Without it, anyone could cause one call to the provider per request by
+/// making up key ids.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 pub(super) struct Keys {
     source: Source,
-    /// What an error calls the set.
+    /// The name of the key set in error messages.
     name: &'static str,
     known: Mutex<Option<Arc<Known>>>,
-    /// When a read last failed, or was made for an unknown key. It is held during a read.
+    /// When a read last failed, or was caused by an unknown key id. The lock is held during a read.
     throttled: tokio::sync::Mutex<Option<Instant>>,
 }
 
@@ -43,13 +44,13 @@ struct Known {
 
 struct Key {
     id: Option<String>,
-    /// The one algorithm that it is for, if it names one.
+    /// The only algorithm that the key may be used with, if the key names one.
     algorithm: Option<String>,
     public: DecodingKey,
 }
 
 impl Keys {
-    /// A file is read at once, so that a mistake shows at the start.
+    /// `place` is a URL or a file. A file is read immediately, so that a mistake is reported at startup.
     pub(super) fn new(place: &str, name: &'static str) -> Result<Self> {
         if place.contains("://") {
             return Ok(Self::at(
@@ -71,10 +72,10 @@ impl Keys {
             return Ok(Some(key));
         }
         let mut throttled = self.throttled.lock().await;
-        // Another request may have read them meanwhile.
+        // Another request may have read the keys while this one waited for the lock.
         if within(FRESH_FOR).is_none() && throttled.is_none_or(|at| at.elapsed() >= RETRY_AFTER) {
             let was_due = self.known(FRESH_FOR).is_none();
-            // Set first, since this is dropped if its client hangs up.
+            // Set before the read, because this future is dropped if the client disconnects.
             *throttled = Some(Instant::now());
             match self.read().await {
                 Ok(known) => {
@@ -115,7 +116,8 @@ impl Known {
         Self::of(&set.map_err(|_| unusable(name, "it is not JSON"))?, name)
     }
 
-    /// Keys of other kinds are passed over. A shared secret is one: anyone who can read it could sign.
+    /// Parses a key set, and skips keys that are not public signing keys. Shared secrets are skipped because
+    /// anyone who can read the set could sign with them.
     fn of(set: &Value, name: &str) -> Result<Arc<Self>> {
         let usable = |key: &Value| {
             let jwk = Jwk::deserialize(key).ok()?;

@@ -7,12 +7,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Caller;
-use super::claims::{Claims, one_or_many};
+use super::claims::{Claims, one_or_many, refused};
 use super::jwks::Keys;
 use super::signature::Algorithm;
 use crate::contract::{Result, json};
-use crate::door::http::problem::{Code, Problem};
-use crate::door::http::table::ApiResult;
+use crate::door::http::problem::ApiResult;
 use crate::harness::config::JwtSettings;
 use crate::ledger::Pseudonyms;
 
@@ -85,8 +84,4 @@ fn validate(claims: &Value, issuer: &str, audience: &str) -> ApiResult<()> {
 fn decode(part: &str) -> Option<Value> {
     let bytes = BASE64_URL_SAFE_NO_PAD.decode(part).ok()?;
     json::parse_rounding(str::from_utf8(&bytes).ok()?).ok().filter(Value::is_object)
-}
-
-pub(super) fn refused(why: &str) -> Problem {
-    Code::Unauthenticated.because(format!("the token is refused: {why}"))
 }

@@ -1,4 +1,4 @@
-//! Looking up static tokens in the store. Requests that bring the same token at once share one read.
+//! Looking up static tokens in the store. Concurrent requests with the same token share one read.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -9,7 +9,7 @@ use crate::admin::tokens;
 use crate::contract::fair::Holder;
 use crate::contract::{Error, lock};
 use crate::door::http::lanes::{Lane, Lanes};
-use crate::door::http::table::ApiResult;
+use crate::door::http::problem::ApiResult;
 use crate::gate::Gate;
 use crate::ledger::Token;
 
@@ -18,8 +18,8 @@ type Waiter = oneshot::Sender<ApiResult<Option<Token>>>;
 pub(super) struct TokenLookup {
     gate: Gate,
     lanes: Arc<Lanes>,
-    /// Who waits for each token's next read. Nobody joins a read that has begun, since it could
-    /// miss a revocation that was committed before they came.
+    /// The requests waiting for each token's next read. A request never joins a read that has begun, because
+    /// that read could miss a revocation committed before the request arrived.
     waiting: Mutex<HashMap<blake3::Hash, Vec<Waiter>>>,
 }
 
@@ -33,13 +33,14 @@ impl TokenLookup {
         let digest = blake3::hash(secret.as_bytes());
         let (waiter, found) = oneshot::channel();
         if self.join(digest, waiter) {
-            // A task of its own, so that the others are answered even if this client hangs up.
+            // The read has its own task, so that the other waiters are answered even if this client
+            // disconnects.
             tokio::spawn(Arc::clone(self).read(secret.into(), digest));
         }
         found.await.map_err(|_| Error::failed("the look-up of a token was interrupted"))?
     }
 
-    /// Returns whether `waiter` is the first, who must start the read.
+    /// Adds `waiter`, and returns whether it is the first. The first waiter must start the read.
     fn join(&self, digest: blake3::Hash, waiter: Waiter) -> bool {
         let mut waiting = lock(&self.waiting);
         let waiters = waiting.entry(digest).or_default();
@@ -75,7 +76,8 @@ impl TokenLookup {
     }
 }
 
-/// Until a credential has been looked up, it is all that tells one caller from another.
+/// The fair-share identity of a caller who is not yet authenticated. Until the credential has been looked up,
+/// nothing else distinguishes callers.
 pub(super) fn credential_holder(credential: &[u8]) -> Holder {
     Holder::new(credential, ())
 }

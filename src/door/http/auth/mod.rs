@@ -1,4 +1,4 @@
-//! Who is calling: a bearer token becomes a [`Caller`]. Every listener shares this.
+//! Authentication: turning a bearer token into a [`Caller`]. All listeners share it.
 
 mod caller;
 mod claims;
@@ -32,7 +32,7 @@ pub(crate) struct Authenticator {
     gate: Gate,
     issuer: Option<Issuer>,
     provider: Option<Provider>,
-    /// Tokens that die with this process. A `blake3::Hash` compares in constant time.
+    /// Tokens that exist only in this process. A `blake3::Hash` compares in constant time.
     in_memory: Vec<(blake3::Hash, Caller)>,
     lanes: Arc<Lanes>,
     tokens: Arc<TokenLookup>,
@@ -56,8 +56,8 @@ impl Authenticator {
         })
     }
 
-    /// An agent's token for the process that started this one, which may act for the configured
-    /// principals of its tenant.
+    /// Creates an agent token for the parent process. The token may act for the configured principals of its
+    /// tenant.
     pub(crate) fn admit_parent(&mut self, principal: Principal) -> Result<String> {
         let secret = new_secret()?;
         let acts_for = self.project.principal_names().map(String::from).collect();
@@ -66,7 +66,7 @@ impl Authenticator {
         Ok(secret)
     }
 
-    /// Makes a configured principal's name their token.
+    /// Accepts a configured principal's name as that principal's token.
     #[cfg(test)]
     pub(super) fn admit_by_name(&mut self, name: &str, scopes: &[TokenScope]) {
         let scopes = scopes.iter().copied().collect();
@@ -102,16 +102,17 @@ impl Authenticator {
         let token = self.tokens.find(token).await?;
         let token =
             token.ok_or_else(|| Code::Unauthenticated.because("the token is unknown, revoked or expired"))?;
-        Ok(self.holder(token))
+        Ok(self.caller_of(token))
     }
 
-    fn holder(&self, token: Token) -> Caller {
+    fn caller_of(&self, token: Token) -> Caller {
         let principal = self.in_tenant(&token.principal, &token.tenant).authenticated();
         let bearer = Some(Arc::new(Bearer { id: token.id, name: token.principal, agent: token.agent }));
         Caller { principal, scopes: token.scopes, acts_for: token.acts_for, bearer }
     }
 
-    /// The configured principal, unless that is a namesake in another tenant.
+    /// The configured principal called `name` if it belongs to `tenant`, and otherwise a principal with no
+    /// roles.
     fn in_tenant(&self, name: &str, tenant: &str) -> Principal {
         Some(self.project.principal(name))
             .filter(|configured| configured.tenant == tenant)

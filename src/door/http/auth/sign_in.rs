@@ -16,24 +16,25 @@ use crate::door::http::problem::{Code, Problem};
 use crate::harness::sign_ins::{self, Basis, SignIn};
 use crate::ledger::TokenScope::{Approve, Audit, Deployment, Operate};
 
-pub(super) const A_PERSON: Permission = Permission { any_of: &[Approve, Audit, Operate], deployment: false };
+pub(super) const CONSOLE_USER: Permission =
+    Permission { any_of: &[Approve, Audit, Operate], deployment: false };
 
 impl Authenticator {
-    /// Gives the secret for a cookie to `caller`, whose `token` has been checked.
+    /// Signs in `caller`, whose `token` has already been checked, and returns the secret for their cookie.
     pub(crate) async fn sign_in(&self, caller: Caller, token: &str) -> Result<String, Problem> {
-        caller.require(A_PERSON)?;
+        caller.require(CONSOLE_USER)?;
         if !token.starts_with(TOKEN_PREFIX) {
             let basis = Basis::Jwt { principal: caller.principal.clone(), scopes: caller.scopes };
-            return self.remember(caller.principal, basis, expiry(token)).await;
+            return self.begin_sign_in(caller.principal, basis, expiry(token)).await;
         }
         let token = self.tokens.find(token).await?;
         let token = token.ok_or_else(|| Code::Unauthenticated.because("the token has just been revoked"))?;
-        self.remember(caller.principal, Basis::Token(token.id), None).await
+        self.begin_sign_in(caller.principal, Basis::Token(token.id), None).await
     }
 
-    /// As with `--as`, nobody has checked who this is, and the log says so.
+    /// Signs in as `name` without authentication. As with `--as`, the log marks the identity as asserted.
     pub(crate) async fn sign_in_asserted(&self, name: &str) -> Result<String, Problem> {
-        self.remember(self.project.principal(name), Basis::Link(name.into()), None).await
+        self.begin_sign_in(self.project.principal(name), Basis::Link(name.into()), None).await
     }
 
     pub(crate) async fn signed_in(&self, secret: &str) -> Result<Option<Caller>, Problem> {
@@ -43,7 +44,7 @@ impl Authenticator {
         let caller =
             |principal, scopes| Caller { principal, scopes, acts_for: BTreeSet::new(), bearer: None };
         Ok(found.await?.and_then(|SignIn { basis, token }| match basis {
-            Basis::Token(_) => token.map(|token| self.holder(token)),
+            Basis::Token(_) => token.map(|token| self.caller_of(token)),
             Basis::Jwt { principal, scopes } => self.issuer.is_some().then(|| caller(principal, scopes)),
             Basis::Oidc { issuer, principal, scopes } => {
                 let is_trusted =
@@ -65,10 +66,11 @@ impl Authenticator {
     pub(crate) fn admits_people(&self) -> Result<bool> {
         let mut in_force = sign_ins::tokens_in_force(&self.gate)?.into_iter();
         let has_provider = self.issuer.is_some() || self.provider.is_some();
-        Ok(has_provider || in_force.any(|token| self.holder(token).require(A_PERSON).is_ok()))
+        Ok(has_provider || in_force.any(|token| self.caller_of(token).require(CONSOLE_USER).is_ok()))
     }
 
-    /// Whom a one-time link may sign in as: `only`, or anyone configured, or the operating-system user.
+    /// The principals that a one-time link may sign in as: `only` if it is given, and otherwise the
+    /// configured principals and the operating-system user.
     pub(crate) fn candidates(&self, only: Option<&str>) -> Vec<Principal> {
         let mut names: Vec<String> = match only {
             Some(name) => vec![name.into()],
@@ -82,7 +84,7 @@ impl Authenticator {
         names.iter().map(|name| self.project.principal(name)).collect()
     }
 
-    async fn remember(
+    async fn begin_sign_in(
         &self,
         who: Principal,
         basis: Basis,
@@ -93,7 +95,7 @@ impl Authenticator {
     }
 }
 
-/// When a JWT that has already been checked runs out.
+/// The expiry time of a JWT that has already been verified.
 fn expiry(jwt: &str) -> Option<DateTime<Utc>> {
     let claims: Value =
         serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(jwt.split('.').nth(1)?).ok()?).ok()?;

@@ -10,7 +10,7 @@ use serde::Deserialize;
 #[serde(try_from = "String")]
 pub(super) enum Algorithm {
     Library(jsonwebtoken::Algorithm),
-    /// `jsonwebtoken` lacks this one, though the cryptography beneath it does not.
+    /// `jsonwebtoken` does not support ES512, but the cryptography library under it does.
     Es512,
 }
 
@@ -23,7 +23,7 @@ impl TryFrom<String> for Algorithm {
 }
 
 impl Algorithm {
-    /// The kind of key that it needs.
+    /// The kind of key that the algorithm needs.
     pub(super) fn family(self) -> AlgorithmFamily {
         match self {
             Self::Library(algorithm) => algorithm.family(),

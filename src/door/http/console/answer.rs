@@ -4,39 +4,17 @@ use maud::{Markup, html};
 
 use super::fields::Fields;
 use super::layout::{Tone, notice, two_steps};
-use super::text::{Text, When, brief};
+use super::text::{Text, TimeStyle, brief};
 use super::viewer::has_approved;
-use super::{HOME, Reply, View, editor, request, standing};
+use super::{View, editor, paths, standing};
 use crate::contract::{Identity, Principal, json};
 use crate::door::http::auth::Caller;
-use crate::door::http::problem::Code;
+use crate::door::http::problem::{ApiResult, Code};
 use crate::door::http::routes::approvals::find;
-use crate::door::http::table::ApiResult;
 use crate::gate::{Approving, Gate};
 use crate::ledger::{Approval, ApprovalStatus, Vote};
-use crate::outbox::request_path;
 
-pub(super) async fn submit(view: &View) -> ApiResult<Reply> {
-    // These go through the form, so that a note that was typed is kept.
-    if matches!(view.fields.get("answer"), "edit" | "discard") {
-        return request::page(view, None).await;
-    }
-    let form = view.fields.clone();
-    let record_once = move |gate: &Gate, caller: &Caller, id: &str| {
-        record(gate, caller, id, &form).or_else(|problem| {
-            let approval = find(gate, caller, id)?;
-            if is_recorded(&approval, &caller.principal, &form) { Ok(approval) } else { Err(problem) }
-        })
-    };
-    match view.context.at_gate(record_once).await {
-        Ok(approval) => Ok(Reply::Go(request_path(&approval.id))),
-        Err(problem) if problem.code == Code::Unavailable => Err(problem),
-        // The page comes back with what was typed.
-        Err(problem) => request::page(view, Some(problem)).await,
-    }
-}
-
-fn record(gate: &Gate, caller: &Caller, id: &str, form: &Fields) -> ApiResult<Approval> {
+pub(super) fn record(gate: &Gate, caller: &Caller, id: &str, form: &Fields) -> ApiResult<Approval> {
     let approval = find(gate, caller, id)?;
     let note = form.get("note").trim();
     match form.get("answer") {
@@ -56,12 +34,13 @@ fn record(gate: &Gate, caller: &Caller, id: &str, form: &Fields) -> ApiResult<Ap
     }
 }
 
-/// Whether the request already has this very answer from `person`, as it has after a double tap.
-fn is_recorded(approval: &Approval, person: &Principal, form: &Fields) -> bool {
+/// Whether the request already has this same answer from `person`, as happens after a double click.
+pub(super) fn is_recorded(approval: &Approval, person: &Principal, form: &Fields) -> bool {
     match form.get("answer") {
         "reject" => approval.rejection.as_ref().is_some_and(|vote| vote.by.is(person)),
         "approve" | "standing" => {
-            // Their own edit has changed the digest, but then the form's fields hold today's values.
+            // If they edited the arguments, their first click changed the digest, but the form's fields then
+            // equal the current arguments.
             let has_same_values = (form.sent("edit").is_some() || form.get("seen") == digest(approval))
                 && editor::edited(approval.args_in_force(), form).is_ok_and(|edit| edit.is_none());
             let is_same_vote = |vote: &Vote| {
@@ -74,7 +53,8 @@ fn is_recorded(approval: &Approval, person: &Principal, form: &Fields) -> bool {
     }
 }
 
-/// Ties an approval to the values that its page showed.
+/// A digest of the current arguments. The form sends it back, so that an approval covers only the values that
+/// the page showed.
 pub(super) fn digest(approval: &Approval) -> String {
     blake3::hash(json::canonical(approval.args_in_force()).as_bytes()).to_hex().to_string()
 }
@@ -85,8 +65,8 @@ pub(super) fn panel(view: &View, approval: &Approval, is_editing: bool) -> Marku
             h2 { "Answers" }
             @if approval.votes.is_empty() && approval.rejection.is_none() { p.hint { "Nobody answered it." } }
             (votes(approval))
-            a.button href=(HOME) { "Back to the inbox" }
-            @if view.may_refuse(approval) { (second_thoughts(view, approval)) }
+            a.button href=(paths::HOME) { "Back to the inbox" }
+            @if view.may_refuse(approval) { (reject_control(view, approval)) }
         };
     }
     let obstacle = view.obstacle(approval);
@@ -109,7 +89,7 @@ pub(super) fn panel(view: &View, approval: &Approval, is_editing: bool) -> Marku
             @if is_editing { p.hint { "The rules check your values now, and again before anything runs." } }
             @else if approval.may_give_standing(view.person()) { (standing::offer(view, approval)) }
         } @else if view.may_refuse(approval) {
-            (second_thoughts(view, approval))
+            (reject_control(view, approval))
         }
     }
 }
@@ -122,8 +102,9 @@ fn refusal(view: &View, approval: &Approval) -> &'static str {
     }
 }
 
-/// It takes two steps, because it may appear just where Approve was tapped twice.
-fn second_thoughts(view: &View, approval: &Approval) -> Markup {
+/// The control that rejects or withdraws a request. It takes two clicks, because it may appear exactly where
+/// Approve was just double-clicked.
+fn reject_control(view: &View, approval: &Approval) -> Markup {
     let verb = refusal(view, approval);
     let opener = if has_approved(view.person(), approval) { "Take back your approval" } else { verb };
     two_steps(
@@ -152,7 +133,7 @@ fn votes(approval: &Approval) -> Markup {
     let line = |verb: &str, vote: &Vote| {
         html! {
             li {
-                strong { (brief(&vote.by.id, 80)) } " " (verb) " on " (When::Date.of(vote.at))
+                strong { (brief(&vote.by.id, 80)) } " " (verb) " on " (TimeStyle::Date.of(vote.at))
                 @if vote.by.identity == Identity::Asserted { small { "Identity not verified" } }
                 @if let Some(terms) = &vote.standing { small { (standing::offer_in_words(terms)) } }
                 @if !vote.reason.is_empty() { blockquote { (brief(&vote.reason, 2000)) } }

@@ -6,15 +6,11 @@ use serde_json::Value;
 use super::background;
 use super::editor::Editor;
 use super::text::brief;
-use super::values::{Excerpt, is_long};
+use super::values::{Excerpt, is_long, named};
 use crate::contract::limits::SHOWN_ARGUMENTS;
 use crate::ledger::Approval;
 
 const NAME_CHARS: usize = 200;
-
-pub(super) fn named(args: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    args.as_object().into_iter().flatten().take(SHOWN_ARGUMENTS)
-}
 
 /// Whether the table leaves anything out.
 pub(super) fn is_cut(args: &Value) -> bool {
@@ -23,7 +19,8 @@ pub(super) fn is_cut(args: &Value) -> bool {
         || all.iter().any(|(name, value)| name.chars().count() > NAME_CHARS || is_long(value))
 }
 
-/// With `approval`, each value has its source or says who changed it. With `editor`, it may have a field.
+/// With `approval`, each value also shows its source or who changed it. With `editor`, a value that may be
+/// changed is shown as an input field.
 pub(super) fn table(args: &Value, approval: Option<&Approval>, editor: Option<&Editor<'_>>) -> Markup {
     let more = args.as_object().map_or(0, |all| all.len().saturating_sub(SHOWN_ARGUMENTS));
     html! {
@@ -52,7 +49,8 @@ pub(super) fn table(args: &Value, approval: Option<&Approval>, editor: Option<&E
     }
 }
 
-/// How an argument came to have `value`. Only a rule makes what ran differ from what was approved.
+/// Shows who changed an argument to `value`, or else the value's source. If the value sent differs from the
+/// approved one, a rule must have changed it.
 fn history(approval: &Approval, name: &str, value: &Value) -> Markup {
     let change = |by: &str, old: Option<&Value>| {
         html! {

@@ -5,28 +5,27 @@ use std::sync::Arc;
 use maud::{Markup, html};
 
 use super::layout::{Page, Tone, notice};
-use super::text::{Text, When, grouped, sentence};
-use super::{Reply, View, chart, story};
+use super::text::{Text, TimeStyle, grouped, sentence};
+use super::{Reply, View, chart, paths};
 use crate::auditor::Status;
 use crate::contract::text::counted;
 use crate::door::http::auth::Caller;
 use crate::door::http::lanes::Lane;
-use crate::door::http::problem::Code;
+use crate::door::http::problem::{ApiResult, Code};
 use crate::door::http::routes::VERIFY;
-use crate::door::http::table::ApiResult;
 use crate::gate::Gate;
 use crate::harness::assurance::{self, SavedVerification};
 
-pub(super) const PATH: &str = "/console/audit";
-
 pub(super) async fn show(view: &View) -> ApiResult<Reply> {
-    let (destinations, sees_all) = (view.context.server.harness.destinations(), view.may(VERIFY));
+    let destinations = view.context.server.harness.destinations();
+    let sees_all = view.may(VERIFY);
     let read = move |gate: &Gate, caller: &Caller, _: &str| {
         let chart = chart::verdicts(caller.queries(gate))?;
         Ok((chart, assurance::status(gate, &destinations), assurance::saved_verification(gate)?))
     };
     let (chart, status, verified) = view.context.in_lane(Lane::Searches, read).await?;
-    // The chart was just read, so the store is up, and what fails here is damaged.
+    // The chart was just read, so the store is reachable. A failure here therefore means that its data is
+    // damaged.
     let status = status.map_err(|error| error.to_string());
     let body = html! {
         h1 { "Audit" }
@@ -43,7 +42,7 @@ pub(super) async fn show(view: &View) -> ApiResult<Reply> {
             (notice(Tone::Plain, "To see verification and checkpoints, you need a token for every tenant."))
         }
     };
-    Page::new("Audit", body).within(PATH)
+    Page::new("Audit", body).within(paths::AUDIT)
 }
 
 pub(super) async fn verify(view: &View) -> ApiResult<Reply> {
@@ -56,12 +55,12 @@ pub(super) async fn verify(view: &View) -> ApiResult<Reply> {
         Ok(assurance::verify_and_save(gate, &destinations)?)
     };
     view.context.in_lane(Lane::Searches, verify).await?;
-    Ok(Reply::Go(PATH.into()))
+    Ok(Reply::Redirect(paths::AUDIT.into()))
 }
 
 fn verification(view: &View, records: u64, verified: Option<SavedVerification>, has_problem: bool) -> Markup {
     html! {
-        form.card method="post" action=(PATH) {
+        form.card method="post" action=(paths::AUDIT) {
             (view.csrf_field())
             div.heading {
                 h2 { "Verification" }
@@ -76,11 +75,11 @@ fn verification(view: &View, records: u64, verified: Option<SavedVerification>, 
                 @if let Some(damage) = &verified.damage {
                     (notice(Tone::Bad, html! {
                         (sentence(damage))
-                        @if let Some(seq) = verified.damaged_record { " " a href=(story::record_path(seq)) { "Open record " (seq) } }
+                        @if let Some(seq) = verified.damaged_record { " " a href=(paths::record(seq)) { "Open record " (seq) } }
                     }))
                 }
                 dl {
-                    dt { "Last checked" } dd { (When::Relative.of(verified.at)) }
+                    dt { "Last checked" } dd { (TimeStyle::Relative.of(verified.at)) }
                     dt { "Records that passed" } dd { (grouped(verified.records)) }
                     dt { "Records not checked" } dd {
                         (grouped(records.saturating_sub(verified.records)))
@@ -120,7 +119,7 @@ fn checkpoint(status: &Status) -> Markup {
             dl {
                 dt { "Last published" }
                 dd {
-                    @if let Some(time) = publication.published_at { (When::Relative.of(time)) } @else { "never" }
+                    @if let Some(time) = publication.published_at { (TimeStyle::Relative.of(time)) } @else { "never" }
                 }
                 dt { "Records in the log" } dd { (grouped(status.records)) }
                 dt { "Signed" } dd { (grouped(status.signed)) }

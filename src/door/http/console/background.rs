@@ -7,7 +7,7 @@ use maud::{Markup, html};
 
 use super::layout::{Tone, verdict_label};
 use super::rules::Rules;
-use super::text::{Text, When, brief, log_line};
+use super::text::{Text, TimeStyle, brief, log_line};
 use super::values;
 use crate::auditor::Told;
 use crate::chain::EditLimit;
@@ -22,7 +22,7 @@ const SOURCES_SHOWN: usize = 10;
 pub(super) struct Background {
     pub why: Markup,
     pub before: Markup,
-    /// The last word on the request's run, such as `paused` or `finished`.
+    /// The latest status of the request's run, such as `paused` or `finished`.
     pub run: Option<String>,
     pub agrees_with_log: bool,
 }
@@ -65,7 +65,7 @@ fn terms(approval: &Approval, demand: &Demand) -> Markup {
             @if !demand.exclude.is_empty() { li { "May not answer: " (names(&demand.exclude)) } }
             @if demand.distinct { li { "Whoever approves for this rule counts for no other." } }
             @if let Some((escalation, time)) = demand.escalate.as_ref().zip(demand.escalates(approval.created)) {
-                li { "From " (When::Date.of(time)) ", the role " (one_of(&escalation.roles)) " may answer too." }
+                li { "From " (TimeStyle::Date.of(time)) ", the role " (one_of(&escalation.roles)) " may answer too." }
             }
             @match demand.edits {
                 EditLimit::None => { li { "Its values cannot be edited." } }
@@ -92,7 +92,8 @@ fn before(Briefing { task, steps, .. }: &Briefing) -> Markup {
 
 fn step(told: &Told) -> Markup {
     let tool = html! { span.tool { (brief(told.tool().unwrap_or_default(), 80)) } };
-    let (is_call, verdict) = (told.is_decision_at(Seam::BeforeTool), told.record.entry.verdict);
+    let is_call = told.is_decision_at(Seam::BeforeTool);
+    let verdict = told.record.entry.verdict;
     html! {
         li {
             p {
@@ -112,7 +113,7 @@ fn step(told: &Told) -> Markup {
     }
 }
 
-/// Where the values in one argument came from. Those that call for a second look are first.
+/// Shows where the values in one argument came from, with untrusted sources first.
 pub(super) fn sources(approval: &Approval, argument: &str) -> Markup {
     let all = approval.provenance.iter().flat_map(|provenance| &provenance.values);
     let mut traced: Vec<_> = all.filter(|traced| traced.argument == argument).collect();
@@ -140,12 +141,12 @@ pub(super) fn sources(approval: &Approval, argument: &str) -> Markup {
     }
 }
 
-/// What the agent had read by then.
+/// Says whether the agent had read untrusted or private content before it made the request.
 pub(super) fn exposure(approval: &Approval) -> Markup {
     html! {
         p.hint {
             @if let Some(provenance) = &approval.provenance {
-                // Both are also true where the gate cannot know.
+                // Both flags are also set when the gate cannot know, which is why the text says "may".
                 @if provenance.untrusted_read { "The agent may have read text that an outsider wrote." }
                 @else { "The agent had read nothing that an outsider could have written." }
                 @if provenance.private_read { " It may have read private data." }

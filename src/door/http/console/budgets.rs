@@ -1,18 +1,17 @@
-//! Budgets, as used against limit.
+//! The page that shows how much of each budget has been used.
 
 use maud::{Markup, html};
 
 use super::fields::address;
 use super::layout::{Page, Tone, empty, paged};
 use super::text::{Text, brief, grouped};
-use super::{Reply, View};
+use super::{Reply, View, paths};
 use crate::contract::json;
 use crate::contract::limits::CONSOLE_ROWS;
-use crate::door::http::table::ApiResult;
+use crate::door::http::problem::ApiResult;
 use crate::gate::{BudgetPage, BudgetQuery};
 use crate::ledger::{BudgetScope, BudgetUse};
 
-pub(super) const PATH: &str = "/console/budgets";
 const NEARLY_FULL: f64 = 0.8;
 
 pub(super) async fn list(view: &View) -> ApiResult<Reply> {
@@ -26,16 +25,17 @@ pub(super) async fn list(view: &View) -> ApiResult<Reply> {
             Ok((caller.confine(gate).budget_page(&query)?, has_keys))
         })
         .await?;
-    let next = next.map(|after| address(PATH, [("after", after.as_str()), ("key", view.fields.get("key"))]));
+    let next = next
+        .map(|after| address(paths::BUDGETS, [("after", after.as_str()), ("key", view.fields.get("key"))]));
     uses.sort_by(|one, other| share(other).total_cmp(&share(one)));
-    let (uses, pager) = paged(view, PATH, &uses);
+    let (uses, pager) = paged(view, paths::BUDGETS, &uses);
     let body = html! {
         h1 { "Budgets" }
         p.lead { "A call that would go over a limit is denied." }
         @if has_keys {
-            form.filters.card action=(PATH) role="search" {
+            form.filters.card action=(paths::BUDGETS) role="search" {
                 label { "Key" input name="key" value=(view.fields.get("key")) autocapitalize="none"; }
-                div.buttons { button.primary { "Search" } @if key.is_some() { a href=(PATH) { "Clear" } } }
+                div.buttons { button.primary { "Search" } @if key.is_some() { a href=(paths::BUDGETS) { "Clear" } } }
             }
         }
         div id="budgets" data-live {
@@ -49,10 +49,11 @@ pub(super) async fn list(view: &View) -> ApiResult<Reply> {
         }
         (pager)
     };
-    Page::new("Budgets", body).live().within(PATH)
+    Page::new("Budgets", body).live().within(paths::BUDGETS)
 }
 
-/// Only for the bar and the order. The figures that are shown stay exact.
+/// The fraction of the budget that is used. It is approximate, and only sizes the bar and sorts the cards.
+/// The figures shown are exact.
 fn share(budget: &BudgetUse) -> f64 {
     let [used, limit] = [&budget.used, &budget.limit].map(|number| number.parse().unwrap_or(0.0));
     match limit > 0.0 {
@@ -62,7 +63,8 @@ fn share(budget: &BudgetUse) -> f64 {
 }
 
 fn card(budget: &BudgetUse) -> Markup {
-    let (share, scope) = (share(budget), json::word(&budget.scope));
+    let share = share(budget);
+    let scope = json::word(&budget.scope);
     let (tone, warning) = match share {
         1.0.. => (Tone::Bad, Some("Used up")),
         NEARLY_FULL.. => (Tone::Wait, Some("Nearly used up")),

@@ -4,14 +4,14 @@ use chrono::{DateTime, TimeDelta, Utc};
 use maud::{Markup, html};
 
 use super::layout::{Tone, empty};
-use super::log;
-use super::text::{When, grouped};
+use super::paths;
+use super::text::{TimeStyle, grouped};
 use crate::contract::limits::CHARTED_RECORDS;
 use crate::contract::{Result, Verdict};
 use crate::harness::queries::Queries;
 
 const BARS: usize = 30;
-/// How many minutes a bar may stand for. The first that fits everything is used.
+/// The possible widths of a bar, in minutes. The narrowest width that fits all the verdicts is used.
 const WIDTHS: [(i64, &str); 6] =
     [(1, "minute"), (10, "10 minutes"), (60, "hour"), (360, "6 hours"), (1440, "day"), (10080, "week")];
 const VERDICTS: [Verdict; 3] = [Verdict::Allow, Verdict::Pause, Verdict::Deny];
@@ -24,7 +24,8 @@ struct Bar {
 pub(super) fn verdicts(queries: Queries<'_>) -> Result<Markup> {
     let recent = queries.recent_verdicts(CHARTED_RECORDS)?;
     let (mut bars, width) = bars(&recent.verdicts, recent.now);
-    // An empty bar would say that nothing happened in a time that was not counted.
+    // Drop the bars from before the oldest record that was read, which would wrongly suggest that nothing
+    // happened.
     let uncounted = bars.iter().filter(|bar| recent.is_partial && Some(bar.start) <= recent.since).count();
     bars.drain(..uncounted.saturating_sub(1));
     Ok(html! {
@@ -72,7 +73,7 @@ fn draw(bars: &[Bar], width: &str) -> Markup {
             @for verdict in VERDICTS {
                 @let (tone, word) = Tone::of(verdict);
                 li class=(tone.class()) {
-                    a href={ (log::PATH) "?verdict=" (verdict) } {
+                    a href={ (paths::LOG) "?verdict=" (verdict) } {
                         strong { (grouped(total(verdict))) } " " (word.to_lowercase())
                     }
                 }
@@ -95,7 +96,7 @@ fn draw(bars: &[Bar], width: &str) -> Markup {
                 }
             }
             div.axis aria-hidden="true" {
-                @if let Some(first) = bars.first() { span { (When::Date.of(first.start)) } }
+                @if let Some(first) = bars.first() { span { (TimeStyle::Date.of(first.start)) } }
                 span { "now" }
             }
         }
@@ -107,7 +108,7 @@ fn draw(bars: &[Bar], width: &str) -> Markup {
                 }
                 @for bar in bars.iter().filter(|bar| bar.total() > 0) {
                     tr {
-                        th scope="row" { (When::Date.of(bar.start)) } @for count in bar.counts { td { (grouped(count)) } }
+                        th scope="row" { (TimeStyle::Date.of(bar.start)) } @for count in bar.counts { td { (grouped(count)) } }
                     }
                 }
             }

@@ -4,15 +4,13 @@ use maud::{Markup, html};
 use serde_json::Value;
 
 use super::View;
-use super::arguments::named;
 use super::fields::Fields;
 use super::invisible::{suspects, visible_json};
-use super::values::{is_identifier, is_long, plain};
+use super::values::{is_identifier, is_long, named, plain};
 use crate::chain::EditLimit;
 use crate::contract::json;
 use crate::contract::text::clipped;
-use crate::door::http::problem::Code;
-use crate::door::http::table::ApiResult;
+use crate::door::http::problem::{ApiResult, Code};
 use crate::ledger::Approval;
 
 pub(super) struct Editor<'a> {
@@ -76,9 +74,10 @@ fn has_quantity(name: &str, value: &Value) -> bool {
     }
 }
 
-/// Text that a field shows and gives back faithfully. Anything else is edited as JSON.
+/// The value as plain text, if it survives a round trip through a form field. Any other value is edited as
+/// JSON.
 fn as_text(value: &Value) -> Option<&str> {
-    // A form cannot tell one kind of line break from the other.
+    // A browser normalises line breaks, so a mix of CRLF and LF could not be restored.
     let mixes_breaks = |text: &str| text.contains('\r') && text.replace("\r\n", "").contains('\n');
     value.as_str().filter(|text| suspects(text).next().is_none() && !mixes_breaks(text))
 }
@@ -98,7 +97,7 @@ fn field(index: usize, value: &Value, form: &Fields) -> Markup {
                 @for word in ["true", "false"] { option selected[word == text] { (word) } }
             }
         } @else if text.contains('\n') || text.len() > 60 {
-            // A browser drops the first line break.
+            // A browser drops a line break at the start of a `textarea`, so an extra one is added.
             textarea name=(name) aria-labelledby=(label) dir=(direction) rows="5" spellcheck="false" { "\n" (text) }
         } @else {
             input name=(name) aria-labelledby=(label) dir=(direction) value=(text) autocomplete="off"
@@ -110,7 +109,8 @@ fn field(index: usize, value: &Value, form: &Fields) -> Markup {
     }
 }
 
-/// The arguments as the form has them, if it changes any. A field that was left alone keeps its value.
+/// The arguments with the form's edits applied, or `None` if nothing changed. A field that was not touched
+/// keeps its original value.
 pub(super) fn edited(args: &Value, form: &Fields) -> ApiResult<Option<Value>> {
     let mut changed = args.as_object().cloned().unwrap_or_default();
     for (index, (name, old)) in named(args).enumerate() {

@@ -1,4 +1,4 @@
-//! Queries and forms.
+//! The fields of query strings and forms.
 
 use std::collections::BTreeMap;
 
@@ -7,17 +7,16 @@ use serde_json::Value;
 use url::form_urlencoded;
 
 use crate::contract::text::clipped;
-use crate::door::http::problem::Code;
-use crate::door::http::table::ApiResult;
+use crate::door::http::problem::{ApiResult, Code};
 
-/// No form of ours has nearly so many.
+/// The most fields that are parsed. Our own forms have far fewer.
 const MOST_FIELDS: usize = 1000;
 
 #[derive(Clone)]
 pub(super) struct Fields(BTreeMap<String, String>);
 
 impl Fields {
-    /// Browsers send each line break as CRLF, whatever was typed.
+    /// Parses URL-encoded fields. Browsers send each line break as CRLF, so that is converted to LF.
     pub(super) fn parse(bytes: &[u8]) -> Self {
         let pairs = form_urlencoded::parse(bytes).take(MOST_FIELDS);
         Self(pairs.map(|(name, value)| (name.into(), value.replace("\r\n", "\n"))).collect())
@@ -31,7 +30,7 @@ impl Fields {
         self.sent(name).unwrap_or_default()
     }
 
-    /// `None` if it was left blank.
+    /// The field's trimmed value, or `None` if it is blank or missing.
     pub(super) fn filled(&self, name: &str) -> Option<&str> {
         Some(self.get(name).trim()).filter(|value| !value.is_empty())
     }
@@ -41,7 +40,7 @@ impl Fields {
     }
 }
 
-/// `fields` as the input of one of the API's routes.
+/// Deserialises `fields` as the input of one of the API's routes.
 pub(super) fn input<T: DeserializeOwned>(fields: Value) -> ApiResult<T> {
     serde_json::from_value(fields).map_err(|error| Code::BadRequest.because(clipped(&error.to_string(), 300)))
 }

@@ -7,15 +7,13 @@ use serde_json::json;
 
 use super::fields::input;
 use super::layout::{Page, Tone, notice, two_steps};
-use super::text::{When, brief, sentence};
-use super::{Reply, View};
+use super::text::{TimeStyle, brief, sentence};
+use super::{Reply, View, paths};
 use crate::contract::text::counted;
-use crate::door::http::problem::{Code, Problem};
+use crate::door::http::problem::{ApiResult, Code, Problem};
 use crate::door::http::routes::{HALT, operate};
-use crate::door::http::table::ApiResult;
 use crate::harness::halt_names::{CheckedHalt, checked_halts};
 
-pub(super) const PATH: &str = "/console/halts";
 const SCOPES: [(&str, &str); 4] =
     [("all", "Everything"), ("agent", "One agent"), ("principal", "One person"), ("tool", "One tool")];
 
@@ -29,18 +27,19 @@ pub(super) async fn switch(view: &View) -> ApiResult<Reply> {
         return match lifted.await {
             // A conflict means that it has been lifted already, perhaps by a double click.
             Err(problem) if problem.code != Code::Conflict => Err(problem),
-            _ => Ok(Reply::Go(format!("{PATH}?lifted=1"))),
+            _ => Ok(Reply::Redirect(format!("{}?lifted=1", paths::HALTS))),
         };
     }
     match stop(view).await {
-        Ok(()) => Ok(Reply::Go(PATH.into())),
+        Ok(()) => Ok(Reply::Redirect(paths::HALTS.into())),
         Err(problem) if problem.code == Code::BadRequest => page(view, Some(problem)).await,
         Err(problem) => Err(problem),
     }
 }
 
 async fn stop(View { context, fields, .. }: &View) -> ApiResult<()> {
-    let (scope, name) = (fields.get("scope"), fields.filled("name"));
+    let scope = fields.get("scope");
+    let name = fields.filled("name");
     if (scope == "all") == name.is_some() {
         return Err(Code::BadRequest
             .because("name the agent, person or tool to stop, or choose Everything and no name"));
@@ -64,7 +63,7 @@ async fn page(view: &View, problem: Option<Problem>) -> ApiResult<Reply> {
             @for checked in &halts { (in_force(view, checked, &halts)) }
         }
         @if view.may(HALT) {
-            form.card.stack method="post" action=(PATH) {
+            form.card.stack method="post" action=(paths::HALTS) {
                 (view.csrf_field())
                 h2 id="reach" { "What should stop?" }
                 @if let Some(problem) = &problem { (notice(Tone::Bad, sentence(&problem.message))) }
@@ -90,7 +89,7 @@ async fn page(view: &View, problem: Option<Problem>) -> ApiResult<Reply> {
         }
     };
     let page = Page::new("Kill switch", body).live();
-    problem.into_iter().fold(page, |page, problem| page.status(problem.code.status())).within(PATH)
+    problem.into_iter().fold(page, |page, problem| page.status(problem.code.status())).within(paths::HALTS)
 }
 
 fn in_force(view: &View, CheckedHalt { halt, warning }: &CheckedHalt, all: &[CheckedHalt]) -> Markup {
@@ -104,7 +103,7 @@ fn in_force(view: &View, CheckedHalt { halt, warning }: &CheckedHalt, all: &[Che
                 " " (brief(&halt.target.to_string(), 600))
             }
             p {
-                "By " (brief(&halt.by, 80)) " on " (When::Date.of(halt.at))
+                "By " (brief(&halt.by, 80)) " on " (TimeStyle::Date.of(halt.at))
                 @if !halt.reason.is_empty() { ": " (brief(&halt.reason, 600)) }
             }
             div.while-listed id={ "about-" (halt.id) } data-live {
@@ -112,7 +111,7 @@ fn in_force(view: &View, CheckedHalt { halt, warning }: &CheckedHalt, all: &[Che
                 @if is_shared { p.hint { "Another operator has halted this too. Each halt is lifted on its own." } }
             }
             @if view.may(HALT) {
-                form.while-listed method="post" action=(PATH) {
+                form.while-listed method="post" action=(paths::HALTS) {
                     (view.csrf_field())
                     (two_steps("Lift", html! { button.danger name="lift" value=(halt.id) { "Lift this halt" } }))
                 }

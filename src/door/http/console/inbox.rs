@@ -5,15 +5,15 @@ use maud::{Markup, html};
 use super::fields::address;
 use super::layout::{Page, Tone, empty};
 use super::progress::Progress;
-use super::text::{When, brief};
+use super::text::{TimeStyle, brief};
 use super::viewer::{self, has_approved, in_tenant, is_needed};
-use super::{HOME, Reply, View, standing, values};
+use super::{Reply, View, paths, values};
 use crate::contract::limits::{CONSOLE_ROWS, SEARCHED_REQUESTS};
 use crate::contract::{Result, Seam};
 use crate::door::http::auth::Caller;
 use crate::door::http::lanes::Lane;
+use crate::door::http::problem::ApiResult;
 use crate::door::http::routes::APPROVE;
-use crate::door::http::table::ApiResult;
 use crate::gate::Gate;
 use crate::harness::queries::ApprovalList;
 use crate::ledger::{Approval, ApprovalStatus};
@@ -29,7 +29,7 @@ pub(super) enum Tab {
 impl Tab {
     fn path(self) -> &'static str {
         match self {
-            Self::Waiting => HOME,
+            Self::Waiting => paths::HOME,
             Self::NeedsYou => "/console/mine",
             Self::Answered => "/console/answered",
         }
@@ -98,8 +98,8 @@ pub(super) async fn list(view: &View, tab: Tab) -> ApiResult<Reply> {
         p.pager id="more" data-live { @if next.is_some() { a href=(link(next)) { "Next page" } } }
     };
     match tab {
-        Tab::Answered => Page::new("Answered requests", body).within(HOME),
-        _ => Page::new("Inbox", body).live().within(HOME),
+        Tab::Answered => Page::new("Answered requests", body).within(paths::HOME),
+        _ => Page::new("Inbox", body).live().within(paths::HOME),
     }
 }
 
@@ -109,7 +109,7 @@ pub(super) fn heading(view: &View, current: &str) -> Markup {
         (Tab::Waiting.path(), "Waiting"),
         (Tab::NeedsYou.path(), "Needs you"),
         (Tab::Answered.path(), "Answered"),
-        (standing::PATH, "Standing"),
+        (paths::STANDING, "Standing"),
     ];
     html! {
         h1 { "Inbox" }
@@ -122,7 +122,7 @@ pub(super) fn heading(view: &View, current: &str) -> Markup {
     }
 }
 
-/// How many requests need the viewer, up to `most`.
+/// Counts the requests that need the viewer's approval, up to `most`.
 pub(super) fn count_needing(gate: &Gate, caller: &Caller, most: usize) -> Result<usize> {
     let mut count = 0;
     if viewer::may_answer(gate, caller) {
@@ -139,7 +139,8 @@ pub(super) fn count_needing(gate: &Gate, caller: &Caller, most: usize) -> Result
     Ok(count)
 }
 
-/// Visits up to `most` of the wanted requests. Returns the place to go on from, unless the list has ended.
+/// Visits up to `most` requests that `is_wanted` accepts. Returns the cursor to continue from, or `None` at
+/// the end of the list.
 fn scan(
     gate: &Gate,
     caller: &Caller,
@@ -172,7 +173,7 @@ fn scan(
     Ok(from)
 }
 
-/// `words` are in lower case.
+/// Whether the request contains each of `words`, which must be in lower case.
 fn mentions(approval: &Approval, words: &[String]) -> bool {
     if words.is_empty() {
         return true;
@@ -182,13 +183,13 @@ fn mentions(approval: &Approval, words: &[String]) -> bool {
     let reasons = approval.demands.iter().map(|demand| &demand.reason);
     let texts: Vec<_> =
         names.into_iter().chain(&approval.tool).chain(reasons).map(|text| text.to_lowercase()).collect();
-    // An amount may be typed as the page shows it.
+    // An amount may be typed as the page shows it, with commas between thousands.
     words
         .iter()
         .all(|word| texts.iter().any(|text| text.contains(word) || text.contains(&word.replace(',', ""))))
 }
 
-/// Every row has the same height, whatever becomes of it, so that none moves another.
+/// Every row keeps the same height in every state, so that a live update never moves other rows.
 fn row(gate: &Gate, caller: &Caller, approval: &Approval, tab: Tab) -> Result<Markup> {
     let reasons: Vec<_> = approval.demands.iter().map(|demand| demand.reason.as_str()).collect();
     let progress = Progress::of(gate, approval)?;
@@ -215,8 +216,8 @@ fn row(gate: &Gate, caller: &Caller, approval: &Approval, tab: Tab) -> Result<Ma
                 }
                 small {
                     @match answered.filter(|_| tab == Tab::Answered) {
-                        Some(at) => { "answered " (When::Relative.of(at)) }
-                        None => { "asked " (When::Relative.of(approval.created)) }
+                        Some(at) => { "answered " (TimeStyle::Relative.of(at)) }
+                        None => { "asked " (TimeStyle::Relative.of(approval.created)) }
                     }
                 }
             }

@@ -1,4 +1,4 @@
-//! Characters that do not show, and which of them could deceive a reader.
+//! Invisible characters, and which of them could deceive a reader.
 
 use serde_json::Value;
 
@@ -8,7 +8,8 @@ const TEXT_STYLE: char = '\u{fe0e}';
 const EMOJI_STYLE: char = '\u{fe0f}';
 const KEYCAP: char = '\u{20e3}';
 
-/// Controls, separators, and Unicode's default-ignorable characters, which include those of direction.
+/// Control characters, separators, and Unicode's default-ignorable characters, which include the
+/// bidirectional controls.
 fn is_invisible(character: char) -> bool {
     (character.is_control() && !matches!(character, '\n' | '\t'))
         || matches!(u32::from(character),
@@ -29,8 +30,8 @@ fn is_pictograph(character: char) -> bool {
         | 0x1F000..=0x1FAFF)
 }
 
-/// Whether an invisible character has its usual job between these neighbours. A run of them never has,
-/// except inside an emoji, so none can carry a hidden message.
+/// Whether an invisible character has a legitimate use between these neighbours. Consecutive invisible
+/// characters are legitimate only inside an emoji, so they cannot carry a hidden message.
 fn is_ordinary(before: char, character: char, after: char) -> bool {
     match character {
         '\r' => after == '\n',
@@ -42,7 +43,7 @@ fn is_ordinary(before: char, character: char, after: char) -> bool {
     }
 }
 
-/// Each character of `text` that a reader must be told of, with its byte offset.
+/// The invisible characters in `text` that must be shown to the reader, with their byte offsets.
 pub(super) fn suspects(text: &str) -> impl Iterator<Item = (usize, char)> {
     text.char_indices().filter(|&(at, character)| {
         let before = || text[..at].chars().next_back().unwrap_or(' ');
@@ -51,7 +52,7 @@ pub(super) fn suspects(text: &str) -> impl Iterator<Item = (usize, char)> {
     })
 }
 
-/// JSON that means the same, with each suspect character as an escape.
+/// Formats `value` as JSON, with each suspect character written as a `\u` escape.
 pub(super) fn visible_json(value: &Value) -> String {
     let json = format!("{value:#}");
     let mut shown = String::new();

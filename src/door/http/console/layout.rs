@@ -1,28 +1,26 @@
-//! What pages share: the frame around them, notices, labels, and empty and error states.
+//! The parts that pages share: the document itself, notices, labels, and empty and error states.
 
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, Render, html};
 
 use super::text::{Text, roles, sentence};
-use super::{HOME, Reply, View, assurance, budgets, halts, inbox, log, outcomes};
+use super::{Reply, View, paths};
 use crate::contract::limits::CONSOLE_ROWS;
 use crate::contract::{Identity, Verdict};
 use crate::door::http::Server;
-use crate::door::http::auth::{Caller, Permission};
-use crate::door::http::problem::{Code, Problem};
+use crate::door::http::auth::Permission;
+use crate::door::http::problem::{ApiResult, Code, Problem};
 use crate::door::http::routes::{SEE_APPROVALS, SEE_HALTS, SEE_LEDGER, SEE_LOG};
-use crate::door::http::table::ApiResult;
-use crate::gate::Gate;
 
-const MOST_COUNTED: usize = 99;
+pub(super) const MOST_COUNTED: usize = 99;
 const SECTIONS: [(&str, &str, Permission); 6] = [
-    (HOME, "Inbox", SEE_APPROVALS),
-    (outcomes::PATH, "Unknown outcomes", SEE_LEDGER),
-    (budgets::PATH, "Budgets", SEE_LEDGER),
-    (halts::PATH, "Kill switch", SEE_HALTS),
-    (log::PATH, "Log", SEE_LOG),
-    (assurance::PATH, "Audit", SEE_LOG),
+    (paths::HOME, "Inbox", SEE_APPROVALS),
+    (paths::OUTCOMES, "Unknown outcomes", SEE_LEDGER),
+    (paths::BUDGETS, "Budgets", SEE_LEDGER),
+    (paths::HALTS, "Kill switch", SEE_HALTS),
+    (paths::LOG, "Log", SEE_LOG),
+    (paths::AUDIT, "Audit", SEE_LOG),
 ];
 
 pub(super) struct Page {
@@ -33,13 +31,13 @@ pub(super) struct Page {
     body: Markup,
 }
 
-/// What surrounds a page for someone who is signed in.
+/// The navigation and account details around a page, for someone who is signed in.
 pub(super) struct Frame<'a> {
-    view: &'a View,
-    log_size: u64,
+    pub view: &'a View,
+    pub log_size: u64,
     /// How many requests need this person.
-    waiting: usize,
-    halted: bool,
+    pub waiting: usize,
+    pub halted: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -99,16 +97,7 @@ impl Page {
     }
 }
 
-impl<'a> Frame<'a> {
-    pub(super) async fn of(view: &'a View, log_size: u64) -> ApiResult<Self> {
-        let look = |gate: &Gate, caller: &Caller, _: &str| {
-            let waiting = inbox::count_needing(gate, caller, MOST_COUNTED + 1)?;
-            Ok((waiting, caller.require(SEE_HALTS).is_ok() && !gate.halts()?.is_empty()))
-        };
-        let (waiting, halted) = view.context.at_gate(look).await?;
-        Ok(Self { view, log_size, waiting, halted })
-    }
-
+impl Frame<'_> {
     fn count(&self) -> String {
         if self.waiting > MOST_COUNTED { format!("{MOST_COUNTED}+") } else { self.waiting.to_string() }
     }
@@ -122,9 +111,9 @@ impl<'a> Frame<'a> {
                     @for (path, name, _) in SECTIONS.iter().filter(|(_, _, needed)| self.view.may(*needed)) {
                         a href=(path) aria-current=[(*path == section).then_some("page")] {
                             (name)
-                            @if *path == HOME {
+                            @if *path == paths::HOME {
                                 span.badge id="waiting" title="Requests that need you" data-live { @if self.waiting > 0 { (self.count()) } }
-                            } @else if *path == halts::PATH {
+                            } @else if *path == paths::HALTS {
                                 span.badge.bad id="halted" data-live { @if self.halted { "On" } }
                             }
                         }
@@ -148,7 +137,7 @@ impl<'a> Frame<'a> {
 
 fn brand() -> Markup {
     html! {
-        a.brand href=(HOME) { img src="/console/assets/icon.svg" alt="" width="24" height="24"; "Seamgate" }
+        a.brand href=(paths::HOME) { img src="/console/assets/icon.svg" alt="" width="24" height="24"; "Seamgate" }
     }
 }
 
@@ -185,8 +174,8 @@ pub(super) fn notice(tone: Tone, content: impl Render) -> Markup {
     html! { div class={ "notice " (tone.class()) } role=[role] { (content) } }
 }
 
-/// A control that opens first, and acts second. A page is redrawn after each action, so with one step the
-/// second half of a double click could press whatever had moved under the pointer.
+/// A control that must be opened before its button can be pressed. A page is redrawn after each action, so
+/// with a plain button the second half of a double click could press whatever had moved under the pointer.
 pub(super) fn two_steps(opener: &str, content: Markup) -> Markup {
     html! { details.two-steps { summary { (opener) "…" } div.stack { (content) } } }
 }
@@ -195,7 +184,7 @@ pub(super) fn empty(heading: &str, detail: &str) -> Markup {
     html! { div.empty { h2 { (heading) } p { (detail) } } }
 }
 
-/// The page for a problem. Its detail is for the operator alone.
+/// The error page for a problem. The problem's detail is only logged, for the operator.
 pub(super) fn failure(server: &Server, problem: Problem) -> Page {
     problem.detail.iter().for_each(|detail| server.warn(format!("console: {detail}")));
     let title = match problem.code {
@@ -218,7 +207,7 @@ pub(super) fn failure(server: &Server, problem: Problem) -> Page {
                 a.button href="" { "Try again" }
             } @else {
                 p { (sentence(&problem.message)) }
-                a.button href=(HOME) { "Back to the start" }
+                a.button href=(paths::HOME) { "Back to the start" }
             }
         }
     };

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::{MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::{Console, browser, sign_in};
+use super::{Console, browser, paths};
 use crate::contract::{Principal, Result};
 use crate::door::http::Server;
 
@@ -17,16 +17,16 @@ pub(super) struct Link {
 }
 
 pub(super) enum Redeemed {
-    /// The link is spent.
+    /// The link has now been used, to sign in as this principal.
     As(String),
-    /// It still works, once its holder has picked one of these.
+    /// The link is still valid, and its holder must choose one of these principals.
     Choose(Vec<Principal>),
     Refused,
 }
 
 impl Server {
-    /// Tells the console its address. Gives a link if no person could sign in otherwise, and only
-    /// this machine can reach it. The link signs in as `name`, if there is one.
+    /// Tells the console its address. Returns a one-time link if the server listens only on loopback and
+    /// nobody has another way to sign in. The link signs in as `name`, if that is given.
     pub(crate) fn open_console(&self, address: SocketAddr, name: Option<&str>) -> Result<Option<String>> {
         if !address.ip().is_unspecified() {
             self.harness.link_to_console(format!("http://{address}"));
@@ -36,8 +36,9 @@ impl Server {
         }
         let secret = browser::new_secret()?;
         // A fragment is never sent in a request, so it reaches no access log and no `Referer`.
-        let url = format!("http://{address}{}#{secret}", sign_in::PATH);
-        let (until, candidates) = (Instant::now() + LIFE, self.auth.candidates(name));
+        let url = format!("http://{address}{}#{secret}", paths::SIGN_IN);
+        let until = Instant::now() + LIFE;
+        let candidates = self.auth.candidates(name);
         *self.console.link() = Some(Link { secret, until, candidates });
         Ok(Some(url))
     }
@@ -45,14 +46,14 @@ impl Server {
 
 impl Console {
     pub(super) fn redeem(&self, secret: &str, name: &str, now: Instant) -> Redeemed {
-        let mut held = self.link();
+        let mut current = self.link();
         let works = |link: &&Link| now < link.until && browser::is_same_secret(secret, &link.secret);
-        let Some(Link { candidates, .. }) = held.as_ref().filter(works) else { return Redeemed::Refused };
+        let Some(Link { candidates, .. }) = current.as_ref().filter(works) else { return Redeemed::Refused };
         let chosen = candidates.iter().find(|person| candidates.len() == 1 || person.id == name);
         let Some(name) = chosen.map(|person| person.id.clone()) else {
             return Redeemed::Choose(candidates.clone());
         };
-        *held = None;
+        *current = None;
         Redeemed::As(name)
     }
 
@@ -67,7 +68,8 @@ mod tests {
 
     #[test]
     fn a_link_runs_out() {
-        let (console, now) = (Console::default(), Instant::now());
+        let console = Console::default();
+        let now = Instant::now();
         let candidates = vec![Principal::new("maria")];
         *console.link() = Some(Link { secret: "right".into(), until: now + LIFE, candidates });
         assert!(matches!(console.redeem("right", "", now + LIFE), Redeemed::Refused));

@@ -4,18 +4,14 @@ use maud::{Markup, html};
 use serde_json::Value;
 
 use super::fields::{address, input};
-use super::layout::{Page, Tone, empty, notice, verdict_label};
-use super::text::{brief, log_line, seam_name, sentence};
-use super::{Reply, View, story, timeline};
-use crate::audit::Kind;
+use super::layout::{Page, Tone, empty, notice};
+use super::text::{brief, log_line, sentence};
+use super::{Reply, View, paths, record_parts};
 use crate::auditor::{self, Take, Told};
-use crate::contract::Seam;
 use crate::contract::limits::CONSOLE_ROWS;
-use crate::door::http::problem::Code;
+use crate::door::http::problem::{ApiResult, Code};
 use crate::door::http::routes::audit::{SearchQuery, find};
-use crate::door::http::table::ApiResult;
 
-pub(super) const PATH: &str = "/console/log";
 const FILTERS: [&str; 12] = [
     "value",
     "where",
@@ -30,7 +26,7 @@ const FILTERS: [&str; 12] = [
     "agent",
     "tenant",
 ];
-/// Those that are folded away until they are used.
+/// The filters that are collapsed unless one of them is in use.
 const FURTHER_FILTERS: [&str; 5] = ["find", "run", "session", "agent", "tenant"];
 const VERDICTS: [(&str, &str); 4] =
     [("", "Any"), ("allow", "Allowed"), ("pause", "Paused"), ("deny", "Denied")];
@@ -38,7 +34,7 @@ const VERDICTS: [(&str, &str); 4] =
 pub(super) async fn search(view: &View) -> ApiResult<Reply> {
     if let Some(seq) = view.fields.filled("record").and_then(|text| text.trim_start_matches('#').parse().ok())
     {
-        return Ok(Reply::Go(story::record_path(seq)));
+        return Ok(Reply::Redirect(paths::record(seq)));
     }
     let asked: Vec<_> =
         FILTERS.into_iter().filter_map(|name| Some((name, view.fields.filled(name)?))).collect();
@@ -60,9 +56,9 @@ pub(super) async fn search(view: &View) -> ApiResult<Reply> {
                     (empty("No record matches", "Names and values must match exactly. Try fewer filters, or look for part of a text."))
                 }
                 p.pager {
-                    @if page.before.is_some() { a href=(address(PATH, asked.iter().copied())) { "Latest" } }
+                    @if page.before.is_some() { a href=(address(paths::LOG, asked.iter().copied())) { "Latest" } }
                     @if let Some(seq) = &older {
-                        a href=(address(PATH, asked.iter().copied().chain([("before", seq.as_str())]))) {
+                        a href=(address(paths::LOG, asked.iter().copied().chain([("before", seq.as_str())]))) {
                             "Older"
                         }
                     }
@@ -80,7 +76,7 @@ pub(super) async fn search(view: &View) -> ApiResult<Reply> {
         (filters(view, !asked.is_empty()))
         (results)
     };
-    Page::new("Log", body).within(PATH)
+    Page::new("Log", body).within(paths::LOG)
 }
 
 fn filters(view: &View, is_filtered: bool) -> Markup {
@@ -90,7 +86,7 @@ fn filters(view: &View, is_filtered: bool) -> Markup {
         }
     };
     html! {
-        form.filters.card action=(PATH) role="search" {
+        form.filters.card action=(paths::LOG) role="search" {
             (field("Value or id", "value", "text"))
             label { "Condition" input name="where" value=(view.fields.get("where")) placeholder="args.amount>500" autocapitalize="none"; }
             (field("Person", "principal", "text"))
@@ -116,20 +112,21 @@ fn filters(view: &View, is_filtered: bool) -> Markup {
                     @if view.context.caller.tenant().is_none() { (field("Tenant", "tenant", "text")) }
                 }
             }
-            div.buttons { button.primary { "Search" } @if is_filtered { a href=(PATH) { "Clear" } } }
+            div.buttons { button.primary { "Search" } @if is_filtered { a href=(paths::LOG) { "Clear" } } }
         }
     }
 }
 
 fn row(told: &Told) -> Markup {
-    let (record, entry) = (&told.record, &told.record.entry);
+    let record = &told.record;
+    let entry = &told.record.entry;
     html! {
         li {
-            // Not in the reader's zone, since the filters are in UTC.
+            // The time is shown in UTC and not in the reader's zone, because the filters use UTC.
             small { (record.time.get(..16).unwrap_or_default().replace('T', " ")) }
-            span { (state(told)) }
+            span { (record_parts::status_label(told)) }
             div {
-                strong { (place(told)) }
+                strong { (record_parts::heading(told)) }
                 @if let Some(actor) = told.actor() { small { " · " (brief(actor, 80)) } }
                 p { (log_line(&told.sentence(), 240)) }
                 @if !told.reasons().is_empty() && told.sentence().chars().count() > 240 {
@@ -138,49 +135,14 @@ fn row(told: &Told) -> Markup {
             }
             small {
                 @if let Some(run) = &entry.run {
-                    a href={ (timeline::path(run)) "?at=" (record.seq) "#record-" (record.seq) } {
+                    a href={ (paths::run(run)) "?at=" (record.seq) "#record-" (record.seq) } {
                         "Open run"
                     }
                 } @else if let Some(id) = entry.call.as_ref().or(entry.approval.as_ref()) {
-                    a href=(story::call_path(id)) { "Open call" }
+                    a href=(paths::call(id)) { "Open call" }
                 }
-                a href=(story::record_path(record.seq)) { "#" (record.seq) }
+                a href=(paths::record(record.seq)) { "#" (record.seq) }
             }
         }
-    }
-}
-
-/// Where a record was made: at a seam, or of what.
-pub(super) fn place(told: &Told) -> &'static str {
-    match (told.record.entry.kind, told.record.entry.seam) {
-        (Kind::Decision, Some(seam)) => seam_name(seam),
-        (Kind::Alert | Kind::Event, _) => seam_name(Seam::OnEvent),
-        (Kind::Run, _) => "Run",
-        (Kind::Outcome, _) => "Tool call",
-        (Kind::Approval, _) => "Approval",
-        (Kind::Halt, _) => "Kill switch",
-        (Kind::Session, _) => "Session",
-        (Kind::Erasure, _) => "Erasure",
-        (Kind::Key, _) => "Signing key",
-        (Kind::Token, _) => "Access token",
-        (Kind::Pin, _) => "Tool definition",
-        (Kind::Evidence, _) => "Evidence",
-        (Kind::Hold, _) => "Legal hold",
-        (Kind::State, _) => "State cleared",
-        (Kind::Policy, _) => "Policies published",
-        (Kind::Decision | Kind::Other, _) => "Record",
-    }
-}
-
-pub(super) fn state(told: &Told) -> Markup {
-    let entry = &told.record.entry;
-    match (entry.verdict, entry.status.as_deref()) {
-        _ if told.damage.is_some() => Tone::Bad.label("Damaged"),
-        (Some(verdict), _) => verdict_label(verdict),
-        _ if entry.kind == Kind::Alert => Tone::Bad.label("Alert"),
-        (None, Some("unknown")) => Tone::Wait.label("Unknown"),
-        (None, Some("did_not_happen")) => Tone::Plain.label("No effect"),
-        (None, Some(status)) => Tone::Plain.label(html! { span.word { (brief(status, 40)) } }),
-        (None, None) => html! {},
     }
 }

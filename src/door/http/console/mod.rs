@@ -1,5 +1,5 @@
-//! The web console: HTML made on the server, over the logic of the API's routes. `docs/console.md`
-//! describes it. Only its front page and the address of a request are public.
+//! The web console: server-rendered HTML that reuses the logic of the API's routes. `docs/console.md`
+//! describes it. Only the URLs of the front page and of a request are a stable interface.
 
 mod answer;
 mod arguments;
@@ -10,6 +10,7 @@ mod budgets;
 mod chart;
 mod editor;
 mod fields;
+mod full_view;
 mod halts;
 mod inbox;
 mod invisible;
@@ -17,7 +18,9 @@ mod layout;
 mod link;
 mod log;
 mod outcomes;
+mod paths;
 mod progress;
+mod record_parts;
 mod request;
 mod rules;
 mod sign_in;
@@ -28,10 +31,10 @@ mod text;
 mod timeline;
 mod values;
 mod viewer;
-mod whole;
 
 use std::sync::{Arc, Mutex};
 
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, StatusCode, header};
@@ -47,13 +50,14 @@ use super::Server;
 use super::auth::{Caller, Permission};
 use super::lanes::Lane;
 use super::memory::Reservation;
-use super::problem::Code;
+use super::problem::{ApiResult, Code};
 use super::rate::Peer;
 use super::routes::{APPROVE, HALT, RESOLVE, SEE_APPROVALS, SEE_HALTS, SEE_LEDGER, SEE_LOG, VERIFY};
-use super::table::{ApiResult, RequestContext};
+use super::table::RequestContext;
+use crate::gate::Gate;
 
-const HOME: &str = "/console";
-/// Sent by a page that asks whether it is out of date, with the size of the log that it last saw.
+/// The header with which a live page polls for changes. Its value is the size of the log when the page was
+/// rendered.
 const SEEN: &str = "x-console-seen";
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
@@ -85,20 +89,20 @@ struct View {
 
 enum Reply {
     Page(Page),
-    Go(String),
+    Redirect(String),
 }
 
 pub(super) fn router(server: &Arc<Server>) -> Router {
     let assets = ASSETS.into_iter().fold(Router::new(), |router, (name, kind, text)| {
         let asset = move || std::future::ready(([(header::CONTENT_TYPE, kind)], text));
-        router.route(&format!("{HOME}/assets/{name}"), get(asset))
+        router.route(&format!("{}/assets/{name}", paths::HOME), get(asset))
     });
     assets
-        .route("/", get(async || Redirect::to(HOME)))
+        .route("/", get(async || Redirect::to(paths::HOME)))
         .route("/console", any(handle))
         .route("/console/", any(handle))
         .route("/console/{*page}", any(handle))
-        .layer(axum::middleware::map_response(browser::confine))
+        .layer(axum::middleware::map_response(browser::add_security_headers))
         .with_state(Arc::clone(server))
 }
 
@@ -121,16 +125,17 @@ async fn respond(server: &Arc<Server>, peer: Peer, request: Request) -> ApiResul
         _ => return Err(Code::MethodNotAllowed.because("the console takes only GET and POST")),
     };
     let query = || head.uri.query().unwrap_or_default().as_bytes();
-    if sign_in::serves(head.uri.path()) {
-        return sign_in::respond(server, peer, &head, content).await;
+    if is_sign_in_path(head.uri.path()) {
+        return route_sign_in(server, peer, &head, content).await;
     }
     let Some(secret) = browser::cookie(server, &head.headers).filter(|secret| !secret.is_empty()) else {
         return Ok(signed_out(&head));
     };
     let Some(caller) = signed_in(server, peer, &secret).await? else { return Ok(signed_out(&head)) };
-    // The kill switch's page is in the same lane as its form, so that it always opens.
-    let lane = if posts || head.uri.path() == halts::PATH { Lane::Control } else { Lane::Reads };
-    server.rates.count(&caller, lane)?;
+    // The kill switch's page uses the control lane, as its form does, so that it opens even when the lane for
+    // reads is full.
+    let lane = if posts || head.uri.path() == paths::HALTS { Lane::Control } else { Lane::Reads };
+    server.rate_limits.count(&caller, lane)?;
     let (form, memory) = match posts {
         true => server.body_reader.read(&caller, lane, content).await?,
         false => (query().to_vec(), Reservation::default()),
@@ -146,6 +151,25 @@ async fn respond(server: &Arc<Server>, peer: Peer, request: Request) -> ApiResul
         last_event_id: None,
     };
     memory.run(&server.tasks, respond_signed_in(context, head, form, secret).boxed()).await
+}
+
+/// Whether `path` is one of the addresses that need no sign-in.
+fn is_sign_in_path(path: &str) -> bool {
+    [paths::SIGN_IN, paths::SSO_START, paths::SSO_CALLBACK].contains(&path)
+}
+
+async fn route_sign_in(server: &Server, peer: Peer, head: &Parts, body: Body) -> ApiResult<Response> {
+    let query = Fields::parse(head.uri.query().unwrap_or_default().as_bytes());
+    match (&head.method, head.uri.path()) {
+        (&Method::POST, paths::SIGN_IN) => {
+            sign_in::submit(server, peer, head, &Fields::parse(&server.body_reader.read_sign_in(body).await?))
+                .await
+        }
+        (_, paths::SIGN_IN) => Ok(sign_in::show(server, &query)),
+        (&Method::GET, paths::SSO_START) => Ok(single_sign_on::start(server, &head.headers, &query).await),
+        (&Method::GET, _) => Ok(single_sign_on::finish(server, peer, &head.headers, &query).await),
+        _ => Err(Code::MethodNotAllowed.because("single sign-on takes only GET")),
+    }
 }
 
 async fn respond_signed_in(
@@ -167,48 +191,58 @@ async fn respond_signed_in(
     serve(&view, &head).await
 }
 
-/// Whose cookie has this secret. An unknown one counts against its address, but is never an error:
-/// others' failures must not keep anyone from the sign-in form.
+/// The caller whose cookie has this secret. An unknown secret counts as a failure for the address, but
+/// returns `None` and never a rate-limit error, so that other people's failures cannot block the sign-in
+/// form.
 async fn signed_in(server: &Server, peer: Peer, secret: &str) -> ApiResult<Option<Caller>> {
     let check = async {
         let found = server.auth.signed_in(secret).await.transpose();
         found.ok_or_else(|| Code::Unauthenticated.because("sign in again"))
     };
-    server.rates.authenticate(peer, check).await.ok().transpose()
+    server.rate_limits.authenticate(peer, check).await.ok().transpose()
 }
 
 async fn serve(view: &View, head: &Parts) -> ApiResult<Response> {
-    // Read first, so that whatever happens while the page is made shows at the next look.
+    // The log's size is read first, so that any change made during rendering is noticed by the next poll.
     let size = view.context.at_gate(|gate, caller, _| Ok(caller.queries(gate).log_size()?)).await?;
     if head.headers.get(SEEN) == Some(&HeaderValue::from(size)) {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
     let page = match route(view, head.method == Method::POST, head.uri.path()).await {
-        Ok(Reply::Go(path)) => return Ok(Redirect::to(&path).into_response()),
+        Ok(Reply::Redirect(path)) => return Ok(Redirect::to(&path).into_response()),
         Ok(Reply::Page(page)) => page,
         Err(problem) if problem.code == Code::Unavailable => return Err(problem),
         Err(problem) => layout::failure(&view.context.server, problem),
     };
-    Ok(page.render(Some(Frame::of(view, size).await?)))
+    Ok(page.render(Some(frame(view, size).await?)))
 }
 
-/// Every page and form, with what it asks of the viewer.
+async fn frame(view: &View, log_size: u64) -> ApiResult<Frame<'_>> {
+    let read = |gate: &Gate, caller: &Caller, _: &str| {
+        let waiting = inbox::count_needing(gate, caller, layout::MOST_COUNTED + 1)?;
+        Ok((waiting, caller.require(SEE_HALTS).is_ok() && !gate.halts()?.is_empty()))
+    };
+    let (waiting, halted) = view.context.at_gate(read).await?;
+    Ok(Frame { view, log_size, waiting, halted })
+}
+
+/// Routes every page and form, and checks the permission that each requires.
 async fn route(view: &View, posts: bool, path: &str) -> ApiResult<Reply> {
     let parts: Vec<_> = path.trim_end_matches('/').split('/').skip(2).collect();
     let with = |permission| view.context.caller.require(permission).map(|()| view);
     match (posts, parts.as_slice()) {
-        (false, []) if !view.may(SEE_APPROVALS) => Ok(Reply::Go(outcomes::PATH.into())),
+        (false, []) if !view.may(SEE_APPROVALS) => Ok(Reply::Redirect(paths::OUTCOMES.into())),
         (false, []) => inbox::list(with(SEE_APPROVALS)?, Tab::Waiting).await,
         (false, ["mine"]) => inbox::list(with(SEE_APPROVALS)?, Tab::NeedsYou).await,
         (false, ["answered"]) => inbox::list(with(SEE_APPROVALS)?, Tab::Answered).await,
         (false, ["requests", _]) => request::page(with(SEE_APPROVALS)?, None).await,
-        (false, ["requests", _, "whole"]) => whole::of_request(with(SEE_APPROVALS)?).await,
-        (true, ["requests", _]) => answer::submit(with(APPROVE)?).await,
+        (false, ["requests", _, "whole"]) => full_view::of_request(with(SEE_APPROVALS)?).await,
+        (true, ["requests", _]) => request::submit(with(APPROVE)?).await,
         (false, ["standing"] | ["standing", _]) => standing::list(with(SEE_APPROVALS)?).await,
         (true, ["standing", _]) => standing::revoke(with(APPROVE)?).await,
-        // A refused answer leaves the browser at its form's address.
+        // After a refused answer the browser stays at the form's URL, so that URL also shows the list.
         (false, ["outcomes"] | ["outcomes", _]) => outcomes::list(with(SEE_LEDGER)?, None).await,
-        (false, ["outcomes", _, "whole"]) => whole::of_unknown_call(with(SEE_LEDGER)?).await,
+        (false, ["outcomes", _, "whole"]) => full_view::of_unknown_call(with(SEE_LEDGER)?).await,
         (true, ["outcomes", _]) => outcomes::resolve(with(RESOLVE)?).await,
         (false, ["budgets"]) => budgets::list(with(SEE_LEDGER)?).await,
         (false, ["halts"]) => halts::list(with(SEE_HALTS)?).await,
@@ -236,7 +270,7 @@ impl View {
         self.context.caller.require(permission).is_ok()
     }
 
-    /// What every form must hold.
+    /// The hidden CSRF field that every form must contain.
     fn csrf_field(&self) -> maud::Markup {
         maud::html! { input type="hidden" name="csrf" value=(self.csrf); }
     }

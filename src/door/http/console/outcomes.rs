@@ -1,27 +1,24 @@
-//! Calls that may or may not have taken effect, and a person's word on them.
+//! The page that lists calls with an unknown outcome, and lets a person resolve them.
 
 use maud::{Markup, html};
 use serde_json::json;
 
 use super::fields::input;
 use super::layout::{Page, Tone, empty, notice, paged};
-use super::text::{Text, When, brief, sentence};
+use super::text::{Text, TimeStyle, brief, sentence};
 use super::viewer::{NOT_VERIFIED, in_tenant};
-use super::{Reply, View, arguments, timeline, whole};
+use super::{Reply, View, arguments, full_view, paths};
 use crate::contract::text::counted;
 use crate::door::http::auth::Caller;
-use crate::door::http::problem::{Code, Problem};
+use crate::door::http::problem::{ApiResult, Code, Problem};
 use crate::door::http::routes::{RESOLVE, SEE_LOG, operate};
-use crate::door::http::table::ApiResult;
 use crate::gate::{Gate, UnknownEffect};
 use crate::ledger::CallState;
-
-pub(super) const PATH: &str = "/console/outcomes";
 
 /// `problem` is why the viewer's answer was refused.
 pub(super) async fn list(view: &View, problem: Option<Problem>) -> ApiResult<Reply> {
     let calls = view.context.at_gate(|gate, caller, _| Ok(caller.confine(gate).open_calls()?)).await?;
-    let (effects, pager) = paged(view, PATH, &calls.unknown);
+    let (effects, pager) = paged(view, paths::OUTCOMES, &calls.unknown);
     let body = html! {
         h1 { "Unknown outcomes" }
         p.lead {
@@ -47,12 +44,14 @@ pub(super) async fn list(view: &View, problem: Option<Problem>) -> ApiResult<Rep
         (pager)
     };
     let page = Page::new("Unknown outcomes", body).live();
-    problem.into_iter().fold(page, |page, problem| page.status(problem.code.status())).within(PATH)
+    problem.into_iter().fold(page, |page, problem| page.status(problem.code.status())).within(paths::OUTCOMES)
 }
 
 pub(super) async fn resolve(view: &View) -> ApiResult<Reply> {
     match record(view).await {
-        Ok(()) => Ok(Reply::Go(format!("{PATH}?resolved={}", view.fields.get("happened")))),
+        Ok(()) => {
+            Ok(Reply::Redirect(format!("{}?resolved={}", paths::OUTCOMES, view.fields.get("happened"))))
+        }
         Err(problem) if matches!(problem.code, Code::BadRequest | Code::Conflict) => {
             list(view, Some(problem)).await
         }
@@ -77,7 +76,7 @@ async fn record(View { context, fields, .. }: &View) -> ApiResult<()> {
         Err(problem) if problem.code == Code::Conflict => problem,
         other => return other.map(drop),
     };
-    // After a double click, the attempt already has this very outcome.
+    // A conflict is not an error if the attempt already has this same outcome, as after a double click.
     let is_recorded = move |gate: &Gate, caller: &Caller, id: &str| {
         let call = caller.confine(gate).call(id)?;
         Ok(call.is_some_and(|call| call.attempt.number == attempt && call.state == state))
@@ -85,9 +84,10 @@ async fn record(View { context, fields, .. }: &View) -> ApiResult<()> {
     if context.at_gate(is_recorded).await? { Ok(()) } else { Err(problem) }
 }
 
-/// Each attempt has a card of its own, so that an open page shows a call that is unknown again.
+/// The card's id includes the attempt, so that a live page shows a new card if the call's next attempt is
+/// also unknown.
 fn card(view: &View, effect: &UnknownEffect) -> Markup {
-    let path = format!("{PATH}/{}", effect.id);
+    let path = format!("{}/{}", paths::OUTCOMES, effect.id);
     html! {
         li.card id={ (effect.id) "-" (effect.attempt) } {
             div.heading {
@@ -99,15 +99,15 @@ fn card(view: &View, effect: &UnknownEffect) -> Markup {
                 span.state data-gone="No longer listed" { (Tone::Wait.label("Unknown")) }
             }
             p.hint {
-                "Attempt " (effect.attempt) ", sent " (When::Date.of(effect.started)) ". "
+                "Attempt " (effect.attempt) ", sent " (TimeStyle::Date.of(effect.started)) ". "
                 (brief(effect.failure.as_deref().unwrap_or("Whatever ran it never reported back."), 400))
                 @if let Some(run) = effect.run.as_ref().filter(|_| view.may(SEE_LOG)) {
-                    " " a href=(timeline::path(run)) { "See the run" }
+                    " " a href=(paths::run(run)) { "See the run" }
                 }
             }
             @if effect.principal.is_some() { (arguments::table(&effect.args, None, None)) }
             @else { p.hint { "Its values have been erased." } }
-            @if arguments::is_cut(&effect.args) { (whole::link(&path, "This is too long to show whole.")) }
+            @if arguments::is_cut(&effect.args) { (full_view::link(&path, "This is too long to show whole.")) }
             p.hint { "The other system may know it by the key " code { (Text(&effect.idempotency_key)) } }
             @if view.may(RESOLVE) && view.is_identity_accepted() { (form(view, effect, &path)) }
         }
@@ -115,7 +115,7 @@ fn card(view: &View, effect: &UnknownEffect) -> Markup {
 }
 
 fn form(view: &View, effect: &UnknownEffect, path: &str) -> Markup {
-    // A refused answer comes back as it was typed, but never in the form of another attempt.
+    // After a refused answer the typed values are restored, but only in the form for the same attempt.
     let was_sent = view.context.id == effect.id && view.fields.number("attempt") == Some(effect.attempt);
     let typed = |name| if was_sent { view.fields.get(name) } else { "" };
     let if_happened = match effect.has_key {

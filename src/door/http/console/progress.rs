@@ -9,7 +9,7 @@ use crate::gate::Gate;
 use crate::ledger::{Approval, ApprovalStatus, Call, CallState};
 
 /// A tone, a label and a sentence.
-type Words = (Tone, &'static str, &'static str);
+type Description = (Tone, &'static str, &'static str);
 
 pub(super) struct Progress {
     pub tone: Tone,
@@ -20,11 +20,11 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    /// `approval` is one that the viewer may see, and so its call is too.
+    /// The viewer must be allowed to see `approval`. That also entitles them to see its call.
     pub(super) fn of(gate: &Gate, approval: &Approval) -> Result<Self> {
         let id = approval.call.as_deref().filter(|_| approval.seam == Seam::BeforeTool);
         let call = id.map(|id| gate.call(id)).transpose()?.flatten();
-        // A later attempt that this approval had no part in says nothing of it.
+        // Ignore a later attempt of the call that did not use this approval.
         let call = call.filter(|call| call.attempt.approval.as_ref() == Some(&approval.id));
         let (tone, name, detail) = match (approval.status, &call) {
             (ApprovalStatus::Used, Some(call)) => of_call(gate, call)?,
@@ -39,7 +39,7 @@ impl Progress {
     }
 }
 
-fn of_call(gate: &Gate, call: &Call) -> Result<Words> {
+fn of_call(gate: &Gate, call: &Call) -> Result<Description> {
     let unknown = (
         Tone::Wait,
         "Outcome unknown",
@@ -60,7 +60,7 @@ fn of_call(gate: &Gate, call: &Call) -> Result<Words> {
             (Tone::Wait, "Running", "It was approved, and the call is still running.")
         }
         CallState::Suspended => SUSPENDED,
-        // Either its process has died, or it has been settled in this instant.
+        // Either the call's process has died, or the call was settled just now. Read it again to tell which.
         CallState::InFlight => match gate.call(&call.id)? {
             Some(now) if now.state != CallState::InFlight => of_call(gate, &now)?,
             _ => unknown,
@@ -74,13 +74,13 @@ fn of_call(gate: &Gate, call: &Call) -> Result<Words> {
     })
 }
 
-const SUSPENDED: Words = (
+const SUSPENDED: Description = (
     Tone::Wait,
     "Paused again",
     "It was approved, and the agent that took the task waits for another approval.",
 );
 
-fn of_request(approval: &Approval, call: Option<&Call>) -> Words {
+fn of_request(approval: &Approval, call: Option<&Call>) -> Description {
     let is_call = approval.seam == Seam::BeforeTool;
     let refused = match approval.seam {
         Seam::AfterTool => "The tool has run, and its result stays withheld.",

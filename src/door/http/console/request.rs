@@ -7,15 +7,14 @@ use super::editor::Editor;
 use super::inbox::headline;
 use super::layout::{Page, Tone, notice};
 use super::progress::Progress;
-use super::text::{Text, When, brief, roles, sentence};
+use super::text::{Text, TimeStyle, brief, roles, sentence};
 use super::viewer::{has_approved, in_tenant};
-use super::{HOME, Reply, View, answer, arguments, standing, story, timeline, whole};
+use super::{Reply, View, answer, arguments, full_view, paths, standing};
 use crate::contract::{Identity, Seam};
 use crate::door::http::auth::Caller;
-use crate::door::http::problem::Problem;
+use crate::door::http::problem::{ApiResult, Code, Problem};
 use crate::door::http::routes::SEE_LOG;
 use crate::door::http::routes::approvals::find;
-use crate::door::http::table::ApiResult;
 use crate::gate::Gate;
 use crate::ledger::{Approval, ApprovalStatus};
 use crate::outbox::request_path;
@@ -35,7 +34,8 @@ pub(super) async fn page(view: &View, problem: Option<Problem>) -> ApiResult<Rep
     let seen = answer::digest(&approval);
     let is_waiting = approval.status == ApprovalStatus::Pending;
     let editor = Editor::of(view, &approval);
-    // What was typed over other values than today's would hide the change.
+    // If the arguments have changed since the form was shown, leave edit mode. The typed values would hide
+    // the change.
     let is_fresh = view.fields.sent("seen").is_none_or(|sent| sent == seen);
     let wants_edit = match view.fields.get("answer") {
         "edit" => true,
@@ -43,13 +43,14 @@ pub(super) async fn page(view: &View, problem: Option<Problem>) -> ApiResult<Rep
         _ => view.fields.sent("edit").is_some(),
     };
     let is_editing = editor.is_some() && is_fresh && wants_edit;
-    // Nothing moves under someone who is deciding. They are told that the page is out of date instead.
+    // A pending request is not updated live under someone who is deciding. When this version changes, they
+    // are told that the page is out of date.
     let version =
         is_waiting.then(|| format!("{seen}-{}-{}", approval.votes.len(), approval.awaits(view.person())));
     let args = progress.sent.as_ref().unwrap_or(approval.args_in_force());
     let is_cut = [args, &approval.held].into_iter().chain(approval.lookups.values()).any(arguments::is_cut);
     let body = html! {
-        a.back href=(HOME) { "Inbox" }
+        a.back href=(paths::HOME) { "Inbox" }
         h1 { (headline(&approval)) }
         (byline(view, &approval, &progress))
         @if let Some(problem) = &problem { (notice(Tone::Bad, sentence(&problem.message))) }
@@ -60,7 +61,8 @@ pub(super) async fn page(view: &View, problem: Option<Problem>) -> ApiResult<Rep
             (summary(view, &approval, &progress, background.run.as_deref()))
         }
         form.request method="post" action=(path) data-version=[version] {
-            // The first button is the one that Enter in a field presses, and that must approve nothing.
+            // Pressing Enter in a field activates the form's first button. This disabled one keeps Enter from
+            // approving.
             button disabled hidden {}
             (view.csrf_field())
             input type="hidden" name="seen" value=(seen);
@@ -88,7 +90,7 @@ pub(super) async fn page(view: &View, problem: Option<Problem>) -> ApiResult<Rep
                 }
                 (records(&approval))
                 @if is_cut {
-                    (whole::link(&path, "This is too long to show whole, and an approval covers all of it."))
+                    (full_view::link(&path, "This is too long to show whole, and an approval covers all of it."))
                 }
             }
             section.card.answer id="answer" data-live[!is_waiting] { (answer::panel(view, &approval, is_editing)) }
@@ -96,9 +98,9 @@ pub(super) async fn page(view: &View, problem: Option<Problem>) -> ApiResult<Rep
                 div.heading {
                     h2 { "What led up to it" }
                     @if let Some(run) = approval.run.as_ref().filter(|_| view.may(SEE_LOG)) {
-                        a href=(timeline::path(run)) { "See the whole run" }
+                        a href=(paths::run(run)) { "See the whole run" }
                     } @else if view.may(SEE_LOG) {
-                        a href=(story::call_path(&approval.id)) { "See it in the log" }
+                        a href=(paths::call(&approval.id)) { "See it in the log" }
                     }
                 }
                 (background.before)
@@ -106,7 +108,28 @@ pub(super) async fn page(view: &View, problem: Option<Problem>) -> ApiResult<Rep
         }
     };
     let page = Page::new("Request for approval", body).live();
-    problem.into_iter().fold(page, |page, problem| page.status(problem.code.status())).within(HOME)
+    problem.into_iter().fold(page, |page, problem| page.status(problem.code.status())).within(paths::HOME)
+}
+
+/// Handles the form on a request's page.
+pub(super) async fn submit(view: &View) -> ApiResult<Reply> {
+    // Editing and discarding submit the form, so that a note that was already typed is kept.
+    if matches!(view.fields.get("answer"), "edit" | "discard") {
+        return page(view, None).await;
+    }
+    let form = view.fields.clone();
+    let record_once = move |gate: &Gate, caller: &Caller, id: &str| {
+        answer::record(gate, caller, id, &form).or_else(|problem| {
+            let approval = find(gate, caller, id)?;
+            if answer::is_recorded(&approval, &caller.principal, &form) { Ok(approval) } else { Err(problem) }
+        })
+    };
+    match view.context.at_gate(record_once).await {
+        Ok(approval) => Ok(Reply::Redirect(request_path(&approval.id))),
+        Err(problem) if problem.code == Code::Unavailable => Err(problem),
+        // Show the page again, with the problem and with what was typed.
+        Err(problem) => page(view, Some(problem)).await,
+    }
 }
 
 fn byline(view: &View, approval: &Approval, progress: &Progress) -> Markup {
@@ -122,15 +145,16 @@ fn byline(view: &View, approval: &Approval, progress: &Progress) -> Markup {
         }
         p.lead.timing {
             span id="status" data-live { (progress.label()) }
-            " Asked " (When::Relative.of(approval.created))
+            " Asked " (TimeStyle::Relative.of(approval.created))
             @if let Some(end) = approval.expires.filter(|_| approval.status == ApprovalStatus::Pending) {
-                " · expires " (When::Relative.of(end))
+                " · expires " (TimeStyle::Relative.of(end))
             }
         }
     }
 }
 
-/// Where things stand. It is at the top, which is all that a phone shows after an answer.
+/// The request's current state. It is at the top of the page, because that is all a phone shows after an
+/// answer.
 fn summary(view: &View, approval: &Approval, progress: &Progress, run: Option<&str>) -> Markup {
     if approval.status == ApprovalStatus::Pending {
         let thanks = html! { strong { "Your approval is recorded." } " It still needs " (Text(&approval.needs())) "." };
@@ -149,7 +173,7 @@ fn summary(view: &View, approval: &Approval, progress: &Progress, run: Option<&s
     html! { (notice(progress.tone, words)) (standing::summary(approval)) }
 }
 
-/// What was looked up for the request, and what it holds back.
+/// The results of the request's look-ups, and the content that is withheld until it is approved.
 fn records(approval: &Approval) -> Markup {
     html! {
         @for (name, result) in &approval.lookups {

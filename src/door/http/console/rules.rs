@@ -11,7 +11,7 @@ use crate::contract::limits::SHOWN_VALUE_CHARS;
 use crate::harness::queries::Queries;
 use crate::policy::Explainer;
 
-/// Reads each bundle once.
+/// Shows the source of rules, and caches each bundle that it reads.
 #[derive(Default)]
 pub(super) struct Rules(BTreeMap<String, Option<Explainer>>);
 
@@ -26,7 +26,7 @@ impl Rules {
     ) -> Result<Markup> {
         if let Some(digest) = bundle.filter(|digest| !self.0.contains_key(*digest)) {
             let bundle = queries.bundle(digest)?;
-            // Nothing is evaluated, so no time is needed.
+            // No rule is evaluated, so the time limit can be zero.
             self.0.insert(
                 digest.into(),
                 bundle.and_then(|bundle| Explainer::new(&bundle, Duration::ZERO).ok()),

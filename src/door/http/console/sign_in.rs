@@ -1,8 +1,7 @@
-//! The pages that let a person in.
+//! The sign-in pages.
 
 use std::time::Instant;
 
-use axum::body::Body;
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
@@ -12,42 +11,20 @@ use super::fields::{self, Fields};
 use super::layout::{Page, Tone, notice};
 use super::link::Redeemed;
 use super::text::{Text, roles, sentence};
-use super::{HOME, browser, single_sign_on};
+use super::{browser, paths};
 use crate::contract::Principal;
 use crate::door::http::Server;
 use crate::door::http::lanes::Lane;
-use crate::door::http::problem::{Code, Problem};
+use crate::door::http::problem::{ApiResult, Code, Problem};
 use crate::door::http::rate::Peer;
-use crate::door::http::table::ApiResult;
 
-pub(super) const PATH: &str = "/console/sign-in";
-/// The address goes to the identity provider and back, and providers refuse long URLs.
+/// The longest `next` address. It travels to the identity provider and back, and providers refuse long URLs.
 const LONGEST_NEXT: usize = 1000;
-
-/// Whether `path` is one of the addresses that need no sign-in.
-pub(super) fn serves(path: &str) -> bool {
-    [PATH, single_sign_on::START, single_sign_on::CALLBACK].contains(&path)
-}
-
-pub(super) async fn respond(server: &Server, peer: Peer, head: &Parts, body: Body) -> ApiResult<Response> {
-    let query = Fields::parse(head.uri.query().unwrap_or_default().as_bytes());
-    match (&head.method, head.uri.path()) {
-        (&Method::POST, PATH) => {
-            submit(server, peer, head, &Fields::parse(&server.body_reader.read_sign_in(body).await?)).await
-        }
-        (_, PATH) => Ok(show(server, &query)),
-        (&Method::GET, single_sign_on::START) => {
-            Ok(single_sign_on::start(server, &head.headers, &query).await)
-        }
-        (&Method::GET, _) => Ok(single_sign_on::finish(server, peer, &head.headers, &query).await),
-        _ => Err(Code::MethodNotAllowed.because("single sign-on takes only GET")),
-    }
-}
 
 /// The sign-in page, leading back to where the request came from. `why` is `out` or `lost`.
 pub(super) fn address(head: &Parts, why: Option<&str>) -> String {
     let back = page_of(head);
-    fields::address(PATH, [("next", back.as_str())].into_iter().chain(why.map(|why| (why, "1"))))
+    fields::address(paths::SIGN_IN, [("next", back.as_str())].into_iter().chain(why.map(|why| (why, "1"))))
 }
 
 /// The answer to a form from an earlier sign-in, as when the person has signed in again in another tab.
@@ -62,29 +39,35 @@ pub(super) fn out_of_date(head: &Parts) -> Response {
     Page::new("Nothing was changed", body).status(StatusCode::FORBIDDEN).render(None)
 }
 
-/// The page that a request asks for, or that its form was on: not every form's address is a page.
+/// The page to return to: the requested URL, or for a `POST` the page that the form was on, because a form's
+/// own URL may not be a page.
 fn page_of(head: &Parts) -> String {
     let referrer = browser::referring_page(&head.headers).filter(|_| head.method == Method::POST);
-    referrer.unwrap_or_else(|| head.uri.path_and_query().map_or(HOME, |asked| asked.as_str()).into())
+    referrer.unwrap_or_else(|| head.uri.path_and_query().map_or(paths::HOME, |asked| asked.as_str()).into())
 }
 
-fn show(server: &Server, fields: &Fields) -> Response {
-    let said = html! {
+pub(super) fn show(server: &Server, fields: &Fields) -> Response {
+    let notices = html! {
         @if fields.sent("out").is_some() { (notice(Tone::Good, "You have signed out.")) }
         @if fields.sent("lost").is_some() {
             (notice(Tone::Wait, "You were signed out, so nothing was changed. Sign in, and try again."))
         }
     };
-    form(server, next(fields), said).render(None)
+    form(server, next(fields), notices).render(None)
 }
 
-async fn submit(server: &Server, peer: Peer, head: &Parts, fields: &Fields) -> ApiResult<Response> {
+pub(super) async fn submit(
+    server: &Server,
+    peer: Peer,
+    head: &Parts,
+    fields: &Fields,
+) -> ApiResult<Response> {
     let signed_in = match fields.filled("link") {
         None => with_token(server, peer, fields.get("token").trim()).await,
         Some(link) => match server.console.redeem(link, fields.get("name"), Instant::now()) {
             Redeemed::As(name) => server.auth.sign_in_asserted(&name).await,
             Redeemed::Choose(candidates) => return Ok(choice(fields, &candidates).render(None)),
-            // People open the link again to get back to the console.
+            // Someone who is already signed in may open the used link again to get back to the console.
             Redeemed::Refused if is_signed_in(server, peer, head).await? => {
                 return Ok(Redirect::to(next(fields)).into_response());
             }
@@ -92,7 +75,7 @@ async fn submit(server: &Server, peer: Peer, head: &Parts, fields: &Fields) -> A
                 let refused = Code::Unauthenticated.because(
                     "this link has been used, or has expired; restart the server for another, or use a token",
                 );
-                server.rates.authenticate(peer, std::future::ready(Err(refused))).await
+                server.rate_limits.authenticate(peer, std::future::ready(Err(refused))).await
             }
         },
     };
@@ -111,8 +94,8 @@ async fn is_signed_in(server: &Server, peer: Peer, head: &Parts) -> ApiResult<bo
 }
 
 async fn with_token(server: &Server, peer: Peer, token: &str) -> ApiResult<String> {
-    let caller = server.rates.authenticate(peer, server.auth.check(token)).await?;
-    server.rates.count(&caller, Lane::Control)?;
+    let caller = server.rate_limits.authenticate(peer, server.auth.check(token)).await?;
+    server.rate_limits.count(&caller, Lane::Control)?;
     server.auth.sign_in(caller, token).await
 }
 
@@ -124,10 +107,14 @@ fn next(fields: &Fields) -> &str {
 pub(super) fn own_page(address: &str) -> &str {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/?&=%+-_*:,.@~".contains(&byte);
     let path = address.split('?').next().unwrap_or_default();
-    let is_ours = (path == HOME || path.starts_with("/console/"))
+    let is_ours = (path == paths::HOME || path.starts_with("/console/"))
         && !path.contains(['.', '%'])
         && !path.contains("/sign-");
-    if is_ours && address.len() <= LONGEST_NEXT && address.bytes().all(is_plain) { address } else { HOME }
+    if is_ours && address.len() <= LONGEST_NEXT && address.bytes().all(is_plain) {
+        address
+    } else {
+        paths::HOME
+    }
 }
 
 /// The sign-in page, with why the last try failed.
@@ -135,14 +122,14 @@ pub(super) fn refused(server: &Server, next: &str, problem: &Problem) -> Page {
     form(server, next, notice(Tone::Bad, sentence(&problem.message)))
 }
 
-fn form(server: &Server, next: &str, said: Markup) -> Page {
+fn form(server: &Server, next: &str, notices: Markup) -> Page {
     let body = html! {
         h1 { "Sign in" }
         p.lead { "Review what your agents ask to do, and see what they have done." }
-        (said)
+        (notices)
         @if server.auth.has_single_sign_on() {
             div.stack {
-                a.button href=(single_sign_on::address(server, next)) autofocus { "Continue with single sign-on" }
+                a.button href=(single_sign_on_link(server, next)) autofocus { "Continue with single sign-on" }
                 details { summary { "Use an access token instead" } (token_form(next, false)) }
             }
         } @else {
@@ -152,7 +139,7 @@ fn form(server: &Server, next: &str, said: Markup) -> Page {
                 code { "seamgate tokens create NAME --scope approve" }
             }
         }
-        form id="by-link" method="post" action=(PATH) hidden {
+        form id="by-link" method="post" action=(paths::SIGN_IN) hidden {
             input type="hidden" name="next" value=(next);
             input type="hidden" name="link";
         }
@@ -161,9 +148,16 @@ fn form(server: &Server, next: &str, said: Markup) -> Page {
     Page::new("Sign in", body)
 }
 
+/// The link that starts a sign-in. It uses the public URL, because the cookie must be set on the callback's
+/// origin.
+fn single_sign_on_link(server: &Server, next: &str) -> String {
+    let origin = server.settings.public_url.as_deref().unwrap_or_default();
+    fields::address(&format!("{origin}{}", paths::SSO_START), [("next", next)])
+}
+
 fn token_form(next: &str, is_only_way: bool) -> Markup {
     html! {
-        form.stack method="post" action=(PATH) {
+        form.stack method="post" action=(paths::SIGN_IN) {
             input type="hidden" name="next" value=(next);
             label for="token" { "Access token" }
             input id="token" name="token" type="password" autocomplete="current-password" required
@@ -177,7 +171,7 @@ fn choice(fields: &Fields, candidates: &[Principal]) -> Page {
     let body = html! {
         h1 id="who" { "Who are you?" }
         p.lead { "Roles decide what you can approve, and nobody approves their own request." }
-        form.stack method="post" action=(PATH) {
+        form.stack method="post" action=(paths::SIGN_IN) {
             input type="hidden" name="next" value=(next(fields));
             input type="hidden" name="link" value=(fields.get("link"));
             div.choices role="radiogroup" aria-labelledby="who" {

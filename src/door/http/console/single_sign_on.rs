@@ -1,29 +1,19 @@
-//! The two addresses of single sign-on: one sends the browser to the provider, and one takes it back.
+//! The two routes of single sign-on: the redirect to the provider, and the provider's callback.
 
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use url::Url;
 
-use super::fields::{self, Fields};
-use super::{HOME, browser, sign_in};
+use super::fields::Fields;
+use super::{browser, paths, sign_in};
 use crate::door::http::Server;
 use crate::door::http::auth::{Callback, is_loopback};
 use crate::door::http::lanes::Lane;
-use crate::door::http::problem::{Code, Problem};
+use crate::door::http::problem::{ApiResult, Code, Problem};
 use crate::door::http::rate::Peer;
-use crate::door::http::table::ApiResult;
 
-pub(super) const START: &str = "/console/sign-in/start";
-/// Operators register this with their provider, so it must never change.
-pub(super) const CALLBACK: &str = "/console/sign-in/callback";
-
-/// The link that starts a sign-in. It is on the public URL, since the cookie must be where the callback is.
-pub(super) fn address(server: &Server, next: &str) -> String {
-    let origin = server.settings.public_url.as_deref().unwrap_or_default();
-    fields::address(&format!("{origin}{START}"), [("next", next)])
-}
-
-/// This is a link and not a form, since the content security policy lets no form lead to another host.
+/// Redirects to the provider. It is reached by a link, because the content security policy lets no form lead
+/// to another host.
 pub(super) async fn start(server: &Server, headers: &HeaderMap, query: &Fields) -> Response {
     let next = sign_in::own_page(query.get("next"));
     let started = async {
@@ -37,7 +27,7 @@ pub(super) async fn start(server: &Server, headers: &HeaderMap, query: &Fields) 
 pub(super) async fn finish(server: &Server, peer: Peer, headers: &HeaderMap, query: &Fields) -> Response {
     let attempt =
         server.auth.find_attempt(browser::attempt_secret(server, headers).as_deref(), query.get("state"));
-    let next = attempt.as_ref().map_or(HOME, |attempt| &attempt.next).to_owned();
+    let next = attempt.as_ref().map_or(paths::HOME, |attempt| &attempt.next).to_owned();
     let finished = async {
         let check = async {
             let attempt = attempt?;
@@ -50,8 +40,8 @@ pub(super) async fn finish(server: &Server, peer: Peer, headers: &HeaderMap, que
             };
             Ok((server.auth.check_attempt(&attempt, callback).await?, attempt))
         };
-        let (caller, attempt) = server.rates.authenticate(peer, check).await?;
-        server.rates.count(&caller, Lane::Control)?;
+        let (caller, attempt) = server.rate_limits.authenticate(peer, check).await?;
+        server.rate_limits.count(&caller, Lane::Control)?;
         server.auth.finish_attempt(&attempt, caller).await
     };
     match finished.await {
@@ -60,7 +50,8 @@ pub(super) async fn finish(server: &Server, peer: Peer, headers: &HeaderMap, que
     }
 }
 
-/// The client writes the `Host` header, so that is believed only if it names this machine.
+/// The callback URL. The client controls the `Host` header, so the header is trusted only if it names a
+/// loopback address.
 fn redirect_uri(server: &Server, headers: &HeaderMap) -> ApiResult<Url> {
     let uri = match &server.settings.public_url {
         Some(public) => Url::parse(public).ok(),
@@ -69,11 +60,11 @@ fn redirect_uri(server: &Server, headers: &HeaderMap) -> ApiResult<Url> {
             host.and_then(|host| Url::parse(&format!("http://{host}")).ok()).filter(is_loopback)
         }
     };
-    uri.and_then(|origin| origin.join(CALLBACK).ok())
+    uri.and_then(|origin| origin.join(paths::SSO_CALLBACK).ok())
         .ok_or_else(|| Code::BadRequest.because("beyond loopback, single sign-on needs `server.public_url`"))
 }
 
-/// The sign-in page again, with the reason, and still leading to `next`.
+/// Shows the sign-in page again with the reason for the failure, and keeps `next`.
 fn refusal(server: &Server, next: &str, problem: Problem) -> Response {
     problem.detail.iter().for_each(|detail| server.warn(format!("single sign-on: {detail}")));
     let page = sign_in::refused(server, next, &problem);

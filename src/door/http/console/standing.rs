@@ -10,23 +10,21 @@ use serde_json::{Number, Value};
 use super::fields::Fields;
 use super::inbox::heading;
 use super::layout::{Page, Tone, empty, notice, paged, two_steps};
-use super::text::{Text, When, brief, grouped};
+use super::text::{Text, TimeStyle, brief, grouped};
 use super::values::is_identifier;
 use super::viewer::in_tenant;
-use super::{HOME, Reply, View};
+use super::{Reply, View, paths};
 use crate::contract::text::{clipped, counted};
 use crate::contract::{duration, json};
 use crate::door::http::auth::Caller;
-use crate::door::http::problem::Code;
+use crate::door::http::problem::{ApiResult, Code};
 use crate::door::http::routes::APPROVE;
 use crate::door::http::routes::approvals::find;
-use crate::door::http::table::ApiResult;
 use crate::gate::Gate;
 use crate::ledger::{Approval, ApprovalStatus, StandingApproval, StandingTerms};
 use crate::outbox::request_path;
 
-pub(super) const PATH: &str = "/console/standing";
-/// The lengths that are offered, beside the longest that the rule allows.
+/// The durations that are offered, in addition to the longest that the rule allows.
 const LENGTHS_IN_MINUTES: [u64; 5] = [15, 60, 4 * 60, 8 * 60, 24 * 60];
 const USUAL_LENGTH: Duration = Duration::from_secs(3600);
 const MOST_MAXIMUMS: usize = 20;
@@ -140,19 +138,20 @@ pub(super) fn offer_in_words(terms: &StandingTerms) -> Markup {
     html! { "Offered to approve like calls for " (in_words(terms.lasts)) ", with " (maximums(&terms.max)) "." }
 }
 
-/// For the page of a request that no longer waits.
+/// Describes the standing approval that a request created or was covered by, for the page of a request that
+/// is no longer pending.
 pub(super) fn summary(approval: &Approval) -> Markup {
     let was_offered = approval.votes.iter().any(|vote| vote.standing.is_some());
     let was_approved = matches!(approval.status, ApprovalStatus::Approved | ApprovalStatus::Used);
     let words = match (&approval.standing, &approval.covered_by) {
         (Some(standing), _) => html! {
             @if let Some(vote) = &standing.revoked {
-                "Its standing approval was revoked by " (brief(&vote.by.id, 80)) " on " (When::Date.of(vote.at)) "."
+                "Its standing approval was revoked by " (brief(&vote.by.id, 80)) " on " (TimeStyle::Date.of(vote.at)) "."
             } @else if standing.expires <= Utc::now() {
-                "Its standing approval ended on " (When::Date.of(standing.expires)) "."
+                "Its standing approval ended on " (TimeStyle::Date.of(standing.expires)) "."
             } @else {
                 "Like calls, with " (maximums(&standing.max)) ", are approved until "
-                (When::Date.of(standing.expires)) ". " a href=(PATH) { "See or revoke the standing approval" } "."
+                (TimeStyle::Date.of(standing.expires)) ". " a href=(paths::STANDING) { "See or revoke the standing approval" } "."
             }
             @if standing.covered > 0 { " It covered " (counted(standing.covered, "other request")) " that had been waiting." }
             " " (uses(standing))
@@ -175,9 +174,9 @@ fn uses(standing: &StandingApproval) -> String {
 
 pub(super) async fn list(view: &View) -> ApiResult<Reply> {
     let all = view.context.at_gate(|gate, caller, _| Ok(caller.queries(gate).standing_approvals()?)).await?;
-    let (shown, pager) = paged(view, PATH, &all);
+    let (shown, pager) = paged(view, paths::STANDING, &all);
     let body = html! {
-        (heading(view, PATH))
+        (heading(view, paths::STANDING))
         @if view.fields.sent("revoked").is_some() {
             (notice(Tone::Plain, "That standing approval is no longer in force."))
         }
@@ -189,7 +188,7 @@ pub(super) async fn list(view: &View) -> ApiResult<Reply> {
         (empty("No standing approval is in force", "Where a rule allows it, an approver can let like calls pass for a while."))
         (pager)
     };
-    Page::new("Standing approvals", body).live().within(HOME)
+    Page::new("Standing approvals", body).live().within(paths::HOME)
 }
 
 pub(super) async fn revoke(view: &View) -> ApiResult<Reply> {
@@ -201,7 +200,7 @@ pub(super) async fn revoke(view: &View) -> ApiResult<Reply> {
     match view.context.at_gate(revoke).await {
         // A conflict means that it has ended already, perhaps by a double click.
         Err(problem) if problem.code != Code::Conflict => Err(problem),
-        _ => Ok(Reply::Go(format!("{PATH}?revoked=1"))),
+        _ => Ok(Reply::Redirect(format!("{}?revoked=1", paths::STANDING))),
     }
 }
 
@@ -221,7 +220,7 @@ fn card(view: &View, approval: &Approval, standing: &StandingApproval) -> Markup
                 span.state data-gone="No longer listed" { (Tone::Good.label("In force")) }
             }
             p {
-                "With " (maximums(&standing.max)) ", until " (When::Date.of(standing.expires))
+                "With " (maximums(&standing.max)) ", until " (TimeStyle::Date.of(standing.expires))
                 @if let Some(agent) = &approval.agent { ", through the agent " (Text(agent)) }
                 @if let Some(folder) = &approval.folder { ", in the folder " (Text(folder)) }
                 @if standing.session_only { ", in one session" }
@@ -233,7 +232,7 @@ fn card(view: &View, approval: &Approval, standing: &StandingApproval) -> Markup
                 a href=(request_path(&approval.id)) { "this request" } "."
             }
             @if may_revoke {
-                form.while-listed method="post" action={ (PATH) "/" (approval.id) } {
+                form.while-listed method="post" action={ (paths::STANDING) "/" (approval.id) } {
                     (view.csrf_field())
                     (two_steps("Revoke", html! {
                         label {

@@ -1,4 +1,4 @@
-//! Showing what agents and people wrote, so that it can pass for nothing else.
+//! Rendering untrusted text so that it cannot be mistaken for anything else.
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use maud::{Markup, Render, html};
@@ -8,15 +8,16 @@ use crate::contract::text::clipped;
 pub(super) use crate::contract::text::grouped;
 use crate::contract::{Principal, Seam};
 
-/// The words that our messages open with. Any other first word may be an id or a name, whose case matters.
+/// The first words of our own messages, which may be capitalised. Any other first word may be an id or a
+/// name, whose case matters.
 const OPENING_WORDS: [&str; 36] = [
     "a", "an", "ask", "behind", "choose", "every", "give", "invalid", "it", "its", "name", "no", "nobody",
     "none", "nothing", "one", "only", "say", "send", "sign", "signing", "someone", "that", "the", "there",
     "these", "this", "to", "too", "try", "unknown", "use", "what", "write", "you", "your",
 ];
 
-/// Text that is not ours. It runs in its own direction and cannot reorder what is around it, and what
-/// would not show is named.
+/// Untrusted text. It is isolated with `<bdi>`, so that it cannot reorder the text around it, and its
+/// invisible characters are shown as code points.
 pub(super) struct Text<'a>(pub &'a str);
 
 impl Render for Text<'_> {
@@ -45,8 +46,8 @@ pub(super) fn brief(text: &str, chars: usize) -> Markup {
     Text(&clipped(text, chars)).render()
 }
 
-/// The start of a line from the log, in which JSON and dots separate several texts. Each that is written
-/// from the right gets a direction of its own.
+/// The start of a line from the log, in which quotes and middle dots separate several texts. Each
+/// right-to-left text is isolated, so that it cannot reorder the others.
 pub(super) fn log_line(line: &str, chars: usize) -> Markup {
     let is_separator = |character| matches!(character, '"' | '·');
     let runs_leftwards =
@@ -70,7 +71,7 @@ pub(super) fn sentence(message: &str) -> Markup {
     }
     html! {
         @for (index, part) in whole.split('`').enumerate() {
-            // The sentence is English, even if it starts with a name that is written from the right.
+            // The sentence runs left to right, even if it starts with a name in a right-to-left script.
             @if index % 2 == 1 { code { (Text(part)) } } @else { span dir="ltr" { (with_suspects_named(part)) } }
         }
         @if !whole.ends_with('?') { "." }
@@ -78,7 +79,7 @@ pub(super) fn sentence(message: &str) -> Markup {
 }
 
 pub(super) fn roles(person: &Principal) -> String {
-    // An identity provider may give scopes as roles.
+    // An identity provider may send our scopes as roles, and those are not shown.
     let roles =
         Vec::from_iter(person.roles.iter().map(String::as_str).filter(|role| !role.starts_with("seamgate:")));
     if roles.is_empty() { "no roles".into() } else { roles.join(", ") }
@@ -96,13 +97,13 @@ pub(super) fn seam_name(seam: Seam) -> &'static str {
 
 /// How the browser writes a time, in the reader's own zone.
 #[derive(Clone, Copy)]
-pub(super) enum When {
+pub(super) enum TimeStyle {
     Relative,
     Date,
     Clock,
 }
 
-impl When {
+impl TimeStyle {
     pub(super) fn of(self, time: DateTime<Utc>) -> Markup {
         let style = match self {
             Self::Relative => "relative",

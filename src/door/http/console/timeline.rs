@@ -4,25 +4,21 @@ use maud::{Markup, html};
 
 use super::layout::{Page, Tone};
 use super::rules::Rules;
-use super::text::{Text, When, brief, log_line, seam_name};
-use super::{Reply, View, log, story};
+use super::text::{Text, TimeStyle, brief, log_line, seam_name};
+use super::{Reply, View, paths, record_parts};
 use crate::audit::Kind;
 use crate::auditor::{self, Filter, Take, Told};
 use crate::contract::limits::TIMELINE_RECORDS;
 use crate::contract::text::{clipped, counted};
 use crate::contract::{Result, Seam, Verdict};
-use crate::door::http::problem::Code;
+use crate::door::http::problem::{ApiResult, Code};
 use crate::door::http::routes::audit::find;
-use crate::door::http::table::ApiResult;
 use crate::harness::queries::Queries;
 use crate::outbox::request_path;
 
-pub(super) fn path(run: &str) -> String {
-    format!("/console/runs/{run}")
-}
-
 pub(super) async fn show(view: &View) -> ApiResult<Reply> {
-    let (context, run) = (&view.context, &view.context.id);
+    let context = &view.context;
+    let run = &view.context.id;
     let filter = Filter { run: Some(run.clone()), ..Filter::default() };
     let page = |after| auditor::Page { after, before: None, take: Take::First(TIMELINE_RECORDS) };
     let mut after = view.fields.number("after");
@@ -39,12 +35,12 @@ pub(super) async fn show(view: &View) -> ApiResult<Reply> {
     };
     let later = next.and_then(|next| next.after);
     let top = html! {
-        a.back href=(log::PATH) { "Log" }
+        a.back href=(paths::LOG) { "Log" }
         h1 {
             "A run" @if let Some(actor) = first.actor().filter(|_| after.is_none()) { " for " (brief(actor, 80)) }
         }
         p.lead {
-            (When::Date.of_text(&first.record.time)) " · " code { (Text(run)) }
+            (TimeStyle::Date.of_text(&first.record.time)) " · " code { (Text(run)) }
             @if after.or(later).is_some() { " · one page of it" }
         }
         ol.seams id="seams" data-live aria-label="The five seams" {
@@ -56,11 +52,11 @@ pub(super) async fn show(view: &View) -> ApiResult<Reply> {
         (top)
         ol.timeline.card id="timeline" data-list="The run has moved on." { @for row in rows { (row) } }
         p.pager id="pager" data-live {
-            @if after.is_some() { a href=(path(run)) { "Start of the run" } }
-            @if let Some(seq) = later { a href={ (path(run)) "?after=" (seq) } { "Later" } }
+            @if after.is_some() { a href=(paths::run(run)) { "Start of the run" } }
+            @if let Some(seq) = later { a href={ (paths::run(run)) "?after=" (seq) } { "Later" } }
         }
     };
-    Page::new("Run", body).live().within(log::PATH)
+    Page::new("Run", body).live().within(paths::LOG)
 }
 
 fn tally(seam: Seam, found: &[Told]) -> Markup {
@@ -88,16 +84,19 @@ fn tally(seam: Seam, found: &[Told]) -> Markup {
     }
 }
 
-/// In a call's story, evidence is told once the rest has been erased.
+/// Renders one row for each record. An evidence record is shown only in a call's history, and only once the
+/// call's other payloads have been erased.
 pub(super) fn rows(found: &[Told], is_one_call: bool, queries: Queries<'_>) -> Result<Vec<Markup>> {
-    let (mut rules, call) = (Rules::default(), if is_one_call { found } else { &[] });
+    let mut rules = Rules::default();
+    let call = if is_one_call { found } else { &[] };
     let is_told =
         |told: &&Told| told.record.entry.kind != Kind::Evidence || !told.beats_in_call(call).is_empty();
     found.iter().filter(is_told).map(|told| row(told, call, queries, &mut rules)).collect()
 }
 
 fn row(told: &Told, call: &[Told], queries: Queries<'_>, rules: &mut Rules) -> Result<Markup> {
-    let (record, entry) = (&told.record, &told.record.entry);
+    let record = &told.record;
+    let entry = &told.record.entry;
     let tone = entry.verdict.map_or(Tone::Plain, |verdict| Tone::of(verdict).0);
     let mut beats = told.beats_in_call(call);
     beats.retain(|beat| beat.verdict.is_none() && !beat.detail.is_empty());
@@ -106,15 +105,15 @@ fn row(told: &Told, call: &[Told], queries: Queries<'_>, rules: &mut Rules) -> R
         li id={ "record-" (record.seq) } class=(tone.class()) {
             div.heading {
                 span {
-                    strong { (log::place(told)) } " " (log::state(told))
+                    strong { (record_parts::heading(told)) } " " (record_parts::status_label(told))
                     @if let Some(agent) = &entry.agent { small { " in " (Text(agent)) } }
                 }
                 small {
-                    @if let Some(step) = entry.step { "Step " (step) " · " } (When::Clock.of_text(&record.time))
-                    " · " a href=(story::record_path(record.seq)) { "#" (record.seq) }
+                    @if let Some(step) = entry.step { "Step " (step) " · " } (TimeStyle::Clock.of_text(&record.time))
+                    " · " a href=(paths::record(record.seq)) { "#" (record.seq) }
                 }
             }
-            (story::damage(told))
+            (record_parts::damage_notice(told))
             @for beat in &beats {
                 p {
                     @if matches!(entry.kind, Kind::Decision | Kind::Approval) {

@@ -1,4 +1,4 @@
-//! A JSON value as people read it: lists and fields nested as they are, and amounts grouped.
+//! Rendering a JSON value for people, with nested lists and fields, and with commas between thousands.
 
 use std::ops::Range;
 
@@ -7,18 +7,19 @@ use serde_json::Value;
 
 use super::text::{Text, brief, grouped};
 use crate::contract::json;
-use crate::contract::limits::SHOWN_VALUE_CHARS;
+use crate::contract::limits::{SHOWN_ARGUMENTS, SHOWN_VALUE_CHARS};
 use crate::contract::text::counted;
 
-/// What an item of a list, or a field, counts for beside its text. It bounds a page of tiny values.
+/// The characters that each list item or field counts for, in addition to its text. This limits the size of a
+/// page of many tiny values.
 const ITEM_CHARS: usize = 20;
-/// How much of one argument a request's page shows, and how much each page of the whole request does.
+/// How many characters of one argument a request's page shows, and how many each page of the full view shows.
 const ARGUMENT_CHARS: usize = 20_000;
 const PAGE_CHARS: usize = 100_000;
-/// Any deeper, and the indentation would leave no room on a phone.
+/// With deeper nesting, the indentation would leave no room on a phone.
 const DEEPEST_NESTING: usize = 8;
 const NAMES_IN_A_LINE: usize = 6;
-/// A number whose name ends with one of these words is a label, and not a quantity.
+/// A number whose name ends with one of these words is an identifier, not a quantity.
 const IDENTIFIERS: [&str; 17] = [
     "account", "code", "id", "ids", "invoice", "key", "no", "number", "order", "phone", "pin", "port", "ref",
     "sku", "ticket", "year", "zip",
@@ -30,7 +31,7 @@ type Entries<'a> = Box<dyn Iterator<Item = (Option<&'a str>, &'a Value)> + 'a>;
 /// Shows the part of a value that lies within a range of its characters, counted in reading order.
 pub(super) struct Excerpt {
     range: Range<usize>,
-    /// How much of one text is shown, so that it cannot push out the values after it.
+    /// The most characters shown of one string, so that it cannot crowd out the values after it.
     longest_text: usize,
     position: usize,
     /// Whether anything after the start of the range has been left out.
@@ -42,7 +43,7 @@ impl Excerpt {
         Self { range: 0..ARGUMENT_CHARS, longest_text: SHOWN_VALUE_CHARS, position: 0, is_cut: false }
     }
 
-    /// Pages count from 0, and together they leave nothing out.
+    /// The excerpt for page `number`, counted from 0. Together the pages show the whole value.
     pub(super) fn page(number: usize) -> Self {
         let start = number.saturating_mul(PAGE_CHARS);
         Self { range: start..start.saturating_add(PAGE_CHARS), longest_text: usize::MAX, ..Self::start() }
@@ -53,7 +54,7 @@ impl Excerpt {
         self.nested(name, value, 0)
     }
 
-    /// For one of several values in a row. `None` if all of it is on other pages.
+    /// Shows one of several consecutive values. `None` if all of it is on other pages.
     pub(super) fn show_if_within(&mut self, value: &Value) -> Option<Markup> {
         let starts_in_time = self.position < self.range.end;
         let shown = self.show("", value);
@@ -115,6 +116,11 @@ impl Excerpt {
     }
 }
 
+/// The arguments that a table shows, with their names.
+pub(super) fn named(args: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    args.as_object().into_iter().flatten().take(SHOWN_ARGUMENTS)
+}
+
 /// Whether [`Excerpt::start`] leaves out any of `value`.
 pub(super) fn is_long(value: &Value) -> bool {
     let mut excerpt = Excerpt::start();
@@ -124,7 +130,8 @@ pub(super) fn is_long(value: &Value) -> bool {
 
 pub(super) fn plain(name: &str, value: &Value) -> String {
     match value {
-        // Quotes tell these from nothing at all, and from the values that they look like.
+        // Quotes make an empty string or surrounding spaces visible, and distinguish a string from a number
+        // or other value that it resembles.
         Value::String(text) if text.is_empty() || text.trim() != text || looks_like_another_type(text) => {
             format!("\"{text}\"")
         }
@@ -138,14 +145,14 @@ fn looks_like_another_type(text: &str) -> bool {
     json::parse(text).is_ok() || json::parse(&text.replace(',', "")).is_ok_and(|value| value.is_number())
 }
 
-/// Takes `charge_id`, `charge-id` and `chargeId` alike.
+/// Whether `name` ends with one of [`IDENTIFIERS`], as `charge_id`, `charge-id` and `chargeId` all do.
 pub(super) fn is_identifier(name: &str) -> bool {
     let word = name.rsplit(|character: char| !character.is_alphanumeric()).next().unwrap_or_default();
     let capitals = word.char_indices().filter(|(_, letter)| letter.is_uppercase()).map(|(at, _)| at);
     capitals.chain([0]).any(|at| IDENTIFIERS.iter().any(|known| word[at..].eq_ignore_ascii_case(known)))
 }
 
-/// The gist of a call's arguments, for a list.
+/// A one-line summary of a call's arguments, for a list.
 pub(super) fn in_a_line(args: &Value) -> Markup {
     let more = args.as_object().map_or(0, |all| all.len().saturating_sub(NAMES_IN_A_LINE));
     html! {

@@ -1,4 +1,5 @@
-//! What the person who is signed in can do about a request. The gate has the last word either way.
+//! What the signed-in person can do about a request. This only selects the controls to show: the gate makes
+//! its own checks.
 
 use maud::{Markup, html};
 
@@ -14,12 +15,12 @@ const DEFAULT_TENANT: &str = "default";
 pub(super) const NOT_VERIFIED: &str =
     "Nobody checked who you are, and this project takes answers only from people who sign in with a token.";
 
-/// Whether the gate takes answers from them at all.
+/// Whether the gate accepts any answers from this caller.
 pub(super) fn may_answer(gate: &Gate, caller: &Caller) -> bool {
     caller.require(APPROVE).is_ok() && gate.settings().approvals.check_identity(&caller.principal).is_ok()
 }
 
-/// Whether their approval would bring the request nearer to going ahead.
+/// Whether the caller's approval would count towards the request.
 pub(super) fn is_needed(gate: &Gate, caller: &Caller, approval: &Approval) -> bool {
     approval.status == ApprovalStatus::Pending
         && may_answer(gate, caller)
@@ -48,7 +49,7 @@ impl View {
         self.context.server.harness.gate().settings().approvals.check_identity(self.person()).is_ok()
     }
 
-    /// Why they are offered no approval of a request that waits.
+    /// Why the viewer cannot approve a pending request, or `None` if they can.
     pub(super) fn obstacle(&self, approval: &Approval) -> Option<&'static str> {
         let person = self.person();
         if !self.may(APPROVE) {
@@ -68,14 +69,15 @@ impl View {
         }
     }
 
-    /// Nobody chooses the values that a rule keeps them from approving.
+    /// Whether the viewer may edit the arguments. Someone whom a rule bars from approving may not edit
+    /// either.
     pub(super) fn may_edit(&self, approval: &Approval) -> bool {
         let person = self.person();
         let is_own = person.is(&approval.principal) && approval.needs_another_person();
         !is_own && !approval.demands.iter().any(|demand| demand.excludes(person))
     }
 
-    /// Whether they can reject or withdraw it.
+    /// Whether the viewer can reject or withdraw the request.
     pub(super) fn may_refuse(&self, approval: &Approval) -> bool {
         let person = self.person();
         approval.is_open()

@@ -14,14 +14,15 @@ use crate::contract::text::clipped;
 use crate::door::http::auth::Caller;
 use crate::door::http::body::RawJson;
 use crate::door::http::lanes::{Lane, holder};
-use crate::door::http::problem::Code;
-use crate::door::http::table::{ApiResult, NoInput, RequestContext};
+use crate::door::http::problem::{ApiResult, Code};
+use crate::door::http::table::{NoInput, RequestContext};
 use crate::gate::{Approving, Gate};
 use crate::harness::briefing::Briefing;
 use crate::harness::queries::ApprovalList;
 use crate::ledger::{Approval, ApprovalStatus, StandingTerms, TokenScope};
 
-/// Enough to wait for an answer. The rest may hold the very result that is kept from the agent.
+/// The fields that an agent needs to wait for an answer. The other fields may contain the result that is
+/// being withheld from the agent.
 const SHOWN_TO_AGENTS: [&str; 8] =
     ["id", "status", "seam", "tool", "needs", "created", "expires", "covered_by"];
 
@@ -116,7 +117,7 @@ async fn wait_for_answer(context: &RequestContext, longest: &str) -> ApiResult<(
     if context.at_gate(find).await?.status == ApprovalStatus::Pending {
         let server = &context.server;
         let _slot = server.lanes.enter(Lane::Waits, holder(&context.caller.principal)).await?;
-        // Whatever ends the wait, the request is read again, and that reports any failure.
+        // The result is ignored, because the caller reads the request again and reports any failure.
         let _ = server
             .stopping
             .run_until_cancelled(server.harness.gate().wait_for_answer(&context.id, longest))
@@ -144,7 +145,8 @@ pub(super) async fn show(context: RequestContext, query: ShowQuery) -> ApiResult
 pub(super) async fn approve(context: RequestContext, request: ApproveRequest) -> ApiResult<Object> {
     let approve = move |gate: &Gate, caller: &Caller, id: &str| {
         find(gate, caller, id)?;
-        let (edit, reason) = (request.args.map(|args| args.text()), request.reason.unwrap_or_default());
+        let edit = request.args.map(|args| args.text());
+        let reason = request.reason.unwrap_or_default();
         let standing = StandingTerms::read(request.lasts.as_deref(), request.max.unwrap_or_default());
         let standing = standing.map_err(|problem| Code::BadRequest.because(problem))?;
         let approving = Approving { edit: edit.as_deref(), reason: &reason, standing, is_as_seen: None };
@@ -179,7 +181,8 @@ pub(super) async fn reject(context: RequestContext, request: RejectRequest) -> A
     context.at_gate(reject).await
 }
 
-/// One that the caller may not see is answered like one that does not exist.
+/// Finds a request for approval. One that the caller may not see gets the same error as one that does not
+/// exist.
 pub(in crate::door::http) fn find(gate: &Gate, caller: &Caller, id: &str) -> ApiResult<Approval> {
     let is_visible =
         |approval: &Approval| !caller.has(TokenScope::Agent) || caller.may_act_for(&approval.principal);

@@ -12,8 +12,8 @@ use crate::contract::text::{clipped, time_or_day};
 use crate::contract::{Principal, json};
 use crate::door::http::auth::Caller;
 use crate::door::http::lanes::Lane;
-use crate::door::http::problem::Code;
-use crate::door::http::table::{ApiResult, NoInput, RequestContext};
+use crate::door::http::problem::{ApiResult, Code};
+use crate::door::http::table::{NoInput, RequestContext};
 use crate::gate::Gate;
 use crate::harness::assurance;
 
@@ -169,7 +169,7 @@ pub(super) async fn call_story(context: RequestContext, _: NoInput) -> ApiResult
     Ok(CallStory { story: story_lines(&found, &found), records })
 }
 
-/// `call` is all the records of a call, if it is that call's story.
+/// For the story of one call, `call` holds all of that call's records. Otherwise it is empty.
 fn story_lines(found: &[Told], call: &[Told]) -> Vec<StoryLine> {
     let beats = found
         .iter()

@@ -10,9 +10,11 @@ use crate::chain::{Decision, RuleIds};
 use crate::contract::{Error, ToolError, ToolResult, json};
 use crate::door::http::Server;
 use crate::door::http::auth::ActingFor;
-use crate::door::http::body::{Name, RawJson};
+use crate::door::http::body::RawJson;
 use crate::door::http::lanes::{Lane, holder};
-use crate::door::http::table::{ApiResult, RequestContext};
+use crate::door::http::name::Name;
+use crate::door::http::problem::ApiResult;
+use crate::door::http::table::RequestContext;
 use crate::gate::{CallRequest, CallResult, CallStatus, HostId, Hosted};
 
 #[derive(Deserialize, JsonSchema)]
@@ -129,9 +131,9 @@ async fn run(context: RequestContext, request: CallRequest, id: HostId) -> ApiRe
     let RequestContext { server, caller, memory, .. } = context;
     let slot = server.lanes.enter(Lane::Runs, holder(&caller.principal)).await?;
     let tasks = server.tasks.clone();
-    // A task of its own, so that a client that hangs up does not leave the outcome unknown.
+    // The call has its own task, so that a client that disconnects does not leave the outcome unknown.
     let running = tasks.spawn(async move {
-        let _held = (memory, slot);
+        let _reserved = (memory, slot);
         respond(&server, server.harness.call_until(request, &server.interrupt).await)
     });
     Ok(running.await.map_err(Error::failed)?)
@@ -139,7 +141,7 @@ async fn run(context: RequestContext, request: CallRequest, id: HostId) -> ApiRe
 
 pub(super) async fn settle(context: RequestContext, settlement: SettleRequest) -> ApiResult<CallResponse> {
     let principal = context.server.auth.acting(&context.caller, settlement.principal)?;
-    // JSON is written out again, so that a client's escapes hide nothing from a mask.
+    // The JSON is serialised again, so that a client's escape sequences cannot hide text from redaction.
     let text = |raw: RawJson| {
         json::parse(raw.json()).map_or_else(|_| raw.text(), |value| ToolResult::from(value).text)
     };
@@ -157,7 +159,7 @@ pub(super) async fn settle(context: RequestContext, settlement: SettleRequest) -
     Ok(respond(&context.server, result.await?))
 }
 
-/// Tells the operator their part of `result`, and gives the agent's.
+/// Logs the warnings in `result` for the operator, and returns the response for the agent.
 fn respond(server: &Server, result: CallResult) -> CallResponse {
     result.warnings.iter().chain(&result.store_failure).for_each(|warning| server.warn(warning));
     let status = match result.status {

@@ -10,30 +10,31 @@ mod runs;
 use serde_json::{Map, Value};
 
 use super::auth::{ActingFor, Permission};
-use super::body::Name;
 use super::lanes::Lane::{Calls, Control, Reads, Searches, Settlements};
-use super::table::{ApiResult, RequestContext, RouteTable};
+use super::name::Name;
+use super::problem::ApiResult;
+use super::table::{RequestContext, RouteTable};
 use crate::gate::{HostId, Scope};
 use crate::ledger::TokenScope::{self, Agent, Approve, Audit, Operate};
 
 /// An object that the matching command prints with `--json`, and whose fields only grow.
 type Object = Map<String, Value>;
 
-// The console's pages ask for the same.
+// The console's pages require the same permissions.
 pub(super) const SEE_APPROVALS: Permission = any(&[Approve, Audit]);
 pub(super) const APPROVE: Permission = any(&[Approve]);
 pub(super) const SEE_LEDGER: Permission = any(&[Operate, Audit]);
 pub(super) const RESOLVE: Permission = any(&[Operate]);
-pub(super) const SEE_HALTS: Permission = whole(&[Operate, Audit]);
-pub(super) const HALT: Permission = whole(&[Operate]);
+pub(super) const SEE_HALTS: Permission = deployment_wide(&[Operate, Audit]);
+pub(super) const HALT: Permission = deployment_wide(&[Operate]);
 pub(super) const SEE_LOG: Permission = any(&[Audit]);
-pub(super) const VERIFY: Permission = whole(&[Audit]);
+pub(super) const VERIFY: Permission = deployment_wide(&[Audit]);
 
 const fn any(any_of: &'static [TokenScope]) -> Permission {
     Permission { any_of, deployment: false }
 }
 
-const fn whole(any_of: &'static [TokenScope]) -> Permission {
+const fn deployment_wide(any_of: &'static [TokenScope]) -> Permission {
     Permission { any_of, deployment: true }
 }
 
@@ -97,7 +98,7 @@ fn object(value: Value) -> Object {
 }
 
 impl RequestContext {
-    /// Where an agent's request belongs. Its host acts on the verdict.
+    /// The gate scope of an agent's request. It is hosted, which means that the client acts on the verdict.
     fn scope(&self, acting_for: Option<ActingFor>, session: Option<Name>) -> ApiResult<Scope> {
         let principal = self.server.auth.acting(&self.caller, acting_for)?;
         let hosting = Some(self.server.hosting(HostId::None));

@@ -8,9 +8,10 @@ use crate::contract::limits::{CALLS_PER_REPLY, EVENT_BYTES};
 use crate::contract::{Message, Reply, ToolCall, Usage};
 use crate::door::http::Server;
 use crate::door::http::auth::ActingFor;
-use crate::door::http::body::{Name, RawJson};
-use crate::door::http::problem::Code;
-use crate::door::http::table::{ApiResult, RequestContext};
+use crate::door::http::body::RawJson;
+use crate::door::http::name::Name;
+use crate::door::http::problem::{ApiResult, Code};
+use crate::door::http::table::RequestContext;
 use crate::gate::{Passage, Prompt, Trace, Turn};
 
 #[derive(Deserialize, JsonSchema)]
@@ -157,7 +158,7 @@ pub(super) async fn before(
         ..Prompt::default()
     };
     let passed = context.at_gate(move |gate, _, _| {
-        // Requests with no session belong to no one conversation.
+        // Without a session there is no conversation whose pending calls could be closed.
         if request.new_turn == Some(true) && scope.session.is_some() {
             gate.abandon_calls(&scope)?;
         }
@@ -216,8 +217,8 @@ pub(super) async fn after(
 }
 
 pub(super) async fn event(context: RequestContext, event: EventRequest) -> ApiResult<EventResponse> {
-    let (scope, message) =
-        (context.scope(event.principal, event.session)?, event.message.unwrap_or_default());
+    let scope = context.scope(event.principal, event.session)?;
+    let message = event.message.unwrap_or_default();
     if message.len() > EVENT_BYTES {
         return Err(
             Code::TooLarge.because(format!("an event's message may have at most {EVENT_BYTES} bytes"))

@@ -9,9 +9,9 @@ use super::{Object, object};
 use crate::contract::text::clipped;
 use crate::contract::{Principal, Result, json};
 use crate::door::http::auth::Caller;
-use crate::door::http::body::Name;
-use crate::door::http::problem::Code;
-use crate::door::http::table::{ApiResult, NoInput, RequestContext};
+use crate::door::http::name::Name;
+use crate::door::http::problem::{ApiResult, Code};
+use crate::door::http::table::{NoInput, RequestContext};
 use crate::gate::{BudgetQuery, Gate, ManualResolution, Resolution};
 use crate::harness::halt_names::checked_halts;
 use crate::ledger::HaltTarget;
@@ -148,8 +148,8 @@ pub(super) async fn lift_one(context: RequestContext, _: NoInput) -> ApiResult<H
     change_halts(&context, |gate, by, id| gate.lift_halt(id, by)).await
 }
 
-/// Gives the halts that are in force afterwards. Both steps take one turn in the lane, so that a request
-/// which is told to try again has changed nothing.
+/// Applies `change`, and returns the halts then in force. Both steps use one slot in the lane, so a request
+/// that gets a 429 has changed nothing.
 async fn change_halts(
     context: &RequestContext,
     change: impl FnOnce(&Gate, &Principal, &str) -> Result<()> + Send + 'static,

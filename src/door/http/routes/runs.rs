@@ -15,15 +15,15 @@ use super::calls::summarize;
 use super::{Object, object};
 use crate::agent::{Event, Purpose, Run, RunResult, RunState, StopReason, Task};
 use crate::contract::fair::Share;
-use crate::contract::json;
 use crate::contract::limits::STOPPED_RUNS_KEPT_FOR;
 use crate::contract::text::clipped;
+use crate::contract::{Refusal, json};
 use crate::door::http::Server;
-use crate::door::http::body::Name;
 use crate::door::http::lanes::{Lane, holder};
 use crate::door::http::live_runs::LiveRun;
-use crate::door::http::problem::Code;
-use crate::door::http::table::{ApiResult, NoInput, RequestContext};
+use crate::door::http::name::Name;
+use crate::door::http::problem::{ApiResult, Code};
+use crate::door::http::table::{NoInput, RequestContext};
 use crate::harness::Harness;
 use crate::store::new_id;
 
@@ -63,14 +63,14 @@ pub(super) async fn start(context: RequestContext, request: StartRunRequest) -> 
 }
 
 pub(super) async fn resume(context: RequestContext, _: NoInput) -> ApiResult<StartedRun> {
-    let live = take_up(&context, Purpose::Resume).await?;
+    let live = restart(&context, Purpose::Resume).await?;
     Ok(StartedRun { run: context.id, session: live.session.clone() })
 }
 
 pub(super) async fn abort(context: RequestContext, _: NoInput) -> ApiResult<Object> {
     let live = match context.server.runs.find(&context.id, &context.caller).filter(|live| live.is_running()) {
         Some(live) => live,
-        None => take_up(&context, Purpose::Abort).await?,
+        None => restart(&context, Purpose::Abort).await?,
     };
     live.abort.abort();
     let _ = live.log.subscribe().wait_for(|log| log.stopped.is_some()).await.map(drop);
@@ -110,7 +110,7 @@ pub(super) async fn events(context: RequestContext, query: EventsQuery) -> ApiRe
         return Ok(Sse::new(stream::iter([Ok::<_, Infallible>(only)])).into_response());
     };
     let slot = context.server.lanes.enter(Lane::Waits, holder(&context.caller.principal)).await?;
-    // An id that has not been given out is from before this server took the run up.
+    // Ignore an event id that this server has not issued. It dates from before this server resumed the run.
     let last = query.after.or(context.last_event_id).filter(|last| *last < live.log.borrow().next_id());
     let from = last.map_or(0, |last| last + 1);
     let events = stream::unfold((live.log.subscribe(), from, slot), |(mut log, from, slot)| async move {
@@ -122,7 +122,7 @@ pub(super) async fn events(context: RequestContext, query: EventsQuery) -> ApiRe
     Ok(Sse::new(events.boxed()).keep_alive(KeepAlive::default()).into_response())
 }
 
-/// The run's events, unless it has been erased or carried on elsewhere since they ended.
+/// The run's in-memory events, unless the run has since been erased or resumed on another server.
 async fn current(context: &RequestContext) -> Option<Arc<LiveRun>> {
     let live = context.server.runs.find(&context.id, &context.caller)?;
     if !live.log.borrow().is_stored {
@@ -148,7 +148,7 @@ async fn prepare(context: &RequestContext) -> ApiResult<(Harness, Share)> {
     let slot = server.lanes.enter(Lane::Runs, holder(&context.caller.principal)).await?;
     #[cfg(feature = "mcp")]
     if server.gateway.has_servers() {
-        return Ok((server.team().await?.harness(), slot));
+        return Ok((server.shared_proxy().await?.harness(), slot));
     }
     Ok((server.harness.clone(), slot))
 }
@@ -164,19 +164,22 @@ async fn stored(context: &RequestContext) -> ApiResult<RunState> {
     read.await
 }
 
-async fn take_up(context: &RequestContext, purpose: Purpose) -> ApiResult<Arc<LiveRun>> {
+async fn restart(context: &RequestContext, purpose: Purpose) -> ApiResult<Arc<LiveRun>> {
     if context.server.runs.find(&context.id, &context.caller).is_some_and(|live| live.is_running()) {
         return Err(Code::Conflict.because("the run is already running"));
     }
     let state = stored(context).await?;
-    let ((harness, slot), session) = (prepare(context).await?, state.session.clone());
+    let (harness, slot) = prepare(context).await?;
+    let session = state.session.clone();
     let run = context.in_lane(Lane::Calls, move |_, _, _| Ok(harness.take_up(state, purpose)?)).await?;
     drive(context, run, session, slot)
 }
 
-/// Keeps the run's events until it stops. When the server stops, the run is aborted, and can be resumed.
+/// Runs `run` in a background task, and buffers its events. If the server stops, the run is aborted and can
+/// be resumed later.
 fn drive(context: &RequestContext, mut run: Run, session: String, slot: Share) -> ApiResult<Arc<LiveRun>> {
-    let (server, id) = (Arc::clone(&context.server), run.id().to_owned());
+    let server = Arc::clone(&context.server);
+    let id = run.id().to_owned();
     let live = server.runs.add(&id, session, &context.caller, run.abort_handle());
     let live = live.ok_or_else(|| Code::Conflict.because("the run is already running"))?;
     let kept = Arc::clone(&live);
@@ -193,7 +196,8 @@ fn drive(context: &RequestContext, mut run: Run, session: String, slot: Share) -
             let is_last = matches!(event, None | Some(Event::RunEnd(_)));
             let is_stored = matches!(&event, Some(Event::RunEnd(result)) if result.is_stored);
             let shown = event.and_then(|event| shown(&server, &id, event));
-            // In one step, so that a client who has seen the end can resume the run at once.
+            // The last event and the stopped state are set together, so that a client who has seen the end
+            // can resume the run immediately.
             kept.log.send_modify(|log| {
                 if let Some(event) = shown {
                     log.push(
@@ -208,7 +212,8 @@ fn drive(context: &RequestContext, mut run: Run, session: String, slot: Share) -
                 break;
             }
         }
-        let (server, kept) = (Arc::downgrade(&server), Arc::downgrade(&kept));
+        let server = Arc::downgrade(&server);
+        let kept = Arc::downgrade(&kept);
         tokio::spawn(async move {
             tokio::time::sleep(STOPPED_RUNS_KEPT_FOR).await;
             if let Some((server, run)) = server.upgrade().zip(kept.upgrade()) {
@@ -219,7 +224,8 @@ fn drive(context: &RequestContext, mut run: Run, session: String, slot: Share) -
     Ok(live)
 }
 
-/// An event as a client may see it. What could name the server's files or quote a fault goes to the operator.
+/// The form of an event that a client may see. Anything that could name the server's files or quote a fault
+/// is logged for the operator instead.
 fn shown(server: &Server, id: &str, event: Event) -> Option<Value> {
     match event {
         Event::Warning { message } => {
@@ -249,7 +255,9 @@ fn run_end(result: &RunResult) -> Value {
 
 fn for_client(result: &RunResult) -> Value {
     let mut result = result.clone();
-    if result.stop_reason == StopReason::Failed && result.refusal.is_none() {
+    if result.refusal == Some(Refusal::ContentFilter) {
+        result.message = Some("the provider's content filter refused this; reword the task".into());
+    } else if result.stop_reason == StopReason::Failed && result.refusal.is_none() {
         result.message = Some("the model or the store failed; the server's own output says why".into());
     }
     json::of(&result)

@@ -1,8 +1,8 @@
 //! One attempt to sign in, from the redirect to the provider until its callback.
 //!
-//! Nothing is stored when it starts, so strangers cannot fill the store, and any server can finish it.
-//! It travels as the `state` parameter, with a MAC that ties it to a secret in the browser's cookie.
-//! The nonce and the PKCE verifier are derived from the same secret, with the store's key.
+//! Nothing is stored when an attempt starts, so unauthenticated clients cannot fill the store, and any server
+//! can finish it. The attempt is encoded in the `state` parameter, with a MAC that ties it to a secret in the
+//! browser's cookie. The nonce and the PKCE verifier are derived from the same secret, with the store's key.
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -34,7 +34,7 @@ impl Attempt {
         })
     }
 
-    /// `None` unless a server of this store made `state` for this very browser.
+    /// Decodes `state`. `None` unless a server that shares this store created it for this browser.
     pub(super) fn from_state(key: &Pseudonyms, browser_secret: &str, state: &str) -> Option<Self> {
         let mut parts = state.split('.');
         let attempt = Self {
@@ -58,7 +58,7 @@ impl Attempt {
         self.derive("oidc nonce")
     }
 
-    /// It has 64 characters. `oauth2` panics on fewer than 43, or more than 128.
+    /// The PKCE verifier, which has 64 characters. `oauth2` panics on fewer than 43 or more than 128.
     pub(super) fn verifier(&self) -> PkceCodeVerifier {
         PkceCodeVerifier::new(self.derive("oidc verifier 1") + &self.derive("oidc verifier 2"))
     }

@@ -13,14 +13,15 @@ use crate::door::http::auth::jwks::Keys;
 use crate::net::identity::{self, protected_url};
 
 const FRESH_FOR: Duration = Duration::from_secs(300);
-/// Anyone can start a sign-in, and must not have a failing provider called each time.
+/// How long a failure is cached. Anyone can start a sign-in, and that must not cause a call to a failing
+/// provider each time.
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 /// The document is read when someone first signs in, so that a provider's outage never stops the gate.
 pub(super) struct Discovery {
     issuer: String,
     url: Url,
-    /// Held during a read.
+    /// The lock is held while the document is fetched.
     latest: Mutex<Option<Cached>>,
 }
 
@@ -64,7 +65,7 @@ impl Discovery {
         if let Some(cached) = latest.as_ref().filter(|cached| Instant::now() < cached.until) {
             return cached.metadata.clone();
         }
-        // Set first, since this is dropped if its client hangs up.
+        // Cache a failure before the read, because this future is dropped if the client disconnects.
         let interrupted = Err(unusable("it could not be read a moment ago"));
         *latest = Some(Cached { until: Instant::now() + RETRY_AFTER, metadata: interrupted });
         let metadata = self.read().await.map(Arc::new);

@@ -11,11 +11,10 @@ pub(super) use provider::Provider;
 use url::Url;
 
 use super::lookup::credential_holder;
-use super::sign_in::A_PERSON;
+use super::sign_in::CONSOLE_USER;
 use super::{Authenticator, Caller};
 use crate::door::http::lanes::{Lane, holder};
-use crate::door::http::problem::{Code, Problem};
-use crate::door::http::table::ApiResult;
+use crate::door::http::problem::{ApiResult, Code, Problem};
 use crate::gate::Gate;
 use crate::harness::config::OidcSettings;
 use crate::harness::sign_ins::{self, Basis};
@@ -37,7 +36,7 @@ impl Authenticator {
         self.provider()?.authorization_url(&attempt, redirect_uri).await
     }
 
-    /// The attempt that `state` stands for. It must be this browser's own, or another site could sign
+    /// Decodes the attempt in `state`. It must have been started by this browser, or another site could sign
     /// a person in as someone else (login CSRF).
     pub(crate) fn find_attempt(&self, browser_secret: Option<&str>, state: &str) -> ApiResult<Attempt> {
         let attempt =
@@ -49,13 +48,14 @@ impl Authenticator {
         })
     }
 
-    /// Who the provider says has made `attempt`.
+    /// Exchanges the callback's code with the provider, and returns the person who made `attempt`.
     pub(crate) async fn check_attempt(&self, attempt: &Attempt, callback: Callback<'_>) -> ApiResult<Caller> {
         let provider = self.provider()?;
         if attempt.has_expired(Utc::now()) {
             return Err(Code::Unauthenticated.because("this sign-in took too long; sign in again"));
         }
-        // A provider that is sent one code twice may revoke what it issued for it.
+        // Check for a replay first, because a provider that receives a code twice may revoke the tokens that
+        // it issued for that code.
         let id = attempt.id.clone();
         let is_spent = move |gate: &Gate| Ok(sign_ins::is_spent(gate, &id)?);
         if self.lanes.run(Lane::Credentials, credential_holder(attempt.id.as_bytes()), is_spent).await? {
@@ -64,23 +64,24 @@ impl Authenticator {
         let OidcSettings { claims: names, scope_prefix, .. } = &provider.settings;
         let claims = provider.claims(attempt, callback).await?;
         let caller = claims.caller(names, scope_prefix, self.gate.pseudonyms())?;
-        if !caller.has(TokenScope::Agent) && caller.require(A_PERSON).is_err() {
+        if !caller.has(TokenScope::Agent) && caller.require(CONSOLE_USER).is_err() {
             return Err(Code::Forbidden.because(format!(
                 "your account has no access here; ask whoever runs your identity provider for \
                  `{scope_prefix}approve`, `{scope_prefix}audit` or `{scope_prefix}operate` in the claim `{}`",
                 names.scopes().join("` or `")
             )));
         }
-        caller.require(A_PERSON).map(|()| caller)
+        caller.require(CONSOLE_USER).map(|()| caller)
     }
 
-    /// Spends `attempt`, and gives the secret for a cookie to `caller`, who made it.
+    /// Marks `attempt` as used, signs `caller` in, and returns the secret for their cookie.
     pub(crate) async fn finish_attempt(&self, attempt: &Attempt, caller: Caller) -> ApiResult<String> {
         let OidcSettings { issuer, expires_after, .. } = &self.provider()?.settings;
         let Caller { principal, scopes, .. } = caller;
         let basis = Basis::Oidc { issuer: issuer.clone(), principal: principal.clone(), scopes };
         let spent = sign_ins::Spent { id: attempt.id.clone(), until: attempt.expires };
-        let (holder, length) = (holder(&principal), *expires_after);
+        let holder = holder(&principal);
+        let length = *expires_after;
         let begin = move |gate: &Gate| {
             sign_ins::begin_once(gate, &principal, &basis, length, &spent)?.ok_or_else(replayed)
         };

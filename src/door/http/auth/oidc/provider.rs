@@ -16,10 +16,9 @@ use super::attempt::Attempt;
 use super::discovery::{Discovery, Metadata};
 use crate::contract::text::{clipped, printable};
 use crate::contract::{Error, Result};
-use crate::door::http::auth::claims::{Claims, one_or_many};
-use crate::door::http::auth::jwt::{self, refused};
-use crate::door::http::problem::{Code, Problem};
-use crate::door::http::table::ApiResult;
+use crate::door::http::auth::claims::{Claims, one_or_many, refused};
+use crate::door::http::auth::jwt;
+use crate::door::http::problem::{ApiResult, Code, Problem};
 use crate::harness::config::OidcSettings;
 use crate::net::identity;
 
@@ -53,7 +52,7 @@ pub(in crate::door::http::auth) struct Provider {
 
 /// The parameters with which the provider sends the browser back.
 pub(crate) struct Callback<'a> {
-    /// Where they were sent.
+    /// The callback URL that received these parameters.
     pub redirect_uri: Url,
     pub code: Option<&'a str>,
     pub issuer: Option<&'a str>,
@@ -72,7 +71,7 @@ impl Provider {
         Ok(Self { discovery: Discovery::new(&settings.issuer)?, secret, settings })
     }
 
-    /// Where to send the browser.
+    /// The provider's URL to which the browser is redirected.
     pub(super) async fn authorization_url(&self, attempt: &Attempt, redirect_uri: Url) -> ApiResult<Url> {
         let metadata = self.discovery.metadata().await.map_err(unavailable)?;
         let others = self.settings.request_scopes.iter().filter(|scope| *scope != "openid");
@@ -87,7 +86,7 @@ impl Provider {
         Ok(url)
     }
 
-    /// What the provider says of the person who made `attempt`.
+    /// The verified claims about the person who made `attempt`.
     pub(super) async fn claims(&self, attempt: &Attempt, callback: Callback<'_>) -> ApiResult<Claims> {
         let OidcSettings { issuer, client_id, .. } = &self.settings;
         if let Some(error) = callback.error {
@@ -158,7 +157,7 @@ async fn exchange(client: &Client, attempt: &Attempt, code: &str) -> ApiResult<T
     })
 }
 
-/// What OpenID Connect asks of an ID token, beyond what any JWT must have.
+/// Makes the checks that OpenID Connect requires of an ID token, in addition to those for any JWT.
 fn check_id_token(claims: &Value, client_id: &str, attempt: &Attempt) -> ApiResult<()> {
     let text = |name: &str| claims.get(name).and_then(Value::as_str);
     if text("nonce") != Some(&attempt.nonce()) {
@@ -171,7 +170,8 @@ fn check_id_token(claims: &Value, client_id: &str, attempt: &Attempt) -> ApiResu
     text("sub").map(drop).ok_or_else(|| refused("it has no `sub`"))
 }
 
-/// Many providers keep names and groups out of the ID token. Where both have a claim, the token's stands.
+/// Adds the UserInfo claims, because many providers leave names and groups out of the ID token. If both have
+/// a claim, the ID token's value is kept.
 async fn add_userinfo(claims: &mut Value, url: &Url, tokens: &Tokens) -> ApiResult<()> {
     let fetched =
         identity::json(|client| client.get(url.clone()).bearer_auth(tokens.access_token().secret()));
@@ -192,7 +192,7 @@ async fn add_userinfo(claims: &mut Value, url: &Url, tokens: &Tokens) -> ApiResu
     Ok(())
 }
 
-/// The cause goes to the operator alone.
+/// A problem whose cause is shown only to the operator.
 fn unavailable(cause: impl ToString) -> Problem {
     let mut problem = Code::Unavailable.because(
         "the server can’t use your identity provider just now; if it lasts, tell whoever runs this server",

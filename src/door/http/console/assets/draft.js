@@ -25,7 +25,7 @@ function restore(draft) {
   for (const { action, seen, editing, values } of draft.typed) {
     const form = forms().find((form) => form.getAttribute("action") === action);
     if (!form) continue;
-    // An edit of other values than today's would hide that they have changed.
+    // A draft made for older values is not restored, because it would hide that they have changed.
     const isFresh = hidden(form, "seen") === seen;
     if (editing && isFresh && !new URLSearchParams(location.search).has("edit")) {
       location.replace(`${location.pathname}?edit=1`);

@@ -46,7 +46,7 @@ function updateList(list, fresh) {
   if (added.length) announce(list.dataset.list);
 }
 
-// A region as the server sent it. That the reader has opened a part of it is no change.
+// A region as the server sent it. Sections that the reader has opened do not count as a change.
 const content = (region) => region.innerHTML.replaceAll(/(<details[^>]*) open=""/g, "$1");
 
 // False if it has to wait.

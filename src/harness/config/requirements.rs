@@ -7,21 +7,23 @@ use super::Project;
 use crate::contract::Error;
 use crate::tool::{SandboxBackend, Secrets};
 
-pub(in crate::harness) enum Need<'a> {
-    /// With the `PATH` that its section sets, if any.
+pub(in crate::harness) enum Requirement<'a> {
+    /// A program, and the `PATH` that its section sets, if any.
     Program(&'a str, Option<&'a str>),
     Variable(&'a str),
     SecretFile(PathBuf),
-    /// With the backend that it insists on, if any.
+    /// A sandbox, and the backend that its section requires, if any.
     Sandbox(Option<SandboxBackend>),
 }
 
 impl Project {
-    /// Each need, with the section that has it.
-    pub(in crate::harness) fn needs(&self) -> Vec<(String, Need<'_>)> {
-        let (config, mut all) = (&self.config, Vec::new());
-        let mut add =
-            |key: &str, needs: Vec<_>| all.extend(needs.into_iter().map(|need| (key.to_owned(), need)));
+    /// Each requirement, with the key of the section that has it.
+    pub(in crate::harness) fn requirements(&self) -> Vec<(String, Requirement<'_>)> {
+        let config = &self.config;
+        let mut all = Vec::new();
+        let mut add = |key: &str, requirements: Vec<_>| {
+            all.extend(requirements.into_iter().map(|requirement| (key.to_owned(), requirement)))
+        };
         for (name, tool) in &config.tools {
             let key = &format!("tools.{name}");
             add(key, of_command(&tool.command, &tool.secrets, Some(&tool.env)));
@@ -33,16 +35,16 @@ impl Project {
                 tool.postgres
                     .iter()
                     .flat_map(|postgres| &postgres.url_env)
-                    .map(|name| Need::Variable(name))
+                    .map(|name| Requirement::Variable(name))
                     .collect(),
             );
-            add(key, tool.sandbox.iter().map(|sandbox| Need::Sandbox(sandbox.backend)).collect());
+            add(key, tool.sandbox.iter().map(|sandbox| Requirement::Sandbox(sandbox.backend)).collect());
         }
         for (name, server) in &config.mcp {
             let key = &format!("mcp.{name}");
             add(key, of_command(&server.command, &server.secrets, Some(&server.env)));
             add(key, of_templates(server.headers.values()));
-            add(key, server.sandbox.iter().map(|sandbox| Need::Sandbox(sandbox.backend)).collect());
+            add(key, server.sandbox.iter().map(|sandbox| Requirement::Sandbox(sandbox.backend)).collect());
             #[cfg(feature = "mcp")]
             add(
                 key,
@@ -50,15 +52,18 @@ impl Project {
                     .oauth
                     .iter()
                     .flat_map(|oauth| &oauth.client_secret_env)
-                    .map(|name| Need::Variable(name))
+                    .map(|name| Requirement::Variable(name))
                     .collect(),
             );
         }
         for (name, credential) in &config.credentials {
             let key = &format!("credentials.{name}");
             add(key, of_command(&credential.command, &credential.secrets, None));
-            add(key, credential.env.iter().map(|name| Need::Variable(name)).collect());
-            add(key, credential.file.iter().map(|file| Need::SecretFile(self.folder.join(file))).collect());
+            add(key, credential.env.iter().map(|name| Requirement::Variable(name)).collect());
+            add(
+                key,
+                credential.file.iter().map(|file| Requirement::SecretFile(self.folder.join(file))).collect(),
+            );
         }
         for (key, sink) in
             [("approvals.notify", &config.approvals.notify), ("alerts.notify", &config.alerts.notify)]
@@ -66,16 +71,19 @@ impl Project {
             let Some(sink) = sink else { continue };
             add(key, of_command(&sink.command, &sink.secrets, None));
             add(key, of_templates(sink.url.iter().chain(sink.headers.values())));
-            add(key, sink.secret_env.iter().map(|name| Need::Variable(name)).collect());
+            add(key, sink.secret_env.iter().map(|name| Requirement::Variable(name)).collect());
         }
         if let Some(slack) = &config.approvals.slack {
             add(
                 "approvals.slack",
-                vec![Need::Variable(&slack.token_env), Need::Variable(&slack.signing_secret_env)],
+                vec![
+                    Requirement::Variable(&slack.token_env),
+                    Requirement::Variable(&slack.signing_secret_env),
+                ],
             );
         }
         let client_secret = config.server.oidc.iter().flat_map(|oidc| &oidc.client_secret_env);
-        add("server.oidc", client_secret.map(|name| Need::Variable(name)).collect());
+        add("server.oidc", client_secret.map(|name| Requirement::Variable(name)).collect());
         if let Some(sink) = &config.audit.publish {
             add("audit.publish", of_command(&sink.command, &sink.secrets, None));
             add("audit.publish", of_templates(sink.url.iter().chain(sink.headers.values())));
@@ -85,12 +93,12 @@ impl Project {
         }
         if config.workspace.tools && !config.workspace.unsandboxed_shell {
             let backend = config.workspace.sandbox.as_ref().and_then(|sandbox| sandbox.backend);
-            add("workspace", vec![Need::Sandbox(backend)]);
+            add("workspace", vec![Requirement::Sandbox(backend)]);
         }
         all
     }
 
-    /// Why each model that is configured cannot be made, if it cannot. None is contacted.
+    /// For each configured model, the error that prevents creating it, if any. No provider is contacted.
     pub(in crate::harness) fn model_problems(&self) -> Vec<Option<Error>> {
         let lead = self.config.model.iter().map(|model| ("model".to_owned(), model));
         let agents = self.config.agents.iter();
@@ -106,12 +114,13 @@ fn of_command<'a>(
     argv: &'a Option<Vec<String>>,
     secrets: &'a [String],
     env: Option<&'a BTreeMap<String, String>>,
-) -> Vec<Need<'a>> {
+) -> Vec<Requirement<'a>> {
     let path = env.and_then(|env| env.get("PATH")).map(String::as_str);
-    let program = argv.iter().filter_map(|argv| argv.first()).map(|program| Need::Program(program, path));
-    program.chain(secrets.iter().map(|name| Need::Variable(name))).collect()
+    let program =
+        argv.iter().filter_map(|argv| argv.first()).map(|program| Requirement::Program(program, path));
+    program.chain(secrets.iter().map(|name| Requirement::Variable(name))).collect()
 }
 
-fn of_templates<'a>(templates: impl Iterator<Item = &'a String>) -> Vec<Need<'a>> {
-    templates.flat_map(|template| Secrets::variables(template)).map(Need::Variable).collect()
+fn of_templates<'a>(templates: impl Iterator<Item = &'a String>) -> Vec<Requirement<'a>> {
+    templates.flat_map(|template| Secrets::variables(template)).map(Requirement::Variable).collect()
 }

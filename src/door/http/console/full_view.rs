@@ -8,16 +8,15 @@ use super::layout::{Page, Tone, notice};
 use super::progress::Progress;
 use super::text::brief;
 use super::values::Excerpt;
-use super::{HOME, Reply, View, outcomes};
+use super::{Reply, View, paths};
 use crate::contract::text::clipped;
 use crate::door::http::auth::Caller;
-use crate::door::http::problem::Code;
+use crate::door::http::problem::{ApiResult, Code};
 use crate::door::http::routes::approvals::find;
-use crate::door::http::table::ApiResult;
 use crate::gate::Gate;
 use crate::outbox::request_path;
 
-/// Says that the page at `path` leaves something out.
+/// A notice that the page at `path` is truncated, with a link to the full view.
 pub(super) fn link(path: &str, warning: &str) -> Markup {
     notice(Tone::Wait, html! { (warning) " " a href={ (path) "/whole" } { "Read all of it" } })
 }
@@ -41,7 +40,7 @@ pub(super) async fn of_request(view: &View) -> ApiResult<Reply> {
         h1 { (headline(&approval)) }
         (page_of(view, &path, &parts))
     };
-    Page::new("The whole request", body).within(HOME)
+    Page::new("The whole request", body).within(paths::HOME)
 }
 
 pub(super) async fn of_unknown_call(view: &View) -> ApiResult<Reply> {
@@ -52,11 +51,11 @@ pub(super) async fn of_unknown_call(view: &View) -> ApiResult<Reply> {
     };
     let effect = view.context.at_gate(read).await?;
     let body = html! {
-        a.back href=(outcomes::PATH) { "Unknown outcomes" }
+        a.back href=(paths::OUTCOMES) { "Unknown outcomes" }
         h1 { "A call of " span.tool { (brief(&effect.tool, 80)) } }
-        (page_of(view, &format!("{}/{}", outcomes::PATH, effect.id), &[("What was sent", &effect.args)]))
+        (page_of(view, &format!("{}/{}", paths::OUTCOMES, effect.id), &[("What was sent", &effect.args)]))
     };
-    Page::new("The whole call", body).within(outcomes::PATH)
+    Page::new("The whole call", body).within(paths::OUTCOMES)
 }
 
 fn page_of(view: &View, path: &str, parts: &[(&str, &Value)]) -> Markup {

@@ -10,6 +10,7 @@ use rmcp::transport::streamable_http_server::session::local::LocalSessionManager
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::handler::SESSION_HEADER;
 use super::{Connection, Proxy, Requester, http};
 use crate::contract::limits::MCP_SESSIONS;
 use crate::contract::lock;
@@ -17,9 +18,9 @@ use crate::contract::lock;
 /// A tenant, a principal, and the agent that their token names.
 type Owner = (String, String, Option<String>);
 
-pub(crate) struct Team {
+pub(crate) struct SharedProxy {
     proxy: Arc<Proxy>,
-    /// Each owner has a service to themselves, so the id of an MCP session means nothing to anyone else.
+    /// Each owner has a separate service, so nobody can use another owner's MCP session id.
     services: Mutex<HashMap<Owner, Arc<OwnService>>>,
 }
 
@@ -28,25 +29,26 @@ struct OwnService {
     sessions: Arc<LocalSessionManager>,
 }
 
-impl Team {
+impl SharedProxy {
     pub(crate) fn new(proxy: Arc<Proxy>) -> Self {
         Self { proxy, services: Mutex::default() }
     }
 
     /// A harness that has the servers' tools as they are now.
     pub(crate) fn harness(&self) -> crate::harness::Harness {
-        self.proxy.stage().harness.clone()
+        self.proxy.snapshot().harness.clone()
     }
 
-    /// The proxy does not stop while this is held, so that an answer still reaches its client.
+    /// A token that delays the proxy's shutdown while it is held, so that a response still reaches its
+    /// client.
     pub(crate) fn answering(&self) -> TaskTrackerToken {
         self.proxy.calls.token()
     }
 
     pub(crate) async fn handle(&self, requester: Requester, mut request: Request<Body>) -> Response {
         let own = self.service_of(&requester);
-        if request.method() == Method::POST && !request.headers().contains_key(http::SESSION_HEADER) {
-            own.make_room().await;
+        if request.method() == Method::POST && !request.headers().contains_key(SESSION_HEADER) {
+            own.evict_sessions().await;
         }
         request.extensions_mut().insert(requester);
         own.service.handle(request).await.map(Body::new)
@@ -63,7 +65,8 @@ impl Team {
             });
         }
         Arc::clone(services.entry(owner).or_insert_with(|| {
-            // A page of another site has no token, so neither its origin nor its host needs a check.
+            // Every request needs a bearer token, which another site's page does not have, so the `Origin`
+            // and `Host` checks are unnecessary.
             let config =
                 StreamableHttpServerConfig::default().disable_allowed_hosts().disable_allowed_origins();
             let (service, sessions) = http::service(&self.proxy, config);
@@ -73,8 +76,9 @@ impl Team {
 }
 
 impl OwnService {
-    /// Clients that were killed leave their sessions behind. One whose session is ended gets 404, and starts another.
-    async fn make_room(&self) {
+    /// Closes sessions over the limit, because killed clients leave theirs behind. A live client whose
+    /// session is closed gets a 404, and starts a new one.
+    async fn evict_sessions(&self) {
         use rmcp::transport::streamable_http_server::SessionManager;
         let sessions = self.sessions.sessions.read().await;
         let surplus: Vec<_> = sessions.keys().skip(MCP_SESSIONS - 1).cloned().collect();

@@ -1,4 +1,4 @@
-//! Telling a client what has changed.
+//! Turning changes into notifications for a client.
 
 use rmcp::model::ServerNotification;
 use serde_json::json;
@@ -8,11 +8,11 @@ use crate::tool::mcp::Change;
 
 /// The next notification for a client that has subscribed to the resources that `wants` accepts.
 pub(super) async fn next(
-    news: &mut broadcast::Receiver<Change>,
+    client_changes: &mut broadcast::Receiver<Change>,
     wants: impl Fn(&str) -> bool,
 ) -> Option<ServerNotification> {
-    let told = loop {
-        break match news.recv().await {
+    let notification = loop {
+        break match client_changes.recv().await {
             Ok(Change::Tools) | Err(RecvError::Lagged(_)) => {
                 json!({"method": "notifications/tools/list_changed"})
             }
@@ -25,5 +25,5 @@ pub(super) async fn next(
             Err(RecvError::Closed) => return None,
         };
     };
-    serde_json::from_value(told).ok()
+    serde_json::from_value(notification).ok()
 }
