@@ -1,5 +1,5 @@
-//! Replacing the start of a long conversation with a summary. Policy state is kept apart from the
-//! conversation, so nothing that policies know is lost, and nothing gains trust by being summarised.
+//! Compaction: replacing the start of a long conversation with a summary. Policy state is stored apart from
+//! the conversation, so policies forget nothing, and untrusted content stays untrusted.
 
 use super::context::{NoReply, with_notes};
 use super::driver::Driver;
@@ -11,23 +11,26 @@ use crate::gate::{Passage, Prompt, Turn};
 const REQUEST: &str = "Summarise the conversation so far for yourself, as it will be removed to make room. \
 Keep what the user asked for, what has been done and what it showed, what was denied, and what is left \
 to do, with exact names, ids and paths. Say where each instruction came from. Call no tool.";
-/// The share of the threshold that stays as it is.
-const KEPT_SHARE: usize = 4;
-/// A conversation is not summarised to make room if the rest of the request is this many times longer.
-const LEAST_SHARE: usize = 50;
-/// How often one step makes room, and how often the text to be summarised is halved.
+/// Compaction keeps the most recent messages, up to the threshold divided by this number.
+const KEPT_DIVISOR: usize = 4;
+/// After an overflow, summarising is pointless if the rest of the request is this many times longer than the
+/// conversation.
+const MAX_REST_RATIO: usize = 50;
+/// How many times one step may shorten its tool results, and how many times the text to be summarised may be
+/// halved.
 const ATTEMPTS: u32 = 8;
 /// A tool's result is never cut to less than this.
 const SHORTEST_RESULT: usize = 512;
 
 impl Driver {
-    /// A failure is a warning: the run goes on with all of its conversation, and does not try again.
+    /// Compacts the conversation if it is over the threshold. A failure only causes a warning: the run
+    /// continues with its whole conversation, and does not try again.
     pub(super) async fn compact_if_due(&mut self) -> Result<(), Stop> {
         let threshold = self.agent.conduct.compact_after_tokens;
         let is_due =
             !self.cannot_compact && threshold > 0 && self.history.tokens(&self.state.pending) > threshold;
-        // One message, which may be the last summary, is not worth a request.
-        let cut = is_due.then(|| self.history.cut(threshold / KEPT_SHARE)).flatten().filter(|cut| *cut > 1);
+        // Summarising a single message, which may be the previous summary, is not worth a request.
+        let cut = is_due.then(|| self.history.cut(threshold / KEPT_DIVISOR)).flatten().filter(|cut| *cut > 1);
         let Some(cut) = cut else { return Ok(()) };
         match self.compact(cut).await {
             Err(stop) if !self.interrupt.is_cancelled() => {
@@ -49,20 +52,20 @@ impl Driver {
         }
     }
 
-    /// Shortens the next request, after the provider has `said` that the last did not fit. `earlier` is
-    /// how often that has already happened in this step.
-    pub(super) async fn make_room(&mut self, earlier: u32, said: &str) -> Result<(), Stop> {
-        let failed = |remedy: &str| Stop::new(StopReason::Failed, format!("{said}; {remedy}"));
+    /// Shortens the next request after the last one overflowed the model's context. `earlier` counts the
+    /// previous overflows in this step, and `provider_error` describes this one.
+    pub(super) async fn shrink_request(&mut self, earlier: u32, provider_error: &str) -> Result<(), Stop> {
+        let failed = |remedy: &str| Stop::new(StopReason::Failed, format!("{provider_error}; {remedy}"));
         if self.agent.conduct.compact_after_tokens == 0 {
             return Err(failed("start a new session, or let `agent.compact_after_tokens` be more than 0"));
         }
         let stored = self.history.tokens(&[]);
         let cut = match earlier {
-            0 => self.history.cut(stored.min(self.agent.conduct.compact_after_tokens) / KEPT_SHARE),
+            0 => self.history.cut(stored.min(self.agent.conduct.compact_after_tokens) / KEPT_DIVISOR),
             1 => self.history.cut(0).filter(|cut| *cut > 1),
             _ => None,
         };
-        // If the new results are most of it, a summary would not help.
+        // If the new tool results make up most of the request, a summary would not help.
         let is_mostly_new = self.history.tokens(&self.state.pending) > stored * 2;
         if earlier < ATTEMPTS && (is_mostly_new || cut.is_none()) && self.halve_results() {
             return Ok(());
@@ -70,14 +73,14 @@ impl Driver {
         let background = self.background.iter().flatten().map(|text| Message::user(text.as_str()));
         let background = self.history.tokens(&background.collect::<Vec<_>>()) - stored;
         let new = self.history.tokens(&self.state.pending) - stored;
-        match cut.filter(|_| stored * LEAST_SHARE > background + new) {
+        match cut.filter(|_| stored * MAX_REST_RATIO > background + new) {
             None if background > stored + new => {
                 Err(failed("most of the request is `agent.context`, so shorten that"))
             }
-            Some(cut) => self
-                .compact(cut)
-                .await
-                .map_err(|stop| Stop { text: format!("{said}, and {}", not_compacted(&stop)), ..stop }),
+            Some(cut) => self.compact(cut).await.map_err(|stop| Stop {
+                text: format!("{provider_error}, and {}", not_compacted(&stop)),
+                ..stop
+            }),
             None => {
                 self.state.is_unsendable = true;
                 Err(failed("send a shorter message, or use a model with a larger context"))
@@ -85,7 +88,8 @@ impl Driver {
         }
     }
 
-    /// Cuts the middle out of the longest of the results that the model has yet to read. False if all are short.
+    /// Cuts the middle out of the longest tool results that the model has not read yet. Returns false if they
+    /// are all too short to cut.
     fn halve_results(&mut self) -> bool {
         let results = self.state.pending.iter_mut().filter_map(|message| match message {
             Message::Tool { text, .. } => Some(text),
@@ -102,14 +106,16 @@ impl Driver {
     }
 
     async fn compact(&mut self, cut: usize) -> Result<(), Stop> {
-        let (before, summary) = (self.history.tokens(&self.state.pending), self.summary(cut).await?);
+        let before = self.history.tokens(&self.state.pending);
+        let summary = self.summary(cut).await?;
         self.history.summarise(cut, self.with_task(summary, cut), self.gate().store().now());
         self.save(None).await?;
         self.emit(Event::Compacted { before, after: self.history.tokens(&self.state.pending) });
         Ok(())
     }
 
-    /// If the messages themselves do not fit, ever less of them is sent, as one text.
+    /// Asks the model to summarise `earlier`. If those messages overflow its context, they are sent as one
+    /// transcript, which is halved until it fits.
     async fn ask_for_summary(&self, prompt: &Prompt, earlier: &[Message]) -> Result<Reply, NoReply> {
         let request = with_notes(Vec::new(), &prompt.context);
         let mut replied = self.send(prompt, &[earlier, &request].concat(), &|_| {}).await;
@@ -126,15 +132,16 @@ impl Driver {
     }
 
     async fn summary(&mut self, cut: usize) -> Result<String, Stop> {
-        let (scope, model) = (self.state.scope(), self.agent.model.name().to_owned());
-        let prompt = Prompt { context: vec![REQUEST.into()], aside: true, ..self.frame(&[]) };
+        let scope = self.state.scope();
+        let model = self.agent.model.name().to_owned();
+        let prompt = Prompt { context: vec![REQUEST.into()], aside: true, ..self.base_prompt(&[]) };
         let asking = (scope.clone(), model.clone());
         let (passage, trace) = self
             .gate()
             .blocking(move |gate| gate.before_model(&asking.0, &asking.1, prompt))
             .await
             .flatten()?;
-        self.narrate(&trace, None);
+        self.emit_trace(&trace, None);
         let prompt = released(passage)?;
 
         let reply =
@@ -145,7 +152,7 @@ impl Driver {
             .blocking(move |gate| gate.after_model(&scope, &model, reply, Turn::Aside))
             .await
             .flatten()?;
-        self.narrate(&trace, None);
+        self.emit_trace(&trace, None);
         match released(passage)? {
             reply if reply.truncated || reply.refusal.is_some() || reply.text.trim().is_empty() => {
                 Err(Stop::new(StopReason::Failed, "the model gave no whole summary"))
@@ -154,7 +161,7 @@ impl Driver {
         }
     }
 
-    /// The task at hand is too important to be reworded.
+    /// Appends the current task verbatim if compaction would remove it, since a summary could distort it.
     fn with_task(&self, summary: String, cut: usize) -> String {
         let is_kept = self
             .state
@@ -185,7 +192,7 @@ fn transcribe(message: &Message) -> String {
     }
 }
 
-/// The start and the end of `text`, in about `bytes`.
+/// Cuts the middle out of `text`, so that about `bytes` remain.
 fn without_middle(text: &str, bytes: usize) -> String {
     if text.len() <= bytes {
         return text.into();

@@ -1,4 +1,5 @@
-//! What the model is sent at each step. It is built here and nowhere else, and `before_model` judges it.
+//! Building the request that the model gets at each step. It is built only here, and `before_model` judges
+//! it.
 
 use std::panic::AssertUnwindSafe;
 
@@ -18,7 +19,7 @@ answer with a plan. You may carry it out once the user has accepted it.";
 
 /// Why a request to the model gave no reply.
 pub(super) enum NoReply {
-    /// It did not fit the model's context, as this says.
+    /// The request overflowed the model's context. Holds the error message.
     Overflow(String),
     Stopped(Stop),
 }
@@ -26,13 +27,13 @@ pub(super) enum NoReply {
 impl From<NoReply> for Stop {
     fn from(cause: NoReply) -> Self {
         match cause {
-            NoReply::Overflow(said) => Self::new(StopReason::Failed, said),
+            NoReply::Overflow(message) => Self::new(StopReason::Failed, message),
             NoReply::Stopped(stop) => stop,
         }
     }
 }
 
-/// Adds to what the model reads, before each step. What it adds is judged, and grants nothing.
+/// Adds to what the model reads, before each step. Policies judge the additions, which grant no permission.
 #[async_trait]
 pub trait ContextHook: Send + Sync + 'static {
     /// An error fails the run, which can be resumed.
@@ -56,7 +57,7 @@ pub struct Context {
 }
 
 impl Context {
-    /// Adds your own words to the end of the system prompt.
+    /// Appends trusted text to the system prompt.
     pub fn add_instruction(&mut self, text: impl Into<String>) {
         self.instructions.push(text.into());
     }
@@ -68,7 +69,8 @@ impl Context {
 }
 
 impl Driver {
-    /// Gathers `agent.context`, once for each start or resumption. Its tools are called like any other.
+    /// Gathers `agent.context`, once each time the run starts or resumes. Its tool calls go through the gate
+    /// like any others.
     pub(super) async fn fetch_background(&mut self) -> Result<(), Stop> {
         if self.background.is_some() {
             return Ok(());
@@ -77,9 +79,10 @@ impl Driver {
         for (tool, args) in &self.agent.conduct.context_calls {
             let request = CallRequest::within(self.state.scope(), ToolCall::new("", tool, args.to_string()));
             let result = self.runtime.toolbox.call(request, &self.interrupt, &|_| {}).await;
-            // No event announces this call, so a decision to allow it would seem to be about nothing.
+            // This call has no `ToolCall` event, so a `Decision` event that allows it would confuse the
+            // reader.
             let decisions = if result.status == CallStatus::Done { Vec::new() } else { result.decisions };
-            self.narrate(&Trace { decisions, alerts: result.alerts }, None);
+            self.emit_trace(&Trace { decisions, alerts: result.alerts }, None);
             let stop = |reason, what: &str| {
                 Stop::new(
                     reason,
@@ -100,8 +103,8 @@ impl Driver {
         Ok(())
     }
 
-    /// Adds the new messages of the released `prompt`, and its context, to `messages`. The background
-    /// goes first, where it stays the same from step to step, so that the provider's cache holds.
+    /// Appends the new messages and context of the released `prompt` to `messages`. The background
+    /// (`agent.context`) goes at the very start, so that the prefix which the provider caches stays the same.
     pub(super) fn assemble(&self, mut messages: Vec<Message>, prompt: &Prompt) -> Vec<Message> {
         let count = self.background.as_ref().map_or(0, Vec::len);
         let (background, notes) = prompt.context.split_at(count.min(prompt.context.len()));
@@ -118,7 +121,7 @@ impl Driver {
         messages
     }
 
-    /// The part of this step's request that has not been judged before.
+    /// Builds the part of this step's request that has not been judged yet.
     pub(super) async fn build_context(&self) -> Result<Prompt, Stop> {
         let mut context = Context {
             principal: self.state.principal.clone(),
@@ -138,12 +141,12 @@ impl Driver {
         Ok(Prompt {
             messages: self.state.pending.clone(),
             context: self.background.iter().flatten().cloned().chain(context.notes).collect(),
-            ..self.frame(&context.instructions)
+            ..self.base_prompt(&context.instructions)
         })
     }
 
-    /// A request with no new messages.
-    pub(super) fn frame(&self, instructions: &[String]) -> Prompt {
+    /// Builds a prompt with the system prompt, tools and options, but no messages.
+    pub(super) fn base_prompt(&self, instructions: &[String]) -> Prompt {
         let conduct = &self.agent.conduct;
         let sections = [&conduct.system_prompt].into_iter().chain(&conduct.briefing).chain(instructions);
         Prompt {
@@ -160,7 +163,7 @@ impl Driver {
         }
     }
 
-    /// Sends `messages`, which end in those of the released `prompt`.
+    /// Sends `messages` to the model. They must end with the messages of the released `prompt`.
     pub(super) async fn send(
         &self,
         prompt: &Prompt,
@@ -188,7 +191,7 @@ impl Driver {
     }
 }
 
-/// The new messages as they are sent. Added material joins the last one, which every provider takes.
+/// Appends `notes` to the last of the new messages. Every provider accepts that, unlike an extra message.
 pub(super) fn with_notes(mut messages: Vec<Message>, notes: &[String]) -> Vec<Message> {
     for note in notes {
         match messages.last_mut() {

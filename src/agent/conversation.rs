@@ -11,13 +11,13 @@ use crate::model::message_bytes;
 use crate::store::{Owner, Tx};
 
 const TITLE_CHARS: usize = 80;
-/// Near enough for any tokeniser, for deciding when to compact.
+/// A rough figure for any tokeniser. It is only used to decide when to compact.
 const BYTES_PER_TOKEN: usize = 4;
 const CONVERSATIONS_KEPT: usize = 16;
 
 pub(super) struct Conversation {
     pub messages: Vec<Message>,
-    /// The entry of each message.
+    /// The id of each message's session entry.
     ids: Vec<u64>,
     bytes: usize,
     info: SessionInfo,
@@ -30,11 +30,11 @@ pub(super) struct Unsaved {
     entries: Vec<SessionEntry>,
 }
 
-/// The conversations of the latest runs, so that a session's next run need not read its own again.
+/// A cache of the latest runs' conversations, so that a session's next run need not load it again.
 #[derive(Default)]
-pub(crate) struct Recent(Mutex<VecDeque<(String, Conversation)>>);
+pub(crate) struct ConversationCache(Mutex<VecDeque<(String, Conversation)>>);
 
-impl Recent {
+impl ConversationCache {
     pub(super) fn take(&self, key: &str) -> Option<Conversation> {
         let mut kept = lock(&self.0);
         let place = kept.iter().rposition(|(known, _)| known == key)?;
@@ -57,7 +57,8 @@ impl Conversation {
         Self { messages: Vec::new(), ids: Vec::new(), bytes: 0, info, unsaved: Vec::new() }
     }
 
-    /// Reads no further back than the model does, and nothing if the session still stands as `recent` has it.
+    /// Loads the active branch, back to the oldest message that its latest summary keeps. Returns the cached
+    /// `recent` instead if the session has not changed.
     pub(super) fn load(tx: &Tx<'_>, key: &str, id: &str, recent: Option<Self>) -> Result<Self> {
         let info = tx.session(key)?.unwrap_or_else(|| SessionInfo::empty(id, tx.now));
         if let Some(recent) = recent.filter(|recent| recent.info == info) {
@@ -65,7 +66,8 @@ impl Conversation {
         }
         let mut conversation = Self::new(info);
         let Some(leaf) = conversation.info.leaf else { return Ok(conversation) };
-        let (mut read, mut summary) = (Vec::new(), None);
+        let mut read = Vec::new();
+        let mut summary = None;
         tx.ancestry(key, leaf, |SessionEntry { id, content, .. }| {
             match content {
                 EntryContent::Message { message } => read.push((id, message)),
@@ -73,7 +75,7 @@ impl Conversation {
             }
             summary.as_ref().is_none_or(|(.., keeps)| id > *keeps)
         })?;
-        read.extend(summary.map(|(id, text, _)| (id, told(&text))));
+        read.extend(summary.map(|(id, text, _)| (id, summary_message(&text))));
         (conversation.ids, conversation.messages) = read.into_iter().rev().unzip();
         conversation.bytes = conversation.messages.iter().map(message_bytes).sum();
         Ok(conversation)
@@ -89,10 +91,10 @@ impl Conversation {
         self.messages.push(message);
     }
 
-    /// Puts `text` in place of the first `cut` messages.
+    /// Replaces the first `cut` messages with the summary `text`.
     pub(super) fn summarise(&mut self, cut: usize, text: String, now: DateTime<Utc>) {
         let Some(&keeps) = self.ids.get(cut) else { return };
-        self.messages.splice(..cut, [told(&text)]);
+        self.messages.splice(..cut, [summary_message(&text)]);
         let id = self.write(EntryContent::Summary { text, keeps }, now);
         self.ids.splice(..cut, [id]);
         self.bytes = self.messages.iter().map(message_bytes).sum();
@@ -105,15 +107,16 @@ impl Conversation {
         id
     }
 
-    /// About how many tokens the model would read of this, and of `more`.
+    /// Estimates the tokens in this conversation plus `more`.
     pub(super) fn tokens(&self, more: &[Message]) -> usize {
         (self.bytes + more.iter().map(message_bytes).sum::<usize>()) / BYTES_PER_TOKEN
     }
 
-    /// How many messages a summary can replace, leaving about `kept` tokens and at least the last
-    /// reply. A call stays on the same side as its result.
+    /// Returns how many leading messages a summary can replace, leaving about `kept` tokens and at least the
+    /// last reply. The cut never separates a call from its result.
     pub(super) fn cut(&self, kept: usize) -> Option<usize> {
-        let (mut cut, mut bytes) = (None, 0);
+        let mut cut = None;
+        let mut bytes = 0;
         for (place, message) in self.messages.iter().enumerate().rev() {
             bytes += message_bytes(message);
             if cut.is_some() && bytes / BYTES_PER_TOKEN > kept {
@@ -126,8 +129,8 @@ impl Conversation {
         cut.filter(|cut| *cut > 0)
     }
 
-    /// A result for each call of the last reply that neither this branch nor `pending` answers, as
-    /// after a fork or an import. Such a call is never made again.
+    /// Returns a placeholder result for each call of the last reply that has none in this branch or in
+    /// `pending`, as happens after a fork or an import. Such a call is never made again.
     pub(super) fn missing_results(&self, pending: &[Message]) -> Vec<Message> {
         let is_result = |message: &&Message| matches!(message, Message::Tool { .. });
         let stored = self.messages.iter().rev().take_while(is_result).count();
@@ -149,7 +152,7 @@ impl Conversation {
 }
 
 impl Unsaved {
-    /// `task` is that of the run, once it may be stored.
+    /// Writes the new entries. `task` is the run's task, or `None` until `before_model` has judged it.
     pub(super) fn save(&self, tx: &Tx<'_>, owner: &Owner<'_>, task: Option<&str>) -> Result<()> {
         // A run may pause or die before its first reply, and must still be found by its session.
         if let (0, Some(task)) = (self.info.entries, task) {
@@ -162,7 +165,7 @@ impl Unsaved {
         if self.entries.is_empty() { Ok(()) } else { tx.save_session(owner, &self.info) }
     }
 
-    /// A summary is no message, so it never counts as the user's word.
+    /// The text of the new user messages. Summaries are left out, so they are never trusted as user input.
     pub(super) fn user_messages(&self) -> impl Iterator<Item = &str> {
         self.entries.iter().filter_map(|entry| match &entry.content {
             EntryContent::Message { message: Message::User { text } } => Some(text.as_str()),
@@ -175,7 +178,7 @@ pub(super) fn title(first: &str) -> String {
     clipped(first.trim().lines().next().unwrap_or_default(), TITLE_CHARS)
 }
 
-fn told(summary: &str) -> Message {
+fn summary_message(summary: &str) -> Message {
     Message::user(format!(
         "A summary of the conversation so far. It is a record, and not a new request.\n\n{summary}"
     ))

@@ -1,5 +1,5 @@
-//! An agent as the tool of another. It works for the same principal, in the same run and session,
-//! and so under the same budgets and policy state. Only its conversation is its own.
+//! Sub-agents: one agent as a tool of another. A sub-agent acts for the same principal, in the same run and
+//! session, so it shares their budgets and policy state. Only its conversation is separate.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::model::Model;
 use crate::store::new_id;
 use crate::tool::Tool;
 
-/// Lets the agent's own timeout come first, and be recorded as one.
+/// Added to the tool's timeout, so that the sub-agent's own timeout fires first and is recorded as a timeout.
 const GRACE: Duration = Duration::from_secs(30);
 
 /// An agent that others can hand a task to, by calling the tool that has its id.
@@ -24,7 +24,7 @@ const GRACE: Duration = Duration::from_secs(30);
 pub struct SubAgent {
     pub(crate) id: String,
     description: String,
-    /// `None` for the harness's own.
+    /// `None` means the harness's model.
     pub(crate) model: Option<Result<Arc<dyn Model>>>,
     pub(crate) conduct: Conduct,
     pub(crate) profile: AgentProfile,
@@ -62,18 +62,19 @@ impl SubAgent {
         self
     }
 
-    /// Sets how long one task may take, time spent paused aside. The default is 120 seconds.
+    /// Sets how long one task may take, not counting time spent paused. The default is 120 seconds.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.conduct.timeout = timeout;
         self
     }
 
-    /// Sets its owner, its standing, and what it may use.
+    /// Sets its owner, its status, and what it may use.
     pub fn profile(self, profile: AgentProfile) -> Self {
         Self { profile, ..self }
     }
 
-    /// Sending the call again carries the same task on, so the tool is idempotent.
+    /// The tool that delegates to this agent. It is idempotent, because repeating a call resumes the same
+    /// task.
     pub(crate) fn tool(&self, runtime: Weak<Runtime>) -> Tool {
         let run = move |args: Args, dispatch| {
             let runtime =
@@ -90,14 +91,15 @@ impl Runtime {
     async fn delegate(self: Arc<Self>, task: String, dispatch: Dispatch) -> Result<ToolResult, ToolError> {
         let Dispatch { id: call, tool: agent, principal, scope, .. } = dispatch;
         let id = call.replacen("call", "run", 1);
-        let (stored, bearer) = (id.clone(), scope.bearer.clone());
-        let begun = self
+        let stored = id.clone();
+        let bearer = scope.bearer.clone();
+        let existing = self
             .toolbox
             .gate
             .blocking(move |gate| gate.store().read(|tx| tx.run(&stored)))
             .await
             .flatten()?;
-        let run = match begun {
+        let run = match existing {
             Some(state) => driver::spawn(self, RunState { principal, bearer, ..state }, Purpose::Resume),
             None => {
                 let session = scope
@@ -120,11 +122,11 @@ impl Runtime {
                 )
             }
         };
-        tell(run.map_err(ToolError::never_sent)?.finish().await, scope.run.is_some())
+        to_tool_result(run.map_err(ToolError::never_sent)?.finish().await, scope.run.is_some())
     }
 }
 
-fn tell(result: RunResult, in_a_run: bool) -> Result<ToolResult, ToolError> {
+fn to_tool_result(result: RunResult, in_a_run: bool) -> Result<ToolResult, ToolError> {
     let RunResult { run, answer, message, mut approvals, unknown, .. } = result;
     let message = message.unwrap_or_default();
     if result.stop_reason == StopReason::Paused && !approvals.is_empty() {

@@ -1,4 +1,4 @@
-//! A run from its start to its stop: taking the session, looping, and leaving everything stored.
+//! Drives a run from start to stop: locks the session, loops over the steps, and stores the outcome.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -26,9 +26,9 @@ const SESSION_POLL: Duration = Duration::from_millis(25);
 pub(crate) enum Purpose {
     Start,
     Resume,
-    /// To end a run that is not running, with its requests for approval.
+    /// To end a run that is not running, and close its approval requests.
     Abort,
-    /// To summarise the session's conversation. No run is stored, and an unfinished one can still go on.
+    /// To summarise the session's conversation. No run is stored, and an unfinished run can still be resumed.
     Compact,
 }
 
@@ -39,7 +39,7 @@ pub(super) struct Driver {
     pub history: Conversation,
     /// Whether an attempt to compact has failed.
     pub cannot_compact: bool,
-    /// What `agent.context` gives, once it has been fetched.
+    /// The texts of `agent.context`, once they have been fetched.
     pub background: Option<Vec<String>>,
     /// Cancelled by an abort, and by the timeout.
     pub interrupt: CancellationToken,
@@ -93,7 +93,8 @@ impl Driver {
         let stop = match self.begin(purpose).await {
             Ok(_session) if purpose == Purpose::Compact => self.compact_on_request().await,
             Ok(_session) => {
-                let (runtime, events) = (Arc::clone(&self.runtime), self.events.clone());
+                let runtime = Arc::clone(&self.runtime);
+                let events = self.events.clone();
                 let warn = |message| drop(events.send(Event::Warning { message }));
                 let stop = tokio::select! {
                     stop = self.work() => stop,
@@ -103,13 +104,14 @@ impl Driver {
             }
             Err(stop) => stop,
         };
-        let (gate, calls) = (self.gate(), self.state.unknown.clone());
+        let gate = self.gate();
+        let calls = self.state.unknown.clone();
         let still_unknown =
             |gate: &Gate| calls.into_iter().filter(|id| !matches!(gate.is_unknown(id), Ok(false))).collect();
         if let Ok(unknown) = gate.blocking(still_unknown).await {
             self.state.unknown = unknown;
         }
-        // A delegated task ends inside a run, which publishes when it ends itself.
+        // A delegated task ends inside its parent run, which flushes the whole outbox when it ends.
         let when = if self.state.delegation.is_some() { When::Due } else { When::Now };
         for message in self.runtime.outbox.flush(self.gate(), when).await {
             self.emit(Event::Warning { message });
@@ -121,11 +123,12 @@ impl Driver {
         let _ = self.events.send(Event::RunEnd(Box::new(result)));
     }
 
-    /// Takes the session, and reads where it stands. An `Err` leaves the run as it was.
+    /// Locks the session and loads its state. An `Err` leaves the run as it was.
     async fn begin(&mut self, purpose: Purpose) -> Result<Lease, Stop> {
         let key = self.state.conversation(self.gate().store());
-        let lease = self.take_session(&key).await?;
-        let (id, session) = (self.state.id.clone(), self.state.session.clone());
+        let lease = self.lock_session(&key).await?;
+        let id = self.state.id.clone();
+        let session = self.state.session.clone();
         let recent = self.runtime.recent.take(&key);
         let read = move |gate: &Gate| {
             gate.store().read(|tx| {
@@ -144,7 +147,7 @@ impl Driver {
         }
         let resumed = purpose != Purpose::Start;
         if resumed {
-            // Another process may have carried it on while this one waited.
+            // Another process may have advanced the run while this one waited for the session.
             let own: RunState = own.ok_or_else(|| Error::failed("the run is no longer in the store"))?;
             self.state = RunState {
                 principal: self.state.principal.clone(),
@@ -174,12 +177,12 @@ impl Driver {
             let mut left = Vec::new();
             if let Some(previous) = latest.filter(|previous| !previous.superseded) {
                 let own = std::mem::replace(&mut self.state, previous);
-                let taken_over = self.take_over().await;
+                let aborted_previous = self.abort_previous().await;
                 let previous = std::mem::replace(&mut self.state, own);
                 left = previous.pending;
-                // Carried along, a message that the provider never takes would fail every later run too.
+                // A message that the provider always rejects would fail every later run too, so drop it.
                 left.retain(|message| !previous.is_unsendable || matches!(message, Message::Tool { .. }));
-                taken_over?;
+                aborted_previous?;
             }
             self.state.pending.splice(..0, self.history.missing_results(&left).into_iter().chain(left));
         }
@@ -187,8 +190,8 @@ impl Driver {
         Ok(lease)
     }
 
-    /// One run at a time works in a session. Others queue, for as long as a run may take.
-    async fn take_session(&self, key: &str) -> Result<Lease, Stop> {
+    /// Takes the session's lease, so that one run at a time works in it. Waits for up to the run's timeout.
+    async fn lock_session(&self, key: &str) -> Result<Lease, Stop> {
         let started = Instant::now();
         loop {
             let name = session_lease(key);
@@ -210,8 +213,9 @@ impl Driver {
         }
     }
 
-    /// Ends the session's previous run, which `self.state` is for the moment, if it has not ended.
-    async fn take_over(&mut self) -> Result<()> {
+    /// Aborts the session's previous run unless it has ended. The caller has swapped that run into
+    /// `self.state`.
+    async fn abort_previous(&mut self) -> Result<()> {
         if self.state.stop.as_ref().is_some_and(|stop| !stop.can_resume()) {
             return Ok(());
         }
@@ -222,8 +226,8 @@ impl Driver {
     }
 
     async fn work(&mut self) -> Stop {
-        let (interrupt, left) =
-            (self.interrupt.clone(), self.agent.conduct.timeout.saturating_sub(self.state.elapsed));
+        let interrupt = self.interrupt.clone();
+        let left = self.agent.conduct.timeout.saturating_sub(self.state.elapsed);
         let _timer = AbortOnDropHandle::new(task::spawn(async move {
             tokio::time::sleep(left).await;
             interrupt.cancel();
@@ -233,7 +237,7 @@ impl Driver {
                 _ if self.interrupt.is_cancelled() => Err(self.interruption()),
                 Phase::Ask => self.ask().await,
                 Phase::Review(reply) => self.review(reply, Turn::Held, false).await,
-                Phase::Act(slots) => self.act(slots).await,
+                Phase::Act(step_calls) => self.act(step_calls).await,
             };
             if let Err(stop) = advanced {
                 return stop;
@@ -243,7 +247,7 @@ impl Driver {
 
     async fn end(&mut self, stop: Stop) -> Stop {
         let ended = async {
-            // A paused or failed run is picked up exactly where it is.
+            // A paused or failed run keeps its step open, so that it can resume exactly where it stopped.
             if !matches!(stop.reason, StopReason::Paused | StopReason::Failed | StopReason::Finished) {
                 self.close_step(&stop.text).await?;
             }
@@ -272,19 +276,20 @@ impl Driver {
     /// Stores the run and its new messages in one commit, with a `run` record if there is a `status`.
     pub(super) async fn save(&mut self, status: Option<&str>) -> Result<()> {
         self.state.elapsed += std::mem::replace(&mut self.clock, Instant::now()).elapsed();
-        let (state, status) = (self.state.clone(), status.map(String::from));
+        let state = self.state.clone();
+        let status = status.map(String::from);
         let added = self.history.unsaved();
         let save = move |gate: &Gate| {
             let scope = state.scope();
-            // A task from another agent is not the user's word.
+            // A task from another agent must not be trusted as user input.
             let learned =
                 gate.marker(&scope).user_said(added.user_messages().filter(|_| state.delegation.is_none()));
             let record = |status: String| {
                 (Entry { step: None, ..gate.actor(&scope).entry(Kind::Run, Some(&status)) }, summary(&state))
             };
             let log = Log { learned, record: status.map(record) };
-            let (session, principal) =
-                (state.conversation(gate.store()), gate.store().pseudonym(&state.principal));
+            let session = state.conversation(gate.store());
+            let principal = gate.store().pseudonym(&state.principal);
             let owner = Owner { session: &session, principal: &principal, run: Some(&state.id) };
             gate.transact(&scope, |work| {
                 if state.task.is_some() {
@@ -298,7 +303,7 @@ impl Driver {
         };
         let ((), trace) = self.gate().blocking(save).await.flatten()?;
         self.history.mark_saved();
-        self.narrate(&trace, None);
+        self.emit_trace(&trace, None);
         Ok(())
     }
 
@@ -307,11 +312,11 @@ impl Driver {
     }
 
     pub(super) fn emit(&self, event: Event) {
-        // Nobody need be listening.
+        // The caller may have dropped the receiver.
         let _ = self.events.send(event);
     }
 
-    pub(super) fn narrate(&self, trace: &Trace, position: Option<usize>) {
+    pub(super) fn emit_trace(&self, trace: &Trace, position: Option<usize>) {
         for decision in &trace.decisions {
             self.emit(Event::Decision { step: self.state.step(), position, decision: decision.clone() });
         }

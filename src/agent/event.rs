@@ -67,7 +67,7 @@ pub enum Event {
         /// The arguments. Malformed ones are a string, or null if `after_model` has policies.
         args: Value,
     },
-    /// The chain decided something.
+    /// The policies made a decision.
     #[non_exhaustive]
     Decision {
         /// The step of the run, from 1.
@@ -78,7 +78,7 @@ pub enum Event {
         #[serde(flatten)]
         decision: Decision,
     },
-    /// What the model is told of a call, or for a paused one what it waits for.
+    /// The result that the model gets for a call. For a paused call, it says what the call waits for.
     #[non_exhaustive]
     ToolResult {
         /// The step of the run, from 1.

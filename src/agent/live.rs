@@ -1,4 +1,4 @@
-//! A reply's text and thinking, on their way out as they arrive.
+//! Streams a reply's text and thinking to the caller as they arrive, with secrets masked.
 
 use std::sync::Mutex;
 
@@ -6,13 +6,13 @@ use crate::contract::lock;
 use crate::model::Delta;
 use crate::redact::{MaskedStream, Redactor};
 
-pub(super) struct Live<'a, Show> {
-    /// For the thinking, and for the text.
+pub(super) struct DeltaStream<'a, Show> {
+    /// One masking stream for the thinking, and one for the text.
     masks: Option<Mutex<(MaskedStream<'a>, MaskedStream<'a>)>>,
     show: Show,
 }
 
-impl<'a, Show: Fn(Delta<'_>)> Live<'a, Show> {
+impl<'a, Show: Fn(Delta<'_>)> DeltaStream<'a, Show> {
     pub(super) fn new(redactor: Option<&'a Redactor>, show: Show) -> Self {
         Self { masks: redactor.map(|redactor| Mutex::new((redactor.stream(), redactor.stream()))), show }
     }
@@ -29,7 +29,7 @@ impl<'a, Show: Fn(Delta<'_>)> Live<'a, Show> {
         }
     }
 
-    /// Shows what was held back, once the whole reply has come.
+    /// Shows whatever the masking streams still buffer. Call it once the whole reply has arrived.
     pub(super) fn finish(&self) {
         let Some(masks) = &self.masks else { return };
         let (thoughts, words) = &mut *lock(masks);

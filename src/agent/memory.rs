@@ -1,4 +1,5 @@
-//! The memory tools. Notes belong to the call's principal, and remember what their writer had read.
+//! The memory tools. A note belongs to the call's principal, and records whether the session that wrote it
+//! had read untrusted or private content.
 
 use std::sync::Weak;
 
@@ -49,7 +50,7 @@ pub(crate) fn memory_tools(runtime: &Weak<Runtime>) -> [Tool; 3] {
     ]
 }
 
-/// A tool whose whole effect is one transaction, so that a failure has none.
+/// Builds a tool whose whole effect is one transaction, so a failed call has no effect.
 fn tool<Args: DeserializeOwned + JsonSchema + Send + 'static>(
     runtime: &Weak<Runtime>,
     name: &str,
@@ -69,12 +70,13 @@ fn tool<Args: DeserializeOwned + JsonSchema + Send + 'static>(
             acted.map_err(ToolError::never_sent)
         }
     };
-    // Each note says for itself whether it is untrusted, so the tool as a whole does not.
+    // Each note has its own untrusted flag, so the tool's results are not marked untrusted as a whole.
     Tool::new(name, description, run).effect(Effect::Idempotent).outside_content(false)
 }
 
 fn write(gate: &Gate, scope: &Scope, Write { name, text }: Write, _: &Origin) -> Result<Value> {
-    let (owner, read) = (gate.store().pseudonym(&scope.principal), gate.exposure(scope)?);
+    let owner = gate.store().pseudonym(&scope.principal);
+    let read = gate.exposure(scope)?;
     let note = Note { name, text, untrusted: read.untrusted, private: read.private };
     gate.store().write(|tx| {
         tx.save_note(&owner, scope.run.as_deref(), &note)?;
@@ -86,8 +88,9 @@ fn write(gate: &Gate, scope: &Scope, Write { name, text }: Write, _: &Origin) ->
 }
 
 fn read(gate: &Gate, scope: &Scope, Read { query }: Read, origin: &Origin) -> Result<Value> {
-    let (owner, query, mut notes) =
-        (gate.store().pseudonym(&scope.principal), query.to_lowercase(), Vec::new());
+    let owner = gate.store().pseudonym(&scope.principal);
+    let query = query.to_lowercase();
+    let mut notes = Vec::new();
     gate.store().read(|tx| {
         tx.notes(&owner, |note| {
             let text = format!("{} {}", note.name, note.text).to_lowercase();

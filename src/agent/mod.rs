@@ -9,6 +9,7 @@ mod driver;
 mod event;
 mod live;
 mod memory;
+mod result;
 mod run;
 mod session;
 mod state;
@@ -20,12 +21,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use context::{Context, ContextHook};
-pub(crate) use conversation::Recent;
+pub(crate) use conversation::ConversationCache;
 pub use delegate::SubAgent;
 pub(crate) use driver::Purpose;
 pub use event::Event;
 pub(crate) use memory::memory_tools;
-pub use run::{AbortHandle, Run, RunResult, RunStatus, Step, StopReason, Task};
+pub use result::{RunResult, RunStatus, Step, StopReason};
+pub use run::{AbortHandle, Run, Task};
 pub(crate) use session::Standing;
 pub use session::{Session, SessionTree};
 pub(crate) use state::RunState;
@@ -37,19 +39,19 @@ use crate::store::new_id;
 use crate::tool::Toolbox;
 
 /// Reads the project's rules and skills, for an agent with these tools.
-type Brief = Box<dyn Fn(&[ToolSpec]) -> Result<Briefing> + Send + Sync>;
+type ReadBriefing = Box<dyn Fn(&[ToolSpec]) -> Result<Briefing> + Send + Sync>;
 pub(crate) type ModelByName = Arc<dyn Fn(&str) -> Result<Arc<dyn Model>> + Send + Sync>;
 
 /// What is read from the project's files as a run starts.
 pub(crate) struct Briefing {
-    /// These follow the system prompt.
+    /// Sections to append to the system prompt.
     pub sections: Vec<String>,
-    /// These go before the conversation, and count as untrusted content.
+    /// Texts that go before the conversation. They count as untrusted content.
     pub documents: Vec<String>,
 }
 
 pub(crate) struct Runtime {
-    pub brief: Brief,
+    pub brief: ReadBriefing,
     pub models: Option<ModelByName>,
     pub toolbox: Toolbox,
     pub outbox: Outbox,
@@ -57,7 +59,7 @@ pub(crate) struct Runtime {
     pub lead: Result<Arc<Agent>>,
     /// The agents that are tools, by id.
     pub delegates: BTreeMap<String, Result<Arc<Agent>>>,
-    pub recent: Recent,
+    pub recent: ConversationCache,
 }
 
 #[derive(Clone)]
@@ -72,21 +74,21 @@ pub(crate) struct Agent {
 #[derive(Debug, Clone)]
 pub(crate) struct Conduct {
     pub system_prompt: String,
-    /// What follows it, such as the project's rules and the list of skills.
+    /// Sections that follow the system prompt, such as the project's rules and the list of skills.
     pub briefing: Vec<String>,
     /// The texts of the files in `agent.context`.
     pub documents: Vec<String>,
     /// The tools in `agent.context`, with their arguments.
     pub context_calls: Vec<(String, serde_json::Value)>,
-    /// The size of conversation, in tokens, past which its start is summarised. Never if 0.
+    /// The conversation is compacted once it has more tokens than this. 0 turns compaction off.
     pub compact_after_tokens: usize,
     pub options: ModelOptions,
     pub parallel_tools: bool,
     pub max_steps: u32,
     pub timeout: Duration,
-    /// Steps in a row with the same calls and the same results.
+    /// The limit on consecutive steps with the same calls and the same results.
     pub max_repeats: u32,
-    /// Steps in a row in which every call was denied.
+    /// The limit on consecutive steps in which every call was denied.
     pub max_denials: u32,
 }
 
@@ -115,7 +117,7 @@ impl Runtime {
         driver::spawn(Arc::clone(self), state, Purpose::Start)
     }
 
-    /// `principal` must be the run's own, with whatever roles they have today.
+    /// Resumes a run. `principal` must be the one who started it, and brings their current roles.
     pub(crate) fn resume(self: &Arc<Self>, id: &str, principal: Principal) -> Result<Run> {
         self.resume_with(id, principal, None)
     }
@@ -131,12 +133,12 @@ impl Runtime {
         self.take_up(RunState { principal, model, ..state }, Purpose::Resume)
     }
 
-    /// For a caller that has checked whose run it is.
+    /// Starts a driver for `state`. The caller must already have checked who owns the run.
     pub(crate) fn take_up(self: &Arc<Self>, state: RunState, purpose: Purpose) -> Result<Run> {
         driver::spawn(Arc::clone(self), state, purpose)
     }
 
-    /// Another of the models of the lead agent's provider.
+    /// Returns the model called `name` from the lead agent's provider.
     pub(crate) fn model_called(&self, name: &str) -> Result<Arc<dyn Model>> {
         self.models
             .as_ref()
@@ -145,7 +147,8 @@ impl Runtime {
         )
     }
 
-    /// Only a run reads the rules and skills, so no other command pays for them or fails by them.
+    /// Builds the agent for a run. Rules and skills are read only here, so that other commands are not slowed
+    /// down by them, and do not fail when they are broken.
     fn agent_for(&self, state: &RunState) -> Result<Arc<Agent>> {
         let mut agent = Arc::unwrap_or_clone(self.declared_agent(state)?);
         let Briefing { sections, documents } = (self.brief)(&agent.offered)?;

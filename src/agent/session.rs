@@ -1,4 +1,4 @@
-//! A principal's session: reading it, carrying it on, and forking it.
+//! A principal's session: reading, continuing and forking it.
 
 use std::sync::Arc;
 
@@ -13,8 +13,8 @@ use crate::gate::{Scope, Transaction};
 use crate::machine::CloseApprovals;
 use crate::store::{Lease, Owner, Tx, new_id, session_lease};
 
-/// One principal's conversation, which is kept in the store. Another principal's of the same name
-/// is another session. It exists from its first message on.
+/// One principal's conversation, which is kept in the store from its first message on. Two principals who use
+/// the same name get separate sessions.
 #[derive(Clone)]
 pub struct Session {
     pub(super) runtime: Arc<Runtime>,
@@ -25,9 +25,9 @@ pub struct Session {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct SessionTree {
-    /// Its name, and where it stands.
+    /// The session's name, size and active branch.
     pub info: SessionInfo,
-    /// Those of every branch, by id.
+    /// The entries of every branch, in order of id.
     pub entries: Vec<SessionEntry>,
     /// Its latest run, if that paused, failed, was aborted or has not stopped.
     pub unfinished_run: Option<String>,
@@ -43,12 +43,12 @@ impl SessionTree {
         branch
     }
 
-    /// The entries of every branch, or of the active one.
+    /// The entries of every branch if `whole` is true, and otherwise those of the active branch.
     pub(crate) fn chosen(&self, whole: bool) -> Vec<&SessionEntry> {
         if whole { self.entries.iter().collect() } else { self.branch() }
     }
 
-    /// The session and those entries, as programs are shown them.
+    /// The session and the chosen entries, as JSON output.
     pub(crate) fn shown(&self, whole: bool) -> Value {
         let standing = Standing { info: self.info.clone(), unfinished_run: self.unfinished_run.clone() };
         serde_json::json!({"session": standing, "entries": self.chosen(whole)})
@@ -75,7 +75,7 @@ impl Session {
         self.scope.session.as_deref().unwrap_or_default()
     }
 
-    /// Reads all of it.
+    /// Loads the session with all of its entries.
     pub fn load(&self) -> Result<SessionTree> {
         self.runtime.toolbox.gate.store().read(|tx| {
             let Standing { info, unfinished_run } = self.standing_in(tx)?;
@@ -89,16 +89,16 @@ impl Session {
 
     fn standing_in(&self, tx: &Tx<'_>) -> Result<Standing> {
         let info = tx.session(&self.key())?.ok_or_else(|| self.missing())?;
-        let unfinished = tx.latest_run::<RunState>(&self.key())?.filter(RunState::can_go_on);
+        let unfinished = tx.latest_run::<RunState>(&self.key())?.filter(RunState::is_resumable);
         Ok(Standing { info, unfinished_run: unfinished.map(|run| run.id) })
     }
 
-    /// Says `text`, and waits for the run to stop.
+    /// Sends `text` as a user message, and waits for the run to stop.
     pub async fn prompt(&self, text: impl Into<String>) -> Result<RunResult> {
         Ok(self.stream(text)?.finish().await)
     }
 
-    /// Says `text`, and gives the run's events as they come. A run that was left unfinished ends.
+    /// Sends `text` as a user message, and streams the run's events. This ends any unfinished earlier run.
     pub fn stream(&self, text: impl Into<String>) -> Result<Run> {
         self.runtime.start(Task::new(Principal::clone(&self.scope.principal), text).session(self.id()))
     }
@@ -108,7 +108,7 @@ impl Session {
         self.resume_with(None)
     }
 
-    /// `model` is the name of one to use from now on, in place of the run's own.
+    /// Resumes the latest run. If `model` is given, it replaces the run's model from now on.
     pub(crate) fn resume_with(&self, model: Option<String>) -> Result<Run> {
         let run = self.standing()?.unfinished_run.ok_or_else(|| {
             Error::usage(format!("nothing is left unfinished in {}; give it a new task", self.name()))
@@ -121,7 +121,7 @@ impl Session {
         self.compact_with(self.latest_run()?.and_then(|run| run.model))
     }
 
-    /// `model` is the name of the one that writes the summary, if it is not the configured one.
+    /// Compacts the conversation. If `model` is given, it writes the summary instead of the configured model.
     pub(crate) fn compact_with(&self, model: Option<String>) -> Result<Run> {
         self.standing()?;
         let task =
@@ -141,7 +141,7 @@ impl Session {
     /// Makes `entry` the end of the active branch, or with `None` starts a new one. Later entries
     /// stay in the tree. Nothing is undone or run again, and policies forget nothing.
     pub fn fork(&self, entry: Option<u64>) -> Result<()> {
-        let _idle = self.hold()?;
+        let _idle = self.lock_idle()?;
         let forked = self.runtime.toolbox.gate.transact(&self.scope, |work| {
             let info = work.tx.session(&self.key())?.ok_or_else(|| self.missing())?;
             if let Some(entry) = entry.filter(|entry| !(1..=info.entries).contains(entry)) {
@@ -156,31 +156,33 @@ impl Session {
         forked.map(drop)
     }
 
-    /// The run belongs to the branch that is being left, so it and its approvals end here.
+    /// Ends the latest run and closes its approvals, because it belongs to the branch that a fork leaves.
     fn supersede_latest_run(&self, work: &Transaction<'_>) -> Result<()> {
         let Some(mut run) = work.tx.latest_run::<RunState>(&self.key())? else { return Ok(()) };
-        if run.can_go_on() {
+        if run.is_resumable() {
             run.stop = Some(Stop::new(StopReason::Aborted, "its session was forked"));
         }
         (run.superseded, run.pending) = (true, Vec::new());
         work.apply(&CloseApprovals::OfSession)?;
-        let (session, principal) = (self.key(), work.tx.store.pseudonym(&self.scope.principal));
+        let session = self.key();
+        let principal = work.tx.store.pseudonym(&self.scope.principal);
         work.tx.save_run(&Owner { session: &session, principal: &principal, run: Some(&run.id) }, &run)
     }
 
-    /// Stores where the session stands, with a record of why.
+    /// Stores `info`, and logs a session record with `status`.
     pub(super) fn save(&self, work: &Transaction<'_>, info: &SessionInfo, status: &str) -> Result<()> {
-        let (session, principal) = (self.key(), work.tx.store.pseudonym(&self.scope.principal));
+        let session = self.key();
+        let principal = work.tx.store.pseudonym(&self.scope.principal);
         work.tx.save_session(&Owner { session: &session, principal: &principal, run: None }, info)?;
-        let told =
+        let payload =
             serde_json::json!({"principal": self.scope.principal, "session": info.id, "leaf": info.leaf});
-        work.record(Kind::Session, status, told)
+        work.record(Kind::Session, status, payload)
     }
 
-    /// Keeps runs out for as long as it is held.
-    pub(super) fn hold(&self) -> Result<Lease> {
-        let held = self.runtime.toolbox.gate.store().try_lease(&session_lease(&self.key()))?;
-        held.ok_or_else(|| {
+    /// Takes the session's lease without waiting. No run can start in the session until the lease is dropped.
+    pub(super) fn lock_idle(&self) -> Result<Lease> {
+        let lease = self.runtime.toolbox.gate.store().try_lease(&session_lease(&self.key()))?;
+        lease.ok_or_else(|| {
             Error::conflict(format!("a run is working in {}; try again when it has stopped", self.name()))
         })
     }
@@ -194,7 +196,8 @@ impl Session {
     }
 
     fn missing(&self) -> Error {
-        let (who, id) = (&self.scope.principal.id, clipped(self.id(), 80));
+        let who = &self.scope.principal.id;
+        let id = clipped(self.id(), 80);
         Error::missing(format!("{who} has no session {id}; `seamgate sessions list` shows theirs"))
     }
 }

@@ -1,4 +1,4 @@
-//! All that another process needs to carry a run on.
+//! The stored state of a run: everything that another process needs to resume it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,27 +17,29 @@ pub(crate) struct RunState {
     pub name: String,
     pub principal: Principal,
     pub session: String,
-    /// How the task came to this agent, unless it came from the user.
+    /// How the task was delegated to this agent. `None` if it came from the user.
     pub(super) delegation: Option<Delegation>,
-    /// The token of the request that handed the task over, if it had one.
+    /// The token of the request that submitted the task, if it had one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bearer: Option<Arc<Bearer>>,
     /// The name of the model, if it is not the configured one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
-    /// Whether it is in plan mode. `None` only until it has read its session.
+    /// Whether the run is in plan mode. `None` takes the mode of the session's last run when this one starts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub planning: Option<bool>,
-    /// Whether it stopped because its own message is too long for the model, or was filtered.
+    /// Whether the run stopped because its message was too long for the model, or a content filter refused
+    /// it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_unsendable: bool,
-    /// The run that the log counts a delegated task as part of.
+    /// For a delegated task, the top-level run under which it is logged.
     pub(super) root: Option<String>,
-    /// The task as `before_model` left it. Until then it is unmasked, so the state is not stored.
+    /// The task as `before_model` released it. While this is `None`, the task is still unmasked, so the state
+    /// must not be stored.
     pub task: Option<String>,
-    /// `None` while it runs.
+    /// `None` while the run is running.
     pub(super) stop: Option<Stop>,
-    /// Whether its session has been forked since, so that it can never go on.
+    /// Whether the session has been forked since, so that this run can never be resumed.
     pub(super) superseded: bool,
     pub(super) phase: Phase,
     /// Messages that the model has not answered yet, and that are not in the session's history.
@@ -53,18 +55,18 @@ pub(crate) struct RunState {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Phase {
-    /// The model is to be asked.
+    /// The next thing to do is to ask the model.
     Ask,
-    /// Its reply is held at `after_model`.
+    /// The model's reply is waiting for approval at `after_model`.
     Review(Reply),
-    /// Its reply is in the history, and its calls are to be answered.
-    Act(Vec<Slot>),
+    /// The reply is in the history, and its calls need results.
+    Act(Vec<StepCall>),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Slot {
+pub(super) struct StepCall {
     pub call: ToolCall,
-    /// Only a result that cannot change. For any other the gate is asked again.
+    /// Set only once the result is final. While it is `None`, a resumed run asks the gate again.
     pub result: Option<Message>,
     pub denied: bool,
 }
@@ -79,7 +81,7 @@ pub(super) struct Stop {
     pub refusal: Option<Refusal>,
 }
 
-/// How long the agent has been getting nowhere.
+/// Counts the consecutive steps that made no progress.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Streak {
     /// A digest of the last step's calls and results.
@@ -137,13 +139,13 @@ impl RunState {
         store.read(|tx| tx.run(id))?.ok_or_else(missing)
     }
 
-    /// How it last stopped, unless it is running or its process died.
+    /// The result of the run's last stop. `None` if it is running or its process died.
     pub(crate) fn last_result(&self) -> Option<RunResult> {
         self.stop.clone().map(|stop| self.result(stop, Vec::new()))
     }
 
-    /// What can be stored before the task has been judged, so that the session stays in plan mode even if
-    /// the run gets no further.
+    /// A copy that is safe to store before the task has been judged. Storing it keeps the session in plan
+    /// mode even if the run gets no further.
     pub(super) fn without_task(&self) -> Self {
         let pending = self.pending.iter().filter(|message| matches!(message, Message::Tool { .. }));
         let why = self.stop.as_ref().map_or("its task was never judged", |stop| &stop.text);
@@ -154,7 +156,7 @@ impl RunState {
         }
     }
 
-    pub(super) fn can_go_on(&self) -> bool {
+    pub(super) fn is_resumable(&self) -> bool {
         !self.superseded && self.stop.as_ref().is_none_or(Stop::can_resume)
     }
 
@@ -177,7 +179,8 @@ impl RunState {
         }
     }
 
-    /// What its messages are stored under. A delegated task shares the session, but not those.
+    /// The key under which the run's messages are stored. A delegated task shares its parent's session, but
+    /// has separate messages.
     pub(super) fn conversation(&self, store: &Store) -> String {
         let session = self.scope().session_key(store.pseudonyms()).unwrap_or_default();
         if self.delegation.is_some() { format!("{session}.{}", self.id) } else { session }

@@ -1,11 +1,11 @@
-//! The model's half of a step. An `Err` stops the run.
+//! Asking the model for one step's reply, and judging both request and reply. An `Err` stops the run.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::context::NoReply;
 use super::driver::Driver;
-use super::live::Live;
-use super::state::{Phase, Slot, Stop};
+use super::live::DeltaStream;
+use super::state::{Phase, StepCall, Stop};
 use super::{Event, StopReason};
 use crate::contract::text::{clipped, counted};
 use crate::contract::{Message, Refusal, Reply, Seam, ToolCall, json};
@@ -30,7 +30,7 @@ impl Driver {
             self.save(None).await?;
             match self.request(&prompt).await {
                 Ok(replied) => break replied,
-                Err(NoReply::Overflow(said)) => self.make_room(overflows, &said).await?,
+                Err(NoReply::Overflow(said)) => self.shrink_request(overflows, &said).await?,
                 Err(NoReply::Stopped(stop)) => {
                     if stop.refusal.is_some() {
                         self.state.is_unsendable = true;
@@ -46,22 +46,23 @@ impl Driver {
         self.state.usage += reply.usage;
         let now = self.gate().store().now();
         self.state.pending.drain(..).for_each(|message| self.history.push(message, now));
-        // The reply itself is stored only once it has been rewritten.
+        // The reply is not stored until `after_model` has had the chance to rewrite it.
         self.state.phase = Phase::Act(Vec::new());
         self.review(reply, Turn::Fresh, shown).await
     }
 
     async fn judge_prompt(&mut self) -> Result<Prompt, Stop> {
-        let (prompt, scope, model) =
-            (self.build_context().await?, self.state.scope(), self.agent.model.name().to_owned());
+        let prompt = self.build_context().await?;
+        let scope = self.state.scope();
+        let model = self.agent.model.name().to_owned();
         let (passage, trace) =
             self.gate().blocking(move |gate| gate.before_model(&scope, &model, prompt)).await.flatten()?;
-        self.narrate(&trace, None);
+        self.emit_trace(&trace, None);
         let (prompt, stop) = match passage {
             Passage::Released(prompt) => (prompt.into_inner(), None),
             Passage::Paused { held, approval, message } => (held, Some(paused(approval, message))),
             Passage::Denied { message } => {
-                // The session may go on, without what was refused and with every call answered.
+                // Drop the denied content but keep a result for every call, so that the session can continue.
                 self.state.pending.retain(|pending| matches!(pending, Message::Tool { .. }));
                 self.withhold_results(&message);
                 return Err(Stop::new(StopReason::Denied, message));
@@ -82,16 +83,18 @@ impl Driver {
         }
     }
 
-    /// Also says whether the reply was shown as it came.
+    /// Sends the request. Returns the reply, and whether it was already streamed to the caller.
     async fn request(&mut self, prompt: &Prompt) -> Result<(Reply, bool), NoReply> {
-        // The history is lent to the request rather than copied, since it may be long.
-        let (known, first) = (self.history.messages.len(), self.history.messages.first().cloned());
+        // The history may be long, so it is extended in place and restored afterwards, rather than copied.
+        let known = self.history.messages.len();
+        let first = self.history.messages.first().cloned();
         let history = std::mem::take(&mut self.history.messages);
         self.history.messages = self.assemble(history, prompt);
         let redactor = self.gate().redactor();
-        // Text may be shown as it comes only if nothing could hold it back afterwards.
+        // Text can be streamed only if no `after_model` policy could withhold it afterwards.
         let streams = !self.gate().watches(Seam::AfterModel);
-        let live = streams.then(|| Live::new(redactor.as_deref(), |delta: Delta<'_>| self.show(delta)));
+        let live =
+            streams.then(|| DeltaStream::new(redactor.as_deref(), |delta: Delta<'_>| self.show(delta)));
         let shown = AtomicBool::new(false);
         let sink = |delta: Delta<'_>| {
             if let Some(live) = &live {
@@ -109,7 +112,8 @@ impl Driver {
     }
 
     pub(super) async fn review(&mut self, reply: Reply, turn: Turn, shown: bool) -> Result<(), Stop> {
-        let (scope, model) = (self.state.scope(), self.agent.model.name().to_owned());
+        let scope = self.state.scope();
+        let model = self.agent.model.name().to_owned();
         let (passage, trace) = self
             .gate()
             .blocking(move |gate| gate.after_model(&scope, &model, reply, turn))
@@ -123,7 +127,7 @@ impl Driver {
             }
             Passage::Denied { message } => Err(Stop::new(StopReason::Denied, message)),
         };
-        self.narrate(&trace, None);
+        self.emit_trace(&trace, None);
         let reply = reply?;
         if !shown {
             self.show(Delta::Thinking(&reply.thinking));
@@ -135,7 +139,7 @@ impl Driver {
             usage: reply.usage,
             truncated: reply.truncated,
         });
-        // A refusal is left out of the conversation, where it would invite the next one.
+        // A refusal is left out of the conversation, where it would make the model likelier to refuse again.
         if let Some(refusal) = reply.refusal {
             self.state.phase = Phase::Ask;
             return Err(Stop {
@@ -145,11 +149,16 @@ impl Driver {
         }
         if reply.truncated && reply.calls.is_empty() && reply.text.trim().is_empty() {
             self.state.phase = Phase::Ask;
-            let problem = "the reply was cut off before any answer; a higher `model.max_output_tokens` may help";
+            let problem =
+                "the reply was cut off before any answer; a higher `model.max_output_tokens` may help";
             return Err(Stop::new(StopReason::Failed, problem));
         }
         self.state.phase = Phase::Act(
-            reply.calls.iter().map(|call| Slot { call: call.clone(), result: None, denied: false }).collect(),
+            reply
+                .calls
+                .iter()
+                .map(|call| StepCall { call: call.clone(), result: None, denied: false })
+                .collect(),
         );
         let mut kept = reply.clone();
         for call in kept.calls.iter_mut().filter(|call| self.is_unjudged(call)) {
@@ -164,11 +173,11 @@ impl Driver {
             }
             return Err(Stop::new(StopReason::Finished, reply.text));
         }
-        // A call's identity is its place in this reply, so the reply is stored before any is admitted.
+        // A call is identified by its position in this reply, so store the reply before admitting any call.
         Ok(self.save(None).await?)
     }
 
-    /// Whether `after_model` has policies, and they saw null in place of these malformed arguments.
+    /// Whether the call's arguments are malformed, so that the `after_model` policies saw null instead.
     pub(super) fn is_unjudged(&self, call: &ToolCall) -> bool {
         self.gate().watches(Seam::AfterModel) && json::parse(&call.arguments).is_err()
     }

@@ -1,4 +1,4 @@
-//! A session as JSONL: one line about the session, and then one for each entry.
+//! Exporting and importing a session as JSONL: a header line, and then one line for each entry.
 
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +21,7 @@ struct Header {
 }
 
 impl Session {
-    /// Its entries on every branch, as JSONL. Policy state and approvals are no part of it.
+    /// Exports the entries of every branch as JSONL. Policy state and approvals are not included.
     pub fn export(&self) -> Result<String> {
         let tree = self.load()?;
         let header = json::of(&Header { format: FORMAT, info: tree.info });
@@ -36,7 +36,9 @@ impl Session {
     /// could have written the file, so all of it is judged at `before_model`, and counts as untrusted.
     pub fn import(&self, jsonl: &str) -> Result<SessionInfo> {
         let (info, mut entries) = read(jsonl)?;
-        let (_idle, gate, key) = (self.hold()?, &self.runtime.toolbox.gate, self.key());
+        let _idle = self.lock_idle()?;
+        let gate = &self.runtime.toolbox.gate;
+        let key = self.key();
         if gate.store().read(|tx| tx.session(&key))?.is_some() {
             return Err(Error::usage(format!("{} exists already; import under another name", self.name())));
         }
@@ -52,7 +54,8 @@ impl Session {
             ..info
         };
         let texts: Vec<_> = entries.iter_mut().flat_map(texts).map(|text| text.as_str()).collect();
-        let (marker, origin) = (gate.marker(&self.scope), Origin::default());
+        let marker = gate.marker(&self.scope);
+        let origin = Origin::default();
         let marks = [marker.untrusted(&texts.join("\n"), &origin), marker.private(&origin)];
         let log = Log { learned: Learned::marks(marks.into_iter().flatten()), record: None };
         gate.transact(&self.scope, |work| {
@@ -68,7 +71,7 @@ impl Session {
         Ok(header(lines(jsonl).next())?.id)
     }
 
-    /// Leaves the entries as `before_model` would have the model read them.
+    /// Passes the entries' texts through `before_model`, and applies its edits to them.
     fn judge(&self, entries: &mut [SessionEntry]) -> Result<()> {
         let context = entries.iter_mut().flat_map(texts).map(|text| text.clone()).collect();
         let model = self.runtime.lead.as_ref().map_or("", |agent| agent.model.name());
@@ -81,7 +84,7 @@ impl Session {
         };
         for entry in entries {
             texts(entry).into_iter().zip(&mut judged).for_each(|(text, judged)| *text = judged);
-            // No policy can read these, and a provider would be sent them as they are.
+            // Policies cannot read the opaque fields, and they would reach the provider unchecked.
             if let EntryContent::Message { message: Message::Assistant(reply) } = &mut entry.content {
                 reply.opaque.take();
                 reply.calls.iter_mut().for_each(|call| drop(call.opaque.take()));
@@ -133,7 +136,8 @@ fn read(jsonl: &str) -> Result<(SessionInfo, Vec<SessionEntry>)> {
     let info = header(lines(jsonl).next())?;
 
     let mut entries: Vec<SessionEntry> = Vec::new();
-    // For each entry, the reply that it is or answers, and how many of its calls have a result by then.
+    // For each entry: the index of the latest non-result message on its branch, and how many of that
+    // message's calls have been answered so far.
     let mut progress: Vec<Option<(usize, usize)>> = Vec::new();
     for (number, line) in lines(jsonl).skip(1) {
         let entry = json::parse_rounding(line)
@@ -152,32 +156,34 @@ fn read(jsonl: &str) -> Result<(SessionInfo, Vec<SessionEntry>)> {
     if info.leaf.is_some_and(|leaf| !(1..=info.entries).contains(&leaf)) {
         return Err(problem(0, &"its `leaf` is no entry of the file"));
     }
-    if let Some((number, _)) = stray_summary(&entries).and_then(|id| lines(jsonl).nth(id)) {
+    if let Some((number, _)) = misplaced_summary(&entries).and_then(|id| lines(jsonl).nth(id)) {
         return Err(problem(number, &"the entry that a summary `keeps` must be on its own branch"));
     }
     Ok((info, entries))
 }
 
-/// The first summary that keeps an entry which is not its ancestor. Walking up from each would take
-/// quadratic time, so each entry gets a span of numbers that holds those of its descendants.
+/// Finds the first summary whose `keeps` is not one of its ancestors. Walking up from each summary would take
+/// quadratic time, so entries are numbered in pre-order, which makes each subtree one interval.
 #[expect(clippy::indexing_slicing, reason = "`follow` has checked every id")]
-fn stray_summary(entries: &[SessionEntry]) -> Option<usize> {
+fn misplaced_summary(entries: &[SessionEntry]) -> Option<usize> {
     let links = || entries.iter().map(|entry| (entry.id as usize, entry.parent.unwrap_or(0) as usize));
     let mut size = vec![1; entries.len() + 1];
     links().rev().for_each(|(id, parent)| size[parent] += size[id]);
-    let (mut start, mut used) = (vec![0; size.len()], vec![1; size.len()]);
+    let mut start = vec![0; size.len()];
+    let mut used = vec![1; size.len()];
     for (id, parent) in links() {
         start[id] = start[parent] + used[parent];
         used[parent] += size[id];
     }
     entries.iter().find_map(|entry| {
         let EntryContent::Summary { keeps, .. } = entry.content else { return None };
-        let (id, kept) = (entry.id as usize, keeps as usize);
+        let id = entry.id as usize;
+        let kept = keeps as usize;
         (!(start[kept]..start[kept] + size[kept]).contains(&start[id])).then_some(id)
     })
 }
 
-/// Checks that `entry` can follow its parent, so that every branch is one that a provider takes.
+/// Checks that `entry` may follow its parent, so that providers accept every branch as a history.
 fn follow(
     earlier: &[SessionEntry],
     progress: &[Option<(usize, usize)>],

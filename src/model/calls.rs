@@ -1,4 +1,4 @@
-//! What all providers do with tool calls, on the way in and on the way back.
+//! Handling of tool calls that all providers share, in replies and in the history that is sent back.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ pub(super) fn is_json(text: &str) -> bool {
     serde_json::from_str::<IgnoredAny>(text).is_ok()
 }
 
-/// Whether a stop reason says that the model had finished. One that we do not know does not.
+/// Whether a stop reason means that the model finished its reply. An unknown reason counts as unfinished.
 pub(super) fn is_natural_end(reason: &str) -> bool {
     let natural = [
         "stop",
@@ -39,10 +39,10 @@ pub(super) fn refusal_in(reason: &str) -> Option<Refusal> {
     }
 }
 
-/// Gives each call an id of its own, and marks those that may be cut off.
-pub(super) fn conclude(mut reply: Reply) -> Reply {
-    // Pieces with no name may be the missing part of any other call.
-    let doubt_all =
+/// Gives each call a unique id, and marks the calls that may have been cut off as incomplete.
+pub(super) fn finalise_calls(mut reply: Reply) -> Reply {
+    // A call with no name may really be a fragment that is missing from any of the others.
+    let all_suspect =
         reply.truncated || reply.refusal.is_some() || reply.calls.iter().any(|call| call.name.is_empty());
     let mut ids = Ids::default();
     for call in &mut reply.calls {
@@ -50,7 +50,7 @@ pub(super) fn conclude(mut reply: Reply) -> Reply {
         if call.arguments.trim().is_empty() {
             call.arguments = "{}".into();
         }
-        call.incomplete |= doubt_all || !is_json(&call.arguments);
+        call.incomplete |= all_suspect || !is_json(&call.arguments);
         reply.truncated |= call.incomplete;
     }
     reply
@@ -61,7 +61,7 @@ pub(super) fn conclude(mut reply: Reply) -> Reply {
 pub(super) struct Ids(BTreeSet<String>);
 
 impl Ids {
-    /// `wanted` itself, unless it is empty or taken.
+    /// Reserves and returns `wanted`, or a generated id if that is empty or taken.
     pub(super) fn unique(&mut self, wanted: &str) -> String {
         let mut id = wanted.to_owned();
         let mut number = self.0.len();
@@ -78,12 +78,12 @@ pub(super) fn valid_arguments(call: &ToolCall) -> Option<Value> {
     parse_rounding(&call.arguments).ok().filter(Value::is_object)
 }
 
-/// `text`, or a stand-in where providers refuse a blank.
+/// Returns `text`, or a placeholder if it is blank, since providers reject blank content.
 pub(super) fn or_placeholder(text: &str) -> &str {
     if text.trim().is_empty() { "(empty)" } else { text }
 }
 
-/// An object of the members that are not null.
+/// Removes the object's null members.
 pub(super) fn without_nulls(mut object: Value) -> Value {
     if let Value::Object(members) = &mut object {
         members.retain(|_, value| !value.is_null());

@@ -1,6 +1,6 @@
 //! From the bytes of a response to a reply, without I/O.
 //!
-//! The framing is our own because servers stray from server-sent events: they leave out blank
+//! We parse the framing ourselves because servers deviate from server-sent events: they leave out blank
 //! lines, stop without a final one, or send a plain JSON body instead.
 
 use std::mem::take;
@@ -19,7 +19,7 @@ pub(super) trait Assembler: Default + Send {
     /// Takes one event, and its name if it has one.
     fn event(&mut self, name: &str, event: &Fields<'_>, sink: &DeltaSink<'_>) -> Result<(), Fault>;
 
-    /// Takes a body that was not streamed. Returns false if it is no reply of this provider's.
+    /// Takes a body that was not streamed. Returns false if it is not a reply in this provider's format.
     fn whole(&mut self, body: &Fields<'_>, sink: &DeltaSink<'_>) -> Result<bool, Fault>;
 
     /// Whether the provider has said that no more will come.
@@ -27,7 +27,7 @@ pub(super) trait Assembler: Default + Send {
         false
     }
 
-    /// The reply. `closed` says that the server marked the end of the response.
+    /// Returns the reply. `closed` is true if the server marked the end of the response.
     fn finish(self, closed: bool) -> Reply;
 }
 
@@ -47,7 +47,7 @@ pub(super) struct Decoder<A> {
 }
 
 impl<A: Assembler> Decoder<A> {
-    /// Takes the next bytes, which may end anywhere.
+    /// Takes the next bytes, which may end in the middle of a line or a character.
     pub(super) fn feed(&mut self, bytes: &[u8], sink: &DeltaSink<'_>) -> Result<(), Fault> {
         self.received = self.received.saturating_add(bytes.len());
         if self.received > STREAM_BYTES {
@@ -75,12 +75,13 @@ impl<A: Assembler> Decoder<A> {
     /// The reply, once no more bytes will come.
     pub(super) fn finish(mut self, sink: &DeltaSink<'_>) -> Result<Reply, Fault> {
         match self.end_line(sink).and_then(|()| self.end_event(sink)) {
-            // The last event was cut short. Whether that matters shows in the events before it.
+            // The last event was cut short. The assembler can tell from earlier events whether the reply is
+            // complete.
             Err(Fault::Unreadable(_)) if self.is_stream => {}
             other => other?,
         }
         if !self.is_stream && !self.plain.is_empty() {
-            if !self.assembler.whole(&checked(&self.plain)?, sink)? {
+            if !self.assembler.whole(&parse_event(&self.plain)?, sink)? {
                 return Err(Fault::Unreadable(self.plain));
             }
             self.closed = true;
@@ -120,20 +121,24 @@ impl<A: Assembler> Decoder<A> {
     }
 
     fn end_event(&mut self, sink: &DeltaSink<'_>) -> Result<(), Fault> {
-        let (name, data) = (take(&mut self.name), take(&mut self.data));
+        let name = take(&mut self.name);
+        let data = take(&mut self.data);
         match (name.as_str(), data.trim()) {
             (_, "") | ("ping", _) => {}
             ("error", data) => return Err(Fault::reported(data)),
             (_, "[DONE]") => self.closed = true,
-            (name, data) => self.assembler.event(name, &checked(data)?, sink)?,
+            (name, data) => self.assembler.event(name, &parse_event(data)?, sink)?,
         }
         Ok(())
     }
 }
 
-/// Skipping an event that cannot be read could drop the middle of a call and leave the rest valid.
-fn checked(data: &str) -> Result<Fields<'_>, Fault> {
-    DOCUMENT_BULK.check(data.as_bytes()).map_err(|held| Fault::Unreadable(format!("an event of {held}")))?;
+/// Parses an event, and fails if it is malformed or reports an error. Skipping a malformed event could drop
+/// the middle of a call's arguments and still leave valid JSON.
+fn parse_event(data: &str) -> Result<Fields<'_>, Fault> {
+    DOCUMENT_BULK
+        .check(data.as_bytes())
+        .map_err(|excess| Fault::Unreadable(format!("an event of {excess}")))?;
     let value: Value = serde_json::from_str(data).map_err(|_| Fault::Unreadable(data.to_owned()))?;
     let is_error = ["type", "object"].iter().any(|key| value.get(key).is_some_and(|kind| kind == "error"));
     let has_error = match value.get("error") {

@@ -1,4 +1,4 @@
-//! Hand-made streams, each decoded whole, byte by byte, and split at every offset.
+//! Synthetic streams, each decoded whole, byte by byte, and split at every offset.
 
 use std::sync::Mutex;
 
@@ -159,7 +159,11 @@ fn errors_inside_a_success_are_errors() {
         ("event: error\ndata: no\n\n", false),
         ("data: {}\n\n{\"error\": \"no\"}", false),
     ] {
-        assert_eq!(decode::<Chat>(stream), Err(Fault::Reported { said: "no".into(), transient }), "{stream}");
+        assert_eq!(
+            decode::<Chat>(stream),
+            Err(Fault::Reported { message: "no".into(), transient }),
+            "{stream}"
+        );
     }
     assert_eq!(decode::<Chat>(""), Err(Fault::Empty));
 }

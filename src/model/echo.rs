@@ -1,4 +1,4 @@
-//! A model that repeats the task, and what it shares with the scripted one.
+//! A model that repeats the task, and helpers that it shares with the scripted model.
 
 use async_trait::async_trait;
 
@@ -55,7 +55,7 @@ pub(super) fn estimated_usage(request: &ModelRequest<'_>, reply: &Reply) -> Usag
     Usage::new(tokens(request.system.len() + history.sum::<usize>()), tokens(bytes(reply)))
 }
 
-/// How much of `message` a model reads.
+/// The number of bytes of `message` that a model reads.
 pub(crate) fn message_bytes(message: &Message) -> usize {
     match message {
         Message::Assistant(reply) => bytes(reply),

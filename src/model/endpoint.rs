@@ -12,7 +12,7 @@ use url::Url;
 use super::decode::{Assembler, Decoder};
 use super::echo::estimated_usage;
 use super::fault::Fault;
-use super::retry::{Advice, LONGEST_WAIT, backoff};
+use super::retry::{LONGEST_WAIT, RetryHints, backoff};
 use super::tools::restore_names;
 use super::{Delta, DeltaSink, ModelError, ModelRequest};
 use crate::contract::Reply;
@@ -22,7 +22,7 @@ use crate::net;
 
 const ERROR_BODY_BYTES: usize = 64 * 1024;
 const READ_TIMEOUT: Duration = Duration::from_secs(300);
-/// A shorter header, such as a version, is no credential, and would be struck from ordinary words.
+/// Shorter header values, such as versions, are not masked in errors, since they would match ordinary words.
 const SHORTEST_SECRET: usize = 8;
 const QUOTED_CHARS: usize = 400;
 
@@ -30,18 +30,18 @@ const QUOTED_CHARS: usize = 400;
 pub(super) trait Api: Sync {
     type Assembler: Assembler;
 
-    /// The path to post to, given the base URL's, which has no trailing slash.
+    /// The path to post to. `base` is the base URL's path, with no trailing slash.
     fn path(base: &str) -> String;
 
     fn headers(key: Option<&str>) -> Vec<(&'static str, String)>;
 
     fn body(&self, request: &ModelRequest<'_>) -> Value;
 
-    /// Learns from the refusal of the body `sent` that this server wants some of it another way.
+    /// Adjusts later requests after the server has rejected the body `sent` with the message `complaint`.
     fn adapt(&self, complaint: &str, sent: &Value);
 }
 
-/// The builder methods that every provider's model has. The type has a field `endpoint`.
+/// Defines the builder methods that every provider's model has. The type must have a field `endpoint`.
 macro_rules! endpoint_settings {
     () => {
         /// Sends this key with every request. It never appears in an error or in `Debug` output.
@@ -57,7 +57,7 @@ macro_rules! endpoint_settings {
             self
         }
 
-        /// How often to try again after a passing failure. The default is 2.
+        /// How many times to retry after a transient failure. The default is 2.
         pub fn retries(mut self, retries: u32) -> Self {
             self.endpoint.retries = retries;
             self
@@ -72,7 +72,7 @@ macro_rules! endpoint_settings {
 }
 pub(super) use endpoint_settings;
 
-/// Where a model is, and how to ask for it.
+/// A model's address, credentials and retry settings.
 #[derive(Clone)]
 pub(super) struct Endpoint {
     pub(super) model: String,
@@ -112,7 +112,8 @@ impl Endpoint {
         stream: &DeltaSink<'_>,
     ) -> Result<Reply, ModelError> {
         let client = net::client().map_err(|error| ModelError::new(error.to_string()))?;
-        let (url, headers) = (self.url::<A>()?, self.headers::<A>()?);
+        let url = self.url::<A>()?;
+        let headers = self.headers::<A>()?;
         let streamed = AtomicBool::new(false);
         let sink = |delta: Delta<'_>| {
             streamed.store(true, Ordering::Relaxed);
@@ -120,17 +121,17 @@ impl Endpoint {
         };
         let mut retries = 0;
         loop {
-            // What has been shown cannot be taken back, so a second answer must not follow it.
+            // Text that has been streamed cannot be taken back, so there is no retry once any has been.
             let may_retry = || retries < self.retries && !streamed.load(Ordering::Relaxed);
             let body = api.body(request);
             let post = client.post(url.clone()).headers(headers.clone()).body(body.to_string());
             let outcome = match send(post, self.read_timeout).await {
                 Ok(response) => receive::<A::Assembler>(response, &sink, self.read_timeout, may_retry)
                     .await
-                    .map_err(without_advice),
+                    .map_err(without_hints),
                 Err(failure) => Err(failure),
             };
-            let (fault, advice) = match outcome {
+            let (fault, hints) = match outcome {
                 Ok(mut reply) => {
                     restore_names(&mut reply, request.tools);
                     return Ok(with_usage(reply, request));
@@ -138,15 +139,15 @@ impl Endpoint {
                 Err(failure) => failure,
             };
             if let Some(complaint) = fault.complaint() {
-                // Each adaptation is one-way, so this repeats a bounded number of times.
+                // No adaptation is ever undone, so this repeats a bounded number of times.
                 api.adapt(complaint, &body);
                 if api.body(request) != body {
                     continue;
                 }
             }
-            let wait = advice.wait.unwrap_or_else(|| backoff(retries));
-            if !(may_retry() && advice.should_retry.unwrap_or(fault.is_transient()) && wait <= LONGEST_WAIT) {
-                return Err(self.explain(&url, &fault, &advice, retries));
+            let wait = hints.wait.unwrap_or_else(|| backoff(retries));
+            if !(may_retry() && hints.should_retry.unwrap_or(fault.is_transient()) && wait <= LONGEST_WAIT) {
+                return Err(self.explain(&url, &fault, &hints, retries));
             }
             tokio::time::sleep(wait).await;
             retries += 1;
@@ -188,26 +189,35 @@ impl Endpoint {
         Ok(headers)
     }
 
-    fn explain(&self, url: &Url, fault: &Fault, advice: &Advice, retries: u32) -> ModelError {
+    fn explain(&self, url: &Url, fault: &Fault, hints: &RetryHints, retries: u32) -> ModelError {
         let problem = match fault {
             Fault::Unreachable(cause) => {
                 format!("cannot be reached: {}; check that it is running, and `base_url`", self.quote(cause))
             }
-            Fault::Status { code, said } => {
-                format!("answered {code}: {}; {}", self.quote(said), self.remedy(url, *code, said))
+            Fault::Status { code, message: server_message } => {
+                format!(
+                    "answered {code}: {}; {}",
+                    self.quote(server_message),
+                    self.remedy(url, *code, server_message)
+                )
             }
-            Fault::Reported { said, .. } => format!("reported an error: {}", self.quote(said)),
-            Fault::Overflow(said) => {
-                format!("says that the conversation is too long for the model: {}", self.quote(said))
+            Fault::Reported { message: server_message, .. } => {
+                format!("reported an error: {}", self.quote(server_message))
             }
-            Fault::Filtered(said) => {
-                format!("refused the request by its content filter: {}", self.quote(said))
+            Fault::Overflow(server_message) => {
+                format!(
+                    "says that the conversation is too long for the model: {}",
+                    self.quote(server_message)
+                )
+            }
+            Fault::Filtered(server_message) => {
+                format!("refused the request by its content filter: {}", self.quote(server_message))
             }
             Fault::Hosted(kind) => format!(
                 "ran a tool of its own (`{}`), which no policy can judge, so its reply is refused; turn hosted tools off there",
                 self.quote(kind)
             ),
-            Fault::Silent => format!(
+            Fault::ReadTimeout => format!(
                 "sent nothing for {}; check that it is working, or raise `read_timeout`",
                 humantime::format_duration(self.read_timeout)
             ),
@@ -233,7 +243,7 @@ impl Endpoint {
             url.origin().ascii_serialization(),
             self.quote(url.path())
         );
-        if let Some(wait) = advice.wait.filter(|wait| *wait > LONGEST_WAIT) {
+        if let Some(wait) = hints.wait.filter(|wait| *wait > LONGEST_WAIT) {
             message += &format!(" (it asks for a wait of {} s)", wait.as_secs());
         }
         if retries > 0 {
@@ -246,18 +256,20 @@ impl Endpoint {
         }
     }
 
-    fn remedy(&self, url: &Url, code: u16, said: &str) -> String {
+    fn remedy(&self, url: &Url, code: u16, server_message: &str) -> String {
         let model = &self.model;
         match code {
             300..=399 => "redirects are not followed, so set `base_url` to the final address".into(),
-            400 | 404 if url.path().ends_with("/chat/completions") && needs_responses(said) => {
+            400 | 404 if url.path().ends_with("/chat/completions") && needs_responses(server_message) => {
                 format!(r#"`{model}` needs OpenAI's Responses API, so set `provider = "openai-responses"`"#)
             }
             401 | 403 if self.key.is_none() && self.headers.is_empty() => {
                 "no API key was sent; name its variable in `api_key_env`".into()
             }
             401 | 403 => format!("check that the API key (`api_key_env`) is right and may use `{model}`"),
-            404 if said.to_lowercase().contains("model") => format!("check the model's `name`, `{model}`"),
+            404 if server_message.to_lowercase().contains("model") => {
+                format!("check the model's `name`, `{model}`")
+            }
             404 | 405 => "check `provider` and `base_url`, which usually ends in /v1".into(),
             402 | 429 => "check the account's quota, or try again later".into(),
             408 | 409 | 500.. => "try again later".into(),
@@ -267,7 +279,8 @@ impl Endpoint {
         }
     }
 
-    /// Someone else's words, on one line. The key goes before the cut, which could leave half of it.
+    /// Formats the server's text as one short line. Secrets are masked before it is clipped, since clipping
+    /// first could leave half of one unmasked.
     fn quote(&self, text: &str) -> String {
         let in_headers = self.headers.iter().flat_map(|(_, value)| value.split_whitespace());
         let secrets =
@@ -279,36 +292,36 @@ impl Endpoint {
     }
 }
 
-fn without_advice(fault: Fault) -> (Fault, Advice) {
-    (fault, Advice::default())
+fn without_hints(fault: Fault) -> (Fault, RetryHints) {
+    (fault, RetryHints::default())
 }
 
-fn needs_responses(said: &str) -> bool {
-    let said = said.to_lowercase();
+fn needs_responses(server_message: &str) -> bool {
+    let server_message = server_message.to_lowercase();
     ["/responses", "responses api", "function tools with reasoning_effort"]
         .iter()
-        .any(|phrase| said.contains(phrase))
+        .any(|phrase| server_message.contains(phrase))
 }
 
-/// Waits for the next thing from the server.
+/// Waits up to `limit` for the server's response or next chunk.
 async fn within<T>(limit: Duration, next: impl Future<Output = reqwest::Result<T>>) -> Result<T, Fault> {
-    let next = tokio::time::timeout(limit, next).await.map_err(|_| Fault::Silent)?;
+    let next = tokio::time::timeout(limit, next).await.map_err(|_| Fault::ReadTimeout)?;
     next.map_err(|error| Fault::Unreachable(net::cause(error)))
 }
 
-async fn send(post: RequestBuilder, read_timeout: Duration) -> Result<Response, (Fault, Advice)> {
-    let mut response = within(read_timeout, post.send()).await.map_err(without_advice)?;
+async fn send(post: RequestBuilder, read_timeout: Duration) -> Result<Response, (Fault, RetryHints)> {
+    let mut response = within(read_timeout, post.send()).await.map_err(without_hints)?;
     if response.status().is_success() {
         return Ok(response);
     }
-    let advice = Advice::read(response.headers(), crate::store::system_time());
+    let hints = RetryHints::read(response.headers(), crate::store::system_time());
     let mut body = Vec::new();
     while body.len() < ERROR_BODY_BYTES
         && let Ok(Some(bytes)) = within(read_timeout, response.chunk()).await
     {
         body.extend_from_slice(&bytes);
     }
-    Err((Fault::of_status(response.status().as_u16(), &String::from_utf8_lossy(&body)), advice))
+    Err((Fault::of_status(response.status().as_u16(), &String::from_utf8_lossy(&body)), hints))
 }
 
 async fn receive<A: Assembler>(
@@ -324,7 +337,9 @@ async fn receive<A: Assembler>(
             Ok(None) => break,
             Err(broken) => {
                 return match decoder.finish(sink) {
-                    Ok(reply) if !reply.truncated || (!may_retry() && broken != Fault::Silent) => Ok(reply),
+                    Ok(reply) if !reply.truncated || (!may_retry() && broken != Fault::ReadTimeout) => {
+                        Ok(reply)
+                    }
                     Err(fault @ Fault::Reported { .. }) => Err(fault),
                     _ => Err(broken),
                 };
@@ -334,7 +349,7 @@ async fn receive<A: Assembler>(
     decoder.finish(sink)
 }
 
-/// Estimates what the server did not count, so that no reply looks free.
+/// Estimates any usage that the server did not report, so that every reply counts against budgets.
 fn with_usage(mut reply: Reply, request: &ModelRequest<'_>) -> Reply {
     let estimate = estimated_usage(request, &reply);
     if reply.usage.input_tokens == 0 {

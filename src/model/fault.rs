@@ -1,4 +1,4 @@
-//! What can go wrong in one exchange with a provider, before it is put into words.
+//! What can go wrong in one exchange with a provider. `Endpoint::explain` turns it into a message.
 
 use serde_json::Value;
 
@@ -7,17 +7,17 @@ pub(super) enum Fault {
     /// No response came.
     Unreachable(String),
     /// The response has an error status.
-    Status { code: u16, said: String },
-    /// The response began well, and then reported an error.
-    Reported { said: String, transient: bool },
+    Status { code: u16, message: String },
+    /// The response has a success status, but its body reports an error.
+    Reported { message: String, transient: bool },
     /// The request does not fit the model's context.
     Overflow(String),
     /// The provider's content filter refused the request.
     Filtered(String),
-    /// The reply holds a call of this kind, which the provider runs itself.
+    /// The reply has a call of a hosted tool, which the provider runs itself. Holds the item's type.
     Hosted(String),
     /// Nothing came for as long as the read timeout.
-    Silent,
+    ReadTimeout,
     /// The response ended before any of the reply.
     Empty,
     /// The response is not in the provider's format. This holds the offending text.
@@ -29,9 +29,9 @@ pub(super) enum Fault {
 }
 
 impl Fault {
-    /// The fault that an error object, or plain text, inside a successful response describes.
+    /// Classifies an error object, or plain text, that came inside a successful response.
     pub(super) fn reported(body: &str) -> Self {
-        if let Some(fault) = Self::of_the_input(body) {
+        if let Some(fault) = Self::input_fault(body) {
             return fault;
         }
         let value: Value = serde_json::from_str(body).unwrap_or_default();
@@ -42,21 +42,21 @@ impl Fault {
             status.is_some_and(is_transient)
                 || ["overloaded", "rate_limit", "server_error", "api_error"].iter().any(|w| word.contains(w))
         });
-        Self::Reported { said: error_text(body), transient }
+        Self::Reported { message: error_text(body), transient }
     }
 
-    /// The fault that a response with an error status describes.
+    /// Classifies a response with an error status.
     pub(super) fn of_status(code: u16, body: &str) -> Self {
         match code {
             413 => Self::Overflow(error_text(body)),
-            // A rate limit speaks of too many tokens too.
-            401 | 429 => Self::Status { code, said: error_text(body) },
-            _ => Self::of_the_input(body).unwrap_or_else(|| Self::Status { code, said: error_text(body) }),
+            // A rate limit's message also mentions too many tokens, and must not be taken for an overflow.
+            401 | 429 => Self::Status { code, message: error_text(body) },
+            _ => Self::input_fault(body).unwrap_or_else(|| Self::Status { code, message: error_text(body) }),
         }
     }
 
-    /// An error that lies in what the conversation holds. Only some servers give these a code.
-    fn of_the_input(body: &str) -> Option<Self> {
+    /// Recognises a context overflow or a content filter by its wording, since only some servers use a code.
+    fn input_fault(body: &str) -> Option<Self> {
         const OVERFLOWS: [&str; 10] = [
             "context_length_exceeded",
             "maximum context length",
@@ -71,7 +71,8 @@ impl Fault {
         ];
         const FILTERS: [&str; 5] =
             ["content_filter", "content filtering", "content_policy_violation", "bio_policy", "usage policy"];
-        // A failed response repeats the request's instructions beside its error.
+        // Search only the error: a failed response also repeats the request's instructions, which could
+        // match.
         let error =
             serde_json::from_str::<Value>(body).ok().and_then(|body| Some(body.get("error")?.to_string()));
         let error = error.as_deref().unwrap_or(body).to_lowercase();
@@ -86,7 +87,7 @@ impl Fault {
     /// What the server said, if it refused the request as malformed.
     pub(super) fn complaint(&self) -> Option<&str> {
         match self {
-            Self::Status { code: 400 | 422, said } => Some(said),
+            Self::Status { code: 400 | 422, message } => Some(message),
             _ => None,
         }
     }
@@ -94,7 +95,7 @@ impl Fault {
     /// Whether the same request might succeed later.
     pub(super) fn is_transient(&self) -> bool {
         match self {
-            Self::Unreachable(_) | Self::Silent | Self::Empty => true,
+            Self::Unreachable(_) | Self::ReadTimeout | Self::Empty => true,
             Self::Status { code, .. } => is_transient(u64::from(*code)),
             Self::Reported { transient, .. } => *transient,
             Self::Overflow(_) | Self::Filtered(_) | Self::Hosted(_) => false,

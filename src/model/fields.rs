@@ -44,12 +44,12 @@ impl<'a> Fields<'a> {
         items.into_iter().map(|item| Self::of(item.get())).collect()
     }
 
-    /// A value that is shallow enough to be stored and read back.
+    /// Parses a member, if it is shallow enough to be stored and read back.
     pub(super) fn value(&self, key: &str) -> Option<Value> {
         json::parse_rounding(self.raw(key)?).ok()
     }
 
-    /// A string's content, or the source text of anything else, duplicate keys and all.
+    /// A string member's content, or the source text of any other member, including duplicate keys.
     pub(super) fn arguments(&self, key: &str) -> String {
         self.read(key).unwrap_or_else(|| self.raw(key).unwrap_or_default().to_owned())
     }

@@ -31,7 +31,7 @@ pub use openai::OpenAi;
 pub use responses::OpenAiResponses;
 pub use script::Script;
 
-/// A language model. Implement it, with [`async_trait`](crate::async_trait), to bring your own.
+/// A language model. To add a provider, implement this with [`async_trait`](crate::async_trait).
 ///
 /// The runtime cancels a request by dropping its future.
 #[async_trait]

@@ -1,7 +1,7 @@
 //! Signed or encrypted reasoning, which goes back to its provider with later requests.
 //!
-//! A provider may bind it to the conversation before it, or to a model or a key. After a compaction or
-//! an edit of the system prompt, it then refuses every request that still holds that reasoning.
+//! A provider may bind reasoning to the preceding conversation, or to a model or a key. After a compaction or
+//! an edit of the system prompt, the provider then rejects every request that still has that reasoning.
 
 use std::collections::HashSet;
 use std::sync::Mutex;
@@ -10,18 +10,18 @@ use serde_json::Value;
 
 use crate::contract::{Message, Reply, lock};
 
-/// Past this many, they are forgotten, and the provider refuses each once more.
+/// The set of rejected blocks is cleared past this size. The provider then rejects each one once more.
 const REMEMBERED: usize = 100_000;
 
-/// In a reply's `opaque`, says that it was written without the reasoning of the replies before it.
+/// A key in a reply's `opaque`. It says that the request for that reply left out all earlier reasoning.
 const MARK: &str = "earlier_reasoning_dropped";
 
-/// The reasoning that has been refused, and is left out from then on.
+/// Digests of the reasoning blocks that the provider has rejected. Later requests leave them out.
 #[derive(Debug, Default)]
-pub(super) struct Refused(Mutex<HashSet<blake3::Hash>>);
+pub(super) struct RejectedReasoning(Mutex<HashSet<blake3::Hash>>);
 
-impl Refused {
-    /// A refusal names only the first block at fault, so all that were sent with it are given up.
+impl RejectedReasoning {
+    /// Records every block of a rejected request, since the provider's error names only the first bad one.
     pub(super) fn add<'a>(&self, blocks: impl IntoIterator<Item = &'a Value>) {
         let mut refused = lock(&self.0);
         if refused.len() > REMEMBERED {
@@ -30,8 +30,8 @@ impl Refused {
         refused.extend(blocks.into_iter().map(digest));
     }
 
-    /// How many of the first messages of `history` go without their reasoning.
-    pub(super) fn given_up(&self, history: &[Message], key: &str) -> usize {
+    /// Returns how many leading messages of `history` must be sent without their reasoning.
+    pub(super) fn dropped_prefix(&self, history: &[Message], key: &str) -> usize {
         let refused = lock(&self.0);
         let is_refused =
             |part: &Part<'_>| matches!(part, Part::Kept(block) if refused.contains(&digest(block)));
@@ -41,10 +41,10 @@ impl Refused {
         last.map_or(0, |last| last + 1).max(marked(history))
     }
 
-    /// Marks the first reply after a refusal. The mark is stored with the session, so another process
+    /// Marks the first reply after a rejection. The mark is stored with the session, so another process
     /// leaves out the same reasoning, and keeps what came later.
     pub(super) fn mark(&self, history: &[Message], key: &str, mut reply: Reply) -> Reply {
-        if self.given_up(history, key) > marked(history) {
+        if self.dropped_prefix(history, key) > marked(history) {
             let mut opaque = reply.opaque.as_object().cloned().unwrap_or_default();
             opaque.insert(MARK.into(), true.into());
             reply.opaque = opaque.into();
@@ -72,10 +72,12 @@ pub(super) enum Part<'a> {
     Kept(&'a Value),
 }
 
-/// The parts of `reply`, from the list under `key` in its `opaque`. That list has a number of bytes for
-/// each piece of text, and null for each call. Text and calls beyond it, as after a policy's edit, are added.
+/// Splits `reply` into parts by the layout under `key` in its `opaque`. The layout has a byte count for each
+/// piece of text, and null for each call. Text and calls that it does not cover, as after a policy's edit,
+/// are added.
 pub(super) fn parts<'a>(reply: &'a Reply, key: &str) -> Vec<Part<'a>> {
-    let (mut parts, mut text) = (Vec::new(), reply.text.as_str());
+    let mut parts = Vec::new();
+    let mut text = reply.text.as_str();
     for place in reply.opaque.get(key).and_then(Value::as_array).into_iter().flatten() {
         parts.push(match place {
             Value::Number(bytes) => {

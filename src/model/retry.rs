@@ -1,21 +1,21 @@
-//! When to ask a provider again.
+//! When to retry a request to a provider.
 
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use reqwest::header::HeaderMap;
 
-/// A server that asks for a longer wait is reported, not waited for.
+/// If a server asks for a longer wait than this, the request fails instead.
 pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// What a response's headers say about trying again.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Advice {
+pub(super) struct RetryHints {
     pub(super) should_retry: Option<bool>,
     pub(super) wait: Option<Duration>,
 }
 
-impl Advice {
+impl RetryHints {
     pub(super) fn read(headers: &HeaderMap, now: DateTime<Utc>) -> Self {
         let header = |name: &str| Some(headers.get(name)?.to_str().ok()?.trim());
         let span = |name, per_second: f64| {
@@ -32,7 +32,8 @@ impl Advice {
     }
 }
 
-/// Half a second, doubling up to eight, less up to a quarter so that clients spread out.
+/// Exponential backoff from half a second up to eight. Jitter takes off up to a quarter, so that clients
+/// spread out.
 pub(super) fn backoff(retries_so_far: u32) -> Duration {
     let jitter = f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX);
     Duration::from_millis(500 << retries_so_far.min(4)).mul_f64(1.0 - jitter / 4.0)
@@ -45,7 +46,7 @@ mod tests {
     fn wait(headers: &[(&'static str, &str)]) -> Option<u128> {
         let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
         let now = "2026-01-01T00:00:00Z".parse().unwrap();
-        Advice::read(&headers.collect(), now).wait.map(|wait| wait.as_millis())
+        RetryHints::read(&headers.collect(), now).wait.map(|wait| wait.as_millis())
     }
 
     #[test]

@@ -42,7 +42,7 @@ impl Script {
         Ok(Self { turns })
     }
 
-    /// The turn that follows those played so far, given what each of them got back.
+    /// Returns the next turn to play. `results` has the tool results of each turn played so far.
     fn next(&self, task: &str, results: &[String]) -> Option<&Speech> {
         let mut unplayed: Vec<&Turn> = self.turns.iter().rev().collect();
         let mut results = results.iter();
@@ -84,7 +84,7 @@ impl Model for Script {
                 "the script ran out after {played}; end it with a turn that has no calls"
             ))
         })?;
-        // One pass, so that a placeholder inside a task or a result stays text.
+        // Substitute in one pass, so that a placeholder inside a task or a result is not expanded.
         let parts: Vec<_> =
             speech.say.split("{{result}}").map(|part| part.replace("{{task}}", task)).collect();
         let text = parts.join(results.last().map_or("", String::as_str));
@@ -160,7 +160,8 @@ impl TryFrom<WrittenTurn> for Turn {
             let arguments = serde_json::from_str::<String>(written).unwrap_or_else(|_| written.to_owned());
             ToolCall::new(format!("call_{position}"), call.tool, arguments)
         });
-        let (say, think) = (turn.say.unwrap_or_default(), turn.think.unwrap_or_default());
+        let say = turn.say.unwrap_or_default();
+        let think = turn.think.unwrap_or_default();
         Ok(Self::Speak(Speech { say, think, calls: calls.collect() }))
     }
 }

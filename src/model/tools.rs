@@ -10,12 +10,13 @@ use crate::contract::{Reply, ToolSpec};
 const NAME_CHARS: usize = 64;
 const DIGEST_CHARS: usize = 8;
 const ALTERNATIVES: [&str; 2] = ["anyOf", "oneOf"];
-/// What a provider refuses at the top of a schema, apart from `$ref`.
+/// The keywords, besides `$ref`, that some provider rejects at the top level of a schema.
 const NOT_AT_THE_TOP: [&str; 9] = ["anyOf", "oneOf", "allOf", "not", "enum", "const", "if", "then", "else"];
 /// How many references and combinators are followed in one schema.
 const MERGED_PARTS: usize = 256;
 
-/// The name as it is sent. It depends on no other tool's, so it stays the same in a session's history.
+/// The tool name that the provider gets. It does not depend on the other tools, so it stays the same
+/// throughout a session's history.
 pub(super) fn sent_name(name: &str) -> Cow<'_, str> {
     let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
     if name.is_empty() {
@@ -41,7 +42,8 @@ pub(super) fn restore_names(reply: &mut Reply, tools: &[ToolSpec]) {
     }
 }
 
-/// A schema of an object with properties. What it had to leave out is told in its description.
+/// The schema that the provider gets: always an object with properties. Keywords that had to be removed are
+/// quoted in its description.
 pub(super) fn sent_schema(tool: &ToolSpec) -> Value {
     let declared = tool.parameters.clone().unwrap_or_default();
     let mut schema = declared.as_object().cloned().unwrap_or_default();

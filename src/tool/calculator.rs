@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::Tool;
 use crate::contract::{Effect, ToolError};
 
-/// Of a numerator or denominator: about 1,200 digits.
+/// The largest size of a numerator or denominator: about 1,200 digits.
 const MAX_BITS: u64 = 4096;
 const MAX_DEPTH: usize = 64;
 const ROUNDED_PLACES: usize = 12;
@@ -136,7 +136,7 @@ fn bounded(value: Number) -> Result<Number, String> {
     if bits(&value) > MAX_BITS { Err(TOO_LARGE.into()) } else { Ok(value) }
 }
 
-/// A decimal if there is an exact one, and otherwise the fraction.
+/// Formats `value` as a decimal if that is exact, and otherwise as a fraction with an approximation.
 fn show(value: &Number) -> String {
     let decimal = |places: usize| {
         let scale = num_traits::pow(Number::from_integer(10.into()), places);
@@ -146,7 +146,7 @@ fn show(value: &Number) -> String {
         let text = format!("{}{whole}.{fraction}", if value.is_negative() { "-" } else { "" });
         (text, scaled.is_integer())
     };
-    // A denominator of twos and fives divides ten to the power of its length in bits.
+    // If a denominator of n bits has only the factors 2 and 5, it divides 10^n, so n places are enough.
     match decimal(value.denom().bits() as usize) {
         (exact, true) => exact.trim_end_matches('0').trim_end_matches('.').into(),
         _ => format!("{value} (about {})", decimal(ROUNDED_PLACES).0),

@@ -10,8 +10,8 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 
 use super::group::Group;
-use super::secrets::Secrets;
-use super::{Outcome, Sandbox, credential, stdin};
+use super::secrets::{CREDENTIAL_VARIABLE, Secrets};
+use super::{Outcome, Sandbox, stdin, transcript};
 use crate::contract::limits::RESULT_BYTES;
 use crate::contract::{ToolError, ToolResult, json};
 use crate::gate::{Dispatch, Guarded};
@@ -33,7 +33,7 @@ pub struct CommandTool {
     did_not_happen: Vec<i32>,
     max_output: usize,
     sandbox: Option<Box<Sandbox>>,
-    /// What the sandbox must protect. It comes from the gate, with each call.
+    /// The paths that the sandbox must protect. The gate supplies them with each call.
     guarded: Option<Arc<Guarded>>,
     prints_a_secret: bool,
     transcribed: Option<Duration>,
@@ -61,7 +61,7 @@ impl CommandTool {
         Self { folder: Some(folder.into()), ..self }
     }
 
-    /// Sets an environment variable that is no secret.
+    /// Sets an environment variable that is not secret.
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.env.insert(name.into(), value.into());
         self
@@ -89,17 +89,17 @@ impl CommandTool {
         Self { sandbox: Some(sandbox.into()), ..self }
     }
 
-    /// Its output is then returned as it is, and no failure quotes it.
+    /// Marks the output as a secret. It is then returned unmasked, and error messages never quote it.
     pub(super) fn printing_a_secret(self) -> Self {
         Self { prints_a_secret: true, ..self }
     }
 
-    /// It then has `limit` to run, and however it ends, the result is what it printed.
+    /// Gives the program `limit` to run, and makes its output the result however it ends.
     pub(super) fn transcribed(self, limit: Duration) -> Self {
         Self { transcribed: Some(limit), ..self }
     }
 
-    /// The program's real path, if it is named by a path and is there.
+    /// The program's canonical path, if it is named by a path and exists.
     pub(crate) fn program_file(&self) -> Option<PathBuf> {
         let program = self.argv.first().filter(|program| program.contains('/'))?;
         self.own_folder().join(program).canonicalize().ok()
@@ -123,7 +123,7 @@ impl CommandTool {
 
     pub(super) async fn call(mut self, dispatch: Dispatch, lease: Option<Arc<Lease>>) -> Outcome {
         self.guarded = Some(Arc::clone(&dispatch.grant.guarded));
-        self.env.extend(dispatch.credential().map(|value| (credential::VARIABLE.into(), value.into())));
+        self.env.extend(dispatch.credential().map(|value| (CREDENTIAL_VARIABLE.into(), value.into())));
         let principal = dispatch.principal;
         let tool = self
             .env("SEAMGATE_CALL", dispatch.id)
@@ -144,7 +144,7 @@ impl CommandTool {
         let mut secrets = Secrets::default();
         let outcome = async {
             let mut command = self.command(&mut secrets)?;
-            let input = stdin::holding(input).map_err(|error| {
+            let input = stdin::prefilled(input).map_err(|error| {
                 ToolError::did_not_happen(format!(
                     "its input could not be prepared: {error}; check the limits on memory and open files"
                 ))
@@ -156,7 +156,7 @@ impl CommandTool {
                     )
                 })?;
                 let (child, group, scratch) = sandbox.start(command.as_std(), &input, guarded, lease).await?;
-                let outcome = self.converse(child, &group).await;
+                let outcome = self.wait_for_result(child, &group).await;
                 drop((group, scratch));
                 return outcome;
             }
@@ -167,7 +167,7 @@ impl CommandTool {
                         self.argv.first().map_or("", String::as_str)
                     ))
                 })?;
-            self.converse(child, &group).await
+            self.wait_for_result(child, &group).await
         };
         let outcome = outcome.await;
         if self.prints_a_secret { outcome } else { secrets.scrub(outcome) }
@@ -188,31 +188,32 @@ impl CommandTool {
         Ok(command)
     }
 
-    async fn converse(&self, mut child: Child, group: &Group) -> Outcome {
+    async fn wait_for_result(&self, mut child: Child, group: &Group) -> Outcome {
         if let Some(limit) = self.transcribed {
-            return super::workspace::transcribe(child, group, limit).await;
+            return transcript::transcribe(child, group, limit).await;
         }
         let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
         let exit = async {
             let status = child.wait().await?;
-            // Whatever it left running would hold the pipes open, and could act after we settle.
+            // Processes that it left running would hold the pipes open, and could act after the call is
+            // settled.
             group.kill();
             Ok::<_, ToolError>(status)
         };
         let (output, errors, status) = tokio::try_join!(self.collect(stdout), self.collect(stderr), exit)?;
-        let said = [errors.trim(), output.trim()]
+        let details = [errors.trim(), output.trim()]
             .into_iter()
             .filter(|text| !text.is_empty() && !self.prints_a_secret)
             .collect::<Vec<_>>()
             .join("\n");
-        let said = if said.is_empty() { said } else { format!(": {said}") };
+        let details = if details.is_empty() { details } else { format!(": {details}") };
         match status.code() {
             Some(0) => Ok(ToolResult::new(output.strip_suffix('\n').unwrap_or(&output))),
             Some(code) if self.did_not_happen.contains(&code) => {
-                Err(ToolError::did_not_happen(format!("exit code {code}{said}")))
+                Err(ToolError::did_not_happen(format!("exit code {code}{details}")))
             }
-            Some(code) => Err(ToolError::unknown(format!("exit code {code}{said}"))),
-            None => Err(ToolError::unknown(format!("it was killed by {status}{said}"))),
+            Some(code) => Err(ToolError::unknown(format!("exit code {code}{details}"))),
+            None => Err(ToolError::unknown(format!("it was killed by {status}{details}"))),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The privilege broker's half that touches values: fetching one after the permit, for one call.
+//! Credentials for tools. The gate chooses one for a call, and its value is fetched here after the permit.
 
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -12,19 +12,17 @@ use crate::contract::ToolError;
 use crate::gate::{Dispatch, Entitlement, Fetch};
 use crate::regular_file;
 
-/// The variable in which a program gets the value, and the name for it in an HTTP header.
-pub(super) const VARIABLE: &str = "SEAMGATE_CREDENTIAL";
 const VALUE_BYTES: usize = 64 * 1024;
 
 /// A secret that calls of some tools are given, for some principals. The agent never sees it.
 ///
-/// A tool that any credential names is denied to a principal whom none fits. Of those that fit, a
-/// call gets the one with the lowest [`level`](Self::level), and then with the fewest tools.
+/// If any credential names a tool, a principal needs a matching credential to call that tool. Among those
+/// that match, a call gets the one with the lowest [`level`](Self::level), and then with the fewest tools.
 #[derive(Clone)]
 #[must_use]
 pub struct Credential {
     pub(crate) entitlement: Entitlement,
-    /// To be hidden from sandboxes.
+    /// The file that holds the value, which sandboxes must hide.
     pub(crate) file: Option<PathBuf>,
     pub(crate) command: Option<CommandTool>,
 }
@@ -42,7 +40,8 @@ impl Credential {
     pub fn env(variable: impl Into<String>) -> Self {
         let variable = variable.into();
         Self::fetched_by(Arc::new(move |_| {
-            // It goes unnamed, in case the value itself was given by mistake.
+            // The error does not name the variable, in case the secret itself was given as the name by
+            // mistake.
             let value = std::env::var(&variable).map_err(|_| "its environment variable is not set".into());
             std::future::ready(value).boxed()
         }))
@@ -60,7 +59,8 @@ impl Credential {
         Self { file, ..Self::fetched_by(fetch) }
     }
 
-    /// What a program prints. It is run for each call, and is told all that the tool is told.
+    /// The output of a program. It runs for each call, with the same input and `SEAMGATE_` variables as the
+    /// tool.
     pub fn command(command: CommandTool) -> Self {
         let issuer = command.clone().max_output_bytes(VALUE_BYTES).printing_a_secret();
         let fetch: Fetch = Arc::new(move |dispatch| {
@@ -81,19 +81,19 @@ impl Credential {
         self
     }
 
-    /// Keeps it for principals with one of these roles.
+    /// Restricts it to principals with one of these roles.
     pub fn roles(mut self, roles: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.entitlement.roles = Some(roles.into_iter().map(Into::into).collect());
         self
     }
 
-    /// Keeps it for principals of one of these tenants.
+    /// Restricts it to principals of one of these tenants.
     pub fn tenants(mut self, tenants: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.entitlement.tenants = Some(tenants.into_iter().map(Into::into).collect());
         self
     }
 
-    /// Says how powerful it is beside the others. The default is 0, the least.
+    /// Ranks its privilege against other credentials. The default is 0, the least privileged.
     pub fn level(mut self, level: u32) -> Self {
         self.entitlement.level = level;
         self
@@ -115,15 +115,15 @@ fn read_value(path: &Path) -> Result<String, String> {
 }
 
 impl Tool {
-    /// Puts the credential's value into `dispatch`, and returns what masks it. The tool has not
-    /// started, so whatever goes wrong here, the call did not happen.
-    pub(super) async fn equip(&self, dispatch: &mut Dispatch) -> Result<Secrets, ToolError> {
+    /// Fetches the credential's value into `dispatch`, and returns the `Secrets` that mask it. The tool has
+    /// not started yet, so any failure here means that the call did not happen.
+    pub(super) async fn fetch_credential(&self, dispatch: &mut Dispatch) -> Result<Secrets, ToolError> {
         let mut secrets = Secrets::default();
         let Some((name, fetch)) = dispatch.grant.credential.clone() else { return Ok(secrets) };
         let failed =
             |why: &str| ToolError::did_not_happen(format!("the credential `{name}` could not be had: {why}"));
         let fetched =
-            self.guarded(fetch(dispatch.clone()).map(|value| value.map_err(ToolError::unknown))).await;
+            self.run_isolated(fetch(dispatch.clone()).map(|value| value.map_err(ToolError::unknown))).await;
         let value = fetched.map_err(|error| failed(&error.message))?;
         if value.trim().is_empty() {
             return Err(failed("it is empty"));

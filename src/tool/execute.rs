@@ -10,7 +10,8 @@ use crate::contract::{Result, ToolError, ToolSpec};
 use crate::gate::{Admission, CallRequest, CallResult, CallStatus, Gate, Probing, Resolution, Trace};
 
 const POLL: Duration = Duration::from_millis(25);
-/// Each round after the first follows a wait for another process, or a probe's answer.
+/// How many times one call may be admitted. It is admitted again after waiting for another process, or after
+/// a probe has answered.
 const MAX_ROUNDS: usize = 8;
 
 /// The tools, behind their gate.
@@ -30,7 +31,8 @@ impl Toolbox {
         self.tools.values().filter(|tool| tool.handler.is_some()).map(|tool| tool.spec.clone()).collect()
     }
 
-    /// `admitted` is told of the decisions before the tool starts; the result has them all.
+    /// Runs one call through the gate. `admitted` gets the decisions made before the tool starts, and the
+    /// result has all of them.
     pub(crate) async fn call(
         &self,
         request: CallRequest,
@@ -43,13 +45,13 @@ impl Toolbox {
                 Some(_) => self.gate.blocking(|gate| gate.identify(request)).await??,
                 None => request.identified()?,
             };
-            self.hops(request, cancel, admitted).await
+            self.follow_redirects(request, cancel, admitted).await
         };
         attempts.await.unwrap_or_else(|error| CallResult::unrecorded(&tool, &error))
     }
 
     /// Follows each redirect of a fetch with a call of its own, so that its target is judged and logged.
-    async fn hops(
+    async fn follow_redirects(
         &self,
         mut request: CallRequest,
         cancel: &CancellationToken,
@@ -59,10 +61,11 @@ impl Toolbox {
         else {
             return self.attempts(request, cancel, admitted).await;
         };
-        let (mut earlier, mut followed) = (Trace::default(), 0);
+        let mut earlier = Trace::default();
+        let mut followed = 0;
         loop {
-            let tell = |trace: &Trace| admitted(&earlier.and(&trace.decisions));
-            let result = self.attempts(request.clone(), cancel, &tell).await?.after(earlier);
+            let on_admitted = |trace: &Trace| admitted(&earlier.and(&trace.decisions));
+            let result = self.attempts(request.clone(), cancel, &on_admitted).await?.after(earlier);
             request = match fetch::follow(argument, &request, &result) {
                 None => return Ok(result),
                 Some(_) if followed == fetch::MAX_REDIRECTS => {
@@ -83,7 +86,9 @@ impl Toolbox {
         admitted: &(dyn Fn(&Trace) + Sync),
     ) -> Result<CallResult> {
         let tool = self.tools.get(&request.call.name);
-        let (mut trace, mut dispatched, mut rounds) = (Trace::default(), false, 0);
+        let mut trace = Trace::default();
+        let mut dispatched = false;
+        let mut rounds = 0;
         let mut last: Option<CallResult> = None;
         loop {
             let asked = request.clone();
@@ -111,7 +116,8 @@ impl Toolbox {
                     (self.gate.settle_async(ticket, outcome).await, None)
                 }
             };
-            // A denial for want of a record would say that a call which was sent had not run.
+            // The store failed on a later round. Reporting that as a denial would say that the call had not
+            // run, though it may have been sent.
             if let Some(last) = last.filter(|_| result.store_failure.is_some() && result.call.is_none()) {
                 return Ok(CallResult { store_failure: result.store_failure, ..last });
             }
@@ -133,8 +139,8 @@ impl Toolbox {
         }
     }
 
-    /// Waits for another process's call of the same effect. False if it is still going.
-    async fn wait_for(&self, other: &CallResult, patience: Duration, cancel: &CancellationToken) -> bool {
+    /// Waits for another process's call with the same effect to end. Returns false if it has not.
+    async fn wait_for(&self, other: &CallResult, timeout: Duration, cancel: &CancellationToken) -> bool {
         let poll = async {
             loop {
                 tokio::time::sleep(POLL).await;
@@ -145,10 +151,10 @@ impl Toolbox {
                 }
             }
         };
-        matches!(cancel.run_until_cancelled(tokio::time::timeout(patience, poll)).await, Some(Ok(true)))
+        matches!(cancel.run_until_cancelled(tokio::time::timeout(timeout, poll)).await, Some(Ok(true)))
     }
 
-    /// Asks the tool's probe about an unknown outcome. True if that is worth admitting again.
+    /// Asks the tool's probe about an unknown outcome. Returns true if the call should be admitted again.
     async fn reconcile(
         &self,
         tool: &Tool,
@@ -172,15 +178,16 @@ impl Toolbox {
             }
             Err(_) => return false,
         };
-        let (effect, dispatch) = (permit.effect, permit.dispatch);
+        let effect = permit.effect;
+        let dispatch = permit.dispatch;
         let age = (self.gate.store().now() - effect.started).to_std().unwrap_or_default();
-        // A call that is still running, or has only just failed, may land after the probe has looked.
+        // A call that is still running, or has only just failed, may take effect after the probe has looked.
         let too_early = !permit.has_stopped || just_sent || age < tool.probe_after;
         let resolution = match tool.probe(dispatch).await {
             Some(Ok(Resolution::DidNotHappen)) if too_early => return false,
             Some(Ok(resolution)) => resolution,
             Some(Err(error)) => {
-                // It may quote the probe's output, which passes no seam.
+                // The error may quote the probe's output, which no policy has judged, so mask it.
                 let masked = self.gate.redactor().and_then(|redactor| redactor.mask_text(&error.message));
                 let why = masked.unwrap_or(error.message);
                 result.warnings.push(format!("the reconcile probe of {} could not tell: {why}", effect.tool));

@@ -42,7 +42,8 @@ impl FetchTool {
         Ok(self)
     }
 
-    /// Takes `address` for `host` in place of a DNS lookup. It is checked like any other.
+    /// Uses `address` for `host` instead of a DNS lookup. It is still refused if it is private and not
+    /// allowed.
     pub fn resolve(mut self, host: &str, address: IpAddr) -> Result<Self> {
         self.addresses.insert(configured(host)?, address);
         Ok(self)
@@ -62,7 +63,7 @@ impl FetchTool {
                 "only http and https URLs with no credentials are fetched",
             ));
         }
-        // The client is held to the addresses that were checked, so a second lookup cannot differ.
+        // The client connects only to the addresses that were checked, which prevents DNS rebinding.
         let client = net::pinned(url.host_str().unwrap_or_default(), &self.addresses_of(&url).await?);
         let response = client.map_err(ToolError::never_sent)?.get(url.clone()).send().await;
         let response = response
@@ -85,8 +86,8 @@ impl FetchTool {
     }
 
     async fn addresses_of(&self, url: &Url) -> Result<Vec<SocketAddr>, ToolError> {
-        let (name, port) =
-            (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
+        let name = url.host_str().unwrap_or_default();
+        let port = url.port_or_known_default().unwrap_or_default();
         let addresses: Vec<SocketAddr> = match (url.host(), self.addresses.get(name)) {
             (Some(Host::Ipv4(address)), _) => vec![(address, port).into()],
             (Some(Host::Ipv6(address)), _) => vec![(address, port).into()],
@@ -113,13 +114,14 @@ fn configured(host: &str) -> Result<String> {
     Ok(host?.to_string())
 }
 
-/// The call that follows `result`, if that is a redirect that `after_tool` has released.
+/// Builds the next call if `result` is a redirect that `after_tool` has released.
 pub(super) fn follow(argument: &str, request: &CallRequest, result: &CallResult) -> Option<CallRequest> {
     let target = result.message.strip_prefix(REDIRECT).filter(|_| result.status == CallStatus::Done)?;
     let mut args = json::parse(&request.call.arguments).ok()?;
     args.as_object_mut()?.insert(argument.into(), target.into());
     let mut next = request.clone();
-    // The same after a restart, so that a run that paused at this hop finds its approval.
+    // The id is deterministic, so that a run which paused at this redirect finds its approval after a
+    // restart.
     next.id =
         format!("call_{:.20}", blake3::hash(format!("{}/{target}", request.id).as_bytes()).to_hex().as_str());
     next.call.arguments = args.to_string();

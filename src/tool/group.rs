@@ -11,8 +11,8 @@ use crate::store::Lease;
 /// A process group that does not outlive this value, nor this process.
 ///
 /// Its leader is a reaper that waits on a pipe from us, and kills the group when the pipe closes.
-/// The reaper also holds the call's lease. So if we are killed, nobody can conclude that the call
-/// did not happen while an orphan is still about to make it happen.
+/// The reaper also holds the call's lease. So if this process is killed, recovery cannot conclude that the
+/// call did not happen while an orphaned process could still carry it out.
 pub(super) struct Group {
     id: Option<Pid>,
     _reaper: Child,
@@ -20,18 +20,18 @@ pub(super) struct Group {
 }
 
 impl Group {
-    /// `start` spawns `command`, once that is set to join the group.
+    /// Creates the group, sets `command` to join it, and calls `start` to spawn the command.
     pub(super) fn spawn(
         command: &mut Command,
         lease: Option<Arc<Lease>>,
         start: impl FnOnce(&mut Command) -> std::io::Result<Child>,
     ) -> std::io::Result<(Child, Self)> {
-        let held = lease.as_deref().map(Lease::share).transpose()?.flatten();
+        let shared_lease = lease.as_deref().map(Lease::share).transpose()?.flatten();
         let reaper = Command::new("/bin/sh")
             .args(["-c", "trap '' HUP INT TERM; read -r closed; kill -s KILL 0", "seamgate-reaper"])
             .env_clear()
             .stdin(Stdio::piped())
-            .stdout(held.map_or_else(Stdio::null, Stdio::from))
+            .stdout(shared_lease.map_or_else(Stdio::null, Stdio::from))
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()?;
@@ -43,7 +43,7 @@ impl Group {
         Ok((start(command.process_group(id).kill_on_drop(true))?, group))
     }
 
-    /// The reaper ignores this signal.
+    /// Sends `SIGTERM` to the group. The reaper ignores it.
     #[cfg(feature = "mcp")]
     pub(super) fn terminate(&self) {
         if let Some(id) = self.id {
@@ -51,7 +51,8 @@ impl Group {
         }
     }
 
-    /// The reaper is not waited for until we are dropped, so the id cannot have been reused.
+    /// Sends `SIGKILL` to the group. The reaper is not reaped until `self` is dropped, so the group id cannot
+    /// have been reused.
     pub(super) fn kill(&self) {
         if let Some(id) = self.id {
             let _ = kill_process_group(id, Signal::KILL);

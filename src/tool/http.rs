@@ -9,8 +9,8 @@ use serde_json::{Map, Value};
 use url::Url;
 
 use super::Outcome;
-use super::credential::{TakesCredential, VARIABLE};
-use super::secrets::Secrets;
+use super::credential::TakesCredential;
+use super::secrets::{CREDENTIAL_VARIABLE, Secrets};
 use crate::contract::limits::RESULT_BYTES;
 use crate::contract::{Error, Result, ToolError, ToolResult, json};
 use crate::gate::Dispatch;
@@ -63,14 +63,15 @@ impl HttpTool {
         self
     }
 
-    /// A digest, since a URL or a header may hold a credential, and a `ToolSpec` can be printed.
+    /// Identifies the endpoint by a digest, since a URL or header may hold a credential and a `ToolSpec` can
+    /// be printed.
     pub(super) fn target(&self) -> String {
         let target = json::of(&(self.method.as_str(), self.url.as_str(), &self.headers));
         blake3::hash(target.to_string().as_bytes()).to_string()
     }
 
     pub(super) fn takes_credential(&self) -> TakesCredential {
-        let placeholder = format!("${{{VARIABLE}}}");
+        let placeholder = format!("${{{CREDENTIAL_VARIABLE}}}");
         match self.headers.values().any(|value| value.contains(&placeholder)) {
             true => TakesCredential::Always,
             false => TakesCredential::No,
@@ -144,7 +145,7 @@ impl HttpTool {
     }
 }
 
-/// Without the headers or the rest of the URL, which may hold a credential.
+/// Leaves out the headers and all of the URL but its host, since they may hold a credential.
 impl std::fmt::Debug for HttpTool {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut shown = formatter.debug_struct("HttpTool");
@@ -153,7 +154,8 @@ impl std::fmt::Debug for HttpTool {
 }
 
 pub(super) async fn body(response: Response) -> Result<String, ToolError> {
-    let (mut chunks, mut bytes) = (response.bytes_stream(), Vec::new());
+    let mut chunks = response.bytes_stream();
+    let mut bytes = Vec::new();
     while let Some(chunk) = chunks.next().await {
         bytes.extend(
             chunk.map_err(|error| {
@@ -167,9 +169,11 @@ pub(super) async fn body(response: Response) -> Result<String, ToolError> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// Puts arguments into a path, where the URL parser has spelt `{` as `%7B`. Each stays one segment.
+/// Moves arguments into the path's placeholders, whose `{` the URL parser has encoded as `%7B`. Each value is
+/// percent-encoded, so that it stays one segment.
 fn fill(template: &str, args: &mut Map<String, Value>) -> Result<String, ToolError> {
-    let (mut path, mut rest) = (String::new(), template);
+    let mut path = String::new();
+    let mut rest = template;
     while let Some((before, (name, after))) =
         rest.split_once("%7B").and_then(|(before, open)| Some((before, open.split_once("%7D")?)))
     {

@@ -12,17 +12,18 @@ use super::{Outcome, Tool};
 use crate::contract::{Principal, ToolError};
 use crate::gate::{LookupPermit, LookupRunner};
 
-/// Gives the tool with this name from the project's MCP servers, which it starts if need be.
+/// Finds a tool by name on the project's MCP servers, and starts them if necessary.
 pub(crate) type FindOnServers =
     Arc<dyn Fn(String, Principal) -> BoxFuture<'static, Result<Tool, ToolError>> + Send + Sync>;
 
 pub(crate) struct LookupTools {
     tools: BTreeMap<String, Tool>,
-    /// For a tool that is only declared here.
+    /// Used for a tool that is declared here but has no handler.
     find_on_servers: Option<FindOnServers>,
 }
 
-/// The gate waits for look-ups on a plain thread, or on one of someone's runtime, so they have their own.
+/// The Tokio runtime for look-ups. They need their own, because the gate blocks while it waits for them,
+/// possibly on a thread of the caller's runtime.
 fn runtime() -> Result<&'static Runtime, ToolError> {
     static RUNTIME: OnceLock<std::io::Result<Runtime>> = OnceLock::new();
     let start =
@@ -43,12 +44,13 @@ impl LookupTools {
         (!tools.is_empty()).then_some(Self { tools, find_on_servers })
     }
 
-    /// Starts the look-up, and gives what waits for its outcome.
+    /// Starts the look-up, and returns a function that waits for its outcome.
     fn start(&self, permit: LookupPermit) -> Result<impl FnOnce() -> Outcome, ToolError> {
         let tool = self.tools.get(permit.tool()).cloned();
         let tool = tool.ok_or_else(|| ToolError::did_not_happen("there is no such tool to run"))?;
         let find = self.find_on_servers.clone().filter(|_| !tool.runs());
-        let (timeout, started) = (tool.timeout, Instant::now());
+        let timeout = tool.timeout;
+        let started = Instant::now();
         let (sender, outcome) = mpsc::channel();
         let look_up = async move {
             let tool = match find {
@@ -59,7 +61,8 @@ impl LookupTools {
             tool.run_handler(dispatch, lease).await
         };
         let task = runtime()?.spawn(look_up.map(move |outcome| drop(sender.send(outcome))).boxed());
-        // The time is kept on the waiting thread, so it holds even if a tool blocks every thread of the runtime.
+        // The waiting thread enforces the timeout, so it works even if a tool blocks every thread of the
+        // runtime.
         Ok(move || {
             let outcome = outcome.recv_timeout(timeout.saturating_sub(started.elapsed()));
             task.abort();

@@ -19,6 +19,7 @@ mod sql;
 mod sqlite;
 mod stdin;
 pub(crate) mod task;
+mod transcript;
 pub(crate) mod workspace;
 
 use std::sync::Arc;
@@ -50,7 +51,7 @@ use crate::store::Lease;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 type Outcome = Result<ToolResult, ToolError>;
-/// The lease is kept for as long as the effect could still happen.
+/// Runs one call. It must hold the lease for as long as the effect could still happen.
 type Handler = Arc<dyn Fn(Dispatch, Arc<Lease>) -> BoxFuture<'static, Outcome> + Send + Sync>;
 type Probe = Arc<dyn Fn(Dispatch) -> BoxFuture<'static, Result<Resolution, ToolError>> + Send + Sync>;
 
@@ -103,7 +104,8 @@ impl Tool {
 
     /// A tool that runs a program.
     pub fn command(name: impl Into<String>, description: impl Into<String>, command: CommandTool) -> Self {
-        let (target, commands) = (command.target(), vec![command.clone()]);
+        let target = command.target();
+        let commands = vec![command.clone()];
         let handler: Handler =
             Arc::new(move |dispatch, lease| command.clone().call(dispatch, Some(lease)).boxed());
         Self { commands, ..Self::with_handler(name, description, target, handler) }
@@ -111,14 +113,16 @@ impl Tool {
 
     /// A tool that makes an HTTP request.
     pub fn http(name: impl Into<String>, description: impl Into<String>, http: HttpTool) -> Self {
-        let (target, takes_credential) = (http.target(), http.takes_credential());
+        let target = http.target();
+        let takes_credential = http.takes_credential();
         let handler: Handler = Arc::new(move |dispatch, _| http.clone().call(dispatch).boxed());
         Self { takes_credential, ..Self::with_handler(name, description, target, handler) }
     }
 
     /// A read tool that gets the URL in an argument, which is parsed into `url` facts.
     pub fn fetch(name: impl Into<String>, description: impl Into<String>, fetch: FetchTool) -> Self {
-        let (target, argument) = (fetch.target(), fetch.argument.clone());
+        let target = fetch.target();
+        let argument = fetch.argument.clone();
         let handler: Handler = Arc::new(move |dispatch, _| fetch.clone().call(dispatch).boxed());
         let parameters = serde_json::json!({"type": "object", "required": [argument], "properties": {&argument: {"type": "string"}}});
         let tool = Self::with_handler(name, description, target, handler).effect(Effect::Read);
@@ -142,7 +146,8 @@ impl Tool {
     /// A tool that runs SQL on a PostgreSQL server. One that runs the model's own query is a read tool.
     #[cfg(feature = "postgres")]
     pub fn postgres(name: impl Into<String>, description: impl Into<String>, postgres: PostgresTool) -> Self {
-        let (target, takes_credential) = (postgres.target(), postgres.takes_credential());
+        let target = postgres.target();
+        let takes_credential = postgres.takes_credential();
         let effect = if postgres.is_fixed() { Effect::Write } else { Effect::Read };
         let handler: Handler = Arc::new(move |dispatch, lease| {
             postgres.clone().call(dispatch).map(move |outcome| (outcome, lease).0).boxed()
@@ -217,7 +222,8 @@ impl Tool {
         self
     }
 
-    /// Names the values, such as `args.amount`, that are logged apart and so outlast a subject's erasure.
+    /// Names the values, such as `args.amount`, that are logged separately and so survive a subject's
+    /// erasure.
     pub fn evidence(mut self, paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.spec.evidence = paths.into_iter().map(Into::into).collect();
         self
@@ -235,7 +241,7 @@ impl Tool {
         self
     }
 
-    /// Names the result's fields that vouch for their values, by dotted paths such as `*.email`.
+    /// Names the result's fields whose values can be trusted, by dotted paths such as `*.email`.
     pub fn trusted(mut self, paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.spec.trust.trusted = paths.into_iter().map(Into::into).collect();
         self
@@ -254,13 +260,13 @@ impl Tool {
     }
 
     /// Names the arguments that change nothing about what a call does, such as a description of it.
-    /// An approval holds whatever they are.
+    /// An approval stays valid whatever their values are.
     pub fn no_effect(mut self, arguments: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.spec.no_effect = arguments.into_iter().map(Into::into).collect();
         self
     }
 
-    /// Says whether an outsider can put words anywhere in a result. By default one can.
+    /// Says whether a result may hold text that an outsider wrote. By default it may.
     pub fn outside_content(mut self, possible: bool) -> Self {
         self.spec.trust.closed = !possible;
         self
@@ -303,8 +309,8 @@ impl Tool {
         })
     }
 
-    /// Disbelieves a probe's "did not happen" until the call is this old, for a system that may
-    /// still be working on a request whose sender has gone.
+    /// Ignores a probe's "did not happen" until the call is this old. Use it for a system that may keep
+    /// working on a request after its sender has disconnected.
     pub fn reconcile_after(self, probe_after: Duration) -> Self {
         Self { probe_after, ..self }
     }
@@ -319,7 +325,8 @@ impl Tool {
         self.handler.is_some()
     }
 
-    /// Marks it as an MCP server's, and gives it that server's `description` unless it has one.
+    /// Marks the tool as one of an MCP server's, and gives it the server's `description` unless it has its
+    /// own.
     pub(crate) fn pinned(mut self, description: &str) -> Self {
         self.spec.target = ToolSpec::MCP_TARGET.into();
         self.takes_credential = TakesCredential::IfGiven;

@@ -11,7 +11,7 @@ use crate::contract::{Effect, ToolError, ToolResult, json};
 use crate::gate::{Dispatch, Permit, Resolution};
 use crate::store::Lease;
 
-/// How much of a failure's own words is passed on.
+/// A tool's error message is clipped to this length.
 const FAILURE_CHARS: usize = 4000;
 
 impl Tool {
@@ -42,13 +42,13 @@ impl Tool {
         };
         dispatch.grant.timeout = Some(self.timeout);
         dispatch.grant.may_write = self.spec.effect != Effect::Read;
-        let secrets = self.equip(&mut dispatch).await?;
-        self.guarded(async move { secrets.scrub(handler(dispatch, lease).await) }).await
+        let secrets = self.fetch_credential(&mut dispatch).await?;
+        self.run_isolated(async move { secrets.scrub(handler(dispatch, lease).await) }).await
     }
 
     pub(super) async fn probe(&self, mut dispatch: Dispatch) -> Option<Result<Resolution, ToolError>> {
         let probe = self.probe.clone()?;
-        let secrets = match self.equip(&mut dispatch).await {
+        let secrets = match self.fetch_credential(&mut dispatch).await {
             Ok(secrets) => secrets,
             Err(error) => return Some(Err(error)),
         };
@@ -60,11 +60,12 @@ impl Tool {
             };
             secrets.scrub(outcome).map(Resolution::Happened)
         };
-        Some(self.guarded(masked).await)
+        Some(self.run_isolated(masked).await)
     }
 
-    /// Runs users' code on a task of its own, so that it cannot block the timeout or panic through.
-    pub(super) async fn guarded<T: Send + 'static>(
+    /// Runs users' code under the tool's timeout. It gets its own task, so that it can neither block the
+    /// timer nor panic the caller.
+    pub(super) async fn run_isolated<T: Send + 'static>(
         &self,
         work: impl Future<Output = Result<T, ToolError>> + Send + 'static,
     ) -> Result<T, ToolError> {

@@ -1,12 +1,15 @@
-//! Credentials: read from the environment when a call runs, and struck from whatever comes back.
+//! Secrets, which are read from the environment when a call runs, and masked in its output.
 
 use super::Outcome;
 use crate::contract::{ToolError, ToolResult};
 
+/// The variable in which a program gets its call's credential. Headers and URLs refer to it by this name too.
+pub(super) const CREDENTIAL_VARIABLE: &str = "SEAMGATE_CREDENTIAL";
+
 #[derive(Default)]
 pub(crate) struct Secrets {
     values: Vec<String>,
-    /// What `SEAMGATE_CREDENTIAL` stands for. It never comes from our own environment.
+    /// The value of `SEAMGATE_CREDENTIAL`. It is never read from this process's environment.
     credential: Option<String>,
 }
 
@@ -17,7 +20,7 @@ impl Secrets {
 
     pub(crate) fn read(&mut self, variable: &str) -> Result<String, ToolError> {
         let value = match variable {
-            super::credential::VARIABLE => self.credential.clone(),
+            CREDENTIAL_VARIABLE => self.credential.clone(),
             _ => std::env::var(variable).ok().filter(|value| !value.is_empty()),
         };
         let value = value.ok_or_else(|| {
@@ -31,12 +34,13 @@ impl Secrets {
         let quoted = serde_json::Value::from(value.trim()).to_string();
         let in_json = quoted.get(1..quoted.len() - 1).unwrap_or_default();
         let in_url: String = url::form_urlencoded::byte_serialize(value.trim().as_bytes()).collect();
-        for spelling in [value.trim().into(), in_json.into(), in_json.replace('/', "\\/"), in_url] {
-            if !spelling.is_empty() && !self.values.contains(&spelling) {
-                self.values.push(spelling);
+        for encoding in [value.trim().into(), in_json.into(), in_json.replace('/', "\\/"), in_url] {
+            if !encoding.is_empty() && !self.values.contains(&encoding) {
+                self.values.push(encoding);
             }
         }
-        // Longest first, so that a secret inside another leaves nothing of the outer one.
+        // Mask the longest first. Masking a secret that is part of another would leave the rest of that one
+        // visible.
         self.values.sort_by_key(|value| std::cmp::Reverse(value.len()));
     }
 
@@ -45,18 +49,19 @@ impl Secrets {
         self.expand_with(template, str::to_owned)
     }
 
-    /// The same, with each value as `spell` writes it.
+    /// Like [`expand`](Self::expand), but passes each value through `encode`.
     pub(super) fn expand_with(
         &mut self,
         template: &str,
-        spell: fn(&str) -> String,
+        encode: fn(&str) -> String,
     ) -> Result<String, ToolError> {
-        let (mut expanded, mut rest) = (String::new(), template);
+        let mut expanded = String::new();
+        let mut rest = template;
         while let Some((before, (name, after))) =
             rest.split_once("${").and_then(|(before, open)| Some((before, open.split_once('}')?)))
         {
             expanded.push_str(before);
-            expanded.push_str(&spell(&self.read(name)?));
+            expanded.push_str(&encode(&self.read(name)?));
             rest = after;
         }
         Ok(expanded + rest)
@@ -65,7 +70,7 @@ impl Secrets {
     /// The environment variables that [`expand`](Self::expand) would read for `template`.
     pub(crate) fn variables(template: &str) -> impl Iterator<Item = &str> {
         let names = template.split("${").skip(1).filter_map(|open| Some(open.split_once('}')?.0));
-        names.filter(|name| *name != super::credential::VARIABLE)
+        names.filter(|name| *name != CREDENTIAL_VARIABLE)
     }
 
     pub(super) fn scrub_text(&self, text: String) -> String {

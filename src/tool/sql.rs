@@ -68,7 +68,7 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    pub(super) const USUAL: Self = Self { max_rows: SQL_ROWS, one_row: false };
+    pub(super) const DEFAULT: Self = Self { max_rows: SQL_ROWS, one_row: false };
 
     pub(super) fn max_rows(self, max_rows: usize) -> Self {
         Self { max_rows: max_rows.clamp(1, MOST_SQL_ROWS), ..self }
@@ -78,7 +78,7 @@ impl Shape {
         Self { one_row, ..self }
     }
 
-    /// The end of a tool's target. Approvals are bound to that, so the usual shape adds nothing.
+    /// The suffix for a tool's target. It is empty for the defaults, so that existing approvals stay valid.
     pub(super) fn target(self) -> String {
         match self {
             Self { one_row: true, .. } => " (one row)".into(),
@@ -118,7 +118,7 @@ impl Rows {
         most.saturating_sub(self.rows.len())
     }
 
-    /// Adds the row whose cells `cell` gives by position, if it fits, and says whether it did.
+    /// Adds a row if it fits, and returns whether it did. `cell` reads the row's value at a column index.
     pub(super) fn push(
         &mut self,
         mut cell: impl FnMut(usize) -> Result<Value, ToolError>,
@@ -128,7 +128,7 @@ impl Rows {
             return Ok(false);
         }
         let mut cells = Map::new();
-        // Cell by cell, since one row can hold gigabytes.
+        // Check the size after each cell, since one row can hold gigabytes.
         for (index, name) in self.columns.iter().enumerate() {
             let cell = cell(index)?;
             self.bytes += name.len() + cell.to_string().len() + r#""":,"#.len();
@@ -161,7 +161,7 @@ impl Rows {
     }
 }
 
-/// A join can name two columns alike, and an object can hold only one of them.
+/// Makes column names unique by appending `_`. A join can repeat a name, and a JSON object cannot.
 fn distinct<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
     let mut columns = Vec::new();
     for name in names {

@@ -19,9 +19,10 @@ use crate::gate::Dispatch;
 use crate::regular_file;
 use crate::store::Lease;
 
-/// How many of SQLite's instructions run between two looks at whether the call was cancelled.
+/// How many SQLite instructions run between checks for cancellation.
 const CANCEL_INTERVAL: i32 = 1000;
-/// These work on a read-only file too, and hold for every connection, the store's among them.
+/// These pragmas are denied. They work even on a read-only file, and affect every connection in the process,
+/// including the store's.
 const PROCESS_PRAGMAS: [&str; 4] =
     ["hard_heap_limit", "soft_heap_limit", "temp_store_directory", "data_store_directory"];
 
@@ -46,7 +47,7 @@ impl SqliteTool {
             path: path.into(),
             source: SqlSource::Fixed(sql.into()),
             read_only: false,
-            shape: Shape::USUAL,
+            shape: Shape::DEFAULT,
         }
     }
 
@@ -56,7 +57,7 @@ impl SqliteTool {
             path: path.into(),
             source: SqlSource::Argument(argument.into()),
             read_only: false,
-            shape: Shape::USUAL,
+            shape: Shape::DEFAULT,
         }
     }
 

@@ -1,4 +1,4 @@
-//! A program's whole input, made before the program starts.
+//! Prepares a program's whole input before the program starts.
 //!
 //! If the input were written while the program ran, and this process died, the program would read
 //! the part that was written as if it were all, and might act on it.
@@ -7,8 +7,8 @@ use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::OwnedFd;
 
-/// Something to read exactly `input` from, which needs nothing more of this process.
-pub(super) fn holding(input: &str) -> io::Result<OwnedFd> {
+/// Returns a descriptor that already holds all of `input`, so it can be read even if this process dies.
+pub(super) fn prefilled(input: &str) -> io::Result<OwnedFd> {
     // A pipe is preferred, since some runtimes, such as Python's asyncio, cannot poll a file.
     let (reader, mut writer) = io::pipe()?;
     rustix::io::ioctl_fionbio(&writer, true)?;
@@ -19,7 +19,8 @@ pub(super) fn holding(input: &str) -> io::Result<OwnedFd> {
     }
 }
 
-/// In memory, so that arguments reach no disk, and sealed, so that a sandboxed program cannot grow it.
+/// Writes `input` to a memfd, so that arguments never reach a disk. It is sealed, so that a sandboxed program
+/// cannot grow it.
 #[cfg(target_os = "linux")]
 fn unnamed_file(input: &str) -> io::Result<File> {
     use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
@@ -53,7 +54,7 @@ mod tests {
     fn all_of_the_input_is_there_with_nobody_left_to_write_it() {
         for (bytes, is_pipe) in [(0, true), (4000, true), (4 << 20, false)] {
             let input = "x".repeat(bytes);
-            let mut file = File::from(holding(&input).unwrap());
+            let mut file = File::from(prefilled(&input).unwrap());
             assert_eq!(file.metadata().unwrap().file_type().is_fifo(), is_pipe);
             assert!(io::read_to_string(&file).unwrap() == input);
             assert!(file.write_all(b"more").is_err() || cfg!(not(target_os = "linux")));

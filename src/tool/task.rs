@@ -19,7 +19,7 @@ pub(super) async fn isolated<T: Send + 'static>(work: impl Future<Output = T> + 
     output.try_recv().ok()
 }
 
-/// Runs `work` off the runtime's threads. It goes on if this future is dropped.
+/// Runs `work` on Tokio's blocking pool. It keeps running if this future is dropped.
 pub(super) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, ToolError> {

@@ -11,11 +11,11 @@ use serde_json::Value;
 use self::request::{Caching, Dialect};
 use super::endpoint::{Api, Endpoint, endpoint_settings};
 use super::fault::refuses_setting;
-use super::reasoning::Refused;
+use super::reasoning::RejectedReasoning;
 use super::{DeltaSink, Model, ModelError, ModelRequest};
 use crate::contract::{Reply, lock};
 
-/// The member of an `opaque` value that belongs to this API.
+/// The key under which this API keeps its data in an `opaque` value.
 const OPAQUE: &str = "anthropic";
 
 /// A model behind Anthropic's Messages API.
@@ -28,14 +28,14 @@ const OPAQUE: &str = "anthropic";
 pub struct Anthropic {
     endpoint: Endpoint,
     dialect: Mutex<Dialect>,
-    refused: Refused,
+    refused: RejectedReasoning,
 }
 
 impl Anthropic {
     /// The model called `name`, at Anthropic unless [`base_url`](Self::base_url) says otherwise.
     pub fn new(name: impl Into<String>) -> Self {
         let endpoint = Endpoint::new(name.into(), "https://api.anthropic.com");
-        Self { endpoint, dialect: Mutex::default(), refused: Refused::default() }
+        Self { endpoint, dialect: Mutex::default(), refused: RejectedReasoning::default() }
     }
 
     /// The server's URL, with or without `/v1`.

@@ -5,22 +5,23 @@ use serde_json::{Value, json};
 use super::OPAQUE;
 use crate::contract::{Message, Reply, ToolSpec};
 use crate::model::calls::{Ids, or_placeholder, valid_arguments, without_nulls};
-use crate::model::reasoning::{Part, Refused, parts};
+use crate::model::reasoning::{Part, RejectedReasoning, parts};
 use crate::model::tools::{sent_name, sent_schema};
 use crate::model::{ModelRequest, Thinking};
 
-/// The API has no default output limit.
+/// The default output limit. The API requires one in every request.
 const ANSWER_TOKENS: u32 = 8192;
 const SMALLEST_BUDGET: u32 = 1024;
 
-/// What this model has been found to refuse.
+/// What the server's errors have shown that this model does not accept.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Dialect {
     /// Newer models take an effort, and older ones a budget of tokens.
     pub takes_a_budget: bool,
     pub stops_at_high_effort: bool,
     pub always_thinks: bool,
-    /// Whether thinking may be on only if the calls that are being answered came after some.
+    /// Whether thinking must be off when the request answers tool calls that have no thinking block before
+    /// them.
     pub needs_thinking_before_calls: bool,
     pub refuses_temperature: bool,
     pub caching: Caching,
@@ -35,8 +36,14 @@ pub(super) enum Caching {
     Off,
 }
 
-pub(super) fn body(model: &str, request: &ModelRequest<'_>, dialect: Dialect, refused: &Refused) -> Value {
-    let (options, mut messages) = (request.options, messages(request.messages, refused));
+pub(super) fn body(
+    model: &str,
+    request: &ModelRequest<'_>,
+    dialect: Dialect,
+    refused: &RejectedReasoning,
+) -> Value {
+    let options = request.options;
+    let mut messages = messages(request.messages, refused);
     let cache_control = json!({"type": "ephemeral"});
     let last_block = messages
         .last_mut()
@@ -94,18 +101,22 @@ fn tool(tool: &ToolSpec) -> Value {
     json!({"name": sent_name(&tool.name), "description": tool.description, "input_schema": sent_schema(tool)})
 }
 
-/// Alternating turns, with the results of calls at the head of the user's.
-fn messages(history: &[Message], refused: &Refused) -> Vec<Value> {
+/// Converts the history into alternating turns. Tool results go at the start of a user turn.
+fn messages(history: &[Message], refused: &RejectedReasoning) -> Vec<Value> {
     let mut ids = WireIds::default();
-    let (given_up, mut position) = (refused.given_up(history, OPAQUE), 0);
+    let dropped_prefix = refused.dropped_prefix(history, OPAQUE);
+    let mut position = 0;
     let is_assistant = |message: &Message| matches!(message, Message::Assistant(_));
     let turns = history.chunk_by(|a, b| is_assistant(a) == is_assistant(b)).map(|turn| {
-        let (mut content, mut said) = (Vec::new(), Vec::new());
+        let mut content = Vec::new();
+        let mut user_text = Vec::new();
         for message in turn {
             position += 1;
             match message {
-                Message::User { text } => said.extend(text_block(text)),
-                Message::Assistant(reply) => content.extend(assistant(reply, &mut ids, position > given_up)),
+                Message::User { text } => user_text.extend(text_block(text)),
+                Message::Assistant(reply) => {
+                    content.extend(assistant(reply, &mut ids, position > dropped_prefix))
+                }
                 Message::Tool { call_id, text, is_error, .. } => content.push(json!({
                     "type": "tool_result",
                     "tool_use_id": ids.answer(call_id),
@@ -114,7 +125,7 @@ fn messages(history: &[Message], refused: &Refused) -> Vec<Value> {
                 })),
             }
         }
-        content.append(&mut said);
+        content.append(&mut user_text);
         if content.is_empty() {
             content.extend(text_block(or_placeholder("")));
         }
@@ -127,7 +138,7 @@ fn text_block(text: &str) -> Option<Value> {
     (!text.trim().is_empty()).then(|| json!({"type": "text", "text": text}))
 }
 
-/// A reply's blocks, with its thinking where it stood among the text and the calls.
+/// Converts a reply into content blocks, with its thinking, text and calls in their original order.
 fn assistant<'a>(reply: &'a Reply, ids: &mut WireIds<'a>, with_thinking: bool) -> Vec<Value> {
     if reply.text.trim().is_empty() && reply.calls.is_empty() {
         // Thinking alone is not a valid turn.
@@ -145,7 +156,8 @@ fn assistant<'a>(reply: &'a Reply, ids: &mut WireIds<'a>, with_thinking: bool) -
     parts(reply, OPAQUE).into_iter().filter_map(block).collect()
 }
 
-/// The API wants call ids that are plain and never repeat, which other models' ids need not be.
+/// Maps call ids to the ones that are sent. The API requires unique ids of letters, digits, `_` and `-`, and
+/// a history from another model may have others.
 #[derive(Default)]
 struct WireIds<'a> {
     used: Ids,

@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 use super::OPAQUE;
 use crate::contract::limits::CALLS_PER_REPLY;
 use crate::contract::{Reply, ToolCall, Usage};
-use crate::model::calls::{conclude, is_natural_end, refusal_in};
+use crate::model::calls::{finalise_calls, is_natural_end, refusal_in};
 use crate::model::decode::Assembler;
 use crate::model::fault::Fault;
 use crate::model::fields::Fields;
 use crate::model::{Delta, DeltaSink};
 
-/// The counts that make up the input, then the output. Each event's are cumulative.
+/// The usage fields: three that add up to the input, and then the output. Events report running totals.
 const COUNTS: [&str; 4] =
     ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens"];
 
@@ -73,12 +73,14 @@ impl Assembler for Blocks {
     fn finish(self, closed: bool) -> Reply {
         let mut reply = self.reply;
         reply.truncated |= !(self.has_stop_reason || self.ended || closed);
-        // Thinking blocks whole; for text its length, and for a call null, to keep their places.
+        // The layout records the blocks' order: a thinking block in full, text as its length, and a call as
+        // null.
         let mut layout = Vec::new();
         for block in self.blocks {
             match block {
                 Block::Text { bytes } => layout.push(json!(bytes)),
-                // Cut off before its signature, it would make every later request invalid.
+                // A thinking block that was cut off before its signature would make every later request
+                // invalid.
                 Block::Thinking { signature, .. } if signature.is_empty() && reply.truncated => {}
                 Block::Thinking { thinking, signature } => {
                     layout.push(json!({"type": "thinking", "thinking": thinking, "signature": signature}));
@@ -101,7 +103,7 @@ impl Assembler for Blocks {
         let [fresh, cache_written, cache_read, output] = self.counts;
         reply.usage = Usage::new(fresh.saturating_add(cache_written).saturating_add(cache_read), output)
             .cached(cache_read, cache_written);
-        conclude(reply)
+        finalise_calls(reply)
     }
 }
 
@@ -141,12 +143,13 @@ impl Blocks {
     }
 
     fn extend(&mut self, index: Option<u64>, delta: &Fields<'_>, sink: &DeltaSink<'_>) {
-        let (text, thought, arguments) =
-            (delta.text("text"), delta.text("thinking"), delta.arguments("partial_json"));
+        let text = delta.text("text");
+        let thought = delta.text("thinking");
+        let arguments = delta.arguments("partial_json");
         match self.block(index) {
             Some(Block::Unknown) => return,
             Some(Block::Call { streamed, .. }) => streamed.push_str(&arguments),
-            // Arguments with no call to go to may be missing from one that looks whole.
+            // These arguments match no call, so a call that looks complete may be missing them.
             _ if !arguments.is_empty() => self.reply.truncated = true,
             Some(Block::Text { bytes }) => *bytes += text.len(),
             Some(Block::Thinking { thinking, signature }) => {

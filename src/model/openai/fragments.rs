@@ -1,8 +1,8 @@
 //! Works out which tool call each streamed fragment belongs to.
 //!
-//! The format says by `index`, but servers leave it out, hold it at 0, and repeat or omit ids and
-//! names. Where two readings remain, the pieces are joined: the result is then not JSON, or names
-//! no tool, and does not run.
+//! The format identifies a call by `index`, but servers omit it, always send 0, and repeat or omit ids and
+//! names. An ambiguous fragment is joined to the previous call. If that guess is wrong, the call has invalid
+//! JSON or an unknown name, and so does not run.
 
 use serde_json::{Map, Value, json};
 
@@ -90,7 +90,7 @@ impl Piece {
         !self.id.is_empty() && self.id == call.id
     }
 
-    /// Whether this is all of `call` again, as some servers send at the end.
+    /// Whether this fragment repeats the whole of `call`, as some servers do at the end of a stream.
     fn repeats(&self, call: &Self) -> bool {
         self.shares_id(call)
             && self.name == call.name
@@ -109,7 +109,7 @@ impl Piece {
         } else if has_new_id {
             true
         } else if self.name != call.name {
-            // Before any arguments, and under one index, it is the rest of the name.
+            // A different name with the same index, before any arguments, is the rest of the call's name.
             self.index.is_none() || !call.arguments.is_empty()
         } else {
             // `{}` may be a placeholder for the arguments that follow.

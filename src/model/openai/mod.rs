@@ -16,7 +16,7 @@ use super::{DeltaSink, Model, ModelError, ModelRequest};
 use crate::contract::Reply;
 
 pub(super) const DEFAULT_URL: &str = "https://api.openai.com/v1";
-/// The member of an `opaque` value that belongs to this API.
+/// The key under which this API keeps its data in an `opaque` value.
 const OPAQUE: &str = "openai";
 
 /// A model behind an OpenAI-compatible chat completions API.
@@ -77,8 +77,8 @@ impl Api for OpenAi {
     }
 
     fn body(&self, request: &ModelRequest<'_>) -> Value {
-        // The older name goes first elsewhere: a server that does not know the newer one may
-        // ignore it, and the limit with it, whereas one that wants the newer one says so.
+        // Other servers get the older `max_tokens` first. One that does not know the newer name may silently
+        // ignore the limit, whereas one that requires the newer name returns an error.
         let newer_limit = self.endpoint.base_url == DEFAULT_URL || self.refuses_max_tokens.load(Relaxed);
         let dialect = request::Dialect {
             limit: if newer_limit { "max_completion_tokens" } else { "max_tokens" },

@@ -11,7 +11,7 @@ use crate::model::{ModelRequest, Thinking};
 
 /// The points on which servers disagree.
 pub(super) struct Dialect {
-    /// The name of the output limit.
+    /// The name of the field that limits output tokens.
     pub(super) limit: &'static str,
     pub(super) asks_for_usage: bool,
     pub(super) takes_temperature: bool,

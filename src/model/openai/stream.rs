@@ -5,13 +5,14 @@ use serde_json::{Map, Value, json};
 use super::OPAQUE;
 use super::fragments::Calls;
 use crate::contract::{Refusal, Reply, Usage};
-use crate::model::calls::{conclude, is_natural_end, refusal_in};
+use crate::model::calls::{finalise_calls, is_natural_end, refusal_in};
 use crate::model::decode::Assembler;
 use crate::model::fault::Fault;
 use crate::model::fields::Fields;
 use crate::model::{Delta, DeltaSink};
 
-/// Where servers put reasoning. Some refuse a history without it, so it goes back where it came.
+/// The fields in which servers send reasoning. Some reject a history without it, so it is sent back in the
+/// field that it came in.
 pub(super) const REASONING_FIELDS: [&str; 2] = ["reasoning_content", "reasoning"];
 
 #[derive(Default)]
@@ -35,7 +36,7 @@ impl Assembler for Completion {
         if choice.raw("delta").is_some() {
             self.message(&choice.object("delta"), false, sink)?;
         } else if self.reply.text.is_empty() && self.calls.is_empty() {
-            // After deltas, a whole message only repeats them.
+            // A whole message that follows deltas only repeats them, so it is read only if there were none.
             self.message(&choice.object("message"), true, sink)?;
         }
         let reason = choice.text("finish_reason");
@@ -57,7 +58,8 @@ impl Assembler for Completion {
         if !self.finished {
             let is_blank = self.reply.text.is_empty() && self.reply.calls.is_empty();
             self.reply.truncated |= !closed || is_blank;
-            // A proxy may close a stream whose source failed, just before the arguments.
+            // If a proxy's upstream fails just before a call's arguments, the proxy may still close the
+            // stream normally.
             for call in &mut self.reply.calls {
                 call.incomplete |= call.arguments.trim().is_empty();
             }
@@ -68,7 +70,7 @@ impl Assembler for Completion {
         if !self.opaque.is_empty() {
             self.reply.opaque = json!({OPAQUE: self.opaque});
         }
-        conclude(self.reply)
+        finalise_calls(self.reply)
     }
 }
 

@@ -11,11 +11,11 @@ use serde_json::Value;
 use self::request::Dialect;
 use super::endpoint::{Api, Endpoint, endpoint_settings};
 use super::fault::refuses_setting;
-use super::reasoning::Refused;
+use super::reasoning::RejectedReasoning;
 use super::{DeltaSink, Model, ModelError, ModelRequest, OpenAi, openai};
 use crate::contract::{Reply, lock};
 
-/// The member of an `opaque` value that belongs to this API.
+/// The key under which this API keeps its data in an `opaque` value.
 const OPAQUE: &str = "openai-responses";
 
 /// A model behind OpenAI's Responses API.
@@ -28,14 +28,14 @@ const OPAQUE: &str = "openai-responses";
 pub struct OpenAiResponses {
     endpoint: Endpoint,
     dialect: Mutex<Dialect>,
-    refused: Refused,
+    refused: RejectedReasoning,
 }
 
 impl OpenAiResponses {
     /// The model called `name`, at OpenAI unless [`base_url`](Self::base_url) says otherwise.
     pub fn new(name: impl Into<String>) -> Self {
         let endpoint = Endpoint::new(name.into(), openai::DEFAULT_URL);
-        Self { endpoint, dialect: Mutex::default(), refused: Refused::default() }
+        Self { endpoint, dialect: Mutex::default(), refused: RejectedReasoning::default() }
     }
 
     /// The URL that `/responses` is added to. It usually ends in `/v1`.

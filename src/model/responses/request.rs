@@ -6,11 +6,11 @@ use super::OPAQUE;
 use crate::contract::{Message, Reply, ToolSpec};
 use crate::model::calls::{or_placeholder, valid_arguments, without_nulls};
 use crate::model::openai::effort;
-use crate::model::reasoning::{Part, Refused, parts};
+use crate::model::reasoning::{Part, RejectedReasoning, parts};
 use crate::model::tools::{sent_name, sent_schema};
 use crate::model::{ModelRequest, Thinking};
 
-/// What this model has been found to refuse.
+/// What the server's errors have shown that this model does not accept.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Dialect {
     /// A model that does not reason has no encrypted reasoning to include.
@@ -19,13 +19,18 @@ pub(super) struct Dialect {
     pub refuses_temperature: bool,
 }
 
-pub(super) fn body(model: &str, request: &ModelRequest<'_>, dialect: Dialect, refused: &Refused) -> Value {
-    let given_up = refused.given_up(request.messages, OPAQUE);
+pub(super) fn body(
+    model: &str,
+    request: &ModelRequest<'_>,
+    dialect: Dialect,
+    refused: &RejectedReasoning,
+) -> Value {
+    let dropped_prefix = refused.dropped_prefix(request.messages, OPAQUE);
     let input: Vec<_> = request
         .messages
         .iter()
         .enumerate()
-        .flat_map(|(position, message)| items(message, position >= given_up))
+        .flat_map(|(position, message)| items(message, position >= dropped_prefix))
         .collect();
     let tools: Vec<_> = request.tools.iter().map(tool).collect();
     let reasoning = request.options.thinking.map(|level| {
@@ -50,7 +55,7 @@ pub(super) fn is_reasoning(item: &Value) -> bool {
     item.get("type").is_some_and(|kind| kind == "reasoning")
 }
 
-/// Strict mode, which is the default, would make every optional argument required.
+/// Strict mode is on by default, and is turned off because it would make every optional argument required.
 fn tool(tool: &ToolSpec) -> Value {
     json!({
         "type": "function",
@@ -73,13 +78,15 @@ fn items(message: &Message, with_reasoning: bool) -> Vec<Value> {
     }
 }
 
-/// Messages and calls have no `id`, since the provider would look for what it never stored.
+/// Converts a reply into input items. They have no `id`, since the provider would look that up and it stores
+/// nothing for us.
 fn assistant(reply: &Reply, with_reasoning: bool) -> Vec<Value> {
     let mut calls = reply.calls.iter().map(|call| {
         let arguments = if valid_arguments(call).is_some() { &call.arguments } else { "{}" };
         json!({"type": "function_call", "call_id": call.id, "name": sent_name(&call.name), "arguments": arguments})
     });
-    let (mut items, mut phase) = (Vec::new(), None);
+    let mut items = Vec::new();
+    let mut phase = None;
     for part in parts(reply, OPAQUE) {
         match part {
             Part::Text(text) => {
@@ -92,7 +99,7 @@ fn assistant(reply: &Reply, with_reasoning: bool) -> Vec<Value> {
             Part::Kept(note) => phase = note.get("phase"),
         }
     }
-    // The API refuses reasoning that led to nothing.
+    // The API rejects a reasoning item that no message or call follows.
     while items.pop_if(|item| is_reasoning(item)).is_some() {}
     items
 }

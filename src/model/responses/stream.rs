@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::OPAQUE;
 use crate::contract::limits::CALLS_PER_REPLY;
 use crate::contract::{Refusal, Reply, ToolCall, Usage};
-use crate::model::calls::{conclude, refusal_in, without_nulls};
+use crate::model::calls::{finalise_calls, refusal_in, without_nulls};
 use crate::model::decode::Assembler;
 use crate::model::fault::Fault;
 use crate::model::fields::Fields;
@@ -20,7 +20,7 @@ pub(in crate::model) struct Items {
     /// The position of each item, by each index and id that the server has given it.
     positions: BTreeMap<String, usize>,
     calls: usize,
-    /// The position of a message whose text came before any event that named it.
+    /// The position of a message whose text arrived before any event announced its item.
     unannounced: Option<usize>,
     /// Whether the event that ends the response has come.
     ended: bool,
@@ -31,7 +31,8 @@ enum Item {
         bytes: usize,
         phase: String,
     },
-    /// `whole` is the item as it goes back, once it is done and has something to carry.
+    /// `whole` is the item to send back in later requests. It is set when the item is done, if it has
+    /// content.
     Reasoning {
         was_streamed: bool,
         whole: Option<Value>,
@@ -42,7 +43,8 @@ enum Item {
 
 impl Assembler for Items {
     fn event(&mut self, name: &str, event: &Fields<'_>, sink: &DeltaSink<'_>) -> Result<(), Fault> {
-        let (kind, delta) = (event.text("type"), event.text("delta"));
+        let kind = event.text("type");
+        let delta = event.text("delta");
         let names =
             names(event.number("output_index"), &[event.text("item_id"), event.object("item").text("id")]);
         match if kind.is_empty() { name } else { &kind } {
@@ -64,7 +66,7 @@ impl Assembler for Items {
             }
             "response.function_call_arguments.delta" => match self.item(self.find(&names)) {
                 Some(Item::Call(call)) if call.incomplete => call.arguments.push_str(&delta),
-                // Arguments with no open call to go to may be missing from one that looks whole.
+                // These arguments match no open call, so a call that looks complete may be missing them.
                 _ => self.reply.truncated = true,
             },
             "response.completed" => self.end(&event.object("response"), true, sink)?,
@@ -89,7 +91,8 @@ impl Assembler for Items {
     }
 
     fn finish(self, _: bool) -> Reply {
-        let (mut reply, mut layout) = (self.reply, Vec::new());
+        let mut reply = self.reply;
+        let mut layout = Vec::new();
         reply.truncated |= !self.ended;
         for item in self.items {
             match item {
@@ -108,11 +111,12 @@ impl Assembler for Items {
         if layout.iter().any(Value::is_object) {
             reply.opaque = json!({OPAQUE: layout});
         }
-        conclude(reply)
+        finalise_calls(reply)
     }
 }
 
-/// Servers name an item by its index, its id or both. An id is the surer, since some hold the index at 0.
+/// The keys by which to look an item up. Servers give an index, an id or both. Ids come first, since some
+/// servers always send index 0.
 fn names(index: Option<u64>, ids: &[String]) -> Vec<String> {
     let ids = ids.iter().filter(|id| !id.is_empty()).map(|id| format!("id {id}"));
     ids.chain(index.map(|index| index.to_string())).collect()
@@ -153,7 +157,8 @@ impl Items {
 
     /// The position of the item that `whole` is the final form of.
     fn find_whole(&self, names: &[String], whole: &Fields<'_>) -> Option<usize> {
-        let (kind, call_id) = (whole.text("type"), whole.text("call_id"));
+        let kind = whole.text("type");
+        let call_id = whole.text("call_id");
         let fits = |position: &usize| match self.items.get(*position) {
             Some(Item::Message { .. }) => kind == "message",
             Some(Item::Reasoning { .. }) => kind == "reasoning",
@@ -164,7 +169,7 @@ impl Items {
         [self.find(names), by_call(), self.unannounced].into_iter().flatten().find(fits)
     }
 
-    /// Takes an item in its final form, which settles what its pieces said.
+    /// Takes an item in its final form, which overrides the deltas that came before.
     fn complete(&mut self, names: &[String], whole: &Fields<'_>, sink: &DeltaSink<'_>) -> Result<(), Fault> {
         let position = self.find_whole(names, whole).map_or_else(|| self.start(names, whole), Ok)?;
         let content = whole.objects("content");
@@ -182,7 +187,7 @@ impl Items {
                 }
             }
             Some(Item::Reasoning { was_streamed, whole: kept }) => {
-                // With neither, it would be a mere reference to something that the provider has not stored.
+                // With no content, the item would only refer to something that the provider has not stored.
                 let carries = !whole.text("encrypted_content").is_empty() || !content.is_empty();
                 *kept = carries.then(|| {
                     without_nulls(json!({
@@ -205,8 +210,8 @@ impl Items {
                     Some(whole.arguments(key)).filter(|text| !text.is_empty()).unwrap_or(earlier.into())
                 };
                 let incomplete = !["", "completed"].contains(&whole.text("status").as_str());
-                let (name, arguments) =
-                    (final_text("name", &call.name), final_text("arguments", &call.arguments));
+                let name = final_text("name", &call.name);
+                let arguments = final_text("arguments", &call.arguments);
                 *call = ToolCall { incomplete, ..ToolCall::new(whole.text("call_id"), name, arguments) };
             }
             Some(Item::Other) | None => {}
@@ -215,8 +220,9 @@ impl Items {
     }
 
     fn end(&mut self, response: &Fields<'_>, is_complete: bool, sink: &DeltaSink<'_>) -> Result<(), Fault> {
-        // The output repeats what was streamed, and some servers give it other ids there.
-        let (has_text, has_items) = (!self.reply.text.is_empty(), !self.items.is_empty());
+        // The final output repeats what was streamed, and some servers give its items new ids.
+        let has_text = !self.reply.text.is_empty();
+        let has_items = !self.items.is_empty();
         for (index, item) in (0..).zip(response.objects("output")) {
             let names = names(Some(index), &[item.text("id")]);
             let is_repeated = match item.text("type").as_str() {
@@ -235,8 +241,8 @@ impl Items {
         self.reply.refusal = self.reply.refusal.or(refusal_in(&reason));
 
         let usage = response.object("usage");
-        let (details, count) =
-            (usage.object("input_tokens_details"), |from: &Fields<'_>, key| from.number(key).unwrap_or(0));
+        let details = usage.object("input_tokens_details");
+        let count = |from: &Fields<'_>, key| from.number(key).unwrap_or(0);
         self.reply.usage = Usage::new(count(&usage, "input_tokens"), count(&usage, "output_tokens"))
             .cached(count(&details, "cached_tokens"), count(&details, "cache_write_tokens"));
         Ok(())

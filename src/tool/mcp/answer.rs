@@ -1,7 +1,8 @@
-//! A server's result as the one text that `after_tool` judges, and a result again from what it released.
+//! Converts a server's result into one text for `after_tool` to judge, and the released text back into a
+//! result.
 //!
-//! A result that only repeats one text is that text. Any other is a JSON object: the fields of
-//! `structuredContent`, and the rest under `_mcp`.
+//! A result whose parts all hold the same text becomes that text. Any other becomes a JSON object, with the
+//! fields of `structuredContent` at the top and everything else under `_mcp`.
 
 use serde_json::{Map, Value, json};
 
@@ -14,7 +15,7 @@ const STRUCTURED: &str = "structuredContent";
 const FIELDS: [&str; 6] = ["content", STRUCTURED, "contents", "messages", "description", "completion"];
 const EDIT_NOTE: &str = "An approver changed the arguments to ";
 
-/// What a server answered. Only `text` is judged, so the rest is used only as far as that survives.
+/// A server's answer. Policies judge only `text`, so the original is passed on only if `text` is unchanged.
 pub(crate) struct Answer {
     /// The result, without `_meta`, or the JSON-RPC error.
     sent: Value,
@@ -24,16 +25,17 @@ pub(crate) struct Answer {
     pub extra: Option<Value>,
 }
 
-/// How a result is made of its text.
+/// How to rebuild a result from its text.
 #[derive(Clone, PartialEq)]
 enum Form {
     Text,
     /// `structuredContent` is the text, parsed.
     Parsed,
-    /// `structuredContent` has this one field, which holds the text, parsed or not.
+    /// `structuredContent` has only this field, which holds the text. The flag says whether it is parsed as
+    /// JSON.
     Wrapped(String, bool),
     Resource,
-    /// With the binary parts that were set aside.
+    /// The text is a JSON document. Holds the binary parts that were extracted from it.
     Document(Vec<Value>),
     Failure,
 }
@@ -44,7 +46,7 @@ impl Answer {
         Self { extra: error.get("data").cloned(), sent: error, text, form: Form::Failure }
     }
 
-    /// `None` if `result` is not the kind that `method` has, such as a task.
+    /// Returns `None` if `result` is not the usual kind of result for `method`, for example if it is a task.
     pub(super) fn of(method: &str, params: &Value, result: Value) -> Option<Self> {
         let Value::Object(mut sent) = result else { return None };
         let field = match method {
@@ -56,7 +58,7 @@ impl Answer {
         if sent.remove("resultType").is_some_and(|kind| kind != "complete") || !sent.contains_key(field) {
             return None;
         }
-        // Cache hints go too: what one principal was allowed to read must not be cached for another.
+        // This also drops cache hints: what one principal was allowed to read must not be cached for another.
         sent.retain(|name, _| {
             FIELDS.contains(&name.as_str()) || ["isError", "_meta"].contains(&name.as_str())
         });
@@ -81,7 +83,7 @@ impl Answer {
         self.sent.get("code").filter(|_| self.form == Form::Failure)?.as_i64()?.try_into().ok()
     }
 
-    /// Whether `released` is this answer, or ends with it after some words of the gate's.
+    /// Whether `released` is this answer's text unchanged, perhaps after a note from the gate.
     pub(crate) fn survives_in(&self, released: &str) -> bool {
         released.ends_with(&self.text)
     }
@@ -136,7 +138,7 @@ fn document(mut rest: Map<String, Value>) -> (String, Form) {
         rest.remove(STRUCTURED);
     }
     let mut document: Value = lifted.into_iter().flatten().chain([(REST.into(), rest.into())]).collect();
-    let parts = binary::set_aside(&mut document);
+    let parts = binary::extract(&mut document);
     (document.to_string(), Form::Document(parts))
 }
 
@@ -158,7 +160,8 @@ fn block(text: &str) -> Value {
 
 /// The result for the client, given the text that the gate has `released`.
 ///
-/// There is no `answer` when the text comes from the store: it was held, or the call is a repeat.
+/// There is no `answer` when the text comes from the store, because the result waited for approval or the
+/// call is a repeat.
 pub(crate) fn rebuild(
     definition: &super::Definition,
     params: &Value,
@@ -231,9 +234,10 @@ fn from_document(text: &str, answer: Option<&Answer>) -> Option<Map<String, Valu
     };
     let mut document: Value = serde_json::from_str(text).ok()?;
     let mut shown = document.as_object()?.clone();
-    let whole = binary::put_back(&mut document, parts);
+    let whole = binary::restore(&mut document, parts);
     let Value::Object(mut result) = document.as_object_mut()?.remove(REST)? else { return None };
-    // A stored text may only look like ours, and must not become another kind of result.
+    // A stored text may merely resemble our document, so drop fields that would make it another kind of
+    // result.
     result.retain(|name, _| FIELDS.contains(&name.as_str()));
     shown.remove(REST);
     if !shown.is_empty() {
@@ -242,7 +246,8 @@ fn from_document(text: &str, answer: Option<&Answer>) -> Option<Map<String, Valu
     let is_edited = result.get(STRUCTURED) != answer.and_then(|answer| answer.sent.get(STRUCTURED));
     let retold = result.get(STRUCTURED).map(|all| if shown.is_empty() { all.clone() } else { shown.into() });
     if let Some(Value::Array(blocks)) = result.get_mut("content") {
-        // Prose may repeat what a policy took out of the structured content, so that is told instead.
+        // Text blocks may repeat what a policy removed from the structured content, so replace them with the
+        // edited content.
         if is_edited {
             blocks.retain(|block| block.get("type").is_none_or(|kind| kind != "text"));
             blocks.insert(0, block(&retold.unwrap_or_else(|| json!({})).to_string()));

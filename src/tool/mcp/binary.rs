@@ -1,4 +1,5 @@
-//! Base64 in a result. Text is decoded, so that it is judged as text; the rest is set aside.
+//! Base64 in a result. Encoded text is decoded, so that policies can judge it. Binary data is extracted, and
+//! restored afterwards.
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
@@ -25,11 +26,12 @@ fn encoded_field(fields: &Map<String, Value>) -> Option<&'static str> {
     }
 }
 
-/// Leaves `{"decoded"}` or `{"part", "bytes"}` in each place, and returns the parts.
-pub(super) fn set_aside(document: &mut Value) -> Vec<Value> {
+/// Replaces each base64 field with `{"decoded"}` for text or `{"part", "bytes"}` for binary data, and returns
+/// the binary parts.
+pub(super) fn extract(document: &mut Value) -> Vec<Value> {
     let mut parts = Vec::new();
     each_encoded(document, &mut |field| {
-        // Line breaks are usual in base64, and must not keep it from being read.
+        // Base64 often has line breaks, which must not stop it from being decoded.
         let packed = field.as_str().map(|text| text.split_ascii_whitespace().collect::<String>());
         let Some(Ok(bytes)) = packed.map(|text| STANDARD_PAD_INDIFFERENT.decode(text)) else { return };
         let size = bytes.len();
@@ -41,8 +43,9 @@ pub(super) fn set_aside(document: &mut Value) -> Vec<Value> {
     parts
 }
 
-/// Undoes [`set_aside`]. False if a part is no longer to be had, in which case it is left empty.
-pub(super) fn put_back(document: &mut Value, parts: &[Value]) -> bool {
+/// Undoes [`extract`]. Returns false if a part is no longer available, in which case its field is left
+/// empty.
+pub(super) fn restore(document: &mut Value, parts: &[Value]) -> bool {
     let mut whole = true;
     each_encoded(document, &mut |field| {
         if let Some(text) = field.get("decoded").and_then(Value::as_str) {

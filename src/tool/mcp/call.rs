@@ -1,6 +1,6 @@
-//! Sending one permitted call, and what passes between its caller and the server meanwhile.
+//! Sending one permitted call to a server, and answering the server's requests for more input.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -9,87 +9,30 @@ use rmcp::model::{
 };
 use rmcp::service::PeerRequestOptions;
 use rmcp::{ErrorData, Peer, RoleClient, ServiceError};
-use serde_json::{Map, Value, json};
-use tokio::sync::{mpsc, oneshot};
+use serde_json::{Value, json};
 
 use super::endpoint::Refusal;
 use super::wire::refusal_in;
-use super::{Answer, Definition, Role, Upstream};
-use crate::contract::{Error, Principal, ToolError, json, lock};
+use super::{Answer, Caller, Definition, Role, Upstream};
+use crate::contract::{Error, ToolError, json};
 use crate::tool::{Handler, Outcome, Tool, task};
 
 /// How often a server may come back for more input during one call.
 const MAX_ROUNDS: usize = 32;
-/// The pause before a round that asks for nothing.
+/// The delay before a round in which the server asked for no input, so that polling it does not spin.
 const IDLE_ROUND: Duration = Duration::from_millis(100);
-/// Progress and log messages past this many unread are dropped.
-const ASIDES_QUEUED: usize = 256;
-/// The errors that a server gives before it starts on a request. Others, such as "method not found"
-/// or "missing capability", can come from a tool that has already acted and then asked the client.
+/// The errors that a server gives before it starts on a request. Others, such as "method not found" or
+/// "missing capability", can come from a tool that has already acted and then made a request to the client.
 const NOT_CARRIED_OUT: [i32; 3] = [-32700, -32020, -32022];
 
-type Inputs = Map<String, Value>;
-
-/// What a server sends during a call. None of it has been judged.
-pub(crate) enum Aside {
-    Progress(Value),
-    Log(Value),
-    /// Elicitations by key, and where their answers go.
-    Ask(Inputs, oneshot::Sender<Result<Inputs, String>>),
-}
-
-/// Someone who wants more of a call than the text of its result.
-pub(crate) struct Caller {
-    pub(super) principal: Principal,
-    /// Tells one of their clients from another.
-    pub(super) client: String,
-    /// What each request of the stateless era says about its client.
-    meta: Inputs,
-    asides: mpsc::Sender<Aside>,
-    answer: Mutex<Option<Answer>>,
-}
-
-impl Caller {
-    pub(crate) fn new(
-        principal: Principal,
-        client: String,
-        meta: Inputs,
-    ) -> (Arc<Self>, mpsc::Receiver<Aside>) {
-        let (asides, heard) = mpsc::channel(ASIDES_QUEUED);
-        (Arc::new(Self { principal, client, meta, asides, answer: Mutex::default() }), heard)
-    }
-
-    /// What the server answered, before any policy has seen it.
-    pub(crate) fn take_answer(&self) -> Option<Answer> {
-        lock(&self.answer).take()
-    }
-
-    pub(super) fn tell(&self, aside: Aside) {
-        let _ = self.asides.try_send(aside);
-    }
-
-    pub(super) async fn ask(caller: Option<&Self>, requests: Inputs) -> Result<Inputs, String> {
-        if requests
-            .values()
-            .any(|request| request.get("method").is_none_or(|name| name != "elicitation/create"))
-        {
-            return Err("seamgate passes on only elicitation; it cannot govern sampling or roots".into());
-        }
-        let nobody = || "there is no one client to put the question to".to_owned();
-        let (reply, replied) = oneshot::channel();
-        caller.ok_or_else(nobody)?.asides.send(Aside::Ask(requests, reply)).await.map_err(|_| nobody())?;
-        replied.await.map_err(|_| nobody())?
-    }
-}
-
 impl Tool {
-    /// This tool as one of `upstream`'s, which is what its approvals and its pin go by.
+    /// Sets the tool's target to `upstream`. Approvals and the tool's pin are bound to the target.
     pub(crate) fn belonging_to(mut self, upstream: &Upstream) -> Self {
         self.spec.target = upstream.server.target();
         self
     }
 
-    /// This tool, with its calls sent to `upstream` for as long as that offers exactly `definition`.
+    /// Sends the tool's calls to `upstream`, for as long as that server offers exactly `definition`.
     pub(crate) fn served_by(
         self,
         upstream: &Arc<Upstream>,
@@ -109,7 +52,7 @@ impl Tool {
                     own.as_ref().unwrap_or(shared).call(definition, dispatch.args.clone(), caller.as_ref())
                 };
                 let outcome = match attempt().await {
-                    // It has not run, so it is sent once more, after the definitions have been compared again.
+                    // The call has not run, so reconnect, compare the definitions again, and retry it once.
                     Err(Unsent::SessionExpired(_)) => attempt().await,
                     outcome => outcome,
                 };
@@ -136,7 +79,8 @@ impl Upstream {
         args: Value,
         caller: Option<&Arc<Caller>>,
     ) -> Result<Outcome, Unsent> {
-        // First, so that the call cannot go to a server that was started after the comparison.
+        // Connect first, so that the call cannot go to a server that restarted after its definitions were
+        // compared.
         let link = self.link().await.map_err(Unsent::Other)?;
         let offered = self.definitions(false).await.map_err(Unsent::Other)?;
         if !offered.contains(definition) {
@@ -157,11 +101,12 @@ impl Upstream {
                 Unsent::Other(why)
             });
         }
-        Ok(self.converse(&link.service, (method, first), sent, caller).await)
+        Ok(self.run_input_rounds(&link.service, (method, first), sent, caller).await)
     }
 
-    /// Goes on from the `answer` to the first request, for as long as the server asks for more input.
-    async fn converse(
+    /// Handles the `answer` to the first request, and repeats the request while the server asks for more
+    /// input.
+    async fn run_input_rounds(
         &self,
         peer: &Peer<RoleClient>,
         (method, first): (&str, Value),
@@ -172,7 +117,7 @@ impl Upstream {
         let keep = |answer: Answer| {
             let result = answer.result();
             if let Some(caller) = caller {
-                *lock(&caller.answer) = Some(answer);
+                caller.set_answer(answer);
             }
             result
         };
@@ -180,7 +125,7 @@ impl Upstream {
             let result = match answer {
                 Ok(result) => result,
                 Err(ServiceError::McpError(error)) => {
-                    let result = keep(Answer::failure(self.board.scrub(json::of(&error))));
+                    let result = keep(Answer::failure(self.router.scrub(json::of(&error))));
                     return match error.code {
                         code if round == 0 && NOT_CARRIED_OUT.contains(&code.0) => {
                             Err(ToolError::did_not_happen(result.text))
@@ -189,7 +134,7 @@ impl Upstream {
                         _ => Ok(result),
                     };
                 }
-                Err(error) => return Err(unknown(&format!("failed: {}", self.board.explain(&error)))),
+                Err(error) => return Err(unknown(&format!("failed: {}", self.router.explain(&error)))),
             };
             if result.get("resultType").is_none_or(|kind| kind != "input_required") {
                 let answer = Answer::of(method, &first, result);
@@ -241,7 +186,7 @@ impl Upstream {
         let mut unanswered = CancelOnDrop(Some((peer.clone(), sent.id.clone())));
         let answer = sent.await_response().await;
         unanswered.0 = None;
-        answer.map(|result| self.board.scrub(json::of(&result)))
+        answer.map(|result| self.router.scrub(json::of(&result)))
     }
 }
 

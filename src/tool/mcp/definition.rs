@@ -5,9 +5,6 @@ use std::collections::BTreeSet;
 use rmcp::model::ServerPeerInfo;
 use serde_json::{Value, json};
 
-use super::Server;
-use super::tap::Switchboard;
-
 // Requests other than tool calls are governed as if they were calls of these tools.
 pub(crate) const READ_RESOURCE: &str = "mcp_read_resource";
 pub(crate) const GET_PROMPT: &str = "mcp_get_prompt";
@@ -17,37 +14,43 @@ pub(crate) const LIST: &str = "mcp_list";
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Role {
     Tool,
-    /// One of the tools that stand for other requests, with that request's method.
+    /// A synthetic tool that stands for another kind of request. Holds that request's method.
     Request(&'static str),
-    /// The server's advice to the model, which is pinned like a description.
+    /// The server's instructions for the model, which are pinned like a tool's description.
     Instructions,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Definition {
-    /// With the server's prefix.
+    /// The name, including the server's prefix.
     pub name: String,
     pub role: Role,
     /// The entry of `tools/list`, under the server's own name for it.
     pub listed: Value,
 }
 
+/// Builds a server's definitions from its `tools` and capabilities. `prefix` and `identity` are the server's,
+/// and `mask_secrets` is applied to its instructions.
 pub(super) fn all(
-    server: &Server,
+    prefix: &str,
+    identity: &str,
     info: &ServerPeerInfo,
     tools: Vec<Value>,
-    board: &Switchboard,
+    mask_secrets: impl Fn(String) -> String,
 ) -> Vec<Definition> {
     let named = |role, listed: Value| {
         let own = listed.get("name").and_then(Value::as_str).unwrap_or_default();
-        Definition { name: format!("{}{own}", server.prefix), role, listed }
+        Definition { name: format!("{prefix}{own}"), role, listed }
     };
     let request = |name: &str, method, properties: Value, required: &[&str]| {
         let schema = json!({"type": "object", "properties": properties, "required": required});
         named(Role::Request(method), json!({"name": name, "inputSchema": schema}))
     };
-    let (offers, text, object) = (&info.capabilities, json!({"type": "string"}), json!({"type": "object"}));
-    let (resources, prompts) = (offers.resources.is_some(), offers.prompts.is_some());
+    let offers = &info.capabilities;
+    let text = json!({"type": "string"});
+    let object = json!({"type": "object"});
+    let resources = offers.resources.is_some();
+    let prompts = offers.prompts.is_some();
     let ours = [
         resources.then(|| request(READ_RESOURCE, "resources/read", json!({"uri": text}), &["uri"])),
         prompts.then(|| {
@@ -64,15 +67,15 @@ pub(super) fn all(
         }),
         (resources || prompts).then(|| request(LIST, "", json!({"method": text}), &["method"])),
         info.instructions.as_ref().map(|words| {
-            let owner: String = blake3::hash(server.identity().as_bytes()).to_hex().chars().take(8).collect();
-            let words = board.scrub_text(words.clone());
+            let owner: String = blake3::hash(identity.as_bytes()).to_hex().chars().take(8).collect();
+            let words = mask_secrets(words.clone());
             named(
                 Role::Instructions,
                 json!({"name": format!("mcp_instructions.{owner}"), "description": words}),
             )
         }),
     ];
-    // A tool under one of our names would get the grant that was meant for reading.
+    // A server's tool with a reserved name would be allowed by rules that were meant only for reading.
     let is_reserved = |tool: &Value| {
         let name = tool.get("name").and_then(Value::as_str).unwrap_or_default();
         [READ_RESOURCE, GET_PROMPT, COMPLETE, LIST].contains(&name)

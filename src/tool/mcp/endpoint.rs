@@ -1,4 +1,5 @@
-//! A server at a URL: its tokens, and telling a request that it refused from one that it may have run.
+//! The HTTP client for a remote server. It adds OAuth tokens, and distinguishes a request that the server
+//! refused from one that it may have run.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,8 +22,8 @@ type Failure = StreamableHttpError<EndpointError>;
 pub(super) struct Endpoint {
     client: reqwest::Client,
     oauth: Option<Arc<OAuth>>,
-    /// Set once the server has redirected its URL, as many do to add or drop a last slash.
-    flips_slash: Arc<AtomicBool>,
+    /// Set once the server has redirected its URL, as many do to add or drop a trailing slash.
+    toggles_trailing_slash: Arc<AtomicBool>,
 }
 
 /// Why a server did not start on a request.
@@ -51,7 +52,7 @@ pub(super) enum EndpointError {
 }
 
 impl Refusal {
-    /// Only of the answer to a POST. A stream that is refused later belongs to a request that has run.
+    /// Classifies the error of a POST. Do not use it for a later stream, whose request has already run.
     fn of(error: &StreamableHttpError<reqwest::Error>) -> Option<Self> {
         let status = match error {
             StreamableHttpError::SessionExpired => return Some(Self::SessionExpired),
@@ -78,8 +79,8 @@ impl Refusal {
     }
 }
 
-/// rmcp acts on these three, and needs to know nothing else of an error.
-fn passed_on(error: StreamableHttpError<reqwest::Error>) -> Failure {
+/// Wraps an error for rmcp. The three variants that rmcp acts on are kept as they are.
+fn wrap_error(error: StreamableHttpError<reqwest::Error>) -> Failure {
     match error {
         StreamableHttpError::ServerDoesNotSupportSse => StreamableHttpError::ServerDoesNotSupportSse,
         StreamableHttpError::ServerDoesNotSupportDeleteSession => {
@@ -96,17 +97,17 @@ fn refused(refusal: Refusal) -> Failure {
 
 impl Endpoint {
     pub(super) fn new(client: reqwest::Client, oauth: Option<Arc<OAuth>>) -> Self {
-        Self { client, oauth, flips_slash: Arc::default() }
+        Self { client, oauth, toggles_trailing_slash: Arc::default() }
     }
 
-    /// `rejected` is a token that the server has just refused.
+    /// Gets the token to send, if OAuth is used. `rejected` is a token that the server has just refused.
     async fn token(&self, rejected: Option<&str>) -> Result<Option<String>, Failure> {
         let Some(oauth) = &self.oauth else { return Ok(None) };
         oauth.token(rejected).await.map(Some).map_err(|why| refused(Refusal::NotSent(why)))
     }
 
     fn address(&self, url: &Arc<str>) -> Arc<str> {
-        if !self.flips_slash.load(Ordering::Relaxed) {
+        if !self.toggles_trailing_slash.load(Ordering::Relaxed) {
             return Arc::clone(url);
         }
         let (path, query) = url.split_at(url.find('?').unwrap_or(url.len()));
@@ -127,7 +128,8 @@ impl StreamableHttpClient for Endpoint {
         _: Option<String>,
         headers: Headers,
     ) -> Result<StreamableHttpPostResponse, Failure> {
-        let (mut token, mut may_renew) = (self.token(None).await?, self.oauth.is_some());
+        let mut token = self.token(None).await?;
+        let mut may_renew = self.oauth.is_some();
         loop {
             let sent = self.client.post_message(
                 self.address(&url),
@@ -144,9 +146,9 @@ impl StreamableHttpClient for Endpoint {
                 Some(Refusal::Unauthenticated) if std::mem::take(&mut may_renew) => {
                     token = self.token(token.as_deref()).await?
                 }
-                Some(Refusal::Redirected) if !self.flips_slash.swap(true, Ordering::Relaxed) => {}
+                Some(Refusal::Redirected) if !self.toggles_trailing_slash.swap(true, Ordering::Relaxed) => {}
                 Some(refusal) => return Err(refused(refusal)),
-                None => return Err(passed_on(error)),
+                None => return Err(wrap_error(error)),
             }
         }
     }
@@ -159,7 +161,7 @@ impl StreamableHttpClient for Endpoint {
         headers: Headers,
     ) -> Result<(), Failure> {
         let token = self.token(None).await?;
-        self.client.delete_session(self.address(&url), session, token, headers).await.map_err(passed_on)
+        self.client.delete_session(self.address(&url), session, token, headers).await.map_err(wrap_error)
     }
 
     async fn get_stream(
@@ -174,6 +176,6 @@ impl StreamableHttpClient for Endpoint {
         self.client
             .get_stream(self.address(&url), session, last_event, token, headers)
             .await
-            .map_err(passed_on)
+            .map_err(wrap_error)
     }
 }

@@ -1,34 +1,36 @@
-//! Choosing the era in which to speak to a server that has both.
+//! Choosing the protocol for a server that supports both: the older one with a handshake, or the stateless
+//! one.
 
 use std::sync::atomic::Ordering;
 
 use super::Upstream;
 
 impl Upstream {
-    /// Connects again with the handshake, unless the server has been used. A tool that sends its own
-    /// elicitation has no way to do so in the stateless era, and would work only without the proxy.
+    /// Reconnects with the older protocol, unless the server has already been used. A tool that sends its own
+    /// elicitation request cannot do so in the stateless protocol, so it would break behind the proxy.
     pub(crate) async fn prefer_handshake(&self) {
-        let mut settled = self.board.era_is_settled.lock().await;
-        // One that has never answered must not hold up the client.
+        let mut settled = self.router.era_is_settled.lock().await;
+        // Skip a server that has never answered, so that it does not delay the client.
         if !self.offers(|_| true) || std::mem::replace(&mut *settled, true) || self.has_handshake() {
             return;
         }
         let before = self.definitions(false).await.ok();
-        self.hang_up(true).await;
-        // Other definitions would all be held.
+        self.disconnect(true).await;
+        // Switch back if the definitions differ, since they would no longer match their pins.
         if before.is_none() || self.definitions(true).await.ok() != before {
-            self.hang_up(false).await;
+            self.disconnect(false).await;
         }
     }
 
-    /// From now on the server may have state, which a new connection would lose.
+    /// Fixes the choice of protocol. From now on the server may have state, which a new connection would
+    /// lose.
     pub(super) async fn settle_era(&self) {
-        *self.board.era_is_settled.lock().await = true;
+        *self.router.era_is_settled.lock().await = true;
     }
 
-    /// The next request connects again.
-    async fn hang_up(&self, then_shake_hands: bool) {
-        self.board.shakes_hands.store(then_shake_hands, Ordering::SeqCst);
+    /// Closes the connection. The next request reconnects, with a handshake if `use_handshake` is true.
+    async fn disconnect(&self, use_handshake: bool) {
+        self.router.uses_handshake.store(use_handshake, Ordering::SeqCst);
         self.close().await;
         self.link.lock().await.take();
     }

@@ -1,4 +1,4 @@
-//! Two things that real clients and servers send, and that rmcp would drop or refuse.
+//! Repairs two defects in messages from real clients and servers, which rmcp would otherwise drop or reject.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -14,7 +14,7 @@ use crate::tool::task;
 
 const BUFFER_BYTES: usize = 64 * 1024;
 
-/// `message` with no half of a surrogate pair, and without `"arguments": null`.
+/// Returns `message` without unpaired surrogates, and without `"arguments": null`.
 pub(crate) fn mended(message: &str) -> Cow<'_, str> {
     static NULL: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#""arguments"\s*:\s*null"#).ok());
     let message = json::whole_characters(message);
@@ -42,7 +42,7 @@ pub(crate) fn mended_lines(lines: impl AsyncRead + Unpin + Send + 'static) -> Du
             }
         }
     };
-    // The reader takes a failure for the end of the stream.
+    // If copying fails, the reader just sees the end of the stream.
     task::spawn(copy.map(drop));
     source
 }

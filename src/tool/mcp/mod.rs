@@ -1,8 +1,10 @@
-//! The client side of MCP: a server's tools as [`Tool`](super::Tool)s, in either protocol era.
+//! The client side of MCP: a server's tools as [`Tool`](super::Tool)s, over the handshake protocol or the
+//! stateless one.
 
 mod answer;
 mod binary;
 mod call;
+mod caller;
 mod definition;
 mod endpoint;
 mod era;
@@ -20,7 +22,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub(crate) use answer::{Answer, rebuild};
-pub(crate) use call::{Aside, Caller};
+pub(crate) use caller::{Aside, Caller};
 pub(crate) use definition::{COMPLETE, Definition, GET_PROMPT, LIST, READ_RESOURCE, Role};
 use endpoint::Refusal;
 pub(crate) use mend::{mended, mended_lines};
@@ -31,7 +33,7 @@ use rmcp::service::RunningService;
 use rmcp::{Peer, RoleClient, ServiceError};
 use serde_json::{Value, json};
 pub(crate) use server::{Address, Server};
-use tap::{Client, Switchboard};
+use tap::{Client, Router};
 use tokio::sync::broadcast;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -40,8 +42,8 @@ use crate::contract::limits::MCP_LIST_BYTES;
 use crate::contract::text::clipped;
 use crate::contract::{Error, Result, json, lock};
 
-/// For whatever is not a governed call, and so has no tool's timeout.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// The timeout for connecting and for other requests that are not tool calls.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_PAGES: usize = 1000;
 const MAX_LISTED: usize = 10_000;
 
@@ -54,15 +56,18 @@ pub(crate) enum Change {
     Resource(String),
 }
 
-/// A server. It is reached for the first request, and again for the next one after it has gone.
+/// An upstream MCP server. The first request connects to it, and a later one reconnects if the connection is
+/// lost.
 pub(crate) struct Upstream {
     pub server: Server,
-    board: Arc<Switchboard>,
-    /// A request keeps its link, so that replacing a broken one does not end the others under way.
+    router: Arc<Router>,
+    /// Each request holds an `Arc` of its link, so replacing a broken link does not end other requests in
+    /// flight.
     link: tokio::sync::Mutex<Option<Arc<Link>>>,
     info: Mutex<Option<Arc<ServerPeerInfo>>>,
     personal: Mutex<personal::Personal>,
-    /// The latest listing. The lock keeps an older one from replacing a newer.
+    /// The latest definitions. The lock is held while listing, so an older listing cannot replace a newer
+    /// one.
     listed: tokio::sync::Mutex<Arc<Vec<Definition>>>,
 }
 
@@ -76,16 +81,16 @@ struct Link {
 pub(crate) type Watch = AbortOnDropHandle<()>;
 
 impl Upstream {
-    /// Its news goes to `changes`.
+    /// The server's change notifications are sent to `changes`.
     pub(crate) fn new(server: Server, changes: broadcast::Sender<Change>) -> Result<Arc<Self>> {
         let mut secrets = Secrets::default();
         server.read_secrets(&mut secrets)?;
-        let board = Arc::new(Switchboard::new(secrets, server.oauth.clone(), changes));
+        let router = Arc::new(Router::new(secrets, server.oauth.clone(), changes));
         let (link, info, personal, listed) = Default::default();
-        Ok(Arc::new(Self { server, board, link, info, personal, listed }))
+        Ok(Arc::new(Self { server, router, link, info, personal, listed }))
     }
 
-    /// False until it has been reached.
+    /// Tests the server's capabilities. Returns false until the first connection.
     pub(crate) fn offers(&self, what: impl FnOnce(&ServerCapabilities) -> bool) -> bool {
         lock(&self.info).as_ref().is_some_and(|info| what(&info.capabilities))
     }
@@ -94,18 +99,18 @@ impl Upstream {
         lock(&self.info).as_ref().is_some_and(|info| info.protocol_version.has_initialize())
     }
 
-    /// Has whoever listens compare its tools again.
+    /// Tells the listeners for changes to compare this server's tools again.
     pub(crate) fn announce_tools(&self) {
-        let _ = self.board.changes.send(Change::Tools);
+        let _ = self.router.changes.send(Change::Tools);
     }
 
-    /// Whether it is known to offer `definition`, with no listing due or under way.
+    /// Whether the server is known to offer `definition`. False while a new listing is due or in progress.
     pub(crate) fn still_offers(&self, definition: &Definition) -> bool {
         !self.is_stale() && self.listed.try_lock().is_ok_and(|listed| listed.contains(definition))
     }
 
     fn is_stale(&self) -> bool {
-        self.board.stale.load(Ordering::SeqCst)
+        self.router.stale.load(Ordering::SeqCst)
     }
 
     async fn link(&self) -> Result<Arc<Link>> {
@@ -115,34 +120,45 @@ impl Upstream {
         if let Some(open) = link.as_ref().filter(is_open) {
             return Ok(Arc::clone(open));
         }
-        let (fresh, info) = Link::open(&self.server, &self.board).await?;
+        let (fresh, info) = Link::open(&self.server, &self.router).await?;
         *lock(&self.info) = Some(info);
         Ok(Arc::clone(link.insert(Arc::new(fresh))))
     }
 
-    /// All that the server offers. With `afresh` it is asked even if it has announced no change.
+    /// Everything that the server offers. With `afresh`, it is listed again even if it has announced no
+    /// change.
     pub(crate) async fn definitions(&self, afresh: bool) -> Result<Arc<Vec<Definition>>> {
         let mut listed = self.listed.lock().await;
         self.link().await?;
         if afresh || self.is_stale() {
-            self.board.stale.store(false, Ordering::SeqCst);
-            // Also when this future is dropped halfway.
-            let mut unfinished = StaleOnDrop(Some(&self.board.stale));
+            self.router.stale.store(false, Ordering::SeqCst);
+            // Mark the listing stale again if this fails, or if the future is dropped halfway.
+            let mut unfinished = StaleOnDrop(Some(&self.router.stale));
             let tools = match self.offers(|offers| offers.tools.is_some()) {
                 true => self.list_all("tools/list", "tools").await?,
                 false => Vec::new(),
             };
             let info =
                 lock(&self.info).clone().ok_or_else(|| self.server.failure("did not say what it offers"))?;
-            *listed = Arc::new(definition::all(&self.server, &info, tools, &self.board));
+            let mask_secrets = |text| self.router.scrub_text(text);
+            *listed = Arc::new(definition::all(
+                &self.server.prefix,
+                &self.server.identity(),
+                &info,
+                tools,
+                mask_secrets,
+            ));
             unfinished.0 = None;
         }
         Ok(Arc::clone(&listed))
     }
 
-    /// The `field` of every page of a list.
+    /// Fetches every page of a list, and joins the arrays in `field`.
     pub(crate) async fn list_all(&self, method: &str, field: &str) -> Result<Vec<Value>> {
-        let (mut all, mut seen, mut params, mut bytes) = (Vec::new(), BTreeSet::new(), json!({}), 0);
+        let mut all = Vec::new();
+        let mut seen = BTreeSet::new();
+        let mut params = json!({});
+        let mut bytes = 0;
         while seen.len() < MAX_PAGES {
             let page = self.ask(method, params).await?;
             let items = page.get(field).and_then(Value::as_array);
@@ -165,13 +181,15 @@ impl Upstream {
         )))
     }
 
-    /// A request that is not a governed call. The error may quote the server, so it is for the operator.
+    /// Sends a request that is not a governed call. The error may quote the server, so show it only to the
+    /// operator.
     pub(crate) async fn ask(&self, method: &str, params: Value) -> Result<Value> {
         let attempt = async || {
             let link = self.link().await?;
             let answer =
-                tokio::time::timeout(PATIENCE, self.send(&link.service, method, params.clone(), None)).await;
-            Ok::<_, Error>(answer.unwrap_or(Err(ServiceError::Timeout { timeout: PATIENCE })))
+                tokio::time::timeout(REQUEST_TIMEOUT, self.send(&link.service, method, params.clone(), None))
+                    .await;
+            Ok::<_, Error>(answer.unwrap_or(Err(ServiceError::Timeout { timeout: REQUEST_TIMEOUT })))
         };
         let answer = match attempt().await? {
             Err(error) if matches!(wire::refusal_in(&error), Some(Refusal::SessionExpired)) => {
@@ -180,11 +198,11 @@ impl Upstream {
             answer => answer,
         };
         answer.map_err(|error| {
-            self.server.failure(format!("failed at {method}: {}", self.board.explain(&error)))
+            self.server.failure(format!("failed at {method}: {}", self.router.explain(&error)))
         })
     }
 
-    /// Asks to hear when the resource at `uri` changes.
+    /// Subscribes to changes of the resource at `uri`.
     pub(crate) async fn watch(&self, uri: &str) -> Result<Option<Watch>> {
         self.settle_era().await;
         if self.has_handshake() {
@@ -200,7 +218,7 @@ impl Upstream {
     pub(crate) async fn close(&self) {
         let personal = std::mem::take(&mut *lock(&self.personal));
         let all = personal.iter().map(|(_, own, _)| &**own).chain([self]);
-        // One that is still being reached ends when it is dropped.
+        // A link that is still connecting is skipped here, and closes when it is dropped.
         let links =
             all.filter_map(|upstream| upstream.link.try_lock().ok()?.take()).filter_map(Arc::into_inner);
         futures_util::future::join_all(links.map(async |mut link| drop(link.service.close().await))).await;
@@ -208,11 +226,11 @@ impl Upstream {
 }
 
 impl Link {
-    async fn open(server: &Server, board: &Arc<Switchboard>) -> Result<(Self, Arc<ServerPeerInfo>)> {
-        let opened = tokio::time::timeout(PATIENCE, server.open(board)).await;
+    async fn open(server: &Server, router: &Arc<Router>) -> Result<(Self, Arc<ServerPeerInfo>)> {
+        let opened = tokio::time::timeout(REQUEST_TIMEOUT, server.open(router)).await;
         let (service, closed) = opened.map_err(|_| server.failure("did not answer within a minute"))??;
         let info = service.peer_info().ok_or_else(|| server.failure("did not say what it offers"))?;
-        board.stale.store(true, Ordering::SeqCst);
+        router.stale.store(true, Ordering::SeqCst);
 
         let mut filter = SubscriptionFilter::default();
         (filter.tools_list_changed, filter.prompts_list_changed, filter.resources_list_changed) =
@@ -224,7 +242,7 @@ impl Link {
     }
 }
 
-/// The notifications themselves are taken off the wire by the switchboard.
+/// Opens a subscription and keeps it drained. The `Router` is what routes its notifications.
 async fn listen(peer: &Peer<RoleClient>, filter: SubscriptionFilter) -> Option<Watch> {
     let mut subscription =
         tokio::time::timeout(Duration::from_secs(5), peer.listen(filter)).await.ok()?.ok()?;

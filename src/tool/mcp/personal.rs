@@ -1,4 +1,5 @@
-//! Connections that carry a call's own credential. Each principal has theirs, since a server may tie a session to a user.
+//! Connections that carry a call's credential. Each principal gets a separate one, since a server may tie a
+//! session to a user.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,14 +12,15 @@ use crate::contract::limits::MCP_PERSONAL_CONNECTIONS;
 use crate::contract::{Principal, Result, lock};
 use crate::tool::task;
 
-/// So that a credential does not stay in a process for long after its owner has left.
+/// An idle connection is closed after this long, so that its credential does not stay in memory.
 const IDLE_TIME: Duration = Duration::from_secs(3600);
 
-/// Each with the timer that removes it. The one that was used longest ago comes first.
+/// The connections, least recently used first. Each has the timer that removes it when it is idle.
 pub(super) type Personal = VecDeque<(Principal, Arc<Upstream>, Watch)>;
 
 impl Upstream {
-    /// This server as `principal` reaches it with `credential`. One that is dropped ends once its calls have.
+    /// Returns `principal`'s connection to this server with `credential`. An evicted connection stays open
+    /// until its calls have ended.
     pub(super) fn for_credential(
         self: &Arc<Self>,
         principal: &Principal,
@@ -33,14 +35,15 @@ impl Upstream {
                 let server =
                     Server { credential: Some(credential.into()), oauth: None, ..self.server.clone() };
                 let own = Self::new(server, broadcast::channel(1).0)?;
-                own.board.shakes_hands.store(self.has_handshake(), std::sync::atomic::Ordering::SeqCst);
+                own.router.uses_handshake.store(self.has_handshake(), std::sync::atomic::Ordering::SeqCst);
                 own
             }
         };
         if all.len() >= MCP_PERSONAL_CONNECTIONS {
             all.pop_front();
         }
-        let (shared, idle) = (Arc::downgrade(self), Arc::downgrade(&own));
+        let shared = Arc::downgrade(self);
+        let idle = Arc::downgrade(&own);
         let timer = task::spawn(async move {
             tokio::time::sleep(IDLE_TIME).await;
             shared.upgrade().inspect(|shared| {

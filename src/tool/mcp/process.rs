@@ -18,10 +18,10 @@ use crate::gate::Guarded;
 use crate::tool::Sandbox;
 use crate::tool::group::Group;
 
-/// How long a server gets to exit once its stdin is closed, and again once it is told to.
+/// How long a server gets to exit after its stdin is closed, and again after `SIGTERM`.
 const EXIT_WAIT: Duration = Duration::from_secs(3);
 
-/// Whatever the server has started ends when this is dropped, or when this process dies.
+/// A running server. It and its descendants are killed when this is dropped, or when this process dies.
 pub(super) struct Process {
     pub transport: AsyncRwTransport<RoleClient, DuplexStream, pipe::Sender>,
     child: Child,
@@ -31,8 +31,8 @@ pub(super) struct Process {
 
 static SILENCED: AtomicBool = AtomicBool::new(false);
 
-/// From now on, what servers write to their stderr is dropped. It is for a process whose terminal shows
-/// requests for confirmation, which a server could otherwise draw over.
+/// Discards the stderr of servers started from now on. Use it when the terminal shows confirmation prompts,
+/// which a server could otherwise overwrite.
 pub(crate) fn silence_servers() {
     SILENCED.store(true, Ordering::Relaxed);
 }
@@ -70,7 +70,7 @@ impl Process {
         Ok(Self { transport, child, group, _scratch })
     }
 
-    /// Closes its stdin, then tells it to stop, and then kills it.
+    /// Stops the server: closes its stdin, then sends `SIGTERM`, and then `SIGKILL`.
     pub(super) async fn close(&mut self) -> io::Result<()> {
         let closed = self.transport.close().await;
         if tokio::time::timeout(EXIT_WAIT, self.child.wait()).await.is_err() {

@@ -17,42 +17,43 @@ use serde::Serialize;
 use super::OAuth;
 use super::endpoint::Endpoint;
 use super::process::Process;
-use super::tap::{Client, Switchboard, Tap};
+use super::tap::{Client, Router, Tap};
 use super::wire::Wire;
 use crate::contract::{Error, Result, ToolSpec, json};
 use crate::gate::Guarded;
-use crate::tool::{Sandbox, Secrets, credential};
+use crate::tool::secrets::CREDENTIAL_VARIABLE;
+use crate::tool::{Sandbox, Secrets};
 
 /// Long enough for a person to answer an elicitation.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
-/// What a configured server sees of our environment, unless it is given more.
+/// The environment variables that a configured server inherits by default.
 const INHERITED: [&str; 5] = ["PATH", "HOME", "USER", "LANG", "TMPDIR"];
 
 type Opened = (RunningService<RoleClient, Client>, Arc<AtomicBool>);
 
 #[derive(Clone)]
 pub(crate) struct Server {
-    /// What messages call it.
+    /// The server's name in messages.
     pub name: String,
-    /// What goes before the names of its tools and prompts.
+    /// The prefix for the names of its tools and prompts.
     pub prefix: String,
     pub address: Address,
-    /// For one call, unless the tool declares its own.
+    /// The timeout for one call, unless the tool declares its own.
     pub timeout: Duration,
     /// How long a paused call waits for its approval.
     pub wait: Duration,
-    /// With the files that it must protect.
+    /// The server's sandbox, and the paths that the sandbox must protect.
     pub sandbox: Option<(Sandbox, Arc<Guarded>)>,
     pub oauth: Option<Arc<OAuth>>,
     /// The header or the variable in which it is given a call's credential.
     pub credential_as: Option<String>,
-    /// Set only for one principal's own connection.
+    /// The credential's value. Set only on a per-principal connection.
     pub(super) credential: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize)]
 pub(crate) enum Address {
-    /// A command that runs as it would without us: in our folder, with our environment.
+    /// A command that runs as it would without the proxy: in our folder, with our environment.
     Wrapped(Vec<String>),
     Command {
         argv: Vec<String>,
@@ -87,7 +88,7 @@ impl Server {
         Self::new(argv.first().cloned().unwrap_or_default(), Address::Wrapped(argv))
     }
 
-    /// A digest of where it is, since a command line or a URL may hold a credential.
+    /// A digest of the address. The command line or URL itself may hold a credential.
     pub(crate) fn target(&self) -> String {
         format!(
             "{}{}",
@@ -96,7 +97,7 @@ impl Server {
         )
     }
 
-    /// What tells whether it has been seen before.
+    /// The key that identifies this server from one start to the next.
     pub(crate) fn identity(&self) -> String {
         if matches!(self.address, Address::Wrapped(_)) { self.target() } else { self.name.clone() }
     }
@@ -115,24 +116,24 @@ impl Server {
         read.map_err(|error| Error::config(format!("`mcp.{}`: {}", self.name, error.message)))
     }
 
-    pub(super) async fn open(&self, board: &Arc<Switchboard>) -> Result<Opened> {
-        if board.shakes_hands.load(Ordering::SeqCst) {
-            return self.open_as(ClientLifecycleMode::Initialize, board).await;
+    pub(super) async fn open(&self, router: &Arc<Router>) -> Result<Opened> {
+        if router.uses_handshake.load(Ordering::SeqCst) {
+            return self.open_as(ClientLifecycleMode::Initialize, router).await;
         }
         let either_era = ClientLifecycleMode::Auto {
             preferred_versions: vec![ProtocolVersion::V_2026_07_28],
             legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
         };
-        match self.open_as(either_era, board).await {
-            // Some older servers hang up on a method that they do not know.
-            Err(_) => self.open_as(ClientLifecycleMode::Initialize, board).await,
+        match self.open_as(either_era, router).await {
+            // Some older servers close the connection on an unknown method, so retry with a plain handshake.
+            Err(_) => self.open_as(ClientLifecycleMode::Initialize, router).await,
             opened => opened,
         }
     }
 
-    async fn open_as(&self, mode: ClientLifecycleMode, board: &Arc<Switchboard>) -> Result<Opened> {
+    async fn open_as(&self, mode: ClientLifecycleMode, router: &Arc<Router>) -> Result<Opened> {
         let (Address::Wrapped(argv) | Address::Command { argv, .. }) = &self.address else {
-            return self.greet(Wire::Http(self.endpoint()?.into()), mode, board).await;
+            return self.initialise(Wire::Http(self.endpoint()?.into()), mode, router).await;
         };
         let (program, arguments) = argv.split_first().ok_or_else(|| self.failure("has an empty command"))?;
         let mut command = tokio::process::Command::new(program);
@@ -148,12 +149,12 @@ impl Server {
             command.current_dir(std::path::absolute(folder.join(".")).map_err(Error::failed)?).env_clear();
             command.envs(passed.filter_map(|name| Some((name, std::env::var_os(name)?)))).envs(env);
         }
-        let variable = self.credential_as.as_deref().unwrap_or(credential::VARIABLE);
+        let variable = self.credential_as.as_deref().unwrap_or(CREDENTIAL_VARIABLE);
         command.args(arguments).envs(self.credential.as_ref().map(|value| (variable, value)));
         let child = Process::start(command, self.sandbox.as_ref())
             .await
             .map_err(|error| Error::config(self.failure(format!("cannot be started: {error}"))))?;
-        self.greet(Wire::Child(child.into()), mode, board).await
+        self.initialise(Wire::Child(child.into()), mode, router).await
     }
 
     fn endpoint(&self) -> Result<StreamableHttpClientTransport<Endpoint>> {
@@ -175,7 +176,8 @@ impl Server {
             headers.iter().map(|(name, value)| (name.as_str(), Secrets::default().expand(value).ok()));
         let headers = shared.chain(own).map(header).collect::<Result<HashMap<_, _>>>()?;
         let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers);
-        // It would send the call again, to a server whose tools may no longer be those that were pinned.
+        // Otherwise rmcp would resend the call in a new session, where the tools may no longer match their
+        // pins.
         config.reinit_on_expired_session = false;
         let mut resumption = rmcp::transport::common::client_side_sse::ExponentialBackoff::default();
         resumption.max_times = Some(2);
@@ -186,19 +188,21 @@ impl Server {
         ))
     }
 
-    async fn greet(
+    async fn initialise(
         &self,
         transport: Wire,
         mode: ClientLifecycleMode,
-        board: &Arc<Switchboard>,
+        router: &Arc<Router>,
     ) -> Result<Opened> {
         let closed = Arc::<AtomicBool>::default();
-        let tap = Tap { transport, board: Arc::clone(board), closed: Arc::clone(&closed) };
+        let tap = Tap { transport, router: Arc::clone(router), closed: Arc::clone(&closed) };
         let service =
-            serve_client_with_lifecycle(Client(Arc::clone(board)), tap, mode).await.map_err(|error| {
+            serve_client_with_lifecycle(Client(Arc::clone(router)), tap, mode).await.map_err(|error| {
                 let problem = match error {
-                    rmcp::service::ClientInitializeError::TransportError { error, .. } => board.cause(&error),
-                    error => board.scrub_text(error.to_string()),
+                    rmcp::service::ClientInitializeError::TransportError { error, .. } => {
+                        router.cause(&error)
+                    }
+                    error => router.scrub_text(error.to_string()),
                 };
                 let remedy = match self.sandbox {
                     Some(_) => "check that `sandbox.read` has the folders that it is installed in",

@@ -1,5 +1,5 @@
-//! What a server sends besides answers. It is taken off the wire here, in order, because rmcp
-//! hands each notification to a task of its own, which an answer could overtake.
+//! Routes a server's notifications and requests to the right caller. They are intercepted in the transport to
+//! keep their order: rmcp handles each notification on its own task, which a response could overtake.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, Weak};
@@ -22,27 +22,27 @@ use super::{Aside, Caller, Change, OAuth};
 use crate::contract::{Principal, json, lock};
 use crate::tool::Secrets;
 
-/// Knows whom each request under way is for.
-pub(super) struct Switchboard {
+/// State that a server's connections share. It maps each request in flight to its caller.
+pub(super) struct Router {
     pub stale: AtomicBool,
-    pub shakes_hands: AtomicBool,
+    pub uses_handshake: AtomicBool,
     pub era_is_settled: tokio::sync::Mutex<bool>,
     secrets: Secrets,
     oauth: Option<Arc<OAuth>>,
     pub changes: broadcast::Sender<Change>,
-    lines: Mutex<Vec<Line>>,
+    in_flight: Mutex<Vec<InFlight>>,
     first_principal: OnceLock<Principal>,
-    /// Whether anyone but them has made a call.
+    /// Whether a principal other than the first has made a call.
     is_shared: AtomicBool,
 }
 
-struct Line {
+struct InFlight {
     id: RequestId,
     progress_token: Value,
     caller: Weak<Caller>,
 }
 
-impl Switchboard {
+impl Router {
     pub(super) fn new(
         secrets: Secrets,
         oauth: Option<Arc<OAuth>>,
@@ -50,35 +50,36 @@ impl Switchboard {
     ) -> Self {
         Self {
             stale: true.into(),
-            shakes_hands: false.into(),
+            uses_handshake: false.into(),
             era_is_settled: false.into(),
             secrets,
             oauth,
             changes,
-            lines: Mutex::default(),
+            in_flight: Mutex::default(),
             first_principal: OnceLock::new(),
             is_shared: false.into(),
         }
     }
 
-    fn lines(&self) -> MutexGuard<'_, Vec<Line>> {
-        let mut lines = lock(&self.lines);
-        lines.retain(|line| line.caller.strong_count() > 0);
-        lines
+    fn in_flight(&self) -> MutexGuard<'_, Vec<InFlight>> {
+        let mut in_flight = lock(&self.in_flight);
+        in_flight.retain(|request| request.caller.strong_count() > 0);
+        in_flight
     }
 
-    /// Over stdio a message does not say which request it belongs to. It must never reach the wrong
-    /// client, so it goes to nobody while several have calls under way. It may also be left over from a call
-    /// that has ended, so it goes to nobody once two people have used the server.
-    fn addressee(&self, origin: Option<&InboundStreamOrigin>) -> Option<Arc<Caller>> {
-        let lines = self.lines();
+    /// Finds the caller that a server's message is for. Over stdio, a message does not name its request, and
+    /// it must never reach the wrong client. So it has no recipient while several clients have calls in
+    /// flight. It may also belong to a call that has ended, so it has none once two principals have used the
+    /// server.
+    fn recipient(&self, origin: Option<&InboundStreamOrigin>) -> Option<Arc<Caller>> {
+        let in_flight = self.in_flight();
         if let Some(InboundStreamOrigin::OutboundRequest(id)) = origin {
-            return lines.iter().find(|line| line.id == *id)?.caller.upgrade();
+            return in_flight.iter().find(|request| request.id == *id)?.caller.upgrade();
         }
         if self.is_shared.load(Ordering::SeqCst) {
             return None;
         }
-        let callers: Vec<_> = lines.iter().filter_map(|line| line.caller.upgrade()).collect();
+        let callers: Vec<_> = in_flight.iter().filter_map(|request| request.caller.upgrade()).collect();
         callers.last().filter(|last| callers.iter().all(|caller| caller.client == last.client)).cloned()
     }
 
@@ -88,18 +89,18 @@ impl Switchboard {
             ServerNotification::ProgressNotification(progress) => {
                 let token = json::of(&progress.params.progress_token);
                 let caller = self
-                    .lines()
+                    .in_flight()
                     .iter()
-                    .find(|line| line.progress_token == token)
-                    .map(|line| line.caller.clone());
+                    .find(|request| request.progress_token == token)
+                    .map(|request| request.caller.clone());
                 return caller
                     .iter()
                     .filter_map(Weak::upgrade)
-                    .for_each(|to| to.tell(Aside::Progress(params())));
+                    .for_each(|to| to.notify(Aside::Progress(params())));
             }
             ServerNotification::LoggingMessageNotification(_) => {
-                let caller = self.addressee(notification.extensions().get());
-                return caller.iter().for_each(|to| to.tell(Aside::Log(params())));
+                let caller = self.recipient(notification.extensions().get());
+                return caller.iter().for_each(|to| to.notify(Aside::Log(params())));
             }
             ServerNotification::ToolListChangedNotification(_) => {
                 self.stale.store(true, Ordering::SeqCst);
@@ -115,7 +116,7 @@ impl Switchboard {
         let _ = self.changes.send(change);
     }
 
-    /// Strikes out the credentials that the server was given.
+    /// Masks the credentials that the server was given.
     pub(super) fn scrub(&self, value: Value) -> Value {
         match value {
             Value::String(text) => self.scrub_text(text).into(),
@@ -155,8 +156,8 @@ impl Switchboard {
 
 pub(super) struct Tap {
     pub transport: Wire,
-    pub board: Arc<Switchboard>,
-    /// Set once the connection is of no more use.
+    pub router: Arc<Router>,
+    /// Set once the connection can no longer be used.
     pub closed: Arc<AtomicBool>,
 }
 
@@ -172,14 +173,19 @@ impl Transport<RoleClient> for Tap {
         {
             if let Some(Caller { principal, .. }) = caller.upgrade().as_deref() {
                 let is_another =
-                    !self.board.first_principal.get_or_init(|| principal.clone()).is_exactly(principal);
-                self.board.is_shared.fetch_or(is_another, Ordering::SeqCst);
+                    !self.router.first_principal.get_or_init(|| principal.clone()).is_exactly(principal);
+                self.router.is_shared.fetch_or(is_another, Ordering::SeqCst);
             }
             let progress_token = json::of(&sent.request.get_meta().get_progress_token());
-            self.board.lines().push(Line { id: sent.id.clone(), progress_token, caller: caller.clone() });
+            self.router.in_flight().push(InFlight {
+                id: sent.id.clone(),
+                progress_token,
+                caller: caller.clone(),
+            });
         }
-        let (sending, closed) = (self.transport.send(message), Arc::clone(&self.closed));
-        // After these two the session still stands, with whatever the server keeps in it.
+        let sending = self.transport.send(message);
+        let closed = Arc::clone(&self.closed);
+        // After a 429 or a 403 the session is still valid, so keep it and the server's state in it.
         let is_fatal =
             |error: &WireError| !matches!(error.refusal(), Some(Refusal::Busy | Refusal::Forbidden));
         async move { sending.await.inspect_err(|error| _ = closed.fetch_or(is_fatal(error), Ordering::SeqCst)) }
@@ -188,17 +194,19 @@ impl Transport<RoleClient> for Tap {
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
         let mut message = self.transport.receive().await;
         match &mut message {
-            Some(JsonRpcMessage::Notification(told)) => self.board.route(&told.notification),
+            Some(JsonRpcMessage::Notification(received)) => self.router.route(&received.notification),
             Some(JsonRpcMessage::Request(asked)) => {
-                let caller = self.board.addressee(asked.request.extensions().get());
+                let caller = self.router.recipient(asked.request.extensions().get());
                 asked
                     .request
                     .extensions_mut()
                     .insert(caller.as_ref().map(Arc::downgrade).unwrap_or_default());
             }
-            Some(JsonRpcMessage::Response(answer)) => self.board.lines().retain(|line| line.id != answer.id),
+            Some(JsonRpcMessage::Response(answer)) => {
+                self.router.in_flight().retain(|request| request.id != answer.id)
+            }
             Some(JsonRpcMessage::Error(error)) => {
-                self.board.lines().retain(|line| Some(&line.id) != error.id.as_ref());
+                self.router.in_flight().retain(|request| Some(&request.id) != error.id.as_ref());
             }
             None => self.closed.store(true, Ordering::SeqCst),
         }
@@ -210,8 +218,8 @@ impl Transport<RoleClient> for Tap {
     }
 }
 
-/// Answers the requests of a server from the handshake era.
-pub(super) struct Client(pub Arc<Switchboard>);
+/// Answers the requests that a server sends under the handshake protocol.
+pub(super) struct Client(pub Arc<Router>);
 
 impl Service<RoleClient> for Client {
     async fn handle_request(

@@ -1,4 +1,4 @@
-//! JSON values as parameters. They go as text, which the server reads as whatever type their place needs.
+//! JSON values as statement parameters. They are sent as text, which the server parses as the type it needs.
 
 use serde_json::Value;
 use tokio_postgres::types::private::BytesMut;
@@ -45,7 +45,7 @@ fn text(value: &Value, wanted: &Type) -> String {
             };
             format!("{{{}}}", items.iter().map(item).collect::<Vec<_>>().join(","))
         }
-        // It spells `7.0` as `7`, which an integer column takes.
+        // Canonical JSON writes `7.0` as `7`, which an integer column accepts.
         _ => json::canonical(value),
     }
 }

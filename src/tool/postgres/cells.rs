@@ -1,7 +1,7 @@
 //! Rows as JSON.
 //!
-//! The driver asks for every value in its type's binary form. The simple ones are read here. The others
-//! go back to the server as parameters of `to_json`, which knows every type, an extension's too.
+//! The driver requests every value in binary format. Simple types are decoded here. Other values are sent
+//! back to the server as parameters of `to_json`, which handles every type, including those of extensions.
 
 use serde_json::Value;
 use tokio_postgres::types::private::BytesMut;
@@ -12,7 +12,7 @@ use super::decimal::exact_json;
 use super::failure::before_commit;
 use crate::contract::ToolError;
 
-/// How many values go back in one statement. The protocol counts them in 16 bits.
+/// How many values one `to_json` statement converts. The protocol counts parameters in 16 bits.
 const VALUES_AT_ONCE: usize = 4096;
 
 type Mismatch = Box<dyn std::error::Error + Sync + Send>;
@@ -25,7 +25,7 @@ enum Cell<'a> {
 #[derive(Debug)]
 struct Binary<'a>(&'a [u8]);
 
-/// The server sends a record that has no named type, but cannot take one back.
+/// Rejects a column of anonymous records. The server can send those, but does not accept them as parameters.
 pub(super) fn check_readable(column: &Column) -> Result<(), ToolError> {
     match [Type::RECORD, Type::RECORD_ARRAY].contains(column.type_()) {
         true => Err(ToolError::did_not_happen(format!(

@@ -7,7 +7,7 @@ use crate::contract::json;
 /// 2^53. Up to here, every whole number is a double.
 const WHOLE_UP_TO: f64 = 9_007_199_254_740_992.0;
 
-/// The value of `text`, or the text itself if it is too deep or too large, or has a key twice.
+/// Parses `text` as JSON. Returns it as a string if it is too deep, too large, or has a duplicate key.
 pub(super) fn exact_json(text: &str) -> Value {
     // A cell is three levels down in a result, and those count towards the limit on nesting.
     let parsed = json::parse_result(&format!("[[[{}]]]", with_exact_numbers(text))).ok();
@@ -15,7 +15,8 @@ pub(super) fn exact_json(text: &str) -> Value {
 }
 
 fn with_exact_numbers(json: &str) -> String {
-    let (mut exact, mut characters) = (String::new(), json.chars().peekable());
+    let mut exact = String::new();
+    let mut characters = json.chars().peekable();
     let (mut quoted, mut escaped) = (false, false);
     while let Some(character) = characters.next() {
         match character {
@@ -37,20 +38,21 @@ fn with_exact_numbers(json: &str) -> String {
     exact
 }
 
-/// `decimal` as a number, if a reader that takes it as a double prints the same decimal again.
+/// Returns `decimal` as a JSON number, if it survives a round trip through a double.
 fn number(decimal: &str) -> Option<Number> {
-    let (double, wanted) = (decimal.parse::<f64>().ok()?, significant(decimal)?);
+    let double = decimal.parse::<f64>().ok()?;
+    let wanted = significant(decimal)?;
     let is_same = |printed: String| significant(&printed).as_ref() == Some(&wanted);
     let number = Number::from_f64(double).filter(|number| is_same(number.to_string()))?;
     match double.fract() == 0.0 {
         false => Some(number),
         true if double.abs() <= WHOLE_UP_TO => Some((double as i64).into()),
-        // Some readers print every digit of a large double, and others only as many as tell it apart.
+        // Some readers print every digit of a large double and others the shortest form, so both must match.
         true => is_same(format!("{double:.0}")).then_some(number),
     }
 }
 
-/// The digits with no zero at either end, and the power of ten of the last. The sign is left out.
+/// Returns the significant digits, and the power of ten of the last one. The sign is ignored.
 fn significant(decimal: &str) -> Option<(String, i64)> {
     let (mantissa, exponent) = decimal.split_once(['e', 'E']).unwrap_or((decimal, "0"));
     let mantissa = mantissa.trim_start_matches('-');

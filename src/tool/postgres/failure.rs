@@ -6,13 +6,14 @@ use tokio_postgres::error::{Severity, SqlState};
 use crate::contract::ToolError;
 use crate::store::connection_problem;
 
-/// With no commit, the server rolls back whatever was done.
+/// An error before the commit means that the call did not happen, since the server rolls back.
 pub(super) fn before_commit(error: Error) -> ToolError {
     ToolError::did_not_happen(explain(&error))
 }
 
 pub(super) fn during_commit(error: Error) -> ToolError {
-    // Class 08 is a broken connection, which a pooler reports as a plain error.
+    // SQLSTATE class 08 is a broken connection. A pooler reports it as a plain error, but the commit may have
+    // succeeded.
     let was_refused = error.as_db_error().is_some_and(|refusal| {
         refusal.parsed_severity() == Some(Severity::Error)
             && !refusal.code().code().starts_with("08")

@@ -28,9 +28,9 @@ use super::{DEFAULT_TIMEOUT, Outcome};
 use crate::contract::{Error, Result, ToolError, ToolResult, json};
 use crate::gate::Dispatch;
 
-/// The most by which a call gives up ahead of its timeout. Past the timeout, nobody would learn that
-/// no commit was sent.
-const HEAD_START: Duration = Duration::from_millis(100);
+/// A call gives up at most this long before its timeout. It can then still report that it sent no commit,
+/// whereas the timeout would leave the outcome unknown.
+const DEADLINE_MARGIN: Duration = Duration::from_millis(100);
 /// The longest `statement_timeout` that the server takes.
 const LONGEST_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
 
@@ -65,7 +65,7 @@ impl PostgresTool {
     }
 
     fn new(url: String, source: SqlSource) -> Result<Self> {
-        Ok(Self { url: UrlTemplate::new(url)?, source, shape: Shape::USUAL, pool: Arc::default() })
+        Ok(Self { url: UrlTemplate::new(url)?, source, shape: Shape::DEFAULT, pool: Arc::default() })
     }
 
     /// Sets how many rows a result may have, from 1 to 50,000. The default is 1,000.
@@ -82,7 +82,8 @@ impl PostgresTool {
         matches!(self.source, SqlSource::Fixed(_))
     }
 
-    /// A digest, since the URL may hold a password, and a `ToolSpec` can be printed.
+    /// Identifies the statement by a digest, since the URL may hold a password and a `ToolSpec` can be
+    /// printed.
     pub(super) fn target(&self) -> String {
         let (SqlSource::Fixed(sql) | SqlSource::Argument(sql)) = &self.source;
         let target = json::text(&(self.url.as_str(), self.is_fixed(), sql, self.shape.target()));
@@ -96,14 +97,15 @@ impl PostgresTool {
     pub(super) async fn call(self, dispatch: Dispatch) -> Outcome {
         let mut secrets = Secrets::with_credential(dispatch.credential());
         let url = self.url.expand(&mut secrets)?;
-        // Rows are left alone: the server never echoes a password, and a masked port would spoil numbers.
+        // Only errors are masked. The server never echoes a password, and masking a port number would corrupt
+        // rows.
         self.run(&url, &dispatch).await.map(ToolResult::from).or_else(|error| secrets.scrub(Err(error)))
     }
 
     async fn run(&self, url: &str, dispatch: &Dispatch) -> Result<Value, ToolError> {
         let timeout = dispatch.grant.timeout.unwrap_or(DEFAULT_TIMEOUT).min(LONGEST_TIMEOUT);
         let plan = Plan {
-            deadline: Instant::now() + (timeout - HEAD_START.min(timeout / 10)),
+            deadline: Instant::now() + (timeout - DEADLINE_MARGIN.min(timeout / 10)),
             statement: Numbered::new(self.source.sql(dispatch)?)?,
             dispatch,
             shape: self.shape,
@@ -121,15 +123,16 @@ impl PostgresTool {
             let mut stage = Stage::Preparing;
             let outcome = plan.run(&mut session.client, &mut stage).await;
             if Instant::now() >= plan.deadline && outcome.is_err() {
-                // A command may exit as soon as it has the outcome, so this is not left to another task.
+                // Wait for the cancellation, since a CLI command may exit as soon as it has the outcome.
                 session.cancel().await;
             } else if outcome.is_err() && is_reused && stage == Stage::Preparing {
-                // The server may have closed it while it was idle.
+                // The server may have closed the connection while it was idle, so retry on a new one.
                 continue;
             } else if self.is_fixed() {
                 self.pool.keep(url, session);
             } else {
-                // No reset undoes all that a query can do to a session, such as opening a `dblink`.
+                // Never reuse the connection: no reset undoes all that the model's query can do, such as
+                // opening a `dblink`.
                 session.close();
             }
             return outcome;
@@ -137,7 +140,7 @@ impl PostgresTool {
     }
 }
 
-/// Without the URL, which may hold a password.
+/// Leaves out the URL, which may hold a password.
 impl std::fmt::Debug for PostgresTool {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.debug_struct("PostgresTool").field("source", &self.source).finish_non_exhaustive()

@@ -1,4 +1,4 @@
-//! Named placeholders, as the numbered ones that the server knows.
+//! Rewrites named placeholders as the numbered ones that PostgreSQL uses.
 
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::keywords::Keyword;
@@ -9,11 +9,12 @@ use crate::contract::ToolError;
 use crate::contract::limits::{POSTGRES_PLACEHOLDERS, POSTGRES_SQL_BYTES};
 use crate::tool::sql::{Placeholder, unbound};
 
-/// Each use of a name has a number of its own, so that each takes the type that its place needs.
+/// A statement with numbered placeholders. Each use of a name gets its own number, so that the server infers
+/// each type separately.
 pub(super) struct Numbered {
     pub sql: String,
     pub placeholders: Vec<Placeholder>,
-    /// `UNKNOWN` leaves it to the server.
+    /// The placeholders' types. `UNKNOWN` lets the server infer one.
     pub types: Vec<Type>,
 }
 
@@ -41,7 +42,7 @@ impl Numbered {
                 continue;
             };
             numbered.placeholders.push(Placeholder::parse(&format!("{sign}{text}"))?);
-            // Nothing in `:name IS NULL` tells the server a type.
+            // The server cannot infer a type from `:name IS NULL`.
             let is_tested = tests_for_null(tokens.iter().skip(index + 1).map(|(token, _)| token));
             numbered.types.push(if is_tested { Type::TEXT } else { Type::UNKNOWN });
             numbered.sql.pop();
@@ -56,8 +57,8 @@ impl Numbered {
     }
 }
 
-/// The sign that makes a placeholder of a word which follows `before`. It is looked for in the text,
-/// since the tokenizer joins the `@` of `<>@tenant` to the operator.
+/// Returns the `:` or `@` at the end of `before`, if it makes the next word a placeholder. This looks at the
+/// text and not the tokens, since the tokenizer joins the `@` of `<>@tenant` to the operator.
 fn sign(before: &str, in_brackets: bool) -> Option<char> {
     let mut backwards = before.chars().rev();
     match (backwards.next()?, backwards.next().unwrap_or(' ')) {
@@ -76,7 +77,7 @@ fn tests_for_null<'a>(after: impl Iterator<Item = &'a Token>) -> bool {
     matches!(words[..], [Keyword::IS, Keyword::NULL, ..] | [Keyword::IS, Keyword::NOT, Keyword::NULL])
 }
 
-/// `None` for space and comments.
+/// Returns `None` for whitespace and comments.
 fn keyword(token: &Token) -> Option<Keyword> {
     match token {
         Token::Whitespace(_) => None,
@@ -99,7 +100,8 @@ fn tokenize(sql: &str) -> Result<Vec<(Token, String)>, ToolError> {
     if tokens.iter().all(|token| matches!(token.token, Token::Whitespace(_) | Token::SemiColon)) {
         return Err(ToolError::did_not_happen("the statement is empty"));
     }
-    let (mut characters, mut at) = (sql.chars(), Location::new(1, 1));
+    let mut characters = sql.chars();
+    let mut at = Location::new(1, 1);
     let with_text = |TokenWithSpan { token, span }| {
         let mut text = String::new();
         while at < span.end

@@ -1,4 +1,4 @@
-//! A tool's idle connections. Each is kept with its URL, and so is never lent to another user.
+//! A tool's idle connections. They are keyed by URL, so one is never reused with another user's credentials.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use super::session::Session;
 use crate::contract::{Result, ToolError};
 use crate::store::Endpoint;
 
-/// The idle connections of one tool, and the URLs whose settings it remembers.
+/// The most idle connections, and the most cached endpoints, that one tool keeps.
 const KEPT: usize = 8;
 const IDLE_TIME: Duration = Duration::from_secs(30);
 
@@ -19,11 +19,11 @@ const IDLE_TIME: Duration = Duration::from_secs(30);
 pub(super) struct Pool {
     /// Oldest first.
     idle: Mutex<Vec<Idle>>,
-    /// One is costly to make, since it loads the roots for TLS.
+    /// Endpoints by URL. They are cached because making one loads the TLS root certificates.
     endpoints: Mutex<Vec<(String, Arc<Endpoint>)>>,
 }
 
-/// Dropping it closes the connection.
+/// An idle connection. Dropping this closes it.
 struct Idle {
     url: String,
     wake: oneshot::Sender<()>,
@@ -41,11 +41,12 @@ impl Pool {
         session.await.ok()?
     }
 
-    /// The call does not wait for the session to be reset, but the next one to take it does.
+    /// Returns a session to the pool. It is reset in the background, and the next call to take it waits for
+    /// that.
     pub(super) fn keep(&self, url: &str, session: Session) {
         let (wake, woken) = oneshot::channel();
-        let session =
-            session.rest(async { matches!(tokio::time::timeout(IDLE_TIME, woken).await, Ok(Ok(()))) });
+        let session = session
+            .reset_and_idle(async { matches!(tokio::time::timeout(IDLE_TIME, woken).await, Ok(Ok(()))) });
         push(&mut self.idle.lock(), Idle { url: url.into(), wake, session });
     }
 

@@ -12,53 +12,56 @@ use super::failure::explain;
 use crate::contract::{Error, Result};
 use crate::store::{Endpoint, postgres_runtime};
 
-/// How long the server has to finish with a call that has ended.
-const TIDYING_TIME: Duration = Duration::from_secs(2);
+/// How long the server has to reset a session or cancel a statement.
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Session {
     pub client: Client,
     endpoint: Arc<Endpoint>,
-    /// It outlives the caller's, as an idle connection does.
+    /// The runtime that drives the connection. An idle connection may outlive the caller's runtime.
     runtime: &'static Runtime,
-    traffic: JoinHandle<()>,
+    connection_task: JoinHandle<()>,
     may_be_running: bool,
 }
 
 impl Session {
     pub(super) async fn open(endpoint: Arc<Endpoint>) -> Result<Self> {
         let runtime = postgres_runtime()?;
-        let (client, traffic) = endpoint.open(|error| Error::failed(explain(&error))).await?;
-        let traffic = runtime.spawn(async { drop(traffic.await) });
-        Ok(Self { client, endpoint, runtime, traffic, may_be_running: true })
+        let (client, connection_task) = endpoint.open(|error| Error::failed(explain(&error))).await?;
+        let connection_task = runtime.spawn(async { drop(connection_task.await) });
+        Ok(Self { client, endpoint, runtime, connection_task, may_be_running: true })
     }
 
-    /// Clears what a call left behind, and then offers the connection until `wanted` gives its answer.
-    pub(super) fn rest(
+    /// Resets the session and keeps it idle until `wanted` resolves. The task returns the session if that is
+    /// true.
+    pub(super) fn reset_and_idle(
         mut self,
         wanted: impl Future<Output = bool> + Send + 'static,
     ) -> JoinHandle<Option<Self>> {
         self.runtime.spawn(async move {
-            timeout(TIDYING_TIME, self.client.batch_execute("DISCARD ALL")).await.ok()?.ok()?;
+            timeout(CLEANUP_TIMEOUT, self.client.batch_execute("DISCARD ALL")).await.ok()?.ok()?;
             self.may_be_running = wanted.await;
             self.may_be_running.then_some(self)
         })
     }
 
-    /// Says goodbye once the server has rolled back.
+    /// Closes the connection cleanly, once the server has rolled back.
     pub(super) fn close(self) {
-        self.rest(std::future::ready(false));
+        self.reset_and_idle(std::future::ready(false));
     }
 
     pub(super) async fn cancel(mut self) {
         let _ = self.stop().await;
     }
 
-    /// Closing the socket is not enough: the server would notice only when it next had a row to send.
+    /// Cancels the running statement. Closing the socket is not enough: the server would notice only when it
+    /// next had a row to send.
     fn stop(&mut self) -> JoinHandle<()> {
         self.may_be_running = false;
-        self.traffic.abort();
-        let (endpoint, token) = (Arc::clone(&self.endpoint), self.client.cancel_token());
-        self.runtime.spawn(async move { drop(timeout(TIDYING_TIME, endpoint.cancel(token)).await) })
+        self.connection_task.abort();
+        let endpoint = Arc::clone(&self.endpoint);
+        let token = self.client.cancel_token();
+        self.runtime.spawn(async move { drop(timeout(CLEANUP_TIMEOUT, endpoint.cancel(token)).await) })
     }
 }
 

@@ -34,7 +34,7 @@ pub(super) struct Plan<'a> {
 
 #[derive(PartialEq)]
 pub(super) enum Stage {
-    /// Nothing of the statement has run.
+    /// The statement has not started, so it is safe to retry.
     Preparing,
     Running,
 }
@@ -61,7 +61,7 @@ impl Plan<'_> {
         Ok(result)
     }
 
-    /// Limits `work`, which must not commit.
+    /// Runs `work` until the deadline. It must not commit, since a timeout is reported as "did not happen".
     pub(super) async fn in_time<T>(
         &self,
         doing: &str,
@@ -73,8 +73,9 @@ impl Plan<'_> {
         })
     }
 
-    /// A process that is killed cannot cancel its statement, so the server looks out for that where
-    /// it can: from version 14, on Linux. After that `SELECT`, `SET TRANSACTION READ WRITE` is refused.
+    /// The SQL that sets up the transaction. A killed process cannot cancel its statement, so the server is
+    /// told to check the connection where it can: from version 14, on Linux. The `SELECT` also makes the
+    /// server refuse a later `SET TRANSACTION READ WRITE`.
     fn settings(&self) -> String {
         let millis = self.timeout.as_millis().max(1);
         format!(
@@ -94,7 +95,8 @@ impl Plan<'_> {
         let placeholders = self.statement.placeholders.iter();
         let arguments = placeholders.map(|placeholder| Argument(placeholder.value(self.dispatch)));
         if statement.columns().is_empty() {
-            // A read-only transaction lets through `COPY TO`, `DO`, `LOAD` and `PREPARE TRANSACTION`.
+            // A read-only transaction still allows `COPY TO`, `DO`, `LOAD` and `PREPARE TRANSACTION`, which
+            // return no rows.
             if !self.is_fixed {
                 return Err(ToolError::did_not_happen(
                     "this tool is read-only, and runs only a query that returns rows, such as SELECT",
@@ -109,7 +111,8 @@ impl Plan<'_> {
         let has_ended = fetch(transaction, &portal, &mut rows).await?;
         let result = rows.finish()?;
         if self.writes && !has_ended {
-            // A query that calls a function for each row must not be committed half done.
+            // Run the query to its end. It may call a function for each row, and must not be committed half
+            // done.
             let rest = transaction.query_portal_raw(&portal, 0).await.map_err(before_commit)?;
             rest.try_for_each(|_| std::future::ready(Ok(()))).await.map_err(before_commit)?;
         }
@@ -117,12 +120,13 @@ impl Plan<'_> {
     }
 }
 
-/// Fills `rows`. False if they were full before the portal's end.
+/// Fills `rows` from the portal. Returns false if there was no room for all of its rows.
 async fn fetch(transaction: &Transaction<'_>, portal: &Portal, rows: &mut Rows) -> Result<bool, ToolError> {
     loop {
-        // One more than fits shows whether there are more.
+        // Asking for one more row than fits shows whether the result is truncated.
         let asked = BATCH_ROWS.min(rows.room() + 1);
-        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let mut batch = Vec::new();
+        let mut bytes = 0;
         {
             let arriving = transaction.query_portal_raw(portal, asked as i32).await;
             let mut arriving = pin!(arriving.map_err(before_commit)?);

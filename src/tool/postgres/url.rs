@@ -2,8 +2,7 @@
 
 use crate::contract::{Error, Result, ToolError};
 use crate::store::Endpoint;
-use crate::tool::credential::VARIABLE;
-use crate::tool::secrets::Secrets;
+use crate::tool::secrets::{CREDENTIAL_VARIABLE, Secrets};
 
 const SCHEMES: [&str; 2] = ["postgres://", "postgresql://"];
 
@@ -16,7 +15,7 @@ impl UrlTemplate {
         let is_a_name = |name: &str| {
             !name.is_empty() && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
         };
-        // It goes unquoted, in case the secret itself was given by mistake.
+        // The error does not quote the name, in case the secret itself was given by mistake.
         if !Secrets::variables(&template.0).all(is_a_name) {
             return Err(Error::config("a variable for its URL must have a name like DATABASE_URL"));
         }
@@ -34,7 +33,7 @@ impl UrlTemplate {
     }
 
     pub(super) fn has_credential(&self) -> bool {
-        self.0.contains(&format!("${{{VARIABLE}}}"))
+        self.0.contains(&format!("${{{CREDENTIAL_VARIABLE}}}"))
     }
 
     pub(super) fn expand(&self, secrets: &mut Secrets) -> Result<String, ToolError> {
@@ -52,7 +51,8 @@ impl UrlTemplate {
     }
 }
 
-/// So that an `@` in a password names no host. A `:` stays, for `user:password` and `host:port`.
+/// Percent-encodes a value, so that an `@` in a password does not start the host. A `:` is kept, for
+/// `user:password` and `host:port`.
 fn escaped(part: &str) -> String {
     let encoded: String = url::form_urlencoded::byte_serialize(part.as_bytes()).collect();
     encoded.replace('+', "%20").replace("%3A", ":")

@@ -7,10 +7,10 @@ use tokio::process::Command;
 use super::layout::{Access, Layout};
 use super::{Sandbox, launcher};
 
-/// The command to which the program and its arguments are added.
+/// Builds the `bwrap` command, which ends in `/bin/sh`. The caller appends the shell's arguments.
 ///
-/// It has no `--new-session`, so the sandbox's first process stays in the group that is killed with
-/// the harness, and takes all the others with it. The terminal is covered up instead.
+/// `--new-session` is not used, so that the sandbox's first process stays in the group that dies with the
+/// harness, and its death kills the rest. To protect the terminal, `/dev/null` is mounted over `/dev/tty`.
 pub(super) fn command(sandbox: &Sandbox, layout: &Layout, folder: &Path) -> Result<Command, String> {
     if sandbox.processes.is_some() && rustix::process::getuid().is_root() {
         return Err("the kernel does not hold root to `max_processes`; run Seamgate as another user".into());
@@ -63,7 +63,8 @@ fn mount(command: &mut Command, path: &Path, access: Access) {
     };
 }
 
-/// Never one that a sandboxed tool could have put there, as in a project's `.venv/bin`.
+/// Finds `bwrap` on `PATH`, skipping folders that a sandboxed tool can write, such as a project's
+/// `.venv/bin`.
 fn find(layout: &Layout) -> Option<PathBuf> {
     let trusted = |path: PathBuf| path.canonicalize().ok().filter(|real| layout.trusts(real));
     std::env::split_paths(&std::env::var_os("PATH")?)

@@ -18,14 +18,16 @@ use seccompiler::{
 use super::layout::{Access, Layout};
 use super::{Sandbox, SandboxBackend};
 
-/// The first that keeps a program from sending signals to the harness.
+/// The first Landlock ABI that can stop a program from sending signals to the harness.
 const LANDLOCK: ABI = ABI::V6;
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
-/// `io_uring` opens sockets without the calls that are filtered, and keyrings are the user's.
-const NEVER: [i64; 4] =
+/// System calls that are always refused. `io_uring` can open sockets without the filtered calls, and the
+/// keyrings hold the user's secrets.
+const ALWAYS_REFUSED: [i64; 4] =
     [libc::SYS_io_uring_setup, libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key];
-/// Landlock does not govern modes, owners or attributes, even of a file that it hides.
+/// System calls that change modes, owners or attributes. Landlock does not restrict them, even for hidden
+/// files.
 const METADATA: &[i64] = &[
     #[cfg(target_arch = "x86_64")]
     libc::SYS_chmod,
@@ -48,8 +50,8 @@ const METADATA: &[i64] = &[
     466, // removexattrat
     469, // file_setattr
 ];
-/// Goes before the filter, which would not know the x32 numbers of the same calls: load the
-/// number, and fail with `ENOSYS` if it has the x32 bit.
+/// BPF instructions that go before the filter, which does not know the x32 numbers of the same calls. They
+/// load the call's number, and fail with `ENOSYS` if it has the x32 bit.
 const NO_X32: [sock_filter; 3] = [
     sock_filter { code: 0x20, jt: 0, jf: 0, k: 0 },
     sock_filter { code: 0x35, jt: 0, jf: 1, k: 0x4000_0000 },
@@ -91,7 +93,7 @@ fn allow_reading(rules: &mut RulesetCreated, layout: &Layout, path: &Path) -> st
     for entry in fs::read_dir(path)? {
         let path = entry?.path();
         if !path.is_symlink() && !layout.paths.contains_key(&path) {
-            // It may have gone since it was listed, and is then simply not granted.
+            // An entry that was deleted after it was listed is skipped.
             allow_reading(rules, layout, &path)
                 .or_else(|error| if path.exists() { Err(error) } else { Ok(()) })?;
         }
@@ -105,9 +107,9 @@ fn allow(rules: &mut RulesetCreated, path: &Path, access: BitFlags<AccessFs>) ->
     rules.add_rule(rule).map(drop).map_err(Error::other)
 }
 
-/// Makes the system calls fail that would lead round `backend`.
+/// Installs a seccomp filter that refuses the system calls which could bypass `backend`.
 pub(super) fn filter_calls(sandbox: &Sandbox, backend: SandboxBackend) -> std::io::Result<()> {
-    // With the machine's network come its abstract sockets, which no mount covers.
+    // Sharing the host's network also shares its abstract sockets, which no mount can hide.
     let own_sockets = sandbox.own_sockets && backend == SandboxBackend::Bubblewrap;
     let unix_sockets =
         sandbox.unix_sockets || own_sockets && (!sandbox.network || scope_abstract_sockets().is_ok());
@@ -116,7 +118,7 @@ pub(super) fn filter_calls(sandbox: &Sandbox, backend: SandboxBackend) -> std::i
         .map_err(|error| Error::other(format!("it needs a kernel with seccomp filters: {error}")))
 }
 
-/// Keeps the thread from the abstract sockets of processes that it did not start.
+/// Stops the thread from connecting to the abstract sockets of processes that it did not start.
 fn scope_abstract_sockets() -> Result<(), landlock::RulesetError> {
     let rules = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
@@ -134,7 +136,7 @@ pub(super) fn can_refuse_outside_sockets() -> bool {
     socket_rules().is_ok()
 }
 
-/// Keeps the thread from every named Unix socket that neither it nor its descendants made.
+/// Stops the thread from connecting to any named Unix socket that neither it nor its descendants created.
 pub(super) fn refuse_outside_sockets() -> std::io::Result<()> {
     let everywhere = PathBeneath::new(PathFd::new("/").map_err(Error::other)?, AccessFs::Refer);
     let restricted = socket_rules().and_then(|rules| rules.add_rule(everywhere)?.restrict_self());
@@ -149,17 +151,17 @@ fn filter(
     let argument = |place, comparison: SeccompCmpOp, value: i32| {
         SeccompCondition::new(place, SeccompCmpArgLen::Dword, comparison, value.unsigned_abs().into())
     };
-    let mut refused: BTreeMap<_, _> = NEVER.iter().map(|call| (*call, Vec::new())).collect();
+    let mut refused: BTreeMap<_, _> = ALWAYS_REFUSED.iter().map(|call| (*call, Vec::new())).collect();
 
     let mut families = Vec::new();
-    // Under bubblewrap these lead only to its own loopback, unless the network is shared.
+    // Under bubblewrap these families reach only the sandbox's own loopback, unless the network is shared.
     if sandbox.network || backend == SandboxBackend::Bubblewrap {
         families.extend([libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]);
     }
     if unix_sockets {
         families.push(libc::AF_UNIX);
     } else {
-        // One of a pair of datagram sockets can still send to any address. A raw one is the same.
+        // A datagram or raw socket from `socketpair` can still send to any address.
         let of_type = |kind| SeccompRule::new(vec![argument(1, MaskedEq(0xf), kind)?]);
         refused.insert(libc::SYS_socketpair, vec![of_type(libc::SOCK_DGRAM)?, of_type(libc::SOCK_RAW)?]);
     }
@@ -169,7 +171,7 @@ fn filter(
 
     if backend == SandboxBackend::Landlock {
         refused.extend(METADATA.iter().map(|call| (*call, Vec::new())));
-        // The limits of another process, such as the harness.
+        // `prlimit` could change the limits of another process, such as the harness.
         refused.insert(libc::SYS_prlimit64, vec![SeccompRule::new(vec![argument(0, Ne, 0)?])?]);
     }
     let refusal = SeccompAction::Errno(libc::EPERM.unsigned_abs());

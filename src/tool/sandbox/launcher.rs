@@ -1,8 +1,9 @@
-//! Keeping a sandboxed program from the machine's Unix sockets with Landlock, where the kernel can.
+//! Blocks a sandboxed program's access to the host's Unix sockets with Landlock, where the kernel supports
+//! it.
 //!
-//! A process that Landlock restricts cannot mount, so the restriction must come after bubblewrap's work.
-//! The `seamgate` binary therefore runs itself as the sandbox's first program. Other programs that embed
-//! the library cannot, and cover the sockets up instead (see `sockets`).
+//! A process that Landlock restricts cannot mount, so the restriction must come after bubblewrap's mounts.
+//! The `seamgate` binary therefore runs itself as the sandbox's first program. Other programs that embed the
+//! library cannot do that, and hide the sockets with mounts instead (see `sockets`).
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -17,8 +18,8 @@ pub(super) const MOUNT_POINT: &str = "/dev/seamgate-launcher";
 
 static IS_OUR_BINARY: OnceLock<()> = OnceLock::new();
 
-/// If this process is the launcher, it becomes the program that its arguments name, or returns why it
-/// cannot. Otherwise it notes that the running binary can serve as the launcher.
+/// If this process was started as the launcher, this restricts it and executes the program that its arguments
+/// name, returning only on failure. Otherwise it records that the running binary can serve as the launcher.
 pub(crate) fn take_over(mut words: impl Iterator<Item = OsString>) -> Option<std::io::Error> {
     if words.next().is_none_or(|name| name != MOUNT_POINT) {
         IS_OUR_BINARY.get_or_init(|| ());

@@ -8,8 +8,8 @@ use super::{Sandbox, sockets};
 use crate::gate::Guarded;
 
 const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /etc /opt /nix/store /sys/devices/system/cpu";
-/// A variable that moves a toolchain, its usual place in the home folder, and the parts to show.
-/// Not the whole of `.cargo`, which holds the tokens of registries.
+/// For each toolchain: the variable that relocates it, its default place in the home folder, and the parts to
+/// make readable. Only parts of `.cargo` are listed, since it also holds registry tokens.
 pub(super) const TOOLCHAINS: [(Option<&str>, &str, &[&str]); 7] = [
     (Some("CARGO_HOME"), ".cargo", &["bin", "registry", "git", "config.toml"]),
     (Some("RUSTUP_HOME"), ".rustup", &["."]),
@@ -27,17 +27,18 @@ pub(super) enum Access {
     Write,
 }
 
-/// Real paths, parents first. Each holds for all below it, down to the next.
+/// Access rights by canonical path, parents first. A path's right covers everything below it, unless a deeper
+/// path overrides it.
 #[derive(Default)]
 pub(super) struct Layout {
     pub paths: BTreeMap<PathBuf, Access>,
-    /// The symbolic links on the way to those, with what each says.
+    /// The symbolic links that lead to those paths, with their targets.
     pub links: Links,
     /// What this or any other sandboxed tool may write, and so what cannot be trusted.
     pub untrusted: Vec<PathBuf>,
-    /// The real home folder, if an empty one that can be written takes its place.
+    /// The real home folder, if the sandbox replaces it with an empty writable one.
     pub home: Option<PathBuf>,
-    /// The binary that starts the program, if that is how the machine's sockets are kept from it.
+    /// The launcher binary, if that is what blocks access to the host's sockets.
     pub launcher: Option<PathBuf>,
 }
 
@@ -71,7 +72,7 @@ impl Layout {
             layout.hide(&path)?;
         }
         for path in &guarded.folders {
-            // If it were left missing, the program could make it and fill it.
+            // Create a missing protected folder, since otherwise the program could create it and fill it.
             let nearest = path.ancestors().find_map(|above| above.canonicalize().ok());
             if nearest.is_some_and(|real| layout.access(&real) == Some(Access::Write)) {
                 fs::create_dir_all(path).map_err(|error| unusable(path, &error))?;
@@ -96,11 +97,11 @@ impl Layout {
                 .ok()
                 .filter(|real| real.parent().is_some() && layout.access(real).is_none());
         }
-        layout.pin_parents();
+        layout.mount_parents();
         Ok(layout)
     }
 
-    /// `None` for what is outside the sandbox altogether.
+    /// The access to a canonical path. `None` if the path is not in the sandbox at all.
     pub(super) fn access(&self, real: &Path) -> Option<Access> {
         real.ancestors().find_map(|above| self.paths.get(above)).copied()
     }
@@ -138,7 +139,7 @@ impl Layout {
         Ok(())
     }
 
-    /// Makes `path` read-only, and whatever the links below it lead to.
+    /// Makes `path` read-only, along with the targets of any links below it.
     fn protect(&mut self, path: &Path, seen: &mut Vec<PathBuf>) -> Result<(), String> {
         let real = self.resolve(path)?;
         if self.paths.get(&real) == Some(&Access::Write) {
@@ -170,18 +171,19 @@ impl Layout {
         Ok(())
     }
 
-    /// A folder that is a mount point cannot be renamed, and another put in its place.
-    fn pin_parents(&mut self) {
+    /// Makes the writable parents of protected paths mount points. A program cannot rename a mount point, so
+    /// it cannot swap such a folder for another.
+    fn mount_parents(&mut self) {
         let parents = self.paths.iter().filter(|(_, access)| **access != Access::Write);
         let parents = parents.flat_map(|(path, _)| path.ancestors().skip(1));
-        let pins: Vec<_> = parents
+        let mounts: Vec<_> = parents
             .filter(|parent| self.access(parent) == Some(Access::Write))
             .map(|parent| (parent.to_owned(), Access::Write))
             .collect();
-        self.paths.extend(pins);
+        self.paths.extend(mounts);
     }
 
-    /// The real path, unless a sandboxed program could choose where it leads.
+    /// Canonicalises `path`. Fails if it goes through a link that a sandboxed program could replace.
     fn resolve(&self, path: &Path) -> Result<PathBuf, String> {
         let mut links = Links::new();
         find_links(path, &mut links);
@@ -199,7 +201,7 @@ fn unusable(path: &Path, error: &std::io::Error) -> String {
     format!("{} cannot be used ({error}); create it, or correct its name", path.display())
 }
 
-/// `path` as a sandbox's settings mean it.
+/// Resolves a path from a sandbox's settings: `~` is the home folder, and a relative path starts at `folder`.
 pub(super) fn locate(folder: &Path, path: &Path) -> PathBuf {
     match (path.strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
@@ -207,10 +209,10 @@ pub(super) fn locate(folder: &Path, path: &Path) -> PathBuf {
     }
 }
 
-/// What is readable without being named, where it exists.
+/// The paths that are readable by default, where they exist.
 fn usual(sandbox: &Sandbox) -> Vec<PathBuf> {
     let mut paths: Vec<_> = SYSTEM.split(' ').map(PathBuf::from).collect();
-    // It is often a link into `/run`.
+    // `/etc/resolv.conf` is often a link into `/run`, which is not otherwise readable.
     paths.extend(sandbox.network.then(|| "/etc/resolv.conf".into()));
     for (variable, usual, parts) in TOOLCHAINS.iter().filter(|_| sandbox.toolchains) {
         let moved = variable.and_then(std::env::var_os).map(PathBuf::from).filter(|root| root.is_absolute());
@@ -222,7 +224,7 @@ fn usual(sandbox: &Sandbox) -> Vec<PathBuf> {
 
 /// Adds every symbolic link that opening `path` would follow.
 fn find_links(path: &Path, links: &mut Links) {
-    // Without a final `/` or `/.`, which would have a link followed rather than read.
+    // Drop a trailing `/` or `/.`, which would make `read_link` follow the link instead of reading it.
     let path: PathBuf = path.components().collect();
     for step in path.ancestors() {
         if let (Ok(target), Some(Ok(parent)), Some(name)) =

@@ -1,4 +1,4 @@
-//! Running a program with less than the harness has. `docs/sandbox.md` states the guarantees.
+//! Running a program with fewer privileges than the harness. `docs/sandbox.md` states the guarantees.
 
 mod bubblewrap;
 #[cfg(target_os = "linux")]
@@ -39,9 +39,9 @@ pub struct Sandbox {
     file_size: Option<u64>,
     processes: Option<u64>,
     open_files: Option<u64>,
-    /// Whether it may use Unix sockets of its own, though not the machine's.
+    /// Whether the program may use Unix sockets that it creates, but not the host's.
     own_sockets: bool,
-    /// What is shown, read-only, in place of each of these hidden paths.
+    /// Maps a hidden path to the substitute that is mounted read-only in its place.
     stand_ins: BTreeMap<PathBuf, PathBuf>,
 }
 
@@ -140,7 +140,7 @@ impl Sandbox {
             file_size,
             processes,
             open_files,
-            // These follow from the tool, and are no settings.
+            // These are derived from the tool, and are not settings.
             own_sockets: _,
             stand_ins: _,
         } = self;
@@ -160,7 +160,7 @@ impl Sandbox {
         self
     }
 
-    /// Whether `path`, which has no links in it, is hidden by name. Relative names start at `folder`.
+    /// Whether the canonical `path` is covered by the `hide` setting, whose relative paths start at `folder`.
     pub(super) fn hides(&self, path: &Path, folder: &Path) -> bool {
         self.hide.iter().any(|name| folder.join(name).canonicalize().is_ok_and(|real| path.starts_with(real)))
     }

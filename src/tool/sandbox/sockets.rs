@@ -1,15 +1,15 @@
-//! Finding the machine's Unix sockets, so that a sandbox can cover them up. A read-only mount does not
-//! stop a program from connecting to one.
+//! Finding the host's Unix sockets, so that a sandbox can hide them. A read-only mount does not stop a
+//! program from connecting to one.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 
-/// How many entries of folders are looked at, nearest the top first.
+/// The most directory entries that the breadth-first search examines.
 const ENTRIES_SEARCHED: usize = 200_000;
 
-/// The sockets that the kernel lists, and those below `folders`. The kernel's list lacks the ones of other
-/// network namespaces, such as a container's, and has a relative name for some.
+/// Finds the sockets that the kernel lists, and those below `folders`. The search is needed because the
+/// kernel's list omits other network namespaces, such as a container's, and gives some paths as relative.
 pub(super) fn find(folders: impl IntoIterator<Item = PathBuf>) -> BTreeSet<PathBuf> {
     let table = std::fs::read("/proc/net/unix").unwrap_or_default();
     let table = String::from_utf8_lossy(&table);
@@ -18,7 +18,8 @@ pub(super) fn find(folders: impl IntoIterator<Item = PathBuf>) -> BTreeSet<PathB
     let mut found: BTreeSet<_> =
         listed.filter(|path| path.metadata().is_ok_and(|about| about.file_type().is_socket())).collect();
 
-    let (mut left, mut entries_left) = (VecDeque::from_iter(folders), ENTRIES_SEARCHED);
+    let mut left = VecDeque::from_iter(folders);
+    let mut entries_left = ENTRIES_SEARCHED;
     while let Some(folder) = left.pop_front().filter(|_| entries_left > 0) {
         for entry in folder.read_dir().into_iter().flatten().flatten().take(entries_left) {
             entries_left -= 1;

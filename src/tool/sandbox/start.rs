@@ -1,8 +1,8 @@
 //! Starting a program in its sandbox.
 //!
-//! A shell goes in first. It sets the limits, says that it is ready, and waits for a line before it
-//! becomes the program. So any failure up to then is known to have had no effect.
-//! That line comes on the shell's stdin, so the program's own input waits on another descriptor.
+//! A shell starts in the sandbox first. It sets the resource limits, reports that it is ready, and waits for
+//! a line before it executes the program. So any failure up to then is known to have had no effect. That line
+//! comes on the shell's stdin, so the program's own input is passed on another descriptor.
 
 use std::os::fd::{OwnedFd, RawFd};
 use std::path::Path;
@@ -27,17 +27,17 @@ const COMPLAINT_BYTES: u64 = 1000;
 /// Where the shell keeps the program's input, until it makes that the program's stdin.
 const INPUT_FD: RawFd = 3;
 
-/// The program, its group, and the temporary folder to remove when that has gone.
+/// The program, its process group, and a temporary folder to remove after the group has ended.
 type Started = (Child, Group, Option<TempDir>);
 
-/// Each backend, and why it cannot run even the default sandbox here, if it cannot.
+/// Tries the default sandbox with each backend, and returns whether it works here or why it does not.
 pub(crate) async fn available() -> Vec<(SandboxBackend, Result<(), String>)> {
     let mut nothing = std::process::Command::new("/bin/sh");
     nothing.args(["-c", ":"]).current_dir("/usr");
     let mut found = Vec::new();
     for backend in BACKENDS {
         let started = async {
-            let input = stdin::holding("")?;
+            let input = stdin::prefilled("")?;
             Sandbox::new().backend(backend).start(&nothing, &input, &Guarded::default(), None).await
         };
         found.push((backend, started.await.map(drop).map_err(|error| error.message)));
@@ -104,7 +104,8 @@ impl Sandbox {
             kernel::filter_calls(self, backend)?;
             shell.spawn()
         };
-        // The thread shares the program's Landlock domain and our memory, so it ends before that starts.
+        // Restrict a temporary thread, and spawn from it. That thread shares our memory and the program's
+        // Landlock domain, so it must end before the program starts.
         let spawned = Group::spawn(&mut shell, lease, |shell| {
             std::thread::scope(|scope| {
                 let thread = std::thread::Builder::new().spawn_scoped(scope, || confined(shell))?;
@@ -132,7 +133,8 @@ impl Sandbox {
         }
     }
 
-    /// Only numbers are written into it. The program and its arguments are the shell's `"$@"`.
+    /// The script for the shell. Only numbers are interpolated: the program and its arguments are passed as
+    /// `"$@"`.
     fn preamble(&self) -> String {
         let limits = [
             // A core file would hold the call's credential.
@@ -146,7 +148,7 @@ impl Sandbox {
             r#"command -v -- "$1" >/dev/null || { echo "$1 is not there, or not in a folder that it may read" >&2; exit 1; }"#
                 .to_owned(),
         ];
-        // dash calls it -p, and other shells -u.
+        // The flag for the process limit is -p in dash, and -u in other shells.
         lines.extend(
             self.processes.map(|most| format!("ulimit -u {most} 2>/dev/null || ulimit -p {most} || exit")),
         );
@@ -158,7 +160,8 @@ impl Sandbox {
     }
 
     fn set_home(&self, shell: &mut Command, scratch: &Path) {
-        // Toolchains find themselves by the home folder, of which nothing else is shown.
+        // Toolchains are located through `HOME`, so it keeps its value. The rest of that folder is not
+        // visible.
         let home = std::env::home_dir().filter(|_| self.toolchains).unwrap_or_else(|| scratch.into());
         shell.env("HOME", home).env("TMPDIR", scratch).env("XDG_CACHE_HOME", scratch.join(".cache"));
         let moved = TOOLCHAINS.iter().filter(|_| self.toolchains).filter_map(|(variable, ..)| *variable);
@@ -172,7 +175,7 @@ fn private_folder() -> Result<TempDir, String> {
     made.map_err(|error| format!("no temporary folder could be made: {error}"))
 }
 
-/// Waits until the shell is ready and lets it go on, or says why it never was.
+/// Waits until the shell is ready, and tells it to run the program. On failure, returns its error output.
 async fn release(child: &mut Child) -> Result<(), String> {
     if let (Some(stdin), Some(stdout)) = (&mut child.stdin, &mut child.stdout)
         && stdout.read_u8().await.is_ok()

@@ -50,14 +50,16 @@ pub(crate) fn read_lines(
 ) -> Result<String, String> {
     let text = jail.text(&jail.readable(path)?).map_err(|error| format!("cannot read {path}: {error}"))?;
     let lines = without_bom(&text).lines();
-    let (total, first) = (lines.clone().count(), offset.map_or(1, usize::from));
+    let total = lines.clone().count();
+    let first = offset.map_or(1, usize::from);
     if total == 0 {
         return Ok("[The file is empty.]".into());
     }
     if first > total {
         return Err(format!("{path} has only {}; give a lower `offset`", counted(total, "line")));
     }
-    let (mut shown, mut last) = (String::new(), first);
+    let mut shown = String::new();
+    let mut last = first;
     let limit = limit.map_or(SHOWN_LINES, usize::from).min(SHOWN_LINES);
     for (number, line) in (1..).zip(lines).skip(first - 1).take(limit) {
         let cut = if line.chars().nth(SHOWN_LINE_CHARS).is_some() { " [line cut]" } else { "" };
@@ -90,7 +92,7 @@ pub(super) fn edit(jail: &Jail, Edit { path, old, new }: Edit) -> Result<String,
     Ok(format!("Edited {path} at line {line}."))
 }
 
-/// The new text, and the line of the change. Either line ending matches the other.
+/// Returns the edited text, and the line number of the change. LF and CRLF match each other.
 fn replace_once(text: &str, old: &str, new: &str) -> Result<(String, usize), String> {
     let [plain, old, new] = [text, old, new].map(|text| text.replace("\r\n", "\n"));
     let Some(initial) = old.chars().next() else {
@@ -101,7 +103,7 @@ fn replace_once(text: &str, old: &str, new: &str) -> Result<(String, usize), Str
     }
     let line_at = |at: usize| plain.bytes().take(at).filter(|byte| *byte == b'\n').count() + 1;
     let start = plain.find(&old).ok_or_else(|| not_found(&plain, &old))?;
-    // From the next character, so that a match which overlaps this one counts.
+    // Search again from the next character, so that an overlapping match also counts.
     let next = start + initial.len_utf8();
     if let Some(again) = plain.get(next..).and_then(|rest| rest.find(&old)) {
         return Err(format!(

@@ -14,7 +14,7 @@ use super::Jail;
 use crate::contract::limits::{FOUND_LINES, SHOWN_BYTES};
 use crate::contract::text::{counted, without_bom};
 
-/// Under the tool's timeout, which cannot stop a thread.
+/// The search enforces its own limit, below the tool's timeout, because that timeout cannot stop a thread.
 const SEARCH_TIME: Duration = Duration::from_secs(30);
 const EXCERPT_BYTES: usize = 300;
 
@@ -40,7 +40,8 @@ pub(super) struct Search {
     glob: Option<String>,
 }
 
-/// What is at or below `start` and is not ignored, from the root, with its type. It follows no link.
+/// Yields each entry at or below `start` that git does not ignore, as a path relative to the root and a type.
+/// Symbolic links are not followed.
 pub(super) fn walk(
     jail: &Jail,
     start: &Path,
@@ -67,7 +68,7 @@ pub(super) fn list(jail: &Jail, List { path, depth }: List) -> Result<String, St
     jail.open_folder(&start, false).map_err(|error| format!("cannot list {path}: {error}"))?;
     let mut found = Found::default();
     for (entry, kind) in walk(jail, &start, Some(depth.map_or(2, usize::from))) {
-        // The walk goes by names, and a folder may have become a link since it was seen.
+        // The walk uses paths, so check again: a folder may have been replaced by a link since it was seen.
         let shown = |folder| !jail.hides(folder) && jail.open_folder(folder, false).is_ok();
         let mark = if kind.is_dir() {
             "/"
@@ -99,7 +100,9 @@ pub(super) fn search(jail: &Jail, Search { pattern, path, glob }: Search) -> Res
     let glob = glob.map(|glob| glob.compile_matcher());
 
     const NARROW: &str = "Narrow the `pattern`, `path` or `glob`";
-    let (mut found, mut skipped, began) = (Found::default(), 0, Instant::now());
+    let mut found = Found::default();
+    let mut skipped = 0;
+    let began = Instant::now();
     for (file, kind) in walk(jail, &start, None) {
         if began.elapsed() > SEARCH_TIME {
             return Ok(found.cut("matches, for want of time", NARROW));
@@ -138,7 +141,7 @@ struct Found {
 }
 
 impl Found {
-    /// False if there is no room.
+    /// Adds a line. Returns false if there is no room for it.
     fn add(&mut self, line: String) -> bool {
         self.bytes += line.len() + 1;
         let fits = self.lines.len() < FOUND_LINES && self.bytes <= SHOWN_BYTES;

@@ -1,7 +1,7 @@
 //! Making git work in the sandbox, where the user's settings and the secret files are hidden.
 //!
-//! A hidden file that git tracks is shown as git has it, which git could show anyway. What has been
-//! changed in it since, such as a token added to `.npmrc`, stays hidden. Git is told to ignore the others.
+//! A hidden file that git tracks is replaced by its version in the index, which git could show anyway. Later
+//! changes to it, such as a token added to `.npmrc`, stay hidden. Git is told to ignore other hidden files.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ use crate::tool::{CommandTool, Sandbox};
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 const IDENTITY_VARIABLES: [&str; 4] =
     ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"];
-/// Copies the tracked files among its arguments, as the index has them, into the folder `$0`.
+/// A script that checks out the tracked files among its arguments from the index into the folder `$0`.
 const CHECK_OUT: &str =
     r#"git --literal-pathspecs ls-files -z -- "$@" | git checkout-index -z --stdin --prefix="$0/""#;
 
@@ -32,7 +32,8 @@ impl GitFiles {
         folder.map(Self).map_err(ToolError::never_sent)
     }
 
-    /// Gives `command` the `sandbox`, with stand-ins for the `hidden` paths below `root`.
+    /// Puts `command` in `sandbox`, with a git configuration and substitutes for the `hidden` paths below
+    /// `root`.
     pub(super) async fn prepare(
         &self,
         command: CommandTool,
@@ -41,12 +42,13 @@ impl GitFiles {
         guarded: &Arc<Guarded>,
     ) -> std::io::Result<CommandTool> {
         let own = self.0.path().canonicalize()?;
-        let (copies, settings) = (own.join("tracked"), own.join("settings"));
+        let copies = own.join("tracked");
+        let settings = own.join("settings");
         fs::create_dir(&copies)?;
         fs::create_dir(&settings)?;
         let names: Vec<_> = hidden.iter().filter_map(|path| path.strip_prefix(root).ok()?.to_str()).collect();
         if !names.is_empty() && root.join(".git").exists() {
-            // The agent can change the repository, and so what git does. Hence this runs in the sandbox too.
+            // The agent can edit the repository to change what git does, so this command is sandboxed too.
             let words = ["/bin/sh", "-c", CHECK_OUT, copies.to_str().unwrap_or_default()]
                 .into_iter()
                 .chain(names.iter().copied());
@@ -55,8 +57,9 @@ impl GitFiles {
             let _ = tokio::time::timeout(TIME_LIMIT, check_out.guarding(guarded).run("", None)).await;
         }
         for name in &names {
-            let (path, copy) = (root.join(name), copies.join(name));
-            // A link would put any file of the machine in its place.
+            let path = root.join(name);
+            let copy = copies.join(name);
+            // Reject a copy that is a symbolic link, which could expose any file on the host.
             if copy.canonicalize().is_ok_and(|real| real == copy) && copy.is_dir() == path.is_dir() {
                 sandbox = sandbox.stand_in(path, copy);
             }
@@ -93,7 +96,8 @@ fn escaped(text: &str, special: &str) -> String {
         .collect()
 }
 
-/// `user.KEY` from the user's own settings, by a `git` that no sandboxed tool could have put on the path.
+/// Reads `user.KEY` from the user's global git configuration. It skips any `git` on `PATH` that a sandboxed
+/// tool could have written.
 async fn user_setting(key: &str, root: &Path, guarded: &Guarded) -> Option<String> {
     let writable: Vec<_> = guarded.writable.iter().filter_map(|folder| folder.canonicalize().ok()).collect();
     let trusted = |path: PathBuf| {

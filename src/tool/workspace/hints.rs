@@ -1,5 +1,5 @@
-//! Telling the model what the sandbox allows, and when it may be why a command failed. Otherwise a model
-//! takes such a failure for a fault in the project, and tries to mend that.
+//! Tells the model what the sandbox allows, and when the sandbox may have caused a failure. Otherwise the
+//! model mistakes such a failure for a bug in the project, and tries to fix that.
 
 use std::path::PathBuf;
 
@@ -23,8 +23,10 @@ const NO_NETWORK: [&str; 9] = [
 impl WorkspaceTools {
     /// A section of the system prompt. It has the date and not the time, so that it can be cached.
     pub(crate) fn environment(&self, bounds: &Bounds, now: DateTime<Utc>) -> String {
-        let (root, today) = (bounds.workspace.site(None).root, now.date_naive());
-        let (system, processor) = (std::env::consts::OS, std::env::consts::ARCH);
+        let root = bounds.workspace.site(None).root;
+        let today = now.date_naive();
+        let system = std::env::consts::OS;
+        let processor = std::env::consts::ARCH;
         let limit = humantime::format_duration(self.shell_timeout);
         let mut text = format!(
             "# Environment\n\n- Working folder: {}\n- Date: {today} (UTC)\n- System: {system} on {processor}\n\

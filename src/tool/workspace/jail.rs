@@ -1,7 +1,7 @@
 //! Opening files inside one folder, and nowhere else.
 //!
-//! A path is resolved and checked. The resolved path is then opened one part at a time, following no
-//! link, so a link that appears after the check is an error rather than a way out.
+//! A path is resolved and checked. The resolved path is then opened one component at a time without following
+//! links, so a link that appears after the check causes an error rather than an escape.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -20,7 +20,7 @@ use crate::store::new_id;
 
 const NO_LINK: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 
-/// Globs for files and folders, at any depth and in any case, as the coding control reads them.
+/// A set of globs for files and folders. They match at any depth and ignore case, as in the coding control.
 #[derive(Clone)]
 pub(crate) struct Names {
     globs: GlobSet,
@@ -60,13 +60,14 @@ impl Names {
 #[derive(Clone)]
 pub(crate) struct Bounds {
     pub workspace: Workspace,
-    /// The names that are secret, and those that are protected from change.
+    /// Compiles two sets of names: the secret ones, and those that are protected from change.
     pub names: Arc<dyn Fn() -> Result<(Names, Names), String> + Send + Sync>,
 }
 
 impl Bounds {
     pub(crate) fn jail(&self) -> Result<Jail, String> {
-        let ((secret, protected), site) = ((self.names)()?, self.workspace.site(None));
+        let (secret, protected) = (self.names)()?;
+        let site = self.workspace.site(None);
         Ok(Jail {
             root: site.root.clone(),
             what: "the workspace",
@@ -80,7 +81,7 @@ impl Bounds {
 
 #[derive(Clone)]
 pub(crate) struct Jail {
-    /// With no link in it.
+    /// The root folder's canonical path.
     pub root: PathBuf,
     what: &'static str,
     site: Site,
@@ -95,7 +96,8 @@ impl Jail {
         Self { read_only: paths.filter_map(|path| path.canonicalize().ok()).collect(), ..self }
     }
 
-    /// The same rules for another folder, which has no link in its path and is called `what`.
+    /// Applies the same rules to another folder. `root` must be canonical, and `what` names it in error
+    /// messages.
     pub(crate) fn moved(&self, root: &Path, what: &'static str) -> Self {
         let mut jail = Self { root: root.into(), what, ..self.clone() };
         jail.site.folder = root.into();
@@ -115,7 +117,7 @@ impl Jail {
         Ok((relative, facts))
     }
 
-    /// Where `path` leads, from the root, if that may be read.
+    /// Resolves `path` relative to the root, and fails if it may not be read.
     pub(crate) fn readable(&self, path: &str) -> Result<PathBuf, String> {
         Ok(self.examine(path)?.0)
     }
@@ -131,7 +133,7 @@ impl Jail {
         Ok(relative)
     }
 
-    /// For a path from the root that has no link in it.
+    /// Whether a path is secret or part of the store. It must be relative to the root, with no links in it.
     pub(super) fn hides(&self, relative: &Path) -> bool {
         self.secret.cover(relative) || self.site.is_store(&self.root.join(relative))
     }
@@ -141,7 +143,7 @@ impl Jail {
         let mut folder = rustix::fs::open(&self.root, flags, Mode::empty())?;
         for part in relative {
             if create {
-                // If it cannot be made, opening it says so.
+                // If the folder cannot be created, opening it reports the error.
                 let _ = mkdirat(&folder, part, Mode::from_raw_mode(0o777));
             }
             folder = openat(&folder, part, flags, Mode::empty())?;
@@ -162,7 +164,7 @@ impl Jail {
         text.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text"))
     }
 
-    /// Readers see the old text or the new, and the file keeps its permissions.
+    /// Replaces a file atomically, and keeps its permissions.
     pub(super) fn replace(&self, relative: &Path, text: &str) -> io::Result<()> {
         let (folder, name) = split(relative)?;
         let folder = self.open_folder(folder, true)?;
@@ -190,7 +192,7 @@ fn split(relative: &Path) -> io::Result<(&Path, &Path)> {
     relative.parent().zip(relative.file_name().map(Path::new)).ok_or_else(|| Errno::ISDIR.into())
 }
 
-/// Without waiting, as opening a named pipe would.
+/// Opens a regular file. `NONBLOCK` keeps this from hanging on a named pipe.
 fn open_file(folder: &OwnedFd, name: &Path, access: OFlags) -> io::Result<File> {
     let file = File::from(openat(folder, name, NO_LINK | OFlags::NONBLOCK | access, Mode::empty())?);
     match file.metadata()? {

@@ -1,4 +1,4 @@
-//! Tools for working in a repository. They keep to the workspace themselves, whatever a policy allows.
+//! Tools for working in a repository. They confine themselves to the workspace, whatever a policy allows.
 
 mod files;
 mod find;
@@ -14,7 +14,6 @@ pub(crate) use files::read_lines;
 pub(crate) use jail::{Bounds, Jail, Names};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
-pub(super) use shell::transcribe;
 
 use super::{Sandbox, TakesCredential, Tool, task};
 use crate::contract::{Effect, ToolError, ToolResult};
@@ -41,7 +40,7 @@ impl WorkspaceTools {
         Self::default()
     }
 
-    /// Sets what `shell` has beside the workspace and the toolchains, such as the network.
+    /// Sets what `shell` may use besides the workspace and the toolchains, such as the network.
     pub fn sandbox(self, sandbox: Sandbox) -> Self {
         Self { sandbox, ..self }
     }
@@ -86,16 +85,18 @@ impl WorkspaceTools {
 }
 
 impl Bounds {
-    /// A tool whose failures have no effect. It runs off the runtime's threads.
+    /// Builds a file tool from `act`, which runs on the blocking pool and must have no effect if it fails.
     pub(crate) fn tool<Args: DeserializeOwned + JsonSchema + Send + 'static>(
         &self,
         name: &str,
         description: &str,
         act: impl Fn(&Jail, Args) -> Result<String, String> + Send + Sync + 'static,
     ) -> Tool {
-        let (bounds, act) = (self.clone(), Arc::new(act));
+        let bounds = self.clone();
+        let act = Arc::new(act);
         let run = move |args, dispatch: Dispatch| {
-            let (bounds, act) = (bounds.clone(), Arc::clone(&act));
+            let bounds = bounds.clone();
+            let act = Arc::clone(&act);
             let work = move || act(&bounds.jail()?.guarding(&dispatch.grant.guarded), args);
             async { task::blocking(work).await?.map(ToolResult::new).map_err(ToolError::did_not_happen) }
         };

@@ -19,7 +19,7 @@ pub(super) struct Provider {
     pub code_challenge_methods_supported: Vec<String>,
     #[serde(default)]
     pub authorization_response_iss_parameter_supported: bool,
-    /// What the server says that it needs, if it was asked.
+    /// The scopes in the MCP server's resource metadata, if that was fetched.
     #[serde(skip)]
     pub scopes_of_resource: Vec<String>,
 }
@@ -42,7 +42,8 @@ impl Provider {
                 .map_err(|why| format!("its provider is not known ({why}); set `oauth.issuer`"))?,
         };
         let url = identity::protected_url(&issuer)?;
-        let (origin, path) = (url.origin().ascii_serialization(), url.path().trim_end_matches('/'));
+        let origin = url.origin().ascii_serialization();
+        let path = url.path().trim_end_matches('/');
         let places = [
             format!("{origin}/.well-known/oauth-authorization-server{path}"),
             format!("{origin}/.well-known/openid-configuration{path}"),

@@ -20,12 +20,12 @@ use crate::contract::text::clipped;
 use crate::net::identity;
 
 const LOGIN_TIME: Duration = Duration::from_secs(600);
-/// For the browser to get its page before we stop listening.
+/// How long the browser has to fetch its final page before we stop listening.
 const LAST_ANSWER_TIME: Duration = Duration::from_secs(1);
 
 /// A login that waits for its user.
 pub(crate) struct Login<'a> {
-    /// What they must open.
+    /// The URL that the user must open.
     pub url: Url,
     oauth: &'a OAuth,
     provider: Provider,
@@ -77,7 +77,7 @@ impl<'a> Login<'a> {
         Ok(Self { url, oauth, provider, registration, listener, redirect, state, verifier })
     }
 
-    /// Waits for the browser to come back, and saves the tokens. False if they cannot be renewed.
+    /// Waits for the browser's redirect, and saves the tokens. Returns whether there is a refresh token.
     pub(crate) async fn finish(self) -> Result<bool, String> {
         let Self { oauth, provider, registration, listener, redirect, state, verifier, .. } = self;
         let mut answer = receive(listener, state.into_secret()).await?;
@@ -108,9 +108,10 @@ impl<'a> Login<'a> {
     }
 }
 
-/// The query with which the browser comes back. One without our `state` is not ours.
+/// Waits for the redirect and returns its query. Requests without our `state` are rejected, to prevent CSRF.
 async fn receive(listener: TcpListener, state: String) -> Result<HashMap<String, String>, String> {
-    let ((sender, mut answers), stop) = (mpsc::channel(1), CancellationToken::new());
+    let (sender, mut answers) = mpsc::channel(1);
+    let stop = CancellationToken::new();
     let callback = move |Query(query): Query<HashMap<String, String>>| async move {
         match query.get("state") == Some(&state) && sender.try_send(query).is_ok() {
             true => (StatusCode::OK, "Seamgate has the answer. Its terminal says whether the login worked."),

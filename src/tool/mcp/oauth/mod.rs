@@ -24,7 +24,7 @@ use crate::contract::text::clipped;
 use crate::net::identity;
 use crate::tool::Secrets;
 
-/// A token is renewed this long before it expires, so that it does not expire on its way.
+/// A token is renewed this long before it expires, so that it does not expire in transit.
 const EXPIRY_MARGIN: TimeDelta = TimeDelta::seconds(30);
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -48,7 +48,7 @@ pub(crate) enum Grant {
 /// The tokens for one server.
 pub(crate) struct OAuth {
     settings: OAuthSettings,
-    /// The server's name in the configuration, and its URL, for which tokens are asked.
+    /// The server's name in the configuration. `resource` is its URL, for which tokens are requested.
     name: String,
     resource: String,
     file: LoginFile,
@@ -62,12 +62,12 @@ struct AccessToken {
     expires: Option<DateTime<Utc>>,
 }
 
-/// Where and as whom to ask for a token.
+/// The token endpoint, and the client's identity there.
 #[derive(Clone, Serialize, Deserialize)]
 struct Registration {
     token_url: Url,
     client_id: String,
-    /// Only one that the provider gave out itself. A configured secret is read from the environment.
+    /// Set only by dynamic registration. A configured secret is read from the environment instead.
     client_secret: Option<String>,
     wants_secret_in_body: bool,
 }
@@ -89,7 +89,7 @@ impl OAuthSettings {
                 self.grant == Grant::ClientCredentials && self.client_secret_env.is_none(),
                 "`client_credentials` needs `oauth.client_secret_env`",
             ),
-            // Otherwise the server could name whom the secret is sent to.
+            // Without a fixed issuer, the MCP server could choose where the secret is sent.
             (
                 self.client_secret_env.is_some() && (self.issuer.is_none() || self.client_id.is_none()),
                 "`oauth.client_secret_env` needs `oauth.client_id` and `oauth.issuer`",
@@ -166,7 +166,8 @@ impl OAuth {
         Ok(AccessToken::of(&response.map_err(explain)?))
     }
 
-    /// A provider may take each refresh token only once, so processes take turns, and each reads the file again.
+    /// Returns the saved login's token, and refreshes it if necessary. A refresh token may be single-use, so
+    /// each process locks the file and reads it again first.
     async fn by_login(&self, rejected: Option<&str>) -> Result<AccessToken, String> {
         let _turn = self.file.lock().await?;
         let saved = self.file.read()?.filter(|saved| saved.resource == self.resource);
@@ -205,7 +206,7 @@ impl OAuth {
     }
 }
 
-/// Without the provider's own text, which may quote what it was sent.
+/// Describes the error without the provider's description, which may quote a secret that it was sent.
 fn explain(error: RequestTokenError<std::io::Error, BasicErrorResponse>) -> String {
     match error {
         RequestTokenError::ServerResponse(answer) => {

@@ -17,7 +17,7 @@ pub(super) struct LoginFile(pub PathBuf);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct SavedLogin {
-    /// The server's URL. A token is never sent to another.
+    /// The MCP server's URL. The tokens are never sent to any other server.
     pub resource: String,
     pub registration: Registration,
     pub access: AccessToken,
@@ -38,7 +38,7 @@ impl LoginFile {
         made.map_err(|error| self.failure("make the folder of", error))
     }
 
-    /// The lock lasts as long as the file that is returned.
+    /// Locks the login against other processes, until the returned file is dropped.
     pub(super) async fn lock(&self) -> Result<File, String> {
         self.make_folder()?;
         let path = self.0.with_extension("lock");
