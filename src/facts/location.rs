@@ -6,6 +6,8 @@ use super::resolve::resolve;
 
 const TEMPORARY: &str = "$TMPDIR";
 const WORKTREES: usize = 256;
+/// A `gitdir` file holds one path.
+const GITDIR_BYTES: u64 = 8192;
 /// Each coding agent's own folder, and the variable that moves it.
 const HOST_FOLDERS: [(&str, Option<&str>); 3] =
     [("~/.claude", Some("CLAUDE_CONFIG_DIR")), ("~/.codex", Some("CODEX_HOME")), ("~/.gemini", None)];
@@ -53,7 +55,7 @@ fn worktrees(root: &Path) -> impl Iterator<Item = PathBuf> {
     let records = root.join(".git/worktrees").read_dir().into_iter().flatten().flatten().take(WORKTREES);
     records.filter_map(|record| {
         let file = record.path().join("gitdir");
-        let text = file.is_file().then(|| std::fs::read_to_string(&file).ok())??;
+        let text = file.metadata().is_ok_and(|about| about.is_file() && about.len() <= GITDIR_BYTES).then(|| std::fs::read_to_string(&file).ok())??;
         // `gitdir` names the `.git` file in the working tree. That file is gone if the working tree was
         // deleted.
         let link = record.path().join(text.trim_end());

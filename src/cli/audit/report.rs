@@ -69,8 +69,12 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
 }
 
 fn write_privately(path: &Path, text: &str) -> std::io::Result<()> {
-    use std::os::unix::fs::OpenOptionsExt;
+    use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
     let mut file =
         std::fs::OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    // The mode above applies only to a new file. A device such as `/dev/stdout` keeps its own.
+    if file.metadata()?.is_file() {
+        file.set_permissions(PermissionsExt::from_mode(0o600))?;
+    }
     file.write_all(text.as_bytes())
 }

@@ -232,7 +232,10 @@ def main(binary, name):
         overflow(session)
         # A new system prompt undoes the binding of all the thinking so far.
         pause(session, "AGAIN", new_prompt="Be very brief.")
+        refusals = session.provider.refused["prefix"]
         kill(session)
+        repeats = session.provider.refused["prefix"] - refusals
+        require(not repeats, "a new process does not resend refused thinking", repeats)
         session.command("audit", "verify")
         provider = session.provider
         print(

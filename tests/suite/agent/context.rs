@@ -174,10 +174,3 @@ fn plan_mode_holds_even_if_its_first_run_is_denied() {
     run(&["--accept-plan"]).exits(0);
     assert_eq!(shop.effects().len(), 1);
 }
-
-#[test]
-fn a_reply_that_is_cut_off_before_any_answer_fails_the_run() {
-    let shop = crate::support::shop::shop();
-    shop.write("script.json", r#"[{"think": "Let me see", "truncated": true}]"#);
-    shop.run(&["run", "Hello", "--as", "alice"]).exits(1).says("cut off before any answer");
-}

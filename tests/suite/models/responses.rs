@@ -253,3 +253,26 @@ async fn cached_tokens_have_their_own_prices() {
     project.run(&["run", "hello"]).exits(0);
     project.run(&["budgets"]).exits(0).says("0.072");
 }
+
+fn project_on(mock: &Mock) -> Project {
+    Project::new(&format!("[model]\nprovider = 'openai-responses'\nname = 'm'\nbase_url = '{}'", mock.url))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reply_that_is_cut_off_before_any_answer_fails_the_run() {
+    let thought = json!({"type": "response.reasoning_summary_text.delta", "delta": "Hm"});
+    let cut = json!({"type": "response.incomplete", "response": {"incomplete_details": {"reason": "max_output_tokens"}}});
+    let mock = Mock::start([sse(&[thought, cut])]).await;
+    project_on(&mock).run(&["run", "hello"]).exits(1).says("cut off before any answer");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_message_that_a_content_filter_rejects_is_not_sent_again() {
+    let rejection = json!({"error": {"code": "content_filter", "message": "The prompt was filtered"}});
+    let answer = json!({"type": "message", "content": [{"type": "output_text", "text": "Fine"}]});
+    let mock = Mock::start([status(400, &[], &rejection.to_string()), sse(&[item("done", 0, answer), completed()])]).await;
+    let project = project_on(&mock);
+    assert_eq!(project.run(&["run", "rude", "--session", "s", "--json"]).exits(1).last()["refusal"], "content_filter");
+    project.run(&["run", "polite", "--session", "s"]).exits(0);
+    assert!(!mock.seen()[1].body.to_string().contains("rude"));
+}
