@@ -134,7 +134,7 @@ impl Driver {
     async fn summary(&mut self, cut: usize) -> Result<String, Stop> {
         let scope = self.state.scope();
         let model = self.agent.model.name().to_owned();
-        let prompt = Prompt { context: vec![REQUEST.into()], aside: true, ..self.base_prompt(&[]) };
+        let prompt = Prompt { context: vec![REQUEST.into()], is_auxiliary: true, ..self.base_prompt(&[]) };
         let asking = (scope.clone(), model.clone());
         let (passage, trace) = self
             .gate()
@@ -149,7 +149,7 @@ impl Driver {
         self.state.usage += reply.usage;
         let (passage, trace) = self
             .gate()
-            .blocking(move |gate| gate.after_model(&scope, &model, reply, Turn::Aside))
+            .blocking(move |gate| gate.after_model(&scope, &model, reply, Turn::Auxiliary))
             .await
             .flatten()?;
         self.emit_trace(&trace, None);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Conduct, Purpose, RunResult, RunState, Runtime, StopReason, Task, driver};
+use super::{AgentSettings, Purpose, RunResult, RunState, Runtime, StopReason, Task, driver};
 use crate::contract::{Effect, Result, ToolError, ToolResult};
 use crate::gate::{Delegation, Dispatch};
 use crate::ledger::AgentProfile;
@@ -26,7 +26,7 @@ pub struct SubAgent {
     description: String,
     /// `None` means the harness's model.
     pub(crate) model: Option<Result<Arc<dyn Model>>>,
-    pub(crate) conduct: Conduct,
+    pub(crate) conduct: AgentSettings,
     pub(crate) profile: AgentProfile,
 }
 

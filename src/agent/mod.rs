@@ -28,7 +28,7 @@ pub use event::Event;
 pub(crate) use memory::memory_tools;
 pub use result::{RunResult, RunStatus, Step, StopReason};
 pub use run::{AbortHandle, Run, Task};
-pub(crate) use session::Standing;
+pub(crate) use session::SessionStatus;
 pub use session::{Session, SessionTree};
 pub(crate) use state::RunState;
 
@@ -67,12 +67,12 @@ pub(crate) struct Agent {
     pub model: Arc<dyn Model>,
     pub offered: Vec<ToolSpec>,
     pub hooks: Vec<Arc<dyn ContextHook>>,
-    pub conduct: Conduct,
+    pub conduct: AgentSettings,
 }
 
 /// How the agent is prompted, and when it stops.
 #[derive(Debug, Clone)]
-pub(crate) struct Conduct {
+pub(crate) struct AgentSettings {
     pub system_prompt: String,
     /// Sections that follow the system prompt, such as the project's rules and the list of skills.
     pub briefing: Vec<String>,
@@ -92,7 +92,7 @@ pub(crate) struct Conduct {
     pub max_denials: u32,
 }
 
-impl Default for Conduct {
+impl Default for AgentSettings {
     fn default() -> Self {
         Self {
             system_prompt: String::new(),
@@ -130,11 +130,11 @@ impl Runtime {
             )));
         }
         let model = model.or_else(|| state.model.clone());
-        self.take_up(RunState { principal, model, ..state }, Purpose::Resume)
+        self.spawn_run(RunState { principal, model, ..state }, Purpose::Resume)
     }
 
     /// Starts a driver for `state`. The caller must already have checked who owns the run.
-    pub(crate) fn take_up(self: &Arc<Self>, state: RunState, purpose: Purpose) -> Result<Run> {
+    pub(crate) fn spawn_run(self: &Arc<Self>, state: RunState, purpose: Purpose) -> Result<Run> {
         driver::spawn(Arc::clone(self), state, purpose)
     }
 

@@ -50,14 +50,14 @@ impl SessionTree {
 
     /// The session and the chosen entries, as JSON output.
     pub(crate) fn shown(&self, whole: bool) -> Value {
-        let standing = Standing { info: self.info.clone(), unfinished_run: self.unfinished_run.clone() };
+        let standing = SessionStatus { info: self.info.clone(), unfinished_run: self.unfinished_run.clone() };
         serde_json::json!({"session": standing, "entries": self.chosen(whole)})
     }
 }
 
 /// A session without its entries.
 #[derive(serde::Serialize)]
-pub(crate) struct Standing {
+pub(crate) struct SessionStatus {
     #[serde(flatten)]
     pub info: SessionInfo,
     pub unfinished_run: Option<String>,
@@ -78,19 +78,19 @@ impl Session {
     /// Loads the session with all of its entries.
     pub fn load(&self) -> Result<SessionTree> {
         self.runtime.toolbox.gate.store().read(|tx| {
-            let Standing { info, unfinished_run } = self.standing_in(tx)?;
+            let SessionStatus { info, unfinished_run } = self.standing_in(tx)?;
             Ok(SessionTree { info, entries: tx.entries(&self.key())?, unfinished_run })
         })
     }
 
-    pub(crate) fn standing(&self) -> Result<Standing> {
+    pub(crate) fn standing(&self) -> Result<SessionStatus> {
         self.runtime.toolbox.gate.store().read(|tx| self.standing_in(tx))
     }
 
-    fn standing_in(&self, tx: &Tx<'_>) -> Result<Standing> {
+    fn standing_in(&self, tx: &Tx<'_>) -> Result<SessionStatus> {
         let info = tx.session(&self.key())?.ok_or_else(|| self.missing())?;
         let unfinished = tx.latest_run::<RunState>(&self.key())?.filter(RunState::is_resumable);
-        Ok(Standing { info, unfinished_run: unfinished.map(|run| run.id) })
+        Ok(SessionStatus { info, unfinished_run: unfinished.map(|run| run.id) })
     }
 
     /// Sends `text` as a user message, and waits for the run to stop.
@@ -127,7 +127,7 @@ impl Session {
         let task =
             Task { model, ..Task::new(Principal::clone(&self.scope.principal), "").session(self.id()) };
         let state = RunState { pending: Vec::new(), ..RunState::new(new_id("run")?, String::new(), task) };
-        self.runtime.take_up(state, Purpose::Compact)
+        self.runtime.spawn_run(state, Purpose::Compact)
     }
 
     pub(crate) fn is_planning(&self) -> Result<bool> {

@@ -75,7 +75,7 @@ impl Session {
     fn judge(&self, entries: &mut [SessionEntry]) -> Result<()> {
         let context = entries.iter_mut().flat_map(texts).map(|text| text.clone()).collect();
         let model = self.runtime.lead.as_ref().map_or("", |agent| agent.model.name());
-        let prompt = Prompt { context, aside: true, ..Prompt::default() };
+        let prompt = Prompt { context, is_auxiliary: true, ..Prompt::default() };
         let mut judged = match self.runtime.toolbox.gate.before_model(&self.scope, model, prompt)?.0 {
             Passage::Released(prompt) => prompt.into_inner().context.into_iter(),
             Passage::Paused { message, .. } | Passage::Denied { message } => {

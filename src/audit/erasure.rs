@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use super::{Damage, DamageKind};
 
 /// An inclusive range of records: its first and last `seq`.
-pub(crate) type Stretch = (u64, u64);
+pub(crate) type SeqRange = (u64, u64);
 
 /// Adds `seq` to a sorted list of ranges. It must be higher than every `seq` already there.
-pub(crate) fn extend(stretches: &mut Vec<Stretch>, seq: u64) {
+pub(crate) fn extend(stretches: &mut Vec<SeqRange>, seq: u64) {
     match stretches.last_mut() {
         Some((_, last)) if last.saturating_add(1) == seq => *last = seq,
         _ => stretches.push((seq, seq)),
@@ -18,7 +18,7 @@ pub(crate) fn extend(stretches: &mut Vec<Stretch>, seq: u64) {
 #[derive(Default)]
 pub(super) struct Erasures {
     /// The erased payloads seen so far, keyed by the later record that should list them as erased.
-    awaited: BTreeMap<u64, Vec<Stretch>>,
+    awaited: BTreeMap<u64, Vec<SeqRange>>,
     /// The first erased payload that its erasure record does not list, and the `seq` of that record.
     unaccounted: Option<(u64, u64)>,
     pub count: u64,
@@ -32,8 +32,8 @@ impl Erasures {
 
     /// Checks the payloads that claim to be erased by record `seq` against the ranges that it lists, in
     /// ascending order.
-    pub(super) fn account(&mut self, seq: u64, erased: &[Stretch]) {
-        let left_out = |(first, last): Stretch| {
+    pub(super) fn account(&mut self, seq: u64, erased: &[SeqRange]) {
+        let left_out = |(first, last): SeqRange| {
             let from = erased.partition_point(|(_, end)| *end < first);
             match erased.get(from) {
                 Some((start, end)) if *start <= first => (*end < last).then(|| end + 1),

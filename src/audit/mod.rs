@@ -20,7 +20,7 @@ mod witness;
 
 pub(crate) use checkpoint::{Checkpoint, SignedCheckpoint};
 pub use damage::{Damage, DamageKind};
-pub(crate) use erasure::{Stretch, extend};
+pub(crate) use erasure::{SeqRange, extend};
 pub(crate) use lines::{DOCUMENT_BYTES, Line, Lines, PAYLOAD_BYTES, RECORD_BYTES, as_written};
 pub(crate) use manifest::{Manifest, Start};
 pub(crate) use note::{SigningKey, VerifierKey};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Stretch;
+use super::SeqRange;
 use crate::contract::{Identity, Seam, Verdict};
 
 pub(crate) const FORMAT_VERSION: u32 = 1;
@@ -107,7 +107,7 @@ pub(crate) struct Entry {
     pub by_hand: bool,
     /// The records whose payloads an erasure removed, in ascending order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub erased: Vec<Stretch>,
+    pub erased: Vec<SeqRange>,
     /// The verifier key that signs from here on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub new_key: Option<String>,

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{
-    Damage, DamageKind, FORMAT_VERSION, Hash, Kind, Line, RECORD_BYTES, Record, Start, Stretch, Tree,
+    Damage, DamageKind, FORMAT_VERSION, Hash, Kind, Line, RECORD_BYTES, Record, SeqRange, Start, Tree,
     from_hex, leaf_hash,
 };
 use crate::contract::Identity;
@@ -20,7 +20,7 @@ pub(crate) struct Links<'a> {
     #[serde(borrow)]
     pub bundle: Option<&'a str>,
     #[serde(default)]
-    pub erased: Vec<Stretch>,
+    pub erased: Vec<SeqRange>,
     #[serde(borrow)]
     pub new_key: Option<&'a str>,
     #[serde(borrow)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::filter::Matcher;
-use super::{CallStories, CallStory, Condition, Filter, Source, Told, Values, VerifyOptions};
+use super::{CallStories, CallStory, Condition, Filter, ParsedRecord, Source, Values, VerifyOptions};
 use crate::audit::Verification;
 use crate::contract::text::{clipped, did_you_mean};
 use crate::contract::{Result, json};
@@ -42,10 +42,10 @@ impl Source<'_> {
             }
         };
         let verification = self.read(options, &mut |verified| {
-            let told = Told::of_verified(verified);
-            told.require_undamaged()?;
-            matcher.learn(&told);
-            stories.follow(&told).into_iter().for_each(|story| take(story, &matcher));
+            let parsed = ParsedRecord::of_verified(verified);
+            parsed.require_undamaged()?;
+            matcher.learn(&parsed);
+            stories.follow(&parsed).into_iter().for_each(|story| take(story, &matcher));
             Ok(())
         })?;
         stories.finish().for_each(|story| take(story, &matcher));

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use chrono::{DateTime, Utc};
 use serde_json::Value;
 
-use super::Told;
+use super::ParsedRecord;
 use super::calls::{Answer, CallStory, Outcome, Person, Request, Rule, Values};
 use crate::audit::Kind;
 use crate::contract::{Seam, Verdict};
@@ -22,23 +22,23 @@ pub(crate) struct CallStories {
 }
 
 impl CallStories {
-    pub(crate) fn follow(&mut self, told: &Told) -> Option<CallStory> {
-        let entry = &told.record.entry;
-        if let Some((pseudonym, name)) = entry.principal.as_ref().zip(told.actor())
+    pub(crate) fn follow(&mut self, parsed: &ParsedRecord) -> Option<CallStory> {
+        let entry = &parsed.record.entry;
+        if let Some((pseudonym, name)) = entry.principal.as_ref().zip(parsed.actor())
             && !self.names.contains_key(pseudonym)
         {
             self.names.insert(pseudonym.clone(), name.into());
         }
-        if let Some((pseudonym, name)) = entry.tenant.as_ref().zip(told.tenant()) {
+        if let Some((pseudonym, name)) = entry.tenant.as_ref().zip(parsed.tenant()) {
             self.tenants.entry(pseudonym.clone()).or_insert_with(|| name.into());
         }
         let finished = match (entry.kind, entry.seam) {
-            (Kind::Decision, Some(Seam::BeforeTool)) => self.decided(told),
-            (Kind::Decision, Some(Seam::AfterTool)) => self.returned(told),
-            (Kind::Outcome, _) => self.settled(told).and(None),
-            (Kind::Approval, _) => self.answered(told).and(None),
-            (Kind::Alert, _) if told.is_late_answer() => self.contradicted(told).and(None),
-            (Kind::Evidence, _) => self.evidenced(told).and(None),
+            (Kind::Decision, Some(Seam::BeforeTool)) => self.decided(parsed),
+            (Kind::Decision, Some(Seam::AfterTool)) => self.returned(parsed),
+            (Kind::Outcome, _) => self.settled(parsed).and(None),
+            (Kind::Approval, _) => self.answered(parsed).and(None),
+            (Kind::Alert, _) if parsed.is_late_answer() => self.contradicted(parsed).and(None),
+            (Kind::Evidence, _) => self.evidenced(parsed).and(None),
             _ => None,
         };
         // When a result was paused for approval, the decision that releases the result uses up the request.
@@ -92,35 +92,35 @@ impl CallStories {
         story
     }
 
-    fn begin(&self, told: &Told) -> CallStory {
-        let entry = &told.record.entry;
-        let fields = told.call_fields();
+    fn begin(&self, parsed: &ParsedRecord) -> CallStory {
+        let entry = &parsed.record.entry;
+        let fields = parsed.call_fields();
         let tenant = entry.tenant.as_ref().map_or("default", |it| self.tenants.get(it).unwrap_or(it));
         let rule = |rule: &String| Rule {
             rule: rule.clone(),
-            label: told.rule_label(rule),
+            label: parsed.rule_label(rule),
             bundle: entry.bundle.clone(),
         };
         CallStory {
-            seq: told.record.seq,
-            time: told.record.time.parse().ok(),
+            seq: parsed.record.seq,
+            time: parsed.record.time.parse().ok(),
             call: entry.call.clone(),
-            tool: told.tool().unwrap_or_default().into(),
+            tool: parsed.tool().unwrap_or_default().into(),
             tenant: Some(tenant.into()),
-            session: told.session_name().map(String::from).or(entry.session.clone()),
+            session: parsed.session_name().map(String::from).or(entry.session.clone()),
             run: entry.run.clone(),
-            agent: told.agent().map(String::from),
-            requester: person(told),
+            agent: parsed.agent().map(String::from),
+            requester: person(parsed),
             args: fields.args.clone(),
             lookups: fields.lookups.clone(),
             result: Value::Null,
             values: match () {
-                () if told.is_left_out || entry.kind != Kind::Decision => Values::NotExported,
-                () if told.is_erased() => Values::Erased,
+                () if parsed.is_left_out || entry.kind != Kind::Decision => Values::NotExported,
+                () if parsed.is_erased() => Values::Erased,
                 () => Values::Logged,
             },
             verdict: entry.verdict.unwrap_or(Verdict::Allow),
-            reasons: told.list("/reasons").filter_map(Value::as_str).map(String::from).collect(),
+            reasons: parsed.list("/reasons").filter_map(Value::as_str).map(String::from).collect(),
             rules: entry.rules.iter().map(rule).collect(),
             requests: Vec::new(),
             outcome: Outcome::Unknown,
@@ -136,9 +136,9 @@ impl CallStories {
         }
     }
 
-    fn decided(&mut self, told: &Told) -> Option<CallStory> {
-        let entry = &told.record.entry;
-        let mut story = self.begin(told);
+    fn decided(&mut self, parsed: &ParsedRecord) -> Option<CallStory> {
+        let entry = &parsed.record.entry;
+        let mut story = self.begin(parsed);
         if story.verdict == Verdict::Pause {
             self.paused
                 .entry(entry.approval.clone()?)
@@ -181,9 +181,9 @@ impl CallStories {
         }
     }
 
-    fn settled(&mut self, told: &Told) -> Option<()> {
-        let entry = &told.record.entry;
-        let unseen = CallStory { attempts: 1, ..self.begin(told) };
+    fn settled(&mut self, parsed: &ParsedRecord) -> Option<()> {
+        let entry = &parsed.record.entry;
+        let unseen = CallStory { attempts: 1, ..self.begin(parsed) };
         let story = self.open.entry(entry.call.clone()?).or_insert(unseen);
         story.outcome = match entry.status.as_deref()? {
             "done" if entry.error => Outcome::Error,
@@ -191,23 +191,24 @@ impl CallStories {
             "did_not_happen" | "failed" | "suspended" => Outcome::DidNotHappen,
             _ => Outcome::Unknown,
         };
-        if entry.by_hand || told.text("/source") == "person" {
-            (story.resolved_by, story.result) = (Some(person(told)), told.call_fields().result.clone());
+        if entry.by_hand || parsed.text("/source") == "person" {
+            (story.resolved_by, story.result) = (Some(person(parsed)), parsed.call_fields().result.clone());
         }
         Some(())
     }
 
     /// Handles the alert for a tool that answered after its call had been recorded as not having happened.
-    fn contradicted(&mut self, told: &Told) -> Option<()> {
-        let story = self.open.get_mut(told.record.entry.call.as_ref()?)?;
+    fn contradicted(&mut self, parsed: &ParsedRecord) -> Option<()> {
+        let story = self.open.get_mut(parsed.record.entry.call.as_ref()?)?;
         (story.outcome == Outcome::DidNotHappen).then(|| story.outcome = Outcome::Unknown)
     }
 
-    fn returned(&mut self, told: &Told) -> Option<CallStory> {
-        let call = told.record.entry.call.as_ref()?;
+    fn returned(&mut self, parsed: &ParsedRecord) -> Option<CallStory> {
+        let call = parsed.record.entry.call.as_ref()?;
         let story = self.open.get_mut(call).filter(|story| story.outcome != Outcome::Unknown)?;
-        story.result = told.call_fields().result.clone();
-        if story.outcome == Outcome::Done && told.body.pointer("/input/result/is_error") == Some(&true.into())
+        story.result = parsed.call_fields().result.clone();
+        if story.outcome == Outcome::Done
+            && parsed.body.pointer("/input/result/is_error") == Some(&true.into())
         {
             story.outcome = Outcome::Error;
         }
@@ -217,23 +218,23 @@ impl CallStories {
             .then(|| self.open.remove(call))?
     }
 
-    fn answered(&mut self, told: &Told) -> Option<()> {
-        let entry = &told.record.entry;
-        let fields = told.call_fields();
+    fn answered(&mut self, parsed: &ParsedRecord) -> Option<()> {
+        let entry = &parsed.record.entry;
+        let fields = parsed.call_fields();
         let id = entry.approval.as_ref()?;
         let status = entry.status.as_deref()?;
-        let time = told.record.time.parse().ok();
+        let time = parsed.record.time.parse().ok();
         let request = self.requests.entry(id.clone()).or_insert_with(|| Request {
             id: id.clone(),
-            seq: told.record.seq,
+            seq: parsed.record.seq,
             time,
-            expires: told.text("/approval/expires").parse().ok(),
+            expires: parsed.text("/approval/expires").parse().ok(),
             tool: entry.tool.clone(),
-            tenant: told.tenant().map(String::from),
-            requester: if status == "requested" { person(told) } else { Person::default() },
+            tenant: parsed.tenant().map(String::from),
+            requester: if status == "requested" { person(parsed) } else { Person::default() },
             args: fields.args.clone(),
             edited_args: fields.edited_args.clone(),
-            reasons: told
+            reasons: parsed
                 .list("/approval/demands")
                 .filter_map(|it| it.get("reason")?.as_str())
                 .map(String::from)
@@ -248,14 +249,14 @@ impl CallStories {
             }
             "revoked" => return Some(()),
             "vote" | "approved" | "rejected" => {
-                if !told.is_erased() && request.edited_args != *fields.edited_args {
+                if !parsed.is_erased() && request.edited_args != *fields.edited_args {
                     request.edited_args = fields.edited_args.clone();
                     request.answers.clear();
                 }
-                let by = person(told);
+                let by = person(parsed);
                 let approves = status != "rejected";
                 request.answers.retain(|earlier| earlier.by.pseudonym != by.pseudonym || !approves);
-                request.answers.push(Answer { by, time, approves, reason: told.text("/reason") });
+                request.answers.push(Answer { by, time, approves, reason: parsed.text("/reason") });
             }
             _ => {}
         }
@@ -263,8 +264,8 @@ impl CallStories {
         Some(())
     }
 
-    fn evidenced(&mut self, told: &Told) -> Option<()> {
-        let entry = &told.record.entry;
+    fn evidenced(&mut self, parsed: &ParsedRecord) -> Option<()> {
+        let entry = &parsed.record.entry;
         let story = self.open.get_mut(entry.call.as_ref()?)?;
         story.has_evidence = true;
         if entry.error {
@@ -275,11 +276,11 @@ impl CallStories {
         }
         match entry.status.as_deref()? {
             "approver" => story.evidenced.extend(entry.principal.clone()),
-            status if story.values == Values::Erased && !told.is_erased() => {
-                let fields = told.call_fields();
+            status if story.values == Values::Erased && !parsed.is_erased() => {
+                let fields = parsed.call_fields();
                 (story.args, story.lookups) = (fields.args.clone(), fields.lookups.clone());
                 story.principal = fields.principal.clone();
-                story.tenant = told.tenant().map(String::from);
+                story.tenant = parsed.tenant().map(String::from);
                 story.values = if status == "restated" { Values::RestatedEvidence } else { Values::Evidence };
             }
             _ => {}
@@ -288,10 +289,10 @@ impl CallStories {
     }
 }
 
-fn person(told: &Told) -> Person {
-    let entry = &told.record.entry;
+fn person(parsed: &ParsedRecord) -> Person {
+    let entry = &parsed.record.entry;
     Person {
-        name: told.actor().map(String::from),
+        name: parsed.actor().map(String::from),
         pseudonym: entry.principal.clone().unwrap_or_default(),
         identity: entry.identity,
     }

@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use serde_json::Value;
 
 use super::index::{Field, Query, Term};
-use super::{Condition, Told};
+use super::{Condition, ParsedRecord};
 use crate::audit::Record;
 use crate::contract::field::{as_text, normalized_text, scalars};
 use crate::contract::{Principal, Verdict, json};
@@ -17,9 +17,9 @@ use crate::ledger::Pseudonyms;
 pub(crate) struct Filter {
     pub run: Option<String>,
     /// The principal who acted, or was halted. Principals with the same name in other tenants match too,
-    /// unless `tenant` or `has_no_namesakes` is set.
+    /// unless `tenant` or `principal_is_tenant_scoped` is set.
     pub principal: Option<Principal>,
-    pub has_no_namesakes: bool,
+    pub principal_is_tenant_scoped: bool,
     /// The tenant that the record belongs to. Records of halts, erasures, keys and tokens belong to the whole
     /// deployment, and match no tenant.
     pub tenant: Option<String>,
@@ -86,20 +86,21 @@ impl<'a> Matcher<'a> {
 
     /// Remembers the pseudonyms that a record reveals for the filter's names. Returns true if a principal's
     /// or a session's is new.
-    pub(super) fn learn(&mut self, told: &Told) -> bool {
+    pub(super) fn learn(&mut self, parsed: &ParsedRecord) -> bool {
         let filter = self.filter;
-        let entry = &told.record.entry;
-        if told.damage.is_some() {
+        let entry = &parsed.record.entry;
+        if parsed.damage.is_some() {
             return false;
         }
-        if filter.tenant.is_some() && told.tenant() == filter.tenant.as_deref() {
-            self.tenant = told.tenant_pseudonym().map(String::from).or(self.tenant.take());
+        if filter.tenant.is_some() && parsed.tenant() == filter.tenant.as_deref() {
+            self.tenant = parsed.tenant_pseudonym().map(String::from).or(self.tenant.take());
         }
         let is_person = filter.principal.as_ref().is_some_and(|person| {
-            let tenant = told.body.pointer("/by/tenant").and_then(Value::as_str).or(told.tenant());
-            told.actor() == Some(&person.id) && (!filter.has_no_namesakes || tenant == Some(&person.tenant))
+            let tenant = parsed.body.pointer("/by/tenant").and_then(Value::as_str).or(parsed.tenant());
+            parsed.actor() == Some(&person.id)
+                && (!filter.principal_is_tenant_scoped || tenant == Some(&person.tenant))
         });
-        let is_session = filter.session.is_some() && told.session_name() == filter.session.as_deref();
+        let is_session = filter.session.is_some() && parsed.session_name() == filter.session.as_deref();
         let person =
             entry.principal.clone().filter(|_| is_person).is_some_and(|it| self.principals.insert(it));
         let session = entry.session.clone().filter(|_| is_session).is_some_and(|it| self.sessions.insert(it));
@@ -123,27 +124,27 @@ impl<'a> Matcher<'a> {
     }
 
     /// The rest of the test, for a record that has passed [`Self::may_match`].
-    pub(super) fn matches(&self, told: &Told) -> bool {
+    pub(super) fn matches(&self, parsed: &ParsedRecord) -> bool {
         let filter = self.filter;
-        let entry = &told.record.entry;
-        let fields = told.call_fields();
+        let entry = &parsed.record.entry;
+        let fields = parsed.call_fields();
         let is_or_halts = |wanted: &Option<String>, own: Option<&str>, scope| {
-            wanted.as_deref().is_none_or(|wanted| own == Some(wanted) || told.halted(scope) == Some(wanted))
+            wanted.as_deref().is_none_or(|wanted| own == Some(wanted) || parsed.halted(scope) == Some(wanted))
         };
         let is_person = |person: &Principal| {
             entry.principal.as_ref().is_some_and(|own| self.principals.contains(own))
-                || told.halted("principal") == Some(&person.id)
+                || parsed.halted("principal") == Some(&person.id)
         };
         let has_value = |value: &String| {
             [&entry.call, &entry.approval, &entry.run].iter().any(|id| id.as_ref() == Some(value))
                 || fields.has_value(value)
         };
         filter.principal.as_ref().is_none_or(is_person)
-            && is_or_halts(&filter.tool, told.tool(), "tool")
-            && is_or_halts(&filter.agent, told.agent(), "agent")
+            && is_or_halts(&filter.tool, parsed.tool(), "tool")
+            && is_or_halts(&filter.agent, parsed.agent(), "agent")
             && filter.value.as_ref().is_none_or(has_value)
             && filter.conditions.iter().all(|condition| condition.holds(fields))
-            && (filter.text.is_none() || filter.finds_text_in([&told.body, &told.ids()]))
+            && (filter.text.is_none() || filter.finds_text_in([&parsed.body, &parsed.ids()]))
     }
 
     /// The part of the filter that the index can answer.

@@ -13,12 +13,12 @@ pub(crate) struct Signed {
 }
 
 pub(super) fn sign_head(tx: &Tx<'_>, key: &SigningKey) -> Result<Signed> {
-    let tree = sound_head(tx)?;
+    let tree = checked_head(tx)?;
     Ok(Signed { text: Checkpoint::sign(&tree, key), tree })
 }
 
 /// The log's tree, if its head agrees with its last records and its last checkpoint.
-pub(crate) fn sound_head(tx: &Tx<'_>) -> Result<Tree> {
+pub(crate) fn checked_head(tx: &Tx<'_>) -> Result<Tree> {
     let Head { last, tree } = tx.head()?;
     let refuse = |why: &str| {
         Err(Error::failed(format!("the log cannot be signed, because {why}; run `seamgate audit verify`")))

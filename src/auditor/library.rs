@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Source, Told, VerifyOptions, read_checkpoints};
+use super::{ParsedRecord, Source, VerifyOptions, read_checkpoints};
 use crate::audit::{Trust, Verification, Witnesses};
 use crate::contract::{Error, Result, json};
 
@@ -54,15 +54,15 @@ pub struct Export {
 }
 
 impl AuditRecord {
-    pub(crate) fn of(told: Told) -> Result<Self> {
-        told.require_undamaged()?;
+    pub(crate) fn of(parsed: ParsedRecord) -> Result<Self> {
+        parsed.require_undamaged()?;
         Ok(Self {
-            seq: told.record.seq,
-            time: told.record.time.parse().unwrap_or_default(),
-            kind: json::word(&told.record.entry.kind),
-            fields: json::of(&told.record),
-            summary: told.sentence(),
-            body: told.body,
+            seq: parsed.record.seq,
+            time: parsed.record.time.parse().unwrap_or_default(),
+            kind: json::word(&parsed.record.entry.kind),
+            fields: json::of(&parsed.record),
+            summary: parsed.sentence(),
+            body: parsed.body,
         })
     }
 }
@@ -103,7 +103,7 @@ impl Export {
     /// Checks it, and then gives `visit` each record in turn. Damage is an error.
     pub fn read(&self, mut visit: impl FnMut(AuditRecord)) -> Result<()> {
         let (filter, page) = Default::default();
-        let mut visit = |told| AuditRecord::of(told).map(&mut visit);
+        let mut visit = |parsed| AuditRecord::of(parsed).map(&mut visit);
         Source::Export(&self.folder).search(&self.options()?, &filter, page, &mut visit).map(drop)
     }
 

@@ -14,6 +14,7 @@ mod library;
 mod narrative;
 mod ocsf;
 mod one_call;
+mod parsed_record;
 mod prove;
 mod published;
 pub(crate) mod reconcile;
@@ -25,7 +26,6 @@ mod search;
 mod sheet;
 mod sign;
 mod source;
-mod story;
 #[cfg(test)]
 mod tests;
 mod verified_record;
@@ -39,7 +39,7 @@ pub(crate) use condition::{CallFields, Condition, FieldPath};
 pub(crate) use export::{ExportOptions, export};
 pub(crate) use files::{read_checkpoint, read_key};
 pub(crate) use filter::Filter;
-pub(crate) use head::{Signed, sound_head};
+pub(crate) use head::{Signed, checked_head};
 pub(crate) use index::{forget_payloads, index_more, reindex, segments_of};
 pub(crate) use key::{check_key, verifier_key};
 pub use library::{AuditRecord, Export};
@@ -48,9 +48,10 @@ pub(crate) use ocsf::ocsf_event;
 #[cfg(feature = "server")]
 pub(crate) use one_call::check_links;
 pub(crate) use one_call::take_answers_from_log;
-pub(crate) use prove::{Question, consistency_proof, prove, read_proof};
+pub(crate) use parsed_record::ParsedRecord;
+pub(crate) use prove::{ProofRequest, consistency_proof, prove, read_proof};
 pub(crate) use published::{
-    Destinations, Status, deposit, largest_deposit, note_contradiction, read_checkpoints, status,
+    Destinations, Status, deposit, largest_published_size, note_contradiction, read_checkpoints, status,
 };
 pub(crate) use relocate::move_store;
 pub(crate) use rotate::rotate;
@@ -59,7 +60,6 @@ pub(crate) use search::{Page, Take, search};
 pub(crate) use sheet::CsvWriter;
 pub(crate) use sign::{checkpoint, checkpoint_with_cosignatures};
 pub(crate) use source::Source;
-pub(crate) use story::Told;
 pub(crate) use verified_record::VerifiedRecord;
 pub(crate) use verify::{Reader, VerifyOptions, verify_store};
 pub(crate) use verify_export::verify_export;

@@ -1,7 +1,7 @@
 //! Narrating a run line by line: who did what. Steps at which nothing was said or stopped are left out.
 
-use super::Told;
-use super::story::joined;
+use super::ParsedRecord;
+use super::parsed_record::joined;
 use crate::audit::Kind;
 use crate::contract::{Seam, Verdict};
 
@@ -14,17 +14,17 @@ pub(crate) struct NarrativeLine {
     pub verdict: Option<Verdict>,
 }
 
-impl Told {
+impl ParsedRecord {
     /// This record's lines in the narrative of one call. `records` holds all of that call's records.
-    pub(crate) fn beats_in_call(&self, records: &[Self]) -> Vec<NarrativeLine> {
+    pub(crate) fn narrative_lines_in_call(&self, records: &[Self]) -> Vec<NarrativeLine> {
         let (place, status) = self.heading();
         match self.record.entry.kind == Kind::Evidence && records.iter().any(Self::is_erased) {
             true => vec![line(&place, &status, &self.sentence())],
-            false => self.beats(),
+            false => self.narrative_lines(),
         }
     }
 
-    pub(crate) fn beats(&self) -> Vec<NarrativeLine> {
+    pub(crate) fn narrative_lines(&self) -> Vec<NarrativeLine> {
         let entry = &self.record.entry;
         let (place, status) = self.heading();
         let approval = entry.approval.clone().unwrap_or_default();

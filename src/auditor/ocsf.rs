@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
 
-use super::Told;
+use super::ParsedRecord;
 use crate::audit::Kind;
 use crate::contract::{Verdict, json};
 
@@ -13,12 +13,12 @@ const CLASS: u64 = 6003;
 const OTHER: u64 = 99;
 
 /// Unless `includes_payload` is set, the only free text in the event is the actor's name.
-pub(crate) fn ocsf_event(told: &Told, includes_payload: bool) -> Value {
-    let record = &told.record;
-    let entry = &told.record.entry;
-    let (place, status) = told.heading();
+pub(crate) fn ocsf_event(parsed: &ParsedRecord, includes_payload: bool) -> Value {
+    let record = &parsed.record;
+    let entry = &parsed.record.entry;
+    let (place, status) = parsed.heading();
     let (action, disposition, severity) = match (entry.verdict, entry.kind, status.as_str()) {
-        _ if told.damage.is_some() => ((0, "Unknown"), (27, "Error"), (4, "High")),
+        _ if parsed.damage.is_some() => ((0, "Unknown"), (27, "Error"), (4, "High")),
         (Some(Verdict::Allow), ..) => ((1, "Allowed"), (1, "Allowed"), (1, "Informational")),
         (Some(Verdict::Deny), ..) => ((2, "Denied"), (2, "Blocked"), (3, "Medium")),
         (Some(Verdict::Pause), ..) => ((OTHER, "Paused"), (14, "Delayed"), (2, "Low")),
@@ -40,7 +40,7 @@ pub(crate) fn ocsf_event(told: &Told, includes_payload: bool) -> Value {
     let user = entry
         .principal
         .as_ref()
-        .map(|uid| json!({"uid": uid, "name": told.actor(), "credential_uid": entry.token}));
+        .map(|uid| json!({"uid": uid, "name": parsed.actor(), "credential_uid": entry.token}));
     let policy = (entry.bundle.is_some() && !entry.rules.is_empty())
         .then(|| json!({"name": entry.rules.join(", "), "uid": entry.bundle}));
     let agent = entry.agent.as_deref().unwrap_or("seamgate");
@@ -53,21 +53,21 @@ pub(crate) fn ocsf_event(told: &Told, includes_payload: bool) -> Value {
         "action_id": action.0, "action": action.1,
         "disposition_id": disposition.0, "disposition": disposition.1,
         "status_id": result.map(|result| result.0), "status": result.map(|result| result.1), "status_code": status,
-        "message": if includes_payload { told.sentence() } else { super::story::joined(&summary) },
+        "message": if includes_payload { parsed.sentence() } else { super::parsed_record::joined(&summary) },
         "policy": policy,
         "actor": {"app_name": agent, "user": user, "session": entry.session.as_ref().map(|uid| json!({"uid": uid}))},
         "api": {"operation": entry.tool.as_ref().unwrap_or(&place), "request": entry.call.as_ref().map(|uid| json!({"uid": uid}))},
         "src_endpoint": {"svc_name": agent},
-        "raw_data": (includes_payload && !told.body.is_null()).then(|| told.body.to_string()),
+        "raw_data": (includes_payload && !parsed.body.is_null()).then(|| parsed.body.to_string()),
         "metadata": {
             "version": VERSION, "profiles": ["security_control"],
             "product": {"name": "Seamgate", "vendor_name": "Seamgate", "version": env!("CARGO_PKG_VERSION")},
-            "uid": hex::encode(told.hash), "sequence": record.seq, "tenant_uid": entry.tenant,
+            "uid": hex::encode(parsed.hash), "sequence": record.seq, "tenant_uid": entry.tenant,
             "correlation_uid": entry.approval.as_ref().or(entry.run.as_ref()).or(entry.call.as_ref()),
         },
         "unmapped": {
             "kind": entry.kind, "run": entry.run, "approval": entry.approval, "identity": entry.identity,
-            "mode": entry.mode, "traceparent": entry.trace, "damage": told.damage,
+            "mode": entry.mode, "traceparent": entry.trace, "damage": parsed.damage,
             "rule_ids": Some(Vec::from_iter(entry.rule_ids.values().flatten())).filter(|ids| !ids.is_empty()).map(|ids| json::of(&ids)),
         },
     }))

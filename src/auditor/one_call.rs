@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
 
-use super::{Filter, Page, Source, Take, Told, VerifyOptions, scan, search};
+use super::{Filter, Page, ParsedRecord, Source, Take, VerifyOptions, scan, search};
 use crate::audit::{Kind, Links, from_hex};
 use crate::contract::limits::PAGE_RECORDS;
 use crate::contract::{Principal, Result, Verdict};
@@ -20,18 +20,19 @@ impl Source<'_> {
         options: &VerifyOptions<'_>,
         id: &str,
         tenant: Option<&str>,
-    ) -> Result<Vec<Told>> {
+    ) -> Result<Vec<ParsedRecord>> {
         let find = |ids: BTreeSet<String>| {
             let filter = Filter { ids, tenant: tenant.map(String::from), ..Filter::default() };
             let mut found = Vec::new();
             let page = Page { take: Take::First(PAGE_RECORDS), ..Page::default() };
-            self.search(options, &filter, page, &mut |told| {
-                found.push(told);
+            self.search(options, &filter, page, &mut |parsed| {
+                found.push(parsed);
                 Ok(())
             })?;
             Ok::<_, crate::contract::Error>(found)
         };
-        let is_standing_use = |told: &Told| told.record.entry.status.as_deref() == Some("standing_used");
+        let is_standing_use =
+            |parsed: &ParsedRecord| parsed.record.entry.status.as_deref() == Some("standing_used");
         let mut ids = BTreeSet::from([id.to_owned()]);
         let mut found = Vec::new();
         // Follow up to three links: from a pause to its request, from there to the call that ran, and from
@@ -40,23 +41,23 @@ impl Source<'_> {
             found = find(ids.clone())?;
             let before = ids.len();
             // Leave out the other calls that the same standing approval covered.
-            found.retain(|told| {
-                let entry = &told.record.entry;
+            found.retain(|parsed| {
+                let entry = &parsed.record.entry;
                 let is_of_other_call = entry.call.as_ref().is_some_and(|call| !ids.contains(call));
-                !(is_of_other_call && is_standing_use(told))
+                !(is_of_other_call && is_standing_use(parsed))
             });
             let standing: BTreeSet<_> = found
                 .iter()
-                .filter(|told| is_standing_use(told))
-                .filter_map(|told| told.record.entry.approval.clone())
+                .filter(|parsed| is_standing_use(parsed))
+                .filter_map(|parsed| parsed.record.entry.approval.clone())
                 .filter(|approval| approval != id)
                 .collect();
-            found.retain(|told| {
-                let entry = &told.record.entry;
+            found.retain(|parsed| {
+                let entry = &parsed.record.entry;
                 entry.call.as_ref().is_none_or(|call| ids.contains(call))
                     || entry.approval.as_ref().is_none_or(|approval| !standing.contains(approval))
             });
-            let entries = found.iter().map(|told| &told.record.entry);
+            let entries = found.iter().map(|parsed| &parsed.record.entry);
             ids.extend(entries.flat_map(|entry| {
                 let call = entry.call.clone().filter(|_| entry.verdict != Some(Verdict::Pause));
                 call.into_iter().chain(entry.approval.clone())
@@ -65,7 +66,7 @@ impl Source<'_> {
                 break;
             }
         }
-        if found.iter().all(Told::is_unreadable) {
+        if found.iter().all(ParsedRecord::is_unreadable) {
             found.clear();
         }
         if let Self::Store(store) = self {
@@ -77,18 +78,18 @@ impl Source<'_> {
 
 /// Marks a record as damaged if its hash differs from the next record's `prev`. The last record is compared
 /// with the log's head.
-pub(crate) fn check_links(store: &Store, records: &mut [Told]) -> Result<()> {
+pub(crate) fn check_links(store: &Store, records: &mut [ParsedRecord]) -> Result<()> {
     let head = store.read(|tx| tx.head()).ok();
     for some in records.chunks_mut(256) {
-        let next: Vec<_> = some.iter().map(|told| told.record.seq.saturating_add(1)).collect();
+        let next: Vec<_> = some.iter().map(|parsed| parsed.record.seq.saturating_add(1)).collect();
         let lines = scan::lines_at(store, &next)?;
-        for ((told, line), seq) in some.iter_mut().zip(lines).zip(next) {
+        for ((parsed, line), seq) in some.iter_mut().zip(lines).zip(next) {
             let held = match line {
                 Some(line) => Links::of(&line).map(|links| from_hex(links.prev.as_bytes())),
                 None => head.as_ref().filter(|head| head.tree.size() == seq).map(|head| Some(head.last)),
             };
-            if held.is_some_and(|held| held != Some(told.hash)) {
-                told.damage.get_or_insert_with(|| "it is not the record that the chain holds".into());
+            if held.is_some_and(|held| held != Some(parsed.hash)) {
+                parsed.damage.get_or_insert_with(|| "it is not the record that the chain holds".into());
             }
         }
     }
@@ -100,38 +101,39 @@ pub(crate) fn check_links(store: &Store, records: &mut [Told]) -> Result<()> {
 pub(crate) fn take_answers_from_log(store: &Store, approval: &mut Approval) -> Result<bool> {
     let filter = Filter { ids: [approval.id.clone()].into(), ..Filter::default() };
     let mut records = Vec::new();
-    search(store, &filter, Page::default(), |told| {
-        let status = told.record.entry.status.as_deref().filter(|_| told.record.entry.kind == Kind::Approval);
+    search(store, &filter, Page::default(), |parsed| {
+        let status =
+            parsed.record.entry.status.as_deref().filter(|_| parsed.record.entry.kind == Kind::Approval);
         records
-            .extend(matches!(status, Some("requested" | "vote" | "approved" | "rejected")).then_some(told));
+            .extend(matches!(status, Some("requested" | "vote" | "approved" | "rejected")).then_some(parsed));
         Ok(())
     })?;
     check_links(store, &mut records)?;
-    let mut agrees = records.iter().all(|told| told.damage.is_none());
+    let mut agrees = records.iter().all(|parsed| parsed.damage.is_none());
     if let Some(args) = records.first().and_then(|opened| opened.body.pointer("/approval/args")) {
         agrees &= std::mem::replace(&mut approval.args, args.clone()) == *args;
     }
     let mut correct = |vote: &mut Vote, statuses: &[&str]| {
         let pseudonym = store.pseudonym(&vote.by);
-        let is_then = |told: &&Told| {
-            let time = told.record.time.parse::<DateTime<Utc>>().map(|time| time.timestamp_micros());
+        let is_then = |parsed: &&ParsedRecord| {
+            let time = parsed.record.time.parse::<DateTime<Utc>>().map(|time| time.timestamp_micros());
             time == Ok(vote.at.timestamp_micros())
-                && told.record.entry.status.as_deref().is_some_and(|status| statuses.contains(&status))
+                && parsed.record.entry.status.as_deref().is_some_and(|status| statuses.contains(&status))
         };
         // Answers that were committed together have the same time, so the voter's pseudonym tells them apart.
-        let is_theirs = |told: &&Told| told.record.entry.principal.as_ref() == Some(&pseudonym);
+        let is_theirs = |parsed: &&ParsedRecord| parsed.record.entry.principal.as_ref() == Some(&pseudonym);
         let mut candidates = records.iter().filter(is_then);
-        let Some(told) = candidates
+        let Some(parsed) = candidates
             .clone()
             .find(is_theirs)
-            .or(candidates.find(|told| told.is_erased()))
+            .or(candidates.find(|parsed| parsed.is_erased()))
             .or(records.iter().find(is_then))
         else {
             agrees = false;
             return false;
         };
-        if let Some(by) = told.body.get("by").and_then(|by| Principal::deserialize(by).ok()) {
-            let logged = Vote { by, reason: told.text("/reason"), ..vote.clone() };
+        if let Some(by) = parsed.body.get("by").and_then(|by| Principal::deserialize(by).ok()) {
+            let logged = Vote { by, reason: parsed.text("/reason"), ..vote.clone() };
             agrees &= std::mem::replace(vote, logged.clone()) == logged;
         }
         true

@@ -17,7 +17,7 @@ use crate::contract::{Error, Result};
 use crate::regular_file;
 use crate::store::Store;
 
-pub(crate) enum Question {
+pub(crate) enum ProofRequest {
     /// Is this record in the log?
     Inclusion { seq: u64, with_payload: bool },
     /// Does the log continue this checkpoint?
@@ -28,7 +28,7 @@ pub(crate) enum Question {
 /// a store. The proof is checked before it is returned.
 pub(crate) fn prove(
     source: Source<'_>,
-    question: &Question,
+    question: &ProofRequest,
     to: Option<SignedCheckpoint>,
     progress: Progress<'_>,
 ) -> Result<Proof> {
@@ -46,7 +46,7 @@ pub(crate) fn prove(
         if builder.next() >= size {
             return false;
         }
-        if matches!(question, Question::Inclusion { seq, .. } if *seq == builder.next()) {
+        if matches!(question, ProofRequest::Inclusion { seq, .. } if *seq == builder.next()) {
             record = Some(String::from_utf8_lossy(line).into_owned());
         }
         builder.push(leaf_hash(line));
@@ -59,8 +59,8 @@ pub(crate) fn prove(
         return Err(unprovable(format!("the checkpoint covers {covered}, and the log stops after {found}")));
     }
     let claim = match *question {
-        Question::Consistency { ref from } => Claim::Consistency { from: from.to_text() },
-        Question::Inclusion { seq, with_payload } => {
+        ProofRequest::Consistency { ref from } => Claim::Consistency { from: from.to_text() },
+        ProofRequest::Inclusion { seq, with_payload } => {
             let record = record.ok_or_else(left_out)?;
             let has_payload = Links::of(record.as_bytes()).is_some_and(|links| links.payload.is_some());
             let payload = (with_payload && has_payload).then(|| source.opening(seq)).transpose()?;
@@ -95,7 +95,7 @@ fn unprovable(cause: impl std::fmt::Display) -> Error {
     ))
 }
 
-impl Question {
+impl ProofRequest {
     fn path(&self, size: u64) -> Result<Path> {
         let covered = counted(size, "record");
         match self {

@@ -75,7 +75,7 @@ impl Status {
 pub(crate) fn status(store: &Store, destinations: &Destinations) -> Result<Status> {
     // Read the folder before the log's size. Otherwise a checkpoint published in between would look like lost
     // records.
-    let largest = destinations.folder.as_deref().and_then(largest_deposit);
+    let largest = destinations.folder.as_deref().and_then(largest_published_size);
     store.read(|tx| {
         let records = tx.head()?.tree.size();
         let states = tx.witnesses()?;
@@ -148,7 +148,7 @@ pub(crate) fn deposit(folder: &Path, signed: &Signed) -> Result<()> {
 }
 
 /// The size of the largest checkpoint in `folder`, going by the names that [`deposit`] gives.
-pub(crate) fn largest_deposit(folder: &Path) -> Option<u64> {
+pub(crate) fn largest_published_size(folder: &Path) -> Option<u64> {
     deposits(folder).map(|(size, _)| size).max()
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::filter::Matcher;
 use super::index::{Field, Index, Query, Term};
-use super::{Filter, Scan, Source, Told, VerifyOptions};
+use super::{Filter, ParsedRecord, Scan, Source, VerifyOptions};
 use crate::audit::Record;
 use crate::contract::Result;
 use crate::store::{Logged, Store};
@@ -48,7 +48,7 @@ pub(crate) fn search(
     store: &Store,
     filter: &Filter,
     page: Page,
-    mut visit: impl FnMut(Told) -> Result<()>,
+    mut visit: impl FnMut(ParsedRecord) -> Result<()>,
 ) -> Result<Option<Page>> {
     let mut finder = Finder::new(store, filter)?;
     let mut seqs = page.seqs();
@@ -95,7 +95,7 @@ impl<'a> Finder<'a> {
         seqs: Range<u64>,
         latest_first: bool,
         mut most: u64,
-        visit: &mut dyn FnMut(Told) -> Result<()>,
+        visit: &mut dyn FnMut(ParsedRecord) -> Result<()>,
     ) -> Result<Option<u64>> {
         let store = self.store;
         let matcher = &self.matcher;
@@ -103,11 +103,12 @@ impl<'a> Finder<'a> {
         let mut take = |logged: Logged<'_>| {
             // Most records are ruled out without parsing their payload.
             let record = serde_json::from_slice::<Record>(logged.line).ok();
-            let told =
-                record.is_none_or(|record| matcher.may_match(&record)).then(|| Told::read_anyway(&logged));
-            match told.filter(|told| told.is_unreadable() || matcher.matches(told)) {
+            let parsed = record
+                .is_none_or(|record| matcher.may_match(&record))
+                .then(|| ParsedRecord::read_anyway(&logged));
+            match parsed.filter(|parsed| parsed.is_unreadable() || matcher.matches(parsed)) {
                 Some(_) if most == 0 => beyond = Some(logged.seq),
-                Some(told) => visit(told).map(|()| most -= 1)?,
+                Some(parsed) => visit(parsed).map(|()| most -= 1)?,
                 None => {}
             }
             Ok(beyond.is_none())
@@ -141,7 +142,7 @@ fn learn_pseudonyms(store: &Store, index: &mut Index<'_>, matcher: &mut Matcher<
     let person = filter
         .principal
         .as_ref()
-        .filter(|_| filter.tenant.is_none() && !filter.has_no_namesakes)
+        .filter(|_| filter.tenant.is_none() && !filter.principal_is_tenant_scoped)
         .map(|person| &person.id);
     for (name, name_field, field) in [
         (person, Field::PrincipalName, Field::Principal),
@@ -158,7 +159,7 @@ fn learn_pseudonyms(store: &Store, index: &mut Index<'_>, matcher: &mut Matcher<
             };
             index.candidates(&query, start..u64::MAX, false, &mut |seqs| {
                 fetch(store, seqs, &mut |logged| {
-                    from = matcher.learn(&Told::read_anyway(&logged)).then_some(logged.seq + 1);
+                    from = matcher.learn(&ParsedRecord::read_anyway(&logged)).then_some(logged.seq + 1);
                     Ok(from.is_none())
                 })
             })?;
@@ -174,7 +175,7 @@ impl Source<'_> {
         options: &VerifyOptions<'_>,
         filter: &Filter,
         page: Page,
-        visit: &mut dyn FnMut(Told) -> Result<()>,
+        visit: &mut dyn FnMut(ParsedRecord) -> Result<()>,
     ) -> Result<Option<Page>> {
         if let Self::Store(store) = self {
             return search(store, filter, page, visit);
@@ -182,7 +183,7 @@ impl Source<'_> {
         let mut matcher = Matcher::new(filter, None);
         if filter.principal.is_some() || filter.session.is_some() || filter.tenant.is_some() {
             self.read(options, &mut |verified| {
-                matcher.learn(&Told::of_verified(verified));
+                matcher.learn(&ParsedRecord::of_verified(verified));
                 Ok(())
             })?;
         } else {
@@ -198,8 +199,8 @@ impl Source<'_> {
             if is_full || !page.seqs().contains(&verified.seq) || !may_match() {
                 return Ok(());
             }
-            let told = Told::of_verified(verified);
-            if !told.is_unreadable() && !matcher.matches(&told) {
+            let parsed = ParsedRecord::of_verified(verified);
+            if !parsed.is_unreadable() && !matcher.matches(&parsed) {
                 return Ok(());
             }
             found += 1;
@@ -208,12 +209,12 @@ impl Source<'_> {
                     next = Some(Page { after: verified.seq.checked_sub(1), ..page })
                 }
                 Take::Last(most) => {
-                    latest.push_back(told);
+                    latest.push_back(parsed);
                     if let Some(dropped) = (found > most).then(|| latest.pop_front()).flatten() {
                         next = Some(Page { before: Some(dropped.record.seq + 1), ..page });
                     }
                 }
-                _ => visit(told)?,
+                _ => visit(parsed)?,
             }
             Ok(())
         })?;
@@ -243,8 +244,8 @@ mod tests {
             let mut next = Some(Page { take, ..Page::default() });
             while let Some(page) = next {
                 let mut seqs = Vec::new();
-                next = search(&store, filter, page, |told| {
-                    seqs.push(told.record.seq);
+                next = search(&store, filter, page, |parsed| {
+                    seqs.push(parsed.record.seq);
                     Ok(())
                 })
                 .unwrap();

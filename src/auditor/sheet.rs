@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::{CallStory, Told};
+use super::{CallStory, ParsedRecord};
 use crate::contract::field::as_text;
 use crate::contract::json;
 use crate::contract::text::{clipped, printable};
@@ -64,23 +64,23 @@ impl<W: Write> CsvWriter<W> {
         sheet.row(columns).map(|()| sheet)
     }
 
-    pub(crate) fn add(&mut self, told: &Told) -> io::Result<()> {
-        let entry = &told.record.entry;
+    pub(crate) fn add(&mut self, parsed: &ParsedRecord) -> io::Result<()> {
+        let entry = &parsed.record.entry;
         self.row(&[
-            &told.record.seq.to_string(),
-            &told.record.time,
+            &parsed.record.seq.to_string(),
+            &parsed.record.time,
             &json::word(&entry.kind),
             entry.seam.map_or("", |seam| seam.name()),
             &entry.verdict.map(|verdict| verdict.to_string()).unwrap_or_default(),
             entry.status.as_deref().unwrap_or_default(),
-            told.actor().unwrap_or_default(),
+            parsed.actor().unwrap_or_default(),
             entry.principal.as_deref().unwrap_or_default(),
             entry.run.as_deref().unwrap_or_default(),
-            told.tool().unwrap_or_default(),
+            parsed.tool().unwrap_or_default(),
             entry.call.as_deref().unwrap_or_default(),
             entry.approval.as_deref().unwrap_or_default(),
             &entry.rules.join(", "),
-            &told.sentence(),
+            &parsed.sentence(),
             &json::word(&entry.identity),
         ])
     }

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use super::{Progress, Scan, VerifiedRecord, index};
 use crate::audit::payload::Found;
 use crate::audit::{
-    Claims, Damage, DamageKind, Line, Links, ParsedLine, SignedCheckpoint, Stretch, Trust, Verification,
+    Claims, Damage, DamageKind, Line, Links, ParsedLine, SeqRange, SignedCheckpoint, Trust, Verification,
     Verifier, payload,
 };
 use crate::contract::Result;
@@ -101,7 +101,7 @@ struct LaterErasures<'a> {
     /// The `seq` of the first record that was written after the verification began.
     first: u64,
     /// The ranges that each erasure lists, by the `seq` of its record.
-    read: HashMap<u64, Vec<Stretch>>,
+    read: HashMap<u64, Vec<SeqRange>>,
 }
 
 impl LaterErasures<'_> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 /// The only tools that an item applies to, or `None` if it may apply to any tool.
-pub(crate) type Only = Option<BTreeSet<String>>;
+pub(crate) type ToolFilter = Option<BTreeSet<String>>;
 
 pub(crate) struct ByTool<T> {
     items: Vec<T>,
@@ -25,13 +25,13 @@ impl<T> ByTool<T> {
     }
 
     /// The tools that any item concerns.
-    pub(crate) fn only(&self) -> Only {
+    pub(crate) fn only(&self) -> ToolFilter {
         self.of_any.is_empty().then(|| self.of_tool.keys().cloned().collect())
     }
 }
 
-impl<T> FromIterator<(T, Only)> for ByTool<T> {
-    fn from_iter<I: IntoIterator<Item = (T, Only)>>(items: I) -> Self {
+impl<T> FromIterator<(T, ToolFilter)> for ByTool<T> {
+    fn from_iter<I: IntoIterator<Item = (T, ToolFilter)>>(items: I) -> Self {
         let mut list = Self { items: Vec::new(), of_any: Vec::new(), of_tool: HashMap::new() };
         for (position, (item, only)) in items.into_iter().enumerate() {
             list.items.push(item);

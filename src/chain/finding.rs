@@ -296,7 +296,7 @@ impl Claim {
 }
 
 /// Why a charge with or without a `key` and a `limit` does not fit the budget called `name`.
-pub(crate) fn misfit_charge(name: &str, is_by_key: bool, has_key: bool, has_limit: bool) -> Option<String> {
+pub(crate) fn charge_mismatch(name: &str, is_by_key: bool, has_key: bool, has_limit: bool) -> Option<String> {
     match is_by_key {
         true => (!has_key).then(|| {
             format!(

@@ -16,7 +16,7 @@ pub struct Input {
     seam: Seam,
     principal: OnceLock<Principal>,
     document: Value,
-    wants: Mutex<BTreeSet<Want>>,
+    wants: Mutex<BTreeSet<StateRequest>>,
     kept: OnceLock<Box<dyn Any + Send + Sync>>,
     text: OnceLock<Box<RawValue>>,
 }
@@ -24,7 +24,7 @@ pub struct Input {
 /// A part of `input.session` or `input.state` that a policy read. Neither is loaded whole, since they grow:
 /// the gate adds the parts that were wanted, and asks again.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Want {
+pub(crate) enum StateRequest {
     Tools,
     UserMessages,
     State,
@@ -71,20 +71,22 @@ impl Input {
     pub fn get(&self, pointer: &str) -> &Value {
         if pointer.is_empty() || pointer.starts_with("/session") || pointer.starts_with("/state") {
             let parts = pointer.split('/').skip(1).map(|part| part.replace("~1", "/").replace("~0", "~"));
-            Want::under(&parts.take(4).collect::<Vec<_>>()).into_iter().for_each(|want| self.want(want));
+            StateRequest::under(&parts.take(4).collect::<Vec<_>>())
+                .into_iter()
+                .for_each(|want| self.want(want));
         }
         self.document.pointer(pointer).unwrap_or(&Value::Null)
     }
 
     /// What a policy remembered earlier in this session.
     pub fn recall(&self, collection: &str, key: &str) -> Option<&Value> {
-        self.want(Want::Entry(collection.into(), key.into()));
+        self.want(StateRequest::Entry(collection.into(), key.into()));
         self.document.get("session")?.get("state")?.get(collection)?.get(key)
     }
 
     /// What a policy remembered for this tenant, in any session, unless it has expired.
     pub fn recall_for_tenant(&self, collection: &str, key: &str) -> Option<&Value> {
-        self.want(Want::TenantState(vec![collection.into(), key.into()]));
+        self.want(StateRequest::TenantState(vec![collection.into(), key.into()]));
         self.document.get("state")?.get(collection)?.get(key)
     }
 
@@ -97,11 +99,11 @@ impl Input {
         &self.document
     }
 
-    pub(crate) fn want(&self, want: Want) {
+    pub(crate) fn want(&self, want: StateRequest) {
         lock(&self.wants).insert(want);
     }
 
-    pub(crate) fn take_wants(&self) -> BTreeSet<Want> {
+    pub(crate) fn take_wants(&self) -> BTreeSet<StateRequest> {
         std::mem::take(&mut lock(&self.wants))
     }
 
@@ -117,7 +119,7 @@ impl Input {
     }
 }
 
-impl Want {
+impl StateRequest {
     /// What must be loaded to read `path` below `input`.
     pub(crate) fn under(path: &[String]) -> Vec<Self> {
         match path.split_first() {

@@ -16,17 +16,17 @@ mod rule_names;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub(crate) use by_tool::{ByTool, Only};
+pub(crate) use by_tool::{ByTool, ToolFilter};
 pub use combine::Decision;
 pub(crate) use combine::combine;
 pub use edit::Edit;
 pub(crate) use edit::{Change, EditNote, editable};
 pub use finding::{Claim, Finding};
-pub(crate) use finding::{GATE, misfit_charge};
+pub(crate) use finding::{GATE, charge_mismatch};
 pub use input::Input;
-pub(crate) use input::Want;
+pub(crate) use input::StateRequest;
 pub use pause::{EditLimit, Escalation, Pause};
-pub(crate) use policy::{Answer, Mounted, Phase, RuleFault};
+pub(crate) use policy::{Answer, MountedPolicy, Phase, RuleFault};
 pub use policy::{Findings, Policy, PolicyError};
 pub(crate) use rule_names::{RuleIds, deciding_label, rule_label};
 use serde_json::Value;
@@ -35,7 +35,7 @@ use crate::contract::Seam;
 
 /// Asks policies in turn. The gate's runner adds a deadline, which this level has no clock for.
 pub(crate) trait Runner {
-    fn ask(&self, policies: Vec<Arc<Mounted>>, phase: Phase, input: &Arc<Input>) -> Vec<Answer>;
+    fn ask(&self, policies: Vec<Arc<MountedPolicy>>, phase: Phase, input: &Arc<Input>) -> Vec<Answer>;
 }
 
 /// Asks on the caller's thread, for as long as it takes.
@@ -44,7 +44,7 @@ pub(crate) struct Inline;
 
 #[cfg(test)]
 impl Runner for Inline {
-    fn ask(&self, policies: Vec<Arc<Mounted>>, phase: Phase, input: &Arc<Input>) -> Vec<Answer> {
+    fn ask(&self, policies: Vec<Arc<MountedPolicy>>, phase: Phase, input: &Arc<Input>) -> Vec<Answer> {
         policies.iter().map(|policy| policy.ask(phase, input)).collect()
     }
 }
@@ -61,12 +61,12 @@ pub(crate) enum Rewritten {
 }
 
 pub(crate) struct Chain {
-    policies: Vec<Arc<Mounted>>,
-    acting: HashMap<(Phase, Seam), ByTool<Arc<Mounted>>>,
+    policies: Vec<Arc<MountedPolicy>>,
+    acting: HashMap<(Phase, Seam), ByTool<Arc<MountedPolicy>>>,
 }
 
 impl Chain {
-    pub(crate) fn new(policies: impl IntoIterator<Item = Mounted>) -> Self {
+    pub(crate) fn new(policies: impl IntoIterator<Item = MountedPolicy>) -> Self {
         Self::of_shared(policies.into_iter().map(Arc::new).collect())
     }
 
@@ -76,9 +76,9 @@ impl Chain {
         (enforced.len() < self.policies.len()).then(|| Self::of_shared(enforced))
     }
 
-    fn of_shared(policies: Vec<Arc<Mounted>>) -> Self {
+    fn of_shared(policies: Vec<Arc<MountedPolicy>>) -> Self {
         let acting = |(phase, seam)| {
-            let concerns = |policy: &Arc<Mounted>| (Arc::clone(policy), policy.only(phase).clone());
+            let concerns = |policy: &Arc<MountedPolicy>| (Arc::clone(policy), policy.only(phase).clone());
             ((phase, seam), policies.iter().filter(|policy| policy.acts(phase, seam)).map(concerns).collect())
         };
         let moments = Seam::ALL.into_iter().flat_map(|seam| [(Phase::Rewrite, seam), (Phase::Judge, seam)]);
@@ -94,7 +94,7 @@ impl Chain {
         self.acting.get(&(phase, seam)).is_some_and(|acting| !acting.is_empty())
     }
 
-    fn acting_on(&self, phase: Phase, seam: Seam, tool: &str) -> Vec<&Arc<Mounted>> {
+    fn acting_on(&self, phase: Phase, seam: Seam, tool: &str) -> Vec<&Arc<MountedPolicy>> {
         self.acting.get(&(phase, seam)).into_iter().flat_map(|acting| acting.get(tool)).collect()
     }
 

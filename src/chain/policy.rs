@@ -1,7 +1,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::{Claim, Edit, Finding, Input, Only, editable};
+use super::{Claim, Edit, Finding, Input, ToolFilter, editable};
 use crate::contract::Seam;
 
 /// Any error. Returning one denies.
@@ -80,13 +80,13 @@ type AtOnce = dyn Fn(&Input) -> Option<Vec<Finding>> + Send + Sync;
 type MayGrant = dyn Fn(&Input) -> bool + Send + Sync;
 
 /// A policy in a chain. Asking it always gives an answer, because its errors and panics become faults.
-pub(crate) struct Mounted {
+pub(crate) struct MountedPolicy {
     policy: Arc<dyn Policy>,
     name: String,
     seams: Vec<Seam>,
     rewrites: bool,
-    rewrites_only: Only,
-    judges_only: Only,
+    rewrites_only: ToolFilter,
+    judges_only: ToolFilter,
     at_once: Option<Box<AtOnce>>,
     /// Returns false if the policy grants this caller no call of this tool, whatever the arguments. `None` if
     /// the policy cannot tell.
@@ -95,7 +95,7 @@ pub(crate) struct Mounted {
     shadow: bool,
 }
 
-impl Mounted {
+impl MountedPolicy {
     pub(crate) fn new(policy: Arc<dyn Policy>) -> Self {
         Self {
             name: policy.name().into(),
@@ -118,7 +118,7 @@ impl Mounted {
 
     /// Limits the tools that the policy is asked about in each phase. It is known to say nothing about the
     /// others.
-    pub(crate) fn only_for(self, rewrites_only: Only, judges_only: Only) -> Self {
+    pub(crate) fn only_for(self, rewrites_only: ToolFilter, judges_only: ToolFilter) -> Self {
         Self { rewrites_only, judges_only, ..self }
     }
 
@@ -156,7 +156,7 @@ impl Mounted {
         }
     }
 
-    pub(super) fn only(&self, phase: Phase) -> &Only {
+    pub(super) fn only(&self, phase: Phase) -> &ToolFilter {
         match phase {
             Phase::Rewrite => &self.rewrites_only,
             Phase::Judge => &self.judges_only,

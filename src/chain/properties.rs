@@ -106,7 +106,7 @@ fn policies() -> impl Strategy<Value = Vec<Generated>> {
 }
 
 fn decide(policies: &[Generated]) -> (Decision, Value) {
-    let chain = Chain::new(policies.iter().map(|policy| Mounted::new(Arc::new(policy.clone()))));
+    let chain = Chain::new(policies.iter().map(|policy| MountedPolicy::new(Arc::new(policy.clone()))));
     let document = json!({"args": {"amount": 200, "note": "abcdabcd", "to": ["ab", "cd"]}});
     let mut input = Arc::new(Input::new(Seam::BeforeTool, document));
     let findings = match chain.rewrite(&Inline, &input, input.json()) {

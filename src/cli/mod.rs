@@ -174,7 +174,7 @@ impl Command {
 
 /// Runs the command line.
 pub fn main() -> ExitCode {
-    if let Some(error) = crate::tool::sandbox::launcher::take_over(std::env::args_os()) {
+    if let Some(error) = crate::tool::sandbox::launcher::exec_if_launcher(std::env::args_os()) {
         diagnose(BAD, "error", error);
         return ExitCode::FAILURE;
     }

@@ -9,7 +9,7 @@ use super::context::{flush, open_input, read_all};
 use super::output::{
     DIM, Exit, NAME, PLAIN, WAIT, field, moment, one_line, paint, say, say_json, write_exactly,
 };
-use crate::agent::{Session, SessionTree, Standing};
+use crate::agent::{Session, SessionStatus, SessionTree};
 use crate::contract::limits::{NAME_BYTES, SESSION_FILE_BYTES};
 use crate::contract::text::shell_word;
 use crate::contract::{EntryContent, Error, Message, Result, SessionEntry, SessionInfo};
@@ -61,7 +61,7 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Exit> {
     let principal = context.principal(&project)?;
     let open = |id: String| harness.session(principal.clone(), id);
     match command {
-        Command::List => list(context, &principal.id, &harness.standings(&principal)?),
+        Command::List => list(context, &principal.id, &harness.session_statuses(&principal)?),
         Command::Show { id, tree } if context.json => say_json(&open(id).load()?.shown(tree)),
         Command::Show { id, tree } => show(context, &open(id).load()?, tree),
         Command::Export { id } => write_exactly(open(id).export()?),
@@ -96,14 +96,14 @@ fn name_in(jsonl: &str) -> Result<String> {
     Ok(name)
 }
 
-fn list(context: &Context, who: &str, sessions: &[Standing]) {
+fn list(context: &Context, who: &str, sessions: &[SessionStatus]) {
     if context.json {
         return sessions.iter().for_each(say_json);
     }
     if sessions.is_empty() {
         say(paint(PLAIN, format!("{who} has no sessions.")));
     }
-    for Standing { info, unfinished_run } in sessions {
+    for SessionStatus { info, unfinished_run } in sessions {
         heading(info, unfinished_run.is_some());
     }
 }
@@ -154,7 +154,7 @@ fn indented(text: &str) -> String {
     text.trim_end().replace('\n', "\n  ")
 }
 
-fn changed(context: &Context, verb: &str, standing: &Standing) {
+fn changed(context: &Context, verb: &str, standing: &SessionStatus) {
     if context.json {
         return say_json(standing);
     }

@@ -5,14 +5,14 @@ use std::fmt::Display;
 #[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
-    nuance: Option<Nuance>,
+    nuance: Option<ErrorDetail>,
     outage: Option<Outage>,
     message: String,
 }
 
 /// What a door needs to know, beyond whose fault it is, to pick a status.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Nuance {
+pub(crate) enum ErrorDetail {
     /// The request names something that does not exist.
     Missing,
     /// Nothing is broken, but what the request names is in the wrong state.
@@ -92,14 +92,14 @@ impl Error {
     }
 
     pub(crate) fn missing(message: impl Display) -> Self {
-        Self { nuance: Some(Nuance::Missing), ..Self::usage(message) }
+        Self { nuance: Some(ErrorDetail::Missing), ..Self::usage(message) }
     }
 
     pub(crate) fn conflict(message: impl Display) -> Self {
-        Self { nuance: Some(Nuance::Conflict), ..Self::failed(message) }
+        Self { nuance: Some(ErrorDetail::Conflict), ..Self::failed(message) }
     }
 
-    pub(crate) fn nuance(&self) -> Option<Nuance> {
+    pub(crate) fn nuance(&self) -> Option<ErrorDetail> {
         self.nuance
     }
 

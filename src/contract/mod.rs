@@ -22,7 +22,7 @@ pub(crate) mod trace;
 
 pub(crate) use business_key::business_key;
 pub use entry::{EntryContent, SessionEntry, SessionInfo};
-pub(crate) use error::Nuance;
+pub(crate) use error::ErrorDetail;
 pub use error::{Error, ErrorKind};
 pub use lookup::Lookup;
 pub use message::{Message, Refusal, Reply, ToolCall, Usage};

@@ -55,7 +55,10 @@ fn worktrees(root: &Path) -> impl Iterator<Item = PathBuf> {
     let records = root.join(".git/worktrees").read_dir().into_iter().flatten().flatten().take(WORKTREES);
     records.filter_map(|record| {
         let file = record.path().join("gitdir");
-        let text = file.metadata().is_ok_and(|about| about.is_file() && about.len() <= GITDIR_BYTES).then(|| std::fs::read_to_string(&file).ok())??;
+        let text = file
+            .metadata()
+            .is_ok_and(|about| about.is_file() && about.len() <= GITDIR_BYTES)
+            .then(|| std::fs::read_to_string(&file).ok())??;
         // `gitdir` names the `.git` file in the working tree. That file is gone if the working tree was
         // deleted.
         let link = record.path().join(text.trim_end());

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::judge::Evaluation;
 use super::{Gate, Scope};
-use crate::chain::{Claim, Finding, misfit_charge};
+use crate::chain::{Claim, Finding, charge_mismatch};
 use crate::contract::limits::{KEY_BYTES, KEYS_PER_DECISION};
 use crate::contract::text::did_you_mean;
 use crate::contract::{Principal, Usage, json};
@@ -91,7 +91,7 @@ fn mistake_in_charge(
     if key.is_some_and(|key| !(1..=KEY_BYTES).contains(&key.len())) {
         return Some(format!("the key of a charge must have from 1 to {KEY_BYTES} bytes"));
     }
-    misfit_charge(name, budget.scope == BudgetScope::Key, key.is_some(), has_limit)
+    charge_mismatch(name, budget.scope == BudgetScope::Key, key.is_some(), has_limit)
 }
 
 fn read_charge(name: &str, amount: &Value, limit: Option<&Value>) -> Result<Total, String> {

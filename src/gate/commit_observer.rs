@@ -25,19 +25,19 @@ pub(crate) trait CommitObserver: Send + Sync {
 impl Gate {
     /// Sets the observer. A gate and its clones share one, and only the first that is set counts.
     #[cfg(feature = "server")]
-    pub(crate) fn measure_with(&self, observer: std::sync::Arc<dyn CommitObserver>) {
+    pub(crate) fn set_commit_observer(&self, observer: std::sync::Arc<dyn CommitObserver>) {
         let _ = self.shared.commit_observer.set(observer);
     }
 
     /// Makes `other`'s observer count this gate's commits too.
     #[cfg(feature = "mcp")]
-    pub(crate) fn measure_like(&self, other: &Self) {
+    pub(crate) fn share_commit_observer(&self, other: &Self) {
         other
             .shared
             .commit_observer
             .get()
             .into_iter()
-            .for_each(|observer| self.measure_with(observer.clone()));
+            .for_each(|observer| self.set_commit_observer(observer.clone()));
     }
 
     pub(super) fn note_commit(&self, records: &[Record], trace: &Trace, started: Instant) {

@@ -132,7 +132,7 @@ impl Gate {
     /// that may be shown. Policies remember nothing from it, and a pause withholds it. A denial is returned
     /// as the error.
     #[cfg(feature = "mcp")]
-    pub(crate) fn screen_aside(&self, request: &CallRequest, text: String) -> Result<String> {
+    pub(crate) fn screen_server_message(&self, request: &CallRequest, text: String) -> Result<String> {
         use crate::contract::Seam;
 
         // Policies from the store cannot take this shortcut, because only a decision notices a newly

@@ -12,7 +12,7 @@ use crate::chain::{Decision, Input, combine};
 use crate::contract::{Effect, Error, Principal, Provenance, Result, Seam, json};
 use crate::ledger::{BudgetScope, Counts, Using};
 use crate::machine::Preview;
-use crate::policy::prove::{BudgetTerms, Surroundings, ToolTerms};
+use crate::policy::prove::{BudgetTerms, GateSettings, ToolTerms};
 
 /// The fields of the input that come from the store or the clock, and that an example may give instead.
 const ASSUMABLE: [&str; 6] = ["now", "agent", "session", "state", "run", "provenance"];
@@ -76,7 +76,7 @@ impl Gate {
     }
 
     /// What a proof must know of the configuration.
-    pub(crate) fn surroundings(&self) -> Surroundings {
+    pub(crate) fn surroundings(&self) -> GateSettings {
         let settings = self.settings();
         let terms = |(name, budget): (&String, &crate::ledger::Budget)| {
             let terms = BudgetTerms {
@@ -86,7 +86,7 @@ impl Gate {
             };
             (name.clone(), terms)
         };
-        Surroundings {
+        GateSettings {
             approver_roles: settings.approvals.roles.clone(),
             budgets: settings.budgets.iter().map(terms).collect(),
             provenance: (!self.rules().catalog.traces()).then(|| json::of(&Provenance::UNKNOWN)),

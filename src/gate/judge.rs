@@ -13,7 +13,7 @@ use super::session_input::{self, SessionReader};
 use super::{Gate, Rules, provenance, redact};
 use crate::chain::{Chain, Claim, EditNote, Finding, Input, Rewritten};
 use crate::contract::{Result, Seam};
-use crate::machine::{Actor, AlertStatus, Event, Judged, RaisedAlert, held_field};
+use crate::machine::{Actor, AlertStatus, Event, Judged, RaisedAlert, judged_field};
 
 /// One attempt at preparing a command. It records everything that it reads of the session, so that the state
 /// machine can tell whether the findings still hold.
@@ -58,7 +58,7 @@ impl Subject {
             let fault = |edit: &EditNote| {
                 let detail = format!(
                     "after the edits, `{}` is missing a field or has one of the wrong type",
-                    held_field(self.seam)
+                    judged_field(self.seam)
                 );
                 Finding::fault(detail).rule(&edit.rule).signed(&edit.policy)
             };
@@ -139,7 +139,7 @@ impl<'a> Evaluation<'a> {
             let is_final =
                 |answer: &Rewritten| matches!(answer, Rewritten::Failed(faults) if has_overrun(faults));
             let (rewritten, _) = self.session.ask(seam, document, ask, is_final)?;
-            let field = held_field(seam);
+            let field = judged_field(seam);
             match rewritten.unwrap_or_else(|refusal| Rewritten::Failed(vec![*refusal])) {
                 Rewritten::Unchanged => {}
                 Rewritten::Changed { mut document, edits: made } => {
@@ -171,7 +171,7 @@ impl<'a> Evaluation<'a> {
         refusals: Vec<Finding>,
     ) -> Subject {
         if self.rules.chain.rewrites(seam) || self.rules.unavailable.is_some() {
-            put(&mut fields, &[held_field(seam)], Value::Null);
+            put(&mut fields, &[judged_field(seam)], Value::Null);
         }
         let edits = self
             .rules

@@ -66,11 +66,11 @@ pub use model_checks::{ModelCall, ModelCheck, ModelOutcome, ModelPrompt};
 pub use permit::{Admission, Dispatch, Permit, Ticket};
 use policy_pool::PolicyPool;
 pub(crate) use policy_set::Rules;
-pub(crate) use privileges::{Entitlement, Fetch, Guarded, Privileges};
+pub(crate) use privileges::{Entitlement, Fetch, Privileges, ProtectedPaths};
 pub(crate) use replay_evaluator::ReplayEvaluator;
 pub use request::CallRequest;
 pub(crate) use submit::Transaction;
-pub(crate) use trial::{Past, Trial, Tried};
+pub(crate) use trial::{AssumedState, Trial, TrialResult};
 use writer::Writer;
 
 use crate::contract::{Error, Principal, Result, Seam};

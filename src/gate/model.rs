@@ -9,7 +9,7 @@ use crate::contract::limits::MESSAGE_BULK;
 use crate::contract::{Error, Message, Reply, Result, Seam, ToolCall, json};
 use crate::ledger::Approval;
 use crate::ledger::{Binding, Origin, Using};
-use crate::machine::{CloseApprovals, Learned, ModelTurn, ModelVerdict, held_field};
+use crate::machine::{CloseApprovals, Learned, ModelTurn, ModelVerdict, judged_field};
 
 /// The part of a model request that has not been judged before.
 #[derive(Debug, Clone, Default)]
@@ -21,7 +21,7 @@ pub(crate) struct Prompt {
     pub context: Vec<String>,
     /// Whether this is an auxiliary request, and not a step of a run. It cannot wait for approval, so a pause
     /// refuses it.
-    pub aside: bool,
+    pub is_auxiliary: bool,
     pub tools: Vec<String>,
     pub temperature: Option<f64>,
     pub max_output_tokens: Option<u32>,
@@ -33,8 +33,8 @@ pub(crate) enum Turn {
     Fresh,
     /// The reply was paused earlier, and its tokens have already been charged.
     Held,
-    /// It answers a [`Prompt::aside`].
-    Aside,
+    /// It answers a [`Prompt::is_auxiliary`].
+    Auxiliary,
 }
 
 /// A value that the policies have allowed. Only the gate makes one.
@@ -102,7 +102,7 @@ impl Gate {
             let mut subject = evaluation.rewrite(Seam::BeforeModel, fields.clone())?;
             edited = subject.read::<Request>("/request").map(|request| request.apply_to(&prompt));
             let (budgets, unpriced) = budgets::for_model(evaluation, model);
-            let mut turn = ModelTurn { budgets, ..model_turn(evaluation, subject, prompt.aside)? };
+            let mut turn = ModelTurn { budgets, ..model_turn(evaluation, subject, prompt.is_auxiliary)? };
             turn.judged.findings.extend(self.settings().profile_refusals(
                 scope,
                 Using::Model(model),
@@ -136,7 +136,7 @@ impl Gate {
             let mut subject = evaluation.rewrite(Seam::AfterModel, json!({"model": {"name": model}, "response": response}))?;
             edited = subject.read::<Response>("/response").map(|response| response.apply_to(&reply));
             let usage = if turn == Turn::Held { Vec::new() } else { budgets::for_usage(evaluation, model, *usage) };
-            Ok(ModelTurn { usage, ..model_turn(evaluation, subject, turn == Turn::Aside)? })
+            Ok(ModelTurn { usage, ..model_turn(evaluation, subject, turn == Turn::Auxiliary)? })
         })?;
         Ok((Passage::of(verdict, edited), trace))
     }
@@ -173,7 +173,7 @@ impl Gate {
         // messages here, so its user's words are marked now.
         let said = prompt.messages.iter().filter(|message| matches!(message, Message::User { .. }));
         let mut learned = marker.user_said(said.filter(|_| scope.hosting.is_some()).map(Message::text));
-        let context = prompt.context.iter().filter(|_| !prompt.aside);
+        let context = prompt.context.iter().filter(|_| !prompt.is_auxiliary);
         learned.marks.extend(context.filter_map(|text| marker.untrusted(text, &Origin::default())));
         learned
     }
@@ -183,7 +183,7 @@ fn model_turn(evaluation: &mut Evaluation<'_>, subject: Subject, is_auxiliary: b
     let seam = subject.seam;
     let actor = evaluation.actor;
     let pseudonyms = evaluation.gate.pseudonyms();
-    let held = subject.fields.get(held_field(seam)).unwrap_or(&Value::Null);
+    let held = subject.fields.get(judged_field(seam)).unwrap_or(&Value::Null);
     let digest = pseudonyms.keyed("model", &[&json::canonical(held)]);
     let bound = Binding {
         request: actor.request_key(pseudonyms, seam, &digest),
@@ -245,7 +245,15 @@ impl Request {
             }
         }
         let context = shown.map(|shown| shown.text).collect();
-        Prompt { system, messages, context, aside: prompt.aside, tools, temperature, max_output_tokens }
+        Prompt {
+            system,
+            messages,
+            context,
+            is_auxiliary: prompt.is_auxiliary,
+            tools,
+            temperature,
+            max_output_tokens,
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use std::task::{Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use crate::chain::{Answer, Claim, Finding, Input, Mounted, Phase, Runner};
+use crate::chain::{Answer, Claim, Finding, Input, MountedPolicy, Phase, Runner};
 use crate::contract::fair::{FairSemaphore, Holder, Share};
 use crate::contract::{Seam, lock};
 
@@ -57,7 +57,7 @@ struct Stuck {
 
 /// Policies for one worker to ask in turn.
 struct Job {
-    policies: Vec<Arc<Mounted>>,
+    policies: Vec<Arc<MountedPolicy>>,
     phase: Phase,
     input: Arc<Input>,
     progress: Mutex<Progress>,
@@ -133,7 +133,7 @@ impl PolicyPool {
     /// The answers of `policies`, up to and including the first that overruns.
     fn run(
         &self,
-        policies: &[Arc<Mounted>],
+        policies: &[Arc<MountedPolicy>],
         phase: Phase,
         input: &Arc<Input>,
         principal: Holder,
@@ -187,7 +187,7 @@ impl PolicyPool {
 }
 
 impl Runner for PolicyPool {
-    fn ask(&self, policies: Vec<Arc<Mounted>>, phase: Phase, input: &Arc<Input>) -> Vec<Answer> {
+    fn ask(&self, policies: Vec<Arc<MountedPolicy>>, phase: Phase, input: &Arc<Input>) -> Vec<Answer> {
         let principal = Holder::new(&input.principal().tenant, &input.principal().id);
         let Some(_slot) = self.take_slot(principal, input) else {
             let detail = format!(
@@ -208,7 +208,7 @@ impl Runner for PolicyPool {
     }
 }
 
-fn faulted(policies: &[Arc<Mounted>], fault: &Finding) -> Vec<Answer> {
+fn faulted(policies: &[Arc<MountedPolicy>], fault: &Finding) -> Vec<Answer> {
     policies.iter().map(|policy| policy.faulted(fault.clone())).collect()
 }
 
@@ -342,7 +342,7 @@ mod tests {
         fn answers_at(&self, seam: Seam, who: &str, block: bool) -> bool {
             let (tenant, id) = who.split_once('/').unwrap();
             let document = json!({"principal": Principal::new(id).tenant(tenant), "args": {"block": block}});
-            let policy = Arc::new(Mounted::new(self.policy.clone()));
+            let policy = Arc::new(MountedPolicy::new(self.policy.clone()));
             self.pool.ask(vec![policy], Phase::Judge, &Arc::new(Input::new(seam, document)))[0]
                 .findings
                 .is_empty()

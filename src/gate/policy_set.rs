@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Catalog, Settings, alongside};
-use crate::chain::{Chain, Mounted, Policy};
+use crate::chain::{Chain, MountedPolicy, Policy};
 use crate::contract::text::did_you_mean;
 use crate::contract::{Error, Result};
 use crate::ledger::{self, BudgetScope};
@@ -106,7 +106,7 @@ pub(super) fn mount(
 ) -> Result<(Chain, Vec<RuleInfo>)> {
     let Compiled { policies, rules, .. } =
         policy::compile(bundle, time_limit).map_err(Diagnostic::refusal)?;
-    let chain = Chain::new(policies.into_iter().chain(native.map(Mounted::new)).map(|policy| {
+    let chain = Chain::new(policies.into_iter().chain(native.map(MountedPolicy::new)).map(|policy| {
         let shadow = bundle.shadow.contains(policy.name());
         policy.shadow(shadow)
     }));

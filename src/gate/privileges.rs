@@ -15,7 +15,7 @@ pub(crate) type Fetch = Arc<dyn Fn(Dispatch) -> BoxFuture<'static, Result<String
 
 /// The harness's own files, which every sandbox protects from the program that it runs.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Guarded {
+pub(crate) struct ProtectedPaths {
     pub hidden: Vec<PathBuf>,
     pub read_only: Vec<PathBuf>,
     /// Folders that are also read-only, and that need not exist yet.
@@ -38,7 +38,7 @@ pub(crate) struct Entitlement {
 #[derive(Clone, Default)]
 pub(crate) struct Privileges {
     pub credentials: BTreeMap<String, Entitlement>,
-    pub guarded: Arc<Guarded>,
+    pub guarded: Arc<ProtectedPaths>,
 }
 
 /// The credential and the restrictions that go with one call.
@@ -47,7 +47,7 @@ pub(crate) struct Grant {
     pub credential: Option<(String, Fetch)>,
     /// The credential's value, from when it is fetched until the call ends.
     pub value: Option<String>,
-    pub guarded: Arc<Guarded>,
+    pub guarded: Arc<ProtectedPaths>,
     /// The tool's timeout and write access. They are set when the tool starts, for a handler that has the
     /// other system enforce them.
     pub timeout: Option<std::time::Duration>,

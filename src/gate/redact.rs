@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::Gate;
 use crate::chain::{Claim, EditNote, Finding, GATE, Input};
 use crate::contract::{Seam, ToolResult};
-use crate::machine::held_field;
-use crate::redact::{Redactor, sightings};
+use crate::machine::judged_field;
+use crate::redact::{Redactor, marker_uses};
 
 pub(super) const RULE: &str = "redact";
 
@@ -64,6 +64,6 @@ impl Gate {
 /// The lead of each redaction marker in what the model is to read. A lead is the word just before the marker.
 pub(super) fn leads(input: &Input) -> BTreeSet<String> {
     let is_for_model = matches!(input.seam(), Seam::BeforeModel | Seam::AfterTool);
-    let judged = input.json().get(held_field(input.seam())).filter(|_| is_for_model);
-    judged.into_iter().flat_map(sightings).map(|sighting| sighting.lead.into()).collect()
+    let judged = input.json().get(judged_field(input.seam())).filter(|_| is_for_model);
+    judged.into_iter().flat_map(marker_uses).map(|sighting| sighting.lead.into()).collect()
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::Scope;
 use super::json_path::put;
 use super::tenant_input::TenantStateReader;
-use crate::chain::{Claim, Finding, Input, Want};
+use crate::chain::{Claim, Finding, Input, StateRequest};
 use crate::contract::limits::{KEY_BYTES, KEYS_PER_DECISION, REMEMBERED_BYTES};
 use crate::contract::{Result, Seam, json};
 use crate::ledger::Part;
@@ -100,24 +100,24 @@ impl<'a> SessionReader<'a> {
         Ok(self.read.get(entry).cloned().flatten())
     }
 
-    fn load(&mut self, wants: &BTreeSet<Want>, session: &mut Value) -> Result<()> {
+    fn load(&mut self, wants: &BTreeSet<StateRequest>, session: &mut Value) -> Result<()> {
         if self.session.is_none() {
             return Ok(());
         }
         let query = |want| {
             Some(match want {
-                &Want::Tools => ((Part::History, vec!["", History::TOOLS]), History::TOOLS),
-                Want::UserMessages => {
+                &StateRequest::Tools => ((Part::History, vec!["", History::TOOLS]), History::TOOLS),
+                StateRequest::UserMessages => {
                     ((Part::History, vec!["", History::USER_MESSAGES]), History::MESSAGES_VERSION)
                 }
-                Want::State => ((Part::State, Vec::new()), History::STATE_VERSION),
-                Want::Collection(collection) => {
+                StateRequest::State => ((Part::State, Vec::new()), History::STATE_VERSION),
+                StateRequest::Collection(collection) => {
                     ((Part::State, vec![collection.as_str()]), History::STATE_VERSION)
                 }
-                Want::Entry(collection, key) => {
+                StateRequest::Entry(collection, key) => {
                     ((Part::State, vec![collection.as_str(), key]), History::STATE_VERSION)
                 }
-                Want::TenantState(_) => return None,
+                StateRequest::TenantState(_) => return None,
             })
         };
         let (queries, versions): (Vec<_>, Vec<_>) = wants.iter().filter_map(query).unzip();
@@ -130,11 +130,12 @@ impl<'a> SessionReader<'a> {
                 Part::History => {}
             }
         }
-        if let Some(counts) = session.get_mut(History::TOOLS).filter(|_| wants.contains(&Want::Tools)) {
+        if let Some(counts) = session.get_mut(History::TOOLS).filter(|_| wants.contains(&StateRequest::Tools))
+        {
             self.news.count_tool(counts);
         }
         if let Some(said) =
-            session.get_mut(History::USER_MESSAGES).filter(|_| wants.contains(&Want::UserMessages))
+            session.get_mut(History::USER_MESSAGES).filter(|_| wants.contains(&StateRequest::UserMessages))
         {
             self.news.add_messages(said);
         }

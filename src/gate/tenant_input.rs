@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::json_path::put;
-use crate::chain::{Finding, GATE, Want};
+use crate::chain::{Finding, GATE, StateRequest};
 use crate::contract::Result;
 use crate::contract::limits::{STATE_BYTES_READ, STATE_ENTRIES_READ};
 use crate::ledger::{TenantStateId, Version};
@@ -33,12 +33,12 @@ impl<'a> TenantStateReader<'a> {
     /// Adds what `wants` asks for to `state`. The inner error is a fault, for asking too much or for an erased entry.
     pub(super) fn load(
         &mut self,
-        wants: &BTreeSet<Want>,
+        wants: &BTreeSet<StateRequest>,
         state: &mut Value,
     ) -> Result<Result<(), Box<Finding>>> {
         let paths: Vec<Vec<&str>> = wants
             .iter()
-            .filter_map(|want| if let Want::TenantState(path) = want { Some(path) } else { None })
+            .filter_map(|want| if let StateRequest::TenantState(path) = want { Some(path) } else { None })
             .map(|path| path.iter().map(String::as_str).collect())
             .collect();
         if paths.is_empty() {

@@ -23,13 +23,13 @@ pub(crate) enum Trial {
 
 /// What earlier decisions would have left in the store.
 #[derive(Default)]
-pub(crate) struct Past {
+pub(crate) struct AssumedState {
     pub session_state: Map<String, Value>,
     pub session_tools: Map<String, Value>,
     pub tenant_state: Map<String, Value>,
 }
 
-pub(crate) struct Tried {
+pub(crate) struct TrialResult {
     pub decision: Decision,
     /// What the policies judged, after their edits. `None` if the call was too malformed to be described.
     pub input: Option<Arc<Input>>,
@@ -38,7 +38,7 @@ pub(crate) struct Tried {
     pub edits: Vec<EditNote>,
 }
 
-impl Past {
+impl AssumedState {
     fn as_input(&self) -> Vec<(Vec<&'static str>, Value)> {
         vec![
             (vec!["session", "state"], self.session_state.clone().into()),
@@ -48,7 +48,7 @@ impl Past {
     }
 }
 
-impl Tried {
+impl TrialResult {
     fn new(decision: Decision, Judged { input, asked, edits, .. }: Judged) -> Self {
         Self { decision, input: Some(input), asked, edits }
     }
@@ -69,25 +69,30 @@ impl Gate {
 
     /// Evaluates `trial` without logging or permitting anything. If `past` is `None`, the policies read state
     /// from the store.
-    pub(crate) fn try_out(&self, request: &CallRequest, trial: Trial, past: Option<&Past>) -> Result<Tried> {
+    pub(crate) fn try_out(
+        &self,
+        request: &CallRequest,
+        trial: Trial,
+        past: Option<&AssumedState>,
+    ) -> Result<TrialResult> {
         self.load_published_policies()?;
         let gate = &self.with_frozen_rules();
         let actor = self.actor(&request.scope);
         actor.require_own_tenant()?;
         let evaluation = &mut Evaluation::new(gate, &actor, None);
-        evaluation.assumed = past.map(Past::as_input).unwrap_or_default();
+        evaluation.assumed = past.map(AssumedState::as_input).unwrap_or_default();
         let subject = match trial {
             Trial::Call => {
                 let preview = match gate.parse(request) {
                     Ok(parsed) => preview_call(evaluation, request, &parsed)?,
-                    Err(refusal) => return Ok(Tried::refused(Seam::BeforeTool, request, *refusal)),
+                    Err(refusal) => return Ok(TrialResult::refused(Seam::BeforeTool, request, *refusal)),
                 };
-                return Ok(Tried::new(gate.dry_run(&actor, &preview)?, preview.judged));
+                return Ok(TrialResult::new(gate.dry_run(&actor, &preview)?, preview.judged));
             }
             Trial::Result(result) => {
                 let parsed = match gate.parse(request) {
                     Ok(parsed) => parsed,
-                    Err(refusal) => return Ok(Tried::refused(Seam::AfterTool, request, *refusal)),
+                    Err(refusal) => return Ok(TrialResult::refused(Seam::AfterTool, request, *refusal)),
                 };
                 let call =
                     parsed.tool.describe(&parsed.args, &gate.settings().workspace, request.folder.as_deref());
@@ -102,6 +107,6 @@ impl Gate {
         let judged = evaluation.judge(subject)?;
         let decision =
             combine(judged.input.seam(), judged.input.tool(), judged.findings.clone(), &BTreeSet::new());
-        Ok(Tried::new(decision, judged))
+        Ok(TrialResult::new(decision, judged))
     }
 }

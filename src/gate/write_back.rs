@@ -7,7 +7,7 @@ use super::redact::RULE;
 use crate::chain::Finding;
 use crate::contract::{Effect, Result, ToolSpec};
 use crate::machine::History;
-use crate::redact::{Sighting, sightings};
+use crate::redact::{MarkerUse, marker_uses};
 
 /// Refuses a call that could overwrite a real value with the redaction marker that hid it.
 pub(super) fn refusal(
@@ -20,7 +20,7 @@ pub(super) fn refusal(
     let is_harmless = tool.effect == Effect::Read
         || redactor.settings.may_quote.contains(&tool.name)
         || evaluation.gate.settings().delegates.contains_key(&tool.name);
-    let written = if is_harmless { Vec::new() } else { sightings(args) };
+    let written = if is_harmless { Vec::new() } else { marker_uses(args) };
     if written.is_empty() {
         return Ok(None);
     }
@@ -33,7 +33,7 @@ pub(super) fn refusal(
         leads.as_array().into_iter().flatten().any(|known| known == lead || known == History::ANY_LEAD)
     };
     let copy = written.iter().find(|sighting| !sighting.in_sentence || was_shown(sighting.lead));
-    Ok(copy.map(|Sighting { marker, .. }| {
+    Ok(copy.map(|MarkerUse { marker, .. }| {
         let advice = "change only the parts around it, or leave it out, or ask the user to make this change";
         Finding::refusal(
             RULE,

@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use super::reload::Reloader;
 use super::{Harness, HarnessBuilder};
-use crate::agent::{Agent, Conduct, Runtime, SubAgent, memory_tools};
+use crate::agent::{Agent, AgentSettings, Runtime, SubAgent, memory_tools};
 use crate::contract::text::did_you_mean;
 use crate::contract::{Effect, Error, Result};
 use crate::gate::{Catalog, Gate, Rules, alongside};
@@ -59,7 +59,7 @@ impl HarnessBuilder {
     /// tools.
     fn runtime(&self, gate: Gate, itself: &Weak<Runtime>) -> Runtime {
         let toolbox = Toolbox::new(gate, self.all_tools(itself));
-        let agent = |model: &Result<Arc<dyn Model>>, conduct: &Conduct, profile: &AgentProfile| {
+        let agent = |model: &Result<Arc<dyn Model>>, conduct: &AgentSettings, profile: &AgentProfile| {
             let permitted = |name: &str| {
                 [profile, &self.settings.profile].iter().all(|profile| profile.permits(Using::Tool(name)))
             };

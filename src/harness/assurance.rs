@@ -48,7 +48,8 @@ pub(crate) fn verify(gate: &Gate, trust: Trust, replay: bool) -> Result<Verifica
 /// Verifies the log and saves the result. The log must also be consistent with any checkpoints that were
 /// published to a folder.
 pub(crate) fn verify_and_save(gate: &Gate, destinations: &Destinations) -> Result<()> {
-    let folder = destinations.folder.clone().filter(|folder| auditor::largest_deposit(folder).is_some());
+    let folder =
+        destinations.folder.clone().filter(|folder| auditor::largest_published_size(folder).is_some());
     let trust = Trust { checkpoints: auditor::read_checkpoints(folder.as_slice())?, ..Trust::default() };
     let report = verify(gate, trust, false)?;
     let saved = SavedVerification {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::agent::RunState;
-use crate::auditor::{Told, take_answers_from_log};
+use crate::auditor::{ParsedRecord, take_answers_from_log};
 use crate::contract::{Result, Seam, Verdict};
 use crate::gate::{Gate, Scope};
 use crate::ledger::Approval;
@@ -13,14 +13,14 @@ const STEPS_SHOWN: usize = 20;
 /// How many of the session's latest records are searched for them.
 const RECORDS_SEARCHED: usize = 400;
 
-pub(crate) struct Briefing {
+pub(crate) struct ApprovalContext {
     pub task: Option<String>,
-    pub steps: Vec<Told>,
+    pub steps: Vec<ParsedRecord>,
     /// False if the store's copy of the request had other values or answers than the log has.
     pub agrees_with_log: bool,
 }
 
-impl Briefing {
+impl ApprovalContext {
     /// Also corrects `approval` by the log, since verification does not cover the store's copy of it.
     pub(crate) fn of(gate: &Gate, approval: &mut Approval) -> Result<Self> {
         let agrees_with_log = take_answers_from_log(gate.store(), approval)?;
@@ -32,11 +32,11 @@ impl Briefing {
 
     /// The request's summary together with this briefing, as JSON.
     pub(crate) fn with(&self, approval: &Approval) -> Value {
-        let step = |told: &Told| {
-            let entry = &told.record.entry;
-            let input = |pointer| told.body.pointer(pointer);
+        let step = |parsed: &ParsedRecord| {
+            let entry = &parsed.record.entry;
+            let input = |pointer| parsed.body.pointer(pointer);
             json!({
-                "seq": told.record.seq, "seam": entry.seam, "verdict": entry.verdict,
+                "seq": parsed.record.seq, "seam": entry.seam, "verdict": entry.verdict,
                 "tool": input("/input/tool/name"), "args": input("/input/args"), "result": input("/input/result/text"),
             })
         };
@@ -51,17 +51,17 @@ impl Briefing {
 }
 
 /// The decisions at the tool seams of the request's session before it was opened, and the user's last message.
-fn lead_up(gate: &Gate, approval: &Approval) -> Result<(Vec<Told>, Option<String>)> {
+fn lead_up(gate: &Gate, approval: &Approval) -> Result<(Vec<ParsedRecord>, Option<String>)> {
     let scope = Scope { session: approval.session.clone(), ..Scope::of(approval.principal.clone()) };
     let Some(session) = scope.session_key(gate.pseudonyms()) else { return Ok(Default::default()) };
     let mut steps = Vec::new();
     let mut message = None;
     gate.store().read(|tx| {
         tx.records_before_approval(&session, &approval.id, RECORDS_SEARCHED, |logged| {
-            let told = Told::read_anyway(&logged);
-            message = message.take().or_else(|| user_message(&told));
-            let is_step = told.is_decision_at(Seam::BeforeTool) || told.is_decision_at(Seam::AfterTool);
-            steps.extend((is_step && steps.len() < STEPS_SHOWN).then_some(told));
+            let parsed = ParsedRecord::read_anyway(&logged);
+            message = message.take().or_else(|| user_message(&parsed));
+            let is_step = parsed.is_decision_at(Seam::BeforeTool) || parsed.is_decision_at(Seam::AfterTool);
+            steps.extend((is_step && steps.len() < STEPS_SHOWN).then_some(parsed));
             Ok(steps.len() < STEPS_SHOWN || (message.is_none() && approval.run.is_none()))
         })
     })?;
@@ -70,10 +70,10 @@ fn lead_up(gate: &Gate, approval: &Approval) -> Result<(Vec<Told>, Option<String
 }
 
 /// The last thing that the user said in a prompt that went to the model.
-fn user_message(told: &Told) -> Option<String> {
+fn user_message(parsed: &ParsedRecord) -> Option<String> {
     let was_sent =
-        told.is_decision_at(Seam::BeforeModel) && told.record.entry.verdict == Some(Verdict::Allow);
-    let messages = told.body.pointer("/input/request/messages").filter(|_| was_sent)?.as_array()?;
+        parsed.is_decision_at(Seam::BeforeModel) && parsed.record.entry.verdict == Some(Verdict::Allow);
+    let messages = parsed.body.pointer("/input/request/messages").filter(|_| was_sent)?.as_array()?;
     let said = messages.iter().rfind(|message| message.get("role").is_some_and(|role| role == "user"))?;
     Some(said.get("text")?.as_str()?.into())
 }

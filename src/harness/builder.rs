@@ -10,11 +10,11 @@ use super::controls::Control;
 use super::guidance::Guidance;
 use super::reload::PolicySources;
 use crate::admin::erase::Retention;
-use crate::agent::{Conduct, ContextHook, ModelByName, SubAgent};
+use crate::agent::{AgentSettings, ContextHook, ModelByName, SubAgent};
 use crate::chain::Policy;
 use crate::contract::{Error, Result};
 use crate::facts::Workspace;
-use crate::gate::{Guarded, Settings};
+use crate::gate::{ProtectedPaths, Settings};
 use crate::ledger::{AgentProfile, ApprovalEvent, ApprovalRules, Budget, Price, exact};
 use crate::model::Model;
 use crate::outbox::{Destination, Outbox, Sink};
@@ -40,11 +40,11 @@ pub struct HarnessBuilder {
     pub(crate) policies: PolicySources,
     pub(crate) store: Location,
     pub(crate) settings: Settings,
-    pub(crate) conduct: Conduct,
+    pub(crate) conduct: AgentSettings,
     pub(crate) outbox: Outbox,
     pub(super) retention: Retention,
     /// Paths that sandboxes must protect, in addition to those that follow from the other fields.
-    pub(super) guarded: Guarded,
+    pub(super) guarded: ProtectedPaths,
     /// Finds a look-up's tool on the MCP servers, for a harness that has not connected to them.
     pub(super) find_on_servers: Option<FindOnServers>,
     pub(super) deferred_error: Option<Error>,
@@ -69,10 +69,10 @@ impl Default for HarnessBuilder {
                 workspace: Workspace { store: Some(DEFAULT_STORE.into()), ..Workspace::default() },
                 ..Settings::default()
             },
-            conduct: Conduct::default(),
+            conduct: AgentSettings::default(),
             outbox: Outbox::default(),
             retention: Retention::default(),
-            guarded: Guarded::default(),
+            guarded: ProtectedPaths::default(),
             find_on_servers: None,
             deferred_error: None,
         }

@@ -14,7 +14,7 @@ use crate::contract::limits::INSTRUCTION_FILES;
 use crate::contract::text::{clipped, did_you_mean};
 use crate::contract::{Effect, Error, Result, ToolSpec};
 use crate::tool::Tool;
-use crate::tool::workspace::{Bounds, Jail, read_lines};
+use crate::tool::workspace::{Bounds, ConfinedDir, read_lines};
 
 const TOOL: &str = "read_skill";
 const SKILL_FILE: &str = "SKILL.md";
@@ -85,7 +85,7 @@ impl Guidance {
     pub(super) fn tool(&self, bounds: &Bounds) -> Option<Tool> {
         existing(&self.skills, &bounds.workspace.root).first()?;
         let guidance = self.clone();
-        let load = move |jail: &Jail, Args { name, file, offset }| {
+        let load = move |jail: &ConfinedDir, Args { name, file, offset }| {
             let skills = guidance.read_skills(jail).map_err(|error| error.to_string())?;
             let hint = did_you_mean(&name, skills.keys().map(String::as_str));
             let skill = skills.get(&name).ok_or_else(|| format!("there is no skill `{name}`{hint}"))?;
@@ -103,7 +103,7 @@ impl Guidance {
         Some(bounds.tool(TOOL, "Load a skill's instructions, or one of its files", load).effect(Effect::Read))
     }
 
-    fn read_skills(&self, jail: &Jail) -> Result<BTreeMap<String, Skill>> {
+    fn read_skills(&self, jail: &ConfinedDir) -> Result<BTreeMap<String, Skill>> {
         let mut skills = BTreeMap::<String, Skill>::new();
         for (place, skills_folder) in existing(&self.skills, &jail.root) {
             let problem = |cause: &dyn std::fmt::Display| {
@@ -144,7 +144,7 @@ impl Place {
 
     /// The canonical folder that symbolic links must stay within: `own` for a named place, and otherwise the
     /// workspace.
-    fn boundary(&self, jail: &Jail, own: &Path) -> Result<PathBuf> {
+    fn boundary(&self, jail: &ConfinedDir, own: &Path) -> Result<PathBuf> {
         match self {
             Self::Named(_) => real(own),
             Self::Default(_) | Self::Fallback(_) => Ok(jail.root.clone()),
@@ -185,13 +185,13 @@ fn real(path: &Path) -> Result<PathBuf> {
     path.canonicalize().map_err(|error| Error::config(format!("cannot read {}: {error}", path.display())))
 }
 
-fn read_checked(jail: &Jail, folder: &Path, file: &Path) -> Result<String> {
+fn read_checked(jail: &ConfinedDir, folder: &Path, file: &Path) -> Result<String> {
     let text = read_within(folder, file)?;
     jail.moved(folder, "its folder").readable(&real(file)?.to_string_lossy()).map_err(Error::config)?;
     Ok(text)
 }
 
-fn read_skill(jail: &Jail, boundary: &Path, named: &Path) -> Result<(String, Skill)> {
+fn read_skill(jail: &ConfinedDir, boundary: &Path, named: &Path) -> Result<(String, Skill)> {
     let file = named.join(SKILL_FILE);
     let folder = real(named)?;
     let problem = |what: &str| Error::config(format!("{}: {what}", file.display()));

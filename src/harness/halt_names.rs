@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use crate::audit::{Kind, Record};
-use crate::auditor::Told;
+use crate::auditor::ParsedRecord;
 use crate::contract::text::{clipped, did_you_mean};
 use crate::contract::{Principal, Result};
 use crate::gate::Gate;
@@ -80,9 +80,9 @@ impl Names {
             // A principal's name is only in the payload, which may be large, so only one payload is parsed
             // for each pseudonym.
             if pseudonyms.insert(entry.principal)
-                && let Ok(told) = Told::read(&logged)
+                && let Ok(parsed) = ParsedRecord::read(&logged)
             {
-                let text = |pointer| told.body.pointer(pointer)?.as_str().map(String::from);
+                let text = |pointer| parsed.body.pointer(pointer)?.as_str().map(String::from);
                 self.principals.extend(text("/input/principal/id"));
                 self.tenants.extend(text("/input/principal/tenant"));
             }

@@ -46,7 +46,7 @@ pub(crate) use reload::PolicyStatus;
 use tokio_util::sync::CancellationToken;
 
 use crate::admin::erase::Retention;
-use crate::agent::{Run, Runtime, Session, Standing, Task};
+use crate::agent::{Run, Runtime, Session, SessionStatus, Task};
 use crate::contract::{Principal, Result, SessionInfo};
 use crate::gate::{CallRequest, CallResult, CallStatus, Gate};
 use crate::outbox::When;
@@ -89,7 +89,7 @@ impl Harness {
     }
 
     /// Like [`Self::sessions`], but each session comes with its unfinished run.
-    pub(crate) fn standings(&self, principal: &Principal) -> Result<Vec<Standing>> {
+    pub(crate) fn session_statuses(&self, principal: &Principal) -> Result<Vec<SessionStatus>> {
         let standing = |info: SessionInfo| self.session(principal.clone(), info.id).standing();
         self.sessions(principal)?.into_iter().map(standing).collect()
     }

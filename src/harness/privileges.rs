@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::HarnessBuilder;
 use crate::contract::text::did_you_mean;
 use crate::contract::{Error, Result};
-use crate::gate::Guarded;
+use crate::gate::ProtectedPaths;
 use crate::outbox::Destination;
 use crate::tool::{Credential, TakesCredential, Tool};
 
@@ -73,7 +73,7 @@ impl HarnessBuilder {
 
     /// All the paths that sandboxes must protect. Call it after the store is opened, because the store's path
     /// may be a symbolic link that must be resolved.
-    pub(super) fn all_guarded(&self) -> Result<Guarded> {
+    pub(super) fn all_guarded(&self) -> Result<ProtectedPaths> {
         let mut guarded = self.guarded.clone();
         // Hide the store's whole folder, because keys, leases and SQLite's own files are created beside the
         // store.
@@ -93,7 +93,7 @@ impl HarnessBuilder {
         }
         let shell = self.workspace_tools.iter().filter(|tools| tools.is_sandboxed());
         guarded.writable.extend(shell.flat_map(|tools| tools.writable(&self.settings.workspace.root)));
-        let Guarded { hidden, read_only, folders, writable } = &mut guarded;
+        let ProtectedPaths { hidden, read_only, folders, writable } = &mut guarded;
         for path in [hidden, read_only, folders, writable].into_iter().flatten() {
             *path = std::path::absolute(PathBuf::from(".").join(&*path)).map_err(Error::config)?;
         }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use chrono::{DateTime, Utc};
 
 use crate::audit::{Entry, Kind, Record};
-use crate::auditor::{self, Filter, Page, Source, Told, VerifyOptions};
+use crate::auditor::{self, Filter, Page, ParsedRecord, Source, VerifyOptions};
 use crate::contract::{Error, Principal, Result, Verdict};
 use crate::gate::Gate;
 use crate::ledger::Approval;
@@ -149,15 +149,15 @@ impl<'a> Queries<'a> {
     }
 
     /// One page of the records that match, and the next page if some were left out.
-    pub(crate) fn search(self, mut filter: Filter, page: Page) -> Result<(Vec<Told>, Option<Page>)> {
+    pub(crate) fn search(self, mut filter: Filter, page: Page) -> Result<(Vec<ParsedRecord>, Option<Page>)> {
         if let Some(own) = self.tenant
             && filter.tenant.get_or_insert_with(|| own.into()) != own
         {
             return Err(Error::forbidden("to see another tenant, the token needs `deployment`"));
         }
         let mut found = Vec::new();
-        let next = auditor::search(self.store, &filter, page, |told| {
-            found.push(told);
+        let next = auditor::search(self.store, &filter, page, |parsed| {
+            found.push(parsed);
             Ok(())
         })?;
         auditor::check_links(self.store, &mut found)?;
@@ -165,7 +165,7 @@ impl<'a> Queries<'a> {
     }
 
     /// The records that tell the story of the call, or of the request for approval, with this id.
-    pub(crate) fn records_of(self, id: &str) -> Result<Vec<Told>> {
+    pub(crate) fn records_of(self, id: &str) -> Result<Vec<ParsedRecord>> {
         Source::Store(self.store).records_of(&VerifyOptions::default(), id, self.tenant)
     }
 

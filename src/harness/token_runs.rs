@@ -27,7 +27,7 @@ impl Harness {
     }
 
     /// Resumes or aborts a run that [`own_run`](Self::own_run) gave.
-    pub(crate) fn take_up(&self, run: RunState, purpose: Purpose) -> Result<Run> {
-        self.runtime.take_up(run, purpose)
+    pub(crate) fn spawn_run(&self, run: RunState, purpose: Purpose) -> Result<Run> {
+        self.runtime.spawn_run(run, purpose)
     }
 }

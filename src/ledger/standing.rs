@@ -130,7 +130,7 @@ impl Approval {
     /// Ends its standing approval. The requester may, and so may anyone whom the request concerns.
     pub(crate) fn revoke(&mut self, vote: Vote) -> Result<()> {
         if !self.concerns(&vote.by) {
-            self.check_standing(&vote.by)?;
+            self.check_may_answer(&vote.by)?;
         }
         if self.standing_at(vote.at).is_none() {
             return Err(Error::conflict(format!(

@@ -75,7 +75,7 @@ impl Approval {
     pub(crate) fn approve(&mut self, vote: Vote, edit: Option<Value>) -> Result<()> {
         self.note_time(vote.at);
         self.require(self.status == ApprovalStatus::Pending, "approved")?;
-        self.check_standing(&vote.by)?;
+        self.check_may_answer(&vote.by)?;
         vote.standing.iter().try_for_each(|terms| self.check_standing_terms(&vote.by, terms))?;
         let shown = json::canonical(self.args_in_force());
         if let Some(args) = edit.filter(|args| json::canonical(args) != shown) {
@@ -135,7 +135,7 @@ impl Approval {
         self.note_time(vote.at);
         self.require(self.is_open(), "rejected")?;
         if !vote.by.is_exactly(&self.principal) {
-            self.check_standing(&vote.by)?;
+            self.check_may_answer(&vote.by)?;
         }
         self.end_standing(vote.clone());
         self.rejection = Some(vote);
@@ -160,7 +160,7 @@ impl Approval {
     }
 
     /// Refuses someone whom no demand accepts, and says why.
-    pub(crate) fn check_standing(&self, person: &Principal) -> Result<()> {
+    pub(crate) fn check_may_answer(&self, person: &Principal) -> Result<()> {
         if self.may_answer(person) {
             return Ok(());
         }

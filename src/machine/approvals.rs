@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::approval_rows::{close, save, save_with_record};
 use super::decision::Ruling;
-use super::{Command, Context, GateTx, Judged, Step, View, held_field, standing};
+use super::{Command, Context, GateTx, Judged, Step, View, judged_field, standing};
 use crate::chain::{Finding, combine};
 use crate::contract::{Principal, Provenance, Seam, Verdict};
 use crate::ledger::{Approval, ApprovalStatus, Binding, Call, Demand, Key, are_too_many_to_tally};
@@ -235,7 +235,7 @@ fn open(
         edited_args,
         held: input
             .json()
-            .get(held_field(seam))
+            .get(judged_field(seam))
             .filter(|_| seam != Seam::BeforeTool)
             .cloned()
             .unwrap_or_default(),

@@ -64,7 +64,7 @@ pub(crate) struct DecisionPayload<Document = Value> {
 }
 
 /// The field of the input that policies may rewrite at `seam`, and that a pause there holds back.
-pub(crate) fn held_field(seam: Seam) -> &'static str {
+pub(crate) fn judged_field(seam: Seam) -> &'static str {
     match seam {
         Seam::BeforeModel => "request",
         Seam::AfterModel => "response",

@@ -37,7 +37,7 @@ pub(crate) use admit::{Admit, Admitted, Refuse};
 pub(crate) use answers::{Answer, LogDue, Reply as ApproverReply, no_such_request};
 pub(crate) use approvals::CloseApprovals;
 pub(crate) use budgets::{Balances, Draw, Meter, Price, Refund, Replay};
-pub(crate) use decision::{DecisionPayload, Judged, Screen, held_field};
+pub(crate) use decision::{DecisionPayload, Judged, Screen, judged_field};
 pub(crate) use events::{AlertStatus, Event, RaisedAlert, SessionNews};
 pub(crate) use halts::{LiftHalt, SetHalt};
 pub(crate) use log::Log;

@@ -182,8 +182,7 @@ async fn add_checkpoint(gate: &Gate, url: &Url, known: &Tree, signed: &Signed) -
 
 async fn post(url: &Url, body: String) -> Result<(StatusCode, String), String> {
     let client = net::client().map_err(|error| error.to_string())?;
-    let response =
-        client.post(url.clone()).timeout(TIMEOUT).body(body).send().await.map_err(net::cause)?;
+    let response = client.post(url.clone()).timeout(TIMEOUT).body(body).send().await.map_err(net::cause)?;
     let status = response.status();
     let answer = net::body_within(response, WITNESS_ANSWER_BYTES).await?;
     Ok((status, String::from_utf8_lossy(&answer).into()))

@@ -12,7 +12,7 @@ use super::keys::{child, entries, entry, is_key, key_text, keys, looked_up};
 use super::messages::{MISCALLED, kind};
 use super::syntax::Node;
 use super::{memory, state_paths};
-use crate::chain::Want;
+use crate::chain::StateRequest;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Guard {
@@ -52,7 +52,7 @@ struct Site {
 /// The side effects of the evaluations on this thread.
 #[derive(Default)]
 pub(super) struct Traces {
-    pub wants: Vec<Want>,
+    pub wants: Vec<StateRequest>,
     /// Under `policy test`, the rules that gave a value.
     pub fired: BTreeSet<String>,
 }
@@ -290,7 +290,7 @@ fn session(arguments: Vec<Value>) -> Result<Value> {
         bail!("a key of the state is a string or a number, not {}", kind(part));
     }
     let path: Vec<_> = path.as_array()?.iter().map(key_text).collect();
-    TRACES.with_borrow_mut(|traces| traces.wants.extend(Want::under(&path)));
+    TRACES.with_borrow_mut(|traces| traces.wants.extend(StateRequest::under(&path)));
     let value = path.iter().fold(input.clone(), |value, part| child(&value, &part.as_str().into()));
     Ok(if value == Value::Undefined && state_paths::is_collection(&path) {
         Value::new_object()

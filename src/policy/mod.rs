@@ -38,19 +38,21 @@ pub(crate) use diagnostic::Diagnostic;
 use engine::Engines;
 pub(crate) use explain::{Explainer, Explanation, Unmet};
 use index::Index;
+#[cfg(all(fuzzing, seamgate_targets))]
+pub(crate) use index::fuzzing;
 pub(crate) use input::input_schema;
 use package::Package;
 use program::{Program, rule_id};
 use structure::PolicyPackage;
 pub(crate) use testing::run_unit_tests;
 
-use crate::chain::Mounted;
+use crate::chain::MountedPolicy;
 use crate::contract::stack::on_stack_for;
 
 /// A bundle's Rego, ready to decide.
 pub(crate) struct Compiled {
     /// One for each package that names a seam.
-    pub policies: Vec<Mounted>,
+    pub policies: Vec<MountedPolicy>,
     /// Every rule that the chain reads.
     pub rules: Vec<RuleInfo>,
     pub warnings: Vec<Diagnostic>,

@@ -17,7 +17,7 @@ use super::outputs::{Output, Produced};
 use super::program::{Path, Program, RuleAt, rule_id};
 use super::structure::{OutputRule, PolicyPackage};
 use crate::chain::{
-    ByTool, Claim, Edit, Finding, Findings, Input, Mounted, Phase, Policy, PolicyError, RuleFault,
+    ByTool, Claim, Edit, Finding, Findings, Input, MountedPolicy, Phase, Policy, PolicyError, RuleFault,
 };
 use crate::contract::Seam;
 use crate::contract::stack::on_stack_for;
@@ -110,12 +110,13 @@ impl Package {
         own.unwrap_or(&self.of_bundle)
     }
 
-    pub(super) fn mount(self) -> Mounted {
+    pub(super) fn mount(self) -> MountedPolicy {
         let rewrites = !self.rewriting.is_empty();
         let rewrites_only = self.rewriting.only();
         let judges_only = self.judging.only();
         let package = Arc::new(self);
-        let mounted = Mounted::new(package.clone()).rewrites(rewrites).only_for(rewrites_only, judges_only);
+        let mounted =
+            MountedPolicy::new(package.clone()).rewrites(rewrites).only_for(rewrites_only, judges_only);
         let granter = Arc::clone(&package);
         mounted
             .reading_result_json(package.reads_result_json)

@@ -16,7 +16,7 @@ static MARKER: LazyLock<Regex> =
     LazyLock::new(|| built_in(&format!(r"\[masked:[a-z0-9_-]{{1,{LABEL_BYTES}}}\]")));
 
 /// One marker in some text.
-pub(crate) struct Sighting<'a> {
+pub(crate) struct MarkerUse<'a> {
     pub marker: &'a str,
     /// The word before the marker on its line, or an empty string.
     pub lead: &'a str,
@@ -43,18 +43,18 @@ pub(super) fn covers(text: &str, range: &Range<usize>) -> bool {
 }
 
 /// Every marker in the strings and keys of `value`.
-pub(crate) fn sightings(value: &Value) -> Vec<Sighting<'_>> {
+pub(crate) fn marker_uses(value: &Value) -> Vec<MarkerUse<'_>> {
     match value {
         Value::String(text) => in_text(text).collect(),
-        Value::Array(items) => items.iter().flat_map(sightings).collect(),
+        Value::Array(items) => items.iter().flat_map(marker_uses).collect(),
         Value::Object(fields) => {
-            fields.iter().flat_map(|(key, field)| in_text(key).chain(sightings(field))).collect()
+            fields.iter().flat_map(|(key, field)| in_text(key).chain(marker_uses(field))).collect()
         }
         _ => Vec::new(),
     }
 }
 
-fn in_text(text: &str) -> impl Iterator<Item = Sighting<'_>> {
+fn in_text(text: &str) -> impl Iterator<Item = MarkerUse<'_>> {
     MARKER.find_iter(text).map(|marker| {
         let (start, end) = (marker.start(), marker.end());
         let before = substring(text, text.floor_char_boundary(start.saturating_sub(CONTEXT_BYTES))..start);
@@ -70,7 +70,7 @@ fn in_text(text: &str) -> impl Iterator<Item = Sighting<'_>> {
         };
         let words = before.split_whitespace().chain(after.split_whitespace()).filter(is_word).count();
         let is_apart = before.is_empty() || before.ends_with(' ');
-        Sighting {
+        MarkerUse {
             marker: marker.as_str(),
             lead,
             in_sentence: words >= 3 && is_apart && !lead.ends_with('='),

@@ -16,7 +16,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use detector::Detector;
-pub(crate) use marker::{Sighting, sightings};
+pub(crate) use marker::{MarkerUse, marker_uses};
 use regex::Regex;
 use regex_automata::hybrid::dfa::DFA;
 pub(crate) use settings::Settings;

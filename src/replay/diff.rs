@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::audit::{Entry, Kind, Record};
-use crate::auditor::{Scan, Told};
+use crate::auditor::{ParsedRecord, Scan};
 use crate::chain::{Claim, Decision, Finding, combine};
 use crate::contract::{Error, Principal, Result, Seam, Verdict, lock};
 use crate::gate::replay_decision::{self, LoggedDecision};
@@ -64,7 +64,7 @@ pub(crate) fn diff(
     };
     let mut diff = Diff::default();
     Scan::whole(store)?.visit(store, |logged| {
-        let Told { record, body, .. } = Told::read(&logged)?;
+        let ParsedRecord { record, body, .. } = ParsedRecord::read(&logged)?;
         let unreadable = |cause: &dyn std::fmt::Display| {
             Error::failed(format!("record {}: {cause}; run `seamgate audit verify`", record.seq))
         };

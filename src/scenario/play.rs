@@ -11,7 +11,7 @@ use super::expect::{Observed, sorted};
 use super::format::{Action, Scenario, Step};
 use super::{Failure, Played, Stage};
 use crate::audit::Kind;
-use crate::auditor::Told;
+use crate::auditor::ParsedRecord;
 use crate::contract::{Error, Message, Reply, Result, ToolCall, ToolError, ToolResult, json, lock};
 use crate::gate::{Admission, Approving, CallRequest, CallStatus, Gate, Passage, Prompt, Scope, Trace, Turn};
 use crate::ledger::Approval;
@@ -201,7 +201,7 @@ fn fired(store: &Store) -> Result<BTreeSet<String>> {
     let mut fired = BTreeSet::new();
     store.read(|tx| {
         tx.records_from(0, |logged| {
-            let Told { record, body, .. } = Told::read(&logged)?;
+            let ParsedRecord { record, body, .. } = ParsedRecord::read(&logged)?;
             if record.entry.kind == Kind::Alert && record.entry.status.as_deref() != Some("fault") {
                 fired.extend(record.entry.rules);
             }

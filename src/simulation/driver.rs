@@ -380,7 +380,7 @@ impl Driver<'_> {
             CallStatus::Failed => Status::Failed,
             CallStatus::Unknown => Status::Unknown,
         };
-        Answer::Told(status, Text::find(&result.message))
+        Answer::ParsedRecord(status, Text::find(&result.message))
     }
 
     fn new_records(&mut self) -> Vec<Record> {

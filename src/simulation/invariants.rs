@@ -194,7 +194,7 @@ impl History {
                 let opener = self.approvals.entry(approval).or_insert(request).tenant();
                 self.require(Invariant::NothingCrossesTenants, opener == request.tenant());
             }
-            Answer::Told(_, Some(text)) => self.released(text, request.requester),
+            Answer::ParsedRecord(_, Some(text)) => self.released(text, request.requester),
             _ => {}
         }
     }
@@ -310,7 +310,7 @@ impl History {
         if outcome == Outcome::DidNotHappen && !is_ambiguous && !effect.is_resent {
             effect.may_have_happened = false;
         }
-        if let Answer::Told(_, Some(text)) = answer {
+        if let Answer::ParsedRecord(_, Some(text)) = answer {
             self.released(*text, request.requester);
         }
     }
@@ -405,7 +405,7 @@ mod tests {
         let on_item_2 = Request { action: Action { item: 2, ..request(false, 1).action }, ..keyed };
         let plain = Text { written_at: 2, is_secret: false };
         let secret = Text { is_secret: true, ..plain };
-        let told = |text| Answer::Told(Status::Done, Some(text));
+        let told = |text| Answer::ParsedRecord(Status::Done, Some(text));
         let released = |text| logged(settle_first(ALICE, text), told(text), 1, Event::TextAllowed(text));
         let accepted = |command| unlogged(command, Answer::Accepted);
         let first = || permit(1, keyed, None);

@@ -211,7 +211,7 @@ pub(super) enum Answer {
     },
     Denied,
     /// What became of a call, with the text that was released, if any.
-    Told(Status, Option<Text>),
+    ParsedRecord(Status, Option<Text>),
     Accepted,
     Refused,
     Unknown(BTreeSet<StepId>),

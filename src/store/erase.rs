@@ -7,7 +7,7 @@ use rusqlite::types::Type::Integer;
 
 use super::tx::Insert;
 use super::{Tx, params};
-use crate::audit::Stretch;
+use crate::audit::SeqRange;
 use crate::contract::{Result, json};
 use crate::ledger::Approval;
 
@@ -17,7 +17,7 @@ const ERASED_PAYLOAD: Insert =
 impl Tx<'_> {
     /// Replaces each payload in the range with a pointer to the erasure record `by`. All of the payloads must
     /// exist.
-    pub(crate) fn erase_payloads(&self, (first, last): Stretch, by: u64) -> Result<()> {
+    pub(crate) fn erase_payloads(&self, (first, last): SeqRange, by: u64) -> Result<()> {
         // Delete and insert, rather than update: SQLite merges pages only after a deletion, so only this
         // frees their space.
         self.defer("DELETE FROM payloads WHERE seq BETWEEN ?1 AND ?2", params![first as i64, last as i64])?;

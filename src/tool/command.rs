@@ -14,7 +14,7 @@ use super::secrets::{CREDENTIAL_VARIABLE, Secrets};
 use super::{Outcome, Sandbox, stdin, transcript};
 use crate::contract::limits::RESULT_BYTES;
 use crate::contract::{ToolError, ToolResult, json};
-use crate::gate::{Dispatch, Guarded};
+use crate::gate::{Dispatch, ProtectedPaths};
 use crate::store::Lease;
 
 /// A program that reads its arguments as JSON on stdin, and prints its result on stdout.
@@ -34,7 +34,7 @@ pub struct CommandTool {
     max_output: usize,
     sandbox: Option<Box<Sandbox>>,
     /// The paths that the sandbox must protect. The gate supplies them with each call.
-    guarded: Option<Arc<Guarded>>,
+    guarded: Option<Arc<ProtectedPaths>>,
     prints_a_secret: bool,
     transcribed: Option<Duration>,
 }
@@ -135,7 +135,7 @@ impl CommandTool {
         tool.run(&format!("{}\n", dispatch.args), lease).await
     }
 
-    pub(super) fn guarding(self, guarded: &Arc<Guarded>) -> Self {
+    pub(super) fn guarding(self, guarded: &Arc<ProtectedPaths>) -> Self {
         Self { guarded: Some(Arc::clone(guarded)), ..self }
     }
 

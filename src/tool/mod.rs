@@ -36,6 +36,8 @@ pub use http::HttpTool;
 pub(crate) use lookup::{FindOnServers, LookupTools};
 #[cfg(feature = "postgres")]
 pub use postgres::PostgresTool;
+#[cfg(all(fuzzing, seamgate_targets, feature = "postgres"))]
+pub(crate) use postgres::fuzzing;
 pub use sandbox::{Sandbox, SandboxBackend};
 use schemars::JsonSchema;
 pub(crate) use secrets::Secrets;

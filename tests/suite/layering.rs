@@ -3,6 +3,7 @@
 //!
 //! This reads the source as text. It catches slips, and is no defence against a disguise.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -38,7 +39,7 @@ const IMPURE: &str = concat!(
     r"|\b(tokio|tokio_util|reqwest|rusqlite|rustix|tempfile|whoami|getrandom|rand)::|_from_file\b",
 );
 /// The state machine runs under the lock, so it must have no way to ask a policy.
-const RUNS_POLICIES: &str = r"\bcrate::(policy|redact)\b|\b(Chain|Mounted|Policy|Runner)\b";
+const RUNS_POLICIES: &str = r"\bcrate::(policy|redact)\b|\b(Chain|MountedPolicy|Policy|Runner)\b";
 
 /// A door that read the store itself would have to remember the caller's tenant.
 const STORE_ACCESS: &str = r"\b(Store|Tx)\b|\.store\(\)|:store\(";
@@ -105,6 +106,57 @@ fn the_source_keeps_to_its_levels() {
         }
     }
     assert!(checked > LEVELS.len() && found.is_empty(), "{}", found.join("\n"));
+}
+
+/// The folders whose modules must not import one another in a circle.
+const WITHOUT_CYCLES: [&str; 7] =
+    ["auditor", "cli", "door/http/console", "facts", "facts/shell", "harness", "harness/config"];
+
+/// Each module of `folder`, with the others there that it imports by name.
+fn imports_within(folder: &str) -> BTreeMap<String, BTreeSet<String>> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(folder);
+    let mut imports = BTreeMap::<_, BTreeSet<_>>::new();
+    for file in files(root.clone()) {
+        let path = file.strip_prefix(&root).unwrap().to_str().unwrap();
+        if path == "mod.rs" || path.contains("tests") || !path.ends_with(".rs") {
+            continue;
+        }
+        let depth = path.trim_end_matches("/mod.rs").split('/').count();
+        let start = format!(r"crate::{}::|(?:super::){{{depth}}}", folder.replace('/', "::"));
+        let import = Regex::new(&format!(r"(?m)^use (?:{start})(\{{[^;]*|\w+)")).unwrap();
+        let source = fs::read_to_string(&file).unwrap();
+        let listed = import
+            .captures_iter(&source)
+            .flat_map(|found| found.get(1).unwrap().as_str().split(['{', '}', ',']));
+        let names = listed.map(|item| item.trim().split("::").next().unwrap().to_owned());
+        imports.entry(path.split(['/', '.']).next().unwrap().into()).or_default().extend(names);
+    }
+    imports
+}
+
+/// The modules that are in a cycle, or import one.
+fn in_cycles(mut imports: BTreeMap<String, BTreeSet<String>>) -> Vec<String> {
+    loop {
+        let left: BTreeSet<_> = imports.keys().cloned().collect();
+        imports.retain(|module, used| used.iter().any(|other| other != module && left.contains(other)));
+        if imports.len() == left.len() {
+            return left.into_iter().collect();
+        }
+    }
+}
+
+#[test]
+fn modules_in_one_folder_import_one_way() {
+    for folder in WITHOUT_CYCLES {
+        let mut imports = imports_within(folder);
+        assert_eq!(in_cycles(imports.clone()), [""; 0], "in {folder}");
+
+        let edges = imports.iter().flat_map(|(module, used)| used.iter().map(move |other| (module, other)));
+        let mut edges = edges.filter(|(module, other)| module != other && imports.contains_key(*other));
+        let (module, other) = edges.next().map(|(module, other)| (module.clone(), other.clone())).unwrap();
+        imports.get_mut(&other).unwrap().insert(module);
+        assert!(!in_cycles(imports).is_empty(), "a cycle in {folder} would go unnoticed");
+    }
 }
 
 #[test]

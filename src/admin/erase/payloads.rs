@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::Steps;
-use crate::audit::{Links, Stretch, extend};
+use crate::audit::{Links, SeqRange, extend};
 use crate::auditor::{self, Scan};
 use crate::contract::{Error, Result, json};
 use crate::store::Tx;
@@ -68,12 +68,12 @@ pub(super) fn stopped_by_hold() -> Error {
     Error::failed("a legal hold was placed meanwhile, so the erasure has stopped; run it again")
 }
 
-pub(super) fn includes(stretches: &[Stretch], seq: u64) -> bool {
+pub(super) fn includes(stretches: &[SeqRange], seq: u64) -> bool {
     stretches.get(stretches.partition_point(|(_, last)| *last < seq)).is_some_and(|(first, _)| *first <= seq)
 }
 
-fn in_steps(sizes: &[(u64, u64)]) -> Vec<Vec<Stretch>> {
-    let mut steps = Vec::<Vec<Stretch>>::new();
+fn in_steps(sizes: &[(u64, u64)]) -> Vec<Vec<SeqRange>> {
+    let mut steps = Vec::<Vec<SeqRange>>::new();
     let mut payloads = 0;
     let mut bytes = 0;
     for (seq, size) in sizes {

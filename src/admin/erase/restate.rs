@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::audit::{Entry, Kind};
-use crate::auditor::{CallFields, CallStories, CallStory, Outcome, Told, Values};
+use crate::auditor::{CallFields, CallStories, CallStory, Outcome, ParsedRecord, Values};
 use crate::contract::ToolSpec;
 use crate::ledger::Pseudonyms;
 use crate::machine::evidence::{self, EvidenceTerms};
@@ -25,7 +25,12 @@ impl Restatements {
     }
 
     /// `is_erased` says whether the erasure will take this record's payload.
-    pub(super) fn follow<'a>(&mut self, entry: &Entry, is_erased: bool, told: &dyn Fn() -> &'a Told) {
+    pub(super) fn follow<'a>(
+        &mut self,
+        entry: &Entry,
+        is_erased: bool,
+        parsed: &dyn Fn() -> &'a ParsedRecord,
+    ) {
         if entry.tool.as_ref().is_none_or(|tool| !self.terms.contains_key(tool)) {
             return;
         }
@@ -33,7 +38,7 @@ impl Restatements {
             entry.call.as_ref().and_then(|call| self.lacking.remove(call));
         }
         if is_erased || entry.kind != Kind::Decision {
-            let story = self.stories.follow(told());
+            let story = self.stories.follow(parsed());
             self.keep(story);
         }
     }

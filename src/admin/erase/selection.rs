@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::Target;
 use super::restate::Restatements;
-use crate::audit::{Entry, Kind, Record, Stretch, extend};
-use crate::auditor::{self, FieldPath, Filter, Page, Scan, Told};
+use crate::audit::{Entry, Kind, Record, SeqRange, extend};
+use crate::auditor::{self, FieldPath, Filter, Page, ParsedRecord, Scan};
 use crate::chain::{Claim, Finding};
 use crate::contract::field::{normalized, normalized_text};
 use crate::contract::{Error, Principal, Result, Seam, Verdict, json};
@@ -38,7 +38,7 @@ pub(super) type StateKey = (String, String, String);
 pub(super) struct Selection {
     pub target: Target,
     pub rows: Rows,
-    pub payloads: Vec<Stretch>,
+    pub payloads: Vec<SeqRange>,
     /// How many records concern the target, whether or not they still have a payload.
     pub records: u64,
     /// How many of the payloads are those of legal holds, which name their targets.
@@ -153,20 +153,20 @@ impl Selection {
                 logged.seq
             ))
         })?;
-        let told = std::cell::LazyCell::new(|| Told::read_anyway(logged));
-        let told = || &*told;
-        let is_own = self.claim(&record, logged.body().is_some(), &told);
+        let parsed = std::cell::LazyCell::new(|| ParsedRecord::read_anyway(logged));
+        let parsed = || &*parsed;
+        let is_own = self.claim(&record, logged.body().is_some(), &parsed);
         if is_own && !matches!(self.target, Target::Age { .. } | Target::All) {
-            self.claim_remembered(&record.entry, &told);
+            self.claim_remembered(&record.entry, &parsed);
             self.runs.extend(record.entry.run.clone().filter(|_| record.entry.kind == Kind::Run));
         }
-        let is_selected = is_own || self.is_quoted(&record.entry, &told);
+        let is_selected = is_own || self.is_quoted(&record.entry, &parsed);
         self.records += u64::from(is_selected);
         if is_selected && (self.includes_evidence || !self.is_evidence(&record.entry)) {
             self.hold_payloads += u64::from(record.entry.kind == Kind::Hold && logged.body().is_some());
             logged.body().inspect(|_| extend(&mut self.payloads, logged.seq));
         }
-        self.restatements.follow(&record.entry, is_selected && logged.body().is_some(), &told);
+        self.restatements.follow(&record.entry, is_selected && logged.body().is_some(), &parsed);
         self.read = logged.seq + 1;
         Ok(())
     }
@@ -180,18 +180,23 @@ impl Selection {
     }
 
     /// Whether the record belongs to the target. If so, the rows that it names are added to the selection.
-    fn claim<'a>(&mut self, record: &Record, has_payload: bool, told: &dyn Fn() -> &'a Told) -> bool {
+    fn claim<'a>(
+        &mut self,
+        record: &Record,
+        has_payload: bool,
+        parsed: &dyn Fn() -> &'a ParsedRecord,
+    ) -> bool {
         let entry = &record.entry;
         let is_own = match &self.target {
             Target::Run { id } => entry.run.as_ref() == Some(id) && entry.kind != Kind::Erasure,
             Target::Principal { .. } => entry.principal.as_ref() == self.person.as_ref().map(|(_, own)| own),
             Target::Session { .. } => among(&self.rows.sessions, &entry.session),
-            Target::Subject { value, .. } => return self.claim_for_subject(&value.clone(), entry, told),
+            Target::Subject { value, .. } => return self.claim_for_subject(&value.clone(), entry, parsed),
             Target::Age { before } => return self.claim_by_age(*before, record, has_payload),
             Target::All => return true,
         };
         if let (Kind::Token, Some((person, _))) = (entry.kind, &self.person) {
-            let token = told().body.get("token").and_then(|token| Token::deserialize(token).ok());
+            let token = parsed().body.get("token").and_then(|token| Token::deserialize(token).ok());
             let is_theirs = |token: &Token| token.principal == person.id && token.tenant == person.tenant;
             self.tokens.extend(token.filter(is_theirs).map(|token| token.id));
         }
@@ -215,19 +220,24 @@ impl Selection {
         is_own
     }
 
-    fn claim_for_subject<'a>(&mut self, value: &str, entry: &Entry, told: &dyn Fn() -> &'a Told) -> bool {
+    fn claim_for_subject<'a>(
+        &mut self,
+        value: &str,
+        entry: &Entry,
+        parsed: &dyn Fn() -> &'a ParsedRecord,
+    ) -> bool {
         let (tenant, paths) = &self.subject;
         let path = entry.tool.as_ref().and_then(|tool| paths.get(tool)).filter(|_| entry.tenant == *tenant);
         let is_about_them =
             path.filter(|_| matches!(entry.kind, Kind::Decision | Kind::Approval)).is_some_and(|path| {
-                let fields = told().call_fields();
+                let fields = parsed().call_fields();
                 let wanted = normalized_text(value);
                 // The arguments of a malformed call are logged as text.
                 fields.at(path).into_iter().any(|found| normalized(found) == wanted)
                     || fields.args.as_str().is_some_and(|text| text.contains(value))
             });
         let is_their_evidence = entry.kind == Kind::Evidence
-            && told().list("/subjects").any(|digest| *digest == *self.subject_digest);
+            && parsed().list("/subjects").any(|digest| *digest == *self.subject_digest);
         let is_about_them = is_about_them || is_their_evidence;
         if is_about_them {
             self.rows.calls.extend(entry.call.clone());
@@ -263,49 +273,50 @@ impl Selection {
         is_old
     }
 
-    fn claim_remembered<'a>(&mut self, entry: &Entry, told: &dyn Fn() -> &'a Told) {
+    fn claim_remembered<'a>(&mut self, entry: &Entry, parsed: &dyn Fn() -> &'a ParsedRecord) {
         if entry.kind != Kind::Decision || entry.verdict != Some(Verdict::Allow) {
             return;
         }
-        let findings = told().body.get("findings").and_then(|all| Vec::<Finding>::deserialize(all).ok());
+        let findings = parsed().body.get("findings").and_then(|all| Vec::<Finding>::deserialize(all).ok());
         for finding in findings.unwrap_or_default() {
             if let Claim::RememberForTenant { collection, key, value, .. } = finding.claim {
-                let tenant = told().tenant().unwrap_or_default().into();
+                let tenant = parsed().tenant().unwrap_or_default().into();
                 self.remembered.entry((tenant, collection, key)).or_default().push(value);
             }
         }
     }
 
     /// Whether a decision read from the tenant's state a value that the target had put there.
-    fn read_their_state(&self, told: &Told) -> bool {
-        let collections = told.body.pointer("/input/state").and_then(Value::as_object).into_iter().flatten();
+    fn read_their_state(&self, parsed: &ParsedRecord) -> bool {
+        let collections =
+            parsed.body.pointer("/input/state").and_then(Value::as_object).into_iter().flatten();
         let mut entries = collections
             .flat_map(|(name, all)| all.as_object().into_iter().flatten().map(move |entry| (name, entry)));
         entries.any(|(collection, (key, value))| {
-            let place = (told.tenant().unwrap_or_default().into(), collection.clone(), key.clone());
+            let place = (parsed.tenant().unwrap_or_default().into(), collection.clone(), key.clone());
             self.remembered.get(&place).is_some_and(|values| values.contains(value))
         })
     }
 
     /// Whether a record that belongs to someone else contains some of the target's data.
-    fn is_quoted<'a>(&self, entry: &Entry, told: &dyn Fn() -> &'a Told) -> bool {
+    fn is_quoted<'a>(&self, entry: &Entry, parsed: &dyn Fn() -> &'a ParsedRecord) -> bool {
         if matches!(self.target, Target::Age { .. }) {
             return false;
         }
         if among(&self.rows.calls, &entry.call) || among(&self.rows.approvals, &entry.approval) {
             return true;
         }
-        let body = |pointer| told().body.pointer(pointer);
+        let body = |pointer| parsed().body.pointer(pointer);
         match (entry.kind, &self.person) {
             (Kind::Decision, _) if among(&self.tokens, &entry.token) => true,
-            (Kind::Decision, _) if !self.remembered.is_empty() && self.read_their_state(told()) => true,
+            (Kind::Decision, _) if !self.remembered.is_empty() && self.read_their_state(parsed()) => true,
             // A later decision in the session may have read what the target left there.
             (Kind::Decision, None) if among(&self.rows.sessions, &entry.session) => {
                 body("/input/session/state").is_some_and(|state| *state != json!({}))
                     || body("/input/session/user_messages/0").is_some()
             }
             (Kind::Hold, _) => body("/hold/target") == Some(&json::of(&self.target)),
-            (Kind::Halt, Some((person, _))) => told().halted("principal") == Some(&person.id),
+            (Kind::Halt, Some((person, _))) => parsed().halted("principal") == Some(&person.id),
             (Kind::Token, Some((person, _))) => {
                 let has = |pointer, text: &str| body(pointer).is_some_and(|value| value == text);
                 let others = body("/token/acts_for").and_then(Value::as_array);
@@ -344,13 +355,13 @@ fn among(ids: &BTreeSet<String>, id: &Option<String>) -> bool {
     id.as_ref().is_some_and(|id| ids.contains(id))
 }
 
-pub(super) fn count(stretches: &[Stretch]) -> u64 {
+pub(super) fn count(stretches: &[SeqRange]) -> u64 {
     stretches.iter().map(|(first, last)| last - first + 1).sum()
 }
 
 /// The ranges of the first list, without those in `removed`. Both lists, and the result, are in ascending
 /// order.
-fn without(stretches: &[Stretch], removed: &[Stretch]) -> Vec<Stretch> {
+fn without(stretches: &[SeqRange], removed: &[SeqRange]) -> Vec<SeqRange> {
     let mut left = Vec::new();
     for &(mut first, last) in stretches {
         let from = removed.partition_point(|(_, end)| *end < first);
@@ -375,8 +386,8 @@ fn sessions_called(
     }
     let filter = Filter { tenant: Some(tenant.into()), session: Some(name.into()), ..Filter::default() };
     let mut sessions = BTreeSet::new();
-    auditor::search(store, &filter, Page::default(), |told| {
-        sessions.extend(told.record.entry.session);
+    auditor::search(store, &filter, Page::default(), |parsed| {
+        sessions.extend(parsed.record.entry.session);
         Ok(())
     })?;
     Ok(sessions)

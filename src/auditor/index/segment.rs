@@ -10,7 +10,7 @@ use std::ops::Range;
 use chrono::{DateTime, Utc};
 
 use super::terms::{self, Term};
-use crate::auditor::{Scan, Told};
+use crate::auditor::{ParsedRecord, Scan};
 use crate::contract::Result;
 use crate::store::{SegmentRow, Store};
 
@@ -80,14 +80,14 @@ impl Addition {
         let seqs = start.saturating_add(before.records)..start.saturating_add(end);
         Scan { seqs, run: None, latest_first: false }.visit(store, |logged| {
             let offset = (logged.seq - start) as u16;
-            let told = Told::read_anyway(&logged);
+            let parsed = ParsedRecord::read_anyway(&logged);
             bytes_read += logged.line.len() + logged.body().map_or(0, <[u8]>::len);
-            let time = told.record.time.parse::<DateTime<Utc>>().ok().filter(|_| told.damage.is_none());
+            let time = parsed.record.time.parse::<DateTime<Utc>>().ok().filter(|_| parsed.damage.is_none());
             summary.include(
                 offset,
                 time.map_or(UNREADABLE, |time| (time.timestamp_millis(), time.timestamp_millis())),
             );
-            for term in terms::of(&told, store.pseudonyms()) {
+            for term in terms::of(&parsed, store.pseudonyms()) {
                 offsets.entry(term).or_default().push(offset);
             }
             Ok(true)

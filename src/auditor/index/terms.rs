@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::auditor::Told;
+use crate::auditor::ParsedRecord;
 use crate::contract::field::normalized;
 use crate::contract::json;
 use crate::contract::limits::INDEXED_VALUES;
@@ -52,11 +52,11 @@ impl Term {
     }
 }
 
-pub(super) fn of(told: &Told, pseudonyms: &Pseudonyms) -> Vec<Term> {
-    let entry = &told.record.entry;
+pub(super) fn of(parsed: &ParsedRecord, pseudonyms: &Pseudonyms) -> Vec<Term> {
+    let entry = &parsed.record.entry;
     let verdict = entry.verdict.map(|verdict| json::word(&verdict));
     let named = [
-        (Field::Tenant, told.tenant_pseudonym()),
+        (Field::Tenant, parsed.tenant_pseudonym()),
         (Field::Principal, entry.principal.as_deref()),
         (Field::Session, entry.session.as_deref()),
         (Field::Run, entry.run.as_deref()),
@@ -65,13 +65,13 @@ pub(super) fn of(told: &Told, pseudonyms: &Pseudonyms) -> Vec<Term> {
         (Field::Agent, entry.agent.as_deref()),
         (Field::Tool, entry.tool.as_deref()),
         (Field::Verdict, verdict.as_deref()),
-        (Field::PrincipalName, told.actor()),
-        (Field::SessionName, told.session_name()),
-        (Field::AgentName, told.agent().filter(|_| entry.agent.is_none()).or(told.halted("agent"))),
-        (Field::ToolName, told.tool().filter(|_| entry.tool.is_none()).or(told.halted("tool"))),
-        (Field::HaltedPrincipal, told.halted("principal")),
+        (Field::PrincipalName, parsed.actor()),
+        (Field::SessionName, parsed.session_name()),
+        (Field::AgentName, parsed.agent().filter(|_| entry.agent.is_none()).or(parsed.halted("agent"))),
+        (Field::ToolName, parsed.tool().filter(|_| entry.tool.is_none()).or(parsed.halted("tool"))),
+        (Field::HaltedPrincipal, parsed.halted("principal")),
     ];
-    let mut values: Vec<_> = told
+    let mut values: Vec<_> = parsed
         .call_fields()
         .values()
         .take(INDEXED_VALUES + 1)

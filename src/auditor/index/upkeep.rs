@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::segment::{Addition, BUCKETS, RECORDS, Summary, append, bucket_ids, postings};
 use super::{Index, WORTH_SAVING_RECORDS};
-use crate::audit::Stretch;
+use crate::audit::SeqRange;
 use crate::auditor::Progress;
 use crate::contract::Result;
 use crate::store::{Store, Tx};
@@ -36,13 +36,13 @@ pub(crate) fn reindex(store: &Store, progress: Progress<'_>) -> Result<u64> {
 }
 
 /// The segments that have any of the records in `stretches`.
-pub(crate) fn segments_of(stretches: &[Stretch]) -> BTreeSet<u64> {
+pub(crate) fn segments_of(stretches: &[SeqRange]) -> BTreeSet<u64> {
     stretches.iter().flat_map(|(first, last)| first / RECORDS..=last / RECORDS).collect()
 }
 
 /// Removes from `segment` the terms that came from erased payloads. The ranges in `erased` must be in
 /// ascending order.
-pub(crate) fn forget_payloads(tx: &Tx<'_>, segment: u64, erased: &[Stretch]) -> Result<()> {
+pub(crate) fn forget_payloads(tx: &Tx<'_>, segment: u64, erased: &[SeqRange]) -> Result<()> {
     let is_erased = |offset: u16| {
         let seq = segment * RECORDS + u64::from(offset);
         erased.get(erased.partition_point(|(_, last)| *last < seq)).is_some_and(|(first, _)| *first <= seq)

@@ -1,6 +1,9 @@
 //! Comparing the log with another system's own records, such as a bank statement. Only this can show that an
 //! effect is missing from the log.
 
+#[cfg(all(fuzzing, seamgate_targets))]
+#[path = "../../../fuzz/targets/statements.rs"]
+pub(crate) mod fuzzing;
 mod number;
 mod statement;
 

@@ -10,7 +10,7 @@ use super::text::{moment, untrusted};
 use crate::audit::Kind;
 use crate::auditor::calls::Request;
 use crate::auditor::filter::Matcher;
-use crate::auditor::{CallStory, Filter, Outcome, Told};
+use crate::auditor::{CallStory, Filter, Outcome, ParsedRecord};
 use crate::contract::field::as_text;
 use crate::contract::text::{clipped, counted, grouped};
 use crate::policy::Bundle;
@@ -154,13 +154,13 @@ impl Exceptions {
 
     pub(super) fn note_record(
         &mut self,
-        told: &Told,
+        parsed: &ParsedRecord,
         matcher: &Matcher<'_>,
         bundles: &HashMap<String, Option<Bundle>>,
     ) {
         let filter = matcher.filter;
-        let entry = &told.record.entry;
-        let time = told.record.time.parse().ok();
+        let entry = &parsed.record.entry;
+        let time = parsed.record.time.parse().ok();
         let replaced = match &entry.bundle {
             Some(digest) if self.bundle_in_force.as_ref() != Some(digest) => {
                 self.bundle_in_force.replace(digest.clone())
@@ -170,27 +170,27 @@ impl Exceptions {
         if !filter.is_within_period(time) {
             return;
         }
-        let mut note = |kind, words: &dyn Fn() -> String| self.note(kind, told.record.seq, time, words);
+        let mut note = |kind, words: &dyn Fn() -> String| self.note(kind, parsed.record.seq, time, words);
         if let Some((old, new)) = replaced.as_ref().zip(entry.bundle.as_ref()) {
             let [before, after] = [old, new].map(|digest| bundles.get(digest).and_then(Option::as_ref));
             let changes =
                 || before.zip(after).map(|(before, after)| changes(before, after)).unwrap_or_default();
             note(Exception::PolicyChange, &|| format!("Version {new:.12} replaced {old:.12}. {}", changes()));
         }
-        let (place, status) = told.heading();
+        let (place, status) = parsed.heading();
         // In a report for one tenant, omit the details of deployment-wide records, which could name other
         // tenants' people.
         let describe = |heading: &str| match filter.tenant {
             Some(_) => format!("{heading} (for the whole deployment)"),
-            None => format!("{heading}: {}", told.sentence()),
+            None => format!("{heading}: {}", parsed.sentence()),
         };
-        let is_wanted = || matcher.may_match(&told.record);
+        let is_wanted = || matcher.may_match(&parsed.record);
         match entry.kind {
             Kind::Approval if status == "rejected" && is_wanted() => {
-                note(Exception::Rejection, &|| told.sentence())
+                note(Exception::Rejection, &|| parsed.sentence())
             }
-            Kind::Alert if told.is_late_answer() && is_wanted() => {
-                note(Exception::LateAnswer, &|| told.sentence())
+            Kind::Alert if parsed.is_late_answer() && is_wanted() => {
+                note(Exception::LateAnswer, &|| parsed.sentence())
             }
             Kind::Erasure => note(Exception::Erasure, &|| describe(&format!("By {status}"))),
             Kind::Halt => note(Exception::Halt, &|| describe(&status)),

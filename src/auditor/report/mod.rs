@@ -16,7 +16,7 @@ use rust_decimal::Decimal;
 use super::calls::Rule;
 use super::filter::Matcher;
 use super::{
-    CallStories, CallStory, FieldPath, Filter, Outcome, Source, Told, VerifiedRecord, VerifyOptions,
+    CallStories, CallStory, FieldPath, Filter, Outcome, ParsedRecord, Source, VerifiedRecord, VerifyOptions,
 };
 use crate::audit::Verification;
 use crate::contract::Result;
@@ -153,16 +153,16 @@ impl Report {
         stories: &mut CallStories,
         matcher: &mut Matcher<'_>,
     ) -> Result<()> {
-        let told = Told::of_verified(verified);
-        told.require_undamaged()?;
+        let parsed = ParsedRecord::of_verified(verified);
+        parsed.require_undamaged()?;
         if let Some(digest) =
-            told.record.entry.bundle.as_ref().filter(|digest| !self.bundles.contains_key(*digest))
+            parsed.record.entry.bundle.as_ref().filter(|digest| !self.bundles.contains_key(*digest))
         {
             self.bundles.insert(digest.clone(), serde_json::from_slice(&(verified.bundle)(digest)?).ok());
         }
-        matcher.learn(&told);
-        self.exceptions.note_record(&told, matcher, &self.bundles);
-        stories.follow(&told).into_iter().for_each(|story| self.add(story, matcher));
+        matcher.learn(&parsed);
+        self.exceptions.note_record(&parsed, matcher, &self.bundles);
+        stories.follow(&parsed).into_iter().for_each(|story| self.add(story, matcher));
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use crate::cli::output::{
 use crate::contract::text::counted;
 use crate::contract::{Provenance, Result, Seam, ValuePart, ValueSource, duration, json};
 use crate::gate::Gate;
-use crate::harness::briefing::Briefing;
+use crate::harness::briefing::ApprovalContext;
 use crate::ledger::{Approval, ApprovalStatus};
 
 /// Shows the request's standing approval, or the offers of one if it has not been granted.
@@ -71,7 +71,7 @@ fn show_terms(approval: &Approval) {
 
 pub(in crate::cli) fn show(context: &Context, gate: &Gate, approval: &Approval) -> Result<Exit> {
     let mut approval = approval.clone();
-    let briefing = Briefing::of(gate, &mut approval)?;
+    let briefing = ApprovalContext::of(gate, &mut approval)?;
     let approval = &approval;
     if !briefing.agrees_with_log {
         let problem = "the store's copy of this request differs from the log, or a record is damaged; what follows is the log's account";

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::progress::with_bar;
 use super::source::parse_key;
 use crate::audit::{Damage, Proved};
-use crate::auditor::{self, Question, Source};
+use crate::auditor::{self, ProofRequest, Source};
 use crate::cli::Context;
 use crate::cli::output::{BAD, Exit, GOOD, field, paint, say, say_json, write_exactly};
 use crate::contract::text::counted;
@@ -46,8 +46,8 @@ pub(in crate::cli) struct VerifyArgs {
 
 pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
     let question = match &args.from {
-        Some(path) => Question::Consistency { from: auditor::read_checkpoint(path)? },
-        None => Question::Inclusion { seq: args.record.unwrap_or_default(), with_payload: args.payload },
+        Some(path) => ProofRequest::Consistency { from: auditor::read_checkpoint(path)? },
+        None => ProofRequest::Inclusion { seq: args.record.unwrap_or_default(), with_payload: args.payload },
     };
     let to = args.to.as_deref().map(auditor::read_checkpoint).transpose()?;
     let proof = with_bar("Proving", |progress| match &args.dir {

@@ -6,7 +6,9 @@ use clap::builder::TypedValueParser;
 
 use super::source::{LogArgs, PeriodArgs};
 use super::views::View;
-use crate::auditor::{Condition, CsvWriter, Filter, FoundCalls, Page, Source, Take, Told, VerifyOptions};
+use crate::auditor::{
+    Condition, CsvWriter, Filter, FoundCalls, Page, ParsedRecord, Source, Take, VerifyOptions,
+};
 use crate::cli::Context;
 use crate::cli::context::person;
 use crate::cli::output::{DIM, Exit, WAIT, diagnose};
@@ -124,20 +126,20 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Exit> {
         let next = match of_call {
             _ if args.calls => printer.print_calls(source, verify, &filter, page),
             Some(id) => source.records_of(verify, id, None).and_then(|records| {
-                records.iter().try_for_each(|told| printer.print(told, &records)).map(|()| None)
+                records.iter().try_for_each(|parsed| printer.print(parsed, &records)).map(|()| None)
             }),
-            None => source.search(verify, &filter, page, &mut |told| printer.print(&told, &[])),
+            None => source.search(verify, &filter, page, &mut |parsed| printer.print(&parsed, &[])),
         };
         printer.finish(next, if args.calls { "call" } else { "record" })
     })
 }
 
 impl Printer {
-    fn print(&mut self, told: &Told, call: &[Told]) -> Result<()> {
+    fn print(&mut self, parsed: &ParsedRecord, call: &[ParsedRecord]) -> Result<()> {
         if self.damage.is_ok() {
-            self.damage = told.require_undamaged();
+            self.damage = parsed.require_undamaged();
         }
-        let written = self.view.add(told, call);
+        let written = self.view.add(parsed, call);
         self.note(written)
     }
 
@@ -226,7 +228,7 @@ impl Args {
         let names_a_person = principal.is_some() && !self.calls;
         Ok(Filter {
             run: self.run.clone(),
-            has_no_namesakes: tenant.is_some(),
+            principal_is_tenant_scoped: tenant.is_some(),
             principal,
             tenant: self.tenant.clone().filter(|_| !names_a_person),
             tool: self.tool.clone(),

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use crate::audit::Kind;
-use crate::auditor::{CallStory, CsvWriter, NarrativeLine, Outcome, Told, Values, ocsf_event};
+use crate::auditor::{CallStory, CsvWriter, NarrativeLine, Outcome, ParsedRecord, Values, ocsf_event};
 use crate::cli::output::{BAD, BOLD, DIM, GOOD, NAME, PLAIN, WAIT, one_line, paint, verdict_style};
 use crate::contract::json;
 
@@ -30,27 +30,30 @@ impl View {
     }
 
     /// When narrating one call, `call` has all of its records. Otherwise it is empty.
-    pub(super) fn add(&mut self, told: &Told, call: &[Told]) -> io::Result<()> {
+    pub(super) fn add(&mut self, parsed: &ParsedRecord, call: &[ParsedRecord]) -> io::Result<()> {
         let mut out = anstream::stdout();
         match self {
-            Self::List => writeln!(out, "{}", line(told)),
-            Self::Whole => writeln!(out, "{}\n{}", line(told), paint(PLAIN, format!("{:#}", json::of(told)))),
-            Self::Json => writeln!(io::stdout(), "{}", json::of(told)),
-            Self::Ocsf => write!(io::stdout(), "{}", json::line(&ocsf_event(told, false))),
-            Self::Csv(sheet) => sheet.add(told),
+            Self::List => writeln!(out, "{}", line(parsed)),
+            Self::Whole => {
+                writeln!(out, "{}\n{}", line(parsed), paint(PLAIN, format!("{:#}", json::of(parsed))))
+            }
+            Self::Json => writeln!(io::stdout(), "{}", json::of(parsed)),
+            Self::Ocsf => write!(io::stdout(), "{}", json::line(&ocsf_event(parsed, false))),
+            Self::Csv(sheet) => sheet.add(parsed),
             Self::Story { id, day, under_way } => {
-                let entry = &told.record.entry;
-                let today = told.record.time.get(..10).unwrap_or_default();
-                if day != today && !told.is_unreadable() {
+                let entry = &parsed.record.entry;
+                let today = parsed.record.time.get(..10).unwrap_or_default();
+                if day != today && !parsed.is_unreadable() {
                     writeln!(out, "{} {}", paint(NAME, id), paint(DIM, format!("on {today}, UTC")))?;
                     *day = today.into();
                 }
                 if entry.kind == Kind::Run {
                     *under_way = matches!(entry.status.as_deref(), Some("started" | "resumed"));
                 }
-                told.beats_in_call(call)
+                parsed
+                    .narrative_lines_in_call(call)
                     .iter()
-                    .try_for_each(|beat| writeln!(out, "{}", story_line(told, beat)))
+                    .try_for_each(|beat| writeln!(out, "{}", story_line(parsed, beat)))
             }
         }
     }
@@ -81,17 +84,17 @@ impl View {
     }
 }
 
-fn line(told: &Told) -> String {
-    let (place, outcome) = told.heading();
-    let time = told.record.time.get(..19).unwrap_or_default().replace('T', " ");
-    let outcome = paint(told.record.entry.verdict.map_or(BOLD, verdict_style), format!("{outcome:9}"));
-    let start = paint(DIM, format!("{:>4}  {time}  {place:12}", told.record.seq));
-    format!("{start}  {outcome}  {}", paint(PLAIN, one_line(told.sentence(), SENTENCE_CHARS)))
+fn line(parsed: &ParsedRecord) -> String {
+    let (place, outcome) = parsed.heading();
+    let time = parsed.record.time.get(..19).unwrap_or_default().replace('T', " ");
+    let outcome = paint(parsed.record.entry.verdict.map_or(BOLD, verdict_style), format!("{outcome:9}"));
+    let start = paint(DIM, format!("{:>4}  {time}  {place:12}", parsed.record.seq));
+    format!("{start}  {outcome}  {}", paint(PLAIN, one_line(parsed.sentence(), SENTENCE_CHARS)))
 }
 
-fn story_line(told: &Told, beat: &NarrativeLine) -> String {
-    let time = told.record.time.get(11..19).unwrap_or_default();
-    let start = paint(DIM, format!("{:>4}  {time}", told.record.seq));
+fn story_line(parsed: &ParsedRecord, beat: &NarrativeLine) -> String {
+    let time = parsed.record.time.get(11..19).unwrap_or_default();
+    let start = paint(DIM, format!("{:>4}  {time}", parsed.record.seq));
     let who = paint(PLAIN, format!("{:>8}", one_line(&beat.who, 60)));
     let did = paint(beat.verdict.map_or(BOLD, verdict_style), format!("{:8}", beat.did));
     format!("{start}  {who} {did}  {}", paint(PLAIN, one_line(&beat.detail, SENTENCE_CHARS)))

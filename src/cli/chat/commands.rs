@@ -160,7 +160,8 @@ impl Chat {
             chosen.ok_or_else(|| Error::usage("there is no such message; /fork numbers them"))?;
         self.session.fork(before)?;
         let is_planning = self.is_planning;
-        self.open(&self.session.id().to_owned())?;
+        let id = self.session.id().to_owned();
+        self.open(&id)?;
         self.is_planning = is_planning;
         self.transcript.note(DIM, "The conversation was forked. Nothing that tools did has been undone.");
         self.draft.clear();

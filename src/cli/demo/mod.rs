@@ -16,7 +16,7 @@ use super::init::Template;
 use super::output::{BOLD, DIM, Exit, PLAIN, field, paint, say, say_json};
 use super::{Cli, Context, dispatch};
 use crate::audit::Kind;
-use crate::auditor::{self, Scan, Told};
+use crate::auditor::{self, ParsedRecord, Scan};
 use crate::contract::text::{counted, shell_word};
 use crate::contract::{Error, Result};
 use crate::harness::config::FILE_NAME;
@@ -120,7 +120,7 @@ fn crash(project: &DemoProject) -> Result<()> {
     project.command(&words)?;
     let store = project.context.existing_store()?;
     Scan::whole(&store)?.visit(&store, |logged| {
-        let told = Told::read(&logged)?;
+        let told = ParsedRecord::read(&logged)?;
         if told.record.entry.kind == Kind::Outcome {
             project.finding("the log", &format!("{}: {}", told.heading().1, told.sentence()));
         }

@@ -19,8 +19,8 @@ use crate::cli::output::{
 use crate::contract::limits::ARGUMENT_BYTES;
 use crate::contract::text::without_bom;
 use crate::contract::{Error, Result, Seam, Verdict};
-use crate::gate::{Gate, Tried};
-use crate::machine::held_field;
+use crate::gate::{Gate, TrialResult};
+use crate::machine::judged_field;
 use crate::policy::{Diagnostic, Explainer};
 use crate::store::Store;
 
@@ -110,7 +110,7 @@ fn report_bad_line(context: &Context, number: u64, problem: &str) {
     diagnose(BAD, "error", message);
 }
 
-fn report(context: &Context, line: &Line, tried: &Tried, explained: Option<&Explained>) {
+fn report(context: &Context, line: &Line, tried: &TrialResult, explained: Option<&Explained>) {
     let decision @ Decision { seam, shadow, reasons, rules, findings, .. } = &tried.decision;
     let verdict = (*seam != Seam::OnEvent).then_some(decision.verdict);
     let message = match verdict {
@@ -118,7 +118,7 @@ fn report(context: &Context, line: &Line, tried: &Tried, explained: Option<&Expl
         Some(Verdict::Pause) => format!("PAUSED for approval: {}", reasons.join("; ")),
         Some(Verdict::Deny) => decision.denial(),
     };
-    let judged = tried.input.as_ref().and_then(|input| input.json().get(held_field(*seam)));
+    let judged = tried.input.as_ref().and_then(|input| input.json().get(judged_field(*seam)));
     let edited = judged.filter(|_| !tried.edits.is_empty());
     if context.json {
         return say_json(&json!({

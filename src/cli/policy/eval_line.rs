@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use crate::contract::text::time_or_day;
 use crate::contract::{Principal, Seam, ToolResult, json};
-use crate::gate::{CallRequest, Past, Trial};
+use crate::gate::{AssumedState, CallRequest, Trial};
 
 /// Values by collection and key.
 type State = BTreeMap<String, Map<String, Value>>;
@@ -183,10 +183,10 @@ impl Line {
         }
     }
 
-    pub(super) fn past(&self) -> Past {
+    pub(super) fn past(&self) -> AssumedState {
         let object = |value: Value| value.as_object().cloned().unwrap_or_default();
         let session = self.session.as_ref();
-        Past {
+        AssumedState {
             session_state: object(json::of(&session.map(|session| &session.state))),
             session_tools: object(json::of(&session.map(|session| &session.tools))),
             tenant_state: object(json::of(&self.state)),

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::chain::{Claim, Decision, Finding, Input};
 use crate::cli::output::{field, one_line};
 use crate::contract::Seam;
-use crate::gate::Tried;
+use crate::gate::TrialResult;
 use crate::policy::{Explainer, Explanation, Unmet};
 
 const VALUE_CHARS: usize = 200;
@@ -21,7 +21,10 @@ pub(super) struct Explained {
 }
 
 impl Explained {
-    pub(super) fn gather(explainer: &Explainer, Tried { decision, input, asked, edits }: &Tried) -> Self {
+    pub(super) fn gather(
+        explainer: &Explainer,
+        TrialResult { decision, input, asked, edits }: &TrialResult,
+    ) -> Self {
         let document = input.as_deref().map_or(&Value::Null, Input::json);
         let spoke =
             decision.findings.iter().map(|finding| &finding.rule).chain(edits.iter().map(|edit| &edit.rule));

@@ -25,7 +25,7 @@ use crate::door::mcp::{Admission, DEFAULT_SESSION, Proxy, Requester, SharedProxy
 use crate::harness::config::Project;
 use crate::harness::mcp::Servers;
 use crate::ledger::TokenScope;
-use crate::tool::mcp::mended;
+use crate::tool::mcp::repaired;
 
 const PATH: &str = "/mcp";
 const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
@@ -115,7 +115,7 @@ async fn pass_on(server: &Arc<Server>, peer: Peer, request: Request) -> ApiResul
     parts.headers.remove(header::CONTENT_LENGTH);
     let is_deletion = parts.method == Method::DELETE;
     let mut response = shared_proxy
-        .handle(requester, Request::from_parts(parts, Body::from(mended(&text).into_owned())))
+        .handle(requester, Request::from_parts(parts, Body::from(repaired(&text).into_owned())))
         .await;
     // The official Python client treats rmcp's 202 as a failure.
     if is_deletion && response.status().is_success() {

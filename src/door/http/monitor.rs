@@ -45,7 +45,7 @@ pub(super) struct Monitor {
 impl Monitor {
     pub(super) fn of(gate: &Gate) -> Self {
         let metrics = Arc::new(Metrics::new());
-        gate.measure_with(metrics.clone());
+        gate.set_commit_observer(metrics.clone());
         Self { metrics, store_is_up: true.into(), scraping: Arc::default() }
     }
 

@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::contract::{Error, ErrorKind, Nuance};
+use crate::contract::{Error, ErrorDetail, ErrorKind};
 
 pub(super) type ApiResult<T> = Result<T, Problem>;
 
@@ -81,8 +81,8 @@ impl Problem {
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         match (error.nuance(), error.kind()) {
-            (Some(Nuance::Missing), _) => Code::NotFound.because(error),
-            (Some(Nuance::Conflict), _) => Code::Conflict.because(error),
+            (Some(ErrorDetail::Missing), _) => Code::NotFound.because(error),
+            (Some(ErrorDetail::Conflict), _) => Code::Conflict.because(error),
             (None, ErrorKind::Usage) => Code::BadRequest.because(error),
             (None, ErrorKind::Forbidden) => Code::Forbidden.because(error),
             (None, ErrorKind::Config | ErrorKind::Failed) => Self {

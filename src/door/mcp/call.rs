@@ -12,7 +12,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::Snapshot;
 use crate::contract::Result;
 use crate::gate::{CallRequest, CallResult, CallStatus};
-use crate::tool::mcp::{Aside, Caller, Definition, rebuild};
+use crate::tool::mcp::{Caller, Definition, ServerMessage, rebuild};
 
 /// The error code for a denial or a pause in methods whose result has no `isError`. It is outside the
 /// reserved range.
@@ -35,7 +35,7 @@ pub(super) struct GovernedCall {
     pub ended: CancellationToken,
     pub definition: Option<Definition>,
     pub caller: Arc<Caller>,
-    pub server_messages: mpsc::Receiver<Aside>,
+    pub server_messages: mpsc::Receiver<ServerMessage>,
     pub task: JoinHandle<CallResult>,
     pub _cancels: DropGuard,
 }

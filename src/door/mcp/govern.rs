@@ -19,7 +19,7 @@ use super::{Admission, Proxy};
 use crate::contract::{json, lock};
 use crate::gate::{CallRequest, CallResult, CallStatus};
 use crate::ledger::ApprovalStatus;
-use crate::tool::mcp::{Aside, Caller, Role};
+use crate::tool::mcp::{Caller, Role, ServerMessage};
 use crate::tool::{Toolbox, task};
 
 const APPROVAL_POLL: Duration = Duration::from_millis(200);
@@ -53,9 +53,10 @@ impl Proxy {
                 ended = &mut call.task => break ended,
             };
             match server_message {
-                Aside::Progress(progress) => client.progress(&call, progress).await,
-                Aside::Log(message) => client.log(&call, message).await,
-                Aside::Ask(questions, reply) => match client.screen_questions(&call, questions).await {
+                ServerMessage::Progress(progress) => client.progress(&call, progress).await,
+                ServerMessage::Log(message) => client.log(&call, message).await,
+                ServerMessage::Ask(questions, reply) => match client.screen_questions(&call, questions).await
+                {
                     Ok(questions) if client.is_stateless() => return self.park(call, questions, reply),
                     Ok(questions) => drop(reply.send(client.ask(&call, questions).await)),
                     Err(refusal) => drop(reply.send(Err(refusal))),

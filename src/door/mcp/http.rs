@@ -14,7 +14,7 @@ use tokio::net::TcpListener;
 use super::{Connection, Proxy};
 use crate::contract::limits::ARGUMENT_BYTES;
 use crate::contract::{Error, Result};
-use crate::tool::mcp::mended;
+use crate::tool::mcp::repaired;
 
 /// Room for the largest arguments, and the request around them.
 const BODY_BYTES: usize = 2 * ARGUMENT_BYTES;
@@ -58,7 +58,7 @@ pub(crate) async fn serve_http(proxy: &Arc<Proxy>, listener: TcpListener) -> Res
 async fn mend(request: Request) -> Result<Request, StatusCode> {
     let (mut parts, body) = request.into_parts();
     let bytes = axum::body::to_bytes(body, BODY_BYTES).await.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?;
-    let text = mended(str::from_utf8(&bytes).map_err(|_| StatusCode::BAD_REQUEST)?).into_owned();
+    let text = repaired(str::from_utf8(&bytes).map_err(|_| StatusCode::BAD_REQUEST)?).into_owned();
     parts.headers.remove(header::CONTENT_LENGTH);
     Ok(Request::from_parts(parts, text.into()))
 }

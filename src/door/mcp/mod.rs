@@ -33,7 +33,7 @@ use crate::harness::config::Project;
 use crate::harness::mcp::{Listing, Offered, Servers};
 use crate::ledger::Bearer;
 use crate::tool::Tool;
-use crate::tool::mcp::{Change, mended_lines};
+use crate::tool::mcp::{Change, repaired_lines};
 
 pub(crate) const DEFAULT_SESSION: &str = "mcp";
 const PIN_INTERVAL: Duration = Duration::from_secs(1);
@@ -120,7 +120,8 @@ impl Snapshot {
     async fn screen(&self, request: &CallRequest, value: &Value) -> Result<Value> {
         let request = request.clone();
         let text = value.as_str().map_or_else(|| value.to_string(), String::from);
-        let shown = self.harness.gate().blocking(move |gate| gate.screen_aside(&request, text)).await??;
+        let shown =
+            self.harness.gate().blocking(move |gate| gate.screen_server_message(&request, text)).await??;
         if value.is_string() {
             return Ok(shown.into());
         }
@@ -160,7 +161,7 @@ impl Proxy {
     }
 
     pub(crate) fn share_metrics_of(&self, gate: &Gate) {
-        self.snapshot().harness.gate().measure_like(self.measured_with.get_or_init(|| gate.clone()));
+        self.snapshot().harness.gate().share_commit_observer(self.measured_with.get_or_init(|| gate.clone()));
     }
 
     /// Runs background upkeep until `stopping` is cancelled, and then lets the calls under way finish until
@@ -181,7 +182,7 @@ impl Proxy {
         self.while_serving(async {
             let connection = Connection::new(self);
             let (input, output) = rmcp::transport::io::stdio_pipes();
-            match connection.serve_with_ct((mended_lines(input), output), self.stop.child_token()).await {
+            match connection.serve_with_ct((repaired_lines(input), output), self.stop.child_token()).await {
                 Ok(service) => service.waiting().await.map(drop).map_err(Error::failed),
                 Err(ServerInitializeError::ConnectionClosed(_) | ServerInitializeError::Cancelled) => Ok(()),
                 Err(_) => Err(Error::failed(
@@ -265,7 +266,7 @@ impl Proxy {
         match reviewed {
             Ok(None) => {}
             Ok(Some(snapshot)) => {
-                self.measured_with.get().inspect(|gate| snapshot.harness.gate().measure_like(gate));
+                self.measured_with.get().inspect(|gate| snapshot.harness.gate().share_commit_observer(gate));
                 self.snapshot.send_replace(snapshot);
                 let _ = self.client_changes.send(Change::Tools);
             }

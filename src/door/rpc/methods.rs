@@ -87,8 +87,9 @@ impl Methods {
         params!(request,);
         self.in_order(|harness, me| {
             let mut pending = harness.gate().pending_approvals()?;
-            pending
-                .retain(|approval| approval.principal.is_exactly(me) || approval.check_standing(me).is_ok());
+            pending.retain(|approval| {
+                approval.principal.is_exactly(me) || approval.check_may_answer(me).is_ok()
+            });
             Ok(json!({"approvals": pending.iter().map(|approval| shown(approval, me)).collect::<Value>()}))
         })
     }
@@ -111,7 +112,7 @@ impl Methods {
 
     fn list_sessions(&mut self, request: &Request) -> Work {
         params!(request,);
-        self.in_order(|harness, me| Ok(json!({"sessions": harness.standings(me)?})))
+        self.in_order(|harness, me| Ok(json!({"sessions": harness.session_statuses(me)?})))
     }
 
     fn load(&mut self, request: &Request) -> Work {

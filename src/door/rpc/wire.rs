@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use crate::contract::limits::BODY_BYTES;
 use crate::contract::text::{clipped, without_bom};
-use crate::contract::{Error, ErrorKind, Nuance, json};
+use crate::contract::{Error, ErrorDetail, ErrorKind, json};
 
 #[derive(Clone, Copy)]
 pub(super) enum Code {
@@ -40,8 +40,8 @@ impl Code {
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         let code = match (error.nuance(), error.kind()) {
-            (Some(Nuance::Missing), _) => Code::Missing,
-            (Some(Nuance::Conflict), _) => Code::Conflict,
+            (Some(ErrorDetail::Missing), _) => Code::Missing,
+            (Some(ErrorDetail::Conflict), _) => Code::Conflict,
             (None, ErrorKind::Usage) => Code::InvalidParams,
             (None, ErrorKind::Forbidden) => Code::Forbidden,
             (None, ErrorKind::Config | ErrorKind::Failed) => Code::Failed,

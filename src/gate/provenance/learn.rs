@@ -189,9 +189,10 @@ pub(in crate::gate) fn of_result(
         None => rest.add_untrusted(text),
         Some(parsed) => {
             let echoes = Pieces::echoes_of(args);
+            let has_trusted_fields = !trust.trusted.is_empty() || !trust.trusted_lists.is_empty();
             let vouches = !failed
                 && !echoes.overflowed
-                && !(trust.trusted.is_empty() && trust.trusted_lists.is_empty())
+                && has_trusted_fields
                 && !Marks::load(evaluation, [])?.flag(WROTE_TOO_MUCH);
             let candidates = sort_fields(&trust, &parsed, vouches, &mut rest);
             // A value that the agent itself has sent out could be coming back under a trusted name.

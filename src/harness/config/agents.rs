@@ -2,7 +2,7 @@
 
 use super::Project;
 use super::schema::AgentSection;
-use crate::agent::{Conduct, SubAgent};
+use crate::agent::{AgentSettings, SubAgent};
 use crate::contract::Result;
 use crate::harness::HarnessBuilder;
 use crate::harness::guidance::Place;
@@ -18,7 +18,7 @@ impl Project {
                 "`description` and `model` belong in `[agents.NAME]`; this agent uses `[model]`",
             ));
         }
-        builder.conduct = Conduct { options: builder.conduct.options, ..conduct(lead) };
+        builder.conduct = AgentSettings { options: builder.conduct.options, ..conduct(lead) };
         builder.settings.profile = profile(lead);
         builder.settings.max_depth = lead.max_depth.unwrap_or(builder.settings.max_depth);
         builder.memory = lead.memory;
@@ -56,7 +56,7 @@ impl Project {
             }
             let mut agent =
                 SubAgent::new(id, section.description.clone().unwrap_or_default()).profile(profile(section));
-            agent.conduct = Conduct { options: builder.conduct.options, ..conduct(section) };
+            agent.conduct = AgentSettings { options: builder.conduct.options, ..conduct(section) };
             if let Some(model) = &section.model {
                 agent.conduct.options = model.options();
                 agent.model = Some(
@@ -69,9 +69,9 @@ impl Project {
     }
 }
 
-fn conduct(section: &AgentSection) -> Conduct {
-    let usual = Conduct::default();
-    Conduct {
+fn conduct(section: &AgentSection) -> AgentSettings {
+    let usual = AgentSettings::default();
+    AgentSettings {
         system_prompt: section.system_prompt.clone(),
         parallel_tools: section.parallel_tools,
         compact_after_tokens: section.compact_after_tokens.unwrap_or(usual.compact_after_tokens),

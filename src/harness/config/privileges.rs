@@ -74,7 +74,11 @@ impl Project {
             .hidden
             .extend(config.mcp.values().any(|server| server.oauth.is_some()).then(|| self.logins_folder()));
         guarded.folders.extend(config.policy.paths.is_none().then(|| self.folder.join("policies")));
-        let schemas = config.tools.values().filter_map(|tool| tool.parameters.as_ref()?.as_str());
+        let schemas = config
+            .tools
+            .values()
+            .flat_map(|tool| [&tool.parameters, &tool.returns])
+            .filter_map(|schema| schema.as_ref()?.as_str());
         guarded.read_only.extend(schemas.map(|file| self.folder.join(file)));
         let notify = config
             .approvals

@@ -64,8 +64,11 @@ impl Project {
         // loaded.
         let policies = config.policy.paths.clone().unwrap_or_else(|| vec!["policies".into()]);
         let controls = config.controls.values().filter_map(|control| control.from.clone());
-        let schemas =
-            config.tools.values().filter_map(|tool| Some(tool.parameters.as_ref()?.as_str()?.into()));
+        let schemas = config
+            .tools
+            .values()
+            .flat_map(|tool| [&tool.parameters, &tool.returns])
+            .filter_map(|schema| Some(schema.as_ref()?.as_str()?.into()));
         let checkpoints = config.audit.publish.as_ref().and_then(|publish| publish.folder.clone());
 
         let mut own: Vec<_> =

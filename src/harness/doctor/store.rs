@@ -47,7 +47,7 @@ impl Report {
             Some((version, _)) => self.otherwise(Check::Store, format!("version {version}, {location}")),
             None => return,
         }
-        if let Some(tree) = self.require(Check::Log, store.read(auditor::sound_head), RESTORE) {
+        if let Some(tree) = self.require(Check::Log, store.read(auditor::checked_head), RESTORE) {
             let records = counted(tree.size(), "record");
             self.ok(
                 Check::Log,
@@ -154,7 +154,7 @@ impl Report {
                 let problem = format!("this user cannot write to {}", folder.display());
                 self.fail(Check::Checkpoints, problem, "mount it, or correct `audit.publish.folder`");
             }
-            if let Some(size) = auditor::largest_deposit(&folder).filter(|size| *size > records) {
+            if let Some(size) = auditor::largest_published_size(&folder).filter(|size| *size > records) {
                 let problem = format!(
                     "one in {} covers {}, but the log has {records}",
                     folder.display(),

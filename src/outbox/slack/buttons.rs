@@ -1,5 +1,9 @@
 //! The Approve and Reject buttons: checking that a press came from Slack, and answering the request.
 
+#[cfg(all(fuzzing, seamgate_targets))]
+#[path = "../../../fuzz/targets/slack.rs"]
+pub(crate) mod fuzzing;
+
 use chrono::DateTime;
 use hmac::{Hmac, KeyInit, Mac};
 use serde_json::Value;

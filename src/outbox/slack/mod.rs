@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 
 #[cfg(feature = "server")]
 pub(crate) use buttons::Press;
+#[cfg(all(fuzzing, seamgate_targets))]
+pub(crate) use buttons::fuzzing;
 pub(super) use message::{Request, alert};
 use reqwest::header::CONTENT_TYPE;
 use serde::Deserialize;
@@ -14,9 +16,9 @@ use serde_json::{Value, json};
 
 use super::request::read_approval;
 use super::sink::TIMEOUT;
-use crate::contract::limits::SLACK_ANSWER_BYTES;
 use crate::audit::Record;
 use crate::contract::Principal;
+use crate::contract::limits::SLACK_ANSWER_BYTES;
 use crate::contract::text::clipped;
 use crate::gate::Gate;
 use crate::ledger::{ApprovalEvent, ApprovalStatus};

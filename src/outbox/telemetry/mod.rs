@@ -14,7 +14,7 @@ use prost::Message;
 
 use super::Sink;
 use crate::audit::Kind;
-use crate::auditor::{self, Filter, Page, Take, Told};
+use crate::auditor::{self, Filter, Page, ParsedRecord, Take};
 use crate::contract::text::clipped;
 use crate::contract::trace::TraceParent;
 use crate::contract::{Error, Result, Seam, json};
@@ -101,14 +101,14 @@ impl Telemetry {
 fn next_batch(store: &Store, includes_arguments: bool) -> Result<Batch> {
     let find = |filter: &Filter, page| {
         let mut found = Vec::new();
-        let later = auditor::search(store, filter, page, |mut told| {
+        let later = auditor::search(store, filter, page, |mut parsed| {
             // Payloads can be large, and a span needs little of one.
             let arguments =
-                includes_arguments.then(|| clipped(&told.call_fields().args.to_string(), ARGUMENT_CHARS));
-            let arguments = arguments.filter(|_| !told.is_erased());
-            let is_error = told.body.pointer("/input/result/is_error").cloned();
-            told.body = serde_json::json!({"arguments": arguments, "is_error": is_error});
-            found.push(told);
+                includes_arguments.then(|| clipped(&parsed.call_fields().args.to_string(), ARGUMENT_CHARS));
+            let arguments = arguments.filter(|_| !parsed.is_erased());
+            let is_error = parsed.body.pointer("/input/result/is_error").cloned();
+            parsed.body = serde_json::json!({"arguments": arguments, "is_error": is_error});
+            found.push(parsed);
             Ok(())
         })?;
         Ok::<_, Error>((found, later))
@@ -123,51 +123,56 @@ fn next_batch(store: &Store, includes_arguments: bool) -> Result<Batch> {
             find(&Filter { since: recent, ..Filter::default() }, first)?
                 .0
                 .first()
-                .map_or(size, |told| told.record.seq)
+                .map_or(size, |parsed| parsed.record.seq)
         }
     };
     let page = Page { after: cursor.checked_sub(1), before: None, take: Take::First(BATCH_RECORDS) };
     let (records, later) = find(&Filter::default(), page)?;
 
-    let calls_of = |wanted: fn(&Told) -> bool| -> BTreeSet<_> {
-        records.iter().filter(|told| wanted(told)).filter_map(|told| told.record.entry.call.clone()).collect()
+    let calls_of = |wanted: fn(&ParsedRecord) -> bool| -> BTreeSet<_> {
+        records
+            .iter()
+            .filter(|parsed| wanted(parsed))
+            .filter_map(|parsed| parsed.record.entry.call.clone())
+            .collect()
     };
-    let ids = &calls_of(|told| told.record.entry.kind == Kind::Outcome) - &calls_of(is_dispatch);
+    let ids = &calls_of(|parsed| parsed.record.entry.kind == Kind::Outcome) - &calls_of(is_dispatch);
     let before = Page { before: Some(cursor), ..Page::default() };
     let earlier =
         if ids.is_empty() { Vec::new() } else { find(&Filter { ids, ..Filter::default() }, before)?.0 };
-    let with_errors = calls_of(|told| told.body.get("is_error") == Some(&true.into()));
+    let with_errors = calls_of(|parsed| parsed.body.get("is_error") == Some(&true.into()));
 
     let mut sent = HashMap::new();
     let mut spans = Vec::new();
-    for told in earlier.iter().chain(&records) {
-        let call = told.record.entry.call.as_ref();
-        if is_dispatch(told) {
-            sent.insert(call, told);
-        } else if told.record.seq < cursor {
+    for parsed in earlier.iter().chain(&records) {
+        let call = parsed.record.entry.call.as_ref();
+        if is_dispatch(parsed) {
+            sent.insert(call, parsed);
+        } else if parsed.record.seq < cursor {
             continue;
-        } else if told.is_decision_at(Seam::BeforeTool) {
-            spans.push(span(told, None, false));
-        } else if let Some(decision) = sent.get(&call).filter(|_| told.record.entry.kind == Kind::Outcome) {
-            spans.push(span(decision, Some(told), call.is_some_and(|call| with_errors.contains(call))));
+        } else if parsed.is_decision_at(Seam::BeforeTool) {
+            spans.push(span(parsed, None, false));
+        } else if let Some(decision) = sent.get(&call).filter(|_| parsed.record.entry.kind == Kind::Outcome) {
+            spans.push(span(decision, Some(parsed), call.is_some_and(|call| with_errors.contains(call))));
         }
     }
-    let next = records.last().map(|told| told.record.seq + 1).or(stored.is_none().then_some(cursor));
+    let next = records.last().map(|parsed| parsed.record.seq + 1).or(stored.is_none().then_some(cursor));
     Ok(Batch { spans, next, is_last: later.is_none() })
 }
 
-fn is_dispatch(told: &Told) -> bool {
-    told.is_decision_at(Seam::BeforeTool)
-        && matches!(told.record.entry.status.as_deref(), Some("dispatch" | "resend"))
+fn is_dispatch(parsed: &ParsedRecord) -> bool {
+    parsed.is_decision_at(Seam::BeforeTool)
+        && matches!(parsed.record.entry.status.as_deref(), Some("dispatch" | "resend"))
 }
 
 /// The span from a decision to the outcome of its call. A call that was not dispatched gets a span of zero
 /// length.
-fn span(decision: &Told, outcome: Option<&Told>, is_error: bool) -> Span {
+fn span(decision: &ParsedRecord, outcome: Option<&ParsedRecord>, is_error: bool) -> Span {
     let entry = &decision.record.entry;
     let last = outcome.unwrap_or(decision);
-    let nanos = |told: &Told| {
-        let time = told.record.time.parse::<DateTime<Utc>>().ok().and_then(|time| time.timestamp_nanos_opt());
+    let nanos = |parsed: &ParsedRecord| {
+        let time =
+            parsed.record.time.parse::<DateTime<Utc>>().ok().and_then(|time| time.timestamp_nanos_opt());
         time.unwrap_or(0).unsigned_abs()
     };
     let parent = entry.trace.as_deref().and_then(TraceParent::parse);

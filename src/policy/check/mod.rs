@@ -32,7 +32,7 @@ use super::program::{Path, Program, RuleAt};
 use super::structure::seam_of;
 use super::syntax::Node;
 use super::{Bundle, Diagnostic, input_schema};
-use crate::chain::{ByTool, Only};
+use crate::chain::{ByTool, ToolFilter};
 use crate::contract::Seam;
 
 /// What hardening needs to know.
@@ -60,7 +60,7 @@ struct Context<'a> {
     /// The rules of each definition, indexed by the tools that they can apply to.
     rules: HashMap<&'a Path, ByTool<&'a RuleAt>>,
     /// The tools for which each definition can hold.
-    holds_for: HashMap<&'a Path, Only>,
+    holds_for: HashMap<&'a Path, ToolFilter>,
 }
 
 impl<'a> Context<'a> {

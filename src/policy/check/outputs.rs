@@ -9,7 +9,7 @@ use super::notes::{Cause, Inferred, Use};
 use super::references::advice;
 use super::types::{Kinds, Literal, Type};
 use super::walk::Walk;
-use crate::chain::{EditLimit, Pause, editable, misfit_charge};
+use crate::chain::{EditLimit, Pause, charge_mismatch, editable};
 use crate::contract::{Seam, duration, pattern};
 use crate::policy::outputs::{FOR_NEEDS_TENANT, Output, REASON_KEYS, read_lifetime};
 use crate::policy::program::RuleAt;
@@ -138,7 +138,7 @@ impl Walk<'_> {
         if has_one_budget && !charge.open && charge.rest.is_none() {
             let has = |key: &str| charge.fields.contains_key(key);
             let is_by_key = self.context.bundle.budgets_by_key.contains(name);
-            if let Some(problem) = misfit_charge(name, is_by_key, has("key"), has("limit")) {
+            if let Some(problem) = charge_mismatch(name, is_by_key, has("key"), has("limit")) {
                 self.error(span, problem);
             }
         }

@@ -11,7 +11,7 @@ use regorus::unstable::{BinOp, BoolOp, comparison};
 
 use super::term::{Collection, Helper, Pattern, Step, Term};
 use super::{Body, Converted};
-use crate::chain::{Input, Want};
+use crate::chain::{Input, StateRequest};
 use crate::policy::builtins::Builtin;
 use crate::policy::guards::Guards;
 use crate::policy::keys::{child, entries, entry, is_key, key_text};
@@ -345,7 +345,7 @@ impl<'a> Evaluation<'a> {
     fn load(&mut self, keys: &[Value]) -> Option<Value> {
         let path: Vec<_> =
             keys.iter().map(|key| is_key(key).then(|| key_text(key))).collect::<Option<_>>()?;
-        Want::under(&path).into_iter().for_each(|want| self.input.want(want));
+        StateRequest::under(&path).into_iter().for_each(|want| self.input.want(want));
         let empty = || if state_paths::is_collection(&path) { Value::new_object() } else { Value::Undefined };
         Some(self.read(&path).unwrap_or_else(empty))
     }

@@ -3,6 +3,9 @@
 
 mod constants;
 mod evaluate;
+#[cfg(all(fuzzing, seamgate_targets))]
+#[path = "../../../fuzz/targets/rego.rs"]
+pub(crate) mod fuzzing;
 mod mentions;
 #[cfg(test)]
 mod properties;

@@ -4,18 +4,18 @@ use regorus::Value;
 use regorus::unstable::BoolOp;
 
 use super::term::{Body, Helper, Step, Term, Test};
-use crate::chain::Only;
+use crate::chain::ToolFilter;
 use crate::policy::guards::Guards;
 
 impl Body {
     /// The tools for which the rule can hold. A pattern test that comes first must be checked for every tool,
     /// or the checker would report that it matches none.
-    pub(in crate::policy) fn holds_for(&self) -> Only {
+    pub(in crate::policy) fn holds_for(&self) -> ToolFilter {
         self.first_tests().0.into_iter().find_map(Test::tools)
     }
 
     /// The tools for which it can hold or fault.
-    pub(in crate::policy) fn matters_for(&self, guards: &Guards) -> Only {
+    pub(in crate::policy) fn matters_for(&self, guards: &Guards) -> ToolFilter {
         let is_safe = |test: &&Test| !test.nodes.iter().any(|node| guards.watch(*node));
         self.first_tests().0.into_iter().take_while(is_safe).find_map(Test::tools)
     }
@@ -57,7 +57,7 @@ impl Helper {
 
 impl Test {
     /// The tools that it holds for, if it is a test of the tool's name.
-    fn tools(&self) -> Only {
+    fn tools(&self) -> ToolFilter {
         let is_name = |keys: &Vec<String>| self.expected && *keys == ["tool", "name"];
         let names: Vec<_> = match &self.term {
             Term::Compare(BoolOp::Eq, pair, _) => match &**pair {

@@ -12,7 +12,7 @@ use super::outputs::RuleOutput;
 use super::situation::{Input, Situation, with_field};
 use super::terms::{Approximation, Sort, Term, all, any};
 use super::values::{Kind, Member, Symbolic};
-use crate::chain::{Claim, Finding, Pause, Phase, misfit_charge};
+use crate::chain::{Claim, Finding, Pause, Phase, charge_mismatch};
 use crate::contract::Seam;
 use crate::contract::limits::KEY_BYTES;
 use crate::policy::outputs::{Output, Produced};
@@ -208,7 +208,7 @@ impl Decision {
             };
             let Claim::Charge { budget: name, key, limit, .. } = &finding.claim else { return false.into() };
             let fits = |budget: &&super::BudgetTerms| {
-                misfit_charge(name, budget.is_by_key, key.is_some(), limit.is_some()).is_none()
+                charge_mismatch(name, budget.is_by_key, key.is_some(), limit.is_some()).is_none()
                     && (budget.limit.is_some() || limit.is_some())
             };
             let Some(budget) = situation.surroundings.budgets.get(name).filter(fits) else {

@@ -16,6 +16,9 @@ mod edits;
 mod evaluator;
 mod example;
 mod expressions;
+#[cfg(all(fuzzing, seamgate_targets))]
+#[path = "../../../fuzz/targets/solver.rs"]
+pub(crate) mod fuzzing;
 mod goal;
 mod grounding;
 mod loosening;
@@ -38,7 +41,7 @@ pub(crate) use goal::{Answer, Goal, Outcome, Solver};
 pub(crate) use loosening::is_as_strict;
 use regorus::Value;
 use regorus::unstable::{Rule, RuleHead};
-pub(crate) use situation::{BudgetTerms, Situation, Surroundings, ToolTerms};
+pub(crate) use situation::{BudgetTerms, GateSettings, Situation, ToolTerms};
 use terms::Term;
 
 use super::claims;

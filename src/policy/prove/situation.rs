@@ -12,7 +12,7 @@ use crate::contract::{Effect, Seam};
 use crate::policy::{Bundle, ToolShape, input_schema};
 
 /// What decisions depend on, apart from the bundle.
-pub(crate) struct Surroundings {
+pub(crate) struct GateSettings {
     /// Who approves a pause that names no roles.
     pub approver_roles: Vec<String>,
     pub budgets: BTreeMap<String, BudgetTerms>,
@@ -39,7 +39,7 @@ pub(crate) struct ToolTerms {
 pub(crate) struct Situation<'a> {
     pub seam: Seam,
     pub tool: Option<&'a ToolTerms>,
-    pub surroundings: &'a Surroundings,
+    pub surroundings: &'a GateSettings,
 }
 
 /// Any input that the policies could be shown.

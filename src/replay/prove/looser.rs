@@ -10,7 +10,7 @@ use crate::chain::{Claim, Decision, Pause};
 use crate::contract::{Result, Seam, Verdict};
 use crate::gate::Gate;
 use crate::ledger::exact;
-use crate::machine::held_field;
+use crate::machine::judged_field;
 use crate::policy::prove::is_as_strict;
 
 /// In what way `new` is looser than `old`, if it is.
@@ -54,7 +54,7 @@ pub(super) fn how(old: &Gate, new: &Gate, seam: Seam, example: &Example) -> Resu
     }
 
     // An edit was dropped if the old policies would still change what the new ones let through.
-    let field = held_field(seam);
+    let field = judged_field(seam);
     let [was, is] =
         [old_input, new_input].map(|input| input.and_then(|input| input.json().get(field).cloned()));
     let was_edited = was.as_ref() != example.get(field);

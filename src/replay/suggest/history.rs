@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::PastCall;
 use crate::audit::Kind;
-use crate::auditor::{Scan, Told};
+use crate::auditor::{ParsedRecord, Scan};
 use crate::contract::{Result, Seam, Verdict};
 use crate::gate::DecisionPayload;
 use crate::store::Store;
@@ -20,7 +20,7 @@ pub(crate) fn from_log(store: &Store, since: Option<DateTime<Utc>>) -> Result<Ve
     let mut by_call = HashMap::new();
     let mut edited = HashSet::new();
     Scan::whole(store)?.visit(store, |logged| {
-        let Told { record, body, .. } = Told::read(&logged)?;
+        let ParsedRecord { record, body, .. } = ParsedRecord::read(&logged)?;
         let is_recent =
             since.is_none_or(|since| record.time.parse().is_ok_and(|time: DateTime<Utc>| time >= since));
         let entry = record.entry;

@@ -6,6 +6,9 @@ mod codex;
 mod fields;
 mod file;
 mod formats;
+#[cfg(all(fuzzing, seamgate_targets))]
+#[path = "../../../fuzz/targets/transcripts.rs"]
+pub(crate) mod fuzzing;
 mod gemini;
 mod langchain;
 mod message;

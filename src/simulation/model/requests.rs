@@ -17,7 +17,7 @@ impl Model {
                 self.close_approval(request);
             }
             let answer = self.answer_with(id, request.requester);
-            let is_withheld = answer == Answer::Told(Status::Withheld, None);
+            let is_withheld = answer == Answer::ParsedRecord(Status::Withheld, None);
             let outside_a_session = |requester: &Requester| requester.session.is_none();
             self.note_if(
                 is_withheld
@@ -42,7 +42,7 @@ impl Model {
                 is_large && self.has_standing_approval(request),
                 Situation::StandingApprovalMeetsADenial,
             );
-            return if own.is_some() { Answer::Told(Status::Unknown, None) } else { Answer::Denied };
+            return if own.is_some() { Answer::ParsedRecord(Status::Unknown, None) } else { Answer::Denied };
         }
 
         let Some(id) = earlier else { return self.dispatch(step, request) };
@@ -148,10 +148,10 @@ impl Model {
         self.note_if(could_be_freed, Situation::KeyAskedForAfterAStaleDidNotHappen);
         self.note_if(state == State::Unknown, Situation::UnknownWriteNotSentAgain);
         if state != State::Done {
-            return Answer::Told(Status::Unknown, None);
+            return Answer::ParsedRecord(Status::Unknown, None);
         }
         self.note_if(self.calls[&id].is_erased(), Situation::ErasedResultAskedFor);
-        let Some(text) = text else { return Answer::Told(Status::Done, None) };
+        let Some(text) = text else { return Answer::ParsedRecord(Status::Done, None) };
         if requester.person.may_read(text) {
             self.note(Situation::StoredResultReleased);
             self.call(id).readers.push(requester);
@@ -164,11 +164,14 @@ impl Model {
     /// Applies `after_tool`.
     pub(super) fn release(&mut self, status: Status, text: Text, to: Requester) -> Answer {
         if !to.person.may_read(text) {
-            return Answer::Told(if status == Status::Done { Status::Withheld } else { status }, None);
+            return Answer::ParsedRecord(
+                if status == Status::Done { Status::Withheld } else { status },
+                None,
+            );
         }
         if to.session.is_some() {
             self.remembered.entry(to).or_default().insert(text);
         }
-        Answer::Told(status, Some(text))
+        Answer::ParsedRecord(status, Some(text))
     }
 }

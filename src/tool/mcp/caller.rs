@@ -14,7 +14,7 @@ const MAX_QUEUED_MESSAGES: usize = 256;
 type Inputs = Map<String, Value>;
 
 /// A message that a server sends during a call, other than its result. No policy has judged it.
-pub(crate) enum Aside {
+pub(crate) enum ServerMessage {
     Progress(Value),
     Log(Value),
     /// Elicitation requests by key, and the channel for their answers.
@@ -28,7 +28,7 @@ pub(crate) struct Caller {
     pub(super) client: String,
     /// The `_meta` that describes the client in each request of the stateless protocol.
     pub(super) meta: Inputs,
-    messages: mpsc::Sender<Aside>,
+    messages: mpsc::Sender<ServerMessage>,
     answer: Mutex<Option<Answer>>,
 }
 
@@ -37,7 +37,7 @@ impl Caller {
         principal: Principal,
         client: String,
         meta: Inputs,
-    ) -> (Arc<Self>, mpsc::Receiver<Aside>) {
+    ) -> (Arc<Self>, mpsc::Receiver<ServerMessage>) {
         let (messages, receiver) = mpsc::channel(MAX_QUEUED_MESSAGES);
         (Arc::new(Self { principal, client, meta, messages, answer: Mutex::default() }), receiver)
     }
@@ -51,7 +51,7 @@ impl Caller {
         *lock(&self.answer) = Some(answer);
     }
 
-    pub(super) fn notify(&self, aside: Aside) {
+    pub(super) fn notify(&self, aside: ServerMessage) {
         let _ = self.messages.try_send(aside);
     }
 
@@ -64,7 +64,12 @@ impl Caller {
         }
         let nobody = || "there is no one client to put the question to".to_owned();
         let (reply, replied) = oneshot::channel();
-        caller.ok_or_else(nobody)?.messages.send(Aside::Ask(requests, reply)).await.map_err(|_| nobody())?;
+        caller
+            .ok_or_else(nobody)?
+            .messages
+            .send(ServerMessage::Ask(requests, reply))
+            .await
+            .map_err(|_| nobody())?;
         replied.await.map_err(|_| nobody())?
     }
 }

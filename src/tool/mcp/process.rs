@@ -13,8 +13,8 @@ use tokio::io::DuplexStream;
 use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 
-use super::mended_lines;
-use crate::gate::Guarded;
+use super::repaired_lines;
+use crate::gate::ProtectedPaths;
 use crate::tool::Sandbox;
 use crate::tool::group::Group;
 
@@ -40,7 +40,7 @@ pub(crate) fn silence_servers() {
 impl Process {
     pub(super) async fn start(
         mut command: Command,
-        sandbox: Option<&(Sandbox, Arc<Guarded>)>,
+        sandbox: Option<&(Sandbox, Arc<ProtectedPaths>)>,
     ) -> io::Result<Self> {
         let (its_input, input) = io::pipe()?;
         let is_silenced = SILENCED.load(Ordering::Relaxed);
@@ -65,7 +65,7 @@ impl Process {
                 false => io::copy(&mut errors, &mut io::stderr()),
             })?;
         }
-        let output = mended_lines(child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
+        let output = repaired_lines(child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
         let transport = AsyncRwTransport::new(output, pipe::Sender::from_owned_fd(input.into())?);
         Ok(Self { transport, child, group, _scratch })
     }

@@ -20,7 +20,7 @@ use super::process::Process;
 use super::tap::{Client, Router, Tap};
 use super::wire::Wire;
 use crate::contract::{Error, Result, ToolSpec, json};
-use crate::gate::Guarded;
+use crate::gate::ProtectedPaths;
 use crate::tool::secrets::CREDENTIAL_VARIABLE;
 use crate::tool::{Sandbox, Secrets};
 
@@ -43,7 +43,7 @@ pub(crate) struct Server {
     /// How long a paused call waits for its approval.
     pub wait: Duration,
     /// The server's sandbox, and the paths that the sandbox must protect.
-    pub sandbox: Option<(Sandbox, Arc<Guarded>)>,
+    pub sandbox: Option<(Sandbox, Arc<ProtectedPaths>)>,
     pub oauth: Option<Arc<OAuth>>,
     /// The header or the variable in which it is given a call's credential.
     pub credential_as: Option<String>,

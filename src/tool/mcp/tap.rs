@@ -18,7 +18,7 @@ use tokio::sync::broadcast;
 
 use super::endpoint::Refusal;
 use super::wire::{Wire, WireError};
-use super::{Aside, Caller, Change, OAuth};
+use super::{Caller, Change, OAuth, ServerMessage};
 use crate::contract::{Principal, json, lock};
 use crate::tool::Secrets;
 
@@ -96,11 +96,11 @@ impl Router {
                 return caller
                     .iter()
                     .filter_map(Weak::upgrade)
-                    .for_each(|to| to.notify(Aside::Progress(params())));
+                    .for_each(|to| to.notify(ServerMessage::Progress(params())));
             }
             ServerNotification::LoggingMessageNotification(_) => {
                 let caller = self.recipient(notification.extensions().get());
-                return caller.iter().for_each(|to| to.notify(Aside::Log(params())));
+                return caller.iter().for_each(|to| to.notify(ServerMessage::Log(params())));
             }
             ServerNotification::ToolListChangedNotification(_) => {
                 self.stale.store(true, Ordering::SeqCst);

@@ -4,6 +4,9 @@ mod arguments;
 mod cells;
 mod decimal;
 mod failure;
+#[cfg(all(fuzzing, seamgate_targets))]
+#[path = "../../../fuzz/targets/postgres.rs"]
+pub(crate) mod fuzzing;
 mod placeholders;
 mod pool;
 mod session;

@@ -20,7 +20,7 @@ static IS_OUR_BINARY: OnceLock<()> = OnceLock::new();
 
 /// If this process was started as the launcher, this restricts it and executes the program that its arguments
 /// name, returning only on failure. Otherwise it records that the running binary can serve as the launcher.
-pub(crate) fn take_over(mut words: impl Iterator<Item = OsString>) -> Option<std::io::Error> {
+pub(crate) fn exec_if_launcher(mut words: impl Iterator<Item = OsString>) -> Option<std::io::Error> {
     if words.next().is_none_or(|name| name != MOUNT_POINT) {
         IS_OUR_BINARY.get_or_init(|| ());
         return None;

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{Sandbox, sockets};
-use crate::gate::Guarded;
+use crate::gate::ProtectedPaths;
 
 const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /etc /opt /nix/store /sys/devices/system/cpu";
 /// For each toolchain: the variable that relocates it, its default place in the home folder, and the parts to
@@ -48,7 +48,7 @@ impl Layout {
     pub(super) fn new(
         sandbox: &Sandbox,
         folder: &Path,
-        guarded: &Guarded,
+        guarded: &ProtectedPaths,
         launcher: Option<PathBuf>,
     ) -> Result<Self, String> {
         let writable = sandbox.writable(folder);

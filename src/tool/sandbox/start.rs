@@ -17,7 +17,7 @@ use tokio::process::{Child, Command};
 use super::layout::{Access, Layout, TOOLCHAINS};
 use super::{Sandbox, SandboxBackend, bubblewrap, kernel, launcher};
 use crate::contract::{ToolError, json};
-use crate::gate::Guarded;
+use crate::gate::ProtectedPaths;
 use crate::store::Lease;
 use crate::tool::group::Group;
 use crate::tool::stdin;
@@ -38,7 +38,7 @@ pub(crate) async fn available() -> Vec<(SandboxBackend, Result<(), String>)> {
     for backend in BACKENDS {
         let started = async {
             let input = stdin::prefilled("")?;
-            Sandbox::new().backend(backend).start(&nothing, &input, &Guarded::default(), None).await
+            Sandbox::new().backend(backend).start(&nothing, &input, &ProtectedPaths::default(), None).await
         };
         found.push((backend, started.await.map(drop).map_err(|error| error.message)));
     }
@@ -52,7 +52,7 @@ impl Sandbox {
         &self,
         wanted: &std::process::Command,
         input: &OwnedFd,
-        guarded: &Guarded,
+        guarded: &ProtectedPaths,
         lease: Option<Arc<Lease>>,
     ) -> Result<Started, ToolError> {
         let refused = |why: String| ToolError::did_not_happen(format!("its sandbox cannot be set up: {why}"));

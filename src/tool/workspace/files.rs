@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Jail;
+use super::ConfinedDir;
 use crate::contract::limits::{FILE_BYTES, SHOWN_BYTES, SHOWN_LINE_CHARS, SHOWN_LINES};
 use crate::contract::text::{clipped, counted, without_bom};
 
@@ -38,12 +38,12 @@ pub(super) struct Edit {
     new: String,
 }
 
-pub(super) fn read(jail: &Jail, Read { path, offset, limit }: Read) -> Result<String, String> {
+pub(super) fn read(jail: &ConfinedDir, Read { path, offset, limit }: Read) -> Result<String, String> {
     read_lines(jail, &path, offset, limit)
 }
 
 pub(crate) fn read_lines(
-    jail: &Jail,
+    jail: &ConfinedDir,
     path: &str,
     offset: Option<NonZeroUsize>,
     limit: Option<NonZeroUsize>,
@@ -77,13 +77,13 @@ pub(crate) fn read_lines(
     Ok(shown)
 }
 
-pub(super) fn write(jail: &Jail, Write { path, content }: Write) -> Result<String, String> {
+pub(super) fn write(jail: &ConfinedDir, Write { path, content }: Write) -> Result<String, String> {
     jail.replace(&jail.writable(&path)?, &content)
         .map_err(|error| format!("cannot write {path}: {error}"))?;
     Ok(format!("Wrote {} to {path}.", counted(content.len(), "byte")))
 }
 
-pub(super) fn edit(jail: &Jail, Edit { path, old, new }: Edit) -> Result<String, String> {
+pub(super) fn edit(jail: &ConfinedDir, Edit { path, old, new }: Edit) -> Result<String, String> {
     let failed = |cause: &dyn std::fmt::Display| format!("cannot edit {path}: {cause}");
     let file = jail.writable(&path)?;
     let text = jail.text(&file).map_err(|error| failed(&error))?;

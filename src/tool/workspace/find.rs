@@ -10,7 +10,7 @@ use regex::RegexBuilder;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Jail;
+use super::ConfinedDir;
 use crate::contract::limits::{FOUND_LINES, SHOWN_BYTES};
 use crate::contract::text::{counted, without_bom};
 
@@ -43,7 +43,7 @@ pub(super) struct Search {
 /// Yields each entry at or below `start` that git does not ignore, as a path relative to the root and a type.
 /// Symbolic links are not followed.
 pub(super) fn walk(
-    jail: &Jail,
+    jail: &ConfinedDir,
     start: &Path,
     depth: Option<usize>,
 ) -> impl Iterator<Item = (PathBuf, std::fs::FileType)> + use<> {
@@ -62,7 +62,7 @@ pub(super) fn walk(
         .filter_map(move |entry| Some((entry.path().strip_prefix(&root).ok()?.into(), entry.file_type()?)))
 }
 
-pub(super) fn list(jail: &Jail, List { path, depth }: List) -> Result<String, String> {
+pub(super) fn list(jail: &ConfinedDir, List { path, depth }: List) -> Result<String, String> {
     let path = path.as_deref().unwrap_or(".");
     let start = jail.readable(path)?;
     jail.open_folder(&start, false).map_err(|error| format!("cannot list {path}: {error}"))?;
@@ -87,7 +87,7 @@ pub(super) fn list(jail: &Jail, List { path, depth }: List) -> Result<String, St
     Ok(found.or("[The folder is empty, or git ignores all of it.]"))
 }
 
-pub(super) fn search(jail: &Jail, Search { pattern, path, glob }: Search) -> Result<String, String> {
+pub(super) fn search(jail: &ConfinedDir, Search { pattern, path, glob }: Search) -> Result<String, String> {
     let path = path.as_deref().unwrap_or(".");
     let start = jail.readable(path)?;
     jail.root.join(&start).metadata().map_err(|error| format!("cannot search {path}: {error}"))?;

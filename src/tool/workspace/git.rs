@@ -12,7 +12,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use crate::contract::ToolError;
-use crate::gate::Guarded;
+use crate::gate::ProtectedPaths;
 use crate::tool::{CommandTool, Sandbox};
 
 const TIME_LIMIT: Duration = Duration::from_secs(20);
@@ -39,7 +39,7 @@ impl GitFiles {
         command: CommandTool,
         mut sandbox: Sandbox,
         (root, hidden): (&Path, &[PathBuf]),
-        guarded: &Arc<Guarded>,
+        guarded: &Arc<ProtectedPaths>,
     ) -> std::io::Result<CommandTool> {
         let own = self.0.path().canonicalize()?;
         let copies = own.join("tracked");
@@ -98,7 +98,7 @@ fn escaped(text: &str, special: &str) -> String {
 
 /// Reads `user.KEY` from the user's global git configuration. It skips any `git` on `PATH` that a sandboxed
 /// tool could have written.
-async fn user_setting(key: &str, root: &Path, guarded: &Guarded) -> Option<String> {
+async fn user_setting(key: &str, root: &Path, guarded: &ProtectedPaths) -> Option<String> {
     let writable: Vec<_> = guarded.writable.iter().filter_map(|folder| folder.canonicalize().ok()).collect();
     let trusted = |path: PathBuf| {
         path.canonicalize().ok().filter(|real| !writable.iter().any(|folder| real.starts_with(folder)))

@@ -1,17 +1,17 @@
 //! Tools for working in a repository. They confine themselves to the workspace, whatever a policy allows.
 
+mod confined_dir;
 mod files;
 mod find;
 mod git;
 mod hints;
-mod jail;
 mod shell;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use confined_dir::{Bounds, ConfinedDir, Names};
 pub(crate) use files::read_lines;
-pub(crate) use jail::{Bounds, Jail, Names};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
@@ -90,7 +90,7 @@ impl Bounds {
         &self,
         name: &str,
         description: &str,
-        act: impl Fn(&Jail, Args) -> Result<String, String> + Send + Sync + 'static,
+        act: impl Fn(&ConfinedDir, Args) -> Result<String, String> + Send + Sync + 'static,
     ) -> Tool {
         let bounds = self.clone();
         let act = Arc::new(act);

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::find::walk;
 use super::git::GitFiles;
 use super::hints;
-use super::{Bounds, Jail, WorkspaceTools};
+use super::{Bounds, ConfinedDir, WorkspaceTools};
 use crate::contract::{ToolError, ToolResult, json};
 use crate::gate::{Dispatch, Resolution};
 use crate::store::Lease;
@@ -79,7 +79,7 @@ async fn run(shared: Arc<(WorkspaceTools, Bounds)>, dispatch: Dispatch, lease: A
 
 /// Hides secret paths and makes protected ones read-only, in each folder that git does not ignore. Returns
 /// the sandbox and the hidden paths.
-fn confine(mut sandbox: Sandbox, jail: &Jail) -> (Sandbox, Vec<PathBuf>) {
+fn confine(mut sandbox: Sandbox, jail: &ConfinedDir) -> (Sandbox, Vec<PathBuf>) {
     let mut hidden = Vec::new();
     let is_closed = |path: &Path| jail.secret.cover(path) || jail.protected.cover(path);
     for (folder, _) in

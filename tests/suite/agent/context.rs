@@ -10,11 +10,13 @@ use serde_json::json;
 
 use crate::support::Project;
 
+type SystemAndMessages = (String, Vec<Message>);
+
 /// A scripted model with a context of `bytes`. It calls `show` when asked to, and keeps each request that fitted.
 #[derive(Clone)]
 struct Small {
     bytes: usize,
-    seen: Arc<Mutex<Vec<(String, Vec<Message>)>>>,
+    seen: Arc<Mutex<Vec<SystemAndMessages>>>,
 }
 
 #[async_trait]

@@ -270,9 +270,14 @@ async fn a_reply_that_is_cut_off_before_any_answer_fails_the_run() {
 async fn a_message_that_a_content_filter_rejects_is_not_sent_again() {
     let rejection = json!({"error": {"code": "content_filter", "message": "The prompt was filtered"}});
     let answer = json!({"type": "message", "content": [{"type": "output_text", "text": "Fine"}]});
-    let mock = Mock::start([status(400, &[], &rejection.to_string()), sse(&[item("done", 0, answer), completed()])]).await;
+    let mock =
+        Mock::start([status(400, &[], &rejection.to_string()), sse(&[item("done", 0, answer), completed()])])
+            .await;
     let project = project_on(&mock);
-    assert_eq!(project.run(&["run", "rude", "--session", "s", "--json"]).exits(1).last()["refusal"], "content_filter");
+    assert_eq!(
+        project.run(&["run", "rude", "--session", "s", "--json"]).exits(1).last()["refusal"],
+        "content_filter"
+    );
     project.run(&["run", "polite", "--session", "s"]).exits(0);
     assert!(!mock.seen()[1].body.to_string().contains("rude"));
 }

@@ -2,6 +2,9 @@
 
 mod caller;
 mod claims;
+#[cfg(all(fuzzing, seamgate_targets))]
+#[path = "../../../../fuzz/targets/identity.rs"]
+pub(crate) mod fuzzing;
 mod jwks;
 mod jwt;
 mod lookup;

@@ -9,11 +9,11 @@ use super::layout::{Tone, verdict_label};
 use super::rules::Rules;
 use super::text::{Text, TimeStyle, brief, log_line};
 use super::values;
-use crate::auditor::Told;
+use crate::auditor::ParsedRecord;
 use crate::chain::EditLimit;
 use crate::contract::{Result, Seam, ValuePart, ValueSource, Verdict};
 use crate::gate::Gate;
-use crate::harness::briefing::Briefing;
+use crate::harness::briefing::ApprovalContext;
 use crate::harness::queries::Queries;
 use crate::ledger::{Approval, ApprovalStatus, Demand};
 
@@ -29,7 +29,7 @@ pub(super) struct Background {
 
 impl Background {
     pub(super) fn of(gate: &Gate, queries: Queries<'_>, approval: &mut Approval) -> Result<Self> {
-        let briefing = Briefing::of(gate, approval)?;
+        let briefing = ApprovalContext::of(gate, approval)?;
         let history = queries.approval_history(approval)?;
         let mut rules = Rules::default();
         let why = html! {
@@ -76,7 +76,7 @@ fn terms(approval: &Approval, demand: &Demand) -> Markup {
     }
 }
 
-fn before(Briefing { task, steps, .. }: &Briefing) -> Markup {
+fn before(ApprovalContext { task, steps, .. }: &ApprovalContext) -> Markup {
     html! {
         @if task.is_none() && steps.is_empty() {
             p.hint { "The log has nothing earlier in this conversation." }
@@ -85,15 +85,15 @@ fn before(Briefing { task, steps, .. }: &Briefing) -> Markup {
             @if let Some(task) = task {
                 li { p { "The agent was asked" } blockquote { (brief(task, 1000)) } }
             }
-            @for told in steps { (step(told)) }
+            @for parsed in steps { (step(parsed)) }
         }
     }
 }
 
-fn step(told: &Told) -> Markup {
-    let tool = html! { span.tool { (brief(told.tool().unwrap_or_default(), 80)) } };
-    let is_call = told.is_decision_at(Seam::BeforeTool);
-    let verdict = told.record.entry.verdict;
+fn step(parsed: &ParsedRecord) -> Markup {
+    let tool = html! { span.tool { (brief(parsed.tool().unwrap_or_default(), 80)) } };
+    let is_call = parsed.is_decision_at(Seam::BeforeTool);
+    let verdict = parsed.record.entry.verdict;
     html! {
         li {
             p {
@@ -103,12 +103,12 @@ fn step(told: &Told) -> Markup {
                 }
             }
             div.quoted {
-                @match told.body.pointer("/input/args").filter(|_| is_call) {
+                @match parsed.body.pointer("/input/args").filter(|_| is_call) {
                     Some(args) => (values::in_a_line(args)),
-                    None => (log_line(&told.text("/input/result/text"), 400)),
+                    None => (log_line(&parsed.text("/input/result/text"), 400)),
                 }
             }
-            @if !told.reasons().is_empty() { small { (brief(&told.reasons(), 300)) } }
+            @if !parsed.reasons().is_empty() { small { (brief(&parsed.reasons(), 300)) } }
         }
     }
 }

@@ -7,7 +7,7 @@ use super::fields::{address, input};
 use super::layout::{Page, Tone, empty, notice};
 use super::text::{brief, log_line, sentence};
 use super::{Reply, View, paths, record_parts};
-use crate::auditor::{self, Take, Told};
+use crate::auditor::{self, ParsedRecord, Take};
 use crate::contract::limits::CONSOLE_ROWS;
 use crate::door::http::problem::{ApiResult, Code};
 use crate::door::http::routes::audit::{SearchQuery, find};
@@ -49,7 +49,7 @@ pub(super) async fn search(view: &View) -> ApiResult<Reply> {
         Ok((found, next)) => {
             let older = next.and_then(|next| next.before).map(|seq| seq.to_string());
             html! {
-                ol.records.card { @for told in found.iter().rev() { (row(told)) } }
+                ol.records.card { @for parsed in found.iter().rev() { (row(parsed)) } }
                 @if asked.is_empty() {
                     (empty("The log is empty", "Every decision is recorded here, as soon as an agent runs."))
                 } @else {
@@ -117,20 +117,20 @@ fn filters(view: &View, is_filtered: bool) -> Markup {
     }
 }
 
-fn row(told: &Told) -> Markup {
-    let record = &told.record;
-    let entry = &told.record.entry;
+fn row(parsed: &ParsedRecord) -> Markup {
+    let record = &parsed.record;
+    let entry = &parsed.record.entry;
     html! {
         li {
             // The time is shown in UTC and not in the reader's zone, because the filters use UTC.
             small { (record.time.get(..16).unwrap_or_default().replace('T', " ")) }
-            span { (record_parts::status_label(told)) }
+            span { (record_parts::status_label(parsed)) }
             div {
-                strong { (record_parts::heading(told)) }
-                @if let Some(actor) = told.actor() { small { " · " (brief(actor, 80)) } }
-                p { (log_line(&told.sentence(), 240)) }
-                @if !told.reasons().is_empty() && told.sentence().chars().count() > 240 {
-                    p { (brief(&told.reasons(), 240)) }
+                strong { (record_parts::heading(parsed)) }
+                @if let Some(actor) = parsed.actor() { small { " · " (brief(actor, 80)) } }
+                p { (log_line(&parsed.sentence(), 240)) }
+                @if !parsed.reasons().is_empty() && parsed.sentence().chars().count() > 240 {
+                    p { (brief(&parsed.reasons(), 240)) }
                 }
             }
             small {

@@ -5,12 +5,12 @@ use maud::{Markup, html};
 use super::layout::{Tone, notice, verdict_label};
 use super::text::{brief, seam_name};
 use crate::audit::Kind;
-use crate::auditor::Told;
+use crate::auditor::ParsedRecord;
 use crate::contract::Seam;
 
 /// A record's heading: the seam for a decision, and otherwise the kind of record.
-pub(super) fn heading(told: &Told) -> &'static str {
-    match (told.record.entry.kind, told.record.entry.seam) {
+pub(super) fn heading(parsed: &ParsedRecord) -> &'static str {
+    match (parsed.record.entry.kind, parsed.record.entry.seam) {
         (Kind::Decision, Some(seam)) => seam_name(seam),
         (Kind::Alert | Kind::Event, _) => seam_name(Seam::OnEvent),
         (Kind::Run, _) => "Run",
@@ -30,10 +30,10 @@ pub(super) fn heading(told: &Told) -> &'static str {
     }
 }
 
-pub(super) fn status_label(told: &Told) -> Markup {
-    let entry = &told.record.entry;
+pub(super) fn status_label(parsed: &ParsedRecord) -> Markup {
+    let entry = &parsed.record.entry;
     match (entry.verdict, entry.status.as_deref()) {
-        _ if told.damage.is_some() => Tone::Bad.label("Damaged"),
+        _ if parsed.damage.is_some() => Tone::Bad.label("Damaged"),
         (Some(verdict), _) => verdict_label(verdict),
         _ if entry.kind == Kind::Alert => Tone::Bad.label("Alert"),
         (None, Some("unknown")) => Tone::Wait.label("Unknown"),
@@ -43,10 +43,10 @@ pub(super) fn status_label(told: &Told) -> Markup {
     }
 }
 
-pub(super) fn damage_notice(told: &Told) -> Markup {
+pub(super) fn damage_notice(parsed: &ParsedRecord) -> Markup {
     html! {
-        @if let Some(damage) = &told.damage {
-            (notice(Tone::Bad, html! { strong { "Record " (told.record.seq) " is damaged: " } (brief(damage, 300)) ". Do not rely on it." }))
+        @if let Some(damage) = &parsed.damage {
+            (notice(Tone::Bad, html! { strong { "Record " (parsed.record.seq) " is damaged: " } (brief(damage, 300)) ". Do not rely on it." }))
         }
     }
 }

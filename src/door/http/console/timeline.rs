@@ -7,7 +7,7 @@ use super::rules::Rules;
 use super::text::{Text, TimeStyle, brief, log_line, seam_name};
 use super::{Reply, View, paths, record_parts};
 use crate::audit::Kind;
-use crate::auditor::{self, Filter, Take, Told};
+use crate::auditor::{self, Filter, ParsedRecord, Take};
 use crate::contract::limits::TIMELINE_RECORDS;
 use crate::contract::text::{clipped, counted};
 use crate::contract::{Result, Seam, Verdict};
@@ -30,7 +30,7 @@ pub(super) async fn show(view: &View) -> ApiResult<Reply> {
         after = at.checked_sub(1);
         (found, next) = find(context, filter, page(after)).await?;
     }
-    let Some(first) = found.iter().find(|told| !told.is_unreadable()) else {
+    let Some(first) = found.iter().find(|parsed| !parsed.is_unreadable()) else {
         return Err(Code::NotFound.because(format!("there is no run {}", clipped(run, 80))));
     };
     let later = next.and_then(|next| next.after);
@@ -59,16 +59,16 @@ pub(super) async fn show(view: &View) -> ApiResult<Reply> {
     Page::new("Run", body).live().within(paths::LOG)
 }
 
-fn tally(seam: Seam, found: &[Told]) -> Markup {
+fn tally(seam: Seam, found: &[ParsedRecord]) -> Markup {
     let count = |verdict| {
         found
             .iter()
-            .filter(|told| told.is_decision_at(seam) && told.record.entry.verdict == Some(verdict))
+            .filter(|parsed| parsed.is_decision_at(seam) && parsed.record.entry.verdict == Some(verdict))
             .count()
     };
     let counts =
         [Verdict::Allow, Verdict::Pause, Verdict::Deny].map(|verdict| (Tone::of(verdict), count(verdict)));
-    let alerts = found.iter().filter(|told| told.record.entry.kind == Kind::Alert).count();
+    let alerts = found.iter().filter(|parsed| parsed.record.entry.kind == Kind::Alert).count();
     html! {
         li.card {
             strong { (seam_name(seam)) }
@@ -86,26 +86,32 @@ fn tally(seam: Seam, found: &[Told]) -> Markup {
 
 /// Renders one row for each record. An evidence record is shown only in a call's history, and only once the
 /// call's other payloads have been erased.
-pub(super) fn rows(found: &[Told], is_one_call: bool, queries: Queries<'_>) -> Result<Vec<Markup>> {
+pub(super) fn rows(found: &[ParsedRecord], is_one_call: bool, queries: Queries<'_>) -> Result<Vec<Markup>> {
     let mut rules = Rules::default();
     let call = if is_one_call { found } else { &[] };
-    let is_told =
-        |told: &&Told| told.record.entry.kind != Kind::Evidence || !told.beats_in_call(call).is_empty();
-    found.iter().filter(is_told).map(|told| row(told, call, queries, &mut rules)).collect()
+    let is_told = |parsed: &&ParsedRecord| {
+        parsed.record.entry.kind != Kind::Evidence || !parsed.narrative_lines_in_call(call).is_empty()
+    };
+    found.iter().filter(is_told).map(|parsed| row(parsed, call, queries, &mut rules)).collect()
 }
 
-fn row(told: &Told, call: &[Told], queries: Queries<'_>, rules: &mut Rules) -> Result<Markup> {
-    let record = &told.record;
-    let entry = &told.record.entry;
+fn row(
+    parsed: &ParsedRecord,
+    call: &[ParsedRecord],
+    queries: Queries<'_>,
+    rules: &mut Rules,
+) -> Result<Markup> {
+    let record = &parsed.record;
+    let entry = &parsed.record.entry;
     let tone = entry.verdict.map_or(Tone::Plain, |verdict| Tone::of(verdict).0);
-    let mut beats = told.beats_in_call(call);
-    beats.retain(|beat| beat.verdict.is_none() && !beat.detail.is_empty());
+    let mut narrative_lines = parsed.narrative_lines_in_call(call);
+    narrative_lines.retain(|beat| beat.verdict.is_none() && !beat.detail.is_empty());
     let is_plain_allow = entry.verdict == Some(Verdict::Allow);
     Ok(html! {
         li id={ "record-" (record.seq) } class=(tone.class()) {
             div.heading {
                 span {
-                    strong { (record_parts::heading(told)) } " " (record_parts::status_label(told))
+                    strong { (record_parts::heading(parsed)) } " " (record_parts::status_label(parsed))
                     @if let Some(agent) = &entry.agent { small { " in " (Text(agent)) } }
                 }
                 small {
@@ -113,8 +119,8 @@ fn row(told: &Told, call: &[Told], queries: Queries<'_>, rules: &mut Rules) -> R
                     " · " a href=(paths::record(record.seq)) { "#" (record.seq) }
                 }
             }
-            (record_parts::damage_notice(told))
-            @for beat in &beats {
+            (record_parts::damage_notice(parsed))
+            @for beat in &narrative_lines {
                 p {
                     @if matches!(entry.kind, Kind::Decision | Kind::Approval) {
                         span.speaker { (brief(&beat.who, 80)) " " (Text(&beat.did)) ":" } " "
@@ -122,7 +128,7 @@ fn row(told: &Told, call: &[Told], queries: Queries<'_>, rules: &mut Rules) -> R
                     (log_line(&beat.detail, 1500))
                 }
             }
-            @if !told.reasons().is_empty() { p.reason { (brief(&told.reasons(), 600)) } }
+            @if !parsed.reasons().is_empty() { p.reason { (brief(&parsed.reasons(), 600)) } }
             @if entry.kind == Kind::Decision && entry.status.as_ref().is_some_and(|plan| plan != "dispatch") {
                 p.hint { "It repeats an earlier call, and was not sent anew." }
             }
@@ -130,7 +136,7 @@ fn row(told: &Told, call: &[Told], queries: Queries<'_>, rules: &mut Rules) -> R
                 p.hint { "Policies in shadow mode would have said " (verdict) "." }
             }
             @for rule in &entry.rules {
-                (rules.show(queries, entry.bundle.as_deref(), rule, &told.rule_label(rule), !is_plain_allow)?)
+                (rules.show(queries, entry.bundle.as_deref(), rule, &parsed.rule_label(rule), !is_plain_allow)?)
             }
             @if let Some(id) = entry.approval.as_ref().filter(|_| entry.verdict == Some(Verdict::Pause)) {
                 p { a href=(request_path(id)) { "Open the request" } }

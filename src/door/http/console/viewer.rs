@@ -62,7 +62,7 @@ impl View {
             Some("You have approved it.")
         } else if person.is(&approval.principal) {
             Some("This is your own request, so you can’t approve it.")
-        } else if approval.check_standing(person).is_ok() {
+        } else if approval.check_may_answer(person).is_ok() {
             Some("Your approval would add nothing to those that it has.")
         } else {
             Some("You are not one of the people who can answer it.")
@@ -83,6 +83,6 @@ impl View {
         approval.is_open()
             && self.may(APPROVE)
             && self.is_identity_accepted()
-            && (person.is_exactly(&approval.principal) || approval.check_standing(person).is_ok())
+            && (person.is_exactly(&approval.principal) || approval.check_may_answer(person).is_ok())
     }
 }

@@ -17,7 +17,7 @@ use crate::door::http::lanes::{Lane, holder};
 use crate::door::http::problem::{ApiResult, Code};
 use crate::door::http::table::{NoInput, RequestContext};
 use crate::gate::{Approving, Gate};
-use crate::harness::briefing::Briefing;
+use crate::harness::briefing::ApprovalContext;
 use crate::harness::queries::ApprovalList;
 use crate::ledger::{Approval, ApprovalStatus, StandingTerms, TokenScope};
 
@@ -133,7 +133,7 @@ pub(super) async fn show(context: RequestContext, query: ShowQuery) -> ApiResult
     let show = |gate: &Gate, caller: &Caller, id: &str| {
         let mut approval = find(gate, caller, id)?;
         if !caller.has(TokenScope::Agent) {
-            return Ok(object(Briefing::of(gate, &mut approval)?.with(&approval)));
+            return Ok(object(ApprovalContext::of(gate, &mut approval)?.with(&approval)));
         }
         let mut shown = object(approval.summary());
         shown.retain(|name, _| SHOWN_TO_AGENTS.contains(&name.as_str()));

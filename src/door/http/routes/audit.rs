@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Object, object};
 use crate::audit::{SignedCheckpoint, Trust, Witnesses};
-use crate::auditor::{Filter, Page, Take, Told, ocsf_event};
+use crate::auditor::{Filter, Page, ParsedRecord, Take, ocsf_event};
 use crate::contract::limits::PAGE_RECORDS;
 use crate::contract::text::{clipped, time_or_day};
 use crate::contract::{Principal, json};
@@ -144,8 +144,9 @@ pub(super) async fn records(context: RequestContext, search: SearchQuery) -> Api
     let page =
         search.record.map_or(Page { after: search.after, before: search.before, take }, Page::of_record);
     let format = search.format;
-    let show =
-        |told: &Told| object(format.map_or_else(|| json::of(told), |Format::Ocsf| ocsf_event(told, false)));
+    let show = |told: &ParsedRecord| {
+        object(format.map_or_else(|| json::of(told), |Format::Ocsf| ocsf_event(told, false)))
+    };
     let (found, next) = find(&context, search.filter(&context.caller)?, page).await?;
     Ok(Records { records: found.iter().map(show).collect(), next })
 }
@@ -154,7 +155,7 @@ pub(super) async fn story(context: RequestContext, NextPage { after, before }: N
     let filter = Filter { run: Some(context.id.clone()), ..Filter::default() };
     let (found, next) =
         find(&context, filter, Page { after, before, take: Take::First(PAGE_RECORDS) }).await?;
-    if found.iter().all(Told::is_unreadable) && after.or(before).is_none() {
+    if found.iter().all(ParsedRecord::is_unreadable) && after.or(before).is_none() {
         return Err(Code::NotFound.because(format!("there is no run {}", clipped(&context.id, 80))));
     }
     Ok(Story { run: context.id, story: story_lines(&found, &[]), next })
@@ -170,11 +171,11 @@ pub(super) async fn call_story(context: RequestContext, _: NoInput) -> ApiResult
 }
 
 /// For the story of one call, `call` holds all of that call's records. Otherwise it is empty.
-fn story_lines(found: &[Told], call: &[Told]) -> Vec<StoryLine> {
-    let beats = found
-        .iter()
-        .flat_map(|told| told.beats_in_call(call).into_iter().map(move |beat| (&told.record, beat)));
-    let line = beats.map(|(record, beat)| StoryLine {
+fn story_lines(found: &[ParsedRecord], call: &[ParsedRecord]) -> Vec<StoryLine> {
+    let narrative_lines = found.iter().flat_map(|told| {
+        told.narrative_lines_in_call(call).into_iter().map(move |beat| (&told.record, beat))
+    });
+    let line = narrative_lines.map(|(record, beat)| StoryLine {
         seq: record.seq,
         time: record.time.clone(),
         who: beat.who,
@@ -226,7 +227,7 @@ pub(in crate::door::http) async fn find(
     context: &RequestContext,
     filter: Filter,
     page: Page,
-) -> ApiResult<(Vec<Told>, Option<NextPage>)> {
+) -> ApiResult<(Vec<ParsedRecord>, Option<NextPage>)> {
     let find = move |gate: &Gate, caller: &Caller, _: &str| {
         let (found, next) = caller.queries(gate).search(filter, page)?;
         Ok((found, next.map(|Page { after, before, .. }| NextPage { after, before })))
@@ -247,7 +248,7 @@ impl SearchQuery {
             conditions: conditions
                 .collect::<Result<_, String>>()
                 .map_err(|problem| Code::BadRequest.because(problem))?,
-            has_no_namesakes: false,
+            principal_is_tenant_scoped: false,
             session: self.session,
             agent: self.agent,
             ids: self.call.into_iter().chain(self.approval).collect(),

@@ -171,7 +171,7 @@ async fn restart(context: &RequestContext, purpose: Purpose) -> ApiResult<Arc<Li
     let state = stored(context).await?;
     let (harness, slot) = prepare(context).await?;
     let session = state.session.clone();
-    let run = context.in_lane(Lane::Calls, move |_, _, _| Ok(harness.take_up(state, purpose)?)).await?;
+    let run = context.in_lane(Lane::Calls, move |_, _, _| Ok(harness.spawn_run(state, purpose)?)).await?;
     drive(context, run, session, slot)
 }
 

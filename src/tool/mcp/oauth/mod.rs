@@ -53,6 +53,8 @@ pub(crate) struct OAuth {
     resource: String,
     file: LoginFile,
     current: Mutex<Option<AccessToken>>,
+    /// The token before `current`, which a response that is still on its way may repeat.
+    previous: Mutex<Option<AccessToken>>,
     renewing: tokio::sync::Mutex<()>,
 }
 
@@ -121,8 +123,16 @@ impl AccessToken {
 impl OAuth {
     /// A login is kept in `file`.
     pub(crate) fn new(name: &str, url: &str, settings: OAuthSettings, file: PathBuf) -> Self {
-        let (current, renewing) = Default::default();
-        Self { settings, name: name.into(), resource: url.into(), file: LoginFile(file), current, renewing }
+        let (current, previous, renewing) = Default::default();
+        Self {
+            settings,
+            name: name.into(),
+            resource: url.into(),
+            file: LoginFile(file),
+            current,
+            previous,
+            renewing,
+        }
     }
 
     /// A token that has not expired, and is not the `rejected` one. The error has no secret in it.
@@ -140,7 +150,10 @@ impl OAuth {
                 .await
                 .map_err(|why| format!("{why}; run `seamgate mcp login {}`", self.name))?,
         };
-        Ok(lock(&self.current).insert(token).secret.clone())
+        let secret = token.secret.clone();
+        let mut previous = lock(&self.previous);
+        *previous = lock(&self.current).replace(token);
+        Ok(secret)
     }
 
     /// Makes the folder in which a login is kept.
@@ -149,9 +162,10 @@ impl OAuth {
     }
 
     pub(super) fn scrub(&self, text: String) -> String {
+        let previous = lock(&self.previous);
         let current = lock(&self.current);
-        let token = current.as_ref().filter(|token| !token.secret.is_empty() && text.contains(&token.secret));
-        token.map(|token| text.replace(&token.secret, "[masked]")).unwrap_or(text)
+        let tokens = current.iter().chain(previous.iter()).filter(|token| !token.secret.is_empty());
+        tokens.fold(text, |text, token| text.replace(&token.secret, "[masked]"))
     }
 
     async fn by_client_credentials(&self) -> Result<AccessToken, String> {

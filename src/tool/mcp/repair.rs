@@ -15,7 +15,7 @@ use crate::tool::task;
 const BUFFER_BYTES: usize = 64 * 1024;
 
 /// Returns `message` without unpaired surrogates, and without `"arguments": null`.
-pub(crate) fn mended(message: &str) -> Cow<'_, str> {
+pub(crate) fn repaired(message: &str) -> Cow<'_, str> {
     static NULL: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#""arguments"\s*:\s*null"#).ok());
     let message = json::whole_characters(message);
     let without_null = || {
@@ -27,7 +27,7 @@ pub(crate) fn mended(message: &str) -> Cow<'_, str> {
     may_have_null.then(without_null).flatten().map_or(message, Cow::Owned)
 }
 
-pub(crate) fn mended_lines(lines: impl AsyncRead + Unpin + Send + 'static) -> DuplexStream {
+pub(crate) fn repaired_lines(lines: impl AsyncRead + Unpin + Send + 'static) -> DuplexStream {
     let (mut sink, source) = tokio::io::duplex(BUFFER_BYTES);
     let copy = async move {
         let mut lines = BufReader::with_capacity(BUFFER_BYTES, lines);
@@ -37,7 +37,7 @@ pub(crate) fn mended_lines(lines: impl AsyncRead + Unpin + Send + 'static) -> Du
                 return std::io::Result::Ok(());
             }
             match str::from_utf8(&line) {
-                Ok(text) => sink.write_all(mended(text).as_bytes()).await?,
+                Ok(text) => sink.write_all(repaired(text).as_bytes()).await?,
                 Err(_) => sink.write_all(&line).await?,
             }
         }

@@ -12,7 +12,7 @@ use crate::store::Logged;
 
 /// A record and its payload.
 #[derive(Default, Serialize)]
-pub(crate) struct Told {
+pub(crate) struct ParsedRecord {
     #[serde(flatten)]
     pub record: Record,
     /// The payload: null if there is none, or it has been erased.
@@ -27,20 +27,20 @@ pub(crate) struct Told {
     pub is_left_out: bool,
 }
 
-impl Told {
+impl ParsedRecord {
     pub(crate) fn read(logged: &Logged<'_>) -> Result<Self> {
-        let told = Self::parse(logged.seq, logged.line, logged.body());
-        told.require_undamaged().map(|()| told)
+        let parsed = Self::parse(logged.seq, logged.line, logged.body());
+        parsed.require_undamaged().map(|()| parsed)
     }
 
     /// Reads as much as possible, and sets `damage` in place of failing. Also checks the payload against its
     /// commitment.
     pub(crate) fn read_anyway(logged: &Logged<'_>) -> Self {
-        let mut told = Self::parse(logged.seq, logged.line, logged.body());
-        if payload::check(logged.seq, told.record.payload.as_deref(), logged.payload).is_err() {
-            told.damage.get_or_insert_with(|| "its payload is not the one that it commits to".into());
+        let mut parsed = Self::parse(logged.seq, logged.line, logged.body());
+        if payload::check(logged.seq, parsed.record.payload.as_deref(), logged.payload).is_err() {
+            parsed.damage.get_or_insert_with(|| "its payload is not the one that it commits to".into());
         }
-        told
+        parsed
     }
 
     pub(crate) fn of_verified(verified: &VerifiedRecord<'_>) -> Self {
@@ -374,22 +374,22 @@ mod tests {
 
     #[test]
     fn a_probe_is_told_with_its_tool_and_its_call() {
-        let told = |status: &str, body: Value| {
+        let parsed = |status: &str, body: Value| {
             let record = json!({
                 "v": 1, "seq": 3, "prev": "", "time": "", "payload": "",
                 "kind": "event", "status": status, "tool": "pay", "call": "call_7",
             });
-            Told { record: serde_json::from_value(record).unwrap(), body, ..Told::default() }
+            ParsedRecord { record: serde_json::from_value(record).unwrap(), body, ..ParsedRecord::default() }
         };
         let body = json!({"name": "probe", "message": "", "principal": {"id": "alice"}});
-        let probe = told("probe", body.clone());
+        let probe = parsed("probe", body.clone());
         assert_eq!(probe.heading(), ("event".into(), "probe".into()));
         assert_eq!(probe.sentence(), "the reconcile probe of pay was run for call_7 · on behalf of alice");
-        assert_eq!(probe.beats()[0].detail, probe.sentence());
+        assert_eq!(probe.narrative_lines()[0].detail, probe.sentence());
         assert_eq!(
-            told("probe", Value::Null).sentence(),
+            parsed("probe", Value::Null).sentence(),
             "the reconcile probe of pay was run for call_7 · (erased)"
         );
-        assert_eq!(told("reported", body).sentence(), "probe · for alice");
+        assert_eq!(parsed("reported", body).sentence(), "probe · for alice");
     }
 }

@@ -15,7 +15,7 @@ use rustix::io::Errno;
 
 use crate::contract::limits::FILE_BYTES;
 use crate::facts::{PathFacts, Site, Workspace};
-use crate::gate::Guarded;
+use crate::gate::ProtectedPaths;
 use crate::store::new_id;
 
 const NO_LINK: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
@@ -56,7 +56,7 @@ impl Names {
     }
 }
 
-/// What a [`Jail`] is made from. Nothing is read or compiled until a tool runs.
+/// What a [`ConfinedDir`] is made from. Nothing is read or compiled until a tool runs.
 #[derive(Clone)]
 pub(crate) struct Bounds {
     pub workspace: Workspace,
@@ -65,10 +65,10 @@ pub(crate) struct Bounds {
 }
 
 impl Bounds {
-    pub(crate) fn jail(&self) -> Result<Jail, String> {
+    pub(crate) fn jail(&self) -> Result<ConfinedDir, String> {
         let (secret, protected) = (self.names)()?;
         let site = self.workspace.site(None);
-        Ok(Jail {
+        Ok(ConfinedDir {
             root: site.root.clone(),
             what: "the workspace",
             site,
@@ -80,7 +80,7 @@ impl Bounds {
 }
 
 #[derive(Clone)]
-pub(crate) struct Jail {
+pub(crate) struct ConfinedDir {
     /// The root folder's canonical path.
     pub root: PathBuf,
     what: &'static str,
@@ -90,8 +90,8 @@ pub(crate) struct Jail {
     read_only: Vec<PathBuf>,
 }
 
-impl Jail {
-    pub(super) fn guarding(self, guarded: &Guarded) -> Self {
+impl ConfinedDir {
+    pub(super) fn guarding(self, guarded: &ProtectedPaths) -> Self {
         let paths = guarded.read_only.iter().chain(&guarded.folders);
         Self { read_only: paths.filter_map(|path| path.canonicalize().ok()).collect(), ..self }
     }
