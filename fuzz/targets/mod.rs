@@ -3,15 +3,15 @@
 mod exports;
 mod facts;
 mod redaction;
+mod schemas;
+mod trace;
+mod witnesses;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::{env, fs};
 
 use regex::Regex;
-
-use crate::door::hook::fuzzing as hooks;
-use crate::model::fuzzing as streams;
 
 pub(crate) struct Target {
     pub name: &'static str,
@@ -24,7 +24,25 @@ pub(crate) struct Target {
 
 static CHOSEN: LazyLock<&Target> = LazyLock::new(|| {
     let name = env::var("FUZZ_TARGET").unwrap_or_default();
-    let all = [streams::TARGETS, exports::TARGETS, hooks::TARGETS, facts::TARGETS, redaction::TARGETS];
+    let all = [
+        exports::TARGETS,
+        facts::TARGETS,
+        redaction::TARGETS,
+        schemas::TARGETS,
+        trace::TARGETS,
+        witnesses::TARGETS,
+        crate::auditor::reconcile::fuzzing::TARGETS,
+        crate::door::hook::fuzzing::TARGETS,
+        #[cfg(feature = "server")]
+        crate::door::http::auth::fuzzing::TARGETS,
+        crate::model::fuzzing::TARGETS,
+        crate::outbox::slack::fuzzing::TARGETS,
+        crate::policy::fuzzing::TARGETS,
+        crate::policy::prove::fuzzing::TARGETS,
+        crate::replay::transcript::fuzzing::TARGETS,
+        #[cfg(feature = "postgres")]
+        crate::tool::fuzzing::TARGETS,
+    ];
     all.into_iter().flatten().find(|target| target.name == name).expect("FUZZ_TARGET names no target")
 });
 
@@ -51,12 +69,12 @@ pub fn run(input: &[u8]) {
     (CHOSEN.check)(input);
 }
 
-fn in_repository(path: &str) -> PathBuf {
+pub(crate) fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
 /// Roughly, the string literals of a Rust file, or of those in a folder.
-fn literals(path: &str) -> Vec<Vec<u8>> {
+pub(crate) fn literals(path: &str) -> Vec<Vec<u8>> {
     let literal = Regex::new(r##"(?s)'"'|r#"(.*?)"#|"((?:[^"\\]|\\.)*)""##).unwrap();
     let path = in_repository(path);
     let files = match path.read_dir() {
