@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use super::{Target, in_repository, scratch};
 use crate::audit::{Proof, Proved, SignedCheckpoint, Trust, VerifierKey, as_written};
-use crate::auditor::{Progress, Question, Source, VerifyOptions, prove, read_checkpoint, verify_export};
+use crate::auditor::{Progress, ProofRequest, Source, VerifyOptions, prove, read_checkpoint, verify_export};
 
 const FIXTURES: &str = "tests/fixtures/format-1";
 
@@ -65,9 +65,9 @@ fn export(input: &[u8]) {
 
 fn proofs() -> Vec<Vec<u8>> {
     let from = read_checkpoint(&fixture("earlier.checkpoint")).unwrap();
-    let inclusions = (0..8).map(|seq| Question::Inclusion { seq, with_payload: seq % 2 == 0 });
+    let inclusions = (0..8).map(|seq| ProofRequest::Inclusion { seq, with_payload: seq % 2 == 0 });
     let ask = |question| prove(Source::Export(&fixture("export")), &question, None, Progress(None)).ok();
-    let proofs = inclusions.chain([Question::Consistency { from }]).filter_map(ask);
+    let proofs = inclusions.chain([ProofRequest::Consistency { from }]).filter_map(ask);
     proofs.map(|proof| serde_json::to_vec(&proof).unwrap()).collect()
 }
 
