@@ -57,10 +57,7 @@ fn statement(input: &[u8]) {
     let with_note = |note: &str| rows(format!("id,amount,note\na,1,{note}\nb,2,\n"));
     let quoted = format!("\"{}\"", text.replace('"', "\"\""));
     assert_eq!(with_note(&quoted), Ok(vec![first, last.clone()]));
-    // An unclosed quote makes one cell of the rest of the file.
-    if !text.contains('"') {
-        assert!(with_note(&text).ok().is_none_or(|found| found.last() == Some(&last)));
-    }
+    assert!(with_note(&text).ok().is_none_or(|found| found.last() == Some(&last)));
 }
 
 fn amount(input: &[u8]) {

@@ -66,6 +66,11 @@ impl Statement {
         let mut rows = Vec::new();
         let mut is_total = false;
         for (line, cells) in records {
+            if has_unclosed_quote(&text, &cells) {
+                return Err(format!(
+                    "line {line} opens a quote that it never closes, which would hide later rows; remove the quote"
+                ));
+            }
             let wanted: Vec<_> =
                 places.iter().map(|place| cells.get(*place).map_or("", |cell| cleaned(cell))).collect();
             let is_header_again = wanted.iter().zip(columns).all(|(cell, column)| is_named(cell, column));
@@ -87,6 +92,16 @@ impl Statement {
         let total = rows.pop_if(|_| is_total);
         Ok((rows, total))
     }
+}
+
+/// Whether a cell of several lines is not properly quoted in `text`. The parser accepts such a cell.
+fn has_unclosed_quote(text: &str, cells: &csv::StringRecord) -> bool {
+    let start = cells.position().map_or(0, |place| place.byte() as usize);
+    let row = text.get(start..).unwrap_or_default().trim_start_matches('\n');
+    let longest = cells.iter().map(|cell| 2 * cell.len() + 3).sum();
+    let row = row.get(..row.floor_char_boundary(longest)).unwrap_or_default();
+    let mut multiline = cells.iter().filter(|cell| cell.contains('\n'));
+    multiline.any(|cell| !row.contains(&format!("\"{}\"", cell.replace('"', "\"\""))))
 }
 
 /// Each row, with the line that it starts on.

@@ -86,6 +86,7 @@ fn an_ambiguous_statement_gets_a_message_that_names_the_cause() {
         (b"Reference,Amount,amount\nA-1,40,41\n", "two columns"),
         (b"Reference,Amuont\nA-1,40\n", "no column `Amount`"),
         (b"Reference,Amount\nA-\xe9,40\n", "not UTF-8"),
+        (b"Reference,Amount,Note\nA-1,40,\"rent\nA-2,50,\n", "line 2 opens a quote"),
         (b"PK\x03\x04", "workbook"),
         (b"", "empty"),
     ] {

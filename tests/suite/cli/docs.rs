@@ -29,6 +29,11 @@ fn tutorial() {
 }
 
 #[test]
+fn how_a_call_is_decided() {
+    follow("docs/how-a-call-is-decided.md");
+}
+
+#[test]
 fn policies() {
     follow("docs/policies.md");
 }
