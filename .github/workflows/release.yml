@@ -28,6 +28,8 @@ jobs:
           node-version: "20"
       - run: rustup toolchain install 1.95.0 --profile minimal && rustup default 1.95.0
       - run: packaging/build
+        env:
+          NPM_CPUS: x64 arm64
       - name: Check that the tag is the crate's version
         run: test "$(target/release/seamgate --version)" = "seamgate ${GITHUB_REF_NAME#v}"
       - uses: actions/upload-artifact@v4

@@ -148,7 +148,11 @@ impl RunState {
     /// mode even if the run gets no further.
     pub(super) fn without_task(&self) -> Self {
         let pending = self.pending.iter().filter(|message| matches!(message, Message::Tool { .. }));
-        let why = self.stop.as_ref().map_or("its task was never judged", |stop| &stop.text);
+        let why = self
+            .stop
+            .as_ref()
+            .filter(|stop| stop.reason == StopReason::Denied)
+            .map_or("its task was never judged", |stop| &stop.text);
         Self {
             pending: pending.cloned().collect(),
             stop: Some(Stop::new(StopReason::Denied, why)),
@@ -202,7 +206,8 @@ impl RunState {
             refusal: stop.refusal,
             unknown: self.unknown.clone(),
             plan_mode: self.planning == Some(true),
-            is_stored: self.task.is_some(),
+            is_stored: self.task.is_some()
+                || self.planning == Some(true) && stop.reason == StopReason::Denied,
             history,
         }
     }

@@ -132,6 +132,13 @@ pub(super) fn on_interrupt(stop: impl FnOnce() + Send + 'static) -> Result<Abort
         let mut next = async || tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () };
         next().await;
         stop();
+        // A signal to the process group may also be forwarded by a launcher, such as the npm package's.
+        let _ = tokio::time::timeout(std::time::Duration::from_millis(200), async {
+            loop {
+                next().await
+            }
+        })
+        .await;
         next().await;
         std::process::exit(130);
     })))

@@ -3,7 +3,6 @@
 
 import { spawn } from "node:child_process";
 import { constants } from "node:os";
-import { isatty } from "node:tty";
 import { bundledBinary, PLATFORM_PACKAGE } from "./binary.js";
 
 const binary = bundledBinary();
@@ -12,10 +11,15 @@ if (binary === undefined) {
   process.exit(2);
 }
 
-const child = spawn(binary, process.argv.slice(2), { stdio: "inherit" });
-// A terminal sends Ctrl-C to both processes, and a second one would make the binary stop at once.
-process.on("SIGINT", () => isatty(0) || child.kill("SIGINT"));
-for (const signal of ["SIGTERM", "SIGHUP"] as const) process.on(signal, () => child.kill(signal));
+const words = process.argv.slice(2);
+// From Node 22.15, the binary can take this process's place, and then gets every signal itself.
+const { execve } = process as { execve?: (file: string, words: string[], env: NodeJS.ProcessEnv) => never };
+execve?.(binary, [binary, ...words], process.env);
+
+const child = spawn(binary, words, { stdio: "inherit" });
+for (const signal of ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT"] as const) {
+  process.on(signal, () => child.kill(signal));
+}
 child.on("error", (error) => {
   console.error(`error: cannot start ${binary}: ${error.message}`);
   process.exit(2);

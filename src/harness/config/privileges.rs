@@ -70,6 +70,7 @@ impl Project {
         }
         let guarded = &mut builder.guarded;
         guarded.read_only.push(self.file.clone());
+        guarded.read_only.extend(self.own_program());
         guarded
             .hidden
             .extend(config.mcp.values().any(|server| server.oauth.is_some()).then(|| self.logins_folder()));

@@ -1,6 +1,6 @@
 //! `[tools.*]`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde::Deserialize;
@@ -131,6 +131,21 @@ impl Project {
         tool = section.lookups.iter().fold(tool, |tool, (name, lookup)| tool.lookup(name, lookup.clone()));
         tool = self.schema("returns", section.returns.as_ref())?.into_iter().fold(tool, Tool::returns);
         Ok(self.schema("parameters", section.parameters.as_ref())?.into_iter().fold(tool, Tool::parameters))
+    }
+
+    /// The tools that look-ups use, and that nothing in the configuration can run.
+    pub(in crate::harness) fn lookup_tools_without_handlers(&self) -> BTreeSet<&str> {
+        let has_no_handler = |tool: &ToolSection| {
+            matches!(
+                (&tool.command, &tool.http, &tool.sqlite, &tool.fetch, &tool.postgres),
+                (None, None, None, None, None)
+            )
+        };
+        let tools = &self.config.tools;
+        let used = tools.values().flat_map(|tool| tool.lookups.values()).map(|lookup| lookup.tool.as_str());
+        // With MCP servers, such a section may describe one of their tools.
+        used.filter(|name| self.config.mcp.is_empty() && tools.get(*name).is_some_and(has_no_handler))
+            .collect()
     }
 
     /// A look-up runs before any rule has allowed the call, so the model must not write its statement or its URL.

@@ -54,6 +54,19 @@ impl Project {
         self.folder.join(&self.config.workspace.root)
     }
 
+    /// The files of the `seamgate` command that are in the workspace, where a wheel or an npm package may have
+    /// put them. An agent that replaced one would have its own code run outside the sandbox.
+    pub(super) fn own_program(&self) -> Vec<PathBuf> {
+        let Ok(binary) = std::env::current_exe() else { return Vec::new() };
+        let is_inside = self.workspace_root().canonicalize().is_ok_and(|root| binary.starts_with(root));
+        if !(is_inside && binary.ends_with("seamgate")) {
+            return Vec::new();
+        }
+        let packages = binary.ancestors().nth(2).filter(|folder| folder.ends_with("node_modules"));
+        let npm_launcher = packages.map(|folder| folder.join("seamgate")).filter(|folder| folder.exists());
+        npm_launcher.into_iter().chain([binary]).collect()
+    }
+
     pub(super) fn workspace(&self) -> Result<Workspace> {
         let config = &self.config;
         let root = self.workspace_root();
@@ -81,6 +94,7 @@ impl Project {
         own.extend(files.filter(is_linked).collect::<Vec<_>>());
         let named = schemas.chain(self.file.file_name().map(Into::into)).chain(checkpoints);
         own.extend(named.map(|path| self.folder.join(path)));
+        own.extend(self.own_program());
         Ok(Workspace {
             root,
             own,

@@ -80,6 +80,12 @@ pub(crate) async fn examine(project: Result<Project>) -> Vec<Finding> {
                 false => report.policies(&builder),
             }
             report.writers(&project, &builder);
+            for tool in project.lookup_tools_without_handlers() {
+                let problem =
+                    format!("a look-up uses `{tool}`, which is only declared, so the gate cannot run it");
+                let remedy = "give that tool a `command`, `http`, `sqlite` or `postgres`";
+                report.note(Check::Configuration, Status::Failed, problem, Some(remedy.into()));
+            }
             let guidance = builder.guidance.briefing(&builder.bounds(), &[]);
             report.require(Check::Configuration, guidance, "restore that file, or correct its name");
         }

@@ -291,3 +291,19 @@ async fn the_program_of_an_mcp_server_cannot_be_rewritten() {
     let result = harness.call(CallRequest::new(Principal::new("sam"), "write", args)).await;
     assert!(result.message.contains("governs this agent"), "{}", result.message);
 }
+
+#[test]
+fn a_seamgate_that_is_installed_in_the_workspace_cannot_be_rewritten() {
+    let project = project("");
+    project.write("work/node_modules/seamgate/command.js", "").write("work/node_modules/platform/README", "");
+    let binary = project.path("work/node_modules/platform/seamgate");
+    // A copy made by this process could still be open in a child that another test is starting.
+    assert!(Command::new("cp").arg(env!("CARGO_BIN_EXE_seamgate")).arg(&binary).status().unwrap().success());
+    for path in ["node_modules/platform/seamgate", "node_modules/seamgate/command.js"] {
+        let mut command = Command::new(&binary);
+        command.args(["call", "write", "--args", &json!({"path": path, "content": "x"}).to_string()]);
+        Ran::from(command.current_dir(project.path("work")).output().unwrap())
+            .exits(1)
+            .says("governs this agent");
+    }
+}

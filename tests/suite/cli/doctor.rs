@@ -162,3 +162,11 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
     }
     assert_eq!(shop.sent().len(), 1);
 }
+
+#[test]
+fn a_look_up_that_the_gate_cannot_run_and_missing_context_are_failures() {
+    let project = Project::new(
+        "[agent]\ncontext = [{ file = 'gone.md' }]\n[tools.get]\neffect = 'read'\n[tools.pay]\nlookups.order = { tool = 'get' }",
+    );
+    project.run(&["doctor"]).exits(1).says("`get`, which is only declared").says("`agent.context`: ");
+}

@@ -65,6 +65,8 @@ fn the_principal_comes_from_a_token_that_passes_every_check() {
     let approve = |token: &str| served.with(token).post(&format!("/v1/approvals/{id}/approve"), json!({}));
     let as_kim = |scope| signed(1, 1, &json!({"sub": "kim", "scope": scope}));
     approve(&as_kim("seamgate:agent seamgate:approve")).fails(403, "cannot be an agent's");
+    let runner = as_kim("seamgate:run seamgate:approve");
+    served.with(&runner).post("/v1/runs", json!({"task": "Pay"})).fails(403, "needs the scope");
     approve(&as_kim("approve")).fails(403, "needs the scope");
     for (changes, why) in [
         (json!({"exp": 1000}), "expired"),

@@ -52,9 +52,11 @@ pub(crate) struct PrincipalDescription {
 
 impl Caller {
     /// Whether the token has `scope`. An agent's token never has a scope meant for people, even if its issuer
-    /// added one.
+    /// added one. Only an agent's token starts runs, so that no token can approve its own run.
     pub(crate) fn has(&self, scope: TokenScope) -> bool {
-        self.scopes.contains(&scope) && !(scope.is_for_people() && self.scopes.contains(&TokenScope::Agent))
+        let is_agent = self.scopes.contains(&TokenScope::Agent);
+        let fits = if scope == TokenScope::Run { is_agent } else { !(scope.is_for_people() && is_agent) };
+        self.scopes.contains(&scope) && fits
     }
 
     pub(crate) fn require(&self, permission: Permission) -> Result<(), Problem> {
