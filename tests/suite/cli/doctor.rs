@@ -168,5 +168,5 @@ fn a_look_up_that_the_gate_cannot_run_and_missing_context_are_failures() {
     let project = Project::new(
         "[agent]\ncontext = [{ file = 'gone.md' }]\n[tools.get]\neffect = 'read'\n[tools.pay]\nlookups.order = { tool = 'get' }",
     );
-    project.run(&["doctor"]).exits(1).says("`get`, which is only declared").says("`agent.context`: ");
+    project.run(&["doctor"]).exits(2).says("`get`, which is only declared").says("`agent.context`: ");
 }
