@@ -151,6 +151,8 @@ impl Items {
         let position = self.items.len();
         let call_name = Some(item.text("call_id")).filter(|id| !id.is_empty()).map(|id| format!("call {id}"));
         self.positions.extend(names.iter().cloned().chain(call_name).map(|name| (name, position)));
+        // llama.cpp gives a call's item no id, and then uses the call's id as its `item_id`.
+        self.positions.entry(format!("id {}", item.text("call_id"))).or_insert(position);
         self.items.push(started);
         Ok(position)
     }

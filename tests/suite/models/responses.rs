@@ -281,3 +281,20 @@ async fn a_message_that_a_content_filter_rejects_is_not_sent_again() {
     project.run(&["run", "polite", "--session", "s"]).exits(0);
     assert!(!mock.seen()[1].body.to_string().contains("rude"));
 }
+
+#[tokio::test]
+async fn a_call_that_llama_cpp_names_only_by_its_call_id_is_whole() {
+    let call = |arguments, status| json!({"type": "function_call", "call_id": "fc_1", "name": "pay", "arguments": arguments, "status": status});
+    let mock = Mock::start([sse(&[
+        json!({"type": "response.output_item.added", "item": call("", "in_progress")}),
+        json!({"type": "response.function_call_arguments.delta", "item_id": "fc_1", "delta": "{}"}),
+        json!({"type": "response.output_item.done", "item": call("{}", "completed")}),
+        completed(),
+    ])])
+    .await;
+    let reply = ask(&responses(&mock), &request(&[Message::user("Pay")])).await.unwrap();
+    assert!(
+        !reply.truncated && matches!(&reply.calls[..], [call] if call.arguments == "{}" && !call.incomplete),
+        "{reply:?}"
+    );
+}
