@@ -90,9 +90,11 @@ impl<'a> Killer<'a> {
         let usual = self.usual.entry(door).or_insert(took);
         if output.status.signal() == Some(9) {
             *self.kills.by_door.lock().unwrap().entry(door).or_default() += 1;
-            *usual = usual.mul_f64(1.1);
+            *usual = usual.mul_f64(1.2);
         } else {
-            *usual = (*usual * 3 + took) / 4;
+            // This shrinks it less than a kill grows it. A kill is often followed by a quick "unknown", and
+            // otherwise the two could alternate while every kill went to one door.
+            *usual = (*usual * 7 + took) / 8;
         }
         (heard, output.into())
     }
