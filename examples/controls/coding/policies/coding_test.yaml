@@ -64,3 +64,15 @@ scenarios:
       - {call: Write, args: {file_path: policies/mine.rego}, expect: {verdict: deny, contains: governs}}
       - {call: Glob, args: {pattern: .env}, expect: allow}
       - {call: Read, args: {file_path: seamgate.toml}, expect: allow}
+
+  - name: a prompt says why, and names the narrowest setting
+    steps:
+      - {call: Read, args: {file_path: /srv/other/a}, expect: {verdict: pause, contains: also_readable}}
+      - {call: Glob, args: {pattern: "/srv/other/*"}, expect: {verdict: pause, contains: also_readable}}
+      - {call: PowerShell, args: {command: 'echo "$(ls)"'}, expect: {verdict: pause, contains: PowerShell}}
+
+  - name: an allowed command still asks about a risky argument
+    steps:
+      - {call: Bash, args: {command: git tag v1}, expect: allow}
+      - {call: Bash, args: {command: git tag -d v1}, expect: pause}
+      - {call: Bash, args: {command: docker compose up --force-recreate}, expect: pause}
